@@ -1,0 +1,103 @@
+"""A checkerboard stored as two flat arrays, in which every neighbour is a plain slice.
+
+Rows are padded to an odd pitch and laid end to end. The even places of that line are then one
+colour of the checkerboard (phase 0) and the odd places the other (phase 1). A place within a phase
+is a *site*. Sites in the padding hold zeros.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+CROSS = ((-1, 0), (0, -1), (0, 1), (1, 0))
+
+
+@dataclass(frozen=True)
+class Lattice:
+    batch: int
+    height: int
+    width: int
+
+    @property
+    def pitch(self) -> int:
+        return (self.width + 1) | 1
+
+    @property
+    def places(self) -> int:
+        return self.batch * (self.height + 1) * self.pitch
+
+    @property
+    def sites(self) -> int:
+        return (self.places + 1) // 2
+
+    @property
+    def margin(self) -> int:
+        """How many sites away a diagonal neighbour can be."""
+        return self.pitch // 2 + 2
+
+    def split(self, grid: Tensor, margin: int = 0) -> list[Tensor]:
+        """(channels, batch, rows, columns) to two (channels, margin + sites + margin)."""
+        padding = (0, self.pitch - grid.shape[3], 0, self.height + 1 - grid.shape[2])
+        line = F.pad(F.pad(grid, padding).flatten(1), (2 * margin, 2 * margin + self.places % 2))
+        return [half.contiguous() for half in line.unflatten(1, (-1, 2)).unbind(2)]
+
+    def join(self, halves: Sequence[Tensor]) -> Tensor:
+        line = torch.stack(list(halves), 2).flatten(1)[:, : self.places]
+        return line.unflatten(1, (self.batch, -1, self.pitch))[:, :, : self.height, : self.width]
+
+    def join_rows(self, halves: Sequence[Tensor], start: int, stop: int) -> Tensor:
+        """`join` for some rows of a batch of one. `start` is even."""
+        part = Lattice(1, stop - start, self.width)
+        first = start * self.pitch // 2
+        return part.join([half[:, first : first + part.sites] for half in halves])
+
+    def neighbour(self, phase: int, down: int, right: int) -> tuple[int, int]:
+        """The neighbour's phase, and how many sites further on it is."""
+        shift, other = divmod(phase + down * self.pitch + right, 2)
+        return other, shift
+
+    def tap(
+        self, halves: Sequence[Tensor], phase: int, span: range, down: int = 0, right: int = 0
+    ) -> Tensor:
+        """Each site's neighbour, from halves that have this lattice's margin."""
+        other, shift = self.neighbour(phase, down, right)
+        return halves[other].narrow(1, self.margin + span.start + shift, len(span))
+
+
+def _overlap(shift: int, count: int, available: int) -> tuple[slice, slice]:
+    first = max(0, -shift)
+    last = max(first, min(count, available - shift))
+    return slice(first, last), slice(first + shift, last + shift)
+
+
+class CrossMix(torch.autograd.Function):
+    """A depthwise filter over a site and its four neighbours, which are all in the other phase.
+
+    The gradient is written out because autograd would fill a whole tensor for each slice.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, own: Tensor, other: Tensor, weight: Tensor, shifts: list[int]) -> Tensor:
+        ctx.save_for_backward(own, other, weight)
+        ctx.overlaps = [_overlap(shift, own.shape[1], other.shape[1]) for shift in shifts]
+        mixed = own * weight[:, :1]
+        for tap, (here, there) in enumerate(ctx.overlaps, 1):
+            mixed[:, here].addcmul_(other[:, there], weight[:, tap, None])
+        return mixed
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
+        (grad,) = grads
+        own, other, weight = ctx.saved_tensors
+        to_other = torch.zeros_like(other)
+        for tap, (here, there) in enumerate(ctx.overlaps, 1):
+            to_other[:, there].addcmul_(grad[:, here], weight[:, tap, None])
+        to_weight = None
+        if ctx.needs_input_grad[2]:
+            pairs = [(grad, own), *((grad[:, a], other[:, b]) for a, b in ctx.overlaps)]
+            to_weight = torch.stack([(a * b).sum(1) for a, b in pairs], 1)
+        return grad * weight[:, :1], to_other, to_weight, None

@@ -1,0 +1,1 @@
+"""Fitting one image: its posterior, its latents, and meeting a size or quality target."""
