@@ -29,9 +29,16 @@ def decoded(
 
 class Search:
     def __init__(
-        self, pyramid: list[Bands], math: FloatArithmetic, *, states: int, error_weight: float
+        self,
+        pyramid: list[Bands],
+        math: FloatArithmetic,
+        *,
+        states: int,
+        error_weight: float,
+        unit: float = 1.0,
     ) -> None:
-        self.pyramid, self.math = pyramid, math
+        """The pyramid's values count in steps once they are multiplied by `unit`."""
+        self.pyramid, self.math, self.unit = pyramid, math, unit
         self.states, self.error_weight = states, error_weight
         self.nats = 0.0  # The model's own estimate of all that was coded.
         self._split: dict[tuple[int, int], list[Tensor]] = {}
@@ -40,11 +47,11 @@ class Search:
         """The coefficients that the slot should have."""
         key = (slot.level, slot.band)
         if key not in self._split:
-            self._split = {key: slot.lattice.split(self.pyramid[slot.level][slot.band])}
+            self._split = {key: slot.lattice.split(self.pyramid[slot.level][slot.band] * self.unit)}
         return self._split[key][slot.phase][slot.colours, slot.span.start : slot.span.stop]
 
     def average(self) -> Tensor:
-        return (self.pyramid[-1].low.detach() / AVERAGE_STEP).round() * AVERAGE_STEP
+        return (self.pyramid[-1].low.detach() * (self.unit / AVERAGE_STEP)).round() * AVERAGE_STEP
 
     def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
         residual, sites = on_host(self.wanted(slot) - mean), coded_sites(slot)

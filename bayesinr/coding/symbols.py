@@ -7,7 +7,8 @@ is it further out? The context model gives the first two as logits. The rest fol
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from bayesinr.coding.kernel import inlined
 
 PROBABILITY_BITS = 16
 CERTAIN = 1 << PROBABILITY_BITS
@@ -56,11 +57,11 @@ def _tables() -> Tables:
 TABLES = _tables()
 
 
-@njit(cache=True, inline="always")
+@inlined
 def logit_row(activation: float) -> int:
     return min(max((int(activation) + 2048) >> 3, 0), _LOGITS - 1)
 
 
-@njit(cache=True, inline="always")
+@inlined
 def scale_row(activation: float) -> int:
     return min(max((int(activation) + 520) >> 4, 0), _SCALES - 1)

@@ -4,23 +4,33 @@ In state `s` the quantiser is `s & 1`, and index `k` stands for `2k - quantiser 
 from the predicted mean. The parity of `k` picks the next state.
 """
 
-import numpy as np
-from numba import njit
+from functools import cache
 
+import numpy as np
+
+from bayesinr.coding.kernel import inlined, kernel
 from bayesinr.coding.symbols import GROUPS, TABLES, Tables, logit_row, scale_row
 
 # Ungerboeck's parity checks (h0, h1), by number of states.
-CODES = {8: (0o13, 0o04), 32: (0o45, 0o10), 256: (0o515, 0o362)}
+CODES = {8: (0o13, 0o04), 32: (0o45, 0o10), 256: (0o515, 0o362), 1024: (0o2327, 0o1162)}
 STRETCH = 512  # The state returns to 0 this often, so that stretches are searched side by side.
 _LANES = 16
+_FARTHEST = 2.0**23  # An offset must be a whole number in float32.
 _LN2 = 0.6931472
 
 
+@cache
 def transitions(states: int) -> np.ndarray:
     """The next state, by state and parity. One state is plain quantisation, with no trellis."""
     feedback, feed = CODES[states] if states > 1 else (0, 0)
     state = np.arange(states)[:, None]
     return (state >> 1) ^ (state & 1) * (feedback >> 1) ^ np.arange(2) * (feed >> 1)
+
+
+@cache
+def _arrivals(states: int) -> np.ndarray:
+    """Each state is reached by two branches, numbered 2 * state + parity."""
+    return np.argsort(transitions(states).ravel(), kind="stable").reshape(states, 2)
 
 
 def search(
@@ -32,13 +42,12 @@ def search(
     site's offset from its mean and its quantiser, both (colours, n), and the nats in all.
     """
     offsets, quantisers = np.zeros((2, *residual.shape), np.float32)
-    # Each state is reached by two branches, numbered 2 * state + parity.
-    arrivals = np.argsort(transitions(states).ravel(), kind="stable").reshape(states, 2)
+    arrivals = _arrivals(states)
     nats = _search(residual, parameters, sites, arrivals, weight, TABLES, offsets, quantisers)
     return offsets, quantisers, nats
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _nats(size: int, quantiser: int, zero: int, one: int, scale: int, tables: Tables) -> float:
     if size == 0:
         return tables.yes_nats[zero]
@@ -51,7 +60,7 @@ def _nats(size: int, quantiser: int, zero: int, one: int, scale: int, tables: Ta
     return nats + tables.no_nats[one] + tables.group_nats[scale, quantiser, min(group, GROUPS)]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _viterbi(costs: np.ndarray, arrivals: np.ndarray, length: int, taken: np.ndarray) -> np.ndarray:
     """Fill `taken`, (step, state * lane), with the better arrival. Gives the final totals."""
     states = len(arrivals)
@@ -75,7 +84,7 @@ def _viterbi(costs: np.ndarray, arrivals: np.ndarray, length: int, taken: np.nda
     return total
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _search(
     residual: np.ndarray,
     parameters: np.ndarray,
@@ -101,7 +110,7 @@ def _search(
             for step in range(min(length, len(sites) - stretch * STRETCH)):
                 site = sites[stretch * STRETCH + step]
                 distance = abs(residual[colour, site])
-                distance = distance if distance < 2.0**26 else 2.0**26
+                distance = distance if distance < _FARTHEST else _FARTHEST
                 scale = scale_row(parameters[colour, 0, site])
                 for quantiser in range(2):
                     zero = logit_row(parameters[colour, 1 + quantiser, site])

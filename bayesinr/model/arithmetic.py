@@ -36,15 +36,14 @@ def _table(name: str, device: torch.device) -> Tensor:
 
 def quantise_rows(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     """Round each row as finely as exact sums allow. The bias comes back in activation units."""
-    weight, bias = weight.double(), bias.double() * ONE
-    best_weight, best_bias = torch.zeros_like(weight), torch.zeros_like(bias)
-    for bits in range(17):
-        whole, whole_bias = (weight * 2**bits).round(), (bias * 2**bits).round()
-        total = whole.abs().sum(1, keepdim=True) * LIMIT + whole_bias.abs()
-        fits = (total < 2**24) & (whole.abs().amax(1, keepdim=True) <= LIMIT)
-        best_weight = torch.where(fits, whole * 2.0**-bits, best_weight)
-        best_bias = torch.where(fits, whole_bias * 2.0**-bits, best_bias)
-    return best_weight.float(), best_bias.float()
+    factors = 2.0 ** np.arange(17)[:, None, None]
+    whole, whole_bias = (np.rint(x.double().numpy() * factors) for x in (weight, bias * ONE))
+    total = np.abs(whole).sum(2) * LIMIT + np.abs(whole_bias[..., 0])
+    fits = (total < 2**24) & (np.abs(whole).max(2) <= LIMIT)  # True up to some power, then false.
+    power, rows = np.maximum(fits.sum(0) - 1, 0), np.arange(len(weight))
+    unit = fits[0, :, None] / factors[power, 0]  # A row that never fits becomes zeros.
+    weight, bias = (torch.from_numpy(x[power, rows] * unit).float() for x in (whole, whole_bias))
+    return weight, bias
 
 
 class FloatArithmetic:

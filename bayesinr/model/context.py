@@ -3,8 +3,6 @@
 Activations are (channels, sites), so that each channel is contiguous.
 """
 
-import copy
-
 import torch
 from torch import Tensor, nn
 
@@ -84,14 +82,13 @@ class ContextModel(nn.Module):
         self.correct = nn.ModuleList(Dense(channels, 12, gain=0.02) for _ in (0, 1))
 
     @torch.no_grad()
-    def in_integers(self) -> "ContextModel":
-        """The copy that writes and reads files. Its rounding makes every sum exact."""
-        exact = copy.deepcopy(self).requires_grad_(False)
-        exact.arithmetic = IntegerArithmetic()
-        exact.levels.mul_(ONE).round_()
-        for module in exact.modules():
+    def make_exact(self) -> "ContextModel":
+        """Become the model that writes and reads files. Its rounding makes every sum exact."""
+        self.arithmetic = IntegerArithmetic()
+        self.levels.mul_(ONE).round_()
+        for module in self.modules():
             if isinstance(module, Dense):
                 module.weight.data, module.bias.data = quantise_rows(module.weight, module.bias)
             elif isinstance(module, Block):
                 module.cross.data, _ = quantise_rows(module.cross, 0 * module.cross[:, :1])
-        return exact
+        return self

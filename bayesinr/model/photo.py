@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from bayesinr.model.context import ContextModel
-from bayesinr.model.siren import layer_shapes, run_siren
+from bayesinr.model.flat import SirenShape
+from bayesinr.model.siren import run_siren
 from bayesinr.model.synthesis import FEATURES, LOCAL_FEATURES, SirenInput, Synthesis
 from bayesinr.model.walk import Canvas
 
@@ -12,7 +13,6 @@ from bayesinr.model.walk import Canvas
 STEP_PER_NOISE = 2.1
 ERROR_WEIGHT = STEP_PER_NOISE**2 / 2  # Nats for a squared error of one step.
 # A file holds the step as an index: a 128th of an octave each, from 1/16 of a level.
-STEP_INDEX_BITS = 11
 INDICES_PER_OCTAVE = 128
 SIREN_LAYERS = 3
 W0 = 30.0
@@ -32,6 +32,10 @@ def canvas_for(
     return Canvas(height, width, colour, *torch.tensor([steps, coarseness], device=device))
 
 
+def siren_shape(hidden: int) -> SirenShape:
+    return SirenShape(FEATURES, hidden, SIREN_LAYERS, LOCAL_FEATURES, W0, 6.0)
+
+
 class PhotoModel(nn.Module):
     def __init__(
         self, *, channels: int, hidden: int, synthesis_blocks: int, siren_hidden: int
@@ -39,11 +43,11 @@ class PhotoModel(nn.Module):
         super().__init__()
         self.context = ContextModel(channels=channels, hidden=hidden)
         self.synthesis = Synthesis(channels=channels, hidden=hidden, blocks=synthesis_blocks)
-        shapes = layer_shapes(FEATURES, siren_hidden, 3, SIREN_LAYERS, LOCAL_FEATURES)
+        self.siren_shape = siren_shape(siren_hidden)
         # Held at unit scale, so that one learning rate suits these and all the other weights.
         self.siren = nn.ParameterList(
             torch.randn(shape) / shape[0] ** 0.5 * (0.7 if index < SIREN_LAYERS - 1 else 0.02)
-            for index, shape in enumerate(shapes)
+            for index, shape in enumerate(self.siren_shape.shapes)
         )
 
     def siren_weights(self) -> list[Tensor]:

@@ -52,6 +52,8 @@ def layer_shapes(
 def _affine(x: Tensor, weights: Tensor) -> Tensor:
     # Transposed, so that the long axis of points is contiguous: layers this narrow run faster.
     matrix, bias = weights.mT.split([weights.shape[-2] - 1, 1], -1)
+    if matrix.dim() < x.dim():  # Otherwise torch would copy all of `x`.
+        matrix = matrix.expand(*x.shape[:-2], -1, -1)
     return (matrix @ x.mT).add_(bias).mT
 
 
@@ -86,8 +88,10 @@ class VarSirenLayer(nn.Module):
         batch_shape: Sequence[int] = (),
         sampling: Sampling = "local",
         relative: bool = False,
+        generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
+        self.generator = generator
         if sampling not in ("local", "weights"):
             raise ValueError(f"sampling must be 'local' or 'weights', not {sampling!r}")
         self.w0, self.activation, self.sampling, self.relative = w0, activation, sampling, relative
@@ -109,9 +113,9 @@ class VarSirenLayer(nn.Module):
         moments = posterior_moments(self.mu, self.std, prior_mu, prior_std, self.relative)
         mu, std, kl = freeze(*moments, gaussian_kl(*moments, prior_mu, prior_std), mask, frozen)
         if self.sampling == "weights":
-            y = _affine(x, mu + std * torch.randn_like(mu))
+            y = _affine(x, torch.addcmul(mu, std, _noise(mu, self.generator)))
         else:
-            y = _sample_locally(x, mu, std)
+            y = _sample_locally(x, mu, std, self.generator)
         return (y if self.activation is None else self.activation(self.w0 * y)), kl
 
 
@@ -135,11 +139,17 @@ def freeze(
     return torch.where(mask, frozen, mu), std.masked_fill(mask, _FROZEN_STD), kl * ~mask
 
 
-def _sample_locally(x: Tensor, mu: Tensor, std: Tensor) -> Tensor:
+def _noise(like: Tensor, generator: torch.Generator | None) -> Tensor:
+    return torch.randn(like.shape, generator=generator, dtype=like.dtype, device=like.device)
+
+
+def _sample_locally(
+    x: Tensor, mu: Tensor, std: Tensor, generator: torch.Generator | None
+) -> Tensor:
     """The local reparameterisation (Kingma et al., 2015). One bias serves all points."""
-    bias = mu[..., -1:, :] + std[..., -1:, :] * torch.randn_like(mu[..., -1:, :])
+    bias = mu[..., -1:, :] + std[..., -1:, :] * _noise(mu[..., -1:, :], generator)
     variance = x.square() @ std[..., :-1, :].square() + _VARIANCE_FLOOR
-    return x @ mu[..., :-1, :] + bias + variance.sqrt() * torch.randn_like(variance)
+    return x @ mu[..., :-1, :] + bias + variance.sqrt() * _noise(variance, generator)
 
 
 class SirenPrior(nn.Module):
@@ -191,6 +201,7 @@ class SirenPosterior(nn.Module):
         batch_shape: Sequence[int] = (),
         sampling: Sampling = "local",
         relative: bool = False,
+        generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
         if embed and dim_emb % (2 * dim_in):
@@ -205,6 +216,7 @@ class SirenPosterior(nn.Module):
                 batch_shape=batch_shape,
                 sampling=sampling,
                 relative=relative,
+                generator=generator,
             )
             for index, (rows, outputs) in enumerate(shapes)
         )

@@ -16,17 +16,42 @@ class SirenInput(NamedTuple):
     features: Tensor  # (batch, FEATURES, height, width)
 
 
-def _soften(difference: Tensor) -> Tensor:
-    """Keep small differences, which may be ringing, and flatten large ones, which are edges."""
-    return difference * (difference.square() * 0.25 + 1).rsqrt()
+def _differences(padded: Tensor, radius: int) -> Tensor:
+    """From each pixel to those around it, neighbour by neighbour. `padded` has a border of 2."""
+    height, width = padded.shape[2] - 4, padded.shape[3] - 4
+    near = range(2 - radius, 3 + radius)
+    offsets = [(y, x) for y in near for x in near if (y, x) != (2, 2)]
+    around = torch.stack([padded[:, :, y : y + height, x : x + width] for y, x in offsets], 1)
+    difference = around.sub_(padded[:, None, :, 2:-2, 2:-2]).flatten(1, 2)
+    # Keep small differences, which may be ringing, and flatten large ones, which are edges.
+    return (
+        difference * torch.addcmul(padded.new_ones(()), difference, difference, value=0.25).rsqrt_()
+    )
 
 
-def _differences(planes: Tensor, radius: int) -> list[Tensor]:
-    height, width = planes.shape[2:]
-    padded = F.pad(planes, (radius,) * 4, mode="replicate")
-    offsets = [(y, x) for y in range(2 * radius + 1) for x in range(2 * radius + 1)]
-    offsets.remove((radius, radius))
-    return [_soften(padded[:, :, y : y + height, x : x + width] - planes) for y, x in offsets]
+def siren_input(learned: Tensor, planes: Tensor, step: Tensor, rows: range) -> SirenInput:
+    """For some rows of `planes`, from what `Synthesis` gave for all of them."""
+    first, last = max(rows.start - 2, 0), min(rows.stop + 2, planes.shape[2])
+    border = (2, 2, first - rows.start + 2, rows.stop + 2 - last)
+    padded = F.pad(planes[:, :, first:last], border, mode="replicate")
+    planes, learned = (x[:, :, rows.start : rows.stop] for x in (planes, learned))
+    change, learned = learned.split([3, LEARNED_FEATURES], 1)
+    local = [_differences(padded[:, :1], 2), _differences(padded[:, 1:], 1)]
+    colour = planes * (step.view(-1, 1, 1, 1) / 128)
+    return SirenInput(planes + 0.1 * change, torch.cat([learned, *local, colour], 1))
+
+
+class _Block(nn.Module):
+    """On (batch, height, width, channels)."""
+
+    def __init__(self, channels: int, hidden: int) -> None:
+        super().__init__()
+        self.mix = nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False)
+        self.expand, self.project = nn.Linear(channels, hidden), nn.Linear(hidden, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = self.mix(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(0, 2)
+        return x + self.project(self.expand(mixed).relu_()).view(x.shape)
 
 
 class Synthesis(nn.Module):
@@ -35,31 +60,23 @@ class Synthesis(nn.Module):
     def __init__(self, *, channels: int, hidden: int, blocks: int) -> None:
         super().__init__()
         self.reach = blocks + 2  # In half-resolution rows.
-        self.from_state = nn.Conv2d(channels, channels, 1)
+        self.from_state = nn.Linear(channels, channels)
         self.from_picture = nn.Conv2d(3, channels, 4, stride=2, padding=1, bias=False)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False),
-                nn.Conv2d(channels, hidden, 1),
-                nn.ReLU(inplace=True),
-                nn.Conv2d(hidden, channels, 1),
-            )
-            for _ in range(blocks)
-        )
-        self.head = nn.Conv2d(channels, 4 * (3 + LEARNED_FEATURES), 1)
+        self.blocks = nn.Sequential(*(_Block(channels, hidden) for _ in range(blocks)))
+        self.head = nn.Linear(channels, 4 * (3 + LEARNED_FEATURES))
 
-    def forward(self, state: Tensor, planes: Tensor, step: Tensor) -> SirenInput:
-        """`state` is (batch, channels, ceil(height / 2), ceil(width / 2)). `planes` is in steps."""
+    def forward(self, state: Tensor, planes: Tensor) -> Tensor:
+        """A change to `planes`, then the learned features. `state` is at half their resolution.
+
+        `state` is (channels, batch, rows, columns). The others are (batch, channels, ...).
+        """
         height, width = planes.shape[2:]
         padded = F.pad(planes, (1, 1 + width % 2, 1, 1 + height % 2), mode="replicate")
-        detail = padded[:, :, 1:-1, 1:-1] - F.avg_pool2d(padded, 3, stride=1)
+        rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
+        detail = padded[:, :, 1:-1, 1:-1] - (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
         detail = detail * (detail.abs() + 1).rsqrt()
-        x = self.from_state(state.contiguous(memory_format=torch.channels_last))
-        x = x + self.from_picture(detail.contiguous(memory_format=torch.channels_last))
-        for block in self.blocks:
-            x = x + block(x)
-        out = F.pixel_shuffle(self.head(x).contiguous(), 2)[:, :, :height, :width]
-        change, learned = out.split([3, LEARNED_FEATURES], 1)
-        local = _differences(planes[:, :1], 2) + _differences(planes[:, 1:], 1)
-        colour = planes * (step.view(-1, 1, 1, 1) / 128)
-        return SirenInput(planes + 0.1 * change, torch.cat([learned, *local, colour], 1))
+        x = self.from_picture(detail.contiguous(memory_format=torch.channels_last))
+        x = self.from_state(state.flatten(1).T).view(*state.shape[1:], -1) + x.permute(0, 2, 3, 1)
+        out = torch.addmm(self.head.bias[:, None], self.head.weight, self.blocks(x).flatten(0, 2).T)
+        out = F.pixel_shuffle(out.view(-1, *state.shape[1:]).transpose(0, 1), 2)
+        return out[:, :, :height, :width]

@@ -15,6 +15,7 @@ from bayesinr.coding.search import Search
 from bayesinr.coding.symbols import tail_root
 from bayesinr.model.arithmetic import FloatArithmetic
 from bayesinr.model.photo import ERROR_WEIGHT, PhotoModel, finish
+from bayesinr.model.synthesis import siren_input
 from bayesinr.model.walk import Canvas, Decoded, Slot, walk
 from bayesinr.model.wavelet import Bands
 
@@ -84,14 +85,14 @@ def costs(
     *,
     states: int,
     error_weight: float = ERROR_WEIGHT,
-    siren_weights: list[Tensor] | None = None,
 ) -> Costs:
     """Quantise `pyramid`, and compare the result with `planes`, (3, batch, height, width)."""
     search = _Recorded(pyramid, states, error_weight)
     walked = walk(model.context, canvas, search)
-    state = walked.lattice.join(walked.state).transpose(0, 1)
-    given = model.synthesis(state, walked.planes.transpose(0, 1), canvas.step)
-    picture = finish(given, siren_weights or model.siren_weights())
+    state = walked.lattice.join(walked.state)
+    rough = walked.planes.transpose(0, 1)
+    given = siren_input(model.synthesis(state, rough), rough, canvas.step, range(canvas.height))
+    picture = finish(given, model.siren_weights())
     error = (picture - planes.transpose(0, 1)).square().sum((1, 2, 3))
 
     parameters, residual, offset, quantiser, valid, image = (

@@ -1,1 +1,1 @@
-"""Priors: their settings, their file, where they are kept, and how they are fitted."""
+"""Priors: their settings, their file, and where they are kept."""

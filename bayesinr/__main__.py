@@ -1,0 +1,3 @@
+from bayesinr.cli.app import main
+
+main()

@@ -1,0 +1,62 @@
+"""The `bayesinr` program. Commands import torch only once they need it."""
+
+import gc
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from bayesinr import __version__
+from bayesinr.cli.common import warn
+from bayesinr.cli.compress import compress
+from bayesinr.cli.decompress import decompress
+from bayesinr.cli.evaluate import evaluate
+from bayesinr.cli.fit_prior import fit_prior
+from bayesinr.cli.info import info
+from bayesinr.errors import BayesinrError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (compress, decompress, fit_prior, info):
+    app.command()(command)
+app.command("eval")(evaluate)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"bayesinr {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compress images with Bayesian implicit neural representations."""
+
+
+def run(arguments: list[str]) -> None:
+    """Always ends in `SystemExit`."""
+    try:
+        app(arguments, prog_name="bayesinr")
+    except BayesinrError as error:
+        warn(f"error: {error}")
+        sys.exit(1)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
+    # Importing torch makes a million objects, which the collector would go over again and again.
+    gc.set_threshold(200_000, 50, 100)
+    try:
+        run(sys.argv[1:])
+    finally:
+        gc.freeze()

@@ -1,0 +1,98 @@
+"""`bayesinr fit-prior`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bayesinr.cli.common import (
+    DeviceOption,
+    Force,
+    MaxPixels,
+    Quiet,
+    counted,
+    progress_bar,
+    say,
+    warn,
+)
+from bayesinr.prior.store import data_folder
+from bayesinr.settings import MAX_PIXELS, Device
+
+
+def fit_prior(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(readable=False, help="Folders of images. [default: the current one]"),
+    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The prior's file.")] = Path(
+        "prior.safetensors"
+    ),
+    config: Annotated[
+        str | None,
+        typer.Option(help="Fit from nothing: photo, siren, siren-cifar10, paper, or a TOML file."),
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", help="The prior to fine-tune. [default: photo]")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="The time limit. [default: 10, or the config's]")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the output.")] = False,
+    device: DeviceOption = Device.AUTO,
+    max_pixels: MaxPixels = MAX_PIXELS,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Learn a prior from your own images."""
+    if config is not None and start is not None:
+        raise typer.BadParameter("give only one of --config and --from")
+    if minutes is not None and not 0 < minutes < 1e6:
+        raise typer.BadParameter(f"--minutes must be above 0, not {minutes}")
+
+    from bayesinr.devices import choose_device
+    from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.training.fit import fit, plan_fit
+
+    use_own_pixel_limit(max_pixels)
+    chosen = choose_device(device)
+    plan = plan_fit(output, config=config, start=start, minutes=minutes, resume=resume, force=force)
+    try:
+        with progress_bar("fit-prior", quiet or os.environ.get("RANK", "0") != "0") as progress:
+            fitted = fit(
+                folders or [Path()],
+                *(output, plan, chosen),
+                max_pixels=max_pixels,
+                progress=progress,
+                note=warn,
+            )
+    except KeyboardInterrupt:
+        if output.is_file():
+            warn(f"{output} holds the best prior so far; add --resume to go on from it")
+        raise
+    if fitted is None:
+        return
+    if not quiet:
+        say(
+            f"{output}: a {fitted.prior.kind} prior with id {fitted.prior.id}, {fitted.size:,} "
+            f"bytes, from {counted(fitted.images, 'image')} in "
+            f"{counted(fitted.prior.history.steps, 'step')}"
+        )
+        if (gain := fitted.gain) and gain.images_to_repay:
+            say(
+                f"Files of {counted(gain.images, 'held-aside image')} are {gain.saved_share:.1%} "
+                f"smaller at equal PSNR. About {counted(gain.images_to_repay, 'image')} repay the "
+                "prior's own size."
+            )
+        elif gain:
+            say(
+                f"Nothing was gained on {counted(gain.images, 'held-aside image')} "
+                f"({-gain.saved_share:+.1%} bytes). Keep to the prior that you started from, or "
+                "give more images or minutes."
+            )
+        elif plan.baseline:
+            say("No image could be held aside, so the gain was not measured.")
+    warn(
+        f"Keep {output} safe: a file made with it cannot be opened without it. It is found "
+        f"beside such a file, or in {data_folder()}."
+    )

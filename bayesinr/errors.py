@@ -1,0 +1,57 @@
+"""The errors that bad input raises. Each message is one line: the cause, then what to do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class BayesinrError(Exception):
+    """The base of them all."""
+
+
+class ImageError(BayesinrError):
+    """An image is missing, damaged or of a kind that cannot be read."""
+
+
+class FormatError(BayesinrError):
+    """A compressed file is damaged, foreign, or from a newer release."""
+
+
+class PriorError(BayesinrError):
+    """A prior is missing, damaged or the wrong one."""
+
+
+class ConfigError(BayesinrError, ValueError):
+    """A setting or an argument has a wrong name or value."""
+
+
+class TargetError(BayesinrError):
+    """A size or a PSNR is out of reach."""
+
+
+class LimitError(BayesinrError):
+    """A picture is larger than the limit."""
+
+
+class DeviceError(BayesinrError):
+    """The device is absent or out of memory."""
+
+
+class OutputError(BayesinrError):
+    """A result cannot be written."""
+
+
+class LossWarning(UserWarning):
+    """Something in an image, such as its later frames, is not kept."""
+
+
+def damaged(cause: str) -> FormatError:
+    return FormatError(f"the file is damaged: {cause}; get another copy")
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Start the message of any of these errors with the file that it is about."""
+    try:
+        yield
+    except BayesinrError as error:
+        raise type(error)(f"{source}: {error}") from error

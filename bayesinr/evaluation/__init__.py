@@ -1,0 +1,1 @@
+"""Comparing priors with other codecs. It needs the `eval` extra."""

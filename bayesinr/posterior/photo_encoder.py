@@ -1,0 +1,155 @@
+"""The `photo` encoder: latents through the trellis, then the SIREN's posterior, at one step."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bayesinr.coding.latents import Writer
+from bayesinr.decoder import coded_weights
+from bayesinr.errors import TargetError
+from bayesinr.model.photo import ERROR_WEIGHT, INDICES_PER_OCTAVE, canvas_for
+from bayesinr.model.planes import planes_of
+from bayesinr.model.render import draw, pieces
+from bayesinr.model.synthesis import SirenInput
+from bayesinr.model.walk import Canvas, Walked, walk
+from bayesinr.model.wavelet import analyse, level_sizes, low_gain
+from bayesinr.payloads import PhotoPayload
+from bayesinr.posterior.job import Job, Payload
+from bayesinr.posterior.photo_weights import SMALLEST_AREA, fit_weights, points_of
+from bayesinr.posterior.refine import refined
+from bayesinr.posterior.step_search import Forecast, Goal, find_step, guess
+from bayesinr.prior.file import PhotoNetworks
+from bayesinr.settings import Effort, Progress, within
+
+_SIZE_WINDOW = 0.025  # In log bytes.
+_PSNR_WINDOW = 0.095
+_LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
+
+_KEPT_FEATURES_AREA = 2**19
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    states: int
+    posterior: bool
+    refinements: int = 0
+    error_weight: float = ERROR_WEIGHT
+
+
+RECIPES = {
+    Effort.FAST: Recipe(states=32, posterior=False),
+    Effort.DEFAULT: Recipe(states=1024, posterior=True),
+    Effort.MAX: Recipe(states=1024, posterior=True, refinements=10),
+}
+
+
+@dataclass
+class _Pass:
+    index: float
+    canvas: Canvas
+    walked: Walked
+    latents: bytes
+    given: list[SirenInput] | None = None
+    psnr: float | None = None
+
+
+def encode_photo(
+    job: Job, networks: PhotoNetworks, effort: Effort, progress: Progress
+) -> Payload | TargetError:
+    return PhotoEncoder(job, networks, RECIPES[effort]).run(progress)
+
+
+class PhotoEncoder:
+    def __init__(self, job: Job, networks: PhotoNetworks, recipe: Recipe) -> None:
+        self.job, self.networks, self.recipe = job, networks, recipe
+        self.device = networks.siren.mu.device
+        self.source = job.picture.with_hidden_filled()
+        self.pyramid = analyse(planes_of(self.source, self.device)[:, None])  # In levels.
+        self.blocks = b""
+        self._last: _Pass | None = None
+        # A coefficient of full scale must stay below 2**23 steps.
+        gain = low_gain(level_sizes(job.container.height, job.container.width))
+        finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
+        self.first_index = max(finest, 0 if job.picture.used else _LOSSLESS_INDEX)
+
+    def run(self, progress: Progress) -> Payload | TargetError:
+        job, recipe = self.job, self.recipe
+        index: float = max(job.target.step_index, self.first_index)
+        forecast = goal = None
+        if job.payload_budget is not None or job.target.psnr:
+            forecast = Forecast(self.pyramid)
+            goal = self._goal(forecast)
+            index = guess(goal, forecast, self.first_index)
+            if recipe.refinements:  # Worth a start from the right step.
+                index = find_step(goal, forecast, self.first_index, index)
+        middle = 0.8 if recipe.refinements else 0.1
+        if recipe.refinements:
+            self._refine(index, within(progress, 0, middle))
+        if recipe.posterior and job.picture.area >= SMALLEST_AREA:
+            self._fit_posterior(index, within(progress, middle, 0.9))
+        if forecast and goal:
+            index = find_step(goal, forecast, self.first_index, index)
+            if self.blocks and goal.margin(index) < 0:
+                self.blocks, self._last = b"", None
+                index = find_step(goal, forecast, self.first_index, None)
+        payload = self._payload(index)
+        if job.payload_budget is not None and len(payload) > job.payload_budget:
+            return job.too_small(len(payload))
+        psnr = self._psnr(index)
+        progress(1)
+        return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
+
+    def _goal(self, forecast: Forecast) -> Goal:
+        if psnr := self.job.target.psnr:
+            return Goal(lambda x: self._psnr(x) - psnr, forecast.psnr - psnr, _PSNR_WINDOW, -1)
+        budget = math.log(max(self.job.payload_budget or 0, 1))
+        return Goal(
+            lambda x: budget - math.log(len(self._payload(x))),
+            budget - forecast.log_bytes,
+            _SIZE_WINDOW,
+            1,
+        )
+
+    def _canvas(self, index: float) -> Canvas:
+        container = self.job.container
+        size = container.height, container.width
+        return canvas_for(*size, self.job.colour, [round(index)], self.device)
+
+    def _pass(self, index: float) -> _Pass:
+        """Only the last is kept: a pass over a large picture holds most of the memory."""
+        if self._last is None or self._last.index != index:
+            self._last = None
+            canvas, nudge = self._canvas(index), 2 ** ((round(index) - index) / 50)
+            weight = self.recipe.error_weight * nudge
+            writer = Writer(self.pyramid, canvas, states=self.recipe.states, error_weight=weight)
+            walked = walk(self.networks.exact, canvas, writer)
+            self._last = _Pass(index, canvas, walked, writer.coder.written())
+        return self._last
+
+    def _payload(self, index: float) -> bytes:
+        latents = self._pass(index).latents
+        return PhotoPayload(round(index), self.recipe.states, self.blocks, latents).pack()
+
+    def _given(self, done: _Pass) -> Iterable[SirenInput]:
+        return done.given or pieces(self.networks.model, done.walked, done.canvas)
+
+    def _psnr(self, index: float) -> float:
+        done, picture = self._pass(index), self.job.picture
+        if done.psnr is None:
+            weights = coded_weights(self.networks.siren, self.blocks)
+            done.psnr = picture.psnr(draw(self._given(done), weights, done.canvas, picture))
+        return done.psnr
+
+    def _refine(self, index: float, progress: Progress) -> None:
+        self._last = None
+        planes, canvas = planes_of(self.source, self.device), self._canvas(index)
+        moved = refined(self.networks.model, planes, canvas, self.recipe.refinements, progress)
+        self.pyramid = analyse(moved[:, None])
+
+    def _fit_posterior(self, index: float, progress: Progress) -> None:
+        done = self._pass(index)
+        if self.job.picture.area <= _KEPT_FEATURES_AREA:
+            done.given = list(self._given(done))
+        points = points_of(self._given(done), planes_of(self.source, self.device), done.canvas)
+        settings = self.networks.config.posterior
+        self.blocks, done.psnr = fit_weights(self.networks.siren, points, settings, progress), None

@@ -1,0 +1,121 @@
+"""Training images: finding them, and holding a few at a time, so that memory stays bounded."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from bayesinr.errors import BayesinrError, ImageError
+from bayesinr.images.picture import Picture
+from bayesinr.images.reading import is_image, read_picture
+
+PIECE = 512  # Of a larger image, a window of this side is held.
+_POOL_PIXELS = 96 * PIECE**2
+_POOL_PIECES = 4096
+_USES = 24  # A piece is replaced once crops have covered about this share of it, in percent.
+
+Reader = Callable[[Path], Picture | None]
+
+
+def find_images(sources: Iterable[Path]) -> list[Path]:
+    """Every image in these folders and those inside them, hidden ones aside."""
+    found: list[Path] = []
+    for source in sources:
+        if not os.path.exists(source):  # noqa: PTH110 - Path's own raises on a long name.
+            raise ImageError(f"{source}: no such folder or file")
+        here = [source] if source.is_file() else []
+        for folder, folders, names in os.walk(source):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            paths = (Path(folder, name) for name in names if not name.startswith("."))
+            here += sorted(path for path in paths if path.is_file() and is_image(path))
+        if not here:
+            raise ImageError(f"{source}: no images in this folder; name one that has some")
+        found += sorted(here)
+    return list(dict.fromkeys(found))
+
+
+def forgiving_reader(max_pixels: int, note: Callable[[str], None]) -> Reader:
+    """Reads as `compress` does. A bad file is named once, and gives `None`."""
+    bad: set[Path] = set()
+
+    def read(path: Path) -> Picture | None:
+        try:
+            return None if path in bad else read_picture(path, max_pixels).with_hidden_filled()
+        except BayesinrError as error:
+            bad.add(path)
+            note(f"{path}: skipped: {error}")
+            return None
+
+    return read
+
+
+def random_window(picture: Picture, height: int, width: int, rng: np.random.Generator) -> Picture:
+    rows, columns = picture.pixels.shape[:2]
+    top, left = (rng.integers(max(spare, 0) + 1) for spare in (rows - height, columns - width))
+    return picture.window(top, left, height, width)
+
+
+class Pool:
+    def __init__(self, paths: list[Path], read: Reader, rng: np.random.Generator) -> None:
+        self.paths, self.read, self.rng = paths, read, rng
+        self.pieces: list[Picture] = []
+        self._stream, self._due = self._pieces_forever(), 0.0
+        self._holds_all = False
+        self._grow(8 * PIECE**2)
+
+    def _pieces_forever(self) -> Iterator[Picture]:
+        for turn in itertools.count():
+            count, whole = 0, True
+            for number in self.rng.permutation(len(self.paths)):
+                if picture := self.read(self.paths[number]):
+                    count, whole = count + 1, whole and max(picture.pixels.shape) <= PIECE
+                    piece, picture = random_window(picture, PIECE, PIECE, self.rng), None
+                    yield piece
+            if not count:
+                raise ImageError(f"{self.paths[0].parent}: none of the images can be read")
+            self._holds_all = not turn and whole and count == len(self.pieces)
+
+    def _grow(self, pixels: float) -> None:
+        """Take in about this many new pixels. Once the pool is full, they push out old ones."""
+        self._due += pixels
+        held = sum(piece.area for piece in self.pieces) if self._due > 0 else 0
+        while self._due > 0 and not self._holds_all:
+            piece = next(self._stream)
+            if not self._holds_all:
+                self.pieces.append(piece)
+            self._due, held = self._due - max(piece.area, 32**2), held + piece.area
+            while held > _POOL_PIXELS or len(self.pieces) > _POOL_PIECES:
+                held -= self.pieces.pop(0).area
+
+    def crops(self, side: int, pixels: int, most: int, vary: bool = False) -> list[Picture]:
+        """Crops of one shape, with about `pixels` in all. Small images give smaller crops."""
+        height, width = (min(x, side) for x in self._any(self.pieces).pixels.shape[:2])
+        large = [
+            x for x in self.pieces if x.pixels.shape[0] >= height and x.pixels.shape[1] >= width
+        ]
+        count = min(max(pixels // (height * width), 1), most)
+        crops = [self._crop(self._any(large), height, width, vary) for _ in range(count)]
+        self._grow(count * height * width * 100 / _USES)
+        return crops
+
+    def _any(self, pieces: list[Picture]) -> Picture:
+        return pieces[self.rng.integers(len(pieces))]
+
+    def _crop(self, piece: Picture, height: int, width: int, vary: bool) -> Picture:
+        """Mirrored at random. `vary` also shrinks, turns and recolours, for a general prior."""
+        rng, room = self.rng, min(piece.pixels.shape[0] / height, piece.pixels.shape[1] / width)
+        shrink = vary and room > 1.2 and not piece.used and rng.random() < 0.15
+        zoom = rng.uniform(1.2, min(room, 2.5)) if shrink else 1
+        pixels = random_window(piece, int(height * zoom), int(width * zoom), rng).pixels
+        if shrink:
+            image = Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels)
+            pixels = np.atleast_3d(image.resize((width, height), Image.Resampling.LANCZOS))
+        mirror, flip, turn, recolour = rng.random(4) < [0.5, 0.3 * vary, 0.3 * vary, 0.1 * vary]
+        pixels = pixels[:: -1 if flip else 1, :: -1 if mirror else 1]
+        pixels = pixels.swapaxes(0, 1) if turn and height == width else pixels
+        if recolour:  # With repeats, so that some crops are grey.
+            pixels = pixels[..., rng.choice(pixels.shape[2], pixels.shape[2], rng.random() < 0.3)]
+        return Picture(pixels=np.ascontiguousarray(pixels), used=piece.used)
