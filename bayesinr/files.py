@@ -8,7 +8,7 @@ from bayesinr.errors import OutputError
 
 
 def refuse_existing(path: Path, force: bool) -> None:
-    if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long.
+    if os.path.isdir(path):  # Path's own test raises on a name that is too long.
         raise OutputError(f"{path} is a folder; name a file")
     if os.path.lexists(path) and not force:
         raise OutputError(f"{path} exists; add --force to overwrite it")

@@ -1,1 +1,86 @@
-def evaluate() -> None: ...
+"""`bayesinr eval`."""
+
+import re
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bayesinr.cli.common import DeviceOption, MaxPixels, Quiet, counted, progress_bar, say, warn
+from bayesinr.errors import BayesinrError, ImageError
+from bayesinr.files import write_atomically
+from bayesinr.settings import DEFAULT_PRIOR, MAX_PIXELS, Device, Effort
+
+_QUALITIES = (28, 42, 55, 68, 82)
+_CROPPED_IMAGES = 2
+_CROP_QUALITY = 25  # AVIF's. It is low, so that the differences show.
+
+
+def evaluate(
+    folder: Annotated[Path, typer.Argument(readable=False, help="Your images.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A folder. Run again to resume or to add to it.")
+    ] = Path("bayesinr-eval"),
+    prior: Annotated[
+        list[str] | None, typer.Option(help="May be repeated. [default: photo]")
+    ] = None,
+    effort: Annotated[
+        list[Effort] | None, typer.Option(help="May be repeated. [default: default]")
+    ] = None,
+    quality: Annotated[
+        list[float] | None,
+        typer.Option(min=0, max=100, help="May be repeated. [default: five, from 28 to 82]"),
+    ] = None,
+    psnr_range: Annotated[
+        str, typer.Option(metavar="LOW-HIGH", help="The dB that BD-rates are taken over.")
+    ] = "28-38",
+    device: DeviceOption = Device.AUTO,
+    max_pixels: MaxPixels = MAX_PIXELS,
+    quiet: Quiet = False,
+) -> None:
+    """Compare priors and efforts with AVIF, WebP, JPEG and JPEG 2000."""
+    ends = re.fullmatch(r"(\d+\.?\d*)-(\d+\.?\d*)", psnr_range)
+    if not ends or float(ends[1]) >= float(ends[2]):
+        raise typer.BadParameter(f"--psnr-range must be like 28-38, not {psnr_range!r}")
+    if not all(map(find_spec, ("matplotlib", "pytorch_msssim", "scipy"))):
+        raise BayesinrError("eval needs the eval extra: pip install '.[eval]' in the checkout")
+
+    from bayesinr.devices import choose_device
+    from bayesinr.evaluation import codecs, report
+    from bayesinr.evaluation.sweep import colours_of, curve_of, sweep
+    from bayesinr.images.finding import find_images
+    from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.prior.file import open_prior
+    from bayesinr.prior.store import read_prior
+
+    use_own_pixel_limit(max_pixels)
+    warnings.filterwarnings("ignore", "Glyph .* missing")
+    chosen, span = choose_device(device), (float(ends[1]), float(ends[2]))
+    paths = [x for x in find_images([folder]) if not report.is_own(x, output)]
+    images = {x.name if x == folder else x.relative_to(folder).as_posix(): x for x in paths}
+    compared = [
+        codecs.ours(open_prior(read_prior(name)), level, quality or _QUALITIES, chosen)
+        for name in dict.fromkeys(prior or [DEFAULT_PRIOR])
+        for level in dict.fromkeys(effort or [Effort.DEFAULT])
+    ] + codecs.others()
+    with progress_bar("eval", quiet) as progress:
+        table = output / "points.csv"
+        points = sweep(images, compared, table, max_pixels=max_pixels, progress=progress, note=warn)
+    measured = {point.image for point in points}
+    if not measured:
+        raise ImageError(f"{folder}: none of the images could be measured")
+    curves = {codec.name: curve_of(points, codec.name) for codec in compared}
+    lines, title = report.table(curves, span), counted(len(measured), "image")
+    write_atomically(output / "bd-rates.md", "\n".join([*lines, ""]).encode(errors="replace"))
+    write_atomically(output / report.PLOT, report.plot(curves, span, f"{folder.name}: {title}"))
+    shown = [name for name in images if name in measured][:_CROPPED_IMAGES]
+    for number, name in enumerate(shown, 1):
+        crops = report.crops(name, colours_of(images[name], max_pixels), compared, _CROP_QUALITY)
+        write_atomically(output / report.CROPS.replace("*", str(number)), crops)
+    if not quiet:
+        for line in [*lines, f"From {title}. The points, the plot and the crops are in {output}."]:
+            say(line)
+    if len(measured) < len(images):
+        raise typer.Exit(1)

@@ -55,10 +55,10 @@ def fit_prior(
     from bayesinr.training.fit import fit, plan_fit
 
     use_own_pixel_limit(max_pixels)
-    chosen = choose_device(device)
+    chosen, is_first_rank = choose_device(device), os.environ.get("RANK", "0") == "0"
     plan = plan_fit(output, config=config, start=start, minutes=minutes, resume=resume, force=force)
     try:
-        with progress_bar("fit-prior", quiet or os.environ.get("RANK", "0") != "0") as progress:
+        with progress_bar("fit-prior", quiet or not is_first_rank) as progress:
             fitted = fit(
                 folders or [Path()],
                 *(output, plan, chosen),
@@ -70,7 +70,7 @@ def fit_prior(
         if output.is_file():
             warn(f"{output} holds the best prior so far; add --resume to go on from it")
         raise
-    if fitted is None:
+    if not is_first_rank:
         return
     if not quiet:
         say(

@@ -17,8 +17,10 @@ from bayesinr.images.picture import Picture
 from bayesinr.settings import MAX_PIXELS, check_size
 
 # Pillow knows more, but those run an outside program (EPS) or are not pictures.
-_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "ICO", "PPM", "JPEG2000")
-_FORMATS += ("QOI", "PSD", "DDS", "PCX", "TGA")  # type: ignore[assignment]
+_FORMATS = (
+    *("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "ICO", "PPM", "JPEG2000"),
+    *("QOI", "PSD", "DDS", "PCX", "TGA"),
+)
 _HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
 _GREY_MODES = ("1", "L", "LA", "La")

@@ -112,11 +112,12 @@ class VarSirenLayer(nn.Module):
         """Outputs, and each weight's KL. Where `mask` is set, a weight is fixed at `frozen`."""
         moments = posterior_moments(self.mu, self.std, prior_mu, prior_std, self.relative)
         mu, std, kl = freeze(*moments, gaussian_kl(*moments, prior_mu, prior_std), mask, frozen)
-        if self.sampling == "weights":
-            y = _affine(x, torch.addcmul(mu, std, _noise(mu, self.generator)))
+        gain = 1.0 if self.activation is None else self.w0
+        if self.sampling == "weights":  # There are far fewer weights to scale than outputs.
+            y = _affine(x, gain * torch.addcmul(mu, std, _noise(mu, self.generator)))
         else:
-            y = _sample_locally(x, mu, std, self.generator)
-        return (y if self.activation is None else self.activation(self.w0 * y)), kl
+            y = gain * _sample_locally(x, mu, std, self.generator)
+        return (y if self.activation is None else self.activation(y)), kl
 
 
 def posterior_moments(

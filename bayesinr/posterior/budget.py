@@ -12,7 +12,7 @@ from bayesinr.settings import Progress
 
 _GAIN = 0.03  # The most that a block's log beta moves in a step.
 _LEEWAY = 5.0  # And in all.
-LATE_PACE = 0.4  # Of the learning rate, once the posterior is roughly in place.
+LATE_PACE = 0.7  # Of the learning rate, once the posterior is roughly in place.
 
 
 def pace_at(done: float) -> float:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from bayesinr.devices import running_on
 from bayesinr.errors import ConfigError, ImageError, PriorError
 from bayesinr.files import refuse_existing, write_atomically
+from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.prior.config import Config, PhotoConfig, load_config
 from bayesinr.prior.file import History, Prior, open_prior, prior_bytes
@@ -20,7 +21,7 @@ from bayesinr.prior.store import PriorFile, known_priors, read_prior
 from bayesinr.settings import DEFAULT_PRIOR, Progress
 from bayesinr.training import gain
 from bayesinr.training.photo_trainer import PhotoTrainer
-from bayesinr.training.pool import PIECE, Pool, Reader, find_images, forgiving_reader, random_window
+from bayesinr.training.pool import PIECE, Pool, Reader, Source, forgiving_reader, random_window
 from bayesinr.training.ranks import Ranks, joined
 from bayesinr.training.siren_trainer import SirenTrainer
 
@@ -89,7 +90,7 @@ def _plan_resumed(output: Path, config: Config | None, minutes: float | None) ->
 
 
 def fit(
-    sources: list[Path],
+    sources: Sequence[Source],
     output: Path,
     plan: Plan,
     device: torch.device,
@@ -97,15 +98,18 @@ def fit(
     max_pixels: int,
     progress: Progress,
     note: Callable[[str], None],
-) -> Fitted | None:
-    """Under `torchrun`, the first rank alone writes and reports. The others give `None`."""
-    torch.set_flush_denormal(True)  # Weights that decay to nothing would slow every product.
-    began, paths = time.monotonic(), find_images(sources)
+) -> Fitted:
+    """Under `torchrun`, the first rank alone writes."""
+    began = time.monotonic()
+    paths: list[Source] = [*find_images(x for x in sources if isinstance(x, Path))]
+    paths += [x for x in sources if isinstance(x, Picture)]
+    if not paths:
+        raise ImageError("there are no images to fit to")
     read, images = forgiving_reader(max_pixels, note), len(paths)
     with joined(device) as ranks, running_on(ranks.device), torch.no_grad():
         held, scale = _hold_aside(paths, plan, read)
         if len(paths) < ranks.count:
-            raise ImageError(f"{sources[0]}: too few images for {ranks.count} processes")
+            raise ImageError(f"there are too few images for {ranks.count} processes")
         rng = np.random.default_rng([plan.config.fit.seed, plan.history.steps, ranks.rank])
         pool = Pool(paths[ranks.rank :: ranks.count], read, rng)
         trainer: PhotoTrainer | SirenTrainer
@@ -121,8 +125,6 @@ def fit(
         measuring = time.monotonic()
         before = gain.curve(held, plan.baseline, ranks.device) if held and plan.baseline else None
         file = run.run(reserved_seconds=time.monotonic() - measuring)
-        if ranks.rank:
-            return None
         prior, saving = open_prior(file), None
         if before is not None:
             after = gain.curve(held, prior, ranks.device)
@@ -143,7 +145,7 @@ def _keep_copy(output: Path, note: Callable[[str], None]) -> None:
     note(f"{output}: kept as {copy}, for any files that were made with it")
 
 
-def _hold_aside(paths: list[Path], plan: Plan, read: Reader) -> tuple[list[Picture], float]:
+def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Picture], float]:
     """Take some images out of `paths`: the same on every run. Also their area over their parts'."""
     kind, rng = plan.config.kind, np.random.default_rng(0)
     if kind == "siren" and not plan.baseline:

@@ -1,8 +1,7 @@
-"""Training images: finding them, and holding a few at a time, so that memory stays bounded."""
+"""Training images: holding a few at a time, so that memory stays bounded."""
 
 import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,38 +9,24 @@ from PIL import Image
 
 from bayesinr.errors import BayesinrError, ImageError
 from bayesinr.images.picture import Picture
-from bayesinr.images.reading import is_image, read_picture
+from bayesinr.images.reading import read_picture
 
 PIECE = 512  # Of a larger image, a window of this side is held.
 _POOL_PIXELS = 96 * PIECE**2
 _POOL_PIECES = 4096
 _USES = 24  # A piece is replaced once crops have covered about this share of it, in percent.
 
-Reader = Callable[[Path], Picture | None]
-
-
-def find_images(sources: Iterable[Path]) -> list[Path]:
-    """Every image in these folders and those inside them, hidden ones aside."""
-    found: list[Path] = []
-    for source in sources:
-        if not os.path.exists(source):  # noqa: PTH110 - Path's own raises on a long name.
-            raise ImageError(f"{source}: no such folder or file")
-        here = [source] if source.is_file() else []
-        for folder, folders, names in os.walk(source):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            paths = (Path(folder, name) for name in names if not name.startswith("."))
-            here += sorted(path for path in paths if path.is_file() and is_image(path))
-        if not here:
-            raise ImageError(f"{source}: no images in this folder; name one that has some")
-        found += sorted(here)
-    return list(dict.fromkeys(found))
+Source = Path | Picture
+Reader = Callable[[Source], Picture | None]
 
 
 def forgiving_reader(max_pixels: int, note: Callable[[str], None]) -> Reader:
     """Reads as `compress` does. A bad file is named once, and gives `None`."""
     bad: set[Path] = set()
 
-    def read(path: Path) -> Picture | None:
+    def read(path: Source) -> Picture | None:
+        if isinstance(path, Picture):
+            return path.with_hidden_filled()
         try:
             return None if path in bad else read_picture(path, max_pixels).with_hidden_filled()
         except BayesinrError as error:
@@ -59,7 +44,7 @@ def random_window(picture: Picture, height: int, width: int, rng: np.random.Gene
 
 
 class Pool:
-    def __init__(self, paths: list[Path], read: Reader, rng: np.random.Generator) -> None:
+    def __init__(self, paths: list[Source], read: Reader, rng: np.random.Generator) -> None:
         self.paths, self.read, self.rng = paths, read, rng
         self.pieces: list[Picture] = []
         self._stream, self._due = self._pieces_forever(), 0.0
@@ -75,7 +60,9 @@ class Pool:
                     piece, picture = random_window(picture, PIECE, PIECE, self.rng), None
                     yield piece
             if not count:
-                raise ImageError(f"{self.paths[0].parent}: none of the images can be read")
+                raise ImageError(
+                    "none of the images can be read; name a folder that has some good ones"
+                )
             self._holds_all = not turn and whole and count == len(self.pieces)
 
     def _grow(self, pixels: float) -> None:

@@ -1,0 +1,43 @@
+"""MS-SSIM, and BD-rate (Bjøntegaard, 2001)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pytorch_msssim import ms_ssim
+from scipy.interpolate import PchipInterpolator
+
+from bayesinr.images.picture import Picture
+
+Curve = Sequence[tuple[float, float]]  # Of (bpp, PSNR).
+_SMALLEST_SIDE = 161  # For five scales under a window of 11.
+
+
+def ms_ssim_of(picture: Picture, decoded: np.ndarray) -> float | None:
+    if min(decoded.shape[:2]) < _SMALLEST_SIDE:
+        return None
+    pair = (picture.levels(), Picture(pixels=decoded, used=picture.used).levels())
+    return float(ms_ssim(*(torch.from_numpy(x).permute(2, 0, 1)[None] for x in pair)))
+
+
+def _rising(curve: Curve) -> tuple[list[float], list[float]]:
+    """The PSNRs in order, and the log of each one's least rate."""
+    rates = {psnr: math.log(bpp) for bpp, psnr in sorted(curve, reverse=True) if psnr < math.inf}
+    return sorted(rates), [rates[psnr] for psnr in sorted(rates)]
+
+
+def shared_range(a: Curve, b: Curve, span: tuple[float, float]) -> tuple[float, float] | None:
+    psnrs = [_rising(curve)[0] for curve in (a, b)]
+    if min(map(len, psnrs)) < 2:
+        return None
+    low, high = max(span[0], *(x[0] for x in psnrs)), min(span[1], *(x[-1] for x in psnrs))
+    return (low, high) if low < high else None
+
+
+def bd_rate(curve: Curve, anchor: Curve, span: tuple[float, float]) -> float | None:
+    """The mean change in size at equal PSNR, in percent, over the part of `span` that both cover."""
+    if not (shared := shared_range(curve, anchor, span)):
+        return None
+    ours, theirs = (PchipInterpolator(*_rising(x)).integrate(*shared) for x in (curve, anchor))
+    return 100 * math.expm1((ours - theirs) / (shared[1] - shared[0]))

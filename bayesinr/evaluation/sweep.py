@@ -1,0 +1,131 @@
+"""Measuring real files. Each point is saved as it is made, so that a run can be resumed."""
+
+import csv
+import hashlib
+import io
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from bayesinr.errors import BayesinrError, OutputError
+from bayesinr.evaluation.codecs import Codec
+from bayesinr.evaluation.metrics import Curve, ms_ssim_of
+from bayesinr.files import write_atomically
+from bayesinr.images.picture import Picture
+from bayesinr.images.reading import read_picture
+from bayesinr.settings import Progress
+
+_SAVE_SECONDS = 5
+
+
+class Point(NamedTuple):
+    image: str
+    codec: str
+    setting: float
+    bytes: int
+    bpp: float
+    psnr: float
+    ms_ssim: float | None
+    encode_seconds: float
+    decode_seconds: float
+    key: str  # Of the pixels, the codec and the setting: a changed image is measured again.
+
+
+def colours_of(path: Path, max_pixels: int) -> Picture:
+    """The samples alone. Alpha and profiles would be counted against some codecs only."""
+    picture = read_picture(path, max_pixels).with_hidden_filled()
+    return Picture(pixels=picture.pixels, used=picture.used)
+
+
+def _as_text(cell: str) -> str:
+    """So that a spreadsheet takes a name for neither a formula nor a number."""
+    return cell if cell[:1].isalpha() else f"'{cell}"
+
+
+def save_points(path: Path, points: Iterable[Point]) -> None:
+    text = io.StringIO()
+    rows = (x._replace(image=_as_text(x.image), codec=_as_text(x.codec)) for x in points)
+    csv.writer(text).writerows([Point._fields, *rows])
+    write_atomically(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
+
+
+def load_points(path: Path) -> dict[str, Point]:
+    if not path.exists():
+        return {}
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            points = [
+                Point(
+                    *(row[name].removeprefix("'") for name in ("image", "codec")),
+                    *(float(row["setting"]), int(row["bytes"])),
+                    *(float(row["bpp"]), float(row["psnr"])),
+                    float(row["ms_ssim"]) if row["ms_ssim"] else None,
+                    *(float(row["encode_seconds"]), float(row["decode_seconds"]), row["key"]),
+                )
+                for row in csv.DictReader(file)
+            ]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
+        raise OutputError(f"{path} is not as eval wrote it; move it, or give another -o") from error
+    return {point.key: point for point in points}
+
+
+def _measure(name: str, picture: Picture, codec: Codec, setting: float, key: str) -> Point:
+    began = time.perf_counter()
+    data = codec.write(picture, setting)
+    written = time.perf_counter()
+    decoded = codec.read(data, picture)
+    seconds = (round(written - began, 3), round(time.perf_counter() - written, 3))
+    quality = picture.psnr(decoded), ms_ssim_of(picture, decoded)
+    size = len(data), 8 * len(data) / picture.area
+    return Point(name, codec.name, setting, *size, *quality, *seconds, key)
+
+
+def sweep(
+    images: dict[str, Path],
+    codecs: list[Codec],
+    table: Path,
+    *,
+    max_pixels: int,
+    progress: Progress,
+    note: Callable[[str], None],
+) -> list[Point]:
+    """Every point of every image that all the codecs could take. The others are noted."""
+    known, points, saved = load_points(table), [], time.monotonic()
+    runs = [(codec, float(setting)) for codec in codecs for setting in codec.settings]
+    try:
+        for number, (name, path) in enumerate(images.items()):
+            try:
+                picture, own = colours_of(path, max_pixels), []
+                content = hashlib.sha256(picture.pixels.tobytes()).hexdigest()
+                for codec, setting in runs:
+                    what = ascii((name, content, codec.name, codec.identity, setting))
+                    key = "k" + hashlib.sha256(what.encode()).hexdigest()[:15]
+                    if key not in known:
+                        known[key] = _measure(name, picture, codec, setting, key)
+                    own.append(known[key])
+                    if time.monotonic() > saved + _SAVE_SECONDS:
+                        save_points(table, known.values())
+                        saved = time.monotonic()
+                    progress((number + len(own) / len(runs)) / len(images))
+                points += own
+            except OutputError:
+                raise
+            except (BayesinrError, OSError, ValueError, RuntimeError) as error:
+                note(f"{path}: left out: {error}")  # Pillow's encoders raise the last three.
+    finally:
+        save_points(table, known.values())
+    return points
+
+
+def curve_of(points: list[Point], codec: str) -> Curve:
+    """For each setting, the images' mean bpp and mean PSNR. An exact picture counts as 60 dB."""
+    own = [point for point in points if point.codec == codec]
+    groups = [[x for x in own if x.setting == setting] for setting in {x.setting for x in own}]
+    return sorted(
+        (
+            sum(x.bpp for x in group) / len(group),
+            sum(x.psnr if x.psnr < float("inf") else 60 for x in group) / len(group),
+        )
+        for group in groups
+    )

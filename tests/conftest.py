@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bayesinr.cli.app import run
+from bayesinr.prior import store
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def refused(self, *words, status=1):
+        """One line on standard error, which holds each of the words."""
+        lines = self.err.strip().splitlines()
+        assert self.status == status, self
+        assert len(lines) == 1, self.err
+        assert all(str(word) in lines[0] for word in words), lines[0]
+        return True
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the program in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        quiet = ["--quiet"] if "--json" in arguments and arguments[0] != "info" else []
+        with pytest.raises(SystemExit) as ended:
+            run([*map(str, arguments), *quiet])
+        out, err = capsys.readouterr()
+        lines = [line.rpartition("\r")[2] for line in err.split("\n")]  # As a terminal shows them.
+        return Ran(ended.value.code or 0, out, "\n".join(lines))
+
+    return call
+
+
+@pytest.fixture(autouse=True)
+def data_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("data")
+    monkeypatch.setattr(store, "data_folder", lambda: folder)
+    return folder
+
+
+@pytest.fixture
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs ../shared")
+    return folder

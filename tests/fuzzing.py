@@ -1,0 +1,92 @@
+"""Nonsense for both parsers, with the checksum repaired. `scripts/fuzz.py` runs far more of it."""
+
+import json
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import safetensors.numpy
+from helpers import CPU, PINNED, photo
+
+import bayesinr
+from bayesinr import container
+from bayesinr.decoder import decode
+from bayesinr.prior.file import open_prior
+from bayesinr.prior.store import METADATA_KEY, PriorFile, find_prior, read_prior
+
+ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", None, True, [], {}]
+
+
+@cache
+def _files():
+    files = [path.read_bytes() for path in sorted(PINNED.glob("small-*.bin"))]
+    return [(data, open_prior(find_prior(data, PINNED))) for data in files]
+
+
+def _mutated(data, random):
+    data = bytearray(data)
+    for _ in range(random.choice([1, 1, 2, 5])):
+        at = min(random.randrange(random.choice([8, 24, len(data) + 1])), len(data))
+        cut = random.choice([0, 1, 1, 1, 2, 40, len(data)])
+        added = random.choice([0, 1, 1, 1, 2, 30])
+        data[at : at + cut] = random.choice(
+            [random.randbytes(added), b"\xff" * added, bytes(added)]
+        )
+    return bytes(data)
+
+
+def fuzz_file(random):
+    """Whether it decoded. Anything but a picture or one of our errors is raised."""
+    data, prior = random.choice(_files())
+    if random.random() < 0.25:
+        whole = container.unpack(data, 10**6)
+        data = container.pack(replace(whole, payload=_mutated(whole.payload, random)), prior.hash)
+    else:
+        body = data[:2] + _mutated(data[2:3] + data[5:-4], random)
+        body = body[:3] + data[3:5] + body[3:]
+        data = body + container._checksum(body, prior.hash)
+    try:
+        picture = decode(data, prior, CPU, max_pixels=200_000)
+    except bayesinr.BayesinrError as error:
+        assert "\n" not in str(error)
+        return False
+    assert picture.pixels.shape[1] == container.unpack(data, 200_000).width
+    return True
+
+
+@cache
+def _priors():
+    return [read_prior(PINNED / "user.safetensors"), read_prior("siren")]
+
+
+def fuzz_prior(random, use=0.02):
+    """Whether it loaded. Some of those that do are used as well."""
+    file, choice = random.choice(_priors()), random.random()
+    entry, tensors = file.metadata(), safetensors.numpy.load(file.data)
+    name = random.choice(sorted(tensors))
+    if choice < 0.4:
+        place = random.choice([entry, entry["config"], *(entry["config"][x] for x in _TABLES)])
+        place[random.choice([*place, "extra"])] = random.choice(ODD_VALUES)
+    elif choice < 0.6:
+        tensors[name] = tensors[name].astype(random.choice([np.float32, tensors[name].dtype]))
+        odd = [0, -1, 9999, 2**30] + [np.nan, np.inf, 1e-30] * (tensors[name].dtype == np.float32)
+        tensors[name].flat[:: random.choice([1, 7, 10**6])] = random.choice(odd)
+    elif choice < 0.7:
+        changed = [tensors[name][1:], tensors[name][None], tensors.pop(name).astype(np.float16)]
+        tensors[random.choice([name, "extra"])] = random.choice(changed)
+    data = safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(entry)})
+    if choice >= 0.7:
+        at = random.randrange(random.choice([1, 600, 6000]))
+        data = data[:at] + _mutated(data[at:], random)
+    try:
+        prior = open_prior(PriorFile("fuzzed", data))
+        if random.random() < use:
+            made = bayesinr.compress(photo(5, 6), prior=prior, effort="fast", bytes=30)
+            assert bayesinr.decompress(made, prior=prior).size == (6, 5)
+    except bayesinr.BayesinrError as error:
+        assert "\n" not in str(error)
+        return False
+    return True
+
+
+_TABLES = ("network", "posterior", "fit")

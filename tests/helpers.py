@@ -1,0 +1,107 @@
+"""Pictures and priors that the tests make for themselves."""
+
+import os
+import struct
+import subprocess
+import sys
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import skimage.data
+import torch
+from PIL import Image
+
+import bayesinr
+
+ROOT = Path(__file__).parents[1]
+PINNED = ROOT / "tests" / "pinned"
+CPU = torch.device("cpu")
+
+QUICK_SIREN = """
+kind = "siren"
+[posterior]
+steps = 80
+refine_steps = 1
+[fit]
+steps = 6
+pool_tiles = 8
+rates_bpp = [0.5]
+"""
+QUICK_PHOTO = """
+kind = "photo"
+[network]
+channels = 8
+hidden = 8
+synthesis_blocks = 1
+siren_hidden = 4
+[posterior]
+steps = 20
+[fit]
+steps = 3
+crop = 24
+crops = 2
+"""
+
+
+@cache
+def _astronaut():
+    return skimage.data.astronaut()
+
+
+def photo(height=48, width=64, top=100, left=170):
+    return _astronaut()[top : top + height, left : left + width].copy()
+
+
+def save(path, pixels=None, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(photo() if pixels is None else pixels).save(path, **options)
+    return path
+
+
+def save_several(folder, count, height=32, width=32):
+    for n in range(count):
+        save(Path(folder, f"{n}.png"), photo(height, width, 20 + 37 * n % 300, 20 + 53 * n % 300))
+    return Path(folder)
+
+
+def psnr(a, b, peak=255):
+    error = np.mean((np.asarray(a, float) - np.asarray(b, float)) ** 2)
+    return 10 * np.log10(peak**2 / error) if error else np.inf
+
+
+def quick(image, **options):
+    return bayesinr.compress(image, **{"effort": "fast", "device": "cpu"} | options)
+
+
+def png(width, height, depth, colour_type, rows, **chunks):
+    """A PNG that Pillow could not write."""
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    data = zlib.compress(b"".join(b"\0" + row for row in rows))
+    parts = {"IHDR": header, **chunks, "IDAT": data, "IEND": b""}
+    framed = (name.encode() + content for name, content in parts.items())
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(x) - 4) + x + struct.pack(">I", zlib.crc32(x)) for x in framed
+    )
+
+
+def swapped_profile():
+    """A valid ICC profile that is not sRGB: its red and blue primaries have changed places."""
+    from PIL import ImageCms
+
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    return swapped[:24] + bytes(12) + swapped[36:]  # With no date, so that it never changes.
+
+
+def python(*arguments, cwd=None, stdin=None, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | environment,
+        cwd=cwd,
+        input=stdin,
+        capture_output=True,
+        check=False,
+    )

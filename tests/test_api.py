@@ -1,0 +1,81 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK_SIREN, photo, python, quick, swapped_profile
+from PIL import Image
+
+import bayesinr
+
+
+def test_every_public_name_exists_and_importing_loads_no_torch():
+    assert all(getattr(bayesinr, name) for name in bayesinr.__all__)
+    assert python("-c", "import sys, bayesinr; sys.exit('torch' in sys.modules)").returncode == 0
+
+
+def test_the_decoder_imports_nothing_that_fits():
+    code = "import sys, bayesinr.decoder; print(*sys.modules)"
+    modules = python("-c", code).stdout.decode()
+    assert "bayesinr.model.walk" in modules
+    assert "bayesinr.posterior" not in modules and "bayesinr.training" not in modules
+
+
+def test_arrays_and_images_give_the_same_file_and_are_left_alone():
+    pixels = photo()
+    image = Image.fromarray(pixels)
+    assert quick(pixels) == quick(image) == quick(np.asfortranarray(pixels))
+    assert (pixels == photo()).all() and (np.asarray(image) == photo()).all()
+    deep = pixels.sum(2)
+    assert quick(deep.astype(">u2")) == quick(deep.astype("<u2")[..., None])
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_callers_torch_settings_change_nothing(mode):
+    options = {"prior": "siren", "bytes": 30}
+    expected = quick(photo()), quick(photo(8, 8), **options), torch.get_rng_state()
+    with mode():
+        assert (quick(photo()), quick(photo(8, 8), **options)) == expected[:2]
+        back = bayesinr.decompress(expected[0])
+    assert back == bayesinr.decompress(expected[0])
+    assert torch.equal(torch.get_rng_state(), expected[2])
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "error"),
+    [
+        (photo() / 255, {}, bayesinr.ImageError),
+        ("a.png", {}, bayesinr.ImageError),
+        (photo(0, 4), {}, bayesinr.LimitError),
+        (photo(), {"quality": 50, "bytes": 900}, bayesinr.ConfigError),
+        (photo(), {"effort": "huge"}, bayesinr.ConfigError),
+        (photo(), {"device": "tpu"}, bayesinr.ConfigError),
+        (photo(), {"prior": "nope"}, bayesinr.PriorError),
+    ],
+)
+def test_errors_are_typed(image, options, error):
+    with pytest.raises(error):
+        bayesinr.compress(image, **options)
+
+
+def test_a_prior_is_fitted_to_arrays_and_images(tmp_path):
+    (tmp_path / "c.toml").write_text(QUICK_SIREN)
+    images = [photo(), Image.fromarray(photo(top=200))]
+    prior = bayesinr.fit_prior(images, tmp_path / "p", config=tmp_path / "c.toml")
+    assert (prior.kind, prior.id) == ("siren", bayesinr.load_prior(tmp_path / "p").id)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "I;16"])
+def test_the_pillow_plugin(mode):
+    bayesinr.register_pillow_plugin()
+    image, file = Image.fromarray(photo()).convert("L" if mode == "I;16" else mode), io.BytesIO()
+    image = image.convert(mode)
+    image.info["icc_profile"] = swapped_profile()
+    image.save(file, format="BAYESINR", quality=40, effort="fast")
+    assert file.getvalue() == quick(image, quality=40)
+    opened = Image.open(file)
+    assert (opened.format, opened.mode, opened.size) == ("BAYESINR", mode, (64, 48))
+    assert opened.info["icc_profile"] == swapped_profile()
+    assert opened.tobytes() == bayesinr.decompress(file.getvalue()).tobytes()
+    with pytest.raises(OSError, match="checksum"):
+        Image.open(io.BytesIO(file.getvalue()[:-1]))

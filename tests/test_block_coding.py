@@ -1,0 +1,134 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import CPU
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from torch.distributions import Normal
+
+from bayesinr.coding.blocks import CANDIDATES, Blocks, most_blocks, sequence
+from bayesinr.coding.counts import pack_counts, unpack_counts
+from bayesinr.devices import seeded
+from bayesinr.model.flat import SirenShape, WeightPrior
+from bayesinr.model.siren import gaussian_kl
+from bayesinr.model.tiles import Tiling
+from bayesinr.posterior.budget import code_blocks
+from bayesinr.posterior.fit import Points, Posteriors
+from bayesinr.prior.config import PosteriorSettings
+
+
+def unit_prior(shares):
+    size = len(shares)
+    return WeightPrior(None, torch.zeros(size), torch.ones(size), np.array(shares, np.int32))
+
+
+def test_the_sequence_is_gaussian_and_uncorrelated():
+    values = sequence(0, CPU).numpy()
+    assert stats.kstest(values, "norm").pvalue > 0.01
+    assert max(abs(np.mean(values[:-lag] * values[lag:])) for lag in range(1, 40)) < 0.02
+
+
+@given(st.lists(st.sampled_from([1, 7, 500, 2**20]), min_size=3, max_size=60), st.data())
+def test_no_block_is_empty_and_every_slot_is_used_once(shares, data):
+    count = data.draw(st.integers(1, most_blocks(len(shares))))
+    blocks = Blocks(unit_prior(shares), np.array([count]))
+    assert blocks.block.max() == count - 1
+    for number in range(count):
+        slots = sorted(blocks.slot[blocks.block == number].tolist())
+        assert slots and slots == list(range(len(slots)))
+
+
+def test_blocks_have_equal_average_kl():
+    shares = np.random.default_rng(0).integers(1, 100, 1000)
+    sums = np.bincount(Blocks(unit_prior(shares), np.array([10])).block[0], shares)
+    assert np.abs(sums - shares.sum() / 10).max() < 100
+
+
+def test_the_choice_has_the_largest_density_ratio():
+    blocks, generator = Blocks(unit_prior([1] * 12), np.array([2])), seeded(CPU)
+    mean, std = (
+        torch.randn(1, 12, generator=generator),
+        torch.rand(1, 12, generator=generator) + 0.2,
+    )
+    member = blocks.block[0] == 1
+    candidates = blocks.sequence[torch.arange(CANDIDATES)[:, None] + blocks.slot[0, member]]
+    q, p = Normal(mean[0, member], std[0, member]), Normal(0, 1)
+    best = (q.log_prob(candidates) - p.log_prob(candidates)).sum(1).argmax()
+    assert blocks.choose(1, mean, std, None) == best
+
+
+@pytest.mark.parametrize("selection", ["sample", "max"])
+def test_coded_samples_follow_the_posterior_only_with_noise(selection):
+    trials, generator = 600, seeded(CPU)
+    mean, std = torch.tensor([1.5, -1.0, 0.3, 0.0]), torch.tensor([0.4, 0.5, 0.3, 0.9])
+    bits = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0)).sum() / math.log(2)
+    assert 4 < bits <= 6
+    blocks, noise = Blocks(unit_prior([1] * 4), np.ones(trials, int)), generator
+    noise = generator if selection == "sample" else None
+    chosen = blocks.choose(0, mean.expand(trials, 4), std.expand(trials, 4), noise)
+    scores = ((blocks.weights(chosen.numpy()) - mean) / std).numpy()
+    chances = [stats.kstest(column, "norm").pvalue for column in scores.T]
+    chances.append(stats.kstest((scores**2).sum(1), "chi2", (4,)).pvalue)
+    assert (min(chances) > 0.005) == (selection == "sample")
+
+
+def small_fit(device, **changes):
+    shape = SirenShape(8, 6, 3, 0, 30.0, 6.0)
+    std = shape.flatten(list(shape.unfitted(4.0).prior_std)).to(device)
+    prior = WeightPrior(shape, torch.zeros_like(std), std, np.ones(shape.size, np.int32))
+    inputs = Tiling(16, 16, 16, 0, 4.0).inputs(8, device)
+    targets = (inputs[:, :3] * 0.3).expand(3, -1, -1)
+    points = Points(inputs, targets, torch.ones_like(targets))
+    posteriors = Posteriors(prior, points, PosteriorSettings(**changes), seeded(device))
+    return posteriors, Blocks(prior, np.array([4, 3, 2]))
+
+
+def test_each_block_is_held_near_its_budget():
+    posteriors, blocks = small_fit(CPU)
+    beta, seen, choose = torch.full((3,), 0.1), [], blocks.choose
+
+    def watch(number, mean, std, noise):
+        kl = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0))
+        seen.extend((kl * (blocks.block[: len(kl)] == number)).sum(1) / math.log(2))
+        return choose(number, mean, std, noise)
+
+    blocks.choose = watch
+    indices = code_blocks(
+        posteriors, blocks, beta, settle_steps=500, refine_steps=20, progress=lambda _: None
+    )
+    assert [len(row) for row in indices] == [4, 3, 2]
+    assert min(seen) > 13 and max(seen) < 19
+
+
+@pytest.mark.parametrize("sampling", ["local", "weights"])
+@pytest.mark.parametrize("selection", ["max", "sample"])
+def test_fitting_and_scoring_stay_on_the_device(sampling, selection):
+    """A `meta` tensor has no values. To read one, or to mix it with a CPU tensor, raises."""
+    meta, done = torch.device("meta"), []
+    posteriors, blocks = small_fit(meta, sampling=sampling, selection=selection)
+    beta = torch.ones(3, device=meta)
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
+        code_blocks(posteriors, blocks, beta, settle_steps=2, refine_steps=1, progress=done.append)
+    # Only the finished indices come back. By then all steps and choices but the last are counted.
+    assert len(done) == 2 + 3 and posteriors.coded_mask.device == meta
+
+
+def test_a_new_prior_leaves_the_posteriors_as_they_are():
+    posteriors, _ = small_fit(CPU)
+    for _ in range(5):
+        posteriors.step(torch.tensor(0.01))
+    before, prior = posteriors.moments(), posteriors.prior
+    posteriors.rebase(prior._replace(mu=prior.mu + 0.01, std=prior.std * 0.3))
+    torch.testing.assert_close(posteriors.moments(), before)
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 5), st.integers(1, 5), st.randoms())
+def test_counts_round_trip(rows, columns, random):
+    counts = np.array([random.choice([0, 1, 2, 37, 374]) for _ in range(rows * columns)])
+    counts = counts.reshape(rows, columns)
+    back = unpack_counts(pack_counts(counts, 374), counts.shape, 374, counts.sum())
+    assert (back == counts).all()

@@ -1,0 +1,180 @@
+import errno
+import io
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, photo, png, psnr, python, quick, save, save_several
+from PIL import Image
+
+import bayesinr
+
+FAST = ("--effort", "fast")
+
+
+def names(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_the_figures_reported_are_those_of_the_decoded_file(cli, prior):
+    (row,) = cli("compress", save("a.b.png"), "--prior", prior, "--bpp", 1, *FAST, "--json").rows
+    assert cli("decompress", "a.b.bin").status == 0
+    assert row["bytes"] == Path("a.b.bin").stat().st_size == round(row["bpp"] * 48 * 64 / 8)
+    assert row["psnr"] == pytest.approx(psnr(Image.open("a.b.decoded.png"), photo()))
+    (facts,) = cli("info", "a.b.bin", "--json", "--bits-map", "map.png").rows
+    assert (facts["width"], facts["height"], facts["prior"]) == (64, 48, prior)
+    assert sum(x for key, x in facts.items() if key.endswith("_bytes")) == row["bytes"]
+    assert facts["prior_id"] == cli("info", prior, "--json").rows[0]["id"]
+    assert Image.open("map.png").size == (64, 48)
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_the_bits_map_adds_up_and_finds_the_detail(prior):
+    from bayesinr.bits_map import bits_by_pixel
+
+    pixels = photo(61, 127)
+    pixels[:, 64:] = 128
+    data = quick(pixels, prior=prior, bytes=600)
+    bits = bits_by_pixel(data, bayesinr.load_prior(prior), 10**6)
+    assert bits.sum() / 8 == pytest.approx(len(data) - 20, rel=0.03)
+    assert bits[:, :64].sum() > 3 * bits[:, 64:].sum()
+
+
+def test_help_version_and_info_do_not_import_torch(tmp_path):
+    (tmp_path / "a.bin").write_bytes(quick(photo()))
+    for arguments in (["--help"], ["compress", "--help"], ["--version"], ["info", "a.bin"]):
+        ran = python("-X", "importtime", "-m", "bayesinr", *arguments, cwd=tmp_path)
+        imported = {line.rpartition("|")[2].strip() for line in ran.stderr.decode().splitlines()}
+        assert ran.returncode == 0 and ran.stdout and "typer" in imported
+        assert not imported & {"torch", "numpy", "numba"}
+
+
+def test_bad_input_gets_one_line_and_no_file(cli):
+    save("good.png")
+    Path("text.png").write_text("no image")
+    Path("cut.png").write_bytes(Path("good.png").read_bytes()[:900])
+    Path("empty").mkdir()
+    before = names()
+    assert cli("compress", "gone.png").refused("gone.png", "No such file")
+    assert cli("compress", "x" * 300 + ".png").refused("too long")
+    assert cli("compress", "text.png").refused("text.png", "not an image")
+    assert cli("compress", "cut.png").refused("cut.png", "truncated")
+    assert cli("compress", "empty").refused("empty", "no images")
+    assert cli("compress", "good.png", "--bytes", 3).refused("good.png", "smallest")
+    assert cli("compress", "good.png", "--prior", "nope").refused("nope", "photo, siren")
+    assert cli("compress", "good.png", "--prior", "text.png").refused("not a bayesinr prior")
+    assert cli("compress", "good.png", "-o", "good.png", "--force").refused("its own")
+    assert cli("compress", "good.png", "-o", "text.png/a.bin", *FAST).refused("cannot write")
+    assert cli("decompress", "good.png").refused("good.png", "not a bayesinr file")
+    assert cli("info", "gone.bin").refused("gone.bin", "No such file")
+    assert cli("fit-prior", "empty").refused("empty", "no images")
+    assert names() == before
+
+
+@pytest.mark.parametrize(
+    "options", [("--quality", 101), ("--bpp", "nan"), ("--bytes", 0), ("--bpp", 1, "--psnr", 30)]
+)
+def test_a_usage_error_has_status_two(cli, options):
+    assert cli("compress", save("a.png"), *options).status == 2
+
+
+def test_cuda_without_a_gpu(cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert cli("compress", save("a.png"), "--device", "cuda").refused("--device cpu")
+
+
+def test_a_gpu_that_runs_out_of_memory(cli, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("bayesinr.encoder.encode_photo", full)
+    assert cli("compress", save("a.png")).refused("a.png", "ran out of memory")
+
+
+def test_nothing_is_overwritten_without_force(cli):
+    Path("a.bin").write_text("mine")
+    assert cli("compress", save("a.png")).refused("a.bin", "--force")
+    assert Path("a.bin").read_text() == "mine"
+    assert cli("compress", "a.png", "--force", *FAST).status == 0
+    assert Path("a.bin").read_bytes() == quick(photo())
+
+
+def test_the_pixel_limit(cli):
+    Path("bomb.png").write_bytes(png(60000, 60000, 1, 0, [b""]))
+    Path("a.bin").write_bytes(quick(photo()))
+    assert cli("compress", "bomb.png").refused("bomb.png", "--max-pixels")
+    assert cli("compress", save("b.png"), "--max-pixels", 3000).refused("b.png", "--max-pixels")
+    assert cli("decompress", "a.bin", "--max-pixels", 3000).refused("a.bin", "--max-pixels")
+    assert cli("decompress", "a.bin", "--size", "60000x60000").refused("--max-pixels")
+    assert cli("decompress", "a.bin", "--size", "0x4").status == 2
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_a_batch_goes_on_past_a_bad_file_and_redoes_nothing(cli, prior):
+    for name in ("a b.PNG", "été.JPG", "new\nline.png"):
+        save(Path("in", name), photo(20, 20))
+    Path("in/notes.txt").write_text("no image")
+    Path("in/bad.png").write_text("no image")
+    arguments = ("compress", "in", "-o", "out", "--prior", prior, "--quality", 20, *FAST)
+    ran = cli(*arguments)
+    assert ran.status == 1 and "bad.png" in ran.err and len(ran.out.splitlines()) == 3
+    assert "3 files written, 1 failed, 1 skipped" in ran.err
+    assert names("out") == ["a b.bin", "new\nline.bin", "été.bin"]
+    Path("in/bad.png").unlink()
+    Path("out/a b.bin").unlink()
+    again = cli(*arguments)
+    assert again.status == 0 and "1 file written, 2 done before" in again.err
+    assert cli("decompress", "out", "-o", "back").status == 0
+    assert names("back") == ["a b.png", "new\nline.png", "été.png"]
+
+
+def test_inputs_that_would_share_an_output_are_refused_first(cli):
+    save_several("in", 2)
+    save("in/1.jpg")
+    assert cli("compress", "in", "-o", "out").refused("1.png", "1.jpg")
+    assert not Path("out").exists()
+
+
+def test_a_full_disk_leaves_no_partial_file(cli, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert cli("compress", save("a.png"), *FAST).refused("a.bin", "No space")
+    assert names() == ["a.png"]
+
+
+def test_ctrl_c_leaves_only_whole_files(tmp_path):
+    save_several(tmp_path / "in", 40, 64, 64)
+    command = [sys.executable, "-um", "bayesinr", "compress", "in", "-o", "out", *FAST]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=-1, stderr=-1, text=True) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGTERM)  # A background job inherits SIGINT as ignored.
+        assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+    files = list((tmp_path / "out").iterdir())
+    assert 0 < len(files) < 40
+    assert all(bayesinr.decompress(path.read_bytes()).size == (64, 64) for path in files)
+
+
+def test_pipes(tmp_path):
+    image = save(tmp_path / "a.png").read_bytes()
+    data = python("-m", "bayesinr", "compress", "-", *FAST, "--json", stdin=image).stdout
+    back = python("-m", "bayesinr", "decompress", "-", stdin=data).stdout
+    assert (np.asarray(Image.open(io.BytesIO(back))) == bayesinr.decompress(data)).all()
+
+
+def test_kernels_are_cached_where_the_package_cannot_be_written(tmp_path):
+    package, ignored = tmp_path / "bayesinr", shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "bayesinr", package, ignore=ignored)
+    (package / "coding" / "__pycache__").touch()  # Permissions would not stop root.
+    code = "from bayesinr.coding.range_coder import RangeCoder; RangeCoder().answer(True, 9)"
+    home = {"XDG_CACHE_HOME": str(tmp_path / "home"), "HOME": str(tmp_path / "home")}
+    assert python("-c", code, cwd=tmp_path, **home).returncode == 0
+    assert list((tmp_path / "home").rglob("*.nbi"))

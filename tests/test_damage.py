@@ -1,0 +1,88 @@
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from fuzzing import fuzz_file, fuzz_prior
+from helpers import photo, quick
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bayesinr
+from bayesinr import container
+from bayesinr.container import Section
+from bayesinr.prior.file import open_prior, prior_bytes
+from bayesinr.prior.store import PriorFile
+
+
+@pytest.fixture(scope="module")
+def data():
+    return quick(photo(20, 20), bytes=60)
+
+
+def repacked(data, **changes):
+    whole = container.unpack(data, 10**6)
+    return container.pack(replace(whole, **changes), bayesinr.load_prior().hash)
+
+
+def test_every_flipped_bit_cut_and_addition_is_refused(data):
+    flipped = [
+        data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :]
+        for at in range(len(data))
+        for bit in range(8)
+    ]
+    for damaged in [*flipped, *(data[:n] for n in range(len(data))), data + b"\0", data * 2]:
+        with pytest.raises((bayesinr.FormatError, bayesinr.PriorError)):
+            bayesinr.decompress(damaged)
+
+
+def test_the_message_names_the_file_and_the_cause(cli, data):
+    cases = {
+        "checksum": data[:-9],
+        "empty": b"",
+        "newer": data[:2] + b"\x40" + data[3:],
+        "left over": repacked(data, payload=container.unpack(data, 10**6).payload + bytes(9)),
+        "does not fit": repacked(data, width=9000, height=9000),
+        "--max-pixels": repacked(data, width=60000, height=60000),
+        "newer release": repacked(data, sections={99: b"new"}),
+    }
+    for cause, content in cases.items():
+        Path("a.bin").write_bytes(content)
+        assert cli("decompress", "a.bin").refused("a.bin", cause)
+    assert not Path("a.decoded.png").exists()
+
+
+@pytest.mark.parametrize(("kind", "start"), [(Section.ALPHA, b"\0"), (Section.PROFILE, b"")])
+def test_a_section_may_not_inflate_past_its_limit(data, kind, start):
+    bomb = start + zlib.compress(bytes(2**23), wbits=-15)
+    with pytest.raises(bayesinr.FormatError, match="inflates past"):
+        bayesinr.decompress(repacked(data, sections={kind: bomb}))
+
+
+def test_the_wrong_prior_never_gives_a_picture(data):
+    with pytest.raises(bayesinr.PriorError, match=bayesinr.load_prior().id):
+        bayesinr.decompress(data, prior="siren")
+    real = bayesinr.load_prior()
+    with pytest.raises(bayesinr.FormatError, match="checksum"):
+        bayesinr.decompress(data, prior=replace(real, hash=real.hash[:2] + bytes(30)))
+
+
+@pytest.mark.parametrize("change", [lambda x: x[1:], lambda x: x * float("nan"), lambda x: x * 0])
+def test_a_damaged_tensor_is_named(change):
+    prior = bayesinr.load_prior()
+    tensors = prior.tensors | {"prior_std": change(prior.tensors["prior_std"])}
+    with pytest.raises(bayesinr.PriorError, match="mine.*prior_std"):
+        open_prior(PriorFile("mine", prior_bytes(prior.config, prior.history, tensors)))
+
+
+@pytest.mark.parametrize("fuzz", [fuzz_file, fuzz_prior])
+def test_nonsense_gives_a_result_or_one_of_our_errors(fuzz):
+    outcomes = set()
+
+    @settings(max_examples=200)
+    @given(st.randoms(use_true_random=True))
+    def run(random):
+        outcomes.add(fuzz(random))
+
+    run()
+    assert outcomes == {False, True}

@@ -1,0 +1,53 @@
+import csv
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import photo, quick, save
+from PIL import Image
+
+from bayesinr.evaluation import sweep
+from bayesinr.evaluation.metrics import bd_rate
+
+
+def test_bd_rate_of_a_known_shift():
+    anchor = [(0.1 * 2**n, 26 + 3 * n) for n in range(6)]
+    assert bd_rate(
+        [(0.8 * bpp, psnr) for bpp, psnr in anchor[1:]], anchor, (28, 38)
+    ) == pytest.approx(-20)
+    assert bd_rate(anchor[:2], anchor[3:], (28, 38)) is None
+
+
+def test_bd_rate_matches_the_published_anchors(shared):
+    curves = {}
+    with (shared / "anchors" / "kodak.csv").open() as file:
+        for row in csv.DictReader(file):
+            curves.setdefault(row["codec"].lower(), []).append(
+                (float(row["bpp"]), float(row["psnr"]))
+            )
+    assert bd_rate(curves["c3"], curves["avif"], (28, 38)) == pytest.approx(-22.8, abs=0.06)
+
+
+def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
+    save("in/=1+1 $\\bad{$.png", photo(170, 170))
+    arguments = ("eval", "in", "-o", "in/out", "--effort", "fast", "--quality", 30, "--quality", 70)
+    ran = cli(*arguments)
+    assert ran.status == 0 and Path("in/out/bd-rates.md").read_text() in ran.out
+    assert all(name in ran.out for name in ("photo", "AVIF", "WebP", "JPEG 2000"))
+    assert all(Image.open(f"in/out/{x}.png").width > 600 for x in ("rate-distortion", "crops-1"))
+    table = Path("in/out/points.csv").read_text("utf-8-sig")
+    first = next(csv.DictReader(table.splitlines()))
+    assert first["image"] == "'=1+1 $\\bad{$.png" and 0.8 < float(first["ms_ssim"]) < 1
+    assert int(first["bytes"]) == len(quick(photo(170, 170), quality=30))
+
+    measured, measure = [], sweep._measure
+    monkeypatch.setattr(sweep, "_measure", lambda *x: measured.append(x[3]) or measure(*x))
+    Path("in/bad.png").write_text("no image")
+    again = cli(*arguments, "--quality", 50)
+    assert again.status == 1 and "bad.png" in again.err and measured == [50]
+    assert Path("in/out/points.csv").read_text("utf-8-sig").startswith(table)
+
+
+def test_eval_names_its_extra(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pytorch_msssim", None)
+    assert cli("eval", ".").refused("[eval]")

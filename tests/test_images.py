@@ -1,0 +1,168 @@
+import io
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import photo, png, psnr, quick, save, swapped_profile
+from PIL import Image, ImageCms, ImageOps
+
+import bayesinr
+from bayesinr.images import reading
+
+
+@pytest.fixture
+def trip(cli):
+    """Through both commands. Gives the decoded image, and what compress said."""
+
+    def there_and_back(path, *options):
+        options = options or ("--psnr", 40)
+        ran = cli("compress", path, "-o", "x.bin", "--effort", "fast", "--force", *options)
+        assert ran.status == 0, ran.err
+        assert cli("decompress", "x.bin", "-o", "x.png", "--force").status == 0
+        return Image.open(io.BytesIO(Path("x.png").read_bytes())), ran.err
+
+    return there_and_back
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 97), (333, 2), (67, 129)])
+def test_any_size(prior, size):
+    pixels = photo(size[1], size[0])
+    back = bayesinr.decompress(quick(pixels, prior=prior, quality=40 if size[0] > 1 else 60))
+    assert back.size == size and psnr(back, pixels) > 20
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_grey_stays_grey_and_costs_nothing_for_colour(prior):
+    grey = photo(32, 32)[..., 1]
+    files = [quick(x, prior=prior, quality=40) for x in (grey, np.dstack([grey] * 3))]
+    one, three = map(bayesinr.decompress, files)
+    assert (one.mode, three.mode) == ("L", "RGB") and len(files[0]) == len(files[1])
+    assert (np.asarray(three) == np.asarray(one)[..., None]).all() and psnr(one, grey) > 25
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+@pytest.mark.parametrize(("low", "factor"), [(0, 5), (30000, 1), (0, 85)])
+def test_sixteen_bits_keep_their_detail(trip, name, low, factor):
+    deep = (low + factor * photo().sum(2)).astype(np.uint16)
+    back, said = trip(save(name, deep), "--psnr", 60)
+    assert back.mode == "I;16" and not said.strip()
+    assert psnr(back, deep, int(np.ptp(deep))) >= 60
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_alpha_is_exact(trip, mode, prior):
+    alpha = np.random.default_rng(0).choice([0, 1, 128, 255], (24, 32)).astype(np.uint8)
+    Image.fromarray(np.dstack([photo(24, 32), alpha])).convert(mode).save("a.png")
+    back, _ = trip("a.png", "--prior", prior, "--quality", 30)
+    assert back.mode == ("LA" if mode == "LA" else "RGBA")
+    assert back.getchannel("A") == Image.open("a.png").convert("RGBA").getchannel("A")
+
+
+def test_what_is_hidden_costs_nothing():
+    pixels = np.dstack([photo(), np.tri(48, 64, dtype=np.uint8) * 255])
+    noisy = pixels.copy()
+    noisy[..., :3][pixels[..., 3] == 0] = np.arange(3) * 99
+    assert quick(noisy) == quick(pixels)
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "row", "key"),
+    [
+        (1, 0, b"\x80", [1]),
+        (2, 0, b"\x90", [2]),
+        (4, 0, b"\xf3", [15]),
+        (4, 0, b"\x3f", [3]),
+        (8, 0, b"\x03\x33", [3]),
+        (16, 0, struct.pack(">2H", 515, 516), [515]),
+        (8, 2, bytes([1, 2, 3, 1, 2, 4]), [1, 2, 3]),
+        (16, 2, struct.pack(">6H", 515, 600, 700, 515, 600, 701), [515, 600, 700]),
+    ],
+)
+def test_a_colour_key_at_every_depth(trip, depth, colour_type, row, key):
+    chunk = struct.pack(f">{len(key)}H", *key)
+    Path("a.png").write_bytes(png(2, 1, depth, colour_type, [row], tRNS=chunk))
+    back, said = trip("a.png")
+    assert list(back.getchannel("A").tobytes()) == [0, 255]
+    assert ("read at 8 bits" in said) == (depth == 16)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.png"])
+@pytest.mark.parametrize("orientation", [2, 6, 7])
+def test_orientation_is_applied(trip, name, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    back, _ = trip(save(name, exif=exif))
+    assert psnr(back, ImageOps.exif_transpose(Image.open(name))) >= 40
+    assert back.size == ((64, 48) if orientation < 5 else (48, 64))
+
+
+def test_cmyk_is_no_negative(trip):
+    Image.fromarray(photo()).convert("CMYK").save("a.jpg", quality=95)
+    back, said = trip("a.jpg")
+    assert psnr(back, photo()) > 30 and "CMYK" in said
+
+
+def test_a_profile_comes_back_or_is_applied(trip):
+    path = save("a.png", icc_profile=swapped_profile())
+    assert trip(path)[0].info["icc_profile"] == swapped_profile()
+    back, said = trip(path, "--bytes", 400)
+    assert "icc_profile" not in back.info and "converted to sRGB" in said
+    assert psnr(back, photo()[..., ::-1]) > 25
+
+
+def test_srgb_is_a_flag(trip):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    back, _ = trip(save("a.png", icc_profile=srgb), "--quality", 50)
+    assert "srgb" in back.info and Path("x.bin").stat().st_size == len(quick(photo(), quality=50))
+
+
+def test_gamma_and_primaries_come_back(trip):
+    chunks = {"gAMA": struct.pack(">I", 70000), "cHRM": struct.pack(">8I", *range(30001, 30009))}
+    Path("a.png").write_bytes(png(1, 1, 8, 0, [b"\x40"], **chunks))
+    assert trip("a.png")[0].info == Image.open("a.png").info
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp", "a.tif"])
+def test_lost_frames_are_named(trip, name):
+    save(name, save_all=True, append_images=[Image.fromarray(photo(top=300))])
+    back, said = trip(name)
+    assert "first frame of 2" in said and psnr(back.convert("RGB"), photo()) > 25
+
+
+def test_lost_depth_and_code_points_are_named(trip):
+    Path("a.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(range(6)))
+    assert "16-bit samples are read at 8 bits" in trip("a.ppm")[1]
+    Path("a.png").write_bytes(png(1, 1, 8, 2, [b"abc"], cICP=bytes([9, 16, 0, 1])))
+    assert "HDR" in trip("a.png")[1]
+
+
+def test_heic_opens_with_its_extra_and_names_it_without(trip, cli, monkeypatch):
+    assert "HEIF" in reading.formats()
+    assert psnr(trip(save("a.heic", quality=95))[0], photo()) > 30
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.delitem(Image.OPEN, "HEIF")
+    monkeypatch.setattr(reading, "formats", reading.formats.__wrapped__)
+    assert cli("compress", "a.heic").refused("a.heic", "heif extra")
+
+
+@pytest.mark.parametrize("suffix", ["png", "TIF", "webp", "jp2", "ppm", "bmp", "jpg", "avif"])
+def test_the_extension_picks_the_format(cli, suffix):
+    Path("a.bin").write_bytes(quick(photo()))
+    ran = cli("decompress", "a.bin", "-o", f"a.{suffix}")
+    back = Image.open(f"a.{suffix}")
+    assert back.format == Image.registered_extensions()[f".{suffix.lower()}"]
+    exact = psnr(back, bayesinr.decompress(Path("a.bin").read_bytes())) == np.inf
+    assert exact != ("lossy" in ran.err)
+
+
+def test_a_format_that_cannot_hold_the_picture_says_so(cli):
+    Path("a.bin").write_bytes(quick(photo()[..., :2]))
+    Path("b.bin").write_bytes(quick(photo().sum(2).astype(np.uint16)))
+    assert cli("decompress", "a.bin", "-o", "a.jpg").refused("alpha")
+    assert cli("decompress", "b.bin", "-o", "b.webp").refused("16-bit")
+    assert cli("decompress", "b.bin", "-o", "b.txt").refused("b.txt", ".png")
+    assert len(list(Path().iterdir())) == 2

@@ -1,0 +1,117 @@
+import re
+
+import numpy as np
+import pytest
+from helpers import photo, psnr, quick
+from PIL import Image, ImageDraw
+
+import bayesinr
+from bayesinr import container
+from bayesinr.payloads import PhotoPayload
+
+
+def measured(pixels, data):
+    return psnr(pixels, bayesinr.decompress(data))
+
+
+@pytest.mark.parametrize(("side", "budget"), [(512, 340), (128, 150), (128, 1500), (128, 8192)])
+def test_a_budget_is_filled_and_never_passed(side, budget):
+    assert 0.97 * budget <= len(quick(photo(side, side, 0, 0), bytes=budget)) <= budget
+
+
+def test_bpp_is_a_ceiling_on_the_whole_file():
+    assert 0.97 * 0.7 <= 8 * len(quick(photo(100, 130), bpp=0.7)) / 13000 <= 0.7
+
+
+@pytest.mark.parametrize("target", [25, 36.5, 48])
+def test_a_psnr_is_met_from_just_above(target):
+    pixels = photo(128, 128)
+    assert target <= measured(pixels, quick(pixels, psnr=target)) <= target + 0.1
+
+
+def test_higher_quality_is_better():
+    pixels = photo(128, 128)
+    qualities = [0, 1, 20, 49, 50, 51, 80, 99, 100]
+    psnrs = [measured(pixels, quick(pixels, quality=quality)) for quality in qualities]
+    assert psnrs == sorted(psnrs)
+
+
+def test_more_effort_gives_a_better_picture_in_the_same_bytes():
+    pixels, psnrs = photo(160, 160), []
+    for effort in ("fast", "max"):
+        data = quick(pixels, bytes=2500, effort=effort)
+        assert 0.97 * 2500 <= len(data) <= 2500
+        psnrs.append(measured(pixels, data))
+    assert psnrs[1] > psnrs[0] + 0.03
+
+
+def line_art():
+    image = Image.new("RGB", (160, 160), "white")
+    draw = ImageDraw.Draw(image)
+    for row in range(0, 160, 12):
+        draw.text((2, row), "The quick brown fox jumps over", fill=(0, 0, 255 * (row % 24 > 0)))
+    draw.ellipse((20, 20, 140, 140), outline="red")
+    return np.asarray(image)
+
+
+def test_the_posterior_is_sent_where_it_pays():
+    pixels = line_art()
+    fast, default = (quick(pixels, psnr=33, effort=effort) for effort in ("fast", "default"))
+    assert PhotoPayload.unpack(container.unpack(default, 10**6).payload).blocks
+    assert len(default) < len(fast) and measured(pixels, default) >= 33
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        np.full((70, 90, 3), (255, 0, 254), np.uint8),
+        np.random.default_rng(0).integers(0, 256, (50, 50, 3), np.uint8),
+        (255 * (np.indices((64, 64, 3)).sum(0) % 2)).astype(np.uint8),
+        line_art(),
+    ],
+    ids=["flat", "noise", "checkerboard", "line art"],
+)
+@pytest.mark.parametrize("target", [30, 55])
+def test_pictures_unlike_photos_reach_their_psnr(pixels, target):
+    assert measured(pixels, quick(pixels, psnr=target)) >= target
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_the_smallest_file_that_is_named_can_be_had(prior):
+    with pytest.raises(bayesinr.TargetError, match="smallest") as refusal:
+        quick(photo(), bytes=5, prior=prior)
+    smallest = int(re.search(r", (\d+) bytes", str(refusal.value))[1])
+    assert len(quick(photo(), bytes=smallest, prior=prior)) <= smallest
+
+
+def test_siren_fills_its_budget_and_beats_a_flat_colour():
+    pixels = photo(50, 70)
+    data = quick(pixels, bytes=300, prior="siren")
+    assert 0.98 * 300 <= len(data) <= 300
+    assert measured(pixels, data) > psnr(pixels, pixels.mean((0, 1))) + 6
+
+
+def test_siren_meets_a_psnr_or_says_what_it_reaches():
+    pixels = photo(32, 32)
+    assert measured(pixels, quick(pixels, psnr=25, prior="siren")) >= 25
+    with pytest.raises(bayesinr.TargetError, match=r"reach \d\d\.\d\d dB"):
+        quick(pixels, psnr=70, prior="siren")
+
+
+def test_siren_is_redrawn_on_another_grid():
+    data = quick(photo(40, 70), bytes=250, prior="siren")
+    own = np.asarray(bayesinr.decompress(data), int)
+    tripled = np.asarray(bayesinr.decompress(data, size=(210, 120)), int)
+    assert np.abs(tripled[1::3, 1::3] - own).max() <= 1  # These pixels share their centres.
+    assert (tripled[0::3, 0::3] != tripled[1::3, 1::3]).mean() > 0.3
+    assert bayesinr.decompress(data, size=(1, 3)).size == (1, 3)
+
+
+def test_photo_says_that_it_resamples():
+    with pytest.warns(bayesinr.LossWarning, match="resampled"):
+        assert bayesinr.decompress(quick(photo()), size=(100, 30)).size == (100, 30)
+
+
+@pytest.mark.parametrize("prior", ["photo", "siren"])
+def test_the_same_picture_gives_the_same_file(prior):
+    assert len({quick(photo(32, 32), quality=30, prior=prior) for _ in range(2)}) == 1
