@@ -48,7 +48,9 @@ def evaluate(
         raise BayesinrError("eval needs the eval extra: pip install '.[eval]' in the checkout")
 
     from bayesinr.devices import choose_device
-    from bayesinr.evaluation import codecs, report
+    from bayesinr.evaluation import report
+    from bayesinr.evaluation.others import others
+    from bayesinr.evaluation.ours import ours
     from bayesinr.evaluation.sweep import colours_of, curve_of, sweep
     from bayesinr.images.finding import find_images
     from bayesinr.images.reading import use_own_pixel_limit
@@ -61,10 +63,10 @@ def evaluate(
     paths = [x for x in find_images([folder]) if not report.is_own(x, output)]
     images = {x.name if x == folder else x.relative_to(folder).as_posix(): x for x in paths}
     compared = [
-        codecs.ours(open_prior(read_prior(name)), level, quality or _QUALITIES, chosen)
+        ours(open_prior(read_prior(name)), level, quality or _QUALITIES, chosen)
         for name in dict.fromkeys(prior or [DEFAULT_PRIOR])
         for level in dict.fromkeys(effort or [Effort.DEFAULT])
-    ] + codecs.others()
+    ] + others()
     with progress_bar("eval", quiet) as progress:
         table = output / "points.csv"
         points = sweep(images, compared, table, max_pixels=max_pixels, progress=progress, note=warn)

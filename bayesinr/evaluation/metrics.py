@@ -36,7 +36,7 @@ def shared_range(a: Curve, b: Curve, span: tuple[float, float]) -> tuple[float, 
 
 
 def bd_rate(curve: Curve, anchor: Curve, span: tuple[float, float]) -> float | None:
-    """The mean change in size at equal PSNR, in percent, over the part of `span` that both cover."""
+    """The mean change in size at equal PSNR, in percent, over what both cover of `span`."""
     if not (shared := shared_range(curve, anchor, span)):
         return None
     ours, theirs = (PchipInterpolator(*_rising(x)).integrate(*shared) for x in (curve, anchor))

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesinr.errors import TargetError
-from bayesinr.evaluation.codecs import ANCHOR, Codec
 from bayesinr.evaluation.metrics import Curve, bd_rate, shared_range
+from bayesinr.evaluation.others import ANCHOR, Codec
 from bayesinr.images.picture import Picture
 
 PLOT, CROPS = "rate-distortion.png", "crops-*.png"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.errors import BayesinrError, OutputError
-from bayesinr.evaluation.codecs import Codec
 from bayesinr.evaluation.metrics import Curve, ms_ssim_of
+from bayesinr.evaluation.others import Codec
 from bayesinr.files import write_atomically
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture

@@ -29,6 +29,7 @@ class Costs(NamedTuple):
     error: Tensor
     mean: Tensor  # Stands in for what the means save, which the indices hide from the gradient.
     correction: Tensor  # The error of the coarser levels after their correction.
+    aim: Tensor  # Zero. Its gradient by the pyramid is that of the error which the trellis sees.
 
 
 def index_nats(parameters: Tensor, offset: Tensor, quantiser: Tensor) -> Tensor:
@@ -53,6 +54,7 @@ class _Recorded(Search):
         super().__init__(pyramid, FloatArithmetic(), states=states, error_weight=error_weight)
         self.rows: list[tuple[Tensor, ...]] = []
         self.correction = pyramid[0].low.new_zeros(pyramid[0].low.shape[1])
+        self.aim = pyramid[0].low.new_zeros(())
         self.through = pyramid[0].across.requires_grad
 
     def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
@@ -67,6 +69,7 @@ class _Recorded(Search):
         if not self.through:
             return chosen
         probe = wanted - wanted.detach()
+        self.aim = self.aim + (probe * (chosen.value - wanted.detach())).sum()
         return Decoded(chosen.value + probe, chosen.offset + probe, chosen.quantiser)
 
     def corrected(self, level: int, bands: Bands) -> Bands:
@@ -98,10 +101,16 @@ def costs(
     parameters, residual, offset, quantiser, valid, image = (
         torch.cat(column, -1) for column in zip(*search.rows, strict=True)
     )
-    scale = search.math.scale(parameters[0])
+    scale = search.math.scale(parameters[0].detach() if search.through else parameters[0])
     misfit = scale.log() + (_DEGREES + 1) / 2 * ((residual / scale).square() / _DEGREES).log1p()
     rate, mean = (
         torch.zeros_like(error).scatter_add(0, image, nats * valid)
         for nats in (index_nats(parameters, offset, quantiser), misfit)
     )
-    return Costs(rate, ERROR_WEIGHT * error, mean, ERROR_WEIGHT * search.correction)
+    return Costs(
+        rate,
+        ERROR_WEIGHT * error,
+        mean,
+        ERROR_WEIGHT * search.correction,
+        2 * error_weight * search.aim,
+    )

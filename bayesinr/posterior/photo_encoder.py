@@ -38,7 +38,7 @@ class Recipe:
 
 RECIPES = {
     Effort.FAST: Recipe(states=32, posterior=False),
-    Effort.DEFAULT: Recipe(states=1024, posterior=True),
+    Effort.DEFAULT: Recipe(states=256, posterior=True),
     Effort.MAX: Recipe(states=1024, posterior=True, refinements=10),
 }
 

@@ -1,17 +1,62 @@
 """Refining the latents, by moving the picture that the trellis aims at.
 
-The trellis sees only each coefficient's own cost. The gradient through the decoder adds what a
-coefficient does to the cost of later ones, and to the networks that repair the picture.
+The trellis sees only a coefficient's own rate, and its distance from the aim. The gradient through
+the decoder adds what the coefficient does to the rate of later ones, and to the networks that
+repair the picture. The aim moves until the trellis's gradient is, on average, the true one.
 """
 
+import itertools
+from dataclasses import replace
+
+import torch
 from torch import Tensor
 
-from bayesinr.model.photo import PhotoModel
+from bayesinr.model.photo import ERROR_WEIGHT, PhotoModel
 from bayesinr.model.walk import Canvas
-from bayesinr.settings import Progress
+from bayesinr.model.wavelet import Bands, analyse, synthesise
+from bayesinr.posterior.objective import costs
+from bayesinr.settings import Progress, within
+
+_WINDOW = 768  # The gradient takes about 4 kB a pixel, so a large picture is refined in parts.
+_STATES = 32
+K = dict(a=0.5, mean=1.0, rate=1.0, decay=1.0, final=1.0)
 
 
 def refined(
     model: PhotoModel, planes: Tensor, canvas: Canvas, steps: int, progress: Progress
 ) -> Tensor:
-    raise NotImplementedError
+    """The aim for `planes`. Both are (3, height, width), in levels."""
+    aim = torch.empty_like(planes)
+    corners = list(itertools.product(*(range(0, side, _WINDOW) for side in planes.shape[1:])))
+    for number, (top, left) in enumerate(corners):
+        window = slice(None), slice(top, top + _WINDOW), slice(left, left + _WINDOW)
+        wanted = planes[window][:, None] / canvas.step
+        part = replace(canvas, height=wanted.shape[2], width=wanted.shape[3])
+        share = within(progress, number / len(corners), (number + 1) / len(corners))
+        aim[window] = _refined_window(model, wanted, part, steps, share)[:, 0] * canvas.step
+    return aim
+
+
+def _refined_window(
+    model: PhotoModel, wanted: Tensor, canvas: Canvas, steps: int, progress: Progress
+) -> Tensor:
+    pyramid = [Bands(x.low, *(band.clone() for band in x[1:])) for x in analyse(wanted)]
+    bands = [band.requires_grad_() for level in pyramid for band in level[1:]]
+    for step in range(steps):
+        with torch.enable_grad():
+            cost = costs(model, canvas, wanted, pyramid, states=_STATES)
+            unseen = (K["rate"] * cost.rate + cost.error + K["mean"] * cost.mean).sum() - cost.aim
+            gradients = torch.autograd.grad(unseen, bands, materialize_grads=True)
+        if K.get("log") is not None:
+            K["log"].append(float(cost.rate + cost.error))
+        pace = K["a"] / (1 + K["decay"] * K["a"] * step)
+        for band, gradient in zip(bands, gradients, strict=True):
+            band.sub_(
+                (gradient / (2 * ERROR_WEIGHT)).clamp_(-K.get("clip", 1), K.get("clip", 1)),
+                alpha=pace,
+            )
+        progress((step + 1) / steps)
+    low = pyramid[-1].low
+    for level in reversed(pyramid):
+        low = synthesise(level._replace(low=low))
+    return low

@@ -1,22 +1,16 @@
-"""The codecs under comparison, behind one interface: ours, and Pillow's at their best for PSNR."""
+"""What a codec under comparison is, and Pillow's codecs at their best settings for PSNR."""
 
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
-from bayesinr.decoder import decode
-from bayesinr.encoder import encode
 from bayesinr.images.picture import Picture
 from bayesinr.images.writing import image_of
-from bayesinr.prior.file import Prior
-from bayesinr.settings import Effort, Target
 
 ANCHOR = "AVIF"
 
@@ -29,17 +23,6 @@ class Codec:
     read: Callable[[bytes, Picture], np.ndarray]  # Samples like the given picture's.
     identity: str = ""  # What the results depend on besides the name.
     sized: Callable[[Picture, int], bytes] | None = None  # Meets a budget directly.
-
-
-def ours(prior: Prior, effort: Effort, qualities: Sequence[float], device: torch.device) -> Codec:
-    return Codec(
-        f"{Path(prior.name).stem} ({prior.id}) {effort}",
-        sorted(qualities),
-        lambda picture, x: encode(picture, prior, Target(quality=x), effort, device).data,
-        lambda data, _: decode(data, prior, device).pixels,
-        prior.hash.hex()[:16],
-        lambda picture, size: encode(picture, prior, Target(bytes=size), effort, device).data,
-    )
 
 
 def _pillow(

@@ -1,0 +1,77 @@
+"""What each part of the `photo` codec gives: python scripts/ablation.py FOLDER.
+
+Each row is the change in size at equal PSNR against the `fast` effort, from real files, decoded.
+"""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+
+import bayesinr
+from bayesinr.container import pack
+from bayesinr.decoder import decode
+from bayesinr.encoder import job_for
+from bayesinr.images.finding import find_images
+from bayesinr.images.picture import Picture
+from bayesinr.images.reading import read_picture
+from bayesinr.payloads import PhotoPayload
+from bayesinr.posterior.job import Payload
+from bayesinr.posterior.photo_encoder import RECIPES, PhotoEncoder, Recipe
+from bayesinr.prior.file import Prior, photo_networks
+from bayesinr.settings import Effort, Target, no_progress
+
+CPU = torch.device("cpu")
+
+
+@torch.no_grad()
+def measure(pictures: list[Picture], prior: Prior, recipe: Recipe, quality: float) -> np.ndarray:
+    """The mean bytes, the mean PSNR, and the mean bytes of the posterior."""
+    rows = []
+    for picture in pictures:
+        job = job_for(picture, prior, Target(quality=quality))
+        payload = PhotoEncoder(job, photo_networks(prior, CPU), recipe).run(no_progress)
+        assert isinstance(payload, Payload)
+        data = pack(replace(job.container, payload=payload.data), prior.hash)
+        psnr = picture.psnr(decode(data, prior, CPU).pixels)
+        rows.append((len(data), psnr, len(PhotoPayload.unpack(payload.data).blocks)))
+    return np.mean(rows, 0)
+
+
+def without(prior: Prior, *names: str) -> Prior:
+    """With the tensors whose names start so set to zero."""
+    tensors = {key: x * (not key.startswith(names)) for key, x in prior.tensors.items()}
+    return replace(copy.copy(prior), tensors=tensors)
+
+
+def main(
+    folder: Path,
+    every: Annotated[int, typer.Option(help="Use only every so many images.")] = 1,
+    quality: float = 45,
+) -> None:
+    pictures = [read_picture(path) for path in find_images([folder])[::every]]
+    prior, (fast, default, most) = bayesinr.load_prior(), (RECIPES[effort] for effort in Effort)
+    base, higher = (measure(pictures, prior, fast, quality + step) for step in (0, 3))
+    slope = np.log(higher[0] / base[0]) / (higher[1] - base[1])
+    no_siren = ("siren.2", "siren.3")
+    cases = {
+        "no trellis (one state)": (prior, replace(fast, states=1)),
+        "no SIREN": (without(prior, *no_siren), fast),
+        "no SIREN and no synthesis": (without(prior, *no_siren, "synthesis.head"), fast),
+        f"{default.states} states": (prior, replace(default, posterior=False)),
+        "and the posterior (`default`)": (prior, default),
+        f"and refinement, {most.states} states (`max`)": (prior, most),
+    }
+    print(f"`fast`: {base[0]:.0f} bytes, {base[1]:.2f} dB, on {len(pictures)} images")
+    for name, (used, recipe) in cases.items():
+        size, psnr, posterior = measure(pictures, used, recipe, quality)
+        change = size / base[0] * np.exp(slope * (base[1] - psnr)) - 1
+        print(f"| {name} | {change:+.1%} | {posterior / size:.2%} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
