@@ -1,10 +1,12 @@
 import json
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bayesinr.cli import common
 from bayesinr.cli.app import run
 from bayesinr.prior import store
 
@@ -36,14 +38,13 @@ class Ran(NamedTuple):
 def cli(capsys, tmp_path, monkeypatch):
     """Runs the program in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(common, "_LOG_SECONDS", math.inf)  # A slow machine prints the same.
 
     def call(*arguments):
         quiet = ["--quiet"] if "--json" in arguments and arguments[0] != "info" else []
         with pytest.raises(SystemExit) as ended:
             run([*map(str, arguments), *quiet])
-        out, err = capsys.readouterr()
-        lines = [line.rpartition("\r")[2] for line in err.split("\n")]  # As a terminal shows them.
-        return Ran(ended.value.code or 0, out, "\n".join(lines))
+        return Ran(ended.value.code or 0, *capsys.readouterr())
 
     return call
 

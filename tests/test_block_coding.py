@@ -63,12 +63,14 @@ def test_the_choice_has_the_largest_density_ratio():
 @pytest.mark.parametrize("selection", ["sample", "max"])
 def test_coded_samples_follow_the_posterior_only_with_noise(selection):
     trials, generator = 600, seeded(CPU)
-    mean, std = torch.tensor([1.5, -1.0, 0.3, 0.0]), torch.tensor([0.4, 0.5, 0.3, 0.9])
-    bits = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0)).sum() / math.log(2)
-    assert 4 < bits <= 6
-    blocks, noise = Blocks(unit_prior([1] * 4), np.ones(trials, int)), generator
+    # Each trial has its own posterior: those of one would all draw on the same few candidates.
+    mean = 1.8 * torch.nn.functional.normalize(torch.randn(trials, 4, generator=generator))
+    std = torch.tensor([0.4, 0.5, 0.3, 0.9]).expand(trials, 4)
+    bits = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0)).sum(1) / math.log(2)
+    assert 4 < bits.min() <= bits.max() <= 6
+    blocks = Blocks(unit_prior([1] * 4), np.ones(trials, int))
     noise = generator if selection == "sample" else None
-    chosen = blocks.choose(0, mean.expand(trials, 4), std.expand(trials, 4), noise)
+    chosen = blocks.choose(0, mean, std, noise)
     scores = ((blocks.weights(chosen.numpy()) - mean) / std).numpy()
     chances = [stats.kstest(column, "norm").pvalue for column in scores.T]
     chances.append(stats.kstest((scores**2).sum(1), "chi2", (4,)).pvalue)

@@ -63,7 +63,9 @@ def test_bad_input_gets_one_line_and_no_file(cli):
     Path("empty").mkdir()
     before = names()
     assert cli("compress", "gone.png").refused("gone.png", "No such file")
-    assert cli("compress", "x" * 300 + ".png").refused("too long")
+    long = "x" * 300 + ".png"
+    for command in ("compress", "decompress", "info", "fit-prior", "eval"):
+        assert cli(command, long).refused(long)
     assert cli("compress", "text.png").refused("text.png", "not an image")
     assert cli("compress", "cut.png").refused("cut.png", "truncated")
     assert cli("compress", "empty").refused("empty", "no images")

@@ -149,7 +149,7 @@ def test_stripes_change_no_pixel(networks, monkeypatch):
     drawn = []
     for stripe, piece in ((2**20, 2**20), (1, 1)):
         monkeypatch.setattr(render, "STRIPE_PIXELS", stripe)
-        monkeypatch.setitem(render._PIECE_PIXELS, "cpu", piece)
+        monkeypatch.setattr(render, "_CPU_PIECE_PIXELS", piece)
         given_ = list(render.pieces(networks.model, walked, canvas))
         drawn.append(torch.cat([torch.cat(piece, 1) for piece in given_], 2))
     assert len(given_) > 50

@@ -72,7 +72,15 @@ def test_a_fitted_prior_is_ready_and_is_found_by_its_id(cli, data_folder, text):
     ran = cli("fit-prior", "in", "--config", config(text))
     assert ran.status == 0 and "cannot be opened without it" in ran.err
     assert ran.err.count("bad.jpg") == 1
-    options = ("--prior", "prior.safetensors", "--bytes", 40, "-o", "a.bin", "--json")
+    options = (
+        "--prior",
+        "prior.safetensors",
+        "--bytes",
+        600 if text == QUICK_PHOTO else 40,
+        "-o",
+        "a.bin",
+        "--json",
+    )
     (row,) = cli("compress", "in/0.png", *options).rows
     assert cli("decompress", "a.bin", "-o", "beside.png").status == 0
     assert psnr(Image.open("beside.png"), Image.open("in/0.png")) == pytest.approx(row["psnr"])
@@ -83,14 +91,16 @@ def test_a_fitted_prior_is_ready_and_is_found_by_its_id(cli, data_folder, text):
     assert cli("decompress", "a.bin").status == 0
 
 
-@pytest.mark.parametrize(("text", "steps"), [(QUICK_SIREN, 25), (QUICK_PHOTO, 40)])
-def test_fitting_helps(cli, text, steps):
+@pytest.mark.parametrize(
+    ("text", "steps", "size"), [(QUICK_SIREN, 25, 140), (QUICK_PHOTO, 40, 600)]
+)
+def test_fitting_helps(cli, text, steps, size):
     images, pixels, psnrs = save_several("in", 8), photo(32, 32), []
     for count in (1, steps):
         path = config(re.sub(r"\[fit\]\nsteps = \d+", f"[fit]\nsteps = {count}", text))
         prior = bayesinr.fit_prior(images, f"{count}.safetensors", config=path)
         psnrs.append(
-            psnr(bayesinr.decompress(quick(pixels, prior=prior, bytes=140), prior=prior), pixels)
+            psnr(bayesinr.decompress(quick(pixels, prior=prior, bytes=size), prior=prior), pixels)
         )
     assert psnrs[1] > psnrs[0] + 0.3
 
@@ -105,11 +115,11 @@ def test_ctrl_c_keeps_the_work_and_resume_goes_on(cli):
     with pytest.raises(KeyboardInterrupt):
         bayesinr.fit_prior(save_several("in", 5), config=config(QUICK_SIREN), progress=stop_soon)
     stopped = bayesinr.load_prior("prior.safetensors")
-    assert stopped.history.steps == 3 and stopped.history.seconds_left > 500
+    assert stopped.history.steps == 2 and stopped.history.seconds_left > 500
     Path("old.bin").write_bytes(quick(photo(8, 8), prior=stopped))
     assert cli("fit-prior", "in").refused("prior.safetensors", "--force")
     assert cli("fit-prior", "in", "--resume").status == 0
-    assert bayesinr.load_prior("prior.safetensors").history.steps == 3 + 6
+    assert bayesinr.load_prior("prior.safetensors").history.steps == 2 + 6
     assert cli("decompress", "old.bin").status == 0  # The prior that it needs was kept.
     assert cli("fit-prior", "in", "--resume", "--config", "photo").refused("another network")
     assert cli("fit-prior", "in", "--resume", "-o", "new").refused("nothing to resume")

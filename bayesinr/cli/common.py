@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -10,6 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from bayesinr.settings import Device, Progress
+
+_BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone, {remaining} left"
+_LOG_SECONDS = 10
 
 DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where there is one.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what exists.")]
@@ -44,19 +48,20 @@ def counted(count: int, noun: str) -> str:
 
 @contextmanager
 def progress_bar(label: str, quiet: bool) -> Iterator[Progress]:
-    """On standard error. In a log file it starts late and moves seldom."""
+    """On standard error: a bar on a terminal, and a line now and then in a log."""
     from tqdm import tqdm
 
-    live = sys.stderr.isatty()
-    with tqdm(
-        desc=label,
-        total=1.0,
-        bar_format="{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone, {remaining} left",
-        disable=quiet,
-        leave=False,
-        delay=0.5 if live else 5,
-        mininterval=0.2 if live else 5,
-        miniters=0,
-        smoothing=0,
-    ) as bar:
-        yield lambda done: bar.update(max(min(done, 1) - bar.n, 0))
+    if quiet or sys.stderr.isatty():
+        options = {"total": 1.0, "leave": False, "mininterval": 0.2, "miniters": 0, "smoothing": 0}
+        with tqdm(desc=label, bar_format=_BAR, disable=quiet, **options) as bar:
+            yield lambda done: bar.update(max(min(done, 1) - bar.n, 0))
+        return
+    began = shown = time.monotonic()
+
+    def log(done: float) -> None:
+        nonlocal shown
+        if (now := time.monotonic()) > shown + _LOG_SECONDS and 0 < done < 1:
+            shown = now
+            warn(tqdm.format_meter(done, 1, now - began, prefix=label, bar_format=_BAR, ascii=True))
+
+    yield log

@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import sys
 import time
 from pathlib import Path
@@ -100,7 +101,7 @@ def compress(
 
     groups: list[Group] = []
     for task in plan.tasks:
-        group = Group([task], area_of(task.source) if task.source.is_file() else 0)
+        group = Group([task], area_of(task.source) if os.path.isfile(task.source) else 0)
         room = _TOGETHER_PIXELS[chosen.type] if loaded.kind == "siren" else -1
         if groups and groups[-1].pixels + max(group.pixels, 32**2) <= room:
             last = groups.pop()

@@ -67,7 +67,7 @@ def fit_prior(
                 note=warn,
             )
     except KeyboardInterrupt:
-        if output.is_file():
+        if os.path.isfile(output):
             warn(f"{output} holds the best prior so far; add --resume to go on from it")
         raise
     if not is_first_rank:

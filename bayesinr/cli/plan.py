@@ -45,7 +45,7 @@ def plan_tasks(
     into_folder = output and (
         plan.is_batch or os.path.isdir(output) or output.endswith(("/", os.sep))
     )
-    if output and into_folder and Path(output).is_file():
+    if output and into_folder and os.path.isfile(output):
         raise OutputError(f"{output} is a file; for several inputs, -o names a folder")
     claimed: dict[str, Path] = {}
     for source in _files(sources, wanted, noun, plan):
@@ -81,7 +81,9 @@ def _files(
                 entries = sorted(source.iterdir())
             except OSError as error:
                 raise ImageError(f"{source}: {error.strerror}") from error
-            found = [x for x in entries if not x.name.startswith(".") and x.is_file() and wanted(x)]
+            found = [
+                x for x in entries if not x.name.startswith(".") and os.path.isfile(x) and wanted(x)
+            ]
             plan.skipped += len(entries) - len(found)
             if not found:
                 raise ImageError(f"{source}: no {noun}s directly in this folder")

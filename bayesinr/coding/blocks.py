@@ -104,6 +104,7 @@ class Blocks:
             filters = terms.new_zeros(len(slots), 2, length).scatter_add_(2, slots, terms[tiles])
             scores = F.conv1d(powers[..., : CANDIDATES + length - 1], filters)[0]
             if noise is not None:
-                scores -= torch.empty_like(scores).exponential_(generator=noise).log_()
+                uniform = torch.rand(scores.shape, generator=noise, device=scores.device)
+                scores -= uniform.log_().neg_().log_()
             chosen.append(scores.max(1).indices)
         return torch.cat(chosen)

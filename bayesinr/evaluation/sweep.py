@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -50,21 +51,27 @@ def save_points(path: Path, points: Iterable[Point]) -> None:
     write_atomically(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
 
 
+def _point_of(row: dict[str, str]) -> Point:
+    return Point(
+        image=row["image"].removeprefix("'"),
+        codec=row["codec"].removeprefix("'"),
+        setting=float(row["setting"]),
+        bytes=int(row["bytes"]),
+        bpp=float(row["bpp"]),
+        psnr=float(row["psnr"]),
+        ms_ssim=float(row["ms_ssim"]) if row["ms_ssim"] else None,
+        encode_seconds=float(row["encode_seconds"]),
+        decode_seconds=float(row["decode_seconds"]),
+        key=row["key"],
+    )
+
+
 def load_points(path: Path) -> dict[str, Point]:
-    if not path.exists():
+    if not os.path.exists(path):
         return {}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            points = [
-                Point(
-                    *(row[name].removeprefix("'") for name in ("image", "codec")),
-                    *(float(row["setting"]), int(row["bytes"])),
-                    *(float(row["bpp"]), float(row["psnr"])),
-                    float(row["ms_ssim"]) if row["ms_ssim"] else None,
-                    *(float(row["encode_seconds"]), float(row["decode_seconds"]), row["key"]),
-                )
-                for row in csv.DictReader(file)
-            ]
+            points = [_point_of(row) for row in csv.DictReader(file)]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
         raise OutputError(f"{path} is not as eval wrote it; move it, or give another -o") from error
     return {point.key: point for point in points}

@@ -27,12 +27,17 @@ class Lattice:
         return (self.width + 1) | 1
 
     @property
+    def rows(self) -> int:
+        """With the padding. Even, so that every picture of a batch starts in phase 0."""
+        return self.height // 2 * 2 + 2
+
+    @property
     def places(self) -> int:
-        return self.batch * (self.height + 1) * self.pitch
+        return self.batch * self.rows * self.pitch
 
     @property
     def sites(self) -> int:
-        return (self.places + 1) // 2
+        return self.places // 2
 
     @property
     def margin(self) -> int:
@@ -41,12 +46,12 @@ class Lattice:
 
     def split(self, grid: Tensor, margin: int = 0) -> list[Tensor]:
         """(channels, batch, rows, columns) to two (channels, margin + sites + margin)."""
-        padding = (0, self.pitch - grid.shape[3], 0, self.height + 1 - grid.shape[2])
-        line = F.pad(F.pad(grid, padding).flatten(1), (2 * margin, 2 * margin + self.places % 2))
+        padding = (0, self.pitch - grid.shape[3], 0, self.rows - grid.shape[2])
+        line = F.pad(F.pad(grid, padding).flatten(1), (2 * margin, 2 * margin))
         return [half.contiguous() for half in line.unflatten(1, (-1, 2)).unbind(2)]
 
     def join(self, halves: Sequence[Tensor]) -> Tensor:
-        line = torch.stack(list(halves), 2).flatten(1)[:, : self.places]
+        line = torch.stack(list(halves), 2).flatten(1)
         return line.unflatten(1, (self.batch, -1, self.pitch))[:, :, : self.height, : self.width]
 
     def join_rows(self, halves: Sequence[Tensor], start: int, stop: int) -> Tensor:

@@ -15,14 +15,14 @@ from bayesinr.model.synthesis import SirenInput, siren_input
 from bayesinr.model.walk import Canvas, Walked
 
 STRIPE_PIXELS = 2**17
-_PIECE_PIXELS = {"cpu": 2**14, "cuda": 2**20}  # On a CPU, a piece's features fit in the cache.
+_CPU_PIECE_PIXELS = 2**14  # So that a piece's features fit in the cache.
 
 
 def pieces(model: PhotoModel, walked: Walked, canvas: Canvas) -> Iterator[SirenInput]:
     """What the SIREN reads, a few rows at a time from the top."""
     planes, halo = walked.planes.transpose(0, 1), (model.synthesis.reach + 1) // 2 * 2
     half_rows = max(STRIPE_PIXELS // canvas.width // 4 * 2, 8 * halo)
-    piece_rows = max(_PIECE_PIXELS[planes.device.type] // canvas.width, 4)
+    piece_rows = max(_CPU_PIECE_PIXELS // canvas.width, 4) if planes.is_cpu else 2 * half_rows
     for start in range(0, walked.lattice.height, half_rows):
         first, last = max(start - halo, 0), min(start + half_rows + halo, walked.lattice.height)
         state = walked.lattice.join_rows(walked.state, first, last)

@@ -159,7 +159,7 @@ class _Level:
         batch, row, column = (
             torch.arange(count, device=device) for count in (here.batch, here.height, here.width)
         )
-        line = batch[:, None, None] * (above.height + 1) + row[:, None] // 2
+        line = batch[:, None, None] * above.rows + row[:, None] // 2
         place = line * above.pitch + column // 2
         return here.split((place % 2 * above.sites + place // 2)[None])
 

@@ -64,6 +64,16 @@ def find_step(goal: Goal, forecast: Forecast, first_index: int, start: float | N
             move = max(move, 4.0 ** (len(margins) - 2))  # The forecast may be far too steep.
             index += move * goal.sign * (-1 if margin >= 0 else 1)
             index = min(max(index, first_index), LAST_INDEX)
+        elif abs(good - bad) < 0.3:  # A jump over the window. Near it, others may fall inside.
+            good = bad = index
+            index += (
+                len(margins)
+                / 4
+                * (len(margins) * 0.618 % 1)
+                * goal.sign
+                * (-1 if margin >= 0 else 1)
+            )
+            index = min(max(index, first_index), LAST_INDEX)
         else:
             share = (0.4 * goal.window - margins[bad]) / (margins[good] - margins[bad])
             edge = 0.02 if len(margins) < 4 else 0.3

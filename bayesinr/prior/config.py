@@ -19,33 +19,33 @@ class Settings(BaseModel):
 class PosteriorSettings(Settings):
     """How one image's posterior is fitted and coded. The shipped configs explain each key."""
 
-    steps: int = Field(900, ge=1, le=100_000)
-    refine_steps: int = Field(12, ge=0, le=1000)
-    pixel_share: float = Field(0.2, gt=0, le=1)
-    max_points: int = Field(2**17, ge=1, le=2**20)
-    learning_rate: float = Field(0.045, gt=0, le=1)
+    steps: int = Field(default=900, ge=1, le=100_000)
+    refine_steps: int = Field(default=12, ge=0, le=1000)
+    pixel_share: float = Field(default=0.2, gt=0, le=1)
+    max_points: int = Field(default=2**17, ge=1, le=2**20)
+    learning_rate: float = Field(default=0.045, gt=0, le=1)
     relative: bool = True
-    std_init: float = Field(-1.0, ge=-30, le=5)
+    std_init: float = Field(default=-1.0, ge=-30, le=5)
     sampling: Literal["local", "weights"] = "weights"
     selection: Literal["max", "sample"] = "max"
-    block_kl_bits: float = Field(16.0, ge=1, le=32)
+    block_kl_bits: float = Field(default=16.0, ge=1, le=32)
 
 
 class FitSettings(Settings):
-    minutes: float = Field(10.0, gt=0, le=1e6)
-    steps: int | None = Field(None, ge=1)
-    seed: int = Field(0, ge=0, lt=2**32)
+    minutes: float = Field(default=10.0, gt=0, le=1e6)
+    steps: int | None = Field(default=None, ge=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class SirenNetwork(Settings):
-    embedding: int = Field(32, ge=4, le=256, multiple_of=4)
-    hidden: int = Field(16, ge=1, le=128)
-    layers: int = Field(4, ge=2, le=8)
-    top_frequency: float = Field(12.0, ge=1, le=65536)
-    w0: float = Field(30.0, ge=0.01, le=1000)
-    c: float = Field(6.0, ge=0.01, le=1000)
-    tile: int = Field(32, ge=0, le=512)
-    overlap: int = Field(1, ge=0, le=8)
+    embedding: int = Field(default=32, ge=4, le=256, multiple_of=4)
+    hidden: int = Field(default=16, ge=1, le=128)
+    layers: int = Field(default=4, ge=2, le=8)
+    top_frequency: float = Field(default=12.0, ge=1, le=65536)
+    w0: float = Field(default=30.0, ge=0.01, le=1000)
+    c: float = Field(default=6.0, ge=0.01, le=1000)
+    tile: int = Field(default=32, ge=0, le=512)
+    overlap: int = Field(default=1, ge=0, le=8)
 
     @model_validator(mode="after")
     def _tiles_are_usable(self) -> Self:
@@ -56,11 +56,11 @@ class SirenNetwork(Settings):
 
 class SirenFit(FitSettings):
     rates_bpp: list[Annotated[float, Field(ge=0.001, le=24)]] = Field(
-        [0.6], min_length=1, max_length=16
+        default=[0.6], min_length=1, max_length=16
     )
-    pool_tiles: int = Field(256, ge=1, le=16384)
-    round_steps: int = Field(15, ge=1, le=10_000)
-    init_std_scale: float = Field(0.5, gt=0, le=100)
+    pool_tiles: int = Field(default=256, ge=1, le=16384)
+    round_steps: int = Field(default=15, ge=1, le=10_000)
+    init_std_scale: float = Field(default=0.5, gt=0, le=100)
 
 
 class SirenConfig(Settings):
@@ -71,18 +71,18 @@ class SirenConfig(Settings):
 
 
 class PhotoNetwork(Settings):
-    channels: int = Field(48, ge=4, le=256)
-    hidden: int = Field(96, ge=4, le=512)
-    synthesis_blocks: int = Field(3, ge=0, le=16)
-    siren_hidden: int = Field(24, ge=1, le=128)
+    channels: int = Field(default=48, ge=4, le=256)
+    hidden: int = Field(default=96, ge=4, le=512)
+    synthesis_blocks: int = Field(default=3, ge=0, le=16)
+    siren_hidden: int = Field(default=24, ge=1, le=128)
 
 
 class PhotoFit(FitSettings):
-    crop: int = Field(120, ge=16, le=512)
-    crops: int = Field(4, ge=1, le=256)
-    learning_rate: float = Field(0.004, gt=0, le=0.1)
-    tuning_learning_rate: float = Field(0.002, gt=0, le=0.1)
-    decay_share: float = Field(0.6, gt=0, le=1)
+    crop: int = Field(default=120, ge=16, le=512)
+    crops: int = Field(default=4, ge=1, le=256)
+    learning_rate: float = Field(default=0.004, gt=0, le=0.1)
+    tuning_learning_rate: float = Field(default=0.002, gt=0, le=0.1)
+    decay_share: float = Field(default=0.6, gt=0, le=1)
 
 
 class PhotoConfig(Settings):

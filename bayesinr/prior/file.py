@@ -34,10 +34,10 @@ _LARGEST = 1e4  # Far above any fitted weight, and small enough that no sum over
 class History(Settings):
     """How far the fit has come."""
 
-    steps: int = Field(0, ge=0)
-    seconds: float = Field(0.0, ge=0)
-    seconds_left: float = Field(0.0, ge=0)  # Of a run that was stopped.
-    parent: str = Field("", pattern="^[0-9a-f]*$")  # The hash of the prior that it was tuned from.
+    steps: int = Field(default=0, ge=0)
+    seconds: float = Field(default=0.0, ge=0)
+    seconds_left: float = Field(default=0.0, ge=0)  # Of a run that was stopped.
+    parent: str = Field(default="", pattern="^[0-9a-f]*$")  # Tuned from the prior of this hash.
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,7 +58,7 @@ def read_prior(name: str | Path) -> PriorFile:
     shipped = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}
     path = shipped.get(str(name), Path(name))
     try:
-        if not path.exists() and (kept := data_folder() / f"{name}{SUFFIX}").is_file():
+        if not os.path.exists(path) and os.path.isfile(kept := data_folder() / f"{name}{SUFFIX}"):
             path = kept
         with path.open("rb") as file:
             data = file.read(MAX_PRIOR_BYTES + 1)

@@ -1,6 +1,7 @@
 """The steps of `fit-prior`: what to start from, the timed loop, checkpoints and the report."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ def plan_fit(
 
 
 def _plan_resumed(output: Path, config: Config | None, minutes: float | None) -> Plan:
-    if not output.is_file():
+    if not os.path.isfile(output):
         raise PriorError(f"{output}: there is nothing to resume; leave out --resume to start")
     last = open_prior(read_prior(output.absolute()))
     config, history = config or last.config, last.history
@@ -119,7 +120,7 @@ def fit(
         else:
             trainer = SirenTrainer(plan.config, plan.start, pool, ranks)
         run = _Run(trainer, plan, output, ranks, began, progress)
-        if not ranks.rank and output.is_file():
+        if not ranks.rank and os.path.isfile(output):
             _keep_copy(output, note)
         run.save()  # An output that cannot be written is found out now.
         measuring = time.monotonic()
@@ -151,7 +152,8 @@ def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Pic
     if kind == "siren" and not plan.baseline:
         return [], 1
     most = min(math.ceil(_HELD_SHARE * len(paths)), len(paths) - 1, _MOST_HELD)
-    held, area = [], 0
+    held: list[Picture] = []
+    area = 0
     for path in [paths[number] for number in rng.permutation(len(paths))[:most]]:
         if sum(part.area for part in held) < _HELD_PIXELS[kind] and (picture := read(path)):
             held.append(random_window(picture, _HELD_SIDE[kind], _HELD_SIDE[kind], rng))

@@ -39,7 +39,7 @@ def forgiving_reader(max_pixels: int, note: Callable[[str], None]) -> Reader:
 
 def random_window(picture: Picture, height: int, width: int, rng: np.random.Generator) -> Picture:
     rows, columns = picture.pixels.shape[:2]
-    top, left = (rng.integers(max(spare, 0) + 1) for spare in (rows - height, columns - width))
+    top, left = (int(rng.integers(max(x, 0) + 1)) for x in (rows - height, columns - width))
     return picture.window(top, left, height, width)
 
 
@@ -99,7 +99,8 @@ class Pool:
         pixels = random_window(piece, int(height * zoom), int(width * zoom), rng).pixels
         if shrink:
             image = Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels)
-            pixels = np.atleast_3d(image.resize((width, height), Image.Resampling.LANCZOS))
+            image = image.resize((width, height), Image.Resampling.LANCZOS)
+            pixels = np.atleast_3d(np.asarray(image))
         mirror, flip, turn, recolour = rng.random(4) < [0.5, 0.3 * vary, 0.3 * vary, 0.1 * vary]
         pixels = pixels[:: -1 if flip else 1, :: -1 if mirror else 1]
         pixels = pixels.swapaxes(0, 1) if turn and height == width else pixels
