@@ -15,7 +15,7 @@ from bayesinr.coding.latents import Reader, Writer, _code_slot
 from bayesinr.coding.range_coder import RangeCoder
 from bayesinr.coding.search import Search
 from bayesinr.images.picture import Picture
-from bayesinr.model import arithmetic, render
+from bayesinr.model import arithmetic, render, synthesis
 from bayesinr.model.context import Block, Dense
 from bayesinr.model.photo import ERROR_WEIGHT, canvas_for
 from bayesinr.model.planes import planes_of
@@ -149,7 +149,7 @@ def test_stripes_change_no_pixel(networks, monkeypatch):
     drawn = []
     for stripe, piece in ((2**20, 2**20), (1, 1)):
         monkeypatch.setattr(render, "STRIPE_PIXELS", stripe)
-        monkeypatch.setattr(render, "_CPU_PIECE_PIXELS", piece)
+        monkeypatch.setattr(synthesis, "_CPU_PIECE_PIXELS", piece)
         given_ = list(render.pieces(networks.model, walked, canvas))
         drawn.append(torch.cat([torch.cat(piece, 1) for piece in given_], 2))
     assert len(given_) > 50

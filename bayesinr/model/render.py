@@ -11,26 +11,23 @@ from torch import Tensor
 from bayesinr.images.picture import Picture
 from bayesinr.model.photo import PhotoModel, finish
 from bayesinr.model.planes import samples_of
-from bayesinr.model.synthesis import SirenInput, siren_input
+from bayesinr.model.synthesis import SirenInput, siren_inputs
 from bayesinr.model.walk import Canvas, Walked
 
 STRIPE_PIXELS = 2**17
-_CPU_PIECE_PIXELS = 2**14  # So that a piece's features fit in the cache.
 
 
 def pieces(model: PhotoModel, walked: Walked, canvas: Canvas) -> Iterator[SirenInput]:
     """What the SIREN reads, a few rows at a time from the top."""
     planes, halo = walked.planes.transpose(0, 1), (model.synthesis.reach + 1) // 2 * 2
     half_rows = max(STRIPE_PIXELS // canvas.width // 4 * 2, 8 * halo)
-    piece_rows = max(_CPU_PIECE_PIXELS // canvas.width, 4) if planes.is_cpu else 2 * half_rows
     for start in range(0, walked.lattice.height, half_rows):
         first, last = max(start - halo, 0), min(start + half_rows + halo, walked.lattice.height)
         state = walked.lattice.join_rows(walked.state, first, last)
         stripe = planes[:, :, 2 * first : 2 * last]
         learned = model.synthesis(state.float() * (1 / walked.one), stripe)
         stop = min(2 * (start + half_rows), canvas.height) - 2 * first
-        for top in range(2 * (start - first), stop, piece_rows):
-            yield siren_input(learned, stripe, canvas.step, range(top, min(top + piece_rows, stop)))
+        yield from siren_inputs(learned, stripe, canvas.step, range(2 * (start - first), stop))
 
 
 def draw(

@@ -64,7 +64,10 @@ def run_siren(x: Tensor, weights: Sequence[Tensor], w0: float, dim_skip: int = 0
     for layer in hidden:
         y = _affine(y, w0 * layer).sin()
     y = _affine(y, last)
-    return y + _affine(x[..., -dim_skip:], weights[-1]) if dim_skip else y
+    if not dim_skip:
+        return y
+    # Zero rows, and not a slice of `x`, whose gradient would come back in a slow layout.
+    return y + _affine(x, F.pad(weights[-1], (0, 0, x.shape[-1] - dim_skip, 0)))
 
 
 class VarSirenLayer(nn.Module):

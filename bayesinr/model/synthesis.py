@@ -1,5 +1,6 @@
 """From decoded latents to what the SIREN reads at each pixel. Float: nothing here is coded."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 LEARNED_FEATURES = 16
 LOCAL_FEATURES = 43  # 24 luma and 16 chroma differences from neighbours, and the colour itself.
 FEATURES = LEARNED_FEATURES + LOCAL_FEATURES
+_CPU_PIECE_PIXELS = 2**14  # So that a piece's features fit in the cache.
 
 
 class SirenInput(NamedTuple):
@@ -29,16 +31,20 @@ def _differences(padded: Tensor, radius: int) -> Tensor:
     )
 
 
-def siren_input(learned: Tensor, planes: Tensor, step: Tensor, rows: range) -> SirenInput:
-    """For some rows of `planes`, from what `Synthesis` gave for all of them."""
-    first, last = max(rows.start - 2, 0), min(rows.stop + 2, planes.shape[2])
-    border = (2, 2, first - rows.start + 2, rows.stop + 2 - last)
-    padded = F.pad(planes[:, :, first:last], border, mode="replicate")
-    planes, learned = (x[:, :, rows.start : rows.stop] for x in (planes, learned))
-    change, learned = learned.split([3, LEARNED_FEATURES], 1)
-    local = [_differences(padded[:, :1], 2), _differences(padded[:, 1:], 1)]
-    colour = planes * (step.view(-1, 1, 1, 1) / 128)
-    return SirenInput(planes + 0.1 * change, torch.cat([learned, *local, colour], 1))
+def siren_inputs(
+    learned: Tensor, planes: Tensor, step: Tensor, rows: range
+) -> Iterator[SirenInput]:
+    """For some rows of `planes`, in pieces, from what `Synthesis` gave for all of them."""
+    fitting = max(_CPU_PIECE_PIXELS // planes[:, 0, 0].numel(), 4)
+    count = fitting if planes.is_cpu else len(rows)
+    padded = F.pad(planes, (2, 2, 2, 2), mode="replicate")
+    parts = learned[:, :, rows.start : rows.stop].split(count, 2)
+    for top, part in zip(rows[::count], parts, strict=True):
+        near = padded[:, :, top : top + part.shape[2] + 4]
+        own, (change, features) = near[:, :, 2:-2, 2:-2], part.split([3, LEARNED_FEATURES], 1)
+        local = [_differences(near[:, :1], 2), _differences(near[:, 1:], 1)]
+        colour = own * (step.view(-1, 1, 1, 1) / 128)
+        yield SirenInput(own + 0.1 * change, torch.cat([features, *local, colour], 1))
 
 
 class _Block(nn.Module):

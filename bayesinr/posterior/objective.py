@@ -15,7 +15,7 @@ from bayesinr.coding.search import Search
 from bayesinr.coding.symbols import tail_root
 from bayesinr.model.arithmetic import FloatArithmetic
 from bayesinr.model.photo import ERROR_WEIGHT, PhotoModel, finish
-from bayesinr.model.synthesis import siren_input
+from bayesinr.model.synthesis import siren_inputs
 from bayesinr.model.walk import Canvas, Decoded, Slot, walk
 from bayesinr.model.wavelet import Bands
 
@@ -94,8 +94,9 @@ def costs(
     walked = walk(model.context, canvas, search)
     state = walked.lattice.join(walked.state)
     rough = walked.planes.transpose(0, 1)
-    given = siren_input(model.synthesis(state, rough), rough, canvas.step, range(canvas.height))
-    picture = finish(given, model.siren_weights())
+    given = siren_inputs(model.synthesis(state, rough), rough, canvas.step, range(canvas.height))
+    weights = model.siren_weights()
+    picture = torch.cat([finish(piece, weights) for piece in given], 2)
     error = (picture - planes.transpose(0, 1)).square().sum((1, 2, 3))
 
     parameters, residual, offset, quantiser, valid, image = (

@@ -38,8 +38,8 @@ class Recipe:
 
 RECIPES = {
     Effort.FAST: Recipe(states=32, posterior=False),
-    Effort.DEFAULT: Recipe(states=256, posterior=True),
-    Effort.MAX: Recipe(states=1024, posterior=True, refinements=10),
+    Effort.DEFAULT: Recipe(states=256, posterior=True, refinements=3),
+    Effort.MAX: Recipe(states=1024, posterior=True, refinements=14),
 }
 
 

@@ -19,7 +19,7 @@ from bayesinr.settings import Progress, within
 
 _WINDOW = 768  # The gradient takes about 4 kB a pixel, so a large picture is refined in parts.
 _STATES = 32
-K = dict(a=0.5, mean=1.0, rate=1.0, decay=1.0, final=1.0)
+_REACH = 0.4  # In steps: the most that one gradient may ask for.
 
 
 def refined(
@@ -45,16 +45,12 @@ def _refined_window(
     for step in range(steps):
         with torch.enable_grad():
             cost = costs(model, canvas, wanted, pyramid, states=_STATES)
-            unseen = (K["rate"] * cost.rate + cost.error + K["mean"] * cost.mean).sum() - cost.aim
+            unseen = (cost.rate + cost.error + cost.mean).sum() - cost.aim
             gradients = torch.autograd.grad(unseen, bands, materialize_grads=True)
-        if K.get("log") is not None:
-            K["log"].append(float(cost.rate + cost.error))
-        pace = K["a"] / (1 + K["decay"] * K["a"] * step)
+        # Each gradient holds one search's rounding noise, which a falling pace averages out.
+        pace = 0.7 / (1 + 0.4 * step)
         for band, gradient in zip(bands, gradients, strict=True):
-            band.sub_(
-                (gradient / (2 * ERROR_WEIGHT)).clamp_(-K.get("clip", 1), K.get("clip", 1)),
-                alpha=pace,
-            )
+            band.sub_((gradient / (2 * ERROR_WEIGHT)).clamp_(-_REACH, _REACH), alpha=pace)
         progress((step + 1) / steps)
     low = pyramid[-1].low
     for level in reversed(pyramid):
