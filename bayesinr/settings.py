@@ -64,7 +64,7 @@ class Target:
     @property
     def step_index(self) -> int:
         """The quality as a quantiser step. One point is about a third of a dB."""
-        return round(1540 - 10 * (DEFAULT_QUALITY if self.quality is None else self.quality))
+        return round(1620 - 10 * (DEFAULT_QUALITY if self.quality is None else self.quality))
 
 
 def check_size(width: int, height: int, max_pixels: int) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bayesinr.coding.latents import Writer
 from bayesinr.decoder import coded_weights
@@ -17,14 +17,15 @@ from bayesinr.payloads import PhotoPayload
 from bayesinr.posterior.job import Job, Payload
 from bayesinr.posterior.photo_weights import SMALLEST_AREA, fit_weights, points_of
 from bayesinr.posterior.refine import refined
-from bayesinr.posterior.step_search import Forecast, Goal, find_step, guess
+from bayesinr.posterior.step_search import Forecast, Goal, corrected_guess, find_step, guess
 from bayesinr.prior.file import PhotoNetworks
 from bayesinr.settings import Effort, Progress, within
 
 _SIZE_WINDOW = 0.025  # In log bytes.
 _PSNR_WINDOW = 0.095
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
-
+_ROUGH_PASSES = 6
+_REFINED_DB = 0.45  # What refinement adds at one step, on photos.
 _KEPT_FEATURES_AREA = 2**19
 
 
@@ -80,9 +81,9 @@ class PhotoEncoder:
             forecast = Forecast(self.pyramid)
             goal = self._goal(forecast)
             index = guess(goal, forecast, self.first_index)
-            if recipe.refinements:  # Worth a start from the right step.
-                index = find_step(goal, forecast, self.first_index, index)
-        middle = 0.8 if recipe.refinements else 0.1
+            if recipe.refinements:  # Worth a start from about the right step.
+                index = self._rough_step(goal, forecast, index)
+        middle = (recipe.refinements + 0.3) / (recipe.refinements + 3)
         if recipe.refinements:
             self._refine(index, within(progress, 0, middle))
         if recipe.posterior and job.picture.area >= SMALLEST_AREA:
@@ -98,6 +99,17 @@ class PhotoEncoder:
         psnr = self._psnr(index)
         progress(1)
         return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
+
+    def _rough_step(self, goal: Goal, forecast: Forecast, index: float) -> float:
+        """Where `goal` will be met after refinement, which buys a coarser step the same PSNR."""
+        gain = _REFINED_DB if self.job.target.psnr else 0
+        rough = replace(goal, margin=lambda x: goal.margin(x) + gain, forecast=goal.forecast + gain)
+        for _ in range(_ROUGH_PASSES):
+            last = index
+            index = corrected_guess(rough, forecast, self.first_index, last, rough.margin(last))
+            if abs(index - last) < INDICES_PER_OCTAVE / 3:
+                break
+        return index
 
     def _goal(self, forecast: Forecast) -> Goal:
         if psnr := self.job.target.psnr:

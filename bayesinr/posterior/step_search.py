@@ -11,7 +11,8 @@ from bayesinr.model.wavelet import Bands
 
 LAST_INDEX = 2047
 _BINS_PER_OCTAVE = 8
-_MOST_PASSES = 24
+_MOST_PASSES = 32
+_GOLDEN = 0.618034  # Its multiples spread evenly.
 
 
 class Forecast:
@@ -27,9 +28,9 @@ class Forecast:
         self.indices = np.arange(0, LAST_INDEX + 17, 16)
         steps = 2.0 ** (self.indices / INDICES_PER_OCTAVE - 4)
         squares = (2.0 ** (edges[1:] - 0.5 / _BINS_PER_OCTAVE) / steps[:, None]) ** 2
-        # Shaped after real files of the tuning photos. The search corrects what is left.
-        bits = 1.0 * np.log2(1 + 0.7 * squares**1.2) @ counts
-        error = squares / (1 + (squares / 0.6) ** 1.0) @ counts * steps**2
+        # Fitted to real files of twelve photos. The search corrects what is left.
+        bits = 0.42 * np.log2(1 + 2 * squares**2) @ counts
+        error = 1.77 * squares / np.hypot(1, squares / 0.176) @ counts * steps**2
         self.log_bytes = np.log(bits / 8 + 8)
         self.psnr = 10 * np.log10(255**2 * max(np.sum(counts), 1) / (error + 1e-9))
 
@@ -57,29 +58,30 @@ def find_step(goal: Goal, forecast: Forecast, first_index: int, start: float | N
         margin = margins[index] = goal.margin(index)
         if 0 <= margin <= goal.window or index == (boldest if margin >= 0 else safest):
             break
-        good, bad = (index, bad) if margin >= 0 else (good, index)
-        if math.isinf(good - bad):
-            expected = float(np.interp(index, forecast.indices, goal.forecast))
-            move = abs(guess(goal, forecast, first_index, margin - expected) - index)
-            move = max(move, 4.0 ** (len(margins) - 2))  # The forecast may be far too steep.
-            index += move * goal.sign * (-1 if margin >= 0 else 1)
-            index = min(max(index, first_index), LAST_INDEX)
-        elif abs(good - bad) < 0.3:  # A jump over the window. Near it, others may fall inside.
-            good = bad = index
-            index += (
-                len(margins)
-                / 4
-                * (len(margins) * 0.618 % 1)
-                * goal.sign
-                * (-1 if margin >= 0 else 1)
-            )
-            index = min(max(index, first_index), LAST_INDEX)
+        if abs(good - bad) < 1:  # The margin jumps over the window. Near here it is mostly noise.
+            tries = len(margins)
+            index = good + tries * (2 * (tries * _GOLDEN % 1) - 1) / 3
         else:
-            share = (0.4 * goal.window - margins[bad]) / (margins[good] - margins[bad])
-            edge = 0.02 if len(margins) < 4 else 0.3
-            index = bad + (good - bad) * min(max(share, edge), 1 - edge)
+            good, bad = (index, bad) if margin >= 0 else (good, index)
+            if math.isinf(good - bad):
+                move = abs(corrected_guess(goal, forecast, first_index, index, margin) - index)
+                move = max(move, 4.0 ** (len(margins) - 2))  # The forecast may be far too steep.
+                index += move * goal.sign * (-1 if margin >= 0 else 1)
+            else:
+                share = (0.4 * goal.window - margins[bad]) / (margins[good] - margins[bad])
+                edge = 0.02 if len(margins) < 4 else 0.3
+                index = bad + (good - bad) * min(max(share, edge), 1 - edge)
+        index = min(max(index, first_index), LAST_INDEX)
     passing = [index for index, margin in margins.items() if margin >= 0]
     return min(passing, key=lambda x: (margins[x], x * goal.sign)) if passing else safest
+
+
+def corrected_guess(
+    goal: Goal, forecast: Forecast, first_index: int, index: float, margin: float
+) -> float:
+    """The guess, once `margin` has been measured at `index`."""
+    expected = float(np.interp(index, forecast.indices, goal.forecast))
+    return guess(goal, forecast, first_index, margin - expected)
 
 
 def guess(goal: Goal, forecast: Forecast, first_index: int, offset: float = 0.0) -> float:
