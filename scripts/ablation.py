@@ -62,9 +62,10 @@ def main(
         "no trellis (one state)": (prior, replace(fast, states=1)),
         "no SIREN": (without(prior, *no_siren), fast),
         "no SIREN and no synthesis": (without(prior, *no_siren, "synthesis.head"), fast),
-        f"{default.states} states": (prior, replace(default, posterior=False)),
-        "and the posterior (`default`)": (prior, default),
-        f"and refinement, {most.states} states (`max`)": (prior, most),
+        f"{default.states} states": (prior, Recipe(states=default.states)),
+        "and the posterior": (prior, replace(default, refinements=(0, 0))),
+        "and refinement (`default`)": (prior, default),
+        "more of all three (`max`)": (prior, most),
     }
     print(f"`fast`: {base[0]:.0f} bytes, {base[1]:.2f} dB, on {len(pictures)} images")
     for name, (used, recipe) in cases.items():

@@ -62,6 +62,6 @@ def progress_bar(label: str, quiet: bool) -> Iterator[Progress]:
         nonlocal shown
         if (now := time.monotonic()) > shown + _LOG_SECONDS and 0 < done < 1:
             shown = now
-            warn(tqdm.format_meter(done, 1, now - began, prefix=label, bar_format=_BAR, ascii=True))
+            warn(tqdm.format_meter(done, 1, now - began, prefix=label, bar_format=_BAR, ascii=" #"))
 
     yield log

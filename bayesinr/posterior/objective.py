@@ -50,8 +50,8 @@ def index_nats(parameters: Tensor, offset: Tensor, quantiser: Tensor) -> Tensor:
 class _Recorded(Search):
     """Keeps what the costs need. Gradients reach the pyramid as if it had not been quantised."""
 
-    def __init__(self, pyramid: list[Bands], states: int, error_weight: float) -> None:
-        super().__init__(pyramid, FloatArithmetic(), states=states, error_weight=error_weight)
+    def __init__(self, pyramid: list[Bands], states: int) -> None:
+        super().__init__(pyramid, FloatArithmetic(), states=states, error_weight=ERROR_WEIGHT)
         self.rows: list[tuple[Tensor, ...]] = []
         self.correction = pyramid[0].low.new_zeros(pyramid[0].low.shape[1])
         self.aim = pyramid[0].low.new_zeros(())
@@ -87,15 +87,18 @@ def costs(
     pyramid: list[Bands],
     *,
     states: int,
-    error_weight: float = ERROR_WEIGHT,
+    weights: list[Tensor] | None = None,
 ) -> Costs:
-    """Quantise `pyramid`, and compare the result with `planes`, (3, batch, height, width)."""
-    search = _Recorded(pyramid, states, error_weight)
+    """Quantise `pyramid`, and compare the result with `planes`, (3, batch, height, width).
+
+    `weights` are the SIREN's, if not the model's own.
+    """
+    search = _Recorded(pyramid, states)
     walked = walk(model.context, canvas, search)
     state = walked.lattice.join(walked.state)
     rough = walked.planes.transpose(0, 1)
     given = siren_inputs(model.synthesis(state, rough), rough, canvas.step, range(canvas.height))
-    weights = model.siren_weights()
+    weights = weights or model.siren_weights()
     picture = torch.cat([finish(piece, weights) for piece in given], 2)
     error = (picture - planes.transpose(0, 1)).square().sum((1, 2, 3))
 
@@ -113,5 +116,5 @@ def costs(
         ERROR_WEIGHT * error,
         mean,
         ERROR_WEIGHT * search.correction,
-        2 * error_weight * search.aim,
+        2 * ERROR_WEIGHT * search.aim,
     )

@@ -1,8 +1,11 @@
-"""The `photo` encoder: latents through the trellis, then the SIREN's posterior, at one step."""
+"""The `photo` encoder: the SIREN's posterior, refinement, and latents through the trellis."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+
+from torch import Tensor
 
 from bayesinr.coding.latents import Writer
 from bayesinr.decoder import coded_weights
@@ -16,7 +19,7 @@ from bayesinr.model.wavelet import analyse, level_sizes, low_gain
 from bayesinr.payloads import PhotoPayload
 from bayesinr.posterior.job import Job, Payload
 from bayesinr.posterior.photo_weights import SMALLEST_AREA, fit_weights, points_of
-from bayesinr.posterior.refine import refined
+from bayesinr.posterior.refine import refine
 from bayesinr.posterior.step_search import Forecast, Goal, corrected_guess, find_step, guess
 from bayesinr.prior.file import PhotoNetworks
 from bayesinr.settings import Effort, Progress, within
@@ -25,22 +28,22 @@ _SIZE_WINDOW = 0.025  # In log bytes.
 _PSNR_WINDOW = 0.095
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
 _ROUGH_PASSES = 6
-_REFINED_DB = 0.45  # What refinement adds at one step, on photos.
-_KEPT_FEATURES_AREA = 2**19
+_IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
+_STEP_KEYS = ("steps", "refine_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     states: int
-    posterior: bool
-    refinements: int = 0
+    posterior: int = 0  # How many times the config's steps it is fitted for.
+    refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
     error_weight: float = ERROR_WEIGHT
 
 
 RECIPES = {
-    Effort.FAST: Recipe(states=32, posterior=False),
-    Effort.DEFAULT: Recipe(states=256, posterior=True, refinements=3),
-    Effort.MAX: Recipe(states=1024, posterior=True, refinements=14),
+    Effort.FAST: Recipe(states=32),
+    Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 3)),
+    Effort.MAX: Recipe(states=1024, posterior=3, refinements=(3, 9)),
 }
 
 
@@ -50,7 +53,6 @@ class _Pass:
     canvas: Canvas
     walked: Walked
     latents: bytes
-    given: list[SirenInput] | None = None
     psnr: float | None = None
 
 
@@ -81,13 +83,10 @@ class PhotoEncoder:
             forecast = Forecast(self.pyramid)
             goal = self._goal(forecast)
             index = guess(goal, forecast, self.first_index)
-            if recipe.refinements:  # Worth a start from about the right step.
+            if any(recipe.refinements):  # Worth a start from about the right step.
                 index = self._rough_step(goal, forecast, index)
-        middle = (recipe.refinements + 0.3) / (recipe.refinements + 3)
-        if recipe.refinements:
-            self._refine(index, within(progress, 0, middle))
-        if recipe.posterior and job.picture.area >= SMALLEST_AREA:
-            self._fit_posterior(index, within(progress, middle, 0.9))
+        if recipe.posterior or any(recipe.refinements):
+            self._improve(index, within(progress, 0, 0.93))
         if forecast and goal:
             index = find_step(goal, forecast, self.first_index, index)
             if self.blocks and goal.margin(index) < 0:
@@ -101,13 +100,13 @@ class PhotoEncoder:
         return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
 
     def _rough_step(self, goal: Goal, forecast: Forecast, index: float) -> float:
-        """Where `goal` will be met after refinement, which buys a coarser step the same PSNR."""
-        gain = _REFINED_DB if self.job.target.psnr else 0
+        """Where `goal` will be met once the picture has been improved."""
+        gain = _IMPROVED_DB if self.job.target.psnr else 0
         rough = replace(goal, margin=lambda x: goal.margin(x) + gain, forecast=goal.forecast + gain)
         for _ in range(_ROUGH_PASSES):
             last = index
             index = corrected_guess(rough, forecast, self.first_index, last, rough.margin(last))
-            if abs(index - last) < INDICES_PER_OCTAVE / 3:
+            if abs(index - last) < INDICES_PER_OCTAVE / 4:
                 break
         return index
 
@@ -143,7 +142,7 @@ class PhotoEncoder:
         return PhotoPayload(round(index), self.recipe.states, self.blocks, latents).pack()
 
     def _given(self, done: _Pass) -> Iterable[SirenInput]:
-        return done.given or pieces(self.networks.model, done.walked, done.canvas)
+        return pieces(self.networks.model, done.walked, done.canvas)
 
     def _psnr(self, index: float) -> float:
         done, picture = self._pass(index), self.job.picture
@@ -152,16 +151,29 @@ class PhotoEncoder:
             done.psnr = picture.psnr(draw(self._given(done), weights, done.canvas, picture))
         return done.psnr
 
-    def _refine(self, index: float, progress: Progress) -> None:
-        self._last = None
-        planes, canvas = planes_of(self.source, self.device), self._canvas(index)
-        moved = refined(self.networks.model, planes, canvas, self.recipe.refinements, progress)
-        self.pyramid = analyse(moved[:, None])
+    def _improve(self, index: float, progress: Progress) -> None:
+        """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+        recipe, planes = self.recipe, planes_of(self.source, self.device)
+        aim, (before, after) = planes.clone(), recipe.refinements
+        # In refinement steps, a posterior takes about two.
+        marks = list(itertools.accumulate([before, 2 * recipe.posterior, after]))
+        first, second = (mark / marks[-1] for mark in marks[:2])
+        self._refine(aim, planes, index, range(before), within(progress, 0, first))
+        if recipe.posterior and self.job.picture.area >= SMALLEST_AREA:
+            self._fit_posterior(planes, index, within(progress, first, second))
+        self._refine(aim, planes, index, range(before, before + after), within(progress, second, 1))
 
-    def _fit_posterior(self, index: float, progress: Progress) -> None:
-        done = self._pass(index)
-        if self.job.picture.area <= _KEPT_FEATURES_AREA:
-            done.given = list(self._given(done))
-        points = points_of(self._given(done), planes_of(self.source, self.device), done.canvas)
-        settings = self.networks.config.posterior
+    def _refine(
+        self, aim: Tensor, planes: Tensor, index: float, steps: range, progress: Progress
+    ) -> None:
+        if steps:
+            self._last, weights = None, coded_weights(self.networks.siren, self.blocks)
+            refine(aim, planes, self.networks.model, weights, self._canvas(index), steps, progress)
+            self.pyramid = analyse(aim[:, None])
+
+    def _fit_posterior(self, planes: Tensor, index: float, progress: Progress) -> None:
+        done, settings = self._pass(index), self.networks.config.posterior
+        points = points_of(self._given(done), planes, done.canvas)
+        steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
+        settings = settings.model_copy(update=steps)
         self.blocks, done.psnr = fit_weights(self.networks.siren, points, settings, progress), None

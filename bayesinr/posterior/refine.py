@@ -22,36 +22,48 @@ _STATES = 32
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
 
 
-def refined(
-    model: PhotoModel, planes: Tensor, canvas: Canvas, steps: int, progress: Progress
-) -> Tensor:
-    """The aim for `planes`. Both are (3, height, width), in levels."""
-    aim = torch.empty_like(planes)
+def refine(
+    aim: Tensor,
+    planes: Tensor,
+    model: PhotoModel,
+    weights: list[Tensor],
+    canvas: Canvas,
+    steps: range,
+    progress: Progress,
+) -> None:
+    """Move `aim`, in place, for a better `planes`. Both are (3, height, width), in levels."""
     corners = list(itertools.product(*(range(0, side, _WINDOW) for side in planes.shape[1:])))
     for number, (top, left) in enumerate(corners):
         window = slice(None), slice(top, top + _WINDOW), slice(left, left + _WINDOW)
-        wanted = planes[window][:, None] / canvas.step
+        start, wanted = (x[window][:, None] / canvas.step for x in (aim, planes))
         part = replace(canvas, height=wanted.shape[2], width=wanted.shape[3])
         share = within(progress, number / len(corners), (number + 1) / len(corners))
-        aim[window] = _refined_window(model, wanted, part, steps, share)[:, 0] * canvas.step
-    return aim
+        aim[window] = (
+            _refined(start, wanted, model, weights, part, steps, share)[:, 0] * canvas.step
+        )
 
 
-def _refined_window(
-    model: PhotoModel, wanted: Tensor, canvas: Canvas, steps: int, progress: Progress
+def _refined(
+    start: Tensor,
+    wanted: Tensor,
+    model: PhotoModel,
+    weights: list[Tensor],
+    canvas: Canvas,
+    steps: range,
+    progress: Progress,
 ) -> Tensor:
-    pyramid = [Bands(x.low, *(band.clone() for band in x[1:])) for x in analyse(wanted)]
+    pyramid = [Bands(x.low, *(band.clone() for band in x[1:])) for x in analyse(start)]
     bands = [band.requires_grad_() for level in pyramid for band in level[1:]]
-    for step in range(steps):
+    for step in steps:
         with torch.enable_grad():
-            cost = costs(model, canvas, wanted, pyramid, states=_STATES)
+            cost = costs(model, canvas, wanted, pyramid, states=_STATES, weights=weights)
             unseen = (cost.rate + cost.error + cost.mean).sum() - cost.aim
             gradients = torch.autograd.grad(unseen, bands, materialize_grads=True)
         # Each gradient holds one search's rounding noise, which a falling pace averages out.
         pace = 0.7 / (1 + 0.4 * step)
         for band, gradient in zip(bands, gradients, strict=True):
             band.sub_((gradient / (2 * ERROR_WEIGHT)).clamp_(-_REACH, _REACH), alpha=pace)
-        progress((step + 1) / steps)
+        progress((step + 1 - steps.start) / len(steps))
     low = pyramid[-1].low
     for level in reversed(pyramid):
         low = synthesise(level._replace(low=low))

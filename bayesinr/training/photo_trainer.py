@@ -33,8 +33,8 @@ _STEP_SHARES, _STEP_INDICES = (0, 0.08, 0.88, 0.96, 1), (480, 795, 1264, 1480, 1
 _HELD_INDICES = (840, 1100)
 _WARM_STEPS = 25
 _ALIGN_STEPS = 100
-_SIREN_CROPS, _SIREN_SIDE = 16, 256
-_SIREN_AREA_SCALE = 3.0  # A crop's error counts as that of a picture this many times its area.
+_SIREN_CROPS, _SIREN_SIDE = 24, 256
+_SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
 _FIRST_STD = 0.01  # As a share of each layer's scale.
 
 
