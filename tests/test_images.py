@@ -166,3 +166,11 @@ def test_a_format_that_cannot_hold_the_picture_says_so(cli):
     assert cli("decompress", "b.bin", "-o", "b.webp").refused("16-bit")
     assert cli("decompress", "b.bin", "-o", "b.txt").refused("b.txt", ".png")
     assert len(list(Path().iterdir())) == 2
+
+
+def test_deep_grey_with_alpha_stays_grey(tmp_path):
+    path = tmp_path / "a.png"
+    path.write_bytes(png(2, 1, 16, 4, [struct.pack(">4H", 0x4000, 0xFFFF, 0x9000, 0x8080)]))
+    with pytest.warns(bayesinr.LossWarning, match="8 bits"):
+        back = bayesinr.decompress(quick(Image.open(path), psnr=60))
+    assert back.mode == "LA" and np.asarray(back).tolist() == [[[0x40, 255], [0x90, 128]]]

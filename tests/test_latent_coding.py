@@ -156,6 +156,15 @@ def test_stripes_change_no_pixel(networks, monkeypatch):
     torch.testing.assert_close(*drawn, atol=1e-4, rtol=1e-4)
 
 
+def test_compact_storage_changes_no_bit(networks, monkeypatch):
+    files = []
+    for roomy in (2**30, 0):
+        monkeypatch.setattr("bayesinr.model.walk._ROOMY_SITES", roomy)
+        _, _, writer, walked = written(networks, photo(400, 380, 0, 0), 900)
+        files.append(writer.coder.written())
+    assert walked.state[0].dtype == torch.int16 and files[0] == files[1]
+
+
 def test_the_walk_and_the_synthesis_stay_on_the_device(networks):
     meta = torch.device("meta")
 

@@ -1,6 +1,6 @@
-"""What Pillow drops in silence as it loads: a file's true depth, and the scale of a colour key.
+"""What Pillow drops in silence as it loads: a file's true samples, and the scale of a colour key.
 
-Both can be seen only before the image is loaded.
+These can be seen only before the image is loaded.
 """
 
 import struct
@@ -42,6 +42,11 @@ def stored_bits(image: Image.Image) -> int:
         size = _header(image, 2**16).partition(b"\xff\x4f\xff\x51")[2]
         return (size[38] & 127) + 1 if len(size) > 38 else 8
     return int(image.info.get("bit_depth", 8))
+
+
+def is_deep_grey_with_alpha(image: Image.Image) -> bool:
+    """Pillow has no mode for it, and opens it as RGBA."""
+    return _decoder_arguments(image) == ("LA;16B",)
 
 
 def declares_other_colours(image: Image.Image) -> bool:

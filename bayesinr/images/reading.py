@@ -113,6 +113,7 @@ def picture_of(image: Image.Image, max_pixels: int = MAX_PIXELS) -> Picture:
             image = image.copy()
             del image.info["transparency"]
             image.putalpha(Image.fromarray(alpha))
+        image = image.convert("LA") if depth.is_deep_grey_with_alpha(image) else image
         image.load()
         image = ImageOps.exif_transpose(image) if image.getexif() else image
         info = dict(image.info)

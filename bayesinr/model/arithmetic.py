@@ -50,6 +50,7 @@ class FloatArithmetic:
     """Differentiable, with the same limits as the integers."""
 
     one = 1.0
+    compact = torch.float32  # The smallest type that holds any activation.
 
     def activation(self, x: Tensor) -> Tensor:
         """Bring a fresh tensor into the range of activations. It may be overwritten."""
@@ -81,6 +82,7 @@ class IntegerArithmetic(FloatArithmetic):
     """The same bits on every machine."""
 
     one = float(ONE)
+    compact = torch.int16
 
     def activation(self, x: Tensor) -> Tensor:
         return x.round_().clamp_(-LIMIT, LIMIT)

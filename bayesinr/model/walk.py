@@ -18,6 +18,7 @@ from bayesinr.model.wavelet import Bands, level_sizes, low_gain, synthesise
 
 # Part of the format: a run's luma is coded, then its chroma. It also bounds memory.
 RUN_SITES = 16384
+_ROOMY_SITES = 2**17  # A larger level's state is most of the memory, so it is held compactly.
 LUMA, CHROMA = slice(0, 1), slice(1, 3)
 _WINDOW = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1)]
 
@@ -110,6 +111,7 @@ class _Level:
             (r, c) for r in (low_rows, rows // 2) for c in (low_columns, columns // 2)
         ]  # Of each band.
         self.inside = self._mask(0)
+        self.storage = self.math.compact if self.lattice.sites > _ROOMY_SITES else torch.float32
         self.state: list[Tensor] = []
         self.planes: list[list[Tensor]] = []  # Three colours, then the squashed luma.
 
@@ -130,9 +132,12 @@ class _Level:
             self.state[phase][:, span.start : span.stop] = state
 
     def _advance(self, block: Block, phase: int, span: range, *extra: Tensor) -> Tensor:
-        own = _part(self.state[phase], span)
-        shifts = [span.start + self.lattice.neighbour(phase, *step)[1] for step in CROSS]
-        mixed = CrossMix.apply(own, self.state[1 - phase], block.cross, shifts)
+        lattice, own = self.lattice, _part(self.state[phase], span).float()
+        near = range(
+            max(span.start - lattice.margin, 0), min(span.stop + lattice.margin, lattice.sites)
+        )
+        shifts = [span.start - near.start + lattice.neighbour(phase, *step)[1] for step in CROSS]
+        mixed = CrossMix.apply(own, _part(self.state[1 - phase], near).float(), block.cross, shifts)
         hidden = self.math.rectify(block.expand(torch.cat([self.math.activation(mixed), *extra])))
         return self.math.round(block.project(hidden)).add_(own)
 
@@ -144,12 +149,13 @@ class _Level:
             slope, bend = _differences(low, dim)
             squashed = math.squash(bend)
             self.planes.append(lattice.split(torch.cat([bend, squashed[:1]]), lattice.margin))
-            halves += [lattice.split(x, lattice.margin) for x in (math.squash(slope), squashed)]
+            for x in (math.squash(slope), squashed):
+                halves.append(lattice.split(x.to(self.storage), lattice.margin))
         to_colour = self.canvas.step.view(-1, 1, 1) * (math.one / (128 * self.gain))
         odd_row = torch.arange(lattice.height, device=low.device).view(-1, 1) % 2 * math.one
         told = (self.canvas.coarseness.view(-1, 1, 1) * math.one, odd_row)
         rest = torch.cat([low * to_colour, *(x.expand_as(low[:1]) for x in told)])
-        halves.append(lattice.split(math.activation(rest), lattice.margin))
+        halves.append(lattice.split(math.activation(rest).to(self.storage), lattice.margin))
         return [torch.cat(parts) for parts in zip(*halves, strict=True)]
 
     def _parents(self, device: torch.device) -> list[Tensor]:
@@ -169,10 +175,12 @@ class _Level:
         described = self._describe(low)
         lumas = [half[0:12:3] for half in described]
         parents = self._parents(low.device)
-        self.state = [low.new_empty(model.channels, lattice.sites) for _ in (0, 1)]
+        self.state = [
+            low.new_empty(model.channels, lattice.sites, dtype=self.storage) for _ in (0, 1)
+        ]
         for phase in (0, 1):
             for span in self._spans():
-                here = lattice.tap(described, phase, span)
+                here = lattice.tap(described, phase, span).float()
                 shapes = here[:12].unflatten(0, (4, 3))  # Slope and bend across, then down.
                 together = (shapes[::2, :1] * shapes[::2, 1:]).sum(0) * (0.25 / math.one)
                 features = [lattice.tap(lumas, phase, span, *step) for step in _WINDOW]
@@ -250,7 +258,7 @@ class _Level:
             block, parts = cast(Block, self.model.closing[phase]), []
             for span in self._spans():
                 self._store(phase, span, self._advance(block, phase, span))
-                change = self.model.correct[phase](_part(self.state[phase], span))
+                change = self.model.correct[phase](_part(self.state[phase], span).float())
                 parts.append(self.math.activation(change) * (0.25 / self.math.one))
             halves.append(torch.cat(parts, 1))
         changes = self.lattice.join(halves).unflatten(0, (4, 3))
@@ -263,4 +271,7 @@ class _Level:
         return Bands(*moved)
 
     def inheritance(self) -> Tensor:
-        return torch.cat([self.math.activation(self.model.inherit(x)) for x in self.state], 1)
+        parts = (_part(half, span).float() for half in self.state for span in self._spans())
+        return torch.cat(
+            [self.math.activation(self.model.inherit(x)).to(self.storage) for x in parts], 1
+        )
