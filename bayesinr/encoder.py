@@ -11,11 +11,11 @@ from bayesinr.errors import TargetError
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.picture import Picture
 from bayesinr.posterior.job import Job, Payload
-from bayesinr.posterior.photo_encoder import encode_photo
+from bayesinr.posterior.photo_encoder import RECIPES, encode_photos
 from bayesinr.posterior.siren_encoder import encode_sirens
 from bayesinr.prior.file import Prior, photo_networks
 from bayesinr.sections import describe
-from bayesinr.settings import Effort, Progress, Target, no_progress, within
+from bayesinr.settings import Effort, Progress, Target, no_progress
 
 
 class Encoded(NamedTuple):
@@ -50,11 +50,7 @@ def encode_together(
         if prior.kind == "siren":
             payloads = encode_sirens(jobs, prior, effort, device, progress)
         else:
-            networks, share = photo_networks(prior, device), 1 / max(len(jobs), 1)
-            payloads = [
-                encode_photo(job, networks, effort, within(progress, n * share, (n + 1) * share))
-                for n, job in enumerate(jobs)
-            ]
+            payloads = encode_photos(jobs, photo_networks(prior, device), RECIPES[effort], progress)
     return [
         _as_file(job, payload, prior) if isinstance(payload, Payload) else payload
         for job, payload in zip(jobs, payloads, strict=True)

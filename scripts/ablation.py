@@ -21,7 +21,7 @@ from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture
 from bayesinr.payloads import PhotoPayload
 from bayesinr.posterior.job import Payload
-from bayesinr.posterior.photo_encoder import RECIPES, PhotoEncoder, Recipe
+from bayesinr.posterior.photo_encoder import RECIPES, Recipe, encode_photos
 from bayesinr.prior.file import Prior, photo_networks
 from bayesinr.settings import Effort, Target, no_progress
 
@@ -34,7 +34,7 @@ def measure(pictures: list[Picture], prior: Prior, recipe: Recipe, quality: floa
     rows = []
     for picture in pictures:
         job = job_for(picture, prior, Target(quality=quality))
-        payload = PhotoEncoder(job, photo_networks(prior, CPU), recipe).run(no_progress)
+        (payload,) = encode_photos([job], photo_networks(prior, CPU), recipe, no_progress)
         assert isinstance(payload, Payload)
         data = pack(replace(job.container, payload=payload.data), prior.hash)
         psnr = picture.psnr(decode(data, prior, CPU).pixels)

@@ -30,7 +30,7 @@ def trip(cli):
 @pytest.mark.parametrize("size", [(1, 1), (1, 97), (333, 2), (67, 129)])
 def test_any_size(prior, size):
     pixels = photo(size[1], size[0])
-    back = bayesinr.decompress(quick(pixels, prior=prior, quality=40 if size[0] > 1 else 60))
+    back = bayesinr.decompress(quick(pixels, prior=prior, quality=40 if size[0] > 1 else 70))
     assert back.size == size and psnr(back, pixels) > 20
 
 

@@ -20,7 +20,6 @@ from bayesinr.settings import Progress
 # Pictures up to this size are worked on side by side, a thread each, which beats sharing all
 # threads. A larger one has the machine, and its memory, to itself.
 _SHARED_PIXELS = 2_500_000
-_MOST_WORKERS = 16
 
 
 class Result(NamedTuple):
@@ -48,10 +47,10 @@ class Style:
     quiet: bool
 
 
-def run_plan(plan: Plan, groups: list[Group], work: Work, style: Style) -> None:
+def run_plan(plan: Plan, groups: list[Group], work: Work, style: Style, at_once: int = 8) -> None:
     failed = 0
     with progress_bar(style.verb, style.quiet) as progress:
-        for task, outcome in _outcomes(groups, work, progress):
+        for task, outcome in _outcomes(groups, work, at_once, progress):
             failed += not _deliver(task, outcome, style)
     if plan.is_batch and not style.quiet:
         parts = [f"{counted(len(plan.tasks) - failed, 'file')} written"]
@@ -64,7 +63,7 @@ def run_plan(plan: Plan, groups: list[Group], work: Work, style: Style) -> None:
 
 
 def _outcomes(
-    groups: list[Group], work: Work, progress: Progress
+    groups: list[Group], work: Work, at_once: int, progress: Progress
 ) -> Iterator[tuple[Task, Outcome]]:
     total, stop, lock = sum(g.pixels + 1 for g in groups), threading.Event(), threading.Lock()
     done = 0.0
@@ -89,7 +88,7 @@ def _outcomes(
 
     threads = torch.get_num_threads()
     shared = [group for group in groups if group.pixels <= _SHARED_PIXELS]
-    workers = min(threads, len(shared), _MOST_WORKERS)
+    workers = min(threads, len(shared), at_once)
     if workers > 1:
         torch.set_num_threads(threads // workers)
         pool = ThreadPoolExecutor(workers)

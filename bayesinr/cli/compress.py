@@ -102,9 +102,9 @@ def compress(
     groups: list[Group] = []
     for task in plan.tasks:
         group = Group([task], area_of(task.source) if os.path.isfile(task.source) else 0)
-        room = _TOGETHER_PIXELS[chosen.type] if loaded.kind == "siren" else -1
-        if groups and groups[-1].pixels + max(group.pixels, 32**2) <= room:
+        if groups and groups[-1].pixels + max(group.pixels, 32**2) <= _TOGETHER_PIXELS[chosen.type]:
             last = groups.pop()
             group = Group([*last.tasks, task], last.pixels + max(group.pixels, 32**2))
         groups.append(group)
-    run_plan(plan, groups, work, Style(verb="compress", json=json, quiet=quiet))
+    at_once = 8 if effort == Effort.FAST else 2  # Refining a picture takes up to 2 GB.
+    run_plan(plan, groups, work, Style(verb="compress", json=json, quiet=quiet), at_once)

@@ -1,10 +1,11 @@
 """The `photo` encoder: the SIREN's posterior, refinement, and latents through the trellis."""
 
-import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from bayesinr.coding.latents import Writer
@@ -37,7 +38,6 @@ class Recipe:
     states: int
     posterior: int = 0  # How many times the config's steps it is fitted for.
     refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
-    error_weight: float = ERROR_WEIGHT
 
 
 RECIPES = {
@@ -56,47 +56,95 @@ class _Pass:
     psnr: float | None = None
 
 
-def encode_photo(
-    job: Job, networks: PhotoNetworks, effort: Effort, progress: Progress
-) -> Payload | TargetError:
-    return PhotoEncoder(job, networks, RECIPES[effort]).run(progress)
+def encode_photos(
+    jobs: list[Job], networks: PhotoNetworks, recipe: Recipe, progress: Progress
+) -> list[Payload | TargetError]:
+    """Pictures of one shape that are too small for a posterior are refined as one batch."""
+    batches: dict[object, list[Job]] = defaultdict(list)
+    for job in jobs:
+        small = job.picture.area < SMALLEST_AREA
+        batches[(job.picture.pixels.shape[:2], job.colour) if small else job].append(job)
+    results = {}
+    for number, batch in enumerate(batches.values()):
+        part = within(progress, number / len(batches), (number + 1) / len(batches))
+        encoders = [_Encoder(job, networks, recipe) for job in batch]
+        if recipe.posterior or any(recipe.refinements):
+            _improve(encoders, recipe, within(part, 0, 0.93))
+        results |= {encoder.job: encoder.finish() for encoder in encoders}
+        part(1)
+    return [results[job] for job in jobs]
 
 
-class PhotoEncoder:
+def _improve(encoders: list["_Encoder"], recipe: Recipe, progress: Progress) -> None:
+    """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+    first, (before, after) = encoders[0], recipe.refinements
+    planes = torch.stack([planes_of(encoder.source, first.device) for encoder in encoders], 1)
+    aim, canvas = planes.clone(), first.canvas(*(encoder.index for encoder in encoders))
+    work = before + 2 * recipe.posterior + after  # A posterior takes as long as two steps.
+
+    def refine_all(steps: range, progress: Progress) -> None:
+        if steps:
+            first.forget_pass()
+            refine(aim, planes, first.networks.model, first.weights(), canvas, steps, progress)
+            for encoder, own in zip(encoders, aim.split(1, 1), strict=True):
+                encoder.aim_at(own)
+
+    refine_all(range(before), within(progress, 0, before / work))
+    if recipe.posterior and first.job.picture.area >= SMALLEST_AREA:
+        first.fit_posterior(planes[:, 0], within(progress, before / work, 1 - after / work))
+    refine_all(range(before, before + after), within(progress, 1 - after / work, 1))
+
+
+class _Encoder:
     def __init__(self, job: Job, networks: PhotoNetworks, recipe: Recipe) -> None:
         self.job, self.networks, self.recipe = job, networks, recipe
         self.device = networks.siren.mu.device
-        self.source = job.picture.with_hidden_filled()
-        self.pyramid = analyse(planes_of(self.source, self.device)[:, None])  # In levels.
-        self.blocks = b""
+        self.source, self.blocks = job.picture.with_hidden_filled(), b""
         self._last: _Pass | None = None
+        self.aim_at(planes_of(self.source, self.device)[:, None])
         # A coefficient of full scale must stay below 2**23 steps.
         gain = low_gain(level_sizes(job.container.height, job.container.width))
         finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
         self.first_index = max(finest, 0 if job.picture.used else _LOSSLESS_INDEX)
-
-    def run(self, progress: Progress) -> Payload | TargetError:
-        job, recipe = self.job, self.recipe
-        index: float = max(job.target.step_index, self.first_index)
-        forecast = goal = None
+        self.index: float = max(job.target.step_index, self.first_index)
+        self.forecast = None
         if job.payload_budget is not None or job.target.psnr:
-            forecast = Forecast(self.pyramid)
-            goal = self._goal(forecast)
-            index = guess(goal, forecast, self.first_index)
+            self.forecast = Forecast(self.pyramid)
+            goal = self._goal(self.forecast)
+            self.index = guess(goal, self.forecast, self.first_index)
             if any(recipe.refinements):  # Worth a start from about the right step.
-                index = self._rough_step(goal, forecast, index)
-        if recipe.posterior or any(recipe.refinements):
-            self._improve(index, within(progress, 0, 0.93))
-        if forecast and goal:
-            index = find_step(goal, forecast, self.first_index, index)
+                self.index = self._rough_step(goal, self.forecast, self.index)
+
+    def aim_at(self, planes: Tensor) -> None:
+        """`planes` is (3, 1, height, width), in levels."""
+        self.forget_pass()
+        self.pyramid = analyse(planes)
+
+    def forget_pass(self) -> None:
+        self._last = None
+
+    def weights(self) -> list[Tensor]:
+        return coded_weights(self.networks.siren, self.blocks)
+
+    def fit_posterior(self, planes: Tensor, progress: Progress) -> None:
+        done, settings = self._pass(self.index), self.networks.config.posterior
+        points = points_of(self._given(done), planes, done.canvas)
+        steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
+        settings = settings.model_copy(update=steps)
+        self.blocks, done.psnr = fit_weights(self.networks.siren, points, settings, progress), None
+
+    def finish(self) -> Payload | TargetError:
+        job, index = self.job, self.index
+        if self.forecast:
+            goal = self._goal(self.forecast)
+            index = find_step(goal, self.forecast, self.first_index, index)
             if self.blocks and goal.margin(index) < 0:
                 self.blocks, self._last = b"", None
-                index = find_step(goal, forecast, self.first_index, None)
+                index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
             return job.too_small(len(payload))
         psnr = self._psnr(index)
-        progress(1)
         return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
 
     def _rough_step(self, goal: Goal, forecast: Forecast, index: float) -> float:
@@ -121,17 +169,17 @@ class PhotoEncoder:
             1,
         )
 
-    def _canvas(self, index: float) -> Canvas:
+    def canvas(self, *indices: float) -> Canvas:
         container = self.job.container
         size = container.height, container.width
-        return canvas_for(*size, self.job.colour, [round(index)], self.device)
+        return canvas_for(*size, self.job.colour, [round(x) for x in indices], self.device)
 
     def _pass(self, index: float) -> _Pass:
         """Only the last is kept: a pass over a large picture holds most of the memory."""
         if self._last is None or self._last.index != index:
             self._last = None
-            canvas, nudge = self._canvas(index), 2 ** ((round(index) - index) / 50)
-            weight = self.recipe.error_weight * nudge
+            canvas, nudge = self.canvas(index), 2 ** ((round(index) - index) / 50)
+            weight = ERROR_WEIGHT * nudge
             writer = Writer(self.pyramid, canvas, states=self.recipe.states, error_weight=weight)
             walked = walk(self.networks.exact, canvas, writer)
             self._last = _Pass(index, canvas, walked, writer.coder.written())
@@ -147,33 +195,5 @@ class PhotoEncoder:
     def _psnr(self, index: float) -> float:
         done, picture = self._pass(index), self.job.picture
         if done.psnr is None:
-            weights = coded_weights(self.networks.siren, self.blocks)
-            done.psnr = picture.psnr(draw(self._given(done), weights, done.canvas, picture))
+            done.psnr = picture.psnr(draw(self._given(done), self.weights(), done.canvas, picture))
         return done.psnr
-
-    def _improve(self, index: float, progress: Progress) -> None:
-        """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
-        recipe, planes = self.recipe, planes_of(self.source, self.device)
-        aim, (before, after) = planes.clone(), recipe.refinements
-        # In refinement steps, a posterior takes about two.
-        marks = list(itertools.accumulate([before, 2 * recipe.posterior, after]))
-        first, second = (mark / marks[-1] for mark in marks[:2])
-        self._refine(aim, planes, index, range(before), within(progress, 0, first))
-        if recipe.posterior and self.job.picture.area >= SMALLEST_AREA:
-            self._fit_posterior(planes, index, within(progress, first, second))
-        self._refine(aim, planes, index, range(before, before + after), within(progress, second, 1))
-
-    def _refine(
-        self, aim: Tensor, planes: Tensor, index: float, steps: range, progress: Progress
-    ) -> None:
-        if steps:
-            self._last, weights = None, coded_weights(self.networks.siren, self.blocks)
-            refine(aim, planes, self.networks.model, weights, self._canvas(index), steps, progress)
-            self.pyramid = analyse(aim[:, None])
-
-    def _fit_posterior(self, planes: Tensor, index: float, progress: Progress) -> None:
-        done, settings = self._pass(index), self.networks.config.posterior
-        points = points_of(self._given(done), planes, done.canvas)
-        steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
-        settings = settings.model_copy(update=steps)
-        self.blocks, done.psnr = fit_weights(self.networks.siren, points, settings, progress), None

@@ -17,7 +17,9 @@ from bayesinr.model.wavelet import Bands, analyse, synthesise
 from bayesinr.posterior.objective import costs
 from bayesinr.settings import Progress, within
 
-_WINDOW = 768  # The gradient takes about 4 kB a pixel, so a large picture is refined in parts.
+# The gradient takes about 4 kB a pixel, so a large picture is refined in parts. Smaller parts give
+# larger files: their coarse coefficients are not those of the whole.
+_WINDOW = 768
 _STATES = 32
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
 
@@ -31,16 +33,15 @@ def refine(
     steps: range,
     progress: Progress,
 ) -> None:
-    """Move `aim`, in place, for a better `planes`. Both are (3, height, width), in levels."""
-    corners = list(itertools.product(*(range(0, side, _WINDOW) for side in planes.shape[1:])))
+    """Move `aim`, in place, for a better `planes`. Both are (3, batch, height, width) in levels."""
+    corners = list(itertools.product(*(range(0, side, _WINDOW) for side in planes.shape[2:])))
+    step = canvas.step.view(-1, 1, 1)
     for number, (top, left) in enumerate(corners):
-        window = slice(None), slice(top, top + _WINDOW), slice(left, left + _WINDOW)
-        start, wanted = (x[window][:, None] / canvas.step for x in (aim, planes))
+        window = ..., slice(top, top + _WINDOW), slice(left, left + _WINDOW)
+        start, wanted = aim[window] / step, planes[window] / step
         part = replace(canvas, height=wanted.shape[2], width=wanted.shape[3])
         share = within(progress, number / len(corners), (number + 1) / len(corners))
-        aim[window] = (
-            _refined(start, wanted, model, weights, part, steps, share)[:, 0] * canvas.step
-        )
+        aim[window] = _refined(start, wanted, model, weights, part, steps, share) * step
 
 
 def _refined(
