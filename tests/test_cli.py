@@ -96,7 +96,7 @@ def test_a_gpu_that_runs_out_of_memory(cli, monkeypatch):
     def full(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("bayesinr.encoder.encode_photo", full)
+    monkeypatch.setattr("bayesinr.encoder.encode_photos", full)
     assert cli("compress", save("a.png")).refused("a.png", "ran out of memory")
 
 

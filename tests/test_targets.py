@@ -61,6 +61,12 @@ def test_small_pictures_are_refined_together_and_each_meets_its_target(cli, monk
         assert 33 <= psnr(*pair) == pytest.approx(row["psnr"])
 
 
+@pytest.mark.parametrize("target", [24, 33, 45])
+def test_improving_a_nearly_flat_picture_keeps_its_target_in_reach(target):
+    pixels = photo(32, 32, 57, 73)
+    assert measured(pixels, quick(pixels, psnr=target, effort="default")) >= target
+
+
 def line_art():
     image = Image.new("RGB", (160, 160), "white")
     draw = ImageDraw.Draw(image)

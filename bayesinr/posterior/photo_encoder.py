@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -21,14 +21,14 @@ from bayesinr.payloads import PhotoPayload
 from bayesinr.posterior.job import Job, Payload
 from bayesinr.posterior.photo_weights import SMALLEST_AREA, fit_weights, points_of
 from bayesinr.posterior.refine import refine
-from bayesinr.posterior.step_search import Forecast, Goal, corrected_guess, find_step, guess
+from bayesinr.posterior.step_search import Forecast, Goal, find_step
 from bayesinr.prior.file import PhotoNetworks
 from bayesinr.settings import Effort, Progress, within
 
 _SIZE_WINDOW = 0.025  # In log bytes.
 _PSNR_WINDOW = 0.095
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
-_ROUGH_PASSES = 6
+_ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
 _IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
 _STEP_KEYS = ("steps", "refine_steps")
 
@@ -38,6 +38,10 @@ class Recipe:
     states: int
     posterior: int = 0  # How many times the config's steps it is fitted for.
     refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
+
+    @property
+    def improves(self) -> bool:
+        return bool(self.posterior or any(self.refinements))
 
 
 RECIPES = {
@@ -64,11 +68,11 @@ def encode_photos(
     for job in jobs:
         small = job.picture.area < SMALLEST_AREA
         batches[(job.picture.pixels.shape[:2], job.colour) if small else job].append(job)
-    results = {}
+    results: dict[Job, Payload | TargetError] = {}
     for number, batch in enumerate(batches.values()):
         part = within(progress, number / len(batches), (number + 1) / len(batches))
         encoders = [_Encoder(job, networks, recipe) for job in batch]
-        if recipe.posterior or any(recipe.refinements):
+        if recipe.improves:
             _improve(encoders, recipe, within(part, 0, 0.93))
         results |= {encoder.job: encoder.finish() for encoder in encoders}
         part(1)
@@ -110,10 +114,8 @@ class _Encoder:
         self.forecast = None
         if job.payload_budget is not None or job.target.psnr:
             self.forecast = Forecast(self.pyramid)
-            goal = self._goal(self.forecast)
-            self.index = guess(goal, self.forecast, self.first_index)
-            if any(recipe.refinements):  # Worth a start from about the right step.
-                self.index = self._rough_step(goal, self.forecast, self.index)
+            if recipe.improves:
+                self.index = self._rough_step(self._goal(self.forecast), self.forecast)
 
     def aim_at(self, planes: Tensor) -> None:
         """`planes` is (3, 1, height, width), in levels."""
@@ -136,10 +138,12 @@ class _Encoder:
     def finish(self) -> Payload | TargetError:
         job, index = self.job, self.index
         if self.forecast:
-            goal = self._goal(self.forecast)
-            index = find_step(goal, self.forecast, self.first_index, index)
-            if self.blocks and goal.margin(index) < 0:
-                self.blocks, self._last = b"", None
+            goal, start = self._goal(self.forecast), index if self.recipe.improves else None
+            index = find_step(goal, self.forecast, self.first_index, start)
+            # Improvements suit the step that they were made at, and may put a target out of reach.
+            if start is not None and (start - index > INDICES_PER_OCTAVE or goal.margin(index) < 0):
+                self.blocks = b""
+                self.aim_at(planes_of(self.source, self.device)[:, None])
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
@@ -147,16 +151,12 @@ class _Encoder:
         psnr = self._psnr(index)
         return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
 
-    def _rough_step(self, goal: Goal, forecast: Forecast, index: float) -> float:
-        """Where `goal` will be met once the picture has been improved."""
-        gain = _IMPROVED_DB if self.job.target.psnr else 0
-        rough = replace(goal, margin=lambda x: goal.margin(x) + gain, forecast=goal.forecast + gain)
-        for _ in range(_ROUGH_PASSES):
-            last = index
-            index = corrected_guess(rough, forecast, self.first_index, last, rough.margin(last))
-            if abs(index - last) < INDICES_PER_OCTAVE / 4:
-                break
-        return index
+    def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
+        """About where `goal` will be met once the picture has been improved."""
+        window = _ROUGH_WINDOWS * goal.window
+        shift = 0.4 * window + (_IMPROVED_DB if self.job.target.psnr else 0)
+        rough = Goal(lambda x: goal.margin(x) + shift, goal.forecast + shift, window, goal.sign)
+        return find_step(rough, forecast, self.first_index, None)
 
     def _goal(self, forecast: Forecast) -> Goal:
         if psnr := self.job.target.psnr:
