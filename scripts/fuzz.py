@@ -1,4 +1,4 @@
-"""Fuzzes the parsers of compressed files and of priors: python scripts/fuzz.py [CASES]."""
+"""Fuzzes the parsers of compressed files and of priors: python scripts/fuzz.py [CASES EACH]."""
 
 import os
 import sys
@@ -14,8 +14,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from fuzzing import fuzz_file, fuzz_prior  # noqa: E402
 
-cases = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
-for fuzz, count in ((fuzz_file, cases * 7 // 10), (fuzz_prior, cases - cases * 7 // 10)):
+count = int(sys.argv[1]) if len(sys.argv) > 1 else 50_000
+for fuzz in (fuzz_prior, fuzz_file):
     accepted, slowest = 0, 0.0
     for seed in range(count):
         began = time.perf_counter()
