@@ -1,7 +1,7 @@
 """BD-rates against published curves: python scripts/benchmark.py POINTS.csv ANCHORS.csv.
 
 POINTS.csv is what `bayesinr eval` wrote. ANCHORS.csv has the columns codec, bpp and psnr. If it has
-setting and image too, only the images that were measured are used.
+setting and image too, only the images that were measured are used. One codec must be avif.
 """
 
 import csv
@@ -13,9 +13,11 @@ import numpy as np
 import typer
 
 from bayesinr.evaluation import report
+from bayesinr.evaluation.others import ANCHOR
 from bayesinr.evaluation.sweep import curve_of, load_points
 
 SPAN = (28.0, 38.0)
+NAMES = {"avif": ANCHOR, "webp": "WebP", "jpeg": "JPEG", "jpeg2000": "JPEG 2000"}
 
 
 def main(
@@ -30,11 +32,11 @@ def main(
     with anchors.open(encoding="utf-8-sig", newline="") as file:
         for number, row in enumerate(csv.DictReader(file)):
             if "image" not in row or Path(row["image"]).stem in images:
-                key = row["codec"], row.get("setting", number)
+                key = NAMES.get(row["codec"], row["codec"]), row.get("setting", number)
                 settings[key].append((float(row["bpp"]), float(row["psnr"])))
-    published = defaultdict(list)
+    published: dict[str, list[tuple[float, ...]]] = {}
     for (codec, _), rows in settings.items():
-        published[codec].append(tuple(np.mean(rows, 0)))
+        published.setdefault(codec, []).append(tuple(np.mean(rows, 0)))
     print(*report.table(curves | published, SPAN), sep="\n")
     if plot:
         drawn = curves | {name: sorted(published[name]) for name in show or published}

@@ -1,9 +1,10 @@
 import csv
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import photo, quick, save
+from helpers import ROOT, photo, quick, save
 from PIL import Image
 
 from bayesinr.evaluation import sweep
@@ -26,6 +27,26 @@ def test_bd_rate_matches_the_published_anchors(shared):
                 (float(row["bpp"]), float(row["psnr"]))
             )
     assert bd_rate(curves["c3"], curves["avif"], (28, 38)) == pytest.approx(-22.8, abs=0.06)
+
+
+def test_the_benchmark_script_uses_only_the_images_measured(tmp_path, capsys):
+    rates = {28: 0.1, 33: 0.4, 38: 1.2}
+    sweep.save_points(
+        tmp_path / "points.csv",
+        [
+            sweep.Point("a.png", "photo (1234) max", x, 1, 0.75 * bpp, x, None, 0, 0, f"k{x}")
+            for x, bpp in rates.items()
+        ],
+    )
+    rows = [
+        f"avif,{x},{image},{scale * bpp},{x}"
+        for x, bpp in rates.items()
+        for image, scale in (("a", 1), ("b", 5))
+    ]
+    (tmp_path / "anchors.csv").write_text("\n".join(["codec,setting,image,bpp,psnr", *rows]))
+    main = runpy.run_path(str(ROOT / "scripts" / "benchmark.py"))["main"]
+    main(tmp_path / "points.csv", tmp_path / "anchors.csv")
+    assert "-25.0%" in capsys.readouterr().out
 
 
 def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
