@@ -13,11 +13,10 @@ import numpy as np
 import typer
 
 from bayesinr.evaluation import report
-from bayesinr.evaluation.others import ANCHOR
 from bayesinr.evaluation.sweep import curve_of, load_points
 
 SPAN = (28.0, 38.0)
-NAMES = {"avif": ANCHOR, "webp": "WebP", "jpeg": "JPEG", "jpeg2000": "JPEG 2000"}
+NAMES = {"webp": "WebP", "jpeg2000": "JPEG 2000", "cool-chic-5": "Cool-chic 5"}  # Or capitals.
 
 
 def main(
@@ -32,7 +31,7 @@ def main(
     with anchors.open(encoding="utf-8-sig", newline="") as file:
         for number, row in enumerate(csv.DictReader(file)):
             if "image" not in row or Path(row["image"]).stem in images:
-                key = NAMES.get(row["codec"], row["codec"]), row.get("setting", number)
+                key = NAMES.get(row["codec"], row["codec"].upper()), row.get("setting", number)
                 settings[key].append((float(row["bpp"]), float(row["psnr"])))
     published: dict[str, list[tuple[float, ...]]] = {}
     for (codec, _), rows in settings.items():

@@ -8,7 +8,7 @@ from helpers import ROOT, photo, quick, save
 from PIL import Image
 
 from bayesinr.evaluation import sweep
-from bayesinr.evaluation.metrics import bd_rate
+from bayesinr.evaluation.metrics import bd_rate, smoothed
 
 
 def test_bd_rate_of_a_known_shift():
@@ -17,6 +17,11 @@ def test_bd_rate_of_a_known_shift():
         [(0.8 * bpp, psnr) for bpp, psnr in anchor[1:]], anchor, (28, 38)
     ) == pytest.approx(-20)
     assert bd_rate(anchor[:2], anchor[3:], (28, 38)) is None
+
+
+def test_a_plotted_line_follows_the_log_of_the_rate():
+    line = smoothed([(0.1, 30), (0.4, 36), (1.6, 42)])
+    assert [bpp for bpp, _ in line] == pytest.approx([0.1 * 4 ** (x / 6 - 5) for _, x in line])
 
 
 def test_bd_rate_matches_the_published_anchors(shared):

@@ -27,6 +27,15 @@ def _rising(curve: Curve) -> tuple[list[float], list[float]]:
     return sorted(rates), [rates[psnr] for psnr in sorted(rates)]
 
 
+def smoothed(curve: Curve) -> Curve:
+    """The line that `bd_rate` takes through the points."""
+    psnrs, rates = _rising(curve)
+    if len(psnrs) < 2:
+        return curve
+    between = np.linspace(psnrs[0], psnrs[-1], 100)
+    return list(zip(np.exp(PchipInterpolator(psnrs, rates)(between)), between, strict=True))
+
+
 def shared_range(a: Curve, b: Curve, span: tuple[float, float]) -> tuple[float, float] | None:
     psnrs = [_rising(curve)[0] for curve in (a, b)]
     if min(map(len, psnrs)) < 2:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesinr.errors import TargetError
-from bayesinr.evaluation.metrics import Curve, bd_rate, shared_range
+from bayesinr.evaluation.metrics import Curve, bd_rate, shared_range, smoothed
 from bayesinr.evaluation.others import ANCHOR, Codec
 from bayesinr.images.picture import Picture
 
@@ -54,7 +54,9 @@ def _plain(text: str) -> str:
 def plot(curves: dict[str, Curve], span: tuple[float, float], title: str) -> bytes:
     figure = Figure(figsize=(7.2, 4.6), layout="constrained")
     axes = figure.subplots()
-    lines = [axes.plot(*zip(*curve, strict=True), marker="o", ms=3)[0] for curve in curves.values()]
+    lines = [axes.plot(*zip(*smoothed(curve), strict=True))[0] for curve in curves.values()]
+    for line, curve in zip(lines, curves.values(), strict=True):
+        axes.plot(*zip(*curve, strict=True), "o", ms=3, color=line.get_color())
     axes.legend(lines, map(_plain, curves), loc="lower right")
     axes.set(xlabel="bits per pixel, of the whole file", ylabel="PSNR, dB", title=_plain(title))
     shown = [bpp for curve in curves.values() for bpp, psnr in curve if psnr <= span[1] + 1]
