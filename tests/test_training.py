@@ -92,7 +92,7 @@ def test_a_fitted_prior_is_ready_and_is_found_by_its_id(cli, data_folder, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "steps", "size"), [(QUICK_SIREN, 25, 140), (QUICK_PHOTO, 40, 600)]
+    ("text", "steps", "size"), [(QUICK_SIREN, 25, 140), (QUICK_PHOTO, 40, 500)]
 )
 def test_fitting_helps(cli, text, steps, size):
     images, pixels, psnrs = save_several("in", 8), photo(32, 32), []
