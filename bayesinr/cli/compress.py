@@ -106,5 +106,5 @@ def compress(
             last = groups.pop()
             group = Group([*last.tasks, task], last.pixels + max(group.pixels, 32**2))
         groups.append(group)
-    at_once = 8 if effort == Effort.FAST else 2  # Refining a picture takes up to 2 GB.
+    at_once = 8 if effort == Effort.FAST else 2  # Refining a picture takes up to 2.5 GB.
     run_plan(plan, groups, work, Style(verb="compress", json=json, quiet=quiet), at_once)
