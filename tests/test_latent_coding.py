@@ -70,22 +70,24 @@ def test_the_pyramid_inverts(height, width):
 
 @pytest.mark.parametrize("states", TRELLIS_STATES)
 def test_the_trellis_matches_brute_force(states):
-    rng, count = np.random.default_rng(states), 5
+    """Over every sequence of parities, which is every path. Each takes its best sizes."""
+    rng, count = np.random.default_rng(states), 15
     residual = rng.uniform(-2.9, 2.9, (1, count)).astype(np.float32)
     logits = (8 * rng.integers(-12, 12, (1, 5, count)) + 4).astype(np.float32)
     logits[:, 0] = 0
     offsets, _, nats = trellis.search(residual, logits, np.arange(count), states, ERROR_WEIGHT)
 
-    sizes = torch.tensor(list(itertools.product(range(4), repeat=count)))
-    state, total = torch.zeros(len(sizes), dtype=torch.long), 0
-    for site, size in enumerate(sizes.T):
-        offset = (2 * size - state % 2).clamp(min=0).float()
+    parities = torch.tensor(list(itertools.product(range(2), repeat=count)))
+    state, total, left = torch.zeros(len(parities), dtype=torch.long), 0, set()
+    for site, parity in enumerate(parities.T):
+        offset = (2 * torch.stack([parity, parity + 2]) - state % 2).clamp(min=0).float()
         given_here = torch.from_numpy(logits[0, :, site, None] / 128)
-        total += index_nats(given_here, offset, (state % 2).float())
-        total += ERROR_WEIGHT * (abs(residual[0, site]) - offset) ** 2
-        state = torch.from_numpy(trellis.transitions(states))[state, size % 2]
+        cost = index_nats(given_here, offset, (state % 2).float())
+        total += (cost + ERROR_WEIGHT * (abs(residual[0, site]) - offset) ** 2).amin(0)
+        left |= set(state.tolist())
+        state = torch.from_numpy(trellis.transitions(states))[state, parity]
     found = nats + ERROR_WEIGHT * ((residual - offsets) ** 2).sum()
-    assert found == pytest.approx(float(total.min()), abs=0.01)
+    assert len(left) == states and found == pytest.approx(float(total.min()), abs=0.01)
 
 
 def test_extreme_indices_round_trip_under_any_parameters():

@@ -1,6 +1,7 @@
 """Files that a release wrote must open in every later one. Never change what is in `pinned/`."""
 
 import json
+import math
 import shutil
 
 import numpy as np
@@ -35,7 +36,10 @@ def assert_pinned_pixels(folder):
     for path in FILES:
         back, pinned = (Image.open(x / f"{path.stem}.png") for x in (folder, PINNED))
         assert (back.mode, back.size, back.info) == (pinned.mode, pinned.size, pinned.info)
-        assert np.abs(np.asarray(back, int) - np.asarray(pinned, int)).max() <= 1, path.name
+        moved = np.abs(np.asarray(back, int) - np.asarray(pinned, int))
+        # Only a value within float32's error of a tie may move. 16 bits have 257 times as many.
+        share = 0.02 if back.mode == "I;16" else 0.001
+        assert moved.max() <= 1 and moved.sum() <= math.ceil(share * moved.size), path.name
         assert "A" not in back.mode or back.getchannel("A") == pinned.getchannel("A")
 
 
@@ -51,7 +55,9 @@ def assert_pinned_pixels(folder):
 def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
     ran = python("-c", LATENTS, PINNED, tmp_path, **environment)
     assert ran.returncode == 0, ran.stderr.decode()
-    assert json.loads(ran.stdout) == json.loads((PINNED / "latents.json").read_text())
+    assert json.loads(ran.stdout) == sorted(
+        x for path in PINNED.glob("latents*.json") for x in json.loads(path.read_text())
+    )
     assert_pinned_pixels(tmp_path)
 
 
@@ -59,7 +65,7 @@ def test_every_shipped_prior_and_every_section_is_pinned():
     from bayesinr.prior.store import SHIPPED
 
     ids = {path.read_bytes()[3:5].hex() for path in FILES}
-    priors = [*SHIPPED.glob("*.safetensors"), PINNED / "user.safetensors"]
+    priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]
     assert ids == {bayesinr.load_prior(path).id for path in priors}
     assert {x for path in FILES for x in unpack(path.read_bytes(), 10**6).sections} == set(Section)
 

@@ -31,6 +31,20 @@ def test_a_psnr_is_met_from_just_above(target):
     assert target <= measured(pixels, quick(pixels, psnr=target)) <= target + 0.1
 
 
+@pytest.mark.parametrize(
+    ("prior", "effort", "most_bytes"),
+    [
+        *(("photo", "fast", 1595), ("photo", "default", 1525), ("photo", "max", 1500)),
+        *(("siren", "fast", 320), ("siren", "default", 146), ("siren", "max", 130)),
+    ],
+)
+def test_the_encoder_gets_no_worse(prior, effort, most_bytes):
+    """Release 1's sizes, and their noise: 2% for photo, and 7% for siren's small files."""
+    pixels, target = (photo(32, 64), 27) if prior == "siren" else (photo(192, 192, 40, 130), 33)
+    data = quick(pixels, psnr=target, prior=prior, effort=effort)
+    assert len(data) <= most_bytes and measured(pixels, data) >= target
+
+
 def test_higher_quality_is_better():
     pixels = photo(128, 128)
     qualities = [0, 1, 20, 49, 50, 51, 80, 99, 100]
