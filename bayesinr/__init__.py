@@ -21,10 +21,17 @@ from bayesinr.errors import (
 )
 
 if TYPE_CHECKING:
-    from bayesinr.api import compress, decompress, fit_prior, load_prior
-    from bayesinr.model.siren import SirenPosterior, SirenPrior, VarSirenLayer
+    from bayesinr.api import (
+        compress,
+        compress_many,
+        decompress,
+        decompress_many,
+        fit_prior,
+        load_prior,
+    )
     from bayesinr.plugin import register_pillow_plugin
-    from bayesinr.prior.file import Prior
+    from bayesinr.priors.prior import Prior
+    from bayesinr.variational.siren import SirenPosterior, SirenPrior, VarSirenLayer
 
 __version__ = "1.0.0"
 __all__ = [
@@ -43,20 +50,25 @@ __all__ = [
     "TargetError",
     "VarSirenLayer",
     "compress",
+    "compress_many",
     "decompress",
+    "decompress_many",
     "fit_prior",
     "load_prior",
     "register_pillow_plugin",
 ]
 _HOMES = {
     **dict.fromkeys(["compress", "decompress", "fit_prior", "load_prior"], "api"),
-    **dict.fromkeys(["SirenPosterior", "SirenPrior", "VarSirenLayer"], "model.siren"),
+    **dict.fromkeys(["compress_many", "decompress_many"], "api"),
+    **dict.fromkeys(["SirenPosterior", "SirenPrior", "VarSirenLayer"], "variational.siren"),
     "register_pillow_plugin": "plugin",
-    "Prior": "prior.file",
+    "Prior": "priors.prior",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bayesinr' has no attribute {name!r}")
+    if _HOMES[name].startswith("variational"):
+        import_module("bayesinr.devices").need_torch()
     return getattr(import_module(f"bayesinr.{_HOMES[name]}"), name)

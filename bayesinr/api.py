@@ -2,31 +2,54 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from operator import length_hint
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
+from bayesinr.batch import Packed, Source, Timed, decode_all, encode_all
+from bayesinr.codecs.loading import as_prior
 from bayesinr.decoder import decode
-from bayesinr.devices import choose_device
-from bayesinr.encoder import encode
-from bayesinr.errors import ConfigError, ImageError, LossWarning
-from bayesinr.images.reading import picture_of, picture_of_array
+from bayesinr.devices import Machine, need_torch
+from bayesinr.encoder import Encoded, encode
+from bayesinr.errors import (
+    BayesinrError,
+    ConfigError,
+    ImageError,
+    LossWarning,
+    attempt,
+    naming,
+    or_raise,
+)
+from bayesinr.format.container import read_path
+from bayesinr.images.picture import Picture
+from bayesinr.images.reading import area_of, picture_of, picture_of_array, read_picture
 from bayesinr.images.writing import image_of
-from bayesinr.prior.file import Prior, open_prior
-from bayesinr.prior.store import find_prior, read_prior
-from bayesinr.settings import DEFAULT_PRIOR, MAX_PIXELS, Effort, Progress, Target, no_progress
-from bayesinr.training.fit import fit, plan_fit
+from bayesinr.priors.prior import Prior
+from bayesinr.settings import (
+    DEFAULT_PRIOR,
+    MAX_PIXELS,
+    Effort,
+    Progress,
+    Target,
+    no_progress,
+    within,
+)
 
 PathLike = str | os.PathLike[str]
 DeviceName = Literal["auto", "cpu", "cuda"]
+EffortName = Literal["fast", "default", "max"]
+AnyImage = Image.Image | np.ndarray | PathLike
+AnyBytes = bytes | bytearray | memoryview
 
 
 def load_prior(name: PathLike = DEFAULT_PRIOR) -> Prior:
-    """A shipped prior, `"photo"` or `"siren"`, or a file that `fit_prior` wrote."""
-    return open_prior(read_prior(os.fspath(name)))
+    """A shipped prior, such as `"photo"` or `"siren"`, or a file that `fit_prior` wrote."""
+    return as_prior(os.fspath(name))
 
 
 def _loaded(prior: Prior | PathLike) -> Prior:
@@ -37,14 +60,32 @@ def _warn(loss: str) -> None:
     warnings.warn(loss, LossWarning, stacklevel=3)
 
 
+def _effort(name: str) -> Effort:
+    if name not in list(Effort):
+        raise ConfigError(f"effort must be fast, default or max, not {name!r}")
+    return Effort(name)
+
+
+def _picture(image: AnyImage, max_pixels: int) -> Picture:
+    if isinstance(image, np.ndarray):
+        return picture_of_array(image, max_pixels)
+    if isinstance(image, Image.Image):
+        return picture_of(image, max_pixels)
+    if not isinstance(image, str | os.PathLike):
+        kind = type(image).__name__
+        raise ImageError(f"give a Pillow image, a numpy array or a path, not a {kind}")
+    with naming(image):
+        return read_picture(Path(image), max_pixels)
+
+
 def compress(
-    image: Image.Image | np.ndarray,
+    image: AnyImage,
     *,
     quality: float | None = None,
     bytes: int | None = None,
     bpp: float | None = None,
     psnr: float | None = None,
-    effort: Literal["fast", "default", "max"] = "default",
+    effort: EffortName = "default",
     prior: Prior | PathLike = DEFAULT_PRIOR,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
@@ -57,23 +98,63 @@ def compress(
     grey. `progress` is called with the share that is done, from 0 to 1.
     """
     target = Target(quality=quality, bytes=bytes, bpp=bpp, psnr=psnr)
-    if effort not in list(Effort):
-        raise ConfigError(f"effort must be fast, default or max, not {effort!r}")
-    if isinstance(image, np.ndarray):
-        picture = picture_of_array(image, max_pixels)
-    elif isinstance(image, Image.Image):
-        picture = picture_of(image, max_pixels)
-    else:
-        raise ImageError(f"give a Pillow image or a numpy array, not a {type(image).__name__}")
-    chosen, watch = choose_device(device), progress or no_progress
-    encoded = encode(picture, _loaded(prior), target, Effort(effort), chosen, watch)
+    level, picture, machine = _effort(effort), _picture(image, max_pixels), Machine(device)
+    encoded = encode(picture, _loaded(prior), target, level, machine, progress or no_progress)
     for loss in encoded.losses:
         _warn(loss)
     return encoded.data
 
 
+def compress_many(
+    images: Iterable[AnyImage],
+    *,
+    quality: float | None = None,
+    bytes: int | None = None,
+    bpp: float | None = None,
+    psnr: float | None = None,
+    effort: EffortName = "default",
+    prior: Prior | PathLike = DEFAULT_PRIOR,
+    device: DeviceName = "auto",
+    max_pixels: int = MAX_PIXELS,
+    progress: Progress | None = None,
+) -> Iterator[bytes | BayesinrError]:
+    """`compress` on every core. Yields each image's file, or its error, in order.
+
+    Only a few images are taken ahead of the last result. `progress` is called with the share that
+    is done if `images` has a length, and otherwise with the number.
+    """
+
+    def source_of(image: AnyImage) -> Source:
+        if isinstance(image, str | os.PathLike):
+            return Source(lambda: _picture(image, max_pixels), area_of(Path(image)))
+        # The caller may close or reuse it as soon as the next is asked for.
+        picture = attempt(lambda: _picture(image, max_pixels))
+        if isinstance(picture, Picture):
+            picture = replace(picture, pixels=picture.pixels.copy())
+        return Source(lambda: or_raise(picture), getattr(picture, "area", 0))
+
+    def results(outcomes: Iterator[Timed[Encoded] | BayesinrError]) -> Iterator[Any]:
+        for outcome in outcomes:
+            for loss in outcome.result.losses if isinstance(outcome, Timed) else ():
+                _warn(loss)
+            yield outcome.result.data if isinstance(outcome, Timed) else outcome
+
+    _refuse_one(images, "compress")
+    target, level = Target(quality=quality, bytes=bytes, bpp=bpp, psnr=psnr), _effort(effort)
+    watch = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
+    sources = map(source_of, images)
+    return results(encode_all(sources, _loaded(prior), target, level, Machine(device), watch))
+
+
+def _refuse_one(items: object, function: str) -> None:
+    """Each of these could be taken for many: its letters, its bytes or its rows."""
+    is_image = isinstance(items, np.ndarray) and items.ndim < 4
+    if is_image or isinstance(items, str | os.PathLike | Image.Image | AnyBytes):
+        raise ConfigError(f"{function}_many takes several; put one in a list, or call {function}")
+
+
 def decompress(
-    data: bytes | bytearray | memoryview,
+    data: AnyBytes,
     *,
     prior: Prior | PathLike | None = None,
     size: tuple[int, int] | None = None,
@@ -85,12 +166,41 @@ def decompress(
     With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
     `size` is (width, height): a `siren` file is redrawn on that grid, and a `photo` file resampled.
     """
+    named, threads = None if prior is None else _loaded(prior), Machine(device).threads
     data = memoryview(data).tobytes()
-    loaded = open_prior(find_prior(data, None)) if prior is None else _loaded(prior)
-    picture = decode(data, loaded, choose_device(device), size=size, max_pixels=max_pixels)
+    picture = decode(data, named, size=size, max_pixels=max_pixels, threads=threads)
     for loss in picture.losses:
         _warn(loss)
     return image_of(picture)
+
+
+def decompress_many(
+    files: Iterable[AnyBytes | PathLike],
+    *,
+    prior: Prior | PathLike | None = None,
+    size: tuple[int, int] | None = None,
+    device: DeviceName = "auto",
+    max_pixels: int = MAX_PIXELS,
+) -> Iterator[Image.Image | BayesinrError]:
+    """`decompress` on every core. Yields each file's picture, or its error, in order.
+
+    For a path, the prior is also looked for beside it.
+    """
+
+    def packed(file: AnyBytes | PathLike) -> Packed[Picture]:
+        if isinstance(file, str | os.PathLike):
+            return Packed(lambda: read_path(Path(file)), Path(file).parent, lambda x: x)
+        return Packed(memoryview(file).tobytes, None, lambda x: x)
+
+    def results(outcomes: Iterator[Timed[Picture] | BayesinrError]) -> Iterator[Any]:
+        for outcome in outcomes:
+            for loss in outcome.result.losses if isinstance(outcome, Timed) else ():
+                _warn(loss)
+            yield image_of(outcome.result) if isinstance(outcome, Timed) else outcome
+
+    _refuse_one(files, "decompress")
+    named, machine = None if prior is None else _loaded(prior), Machine(device)
+    return results(decode_all(map(packed, files), named, size, max_pixels, machine, no_progress))
 
 
 def fit_prior(
@@ -111,8 +221,11 @@ def fit_prior(
     It fine-tunes `start`, which is the default prior unless a `config` asks for a fit from nothing.
     Keep the file: what is compressed with a prior cannot be opened without it.
     """
+    need_torch()
+    from bayesinr.fitting.fit import fit, plan_fit
+
     sources = [images] if isinstance(images, str | os.PathLike) else images
-    path, chosen = Path(output), choose_device(device)
+    path, chosen = Path(output), Machine(device)
     plan = plan_fit(
         path,
         config=None if config is None else os.fspath(config),
@@ -122,12 +235,7 @@ def fit_prior(
         force=force,
     )
     found = [
-        picture_of_array(x, max_pixels)
-        if isinstance(x, np.ndarray)
-        else picture_of(x, max_pixels)
-        if isinstance(x, Image.Image)
-        else Path(x)
-        for x in sources
+        Path(x) if isinstance(x, str | os.PathLike) else _picture(x, max_pixels) for x in sources
     ]
     watch = progress or no_progress
     return fit(found, path, plan, chosen, max_pixels=max_pixels, progress=watch, note=_warn).prior

@@ -3,18 +3,15 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
-
-from bayesinr.container import Section, pack
-from bayesinr.devices import running_on
+from bayesinr.codecs import CODECS
+from bayesinr.codecs.job import Job, Payload
+from bayesinr.devices import Machine, explaining_memory
 from bayesinr.errors import TargetError
+from bayesinr.format.container import Section, pack
+from bayesinr.format.sections import describe
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.picture import Picture
-from bayesinr.posterior.job import Job, Payload
-from bayesinr.posterior.photo_encoder import RECIPES, encode_photos
-from bayesinr.posterior.siren_encoder import encode_sirens
-from bayesinr.prior.file import Prior, photo_networks
-from bayesinr.sections import describe
+from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Progress, Target, no_progress
 
 
@@ -22,6 +19,7 @@ class Encoded(NamedTuple):
     data: bytes
     psnr: float  # Of the picture that the file decodes to.
     losses: tuple[str, ...]
+    size: tuple[int, int]  # Height and width.
 
 
 def encode(
@@ -29,28 +27,27 @@ def encode(
     prior: Prior,
     target: Target,
     effort: Effort,
-    device: torch.device,
+    machine: Machine,
     progress: Progress = no_progress,
 ) -> Encoded:
-    (result,) = encode_together([job_for(picture, prior, target)], prior, effort, device, progress)
+    (result,) = encode_together([picture], prior, target, effort, machine, progress)
     if isinstance(result, TargetError):
         raise result
     return result
 
 
 def encode_together(
-    jobs: list[Job],
+    pictures: list[Picture],
     prior: Prior,
+    target: Target,
     effort: Effort,
-    device: torch.device,
+    machine: Machine,
     progress: Progress = no_progress,
 ) -> list[Encoded | TargetError]:
     """A picture whose target is out of reach gets an error, and does not stop the others."""
-    with running_on(device), torch.inference_mode(False), torch.no_grad():
-        if prior.kind == "siren":
-            payloads = encode_sirens(jobs, prior, effort, device, progress)
-        else:
-            payloads = encode_photos(jobs, photo_networks(prior, device), RECIPES[effort], progress)
+    with explaining_memory():
+        jobs = [job_for(picture, prior, target) for picture in pictures]
+        payloads = CODECS[prior.kind].encoder.encode(jobs, prior, effort, machine, progress)
     return [
         _as_file(job, payload, prior) if isinstance(payload, Payload) else payload
         for job, payload in zip(jobs, payloads, strict=True)
@@ -69,4 +66,4 @@ def job_for(picture: Picture, prior: Prior, target: Target) -> Job:
 
 def _as_file(job: Job, payload: Payload, prior: Prior) -> Encoded:
     data = pack(replace(job.container, payload=payload.data), prior.hash)
-    return Encoded(data, payload.psnr, job.picture.losses)
+    return Encoded(data, payload.psnr, job.picture.losses, job.container.size)

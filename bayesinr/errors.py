@@ -1,7 +1,10 @@
 """The errors that bad input raises. Each message is one line: the cause, then what to do."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class BayesinrError(Exception):
@@ -42,6 +45,19 @@ class OutputError(BayesinrError):
 
 class LossWarning(UserWarning):
     """Something in an image, such as its later frames, is not kept."""
+
+
+def attempt(work: Callable[[], T]) -> T | BayesinrError:
+    try:
+        return work()
+    except BayesinrError as error:
+        return error
+
+
+def or_raise(outcome: T | BayesinrError) -> T:
+    if isinstance(outcome, BayesinrError):
+        raise outcome
+    return outcome
 
 
 def damaged(cause: str) -> FormatError:

@@ -5,12 +5,12 @@ from typing import IO, Any
 
 from PIL import Image, ImageFile
 
-from bayesinr import container
 from bayesinr.errors import BayesinrError
+from bayesinr.format import container
+from bayesinr.format.sections import blank_picture
 from bayesinr.images.colour import tags_as_info
 from bayesinr.images.writing import image_of
-from bayesinr.prior.store import find_prior
-from bayesinr.sections import blank_picture
+from bayesinr.priors.store import find_prior
 from bayesinr.settings import MAX_PIXELS
 
 FORMAT = "BAYESINR"
@@ -43,12 +43,10 @@ class _Decoder(ImageFile.PyDecoder):
 
     def decode(self, buffer: Any) -> tuple[int, int]:
         from bayesinr.decoder import decode
-        from bayesinr.devices import choose_device
-        from bayesinr.prior.file import open_prior
 
         assert self.fd is not None
         try:
-            picture = decode(self.fd.read(), open_prior(self.args[0]), choose_device("auto"))
+            picture = decode(self.fd.read(), self.args[0])
         except BayesinrError as error:
             raise OSError(str(error)) from error
         self.set_as_raw(image_of(picture).tobytes())

@@ -13,6 +13,12 @@ DEFAULT_PRIOR = "photo"
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_535
 
+# The cost is nats + (error / noise)**2 / 2, and a quantiser step is this many noise scales.
+STEP_PER_NOISE = 2.1
+ERROR_WEIGHT = STEP_PER_NOISE**2 / 2  # Nats for a squared error of one step.
+# A file holds the step as an index: a 128th of an octave each, from 1/16 of a level.
+INDICES_PER_OCTAVE = 128
+
 Progress = Callable[[float], None]  # Takes the share of the work that is done, from 0 to 1.
 
 
@@ -23,6 +29,12 @@ def no_progress(done: float) -> None:
 def within(progress: Progress, start: float, stop: float) -> Progress:
     """The callback for a stage that is this part of the whole."""
     return lambda done: progress(start + (stop - start) * done)
+
+
+def step_of(index: int) -> float:
+    """In 8-bit levels. Rounded to 13 bits, so that every maths library agrees."""
+    octave, part = divmod(index, INDICES_PER_OCTAVE)
+    return float(round(4096 * 2 ** (part / INDICES_PER_OCTAVE)) * 2.0 ** (octave - 16))
 
 
 class Effort(StrEnum):

@@ -11,18 +11,18 @@ from typing import Annotated
 import numpy as np
 import torch
 import typer
+from bayesinr.payloads import PhotoPayload
+from bayesinr.posterior.photo_encoder import RECIPES, Recipe, encode_photos
 
 import bayesinr
-from bayesinr.container import pack
+from bayesinr.codecs.job import Payload
 from bayesinr.decoder import decode
 from bayesinr.encoder import job_for
+from bayesinr.format.container import pack
 from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture
-from bayesinr.payloads import PhotoPayload
-from bayesinr.posterior.job import Payload
-from bayesinr.posterior.photo_encoder import RECIPES, Recipe, encode_photos
-from bayesinr.prior.file import Prior, photo_networks
+from bayesinr.priors.prior import Prior, photo_networks
 from bayesinr.settings import Effort, Target, no_progress
 
 CPU = torch.device("cpu")

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from bayesinr.cli import common
 from bayesinr.cli.app import run
-from bayesinr.prior import store
+from bayesinr.priors import store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck

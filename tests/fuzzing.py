@@ -6,13 +6,13 @@ from functools import cache
 
 import numpy as np
 import safetensors.numpy
-from helpers import CPU, PINNED, photo
+from helpers import PINNED, photo
 
 import bayesinr
-from bayesinr import container
+from bayesinr.codecs.loading import as_prior
 from bayesinr.decoder import decode
-from bayesinr.prior.file import open_prior
-from bayesinr.prior.store import METADATA_KEY, PriorFile, find_prior, read_prior
+from bayesinr.format import container
+from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
 
 ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", None, True, [], {}]
 
@@ -20,7 +20,7 @@ ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", No
 @cache
 def _files():
     files = [path.read_bytes() for path in sorted(PINNED.glob("small-*.bin"))]
-    return [(data, open_prior(find_prior(data, PINNED))) for data in files]
+    return [(data, as_prior(find_prior(data, PINNED))) for data in files]
 
 
 def _mutated(data, random):
@@ -46,7 +46,7 @@ def fuzz_file(random):
         body = body[:3] + data[3:5] + body[3:]
         data = body + container._checksum(body, prior.hash)
     try:
-        picture = decode(data, prior, CPU, max_pixels=200_000)
+        picture = decode(data, prior, max_pixels=200_000)
     except bayesinr.BayesinrError as error:
         assert "\n" not in str(error)
         return False
@@ -79,7 +79,7 @@ def fuzz_prior(random, use=0.02):
         at = random.randrange(random.choice([1, 600, 6000]))
         data = data[:at] + _mutated(data[at:], random)
     try:
-        prior = open_prior(PriorFile("fuzzed", data))
+        prior = as_prior(PriorFile("fuzzed", data))
         if random.random() < use:
             made = bayesinr.compress(photo(5, 6), prior=prior, effort="fast", bytes=30)
             assert bayesinr.decompress(made, prior=prior).size == (6, 5)

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from helpers import CPU, QUICK_PHOTO, photo
 
+from bayesinr.codecs.loading import parse_config
+from bayesinr.codecs.photo.model import objective
+from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.images.picture import Picture
-from bayesinr.model.flat import WeightPrior
-from bayesinr.prior.config import parse_config
-from bayesinr.training import photo_trainer
 from bayesinr.training.alternation import best_prior
 from bayesinr.training.ranks import joined
+from bayesinr.training.trainer import Setup
+from bayesinr.variational.shape import WeightPrior
 
 
 def results(ranks):
@@ -21,12 +23,12 @@ def results(ranks):
     prior, nats = best_prior(WeightPrior(None, mu[0], std[0], None), mu[own], std[own], ranks)
 
     config, gradients = parse_config(tomllib.loads(QUICK_PHOTO)), []
-    trainer = photo_trainer.PhotoTrainer(config, None, None, [], ranks, tuning=False)
+    trainer = PhotoTrainer(Setup(config, None, False, None, [], ranks))
     trainer.optimiser.step = lambda _: gradients.extend(
         (0 * p.detach() if p.grad is None else p.grad).flatten() for p in trainer.parameters
     )
     crops = [Picture(pixels=photo(12, 12, 40 * n, 90 * n)) for n in range(4)]
-    with patch.object(photo_trainer, "_STATES", 1):  # A trellis runs on from crop to crop.
+    with patch.object(objective, "STATES", 1):  # A trellis runs on from crop to crop.
         trainer.learn(crops[own], [900, 1000, 1100, 1200][own], 0)
     return {
         "mu": prior.mu,
@@ -38,4 +40,6 @@ def results(ranks):
 
 if __name__ == "__main__":
     with joined(CPU) as ranks:
+        with joined(CPU) as guest:  # It finds a caller's group, which must go on working.
+            assert guest.agree(ranks.rank) == 0.5
         np.savez(f"{ranks.rank}.npz", **results(ranks))

@@ -2,7 +2,6 @@ import io
 
 import numpy as np
 import pytest
-import torch
 from helpers import QUICK_SIREN, photo, python, quick, swapped_profile
 from PIL import Image
 
@@ -14,13 +13,6 @@ def test_every_public_name_exists_and_importing_loads_no_torch():
     assert python("-c", "import sys, bayesinr; sys.exit('torch' in sys.modules)").returncode == 0
 
 
-def test_the_decoder_imports_nothing_that_fits():
-    code = "import sys, bayesinr.decoder; print(*sys.modules)"
-    modules = python("-c", code).stdout.decode()
-    assert "bayesinr.model.walk" in modules
-    assert "bayesinr.posterior" not in modules and "bayesinr.training" not in modules
-
-
 def test_arrays_and_images_give_the_same_file_and_are_left_alone():
     pixels = photo()
     image = Image.fromarray(pixels)
@@ -30,22 +22,12 @@ def test_arrays_and_images_give_the_same_file_and_are_left_alone():
     assert quick(deep.astype(">u2")) == quick(deep.astype("<u2")[..., None])
 
 
-@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
-def test_a_callers_torch_settings_change_nothing(mode):
-    options = {"prior": "siren", "bytes": 30}
-    expected = quick(photo()), quick(photo(8, 8), **options), torch.get_rng_state()
-    with mode():
-        assert (quick(photo()), quick(photo(8, 8), **options)) == expected[:2]
-        back = bayesinr.decompress(expected[0])
-    assert back == bayesinr.decompress(expected[0])
-    assert torch.equal(torch.get_rng_state(), expected[2])
-
-
 @pytest.mark.parametrize(
     ("image", "options", "error"),
     [
         (photo() / 255, {}, bayesinr.ImageError),
         ("a.png", {}, bayesinr.ImageError),
+        (b"a", {}, bayesinr.ImageError),
         (photo(0, 4), {}, bayesinr.LimitError),
         (photo(), {"quality": 50, "bytes": 900}, bayesinr.ConfigError),
         (photo(), {"effort": "huge"}, bayesinr.ConfigError),

@@ -9,24 +9,24 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch.distributions import Normal
 
-from bayesinr.coding.blocks import CANDIDATES, Blocks, most_blocks, sequence
-from bayesinr.coding.counts import pack_counts, unpack_counts
+from bayesinr.codecs.siren.config import SirenNetwork
+from bayesinr.codecs.siren.counts import pack_counts, unpack_counts
+from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.devices import seeded
-from bayesinr.model.flat import SirenShape, WeightPrior
-from bayesinr.model.siren import gaussian_kl
-from bayesinr.model.tiles import Tiling
-from bayesinr.posterior.budget import code_blocks
-from bayesinr.posterior.fit import Points, Posteriors
-from bayesinr.prior.config import PosteriorSettings
+from bayesinr.entropy.blocks import CANDIDATES, Blocks, most_blocks, sequence
+from bayesinr.priors.config import PosteriorSettings
+from bayesinr.variational.budget import Candidates, code_blocks
+from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.shape import SirenShape, WeightPrior
+from bayesinr.variational.siren import gaussian_kl
 
 
-def unit_prior(shares):
-    size = len(shares)
-    return WeightPrior(None, torch.zeros(size), torch.ones(size), np.array(shares, np.int32))
+def blocks_of(shares, counts):
+    return Blocks(np.array(shares, np.int32), np.array(counts))
 
 
 def test_the_sequence_is_gaussian_and_uncorrelated():
-    values = sequence(0, CPU).numpy()
+    values = sequence(0)
     assert stats.kstest(values, "norm").pvalue > 0.01
     assert max(abs(np.mean(values[:-lag] * values[lag:])) for lag in range(1, 40)) < 0.02
 
@@ -34,7 +34,7 @@ def test_the_sequence_is_gaussian_and_uncorrelated():
 @given(st.lists(st.sampled_from([1, 7, 500, 2**20]), min_size=3, max_size=60), st.data())
 def test_no_block_is_empty_and_every_slot_is_used_once(shares, data):
     count = data.draw(st.integers(1, most_blocks(len(shares))))
-    blocks = Blocks(unit_prior(shares), np.array([count]))
+    blocks = blocks_of(shares, [count])
     assert blocks.block.max() == count - 1
     for number in range(count):
         slots = sorted(blocks.slot[blocks.block == number].tolist())
@@ -43,12 +43,12 @@ def test_no_block_is_empty_and_every_slot_is_used_once(shares, data):
 
 def test_blocks_have_equal_average_kl():
     shares = np.random.default_rng(0).integers(1, 100, 1000)
-    sums = np.bincount(Blocks(unit_prior(shares), np.array([10])).block[0], shares)
+    sums = np.bincount(blocks_of(shares, [10]).block[0], shares)
     assert np.abs(sums - shares.sum() / 10).max() < 100
 
 
 def test_the_choice_has_the_largest_density_ratio():
-    blocks, generator = Blocks(unit_prior([1] * 12), np.array([2])), seeded(CPU)
+    blocks, generator = Candidates(blocks_of([1] * 12, [2]), CPU), seeded(CPU)
     mean, std = (
         torch.randn(1, 12, generator=generator),
         torch.rand(1, 12, generator=generator) + 0.2,
@@ -68,10 +68,10 @@ def test_coded_samples_follow_the_posterior_only_with_noise(selection):
     std = torch.tensor([0.4, 0.5, 0.3, 0.9]).expand(trials, 4)
     bits = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0)).sum(1) / math.log(2)
     assert 4 < bits.min() <= bits.max() <= 6
-    blocks = Blocks(unit_prior([1] * 4), np.ones(trials, int))
+    blocks = Candidates(blocks_of([1] * 4, [1] * trials), CPU)
     noise = generator if selection == "sample" else None
     chosen = blocks.choose(0, mean, std, noise)
-    scores = ((blocks.weights(chosen.numpy()) - mean) / std).numpy()
+    scores = ((blocks.whitened(chosen[:, None]) - mean) / std).numpy()
     chances = [stats.kstest(column, "norm").pvalue for column in scores.T]
     chances.append(stats.kstest((scores**2).sum(1), "chi2", (4,)).pvalue)
     assert (min(chances) > 0.005) == (selection == "sample")
@@ -79,25 +79,25 @@ def test_coded_samples_follow_the_posterior_only_with_noise(selection):
 
 def small_fit(device, **changes):
     shape = SirenShape(8, 6, 3, 0, 30.0, 6.0)
-    std = shape.flatten(list(shape.unfitted(4.0).prior_std)).to(device)
-    prior = WeightPrior(shape, torch.zeros_like(std), std, np.ones(shape.size, np.int32))
-    inputs = Tiling(16, 16, 16, 0, 4.0).inputs(8, device)
+    prior = WeightPrior(shape, 0 * shape.scales, 4 * shape.scales, np.ones(shape.size, np.int32))
+    network = SirenNetwork(embedding=8, tile=16, overlap=0, top_frequency=4.0)
+    inputs = torch.from_numpy(Tiling(16, 16, network).inputs()).to(device)
     targets = (inputs[:, :3] * 0.3).expand(3, -1, -1)
     points = Points(inputs, targets, torch.ones_like(targets))
     posteriors = Posteriors(prior, points, PosteriorSettings(**changes), seeded(device))
-    return posteriors, Blocks(prior, np.array([4, 3, 2]))
+    return posteriors, Blocks(prior.kl_shares, np.array([4, 3, 2]))
 
 
-def test_each_block_is_held_near_its_budget():
+def test_each_block_is_held_near_its_budget(monkeypatch):
     posteriors, blocks = small_fit(CPU)
-    beta, seen, choose = torch.full((3,), 0.1), [], blocks.choose
+    beta, seen, choose = torch.full((3,), 0.1), [], Candidates.choose
 
-    def watch(number, mean, std, noise):
+    def watch(candidates, number, mean, std, noise):
         kl = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0))
-        seen.extend((kl * (blocks.block[: len(kl)] == number)).sum(1) / math.log(2))
-        return choose(number, mean, std, noise)
+        seen.extend((kl * (candidates.block[: len(kl)] == number)).sum(1) / math.log(2))
+        return choose(candidates, number, mean, std, noise)
 
-    blocks.choose = watch
+    monkeypatch.setattr(Candidates, "choose", watch)
     indices = code_blocks(
         posteriors, blocks, beta, settle_steps=500, refine_steps=20, progress=lambda _: None
     )

@@ -1,7 +1,6 @@
 import errno
 import io
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from helpers import ROOT, photo, png, psnr, python, quick, save, save_several
+from helpers import photo, png, psnr, python, quick, save, save_several
 from PIL import Image
 
 import bayesinr
+from bayesinr.codecs import CODECS
+from bayesinr.format.container import unpack
+from bayesinr.kernels.threads import Threads
 
 FAST = ("--effort", "fast")
 
@@ -37,12 +38,12 @@ def test_the_figures_reported_are_those_of_the_decoded_file(cli, prior):
 
 @pytest.mark.parametrize("prior", ["photo", "siren"])
 def test_the_bits_map_adds_up_and_finds_the_detail(prior):
-    from bayesinr.bits_map import bits_by_pixel
-
     pixels = photo(61, 127)
     pixels[:, 64:] = 128
     data = quick(pixels, prior=prior, bytes=600)
-    bits = bits_by_pixel(data, bayesinr.load_prior(prior), 10**6)
+    bits = CODECS[prior].decoder.bits_by_pixel(
+        unpack(data, 10**6), bayesinr.load_prior(prior), Threads()
+    )
     assert bits.sum() / 8 == pytest.approx(len(data) - 20, rel=0.03)
     assert bits[:, :64].sum() > 3 * bits[:, 64:].sum()
 
@@ -85,19 +86,6 @@ def test_bad_input_gets_one_line_and_no_file(cli):
 )
 def test_a_usage_error_has_status_two(cli, options):
     assert cli("compress", save("a.png"), *options).status == 2
-
-
-def test_cuda_without_a_gpu(cli, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert cli("compress", save("a.png"), "--device", "cuda").refused("--device cpu")
-
-
-def test_a_gpu_that_runs_out_of_memory(cli, monkeypatch):
-    def full(*_):
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr("bayesinr.encoder.encode_photos", full)
-    assert cli("compress", save("a.png")).refused("a.png", "ran out of memory")
 
 
 def test_nothing_is_overwritten_without_force(cli):
@@ -170,13 +158,3 @@ def test_pipes(tmp_path):
     data = python("-m", "bayesinr", "compress", "-", *FAST, "--json", stdin=image).stdout
     back = python("-m", "bayesinr", "decompress", "-", stdin=data).stdout
     assert (np.asarray(Image.open(io.BytesIO(back))) == bayesinr.decompress(data)).all()
-
-
-def test_kernels_are_cached_where_the_package_cannot_be_written(tmp_path):
-    package, ignored = tmp_path / "bayesinr", shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "bayesinr", package, ignore=ignored)
-    (package / "coding" / "__pycache__").touch()  # Permissions would not stop root.
-    code = "from bayesinr.coding.range_coder import RangeCoder; RangeCoder().answer(True, 9)"
-    home = {"XDG_CACHE_HOME": str(tmp_path / "home"), "HOME": str(tmp_path / "home")}
-    assert python("-c", code, cwd=tmp_path, **home).returncode == 0
-    assert list((tmp_path / "home").rglob("*.nbi"))

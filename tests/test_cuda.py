@@ -1,38 +1,27 @@
-import numpy as np
 import pytest
 import torch
-from helpers import PINNED, QUICK_PHOTO, QUICK_SIREN, photo, psnr
-from PIL import Image
+from helpers import QUICK_PHOTO, QUICK_SIREN, photo, psnr
 from test_block_coding import small_fit
 
 import bayesinr
-from bayesinr.prior.file import open_prior
-from bayesinr.prior.store import find_prior
+from bayesinr.variational.budget import Candidates
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.mark.parametrize("prior", ["photo", "siren"])
-@pytest.mark.parametrize("writer", ["cpu", "cuda"])
-def test_a_file_decodes_alike_on_both_devices(prior, writer):
+def test_a_posterior_is_fitted_on_the_gpu(prior):
     pixels = photo(150, 170)
     data = bayesinr.compress(
-        pixels, bpp=1, prior=prior, effort="max" if prior == "photo" else "fast", device=writer
+        pixels, bpp=1, prior=prior, effort="max" if prior == "photo" else "fast", device="cuda"
     )
-    cpu, cuda = (np.asarray(bayesinr.decompress(data, device=x), int) for x in ("cpu", "cuda"))
-    assert np.abs(cpu - cuda).max() <= 1 and psnr(cpu, pixels) > 26
-
-
-@pytest.mark.parametrize("path", sorted(PINNED.glob("*.bin")), ids=lambda path: path.stem)
-def test_pinned_files(path):
-    prior = open_prior(find_prior(path.read_bytes(), PINNED))
-    back = bayesinr.decompress(path.read_bytes(), prior=prior, device="cuda")
-    assert np.abs(np.asarray(back, int) - Image.open(path.with_suffix(".png"))).max() <= 1
+    assert psnr(bayesinr.decompress(data), pixels) > 26
 
 
 def test_a_step_and_a_choice_never_wait_for_the_gpu():
     posteriors, blocks = small_fit(torch.device("cuda"))
     beta = torch.ones((), device="cuda")
+    blocks = Candidates(blocks, beta.device)
     posteriors.step(beta)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -1,18 +1,21 @@
+import json
 import zlib
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 from fuzzing import fuzz_file, fuzz_prior
-from helpers import photo, quick
+from helpers import PINNED, photo, quick
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesinr
-from bayesinr import container
-from bayesinr.container import Section
-from bayesinr.prior.file import open_prior, prior_bytes
-from bayesinr.prior.store import PriorFile
+from bayesinr.codecs.loading import as_prior
+from bayesinr.format import container
+from bayesinr.format.container import Section
+from bayesinr.priors.prior import prior_bytes
+from bayesinr.priors.store import PriorFile
 
 
 @pytest.fixture(scope="module")
@@ -59,12 +62,38 @@ def test_a_section_may_not_inflate_past_its_limit(data, kind, start):
         bayesinr.decompress(repacked(data, sections={kind: bomb}))
 
 
-def test_the_wrong_prior_never_gives_a_picture(data):
-    with pytest.raises(bayesinr.PriorError, match=bayesinr.load_prior().id):
+def test_the_wrong_prior_never_gives_a_picture():
+    data, real = (PINNED / "small-user.bin").read_bytes(), as_prior(PINNED / "user.safetensors")
+    with pytest.raises(bayesinr.PriorError, match=real.id):
         bayesinr.decompress(data, prior="siren")
-    real = bayesinr.load_prior()
     with pytest.raises(bayesinr.FormatError, match="checksum"):
         bayesinr.decompress(data, prior=replace(real, hash=real.hash[:2] + bytes(30)))
+
+
+def test_a_file_of_a_shipped_prior_opens_whichever_is_passed(data):
+    for prior in ("photo", "photo1", "siren", PINNED / "user.safetensors"):
+        assert bayesinr.decompress(data, prior=prior) == bayesinr.decompress(data)
+
+
+def from_a_later_release(table, **changes):
+    prior = bayesinr.load_prior()
+    entry = json.loads(json.dumps(prior.entry))
+    (entry["config"][table] if table else entry["config"]).update(changes)
+    data = safetensors.numpy.save(prior.tensors, {"bayesinr": json.dumps(entry | {"note": 1})})
+    return as_prior(PriorFile("later", data))
+
+
+@pytest.mark.parametrize("table", ["", "fit", "posterior"])
+def test_a_new_training_key_does_not_damage_a_prior(table):
+    prior = from_a_later_release(table, new_key=1)
+    assert bayesinr.decompress(quick(photo(), prior=prior), prior=prior).size == (64, 48)
+    assert prior.config == bayesinr.load_prior().config
+
+
+@pytest.mark.parametrize(("table", "changes"), [("", {"kind": "new"}), ("network", {"new": 1})])
+def test_a_new_kind_or_network_is_from_a_newer_release(table, changes):
+    with pytest.raises(bayesinr.PriorError, match="later.*newer release.*'new'"):
+        from_a_later_release(table, **changes)
 
 
 @pytest.mark.parametrize("change", [lambda x: x[1:], lambda x: x * float("nan"), lambda x: x * 0])
@@ -72,7 +101,7 @@ def test_a_damaged_tensor_is_named(change):
     prior = bayesinr.load_prior()
     tensors = prior.tensors | {"prior_std": change(prior.tensors["prior_std"])}
     with pytest.raises(bayesinr.PriorError, match="mine.*prior_std"):
-        open_prior(PriorFile("mine", prior_bytes(prior.config, prior.history, tensors)))
+        as_prior(PriorFile("mine", prior_bytes(prior.config, prior.history, tensors)))
 
 
 @pytest.mark.parametrize("fuzz", [fuzz_file, fuzz_prior])

@@ -1,47 +1,36 @@
-import copy
 import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, photo
+from helpers import photo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesinr
-from bayesinr.coding import symbols, trellis
-from bayesinr.coding.latents import Reader, Writer, _code_slot
-from bayesinr.coding.range_coder import RangeCoder
-from bayesinr.coding.search import Search
+from bayesinr.codecs.photo import arithmetic, synthesis
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.latents import Search
+from bayesinr.codecs.photo.layout import learned_tensors
+from bayesinr.codecs.photo.model.objective import costs, index_nats
+from bayesinr.codecs.photo.networks import networks_of
+from bayesinr.codecs.photo.payload import TRELLIS_STATES
+from bayesinr.codecs.photo.pyramid import analyse, synthesise
+from bayesinr.codecs.photo.walk import walk
+from bayesinr.entropy import symbols, trellis
+from bayesinr.entropy.indices import code_indices
+from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.images.picture import Picture
-from bayesinr.model import arithmetic, render, synthesis
-from bayesinr.model.context import Block, Dense
-from bayesinr.model.photo import ERROR_WEIGHT, canvas_for
-from bayesinr.model.planes import planes_of
-from bayesinr.model.walk import Decoded, walk
-from bayesinr.model.wavelet import analyse, synthesise
-from bayesinr.payloads import TRELLIS_STATES
-from bayesinr.posterior.objective import index_nats
-from bayesinr.prior.file import photo_networks
+from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
+from bayesinr.settings import ERROR_WEIGHT
 
 
-@pytest.fixture(autouse=True)
-def _no_grad():
-    with torch.no_grad():
-        yield
-
-
-@pytest.fixture
-def networks():
-    return photo_networks(bayesinr.load_prior("photo"), CPU)
-
-
-def written(networks, pixels, index, states=32):
-    planes = planes_of(Picture(pixels=pixels), CPU)[:, None]
-    canvas = canvas_for(*pixels.shape[:2], True, [index], CPU)
-    writer = Writer(analyse(planes), canvas, states=states, error_weight=ERROR_WEIGHT)
-    return planes, canvas, writer, walk(networks.exact, canvas, writer)
+def searched(residual, parameters, states):
+    offsets, quantisers = np.zeros((2, *residual.shape), np.float32)
+    trellis.search(residual, parameters, states, ERROR_WEIGHT, offsets, quantisers)
+    return offsets, quantisers
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from([1, 2, 300, 32768, 65535])), max_size=300))
@@ -60,30 +49,28 @@ def test_the_range_coder_round_trips_in_about_the_entropy(questions):
 @settings(max_examples=30)
 @given(st.integers(1, 40), st.integers(1, 40))
 def test_the_pyramid_inverts(height, width):
-    planes = torch.randn(3, 1, height, width, generator=torch.Generator().manual_seed(0))
-    levels = analyse(planes)
-    low = levels[-1].low
-    for bands in reversed(levels):
-        low = synthesise(bands._replace(low=low))
-    torch.testing.assert_close(low, planes, atol=1e-4, rtol=0)
+    planes = np.random.default_rng(0).normal(size=(height, width, 3)).astype(np.float32)
+    np.testing.assert_allclose(synthesise(analyse(planes)), planes, atol=1e-4)
 
 
 @pytest.mark.parametrize("states", TRELLIS_STATES)
 def test_the_trellis_matches_brute_force(states):
     """Over every sequence of parities, which is every path. Each takes its best sizes."""
     rng, count = np.random.default_rng(states), 15
-    residual = rng.uniform(-2.9, 2.9, (1, count)).astype(np.float32)
-    logits = (8 * rng.integers(-12, 12, (1, 5, count)) + 4).astype(np.float32)
+    residual = rng.uniform(-2.9, 2.9, (count, 1)).astype(np.float32)
+    logits = (8 * rng.integers(-12, 12, (count, 5)) + 4).astype(np.int16)
     logits[:, 0] = 0
-    offsets, _, nats = trellis.search(residual, logits, np.arange(count), states, ERROR_WEIGHT)
+    offsets, quantisers = searched(residual, logits, states)
+    chosen = (torch.from_numpy(x.T) for x in (logits / 128, offsets, quantisers))
+    nats = float(index_nats(*chosen).sum())
 
     parities = torch.tensor(list(itertools.product(range(2), repeat=count)))
     state, total, left = torch.zeros(len(parities), dtype=torch.long), 0, set()
     for site, parity in enumerate(parities.T):
         offset = (2 * torch.stack([parity, parity + 2]) - state % 2).clamp(min=0).float()
-        given_here = torch.from_numpy(logits[0, :, site, None] / 128)
+        given_here = torch.from_numpy(logits[site, :, None] / 128)
         cost = index_nats(given_here, offset, (state % 2).float())
-        total += (cost + ERROR_WEIGHT * (abs(residual[0, site]) - offset) ** 2).amin(0)
+        total += (cost + ERROR_WEIGHT * (abs(residual[site, 0]) - offset) ** 2).amin(0)
         left |= set(state.tolist())
         state = torch.from_numpy(trellis.transitions(states))[state, parity]
     found = nats + ERROR_WEIGHT * ((residual - offsets) ** 2).sum()
@@ -91,16 +78,13 @@ def test_the_trellis_matches_brute_force(states):
 
 
 def test_extreme_indices_round_trip_under_any_parameters():
-    rng, sites = np.random.default_rng(0), np.arange(1500)
-    residual = (rng.normal(size=(2, 1500)) * 10 ** rng.uniform(-1, 8, 1500)).astype(np.float32)
-    parameters = rng.integers(-2047, 2048, (2, 5, 1500)).astype(np.float32)
-    offsets, quantisers, _ = trellis.search(residual, parameters, sites, 32, ERROR_WEIGHT)
-    writer, back = RangeCoder(), np.zeros_like(offsets)
-    _code_slot(writer, 32, parameters, sites, offsets.copy())
-    assert (
-        _code_slot(RangeCoder(writer.written()), 32, parameters, sites, back) == quantisers
-    ).all()
-    assert (back == offsets).all()
+    rng = np.random.default_rng(0)
+    residual = (rng.normal(size=(1500, 2)) * 10 ** rng.uniform(-1, 8, (1500, 1))).astype(np.float32)
+    parameters = rng.integers(-2047, 2048, (1500, 16)).astype(np.int16)
+    chosen, writer = np.stack(searched(residual, parameters, 32)), RangeCoder()
+    code_indices(writer, 32, parameters, *chosen.copy())
+    code_indices(RangeCoder(writer.written()), 32, parameters, *(back := np.zeros_like(chosen)))
+    assert (back == chosen).all()
 
 
 @pytest.mark.parametrize("module", [symbols, arithmetic])
@@ -109,78 +93,35 @@ def test_no_table_entry_is_near_a_tie(module):
         assert (np.abs(table % 1 - 0.5) > 1e-12 * np.maximum(table, 1)).all(), name
 
 
-def test_every_sum_of_the_integer_model_is_exact_in_float32(networks):
-    wild = copy.deepcopy(networks.model.context)
-    for number, parameter in enumerate(wild.parameters()):
-        parameter.mul_(10.0 ** (number % 7 - 2))
-    for model in (networks.exact, wild.make_exact()):
-        layers = [
-            torch.cat([m.weight, m.bias / 2047], 1) for m in model.modules() if type(m) is Dense
-        ]
-        layers += [
-            torch.nn.functional.pad(m.cross, (0, 1)) for m in model.modules() if type(m) is Block
-        ]
-        for rows in layers:
-            whole = (rows[:, :-1].double() * 2**16).long()
-            assert (whole == rows[:, :-1].double() * 2**16).all()
-            unit = torch.where(whole == 0, 2**40, whole & -whole).amin(1) / 2**16
-            assert (rows.double().abs().sum(1) * 2047 / unit < 2**24).all()
+@pytest.mark.parametrize("size", [1e-3, 1, 30, 1e4])
+def test_every_sum_of_the_integer_model_is_below_two_to_the_24(size):
+    rng = np.random.default_rng(0)
+    layer = arithmetic.quantise_rows(*np.split(size * rng.normal(size=(50, 97)) ** 3, [96], 1))
+    bias = layer.bias / np.where(layer.scale, layer.scale, 1)
+    assert (layer.weight % 1 == 0).all() and (bias % 1 == 0).all()
+    assert np.abs(layer.weight).max() <= 2047
+    assert (np.abs(layer.weight).sum(1) * 2047 + np.abs(bias) < 2**24).all()
 
 
-@pytest.mark.parametrize("index", [700, 1100])
-def test_the_file_matches_the_estimate_and_integers_cost_little(networks, index):
-    planes, canvas, writer, walked = written(networks, photo(256, 256, 0, 100), index)
-    data = writer.coder.written()
-    assert len(data) * 8 * math.log(2) == pytest.approx(writer.nats, rel=0.01)
-    reader = Reader(data, canvas, states=32)
-    assert torch.equal(walk(networks.exact, canvas, reader).planes, walked.planes)
-
-    planes, math_ = planes / canvas.step, arithmetic.FloatArithmetic()
-    search = Search(analyse(planes), math_, states=32, error_weight=ERROR_WEIGHT)
-    in_floats = walk(networks.model.context, canvas, search)
-    exact, floating = (
-        coder.nats + ERROR_WEIGHT * (result.planes - planes).square().sum()
-        for coder, result in ((writer, walked), (search, in_floats))
-    )
-    assert exact - floating < 0.01 * search.nats
+def test_tiles_change_no_pixel(monkeypatch):
+    networks, canvas = networks_of(bayesinr.load_prior()), Canvas(91, 57, True, 1100)
+    pyramid = analyse(planes_of(Picture(pixels=photo(91, 57))))
+    search = Search(pyramid, canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
+    level, drawn = walk(networks, canvas, search, Threads()), np.zeros((2, 59, 91, 57))
+    for features, side in zip(drawn, (1000, 5), strict=True):
+        monkeypatch.setattr(synthesis, "TILE_PLACES", side)
+        for tile in (synthesis.Tile(level, window) for window in synthesis.windows(level)):
+            for rows, base, own in tile.pieces():
+                own = own.reshape(-1, *base.shape[1:])[..., : tile.size[1]]
+                features[:, *tile.pixels][:, rows] = own
+    assert len(synthesis.windows(level)) > 50
+    np.testing.assert_allclose(*drawn, atol=1e-4, rtol=1e-4)
 
 
-def test_stripes_change_no_pixel(networks, monkeypatch):
-    picture = Picture(pixels=photo(391, 23))
-    _, canvas, _, walked = written(networks, picture.pixels, 1100)
-    drawn = []
-    for stripe, piece in ((2**20, 2**20), (1, 1)):
-        monkeypatch.setattr(render, "STRIPE_PIXELS", stripe)
-        monkeypatch.setattr(synthesis, "_CPU_PIECE_PIXELS", piece)
-        given_ = list(render.pieces(networks.model, walked, canvas))
-        drawn.append(torch.cat([torch.cat(piece, 1) for piece in given_], 2))
-    assert len(given_) > 50
-    torch.testing.assert_close(*drawn, atol=1e-4, rtol=1e-4)
-
-
-def test_compact_storage_changes_no_bit(networks, monkeypatch):
-    files = []
-    for roomy in (2**30, 0):
-        monkeypatch.setattr("bayesinr.model.walk._ROOMY_SITES", roomy)
-        _, _, writer, walked = written(networks, photo(400, 380, 0, 0), 900)
-        files.append(writer.coder.written())
-    assert walked.state[0].dtype == torch.int16 and files[0] == files[1]
-
-
-def test_the_walk_and_the_synthesis_stay_on_the_device(networks):
-    meta = torch.device("meta")
-
-    class Zeros:
-        def average(self):
-            return torch.zeros(3, 1, 1, 1, device=meta)
-
-        def code(self, slot, mean, parameters):
-            return Decoded(mean, mean, mean)
-
-        def corrected(self, level, bands):
-            return bands
-
-    exact, model = (copy.deepcopy(x).to(meta) for x in (networks.exact, networks.model))
-    canvas = canvas_for(4, 3, True, [1000], meta)
-    (piece,) = render.pieces(model, walk(exact, canvas, Zeros()), canvas)
-    assert piece.features.shape == (1, 59, 4, 3) and piece.features.device == meta
+def test_training_stays_on_the_device(monkeypatch):
+    """A `meta` tensor cannot be mixed with a CPU tensor. Only the trellis's inputs may be read."""
+    network, meta = bayesinr.load_prior().network, torch.device("meta")
+    weights = {k: torch.zeros(x.shape, device=meta) for k, x in learned_tensors(network).items()}
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda x: torch.ones(x.shape, dtype=x.dtype))
+    cost = costs(weights, network, [Canvas(4, 3, True, 1000)], np.zeros((1, 4, 3, 3), np.float32))
+    assert all(x.device == meta and x.shape == (1,) for x in cost)

@@ -10,22 +10,29 @@ from helpers import PINNED, python
 from PIL import Image
 
 import bayesinr
-from bayesinr.container import Section, unpack
+from bayesinr.format.container import Section, unpack
 
 FILES = sorted(PINNED.glob("*.bin"))
 LATENTS = """
-import hashlib, json, pathlib, sys
-from bayesinr import decoder
+import hashlib, json, sys
+import numpy as np
+from bayesinr import workers
 from bayesinr.cli.app import run
+from bayesinr.codecs.photo import decode
 
-def walk(*arguments, real=decoder.walk):
-    walked = real(*arguments)
-    exact = [walked.planes + 0.0, *(x.float() + 0.0 for x in walked.state)]  # With no minus zero.
-    hashes.append(hashlib.sha256(b"".join(x.numpy().tobytes() for x in exact)).hexdigest())
-    return walked
+def walk(*arguments, real=decode.walk):
+    level = real(*arguments)
+    planes = level.picture(*map(range, level.size)).transpose(2, 0, 1) + 0.0  # No minus zero.
+    (rows, columns), channels = level.grid, level.networks.network.channels
+    state = np.zeros((rows // 2 * 2 + 2, columns + 1 | 1, channels), np.float32)
+    state[:rows, :columns] = level.grid.view(level.state)[..., :channels]
+    halves = state.reshape(-1, 2, channels).transpose(1, 2, 0)  # As release 1 laid them out.
+    hashes.append(hashlib.sha256(planes.tobytes() + halves.tobytes()).hexdigest())
+    return level
 
-decoder.walk, hashes = walk, []
+decode.walk, hashes = walk, []
 try:
+    workers._PIXELS_AT_ONCE = 0  # So that all threads share each picture.
     run(["decompress", sys.argv[1], "-o", sys.argv[2], "--device", "cpu", "--quiet"])
 finally:
     print(json.dumps(sorted(hashes)))
@@ -47,10 +54,11 @@ def assert_pinned_pixels(folder):
     "environment",
     [
         {"OMP_NUM_THREADS": "1"},
-        {"OMP_NUM_THREADS": "3", "MKL_DYNAMIC": "false"},
-        {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "SSE41"},
+        {"OMP_NUM_THREADS": "3"},
+        {"NUMBA_CPU_NAME": "generic"},
+        {"NUMBA_BOUNDSCHECK": "1"},
     ],
-    ids=["one thread", "three threads", "no vector instructions"],
+    ids=["one thread", "three threads", "a generic CPU", "bounds checked"],
 )
 def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
     ran = python("-c", LATENTS, PINNED, tmp_path, **environment)
@@ -62,7 +70,7 @@ def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
 
 
 def test_every_shipped_prior_and_every_section_is_pinned():
-    from bayesinr.prior.store import SHIPPED
+    from bayesinr.priors.store import SHIPPED
 
     ids = {path.read_bytes()[3:5].hex() for path in FILES}
     priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]

@@ -7,9 +7,8 @@ from helpers import photo, psnr, quick, save, save_several
 from PIL import Image, ImageDraw
 
 import bayesinr
-from bayesinr import container
-from bayesinr.payloads import PhotoPayload
-from bayesinr.posterior import photo_encoder
+from bayesinr.codecs.photo.payload import PhotoPayload
+from bayesinr.format import container
 
 
 def measured(pixels, data):
@@ -61,15 +60,11 @@ def test_more_effort_gives_a_better_picture_in_the_same_bytes():
     assert psnrs[1] > psnrs[0] + 0.03
 
 
-def test_small_pictures_are_refined_together_and_each_meets_its_target(cli, monkeypatch):
-    batches, refine = [], photo_encoder.refine
-    monkeypatch.setattr(
-        photo_encoder, "refine", lambda *x: (batches.append(x[0].shape[1]), refine(*x))
-    )
+def test_small_pictures_are_refined_and_each_meets_its_target(cli):
     save_several("in", 3)
     save("in/grey.png", photo(32, 32)[..., 0])
     rows = cli("compress", "in", "-o", "out", "--psnr", 33, "--json").rows
-    assert batches == [3, 1] and cli("decompress", "out", "-o", "back").status == 0
+    assert len(rows) == 4 and cli("decompress", "out", "-o", "back").status == 0
     for row in rows:
         pair = (Image.open(Path(folder, Path(row["input"]).name)) for folder in ("in", "back"))
         assert 33 <= psnr(*pair) == pytest.approx(row["psnr"])

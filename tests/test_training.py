@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from helpers import (
     CPU,
     QUICK_PHOTO,
@@ -20,10 +19,11 @@ from helpers import (
 from PIL import Image
 
 import bayesinr
+from bayesinr.codecs.loading import load_config
+from bayesinr.fitting import gain
 from bayesinr.images.picture import Picture
-from bayesinr.prior.config import load_config
-from bayesinr.prior.file import prior_bytes
-from bayesinr.training import gain, pool
+from bayesinr.priors.prior import prior_bytes
+from bayesinr.training import pool
 
 
 def config(text):
@@ -188,7 +188,7 @@ def test_two_processes_reduce_to_the_result_of_one(tmp_path):
     for rank in (0, 1):
         shared = np.load(tmp_path / f"{rank}.npz")
         for name, alone in results(Ranks(CPU)).items():
-            torch.testing.assert_close(torch.from_numpy(shared[name]), alone, atol=2e-5, rtol=1e-2)
+            np.testing.assert_allclose(shared[name], alone, atol=2e-5, rtol=1e-2)
 
 
 @pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO])

@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from bayesinr.cli.evaluate import evaluate
 from bayesinr.cli.fit_prior import fit_prior
 from bayesinr.cli.info import info
 from bayesinr.errors import BayesinrError
+from bayesinr.kernels.notices import before_compiling
 
 app = typer.Typer(
     add_completion=False,
@@ -52,10 +54,17 @@ def run(arguments: list[str]) -> None:
         sys.exit(1)
 
 
+@cache
+def _note_compiling() -> None:
+    warn("Compiling for this machine. This takes a few seconds, and is done once.")
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
     # Importing torch makes a million objects, which the collector would go over again and again.
     gc.set_threshold(200_000, 50, 100)
+    if sys.stderr.isatty():
+        before_compiling.append(_note_compiling)
     try:
         run(sys.argv[1:])
     finally:

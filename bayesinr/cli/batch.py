@@ -1,25 +1,22 @@
-"""Running a plan: on every core, past a bad file, and with one line for each result."""
+"""Writing a plan's results as they come, with one line for each, and going on past a bad file."""
 
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
-import torch
 import typer
 
+from bayesinr.batch import Timed
 from bayesinr.cli.common import as_json, counted, progress_bar, say, warn
 from bayesinr.cli.plan import STREAM, Plan, Task
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.files import write_atomically
-from bayesinr.settings import Progress
+from bayesinr.settings import Progress, within
 
-# Pictures up to this size are worked on side by side, a thread each, which beats sharing all
-# threads. A larger one has the machine, and its memory, to itself.
-_SHARED_PIXELS = 2_500_000
+R = TypeVar("R")
 
 
 class Result(NamedTuple):
@@ -29,17 +26,6 @@ class Result(NamedTuple):
     losses: tuple[str, ...]
 
 
-class Group(NamedTuple):
-    """Tasks that are worked on as one."""
-
-    tasks: list[Task]
-    pixels: int
-
-
-Outcome = Result | BayesinrError
-Work = Callable[[list[Task], Progress], list[Outcome]]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Style:
     verb: str
@@ -47,11 +33,23 @@ class Style:
     quiet: bool
 
 
-def run_plan(plan: Plan, groups: list[Group], work: Work, style: Style, at_once: int = 8) -> None:
+def run_plan(
+    plan: Plan,
+    start: Callable[[Progress], Iterator[Timed[R] | BayesinrError]],
+    describe: Callable[[R], Result],
+    style: Style,
+) -> None:
+    def timed(made: R, seconds: float) -> Result:
+        data, summary, fields, losses = describe(made)
+        fields |= {"seconds": round(seconds, 2)}
+        return Result(data, f"{summary}, {seconds:.1f} s", fields, losses)
+
     failed = 0
     with progress_bar(style.verb, style.quiet) as progress:
-        for task, outcome in _outcomes(groups, work, at_once, progress):
-            failed += not _deliver(task, outcome, style)
+        outcomes = start(within(progress, 0, 1 / max(len(plan.tasks), 1)))
+        with closing(cast(Generator, outcomes)):  # So that Ctrl-C stops the workers too.
+            for task, x in zip(plan.tasks, outcomes, strict=True):
+                failed += not _deliver(task, timed(*x) if isinstance(x, Timed) else x, style)
     if plan.is_batch and not style.quiet:
         parts = [f"{counted(len(plan.tasks) - failed, 'file')} written"]
         parts += [f"{failed} failed"] * bool(failed)
@@ -60,49 +58,6 @@ def run_plan(plan: Plan, groups: list[Group], work: Work, style: Style, at_once:
         warn(", ".join(parts))
     if failed:
         raise typer.Exit(1)
-
-
-def _outcomes(
-    groups: list[Group], work: Work, at_once: int, progress: Progress
-) -> Iterator[tuple[Task, Outcome]]:
-    total, stop, lock = sum(g.pixels + 1 for g in groups), threading.Event(), threading.Lock()
-    done = 0.0
-
-    def run(group: Group) -> list[tuple[Task, Outcome]]:
-        share = 0.0
-
-        def report(now: float) -> None:
-            nonlocal done, share
-            if stop.is_set():
-                raise KeyboardInterrupt
-            with lock:
-                done, share = done + (now - share) * (group.pixels + 1) / total, now
-                progress(done)
-
-        try:
-            outcomes = work(group.tasks, report)
-        except BayesinrError as error:
-            outcomes = [error] * len(group.tasks)
-        report(1)
-        return list(zip(group.tasks, outcomes, strict=True))
-
-    threads = torch.get_num_threads()
-    shared = [group for group in groups if group.pixels <= _SHARED_PIXELS]
-    workers = min(threads, len(shared), at_once)
-    if workers > 1:
-        torch.set_num_threads(threads // workers)
-        pool = ThreadPoolExecutor(workers)
-        try:
-            for outcomes in pool.map(run, shared):
-                yield from outcomes
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
-        stop.clear()
-    for group in groups:
-        if workers <= 1 or group.pixels > _SHARED_PIXELS:
-            yield from run(group)
 
 
 def _write(path: Path, data: bytes) -> None:
@@ -116,7 +71,7 @@ def _write(path: Path, data: bytes) -> None:
         raise OutputError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def _deliver(task: Task, outcome: Outcome, style: Style) -> bool:
+def _deliver(task: Task, outcome: Result | BayesinrError, style: Style) -> bool:
     """Write a result and say so, or say why there is none."""
     source = "standard input" if task.source == STREAM else task.source
     names, piped = {"input": str(task.source), "output": str(task.output)}, task.output == STREAM

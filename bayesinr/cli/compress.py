@@ -4,7 +4,7 @@ import io
 import math
 import os
 import sys
-import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,19 +12,15 @@ import typer
 
 from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet
 from bayesinr.cli.plan import STREAM, Task, plan_tasks
-from bayesinr.errors import BayesinrError, ConfigError
+from bayesinr.errors import ConfigError
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     DEFAULT_QUALITY,
     MAX_PIXELS,
     Device,
     Effort,
-    Progress,
     Target,
 )
-
-# Small pictures are fitted as one batch, up to this many pixels in all.
-_TOGETHER_PIXELS = {"cpu": 64 * 32**2, "cuda": 2**21}
 
 
 def compress(
@@ -68,43 +64,25 @@ def compress(
         force=force,
     )
 
-    from bayesinr.cli.batch import Group, Outcome, Result, Style, run_plan
-    from bayesinr.devices import choose_device
-    from bayesinr.encoder import encode_together, job_for
-    from bayesinr.prior.file import open_prior
-    from bayesinr.prior.store import read_prior
+    from bayesinr.batch import Source, encode_all
+    from bayesinr.cli.batch import Result, Style, run_plan
+    from bayesinr.codecs.loading import as_prior
+    from bayesinr.devices import Machine
+    from bayesinr.encoder import Encoded
 
-    chosen, loaded = choose_device(device), open_prior(read_prior(prior))
+    machine, loaded = Machine(device), as_prior(prior)
 
-    def work(tasks: list[Task], progress: Progress) -> list[Outcome]:
-        began, jobs = time.perf_counter(), {}
-        outcomes: dict[Task, Outcome] = {}
-        for task in tasks:
-            source = io.BytesIO(sys.stdin.buffer.read()) if task.source == STREAM else task.source
-            try:
-                jobs[task] = job_for(read_picture(source, max_pixels), loaded, target)
-            except BayesinrError as error:
-                outcomes[task] = error
-        results = encode_together(list(jobs.values()), loaded, effort, chosen, progress)
-        seconds = round((time.perf_counter() - began) / len(tasks), 2)
-        for (task, job), result in zip(jobs.items(), results, strict=True):
-            if isinstance(result, BayesinrError):
-                outcomes[task] = result
-                continue
-            length, rate = len(result.data), 8 * len(result.data) / job.picture.area
-            shown = "exact" if math.isinf(result.psnr) else f"{result.psnr:.2f} dB"
-            fields = {"width": job.container.width, "height": job.container.height}
-            figures = {"bytes": length, "bpp": rate, "psnr": result.psnr, "seconds": seconds}
-            summary = f"{length} bytes, {rate:.3f} bpp, {shown}, {seconds:.1f} s"
-            outcomes[task] = Result(result.data, summary, fields | figures, result.losses)
-        return [outcomes[task] for task in tasks]
+    def source_of(task: Task) -> Source:
+        file = io.BytesIO(sys.stdin.buffer.read()) if task.source == STREAM else task.source
+        pixels = area_of(task.source) if os.path.isfile(task.source) else 0
+        return Source(lambda: read_picture(file, max_pixels), pixels)
 
-    groups: list[Group] = []
-    for task in plan.tasks:
-        group = Group([task], area_of(task.source) if os.path.isfile(task.source) else 0)
-        if groups and groups[-1].pixels + max(group.pixels, 32**2) <= _TOGETHER_PIXELS[chosen.type]:
-            last = groups.pop()
-            group = Group([*last.tasks, task], last.pixels + max(group.pixels, 32**2))
-        groups.append(group)
-    at_once = 8 if effort == Effort.FAST else 2  # Refining a picture takes up to 2.5 GB.
-    run_plan(plan, groups, work, Style(verb="compress", json=json, quiet=quiet), at_once)
+    def describe(made: Encoded) -> Result:
+        (height, width), length = made.size, len(made.data)
+        rate = 8 * length / (height * width)
+        shown = "exact" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB"
+        fields = {"width": width, "height": height, "bytes": length, "bpp": rate, "psnr": made.psnr}
+        return Result(made.data, f"{length} bytes, {rate:.3f} bpp, {shown}", fields, made.losses)
+
+    start = partial(encode_all, map(source_of, plan.tasks), loaded, target, effort, machine)
+    run_plan(plan, start, describe, Style(verb="compress", json=json, quiet=quiet))

@@ -1,7 +1,7 @@
 """`bayesinr decompress`."""
 
 import re
-import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +9,9 @@ import typer
 
 from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet
 from bayesinr.cli.plan import STREAM, Task, plan_tasks
-from bayesinr.cli.sources import claimed_area, is_compressed, prior_for, read_compressed
-from bayesinr.prior.store import read_prior
-from bayesinr.settings import MAX_PIXELS, Device, Progress, check_size
+from bayesinr.cli.sources import is_compressed, read_compressed
+from bayesinr.priors.store import read_prior
+from bayesinr.settings import MAX_PIXELS, Device, check_size
 
 
 def decompress(
@@ -60,28 +60,26 @@ def decompress(
     )
     named = None if prior is None else read_prior(prior)
 
-    from bayesinr.cli.batch import Group, Outcome, Result, Style, run_plan
-    from bayesinr.decoder import decode
-    from bayesinr.devices import choose_device
+    from bayesinr.batch import Packed, decode_all
+    from bayesinr.cli.batch import Result, Style, run_plan
+    from bayesinr.devices import Machine
+    from bayesinr.images.picture import Picture
     from bayesinr.images.writing import format_for, image_file
-    from bayesinr.prior.file import open_prior
 
-    chosen = choose_device(device)
+    def packed(task: Task) -> Packed[Result]:
+        def kind() -> str:
+            return "PNG" if task.output == STREAM else format_for(task.output)
 
-    def work(tasks: list[Task], progress: Progress) -> list[Outcome]:
-        began, ((source, path),) = time.perf_counter(), tasks
-        kind, data = "PNG" if path == STREAM else format_for(path), read_compressed(source)
-        loaded = open_prior(prior_for(data, source, named))
-        picture = decode(data, loaded, chosen, size=drawn, max_pixels=max_pixels)
-        image, losses = image_file(picture, kind)
-        (height, width), seconds = picture.pixels.shape[:2], round(time.perf_counter() - began, 2)
-        fields = {"width": width, "height": height, "seconds": seconds}
-        summary = f"{width}x{height}, {seconds:.1f} s"
-        return [Result(image, summary, fields, (*picture.losses, *losses))]
+        def read() -> bytes:
+            kind()  # An unknown extension is found out before the work.
+            return read_compressed(task.source)
 
-    def area(task: Task) -> int:
-        own = claimed_area(task.source, max_pixels) if plan.is_batch else 0
-        return max(own, drawn[0] * drawn[1] if drawn else 0)
+        def finish(picture: Picture) -> Result:
+            (image, losses), (height, width) = image_file(picture, kind()), picture.pixels.shape[:2]
+            fields = {"width": width, "height": height}
+            return Result(image, f"{width}x{height}", fields, (*picture.losses, *losses))
 
-    groups = [Group([task], area(task)) for task in plan.tasks]
-    run_plan(plan, groups, work, Style(verb="decompress", json=json, quiet=quiet))
+        return Packed(read, task.source.parent, finish)
+
+    start = partial(decode_all, map(packed, plan.tasks), named, drawn, max_pixels, Machine(device))
+    run_plan(plan, start, lambda x: x, Style(verb="decompress", json=json, quiet=quiet))

@@ -47,23 +47,25 @@ def evaluate(
     if not all(map(find_spec, ("matplotlib", "pytorch_msssim", "scipy"))):
         raise BayesinrError("eval needs the eval extra: pip install '.[eval]' in the checkout")
 
-    from bayesinr.devices import choose_device
+    from bayesinr.devices import Machine, need_torch
+
+    need_torch()
+
+    from bayesinr.codecs.loading import as_prior
     from bayesinr.evaluation import report
     from bayesinr.evaluation.others import others
     from bayesinr.evaluation.ours import ours
     from bayesinr.evaluation.sweep import colours_of, curve_of, sweep
     from bayesinr.images.finding import find_images
     from bayesinr.images.reading import use_own_pixel_limit
-    from bayesinr.prior.file import open_prior
-    from bayesinr.prior.store import read_prior
 
     use_own_pixel_limit(max_pixels)
     warnings.filterwarnings("ignore", "Glyph .* missing")
-    chosen, span = choose_device(device), (float(ends[1]), float(ends[2]))
+    chosen, span = Machine(device), (float(ends[1]), float(ends[2]))
     paths = [x for x in find_images([folder]) if not report.is_own(x, output)]
     images = {x.name if x == folder else x.relative_to(folder).as_posix(): x for x in paths}
     compared = [
-        ours(open_prior(read_prior(name)), level, quality or _QUALITIES, chosen)
+        ours(as_prior(name), level, quality or _QUALITIES, chosen)
         for name in dict.fromkeys(prior or [DEFAULT_PRIOR])
         for level in dict.fromkeys(effort or [Effort.DEFAULT])
     ] + others()

@@ -16,7 +16,7 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
-from bayesinr.prior.store import data_folder
+from bayesinr.priors.store import data_folder
 from bayesinr.settings import MAX_PIXELS, Device
 
 
@@ -50,12 +50,15 @@ def fit_prior(
     if minutes is not None and not 0 < minutes < 1e6:
         raise typer.BadParameter(f"--minutes must be above 0, not {minutes}")
 
-    from bayesinr.devices import choose_device
+    from bayesinr.devices import Machine, need_torch
+
+    need_torch()
+
+    from bayesinr.fitting.fit import fit, plan_fit
     from bayesinr.images.reading import use_own_pixel_limit
-    from bayesinr.training.fit import fit, plan_fit
 
     use_own_pixel_limit(max_pixels)
-    chosen, is_first_rank = choose_device(device), os.environ.get("RANK", "0") == "0"
+    chosen, is_first_rank = Machine(device), os.environ.get("RANK", "0") == "0"
     plan = plan_fit(output, config=config, start=start, minutes=minutes, resume=resume, force=force)
     try:
         with progress_bar("fit-prior", quiet or not is_first_rank) as progress:

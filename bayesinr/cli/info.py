@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from bayesinr import container
 from bayesinr.cli.common import Force, Json, MaxPixels, as_json, printable
 from bayesinr.cli.plan import STREAM
-from bayesinr.cli.sources import prior_for, read_compressed
-from bayesinr.errors import PriorError, naming
+from bayesinr.cli.sources import read_compressed
+from bayesinr.codecs import CODECS, kind_of
+from bayesinr.errors import naming
 from bayesinr.files import refuse_existing, write_atomically
-from bayesinr.payloads import PhotoPayload, SirenPayload
-from bayesinr.prior.store import SHIPPED, SUFFIX, PriorFile, read_prior
+from bayesinr.format import container
+from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.settings import MAX_PIXELS
 
 
@@ -41,7 +41,7 @@ def info(
         named = None if prior is None else read_prior(prior)
         with naming(file):
             data = read_compressed(file)
-            found = prior_for(data, file, named)
+            found = find_prior(data, file.parent, named)
             fields = _of_compressed(data, found, max_pixels)
             if bits_map:
                 fields["bits_map_white_bpp"] = _draw(data, found, max_pixels, bits_map)
@@ -57,18 +57,19 @@ def _is_prior(file: Path) -> bool:
         with file.open("rb") as opened:
             start = opened.read(9)
     except OSError:
-        return f"{file}{SUFFIX}" in (path.name for path in SHIPPED.iterdir())
+        return str(file) in shipped_names()
     return start[6:] == b"\0\0{" or (file.suffix == SUFFIX and start[:2] != container.MAGIC)
 
 
 def _of_prior(file: PriorFile) -> dict[str, Any]:
-    from bayesinr.prior.file import open_prior
+    from bayesinr.codecs.loading import as_prior
 
-    prior = open_prior(file)
+    prior = as_prior(file)
     return {
         "type": "prior",
         "kind": prior.kind,
         "id": prior.id,
+        "shipped_as": file.shipped_as,
         "sha256": prior.hash.hex(),
         "bytes": len(file.data),
         "fitted_steps": prior.history.steps,
@@ -79,19 +80,9 @@ def _of_prior(file: PriorFile) -> dict[str, Any]:
 
 
 def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
-    found, config = container.unpack(data, max_pixels), prior.metadata().get("config")
-    kind = config.get("kind") if isinstance(config, dict) else None
-    if kind not in ("photo", "siren"):
-        raise PriorError(f"{prior.name}: the prior is damaged, or from a newer release")
-    sizes = {part.name.lower(): len(content) for part, content in found.sections.items()}
-    if kind == "photo":
-        photo = PhotoPayload.unpack(found.payload)
-        coding = {"step_index": photo.step_index, "trellis_states": photo.states}
-        sizes |= {"weights": len(photo.blocks), "latents": len(photo.latents)}
-    else:
-        siren = SirenPayload.unpack(found.payload)
-        coding = {"rate_index": siren.rate}
-        sizes |= {"weights": len(siren.blocks), "block_counts": len(siren.counts)}
+    found, kind = container.unpack(data, max_pixels), kind_of(prior)
+    coding, parts = CODECS[kind].payload.describe(found.payload)
+    sizes = {part.name.lower(): len(content) for part, content in found.sections.items()} | parts
     return {
         "type": "image",
         "format_version": data[2] >> 5,
@@ -101,6 +92,7 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
         "depth": 16 if container.Section.RANGE in found.sections else 8,
         "srgb": found.srgb,
         "prior": prior.name,
+        "shipped_as": prior.shipped_as,
         "prior_id": container.prior_id(data).hex(),
         "kind": kind,
         **coding,
@@ -112,11 +104,15 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
 
 
 def _draw(data: bytes, prior: PriorFile, max_pixels: int, path: Path) -> float:
-    from bayesinr.bits_map import bits_by_pixel, heat_picture
+    from bayesinr.codecs.loading import as_prior
+    from bayesinr.images.heat import heat_picture
     from bayesinr.images.writing import format_for, image_file
-    from bayesinr.prior.file import open_prior
+    from bayesinr.kernels.threads import Threads, available_cores
 
-    kind = format_for(path)
-    picture, white = heat_picture(bits_by_pixel(data, open_prior(prior), max_pixels))
+    kind, found, loaded = format_for(path), container.unpack(data, max_pixels), as_prior(prior)
+    with Threads(available_cores()) as threads:
+        picture, white = heat_picture(
+            CODECS[loaded.kind].decoder.bits_by_pixel(found, loaded, threads)
+        )
     write_atomically(path, image_file(picture, kind)[0])
     return round(white, 3)

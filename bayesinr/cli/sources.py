@@ -1,20 +1,17 @@
-"""Reading a compressed file that the command line names, and finding its prior."""
+"""Reading a compressed file that the command line names."""
 
 import sys
 from pathlib import Path
 
-from bayesinr import container
 from bayesinr.cli.plan import STREAM
-from bayesinr.errors import BayesinrError, FormatError
-from bayesinr.prior.store import PriorFile, checked_against, find_prior
+from bayesinr.errors import FormatError
+from bayesinr.format import container
 
 
 def read_compressed(source: Path) -> bytes:
-    try:
-        with sys.stdin.buffer if source == STREAM else source.open("rb") as file:
-            return container.read_file(file)
-    except OSError as error:
-        raise FormatError(f"cannot read the file: {error.strerror}") from error
+    return (
+        container.read_file(sys.stdin.buffer) if source == STREAM else container.read_path(source)
+    )
 
 
 def is_compressed(path: Path) -> bool:
@@ -23,16 +20,3 @@ def is_compressed(path: Path) -> bool:
         return path.suffix.lower() == ".bin" or read_compressed(path).startswith(container.MAGIC)
     except FormatError:
         return False
-
-
-def claimed_area(path: Path, max_pixels: int) -> int:
-    """The number of pixels, unchecked. 0 for a file that will not open."""
-    try:
-        found = container.unpack(read_compressed(path), max_pixels)
-    except BayesinrError:
-        return 0
-    return found.width * found.height
-
-
-def prior_for(data: bytes, source: Path, named: PriorFile | None) -> PriorFile:
-    return checked_against(data, named) if named else find_prior(data, source.parent)

@@ -1,1 +1,1 @@
-"""Fitting a prior to a collection of images."""
+"""What the codecs' trainers share: images, processes, the optimiser and updating a prior."""

@@ -1,14 +1,15 @@
 """A SIREN's prior, by turns: fit a pool's posteriors, then set the prior in closed form."""
 
+from dataclasses import dataclass
+
 import numpy as np
-import torch
 from torch import Tensor
 
-from bayesinr.model.flat import WeightPrior
-from bayesinr.model.siren import gaussian_kl
-from bayesinr.posterior.fit import Posteriors
-from bayesinr.prior.file import MAX_SHARE
+from bayesinr.priors.prior import MAX_SHARE
 from bayesinr.training.ranks import Ranks
+from bayesinr.variational.fit import Posteriors
+from bayesinr.variational.shape import WeightPrior
+from bayesinr.variational.siren import gaussian_kl
 
 _SHARES_PER_NAT = 4096
 _SMALLEST_STD = 1e-8
@@ -18,20 +19,35 @@ def best_prior(
     prior: WeightPrior, mu: Tensor, std: Tensor, ranks: Ranks, *, move_mean: bool = True
 ) -> tuple[WeightPrior, float]:
     """The prior of least mean KL from all ranks' posteriors, and that KL in nats."""
-    mean = ranks.mean(mu.mean(0)) if move_mean else prior.mu
+    mean = ranks.mean(mu.mean(0)) if move_mean else mu.new_tensor(prior.mu)
     spread = ranks.mean((std.square() + (mu - mean).square()).mean(0)).sqrt()
     spread = spread.clamp(min=_SMALLEST_STD)
     kl = ranks.mean(gaussian_kl(mu, std, mean, spread).mean(0)).cpu().numpy()
     shares = np.rint(kl * _SHARES_PER_NAT).clip(1, MAX_SHARE).astype(np.int32)
-    return WeightPrior(prior.shape, mean, spread, shares), float(kl.sum())
+    return WeightPrior(prior.shape, mean.cpu().numpy(), spread.cpu().numpy(), shares), float(
+        kl.sum()
+    )
 
 
-def alternate(
-    posteriors: Posteriors, beta: float, steps: int, ranks: Ranks, *, move_mean: bool = True
-) -> float:
-    """One round. Gives the mean KL in nats."""
-    for _ in range(steps):
-        posteriors.step(torch.full((), beta, device=ranks.device))
-    prior, nats = best_prior(posteriors.prior, *posteriors.moments(), ranks, move_mean=move_mean)
-    posteriors.rebase(prior)
-    return nats
+@dataclass
+class SteeredPool:
+    """Posteriors whose beta is steered so that their mean KL meets an aim."""
+
+    posteriors: Posteriors
+    beta: float
+    aim_nats: float | None  # With none, beta stays.
+    ranks: Ranks
+    move_mean: bool = True
+
+    def fit(self, steps: int) -> None:
+        for _ in range(steps):
+            self.posteriors.step(self.posteriors.values.new_full((), self.beta))
+
+    def round(self, steps: int) -> None:
+        self.fit(steps)
+        old, moments = self.posteriors.prior, self.posteriors.moments()
+        prior, nats = best_prior(old, *moments, self.ranks, move_mean=self.move_mean)
+        self.posteriors.rebase(prior)
+        if self.aim_nats:
+            change = min(max((nats / self.aim_nats) ** 0.5, 0.85), 1.15)
+            self.beta = min(max(self.beta * change, 1e-8), 100.0)

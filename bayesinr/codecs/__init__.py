@@ -1,0 +1,17 @@
+"""The registry: the only place that knows which kinds of prior exist."""
+
+from bayesinr.codecs import photo, siren
+from bayesinr.errors import PriorError
+from bayesinr.priors.store import PriorFile, newer_prior
+
+CODECS = {folder.CODEC.kind: folder.CODEC for folder in (photo, siren)}
+
+
+def kind_of(prior: PriorFile) -> str:
+    config = prior.metadata().get("config")
+    kind = config.get("kind") if isinstance(config, dict) else None
+    if not isinstance(kind, str):
+        raise PriorError(f"{prior.name}: the prior is damaged: it has no kind; get another copy")
+    if kind not in CODECS:
+        raise newer_prior(prior, f"the kind {kind!r}")
+    return kind

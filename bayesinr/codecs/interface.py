@@ -1,0 +1,106 @@
+"""What a codec is: a folder with five modules. Each is imported when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from bayesinr.codecs.job import Job, Payload
+    from bayesinr.devices import Machine
+    from bayesinr.errors import TargetError
+    from bayesinr.format.container import Container
+    from bayesinr.images.picture import Picture
+    from bayesinr.kernels.threads import Threads
+    from bayesinr.priors.config import Config
+    from bayesinr.priors.prior import Expected, Prior, Tensors
+    from bayesinr.settings import Effort, Progress
+    from bayesinr.training.trainer import Setup, Trainer
+
+
+class Description(NamedTuple):
+    facts: dict[str, Any]
+    sizes: dict[str, int]  # The bytes of each part of the payload.
+
+
+class PayloadModule(Protocol):
+    """Imports neither numpy nor torch."""
+
+    def describe(self, payload: bytes) -> Description: ...
+
+
+class ConfigModule(Protocol):
+    CONFIG: type[Config]
+
+    def expected_tensors(self, network: Any, found: Tensors) -> dict[str, Expected]:
+        """A prior's tensors. `found` is unchecked, and settles any size that `network` does not."""
+
+
+class DecodeModule(Protocol):
+    """Imports no torch."""
+
+    def decode(
+        self,
+        container: Container,
+        like: Picture,
+        prior: Prior,
+        size: tuple[int, int],
+        threads: Threads,
+    ) -> np.ndarray:
+        """Samples like those of `like`: at `size`, (height, width), if the codec can draw that."""
+
+    def bits_by_pixel(self, container: Container, prior: Prior, threads: Threads) -> np.ndarray:
+        """(height, width). It adds up to about the payload."""
+
+
+class EncodeModule(Protocol):
+    def encode(
+        self, jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
+    ) -> list[Payload | TargetError]:
+        """A picture whose target is out of reach gets an error, and does not stop the others."""
+
+
+class TrainModule(Protocol):
+    TRAINER: Callable[[Setup], Trainer]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Codec:
+    kind: str  # And its folder's name.
+    held_side: int = 384  # `fit-prior` measures its gain on windows of this side,
+    held_pixels: int = 3 * 512**2  # with about this many pixels in all.
+    validates: bool = True  # Whether a fit from nothing has a use for them too.
+    # Small pictures are given to `encode` together, up to this many pixels in all.
+    together_pixels: Callable[[Machine], int] = lambda machine: 0
+
+    def _module(self, name: str) -> Any:
+        try:
+            return import_module(f"bayesinr.codecs.{self.kind}.{name}")
+        except ImportError as error:
+            if error.name == "torch":
+                import_module("bayesinr.devices").need_torch()
+            raise
+
+    @property
+    def payload(self) -> PayloadModule:
+        return self._module("payload")
+
+    @property
+    def config(self) -> ConfigModule:
+        return self._module("config")
+
+    @property
+    def decoder(self) -> DecodeModule:
+        return self._module("decode")
+
+    @property
+    def encoder(self) -> EncodeModule:
+        return self._module("encode")
+
+    @property
+    def training(self) -> TrainModule:
+        return self._module("train")

@@ -1,0 +1,77 @@
+"""Priors and configs, read by the codec that their kind names. Every value is checked."""
+
+import tomllib
+from functools import lru_cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from pydantic import ValidationError
+
+from bayesinr.codecs import CODECS, kind_of
+from bayesinr.errors import ConfigError, PriorError, naming
+from bayesinr.priors.config import Config, first_fault
+from bayesinr.priors.prior import PRIOR_VERSION, Expected, Prior, Tensors, damaged_prior
+from bayesinr.priors.store import PriorFile, newer_prior, read_prior
+
+
+def parse_config(values: dict[str, Any]) -> Config:
+    if values.get("kind") not in [*CODECS]:
+        raise ConfigError(f"'kind' must be one of {', '.join(CODECS)}")
+    try:
+        return CODECS[values["kind"]].config.CONFIG.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(first_fault(error)) from error
+
+
+def load_config(name: str | Path) -> Config:
+    """A shipped config by its name, or a TOML file."""
+    entries = resources.files("bayesinr.configs").iterdir()
+    shipped = {e.name.removesuffix(".toml"): e for e in entries if e.name.endswith(".toml")}
+    with naming(name):
+        try:
+            text = shipped.get(str(name), Path(name)).read_text(encoding="utf-8-sig")
+            return parse_config(tomllib.loads(text))
+        except OSError as error:
+            names = ", ".join(sorted(shipped))
+            raise ConfigError(f"{error.strerror}; give a TOML file, or one of {names}") from error
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise ConfigError(f"not valid TOML in UTF-8: {error}") from error
+
+
+def as_prior(prior: Prior | PriorFile | str | Path) -> Prior:
+    if isinstance(prior, Prior):
+        return prior
+    return _open(prior if isinstance(prior, PriorFile) else read_prior(prior))
+
+
+@lru_cache(maxsize=4)
+def _open(file: PriorFile) -> Prior:
+    entry = file.metadata()
+    if isinstance(version := entry.get("version"), int) and version > PRIOR_VERSION:
+        raise newer_prior(file, f"version {version}")
+    codec = CODECS[kind_of(file)]
+    config_type, values = codec.config.CONFIG, entry["config"].get("network", {})
+    network_type: Any = config_type.model_fields["network"].annotation
+    if isinstance(values, dict) and (unknown := values.keys() - network_type.model_fields):
+        raise newer_prior(file, f"the network key {min(unknown)!r}")
+    try:
+        if version != PRIOR_VERSION:
+            raise PriorError("it has no version")
+        network, tensors = network_type.model_validate(values), safetensors.numpy.load(file.data)
+        _check(tensors, codec.config.expected_tensors(network, tensors))
+    except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise damaged_prior(file.name, error) from error
+    return Prior(file.name, file.hash, network, tensors, entry, config_type)
+
+
+def _check(tensors: Tensors, expected: dict[str, Expected]) -> None:
+    if strays := tensors.keys() ^ expected.keys():
+        raise PriorError(f"the tensor {min(strays)!r} is missing or unknown")
+    for name, (shape, low, high, dtype) in expected.items():
+        tensor = tensors[name]
+        if tensor.shape != shape or tensor.dtype != dtype:
+            raise PriorError(f"the tensor {name!r} has the wrong shape or type")
+        if not low <= tensor.min() <= tensor.max() <= high:
+            raise PriorError(f"the tensor {name!r} holds a NaN or a value out of range")

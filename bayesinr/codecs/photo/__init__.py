@@ -1,0 +1,5 @@
+"""`photo`: range-coded latents, and a posterior over the SIREN that reads them."""
+
+from bayesinr.codecs.interface import Codec
+
+CODEC = Codec(kind="photo")

@@ -1,0 +1,36 @@
+"""A `photo` prior's settings. `configs/photo.toml` explains each key."""
+
+from pydantic import Field
+
+from bayesinr.codecs.photo.layout import learned_tensors, siren_shape
+from bayesinr.priors.config import Config, FitSettings, Settings
+from bayesinr.priors.prior import Expected, Tensors
+
+
+class PhotoNetwork(Settings):
+    channels: int = Field(default=48, ge=4, le=256)
+    hidden: int = Field(default=96, ge=4, le=512)
+    synthesis_blocks: int = Field(default=3, ge=0, le=16)
+    siren_hidden: int = Field(default=24, ge=1, le=128)
+
+
+class PhotoFit(FitSettings):
+    crop: int = Field(default=120, ge=16, le=512)
+    crops: int = Field(default=4, ge=1, le=256)
+    learning_rate: float = Field(default=0.004, gt=0, le=0.1)
+    tuning_learning_rate: float = Field(default=0.002, gt=0, le=0.1)
+    decay_share: float = Field(default=0.6, gt=0, le=1)
+
+
+class PhotoConfig(Config):
+    network: PhotoNetwork = Field(default_factory=PhotoNetwork.model_construct)
+    fit: PhotoFit = Field(default_factory=PhotoFit.model_construct)
+
+
+CONFIG = PhotoConfig
+
+
+def expected_tensors(network: PhotoNetwork, found: Tensors) -> dict[str, Expected]:
+    learned = {name: Expected(x.shape) for name, x in learned_tensors(network).items()}
+    size = siren_shape(network).size
+    return learned | {"prior_std": Expected.positive(size), "kl_shares": Expected.shares(size)}

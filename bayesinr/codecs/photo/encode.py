@@ -1,0 +1,187 @@
+"""The `photo` encoder: the SIREN's posterior, refinement, and latents through the trellis."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.decode import coded_siren
+from bayesinr.codecs.photo.latents import Search, Writer
+from bayesinr.codecs.photo.networks import networks_of
+from bayesinr.codecs.photo.payload import PhotoPayload
+from bayesinr.codecs.photo.points import SMALLEST_AREA, points_of
+from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
+from bayesinr.codecs.photo.step_search import Forecast, Goal, find_step
+from bayesinr.codecs.photo.synthesis import draw
+from bayesinr.codecs.photo.walk import Level, walk
+from bayesinr.devices import Machine, need_torch
+from bayesinr.errors import TargetError
+from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
+from bayesinr.priors.prior import Prior
+from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, within
+
+_SIZE_WINDOW = 0.025  # In log bytes.
+_PSNR_WINDOW = 0.095
+_LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
+_ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
+_IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
+_STEP_KEYS = ("steps", "refine_steps")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    states: int
+    posterior: int = 0  # How many times the config's steps it is fitted for.
+    refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
+
+    @property
+    def improves(self) -> bool:
+        return bool(self.posterior or any(self.refinements))
+
+
+RECIPES = {
+    Effort.FAST: Recipe(states=32),
+    Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 3)),
+    Effort.MAX: Recipe(states=1024, posterior=3, refinements=(3, 9)),
+}
+
+
+@dataclass
+class _Pass:
+    index: float
+    level: Level
+    latents: bytes
+    psnr: float | None = None
+
+
+def encode(
+    jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
+) -> list[Payload | TargetError]:
+    recipe, results = RECIPES[effort], []
+    if recipe.posterior:
+        need_torch()
+    with Threads(machine.threads) as threads:
+        for number, job in enumerate(jobs):
+            part = within(progress, number / len(jobs), (number + 1) / len(jobs))
+            encoder = _Encoder(job, prior, recipe, threads)
+            if recipe.improves:
+                encoder.improve(machine, within(part, 0, 0.93))
+            results.append(encoder.finish())
+            part(1)
+    return results
+
+
+class _Encoder:
+    def __init__(self, job: Job, prior: Prior, recipe: Recipe, threads: Threads) -> None:
+        self.job, self.prior, self.recipe, self.threads = job, prior, recipe, threads
+        self.networks, self.source = networks_of(prior), job.picture.with_hidden_filled()
+        self.blocks = b""
+        self._last: _Pass | None = None
+        self._aim_at(planes_of(self.source))
+        # A coefficient of full scale must stay below 2**23 steps.
+        gain = low_gain(level_sizes(*job.container.size))
+        finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
+        self.first_index = max(finest, 0 if job.picture.used else _LOSSLESS_INDEX)
+        self.index: float = max(job.target.step_index, self.first_index)
+        self.forecast = None
+        if job.payload_budget is not None or job.target.psnr:
+            self.forecast = Forecast(self.pyramid)
+            if recipe.improves:
+                self.index = self._rough_step(self._goal(self.forecast), self.forecast)
+
+    def _aim_at(self, planes: np.ndarray) -> None:
+        """`planes` is (height, width, 3), in levels."""
+        self._last = None
+        self.pyramid = analyse(planes)
+
+    def improve(self, machine: Machine, progress: Progress) -> None:
+        """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+        from bayesinr.codecs.photo.refinement.refine import refine
+
+        (before, after), planes = self.recipe.refinements, planes_of(self.source)
+        aim, canvas = planes.copy(), self._canvas(self.index)
+        work = before + 3 * self.recipe.posterior + after  # A posterior takes about three steps.
+
+        def refine_all(steps: range, progress: Progress) -> None:
+            if steps:
+                self._last, siren = None, coded_siren(self.networks.siren, self.blocks)
+                refine(aim, planes, self.networks, siren, canvas, steps, self.threads, progress)
+                self._aim_at(aim)
+
+        refine_all(range(before), within(progress, 0, before / work))
+        if self.recipe.posterior and self.job.picture.area >= SMALLEST_AREA:
+            self._fit_posterior(planes, machine, within(progress, before / work, 1 - after / work))
+        refine_all(range(before, before + after), within(progress, 1 - after / work, 1))
+
+    def _fit_posterior(self, planes: np.ndarray, machine: Machine, progress: Progress) -> None:
+        from bayesinr.variational.correction import fit_weights
+        from bayesinr.variational.fit import Points
+
+        done, settings = self._pass(self.index), self.prior.config.posterior
+        steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
+        settings, done.psnr = settings.model_copy(update=steps), None
+        with machine.torch() as device:
+            points = Points.on(device, *points_of(done.level, planes))
+            self.blocks = fit_weights(self.networks.siren, points, settings, progress)
+
+    def finish(self) -> Payload | TargetError:
+        job, index = self.job, self.index
+        if self.forecast:
+            goal, start = self._goal(self.forecast), index if self.recipe.improves else None
+            index = find_step(goal, self.forecast, self.first_index, start)
+            # Improvements suit the step that they were made at, and may put a target out of reach.
+            if start is not None and (start - index > INDICES_PER_OCTAVE or goal.margin(index) < 0):
+                self.blocks = b""
+                self._aim_at(planes_of(self.source))
+                index = find_step(goal, self.forecast, self.first_index, None)
+        payload = self._payload(index)
+        if job.payload_budget is not None and len(payload) > job.payload_budget:
+            return job.too_small(len(payload))
+        psnr = self._psnr(index)
+        return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
+
+    def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
+        """About where `goal` will be met once the picture has been improved."""
+        window = _ROUGH_WINDOWS * goal.window
+        shift = 0.4 * window + (_IMPROVED_DB if self.job.target.psnr else 0)
+        rough = Goal(lambda x: goal.margin(x) + shift, goal.forecast + shift, window, goal.sign)
+        return find_step(rough, forecast, self.first_index, None)
+
+    def _goal(self, forecast: Forecast) -> Goal:
+        if psnr := self.job.target.psnr:
+            return Goal(lambda x: self._psnr(x) - psnr, forecast.psnr - psnr, _PSNR_WINDOW, -1)
+        budget = math.log(max(self.job.payload_budget or 0, 1))
+        return Goal(
+            lambda x: budget - math.log(len(self._payload(x))),
+            budget - forecast.log_bytes,
+            _SIZE_WINDOW,
+            1,
+        )
+
+    def _canvas(self, index: float) -> Canvas:
+        return Canvas(*self.job.container.size, self.job.container.has_colour, round(index))
+
+    def _pass(self, index: float) -> _Pass:
+        """Only the last is kept: a pass over a large picture holds most of the memory."""
+        if self._last is None or self._last.index != index:
+            self._last, states = None, self.recipe.states
+            canvas, weight = self._canvas(index), ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
+            search = Search(self.pyramid, canvas, self.threads, states=states, error_weight=weight)
+            writer = Writer(search)
+            level = walk(self.networks, canvas, writer, self.threads)
+            self._last = _Pass(index, level, writer.coder.written())
+        return self._last
+
+    def _payload(self, index: float) -> bytes:
+        latents = self._pass(index).latents
+        return PhotoPayload(round(index), self.recipe.states, self.blocks, latents).pack()
+
+    def _psnr(self, index: float) -> float:
+        done, picture = self._pass(index), self.job.picture
+        if done.psnr is None:
+            siren = coded_siren(self.networks.siren, self.blocks)
+            done.psnr = picture.psnr(draw(done.level, siren, picture))
+        return done.psnr

@@ -1,0 +1,83 @@
+"""The walk's three partners: one searches the trellis, one also writes, and one reads."""
+
+import numpy as np
+
+from bayesinr.codecs.photo.arithmetic import snap_to_grid
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
+from bayesinr.codecs.photo.walk import Coded, Slot
+from bayesinr.entropy import trellis
+from bayesinr.entropy.indices import code_indices
+from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.kernels.lanes import LANES
+from bayesinr.kernels.threads import Threads
+
+AVERAGE_STEP = 2  # The coarsest low band is plainly rounded, to this many steps.
+
+
+def _code_average(coder: RangeCoder, canvas: Canvas, counts: list[int]) -> list[int]:
+    """The three counts of `AVERAGE_STEP`, folded so that 0, -1, 1, -2 are 0, 1, 2, 3."""
+    gain = low_gain(level_sizes(canvas.height, canvas.width))
+    order = int(16 * gain / canvas.step).bit_length()
+    coded = counts if canvas.colour else counts[:1]
+    folded = [coder.number(abs(2 * count) - (count < 0), order) for count in coded]
+    coder.check()
+    return [-(x + 1) // 2 if x % 2 else x // 2 for x in folded] + [0] * (3 - len(coded))
+
+
+class Search:
+    def __init__(
+        self,
+        pyramid: list[list[np.ndarray]],
+        canvas: Canvas,
+        threads: Threads,
+        *,
+        states: int,
+        error_weight: float,
+    ) -> None:
+        """`pyramid` is in levels."""
+        self.pyramid, self.canvas, self.threads = pyramid, canvas, threads
+        self.states, self.error_weight = states, error_weight
+
+    def wanted(self, level: int, band: int, cells: np.ndarray) -> np.ndarray:
+        """(cells, 3), in steps."""
+        return self.pyramid[level][band].reshape(-1, 3).take(cells, 0) * (1 / self.canvas.step)
+
+    def average(self) -> np.ndarray:
+        return np.rint(self.pyramid[-1][0] / (self.canvas.step * AVERAGE_STEP)) * AVERAGE_STEP
+
+    def code(self, slot: Slot, coded: Coded) -> None:
+        def search(part: slice) -> None:
+            head, mean, offsets, quantisers, _ = coded.rows(part)
+            residual = self.wanted(slot.level, slot.band, slot.cells[part])[:, slot.colours] - mean
+            trellis.search(residual, head, self.states, self.error_weight, offsets, quantisers)
+
+        grain = trellis.STRETCH * LANES // coded.mean.shape[1]
+        self.threads.share(search, len(slot.cells), grain)
+
+
+class Writer:
+    def __init__(self, search: Search) -> None:
+        self.search, self.coder = search, RangeCoder()
+
+    def average(self) -> np.ndarray:
+        low = self.search.average()
+        _code_average(self.coder, self.search.canvas, [int(x) for x in low.ravel() / AVERAGE_STEP])
+        return low
+
+    def code(self, slot: Slot, coded: Coded) -> None:
+        self.search.code(slot, coded)
+        code_indices(self.coder, self.search.states, coded.head, coded.offsets, coded.quantisers)
+
+
+class Reader:
+    def __init__(self, data: bytes, canvas: Canvas, *, states: int) -> None:
+        self.canvas, self.states, self.coder = canvas, states, RangeCoder(data)
+
+    def average(self) -> np.ndarray:
+        low = np.array(_code_average(self.coder, self.canvas, [0, 0, 0]), np.float32) * AVERAGE_STEP
+        snap_to_grid(low)
+        return low.reshape(1, 1, 3)
+
+    def code(self, slot: Slot, coded: Coded) -> None:
+        code_indices(self.coder, self.states, coded.head, coded.offsets, coded.quantisers)

@@ -1,0 +1,110 @@
+"""The architecture as data: what each pass reads, and every tensor's name and shape."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
+from bayesinr.variational.shape import SirenShape
+
+if TYPE_CHECKING:
+    from bayesinr.codecs.photo.config import PhotoNetwork
+
+# A level's planes: its bands, then the low band's second differences.
+LOW, ACROSS, DOWN, DIAGONAL, BEND_X, BEND_Y = range(6)
+CROSS = ((-1, 0), (0, -1), (0, 1), (1, 0))
+WINDOW = tuple((down, right) for down in (-1, 0, 1) for right in (-1, 0, 1))
+_SQUARE = ((0, 0), (0, 1), (1, 0), (1, 1))
+_BAND_TAPS = {
+    ACROSS: [(BEND_X, y, x) for y in (-1, 0, 1) for x in (0, 1)] + [(BEND_Y, 0, 0), (BEND_Y, 0, 1)],
+    DOWN: [(plane, y, 0) for plane in (BEND_X, BEND_Y) for y in (0, 1)]
+    + [(ACROSS, y, -x) for y, x in _SQUARE],
+    DIAGONAL: [(ACROSS, y, 0) for y in (-1, 0, 1)]
+    + [(DOWN, 0, x) for x in (-1, 0, 1)]
+    + [(BEND_X, 0, 0), (BEND_X, 1, 1)],
+}
+
+
+class Pass(NamedTuple):
+    band: int
+    phase: int
+    taps: list[tuple[int, int, int]]  # The (plane, down, right) of the coefficients that it weighs.
+
+
+PASSES = [
+    Pass(band, phase, taps + [(band, y, x) for y, x in CROSS if phase])
+    for band, taps in _BAND_TAPS.items()
+    for phase in (0, 1)
+]
+# After a colour's parameters: its share, then luma's weights for the taps, or chroma's for luma.
+SHARE, WEIGHTS = PARAMETERS, PARAMETERS + 1
+SEEN = 5  # The features of one decoded coefficient.
+NEWS = 3 * SEEN + 2
+MEAN_DEGREES = 7  # Of the Student's t that means are fitted by. Its tail matches the symbols'.
+LEVEL_KINDS = 6  # Coarser levels than this are told that they are the last.
+ENTRY_FEATURES = 57
+_CHROMA_HIDDEN = 32
+
+LEARNED_FEATURES = 16
+# The neighbours that the SIREN compares a pixel with, as (colour, down, right).
+NEIGHBOURS = [
+    (colour, down, right)
+    for radius, colours in ((2, (0,)), (1, (1, 2)))
+    for down in range(-radius, radius + 1)
+    for right in range(-radius, radius + 1)
+    for colour in colours
+    if down or right
+]
+LOCAL_FEATURES = len(NEIGHBOURS) + 3
+FEATURES = LEARNED_FEATURES + LOCAL_FEATURES
+CHANGE_SCALE = 0.1
+# The SIREN is held at unit scale, so that one learning rate suits it and all the other weights.
+SIREN_SCALES = (1 / 30, 1 / 30, 0.25, 0.05)
+
+
+class Weights(NamedTuple):
+    shape: tuple[int, ...]
+    std: float  # At the start of a fit from nothing.
+
+
+def siren_shape(network: PhotoNetwork) -> SirenShape:
+    return SirenShape(FEATURES, network.siren_hidden, len(SIREN_SCALES) - 1, LOCAL_FEATURES)
+
+
+def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
+    channels, hidden = network.channels, network.hidden
+    tensors = {"context.levels": Weights((LEVEL_KINDS, channels, 1), 0.1)}
+
+    def dense(name: str, inputs: int, outputs: int, gain: float) -> None:
+        tensors[f"{name}.weight"] = Weights((outputs, inputs), gain / inputs**0.5)
+        tensors[f"{name}.bias"] = Weights((outputs, 1)[: 2 if "context" in name else 1], 0)
+
+    def block(name: str, extra: int = 0) -> None:
+        tensors[f"{name}.cross"] = Weights((channels, 1 + len(CROSS)), 0.3)
+        dense(f"{name}.expand", channels + extra, hidden, 1)
+        dense(f"{name}.project", hidden, channels, 0.3)
+
+    dense("context.inherit", channels, channels, 0.4)
+    dense("context.enter", ENTRY_FEATURES, channels, 0.4)
+    block("context.opening")
+    for number, (_, _, taps) in enumerate(PASSES):
+        name = f"context.passes.{number}"
+        block(f"{name}.block", len(taps))
+        dense(f"{name}.luma", channels, WEIGHTS + len(taps), 0.02)
+        dense(f"{name}.chroma_hidden", channels + SEEN, _CHROMA_HIDDEN, 1)
+        dense(f"{name}.chroma", _CHROMA_HIDDEN, 2 * COLOUR_STRIDE, 0.02)
+        dense(f"{name}.absorb", NEWS, channels, 0.5)
+    for phase in (0, 1):
+        block(f"context.closing.{phase}")
+        dense(f"context.correct.{phase}", channels, 12, 0.02)
+
+    dense("synthesis.from_state", channels, channels, 0.6)
+    tensors["synthesis.from_picture.weight"] = Weights((channels, 3, 4, 4), 0.08)
+    for number in range(network.synthesis_blocks):
+        tensors[f"synthesis.blocks.{number}.mix.weight"] = Weights((channels, 1, 3, 3), 0.2)
+        dense(f"synthesis.blocks.{number}.expand", channels, hidden, 0.6)
+        dense(f"synthesis.blocks.{number}.project", hidden, channels, 0.6)
+    dense("synthesis.head", channels, 4 * (3 + LEARNED_FEATURES), 0.6)
+    for number, shape in enumerate(siren_shape(network).shapes):
+        tensors[f"siren.{number}"] = Weights(shape, (0.7 if number < 2 else 0.02) / shape[0] ** 0.5)
+    return tensors

@@ -1,0 +1,195 @@
+"""The walk over the pyramid, for a batch of crops. Activations are (channels, sites).
+
+The real trellis search runs in the forward pass, so the model sees what a decoder will see.
+Coefficients are in quantiser steps, and pictures (batch, rows, columns, 3).
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UNIT
+from bayesinr.codecs.photo.canvas import Canvas, coarseness
+from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, CROSS, LEVEL_KINDS, PASSES, WINDOW
+from bayesinr.codecs.photo.model.lattice import CrossMix, Lattice
+from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
+from bayesinr.entropy.symbols import PARAMETERS
+from bayesinr.kernels.network import LIMIT
+
+Weights = Mapping[str, Tensor]
+
+
+class Slot(NamedTuple):
+    level: int
+    lattice: Lattice
+    band: int
+    phase: int
+    colours: slice
+    valid: Tensor  # (1, sites): 1 where the band has a coefficient, and 0 in the padding.
+
+
+class Decoded(NamedTuple):
+    """Each is (colours, sites), and zero in the padding."""
+
+    value: Tensor
+    offset: Tensor
+    quantiser: Tensor
+
+
+class Latents(Protocol):
+    def average(self) -> Tensor: ...
+
+    def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
+        """`mean` is (colours, sites), and `parameters` (colours, PARAMETERS, sites)."""
+
+    def corrected(self, level: int, bands: list[Tensor]) -> list[Tensor]:
+        """See a finished level, and say what the next is built on."""
+
+
+def scale_of(log_scale: Tensor) -> Tensor:
+    return SMALLEST_SCALE + log_scale.clamp(*LOG_SCALE_RANGE).exp()
+
+
+def _limited(x: Tensor, low: float = -LIMIT / UNIT) -> Tensor:
+    return F.hardtanh(x, low, LIMIT / UNIT)
+
+
+def _squash(x: Tensor) -> Tensor:
+    sign = torch.ones_like(x).copysign_(x.detach())  # Never 0, so that 0 keeps its gradient.
+    return (x * sign).log1p() * sign
+
+
+def _seen(decoded: Decoded) -> Tensor:
+    squashed = _squash(torch.cat([decoded.value, decoded.offset]))
+    return torch.cat([squashed, squashed.abs(), decoded.quantiser / 2])
+
+
+def _differences(low: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The slope to the next sample, and the bend at this one. The ends repeat."""
+    first, last = low.narrow(dim, 0, 1), low.narrow(dim, low.shape[dim] - 1, 1)
+    slopes = torch.diff(low, dim=dim, prepend=first, append=last)
+    return slopes.narrow(dim, 1, low.shape[dim]), torch.diff(slopes, dim=dim)
+
+
+def walk(weights: Weights, canvases: list[Canvas], latents: Latents) -> tuple[Tensor, Tensor]:
+    """The picture, and the finest state as (batch, rows, columns, channels)."""
+    sizes = level_sizes(canvases[0].height, canvases[0].width)
+    low, level = latents.average(), None
+    for index in reversed(range(len(sizes) - 1)):
+        level = _Level(weights, canvases, index, low, level)
+        bands = [low, *level.code(latents)]
+        if index:
+            bands = latents.corrected(index, level.correct(bands))
+        bands = [band.clone() for band in bands]
+        unlift(bands)
+        low = interleave(bands, low.new_empty(len(low), *sizes[index], 3))
+    assert level
+    return low, level.lattice.join(level.state)
+
+
+class _Level:
+    def __init__(
+        self,
+        weights: Weights,
+        canvases: list[Canvas],
+        index: int,
+        low: Tensor,
+        parent: "_Level | None",
+    ) -> None:
+        sizes = level_sizes(canvases[0].height, canvases[0].width)
+        self.weights, self.index, self.colour = weights, index, canvases[0].colour
+        self.lattice = lattice = Lattice(len(canvases), *sizes[index + 1])
+        self.shapes = band_sizes(*sizes[index])
+        self.masks = [lattice.split(low.new_ones(len(low), *shape, 1)) for shape in self.shapes]
+        self.planes: dict[int, list[Tensor]] = {}  # Three colours, then the squashed luma.
+        gain = 128 * low_gain(sizes[: index + 1])
+        told = low.new_tensor([(x.step / gain, coarseness(x.step_index)) for x in canvases])
+        self.state = self._entered(low, *told.T.reshape(2, -1, 1, 1, 1))
+        if parent:
+            handed = [_limited(self._dense("inherit", half)) for half in parent.state]
+            pairs = zip(self.state, lattice.from_parents(handed), strict=True)
+            self.state = [own + inherited for own, inherited in pairs]
+        for phase in (0, 1):
+            self._store(phase, self.state[phase])
+        self._store(1, self._advance("opening", 1))
+
+    def _dense(self, name: str, *inputs: Tensor) -> Tensor:
+        weight, bias = (self.weights[f"context.{name}.{part}"] for part in ("weight", "bias"))
+        return torch.addmm(bias, weight, torch.cat(inputs) if len(inputs) > 1 else inputs[0])
+
+    def _store(self, phase: int, state: Tensor) -> None:
+        self.state[phase] = _limited(state * self.masks[0][phase])
+
+    def _advance(self, name: str, phase: int, *extra: Tensor) -> Tensor:
+        own, cross = self.state[phase], self.weights[f"context.{name}.cross"]
+        shifts = [self.lattice.neighbour(phase, *step)[1] for step in CROSS]
+        mixed = _limited(CrossMix.apply(own, self.state[1 - phase], cross, shifts))
+        hidden = _limited(self._dense(f"{name}.expand", mixed, *extra), 0)
+        return self._dense(f"{name}.project", hidden).add_(own)
+
+    def _entered(self, low: Tensor, to_colour: Tensor, coarseness: Tensor) -> list[Tensor]:
+        lattice, shapes = self.lattice, []
+        for dim, plane in ((2, BEND_X), (1, BEND_Y)):
+            slope, bend = _differences(low, dim)
+            shapes += [_squash(slope), _squash(bend)]
+            self.planes[plane] = lattice.split(torch.cat([bend, shapes[-1][..., :1]], 3), True)
+        together = (
+            shapes[0][..., :1] * shapes[0][..., 1:] + shapes[2][..., :1] * shapes[2][..., 1:]
+        ) / 4
+        odd_row = torch.arange(lattice.height, device=low.device).view(-1, 1, 1) % 2
+        rest = [*(x[..., 1:] for x in shapes), shapes[1].abs(), shapes[3].abs(), together]
+        rest += [low * to_colour, *(x.expand_as(low[..., :1]) for x in (coarseness, odd_row))]
+        lumas = lattice.split(torch.cat([x[..., :1] for x in shapes], 3), True)
+        kind = self.weights["context.levels"][min(self.index, LEVEL_KINDS - 1)]
+        return [
+            self._dense("enter", *(lattice.tap(lumas, phase, *x) for x in WINDOW), own) + kind
+            for phase, own in enumerate(lattice.split(_limited(torch.cat(rest, 3))))
+        ]
+
+    def code(self, latents: Latents) -> list[Tensor]:
+        values = [self._pass(number, latents) for number in range(len(PASSES))]
+        return [
+            self.lattice.join(values[2 * n : 2 * n + 2])[:, :rows, :columns]
+            for n, (rows, columns) in enumerate(self.shapes[1:])
+        ]
+
+    def _pass(self, number: int, latents: Latents) -> Tensor:
+        (band, phase, offsets), lattice, name = PASSES[number], self.lattice, f"passes.{number}"
+        slot = Slot(self.index, lattice, band, phase, slice(0, 1), self.masks[band][phase])
+        taps = torch.stack([lattice.tap(self.planes[p], phase, y, x) for p, y, x in offsets])
+        state = _limited(self._advance(f"{name}.block", phase, taps[:, 3]))
+
+        head = _limited(self._dense(f"{name}.luma", state))
+        parameters, share, weights = head.split([PARAMETERS, 1, len(taps)])
+        guided = (weights[:, None] * taps[:, :3]).sum(0) / 8
+        luma = latents.code(slot, guided[:1] + share * scale_of(parameters[:1]), parameters[None])
+        seen_luma, chroma = _seen(luma), Decoded(*state.new_zeros(3, 2, lattice.sites))
+        if self.colour:
+            hidden = _limited(self._dense(f"{name}.chroma_hidden", state, seen_luma), 0)
+            head = _limited(self._dense(f"{name}.chroma", hidden)).unflatten(0, (2, -1))
+            parameters, shares = head.split([PARAMETERS, 3], 1)
+            share, of_value, of_offset = shares.unbind(1)
+            mean = guided[1:] + share * scale_of(parameters[:, 0])
+            mean = mean + (of_value * luma.value + of_offset * luma.offset) / 4
+            chroma = latents.code(slot._replace(colours=slice(1, 3)), mean, parameters)
+        seen_chroma = _seen(chroma)
+
+        together = _limited(seen_luma[:1] * seen_chroma[:2] / 2)
+        self._store(phase, self._dense(f"{name}.absorb", seen_luma, seen_chroma, together) + state)
+        written = torch.cat([luma.value, chroma.value, seen_luma[:1]])
+        self.planes.setdefault(band, []).append(F.pad(written, (lattice.margin, lattice.margin)))
+        return written[:3]
+
+    def correct(self, bands: list[Tensor]) -> list[Tensor]:
+        halves = []
+        for phase in (0, 1):
+            self._store(phase, self._advance(f"closing.{phase}", phase))
+            halves.append(_limited(self._dense(f"correct.{phase}", self.state[phase])) / 4)
+        kept = bands[0].new_tensor([1, self.colour, self.colour])
+        return [
+            band + change[:, : band.shape[1], : band.shape[2]] * kept
+            for band, change in zip(bands, self.lattice.join(halves).split(3, 3), strict=True)
+        ]

@@ -1,0 +1,103 @@
+"""What a pass does at each site, between its networks. `planes` is all of a level's, end to end."""
+
+import numpy as np
+
+from bayesinr.codecs.photo.arithmetic import GRID, LARGEST_COEFFICIENT, UNIT
+from bayesinr.codecs.photo.layout import SEEN, SHARE, WEIGHTS
+from bayesinr.entropy.symbols import COLOUR_STRIDE, LOG_SCALE
+from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.network import LIMIT
+
+
+@part
+def _clamp(x: float, limit: float) -> float:
+    return -limit if x < -limit else limit if x > limit else x
+
+
+@part
+def _grid(x: float) -> np.float32:
+    return np.float32(_clamp(np.rint(x * GRID) * (1 / GRID), LARGEST_COEFFICIENT))
+
+
+@part
+def _squash(x: float, squashed: np.ndarray) -> int:
+    size = squashed[np.uint32(_clamp(abs(x) * GRID, len(squashed) - 1.0))]
+    return -size if x < 0 else size
+
+
+@kernel
+def squash_taps(
+    planes: np.ndarray, places: np.ndarray, taps: np.ndarray, squashed: np.ndarray, out: np.ndarray
+) -> None:
+    for site in range(len(places)):
+        for tap in range(len(taps)):
+            out[site, tap] = _squash(planes[np.uint64(places[site] + taps[tap]), 0], squashed)
+
+
+@kernel
+def luma_means(
+    planes: np.ndarray,
+    places: np.ndarray,
+    taps: np.ndarray,
+    head: np.ndarray,
+    scales: np.ndarray,
+    guided: np.ndarray,
+    mean: np.ndarray,
+) -> None:
+    """A mean is a share of the scale, plus known coefficients under predicted weights."""
+    for site in range(len(places)):
+        y = u = v = 0.0
+        for tap in range(len(taps)):
+            weight, place = head[site, WEIGHTS + tap] / 8, np.uint64(places[site] + taps[tap])
+            y += weight * planes[place, 0]
+            u += weight * planes[place, 1]
+            v += weight * planes[place, 2]
+        guided[site, 0], guided[site, 1] = u, v
+        shared = head[site, SHARE] * scales[head[site, LOG_SCALE] + LIMIT]
+        mean[site, 0] = _grid((y + shared) / UNIT)
+
+
+@kernel
+def chroma_means(
+    head: np.ndarray,
+    scales: np.ndarray,
+    guided: np.ndarray,
+    luma_values: np.ndarray,
+    luma_offsets: np.ndarray,
+    mean: np.ndarray,
+) -> None:
+    for site in range(len(head)):
+        value, offset = np.float64(luma_values[site, 0]), np.float64(luma_offsets[site, 0])
+        for colour in range(2):
+            at = colour * COLOUR_STRIDE
+            shared = head[site, at + SHARE] * scales[head[site, at + LOG_SCALE] + LIMIT]
+            led = head[site, at + WEIGHTS] * value + head[site, at + WEIGHTS + 1] * offset
+            mean[site, colour] = _grid((guided[site, colour] + shared + led / 4) / UNIT)
+
+
+@kernel
+def take_in(
+    mean: np.ndarray,
+    offsets: np.ndarray,
+    quantisers: np.ndarray,
+    squashed: np.ndarray,
+    places: np.ndarray,
+    band: np.ndarray,
+    values: np.ndarray,
+    news: np.ndarray,
+) -> None:
+    """Luma's or chroma's decoded coefficients: into their band, and as `absorb` reads them."""
+    colours = mean.shape[1]
+    first = colours - 1  # Luma is one colour from 0, and chroma two from 1.
+    for site in range(len(places)):
+        for colour in range(colours):
+            value = _grid(mean[site, colour] + offsets[site, colour])
+            values[site, colour] = band[places[site], first + colour] = value
+            own, offset = _squash(value, squashed), _squash(offsets[site, colour], squashed)
+            at = first * SEEN + colour
+            news[site, at], news[site, at + colours] = own, offset
+            news[site, at + 2 * colours], news[site, at + 3 * colours] = abs(own), abs(offset)
+            news[site, at + 4 * colours] = quantisers[site, colour] * (UNIT // 2)
+            if first:
+                together = np.rint(news[site, 0] * own / (2 * UNIT))
+                news[site, 3 * SEEN + colour] = _clamp(together, float(LIMIT))

@@ -1,0 +1,292 @@
+"""The exact walk over the pyramid, coarse to fine, that encoding and decoding share.
+
+The walk predicts. A `Latents` answers with the coefficients: by searching the trellis, or by
+reading a file. Coefficients are in quantiser steps.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from bayesinr.codecs.photo import sites as at_sites
+from bayesinr.codecs.photo.arithmetic import (
+    SCALES,
+    SQUASHED,
+    UNIT,
+    activation,
+    snap_to_grid,
+    squash,
+)
+from bayesinr.codecs.photo.canvas import Canvas, coarseness
+from bayesinr.codecs.photo.grid import Grid, Sites
+from bayesinr.codecs.photo.layout import (
+    BEND_X,
+    BEND_Y,
+    CROSS,
+    ENTRY_FEATURES,
+    LEVEL_KINDS,
+    LOW,
+    NEWS,
+    PASSES,
+    WINDOW,
+)
+from bayesinr.codecs.photo.networks import Networks
+from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
+from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
+from bayesinr.kernels.network import Network
+from bayesinr.kernels.threads import Threads
+
+CORRECTION_SCALE = 1 / 512
+
+
+class Coded(NamedTuple):
+    """A run's luma or its chroma, with a row a site. Outside the band, the last three are 0."""
+
+    head: np.ndarray  # The network's outputs, which start with the parameters.
+    mean: np.ndarray
+    offsets: np.ndarray  # From the mean.
+    quantisers: np.ndarray  # 0 or 1.
+    values: np.ndarray
+
+    @classmethod
+    def blank(cls, sites: int, network: Network, colours: int) -> "Coded":
+        rest = np.zeros((4, sites, colours), np.float32)
+        return cls(np.empty((sites, network.width), np.int16), *rest)
+
+    def rows(self, part: slice) -> "Coded":
+        return Coded(*(column[part] for column in self))
+
+
+class Slot(NamedTuple):
+    """Which coefficients are being coded."""
+
+    level: int  # 0 is the finest.
+    band: int
+    cells: np.ndarray
+    colours: slice
+
+
+class Latents(Protocol):
+    def average(self) -> np.ndarray:
+        """The coarsest low band, (1, 1, 3)."""
+
+    def code(self, slot: Slot, coded: Coded) -> None:
+        """Fill in the offsets and the quantisers."""
+
+
+class Advanced(NamedTuple):
+    """What the gradient needs of a block's step over some places."""
+
+    places: np.ndarray
+    gates: np.ndarray
+
+
+class Passed(NamedTuple):
+    """And of a pass's."""
+
+    number: int
+    sites: Sites
+    luma: Coded
+    chroma: Coded
+    gates: list[np.ndarray]  # The block's, and chroma's hidden layer's.
+
+
+@dataclass
+class Tape:
+    """One level, as it was walked."""
+
+    planes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Before their correction.
+    opening: list[Advanced] = field(default_factory=list)
+    passes: list[Passed] = field(default_factory=list)
+    closing: tuple[list[Advanced], list[Advanced]] = field(default_factory=lambda: ([], []))
+
+
+def differences(low: np.ndarray) -> Iterator[np.ndarray]:
+    """Along the rows and then the columns: the slope to the next sample, and the bend."""
+    for axis in (1, 0):
+        slope, bend = np.zeros_like(low), np.empty_like(low)
+        samples, slopes, bends = (x.swapaxes(0, axis) for x in (low, slope, bend))
+        np.subtract(samples[1:], samples[:-1], out=slopes[:-1])
+        np.subtract(slopes[1:], slopes[:-1], out=bends[1:])
+        bends[0] = slopes[0]
+        yield from (slope, bend)
+
+
+class Level:
+    def __init__(self, networks: Networks, canvas: Canvas, index: int, threads: Threads) -> None:
+        sizes = level_sizes(canvas.height, canvas.width)
+        self.networks, self.canvas, self.index, self.threads = networks, canvas, index, threads
+        self.size, self.grid = sizes[index], Grid(*sizes[index + 1])
+        self.shapes = band_sizes(*self.size)
+        self.to_colour = np.float32(canvas.step) * np.float32(1 / low_gain(sizes[: index + 1]))
+        self.cross = self.grid.offsets([(0, 0), *CROSS])
+        self.state = aligned_zeros((self.grid.size, networks.opening.width), np.int16)
+        self.planes = np.zeros((6, self.grid.size, 3), np.float32)
+        self.tape: Tape | None = None
+
+    def bands(self, planes: np.ndarray) -> list[np.ndarray]:
+        return [self.grid.view(x, shape) for x, shape in zip(planes, self.shapes, strict=False)]
+
+    def taps(self, number: int) -> np.ndarray:
+        """Offsets into all the planes, end to end."""
+        planes, *steps = zip(*PASSES[number].taps, strict=True)
+        return self.grid.offsets(zip(*steps, strict=True)) + self.grid.size * np.array(planes)
+
+    def _gates(self, network: Network, places: np.ndarray) -> np.ndarray:
+        return network.new_gates(len(places) if self.tape else 0)
+
+    def _advance(
+        self, block: Network, places: np.ndarray, gates: np.ndarray, extra: np.ndarray | None = None
+    ) -> None:
+        state = self.state
+        block(state, places, near=self.cross, extra=extra, add_to=state, at=places, record=gates)
+
+    def _advance_phase(self, block: Network, phase: int) -> list[Advanced]:
+        steps = [Advanced(x.places, self._gates(block, x.places)) for x in self.grid.runs(phase)]
+        self.threads.map(lambda step: self._advance(block, *step), steps)
+        return steps
+
+    def describe(self) -> np.ndarray:
+        """The low band's squashed differences, (places, 4, colours). Also sets the bends."""
+        described = np.zeros((self.grid.size, 12), np.int16)
+        for kind, difference in enumerate(differences(self.grid.view(self.planes[LOW]))):
+            self.grid.view(described)[..., 3 * kind : 3 * kind + 3] = squash(difference)
+            if kind % 2:
+                self.grid.view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[:] = difference
+        return described.reshape(-1, 4, 3)
+
+    def inherit(self, parent: "Level") -> None:
+        handed = np.empty_like(parent.state)
+        self.threads.share(
+            lambda part: self.networks.inherit(parent.state[part], into=handed[part]), len(handed)
+        )
+        for y, x in np.ndindex(2, 2):
+            children = self.grid.view(self.state)[y::2, x::2]
+            children[:] = parent.grid.view(handed, children.shape[:2])
+
+    def enter(self, low: np.ndarray) -> None:
+        """Start the state from the low band."""
+        grid, network = self.grid, self.networks.enter[min(self.index, LEVEL_KINDS - 1)]
+        grid.view(self.planes[LOW])[:] = low
+        described, window = self.describe(), grid.offsets(WINDOW)
+        lumas = np.ascontiguousarray(described[..., 0]).view(np.int64)[:, 0]  # Four at a time.
+
+        def enter_run(sites: Sites) -> None:
+            places, count = sites.places, len(sites.places)
+            here = described.take(places, 0).transpose(1, 2, 0).astype(np.float32, order="C")
+            rest = np.empty((ENTRY_FEATURES - 36, count), np.float32)
+            rest[:8], rest[8:14] = here[:, 1:].reshape(8, -1), np.abs(here[1::2]).reshape(6, -1)
+            rest[14:16] = (here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]) / (4 * UNIT)
+            rest[16:19] = self.planes[LOW].take(places, 0).T * self.to_colour
+            rest[19] = UNIT * coarseness(self.canvas.step_index)
+            rest[20] = UNIT * (grid.position(places)[0] & 1)
+            features = np.zeros((count, padded(ENTRY_FEATURES)), np.int16)
+            features[:, :36] = lumas.take(places[:, None] + window).view(np.int16)
+            features[:, 36:ENTRY_FEATURES] = activation(rest).T
+            network(self.state, places, extra=features, add_to=self.state, at=places)
+
+        self.threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
+        opening = self._advance_phase(self.networks.opening, 1)
+        if self.tape:
+            self.tape.opening = opening
+
+    def code(self, latents: Latents) -> None:
+        for number, (band, phase, _) in enumerate(PASSES):
+            for sites in self.grid.runs(phase, self.shapes[band]):
+                self._pass(number, sites, latents)
+        if self.tape:
+            self.tape.planes = self.planes.copy()
+
+    def _pass(self, number: int, sites: Sites, latents: Latents) -> None:
+        networks, band, taps = self.networks.passes[number], PASSES[number].band, self.taps(number)
+        state, planes, places = self.state, self.planes.reshape(-1, 3), sites.places
+        count, inside = len(places), slice(len(sites.cells))
+        luma, chroma = Coded.blank(count, networks.luma, 1), Coded.blank(count, networks.chroma, 2)
+        gates = [self._gates(network, places) for network in (networks.block, networks.chroma)]
+        guided, news = np.empty((count, 2)), np.zeros((count, padded(NEWS)), np.int16)
+
+        def take_in(coded: Coded, part: slice) -> None:
+            _, mean, offsets, quantisers, values = coded.rows(part)
+            decoded = places[inside][part], self.planes[band], values, news[part]
+            at_sites.take_in(mean, offsets, quantisers, SQUASHED, *decoded)
+
+        def predict_luma(part: slice) -> None:
+            here, head = places[part], luma.head[part]
+            tapped = np.zeros((len(here), LANES), np.int16)
+            at_sites.squash_taps(planes, here, taps, SQUASHED, tapped)
+            self._advance(networks.block, here, gates[0][part], tapped)
+            networks.luma(state, here, into=head)
+            at_sites.luma_means(planes, here, taps, head, SCALES, guided[part], luma.mean[part])
+
+        def predict_chroma(part: slice) -> None:
+            take_in(luma, part)
+            head, decoded = chroma.head[part], (luma.values[part], luma.offsets[part])
+            networks.chroma(state, places[part], extra=news[part], into=head, record=gates[1][part])
+            at_sites.chroma_means(head, SCALES, guided[part], *decoded, chroma.mean[part])
+
+        def absorb(part: slice) -> None:
+            take_in(chroma if self.canvas.colour else luma, part)
+            networks.absorb(state, places[part], extra=news[part], add_to=state, at=places[part])
+
+        self.threads.share(predict_luma, count)
+        latents.code(Slot(self.index, band, sites.cells, slice(0, 1)), luma.rows(inside))
+        if self.canvas.colour:
+            self.threads.share(predict_chroma, count)
+            latents.code(Slot(self.index, band, sites.cells, slice(1, 3)), chroma.rows(inside))
+        self.threads.share(absorb, count)
+        if self.tape:
+            self.tape.passes.append(Passed(number, sites, luma, chroma, gates))
+
+    def correct(self) -> None:
+        """Move every coefficient, the low band's too, to where the whole level suggests."""
+        changes = np.zeros((self.grid.size, LANES), np.int16)
+        for phase in (0, 1):
+            closing = self._advance_phase(self.networks.closing[phase], phase)
+            for places, _ in closing:
+                self.networks.correct[phase](self.state, places, into=changes, at=places)
+            if self.tape:
+                self.tape.closing[phase].extend(closing)
+        colours = 3 if self.canvas.colour else 1
+        for number, band in enumerate(self.bands(self.planes)):
+            change = self.grid.view(changes, band.shape[:2])[..., 3 * number : 3 * number + colours]
+            band[..., :colours] += change * np.float32(CORRECTION_SCALE)
+
+    def undo(self) -> None:
+        """Turn the bands into the corners of the finer picture."""
+        unlift(self.bands(self.planes))
+        snap_to_grid(self.planes[:4])
+
+    def picture(self, rows: range, columns: range) -> np.ndarray:
+        """A window on the finer picture, which repeats at its edges."""
+        y, x = (np.array(r).clip(0, n - 1) for r, n in zip((rows, columns), self.size, strict=True))
+        size, grid = self.grid.size, self.grid
+        y, x = (y & 1) * 2 * size + (y >> 1) * grid.pitch, (x & 1) * size + (x >> 1) + grid.origin
+        return self.planes.reshape(-1, 3).take(y[:, None] + x, 0)
+
+
+def levels(
+    networks: Networks, canvas: Canvas, latents: Latents, threads: Threads, *, taped: bool = False
+) -> Iterator[Level]:
+    """Each level once it is finished, from the coarsest."""
+    low, level = latents.average(), None
+    for index in reversed(range(len(level_sizes(canvas.height, canvas.width)) - 1)):
+        parent, level = level, Level(networks, canvas, index, threads)
+        level.tape = Tape() if taped else None
+        if parent:
+            level.inherit(parent)
+            low = interleave(parent.bands(parent.planes), np.empty((*parent.size, 3), np.float32))
+        del parent
+        level.enter(low)
+        level.code(latents)
+        if index:
+            level.correct()
+        level.undo()
+        yield level
+
+
+def walk(networks: Networks, canvas: Canvas, latents: Latents, threads: Threads) -> Level:
+    """The finest level. No other is held for longer than it is needed."""
+    finished = filter(lambda level: not level.index, levels(networks, canvas, latents, threads))
+    return next(finished)

@@ -1,0 +1,11 @@
+"""`siren`: a posterior over the weights of SIRENs, tile by tile (COMBINER, Guo et al., 2023)."""
+
+from bayesinr.codecs.interface import Codec
+
+CODEC = Codec(
+    kind="siren",
+    held_side=64,
+    held_pixels=4 * 64**2,
+    validates=False,
+    together_pixels=lambda machine: 2**21 if machine.torch_device().type == "cuda" else 64 * 32**2,
+)

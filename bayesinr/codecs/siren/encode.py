@@ -1,0 +1,232 @@
+"""The `siren` encoder: every tile's posterior under one beta, then a count of blocks for each."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.siren.config import SirenConfig, network_of, rate_of
+from bayesinr.codecs.siren.counts import pack_counts
+from bayesinr.codecs.siren.decode import decode
+from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
+from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
+from bayesinr.devices import Machine, seeded
+from bayesinr.entropy.blocks import INDEX_TYPE, Blocks, most_blocks
+from bayesinr.errors import TargetError
+from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
+from bayesinr.priors.config import PosteriorSettings
+from bayesinr.priors.prior import Prior
+from bayesinr.settings import STEP_PER_NOISE, Effort, Progress, step_of, within
+from bayesinr.variational.budget import code_blocks, pace_at
+from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.shape import WeightPrior
+
+_STEP_SHARES = {Effort.FAST: 0.25, Effort.DEFAULT: 1.0, Effort.MAX: 3.0}
+_FREE_SHARE = 0.75  # Of the steps: those before the weights are cut into blocks.
+_TILES_AT_ONCE = {"cpu": 512, "cuda": 8192}
+_GAIN = 0.025  # The most that a picture's log beta moves in a step.
+_CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
+_PSNR_TRIES = 4
+
+
+@dataclass(eq=False)
+class _Picture:
+    job: Job
+    tiling: Tiling
+    planes: np.ndarray
+    rate: int
+    beta: float
+    aim_psnr: float | None = None
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    indices: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def payload(self, counts: np.ndarray, most: int, blocks: bytes = b"") -> bytes:
+        packed = pack_counts(counts.reshape(self.tiling.grid), most)
+        return SirenPayload(self.rate, packed, blocks).pack()
+
+
+def encode(
+    jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
+) -> list[Payload | TargetError]:
+    """Fit the pictures together. One that misses its PSNR is fitted again with a higher aim."""
+    most = most_blocks(network_of(prior).shape.size)
+    results: dict[Job, Payload | TargetError] = {}
+    waiting, best = [], dict.fromkeys(jobs, 0.0)
+    for job in jobs:
+        picture = _plan(job, prior)
+        smallest = len(picture.payload(np.zeros(picture.tiling.count, int), most))
+        if job.payload_budget is not None and job.payload_budget < smallest:
+            results[job] = job.too_small(smallest)
+        else:
+            waiting.append(picture)
+    for _ in range(_PSNR_TRIES):
+        groups = defaultdict(list)
+        for picture in waiting:
+            groups[picture.rate, picture.tiling.sides].append(picture)
+        for number, ((rate, _), group) in enumerate(groups.items()):
+            part = within(progress, number / len(groups), (number + 1) / len(groups))
+            with machine.torch() as device:
+                _Fit(group, rate_of(prior, rate), prior.config.posterior, effort, device).run(part)
+        fitted, waiting = waiting, []
+        for picture in fitted:
+            job, indices = picture.job, [picture.indices[k] for k in sorted(picture.indices)]
+            blocks = np.concatenate([[], *indices]).astype(INDEX_TYPE).tobytes()
+            data = picture.payload(picture.counts, most, blocks)
+            file = replace(job.container, payload=data)
+            psnr = job.picture.psnr(decode(file, job.picture, prior, file.size, Threads()))
+            results[job] = Payload(data, psnr)
+            if picture.aim_psnr and job.target.psnr and psnr < job.target.psnr:
+                improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
+                results[job] = job.too_fine(best[job])
+                picture.aim_psnr += 1.3 * (job.target.psnr - psnr) + 0.2
+                waiting += [picture] * improved
+    return [results[job] for job in jobs]
+
+
+def _plan(job: Job, prior: Prior) -> _Picture:
+    """Take the prior's rate that was fitted nearest to what this picture needs."""
+    assert isinstance(prior.config, SirenConfig)
+    tiling, psnr = Tiling(*job.container.size, network_of(prior)), job.target.psnr
+    betas = prior.tensors["beta"]
+    if job.payload_budget is not None:
+        bpp = 8 * max(job.payload_budget, 1) / (tiling.count * math.prod(tiling.sides))
+        rate = int(np.abs(np.log(np.resize(prior.config.fit.rates_bpp, len(betas)) / bpp)).argmin())
+        beta = float(betas[rate])
+    else:
+        noise = step_of(job.target.step_index) / STEP_PER_NOISE
+        noise = 1.5 * 255 * 10 ** (-min(psnr, 80) / 20) if psnr else noise
+        beta = 2 * (noise / OUTPUT_LEVELS) ** 2
+        rate = int(np.abs(np.log(betas / beta)).argmin())
+    planes = planes_of(job.picture.with_hidden_filled())
+    return _Picture(job, tiling, planes, rate, beta, psnr and min(psnr, 80) - _CODING_GAIN_DB)
+
+
+class _Fit:
+    """Pictures with one rate and one shape of tile. Their tiles are numbered end to end."""
+
+    def __init__(
+        self,
+        pictures: list[_Picture],
+        prior: WeightPrior,
+        settings: PosteriorSettings,
+        effort: Effort,
+        device: torch.device,
+    ) -> None:
+        self.pictures, self.prior, self.settings = pictures, prior, settings
+        self.device, self.share = device, _STEP_SHARES[effort]
+        self.generator = seeded(self.device)
+        self.sizes = np.array([picture.tiling.count for picture in pictures])
+        self.owner = np.repeat(np.arange(len(pictures)), self.sizes)
+        self.tile = np.concatenate([np.arange(size) for size in self.sizes])
+        self.inputs = torch.from_numpy(pictures[0].tiling.inputs()).to(device)
+        self.at_once = max(1, _TILES_AT_ONCE[self.device.type] * 1200 // len(self.inputs))
+        self.block_nats = self.settings.block_kl_bits * math.log(2)
+        self.most = most_blocks(prior.shape.size)
+        # Between the two stages, each tile's results wait on the host.
+        self.values = torch.empty(2, len(self.tile), prior.shape.size, dtype=torch.float32)
+        self.beta, self.nats = self.values.new_empty(2, len(self.tile))
+
+    def run(self, progress: Progress) -> None:
+        # Dealt at random, so that each batch is a fair sample of a picture and finds its beta.
+        dealt = np.random.default_rng(0).permutation(len(self.tile))
+        for tiles, part in self._batches(dealt, within(progress, 0, 0.4)):
+            self._fit_freely(tiles, part)
+        for number, picture in enumerate(self.pictures):
+            wanted = self.nats.numpy()[self.owner == number] / self.block_nats
+            picture.counts, picture.indices = self._count_blocks(picture, wanted), {}
+        counts = np.concatenate([picture.counts for picture in self.pictures])
+        for tiles, part in self._batches(dealt[counts[dealt] > 0], within(progress, 0.4, 1)):
+            self._code(tiles[np.argsort(-counts[tiles], kind="stable")], counts, part)
+
+    def _batches(
+        self, tiles: np.ndarray, progress: Progress
+    ) -> Iterator[tuple[np.ndarray, Progress]]:
+        count = -(-len(tiles) // self.at_once)
+        for number in range(count):
+            yield tiles[number::count], within(progress, number / count, (number + 1) / count)
+
+    def _points(self, tiles: np.ndarray) -> Points:
+        targets, counts = np.empty((2, len(tiles), len(self.inputs), 3), np.float32)
+        for number in np.unique(self.owner[tiles]):
+            picture, rows = self.pictures[number], np.flatnonzero(self.owner[tiles] == number)
+            own = self.tile[tiles[rows]]
+            targets[rows], counts[rows] = picture.tiling.cut(
+                picture.planes, own, picture.job.container.has_colour
+            )
+        return Points.on(self.device, self.inputs, targets, counts)
+
+    def _steps(self, share: float) -> int:
+        return math.ceil(self.settings.steps * self.share * share)
+
+    def _aims(self, picture: _Picture) -> tuple[float, float, float]:
+        """The first beta, the nats for a tile, and the error for a pixel. NaN where it is free."""
+        budget, tiles = picture.job.payload_budget, picture.tiling.count
+        nats = error = math.nan
+        if budget is not None:
+            blocks = (budget - 1) / BLOCK_BYTES / tiles
+            nats = self.block_nats * min(
+                max(blocks - 0.35 * (tiles > 1), blocks / 2, 0.01), self.most
+            )
+        elif picture.aim_psnr:
+            error = 3 * (255 / OUTPUT_LEVELS) ** 2 * 10 ** (-picture.aim_psnr / 10)
+        return picture.beta, nats, error
+
+    def _fit_freely(self, tiles: np.ndarray, progress: Progress) -> None:
+        points, owner = self._points(tiles), torch.from_numpy(self.owner[tiles]).to(self.device)
+        first_beta, aim_nats, aim_error = self.inputs.new_tensor(
+            [self._aims(picture) for picture in self.pictures]
+        ).T
+
+        def by_picture(values: Tensor) -> Tensor:
+            return torch.zeros_like(first_beta).index_add_(0, owner, values)
+
+        aim_nats = aim_nats * by_picture(torch.ones_like(points.counts[:, 0, 0]))
+        aim_error = aim_error * by_picture(points.counts[..., 0].sum(1))
+        posteriors = Posteriors(self.prior, points, self.settings, self.generator)
+        adjustment, steps = torch.zeros_like(first_beta), self._steps(_FREE_SHARE)
+        for step in range(steps):
+            beta = (first_beta * adjustment.exp())[owner]
+            error, kl = posteriors.step(beta[:, None], pace_at(step / steps))
+            ratios = torch.stack([by_picture(kl.sum(1)) / aim_nats, aim_error / by_picture(error)])
+            if step > steps // 12:  # Before that, the posterior is far from what its beta gives.
+                adjustment += _GAIN * (3 * ratios.log().nansum(0)).clamp(-1, 1)
+                adjustment.clamp_(-9, 9)
+            progress(step / steps)
+        self.values[:, tiles] = posteriors.values.cpu()
+        self.beta[tiles], self.nats[tiles] = beta.cpu(), kl.sum(1).nan_to_num(0, 0).cpu()
+
+    def _count_blocks(self, picture: _Picture, wanted: np.ndarray) -> np.ndarray:
+        """Round each tile's KL to whole blocks. Under a budget, as many in all as fit."""
+        budget = picture.job.payload_budget
+        if budget is None:
+            return np.rint(wanted).clip(0, self.most).astype(int)
+        wanted = wanted.astype(float) + 1e-3 * (1 + np.arange(len(wanted)) / len(wanted))
+        counts, low, high = np.zeros(len(wanted), int), -20.0, 20.0
+        for _ in range(32):
+            scale = (low + high) / 2
+            tried = np.rint(wanted * math.exp(scale)).clip(0, self.most).astype(int)
+            room = budget - BLOCK_BYTES * int(tried.sum())
+            if room > 0 and len(picture.payload(tried, self.most)) <= room:
+                counts, low = tried, scale
+            else:
+                high = scale
+        return counts
+
+    def _code(self, tiles: np.ndarray, counts: np.ndarray, progress: Progress) -> None:
+        start = self.values[:, tiles].to(self.device)
+        indices = code_blocks(
+            Posteriors(self.prior, self._points(tiles), self.settings, self.generator, start),
+            Blocks(self.prior.kl_shares, counts[tiles]),
+            self.beta[tiles].to(self.device),
+            settle_steps=self._steps(1 - _FREE_SHARE),
+            refine_steps=math.ceil(self.settings.refine_steps * self.share),
+            progress=progress,
+        )
+        for tile, chosen in zip(tiles, indices, strict=True):
+            self.pictures[self.owner[tile]].indices[self.tile[tile]] = chosen

@@ -1,0 +1,69 @@
+"""Fitting a `siren` prior: a pool of tiles and a steered beta for each of its rates."""
+
+import math
+
+import numpy as np
+
+from bayesinr.codecs.siren.config import SirenConfig, rate_of
+from bayesinr.codecs.siren.tiles import Tiling
+from bayesinr.devices import seeded
+from bayesinr.images.planes import planes_of
+from bayesinr.priors.prior import Tensors
+from bayesinr.training.alternation import SteeredPool
+from bayesinr.training.pool import PIECE, Pool
+from bayesinr.training.trainer import Setup, Trainer
+from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.shape import WeightPrior
+
+_CATCH_UP_ROUNDS = 20  # New posteriors take this long to be worth setting a fitted prior by.
+_FIRST_BETA = 0.002  # At one bit a pixel.
+
+
+class SirenTrainer(Trainer):
+    def __init__(self, setup: Setup) -> None:
+        self.config: SirenConfig = setup.config
+        fit, start, pool, ranks = self.config.fit, setup.start, setup.pool, setup.ranks
+        self.ranks, self.rounds, self.catching_up = ranks, 0, _CATCH_UP_ROUNDS if start else 0
+        generator, self.pools = seeded(ranks.device, int(pool.rng.integers(2**32))), []
+        fresh = WeightPrior.unfitted(self.config.network.shape, fit.init_std_scale, fit.seed)
+        for rate, bpp in enumerate(fit.rates_bpp):
+            prior, points = rate_of(start, rate) if start else fresh, self._tiles(pool)
+            beta = float(start.tensors["beta"][rate]) if start else _FIRST_BETA / bpp
+            pixels = ranks.agree(float(points.counts[..., 0].sum(1).mean()))
+            posteriors = Posteriors(prior, points, self.config.posterior, generator)
+            self.pools.append(SteeredPool(posteriors, beta, bpp * pixels * math.log(2), ranks))
+
+    def _tiles(self, pool: Pool) -> Points:
+        network, device = self.config.network, self.ranks.device
+        count = -(-self.config.fit.pool_tiles // self.ranks.count)
+        if network.tile:
+            crops = [pool.crops(3 * network.tile, 1, 1)[0] for _ in range(count)]
+        else:
+            crops = pool.crops(PIECE, count * PIECE**2, count)
+        parts = []
+        for crop in crops:
+            tiling = Tiling(crop.pixels.shape[0], crop.pixels.shape[1], network)
+            middle = (tiling.grid[0] - 1) // 2 * tiling.grid[1] + (tiling.grid[1] - 1) // 2
+            parts.append(tiling.cut(planes_of(crop), np.array([middle]), crop.has_colour))
+        return Points.on(device, tiling.inputs(), *map(np.concatenate, zip(*parts, strict=True)))
+
+    def step(self, done: float) -> None:
+        """One round for every rate."""
+        self.rounds += 1
+        for pool in self.pools:
+            if self.rounds <= self.catching_up * (done < 0.5):
+                pool.fit(self.config.fit.round_steps)
+            else:
+                pool.round(self.config.fit.round_steps)
+
+    def tensors(self) -> Tensors:
+        priors = [pool.posteriors.prior for pool in self.pools]
+        return {
+            "prior_mu": np.stack([prior.mu for prior in priors]),
+            "prior_std": np.stack([prior.std for prior in priors]),
+            "kl_shares": np.stack([prior.kl_shares for prior in priors]),
+            "beta": np.array([pool.beta for pool in self.pools], np.float32),
+        }
+
+
+TRAINER = SirenTrainer

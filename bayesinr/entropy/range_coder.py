@@ -1,0 +1,121 @@
+"""A binary range coder. One routine serves both directions, so that they cannot drift apart.
+
+Each routine takes the value to write and returns it. When reading, it ignores the value given and
+returns the one read.
+"""
+
+import math
+
+import numpy as np
+
+from bayesinr.entropy.symbols import CERTAIN, PROBABILITY_BITS
+from bayesinr.errors import damaged
+from bayesinr.kernels.compiling import kernel, part
+
+# The registers. LOW is the interval's start when writing, and the distance into it when reading.
+_LOW, _RANGE, _POSITION, _READING, _FAULT = range(5)
+_TOP, _BOTTOM = 1 << 32, 1 << 24
+_LONGEST_PREFIX = 26
+_LOOKAHEAD = 3  # A reader holds this many bytes past the last that was written. They are zeros.
+
+
+@part
+def _carry(data: np.ndarray, position: int) -> None:
+    while position > 0:
+        position -= 1
+        data[position] = (data[position] + 1) & 255
+        if data[position]:
+            break
+
+
+@kernel
+def answer(registers: np.ndarray, data: np.ndarray, yes: bool, chance: int) -> bool:
+    """One question, whose answer is yes with probability `chance / CERTAIN`."""
+    low, width, position = registers[_LOW], registers[_RANGE], registers[_POSITION]
+    split = (width * chance) >> PROBABILITY_BITS
+    if registers[_READING]:
+        yes = low < split
+        low -= 0 if yes else split
+    else:
+        low += 0 if yes else split
+        if low >= _TOP:
+            low -= _TOP
+            _carry(data, position)
+    width = split if yes else width - split
+    while width < _BOTTOM:
+        if registers[_READING]:
+            low = low << 8 | (data[position] if position < len(data) else 0)
+        else:
+            data[position] = low >> 24
+            low = (low << 8) & (_TOP - 1)
+        width, position = width << 8, position + 1
+    registers[_LOW], registers[_RANGE], registers[_POSITION] = low, width, position
+    return yes
+
+
+@kernel
+def plain_bits(registers: np.ndarray, data: np.ndarray, number: int, count: int) -> int:
+    """The lowest `count` bits, the highest of them first. Yes stands for 1."""
+    result = 0
+    for bit in range(count - 1, -1, -1):
+        result = 2 * result + answer(registers, data, (number >> bit) & 1 == 1, CERTAIN // 2)
+    return result
+
+
+@kernel
+def exp_golomb(registers: np.ndarray, data: np.ndarray, number: int) -> int:
+    length = 0
+    while answer(registers, data, (number + 1) >> (length + 1) > 0, CERTAIN // 2):
+        length += 1
+        if length > _LONGEST_PREFIX:
+            registers[_FAULT] = 1
+            return 0
+    return (1 << length) + plain_bits(registers, data, number + 1, length) - 1
+
+
+@part
+def bits_so_far(registers: np.ndarray) -> float:
+    """Up to a constant."""
+    return float(8 * registers[_POSITION] - math.log2(registers[_RANGE]))
+
+
+class RangeCoder:
+    """Reads `data`, or writes if there is none."""
+
+    def __init__(self, data: bytes | None = None) -> None:
+        self.reading = data is not None
+        self.data = np.frombuffer(data or b"", np.uint8).copy()
+        first = int.from_bytes((data or b"")[:4].ljust(4, b"\0"))
+        self.registers = np.array([first, _TOP, 4 * self.reading, self.reading, 0], np.int64)
+
+    def reserve(self, questions: int) -> None:
+        """Make room, since a kernel does not check. An answer takes at most 16 bits."""
+        needed = int(self.registers[_POSITION]) + 3 * questions + 1
+        if not self.reading and needed > len(self.data):
+            self.data = np.concatenate([self.data, np.zeros(needed, np.uint8)])
+
+    def check(self) -> None:
+        overrun = self.reading and self.registers[_POSITION] > len(self.data) + _LOOKAHEAD
+        if overrun or self.registers[_FAULT]:
+            raise damaged("its payload does not fit its header")
+
+    def answer(self, yes: bool, chance: int) -> bool:
+        self.reserve(1)
+        return answer(self.registers, self.data, yes, chance)
+
+    def number(self, number: int, order: int) -> int:
+        """Any whole number from 0 up, at a cost that suits those near `2**order`."""
+        self.reserve(2 * _LONGEST_PREFIX + 1 + order)
+        high = exp_golomb(self.registers, self.data, number >> order)
+        return high << order | plain_bits(self.registers, self.data, number, order)
+
+    def written(self) -> bytes:
+        """End the stream, with one byte."""
+        position = int(self.registers[_POSITION])
+        last = (int(self.registers[_LOW]) + _BOTTOM - 1) >> 24
+        return ((int.from_bytes(self.data[:position].tobytes()) << 8) + last).to_bytes(position + 1)
+
+    def expect_end(self) -> None:
+        self.check()
+        if self.registers[_POSITION] != len(self.data) + _LOOKAHEAD:
+            raise damaged("its payload has bytes left over")

@@ -1,0 +1,223 @@
+"""The steps of `fit-prior`: what to start from, the timed loop, checkpoints and the report."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bayesinr.codecs import CODECS
+from bayesinr.codecs.loading import as_prior, load_config
+from bayesinr.devices import Machine
+from bayesinr.errors import ConfigError, ImageError, PriorError
+from bayesinr.files import refuse_existing, write_atomically
+from bayesinr.fitting import gain
+from bayesinr.images.finding import find_images
+from bayesinr.images.picture import Picture
+from bayesinr.priors.config import Config
+from bayesinr.priors.prior import History, Prior, prior_bytes
+from bayesinr.priors.store import PriorFile, known_priors, read_prior
+from bayesinr.settings import DEFAULT_PRIOR, Progress
+from bayesinr.training.pool import Pool, Reader, Source, forgiving_reader, random_window
+from bayesinr.training.ranks import Ranks, joined
+from bayesinr.training.trainer import Setup, Trainer
+
+TUNING_MINUTES = 10.0
+_CHECKPOINTS = 8  # In a run, or more if it is long.
+_LONGEST_WAIT_SECONDS = 300
+_HELD_SHARE = 0.15
+_MOST_HELD = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    start: Prior | None
+    history: History
+    seconds: float
+    baseline: Prior | None  # What the result is compared with.
+
+
+@dataclass(frozen=True)
+class Fitted:
+    prior: Prior
+    size: int
+    images: int
+    gain: gain.Gain | None
+
+
+def plan_fit(
+    output: Path,
+    *,
+    config: str | Path | None,
+    start: str | Path | Prior | None,
+    minutes: float | None,
+    resume: bool,
+    force: bool,
+) -> Plan:
+    if config is not None and start is not None:
+        raise ConfigError("give only one of config and from: a prior carries its own config")
+    if minutes is not None and not 0 < minutes < 1e6:
+        raise ConfigError(f"minutes must be above 0, not {minutes}")
+    if resume:
+        return _plan_resumed(output, None if config is None else load_config(config), minutes)
+    refuse_existing(output, force)
+    if config is not None:
+        fresh = load_config(config)
+        return Plan(fresh, None, History(), 60 * (minutes or fresh.fit.minutes), None)
+    parent = as_prior(start or DEFAULT_PRIOR)
+    history = History(parent=parent.hash.hex())
+    return Plan(parent.config, parent, history, 60 * (minutes or TUNING_MINUTES), parent)
+
+
+def _plan_resumed(output: Path, config: Config | None, minutes: float | None) -> Plan:
+    if not os.path.isfile(output):
+        raise PriorError(f"{output}: there is nothing to resume; leave out --resume to start")
+    last = as_prior(output.absolute())
+    config, history = config or last.config, last.history
+    if config.lasting() != last.config.lasting():
+        raise ConfigError(f"{output} has another network or other rates; resume without a config")
+    parents = (x for x in known_priors(output.parent) if x.hash.hex() == history.parent)
+    parent = next(map(as_prior, parents), last) if history.parent else None
+    usual = 60 * (TUNING_MINUTES if parent else config.fit.minutes)
+    return Plan(config, last, history, 60 * (minutes or 0) or history.seconds_left or usual, parent)
+
+
+def fit(
+    sources: Sequence[Source],
+    output: Path,
+    plan: Plan,
+    machine: Machine,
+    *,
+    max_pixels: int,
+    progress: Progress,
+    note: Callable[[str], None],
+) -> Fitted:
+    """Under `torchrun`, the first rank alone writes."""
+    began = time.monotonic()
+    paths: list[Source] = [*find_images(x for x in sources if isinstance(x, Path))]
+    paths += [x for x in sources if isinstance(x, Picture)]
+    if not paths:
+        raise ImageError("there are no images to fit to")
+    read, images = forgiving_reader(max_pixels, note), len(paths)
+    with machine.torch() as device, joined(device) as ranks:
+        held, scale = _hold_aside(paths, plan, read)
+        if len(paths) < ranks.count:
+            raise ImageError(f"there are too few images for {ranks.count} processes")
+        rng = np.random.default_rng([plan.config.fit.seed, plan.history.steps, ranks.rank])
+        pool = Pool(paths[ranks.rank :: ranks.count], read, rng)
+        setup = Setup(plan.config, plan.start, bool(plan.history.parent), pool, held, ranks)
+        trainer = CODECS[plan.config.kind].training.TRAINER(setup)
+        run = _Run(trainer, plan, output, ranks, began, progress)
+        if not ranks.rank and os.path.isfile(output):
+            _keep_copy(output, note)
+        run.save()  # An output that cannot be written is found out now.
+        measuring = time.monotonic()
+        before = gain.curve(held, plan.baseline, machine) if held and plan.baseline else None
+        file = run.run(reserved_seconds=time.monotonic() - measuring)
+        prior, saving = as_prior(file), None
+        if before is not None:
+            after = gain.curve(held, prior, machine)
+            saving = gain.gain(before, after, len(held), scale, len(file.data))
+        progress(1)
+        return Fitted(prior, len(file.data), images, saving)
+
+
+def _keep_copy(output: Path, note: Callable[[str], None]) -> None:
+    """Files may have been made with the prior that is about to be replaced."""
+    try:
+        old = read_prior(output.absolute())
+        old.metadata()
+    except PriorError:
+        return
+    copy = output.with_name(f"{output.stem}.{old.hash[:4].hex()}.safetensors")
+    write_atomically(copy, old.data)
+    note(f"{output}: kept as {copy}, for any files that were made with it")
+
+
+def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Picture], float]:
+    """Take some images out of `paths`: the same on every run. Also their area over their parts'."""
+    codec, rng = CODECS[plan.config.kind], np.random.default_rng(0)
+    if not (codec.validates or plan.baseline):
+        return [], 1
+    most = min(math.ceil(_HELD_SHARE * len(paths)), len(paths) - 1, _MOST_HELD)
+    held: list[Picture] = []
+    area = 0
+    for path in [paths[number] for number in rng.permutation(len(paths))[:most]]:
+        if sum(part.area for part in held) < codec.held_pixels and (picture := read(path)):
+            held.append(random_window(picture, codec.held_side, codec.held_side, rng))
+            area += picture.area
+            paths.remove(path)
+    return held, area / max(sum(part.area for part in held), 1)
+
+
+class _Run:
+    """The output always holds the best prior so far, ready to use and to resume from."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        plan: Plan,
+        output: Path,
+        ranks: Ranks,
+        began: float,
+        progress: Progress,
+    ) -> None:
+        self.trainer, self.plan, self.output, self.ranks = trainer, plan, output, ranks
+        self.began, self.progress, self.steps = began, progress, 0
+        self.best = trainer.tensors()
+        # A fresh start never counts as the best: it would hide a short run's work.
+        self.best_cost = trainer.held_cost() if plan.start else None
+
+    def _elapsed(self) -> float:
+        elapsed = self.ranks.agree(time.monotonic() - self.began)
+        self.progress(min(elapsed / self.plan.seconds, 1))
+        return elapsed
+
+    def save(self, finished: bool = False) -> PriorFile:
+        before, elapsed = self.plan.history, time.monotonic() - self.began
+        history = History(
+            steps=before.steps + self.steps,
+            seconds=float(round(before.seconds + elapsed)),
+            seconds_left=0.0 if finished else float(round(max(self.plan.seconds - elapsed, 1))),
+            parent=before.parent,
+        )
+        data = prior_bytes(self.plan.config, history, self.best)
+        if not self.ranks.rank:
+            write_atomically(self.output, data)
+        return PriorFile(str(self.output), data)
+
+    def _checkpoint(self) -> None:
+        cost, tensors = self.trainer.held_cost(), self.trainer.tensors()
+        better = cost is None or self.best_cost is None or cost < self.best_cost
+        if better and all(np.isfinite(tensor).all() for tensor in tensors.values()):
+            self.best, self.best_cost = tensors, cost
+        self.save()
+
+    def run(self, reserved_seconds: float) -> PriorFile:
+        """Ends by the clock, or after the config's steps. It takes at least one step."""
+        end = self.plan.seconds - self.ranks.agree(reserved_seconds)
+        first, most = self._elapsed(), self.plan.config.fit.steps or math.inf
+        finishing = min(self.trainer.finishing_share * self.plan.seconds, _LONGEST_WAIT_SECONDS)
+        span = max(end - finishing - first, 1e-9)
+        wait = min(max(span / _CHECKPOINTS, 10), _LONGEST_WAIT_SECONDS)
+        done, due = 0.0, first + wait
+        try:
+            while done < 1:
+                self.trainer.step(done)
+                self.steps, now = self.steps + 1, self._elapsed()
+                by_clock = (now - first) / span
+                done = self.steps / most if math.isfinite(most) and by_clock < 1 else by_clock
+                if now > due or done >= 1:
+                    self._checkpoint()
+                    due = now + wait
+        except KeyboardInterrupt:
+            if self.ranks.count == 1:  # Otherwise the others may have gone.
+                self._checkpoint()
+            raise
+        end = min(end, now + finishing, now + self.trainer.finishing_share * 2 * (now - first))
+        self.best = self.trainer.finish(self.best, lambda: self._elapsed() < end)
+        return self.save(finished=True)

@@ -1,0 +1,1 @@
+"""The container and its sections, as `docs/format.md` specifies them."""

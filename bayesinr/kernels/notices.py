@@ -1,0 +1,5 @@
+"""Who is told that a kernel is about to be compiled. It is apart, so that listening is free."""
+
+from collections.abc import Callable
+
+before_compiling: list[Callable[[], None]] = []

@@ -1,1 +1,0 @@
-"""The networks: the variational SIREN, and the latent pyramid with its context model."""

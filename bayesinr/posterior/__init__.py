@@ -1,1 +1,0 @@
-"""Fitting one image: its posterior, its latents, and meeting a size or quality target."""

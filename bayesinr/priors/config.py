@@ -1,0 +1,50 @@
+"""The settings that every kind of prior has. A codec adds its own."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True
+    )
+
+
+class PosteriorSettings(Settings):
+    """How one image's posterior is fitted and coded. The shipped configs explain each key."""
+
+    steps: int = Field(default=900, ge=1, le=100_000)
+    refine_steps: int = Field(default=12, ge=0, le=1000)
+    pixel_share: float = Field(default=0.2, gt=0, le=1)
+    max_points: int = Field(default=2**17, ge=1, le=2**20)
+    learning_rate: float = Field(default=0.045, gt=0, le=1)
+    relative: bool = True
+    std_init: float = Field(default=-1.0, ge=-30, le=5)
+    sampling: Literal["local", "weights"] = "weights"
+    selection: Literal["max", "sample"] = "max"
+    block_kl_bits: float = Field(default=16.0, ge=1, le=32)
+
+
+class FitSettings(Settings):
+    minutes: float = Field(default=10.0, gt=0, le=1e6)
+    steps: int | None = Field(default=None, ge=1)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class Config(Settings):
+    kind: str
+    network: Settings  # All that decoding reads.
+    posterior: PosteriorSettings = Field(default_factory=PosteriorSettings.model_construct)
+    fit: FitSettings = Field(default_factory=FitSettings.model_construct)
+
+    def lasting(self) -> tuple[object, ...]:
+        """What a fit that is resumed cannot change."""
+        return (self.network,)
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    key = ".".join(map(str, fault["loc"]))
+    cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+    return f"{key!r}: {cause}" if key else cause

@@ -1,0 +1,140 @@
+"""Finding a prior's file, by its name or by the id in a compressed file."""
+
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from bayesinr.errors import PriorError, damaged
+from bayesinr.format import container
+
+SHIPPED = Path(__file__).parent / "shipped"
+SUFFIX = ".safetensors"
+METADATA_KEY = "bayesinr"
+MAX_PRIOR_BYTES = 64 * 2**20
+
+
+class Hashed(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def hash(self) -> bytes: ...
+
+
+H = TypeVar("H", bound=Hashed)
+
+
+@dataclass(frozen=True)
+class PriorFile:
+    name: str
+    data: bytes
+    shipped_as: str | None = None
+
+    @cached_property
+    def hash(self) -> bytes:
+        return hashlib.sha256(self.data).digest()
+
+    def metadata(self) -> dict[str, Any]:
+        """Our entry in the header. safetensors' own reader gives it only for a path."""
+        length = int.from_bytes(self.data[:8], "little")
+        try:
+            entry = json.loads(json.loads(self.data[8 : 8 + length])["__metadata__"][METADATA_KEY])
+            return {**entry}
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise PriorError(f"{self.name}: not a bayesinr prior, or it is damaged") from error
+
+
+def newer_prior(prior: PriorFile, sign: str) -> PriorError:
+    return PriorError(
+        f"{prior.name}: the prior is from a newer release, since it has {sign}; upgrade bayesinr"
+    )
+
+
+def data_folder() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("bayesinr", appauthor=False)
+
+
+def shipped_names() -> dict[str, str]:
+    """Each name's file. A family's name, such as `photo`, stands for its newest: `photo1`."""
+    stems = sorted((path.stem for path in SHIPPED.glob(f"*{SUFFIX}")), key=lambda x: (len(x), x))
+    return {family_of(stem): stem for stem in stems} | {x: x for x in stems if x != family_of(x)}
+
+
+def family_of(stem: str) -> str:
+    return stem.rstrip("0123456789")
+
+
+def _read(name: str | Path, path: Path) -> PriorFile:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_PRIOR_BYTES + 1)
+    except OSError as error:
+        names = ", ".join(sorted({*map(family_of, shipped_names())}))
+        raise PriorError(
+            f"{name}: {error.strerror}; give a prior's file, or one of {names}"
+        ) from error
+    if len(data) > MAX_PRIOR_BYTES:
+        raise PriorError(f"{name}: not a bayesinr prior: it is over {MAX_PRIOR_BYTES:,} bytes")
+    return PriorFile(str(name), data)
+
+
+@cache
+def _shipped(name: str, stem: str) -> PriorFile:
+    return replace(_read(name, SHIPPED / f"{stem}{SUFFIX}"), shipped_as=stem)
+
+
+def shipped_priors() -> Iterator[PriorFile]:
+    return (_shipped(family_of(path.stem), path.stem) for path in SHIPPED.glob(f"*{SUFFIX}"))
+
+
+def read_prior(name: str | Path) -> PriorFile:
+    """A shipped prior by its name, a file, or one in the user's data folder by its name."""
+    if stem := shipped_names().get(str(name)):
+        return _shipped(str(name), stem)
+    if not os.path.exists(name) and os.path.isfile(kept := data_folder() / f"{name}{SUFFIX}"):
+        return _read(name, kept)
+    return _read(name, Path(name))
+
+
+def known_priors(beside: Path | None) -> Iterator[PriorFile]:
+    """The shipped priors, then those in the folder `beside`, then the user's."""
+    yield from shipped_priors()
+    for folder in filter(None, (beside, data_folder())):
+        for path in sorted(folder.glob(f"*{SUFFIX}")):
+            try:
+                yield read_prior(path)
+            except PriorError:
+                continue  # Some other program's weights.
+
+
+def find_prior(data: bytes, beside: Path | None, named: H | None = None) -> H | PriorFile:
+    """The prior that a compressed file was made with. This also proves the file intact.
+
+    With one `named`, only the shipped ones are tried besides.
+    """
+    wanted, suspect = container.prior_id(data), False
+    candidates: Iterable[H | PriorFile]
+    candidates = itertools.chain([named], shipped_priors()) if named else known_priors(beside)
+    for prior in candidates:
+        if prior.hash.startswith(wanted):
+            if container.is_intact(data, prior.hash):
+                return prior
+            suspect = True
+    if suspect:
+        raise damaged("its checksum is wrong")
+    if named:
+        raise PriorError(
+            f"it needs the prior with id {wanted.hex()}, but {named.name} has id "
+            f"{named.hash[: len(wanted)].hex()}; give the prior that it was made with"
+        )
+    raise PriorError(
+        f"it needs the prior with id {wanted.hex()} (or is damaged); name that prior with --prior, "
+        f"or put it beside the file or in {data_folder()}"
+    )

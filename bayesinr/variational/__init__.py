@@ -1,0 +1,1 @@
+"""The Bayesian SIREN: its classes, drawing it, and fitting and coding its posterior."""

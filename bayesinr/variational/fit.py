@@ -1,0 +1,147 @@
+"""Many posteriors over one prior, fitted side by side. No step waits for the device."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesinr.priors.config import PosteriorSettings
+from bayesinr.variational.shape import WeightPrior
+from bayesinr.variational.siren import SirenPosterior, SirenPrior, posterior_moments
+
+_MOMENTUM, _VARIANCE = 0.9, 0.99
+
+
+class Points(NamedTuple):
+    """What each SIREN should give. Its error is the sum of `counts * (output - targets)**2`."""
+
+    inputs: Tensor  # (points, inputs) for all, or (tiles, points, inputs).
+    targets: Tensor  # (tiles, points, 3)
+    counts: Tensor  # Like `targets`, or with one row for all points.
+
+    @classmethod
+    def on(cls, device: torch.device, *parts: np.ndarray | Tensor) -> "Points":
+        return cls(*(torch.as_tensor(x, dtype=torch.float32, device=device) for x in parts))
+
+    def first(self, tiles: int) -> "Points":
+        inputs = self.inputs if self.inputs.dim() == 2 else self.inputs[:tiles]
+        return Points(inputs, self.targets[:tiles], self.counts[:tiles])
+
+    def at(self, index: Tensor) -> "Points":
+        return Points(*(x if x.shape[-2] == 1 else x.index_select(-2, index) for x in self))
+
+    def error(self, outputs: Tensor) -> Tensor:
+        return (self.counts * (outputs - self.targets).square()).sum((1, 2))
+
+
+class Posteriors:
+    """A batch of `SirenPosterior`s with their parameters in one tensor, and Adam over that.
+
+    Adam is written out so that tiles can leave the batch, and so that a step is a few kernels.
+    """
+
+    def __init__(
+        self,
+        prior: WeightPrior,
+        points: Points,
+        settings: PosteriorSettings,
+        generator: torch.Generator,
+        start: Tensor | None = None,
+    ) -> None:
+        shape = prior.shape
+        self.points, self.settings, self.generator = points, settings, generator
+        self.module = SirenPosterior(
+            *(shape.dim_emb, shape.dim_emb, shape.dim_hid, shape.dim_out, shape.num_layers),
+            *(settings.std_init, shape.w0, shape.c),
+            embed=False,
+            dim_skip=shape.dim_skip,
+            batch_shape=(0,),  # `step` lends it the parameters.
+            sampling=settings.sampling,
+            relative=settings.relative,
+            generator=generator,
+        )
+        self._take(prior)
+        if start is None:
+            start = self.mu.new_full((2, len(points.targets), shape.size), settings.std_init)
+            start[0] = 0 if settings.relative else self.mu
+        self.values = start  # (2, tiles, weights): the means, then the raw deviations.
+        self.coded_mask: Tensor | None = None
+        self.coded_values = torch.zeros_like(start[0])
+        self._mean, self._variance = torch.zeros_like(start), torch.zeros_like(start)
+        self._count = 0
+        self._queue = start.new_zeros(0, dtype=torch.long)
+
+    def _take(self, prior: WeightPrior) -> None:
+        shape, self.prior = prior.shape, prior
+        self.mu, self.std = (self.points.targets.new_tensor(x) for x in (prior.mu, prior.std))
+        self._prior_module = SirenPrior.holding(shape, self.mu, self.std)
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def _some_points(self) -> tuple[Points, float]:
+        """The next few of a shuffled round of all points, and how many each stands for."""
+        total = self.points.targets.shape[1]
+        count = min(self.settings.max_points, math.ceil(self.settings.pixel_share * total))
+        if len(self._queue) < count:
+            self._queue = torch.randperm(total, generator=self.generator, device=self.values.device)
+        index, self._queue = self._queue[:count], self._queue[count:]
+        return self.points.at(index), total / count
+
+    def step(self, beta: Tensor, pace: float = 1.0) -> tuple[Tensor, Tensor]:
+        """Lower error + beta * KL. Gives each tile's error, and each weight's KL in nats."""
+        shape, (points, scale) = self.prior.shape, self._some_points()
+        masks = frozen = None
+        if self.coded_mask is not None:
+            masks, frozen = shape.layers(self.coded_mask), shape.layers(self.coded_values)
+        with torch.enable_grad():
+            values = self.values.detach().requires_grad_()
+            parameters = {
+                f"layers.{index}.{name}": layer
+                for name, flat in zip(("mu", "std"), values.unbind(), strict=True)
+                for index, layer in enumerate(shape.layers(flat))
+            }
+            arguments = (points.inputs, self._prior_module, masks, frozen)
+            outputs, kls = torch.func.functional_call(self.module, parameters, arguments)
+            error, kl = points.error(outputs) * scale, torch.cat([x.flatten(-2) for x in kls], -1)
+            (gradient,) = torch.autograd.grad(error.sum() + (beta * kl).sum(), values)
+        self._count += 1
+        self._mean.lerp_(gradient, 1 - _MOMENTUM)
+        self._variance.mul_(_VARIANCE).addcmul_(gradient, gradient, value=1 - _VARIANCE)
+        unbias = (1 - _VARIANCE**self._count) ** 0.5 / (1 - _MOMENTUM**self._count)
+        rate = self.settings.learning_rate * pace * unbias
+        self.values.addcdiv_(self._mean, self._variance.sqrt().add_(1e-12), value=-rate)
+        return error.detach(), kl.detach()
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        mu, raw_std = self.values
+        return posterior_moments(mu, raw_std, self.mu, self.std, self.settings.relative)
+
+    def whitened(self) -> tuple[Tensor, Tensor]:
+        mu, std = self.moments()
+        return (mu - self.mu) / self.std, std / self.std
+
+    def rebase(self, prior: WeightPrior) -> None:
+        """Take another prior. Every posterior stays as it is."""
+        mu, std = self.moments()
+        self._take(prior)
+        if self.settings.relative:
+            ratio = std / self.std
+            raw_std = ratio + torch.log(-torch.expm1(-ratio))  # Undoes the softplus.
+            self.values = torch.stack([(mu - self.mu) / self.std, raw_std])
+
+    def freeze(self, mask: Tensor, whitened: Tensor) -> None:
+        weights = torch.addcmul(self.mu, self.std, whitened)
+        self.coded_values = torch.where(mask, weights, self.coded_values)
+        self.coded_mask = mask if self.coded_mask is None else self.coded_mask | mask
+
+    def keep(self, tiles: int) -> None:
+        """Go on with the first tiles only."""
+        self.points, self.coded_values = self.points.first(tiles), self.coded_values[:tiles]
+        if self.coded_mask is not None:
+            self.coded_mask = self.coded_mask[:tiles]
+        self.values, self._mean, self._variance = (
+            x[:, :tiles].contiguous() for x in (self.values, self._mean, self._variance)
+        )

@@ -1,0 +1,63 @@
+"""Imports point one way."""
+
+import ast
+
+from helpers import PINNED, ROOT, python
+
+from bayesinr.codecs import CODECS
+
+# A part may import itself, and those of earlier layers.
+LAYERS = [
+    {"errors"},
+    {"files", "settings"},
+    {"kernels", "images", "workers"},
+    {"devices", "entropy", "format"},
+    {"priors"},
+    {"variational"},
+    {"training"},
+    {"codecs"},
+    {"decoder", "encoder"},
+    {"batch", "evaluation", "fitting"},
+    {"api"},
+    {"plugin"},
+    {"__init__"},
+    {"cli"},
+    {"__main__"},
+]
+DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+
+
+def imports():
+    """Pairs of module names, each split at its dots, without the package's."""
+    for path in (ROOT / "bayesinr").rglob("*.py"):
+        importer = path.relative_to(ROOT / "bayesinr").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesinr"):
+                for name in node.names:
+                    home = node.module.split(".")[1:]
+                    yield importer, (*(home or ["__init__"] * (name.name not in DEPTH)), name.name)
+
+
+def test_a_part_imports_only_earlier_layers():
+    wrong = [(a, b) for a, b in imports() if a[0] != b[0] and DEPTH[a[0]] <= DEPTH[b[0]]]
+    assert not wrong
+
+
+def test_only_the_registry_imports_a_codec():
+    into = [(a, b) for a, b in imports() if b[0] == "codecs" and b[1] in CODECS]
+    assert {a for a, b in into if a[:2] != b[:2]} == {("codecs", "__init__")}
+
+
+def test_decoding_imports_nothing_that_fits():
+    code = f"""
+import pathlib, sys
+from bayesinr.decoder import decode
+for path in pathlib.Path({str(PINNED)!r}).glob("small-*.bin"):
+    decode(path.read_bytes(), beside=path.parent)
+print(*sys.modules)
+"""
+    modules = python("-c", code).stdout.decode().split()
+    assert {f"bayesinr.codecs.{kind}.decode" for kind in CODECS} <= set(modules)
+    fitting = {"encode", "encoder", "train", "training", "fit", "fitting", "model", "refinement"}
+    assert not [x for x in modules if x.startswith("bayesinr") and fitting & set(x.split("."))]
+    assert "torch" not in modules
