@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _NO_MEMORY = "out of memory; try a smaller image or a larger machine"
 # Only torch's own allocator has a type for it. The driver and its libraries have these words.
-_GPU_IS_FULL = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+_GPU_IS_FULL = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 def need_torch() -> ModuleType:
@@ -55,7 +55,7 @@ def explaining_memory() -> Iterator[None]:
     except RuntimeError as error:
         if "can't allocate memory" in str(error):
             raise DeviceError(_NO_MEMORY) from error
-        if any(words in str(error) for words in _GPU_IS_FULL):
+        if any(words in f"{type(error).__name__} {error}" for words in _GPU_IS_FULL):
             raise DeviceError(
                 "the GPU ran out of memory; free some, or use --device cpu"
             ) from error

@@ -3,49 +3,43 @@
 Each row is the change in size at equal PSNR against the `fast` effort, from real files, decoded.
 """
 
-import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
+from unittest.mock import patch
 
 import numpy as np
-import torch
 import typer
-from bayesinr.payloads import PhotoPayload
-from bayesinr.posterior.photo_encoder import RECIPES, Recipe, encode_photos
 
 import bayesinr
-from bayesinr.codecs.job import Payload
+from bayesinr.codecs.photo.encode import RECIPES, Recipe
+from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.decoder import decode
-from bayesinr.encoder import job_for
-from bayesinr.format.container import pack
+from bayesinr.devices import Machine
+from bayesinr.encoder import encode
+from bayesinr.format.container import unpack
 from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture
-from bayesinr.priors.prior import Prior, photo_networks
-from bayesinr.settings import Effort, Target, no_progress
-
-CPU = torch.device("cpu")
+from bayesinr.priors.prior import Prior
+from bayesinr.settings import Effort, Target
 
 
-@torch.no_grad()
 def measure(pictures: list[Picture], prior: Prior, recipe: Recipe, quality: float) -> np.ndarray:
     """The mean bytes, the mean PSNR, and the mean bytes of the posterior."""
     rows = []
     for picture in pictures:
-        job = job_for(picture, prior, Target(quality=quality))
-        (payload,) = encode_photos([job], photo_networks(prior, CPU), recipe, no_progress)
-        assert isinstance(payload, Payload)
-        data = pack(replace(job.container, payload=payload.data), prior.hash)
-        psnr = picture.psnr(decode(data, prior, CPU).pixels)
-        rows.append((len(data), psnr, len(PhotoPayload.unpack(payload.data).blocks)))
+        with patch.dict(RECIPES, {Effort.MAX: recipe}):
+            data = encode(picture, prior, Target(quality=quality), Effort.MAX, Machine()).data
+        posterior = PhotoPayload.unpack(unpack(data, picture.area).payload).blocks
+        rows.append((len(data), picture.psnr(decode(data, prior).pixels), len(posterior)))
     return np.mean(rows, 0)
 
 
 def without(prior: Prior, *names: str) -> Prior:
     """With the tensors whose names start so set to zero."""
     tensors = {key: x * (not key.startswith(names)) for key, x in prior.tensors.items()}
-    return replace(copy.copy(prior), tensors=tensors)
+    return replace(prior, tensors=tensors)
 
 
 def main(

@@ -10,106 +10,135 @@ import subprocess
 import sys
 import tempfile
 import time
+from enum import StrEnum
 from pathlib import Path
-from statistics import mean
-from typing import Annotated
+from statistics import mean, median
+from typing import Annotated, NamedTuple
 
 import typer
 
 from bayesinr.images.finding import find_images
 
-UNIT_QUALITY = 44
 PROGRAM = (sys.executable, "-m", "bayesinr")
-# Another codec in a process of its own. It prints the best of three times, and the file's figures.
-OTHER = """
-import json, sys, time, pathlib, timeit
-from bayesinr.evaluation.others import others
-from bayesinr.images.reading import read_picture
-codec = next(codec for codec in others() if codec.name == sys.argv[1])
-for name in sys.argv[3:]:
-    picture, setting = read_picture(pathlib.Path(name)), float(sys.argv[2])
-    seconds = min(timeit.repeat(lambda: codec.write(picture, setting), number=1, repeat=3))
-    data = codec.write(picture, setting)
-    psnr = picture.psnr(codec.read(data, picture))
-    print(json.dumps({"seconds": seconds, "bytes": len(data), "psnr": psnr}))
+# These run in processes of their own, since a child's peak memory starts from its parent's.
+UNIT = """
+import io, sys, timeit
+from PIL import Image
+settings = dict(speed=6, subsampling="4:4:4", advanced={"tune": "psnr"}, quality=44, max_threads=1)
+for image in (Image.open(name).convert("RGB") for name in sys.argv[1:]):
+    encode = lambda: image.save(io.BytesIO(), "AVIF", **settings)
+    print(min(timeit.repeat(encode, number=1, repeat=3)))
 """
-OTHER_SETTINGS = {"AVIF": UNIT_QUALITY, "WebP": 60, "JPEG 2000": 36, "JPEG XL": 60}
+MOSAIC = """
+import itertools, sys
+from PIL import Image
+output, width, height, *names = sys.argv[1:]
+whole, photos = Image.new("RGB", (int(width), int(height))), itertools.cycle(map(Image.open, names))
+for corner in itertools.product(range(0, whole.width, 512), range(0, whole.height, 512)):
+    whole.paste(next(photos), corner)
+whole.save(output, compress_level=1)
+"""
+LARGE = ((2000, 1500), (4000, 3000), (2048, 2048), (65535, 64))
+FAST, QUALITY = ("--effort", "fast"), ("--quality", 50)
 
 
-def run(*command: object) -> tuple[float, float, str]:
-    """Seconds, peak megabytes and standard output."""
-    began = time.perf_counter()
-    with subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+class Group(StrEnum):
+    BATCH = "batch"
+    TARGETS = "targets"
+    SINGLE = "single"
+    LARGE = "large"
+    SLOW = "slow"
+
+
+class Ran(NamedTuple):
+    seconds: float
+    megabytes: float
+    lines: list[str]
+
+
+def run(*command: object, **environment: str) -> Ran:
+    began, arguments = time.perf_counter(), [*map(str, command)]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=os.environ | environment) as child:
+        assert child.stdout
+        output = child.stdout.read().decode()
+        _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"failed: {command}")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - began, megabytes, output
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Ran(time.perf_counter() - began, megabytes, output.splitlines())
+
+
+class Bench:
+    def __init__(self, work: Path, paths: list[Path], prior: str, device: str) -> None:
+        self.work, self.paths, self.prior, self.device = work, paths, prior, device
+
+    def unit(self) -> float:
+        return mean(map(float, run(sys.executable, "-c", UNIT, *self.paths).lines))
+
+    def ours(self, command: str, source: Path, *options: object, **environment: str) -> Ran:
+        flags = "-o", f"{self.work / command}/", "--device", self.device, "--prior", self.prior
+        flags += "--force", "--quiet", "--json"
+        return run(*PROGRAM, command, source, *options, *flags, **environment)
+
+    def packed(self, source: Path) -> Path:
+        return self.work / "compress" / f"{source.stem}.bin"
+
+    def case(
+        self, name: str, command: str, source: Path, *options: object, times: int = 1, **env: str
+    ) -> None:
+        """The machine's speed drifts, so each case takes the unit afresh."""
+        unit, runs = self.unit(), [self.ours(command, source, *options, **env) for _ in range(times)]
+        rows = [*map(json.loads, runs[0].lines)]
+        seconds, megabytes = median(x.seconds for x in runs) / len(rows), runs[0].megabytes
+        cells = [name, f"{seconds:.2f}", f"{seconds / unit:.2f}", f"{megabytes:.0f}"]
+        for key, digits in (("bytes", 0), ("psnr", 2)):
+            cells.append(f"{mean(x[key] for x in rows):.{digits}f}" if key in rows[0] else "")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+    def batch(self) -> None:
+        self.case("`fast`", "compress", self.work / "in", *FAST, *QUALITY, times=3)
+        self.case("`default`", "compress", self.work / "in", *QUALITY)
+        self.case("`decompress`", "decompress", self.work / "compress", times=3)
+
+    def targets(self) -> None:
+        for effort in ("fast", "default"):
+            for target in (("--bytes", 24000), ("--psnr", 33.5)):
+                name = f"`{effort}`, `{target[0]} {target[1]}`"
+                self.case(name, "compress", self.work / "in", "--effort", effort, *target)
+
+    def single(self) -> None:
+        one, cache = self.paths[0], str(self.work / "cache")
+        self.case("`fast`, one photo", "compress", one, *FAST, *QUALITY, times=3)
+        self.case("`decompress`, one photo", "decompress", self.packed(one), times=3)
+        self.case("`fast`, the first run", "compress", one, *FAST, *QUALITY, NUMBA_CACHE_DIR=cache)
+
+    def large(self) -> None:
+        for width, height in LARGE:
+            path, size = self.work / "mosaic.png", f"{width}×{height}"
+            run(sys.executable, "-c", MOSAIC, path, width, height, *self.paths)
+            self.case(f"`fast`, {size}", "compress", path, *FAST, *QUALITY)
+            self.case(f"`decompress`, {size}", "decompress", self.packed(path))
+
+    def slow(self) -> None:
+        self.case("`max`, one photo", "compress", self.paths[0], "--effort", "max", *QUALITY)
 
 
 def main(
     folder: Path,
     photos: Annotated[int, typer.Option(help="How many of the folder's first photos.")] = 6,
-    slow: Annotated[bool, typer.Option(help="Also max and siren, on one photo.")] = True,
+    only: Annotated[list[Group] | None, typer.Option(help="Some of the groups of cases.")] = None,
+    prior: str = "photo",
     device: str = "cpu",
 ) -> None:
-    from bayesinr.evaluation.others import others
-
     with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        (work / "in").mkdir()
-        paths = [Path(shutil.copy(x, work / "in")) for x in find_images([folder])[:photos]]
-        unit = 0.0
-
-        def show(case: str, seconds: float, megabytes: float, rows: list[dict[str, float]]) -> None:
-            cells = [f"{seconds:.2f}", f"{seconds / unit:.1f}", f"{megabytes:.0f}", "", ""]
-            if rows and "bytes" in rows[0]:
-                cells[3:] = [
-                    f"{mean(x['bytes'] for x in rows):.0f}",
-                    f"{mean(x['psnr'] for x in rows):.2f}",
-                ]
-            print(f"| {case} | {' | '.join(cells)} |", flush=True)
-
-        def ours(case: str, command: str, source: Path, *options: object) -> None:
-            output = work / f"{command}ed" / ""
-            flags = ("-o", f"{output}/", "--device", device, "--force", "--quiet", "--json")
-            seconds, megabytes, text = run(*PROGRAM, command, source, *options, *flags)
-            rows = [json.loads(line) for line in text.splitlines()]
-            if case:
-                show(case, seconds / len(rows), megabytes, rows)
-
+        (work := Path(temporary, "in")).mkdir()
+        paths = [Path(shutil.copy(x, work)) for x in find_images([folder])[:photos]]
+        bench = Bench(work.parent, paths, prior, device)
+        bench.ours("compress", paths[0])  # Fills the kernels' cache.
+        bench.ours("decompress", bench.packed(paths[0]))
         print("| case | seconds a photo | units | peak MB | bytes | PSNR |\n" + "|---" * 6 + "|")
-        for name in (codec.name for codec in others() if codec.name in OTHER_SETTINGS):
-            _, megabytes, text = run(
-                sys.executable, "-c", OTHER, name, OTHER_SETTINGS[name], *paths
-            )
-            rows = [json.loads(line) for line in text.splitlines()]
-            unit = unit or mean(row["seconds"] for row in rows)
-            show(f"{name} encode", mean(row["seconds"] for row in rows), megabytes, rows)
-
-        fast, quality, one = (
-            ("--effort", "fast"),
-            ("--quality", 50),
-            work / "compressed" / f"{paths[0].stem}.bin",
-        )
-        ours("", "compress", paths[0], *fast)  # Warms the caches.
-        for effort in ("fast", "default"):
-            for target in (("--bytes", 24000), ("--psnr", 33.5), quality):
-                case = f"`{effort}`, `{target[0]} {target[1]}`"
-                ours(case, "compress", work / "in", "--effort", effort, *target)
-        ours("`decompress`", "decompress", work / "compressed")
-        ours("`fast`, one file", "compress", paths[0], *fast, *quality)
-        ours("`decompress`, one file", "decompress", one)
-        show("`--help`", *min(run(*PROGRAM, "--help")[:2] for _ in range(3)), [])
-        show("`info`", *min(run(*PROGRAM, "info", one)[:2] for _ in range(3)), [])
-        if slow:
-            ours("`max`, one file", "compress", paths[0], "--effort", "max", *quality)
-            for effort in ("fast", "default", "max")[: 3 if device == "cuda" else 1]:
-                options = ("--prior", "siren", "--effort", effort, "--bytes", 24000)
-                ours(f"`siren` `{effort}`, one file", "compress", paths[0], *options)
-            ours("`siren` `decompress`, one file", "decompress", one)
+        for group in only or Group:
+            getattr(bench, group)()
 
 
 if __name__ == "__main__":

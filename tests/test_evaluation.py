@@ -73,6 +73,10 @@ def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
     assert again.status == 1 and "bad.png" in again.err and measured == [50]
     assert Path("in/out/points.csv").read_text("utf-8-sig").startswith(table)
 
+    measured.clear()
+    monkeypatch.setattr("bayesinr.evaluation.ours._source_digest", lambda: "another encoder")
+    assert cli(*arguments).status == 1 and measured == [30, 70]
+
 
 def test_eval_names_its_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "pytorch_msssim", None)

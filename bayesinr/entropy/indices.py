@@ -77,7 +77,7 @@ def code_indices(
     quantisers: np.ndarray,
     bits: np.ndarray = _NO_TALLY,
 ) -> None:
-    """Write `offsets`, (sites, colours), or read into its zeros. Adds each site's cost to `bits`."""
+    """Write `offsets`, (sites, colours), or read into its zeros. `bits` gains each cost."""
     coder.reserve(_MOST_QUESTIONS * offsets.size)
     following = transitions(states)
     _code(coder.registers, coder.data, parameters, following, TABLES, offsets, quantisers, bits)

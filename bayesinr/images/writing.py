@@ -1,6 +1,7 @@
 """From a picture to a Pillow image, or to the bytes of an image file."""
 
 import io
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "PNG": _Format(True, True, True, False, {"compress_level": 2}),
+    "PNG": _Format(True, True, True, False, {"compress_type": zlib.Z_RLE}),
     "TIFF": _Format(True, True, True, False, {"compression": "tiff_adobe_deflate"}),
     "WEBP": _Format(True, False, True, False, {"lossless": True}),
     "JPEG2000": _Format(True, True, False, False, {}),

@@ -201,8 +201,8 @@ class Network:
         """Read `source` at `places + near`, and the rows of `extra`.
 
         The result, plus `add_to`, goes `into` an array `at` some places. That is `add_to` or else
-        a new array, and its first rows, by default. Hidden units are rectified, and `record` takes which were open. With
-        `replay`, those are open and no others.
+        a new array, and its first rows, by default. Hidden units are rectified, and `record` takes
+        which were open. With `replay`, those are open and no others.
         """
         places = in_order(len(source)) if places is None else places
         nothing = np.empty((0, 0), source.dtype)

@@ -19,7 +19,7 @@ def _sine(turns: Lanes) -> Lanes:
     series = np.polynomial.Chebyshev.interpolate(
         lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 5, [0, 0.25]
     )
-    *terms, highest = series.convert(kind=np.polynomial.Polynomial).coef
+    *terms, highest = series.convert(kind=np.polynomial.Polynomial).coef.tolist()
     part, total = turns - turns.round(), Lanes(highest)
     square = part * part
     for term in reversed(terms):

@@ -60,7 +60,7 @@ class WeightPrior(NamedTuple):
 
     @classmethod
     def unfitted(cls, shape: SirenShape, std_scale: float, seed: int) -> "WeightPrior":
-        """Its mean is one SIREN's random start, so that every posterior begins in the same basin."""
+        """Its mean is one SIREN's random start, so that all posteriors begin in one basin."""
         mu = np.random.default_rng(seed).uniform(-11 / 12, 11 / 12, shape.size).astype(np.float32)
         return cls(
             shape, mu * shape.scales, std_scale * shape.scales, np.ones(shape.size, np.int32)

@@ -20,8 +20,8 @@ def _grid(x: float) -> np.float32:
 
 
 @part
-def _squash(x: float, squashed: np.ndarray) -> int:
-    size = squashed[np.uint32(_clamp(abs(x) * GRID, len(squashed) - 1.0))]
+def _squash(x: float | np.float32, squashed: np.ndarray) -> int:
+    size = squashed[np.uint32(_clamp(abs(np.float64(x)) * GRID, len(squashed) - 1.0))]
     return -size if x < 0 else size
 
 
