@@ -61,14 +61,14 @@ def test_the_trellis_matches_brute_force(states):
     logits = (8 * rng.integers(-12, 12, (count, 5)) + 4).astype(np.int16)
     logits[:, 0] = 0
     offsets, quantisers = searched(residual, logits, states)
-    chosen = (torch.from_numpy(x.T) for x in (logits / 128, offsets, quantisers))
+    chosen = (torch.from_numpy(x.T) for x in (logits / np.float32(128), offsets, quantisers))
     nats = float(index_nats(*chosen).sum())
 
     parities = torch.tensor(list(itertools.product(range(2), repeat=count)))
     state, total, left = torch.zeros(len(parities), dtype=torch.long), 0, set()
     for site, parity in enumerate(parities.T):
         offset = (2 * torch.stack([parity, parity + 2]) - state % 2).clamp(min=0).float()
-        given_here = torch.from_numpy(logits[site, :, None] / 128)
+        given_here = torch.from_numpy(logits[site, :, None] / np.float32(128))
         cost = index_nats(given_here, offset, (state % 2).float())
         total += (cost + ERROR_WEIGHT * (abs(residual[site, 0]) - offset) ** 2).amin(0)
         left |= set(state.tolist())

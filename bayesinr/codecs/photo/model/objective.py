@@ -68,9 +68,12 @@ class _Search:
         wanted = lattice.split(self.pyramid[slot.level][slot.band][..., slot.colours])[slot.phase]
         residual, sites = wanted - mean, np.flatnonzero(slot.valid.cpu().numpy())
         head = F.pad(parameters.detach() * UNIT, (0, 0, 0, COLOUR_STRIDE - PARAMETERS)).round_()
-        given = (x.cpu().numpy().T[sites] for x in (residual.detach(), head.short().flatten(0, 1)))
+        residuals, heads = (
+            np.ascontiguousarray(x.cpu().numpy().T[sites])
+            for x in (residual.detach(), head.short().flatten(0, 1))
+        )
         chosen = np.zeros((2, len(sites), len(mean)), np.float32)
-        trellis.search(*map(np.ascontiguousarray, given), STATES, ERROR_WEIGHT, *chosen)
+        trellis.search(residuals, heads, STATES, ERROR_WEIGHT, *chosen)
         spread = np.zeros((2, *mean.shape), np.float32)
         spread[..., sites] = chosen.swapaxes(1, 2)
         offset, quantiser = torch.from_numpy(spread).to(mean.device)

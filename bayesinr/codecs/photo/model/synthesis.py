@@ -19,7 +19,7 @@ _CPU_PIECE_PIXELS = 2**14  # So that a piece's features fit in the cache.
 
 
 def _learned(weights: Weights, blocks: int, planes: Tensor, state: Tensor) -> Tensor:
-    """A change to `planes`, then the learned features. Both are (batch, channels, rows, columns)."""
+    """A change to `planes`, then the learned features: (batch, channels, rows, columns)."""
 
     def dense(name: str, x: Tensor) -> Tensor:
         return F.linear(x, weights[f"synthesis.{name}.weight"], weights[f"synthesis.{name}.bias"])
