@@ -28,9 +28,12 @@ if TYPE_CHECKING:
         decompress_many,
         fit_prior,
         load_prior,
+        save_prior,
+        siren_priors,
     )
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
+    from bayesinr.signals import decode_sample, encode_posterior, fit_posterior, learn_prior
     from bayesinr.variational.siren import SirenPosterior, SirenPrior, VarSirenLayer
 
 __version__ = "1.0.0"
@@ -51,15 +54,24 @@ __all__ = [
     "VarSirenLayer",
     "compress",
     "compress_many",
+    "decode_sample",
     "decompress",
     "decompress_many",
+    "encode_posterior",
+    "fit_posterior",
     "fit_prior",
+    "learn_prior",
     "load_prior",
     "register_pillow_plugin",
+    "save_prior",
+    "siren_priors",
 ]
 _HOMES = {
     **dict.fromkeys(["compress", "decompress", "fit_prior", "load_prior"], "api"),
-    **dict.fromkeys(["compress_many", "decompress_many"], "api"),
+    **dict.fromkeys(["compress_many", "decompress_many", "save_prior", "siren_priors"], "api"),
+    **dict.fromkeys(
+        ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"
+    ),
     **dict.fromkeys(["SirenPosterior", "SirenPrior", "VarSirenLayer"], "variational.siren"),
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",
@@ -69,6 +81,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bayesinr' has no attribute {name!r}")
-    if _HOMES[name].startswith("variational"):
+    if _HOMES[name].startswith(("variational", "signals")):
         import_module("bayesinr.devices").need_torch()
     return getattr(import_module(f"bayesinr.{_HOMES[name]}"), name)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import length_hint
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from PIL import Image
 
 from bayesinr.batch import Packed, Source, Timed, decode_all, encode_all
+from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.decoder import decode
 from bayesinr.devices import Machine, need_torch
@@ -21,15 +22,18 @@ from bayesinr.errors import (
     ConfigError,
     ImageError,
     LossWarning,
+    PriorError,
     attempt,
     naming,
     or_raise,
 )
+from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.format.container import read_path
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import area_of, picture_of, picture_of_array, read_picture
 from bayesinr.images.writing import image_of
 from bayesinr.priors.prior import Prior
+from bayesinr.priors.store import PriorFile
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     MAX_PIXELS,
@@ -40,6 +44,9 @@ from bayesinr.settings import (
     within,
 )
 
+if TYPE_CHECKING:
+    from bayesinr.variational.siren import SirenPrior
+
 PathLike = str | os.PathLike[str]
 DeviceName = Literal["auto", "cpu", "cuda"]
 EffortName = Literal["fast", "default", "max"]
@@ -48,12 +55,45 @@ AnyBytes = bytes | bytearray | memoryview
 
 
 def load_prior(name: PathLike = DEFAULT_PRIOR) -> Prior:
-    """A shipped prior, such as `"photo"` or `"siren"`, or a file that `fit_prior` wrote."""
+    """A shipped prior, such as `"photo"` or `"bayes"`, or a file that `fit_prior` wrote."""
     return as_prior(os.fspath(name))
 
 
 def _loaded(prior: Prior | PathLike) -> Prior:
     return prior if isinstance(prior, Prior) else load_prior(prior)
+
+
+def siren_priors(prior: Prior | PathLike = "siren") -> "list[SirenPrior]":
+    """A `siren` prior's means and deviations, one `SirenPrior` for each of its rates."""
+    codec = CODECS[(loaded := _loaded(prior)).kind]
+    if not codec.weights_alone:
+        raise PriorError(
+            f"{loaded.name}: a {loaded.kind} prior is more than a SIREN's; give a siren one"
+        )
+    return codec.exchange.modules_of(loaded)
+
+
+def save_prior(
+    priors: "SirenPrior | Iterable[SirenPrior]",
+    output: PathLike,
+    *,
+    tile: int = 32,
+    overlap: int = 0,
+    force: bool = False,
+) -> Prior:
+    """Write a `SirenPrior`, or one for each of several rates, as a prior that `compress` takes.
+
+    Each tile of `tile` pixels a side gets a network from its two coordinates to three outputs: the
+    opponent colours of `docs/format.md`, over 256.
+    """
+    (codec,), path = (x for x in CODECS.values() if x.weights_alone), Path(output)
+    refuse_existing(path, force)
+    data = codec.exchange.file_of(
+        [*priors] if isinstance(priors, Iterable) else [priors], tile, overlap
+    )
+    prior = as_prior(PriorFile(str(path), data))
+    write_atomically(path, data)
+    return prior
 
 
 def _warn(loss: str) -> None:
@@ -164,7 +204,7 @@ def decompress(
     """The picture in a compressed file, in mode L, LA, RGB, RGBA or I;16.
 
     With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
-    `size` is (width, height): a `siren` file is redrawn on that grid, and a `photo` file resampled.
+    `size` is (width, height): a `photo` file is resampled, and others are redrawn on that grid.
     """
     named, threads = None if prior is None else _loaded(prior), Machine(device).threads
     data = memoryview(data).tobytes()

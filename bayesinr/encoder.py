@@ -20,6 +20,8 @@ class Encoded(NamedTuple):
     psnr: float  # Of the picture that the file decodes to.
     losses: tuple[str, ...]
     size: tuple[int, int]  # Height and width.
+    kl_bits: float
+    posterior_bits: int
 
 
 def encode(
@@ -66,4 +68,4 @@ def job_for(picture: Picture, prior: Prior, target: Target) -> Job:
 
 def _as_file(job: Job, payload: Payload, prior: Prior) -> Encoded:
     data = pack(replace(job.container, payload=payload.data), prior.hash)
-    return Encoded(data, payload.psnr, job.picture.losses, job.container.size)
+    return Encoded(data, payload.psnr, job.picture.losses, job.container.size, *payload[2:])

@@ -87,7 +87,10 @@ class Bench:
         self, name: str, command: str, source: Path, *options: object, times: int = 1, **env: str
     ) -> None:
         """The machine's speed drifts, so each case takes the unit afresh."""
-        unit, runs = self.unit(), [self.ours(command, source, *options, **env) for _ in range(times)]
+        unit, runs = (
+            self.unit(),
+            [self.ours(command, source, *options, **env) for _ in range(times)],
+        )
         rows = [*map(json.loads, runs[0].lines)]
         seconds, megabytes = median(x.seconds for x in runs) / len(rows), runs[0].megabytes
         cells = [name, f"{seconds:.2f}", f"{seconds / unit:.2f}", f"{megabytes:.0f}"]

@@ -29,6 +29,23 @@ steps = 6
 pool_tiles = 8
 rates_bpp = [0.5]
 """
+QUICK_BAYES = """
+kind = "bayes"
+[network]
+tile = 8
+overlap = 2
+bases = 2
+profiles = 6
+chroma_profiles = 3
+siren_hidden = 8
+siren_layers = 2
+[posterior]
+steps = 20
+[fit]
+steps = 20
+field_pixels = 16384
+siren_points = 512
+"""
 QUICK_PHOTO = """
 kind = "photo"
 [network]

@@ -15,7 +15,8 @@ from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.devices import seeded
 from bayesinr.entropy.blocks import CANDIDATES, Blocks, most_blocks, sequence
 from bayesinr.priors.config import PosteriorSettings
-from bayesinr.variational.budget import Candidates, code_blocks
+from bayesinr.variational.budget import code_posteriors
+from bayesinr.variational.coders import Candidates
 from bayesinr.variational.fit import Points, Posteriors
 from bayesinr.variational.shape import SirenShape, WeightPrior
 from bayesinr.variational.siren import gaussian_kl
@@ -98,10 +99,16 @@ def test_each_block_is_held_near_its_budget(monkeypatch):
         return choose(candidates, number, mean, std, noise)
 
     monkeypatch.setattr(Candidates, "choose", watch)
-    indices = code_blocks(
-        posteriors, blocks, beta, settle_steps=500, refine_steps=20, progress=lambda _: None
+    coded = code_posteriors(
+        posteriors,
+        Candidates(blocks, CPU),
+        beta,
+        settle_steps=500,
+        refine_steps=20,
+        progress=lambda _: None,
     )
-    assert [len(row) for row in indices] == [4, 3, 2]
+    assert [len(x.data) for x in coded] == [8, 6, 4]
+    assert sum(x.kl_bits for x in coded) == pytest.approx(float(sum(seen)), rel=1e-3)
     assert min(seen) > 13 and max(seen) < 19
 
 
@@ -113,9 +120,40 @@ def test_fitting_and_scoring_stay_on_the_device(sampling, selection):
     posteriors, blocks = small_fit(meta, sampling=sampling, selection=selection)
     beta = torch.ones(3, device=meta)
     with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
-        code_blocks(posteriors, blocks, beta, settle_steps=2, refine_steps=1, progress=done.append)
+        code_posteriors(
+            posteriors,
+            Candidates(blocks, meta),
+            beta,
+            settle_steps=2,
+            refine_steps=1,
+            progress=done.append,
+        )
     # Only the finished indices come back. By then all steps and choices but the last are counted.
     assert len(done) == 2 + 3 and posteriors.coded_mask.device == meta
+
+
+@pytest.mark.parametrize(
+    "shape", [SirenShape(32, 16, 4), SirenShape(21, 19, 3, 5, 1.0, 6.0, 2), SirenShape(4, 3, 1)]
+)
+@pytest.mark.parametrize("shared_inputs", [True, False])
+def test_the_kernel_gives_autograd_s_gradient(shape, shared_inputs, monkeypatch):
+    generator = seeded(CPU)
+    inputs, targets, counts = (
+        torch.rand(3, 100, width, generator=generator)
+        for width in (shape.dim_emb, shape.dim_out, shape.dim_out)
+    )
+    points = Points(inputs[0] if shared_inputs else inputs, targets, counts)
+    posteriors = Posteriors(
+        WeightPrior.unfitted(shape, 1, 0), points, PosteriorSettings(), generator
+    )
+    posteriors.values.normal_(generator=generator)
+    posteriors.freeze(torch.rand(3, shape.size, generator=generator) < 0.2, posteriors.values[1])
+    monkeypatch.setattr(torch, "randn", lambda size, **_: torch.full(size, 0.7))
+    given = torch.tensor(0.3), torch.arange(5, 75), 2.0
+    for ours, theirs in zip(
+        posteriors.by_kernel(*given), posteriors.by_autograd(*given), strict=True
+    ):
+        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3 * float(theirs.abs().max()))
 
 
 def test_a_new_prior_leaves_the_posteriors_as_they_are():

@@ -23,7 +23,7 @@ def names(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
 
 
-@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_the_figures_reported_are_those_of_the_decoded_file(cli, prior):
     (row,) = cli("compress", save("a.b.png"), "--prior", prior, "--bpp", 1, *FAST, "--json").rows
     assert cli("decompress", "a.b.bin").status == 0
@@ -36,7 +36,7 @@ def test_the_figures_reported_are_those_of_the_decoded_file(cli, prior):
     assert Image.open("map.png").size == (64, 48)
 
 
-@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_the_bits_map_adds_up_and_finds_the_detail(prior):
     pixels = photo(61, 127)
     pixels[:, 64:] = 128
@@ -71,7 +71,7 @@ def test_bad_input_gets_one_line_and_no_file(cli):
     assert cli("compress", "cut.png").refused("cut.png", "truncated")
     assert cli("compress", "empty").refused("empty", "no images")
     assert cli("compress", "good.png", "--bytes", 3).refused("good.png", "smallest")
-    assert cli("compress", "good.png", "--prior", "nope").refused("nope", "photo, siren")
+    assert cli("compress", "good.png", "--prior", "nope").refused("nope", "bayes, photo, siren")
     assert cli("compress", "good.png", "--prior", "text.png").refused("not a bayesinr prior")
     assert cli("compress", "good.png", "-o", "good.png", "--force").refused("its own")
     assert cli("compress", "good.png", "-o", "text.png/a.bin", *FAST).refused("cannot write")
@@ -106,7 +106,7 @@ def test_the_pixel_limit(cli):
     assert cli("decompress", "a.bin", "--size", "0x4").status == 2
 
 
-@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_a_batch_goes_on_past_a_bad_file_and_redoes_nothing(cli, prior):
     for name in ("a b.PNG", "été.JPG", "new\nline.png"):
         save(Path("in", name), photo(20, 20))

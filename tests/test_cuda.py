@@ -1,19 +1,19 @@
 import pytest
 import torch
-from helpers import QUICK_PHOTO, QUICK_SIREN, photo, psnr
+from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr
 from test_block_coding import small_fit
 
 import bayesinr
-from bayesinr.variational.budget import Candidates
+from bayesinr.variational.coders import Candidates
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_a_posterior_is_fitted_on_the_gpu(prior):
     pixels = photo(150, 170)
     data = bayesinr.compress(
-        pixels, bpp=1, prior=prior, effort="max" if prior == "photo" else "fast", device="cuda"
+        pixels, bpp=1, prior=prior, effort="fast" if prior == "siren" else "max", device="cuda"
     )
     assert psnr(bayesinr.decompress(data), pixels) > 26
 
@@ -32,7 +32,7 @@ def test_a_step_and_a_choice_never_wait_for_the_gpu():
     assert chosen.is_cuda
 
 
-@pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO])
+@pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, QUICK_BAYES])
 def test_a_prior_fitted_on_a_gpu_works_on_a_cpu(tmp_path, text):
     (tmp_path / "c.toml").write_text(text)
     images = [photo(130, 130, top) for top in (0, 100, 200)]

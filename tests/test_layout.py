@@ -15,7 +15,7 @@ LAYERS = [
     {"priors"},
     {"variational"},
     {"training"},
-    {"codecs"},
+    {"codecs", "signals"},
     {"decoder", "encoder"},
     {"batch", "evaluation", "fitting"},
     {"api"},

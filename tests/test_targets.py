@@ -107,7 +107,7 @@ def test_pictures_unlike_photos_reach_their_psnr(pixels, target):
     assert measured(pixels, quick(pixels, psnr=target)) >= target
 
 
-@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_the_smallest_file_that_is_named_can_be_had(prior):
     with pytest.raises(bayesinr.TargetError, match="smallest") as refusal:
         quick(photo(), bytes=5, prior=prior)
@@ -143,6 +143,6 @@ def test_photo_says_that_it_resamples():
         assert bayesinr.decompress(quick(photo()), size=(100, 30)).size == (100, 30)
 
 
-@pytest.mark.parametrize("prior", ["photo", "siren"])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_the_same_picture_gives_the_same_file(prior):
     assert len({quick(photo(32, 32), quality=30, prior=prior) for _ in range(2)}) == 1

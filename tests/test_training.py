@@ -31,7 +31,9 @@ def config(text):
     return "quick.toml"
 
 
-@pytest.mark.parametrize("name", ["photo", "siren", "siren-cifar10", "paper"])
+@pytest.mark.parametrize(
+    "name", ["photo", "bayes", "bayes-cifar10", "siren", "siren-cifar10", "paper"]
+)
 def test_shipped_configs_are_found_by_name(name):
     assert load_config(name) == load_config(ROOT / "configs" / f"{name}.toml")
 

@@ -38,7 +38,9 @@ def compress(
     bpp: Annotated[float | None, typer.Option(help="At most this many bits a pixel.")] = None,
     psnr: Annotated[float | None, typer.Option(help="At least this many dB.")] = None,
     effort: Annotated[Effort, typer.Option(help="More gives smaller files.")] = Effort.DEFAULT,
-    prior: Annotated[str, typer.Option(help="photo, siren, or a prior's file.")] = DEFAULT_PRIOR,
+    prior: Annotated[
+        str, typer.Option(help="photo, bayes, siren, or a prior's file.")
+    ] = DEFAULT_PRIOR,
     device: DeviceOption = Device.AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
     force: Force = False,
@@ -82,6 +84,7 @@ def compress(
         rate = 8 * length / (height * width)
         shown = "exact" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB"
         fields = {"width": width, "height": height, "bytes": length, "bpp": rate, "psnr": made.psnr}
+        fields |= {"kl_bits": round(made.kl_bits, 1), "posterior_bits": made.posterior_bits}
         return Result(made.data, f"{length} bytes, {rate:.3f} bpp, {shown}", fields, made.losses)
 
     start = partial(encode_all, map(source_of, plan.tasks), loaded, target, effort, machine)

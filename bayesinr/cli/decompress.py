@@ -33,7 +33,7 @@ def decompress(
     size: Annotated[
         str | None,
         typer.Option(
-            metavar="WxH", help="Another size. A siren file is redrawn, a photo file resampled."
+            metavar="WxH", help="Another size. A photo file is resampled, and others redrawn."
         ),
     ] = None,
     device: DeviceOption = Device.AUTO,

@@ -30,7 +30,7 @@ def fit_prior(
     ),
     config: Annotated[
         str | None,
-        typer.Option(help="Fit from nothing: photo, siren, siren-cifar10, paper, or a TOML file."),
+        typer.Option(help="Fit from nothing: a shipped config, such as bayes, or a TOML file."),
     ] = None,
     start: Annotated[
         str | None, typer.Option("--from", help="The prior to fine-tune. [default: photo]")

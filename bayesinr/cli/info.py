@@ -1,4 +1,4 @@
-"""`bayesinr info`. For a compressed file it imports neither torch nor numpy."""
+"""`bayesinr info`. It imports no torch, and numpy only where it must read the prior."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +9,17 @@ from bayesinr.cli.common import Force, Json, MaxPixels, as_json, printable
 from bayesinr.cli.plan import STREAM
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, kind_of
-from bayesinr.errors import naming
+from bayesinr.errors import ConfigError, naming
 from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.format import container
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.settings import MAX_PIXELS
+
+# What white stands for, and the decoder's function.
+_MAPS = {
+    "--bits-map": ("bits_map_white_bpp", "bits_by_pixel"),
+    "--uncertainty-map": ("uncertainty_map_white_levels", "deviation_by_pixel"),
+}
 
 
 def info(
@@ -26,25 +32,36 @@ def info(
     bits_map: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Draw where in the picture the bits went.")
     ] = None,
+    uncertainty_map: Annotated[
+        Path | None,
+        typer.Option(metavar="PNG", help="Draw how far off each pixel is likely to be."),
+    ] = None,
     max_pixels: MaxPixels = MAX_PIXELS,
     force: Force = False,
     json: Json = False,
 ) -> None:
     """Describe a compressed file or a prior."""
+    asked = {"--bits-map": bits_map, "--uncertainty-map": uncertainty_map}
+    maps = {flag: path for flag, path in asked.items() if path}
+    if bits_map and bits_map == uncertainty_map:
+        raise typer.BadParameter("give each map a file of its own")
     if _is_prior(file):
-        if bits_map:
-            raise typer.BadParameter("--bits-map needs a compressed file, not a prior")
+        if maps:
+            raise typer.BadParameter(f"{min(maps)} needs a compressed file, not a prior")
         fields = _of_prior(read_prior(file))
     else:
-        if bits_map:
-            refuse_existing(bits_map, force)
+        for path in maps.values():
+            refuse_existing(path, force)
         named = None if prior is None else read_prior(prior)
         with naming(file):
             data = read_compressed(file)
             found = find_prior(data, file.parent, named)
             fields = _of_compressed(data, found, max_pixels)
-            if bits_map:
-                fields["bits_map_white_bpp"] = _draw(data, found, max_pixels, bits_map)
+            if uncertainty_map and not CODECS[kind := kind_of(found)].predicts_error:
+                raise ConfigError(f"a {kind} file has no --uncertainty-map; a bayes file has")
+            for flag, path in maps.items():
+                key, function = _MAPS[flag]
+                fields[key] = _draw(data, found, max_pixels, path, function)
     fields = {"file": str(file)} | fields
     lines = [f"{key.replace('_', ' ')}: {value}" for key, value in fields.items()]
     print(as_json(fields) if json else "\n".join(map(printable, lines)))
@@ -61,10 +78,14 @@ def _is_prior(file: Path) -> bool:
     return start[6:] == b"\0\0{" or (file.suffix == SUFFIX and start[:2] != container.MAGIC)
 
 
-def _of_prior(file: PriorFile) -> dict[str, Any]:
+def _loaded(file: PriorFile) -> Any:
     from bayesinr.codecs.loading import as_prior
 
-    prior = as_prior(file)
+    return as_prior(file)
+
+
+def _of_prior(file: PriorFile) -> dict[str, Any]:
+    prior = _loaded(file)
     return {
         "type": "prior",
         "kind": prior.kind,
@@ -81,7 +102,7 @@ def _of_prior(file: PriorFile) -> dict[str, Any]:
 
 def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
-    coding, parts = CODECS[kind].payload.describe(found.payload)
+    coding, parts = CODECS[kind].payload.describe(found, lambda: _loaded(prior))
     sizes = {part.name.lower(): len(content) for part, content in found.sections.items()} | parts
     return {
         "type": "image",
@@ -103,16 +124,14 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
     }
 
 
-def _draw(data: bytes, prior: PriorFile, max_pixels: int, path: Path) -> float:
-    from bayesinr.codecs.loading import as_prior
+def _draw(data: bytes, prior: PriorFile, max_pixels: int, path: Path, function: str) -> float:
     from bayesinr.images.heat import heat_picture
     from bayesinr.images.writing import format_for, image_file
     from bayesinr.kernels.threads import Threads, available_cores
 
-    kind, found, loaded = format_for(path), container.unpack(data, max_pixels), as_prior(prior)
+    kind, found, loaded = format_for(path), container.unpack(data, max_pixels), _loaded(prior)
     with Threads(available_cores()) as threads:
-        picture, white = heat_picture(
-            CODECS[loaded.kind].decoder.bits_by_pixel(found, loaded, threads)
-        )
+        amounts = getattr(CODECS[loaded.kind].decoder, function)(found, loaded, threads)
+    picture, white = heat_picture(amounts)
     write_atomically(path, image_file(picture, kind)[0])
     return round(white, 3)

@@ -1,10 +1,10 @@
 """The registry: the only place that knows which kinds of prior exist."""
 
-from bayesinr.codecs import photo, siren
+from bayesinr.codecs import bayes, photo, siren
 from bayesinr.errors import PriorError
 from bayesinr.priors.store import PriorFile, newer_prior
 
-CODECS = {folder.CODEC.kind: folder.CODEC for folder in (photo, siren)}
+CODECS = {folder.CODEC.kind: folder.CODEC for folder in (bayes, photo, siren)}
 
 
 def kind_of(prior: PriorFile) -> str:

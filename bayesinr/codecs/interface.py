@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bayesinr.priors.prior import Expected, Prior, Tensors
     from bayesinr.settings import Effort, Progress
     from bayesinr.training.trainer import Setup, Trainer
+    from bayesinr.variational.siren import SirenPrior
 
 
 class Description(NamedTuple):
@@ -28,9 +29,9 @@ class Description(NamedTuple):
 
 
 class PayloadModule(Protocol):
-    """Imports neither numpy nor torch."""
+    """Imports no torch, and no numpy unless it must `load` the prior."""
 
-    def describe(self, payload: bytes) -> Description: ...
+    def describe(self, container: Container, load: Callable[[], Prior]) -> Description: ...
 
 
 class ConfigModule(Protocol):
@@ -56,6 +57,11 @@ class DecodeModule(Protocol):
     def bits_by_pixel(self, container: Container, prior: Prior, threads: Threads) -> np.ndarray:
         """(height, width). It adds up to about the payload."""
 
+    def deviation_by_pixel(
+        self, container: Container, prior: Prior, threads: Threads
+    ) -> np.ndarray:
+        """(height, width), in 8-bit levels. Only a codec that `predicts_error` has it."""
+
 
 class EncodeModule(Protocol):
     def encode(
@@ -68,12 +74,22 @@ class TrainModule(Protocol):
     TRAINER: Callable[[Setup], Trainer]
 
 
+class ExchangeModule(Protocol):
+    """Only a codec whose pictures are `weights_alone` has it."""
+
+    def modules_of(self, prior: Prior) -> list[SirenPrior]: ...
+
+    def file_of(self, modules: Sequence[SirenPrior], tile: int, overlap: int) -> bytes: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Codec:
     kind: str  # And its folder's name.
     held_side: int = 384  # `fit-prior` measures its gain on windows of this side,
     held_pixels: int = 3 * 512**2  # with about this many pixels in all.
     validates: bool = True  # Whether a fit from nothing has a use for them too.
+    predicts_error: bool = False
+    weights_alone: bool = False
     # Small pictures are given to `encode` together, up to this many pixels in all.
     together_pixels: Callable[[Machine], int] = lambda machine: 0
 
@@ -104,3 +120,7 @@ class Codec:
     @property
     def training(self) -> TrainModule:
         return self._module("train")
+
+    @property
+    def exchange(self) -> ExchangeModule:
+        return self._module("exchange")

@@ -37,3 +37,5 @@ class Job:
 class Payload(NamedTuple):
     data: bytes
     psnr: float  # Of the picture that a decoder draws from it.
+    kl_bits: float  # Of all that it sends as a posterior,
+    posterior_bits: int  # and the bits that that took.

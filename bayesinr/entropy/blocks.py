@@ -29,6 +29,10 @@ def scramble(counters: np.ndarray) -> np.ndarray:
     return x
 
 
+def shuffled(count: int) -> np.ndarray:
+    return np.argsort(scramble(_SHUFFLE_COUNTER + np.arange(count)))
+
+
 @cache
 def _quantiles() -> np.ndarray:
     count = 1 << _QUANTILE_BITS
@@ -46,7 +50,7 @@ class Blocks:
 
     def __init__(self, kl_shares: np.ndarray, counts: np.ndarray) -> None:
         size = len(kl_shares)
-        order = np.argsort(scramble(_SHUFFLE_COUNTER + np.arange(size)))
+        order = shuffled(size)
         running, place = np.cumsum(kl_shares[order], dtype=np.int64), np.argsort(order)
         distinct, which = np.unique(np.maximum(counts, 1), return_inverse=True)
         block, slot = np.empty((2, len(distinct), size), np.int64)

@@ -103,6 +103,10 @@ class RangeCoder:
         self.reserve(1)
         return answer(self.registers, self.data, yes, chance)
 
+    def bits(self, number: int, count: int) -> int:
+        self.reserve(count)
+        return plain_bits(self.registers, self.data, number, count)
+
     def number(self, number: int, order: int) -> int:
         """Any whole number from 0 up, at a cost that suits those near `2**order`."""
         self.reserve(2 * _LONGEST_PREFIX + 1 + order)
@@ -114,6 +118,26 @@ class RangeCoder:
         position = int(self.registers[_POSITION])
         last = (int(self.registers[_LOW]) + _BOTTOM - 1) >> 24
         return ((int.from_bytes(self.data[:position].tobytes()) << 8) + last).to_bytes(position + 1)
+
+    def _spare_bits(self) -> int:
+        """This many of the registers' 32 bits may be anything, and change no answer so far."""
+        return int(self.registers[_RANGE]).bit_length() - 2
+
+    def written_bits(self) -> np.ndarray:
+        """End the stream with so few bits that plain ones can follow it. There is one in each."""
+        position, spare = int(self.registers[_POSITION]), self._spare_bits()
+        last = -(-int(self.registers[_LOW]) >> spare) << spare
+        whole = ((int.from_bytes(self.data[:position].tobytes()) << 32) + last).to_bytes(
+            position + 4
+        )
+        return np.unpackbits(np.frombuffer(whole, np.uint8))[:-spare]
+
+    def bits_after(self) -> np.ndarray:
+        """For a reader, what follows `written_bits`."""
+        used = 8 * int(self.registers[_POSITION]) - self._spare_bits()
+        if used > 8 * len(self.data) or self.registers[_FAULT]:
+            raise damaged("its payload does not fit its header")
+        return np.unpackbits(self.data)[used:]
 
     def expect_end(self) -> None:
         self.check()

@@ -8,6 +8,8 @@ emits its code. So `for i in steps(...)` and `with when(...)` happen at run time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import reduce
+from operator import mul
 from typing import Any, cast
 
 import numpy as np
@@ -103,6 +105,12 @@ class Lanes:
         """Fused where the CPU can, so only for sums that are exact or need not be."""
         return Lanes(maths("fmuladd", self.value, Lanes(factor).value, Lanes(term).value))
 
+    def unzip(self, following: "Lanes") -> tuple["Lanes", "Lanes"]:
+        """The even and the odd ones of these thirty-two."""
+        picks = (ir.Constant(_WHOLES, [*range(n, 2 * LANES, 2)]) for n in (0, 1))
+        even, odd = (Lanes(emitter().shuffle_vector(self.value, following.value, x)) for x in picks)
+        return even, odd
+
     def clamp(self, low: "Lanes | float", high: "Lanes | float") -> "Lanes":
         raised = (self > low).choose(self, low)
         return (raised < high).choose(raised, high)
@@ -156,6 +164,13 @@ class Array:
         start = self.pointer((index, *[0] * (len(self.shape) - 1)), self.element)
         return Array(start, self.element, self.shape[1:])
 
+    def flat(self) -> "Array":
+        return Array(self.data, self.element, [reduce(mul, self.shape)])
+
+    def transposed(self) -> "Array":
+        """For reading one element at a time."""
+        return _Transposed(self.data, self.element, self.shape)
+
     def read(self, index: Index, kind: Any, count: int = 1) -> Any:
         return emitter().load(self.pointer(index, kind, count), align=1)
 
@@ -186,6 +201,12 @@ class Array:
 
     def mask(self, *index: Int | int) -> Mask:
         return Mask(emitter().bitcast(self.read(index, I16), ir.VectorType(ir.IntType(1), LANES)))
+
+
+class _Transposed(Array):
+    def pointer(self, index: Index, kind: Any, count: int = 1) -> Any:
+        assert isinstance(index, tuple) and count == 1
+        return super().pointer(index[::-1], kind)
 
 
 def scratch(rows: Int | int, columns: Int | int, element: Any = FLOAT) -> Array:

@@ -16,6 +16,7 @@ class PosteriorSettings(Settings):
 
     steps: int = Field(default=900, ge=1, le=100_000)
     refine_steps: int = Field(default=12, ge=0, le=1000)
+    stages: int = Field(default=12, ge=1, le=1000)
     pixel_share: float = Field(default=0.2, gt=0, le=1)
     max_points: int = Field(default=2**17, ge=1, le=2**20)
     learning_rate: float = Field(default=0.045, gt=0, le=1)

@@ -11,8 +11,9 @@ from bayesinr.variational.fit import Posteriors
 from bayesinr.variational.shape import WeightPrior
 from bayesinr.variational.siren import gaussian_kl
 
-_SHARES_PER_NAT = 4096
-_SMALLEST_STD = 1e-8
+SHARES_PER_NAT = 4096
+_BETA_RANGE = 1e4
+_SMALLEST_STD = 1e-10
 
 
 def best_prior(
@@ -23,7 +24,7 @@ def best_prior(
     spread = ranks.mean((std.square() + (mu - mean).square()).mean(0)).sqrt()
     spread = spread.clamp(min=_SMALLEST_STD)
     kl = ranks.mean(gaussian_kl(mu, std, mean, spread).mean(0)).cpu().numpy()
-    shares = np.rint(kl * _SHARES_PER_NAT).clip(1, MAX_SHARE).astype(np.int32)
+    shares = np.rint(kl * SHARES_PER_NAT).clip(1, MAX_SHARE).astype(np.int32)
     return WeightPrior(prior.shape, mean.cpu().numpy(), spread.cpu().numpy(), shares), float(
         kl.sum()
     )
@@ -39,6 +40,9 @@ class SteeredPool:
     ranks: Ranks
     move_mean: bool = True
 
+    def __post_init__(self) -> None:
+        self._first = self.beta
+
     def fit(self, steps: int) -> None:
         for _ in range(steps):
             self.posteriors.step(self.posteriors.values.new_full((), self.beta))
@@ -50,4 +54,6 @@ class SteeredPool:
         self.posteriors.rebase(prior)
         if self.aim_nats:
             change = min(max((nats / self.aim_nats) ** 0.5, 0.85), 1.15)
-            self.beta = min(max(self.beta * change, 1e-8), 100.0)
+            self.beta = min(
+                max(self.beta * change, self._first / _BETA_RANGE), self._first * _BETA_RANGE
+            )

@@ -1,106 +1,91 @@
-"""Holding each block's KL at its 16 bits, and coding the blocks one after another."""
+"""Holding a posterior's KL at the bits that it has, and coding it stage by stage."""
 
 import math
+from typing import NamedTuple
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from bayesinr.entropy.blocks import CANDIDATES, Blocks
+from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.settings import Progress
+from bayesinr.variational.coders import Coder
 from bayesinr.variational.fit import Posteriors
 
-_GAIN = 0.03  # The most that a block's log beta moves in a step.
+_GAIN = 0.03  # The most that a group's log beta moves in a step.
 _LEEWAY = 5.0  # And in all.
-_SCORED_AT_ONCE = 64
+_FREE_GAIN = 0.025  # The same, for a whole posterior.
 LATE_PACE = 0.7  # Of the learning rate, once the posterior is roughly in place.
+
+
+class Coded(NamedTuple):
+    data: bytes
+    kl_bits: float  # Of each weight's posterior as it stood when the weight was coded.
 
 
 def pace_at(done: float) -> float:
     return min(1.0, LATE_PACE + 2 * (1 - done))
 
 
-class Candidates:
-    """`Blocks` on a device."""
+def steered(ratio: Tensor) -> Tensor:
+    """The change to a log beta, given the KL over its aim."""
+    return _FREE_GAIN * (3 * ratio.log()).clamp(-1, 1)
 
-    def __init__(self, blocks: Blocks, device: torch.device) -> None:
-        self.longest = blocks.slot.max(1) + 1  # On the host, so that no step waits for it.
-        self.sequence, self.block, self.slot = (
-            torch.from_numpy(x).to(device) for x in (blocks.sequence, blocks.block, blocks.slot)
+
+def fit_to_kl(
+    posteriors: Posteriors, beta: float, nats: float, steps: int, progress: Progress
+) -> float:
+    """Fit one posterior, and leave its KL at exactly `nats`. Gives the beta that led there."""
+    log_beta = posteriors.mu.new_tensor(math.log(beta))
+    for step in range(steps):
+        _, kl = posteriors.step(log_beta.exp(), min(1.0, 0.1 + 3 * (1 - step / steps)))
+        if step > steps // 12:
+            log_beta += steered(kl.sum() / nats)
+        progress(step / steps)
+    (mean, std), low, high = posteriors.whitened(), 0.0, 4.0
+    for _ in range(24):  # Along the line from the prior through the posterior.
+        share = (low + high) / 2
+        posteriors.assume(
+            posteriors.mu + posteriors.std * mean * share, posteriors.std * std**share
         )
-
-    def whitened(self, indices: Tensor) -> Tensor:
-        """The first tiles' weights, given the chosen index of each weight's block."""
-        return self.sequence[indices + self.slot[: len(indices)]]
-
-    def choose(
-        self, number: int, mean: Tensor, std: Tensor, noise: torch.Generator | None
-    ) -> Tensor:
-        """For each of the first tiles, the candidate with the largest q / p in this block.
-
-        `mean` and `std` are the whitened posterior's. With `noise`, Gumbel noise makes the choice
-        a sample of the posterior, as in A* coding (Flamich et al., 2022).
-        """
-        precision = std.clamp(min=1e-4) ** -2
-        terms = torch.stack([mean * precision, (1 - precision) / 2], 1)
-        terms = terms * (self.block[: len(mean)] == number)[:, None]
-        powers = torch.stack([self.sequence, self.sequence.square()])[None]
-        chosen = []
-        for start in range(0, len(mean), _SCORED_AT_ONCE):
-            tiles = slice(start, min(start + _SCORED_AT_ONCE, len(mean)))
-            length = int(self.longest[tiles].max())
-            slots = self.slot[tiles, None].clamp(max=length - 1).expand(-1, 2, -1)
-            filters = terms.new_zeros(len(slots), 2, length).scatter_add_(2, slots, terms[tiles])
-            scores = F.conv1d(powers[..., : CANDIDATES + length - 1], filters)[0]
-            if noise is not None:
-                uniform = torch.rand(
-                    scores.shape, generator=noise, dtype=scores.dtype, device=scores.device
-                )
-                scores -= uniform.log_().neg_().log_()
-            chosen.append(scores.max(1).indices)
-        return torch.cat(chosen)
+        low, high = (share, high) if float(posteriors.kl().sum()) < nats else (low, share)
+    return float(log_beta.exp())
 
 
-def code_blocks(
+def code_posteriors(
     posteriors: Posteriors,
-    blocks: Blocks,
+    coder: Coder,
     beta: Tensor,
     *,
     settle_steps: int,
     refine_steps: int,
     progress: Progress,
-) -> list[np.ndarray]:
-    """Each tile's indices. Tiles come in falling order of their counts, which are at least 1.
-
-    After each block, the weights that are left are fitted to make up for its choice.
-    """
-    counts, settings = blocks.counts, posteriors.settings
-    candidates = Candidates(blocks, beta.device)
-    budget_nats = settings.block_kl_bits * math.log(2)
-    adjustment = beta.new_zeros(len(counts), int(counts[0]))
-    indices = torch.zeros_like(adjustment, dtype=torch.long)
+) -> list[Coded]:
+    """After each stage, the weights that are left are fitted to make up for its choice."""
+    stages, settings = coder.stages, posteriors.settings
+    budget_nats = coder.group_bits * (settings.block_kl_bits / BLOCK_BITS * math.log(2))
+    adjustment, nats = torch.zeros_like(budget_nats), torch.zeros_like(beta)
     noise = posteriors.generator if settings.selection == "sample" else None
-    work, done = settle_steps * len(counts) + (refine_steps + 1) * int(counts.sum()), 0
+    work, done = settle_steps * len(stages) + (refine_steps + 1) * int(stages.sum()), 0
 
     def fit(steps: int) -> None:
         nonlocal done
         tiles = len(posteriors)
-        block, live = candidates.block[:tiles], adjustment[:tiles]
+        group, live = coder.group[:tiles], adjustment[:tiles]
         for _ in range(steps):
-            _, kl = posteriors.step((beta[:tiles, None] * live.exp()).gather(1, block), LATE_PACE)
-            excess = torch.zeros_like(live).scatter_add_(1, block, kl) / budget_nats - 1
+            _, kl = posteriors.step((beta[:tiles, None] * live.exp()).gather(1, group), LATE_PACE)
+            excess = torch.zeros_like(live).scatter_add_(1, group, kl) / budget_nats[:tiles] - 1
             live.add_((4 * excess).clamp_(-1, 1), alpha=_GAIN).clamp_(-_LEEWAY, _LEEWAY)
             done += tiles
             progress(done / work)
 
     fit(settle_steps)
-    for number in range(int(counts[0])):
-        tiles = len(posteriors)
-        indices[:tiles, number] = chosen = candidates.choose(number, *posteriors.whitened(), noise)
-        posteriors.freeze(candidates.block[:tiles] == number, candidates.whitened(chosen[:, None]))
-        done += tiles
-        if unfinished := int((counts > number + 1).sum()):
+    for number in range(int(stages[0])):
+        mean, std = posteriors.whitened()
+        mask, values = coder.code_stage(number, mean, std, noise)
+        nats[: len(mean)] += (posteriors.kl() * mask).sum(1)
+        posteriors.freeze(mask, values)
+        done += len(mean)
+        if unfinished := int((stages > number + 1).sum()):
             posteriors.keep(unfinished)
             fit(refine_steps)
-    return [row[:count] for row, count in zip(indices.cpu().numpy(), counts, strict=True)]
+    return [*map(Coded, coder.written(), (nats / math.log(2)).tolist())]

@@ -14,7 +14,7 @@ _POINTS_AT_ONCE = 48
 _FIRST, _INPUTS, _OUTPUTS = range(3)
 
 
-def _sine(turns: Lanes) -> Lanes:
+def sine(turns: Lanes) -> Lanes:
     """sin(2 pi turns), to 1e-6."""
     series = np.polynomial.Chebyshev.interpolate(
         lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 5, [0, 0.25]
@@ -48,7 +48,7 @@ def _run(inputs: Array, weights: Array, biases: Array, plan: Array, outputs: Arr
                 for row in steps(rows):
                     for column, _ in columns:
                         turns = sums[row, column] + biases.repeated(layer, row)
-                        stack[features + layer * rows + row, column] = _sine(turns)
+                        stack[features + layer * rows + row, column] = sine(turns)
         for row in steps(outputs.shape[0]):
             for column, point in columns:
                 outputs[row, point] = sums[row, column] + biases.repeated(layers - 1, row)

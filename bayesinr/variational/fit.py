@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from bayesinr.kernels.threads import Threads
 from bayesinr.priors.config import PosteriorSettings
+from bayesinr.variational.gradient import error_gradient
 from bayesinr.variational.shape import WeightPrior
-from bayesinr.variational.siren import SirenPosterior, SirenPrior, posterior_moments
+from bayesinr.variational.siren import SirenPosterior, SirenPrior, gaussian_kl, posterior_moments
 
 _MOMENTUM, _VARIANCE = 0.9, 0.99
 
@@ -18,12 +21,13 @@ class Points(NamedTuple):
     """What each SIREN should give. Its error is the sum of `counts * (output - targets)**2`."""
 
     inputs: Tensor  # (points, inputs) for all, or (tiles, points, inputs).
-    targets: Tensor  # (tiles, points, 3)
+    targets: Tensor  # (tiles, points, outputs)
     counts: Tensor  # Like `targets`, or with one row for all points.
 
     @classmethod
     def on(cls, device: torch.device, *parts: np.ndarray | Tensor) -> "Points":
-        return cls(*(torch.as_tensor(x, dtype=torch.float32, device=device) for x in parts))
+        tensors = (torch.as_tensor(x, dtype=torch.float32, device=device) for x in parts)
+        return cls(*(x.contiguous() for x in tensors))
 
     def first(self, tiles: int) -> "Points":
         inputs = self.inputs if self.inputs.dim() == 2 else self.inputs[:tiles]
@@ -34,6 +38,12 @@ class Points(NamedTuple):
 
     def error(self, outputs: Tensor) -> Tensor:
         return (self.counts * (outputs - self.targets).square()).sum((1, 2))
+
+
+class Gradient(NamedTuple):
+    error: Tensor  # (tiles,)
+    kl: Tensor  # (tiles, weights), in nats.
+    by_values: Tensor
 
 
 class Posteriors:
@@ -81,18 +91,17 @@ class Posteriors:
     def __len__(self) -> int:
         return self.values.shape[1]
 
-    def _some_points(self) -> tuple[Points, float]:
+    def _some_points(self) -> tuple[Tensor, float]:
         """The next few of a shuffled round of all points, and how many each stands for."""
         total = self.points.targets.shape[1]
         count = min(self.settings.max_points, math.ceil(self.settings.pixel_share * total))
         if len(self._queue) < count:
             self._queue = torch.randperm(total, generator=self.generator, device=self.values.device)
         index, self._queue = self._queue[:count], self._queue[count:]
-        return self.points.at(index), total / count
+        return index, total / count
 
-    def step(self, beta: Tensor, pace: float = 1.0) -> tuple[Tensor, Tensor]:
-        """Lower error + beta * KL. Gives each tile's error, and each weight's KL in nats."""
-        shape, (points, scale) = self.prior.shape, self._some_points()
+    def by_autograd(self, beta: Tensor, index: Tensor, scale: float) -> Gradient:
+        shape, points = self.prior.shape, self.points.at(index)
         masks = frozen = None
         if self.coded_mask is not None:
             masks, frozen = shape.layers(self.coded_mask), shape.layers(self.coded_values)
@@ -107,13 +116,46 @@ class Posteriors:
             outputs, kls = torch.func.functional_call(self.module, parameters, arguments)
             error, kl = points.error(outputs) * scale, torch.cat([x.flatten(-2) for x in kls], -1)
             (gradient,) = torch.autograd.grad(error.sum() + (beta * kl).sum(), values)
+        return Gradient(error.detach(), kl.detach(), gradient)
+
+    def by_kernel(self, beta: Tensor, index: Tensor, scale: float) -> Gradient:
+        """The same on a CPU, for relative parameters and sampled weights. It is far quicker."""
+        mean, raw_std = self.values
+        std = F.softplus(raw_std).add_(1e-10)
+        noise = torch.randn(std.shape, generator=self.generator, dtype=std.dtype)
+        weights = torch.addcmul(self.mu, self.std, torch.addcmul(mean, std, noise))
+        kl = (std * std).addcmul_(mean, mean).sub_(1).mul_(0.5).sub_(std.log()).clamp_(min=0)
+        if self.coded_mask is not None:
+            weights = torch.where(self.coded_mask, self.coded_values, weights)
+        error, by_weight = torch.empty_like(std[:, 0]), torch.empty_like(std)
+
+        def run(tiles: slice) -> None:
+            points = tuple((x[tiles] if x.dim() == 3 else x).numpy() for x in self.points)
+            found = error_gradient(self.prior.shape, weights[tiles].numpy(), points, index.numpy())
+            error.numpy()[tiles], by_weight.numpy()[tiles] = found
+
+        with Threads(torch.get_num_threads()) as threads:
+            threads.share(run, len(self), 16)
+        by_weight.mul_(self.std * scale)
+        by_std = (std - std.reciprocal()).mul_(beta).addcmul_(by_weight, noise)
+        gradient = torch.stack([by_weight.addcmul_(mean, beta), by_std.mul_(raw_std.sigmoid())])
+        if self.coded_mask is not None:
+            is_open = (~self.coded_mask).float()
+            gradient, kl = gradient.mul_(is_open), kl.mul_(is_open)
+        return Gradient(error * scale, kl, gradient)
+
+    def step(self, beta: Tensor, pace: float = 1.0) -> tuple[Tensor, Tensor]:
+        """Lower error + beta * KL. Gives each tile's error, and each weight's KL in nats."""
+        usual = self.settings.relative and self.settings.sampling == "weights"
+        way = self.by_kernel if usual and self.values.is_cpu else self.by_autograd
+        error, kl, gradient = way(beta, *self._some_points())
         self._count += 1
         self._mean.lerp_(gradient, 1 - _MOMENTUM)
         self._variance.mul_(_VARIANCE).addcmul_(gradient, gradient, value=1 - _VARIANCE)
         unbias = (1 - _VARIANCE**self._count) ** 0.5 / (1 - _MOMENTUM**self._count)
         rate = self.settings.learning_rate * pace * unbias
         self.values.addcdiv_(self._mean, self._variance.sqrt().add_(1e-12), value=-rate)
-        return error.detach(), kl.detach()
+        return error, kl
 
     def moments(self) -> tuple[Tensor, Tensor]:
         mu, raw_std = self.values
@@ -123,14 +165,20 @@ class Posteriors:
         mu, std = self.moments()
         return (mu - self.mu) / self.std, std / self.std
 
+    def kl(self) -> Tensor:
+        return gaussian_kl(*self.moments(), self.mu, self.std)
+
     def rebase(self, prior: WeightPrior) -> None:
         """Take another prior. Every posterior stays as it is."""
         mu, std = self.moments()
         self._take(prior)
+        self.assume(mu, std)
+
+    def assume(self, mu: Tensor, std: Tensor) -> None:
+        """Undo `moments`."""
         if self.settings.relative:
-            ratio = std / self.std
-            raw_std = ratio + torch.log(-torch.expm1(-ratio))  # Undoes the softplus.
-            self.values = torch.stack([(mu - self.mu) / self.std, raw_std])
+            mu, std = (mu - self.mu) / self.std, std / self.std
+        self.values = torch.stack([mu, std + torch.log(-torch.expm1(-std))])  # Undoes the softplus.
 
     def freeze(self, mask: Tensor, whitened: Tensor) -> None:
         weights = torch.addcmul(self.mu, self.std, whitened)

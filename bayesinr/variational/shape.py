@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# A tile's coordinates run from -REACH to REACH. At 1, the lowest frequency would wrap around, and
+# the network could not tell a tile's left edge from its right.
+REACH = 0.75
+
 
 def weight_std(dim_in: int, is_first: bool, w0: float, c: float) -> float:
     """SIREN's scale of a layer's weights (Sitzmann et al., 2020)."""

@@ -13,10 +13,11 @@ from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.points import SMALLEST_AREA, points_of
 from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
-from bayesinr.codecs.photo.step_search import Forecast, Goal, find_step
 from bayesinr.codecs.photo.synthesis import draw
 from bayesinr.codecs.photo.walk import Level, walk
+from bayesinr.codecs.step_search import Forecast, Goal, find_step
 from bayesinr.devices import Machine, need_torch
+from bayesinr.entropy.blocks import Blocks
 from bayesinr.errors import TargetError
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
@@ -78,7 +79,7 @@ class _Encoder:
     def __init__(self, job: Job, prior: Prior, recipe: Recipe, threads: Threads) -> None:
         self.job, self.prior, self.recipe, self.threads = job, prior, recipe, threads
         self.networks, self.source = networks_of(prior), job.picture.with_hidden_filled()
-        self.blocks = b""
+        self.blocks, self.kl_bits = b"", 0.0
         self._last: _Pass | None = None
         self._aim_at(planes_of(self.source))
         # A coefficient of full scale must stay below 2**23 steps.
@@ -88,7 +89,7 @@ class _Encoder:
         self.index: float = max(job.target.step_index, self.first_index)
         self.forecast = None
         if job.payload_budget is not None or job.target.psnr:
-            self.forecast = Forecast(self.pyramid)
+            self.forecast = Forecast(band for bands in self.pyramid for band in bands[1:])
             if recipe.improves:
                 self.index = self._rough_step(self._goal(self.forecast), self.forecast)
 
@@ -96,6 +97,8 @@ class _Encoder:
         """`planes` is (height, width, 3), in levels."""
         self._last = None
         self.pyramid = analyse(planes)
+        for bands in self.pyramid[:-1]:  # Only the coarsest low band is coded.
+            bands[0] = np.empty(0)
 
     def improve(self, machine: Machine, progress: Progress) -> None:
         """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
@@ -117,6 +120,7 @@ class _Encoder:
         refine_all(range(before, before + after), within(progress, 1 - after / work, 1))
 
     def _fit_posterior(self, planes: np.ndarray, machine: Machine, progress: Progress) -> None:
+        from bayesinr.variational.coders import Candidates
         from bayesinr.variational.correction import fit_weights
         from bayesinr.variational.fit import Points
 
@@ -125,7 +129,12 @@ class _Encoder:
         settings, done.psnr = settings.model_copy(update=steps), None
         with machine.torch() as device:
             points = Points.on(device, *points_of(done.level, planes))
-            self.blocks = fit_weights(self.networks.siren, points, settings, progress)
+            siren = self.networks.siren
+
+            def coder_for(count: int) -> Candidates:
+                return Candidates(Blocks(siren.kl_shares, np.array([count])), device)
+
+            self.blocks, self.kl_bits = fit_weights(siren, points, settings, coder_for, progress)
 
     def finish(self) -> Payload | TargetError:
         job, index = self.job, self.index
@@ -134,14 +143,16 @@ class _Encoder:
             index = find_step(goal, self.forecast, self.first_index, start)
             # Improvements suit the step that they were made at, and may put a target out of reach.
             if start is not None and (start - index > INDICES_PER_OCTAVE or goal.margin(index) < 0):
-                self.blocks = b""
+                self.blocks, self.kl_bits = b"", 0.0
                 self._aim_at(planes_of(self.source))
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
             return job.too_small(len(payload))
         psnr = self._psnr(index)
-        return job.too_fine(psnr) if psnr < (job.target.psnr or 0) else Payload(payload, psnr)
+        if psnr < (job.target.psnr or 0):
+            return job.too_fine(psnr)
+        return Payload(payload, psnr, self.kl_bits, 8 * len(self.blocks))
 
     def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
         """About where `goal` will be met once the picture has been improved."""

@@ -1,10 +1,11 @@
 """The fields of a `photo` payload."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from bayesinr.codecs.interface import Description
 from bayesinr.errors import damaged
-from bayesinr.format.container import Cursor, varint
+from bayesinr.format.container import Container, Cursor, varint
 
 TRELLIS_STATES = (1, 8, 32, 256, 1024)
 _BLOCK_BYTES = 2
@@ -32,7 +33,7 @@ class PhotoPayload(NamedTuple):
         return cls(step_index, TRELLIS_STATES[trellis], blocks, cursor.rest())
 
 
-def describe(payload: bytes) -> Description:
-    step_index, states, blocks, latents = PhotoPayload.unpack(payload)
+def describe(container: Container, load: Callable[[], object]) -> Description:
+    step_index, states, blocks, latents = PhotoPayload.unpack(container.payload)
     facts = {"step_index": step_index, "trellis_states": states}
     return Description(facts, {"weights": len(blocks), "latents": len(latents)})

@@ -151,10 +151,12 @@ class Level:
     def describe(self) -> np.ndarray:
         """The low band's squashed differences, (places, 4, colours). Also sets the bends."""
         described = np.zeros((self.grid.size, 12), np.int16)
-        for kind, difference in enumerate(differences(self.grid.view(self.planes[LOW]))):
-            self.grid.view(described)[..., 3 * kind : 3 * kind + 3] = squash(difference)
-            if kind % 2:
-                self.grid.view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[:] = difference
+        view = self.grid.view
+        for colour in range(3):  # One at a time: this is where a large picture's memory peaks.
+            for kind, difference in enumerate(differences(view(self.planes[LOW])[..., colour])):
+                view(described)[..., 3 * kind + colour] = squash(difference)
+                if kind % 2:
+                    view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
         return described.reshape(-1, 4, 3)
 
     def inherit(self, parent: "Level") -> None:
@@ -166,10 +168,9 @@ class Level:
             children = self.grid.view(self.state)[y::2, x::2]
             children[:] = parent.grid.view(handed, children.shape[:2])
 
-    def enter(self, low: np.ndarray) -> None:
+    def enter(self) -> None:
         """Start the state from the low band."""
         grid, network = self.grid, self.networks.enter[min(self.index, LEVEL_KINDS - 1)]
-        grid.view(self.planes[LOW])[:] = low
         described, window = self.describe(), grid.offsets(WINDOW)
         lumas = np.ascontiguousarray(described[..., 0]).view(np.int64)[:, 0]  # Four at a time.
 
@@ -278,7 +279,9 @@ def levels(
             level.inherit(parent)
             low = interleave(parent.bands(parent.planes), np.empty((*parent.size, 3), np.float32))
         del parent
-        level.enter(low)
+        level.grid.view(level.planes[LOW])[:] = low
+        del low
+        level.enter()
         level.code(latents)
         if index:
             level.correct()

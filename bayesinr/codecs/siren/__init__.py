@@ -7,5 +7,6 @@ CODEC = Codec(
     held_side=64,
     held_pixels=4 * 64**2,
     validates=False,
+    weights_alone=True,
     together_pixels=lambda machine: 2**21 if machine.torch_device().type == "cuda" else 64 * 32**2,
 )

@@ -1,10 +1,10 @@
 """A `siren` prior's settings and tensors. `configs/siren.toml` explains each key."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from bayesinr.priors.config import Config, FitSettings, Settings
+from bayesinr.priors.config import Config, FitSettings, PosteriorSettings, Settings
 from bayesinr.priors.prior import Expected, Prior, Tensors
 from bayesinr.variational.shape import SirenShape, WeightPrior
 
@@ -41,7 +41,19 @@ class SirenFit(FitSettings):
     init_std_scale: float = Field(default=0.5, gt=0, le=100)
 
 
+class SirenPosteriorSettings(PosteriorSettings):
+    coder: Literal["trellis", "blocks"] = "trellis"
+
+    @property
+    def takes_trellis(self) -> bool:
+        """A trellis can only take the best candidate."""
+        return self.coder == "trellis" and self.selection == "max"
+
+
 class SirenConfig(Config):
+    posterior: SirenPosteriorSettings = Field(
+        default_factory=SirenPosteriorSettings.model_construct
+    )
     network: SirenNetwork = Field(default_factory=SirenNetwork.model_construct)
     fit: SirenFit = Field(default_factory=SirenFit.model_construct)
 

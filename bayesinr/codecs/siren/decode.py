@@ -4,9 +4,10 @@ import numpy as np
 
 from bayesinr.codecs.siren.config import network_of, rate_of
 from bayesinr.codecs.siren.counts import unpack_counts
-from bayesinr.codecs.siren.payload import SirenPayload
+from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
 from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.entropy.blocks import BLOCK_BITS, INDEX_TYPE, Blocks, most_blocks
+from bayesinr.entropy.message import Message
 from bayesinr.errors import damaged
 from bayesinr.format.container import Container
 from bayesinr.images.heat import over_pixels
@@ -17,34 +18,43 @@ from bayesinr.priors.prior import Prior
 from bayesinr.variational.drawing import Siren
 
 
-def _opened(container: Container, prior: Prior) -> tuple[Tiling, int, np.ndarray, np.ndarray]:
-    """Also the rate, each tile's count of blocks, and all their indices."""
-    tiling, payload = (
-        Tiling(*container.size, network_of(prior)),
-        SirenPayload.unpack(container.payload),
-    )
+def _opened(container: Container, prior: Prior) -> tuple[Tiling, SirenPayload, np.ndarray]:
+    """Also each tile's count of blocks."""
+    tiling = Tiling(*container.size, network_of(prior))
+    payload = SirenPayload.unpack(container.payload)
     rates, weights = prior.tensors["prior_mu"].shape
     if payload.rate >= rates:
         raise damaged("it names a rate that its prior lacks")
-    indices = np.frombuffer(payload.blocks, INDEX_TYPE)
-    counts = unpack_counts(payload.counts, tiling.grid, most_blocks(weights), len(indices))
-    return tiling, payload.rate, counts, indices
+    total = len(payload.blocks) // BLOCK_BYTES
+    return tiling, payload, unpack_counts(payload.counts, tiling.grid, most_blocks(weights), total)
+
+
+def _whitened(
+    shares: np.ndarray, state_bits: int, counts: np.ndarray, data: np.ndarray
+) -> np.ndarray:
+    """(tiles, weights), from some tiles' bytes end to end."""
+    if not state_bits:
+        return Blocks(shares, counts).whitened(data.view(INDEX_TYPE))
+    messages = {n: Message(shares, BLOCK_BITS * n, state_bits) for n in set(counts.tolist())}
+    streams = np.split(np.unpackbits(data), BLOCK_BITS * counts.cumsum()[:-1])
+    return np.array([messages[len(x) // BLOCK_BITS].whitened(x) for x in streams], np.float32)
 
 
 def decode(
     container: Container, like: Picture, prior: Prior, size: tuple[int, int], threads: Threads
 ) -> np.ndarray:
-    tiling, rate, counts, indices = _opened(container, prior)
-    weight_prior, planes = rate_of(prior, rate), np.zeros((3, *size), np.float32)
+    tiling, payload, counts = _opened(container, prior)
+    weight_prior, planes = rate_of(prior, payload.rate), np.zeros((3, *size), np.float32)
     down, across = tiling.axes(size)
     columns = [across.covered(column) for column in range(tiling.grid[1])]
-    for row, own in enumerate(np.split(indices, counts.sum(1).cumsum()[:-1])):
-        whitened = Blocks(weight_prior.kl_shares, counts[row]).whitened(own)
+    data = np.frombuffer(payload.blocks, np.uint8)
+    for row, own in enumerate(np.split(data, BLOCK_BYTES * counts.sum(1).cumsum()[:-1])):
+        whitened = _whitened(weight_prior.kl_shares, payload.state_bits, counts[row], own)
         for weights, column in zip(weight_prior.weights(whitened), columns, strict=True):
             tiling.draw(planes, Siren.of(weight_prior.shape, weights), down.covered(row), column)
     return painted(planes, like, container.has_colour)
 
 
 def bits_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
-    tiling, _, counts, _ = _opened(container, prior)
+    tiling, _, counts = _opened(container, prior)
     return over_pixels(BLOCK_BITS * counts, tiling.sides, container.size)

@@ -10,27 +10,30 @@ import torch
 from torch import Tensor
 
 from bayesinr.codecs.job import Job, Payload
-from bayesinr.codecs.siren.config import SirenConfig, network_of, rate_of
+from bayesinr.codecs.siren.config import SirenConfig, SirenPosteriorSettings, network_of, rate_of
 from bayesinr.codecs.siren.counts import pack_counts
 from bayesinr.codecs.siren.decode import decode
 from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
 from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
 from bayesinr.devices import Machine, seeded
-from bayesinr.entropy.blocks import INDEX_TYPE, Blocks, most_blocks
+from bayesinr.entropy.blocks import Blocks, most_blocks
 from bayesinr.errors import TargetError
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
-from bayesinr.priors.config import PosteriorSettings
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import STEP_PER_NOISE, Effort, Progress, step_of, within
-from bayesinr.variational.budget import code_blocks, pace_at
+from bayesinr.variational.budget import Coded, code_posteriors, pace_at, steered
+from bayesinr.variational.coders import Candidates, Coder, Trellises
 from bayesinr.variational.fit import Points, Posteriors
 from bayesinr.variational.shape import WeightPrior
 
 _STEP_SHARES = {Effort.FAST: 0.25, Effort.DEFAULT: 1.0, Effort.MAX: 3.0}
+_STATE_BITS = {Effort.FAST: 12, Effort.DEFAULT: 14, Effort.MAX: 16}
+# A trellis loses less than blocks do, which pays for a shorter and bolder fit. Its stages are few,
+# so each is followed by more steps. These are factors on the config's values.
+_WITH_TRELLIS = {"steps": 0.7, "refine_steps": 2, "learning_rate": 1.55}
 _FREE_SHARE = 0.75  # Of the steps: those before the weights are cut into blocks.
-_TILES_AT_ONCE = {"cpu": 512, "cuda": 8192}
-_GAIN = 0.025  # The most that a picture's log beta moves in a step.
+_TILES_AT_ONCE = {"cpu": 200, "cuda": 8192}
 _CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
 _PSNR_TRIES = 4
 
@@ -41,25 +44,27 @@ class _Picture:
     tiling: Tiling
     planes: np.ndarray
     rate: int
+    state_bits: int
     beta: float
     aim_psnr: float | None = None
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    indices: dict[int, np.ndarray] = field(default_factory=dict)
+    coded: dict[int, Coded] = field(default_factory=dict)
 
     def payload(self, counts: np.ndarray, most: int, blocks: bytes = b"") -> bytes:
         packed = pack_counts(counts.reshape(self.tiling.grid), most)
-        return SirenPayload(self.rate, packed, blocks).pack()
+        return SirenPayload(self.rate, self.state_bits, packed, blocks).pack()
 
 
 def encode(
     jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
 ) -> list[Payload | TargetError]:
     """Fit the pictures together. One that misses its PSNR is fitted again with a higher aim."""
-    most = most_blocks(network_of(prior).shape.size)
+    assert isinstance(prior.config, SirenConfig)
+    most, settings = most_blocks(network_of(prior).shape.size), prior.config.posterior
     results: dict[Job, Payload | TargetError] = {}
     waiting, best = [], dict.fromkeys(jobs, 0.0)
     for job in jobs:
-        picture = _plan(job, prior)
+        picture = _plan(job, prior, effort)
         smallest = len(picture.payload(np.zeros(picture.tiling.count, int), most))
         if job.payload_budget is not None and job.payload_budget < smallest:
             results[job] = job.too_small(smallest)
@@ -71,16 +76,16 @@ def encode(
             groups[picture.rate, picture.tiling.sides].append(picture)
         for number, ((rate, _), group) in enumerate(groups.items()):
             part = within(progress, number / len(groups), (number + 1) / len(groups))
-            with machine.torch() as device:
-                _Fit(group, rate_of(prior, rate), prior.config.posterior, effort, device).run(part)
+            with machine.torch() as device, Threads(machine.threads) as threads:
+                _Fit(group, rate_of(prior, rate), settings, effort, device, threads).run(part)
         fitted, waiting = waiting, []
         for picture in fitted:
-            job, indices = picture.job, [picture.indices[k] for k in sorted(picture.indices)]
-            blocks = np.concatenate([[], *indices]).astype(INDEX_TYPE).tobytes()
+            job, coded = picture.job, [picture.coded[k] for k in sorted(picture.coded)]
+            blocks = b"".join(x.data for x in coded)
             data = picture.payload(picture.counts, most, blocks)
             file = replace(job.container, payload=data)
             psnr = job.picture.psnr(decode(file, job.picture, prior, file.size, Threads()))
-            results[job] = Payload(data, psnr)
+            results[job] = Payload(data, psnr, sum(x.kl_bits for x in coded), 8 * len(blocks))
             if picture.aim_psnr and job.target.psnr and psnr < job.target.psnr:
                 improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
                 results[job] = job.too_fine(best[job])
@@ -89,7 +94,7 @@ def encode(
     return [results[job] for job in jobs]
 
 
-def _plan(job: Job, prior: Prior) -> _Picture:
+def _plan(job: Job, prior: Prior, effort: Effort) -> _Picture:
     """Take the prior's rate that was fitted nearest to what this picture needs."""
     assert isinstance(prior.config, SirenConfig)
     tiling, psnr = Tiling(*job.container.size, network_of(prior)), job.target.psnr
@@ -104,7 +109,9 @@ def _plan(job: Job, prior: Prior) -> _Picture:
         beta = 2 * (noise / OUTPUT_LEVELS) ** 2
         rate = int(np.abs(np.log(betas / beta)).argmin())
     planes = planes_of(job.picture.with_hidden_filled())
-    return _Picture(job, tiling, planes, rate, beta, psnr and min(psnr, 80) - _CODING_GAIN_DB)
+    state_bits = _STATE_BITS[effort] * prior.config.posterior.takes_trellis
+    aim = psnr and min(psnr, 80) - _CODING_GAIN_DB
+    return _Picture(job, tiling, planes, rate, state_bits, beta, aim)
 
 
 class _Fit:
@@ -114,12 +121,16 @@ class _Fit:
         self,
         pictures: list[_Picture],
         prior: WeightPrior,
-        settings: PosteriorSettings,
+        settings: SirenPosteriorSettings,
         effort: Effort,
         device: torch.device,
+        threads: Threads,
     ) -> None:
         self.pictures, self.prior, self.settings = pictures, prior, settings
-        self.device, self.share = device, _STEP_SHARES[effort]
+        self.device, self.share, self.threads = device, _STEP_SHARES[effort], threads
+        if settings.takes_trellis:
+            scaled = {key: factor * getattr(settings, key) for key, factor in _WITH_TRELLIS.items()}
+            self.settings = settings.model_copy(update=scaled)
         self.generator = seeded(self.device)
         self.sizes = np.array([picture.tiling.count for picture in pictures])
         self.owner = np.repeat(np.arange(len(pictures)), self.sizes)
@@ -139,7 +150,7 @@ class _Fit:
             self._fit_freely(tiles, part)
         for number, picture in enumerate(self.pictures):
             wanted = self.nats.numpy()[self.owner == number] / self.block_nats
-            picture.counts, picture.indices = self._count_blocks(picture, wanted), {}
+            picture.counts, picture.coded = self._count_blocks(picture, wanted), {}
         counts = np.concatenate([picture.counts for picture in self.pictures])
         for tiles, part in self._batches(dealt[counts[dealt] > 0], within(progress, 0.4, 1)):
             self._code(tiles[np.argsort(-counts[tiles], kind="stable")], counts, part)
@@ -195,7 +206,7 @@ class _Fit:
             error, kl = posteriors.step(beta[:, None], pace_at(step / steps))
             ratios = torch.stack([by_picture(kl.sum(1)) / aim_nats, aim_error / by_picture(error)])
             if step > steps // 12:  # Before that, the posterior is far from what its beta gives.
-                adjustment += _GAIN * (3 * ratios.log().nansum(0)).clamp(-1, 1)
+                adjustment += steered(ratios).nansum(0)
                 adjustment.clamp_(-9, 9)
             progress(step / steps)
         self.values[:, tiles] = posteriors.values.cpu()
@@ -220,13 +231,20 @@ class _Fit:
 
     def _code(self, tiles: np.ndarray, counts: np.ndarray, progress: Progress) -> None:
         start = self.values[:, tiles].to(self.device)
-        indices = code_blocks(
+        shares, own = self.prior.kl_shares, counts[tiles]
+        coder: Coder
+        if state_bits := self.pictures[0].state_bits:
+            stages, sizes = self.settings.stages, BLOCK_BYTES * own
+            coder = Trellises(shares, sizes, state_bits, stages, self.device, self.threads)
+        else:
+            coder = Candidates(Blocks(shares, own), self.device)
+        coded = code_posteriors(
             Posteriors(self.prior, self._points(tiles), self.settings, self.generator, start),
-            Blocks(self.prior.kl_shares, counts[tiles]),
+            coder,
             self.beta[tiles].to(self.device),
             settle_steps=self._steps(1 - _FREE_SHARE),
             refine_steps=math.ceil(self.settings.refine_steps * self.share),
             progress=progress,
         )
-        for tile, chosen in zip(tiles, indices, strict=True):
-            self.pictures[self.owner[tile]].indices[self.tile[tile]] = chosen
+        for tile, chosen in zip(tiles, coded, strict=True):
+            self.pictures[self.owner[tile]].coded[self.tile[tile]] = chosen

@@ -1,34 +1,41 @@
 """The fields of a `siren` payload."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from bayesinr.codecs.interface import Description
 from bayesinr.errors import damaged
-from bayesinr.format.container import Cursor, varint
+from bayesinr.format.container import Container, Cursor, varint
 
 BLOCK_BYTES = 2
+_STATE_BITS = (0, 12, 14, 16, 18)
 
 
 class SirenPayload(NamedTuple):
     rate: int  # Which of the prior's rates.
+    state_bits: int  # Of its trellis. 0 for blocks that are each one of 2**16 candidates.
     counts: bytes  # Of each tile's blocks. A lone tile has none: every block is its own.
     blocks: bytes
 
     def pack(self) -> bytes:
         counts = varint(len(self.counts)) + self.counts if self.counts else b""
-        return bytes([self.rate | 128 * bool(counts)]) + counts + self.blocks
+        first = self.rate | _STATE_BITS.index(self.state_bits) << 4 | 128 * bool(counts)
+        return bytes([first]) + counts + self.blocks
 
     @classmethod
     def unpack(cls, payload: bytes) -> "SirenPayload":
         cursor = Cursor(payload)
-        has_counts, rate = divmod(cursor.take(1)[0], 128)
-        counts = cursor.take(cursor.varint()) if has_counts else b""
+        (first,) = cursor.take(1)
+        if (coder := first >> 4 & 7) >= len(_STATE_BITS):
+            raise damaged("it names an unknown trellis")
+        counts = cursor.take(cursor.varint()) if first & 128 else b""
         blocks = cursor.rest()
         if len(blocks) % BLOCK_BYTES:
             raise damaged("it ends inside a block")
-        return cls(rate, counts, blocks)
+        return cls(first & 15, _STATE_BITS[coder], counts, blocks)
 
 
-def describe(payload: bytes) -> Description:
-    rate, counts, blocks = SirenPayload.unpack(payload)
-    return Description({"rate_index": rate}, {"weights": len(blocks), "block_counts": len(counts)})
+def describe(container: Container, load: Callable[[], object]) -> Description:
+    rate, state_bits, counts, blocks = SirenPayload.unpack(container.payload)
+    sizes = {"weights": len(blocks), "block_counts": len(counts)}
+    return Description({"rate_index": rate, "trellis_state_bits": state_bits or None}, sizes)

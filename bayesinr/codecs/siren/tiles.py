@@ -9,12 +9,9 @@ import numpy as np
 
 from bayesinr.codecs.siren.config import SirenNetwork
 from bayesinr.variational.drawing import Siren
-from bayesinr.variational.shape import frequencies
+from bayesinr.variational.shape import REACH, frequencies
 
 OUTPUT_LEVELS = 256.0  # A SIREN's output of 1 is this many levels.
-# A tile's coordinates run from -REACH to REACH. At 1, the lowest frequency would wrap around, and
-# the network could not tell a tile's left edge from its right.
-REACH = 0.75
 _POINTS_AT_ONCE = 2**14
 
 

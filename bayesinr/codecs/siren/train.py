@@ -16,7 +16,16 @@ from bayesinr.variational.fit import Points, Posteriors
 from bayesinr.variational.shape import WeightPrior
 
 _CATCH_UP_ROUNDS = 20  # New posteriors take this long to be worth setting a fitted prior by.
-_FIRST_BETA = 0.002  # At one bit a pixel.
+FIRST_BETA = 0.002  # At one bit a pixel.
+
+
+def tensors_of(priors: list[WeightPrior], betas: list[float]) -> Tensors:
+    return {
+        "prior_mu": np.stack([prior.mu for prior in priors]),
+        "prior_std": np.stack([prior.std for prior in priors]),
+        "kl_shares": np.stack([prior.kl_shares for prior in priors]),
+        "beta": np.array(betas, np.float32),
+    }
 
 
 class SirenTrainer(Trainer):
@@ -28,7 +37,7 @@ class SirenTrainer(Trainer):
         fresh = WeightPrior.unfitted(self.config.network.shape, fit.init_std_scale, fit.seed)
         for rate, bpp in enumerate(fit.rates_bpp):
             prior, points = rate_of(start, rate) if start else fresh, self._tiles(pool)
-            beta = float(start.tensors["beta"][rate]) if start else _FIRST_BETA / bpp
+            beta = float(start.tensors["beta"][rate]) if start else FIRST_BETA / bpp
             pixels = ranks.agree(float(points.counts[..., 0].sum(1).mean()))
             posteriors = Posteriors(prior, points, self.config.posterior, generator)
             self.pools.append(SteeredPool(posteriors, beta, bpp * pixels * math.log(2), ranks))
@@ -57,13 +66,7 @@ class SirenTrainer(Trainer):
                 pool.round(self.config.fit.round_steps)
 
     def tensors(self) -> Tensors:
-        priors = [pool.posteriors.prior for pool in self.pools]
-        return {
-            "prior_mu": np.stack([prior.mu for prior in priors]),
-            "prior_std": np.stack([prior.std for prior in priors]),
-            "kl_shares": np.stack([prior.kl_shares for prior in priors]),
-            "beta": np.array([pool.beta for pool in self.pools], np.float32),
-        }
+        return tensors_of([x.posteriors.prior for x in self.pools], [x.beta for x in self.pools])
 
 
 TRAINER = SirenTrainer

@@ -1,7 +1,7 @@
 """Finding the quantiser step that meets a size or a PSNR, in few passes over the picture."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,13 +22,10 @@ def _bins(band: np.ndarray) -> np.ndarray:
 class Forecast:
     """The size and the PSNR by step index, roughly, from the coefficients' histogram alone."""
 
-    def __init__(self, pyramid: list[list[np.ndarray]]) -> None:
+    def __init__(self, bands: Iterable[np.ndarray]) -> None:
+        """`bands` holds the coefficients of an orthonormal transform, in levels."""
         edges = np.arange(-6 * _BINS_PER_OCTAVE, 20 * _BINS_PER_OCTAVE + 1) / _BINS_PER_OCTAVE
-        counts = sum(
-            np.bincount(_bins(band).ravel(), minlength=len(edges) - 1)
-            for bands in pyramid
-            for band in bands[1:]
-        )
+        counts = sum(np.bincount(_bins(band).ravel(), minlength=len(edges) - 1) for band in bands)
         self.indices = np.arange(0, LAST_INDEX + 17, 16)
         steps = 2.0 ** (self.indices / INDICES_PER_OCTAVE - 4)
         squares = (2.0 ** (edges[1:] - 0.5 / _BINS_PER_OCTAVE) / steps[:, None]) ** 2

@@ -1,0 +1,5 @@
+"""`bayes`: a posterior over a linear field, and one over the SIREN that reads it."""
+
+from bayesinr.codecs.interface import Codec
+
+CODEC = Codec(kind="bayes", held_side=256, held_pixels=8 * 256**2, predicts_error=True)

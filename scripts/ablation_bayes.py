@@ -1,0 +1,119 @@
+"""What each part of the `bayes` codec is worth: python scripts/ablation_bayes.py FOLDER.
+
+Each row is the change in size at equal PSNR against the default effort, from real files, decoded.
+"""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+from unittest.mock import patch
+
+import numpy as np
+import typer
+
+import bayesinr
+from bayesinr.codecs.bayes import weights
+from bayesinr.codecs.bayes.encode import RECIPES, Recipe
+from bayesinr.codecs.bayes.payload import describe
+from bayesinr.decoder import decode
+from bayesinr.devices import Machine
+from bayesinr.encoder import encode
+from bayesinr.entropy import viterbi
+from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, most_blocks
+from bayesinr.entropy.message import Message
+from bayesinr.format.container import unpack
+from bayesinr.images.finding import find_images
+from bayesinr.images.reading import read_picture
+from bayesinr.priors.prior import Prior
+from bayesinr.settings import Effort, Target
+
+
+class InBlocks(Blocks):
+    """Stands in for the `Message` of a segment of tiles: each 16 bits are the best of 2**16."""
+
+    def __init__(self, shares: np.ndarray, bits: int) -> None:
+        super().__init__(shares, np.array([bits // BLOCK_BITS]))
+        self.bits = bits
+
+    def whitened(self, stream: np.ndarray) -> np.ndarray:
+        whole = np.packbits(stream[: self.counts[0] * BLOCK_BITS])
+        return super().whitened(whole.view(INDEX_TYPE))[0]
+
+    def encode(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+        order, indices = np.lexsort((self.slot[0], self.block[0])), []
+        for own in np.split(order, np.flatnonzero(np.diff(self.block[0, order])) + 1):
+            values, precision = self.sequence[: CANDIDATES + len(own) - 1], std[own] ** -2
+            linear = np.correlate(values, mean[own] * precision)
+            indices.append((linear + np.correlate(values**2, (1 - precision) / 2)).argmax())
+        stream = np.unpackbits(np.array(indices, INDEX_TYPE).view(np.uint8))
+        return np.pad(stream, (0, self.bits - len(stream)))
+
+
+def in_blocks(stack: ExitStack) -> None:
+    """The coarse field keeps the trellis: its weights have too many bits each for a block."""
+
+    def message(shares: np.ndarray, bits: int, *rest: int) -> Message | InBlocks:
+        usual = BLOCK_BITS <= bits <= BLOCK_BITS * most_blocks(len(shares)) and shares.mean() < 24
+        return InBlocks(shares, bits) if usual else Message(shares, bits, *rest)
+
+    def coded(own: Message | InBlocks, *posterior: np.ndarray, real=viterbi.encode) -> np.ndarray:
+        return own.encode(*posterior) if isinstance(own, InBlocks) else real(own, *posterior)
+
+    stack.enter_context(patch.object(weights, "Message", message))
+    stack.enter_context(patch.object(viterbi, "encode", coded))
+
+
+def with_bases(prior: Prior, bases: int) -> Prior:
+    """Only the first bases' classes are affordable."""
+    counts = prior.tensors["counts.class"].copy()
+    counts[..., bases * prior.network.profiles :] = 0
+    usable = counts / counts.sum(2, keepdims=True) * 65535
+    levels = prior.tensors["luma_levels"].copy()
+    levels[bases:] = 255
+    changed = {"counts.class": usable.clip(1).astype(np.uint16), "luma_levels": levels}
+    return replace(prior, tensors=prior.tensors | changed)
+
+
+def main(
+    folder: Path,
+    every: Annotated[int, typer.Option(help="Use only every so many images.")] = 1,
+    quality: float = 48,
+) -> None:
+    pictures = [read_picture(path) for path in find_images([folder])[::every]]
+    prior, default = bayesinr.load_prior("bayes"), RECIPES[Effort.DEFAULT]
+
+    def measure(used: Prior, recipe: Recipe, blocks: bool = False, more: float = 0) -> np.ndarray:
+        """The means of the bytes, the PSNR, and the bytes of the three parts."""
+        rows, target = [], Target(quality=quality + more)
+        with ExitStack() as stack:
+            stack.enter_context(patch.dict(RECIPES, {Effort.MAX: recipe}))
+            if blocks:
+                in_blocks(stack)
+            for picture in pictures:
+                data = encode(picture, used, target, Effort.MAX, Machine()).data
+                parts = describe(unpack(data, picture.area), lambda: used).sizes.values()
+                rows.append((len(data), picture.psnr(decode(data, used).pixels), *parts))
+        return np.mean(rows, 0)
+
+    plain, quick = replace(default, posterior=0), RECIPES[Effort.FAST]
+    base, low, high = measure(prior, default), measure(prior, quick), measure(prior, quick, more=4)
+    slope = np.log(high[0] / low[0]) / (high[1] - low[1])
+    print(f"{base[0]:.0f} bytes at {base[1]:.2f} dB. Field, SIREN, side: {base[2:] / base[0]}")
+    silent = replace(prior, tensors=prior.tensors | {"prior_mu": 0 * prior.tensors["prior_mu"]})
+    cases = {
+        "No posterior over the SIREN": (prior, plain),
+        "No SIREN": (silent, plain),
+        "No posterior, and one basis": (with_bases(prior, 1), plain),
+        "No posterior, and a state of 12 bits: `fast`": (prior, quick),
+        "No posterior, and blocks in place of the trellis": (prior, plain, True),
+    }
+    for name, case in cases.items():
+        size, psnr, *_ = measure(*case)
+        print(
+            f"| {name} | {size / base[0] * np.exp(slope * (base[1] - psnr)) - 1:+.1%} |", flush=True
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,164 @@
+import math
+
+import numpy as np
+import pytest
+from helpers import QUICK_BAYES, photo, psnr, quick, save, save_several
+from PIL import Image
+from test_targets import line_art
+
+import bayesinr
+from bayesinr.codecs.bayes.choosing import Tiled
+from bayesinr.codecs.bayes.coarse import Coarse
+from bayesinr.codecs.bayes.costs import chooser_of
+from bayesinr.codecs.bayes.field import field_of
+from bayesinr.codecs.bayes.layout import noise_of
+from bayesinr.codecs.bayes.synthesis import synthesise
+from bayesinr.images.picture import Picture
+from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
+from bayesinr.priors.store import read_prior
+
+
+def made(pixels, **options):
+    """The file, and the PSNR of what it decodes to."""
+    data = quick(pixels, **{"prior": "bayes"} | options)
+    peak = np.ptp(pixels) if pixels.dtype == np.uint16 else 255
+    return data, psnr(pixels, bayesinr.decompress(data, prior=options.get("prior")), float(peak))
+
+
+def test_the_prior_is_small():
+    assert len(read_prior("bayes").data) < 3_000_000
+
+
+@pytest.mark.parametrize("grid", [(1, 1), (1, 9), (8, 8), (13, 70), (65, 2)])
+def test_the_coarse_field_inverts(grid):
+    coarse, means = Coarse(grid, 16, 3), np.random.default_rng(0).normal(size=(3, *grid))
+    weights = coarse.analyse(means)
+    assert len(weights) == coarse.size
+    np.testing.assert_allclose(coarse.synthesise(weights), means, atol=1e-9)
+
+
+def test_exact_weights_draw_the_exact_picture_though_the_means_are_off():
+    field, planes = field_of(bayesinr.load_prior("bayes")), planes_of(Picture(pixels=photo(70, 90)))
+    tiled, noise = (
+        Tiled(chooser_of(field), planes.transpose(2, 0, 1)[None], Threads()),
+        noise_of(120),
+    )
+    tiled.orient(noise)
+    side = tiled.side(120)
+    assert len(np.unique(side.turns)) > 4 and len(np.unique(side.tilts)) > 3
+    for error, most in ((0, 0.01), (3, 1)):
+        coarse = tiled.coarse_values(noise) + error * np.cos(np.arange(side.coarse.size))
+        weights = coarse, tiled.fine_values(side, side.coarse.synthesise(coarse))
+        drawn = synthesise(field, side, side.levels(field), weights, (70, 90), Threads())
+        assert np.abs(drawn.planes.transpose(1, 2, 0) - planes / noise).max() < most
+
+
+@pytest.mark.parametrize(
+    ("side", "budget", "effort"),
+    [
+        (512, 340, "fast"),
+        (32, 132, "default"),
+        (100, 41, "fast"),
+        (128, 9000, "fast"),
+        (160, 2501, "default"),
+    ],
+)
+def test_a_budget_is_filled_to_the_byte(side, budget, effort):
+    assert len(made(photo(side, side, 0, 0), bytes=budget, effort=effort)[0]) == budget
+
+
+@pytest.mark.parametrize(("target", "effort"), [(25, "fast"), (36.5, "default"), (48, "fast")])
+def test_a_psnr_is_met_from_just_above(target, effort):
+    assert target <= made(photo(128, 128), psnr=target, effort=effort)[1] <= target + 0.1
+
+
+@pytest.mark.parametrize("quality", [20, 50, 90])
+def test_a_quality_gives_about_photo_s_psnr(quality):
+    pixels = photo(192, 192, 40, 130)
+    ours, theirs = (made(pixels, quality=quality, prior=x)[1] for x in ("bayes", "photo1"))
+    assert ours == pytest.approx(theirs, abs=0.7)
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        np.full((70, 90, 3), (255, 0, 254), np.uint8),
+        np.random.default_rng(0).integers(0, 256, (50, 50, 3), np.uint8),
+        (255 * (np.indices((64, 64, 3)).sum(0) % 2)).astype(np.uint8),
+        line_art(),
+        photo(1, 1),
+        photo(3, 200)[..., 1],
+        photo().sum(2, dtype=np.uint16) * 77,
+    ],
+    ids=["flat", "noise", "checkerboard", "line art", "one pixel", "thin and grey", "16-bit"],
+)
+@pytest.mark.parametrize("target", [30, 55, 75])
+def test_any_picture_reaches_its_psnr(pixels, target):
+    assert made(pixels, psnr=target)[1] >= target
+
+
+def test_the_bits_written_are_about_the_kl_and_info_accounts_for_all(cli):
+    (row,) = cli(
+        "compress", save("a.png", photo(256, 256, 20, 100)), "--prior", "bayes", "--json"
+    ).rows
+    assert row["kl_bits"] == pytest.approx(row["posterior_bits"], rel=0.08)
+    (info,) = cli("info", "a.bin", "--json").rows
+    parts = [info[f"{x}_bytes"] for x in ("field", "weights", "side_information", "header")]
+    assert sum(parts) == row["bytes"] and min(parts) > 0
+    assert parts[0] + parts[1] == row["posterior_bits"] // 8
+
+
+def test_the_predicted_deviation_follows_the_true_error(cli):
+    from bayesinr.codecs.bayes.decode import deviation_by_pixel
+    from bayesinr.format.container import unpack
+
+    pixels = photo(256, 256, 0, 200)
+    data, _ = made(pixels, quality=45)
+    predicted = deviation_by_pixel(unpack(data, 10**6), bayesinr.load_prior("bayes"), Threads())
+    error = np.mean((np.asarray(bayesinr.decompress(data), float) - pixels) ** 2, 2)
+    for part in np.split(np.argsort(predicted, None), 4):
+        assert math.sqrt(error.flat[part].mean()) == pytest.approx(
+            predicted.flat[part].mean(), rel=0.35
+        )
+    for prior in ("bayes", "photo"):
+        cli("compress", save(f"{prior}.png"), "--prior", prior, "--effort", "fast")
+    assert cli("info", "bayes.bin", "--uncertainty-map", "u.png").status == 0
+    assert Image.open("u.png").size == (64, 48)
+    assert cli("info", "photo.bin", "--uncertainty-map", "v.png").refused("photo.bin", "bayes")
+
+
+def test_it_is_redrawn_on_any_grid_with_no_tile_edges():
+    data, _ = made(photo(150, 80), quality=30)
+    own = np.asarray(bayesinr.decompress(data), int)
+    tripled = np.asarray(bayesinr.decompress(data, size=(240, 450)), int)
+    assert np.abs(tripled[1::3, 1::3] - own).max() <= 1  # These pixels share their centres.
+    original = Image.fromarray(photo(150, 80)).resize((240, 450), Image.Resampling.LANCZOS)
+    for axis in (0, 1):  # An edge that the original lacks shows as a step in the error.
+        steps = np.abs(np.diff(tripled - original, axis=axis)).mean((1 - axis, 2))
+        assert steps[47::48].mean() < 1.25 * (steps[41::48].mean() + steps[53::48].mean()) / 2
+    for size in ((1, 3), (900, 2), (40, 75)):
+        assert bayesinr.decompress(data, size=size).size == size
+
+
+def test_a_fit_from_nothing_learns_and_a_tuned_prior_suits_its_collection(tmp_path):
+    (tmp_path / "c.toml").write_text(QUICK_BAYES)
+    (tmp_path / "none.toml").write_text(
+        QUICK_BAYES.replace("steps = 20\nfield", "steps = 1\nfield")
+    )
+    folder, sizes = save_several(tmp_path / "in", 8, 128, 128), []
+    for name in ("none", "c"):
+        prior = bayesinr.fit_prior(folder, tmp_path / name, config=tmp_path / f"{name}.toml")
+        sizes.append(len(made(photo(128, 128, 380, 380), psnr=33, prior=prior)[0]))
+    assert sizes[1] < 0.97 * sizes[0]
+
+    def woven(seed):
+        rng = np.random.default_rng(seed)
+        y, x = np.indices((128, 128))
+        return (128 + rng.uniform(30, 60) * np.sin(1.9 * x + 0.7 * y + rng.uniform(0, 6))).astype(
+            np.uint8
+        )
+
+    tuned = bayesinr.fit_prior([*map(woven, range(6))], tmp_path / "tuned", start=prior)
+    before, after = (len(made(woven(9), psnr=35, prior=x)[0]) for x in (prior, tuned))
+    assert after < 0.8 * before
