@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         compress,
         compress_many,
         decompress,
+        decompress_array,
         decompress_many,
         fit_prior,
         load_prior,
@@ -56,6 +57,7 @@ __all__ = [
     "compress_many",
     "decode_sample",
     "decompress",
+    "decompress_array",
     "decompress_many",
     "encode_posterior",
     "fit_posterior",
@@ -67,7 +69,9 @@ __all__ = [
     "siren_priors",
 ]
 _HOMES = {
-    **dict.fromkeys(["compress", "decompress", "fit_prior", "load_prior"], "api"),
+    **dict.fromkeys(
+        ["compress", "decompress", "decompress_array", "fit_prior", "load_prior"], "api"
+    ),
     **dict.fromkeys(["compress_many", "decompress_many", "save_prior", "siren_priors"], "api"),
     **dict.fromkeys(
         ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"

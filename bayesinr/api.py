@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,7 +15,7 @@ from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.decoder import decode
 from bayesinr.devices import Machine, need_torch
-from bayesinr.encoder import Encoded, encode
+from bayesinr.encoder import Encoded, Extras, encode
 from bayesinr.errors import (
     BayesinrError,
     ConfigError,
@@ -27,18 +26,19 @@ from bayesinr.errors import (
     naming,
     or_raise,
 )
-from bayesinr.files import refuse_existing, write_atomically
+from bayesinr.files import refuse_existing
 from bayesinr.format.container import read_path
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import area_of, picture_of, picture_of_array, read_picture
-from bayesinr.images.writing import image_of
+from bayesinr.images.writing import array_of, as_pillow_holds, image_of
 from bayesinr.priors.prior import Prior
-from bayesinr.priors.store import PriorFile
+from bayesinr.priors.store import PriorFile, write_prior
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     MAX_PIXELS,
     Effort,
     Progress,
+    Size,
     Target,
     no_progress,
     within,
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 DeviceName = Literal["auto", "cpu", "cuda"]
 EffortName = Literal["fast", "default", "max"]
+Layout = Literal["bands", "pages"]
 AnyImage = Image.Image | np.ndarray | PathLike
 AnyBytes = bytes | bytearray | memoryview
 
@@ -92,7 +93,7 @@ def save_prior(
         [*priors] if isinstance(priors, Iterable) else [priors], tile, overlap
     )
     prior = as_prior(PriorFile(str(path), data))
-    write_atomically(path, data)
+    write_prior(path, data)
     return prior
 
 
@@ -106,9 +107,11 @@ def _effort(name: str) -> Effort:
     return Effort(name)
 
 
-def _picture(image: AnyImage, max_pixels: int) -> Picture:
+def _picture(image: AnyImage, max_pixels: int, layout: Layout | None) -> Picture:
     if isinstance(image, np.ndarray):
-        return picture_of_array(image, max_pixels)
+        return picture_of_array(image, max_pixels, layout)
+    if layout is not None:
+        raise ConfigError("layout is for an array; a file or an image has its own")
     if isinstance(image, Image.Image):
         return picture_of(image, max_pixels)
     if not isinstance(image, str | os.PathLike):
@@ -125,21 +128,37 @@ def compress(
     bytes: int | None = None,
     bpp: float | None = None,
     psnr: float | None = None,
+    lossless: bool = False,
+    max_error: int | None = None,
+    layout: Layout | None = None,
+    keep_metadata: bool = False,
     effort: EffortName = "default",
     prior: Prior | PathLike = DEFAULT_PRIOR,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
 ) -> bytes:
-    """The compressed file. Give at most one of `quality`, `bytes`, `bpp` and `psnr`.
+    """The compressed file. Give at most one target, from `quality` to `max_error`.
 
     `bytes` and `bpp` are ceilings on the whole file, and `psnr` is a floor. A `TargetError` says
-    what can be reached. An array is uint8, (height, width) or (height, width, 1 to 4), or uint16
-    grey. `progress` is called with the share that is done, from 0 to 1.
+    what can be reached. `max_error` bounds every sample's error in counts, and `lossless` is a
+    bound of 0. An array is uint8 or uint16: (height, width) or (height, width, 1 to 4), or by its
+    `layout` (height, width, bands) or (pages, ...).
+    `progress` is called with the share that is done, from 0 to 1.
     """
-    target = Target(quality=quality, bytes=bytes, bpp=bpp, psnr=psnr)
-    level, picture, machine = _effort(effort), _picture(image, max_pixels), Machine(device)
-    encoded = encode(picture, _loaded(prior), target, level, machine, progress or no_progress)
+    target = Target.of(
+        quality=quality, bytes=bytes, bpp=bpp, psnr=psnr, lossless=lossless, max_error=max_error
+    )
+    level, picture, machine = _effort(effort), _picture(image, max_pixels, layout), Machine(device)
+    encoded = encode(
+        picture,
+        _loaded(prior),
+        target,
+        level,
+        machine,
+        progress or no_progress,
+        Extras(metadata=keep_metadata, exact=True),
+    )
     for loss in encoded.losses:
         _warn(loss)
     return encoded.data
@@ -152,6 +171,10 @@ def compress_many(
     bytes: int | None = None,
     bpp: float | None = None,
     psnr: float | None = None,
+    lossless: bool = False,
+    max_error: int | None = None,
+    layout: Layout | None = None,
+    keep_metadata: bool = False,
     effort: EffortName = "default",
     prior: Prior | PathLike = DEFAULT_PRIOR,
     device: DeviceName = "auto",
@@ -166,12 +189,11 @@ def compress_many(
 
     def source_of(image: AnyImage) -> Source:
         if isinstance(image, str | os.PathLike):
-            return Source(lambda: _picture(image, max_pixels), area_of(Path(image)))
+            return Source(lambda: _picture(image, max_pixels, layout), area_of(Path(image)))
         # The caller may close or reuse it as soon as the next is asked for.
-        picture = attempt(lambda: _picture(image, max_pixels))
-        if isinstance(picture, Picture):
-            picture = replace(picture, pixels=picture.pixels.copy())
-        return Source(lambda: or_raise(picture), getattr(picture, "area", 0))
+        picture = attempt(lambda: _picture(image, max_pixels, layout))
+        area = sum(x.area for x in picture.parts()) if isinstance(picture, Picture) else 0
+        return Source(lambda: or_raise(picture), area)
 
     def results(outcomes: Iterator[Timed[Encoded] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:
@@ -179,16 +201,31 @@ def compress_many(
                 _warn(loss)
             yield outcome.result.data if isinstance(outcome, Timed) else outcome
 
-    _refuse_one(images, "compress")
-    target, level = Target(quality=quality, bytes=bytes, bpp=bpp, psnr=psnr), _effort(effort)
+    _refuse_one(images, "compress", layout)
+    target, level = (
+        Target.of(
+            quality=quality, bytes=bytes, bpp=bpp, psnr=psnr, lossless=lossless, max_error=max_error
+        ),
+        _effort(effort),
+    )
     watch = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
     sources = map(source_of, images)
-    return results(encode_all(sources, _loaded(prior), target, level, Machine(device), watch))
+    return results(
+        encode_all(
+            sources,
+            _loaded(prior),
+            target,
+            level,
+            Machine(device),
+            watch,
+            keep_metadata=keep_metadata,
+        )
+    )
 
 
-def _refuse_one(items: object, function: str) -> None:
+def _refuse_one(items: object, function: str, layout: Layout | None = None) -> None:
     """Each of these could be taken for many: its letters, its bytes or its rows."""
-    is_image = isinstance(items, np.ndarray) and items.ndim < 4
+    is_image = isinstance(items, np.ndarray) and items.ndim < 4 + (layout == "pages")
     if is_image or isinstance(items, str | os.PathLike | Image.Image | AnyBytes):
         raise ConfigError(f"{function}_many takes several; put one in a list, or call {function}")
 
@@ -197,28 +234,66 @@ def decompress(
     data: AnyBytes,
     *,
     prior: Prior | PathLike | None = None,
-    size: tuple[int, int] | None = None,
+    size: Size | None = None,
+    partial: bool = False,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
 ) -> Image.Image:
     """The picture in a compressed file, in mode L, LA, RGB, RGBA or I;16.
 
     With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
-    `size` is (width, height): a `photo` file is resampled, and others are redrawn on that grid.
+    `size` is a width, which keeps the shape, or (width, height): a `photo` file is resampled, and
+    others are redrawn on that grid. `partial` draws what a cut `photo` file holds so far.
     """
-    named, threads = None if prior is None else _loaded(prior), Machine(device).threads
-    data = memoryview(data).tobytes()
-    picture = decode(data, named, size=size, max_pixels=max_pixels, threads=threads)
+    return _as_image(_decoded(data, prior, size, partial, device, max_pixels))
+
+
+def decompress_array(
+    data: AnyBytes,
+    *,
+    prior: Prior | PathLike | None = None,
+    size: Size | None = None,
+    partial: bool = False,
+    device: DeviceName = "auto",
+    max_pixels: int = MAX_PIXELS,
+) -> np.ndarray | list[np.ndarray]:
+    """`decompress`, with all that Pillow cannot hold, in uint8 or uint16.
+
+    It is (height, width), or with a last axis of colours, alpha and bands. Several pages add a
+    first axis, or give a list if they differ in shape or depth.
+    """
+    picture = _decoded(data, prior, size, partial, device, max_pixels)
     for loss in picture.losses:
         _warn(loss)
-    return image_of(picture)
+    return array_of(picture)
+
+
+def _decoded(
+    data: AnyBytes,
+    prior: Prior | PathLike | None,
+    size: Size | None,
+    partial: bool,
+    device: str,
+    max_pixels: int,
+) -> Picture:
+    named, threads = None if prior is None else _loaded(prior), Machine(device).threads
+    whole = memoryview(data).tobytes()
+    return decode(whole, named, size=size, max_pixels=max_pixels, threads=threads, partial=partial)
+
+
+def _as_image(picture: Picture) -> Image.Image:
+    held, losses = as_pillow_holds(picture)
+    for loss in (*picture.losses, *losses):
+        warnings.warn(loss, LossWarning, stacklevel=3)
+    return image_of(held)
 
 
 def decompress_many(
     files: Iterable[AnyBytes | PathLike],
     *,
     prior: Prior | PathLike | None = None,
-    size: tuple[int, int] | None = None,
+    size: Size | None = None,
+    partial: bool = False,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
 ) -> Iterator[Image.Image | BayesinrError]:
@@ -234,17 +309,19 @@ def decompress_many(
 
     def results(outcomes: Iterator[Timed[Picture] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:
-            for loss in outcome.result.losses if isinstance(outcome, Timed) else ():
-                _warn(loss)
-            yield image_of(outcome.result) if isinstance(outcome, Timed) else outcome
+            yield _as_image(outcome.result) if isinstance(outcome, Timed) else outcome
 
     _refuse_one(files, "decompress")
     named, machine = None if prior is None else _loaded(prior), Machine(device)
-    return results(decode_all(map(packed, files), named, size, max_pixels, machine, no_progress))
+    return results(
+        decode_all(
+            map(packed, files), named, size, max_pixels, machine, no_progress, partial=partial
+        )
+    )
 
 
 def fit_prior(
-    images: PathLike | Iterable[PathLike | Image.Image | np.ndarray],
+    images: AnyImage | Iterable[AnyImage],
     output: PathLike = "prior.safetensors",
     *,
     config: PathLike | None = None,
@@ -264,7 +341,10 @@ def fit_prior(
     need_torch()
     from bayesinr.fitting.fit import fit, plan_fit
 
-    sources = [images] if isinstance(images, str | os.PathLike) else images
+    is_one = isinstance(images, str | os.PathLike | Image.Image)
+    if isinstance(images, np.ndarray):  # With more than four channels it is a stack of greys.
+        is_one = images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
+    sources: Any = [images] if is_one else images
     path, chosen = Path(output), Machine(device)
     plan = plan_fit(
         path,
@@ -275,7 +355,8 @@ def fit_prior(
         force=force,
     )
     found = [
-        Path(x) if isinstance(x, str | os.PathLike) else _picture(x, max_pixels) for x in sources
+        Path(x) if isinstance(x, str | os.PathLike) else _picture(x, max_pixels, None)
+        for x in sources
     ]
     watch = progress or no_progress
     return fit(found, path, plan, chosen, max_pixels=max_pixels, progress=watch, note=_warn).prior

@@ -1,9 +1,10 @@
 """Compressing and decompressing many pictures. Each gives its result or its error, in order."""
 
+import functools
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -11,13 +12,13 @@ from typing import Generic, NamedTuple, TypeVar
 from bayesinr.codecs import CODECS
 from bayesinr.decoder import decode
 from bayesinr.devices import Machine
-from bayesinr.encoder import Encoded, encode_together
+from bayesinr.encoder import Encoded, Extras, check_target, encode_together
 from bayesinr.errors import BayesinrError, attempt, or_raise
 from bayesinr.format.container import claimed_area
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
-from bayesinr.settings import Effort, Progress, Target
+from bayesinr.settings import Effort, Progress, Size, Target
 from bayesinr.workers import Work, run_in_order
 
 R = TypeVar("R")
@@ -51,7 +52,12 @@ def encode_all(
     effort: Effort,
     machine: Machine,
     progress: Progress,
+    *,
+    keep_metadata: bool,
 ) -> Iterator[Timed[Encoded] | BayesinrError]:
+    check_target(prior, target)
+    extras = Extras(metadata=keep_metadata, exact=True)
+
     def run(
         group: list[Source], threads: int, progress: Progress
     ) -> list[Timed[Encoded] | BayesinrError]:
@@ -60,14 +66,18 @@ def encode_all(
             [x for x in read if isinstance(x, Picture)],
             replace(machine, threads=threads),
         )
-        done = attempt(lambda: encode_together(pictures, prior, target, effort, share, progress))
+        done = attempt(
+            lambda: encode_together(pictures, prior, target, effort, share, progress, extras)
+        )
         made = repeat(done) if isinstance(done, BayesinrError) else iter(done)
         results = [next(made) if isinstance(x, Picture) else x for x in read]
         seconds = (time.perf_counter() - began) / len(group)
         return [x if isinstance(x, BayesinrError) else Timed(x, seconds) for x in results]
 
     groups = _grouped(sources, CODECS[prior.kind].together_pixels(machine))
-    works = (Work(partial(run, x), len(x), sum(source.pixels for source in x)) for x in groups)
+    works = (
+        Work(functools.partial(run, x), len(x), sum(source.pixels for source in x)) for x in groups
+    )
     return run_in_order(works, machine.threads, progress)
 
 
@@ -87,10 +97,12 @@ def _grouped(sources: Iterable[Source], most_pixels: int) -> Iterator[list[Sourc
 def decode_all(
     files: Iterable[Packed[R]],
     named: Prior | PriorFile | None,
-    size: tuple[int, int] | None,
+    size: Size | None,
     max_pixels: int,
     machine: Machine,
     progress: Progress,
+    *,
+    partial: bool = False,
 ) -> Iterator[Timed[R] | BayesinrError]:
     def work_for(file: Packed[R]) -> Work[Timed[R]]:
         data = attempt(file.read)
@@ -98,11 +110,18 @@ def decode_all(
         def run(threads: int, _: Progress) -> list[Timed[R] | BayesinrError]:
             began, whole = time.perf_counter(), or_raise(data)
             picture = decode(
-                whole, named, beside=file.beside, size=size, max_pixels=max_pixels, threads=threads
+                whole,
+                named,
+                beside=file.beside,
+                size=size,
+                max_pixels=max_pixels,
+                threads=threads,
+                partial=partial,
             )
             return [Timed(file.finish(picture), time.perf_counter() - began)]
 
         own = claimed_area(data) if isinstance(data, bytes) else 0
-        return Work(run, 1, max(own, size[0] * size[1] if size else 0))
+        drawn = math.prod(size) if isinstance(size, tuple | list) else int(size or 0) ** 2
+        return Work(run, 1, max(own, drawn))
 
     return run_in_order(map(work_for, files), machine.threads, progress)

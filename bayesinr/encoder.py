@@ -1,18 +1,37 @@
 """The steps of `compress`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from bayesinr.codecs import CODECS
-from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.job import Job, Payload, TooSmall
+from bayesinr.decoder import decode
 from bayesinr.devices import Machine, explaining_memory
-from bayesinr.errors import TargetError
-from bayesinr.format.container import Section, pack
-from bayesinr.format.sections import describe
+from bayesinr.errors import ConfigError, TargetError
+from bayesinr.format import exact, patches
+from bayesinr.format.container import Container, Section, pack, with_parts
+from bayesinr.format.sections import copy_of, describe, samples_to_copy
 from bayesinr.images.colour import in_srgb
+from bayesinr.images.comparing import Errors, errors_of
+from bayesinr.images.metadata import without_metadata
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import Prior
-from bayesinr.settings import Effort, Progress, Target, no_progress
+from bayesinr.priors.store import read_prior
+from bayesinr.settings import DEFAULT_PRIOR, Effort, Progress, Target, no_progress
+
+_EVEN_BYTES = 256  # Each band and page gets this much of a budget, before the rest goes by detail.
+_PATCH_SHARE = 0.25  # Of a budget, at most.
+_PATCH_BPP = 0.02  # The most that a background may cost under a PSNR floor.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extras:
+    """What a file may hold besides the method's own work. By default, nothing."""
+
+    metadata: bool = False
+    exact: bool = False  # An exact copy where that is smaller, and a pure background.
 
 
 class Encoded(NamedTuple):
@@ -20,8 +39,12 @@ class Encoded(NamedTuple):
     psnr: float  # Of the picture that the file decodes to.
     losses: tuple[str, ...]
     size: tuple[int, int]  # Height and width.
+    pixels: int  # Of all its bands and pages.
     kl_bits: float
     posterior_bits: int
+    is_copy: bool  # Whether it holds the samples themselves, exactly or within a bound.
+    errors: Errors | None  # Of a deep picture, and under a bound.
+    dropped: list[str]  # The kinds of metadata that were not kept.
 
 
 def encode(
@@ -31,11 +54,17 @@ def encode(
     effort: Effort,
     machine: Machine,
     progress: Progress = no_progress,
+    extras: Extras | None = None,
 ) -> Encoded:
-    (result,) = encode_together([picture], prior, target, effort, machine, progress)
+    (result,) = encode_together([picture], prior, target, effort, machine, progress, extras)
     if isinstance(result, TargetError):
         raise result
     return result
+
+
+def check_target(prior: Prior, target: Target) -> None:
+    if target.max_error is not None and not CODECS[prior.kind].yields_to_copies:
+        raise ConfigError(f"a {prior.kind} prior cannot bound the error; leave out the prior")
 
 
 def encode_together(
@@ -45,27 +74,163 @@ def encode_together(
     effort: Effort,
     machine: Machine,
     progress: Progress = no_progress,
+    extras: Extras | None = None,
 ) -> list[Encoded | TargetError]:
     """A picture whose target is out of reach gets an error, and does not stop the others."""
+    check_target(prior, target)
     with explaining_memory():
-        jobs = [job_for(picture, prior, target) for picture in pictures]
-        payloads = CODECS[prior.kind].encoder.encode(jobs, prior, effort, machine, progress)
-    return [
-        _as_file(job, payload, prior) if isinstance(payload, Payload) else payload
-        for job, payload in zip(jobs, payloads, strict=True)
-    ]
+        files = [_File(picture, prior, target, extras or Extras()) for picture in pictures]
+        jobs = [job for file in files for job in file.jobs]
+        made = (
+            CODECS[prior.kind].encoder.encode(jobs, prior, effort, machine, progress)
+            if jobs
+            else []
+        )
+        payloads = iter(made)
+        return [file.finish([next(payloads) for _ in file.jobs], machine) for file in files]
 
 
-def job_for(picture: Picture, prior: Prior, target: Target) -> Job:
-    container, budget = describe(picture), target.budget_bytes(picture.area)
-    overhead = len(pack(container, prior.hash))
-    profile = len(container.sections.get(Section.PROFILE, b""))
-    # A profile may not leave the picture fewer bytes than it takes itself.
-    if profile and budget is not None and budget - overhead < profile:
-        return job_for(in_srgb(picture), prior, target)
-    return Job(picture, container, overhead, target)
+def _detail(part: Picture) -> float:
+    """Roughly in proportion to its bytes at any quality."""
+    levels = replace(part, pixels=part.pixels[:: max(len(part.pixels) // 64, 1)]).levels()
+    return part.pixels.size * (
+        0.01 + float(np.log2(1 + np.abs(np.diff(levels, axis=1, append=levels[:, -1:])) / 4).mean())
+    )
 
 
-def _as_file(job: Job, payload: Payload, prior: Prior) -> Encoded:
-    data = pack(replace(job.container, payload=payload.data), prior.hash)
-    return Encoded(data, payload.psnr, job.picture.losses, job.container.size, *payload[2:])
+def _copy_within(part: Picture, limit: int) -> Container | None:
+    """What cannot be seen is not kept here either."""
+    if part.alpha is not None:
+        part = replace(part, pixels=part.pixels * (part.alpha[..., None] > 0))
+    return copy_of(part, 0) if exact.might_fit(samples_to_copy(part, True), limit) else None
+
+
+class _File:
+    """One picture, with a job for each band and page that needs the codec."""
+
+    def __init__(self, picture: Picture, prior: Prior, target: Target, extras: Extras) -> None:
+        self.picture, self.dropped = (picture, []) if extras.metadata else without_metadata(picture)
+        self.prior, self.target = prior, target
+        self.may_copy = extras.exact and CODECS[prior.kind].yields_to_copies
+        self.budget = target.budget_bytes(sum(part.area for part in picture.parts()))
+        self.copies, self.overhead = self._copies(), 0
+        self.jobs = [] if self.copies else self._jobs()
+
+    def _pack(self, containers: list[Container]) -> bytes:
+        """A file that needs no prior names a shipped one, which cannot be lost."""
+        needs_none = all(x.copy for x in containers)
+        bands = [len(page.bands) for page in (self.picture, *self.picture.pages)]
+        return pack(
+            with_parts(containers, bands),
+            (read_prior(DEFAULT_PRIOR) if needs_none else self.prior).hash,
+        )
+
+    def _copies(self) -> list[Container]:
+        if self.target.max_error is not None:
+            return [copy_of(part, int(self.target.max_error)) for part in self.picture.parts()]
+        if self.budget is None or not self.may_copy:
+            return []
+        copies, room = [], self.budget
+        for part in self.picture.parts():
+            if not (copy := _copy_within(part, room)) or (room := room - len(copy.payload)) < 0:
+                return []
+            copies.append(copy)
+        return copies if len(self._pack(copies)) <= self.budget else []
+
+    def _described(self, part: Picture, room: float) -> tuple[Picture, Container]:
+        """`room` is for its patches."""
+        extremes = patches.extremes_of(part)
+        if sum(map(len, extremes.values())) > room:
+            part, extremes = (
+                replace(part, used=(int(part.pixels.min()), int(part.pixels.max()))),
+                {},
+            )
+        pure = patches.backgrounds_of(part) if self.may_copy else {}
+        most = max(_PATCH_BPP * part.area / 8, 32) if self.target.psnr else room
+        pure = pure if sum(map(len, pure.values())) <= most else {}
+        part = replace(part, shared_peak=self.picture.peak) if part.used else part
+        return part, describe(part).adding(extremes | pure)
+
+    def _jobs(self) -> list[Job]:
+        whole = list(self.picture.parts())
+        room = np.inf if self.budget is None else _PATCH_SHARE * self.budget / len(whole)
+        parts, containers = map(list, zip(*(self._described(x, room) for x in whole), strict=True))
+        self.overhead = len(self._pack(containers))
+        if self.budget is None:
+            return [Job(*x, self.target, None) for x in zip(parts, containers, strict=True)]
+        profiles = sum(len(x.sections.get(Section.PROFILE, b"")) for x in containers)
+        # A profile may not leave the picture fewer bytes than it takes itself.
+        if profiles and self.budget - self.overhead < profiles:
+            first, *pages = (
+                in_srgb(x) if x.profile else x for x in (self.picture, *self.picture.pages)
+            )
+            self.picture = replace(first, pages=tuple(pages))
+            return self._jobs()
+        useful = sum(3 * part.pixels.nbytes + 2**17 for part in parts)
+        budget, details = min(self.budget, self.overhead + useful), np.array([*map(_detail, parts)])
+        even = min((budget - self.overhead) // len(parts), _EVEN_BYTES)
+        shares = even + (
+            (budget - self.overhead - even * len(parts)) * (details / details.sum())
+        ).astype(int)
+        # A payload's length takes more bytes as it grows.
+        full = [
+            replace(x, payload=bytes(max(n, 0))) for x, n in zip(containers, shares, strict=True)
+        ]
+        for number in np.argsort(-shares)[
+            np.arange(max(len(self._pack(full)) - budget, 0) * (even > 0)) % len(parts)
+        ]:
+            shares[number] -= 1
+        return [
+            Job(a, b, self.target, int(n))
+            for a, b, n in zip(parts, containers, shares, strict=True)
+        ]
+
+    def _better(self, job: Job, outcome: Payload | TargetError) -> Container | TargetError:
+        lossy = (
+            outcome
+            if isinstance(outcome, TargetError)
+            else replace(job.container, payload=outcome.data)
+        )
+        if not self.may_copy or self.budget is not None:
+            return lossy
+        size = 2**40 if isinstance(lossy, TargetError) else len(pack(lossy, self.prior.hash))
+        copy = _copy_within(job.picture, size)
+        return copy if copy and len(pack(copy, self.prior.hash)) <= size else lossy
+
+    def finish(
+        self, outcomes: list[Payload | TargetError], machine: Machine
+    ) -> Encoded | TargetError:
+        if needs := [x.smallest for x in outcomes if isinstance(x, TooSmall)]:
+            full = [replace(job.container, payload=bytes(max(needs))) for job in self.jobs]
+            return TargetError(
+                f"{self.budget} bytes is below the smallest file for this image, "
+                f"{len(self._pack(full))} bytes; allow at least that"
+            )
+        containers, payloads, picture = list(self.copies), [], self.picture
+        for job, outcome in zip(self.jobs, outcomes, strict=True):
+            if isinstance(better := self._better(job, outcome), TargetError):
+                return better
+            containers.append(better)
+            payloads += [outcome] if isinstance(outcome, Payload) and not better.copy else []
+        data, errors = self._pack(containers), None
+        is_deep, bound = any(part.used for part in picture.parts()), self.target.max_error
+        if is_deep or len(payloads) != 1 or len(containers) > 1:
+            decoded = decode(data, self.prior, max_pixels=2**62, threads=machine.threads)
+            errors = errors_of(picture, decoded)
+            if not payloads and errors.largest > (bound or 0):
+                return TargetError(
+                    f"the file misses its bound by {errors.largest}; please report this"
+                )
+        return Encoded(
+            *(
+                data,
+                errors.psnr if errors else payloads[0].psnr,
+                picture.losses,
+                containers[0].size,
+            ),
+            sum(x.width * x.height for x in containers),
+            *(sum(x.kl_bits for x in payloads), sum(x.posterior_bits for x in payloads)),
+            is_copy=not payloads,
+            errors=errors if is_deep or bound is not None else None,
+            dropped=self.dropped,
+        )

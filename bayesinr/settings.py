@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from numbers import Integral
+from typing import Any, cast
 
 from bayesinr.errors import ConfigError, LimitError
 
@@ -12,6 +13,7 @@ DEFAULT_QUALITY = 60
 DEFAULT_PRIOR = "photo"
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_535
+MAX_PARTS = 16_384  # Bands and pages, in all.
 
 # The cost is nats + (error / noise)**2 / 2, and a quantiser step is this many noise scales.
 STEP_PER_NOISE = 2.1
@@ -19,6 +21,7 @@ ERROR_WEIGHT = STEP_PER_NOISE**2 / 2  # Nats for a squared error of one step.
 # A file holds the step as an index: a 128th of an octave each, from 1/16 of a level.
 INDICES_PER_OCTAVE = 128
 
+Size = int | tuple[int, int]  # A width, which keeps the shape, or a width and a height.
 Progress = Callable[[float], None]  # Takes the share of the work that is done, from 0 to 1.
 
 
@@ -51,12 +54,25 @@ class Device(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """At most one is set. `bytes` and `bpp` are ceilings on the file, and `psnr` is a floor."""
+    """At most one is set. `bytes` and `bpp` are ceilings on the file, and `psnr` is a floor.
+
+    `max_error` bounds every sample's error, in counts.
+    """
 
     quality: float | None = None
     bytes: int | None = None
     bpp: float | None = None
     psnr: float | None = None
+    max_error: int | None = None
+
+    @classmethod
+    def of(cls, *, lossless: bool = False, max_error: int | None = None, **others: Any) -> "Target":
+        if lossless and (
+            given := [k for k, x in others.items() if x is not None]
+            + ["max_error"] * bool(max_error)
+        ):
+            raise ConfigError(f"give only one of lossless and {given[0]}")
+        return cls(max_error=0 if lossless else max_error, **others)
 
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -64,6 +80,10 @@ class Target:
             raise ConfigError(f"give only one of {' and '.join(given)}")
         if self.bytes is not None and not isinstance(self.bytes, Integral):
             raise ConfigError(f"bytes must be a whole number, not {self.bytes}")
+        if (bound := given.pop("max_error", None)) is not None and not (
+            isinstance(bound, Integral) and 0 <= int(bound) < 2**16
+        ):
+            raise ConfigError(f"max_error must be a whole number from 0 to 65535, not {bound}")
         for name, value in given.items():
             if name == "quality" and not 0 <= value <= 100:
                 raise ConfigError(f"quality must be from 0 to 100, not {value}")
@@ -87,3 +107,24 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
             f"{width}x{height} is over the limit of {max_pixels:,} pixels; "
             "raise it with --max-pixels if you trust the file"
         )
+
+
+def check_parts(count: int, pixels: int, max_pixels: int) -> None:
+    """Of all a picture's bands and pages."""
+    if count > MAX_PARTS:
+        raise LimitError(f"it has more than {MAX_PARTS:,} bands and pages; split it")
+    if pixels > max_pixels:
+        raise LimitError(
+            f"its bands and pages are over the limit of {max_pixels:,} pixels; "
+            "raise it with --max-pixels if you trust the file"
+        )
+
+
+def size_for(size: Size | None, width: int, height: int, max_pixels: int) -> tuple[int, int]:
+    """The width and the height that are asked for, of a picture with these."""
+    if isinstance(size, Integral):
+        width, height = int(size), min(max(round(int(size) * height / width), 1), MAX_SIDE + 1)
+    elif size is not None:
+        width, height = cast(tuple[int, int], size)
+    check_size(width, height, max_pixels)
+    return width, height

@@ -32,8 +32,8 @@ from bayesinr.variational.siren import SirenPosterior, SirenPrior, run_siren
 Values = Tensor | np.ndarray
 Signal = tuple[Values, Values]
 
-_SETTINGS = PosteriorSettings(pixel_share=1.0, max_points=2048)
-_POOL_SIGNALS, _POOL_POINTS = 512, 2**14  # At most; and in all, in one step.
+_SETTINGS = PosteriorSettings(pixel_share=1.0, max_points=2048, std_init=-3.0)
+_POOL_SIGNALS, _POOL_POINTS = 512, 2**13  # At most; and in all, in one step.
 _ROUND_STEPS = 15
 _STATE_BITS = 16
 _RATE_PER_STD = 0.2
@@ -99,7 +99,7 @@ def _nats(prior: SirenPrior, kl_bits: float) -> float:
 
 
 def _first_beta(points: Points) -> float:
-    return max(float(points.targets.var(correction=0)), 1e-20) / 10
+    return max(float(points.targets.var(correction=0)), 1e-20) / 50
 
 
 def _unlearned(prior: SirenPrior, values: Tensor, seed: int) -> WeightPrior:

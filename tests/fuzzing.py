@@ -12,6 +12,7 @@ import bayesinr
 from bayesinr.codecs.loading import as_prior
 from bayesinr.decoder import decode
 from bayesinr.format import container
+from bayesinr.images.writing import image_file
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
 
 ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", None, True, [], {}]
@@ -45,18 +46,25 @@ def fuzz_file(random):
         body = data[:2] + _mutated(data[2:3] + data[5:-4], random)
         body = body[:3] + data[3:5] + body[3:]
         data = body + container._checksum(body, prior.hash)
+    if partial := random.random() < 0.25:
+        data = data[: random.randrange(len(data))] + bytes(random.choice([0, 0, 50]))
     try:
-        picture = decode(data, prior, max_pixels=200_000)
+        picture = decode(data, prior, max_pixels=200_000, partial=partial)
+        image_file(picture, random.choice(["PNG", "TIFF", "JPEG"]))
     except bayesinr.BayesinrError as error:
         assert "\n" not in str(error)
         return False
-    assert picture.pixels.shape[1] == container.unpack(data, 200_000).width
+    assert partial or picture.pixels.shape[1] == container.unpack(data, 200_000).width
     return True
 
 
 @cache
 def _priors():
-    return [read_prior(PINNED / "user.safetensors"), read_prior("siren")]
+    return [
+        read_prior(PINNED / "user.safetensors"),
+        read_prior("siren"),
+        read_prior(PINNED / "user-bayes.safetensors"),
+    ]
 
 
 def fuzz_prior(random, use=0.02):
@@ -70,10 +78,13 @@ def fuzz_prior(random, use=0.02):
     elif choice < 0.6:
         tensors[name] = tensors[name].astype(random.choice([np.float32, tensors[name].dtype]))
         odd = [0, -1, 9999, 2**30] + [np.nan, np.inf, 1e-30] * (tensors[name].dtype == np.float32)
-        tensors[name].flat[:: random.choice([1, 7, 10**6])] = random.choice(odd)
+        value = np.array(random.choice(odd)).astype(tensors[name].dtype)
+        tensors[name].flat[:: random.choice([1, 7, 10**6])] = value
     elif choice < 0.7:
         changed = [tensors[name][1:], tensors[name][None], tensors.pop(name).astype(np.float16)]
         tensors[random.choice([name, "extra"])] = random.choice(changed)
+    if entry.pop("checksum", None) and entry["version"] == 2:
+        entry["version"] = 1  # Which has no checksum.
     data = safetensors.numpy.save(tensors, {METADATA_KEY: json.dumps(entry)})
     if choice >= 0.7:
         at = random.randrange(random.choice([1, 600, 6000]))

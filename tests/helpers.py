@@ -14,6 +14,10 @@ import torch
 from PIL import Image
 
 import bayesinr
+from bayesinr.devices import Machine
+from bayesinr.encoder import encode
+from bayesinr.images.reading import picture_of_array
+from bayesinr.settings import Effort, Target
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "pinned"
@@ -91,6 +95,12 @@ def psnr(a, b, peak=255):
 
 def quick(image, **options):
     return bayesinr.compress(image, **{"effort": "fast", "device": "cpu"} | options)
+
+
+def by_method(pixels, prior="photo", effort="fast", **target):
+    """As `eval` compresses: never as an exact copy."""
+    given = bayesinr.load_prior(prior), Target(**target), Effort(effort), Machine("cpu")
+    return encode(picture_of_array(pixels), *given).data
 
 
 def png(width, height, depth, colour_type, rows, **chunks):

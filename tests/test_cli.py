@@ -12,6 +12,7 @@ from helpers import photo, png, psnr, python, quick, save, save_several
 from PIL import Image
 
 import bayesinr
+from bayesinr.archive import MANIFEST
 from bayesinr.codecs import CODECS
 from bayesinr.format.container import unpack
 from bayesinr.kernels.threads import Threads
@@ -20,7 +21,7 @@ FAST = ("--effort", "fast")
 
 
 def names(folder="."):
-    return sorted(path.name for path in Path(folder).iterdir())
+    return sorted(path.name for path in Path(folder).iterdir() if path.name != MANIFEST)
 
 
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
@@ -148,7 +149,7 @@ def test_ctrl_c_leaves_only_whole_files(tmp_path):
         process.stdout.readline()
         process.send_signal(signal.SIGTERM)  # A background job inherits SIGINT as ignored.
         assert "Traceback" not in process.communicate()[1] and process.returncode == 130
-    files = list((tmp_path / "out").iterdir())
+    files = [tmp_path / "out" / name for name in names(tmp_path / "out")]
     assert 0 < len(files) < 40
     assert all(bayesinr.decompress(path.read_bytes()).size == (64, 64) for path in files)
 

@@ -1,6 +1,7 @@
 import io
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -86,8 +87,9 @@ def test_a_colour_key_at_every_depth(trip, depth, colour_type, row, key):
     chunk = struct.pack(f">{len(key)}H", *key)
     Path("a.png").write_bytes(png(2, 1, depth, colour_type, [row], tRNS=chunk))
     back, said = trip("a.png")
-    assert list(back.getchannel("A").tobytes()) == [0, 255]
-    assert ("read at 8 bits" in said) == (depth == 16)
+    alpha = bayesinr.decompress_array(Path("x.bin").read_bytes())[0, :, -1]
+    assert list(back.getchannel("A").tobytes()) == [0, 255] and not said.strip()
+    assert alpha.tolist() == [0, 65535 if depth == 16 else 255]
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.png"])
@@ -126,18 +128,19 @@ def test_gamma_and_primaries_come_back(trip):
     assert trip("a.png")[0].info == Image.open("a.png").info
 
 
-@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp", "a.tif"])
+@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp"])
 def test_lost_frames_are_named(trip, name):
     save(name, save_all=True, append_images=[Image.fromarray(photo(top=300))])
     back, said = trip(name)
     assert "first frame of 2" in said and psnr(back.convert("RGB"), photo()) > 25
 
 
-def test_lost_depth_and_code_points_are_named(trip):
-    Path("a.ppm").write_bytes(b"P6 1 1 65535\n" + bytes(range(6)))
-    assert "16-bit samples are read at 8 bits" in trip("a.ppm")[1]
-    Path("a.png").write_bytes(png(1, 1, 8, 2, [b"abc"], cICP=bytes([9, 16, 0, 1])))
-    assert "HDR" in trip("a.png")[1]
+def test_code_points_come_first_wherever_they_lie(trip):
+    tags = {"tEXt": b"a\0" + bytes(9000), "iCCP": b"a\0\0" + zlib.compress(swapped_profile())}
+    Path("a.png").write_bytes(png(1, 1, 8, 2, [b"abc"], **tags, cICP=bytes([9, 16, 0, 1])))
+    assert "HDR" in trip("a.png")[1] and b"cICP\x09\x10\0\x01" in Path("x.png").read_bytes()
+    Path("a.png").write_bytes(png(1, 1, 8, 2, [b"abc"], **tags, cICP=bytes([1, 13, 0, 1])))
+    assert trip("a.png")[0].info == {"srgb": 0}
 
 
 def test_heic_opens_with_its_extra_and_names_it_without(trip, cli, monkeypatch):
@@ -147,6 +150,8 @@ def test_heic_opens_with_its_extra_and_names_it_without(trip, cli, monkeypatch):
     monkeypatch.delitem(Image.OPEN, "HEIF")
     monkeypatch.setattr(reading, "formats", reading.formats.__wrapped__)
     assert cli("compress", "a.heic").refused("a.heic", "heif extra")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("a.heic").read_bytes())))
+    assert cli("compress", "-").refused("standard input", "heif extra")
 
 
 @pytest.mark.parametrize("suffix", ["png", "TIF", "webp", "jp2", "ppm", "bmp", "jpg", "avif"])
@@ -171,6 +176,8 @@ def test_a_format_that_cannot_hold_the_picture_says_so(cli):
 def test_deep_grey_with_alpha_stays_grey(tmp_path):
     path = tmp_path / "a.png"
     path.write_bytes(png(2, 1, 16, 4, [struct.pack(">4H", 0x4000, 0xFFFF, 0x9000, 0x8080)]))
+    data = quick(Image.open(path), psnr=60)
+    assert bayesinr.decompress_array(data)[..., 1].tolist() == [[0xFFFF, 0x8080]]
     with pytest.warns(bayesinr.LossWarning, match="8 bits"):
-        back = bayesinr.decompress(quick(Image.open(path), psnr=60))
+        back = bayesinr.decompress(data)
     assert back.mode == "LA" and np.asarray(back).tolist() == [[[0x40, 255], [0x90, 128]]]

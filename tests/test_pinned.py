@@ -1,5 +1,6 @@
 """Files that a release wrote must open in every later one. Never change what is in `pinned/`."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -75,7 +76,16 @@ def test_every_shipped_prior_and_every_section_is_pinned():
     ids = {path.read_bytes()[3:5].hex() for path in FILES}
     priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]
     assert ids == {bayesinr.load_prior(path).id for path in priors}
-    assert {x for path in FILES for x in unpack(path.read_bytes(), 10**6).sections} == set(Section)
+    files = [unpack(path.read_bytes(), 10**6) for path in FILES]
+    assert any(x.bands for x in files) and any(x.pages for x in files)
+    kinds = {kind for file in files for kind in file.sections}
+    assert kinds == set(Section) - {Section.BANDS, Section.PAGES}
+
+
+def test_copies_and_their_bands_and_pages_are_the_same_to_the_bit():
+    for name, digest in json.loads((PINNED / "copies.json").read_text()).items():
+        samples = bayesinr.decompress_array((PINNED / name).read_bytes())
+        assert hashlib.sha256(samples.tobytes()).hexdigest() == digest, name
 
 
 def test_a_pinned_prior_can_be_fitted_further(cli):

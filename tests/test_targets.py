@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import photo, psnr, quick, save, save_several
+from helpers import by_method, photo, psnr, quick, save, save_several
 from PIL import Image, ImageDraw
 
 import bayesinr
@@ -73,7 +73,7 @@ def test_small_pictures_are_refined_and_each_meets_its_target(cli):
 @pytest.mark.parametrize("target", [24, 33, 45])
 def test_improving_a_nearly_flat_picture_keeps_its_target_in_reach(target):
     pixels = photo(32, 32, 57, 73)
-    assert measured(pixels, quick(pixels, psnr=target, effort="default")) >= target
+    assert measured(pixels, by_method(pixels, psnr=target, effort="default")) >= target
 
 
 def line_art():
@@ -87,7 +87,7 @@ def line_art():
 
 def test_the_posterior_is_sent_where_it_pays():
     pixels = line_art()
-    fast, default = (quick(pixels, psnr=33, effort=effort) for effort in ("fast", "default"))
+    fast, default = (by_method(pixels, psnr=33, effort=effort) for effort in ("fast", "default"))
     assert PhotoPayload.unpack(container.unpack(default, 10**6).payload).blocks
     assert len(default) < len(fast) and measured(pixels, default) >= 33
 
@@ -104,7 +104,7 @@ def test_the_posterior_is_sent_where_it_pays():
 )
 @pytest.mark.parametrize("target", [30, 55])
 def test_pictures_unlike_photos_reach_their_psnr(pixels, target):
-    assert measured(pixels, quick(pixels, psnr=target)) >= target
+    assert measured(pixels, by_method(pixels, psnr=target)) >= target
 
 
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])

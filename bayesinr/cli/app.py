@@ -15,6 +15,7 @@ from bayesinr.cli.decompress import decompress
 from bayesinr.cli.evaluate import evaluate
 from bayesinr.cli.fit_prior import fit_prior
 from bayesinr.cli.info import info
+from bayesinr.cli.verify import verify
 from bayesinr.errors import BayesinrError
 from bayesinr.kernels.notices import before_compiling
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compress, decompress, fit_prior, info):
+for command in (compress, decompress, verify, fit_prior, info):
     app.command()(command)
 app.command("eval")(evaluate)
 
@@ -45,8 +46,8 @@ def _options(
     """Compress images with Bayesian implicit neural representations."""
 
 
-def run(arguments: list[str]) -> None:
-    """Always ends in `SystemExit`."""
+def run(arguments: list[str] | None) -> None:
+    """Always ends in `SystemExit`. With `None`, typer expands wildcards on Windows."""
     try:
         app(arguments, prog_name="bayesinr")
     except BayesinrError as error:
@@ -66,6 +67,6 @@ def main() -> None:
     if sys.stderr.isatty():
         before_compiling.append(_note_compiling)
     try:
-        run(sys.argv[1:])
+        run(None)
     finally:
         gc.freeze()

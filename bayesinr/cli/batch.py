@@ -1,19 +1,20 @@
 """Writing a plan's results as they come, with one line for each, and going on past a bad file."""
 
-import sys
+import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 import typer
 
+from bayesinr.archive import Manifest, digest_of, record
 from bayesinr.batch import Timed
-from bayesinr.cli.common import as_json, counted, progress_bar, say, warn
+from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
 from bayesinr.cli.plan import STREAM, Plan, Task
-from bayesinr.errors import BayesinrError, OutputError
-from bayesinr.files import write_atomically
+from bayesinr.errors import BayesinrError, OutputError, attempt
+from bayesinr.files import remove_leftovers, write_atomically
 from bayesinr.settings import Progress, within
 
 R = TypeVar("R")
@@ -24,71 +25,127 @@ class Result(NamedTuple):
     summary: str
     fields: dict[str, Any]
     losses: tuple[str, ...]
+    dropped: tuple[str, ...] = ()  # Kinds of metadata. A batch names them once.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Style:
+@dataclass(kw_only=True)
+class Report:
     verb: str
     json: bool
     quiet: bool
+    failed: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+
+    def line(self, text: str, *, err: bool = False) -> None:
+        """A line that cannot be printed stops no work, but the exit status tells of it."""
+        if isinstance(error := attempt(lambda: say(text, err=err)), BayesinrError):
+            warn(f"error: {error}")
+            self.failed += 1
+
+    def fail(self, task: Task, error: BayesinrError) -> None:
+        self.failed += 1
+        warn(f"error: {'standard input' if task.source == STREAM else task.source}: {error}")
+        if self.json and task.output != STREAM:
+            self.line(as_json({"input": str(task.source), "error": str(error)}))
+
+    def tell(self, task: Task, result: Result, is_batch: bool) -> None:
+        losses, piped = result.losses, task.output == STREAM
+        unkept = (_not_kept(result.dropped),) * bool(result.dropped)
+        for loss in losses if is_batch else losses + unkept:
+            warn(f"{'standard input' if task.source == STREAM else task.source}: {loss}")
+        for kind in ("", *result.dropped) if is_batch and unkept else ():
+            self.dropped[kind] = self.dropped.get(kind, 0) + 1
+        if self.json:
+            names = {"input": str(task.source), "output": str(task.output)}
+            self.line(as_json(names | result.fields | {"losses": losses + unkept}), err=piped)
+        elif not self.quiet:
+            self.line(f"{task.output}: {result.summary}", err=piped)
+
+
+def _not_kept(kinds: tuple[str, ...]) -> str:
+    return f"metadata is not kept ({', '.join(kinds)}); --keep-metadata keeps it"
+
+
+def _check_done(task: Task, manifest: Manifest, is_result: Callable[[Task], bool]) -> None:
+    try:
+        digests = digest_of(task.output), digest_of(task.source)
+    except OSError as error:
+        raise OutputError(f"cannot read {error.filename}: {error.strerror}") from error
+    if (is_vouched := manifest.vouches(*digests)) is None:
+        if isinstance(found := attempt(lambda: is_result(task)), BayesinrError):
+            raise OutputError(
+                f"{task.output} exists, and fails its check ({found}); --force overwrites it"
+            )
+        if is_vouched := found:
+            record(task.output.parent, *digests)
+    if not is_vouched:
+        raise OutputError(
+            f"{task.output} exists, and is of another picture; rename one, or --force overwrites it"
+        )
+
+
+def _write(task: Task, data: bytes, is_batch: bool) -> None:
+    if task.output == STREAM:
+        to_standard_output(data)
+        return
+    times = None
+    if task.source != STREAM and os.path.isfile(task.source):
+        try:
+            times = (status := task.source.stat()).st_atime_ns, status.st_mtime_ns
+            if is_batch:
+                record(task.output.parent, digest_of(data), digest_of(task.source))
+        except OSError as error:
+            raise OutputError(f"it can no longer be read: {error.strerror}") from error
+    write_atomically(task.output, data, times)
 
 
 def run_plan(
     plan: Plan,
     start: Callable[[Progress], Iterator[Timed[R] | BayesinrError]],
     describe: Callable[[R], Result],
-    style: Style,
+    is_result: Callable[[Task], bool],
+    report: Report,
 ) -> None:
-    def timed(made: R, seconds: float) -> Result:
-        data, summary, fields, losses = describe(made)
-        fields |= {"seconds": round(seconds, 2)}
-        return Result(data, f"{summary}, {seconds:.1f} s", fields, losses)
-
-    failed = 0
-    with progress_bar(style.verb, style.quiet) as progress:
+    """`is_result` says whether an output that exists, and that no manifest knows, is its task's."""
+    for note in plan.search.notes:
+        warn(note)
+    manifest_of, done, written = lru_cache(maxsize=2)(Manifest), 0, 0
+    remove_leftovers(task.output for task in plan.tasks if plan.is_batch)
+    if plan.existing:
+        with progress_bar("check", report.quiet) as progress:
+            for number, task in enumerate(plan.existing):
+                try:
+                    _check_done(task, manifest_of(task.output.parent), is_result)
+                    done += 1
+                except BayesinrError as error:
+                    report.fail(task, error)
+                progress(number / len(plan.existing))
+    with progress_bar(report.verb, report.quiet) as progress:
         outcomes = start(within(progress, 0, 1 / max(len(plan.tasks), 1)))
         with closing(cast(Generator, outcomes)):  # So that Ctrl-C stops the workers too.
-            for task, x in zip(plan.tasks, outcomes, strict=True):
-                failed += not _deliver(task, timed(*x) if isinstance(x, Timed) else x, style)
-    if plan.is_batch and not style.quiet:
-        parts = [f"{counted(len(plan.tasks) - failed, 'file')} written"]
+            for task, outcome in zip(plan.tasks, outcomes, strict=True):
+                try:
+                    if isinstance(outcome, BayesinrError):
+                        raise outcome
+                    result, seconds = describe(outcome.result), outcome.seconds
+                    _write(task, result.data, plan.is_batch)
+                except BayesinrError as error:
+                    report.fail(task, error)
+                    continue
+                timed = {
+                    "summary": f"{result.summary}, {seconds:.1f} s",
+                    "fields": result.fields | {"seconds": round(seconds, 2)},
+                }
+                report.tell(task, result._replace(**timed), plan.is_batch)  # type: ignore[arg-type]
+                written += 1
+    if files := report.dropped.pop("", 0):
+        warn(f"in {counted(files, 'file')}, {_not_kept(tuple(report.dropped))}")
+    if plan.is_batch and not report.quiet:
+        failed, skipped = len(plan.tasks) + len(plan.existing) - written - done, plan.search.skipped
+        parts = [f"{counted(written, 'file')} written"]
         parts += [f"{failed} failed"] * bool(failed)
-        parts += [f"{plan.finished} done before (--force redoes them)"] * bool(plan.finished)
-        parts += [f"{plan.skipped} skipped as not files to {style.verb}"] * bool(plan.skipped)
+        parts += [f"{done} done before (--force redoes them)"] * bool(done)
+        parts += [f"{skipped} skipped as not files to {report.verb}"] * bool(skipped)
         warn(", ".join(parts))
-    if failed:
+    if report.failed:
         raise typer.Exit(1)
-
-
-def _write(path: Path, data: bytes) -> None:
-    if path != STREAM:
-        write_atomically(path, data)
-        return
-    try:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-    except OSError as error:
-        raise OutputError(f"cannot write to standard output: {error.strerror}") from error
-
-
-def _deliver(task: Task, outcome: Result | BayesinrError, style: Style) -> bool:
-    """Write a result and say so, or say why there is none."""
-    source = "standard input" if task.source == STREAM else task.source
-    names, piped = {"input": str(task.source), "output": str(task.output)}, task.output == STREAM
-    if isinstance(outcome, Result):
-        try:
-            _write(task.output, outcome.data)
-        except OutputError as error:
-            outcome = error
-    if isinstance(outcome, BayesinrError):
-        warn(f"error: {source}: {outcome}")
-        if style.json and not piped:
-            say(as_json({"input": names["input"], "error": str(outcome)}))
-        return False
-    for loss in outcome.losses:
-        warn(f"{source}: {loss}")
-    if style.json:
-        say(as_json(names | outcome.fields | {"losses": outcome.losses}), err=piped)
-    elif not style.quiet:
-        say(f"{task.output}: {outcome.summary}", err=piped)
-    return True

@@ -2,14 +2,16 @@
 
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated, Any
+from contextlib import contextmanager, suppress
+from typing import Annotated, Any, TextIO
 
 import typer
 
+from bayesinr.errors import OutputError
 from bayesinr.settings import Device, Progress
 
 _BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone, {remaining} left"
@@ -18,6 +20,7 @@ _LOG_SECONDS = 10
 DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where there is one.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what exists.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each file.")]
+Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Take subfolders too.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only errors and losses.")]
 MaxPixels = Annotated[int, typer.Option(min=1, help="Refuse a picture with more pixels.")]
 
@@ -27,10 +30,31 @@ def printable(text: str) -> str:
     return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
 
 
+@contextmanager
+def _writing(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
+        stream.flush()
+    except OSError as error:
+        # What is left in its buffer would fail again at exit, with a traceback.
+        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stdout:
+            raise OutputError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def to_standard_output(data: bytes) -> None:
+    with _writing(sys.stdout):
+        sys.stdout.buffer.write(data)
+
+
 def say(text: str, *, err: bool = False) -> None:
     from tqdm import tqdm
 
-    tqdm.write(printable(text), file=sys.stderr if err else sys.stdout)
+    stream = sys.stderr if err else sys.stdout
+    code = stream.encoding or "utf-8"
+    with _writing(stream):
+        tqdm.write(printable(text).encode(code, "backslashreplace").decode(code), file=stream)
 
 
 def warn(text: str) -> None:

@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet
+from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet, Recursive
+from bayesinr.cli.finding import Search
 from bayesinr.cli.plan import STREAM, Task, plan_tasks
 from bayesinr.errors import ConfigError
 from bayesinr.settings import (
@@ -37,6 +38,14 @@ def compress(
     size: Annotated[int | None, typer.Option("--bytes", help="At most this many bytes.")] = None,
     bpp: Annotated[float | None, typer.Option(help="At most this many bits a pixel.")] = None,
     psnr: Annotated[float | None, typer.Option(help="At least this many dB.")] = None,
+    lossless: Annotated[
+        bool, typer.Option("--lossless", help="Keep every sample exactly.")
+    ] = False,
+    max_error: Annotated[int | None, typer.Option(help="No sample is off by more counts.")] = None,
+    keep_metadata: Annotated[
+        bool, typer.Option("--keep-metadata", help="Keep EXIF, XMP, text and resolution.")
+    ] = False,
+    recursive: Recursive = False,
     effort: Annotated[Effort, typer.Option(help="More gives smaller files.")] = Effort.DEFAULT,
     prior: Annotated[
         str, typer.Option(help="photo, bayes, siren, or a prior's file.")
@@ -47,32 +56,42 @@ def compress(
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Compress images, to a quality, a size or a PSNR."""
+    """Compress images, to a quality, a size, a PSNR or a largest error."""
     try:
-        target = Target(quality=quality, bytes=size, bpp=bpp, psnr=psnr)
+        target = Target.of(
+            quality=quality, bytes=size, bpp=bpp, psnr=psnr, lossless=lossless, max_error=max_error
+        )
     except ConfigError as error:
         raise typer.BadParameter(str(error)) from error
 
-    from bayesinr.images.reading import area_of, is_image, read_picture, use_own_pixel_limit
+    from bayesinr.images.reading import (
+        area_of,
+        is_image,
+        raw_note,
+        read_picture,
+        use_own_pixel_limit,
+    )
 
     use_own_pixel_limit(max_pixels)
     plan = plan_tasks(
         images,
         output,
-        wanted=is_image,
-        noun="image",
+        Search(is_image, "image", recursive, raw_note),
         suffix_beside=".bin",
         suffix_inside=".bin",
         force=force,
     )
 
+    from bayesinr.archive import Opened
     from bayesinr.batch import Source, encode_all
-    from bayesinr.cli.batch import Result, Style, run_plan
+    from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
     from bayesinr.devices import Machine
-    from bayesinr.encoder import Encoded
+    from bayesinr.encoder import Encoded, check_target
+    from bayesinr.format.container import read_path
 
     machine, loaded = Machine(device), as_prior(prior)
+    check_target(loaded, target)
 
     def source_of(task: Task) -> Source:
         file = io.BytesIO(sys.stdin.buffer.read()) if task.source == STREAM else task.source
@@ -80,12 +99,31 @@ def compress(
         return Source(lambda: read_picture(file, max_pixels), pixels)
 
     def describe(made: Encoded) -> Result:
-        (height, width), length = made.size, len(made.data)
-        rate = 8 * length / (height * width)
-        shown = "exact" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB"
+        (height, width), length, bound = made.size, len(made.data), target.max_error or 0
+        rate = 8 * length / made.pixels
+        words = [
+            f"{length} bytes",
+            f"{rate:.3f} bpp",
+            "exact" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB",
+        ]
         fields = {"width": width, "height": height, "bytes": length, "bpp": rate, "psnr": made.psnr}
         fields |= {"kl_bits": round(made.kl_bits, 1), "posterior_bits": made.posterior_bits}
-        return Result(made.data, f"{length} bytes, {rate:.3f} bpp, {shown}", fields, made.losses)
+        fields |= {"lossless": made.is_copy and not bound}
+        if errors := made.errors:
+            fields |= {"rms_error": errors.rms, "max_error": errors.largest}
+            words += [f"RMS error {errors.rms:.2f} and largest {errors.largest} counts"] * bool(
+                errors.largest
+            )
+        words += ["stored as a lossless copy"] * (made.is_copy and not bound)
+        return Result(made.data, ", ".join(words), fields, made.losses, tuple(made.dropped))
 
-    start = partial(encode_all, map(source_of, plan.tasks), loaded, target, effort, machine)
-    run_plan(plan, start, describe, Style(verb="compress", json=json, quiet=quiet))
+    def is_result(task: Task) -> bool:
+        data = read_path(task.output)
+        opened = Opened.of(data, loaded, task.output.parent, max_pixels, machine.threads)
+        return bool(opened.if_of(read_picture(task.source, max_pixels)))
+
+    sources = map(source_of, plan.tasks)
+    start = partial(
+        encode_all, sources, loaded, target, effort, machine, keep_metadata=keep_metadata
+    )
+    run_plan(plan, start, describe, is_result, Report(verb="compress", json=json, quiet=quiet))

@@ -81,10 +81,10 @@ def evaluate(
     write_atomically(output / report.PLOT, report.plot(curves, span, f"{folder.name}: {title}"))
     shown = [name for name in images if name in measured][:_CROPPED_IMAGES]
     for number, name in enumerate(shown, 1):
-        crops = report.crops(name, colours_of(images[name], max_pixels), compared, _CROP_QUALITY)
+        crops = report.crops(name, colours_of(images[name], max_pixels)[0], compared, _CROP_QUALITY)
         write_atomically(output / report.CROPS.replace("*", str(number)), crops)
     if not quiet:
         for line in [*lines, f"From {title}. The points, the plot and the crops are in {output}."]:
             say(line)
-    if len(measured) < len(images):
+    if images.keys() - measured:
         raise typer.Exit(1)

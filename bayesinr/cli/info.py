@@ -1,11 +1,12 @@
 """`bayesinr info`. It imports no torch, and numpy only where it must read the prior."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from bayesinr.cli.common import Force, Json, MaxPixels, as_json, printable
+from bayesinr.cli.common import Force, Json, MaxPixels, as_json, say
 from bayesinr.cli.plan import STREAM
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, kind_of
@@ -64,7 +65,8 @@ def info(
                 fields[key] = _draw(data, found, max_pixels, path, function)
     fields = {"file": str(file)} | fields
     lines = [f"{key.replace('_', ' ')}: {value}" for key, value in fields.items()]
-    print(as_json(fields) if json else "\n".join(map(printable, lines)))
+    for line in [as_json(fields)] if json else lines:
+        say(line)
 
 
 def _is_prior(file: Path) -> bool:
@@ -102,8 +104,13 @@ def _of_prior(file: PriorFile) -> dict[str, Any]:
 
 def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
-    coding, parts = CODECS[kind].payload.describe(found, lambda: _loaded(prior))
-    sizes = {part.name.lower(): len(content) for part, content in found.sections.items()} | parts
+    parts, sizes, coding = found.parts(), Counter[str](), {}
+    for part in reversed(parts):  # So that the facts are the first one's.
+        if part.copy:
+            coding, own = {"max_error": part.copy.bound}, {"samples": len(part.payload)}
+        else:
+            coding, own = CODECS[kind].payload.describe(part, lambda: _loaded(prior))
+        sizes.update({x.name.lower(): len(content) for x, content in part.sections.items()} | own)
     return {
         "type": "image",
         "format_version": data[2] >> 5,
@@ -111,6 +118,10 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
         "height": found.height,
         "colour": "grey" if found.colour == container.Colour.GREY else "RGB",
         "depth": 16 if container.Section.RANGE in found.sections else 8,
+        "alpha": found.has_alpha,
+        "further_bands": len(found.bands),
+        "pages": 1 + len(found.pages),
+        "lossless": all(x.copy and not x.copy.bound for x in parts),
         "srgb": found.srgb,
         "prior": prior.name,
         "shipped_as": prior.shipped_as,
@@ -118,7 +129,7 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
         "kind": kind,
         **coding,
         "bytes": len(data),
-        "bpp": round(8 * len(data) / (found.width * found.height), 4),
+        "bpp": round(8 * len(data) / sum(x.width * x.height for x in parts), 4),
         "header_bytes": len(data) - sum(sizes.values()),
         **{f"{name}_bytes": size for name, size in sizes.items()},
     }
@@ -130,6 +141,8 @@ def _draw(data: bytes, prior: PriorFile, max_pixels: int, path: Path, function: 
     from bayesinr.kernels.threads import Threads, available_cores
 
     kind, found, loaded = format_for(path), container.unpack(data, max_pixels), _loaded(prior)
+    if found.copy:
+        raise ConfigError("it holds a copy of the samples, of which no map is drawn")
     with Threads(available_cores()) as threads:
         amounts = getattr(CODECS[loaded.kind].decoder, function)(found, loaded, threads)
     picture, white = heat_picture(amounts)

@@ -1,15 +1,17 @@
 """Which file goes where, settled before any work starts."""
 
 import os
+import sys
 import unicodedata
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import typer
 
-from bayesinr.errors import ImageError, OutputError
+from bayesinr.cli.finding import Search
+from bayesinr.errors import OutputError
 from bayesinr.files import refuse_existing
 
 STREAM = Path("-")
@@ -23,23 +25,31 @@ class Task(NamedTuple):
 @dataclass
 class Plan:
     is_batch: bool
+    search: Search
     tasks: list[Task] = field(default_factory=list)
-    finished: int = 0  # Their outputs exist already.
-    skipped: int = 0  # Entries of a folder that are not of the kind wanted.
+    existing: list[Task] = field(default_factory=list)  # A batch may have done these before.
+
+
+def _is_standard_output(path: str) -> bool:
+    """As `/dev/stdout` is. A plain file that the shell has also opened is not."""
+    with suppress(OSError, ValueError):
+        is_plain = os.path.isfile(path) and os.path.realpath(path) == os.path.abspath(path)
+        return not is_plain and os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
+    return False
 
 
 def plan_tasks(
     sources: list[Path],
     output: str | None,
+    search: Search,
     *,
-    wanted: Callable[[Path], bool],
-    noun: str,
     suffix_beside: str,
     suffix_inside: str,
     force: bool,
 ) -> Plan:
     """`output` is text, because a slash at its end says that it is a folder."""
-    plan = Plan(len(sources) > 1 or any(map(os.path.isdir, sources)))
+    plan = Plan(len(sources) > 1 or any(map(os.path.isdir, sources)), search)
+    output = "-" if output and _is_standard_output(output) else output
     if plan.is_batch and (STREAM in sources or output == "-"):
         raise typer.BadParameter("- stands for one file, not for several")
     into_folder = output and (
@@ -47,12 +57,15 @@ def plan_tasks(
     )
     if output and into_folder and os.path.isfile(output):
         raise OutputError(f"{output} is a file; for several inputs, -o names a folder")
+    search.avoided = output and os.path.realpath(output)
     claimed: dict[str, Path] = {}
-    for source in _files(sources, wanted, noun, plan):
+    for source, inside in search.files(sources):
         if source == STREAM and into_folder:
             raise typer.BadParameter("with standard input, -o names a file")
         if output:
-            path = Path(output, source.stem + suffix_inside) if into_folder else Path(output)
+            path = (
+                Path(output, inside, source.stem + suffix_inside) if into_folder else Path(output)
+            )
         else:
             path = STREAM if source == STREAM else source.with_name(source.stem + suffix_beside)
         # Many file systems tell neither case nor the forms of an accent apart.
@@ -62,31 +75,9 @@ def plan_tasks(
         if path != STREAM and os.path.realpath(path) == os.path.realpath(source):
             raise OutputError(f"{source} would be overwritten by its own result; give another -o")
         if plan.is_batch and not force and os.path.isfile(path):
-            plan.finished += 1
+            plan.existing.append(Task(source, path))
             continue
         if path != STREAM:
             refuse_existing(path, force)
         plan.tasks.append(Task(source, path))
     return plan
-
-
-def _files(
-    sources: list[Path], wanted: Callable[[Path], bool], noun: str, plan: Plan
-) -> list[Path]:
-    files: dict[str, Path] = {}
-    for source in sources:
-        found = [source]
-        if os.path.isdir(source):
-            try:
-                entries = sorted(source.iterdir())
-            except OSError as error:
-                raise ImageError(f"{source}: {error.strerror}") from error
-            found = [
-                x for x in entries if not x.name.startswith(".") and os.path.isfile(x) and wanted(x)
-            ]
-            plan.skipped += len(entries) - len(found)
-            if not found:
-                raise ImageError(f"{source}: no {noun}s directly in this folder")
-        for path in found:
-            files.setdefault(os.path.abspath(path), path)
-    return list(files.values())

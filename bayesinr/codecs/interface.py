@@ -52,7 +52,7 @@ class DecodeModule(Protocol):
         size: tuple[int, int],
         threads: Threads,
     ) -> np.ndarray:
-        """Samples like those of `like`: at `size`, (height, width), if the codec can draw that."""
+        """Samples like those of `like`: at `size`, (height, width), or else at their own."""
 
     def bits_by_pixel(self, container: Container, prior: Prior, threads: Threads) -> np.ndarray:
         """(height, width). It adds up to about the payload."""
@@ -89,6 +89,9 @@ class Codec:
     held_pixels: int = 3 * 512**2  # with about this many pixels in all.
     validates: bool = True  # Whether a fit from nothing has a use for them too.
     predicts_error: bool = False
+    draws_any_grid: bool = True
+    draws_start: bool = False  # Whether it takes a container that `is_cut`.
+    yields_to_copies: bool = False  # Whether the smallest file matters more than its method.
     weights_alone: bool = False
     # Small pictures are given to `encode` together, up to this many pixels in all.
     together_pixels: Callable[[Machine], int] = lambda machine: 0

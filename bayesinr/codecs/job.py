@@ -1,36 +1,47 @@
 """What an encoder is asked for, and what it gives."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from bayesinr.errors import TargetError
 from bayesinr.format.container import Container
+from bayesinr.format.patches import Patches
 from bayesinr.images.picture import Picture
 from bayesinr.settings import Target
 
 
+class TooSmall(TargetError):
+    """The encoder words it, since a file may have several payloads."""
+
+    def __init__(self, smallest: int) -> None:
+        self.smallest = smallest
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
+    """One band of one page."""
+
     picture: Picture
     container: Container  # With no payload yet.
-    overhead_bytes: int
     target: Target
+    payload_budget: int | None
 
-    @property
-    def payload_budget(self) -> int | None:
-        budget = self.target.budget_bytes(self.picture.area)
-        return None if budget is None else budget - self.overhead_bytes
+    @cached_property
+    def _patches(self) -> Patches:
+        return Patches(self.container, self.picture)
 
-    def too_small(self, smallest_payload: int) -> TargetError:
-        return TargetError(
-            f"{self.target.budget_bytes(self.picture.area)} bytes is below the smallest file for "
-            f"this image, {self.overhead_bytes + smallest_payload} bytes; allow at least that"
-        )
+    def psnr(self, drawn: np.ndarray) -> float:
+        """Of the picture that a decoder makes of these samples, which it changes."""
+        return self.picture.psnr(self._patches.apply(drawn))
 
     def too_fine(self, best_psnr: float) -> TargetError:
         return TargetError(
             f"{self.target.psnr:g} dB is out of reach: this prior and effort reach "
-            f"{best_psnr:.2f} dB on this image; ask for less"
+            f"{math.floor(100 * best_psnr) / 100:.2f} dB on this image; ask for less"
         )
 
 

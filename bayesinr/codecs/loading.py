@@ -10,9 +10,16 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from bayesinr.codecs import CODECS, kind_of
-from bayesinr.errors import ConfigError, PriorError, naming
+from bayesinr.errors import ConfigError, PriorError, attempt, naming
 from bayesinr.priors.config import Config, first_fault
-from bayesinr.priors.prior import PRIOR_VERSION, Expected, Prior, Tensors, damaged_prior
+from bayesinr.priors.prior import (
+    PRIOR_VERSION,
+    Expected,
+    Prior,
+    Tensors,
+    damaged_prior,
+    is_as_written,
+)
 from bayesinr.priors.store import PriorFile, newer_prior, read_prior
 
 
@@ -49,6 +56,9 @@ def as_prior(prior: Prior | PriorFile | str | Path) -> Prior:
 @lru_cache(maxsize=4)
 def _open(file: PriorFile) -> Prior:
     entry = file.metadata()
+    has_checksum = "checksum" in entry or entry.get("version") == PRIOR_VERSION
+    if has_checksum and not is_as_written(file.data, entry.get("checksum")):
+        raise damaged_prior(file.name, PriorError("its checksum is wrong"))
     if isinstance(version := entry.get("version"), int) and version > PRIOR_VERSION:
         raise newer_prior(file, f"version {version}")
     codec = CODECS[kind_of(file)]
@@ -57,13 +67,19 @@ def _open(file: PriorFile) -> Prior:
     if isinstance(values, dict) and (unknown := values.keys() - network_type.model_fields):
         raise newer_prior(file, f"the network key {min(unknown)!r}")
     try:
-        if version != PRIOR_VERSION:
+        if version not in (1, PRIOR_VERSION):
             raise PriorError("it has no version")
         network, tensors = network_type.model_validate(values), safetensors.numpy.load(file.data)
         _check(tensors, codec.config.expected_tensors(network, tensors))
     except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise damaged_prior(file.name, error) from error
     return Prior(file.name, file.hash, network, tensors, entry, config_type)
+
+
+def is_usable(config: Config, tensors: Tensors) -> bool:
+    """Whether a prior with these would load."""
+    expected = CODECS[config.kind].config.expected_tensors(config.network, tensors)
+    return attempt(lambda: _check(tensors, expected)) is None
 
 
 def _check(tensors: Tensors, expected: dict[str, Expected]) -> None:

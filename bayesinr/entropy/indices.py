@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from bayesinr.entropy.range_coder import RangeCoder, answer, bits_so_far, exp_golomb, plain_bits
+from bayesinr.entropy.range_coder import (
+    RangeCoder,
+    answer,
+    bits_so_far,
+    exp_golomb,
+    has_run_out,
+    plain_bits,
+)
 from bayesinr.entropy.symbols import (
     CERTAIN,
     COLOUR_STRIDE,
@@ -62,6 +69,9 @@ def _code(
                         group += exp_golomb(registers, data, wanted - GROUPS)
                     size = 2 + (group << shift) + plain_bits(registers, data, size - 2, shift)
                 offsets[site, colour] = quantiser - 2 * size if negative else 2 * size - quantiser
+            if has_run_out(registers):
+                offsets[site, colour] = 0
+                return
             quantisers[site, colour] = quantiser
             state = following[state, size & 1]
             if len(bits):

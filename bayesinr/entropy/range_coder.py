@@ -13,7 +13,7 @@ from bayesinr.errors import damaged
 from bayesinr.kernels.compiling import kernel, part
 
 # The registers. LOW is the interval's start when writing, and the distance into it when reading.
-_LOW, _RANGE, _POSITION, _READING, _FAULT = range(5)
+_LOW, _RANGE, _POSITION, _READING, _FAULT, _STOP = range(6)
 _TOP, _BOTTOM = 1 << 32, 1 << 24
 _LONGEST_PREFIX = 26
 _LOOKAHEAD = 3  # A reader holds this many bytes past the last that was written. They are zeros.
@@ -74,6 +74,12 @@ def exp_golomb(registers: np.ndarray, data: np.ndarray, number: int) -> int:
 
 
 @part
+def has_run_out(registers: np.ndarray) -> bool:
+    """Whether the answers so far may rest on bytes that were cut off."""
+    return bool(registers[_POSITION] > registers[_STOP] or registers[_FAULT] > 0)
+
+
+@part
 def bits_so_far(registers: np.ndarray) -> float:
     """Up to a constant."""
     return float(8 * registers[_POSITION] - math.log2(registers[_RANGE]))
@@ -82,11 +88,12 @@ def bits_so_far(registers: np.ndarray) -> float:
 class RangeCoder:
     """Reads `data`, or writes if there is none."""
 
-    def __init__(self, data: bytes | None = None) -> None:
-        self.reading = data is not None
+    def __init__(self, data: bytes | None = None, *, is_cut: bool = False) -> None:
+        self.reading, self.is_cut = data is not None, is_cut
         self.data = np.frombuffer(data or b"", np.uint8).copy()
         first = int.from_bytes((data or b"")[:4].ljust(4, b"\0"))
-        self.registers = np.array([first, _TOP, 4 * self.reading, self.reading, 0], np.int64)
+        stop = len(self.data) if is_cut else 2**62
+        self.registers = np.array([first, _TOP, 4 * self.reading, self.reading, 0, stop], np.int64)
 
     def reserve(self, questions: int) -> None:
         """Make room, since a kernel does not check. An answer takes at most 16 bits."""
@@ -96,7 +103,7 @@ class RangeCoder:
 
     def check(self) -> None:
         overrun = self.reading and self.registers[_POSITION] > len(self.data) + _LOOKAHEAD
-        if overrun or self.registers[_FAULT]:
+        if not self.is_cut and (overrun or self.registers[_FAULT]):
             raise damaged("its payload does not fit its header")
 
     def answer(self, yes: bool, chance: int) -> bool:
@@ -141,5 +148,5 @@ class RangeCoder:
 
     def expect_end(self) -> None:
         self.check()
-        if self.registers[_POSITION] != len(self.data) + _LOOKAHEAD:
+        if not self.is_cut and self.registers[_POSITION] != len(self.data) + _LOOKAHEAD:
             raise damaged("its payload has bytes left over")

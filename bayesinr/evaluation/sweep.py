@@ -33,10 +33,13 @@ class Point(NamedTuple):
     key: str  # Of the pixels, the codec and the setting: a changed image is measured again.
 
 
-def colours_of(path: Path, max_pixels: int) -> Picture:
-    """The samples alone. Alpha and profiles would be counted against some codecs only."""
-    picture = read_picture(path, max_pixels).with_hidden_filled()
-    return Picture(pixels=picture.pixels, used=picture.used)
+def colours_of(path: Path, max_pixels: int) -> list[Picture]:
+    """Each band's and page's samples alone. Tags would be counted against some codecs only.
+
+    So would rare extremes, which the 8-bit codecs' range has no room for. They are clipped.
+    """
+    parts = (part.with_hidden_filled() for part in read_picture(path, max_pixels).parts())
+    return [Picture(pixels=x.pixels.clip(*x.used or (0, 255)), used=x.used) for x in parts]
 
 
 def _as_text(cell: str) -> str:
@@ -103,18 +106,20 @@ def sweep(
     try:
         for number, (name, path) in enumerate(images.items()):
             try:
-                picture, own = colours_of(path, max_pixels), []
-                content = hashlib.sha256(picture.pixels.tobytes()).hexdigest()
-                for codec, setting in runs:
-                    what = ascii((name, content, codec.name, codec.identity, setting))
-                    key = "k" + hashlib.sha256(what.encode()).hexdigest()[:15]
-                    if key not in known:
-                        known[key] = _measure(name, picture, codec, setting, key)
-                    own.append(known[key])
-                    if time.monotonic() > saved + _SAVE_SECONDS:
-                        save_points(table, known.values())
-                        saved = time.monotonic()
-                    progress((number + len(own) / len(runs)) / len(images))
+                parts, own = colours_of(path, max_pixels), []
+                for count, picture in enumerate(parts, 1):
+                    label = name if count == 1 else f"{name} #{count}"
+                    content = hashlib.sha256(picture.pixels.tobytes()).hexdigest()
+                    for codec, setting in runs:
+                        what = ascii((label, content, codec.name, codec.identity, setting))
+                        key = "k" + hashlib.sha256(what.encode()).hexdigest()[:15]
+                        if key not in known:
+                            known[key] = _measure(label, picture, codec, setting, key)
+                        own.append(known[key])
+                        if time.monotonic() > saved + _SAVE_SECONDS:
+                            save_points(table, known.values())
+                            saved = time.monotonic()
+                        progress((number + len(own) / len(runs) / len(parts)) / len(images))
                 points += own
             except OutputError:
                 raise

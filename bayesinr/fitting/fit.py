@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from bayesinr.codecs import CODECS
-from bayesinr.codecs.loading import as_prior, load_config
+from bayesinr.codecs.loading import as_prior, is_usable, load_config
 from bayesinr.devices import Machine
 from bayesinr.errors import ConfigError, ImageError, PriorError
-from bayesinr.files import refuse_existing, write_atomically
+from bayesinr.files import refuse_existing
 from bayesinr.fitting import gain
 from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
-from bayesinr.priors.store import PriorFile, known_priors, read_prior
+from bayesinr.priors.store import PriorFile, known_priors, write_prior
 from bayesinr.settings import DEFAULT_PRIOR, Progress
 from bayesinr.training.pool import Pool, Reader, Source, forgiving_reader, random_window
 from bayesinr.training.ranks import Ranks, joined
@@ -28,6 +28,7 @@ from bayesinr.training.trainer import Setup, Trainer
 TUNING_MINUTES = 10.0
 _CHECKPOINTS = 8  # In a run, or more if it is long.
 _LONGEST_WAIT_SECONDS = 300
+_DIVERGED = 1.5  # Times the cost that a fit started from.
 _HELD_SHARE = 0.15
 _MOST_HELD = 32
 
@@ -109,11 +110,12 @@ def fit(
             raise ImageError(f"there are too few images for {ranks.count} processes")
         rng = np.random.default_rng([plan.config.fit.seed, plan.history.steps, ranks.rank])
         pool = Pool(paths[ranks.rank :: ranks.count], read, rng)
-        setup = Setup(plan.config, plan.start, bool(plan.history.parent), pool, held, ranks)
-        trainer = CODECS[plan.config.kind].training.TRAINER(setup)
-        run = _Run(trainer, plan, output, ranks, began, progress)
-        if not ranks.rank and os.path.isfile(output):
-            _keep_copy(output, note)
+        # With none to hold aside, a crop that is fitted to still shows whether the fit diverges.
+        codec = CODECS[plan.config.kind]
+        watched = held or pool.crops(codec.held_side, 1, 1) if codec.validates else held
+        setup = Setup(plan.config, plan.start, bool(plan.history.parent), pool, watched, ranks)
+        trainer = codec.training.TRAINER(setup)
+        run = _Run(trainer, plan, output, ranks, began, progress, note)
         run.save()  # An output that cannot be written is found out now.
         measuring = time.monotonic()
         before = gain.curve(held, plan.baseline, machine) if held and plan.baseline else None
@@ -126,18 +128,6 @@ def fit(
         return Fitted(prior, len(file.data), images, saving)
 
 
-def _keep_copy(output: Path, note: Callable[[str], None]) -> None:
-    """Files may have been made with the prior that is about to be replaced."""
-    try:
-        old = read_prior(output.absolute())
-        old.metadata()
-    except PriorError:
-        return
-    copy = output.with_name(f"{output.stem}.{old.hash[:4].hex()}.safetensors")
-    write_atomically(copy, old.data)
-    note(f"{output}: kept as {copy}, for any files that were made with it")
-
-
 def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Picture], float]:
     """Take some images out of `paths`: the same on every run. Also their area over their parts'."""
     codec, rng = CODECS[plan.config.kind], np.random.default_rng(0)
@@ -146,8 +136,12 @@ def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Pic
     most = min(math.ceil(_HELD_SHARE * len(paths)), len(paths) - 1, _MOST_HELD)
     held: list[Picture] = []
     area = 0
-    for path in [paths[number] for number in rng.permutation(len(paths))[:most]]:
-        if sum(part.area for part in held) < codec.held_pixels and (picture := read(path)):
+    shuffled = [paths[number] for number in rng.permutation(len(paths))]
+    # One that can be read must be left to fit to.
+    spared = next((path for path in reversed(shuffled) if read(path)), None)
+    for path in (x for x in shuffled[:most] if x is not spared):
+        if sum(part.area for part in held) < codec.held_pixels and (parts := read(path)):
+            picture = parts[len(parts) // 2]
             held.append(random_window(picture, codec.held_side, codec.held_side, rng))
             area += picture.area
             paths.remove(path)
@@ -165,12 +159,14 @@ class _Run:
         ranks: Ranks,
         began: float,
         progress: Progress,
+        note: Callable[[str], None],
     ) -> None:
         self.trainer, self.plan, self.output, self.ranks = trainer, plan, output, ranks
         self.began, self.progress, self.steps = began, progress, 0
-        self.best = trainer.tensors()
+        self.note, self.best, self.has_saved = note, trainer.tensors(), False
+        self.first_cost, self.has_diverged, self.has_gained = trainer.held_cost(), False, False
         # A fresh start never counts as the best: it would hide a short run's work.
-        self.best_cost = trainer.held_cost() if plan.start else None
+        self.best_cost = self.first_cost if plan.start else None
 
     def _elapsed(self) -> float:
         elapsed = self.ranks.agree(time.monotonic() - self.began)
@@ -187,15 +183,20 @@ class _Run:
         )
         data = prior_bytes(self.plan.config, history, self.best)
         if not self.ranks.rank:
-            write_atomically(self.output, data)
+            copy = write_prior(self.output, data, is_checkpoint=self.has_saved)
+            if copy and not self.has_saved:
+                self.note(f"{self.output}: kept as {copy}, for any files that were made with it")
+        self.has_saved = True
         return PriorFile(str(self.output), data)
 
     def _checkpoint(self) -> None:
         cost, tensors = self.trainer.held_cost(), self.trainer.tensors()
         better = cost is None or self.best_cost is None or cost < self.best_cost
-        if better and all(np.isfinite(tensor).all() for tensor in tensors.values()):
-            self.best, self.best_cost = tensors, cost
-        self.save()
+        is_sane = cost is None or self.first_cost is None or cost < _DIVERGED * self.first_cost
+        self.has_diverged = not is_sane or not is_usable(self.plan.config, tensors)
+        if better and not self.has_diverged:
+            self.best, self.best_cost, self.has_gained = tensors, cost, True
+            self.save()
 
     def run(self, reserved_seconds: float) -> PriorFile:
         """Ends by the clock, or after the config's steps. It takes at least one step."""
@@ -217,7 +218,14 @@ class _Run:
         except KeyboardInterrupt:
             if self.ranks.count == 1:  # Otherwise the others may have gone.
                 self._checkpoint()
+                self.save()
             raise
+        if self.has_diverged and not self.has_gained:
+            raise ConfigError(
+                f"the fit diverged, so {self.output} holds only its start; lower learning_rate"
+            )
+        if self.has_diverged:
+            self.note(f"the fit diverged, so {self.output} is an earlier checkpoint")
         end = min(end, now + finishing, now + self.trainer.finishing_share * 2 * (now - first))
         self.best = self.trainer.finish(self.best, lambda: self._elapsed() < end)
         return self.save(finished=True)

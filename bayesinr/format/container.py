@@ -1,18 +1,19 @@
 """A compressed file as header, sections and payload. `docs/format.md` specifies it."""
 
 import zlib
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from bayesinr.errors import BayesinrError, FormatError, damaged
-from bayesinr.settings import MAX_SIDE, check_size
+from bayesinr.settings import MAX_SIDE, check_parts, check_size
 
 MAGIC = b"\xb1\x9e"
-VERSION = 1
+VERSION = 2
 ID_BYTES = 2
-_SRGB, _SECTIONS, _RESERVED = 0x04, 0x08, 0x10
+_SRGB, _LEADING, _TRAILING = 0x04, 0x08, 0x10
 _LAST_SECTION = 0x80
 _CHECKSUM_BYTES = 4
 _NEWER = "upgrade bayesinr to read it (or the file is damaged)"
@@ -30,6 +31,27 @@ class Section(IntEnum):
     RANGE = 3
     GAMMA = 4
     PRIMARIES = 5
+    CODE_POINTS = 6
+    RESOLUTION = 7
+    COPY = 8
+    EXTREMES = 9
+    WHITE = 10
+    BLACK = 11
+    METADATA = 12
+    BANDS = 13
+    PAGES = 14
+
+
+def _trails(kind: int) -> bool:
+    """Whether a picture can be drawn without it, so that it follows the payload."""
+    return kind <= Section.PROFILE or kind >= Section.EXTREMES
+
+
+class Copy(NamedTuple):
+    """Of a payload that is the samples themselves."""
+
+    bound: int
+    with_alpha: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +62,25 @@ class Container:
     srgb: bool = False
     sections: dict[Section, bytes] = field(default_factory=dict)
     payload: bytes = b""
+    bands: tuple["Container", ...] = ()
+    pages: tuple["Container", ...] = ()
+    is_cut: bool = False  # Whether the payload may be only its start.
+
+    def adding(self, sections: dict[Section, bytes]) -> "Container":
+        return replace(self, sections=self.sections | sections)
+
+    def parts(self) -> list["Container"]:
+        """Itself and its bands, and then so for each further page."""
+        return [part for page in (self, *self.pages) for part in (page, *page.bands)]
+
+    @property
+    def copy(self) -> Copy | None:
+        content = self.sections.get(Section.COPY)
+        return None if content is None else Copy(*divmod(Cursor(content).varint(), 2))
+
+    @property
+    def has_alpha(self) -> bool:
+        return Section.ALPHA in self.sections or bool(self.copy and self.copy.with_alpha)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -85,14 +126,48 @@ def _checksum(body: bytes, prior_hash: bytes) -> bytes:
     return zlib.crc32(body, zlib.crc32(prior_hash)).to_bytes(_CHECKSUM_BYTES, "little")
 
 
+def with_parts(containers: list[Container], bands: list[int]) -> Container:
+    """Undo `parts`, given each page's count of further bands."""
+    parts = iter(containers)
+    first, *pages = (
+        replace(next(parts), bands=tuple(next(parts) for _ in range(n))) for n in bands
+    )
+    return replace(first, pages=tuple(pages))
+
+
+def _framed(content: bytes) -> bytes:
+    return varint(len(content)) + content
+
+
+def _body(container: Container) -> bytes:
+    """All but the magic, the prior's id and the checksum, in the lowest version that will do."""
+    sections, lists = dict(container.sections), [b"", b""]
+    for kind, parts in ((Section.BANDS, container.bands), (Section.PAGES, container.pages)):
+        sections |= {kind: b"".join(_framed(_body(x)) for x in parts)} if parts else {}
+    for trails in (False, True):
+        kinds = sorted(kind for kind in sections if _trails(kind) == trails)
+        lists[trails] = b"".join(
+            bytes([x | _LAST_SECTION * (x == kinds[-1])]) + _framed(sections[x]) for x in kinds
+        )
+    is_deep_colour = Section.RANGE in sections and container.colour != Colour.GREY
+    version = 2 if lists[1] or is_deep_colour or max(sections, default=0) > Section.PRIMARIES else 1
+    flags = (
+        container.colour
+        | _SRGB * container.srgb
+        | _LEADING * bool(lists[0])
+        | _TRAILING * bool(lists[1])
+    )
+    start = (
+        bytes([version << 5 | flags]) + varint(container.width - 1) + varint(container.height - 1)
+    )
+    return b"".join(
+        [start, lists[0], _framed(container.payload) if lists[1] else container.payload, lists[1]]
+    )
+
+
 def pack(container: Container, prior_hash: bytes) -> bytes:
-    flags = container.colour | _SRGB * container.srgb | _SECTIONS * bool(container.sections)
-    body = MAGIC + bytes([VERSION << 5 | flags]) + prior_hash[:ID_BYTES]
-    body += varint(container.width - 1) + varint(container.height - 1)
-    for kind, content in sorted(container.sections.items()):
-        last = kind == max(container.sections)
-        body += bytes([kind | _LAST_SECTION * last]) + varint(len(content)) + content
-    body += container.payload
+    body = _body(container)
+    body = MAGIC + body[:1] + prior_hash[:ID_BYTES] + body[1:]
     return body + _checksum(body, prior_hash)
 
 
@@ -127,42 +202,95 @@ def is_intact(data: bytes, prior_hash: bytes) -> bool:
     return data[-_CHECKSUM_BYTES:] == _checksum(data[:-_CHECKSUM_BYTES], prior_hash)
 
 
-def unpack(data: bytes, max_pixels: int) -> Container:
-    """Split a file. It is for the caller to ask first whether it `is_intact`."""
+def made_whole(data: bytes, prior_hashes: list[bytes]) -> bytes | None:
+    """The intact file, if all of it is there, with or without zeros after it."""
+    length = len(data.rstrip(b"\0"))
+    tries = (data[: length + zeros] for zeros in range(_CHECKSUM_BYTES + 1))
+    return next((x for x in tries for own in prior_hashes if is_intact(x, own)), None)
+
+
+def _after_id(data: bytes) -> Cursor:
     prior_id(data)
-    cursor = Cursor(data[:-_CHECKSUM_BYTES])
-    flags = cursor.take(3 + ID_BYTES)[2]
-    if flags & _RESERVED or flags & 3 not in list(Colour):
+    return Cursor(data[2:3] + data[3 + ID_BYTES :])
+
+
+def _opening(cursor: Cursor, max_pixels: int) -> tuple[Container, bool]:
+    """All that comes before the payload, and whether sections follow that."""
+    (flags,) = cursor.take(1)
+    if flags & 3 not in list(Colour) or (flags & _TRAILING and flags >> 5 < 2):
         raise FormatError(f"the file has a flag from a newer release; {_NEWER}")
     width, height = cursor.varint() + 1, cursor.varint() + 1
     check_size(width, height, max_pixels)
-    return Container(
-        width=width,
-        height=height,
-        colour=Colour(flags & 3),
-        srgb=bool(flags & _SRGB),
-        sections=_sections(cursor) if flags & _SECTIONS else {},
-        payload=cursor.rest(),
+    container = Container(
+        width=width, height=height, colour=Colour(flags & 3), srgb=bool(flags & _SRGB)
     )
+    if flags & _LEADING:
+        _read_sections(cursor, container.sections)
+    return container, bool(flags & _TRAILING)
+
+
+def _read_sections(cursor: Cursor, sections: dict[Section, bytes]) -> None:
+    last = before = 0
+    while not last:
+        last, kind = divmod(cursor.take(1)[0], _LAST_SECTION)
+        if kind <= before or kind in sections:
+            raise damaged("its sections are out of order")
+        if kind not in list(Section):
+            raise FormatError(f"the file has a section from a newer release; {_NEWER}")
+        sections[Section(before := kind)] = cursor.take(cursor.varint())
+
+
+def _whole(cursor: Cursor, max_pixels: int, within: int, areas: list[int]) -> Container:
+    """A part holds only parts of a lower section than the one that it is `within`."""
+    container, has_trailing = _opening(cursor, max_pixels)
+    areas[:] = areas[0] + 1, areas[1] + container.width * container.height
+    check_parts(areas[0], areas[1], max_pixels)
+    payload, parts = cursor.take(cursor.varint()) if has_trailing else cursor.rest(), []
+    if has_trailing:
+        _read_sections(cursor, container.sections)
+    if cursor.rest():
+        raise damaged("it has bytes left over")
+    for kind in (Section.BANDS, Section.PAGES):
+        inner, own = Cursor(container.sections.pop(kind, b"")), []
+        while inner.position < len(inner.data):
+            if kind >= within:
+                raise damaged("its bands and pages lie within each other")
+            own.append(_whole(Cursor(inner.take(inner.varint())), max_pixels, kind, areas))
+        parts.append(tuple(own))
+    for band in parts[0]:
+        is_deep = {Section.RANGE in x.sections for x in (band, container)}
+        if (band.size, band.colour, band.has_alpha, len(is_deep)) != (
+            container.size,
+            Colour.GREY,
+            False,
+            1,
+        ):
+            raise damaged("one of its bands does not fit the picture")
+    return replace(container, payload=payload, bands=parts[0], pages=parts[1])
+
+
+def unpack(data: bytes, max_pixels: int) -> Container:
+    """Split a file. It is for the caller to ask first whether it `is_intact`."""
+    prior_id(data)
+    return _whole(_after_id(data[:-_CHECKSUM_BYTES]), max_pixels, Section.PAGES + 1, [0, 0])
+
+
+def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:
+    """What the start of a file holds of its first part, and some words on what is missing."""
+    container, has_trailing = _opening(cursor := _after_id(data), max_pixels)
+    if not has_trailing:
+        return replace(container, payload=cursor.rest(), is_cut=True), ""
+    length = cursor.varint()
+    payload = cursor.take(min(length, len(cursor.data) - cursor.position))
+    with suppress(FormatError):
+        _read_sections(cursor, container.sections)
+    share = f" ({100 * len(payload) // max(length, 1)}% of its colours; all else follows those)"
+    return replace(container, payload=payload, is_cut=True), share
 
 
 def claimed_area(data: bytes) -> int:
     """The number of pixels, unchecked. 0 for a file that will not open."""
     try:
-        found = unpack(data, MAX_SIDE**2)
+        return sum(x.width * x.height for x in unpack(data, MAX_SIDE**3).parts())
     except BayesinrError:
         return 0
-    return found.width * found.height
-
-
-def _sections(cursor: Cursor) -> dict[Section, bytes]:
-    sections: dict[Section, bytes] = {}
-    last = 0
-    while not last:
-        last, kind = divmod(cursor.take(1)[0], _LAST_SECTION)
-        if kind <= max(sections, default=0):
-            raise damaged("its sections are out of order")
-        if kind not in list(Section):
-            raise FormatError(f"the file has a section from a newer release; {_NEWER}")
-        sections[Section(kind)] = cursor.take(cursor.varint())
-    return sections

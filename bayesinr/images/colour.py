@@ -9,10 +9,12 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from bayesinr.errors import TargetError
-from bayesinr.images.picture import MAX_PROFILE_BYTES, Picture
+from bayesinr.images.picture import MAX_PROFILE_BYTES, Picture, in_eight_bits, usual_range
 
 _SRGB_GAMMA = 0.45455
 _SRGB_PRIMARIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
+_SRGB_POINTS = bytes([1, 13, 0, 1])
+_SPACES = {b"GRAY", b"RGB ", b"CMYK", b"Lab "}
 _PNG_UNIT = 100_000
 
 
@@ -39,11 +41,22 @@ def is_srgb(profile: bytes) -> bool:
 
 
 def with_colour_tags(picture: Picture, info: dict[Any, Any]) -> Picture:
-    """Add what a browser would heed: a profile, or else the sRGB mark, or else gamma."""
-    profile = info.get("icc_profile") or b""
+    """Add what a browser would heed: code points, a profile, the sRGB mark or gamma, in turn."""
+    profile, points = info.get("icc_profile") or b"", info.get("code_points")
+    if points == _SRGB_POINTS:
+        return replace(picture, srgb=True)
+    if isinstance(points, bytes) and len(points) == len(_SRGB_POINTS):
+        # Any other tags stay, for the programs and the formats that know no code points.
+        lost = "its wide-gamut or HDR code points are kept only in a PNG output"
+        picture = replace(picture, code_points=points, losses=(*picture.losses, lost))
     if not isinstance(profile, bytes) or len(profile) > MAX_PROFILE_BYTES:
         lost = f"the colour profile is dropped: it is damaged or over {MAX_PROFILE_BYTES:,} bytes"
         return replace(picture, losses=(*picture.losses, lost))
+    if profile and profile[16:20] in _SPACES - {
+        b"GRAY" if picture.pixels.shape[2] == 1 else b"RGB "
+    }:
+        lost = "the colour profile is ignored: it is for another kind of colour than the picture's"
+        picture, profile = replace(picture, losses=(*picture.losses, lost)), b""
     if profile:
         return (
             replace(picture, srgb=True) if is_srgb(profile) else replace(picture, profile=profile)
@@ -69,6 +82,7 @@ def tags_as_info(picture: Picture) -> dict[str, Any]:
         for chunk in (picture.gamma, picture.primaries)
     )
     tags = {"icc_profile": picture.profile, "gamma": gamma and gamma[0], "chromaticity": primaries}
+    tags["code_points"] = picture.code_points
     return {key: tag for key, tag in tags.items() if tag} | ({"srgb": 0} if picture.srgb else {})
 
 
@@ -76,7 +90,11 @@ def in_srgb(picture: Picture) -> Picture:
     """The same colours with no profile."""
     grey = picture.pixels.shape[2] == 1
     ramp = np.arange(256, dtype=np.uint8)
-    shown = converted(Image.fromarray(ramp[None] if grey else picture.pixels), picture.profile)
+    losses = ["converted to sRGB: the budget cannot hold the colour profile"]
+    if picture.used and not grey:
+        losses.append("that conversion has a precision of 8 bits")
+    source = ramp[None] if grey else (in_eight_bits(picture) if picture.used else picture).pixels
+    shown = converted(Image.fromarray(source), picture.profile)
     if shown is None:
         raise TargetError(
             "the colour profile neither fits the budget nor converts; allow more bytes"
@@ -86,11 +104,13 @@ def in_srgb(picture: Picture) -> Picture:
         unit = np.iinfo(picture.pixels.dtype).max / 255
         toned = np.interp(picture.pixels / unit, ramp, pixels[0, :, 1]) * unit
         pixels = np.rint(toned).astype(picture.pixels.dtype)
+    elif picture.used:
+        pixels = pixels * np.uint16(257)
     return replace(
         picture,
         pixels=pixels,
-        used=picture.used and (int(pixels.min()), int(pixels.max())),
+        used=usual_range(pixels, picture.alpha),
         profile=b"",
         srgb=True,
-        losses=(*picture.losses, "converted to sRGB: the budget cannot hold the colour profile"),
+        losses=(*picture.losses, *losses),
     )

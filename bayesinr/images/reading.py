@@ -1,29 +1,52 @@
 """From an image file, a Pillow image or an array, to the picture that a browser would show."""
 
+import io
+import logging
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from bayesinr.errors import BayesinrError, ImageError, LimitError
-from bayesinr.images import depth
-from bayesinr.images.colour import converted, with_colour_tags
+from bayesinr.errors import BayesinrError, ConfigError, ImageError, LimitError
+from bayesinr.images.formats import boxes, jpeg, plain, png, tiff
+from bayesinr.images.formats.found import Found
 from bayesinr.images.picture import Picture
-from bayesinr.settings import MAX_PIXELS, check_size
+from bayesinr.settings import MAX_PIXELS, check_parts, check_size
 
 # Pillow knows more, but those run an outside program (EPS) or are not pictures.
 _FORMATS = (
     *("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "ICO", "PPM", "JPEG2000"),
     *("QOI", "PSD", "DDS", "PCX", "TGA"),
 )
-_HEIF_SUFFIXES = (".heic", ".heif", ".hif")
-_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
-_GREY_MODES = ("1", "L", "LA", "La")
+_READERS = {
+    "AVIF": boxes.read_avif,
+    "HEIF": boxes.read_heif,
+    "JPEG2000": boxes.read_jpeg2000,
+    "BMP": plain.read_bmp,
+}
+_MORE_SUFFIXES = (".heic", ".heif", ".hif", ".pam")
+_RAW_SUFFIXES = (
+    ".3fr .arw .cr2 .cr3 .crw .dng .erf .iiq .mrw .nef .nrw .orf .pef .raf .rw2 .sr2 .srw .x3f"
+)
+_NO_HEIF = "HEIC needs the heif extra: pip install '.[heif]' in the checkout"
+_SNIFFED_BYTES = 136
+# How files start that are not read, or not without help.
+_OTHERS = {
+    rb"FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|....ftypcrx |II.{4}HEAPCCDR": tiff.RAW,
+    rb"....ftyp(hei[cxms]|m[is]f1|hev[cx])": _NO_HEIF,
+    rb"8BPS": "a PSD of this depth or mode is not read; save it as a TIFF",
+    rb"v/1\x01|#\?R(ADIANCE|GBE)|PF\s": "its samples are floating point; save it as a 16-bit TIFF",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "JPEG XL is not read; save it as a PNG",
+    rb"%PDF|%!PS|.*<svg": "it is a document or a drawing; save it as a PNG",
+    rb".{128}DICM|SIMPLE  =": "DICOM and FITS are not read; save it as a TIFF",
+}
 
 
 @cache
@@ -39,31 +62,39 @@ def formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
+def is_raw(path: Path) -> bool:
+    return path.suffix.lower() in _RAW_SUFFIXES.split()
+
+
+def raw_note(path: Path) -> str | None:
+    return tiff.RAW if is_raw(path) else None
+
+
 def is_image(path: Path) -> bool:
     """By its name, so that a damaged image still counts, or else by its first bytes."""
     known, suffix = formats(), path.suffix.lower()
-    if suffix in _HEIF_SUFFIXES or Image.registered_extensions().get(suffix) in known:
+    if suffix in _MORE_SUFFIXES or Image.registered_extensions().get(suffix) in known:
         return True
-    try:
-        with Image.open(path, formats=known):
-            return True
-    except Exception:  # As in `_explained`.
-        return False
+    return not is_raw(path) and area_of(path) > 0
 
 
 def area_of(path: Path) -> int:
-    """The number of pixels, from the header alone. 0 for a file that will not open."""
-    try:
-        with Image.open(path, formats=formats()) as image:
-            return image.width * image.height
-    except Exception:  # As in `_explained`.
-        return 0
+    """The pixels of all its bands and pages, from the headers alone. 0 if it will not open."""
+    with suppress(Exception), path.open("rb") as file:  # As in `_explained`.
+        if file.read(4) in tiff.MAGICS:
+            file.seek(0)
+            return tiff.area_of(file)
+        width, height = Image.open(file, formats=formats()).size
+        return width * height
+    return 0
 
 
 def use_own_pixel_limit(max_pixels: int) -> None:
     """For a program of ours. A library leaves Pillow's own limit, and its warnings, alone."""
     Image.MAX_IMAGE_PIXELS = max(max_pixels, MAX_PIXELS)  # It still guards embedded images.
     warnings.filterwarnings("ignore", module="PIL")
+    for name in ("tifffile", "imagecodecs", "PIL"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 @contextmanager
@@ -75,82 +106,118 @@ def _explained() -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise LimitError(f"over the pixel limit, which --max-pixels raises: {error}") from error
     except UnidentifiedImageError as error:
-        raise ImageError("not an image that Pillow can read, or its header is damaged") from error
-    except Exception as error:  # Pillow's readers raise nearly every type on a damaged file.
+        raise ImageError("cannot read the image: its header is damaged") from error
+    except Exception as error:  # Image readers raise nearly every type on a damaged file.
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise ImageError(f"cannot read the image: {cause or type(error).__name__}") from error
 
 
+def _with_pages(founds: list[Found]) -> Picture:
+    first, *pages = (found.picture() for found in founds)
+    losses = tuple(dict.fromkeys(loss for page in (first, *pages) for loss in page.losses))
+    return replace(first, pages=tuple(pages), losses=losses)
+
+
+def _all_of(file: BinaryIO) -> bytes:
+    file.seek(0)
+    return file.read()
+
+
+def _of_opened(image: Image.Image, file: BinaryIO | None, max_pixels: int) -> Found:
+    """The frame that Pillow is at. `file` is what it is yet to be loaded from."""
+    check_size(*image.size, max_pixels)
+    frames = getattr(image, "n_frames", 1) if image.format != "PSD" else 1
+    if file and image.format in _READERS:
+        found = _READERS[image.format](image, _all_of(file))
+    else:
+        found = Found.of_image(image)
+    if image.format == "TIFF":
+        found.orientation = 1  # Pillow applied it.
+    return _naming_frames(found, image, frames)
+
+
+def _naming_frames(found: Found, image: Image.Image, frames: int) -> Found:
+    if frames > 1 and image.format == "MPO":
+        found.losses.append(jpeg.EXTRA_PICTURES)
+    elif frames > 1:
+        which = f"frame {image.tell() + 1}" if image.tell() else "the first frame"
+        found.losses.append(f"only {which} of {frames} is kept")
+    return found
+
+
+def _of_file(file: BinaryIO, max_pixels: int) -> list[Found]:
+    file.seek(0)
+    start = file.read(_SNIFFED_BYTES)
+    if start.startswith(tiff.MAGICS):
+        return tiff.read(file, max_pixels)
+    if start.startswith(png.MAGIC):
+        return [png.read(_all_of(file), max_pixels)]
+    if start.startswith(jpeg.MAGIC):
+        return [jpeg.read(_all_of(file), max_pixels)]
+    if plain.is_pnm(start):
+        return [plain.read_pnm(_all_of(file), max_pixels)]
+    try:
+        image = Image.open(file, formats=formats())
+    except UnidentifiedImageError as error:
+        causes = (x for pattern, x in _OTHERS.items() if re.match(pattern, start, re.DOTALL))
+        other = "not an image in a format that is read" if start else "the file is empty"
+        cause = next(causes, other)
+        is_damaged = cause == _NO_HEIF and "HEIF" in formats()
+        raise ImageError("its header is damaged" if is_damaged else cause) from error
+    return [_of_opened(image, file, max_pixels)]
+
+
 def read_picture(source: Path | BinaryIO, max_pixels: int = MAX_PIXELS) -> Picture:
     with _explained(), source.open("rb") if isinstance(source, Path) else source as file:
-        if "HEIF" not in formats() and file.read(12)[4:] in _HEIF_BRANDS:
-            raise ImageError("HEIC needs the heif extra: pip install '.[heif]' in the checkout")
-        return picture_of(Image.open(file, formats=formats()), max_pixels)
-
-
-def picture_of_array(array: np.ndarray, max_pixels: int = MAX_PIXELS) -> Picture:
-    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    shallow = array.dtype == np.uint8 and array.ndim == 3 and 2 <= array.shape[2] <= 4
-    if not shallow and not (array.ndim == 2 and array.dtype.str[1:] in ("b1", "u1", "u2")):
-        raise ImageError(
-            f"an array of {array.dtype} with shape {array.shape} is not an image; "
-            "give uint8 (height, width, 1 to 4), or uint8 or uint16 (height, width)"
+        if isinstance(source, Path) and is_raw(source):
+            raise ImageError(tiff.RAW)
+        return _with_pages(
+            _of_file(file if file.seekable() else io.BytesIO(file.read()), max_pixels)
         )
-    check_size(array.shape[1], array.shape[0], max_pixels)
-    return picture_of(Image.fromarray(array), max_pixels)
 
 
 def picture_of(image: Image.Image, max_pixels: int = MAX_PIXELS) -> Picture:
+    """One that is not loaded yet is read from its file, which may hold more than Pillow gives."""
     check_size(*image.size, max_pixels)
     with _explained():
-        bits, losses = depth.stored_bits(image), []
-        if (frames := getattr(image, "n_frames", 1)) > 1 and image.format != "PSD":
-            which = f"frame {image.tell() + 1}" if image.tell() else "the first frame"
-            losses.append(f"only {which} of {frames} is kept")
-        if depth.declares_other_colours(image) and not image.info.get("icc_profile"):
-            losses.append("its wide-gamut or HDR code points are dropped, so colours will differ")
-        if (alpha := depth.deep_colour_key(image)) is not None:
-            image = image.copy()
-            del image.info["transparency"]
-            image.putalpha(Image.fromarray(alpha))
-        image = image.convert("LA") if depth.is_deep_grey_with_alpha(image) else image
-        image.load()
-        image = ImageOps.exif_transpose(image) if image.getexif() else image
-        info = dict(image.info)
-        if image.mode in ("CMYK", "LAB"):
-            losses.append(f"converted from {image.mode} to RGB")
-            image = converted(image, info.pop("icc_profile", None) or b"") or image.convert("RGB")
-        pixels, alpha = _samples(image, bits, losses)
-    deep = pixels.dtype == np.uint16
-    if bits > 8 and not deep:
-        losses.append(f"its {bits}-bit samples are read at 8 bits")
-    picture = Picture(
-        pixels=pixels,
-        used=(int(pixels.min()), int(pixels.max())) if deep else None,
-        alpha=alpha,
-        losses=tuple(dict.fromkeys(losses)),
+        file = getattr(image, "fp", None) if getattr(image, "tile", None) else None
+        if file and image.format == "TIFF":
+            frames, (found, *_) = (
+                getattr(image, "n_frames", 1),
+                tiff.read(file, max_pixels, image.tell()),
+            )
+            return _naming_frames(found, image, frames).picture()
+        # A JPEG's `draft` has asked for less, and a caller may have set tags of their own.
+        is_whole = not getattr(image, "decoderconfig", None) and not image.tell()
+        if file and is_whole and image.format in ("PNG", "PPM", "JPEG", "MPO"):
+            (found,) = _of_file(file, max_pixels)
+            if image.mode != "CMYK":
+                found.info["icc_profile"] = image.info.get("icc_profile")
+            return found.picture()
+        return _of_opened(image, file, max_pixels).picture()
+
+
+def picture_of_array(
+    array: np.ndarray, max_pixels: int = MAX_PIXELS, layout: str | None = None
+) -> Picture:
+    if layout not in (None, "bands", "pages"):
+        raise ConfigError(f'layout must be "bands" or "pages", not {layout!r}')
+    pages = array if layout == "pages" else array[None]
+    pages = pages[..., None] if pages.ndim == 3 else pages
+    is_shaped = (
+        pages.ndim == 4 and len(pages) and 0 < pages.shape[3] <= (2**31 if layout == "bands" else 4)
     )
-    return with_colour_tags(picture, info)
-
-
-def _samples(
-    image: Image.Image, bits: int, losses: list[str]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The colours, (height, width, channels), and the alpha if there is any."""
-    key = image.info.get("transparency")
-    if image.mode == "F" or image.mode.startswith("I"):
-        grey = np.asarray(image)
-        if image.mode == "F" or grey.min() < 0 or grey.max() > 65535:
-            raise ImageError("its samples are floating-point, signed or 32-bit; save it as 16-bit")
-        if key is None:
-            return grey.astype(np.uint16)[..., None], None
-        losses.append("its 16-bit samples are read at 8 bits")
-        return np.rint(grey / 257).astype(np.uint8)[..., None], np.uint8(255) * (grey != key)
-    if image.mode in ("1", "L") and key is not None:
-        grey = np.asarray(image.convert("L"))
-        key = 255 * bool(key) if image.mode == "1" else depth.grey_key(key, bits)
-        return grey[..., None], np.uint8(255) * (grey != key)
-    base = "L" if image.mode in _GREY_MODES else "RGB"
-    mode = base + "A" * image.has_transparency_data
-    samples = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-    return (samples, None) if mode == base else (samples[..., :-1], samples[..., -1])
+    if not is_shaped or array.dtype.str[1:] not in ("b1", "u1", "u2"):
+        raise ImageError(
+            f"an array of {array.dtype} with shape {array.shape} is not an image; give uint8 or "
+            'uint16 (height, width, 1 to 4), or name its layout: "bands" last, or "pages" first'
+        )
+    count, height, width, channels = pages.shape
+    count = channels if layout == "bands" else count
+    check_size(width, height, max_pixels)
+    check_parts(count, count * height * width, max_pixels)
+    # A copy, since the caller may change the array while a batch is at work on it.
+    pages = pages * np.uint8(255) if array.dtype == bool else pages.astype(array.dtype.str[1:])
+    if layout == "bands":
+        return Found(pages[0, ..., :1], bands=[*np.moveaxis(pages[0, ..., 1:], 2, 0)]).picture()
+    return _with_pages([*map(Found.of_array, pages)])

@@ -1,5 +1,6 @@
 """A loaded prior, and writing one as a safetensors file."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,8 +16,9 @@ from bayesinr.format.container import ID_BYTES
 from bayesinr.priors.config import Config, Settings, first_fault
 from bayesinr.priors.store import METADATA_KEY
 
-PRIOR_VERSION = 1
+PRIOR_VERSION = 2
 MAX_SHARE = 2**20
+_BLANK_CHECKSUM = "0" * 32
 _LARGEST = 1e4  # Far above any fitted weight, and small enough that no sum overflows.
 
 Tensors = dict[str, np.ndarray]
@@ -103,4 +105,15 @@ class Prior:
 def prior_bytes(config: Config, history: History, tensors: Mapping[str, np.ndarray]) -> bytes:
     entry = {"version": PRIOR_VERSION, "config": config.model_dump(), **history.model_dump()}
     contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    return safetensors.numpy.save(contiguous, {METADATA_KEY: json.dumps(entry)})
+    text = json.dumps({"checksum": _BLANK_CHECKSUM, **entry})
+    blank = safetensors.numpy.save(contiguous, {METADATA_KEY: text})
+    return blank.replace(_BLANK_CHECKSUM.encode(), _checksum(blank).encode(), 1)
+
+
+def _checksum(blank: bytes) -> str:
+    return hashlib.sha256(blank).hexdigest()[: len(_BLANK_CHECKSUM)]
+
+
+def is_as_written(data: bytes, checksum: object) -> bool:
+    blank = data.replace(str(checksum).encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
+    return checksum == _checksum(blank)

@@ -1,21 +1,25 @@
 """Finding a prior's file, by its name or by the id in a compressed file."""
 
+import glob
 import hashlib
 import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from bayesinr.errors import PriorError, damaged
+from bayesinr.errors import FormatError, PriorError
+from bayesinr.files import write_atomically
 from bayesinr.format import container
 
 SHIPPED = Path(__file__).parent / "shipped"
 SUFFIX = ".safetensors"
 METADATA_KEY = "bayesinr"
+_CHECKPOINTS = ".checkpoints"
 MAX_PRIOR_BYTES = 64 * 2**20
 
 
@@ -103,38 +107,76 @@ def read_prior(name: str | Path) -> PriorFile:
     return _read(name, Path(name))
 
 
+def _readable(paths: Iterable[Path]) -> Iterator[PriorFile]:
+    for path in paths:
+        with suppress(PriorError):  # Some other program's weights.
+            yield read_prior(path)
+
+
 def known_priors(beside: Path | None) -> Iterator[PriorFile]:
     """The shipped priors, then those in the folder `beside`, then the user's."""
     yield from shipped_priors()
     for folder in filter(None, (beside, data_folder())):
-        for path in sorted(folder.glob(f"*{SUFFIX}")):
-            try:
-                yield read_prior(path)
-            except PriorError:
-                continue  # Some other program's weights.
+        for pattern in (f"*{SUFFIX}", f"*{_CHECKPOINTS}/*{SUFFIX}"):
+            yield from _readable(sorted(folder.glob(pattern)))
 
 
-def find_prior(data: bytes, beside: Path | None, named: H | None = None) -> H | PriorFile:
-    """The prior that a compressed file was made with. This also proves the file intact.
-
-    With one `named`, only the shipped ones are tried besides.
-    """
-    wanted, suspect = container.prior_id(data), False
-    candidates: Iterable[H | PriorFile]
-    candidates = itertools.chain([named], shipped_priors()) if named else known_priors(beside)
+def _suspects(data: bytes, beside: Path | None, named: H | None) -> Iterator[H | PriorFile]:
+    """Those with the file's id. With one `named`, only the shipped ones and its own earlier
+    versions are tried besides."""
+    wanted, is_found = container.prior_id(data), False
+    candidates: Iterable[H | PriorFile] = known_priors(beside)
+    if named:
+        candidates = itertools.chain(
+            [named], shipped_priors(), _readable(_earlier(Path(named.name)))
+        )
     for prior in candidates:
         if prior.hash.startswith(wanted):
-            if container.is_intact(data, prior.hash):
-                return prior
-            suspect = True
-    if suspect:
-        raise damaged("its checksum is wrong")
-    if named:
+            is_found = True
+            yield prior
+    if named and not is_found:
         raise PriorError(
             f"it needs the prior with id {wanted.hex()}, but {named.name} has id "
             f"{named.hash[: len(wanted)].hex()}; give the prior that it was made with"
         )
-    raise PriorError(
-        f"it needs the prior with id {wanted.hex()} (or is damaged); name that prior with --prior, "
-        f"or put it beside the file or in {data_folder()}"
+    if not is_found:
+        raise PriorError(
+            f"it needs the prior with id {wanted.hex()} (or is damaged); name that prior with "
+            f"--prior, or put it beside the file or in {data_folder()}"
+        )
+
+
+def priors_named_by(data: bytes, beside: Path | None, named: H | None) -> list[H | PriorFile]:
+    """For a file that may be cut, whose checksum cannot choose among them."""
+    return list(_suspects(data, beside, named))
+
+
+def find_prior(data: bytes, beside: Path | None, named: H | None = None) -> H | PriorFile:
+    """The prior that a compressed file was made with. This also proves the file intact."""
+    for prior in _suspects(data, beside, named):
+        if container.is_intact(data, prior.hash):
+            return prior
+    raise FormatError(
+        "the file is damaged or cut: its checksum is wrong; get another copy, or draw what "
+        "it holds with decompress --partial"
     )
+
+
+def _earlier(path: Path) -> list[Path]:
+    """Where `write_prior` keeps what it replaces."""
+    name = glob.escape(path.stem)
+    patterns = f"{name}.*{SUFFIX}", f"{name}{_CHECKPOINTS}/*{SUFFIX}"
+    return sorted(found for pattern in patterns for found in path.parent.glob(pattern))
+
+
+def write_prior(path: Path, data: bytes, *, is_checkpoint: bool = False) -> Path | None:
+    """Files may have been made with the prior that is there. So it gets a copy, which is given."""
+    copy = None
+    with suppress(PriorError):
+        old = _read(path, path) if os.path.isfile(path) else PriorFile("", b"")
+        old.metadata()
+        folder = path.with_name(path.stem + _CHECKPOINTS) if is_checkpoint else path.parent
+        if old.data != data:
+            write_atomically(copy := folder / f"{path.stem}.{old.hash[:4].hex()}{SUFFIX}", old.data)
+    write_atomically(path, data)
+    return copy

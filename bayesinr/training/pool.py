@@ -17,22 +17,22 @@ _POOL_PIECES = 4096
 _USES = 24  # A piece is replaced once crops have covered about this share of it, in percent.
 
 Source = Path | Picture
-Reader = Callable[[Source], Picture | None]
+Reader = Callable[[Source], list[Picture]]
 
 
 def forgiving_reader(max_pixels: int, note: Callable[[str], None]) -> Reader:
-    """Reads as `compress` does. A bad file is named once, and gives `None`."""
+    """Reads as `compress` does. It gives every band and page, or names a bad file once."""
     bad: set[Path] = set()
 
-    def read(path: Source) -> Picture | None:
+    def read(path: Source) -> list[Picture]:
         if isinstance(path, Picture):
-            return path.with_hidden_filled()
+            return [part.with_hidden_filled() for part in path.parts()]
         try:
-            return None if path in bad else read_picture(path, max_pixels).with_hidden_filled()
+            return [] if path in bad else read(read_picture(path, max_pixels))
         except BayesinrError as error:
             bad.add(path)
             note(f"{path}: skipped: {error}")
-            return None
+            return []
 
     return read
 
@@ -55,9 +55,12 @@ class Pool:
         for turn in itertools.count():
             count, whole = 0, True
             for number in self.rng.permutation(len(self.paths)):
-                if picture := self.read(self.paths[number]):
+                parts = self.read(self.paths[number])
+                while parts:
+                    picture = parts.pop(self.rng.integers(len(parts)) if len(parts) > 1 else 0)
                     count, whole = count + 1, whole and max(picture.pixels.shape) <= PIECE
-                    piece, picture = random_window(picture, PIECE, PIECE, self.rng), None
+                    piece = random_window(picture, PIECE, PIECE, self.rng)
+                    del picture
                     yield piece
             if not count:
                 raise ImageError(

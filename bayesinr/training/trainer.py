@@ -15,7 +15,7 @@ class Setup(NamedTuple):
     start: Prior | None
     tuning: bool  # Whether it adapts a finished prior to a collection.
     pool: Pool
-    held: list[Picture]  # Never to be fitted to.
+    held: list[Picture]  # To judge checkpoints by, and not to fit to.
     ranks: Ranks
 
 

@@ -21,7 +21,7 @@ from bayesinr.codecs.bayes.layout import (
 from bayesinr.codecs.bayes.points import SMALLEST_AREA, points_of
 from bayesinr.codecs.bayes.posterior import code_field, expected_bits
 from bayesinr.codecs.bayes.side import Side
-from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.step_search import Forecast, Goal, find_step
 from bayesinr.devices import Machine, need_torch
 from bayesinr.errors import TargetError
@@ -127,7 +127,7 @@ class _Encoder:
         (contents, kl_bits), job = self._coded(index, state_bits, size), self.job
         drawn = drawn_field(self.field, contents, job.container.size, self.threads)
         siren = coded_siren(self.siren_prior, self.siren)
-        psnr = job.picture.psnr(draw(drawn, siren, job.picture, job.container.size, self.threads))
+        psnr = job.psnr(draw(drawn, siren, job.picture, job.container.size, self.threads))
         return Payload(
             contents.pack(self.field), psnr, kl_bits, len(self.siren) + len(contents.field)
         )
@@ -208,7 +208,7 @@ class _Encoder:
     def _within(self, budget: int, index: float) -> Payload | TargetError:
         _, opening, bits = self._at(index)
         if opening + bits > 8 * budget:
-            return self.job.too_small(-(-(opening + bits) // 8))
+            return TooSmall(-(-(opening + bits) // 8))
         if index == self.first_index:  # More bytes would buy nothing.
             return self._payload(index, self.state_bits)
         tries = self.recipe.small_tries if self.is_small else 1

@@ -2,4 +2,4 @@
 
 from bayesinr.codecs.interface import Codec
 
-CODEC = Codec(kind="photo")
+CODEC = Codec(kind="photo", draws_any_grid=False, draws_start=True, yields_to_copies=True)

@@ -6,15 +6,17 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.latents import Reader
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes
+from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes, low_gain
 from bayesinr.codecs.photo.synthesis import draw
-from bayesinr.codecs.photo.walk import Coded, Slot, walk
+from bayesinr.codecs.photo.walk import Coded, Level, Slot, walk
 from bayesinr.entropy.blocks import INDEX_TYPE, Blocks, most_blocks
 from bayesinr.entropy.indices import code_indices
-from bayesinr.errors import damaged
+from bayesinr.errors import FormatError, damaged
 from bayesinr.format.container import Container
 from bayesinr.images.heat import over_pixels
 from bayesinr.images.picture import Picture
+from bayesinr.images.planes import painted
+from bayesinr.images.resampling import resampled
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Prior
 from bayesinr.variational.drawing import Siren
@@ -32,7 +34,12 @@ def coded_siren(prior: WeightPrior, blocks: bytes) -> Siren:
 
 
 def _opened(container: Container) -> tuple[PhotoPayload, Canvas]:
-    payload = PhotoPayload.unpack(container.payload)
+    try:
+        payload = PhotoPayload.unpack(container.payload)
+    except FormatError as error:
+        if container.is_cut:
+            raise FormatError("too little of it has arrived to draw; wait for more") from error
+        raise
     return payload, Canvas(*container.size, container.has_colour, payload.step_index)
 
 
@@ -41,10 +48,27 @@ def decode(
 ) -> np.ndarray:
     (payload, canvas), networks = _opened(container), networks_of(prior)
     siren = coded_siren(networks.siren, payload.blocks)
-    reader = Reader(payload.latents, canvas, states=payload.states)
-    level = walk(networks, canvas, reader, threads)
+    reader = Reader(payload.latents, canvas, states=payload.states, is_cut=container.is_cut)
+    sizes = level_sizes(*container.size)
+    enough = [n for n, own in enumerate(sizes[:-1]) if own[0] >= size[0] and own[1] >= size[1]]
+    index = max(enough) if enough and size != container.size else 0
+    level = walk(networks, canvas, reader, threads, index)
+    if index:
+        return _thumbnail(level, like, size)
     reader.coder.expect_end()
     return draw(level, siren, like)
+
+
+def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray:
+    """A coarse sample lies at the first of the pixels that it stands for, not at their middle."""
+    canvas, scale, (rows, columns) = level.canvas, 2**level.index, level.size
+    gain = low_gain(level_sizes(canvas.height, canvas.width)[: level.index])
+    planes = level.picture(range(rows + 1), range(columns + 1)).transpose(2, 0, 1)
+    start = 0.5 - 0.5 / scale
+    box = start, start, start + canvas.width / scale, start + canvas.height / scale
+    return resampled(
+        painted(planes * (canvas.step / gain), like, canvas.colour), size[1], size[0], box
+    )
 
 
 class _Tally(Reader):

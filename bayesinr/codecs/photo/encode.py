@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.latents import Search, Writer
@@ -148,7 +148,7 @@ class _Encoder:
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
-            return job.too_small(len(payload))
+            return TooSmall(len(payload))
         psnr = self._psnr(index)
         if psnr < (job.target.psnr or 0):
             return job.too_fine(psnr)
@@ -194,5 +194,5 @@ class _Encoder:
         done, picture = self._pass(index), self.job.picture
         if done.psnr is None:
             siren = coded_siren(self.networks.siren, self.blocks)
-            done.psnr = picture.psnr(draw(done.level, siren, picture))
+            done.psnr = self.job.psnr(draw(done.level, siren, picture))
         return done.psnr

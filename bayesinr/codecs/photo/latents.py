@@ -71,8 +71,9 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, data: bytes, canvas: Canvas, *, states: int) -> None:
-        self.canvas, self.states, self.coder = canvas, states, RangeCoder(data)
+    def __init__(self, data: bytes, canvas: Canvas, *, states: int, is_cut: bool = False) -> None:
+        """Where data that `is_cut` ends, the other coefficients take their predicted means."""
+        self.canvas, self.states, self.coder = canvas, states, RangeCoder(data, is_cut=is_cut)
 
     def average(self) -> np.ndarray:
         low = np.array(_code_average(self.coder, self.canvas, [0, 0, 0]), np.float32) * AVERAGE_STEP

@@ -289,7 +289,11 @@ def levels(
         yield level
 
 
-def walk(networks: Networks, canvas: Canvas, latents: Latents, threads: Threads) -> Level:
-    """The finest level. No other is held for longer than it is needed."""
-    finished = filter(lambda level: not level.index, levels(networks, canvas, latents, threads))
+def walk(
+    networks: Networks, canvas: Canvas, latents: Latents, threads: Threads, index: int = 0
+) -> Level:
+    """The finest level, or that of this index. No other is held for longer than it is needed."""
+    finished = filter(
+        lambda level: level.index == index, levels(networks, canvas, latents, threads)
+    )
     return next(finished)

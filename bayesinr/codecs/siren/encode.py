@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.siren.config import SirenConfig, SirenPosteriorSettings, network_of, rate_of
 from bayesinr.codecs.siren.counts import pack_counts
 from bayesinr.codecs.siren.decode import decode
@@ -35,7 +35,7 @@ _WITH_TRELLIS = {"steps": 0.7, "refine_steps": 2, "learning_rate": 1.55}
 _FREE_SHARE = 0.75  # Of the steps: those before the weights are cut into blocks.
 _TILES_AT_ONCE = {"cpu": 200, "cuda": 8192}
 _CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
-_PSNR_TRIES = 4
+_PSNR_TRIES, _UTMOST_PSNR = 5, 80
 
 
 @dataclass(eq=False)
@@ -46,7 +46,8 @@ class _Picture:
     rate: int
     state_bits: int
     beta: float
-    aim_psnr: float | None = None
+    aim_psnr: float | None
+    is_utmost: bool
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     coded: dict[int, Coded] = field(default_factory=dict)
 
@@ -67,10 +68,10 @@ def encode(
         picture = _plan(job, prior, effort)
         smallest = len(picture.payload(np.zeros(picture.tiling.count, int), most))
         if job.payload_budget is not None and job.payload_budget < smallest:
-            results[job] = job.too_small(smallest)
+            results[job] = TooSmall(smallest)
         else:
             waiting.append(picture)
-    for _ in range(_PSNR_TRIES):
+    for attempt in range(_PSNR_TRIES):
         groups = defaultdict(list)
         for picture in waiting:
             groups[picture.rate, picture.tiling.sides].append(picture)
@@ -84,20 +85,25 @@ def encode(
             blocks = b"".join(x.data for x in coded)
             data = picture.payload(picture.counts, most, blocks)
             file = replace(job.container, payload=data)
-            psnr = job.picture.psnr(decode(file, job.picture, prior, file.size, Threads()))
+            psnr = job.psnr(decode(file, job.picture, prior, file.size, Threads()))
             results[job] = Payload(data, psnr, sum(x.kl_bits for x in coded), 8 * len(blocks))
             if picture.aim_psnr and job.target.psnr and psnr < job.target.psnr:
                 improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
-                results[job] = job.too_fine(best[job])
+                results[job] = job.too_fine(psnr)
                 picture.aim_psnr += 1.3 * (job.target.psnr - psnr) + 0.2
-                waiting += [picture] * improved
+                # The last try is the same for any target, so that the PSNR it names can be had.
+                if attempt < _PSNR_TRIES - 2 and improved and not picture.is_utmost:
+                    waiting.append(picture)
+                elif not picture.is_utmost:
+                    waiting.append(_plan(job, prior, effort, utmost=True))
     return [results[job] for job in jobs]
 
 
-def _plan(job: Job, prior: Prior, effort: Effort) -> _Picture:
+def _plan(job: Job, prior: Prior, effort: Effort, utmost: bool = False) -> _Picture:
     """Take the prior's rate that was fitted nearest to what this picture needs."""
     assert isinstance(prior.config, SirenConfig)
     tiling, psnr = Tiling(*job.container.size, network_of(prior)), job.target.psnr
+    psnr = _UTMOST_PSNR if utmost else psnr and min(psnr, _UTMOST_PSNR)
     betas = prior.tensors["beta"]
     if job.payload_budget is not None:
         bpp = 8 * max(job.payload_budget, 1) / (tiling.count * math.prod(tiling.sides))
@@ -105,13 +111,13 @@ def _plan(job: Job, prior: Prior, effort: Effort) -> _Picture:
         beta = float(betas[rate])
     else:
         noise = step_of(job.target.step_index) / STEP_PER_NOISE
-        noise = 1.5 * 255 * 10 ** (-min(psnr, 80) / 20) if psnr else noise
+        noise = 1.5 * 255 * 10 ** (-psnr / 20) if psnr else noise
         beta = 2 * (noise / OUTPUT_LEVELS) ** 2
         rate = int(np.abs(np.log(betas / beta)).argmin())
     planes = planes_of(job.picture.with_hidden_filled())
     state_bits = _STATE_BITS[effort] * prior.config.posterior.takes_trellis
-    aim = psnr and min(psnr, 80) - _CODING_GAIN_DB
-    return _Picture(job, tiling, planes, rate, state_bits, beta, aim)
+    aim = psnr and psnr - _CODING_GAIN_DB
+    return _Picture(job, tiling, planes, rate, state_bits, beta, aim, utmost)
 
 
 class _Fit:

@@ -1,0 +1,124 @@
+"""Whether a result that exists is whole, and is of a given source."""
+
+import hashlib
+import os
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs import CODECS
+from bayesinr.codecs.loading import as_prior
+from bayesinr.decoder import decode
+from bayesinr.errors import BayesinrError, attempt
+from bayesinr.format.container import Container, unpack
+from bayesinr.images.colour import in_srgb
+from bayesinr.images.comparing import errors_of, have_one_shape, worst_block
+from bayesinr.images.picture import Picture
+from bayesinr.images.resampling import resampled
+from bayesinr.images.writing import as_pillow_holds
+from bayesinr.priors.prior import Prior
+from bayesinr.priors.store import PriorFile, find_prior
+from bayesinr.settings import step_of
+
+MANIFEST = ".bayesinr-manifest"
+_BLOCK = 16
+_STEPS, _SPARE_LEVELS = 0.9, 1.0  # No block of a true file is further off than this.
+_COARSE_LEVELS = 20.0  # Nor is a block's mean, in a file that names no step.
+_LOSSY_OUTPUT_DB = 30.0
+
+
+def digest_of(data: bytes | Path) -> str:
+    if isinstance(data, bytes):
+        return hashlib.sha256(data).hexdigest()[:32]
+    with data.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+class Manifest:
+    """A folder's record of what each result was made from: a line of two digests each.
+
+    It spares decoding, and tells apart pictures that are nearly alike. It may be deleted.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.sources = folder, defaultdict[str, set[str]](set)
+        with (
+            suppress(OSError),
+            (folder / MANIFEST).open(encoding="ascii", errors="replace") as file,
+        ):
+            for words in map(str.split, file):
+                if [*map(len, words)] == [32, 32]:
+                    self.sources[words[0]].add(words[1])
+
+    def vouches(self, result: str, source: str) -> bool | None:
+        """`None` for a result that it does not know."""
+        return source in self.sources[result] if result in self.sources else None
+
+
+def record(folder: Path, result: str, source: str) -> None:
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+        with (folder / MANIFEST).open("a", encoding="ascii") as file:
+            file.write(f"\n{result} {source}")  # A line that was cut spoils no other.
+
+
+class Opened(NamedTuple):
+    """A compressed file that is whole, and what it decodes to."""
+
+    picture: Picture
+    container: Container
+    prior: Prior
+    version: int
+
+    @classmethod
+    def of(
+        cls,
+        data: bytes,
+        named: Prior | PriorFile | None,
+        beside: Path,
+        max_pixels: int,
+        threads: int,
+    ) -> "Opened":
+        found = attempt(lambda: find_prior(data, beside, named))
+        prior = as_prior(find_prior(data, beside) if isinstance(found, BayesinrError) else found)
+        picture = decode(data, prior, max_pixels=max_pixels, threads=threads)
+        return cls(picture, unpack(data, max_pixels), prior, data[2] >> 5)
+
+    def if_of(self, original: Picture) -> Picture | None:
+        """The original as `compress` took it, if the file is as near to it as its header says."""
+        if self.version == 1 and not have_one_shape(original, self.picture):
+            original, _ = as_pillow_holds(original)  # Release 1 kept no more.
+        if not have_one_shape(original, self.picture):
+            return None
+        original = in_srgb(original) if original.profile and self.picture.srgb else original
+        parts = zip(original.parts(), self.picture.parts(), self.container.parts(), strict=True)
+        return original if all(self._is_near(*x) for x in parts) else None
+
+    def _is_near(self, ours: Picture, theirs: Picture, own: Container) -> bool:
+        if ours.alpha is None or theirs.alpha is None:
+            if ours.alpha is not theirs.alpha:
+                return False
+        elif np.abs(ours.alpha.astype(np.int32) - theirs.alpha).max() > 1:
+            return False
+        if own.copy:
+            return errors_of(ours, theirs).largest <= own.copy.bound
+        facts, _ = CODECS[self.prior.kind].payload.describe(own, lambda: self.prior)
+        if "step_index" in facts:
+            limit = (
+                (_STEPS * step_of(facts["step_index"]) + _SPARE_LEVELS) * theirs.span / ours.span
+            )
+            return worst_block(ours, theirs.pixels, _BLOCK) <= limit
+        size = -(-own.width // _BLOCK), -(-own.height // _BLOCK)
+        a, b = (resampled(x, *size) for x in (ours.with_hidden_filled().pixels, theirs.pixels))
+        return bool(np.abs(a.astype(float) - b).max() * 255 / ours.span <= _COARSE_LEVELS)
+
+
+def is_same_output(found: Picture, made: Picture, is_lossy: bool) -> bool:
+    """Whether an image file that exists shows what `decompress` would write, on any machine."""
+    if not have_one_shape(found, made):
+        return False
+    errors = errors_of(made, found)
+    return errors.psnr > _LOSSY_OUTPUT_DB if is_lossy else errors.largest <= 1

@@ -1,0 +1,80 @@
+"""The samples that are set exactly after a codec has drawn the rest.
+
+They are a deep picture's rare extremes, and a background of pure white or pure black.
+"""
+
+import numpy as np
+
+from bayesinr.errors import damaged
+from bayesinr.format import exact
+from bayesinr.format.container import Container, Cursor, Section, varint
+from bayesinr.images.picture import Picture
+from bayesinr.images.resampling import resampled
+
+KINDS = (Section.EXTREMES, Section.WHITE, Section.BLACK)
+# A pure colour is a background if it covers this much of the picture, and this much of its rim.
+_LEAST_SHARE, _LEAST_RIM_SHARE = 0.03, 0.2
+
+
+def _pure_value(kind: Section, pixels: np.ndarray) -> int:
+    return int(np.iinfo(pixels.dtype).max) * (kind == Section.WHITE)
+
+
+def extremes_of(picture: Picture) -> dict[Section, bytes]:
+    if not picture.used:
+        return {}
+    outside = (picture.pixels < picture.used[0]) | (picture.pixels > picture.used[1])
+    if picture.alpha is not None:
+        outside &= picture.alpha[..., None] > 0
+    places = np.flatnonzero(outside)
+    gaps = b"".join(map(varint, (np.diff(places, prepend=-1) - 1).tolist()))
+    values = picture.pixels.flat[places].astype("<u2").tobytes()
+    return {Section.EXTREMES: varint(len(places)) + exact.deflate(gaps + values)} if gaps else {}
+
+
+def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
+    pixels, sections = picture.pixels, {}
+    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    for kind in (Section.WHITE, Section.BLACK):
+        value = _pure_value(kind, pixels)
+        if (rim == value).all(1).mean() >= _LEAST_RIM_SHARE:
+            mask = (pixels == value).all(2)
+            mask &= True if picture.alpha is None else picture.alpha > 0
+            if mask.mean() >= _LEAST_SHARE:
+                sections[kind] = exact.pack(mask[..., None].astype(np.uint8))
+    return sections
+
+
+class Patches:
+    def __init__(self, container: Container, like: Picture) -> None:
+        self.size, sections, shape = container.size, container.sections, (*container.size, 1)
+        self.masks = {
+            kind: exact.unpack(sections[kind], shape, np.dtype(np.uint8), "background")[..., 0] > 0
+            for kind in KINDS[1:]
+            if kind in sections
+        }
+        self.places = self.values = np.zeros(0, int)
+        if Section.EXTREMES in sections:
+            cursor = Cursor(sections[Section.EXTREMES])
+            count = cursor.varint()
+            if not like.used or count > like.pixels.size // 20 + 6:
+                raise damaged("it has more extremes than it may")
+            cursor = Cursor(exact.inflate(cursor.rest(), 7 * count, "extremes"))
+            self.places = np.cumsum([cursor.varint() + 1 for _ in range(count)], dtype=np.int64) - 1
+            self.values = np.frombuffer(cursor.take(2 * count), "<u2")
+            if self.places.max(initial=0) >= like.pixels.size:
+                raise damaged("one of its extremes lies outside the picture")
+
+    def apply(self, pixels: np.ndarray) -> np.ndarray:
+        """In place. On another grid none is extreme, and a pixel is pure if all of it is."""
+        height, width = pixels.shape[:2]
+        if (height, width) == self.size:
+            pixels.flat[self.places] = self.values
+        for kind, mask in self.masks.items():
+            covered = (
+                mask
+                if mask.shape == (height, width)
+                else resampled(mask * np.uint8(255), width, height) > 253
+            )
+            pixels[covered] = _pure_value(kind, pixels)
+        return pixels
