@@ -25,7 +25,7 @@ from bayesinr.settings import step_of
 
 MANIFEST = ".bayesinr-manifest"
 _BLOCK = 16
-_STEPS, _SPARE_LEVELS = 0.9, 1.0  # No block of a true file is further off than this.
+_STEPS, _SPARE_LEVELS = 0.75, 1.0  # No block of a true file is further off than this.
 _COARSE_LEVELS = 20.0  # Nor is a block's mean, in a file that names no step.
 _LOSSY_OUTPUT_DB = 30.0
 

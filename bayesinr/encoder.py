@@ -102,7 +102,7 @@ def _copy_within(part: Picture, limit: int) -> Container | None:
     """What cannot be seen is not kept here either."""
     if part.alpha is not None:
         part = replace(part, pixels=part.pixels * (part.alpha[..., None] > 0))
-    return copy_of(part, 0) if exact.might_fit(samples_to_copy(part, True), limit) else None
+    return copy_of(part, 0, limit) if exact.might_fit(samples_to_copy(part, True), limit) else None
 
 
 class _File:

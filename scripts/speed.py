@@ -121,6 +121,7 @@ class Bench:
             run(sys.executable, "-c", MOSAIC, path, width, height, *self.paths)
             self.case(f"`fast`, {size}", "compress", path, *FAST, *QUALITY)
             self.case(f"`decompress`, {size}", "decompress", self.packed(path))
+            self.case(f"`--size 256`, {size}", "decompress", self.packed(path), "--size", 256)
 
     def slow(self) -> None:
         self.case("`max`, one photo", "compress", self.paths[0], "--effort", "max", *QUALITY)

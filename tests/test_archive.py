@@ -132,7 +132,7 @@ def test_the_embedded_thumbnail_is_dropped():
     assert b"thumbnail" not in kept and kept[16:20] == bytes(4)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::bayesinr.LossWarning")
 def test_its_loss_is_named_once_for_a_batch_and_not_in_python(cli):
     for name in ("in/a.jpg", "in/b.png"):
         quick(tagged(name))

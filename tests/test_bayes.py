@@ -100,7 +100,11 @@ def test_any_picture_reaches_its_psnr(pixels, target):
 
 def test_the_bits_written_are_about_the_kl_and_info_accounts_for_all(cli):
     (row,) = cli(
-        "compress", save("a.png", photo(256, 256, 20, 100)), "--prior", "bayes", "--json"
+        "compress",
+        save("a.png", np.vstack([line_art(), photo(160, 160)])),
+        "--prior",
+        "bayes",
+        "--json",
     ).rows
     assert row["kl_bits"] == pytest.approx(row["posterior_bits"], rel=0.08)
     (info,) = cli("info", "a.bin", "--json").rows

@@ -164,7 +164,7 @@ def test_the_pool_is_bounded_and_reaches_every_image(monkeypatch):
 
     def read(number):
         seen.add(number)
-        return Picture(pixels=np.zeros((64, 64, 3), np.uint8))
+        return [Picture(pixels=np.zeros((64, 64, 3), np.uint8))]
 
     held = pool.Pool(list(range(2000)), read, np.random.default_rng(0))
     for _ in range(100):

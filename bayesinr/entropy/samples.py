@@ -159,6 +159,8 @@ def code_samples(coder: RangeCoder, samples: np.ndarray, top: int, bound: int) -
     _, width, channels = samples.shape
     held = np.zeros((2, _ROWS, width + 2 * _MARGIN, channels), np.int32)
     weights = np.zeros((channels, (len(_TAPS) + 1) * channels))
+    for channel in range(1, channels):  # A channel starts by following the one before it.
+        weights[channel, len(_TAPS) * channels + channel - 1] = 0.4
     cells = _fresh_cells(channels, _SPREADS, _TEXTURES, 2 + _UNARY)
     model, rows = (
         (_TAPS, held, weights, weights[0].copy(), cells),

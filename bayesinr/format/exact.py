@@ -184,8 +184,11 @@ def might_fit(samples: np.ndarray, limit: int) -> bool:
     return (len(nearer) - 100) * scale < (5 if is_drawn else 1.6) * limit
 
 
-def pack(samples: np.ndarray, bound: int = 0, *, thorough: bool = False) -> bytes:
-    """`samples` is (height, width, 1 to 4). The methods that do well on a sample get it all."""
+def pack(samples: np.ndarray, bound: int = 0, *, rival: float = 0) -> bytes:
+    """`samples` is (height, width, 1 to 4). The methods that do well on a sample get it all.
+
+    WebP takes its slowest effort where that may bring a drawing below `rival` bytes.
+    """
     area, methods = samples.shape[0] * samples.shape[1], list[Method]([_as_deflate, _as_webp])
     made = [_as_two_colours(samples)]
     if made[0] and len(made[0]) < 20:
@@ -203,7 +206,12 @@ def pack(samples: np.ndarray, bound: int = 0, *, thorough: bool = False) -> byte
     made += [method(samples) for method in methods]
     best = min(filter(None, made), key=len)
     is_near = any(x and x[0] == _WEBP and len(x) < 1.3 * len(best) for x in made)
-    if thorough and is_near and area <= _THOROUGH_PIXELS and 4 * len(best) < samples.size:
+    if (
+        0.8 * len(best) < rival
+        and is_near
+        and area <= _THOROUGH_PIXELS
+        and 4 * len(best) < samples.size
+    ):
         return min(best, _as_webp(samples, method=6, quality=100) or best, key=len)
     return best
 

@@ -74,11 +74,11 @@ def samples_to_copy(picture: Picture, with_alpha: bool) -> np.ndarray:
     return pixels if picture.alpha is None or not with_alpha else np.dstack([pixels, picture.alpha])
 
 
-def copy_of(picture: Picture, bound: int) -> Container:
+def copy_of(picture: Picture, bound: int, rival: float = math.inf) -> Container:
     """With its samples themselves as the payload. Alpha is always exact."""
     with_alpha = picture.alpha is not None and not bound
     container = _tags(picture) if with_alpha else describe(picture)
-    payload = exact.pack(samples_to_copy(picture, with_alpha), bound, thorough=True)
+    payload = exact.pack(samples_to_copy(picture, with_alpha), bound, rival=rival)
     return replace(
         container.adding({Section.COPY: varint(2 * bound + with_alpha)}), payload=payload
     )

@@ -35,6 +35,7 @@ _WITH_TRELLIS = {"steps": 0.7, "refine_steps": 2, "learning_rate": 1.55}
 _FREE_SHARE = 0.75  # Of the steps: those before the weights are cut into blocks.
 _TILES_AT_ONCE = {"cpu": 200, "cuda": 8192}
 _CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
+_SPARE_DB = 0.4  # A picture that passes its PSNR by more is fitted again.
 _PSNR_TRIES, _UTMOST_PSNR = 5, 80
 
 
@@ -59,7 +60,7 @@ class _Picture:
 def encode(
     jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
 ) -> list[Payload | TargetError]:
-    """Fit the pictures together. One that misses its PSNR is fitted again with a higher aim."""
+    """Fit the pictures together. One that is far from its PSNR is fitted again with another aim."""
     assert isinstance(prior.config, SirenConfig)
     most, settings = most_blocks(network_of(prior).shape.size), prior.config.posterior
     results: dict[Job, Payload | TargetError] = {}
@@ -86,16 +87,22 @@ def encode(
             data = picture.payload(picture.counts, most, blocks)
             file = replace(job.container, payload=data)
             psnr = job.psnr(decode(file, job.picture, prior, file.size, Threads()))
-            results[job] = Payload(data, psnr, sum(x.kl_bits for x in coded), 8 * len(blocks))
-            if picture.aim_psnr and job.target.psnr and psnr < job.target.psnr:
-                improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
-                results[job] = job.too_fine(psnr)
-                picture.aim_psnr += 1.3 * (job.target.psnr - psnr) + 0.2
+            made = Payload(data, psnr, sum(x.kl_bits for x in coded), 8 * len(blocks))
+            kept, spare = results.get(job), psnr - (job.target.psnr or 0)
+            if not isinstance(kept, Payload):
+                results[job] = made if spare >= 0 else job.too_fine(psnr)
+            elif spare >= 0 and len(data) < len(kept.data):
+                results[job] = made
+            if not picture.aim_psnr or picture.is_utmost or 0 <= spare <= _SPARE_DB:
+                continue
+            improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
+            picture.aim_psnr += (0.1 - spare) * (1 if spare > 0 else 1.3)
+            is_met = isinstance(results[job], Payload)
+            if attempt < _PSNR_TRIES - 2 and (blocks if is_met else improved):
+                waiting.append(picture)
+            elif not is_met:
                 # The last try is the same for any target, so that the PSNR it names can be had.
-                if attempt < _PSNR_TRIES - 2 and improved and not picture.is_utmost:
-                    waiting.append(picture)
-                elif not picture.is_utmost:
-                    waiting.append(_plan(job, prior, effort, utmost=True))
+                waiting.append(_plan(job, prior, effort, utmost=True))
     return [results[job] for job in jobs]
 
 
