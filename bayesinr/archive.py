@@ -1,6 +1,7 @@
 """Whether a result that exists is whole, and is of a given source."""
 
 import hashlib
+import io
 import os
 from collections import defaultdict
 from contextlib import suppress
@@ -25,16 +26,16 @@ from bayesinr.settings import step_of
 
 MANIFEST = ".bayesinr-manifest"
 _BLOCK = 16
-_STEPS, _SPARE_LEVELS = 0.75, 1.0  # No block of a true file is further off than this.
+_STEPS, _SPARE_LEVELS = 0.9, 1.0  # No block of a true file is further off than this.
 _COARSE_LEVELS = 20.0  # Nor is a block's mean, in a file that names no step.
 _LOSSY_OUTPUT_DB = 30.0
 
 
-def digest_of(data: bytes | Path) -> str:
-    if isinstance(data, bytes):
-        return hashlib.sha256(data).hexdigest()[:32]
-    with data.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+def digest_of(data: bytes | Path, variant: str = "") -> str:
+    """`variant` tells apart the results that one source may have."""
+    start = hashlib.sha256(variant.encode())
+    with io.BytesIO(data) if isinstance(data, bytes) else data.open("rb") as file:
+        return hashlib.file_digest(file, lambda: start).hexdigest()[:32]
 
 
 class Manifest:
@@ -87,7 +88,7 @@ class Opened(NamedTuple):
         picture = decode(data, prior, max_pixels=max_pixels, threads=threads)
         return cls(picture, unpack(data, max_pixels), prior, data[2] >> 5)
 
-    def if_of(self, original: Picture) -> Picture | None:
+    def if_of(self, original: Picture, is_vouched: bool = False) -> Picture | None:
         """The original as `compress` took it, if the file is as near to it as its header says."""
         if self.version == 1 and not have_one_shape(original, self.picture):
             original, _ = as_pillow_holds(original)  # Release 1 kept no more.
@@ -95,7 +96,7 @@ class Opened(NamedTuple):
             return None
         original = in_srgb(original) if original.profile and self.picture.srgb else original
         parts = zip(original.parts(), self.picture.parts(), self.container.parts(), strict=True)
-        return original if all(self._is_near(*x) for x in parts) else None
+        return original if is_vouched or all(self._is_near(*x) for x in parts) else None
 
     def _is_near(self, ours: Picture, theirs: Picture, own: Container) -> bool:
         if ours.alpha is None or theirs.alpha is None:

@@ -54,7 +54,7 @@ def in_blocks(stack: ExitStack) -> None:
     """The coarse field keeps the trellis: its weights have too many bits each for a block."""
 
     def message(shares: np.ndarray, bits: int, *rest: int) -> Message | InBlocks:
-        usual = BLOCK_BITS <= bits <= BLOCK_BITS * most_blocks(len(shares)) and shares.mean() < 24
+        usual = BLOCK_BITS <= bits <= BLOCK_BITS * most_blocks(len(shares)) and shares.mean() < 40
         return InBlocks(shares, bits) if usual else Message(shares, bits, *rest)
 
     def coded(own: Message | InBlocks, *posterior: np.ndarray, real=viterbi.encode) -> np.ndarray:

@@ -122,6 +122,7 @@ class Bench:
             self.case(f"`fast`, {size}", "compress", path, *FAST, *QUALITY)
             self.case(f"`decompress`, {size}", "decompress", self.packed(path))
             self.case(f"`--size 256`, {size}", "decompress", self.packed(path), "--size", 256)
+            self.packed(path).unlink()
 
     def slow(self) -> None:
         self.case("`max`, one photo", "compress", self.paths[0], "--effort", "max", *QUALITY)

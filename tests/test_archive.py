@@ -59,6 +59,7 @@ def test_decompress_checks_what_exists_too(cli, has_manifest):
     Path("back/0.png").write_bytes(Path("back/0.png").read_bytes()[:500])
     shutil.copy("back/2.png", "back/1.png")
     assert "2 failed, 1 done before" in cli("decompress", "out", "-o", "back").err
+    assert "3 failed" in cli("decompress", "out", "-o", "back", "--size", 9).err
 
 
 def test_a_tree_is_mirrored_both_ways_with_its_times(cli):
@@ -97,6 +98,14 @@ def test_verify(cli):
         and "checksum" in faults["1.bin"]
         and "prior" in faults["2.bin"]
     )
+
+
+def test_verify_approves_no_original_that_holds_more(cli):
+    save("in/a.gif", save_all=True, append_images=[Image.fromarray(photo(top=300))])
+    Path("in/b.jxl").write_bytes(b"\xff\x0a")
+    assert cli("compress", "in", "-o", "out", *FAST).status == 0
+    ran = cli("verify", "out", "--against", "in")
+    assert ran.status == 1 and "lacks frames" in ran.err and "b.jxl" in ran.err
 
 
 def tagged(name):

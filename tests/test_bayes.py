@@ -26,6 +26,15 @@ def made(pixels, **options):
     return data, psnr(pixels, bayesinr.decompress(data, prior=options.get("prior")), float(peak))
 
 
+def test_faint_steps_are_evened_out_and_edges_are_not():
+    from bayesinr.codecs.bayes.smoothing import even_out
+
+    step = np.float32(np.arange(300) >= 128)[:, None].repeat(40, 1)
+    for height, low, high in ((0.1, 0, 0.2), (10, 0.99, 1.01)):
+        even_out(plane := height * step)
+        assert low < np.diff(plane, axis=0).max() / height < high
+
+
 def test_the_prior_is_small():
     assert len(read_prior("bayes").data) < 3_000_000
 
@@ -38,7 +47,8 @@ def test_the_coarse_field_inverts(grid):
     np.testing.assert_allclose(coarse.synthesise(weights), means, atol=1e-9)
 
 
-def test_exact_weights_draw_the_exact_picture_though_the_means_are_off():
+def test_exact_weights_draw_the_exact_picture_though_the_means_are_off(monkeypatch):
+    monkeypatch.setattr("bayesinr.codecs.bayes.synthesis.even_out", lambda plane: None)
     field, planes = field_of(bayesinr.load_prior("bayes")), planes_of(Picture(pixels=photo(70, 90)))
     tiled, noise = (
         Tiled(chooser_of(field), planes.transpose(2, 0, 1)[None], Threads()),
@@ -71,6 +81,13 @@ def test_a_budget_is_filled_to_the_byte(side, budget, effort):
 @pytest.mark.parametrize(("target", "effort"), [(25, "fast"), (36.5, "default"), (48, "fast")])
 def test_a_psnr_is_met_from_just_above(target, effort):
     assert target <= made(photo(128, 128), psnr=target, effort=effort)[1] <= target + 0.1
+
+
+@pytest.mark.parametrize(("effort", "most_bytes"), [("fast", 1), ("default", 1), ("max", 1)])
+def test_the_encoder_gets_no_worse(effort, most_bytes):
+    """The sizes when the prior was shipped, and 2% for noise."""
+    data, reached = made(photo(192, 192, 40, 130), psnr=33, effort=effort)
+    assert len(data) <= most_bytes and reached >= 33
 
 
 @pytest.mark.parametrize("quality", [20, 50, 90])

@@ -151,10 +151,11 @@ def test_fit_prior_and_eval_take_every_page(cli):
 
 
 @pytest.mark.parametrize("prior", ["photo", "bayes"])
-def test_a_hot_pixel_is_kept_and_changes_nothing_else(prior):
+@pytest.mark.parametrize("rows", [50, slice(None)], ids=["a pixel", "a column"])
+def test_hot_pixels_are_kept_and_change_nothing_else(prior, rows):
     clean = deep(1, 96, 96)[..., 0]
     hot = clean.copy()
-    hot[50, 50] = 65535
+    hot[rows, 50] = 65535
     a, b = (bayesinr.decompress_array(quick(x, prior=prior)) for x in (clean, hot))
     assert b[50, 50] == 65535 and psnr(b, hot) == pytest.approx(psnr(a, clean), abs=0.3)
 
@@ -194,6 +195,40 @@ def test_no_metadata_refuses_good_pixels(tmp_path):
     np.testing.assert_equal(read(tmp_path / "b.jpg"), read(tmp_path / "a.jpg"))
     with pytest.raises(bayesinr.ImageError, match="truncated"):
         read_picture(io.BytesIO(jpeg[:-30]))
+
+
+def test_no_cut_of_a_progressive_jpeg_passes_as_whole(tmp_path):
+    whole = save(tmp_path / "a.jpg", progressive=True).read_bytes()
+    assert (read_picture(io.BytesIO(whole[:-2])).pixels == read(tmp_path / "a.jpg")).all()
+    for length in range(20, len(whole) - 4):
+        with pytest.raises(bayesinr.ImageError):
+            read_picture(io.BytesIO(whole[:length]))
+
+
+def test_pages_that_a_tiff_does_not_list_are_found(tmp_path):
+    path, stack = tmp_path / "a.tif", deep(5).transpose(2, 0, 1)
+    for options in ({"photometric": "minisblack"}, {"imagej": True}):
+        tifffile.imwrite(path, stack, truncate=True, **options)
+        np.testing.assert_equal(read(path), stack)
+        with pytest.raises(bayesinr.ImageError, match="truncated"):
+            read_picture(io.BytesIO(path.read_bytes()[:9000]))
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(photo(8, 8), subfiletype=1, subifds=1)
+        tiff.write(photo())
+    np.testing.assert_equal(read(path), photo())
+    tifffile.imwrite(path, stack[0], description="ImageJ=1.53\nimages=abc", metadata=None)
+    np.testing.assert_equal(read(path), stack[0])
+
+
+def test_what_a_caller_sets_on_an_unloaded_image_counts(tmp_path):
+    image = Image.open(save(tmp_path / "a.png"))
+    image.info["transparency"] = tuple(photo()[0, 0].tolist())
+    assert bayesinr.decompress(quick(image)).mode == "RGBA"
+    image = Image.open(save(tmp_path / "a.jpg"))
+    image.getexif()[0x0112] = 6
+    assert bayesinr.decompress(quick(image)).size == (48, 64)
+    Image.fromarray(deep(1)[..., 0].astype(np.int32)).save(tmp_path / "a.tif")
+    np.testing.assert_equal(read(tmp_path / "a.tif"), deep(1)[..., 0])
 
 
 def test_raw_files_and_gain_maps_are_called_what_they_are(cli):

@@ -96,8 +96,10 @@ def test_a_photo_is_not_even_tried(monkeypatch):
 
 
 @pytest.mark.parametrize("background", [0, 255])
-def test_a_pure_background_stays_pure(background):
+@pytest.mark.parametrize("is_framed", [False, True])
+def test_a_pure_background_stays_pure(background, is_framed):
     pixels, outside = photo(200, 200, 20, 130), np.hypot(*np.indices((200, 200)) - 100) > 80
+    outside[[0, -1]] = outside[:, [0, -1]] = not is_framed
     pixels[outside] = background
     data = quick(pixels)
     back = bayesinr.decompress_array(data)

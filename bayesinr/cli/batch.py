@@ -66,9 +66,11 @@ def _not_kept(kinds: tuple[str, ...]) -> str:
     return f"metadata is not kept ({', '.join(kinds)}); --keep-metadata keeps it"
 
 
-def _check_done(task: Task, manifest: Manifest, is_result: Callable[[Task], bool]) -> None:
+def _check_done(
+    task: Task, variant: str, manifest: Manifest, is_result: Callable[[Task], bool]
+) -> None:
     try:
-        digests = digest_of(task.output), digest_of(task.source)
+        digests = digest_of(task.output), digest_of(task.source, variant)
     except OSError as error:
         raise OutputError(f"cannot read {error.filename}: {error.strerror}") from error
     if (is_vouched := manifest.vouches(*digests)) is None:
@@ -76,15 +78,14 @@ def _check_done(task: Task, manifest: Manifest, is_result: Callable[[Task], bool
             raise OutputError(
                 f"{task.output} exists, and fails its check ({found}); --force overwrites it"
             )
-        if is_vouched := found:
-            record(task.output.parent, *digests)
+        is_vouched = found
     if not is_vouched:
         raise OutputError(
-            f"{task.output} exists, and is of another picture; rename one, or --force overwrites it"
+            f"{task.output} is of another picture or size; rename one, or --force overwrites it"
         )
 
 
-def _write(task: Task, data: bytes, is_batch: bool) -> None:
+def _write(task: Task, data: bytes, plan: Plan) -> None:
     if task.output == STREAM:
         to_standard_output(data)
         return
@@ -92,8 +93,8 @@ def _write(task: Task, data: bytes, is_batch: bool) -> None:
     if task.source != STREAM and os.path.isfile(task.source):
         try:
             times = (status := task.source.stat()).st_atime_ns, status.st_mtime_ns
-            if is_batch:
-                record(task.output.parent, digest_of(data), digest_of(task.source))
+            if plan.is_batch:
+                record(task.output.parent, digest_of(data), digest_of(task.source, plan.variant))
         except OSError as error:
             raise OutputError(f"it can no longer be read: {error.strerror}") from error
     write_atomically(task.output, data, times)
@@ -115,7 +116,7 @@ def run_plan(
         with progress_bar("check", report.quiet) as progress:
             for number, task in enumerate(plan.existing):
                 try:
-                    _check_done(task, manifest_of(task.output.parent), is_result)
+                    _check_done(task, plan.variant, manifest_of(task.output.parent), is_result)
                     done += 1
                 except BayesinrError as error:
                     report.fail(task, error)
@@ -128,7 +129,7 @@ def run_plan(
                     if isinstance(outcome, BayesinrError):
                         raise outcome
                     result, seconds = describe(outcome.result), outcome.seconds
-                    _write(task, result.data, plan.is_batch)
+                    _write(task, result.data, plan)
                 except BayesinrError as error:
                     report.fail(task, error)
                     continue

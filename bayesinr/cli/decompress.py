@@ -70,6 +70,7 @@ def decompress(
     plan = plan_tasks(
         files, output, search, suffix_beside=f".decoded{suffix}", suffix_inside=suffix, force=force
     )
+    plan.variant = str(drawn or "")
     named = None if prior is None else read_prior(prior)
 
     from bayesinr.archive import is_same_output

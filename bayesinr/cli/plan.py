@@ -28,6 +28,7 @@ class Plan:
     search: Search
     tasks: list[Task] = field(default_factory=list)
     existing: list[Task] = field(default_factory=list)  # A batch may have done these before.
+    variant: str = ""  # What else a result must match, besides its source.
 
 
 def _is_standard_output(path: str) -> bool:

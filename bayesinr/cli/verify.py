@@ -46,18 +46,22 @@ def verify(
     """Check that compressed files are whole, have their prior at hand, and decode."""
     from bayesinr.archive import Manifest, Opened, digest_of
     from bayesinr.format.container import claimed_area
-    from bayesinr.images.comparing import errors_of
+    from bayesinr.images.comparing import errors_of, have_one_shape
     from bayesinr.images.reading import is_image, raw_note, read_picture, use_own_pixel_limit
     from bayesinr.kernels.threads import available_cores
     from bayesinr.workers import Work, run_in_order
 
     use_own_pixel_limit(max_pixels)
+
+    def why_not(path: Path) -> str | None:
+        return None if is_compressed(path) else raw_note(path) or "it is no image that is read"
+
     search, named = Search(is_compressed, "compressed file", recursive), prior and read_prior(prior)
     entries, originals = search.files(files), defaultdict[Path, list[Path]](list)
     if against is not None:
         if not os.path.exists(against):
             raise ImageError(f"{against}: no such folder")
-        theirs = Search(is_image, "image", recursive, raw_note, os.path.realpath(files[0]))
+        theirs = Search(is_image, "image", recursive, why_not, os.path.realpath(files[0]))
         for path, inside in theirs.files([against]):
             originals[inside / path.stem].append(path)
         search.notes += theirs.notes
@@ -71,13 +75,13 @@ def verify(
         candidates = originals.get(entry.inside / entry.path.stem, [])
         for path in candidates:
             with naming(path):
-                original = opened.if_of(read_picture(path, max_pixels))
-            if (
-                original
-                and manifest_of(entry.path.parent).vouches(digest_of(data), digest_of(path))
-                is not False
-            ):
-                return [{"original": str(path), "psnr": errors_of(original, opened.picture).psnr}]
+                whole = read_picture(path, max_pixels)
+            is_vouched = manifest_of(entry.path.parent).vouches(digest_of(data), digest_of(path))
+            if is_vouched is False or not (original := opened.if_of(whole, bool(is_vouched))):
+                continue
+            if whole.lacks_frames or not have_one_shape(whole, original):
+                raise ImageError(f"it lacks frames, pages, bands or bits that {path} has")
+            return [{"original": str(path), "psnr": errors_of(original, opened.picture).psnr}]
         if candidates:
             raise ImageError(f"it was not made from {candidates[0]} as that is now")
         return [{"original": None} if against else {}]

@@ -14,6 +14,8 @@ from bayesinr.images.resampling import resampled
 KINDS = (Section.EXTREMES, Section.WHITE, Section.BLACK)
 # A pure colour is a background if it covers this much of the picture, and this much of its rim.
 _LEAST_SHARE, _LEAST_RIM_SHARE = 0.03, 0.2
+_SURE_SHARE = 0.25  # Or this much of the picture, as on a page with a frame.
+_RAGGED_BITS = 0.35  # For each pure pixel. Below that share, what costs more is only clipping.
 
 
 def _pure_value(kind: Section, pixels: np.ndarray) -> int:
@@ -37,11 +39,17 @@ def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
     rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     for kind in (Section.WHITE, Section.BLACK):
         value = _pure_value(kind, pixels)
-        if (rim == value).all(1).mean() >= _LEAST_RIM_SHARE:
+        on_rim, within = (
+            (x == value).all(-1).mean()
+            for x in (rim, pixels[3::7, 3::7] if min(pixels.shape[:2]) > 3 else pixels)
+        )
+        if on_rim >= _LEAST_RIM_SHARE or within >= _SURE_SHARE:
             mask = (pixels == value).all(2)
             mask &= True if picture.alpha is None else picture.alpha > 0
             if mask.mean() >= _LEAST_SHARE:
-                sections[kind] = exact.pack(mask[..., None].astype(np.uint8))
+                packed = exact.pack(mask[..., None].astype(np.uint8))
+                if within >= _SURE_SHARE or 8 * (len(packed) - 50) < _RAGGED_BITS * mask.sum():
+                    sections[kind] = packed
     return sections
 
 

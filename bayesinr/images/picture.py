@@ -12,6 +12,7 @@ MAX_PROFILE_BYTES = 4 * 2**20
 MAX_METADATA_BYTES = 16 * 2**20
 _RAREST = 1000  # One sample in this many may be left out at each end of a deep picture's range,
 _FENCE = 0.5  # if it lies this share of the others' range beyond them.
+_RAREST_APART, _LEAST_SPAN = 50, 8
 _FEWEST_FOR_EXTREMES = 64
 
 
@@ -63,6 +64,10 @@ class Picture:
         for page in (self, *self.pages):
             yield replace(page, bands=(), pages=()) if page.bands or page.pages else page
             yield from page.bands
+
+    @property
+    def lacks_frames(self) -> bool:
+        return any(loss.startswith("only ") for loss in self.losses)
 
     @property
     def span(self) -> int:
@@ -137,7 +142,12 @@ def usual_range(pixels: np.ndarray, alpha: np.ndarray | None = None) -> tuple[in
     low, high = np.searchsorted(running, [rare + 1, running[-1] - rare])
     reach = _FENCE * (high - low)
     kept = present[(present >= low - reach) & (present <= high + reach)]
-    return int(kept[0]), int(kept[-1])
+    # More may lie beyond a wide gap with no sample in it, as a sensor's bad column does.
+    few = running[-1] // _RAREST_APART
+    low, high = np.searchsorted(running, [few + 1, running[-1] - few])
+    gaps = np.flatnonzero(np.diff(kept) > 2 * (high - low)) if high - low > _LEAST_SPAN else []
+    first = max((kept[n + 1] for n in gaps if kept[n + 1] <= low), default=kept[0])
+    return int(first), int(min((kept[n] for n in gaps if kept[n] >= high), default=kept[-1]))
 
 
 def in_eight_bits(picture: Picture) -> Picture:

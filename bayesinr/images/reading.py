@@ -36,11 +36,12 @@ _RAW_SUFFIXES = (
     ".3fr .arw .cr2 .cr3 .crw .dng .erf .iiq .mrw .nef .nrw .orf .pef .raf .rw2 .sr2 .srw .x3f"
 )
 _NO_HEIF = "HEIC needs the heif extra: pip install '.[heif]' in the checkout"
-_SNIFFED_BYTES = 136
+_SNIFFED_BYTES, _ORIENTATION = 136, 0x0112
 # How files start that are not read, or not without help.
 _OTHERS = {
     rb"FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|....ftypcrx |II.{4}HEAPCCDR": tiff.RAW,
     rb"....ftyp(hei[cxms]|m[is]f1|hev[cx])": _NO_HEIF,
+    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": "JPEG 2000 of over 4 bands is not read; use TIFF",
     rb"8BPS": "a PSD of this depth or mode is not read; save it as a TIFF",
     rb"v/1\x01|#\?R(ADIANCE|GBE)|PF\s": "its samples are floating point; save it as a 16-bit TIFF",
     rb"\xff\x0a|\0\0\0\x0cJXL ": "JPEG XL is not read; save it as a PNG",
@@ -187,14 +188,22 @@ def picture_of(image: Image.Image, max_pixels: int = MAX_PIXELS) -> Picture:
                 tiff.read(file, max_pixels, image.tell()),
             )
             return _naming_frames(found, image, frames).picture()
-        # A JPEG's `draft` has asked for less, and a caller may have set tags of their own.
-        is_whole = not getattr(image, "decoderconfig", None) and not image.tell()
-        if file and is_whole and image.format in ("PNG", "PPM", "JPEG", "MPO"):
-            (found,) = _of_file(file, max_pixels)
-            if image.mode != "CMYK":
-                found.info["icc_profile"] = image.info.get("icc_profile")
-            return found.picture()
-        return _of_opened(image, file, max_pixels).picture()
+        if file and image.format in ("PNG", "PPM", "JPEG", "MPO") and _is_as_opened(image, file):
+            return _with_pages(_of_file(file, max_pixels))
+        found = _of_opened(image, file, max_pixels)
+        with suppress(Exception):  # As in `_explained`. A caller may have changed this tag.
+            turn = image.getexif().get(_ORIENTATION, 1)
+            found.orientation = found.orientation or (turn if turn in range(1, 9) else 1)
+        return found.picture()
+
+
+def _is_as_opened(image: Image.Image, file: BinaryIO) -> bool:
+    """With no tag changed, no other frame sought, and no smaller `draft` asked for."""
+    fresh = Image.open(io.BytesIO(_all_of(file)), formats=formats())
+    if image.tell() or (image.info, image.size, image.mode) != (fresh.info, fresh.size, fresh.mode):
+        return False
+    has_exif = image.format in ("JPEG", "MPO")  # A PNG is loaded by asking for its EXIF.
+    return not has_exif or image.getexif().get(_ORIENTATION) == fresh.getexif().get(_ORIENTATION)
 
 
 def picture_of_array(

@@ -33,6 +33,7 @@ def fit_weights(
     settings: PosteriorSettings,
     coder_for: Callable[[int], Coder],
     progress: Progress,
+    judged_on: Callable[[], Points] | None = None,
 ) -> Coded:
     """No bytes, if they buy more in what the SIREN reads. `coder_for` takes a count of blocks.
 
@@ -57,5 +58,6 @@ def fit_weights(
         refine_steps=min(settings.refine_steps, settings.steps // int(coder.stages[0])),
         progress=within(progress, 0.5, 1),
     )
+    points = judged_on() if judged_on else points
     saved = _error(prior, posteriors.mu, points) - _error(prior, posteriors.coded_values[0], points)
     return coded if saved > count * BLOCK_BITS * math.log(2) else Coded(b"", 0.0)

@@ -157,7 +157,7 @@ class _Encoder:
         return index, made.get(index) or self._payload(index, state_bits)
 
     def fit_posterior(self, machine: Machine, progress: Progress) -> None:
-        """To a quick draw of the field. What it learns holds for the final draw too."""
+        """To a quick draw of the field. The file will hold another, so a third judges it."""
         from bayesinr.variational.coders import Trellises
         from bayesinr.variational.correction import fit_weights
         from bayesinr.variational.fit import Points
@@ -170,8 +170,7 @@ class _Encoder:
             self.index, _ = self._for_psnr(
                 self.forecast, aim - window / 2, window, _ROUGH_STATE_BITS, None
             )
-        contents, _ = self._coded(self.index, _ROUGH_STATE_BITS)
-        drawn = drawn_field(self.field, contents, job.container.size, self.threads)
+        planes = planes_of(job.picture.with_hidden_filled()).transpose(2, 0, 1)
         steps = {
             key: self.recipe.posterior * getattr(settings, key) for key in ("steps", "refine_steps")
         }
@@ -183,12 +182,20 @@ class _Encoder:
                     shares, sizes, SIREN_STATE_BITS, settings.stages, device, self.threads
                 )
 
-            planes = planes_of(job.picture.with_hidden_filled()).transpose(2, 0, 1)
-            points, settings = (
-                Points.on(device, *points_of(drawn, planes)),
-                settings.model_copy(update=steps),
+            def points_at(state_bits: int) -> Points:
+                contents, _ = self._coded(self.index, state_bits)
+                drawn = drawn_field(self.field, contents, job.container.size, self.threads)
+                return Points.on(device, *points_of(drawn, planes))
+
+            data, kl_bits = fit_weights(
+                *(
+                    self.siren_prior,
+                    points_at(_ROUGH_STATE_BITS),
+                    settings.model_copy(update=steps),
+                ),
+                *(coder_for, progress),
+                judged_on=lambda: points_at(_ROUGH_STATE_BITS + 1),
             )
-            data, kl_bits = fit_weights(self.siren_prior, points, settings, coder_for, progress)
         if job.payload_budget is None or 4 * len(data) < job.payload_budget:
             self.siren, self.siren_kl_bits = np.unpackbits(np.frombuffer(data, np.uint8)), kl_bits
 

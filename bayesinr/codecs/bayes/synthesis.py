@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesinr.codecs.bayes.field import Field, by_basis, coded_levels, variances
 from bayesinr.codecs.bayes.side import Side
+from bayesinr.codecs.bayes.smoothing import even_out
 from bayesinr.codecs.bayes.tiles import lap, neighbour_turnings, neighbours, place, tilted, turnings
 from bayesinr.kernels.product import product
 from bayesinr.kernels.threads import Threads
@@ -56,4 +57,5 @@ def synthesise(
     squares = prior.lap**2 / np.maximum((prior.lap**2).sum(1, keepdims=True), 1e-6)
     threads.map(lambda x: lap(x[0], x[1], tile), [(planes[:count], prior.lap), (spreads, squares)])
     inside = np.s_[:, : size[0], : size[1]]
+    threads.map(even_out, planes[inside][:count])
     return Drawn(side.grade, tile, count > 1, planes[inside], spreads[inside])

@@ -96,8 +96,9 @@ def encode(
             if not picture.aim_psnr or picture.is_utmost or 0 <= spare <= _SPARE_DB:
                 continue
             improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
-            picture.aim_psnr += (0.1 - spare) * (1 if spare > 0 else 1.3)
             is_met = isinstance(results[job], Payload)
+            # Once it is met, the steps shrink: a small file's PSNR is noisy.
+            picture.aim_psnr += (0.1 - spare) * (0.65 if is_met else 1.3)
             if attempt < _PSNR_TRIES - 2 and (blocks if is_met else improved):
                 waiting.append(picture)
             elif not is_met:

@@ -92,11 +92,11 @@ def read_avif(image: Image.Image, data: bytes) -> Found:
 
 def read_heif(image: Image.Image, data: bytes) -> Found:
     found = Found.of_image(image)
-    if image.info.get("bit_depth", 8) > 8:
+    if (bits := image.info.get("bit_depth", 8)) > 8:
         import pillow_heif
 
         deep = pillow_heif.open_heif(data, convert_hdr_to_8bit=False)[image.tell()]
-        found = Found.of_array(np.array(deep), found.info)
+        found = Found.of_array(widened(np.array(deep) >> 16 - bits, 2**bits - 1), found.info)
     return _with_code_points(found, _properties(data))
 
 

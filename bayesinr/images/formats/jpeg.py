@@ -1,6 +1,7 @@
 """JPEG: with 12 bits, with no end marker, and with further pictures inside."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +31,17 @@ def _segments(data: bytes) -> Iterator[tuple[int, bytes]]:
         yield marker, data[start:end]
         start = end
     yield _SCAN, data[start:]
+
+
+def _has_all_scans(scans: bytes, frame: bytes) -> bool:
+    """Whether they reach the last bit of every coefficient. A progressive file has many."""
+    missing = {(part, n) for part in frame[10::3] for n in range(64)}
+    for found in re.finditer(rb"\xff\xda\0(?=([\x08\x0a\x0c\x0e].{4}))", scans, re.DOTALL):
+        header = scans[found.end() + 1 : found.end() + found[1][0] - 1]
+        first, last, bits = header[-3:] if frame[1] & 3 == 2 else (0, 63, 0)
+        if len(header) == found[1][0] - 2 and not bits & 15:
+            missing -= {(part, n) for part in header[1:-3:2] for n in range(first, last + 1)}
+    return not missing
 
 
 def _decoded(data: bytes, bits: int) -> Found:
@@ -72,6 +84,9 @@ def read(data: bytes, max_pixels: int) -> Found:
     try:
         found = _decoded(whole, bits)
     except OSError:
+        frame = next(segment for marker, segment in segments if marker in _FRAMES)
+        if not _has_all_scans(segments[-1][1], frame):
+            raise
         # If only the end marker is missing, nothing that follows the data changes a pixel.
         endings = (x * 256 + _END for x in (b"", b"\x5a", b"\xa7"))
         found, *others = (_decoded(whole.removesuffix(b"\xff") + x, bits) for x in endings)

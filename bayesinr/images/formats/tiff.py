@@ -1,6 +1,7 @@
 """TIFF, through tifffile: any depth, any bands and all pages."""
 
 import io
+import math
 import struct
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -19,7 +20,8 @@ RAW = "it is a camera's raw file; develop it to a TIFF or a JPEG first"
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _MASK, _INKS, _YCBCR = range(7)
 _MOSAICS, _JPEG, _DNG_VERSION = (32803, 34892), 7, 50706
 _PREMULTIPLIED, _ALPHA = 1, 2
-_REDUCED_OR_MASK = 5  # Bits of a page's NewSubfileType.
+_REDUCED, _IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
+_PLACING = (33550, 33922, 34264, 34735)
 _ORIENTATION, _XMP, _PROFILE, _EXIF, _GPS = 274, 700, 34675, 34665, 34853
 # The tags of a page that describe the picture, and not how it is stored.
 _TEXTS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432)
@@ -33,15 +35,34 @@ def _pages(tiff: Any) -> list[Any]:
         check_parts(len(pages), 0, 0)
     if not pages:
         raise ImageError("it is a TIFF with no page that can be read")
-    inner = [*pages, *(pages[0].pages or ())]
-    if _DNG_VERSION in pages[0].tags or any(x.aspage().photometric in _MOSAICS for x in inner):
+    inner = [x.aspage() for page in pages for x in (page, *(page.pages or ()))]
+    if _DNG_VERSION in pages[0].tags or any(x.photometric in _MOSAICS for x in inner):
         raise ImageError(RAW)
-    return [x for x in pages if not x.subfiletype & _REDUCED_OR_MASK] or pages[:1]
+    return [x for x in inner if not x.subfiletype & (_REDUCED | _IS_MASK)] or pages[:1]
+
+
+def _stacked(tiff: Any) -> int:
+    """How many pages a lone one stands for. ImageJ and tifffile list no more of a large stack."""
+    with suppress(Exception):  # A description may hold anything.
+        if len(tiff.pages) == 1 and tiff.pages[0].is_final:
+            listed = (
+                math.prod(tiff.shaped_metadata[0]["shape"]) // tiff.pages[0].size
+                if tiff.is_shaped
+                else 1
+            )
+            return max(int((tiff.imagej_metadata or {}).get("images", listed)), 1)
+    return 1
+
+
+def _extras(page: Any) -> list[int]:
+    """A fourth sample of RGB that is not declared at all is alpha, as other readers have it."""
+    is_undeclared = (page.photometric, page.samplesperpixel) == (_RGB, 4) and 338 not in page.tags
+    return [_ALPHA] if is_undeclared else [*page.extrasamples]
 
 
 def _parts(page: Any) -> int:
     colours = {_RGB: 3, _YCBCR: 3, _INKS: 4, 8: 3, 9: 3}.get(page.photometric, 1)
-    has_alpha = any(x in (_PREMULTIPLIED, _ALPHA) for x in page.extrasamples)
+    has_alpha = any(x in (_PREMULTIPLIED, _ALPHA) for x in _extras(page))
     return int(page.imagedepth * max(1 + page.samplesperpixel - colours - has_alpha, 1))
 
 
@@ -62,7 +83,7 @@ def _exif(file: BinaryIO, page: Any) -> bytes:
             and text
             and not text.startswith(('{"shape"', "tifffile.py"))
         ):
-            ours[code] = text
+            ours[code] = text.encode()
     with suppress(Exception):  # Pillow raises nearly every type on damaged tags.
         if _EXIF in page.tags or _GPS in page.tags:
             file.seek(0)
@@ -101,14 +122,14 @@ def _of_samples(page: Any, samples: np.ndarray, info: dict[str, Any]) -> Found:
     if kind == _INKS and (page.tags.valueof(332, 1) != 1 or samples.shape[2] < count):
         kind, count = _BLACK_IS_ZERO, 1  # Inks other than CMYK are bands.
     # tifffile itself widens samples of unlike depths.
-    top = 2 ** int(bits[0]) - 1 if len(set(bits)) == 1 else np.iinfo(samples.dtype).max
+    top = 2 ** min(int(bits[0]), 16) - 1 if len(set(bits)) == 1 else np.iinfo(samples.dtype).max
     wide = widened(samples, top)
     pixels, extras, full = (
         wide[..., :count],
         [*np.moveaxis(wide[..., count:], 2, 0)],
         np.iinfo(wide.dtype).max,
     )
-    meanings, alpha = [*page.extrasamples][: len(extras)], None
+    meanings, alpha = _extras(page)[: len(extras)], None
     if marked := [n for n, x in enumerate(meanings) if x in (_PREMULTIPLIED, _ALPHA)]:
         alpha = extras.pop(marked[0])
         if meanings[marked[0]] == _PREMULTIPLIED and kind != _PALETTE:
@@ -128,17 +149,25 @@ def _of_samples(page: Any, samples: np.ndarray, info: dict[str, Any]) -> Found:
     return Found(pixels, alpha, info, losses, extras)
 
 
+def _of_stored(page: Any, stored: np.ndarray, info: dict[str, Any]) -> list[Found]:
+    """`stored` is (planes, depth, height, width, samples)."""
+    if stored.dtype.itemsize == 4 and 0 <= stored.min() <= stored.max() < 2**16:
+        stored = stored.astype(np.uint16)  # As Pillow saves its mode I.
+    check_samples(stored.dtype)
+    slices = np.moveaxis(stored, 0, -1)
+    return [_of_samples(page, x.reshape(*x.shape[:2], -1), dict(info)) for x in slices]
+
+
 def _of_page(file: BinaryIO, page: Any) -> list[Found]:
-    if page.sampleformat in (2, 3, 5, 6) or page.dtype is None:
-        check_samples(np.dtype({2: "i2", 5: "i2", 1: "u4", 4: "u4"}.get(page.sampleformat, "f4")))
-    check_samples(page.dtype)
+    if page.dtype is None or page.dtype.str[1:] not in ("i4", "u4"):
+        usual = {2: "i2", 5: "i2", 1: "u4", 4: "u4"}.get(page.sampleformat, "f4")
+        check_samples(np.dtype(usual) if page.dtype is None else page.dtype)
     info, kind = _info(file, page), page.photometric
     if kind <= _INKS or (kind == _YCBCR and page.compression == _JPEG and page.planarconfig == 1):
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
         if max(ends, default=0) > page.parent.filehandle.size:
             raise ImageError("cannot read the image: the file is truncated")
-        planes = np.moveaxis(page.asarray(squeeze=False, maxworkers=1), 0, -1)
-        founds = [_of_samples(page, x.reshape(*x.shape[:2], -1), dict(info)) for x in planes]
+        founds = _of_stored(page, page.asarray(squeeze=False, maxworkers=1), info)
         turn = page.tags.valueof(_ORIENTATION)
     else:  # Lab, and YCbCr outside JPEG. Pillow turns these upright as it loads them.
         try:
@@ -166,19 +195,26 @@ def read(file: BinaryIO, max_pixels: int, only: int | None = None) -> list[Found
     with tifffile.TiffFile(file) as tiff:
         pages = _pages(tiff)
         pages = pages if only is None else [tiff.pages[only].aspage()]
-        # ImageJ lists only the first page of a very large stack.
-        listed = (tiff.imagej_metadata or {}).get("images", 1) if len(tiff.pages) == 1 else 1
-        copies = listed if only is None and pages[0].is_final else 1
+        copies = _stacked(tiff) if only is None else 1
         for page in pages:
             check_size(page.imagewidth, page.imagelength, max_pixels)
         areas = (_parts(x) * x.imagelength * x.imagewidth for x in pages)
         check_parts(copies * sum(map(_parts, pages)), copies * sum(areas), max_pixels)
         founds = [found for page in pages for found in _of_page(file, page)]
-        if copies > 1:
-            stack = tiff.asarray().reshape(-1, *pages[0].shaped[2:])
-            founds += [_of_samples(pages[0], x, {}) for x in stack[1:]]
-        if only is None and _is_cut(tiff):
+        first = pages[0]
+        is_short = (
+            copies > 1 and first.dataoffsets[0] + copies * first.nbytes > tiff.filehandle.size
+        )
+        if only is None and (is_short or _is_cut(tiff)):
             raise ImageError("cannot read the image: the file is truncated, and lacks some pages")
+        for number in range(1, copies):
+            tiff.filehandle.seek(first.dataoffsets[0] + number * first.nbytes)
+            stored = tiff.filehandle.read_array(tiff.byteorder + first.dtype.char, first.size)
+            founds += _of_stored(first, stored.reshape(first.shaped), {})
+        if any(x.aspage().subfiletype & _IS_MASK for x in tiff.pages):
+            founds[0].losses.append("its separate transparency mask is dropped")
+        if any(code in first.tags for code in _PLACING):
+            founds[0].losses.append("its GeoTIFF tags, which place it on a map, are dropped")
     return founds
 
 
