@@ -83,7 +83,9 @@ def test_a_psnr_is_met_from_just_above(target, effort):
     assert target <= made(photo(128, 128), psnr=target, effort=effort)[1] <= target + 0.1
 
 
-@pytest.mark.parametrize(("effort", "most_bytes"), [("fast", 1), ("default", 1), ("max", 1)])
+@pytest.mark.parametrize(
+    ("effort", "most_bytes"), [("fast", 2018), ("default", 2013), ("max", 1994)]
+)
 def test_the_encoder_gets_no_worse(effort, most_bytes):
     """The sizes when the prior was shipped, and 2% for noise."""
     data, reached = made(photo(192, 192, 40, 130), psnr=33, effort=effort)

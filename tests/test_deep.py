@@ -238,5 +238,5 @@ def test_raw_files_and_gain_maps_are_called_what_they_are(cli):
     assert ran.status == 0 and "IMG_1.CR2: skipped" in ran.err and "raw" in ran.err
     assert "gain map" in ran.err and "frame" not in ran.err
     for dtype, words in ((np.int16, "signed"), (np.float32, "floating"), (np.uint32, "32-bit")):
-        tifffile.imwrite("a.tif", np.zeros((4, 4), dtype))
+        tifffile.imwrite("a.tif", np.full((4, 4), 70000).astype(dtype))
         assert cli("compress", "a.tif").refused("a.tif", words)

@@ -36,10 +36,10 @@ class Point(NamedTuple):
 def colours_of(path: Path, max_pixels: int) -> list[Picture]:
     """Each band's and page's samples alone. Tags would be counted against some codecs only.
 
-    So would rare extremes, which the 8-bit codecs' range has no room for. They are clipped.
+    So would rare extremes, which the 8-bit codecs' range has no room for.
     """
     parts = (part.with_hidden_filled() for part in read_picture(path, max_pixels).parts())
-    return [Picture(pixels=x.pixels.clip(*x.used or (0, 255)), used=x.used) for x in parts]
+    return [Picture(pixels=x.pixels, used=x.used) for x in parts]
 
 
 def _as_text(cell: str) -> str:

@@ -114,10 +114,13 @@ class Picture:
         return 10 * math.log10(self.peak**2 * count / total) if total else math.inf
 
     def with_hidden_filled(self) -> "Picture":
-        """With smooth colours, which cost little, under the fully transparent pixels."""
-        if self.alpha is None or self.alpha.all():
+        """With smooth colours, which cost little, in place of extremes and transparent pixels."""
+        shown = np.ones((1, 1, 1), bool) if self.alpha is None else (self.alpha > 0)[..., None]
+        if self.used:
+            shown = shown & (self.pixels >= self.used[0]) & (self.pixels <= self.used[1])
+        if shown.all():
             return self
-        visible = (self.alpha > 0)[..., None].astype(np.float32)
+        visible = shown.astype(np.float32)
         return replace(self, pixels=self.samples(_spread(self.levels() * visible, visible)))
 
 
@@ -145,7 +148,7 @@ def usual_range(pixels: np.ndarray, alpha: np.ndarray | None = None) -> tuple[in
     # More may lie beyond a wide gap with no sample in it, as a sensor's bad column does.
     few = running[-1] // _RAREST_APART
     low, high = np.searchsorted(running, [few + 1, running[-1] - few])
-    gaps = np.flatnonzero(np.diff(kept) > 2 * (high - low)) if high - low > _LEAST_SPAN else []
+    gaps = np.flatnonzero(np.diff(kept) > 2 * (high - low)) if high - low > _LEAST_SPAN else kept[:0]
     first = max((kept[n + 1] for n in gaps if kept[n + 1] <= low), default=kept[0])
     return int(first), int(min((kept[n] for n in gaps if kept[n] >= high), default=kept[-1]))
 
@@ -162,7 +165,7 @@ def _spread(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The means, where each that has no samples takes a blur of the coarser means around it."""
     means = sums / np.maximum(counts, 1)
     height, width = counts.shape[:2]
-    if counts.all() or counts.size == 1:
+    if counts.all() or height * width == 1:
         return means
     even = (np.pad(x, ((0, height % 2), (0, width % 2), (0, 0))) for x in (sums, counts))
     around = _spread(*(x[::2, ::2] + x[::2, 1::2] + x[1::2, ::2] + x[1::2, 1::2] for x in even))

@@ -173,5 +173,7 @@ def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[str]]:
         if kind.write:
             return kind.write(picture, _samples(picture)), losses
         return tiff.write([(page, _samples(page)) for page in (picture, *picture.pages)]), losses
+    except ImportError as error:
+        raise OutputError(f"writing this {name} needs {error.name}; install it") from error
     except (OSError, ValueError, RuntimeError, OverflowError, struct.error) as error:
         raise OutputError(f"{name} cannot hold this picture ({error}); write a .png") from error
