@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
     from bayesinr.signals import decode_sample, encode_posterior, fit_posterior, learn_prior
-    from bayesinr.variational.siren import SirenPosterior, SirenPrior, VarSirenLayer
+    from bayesinr.variational.layers import VarSirenLayer
+    from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
 __version__ = "1.0.0"
 __all__ = [
@@ -76,7 +77,8 @@ _HOMES = {
     **dict.fromkeys(
         ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"
     ),
-    **dict.fromkeys(["SirenPosterior", "SirenPrior", "VarSirenLayer"], "variational.siren"),
+    **dict.fromkeys(["SirenPosterior", "SirenPrior"], "variational.siren"),
+    "VarSirenLayer": "variational.layers",
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",
 }

@@ -93,9 +93,8 @@ def encode_together(
 def _detail(part: Picture) -> float:
     """Roughly in proportion to its bytes at any quality."""
     levels = replace(part, pixels=part.pixels[:: max(len(part.pixels) // 64, 1)]).levels()
-    return part.pixels.size * (
-        0.01 + float(np.log2(1 + np.abs(np.diff(levels, axis=1, append=levels[:, -1:])) / 4).mean())
-    )
+    steps = np.abs(np.diff(levels, axis=1, append=levels[:, -1:]))
+    return part.pixels.size * (0.01 + float(np.log2(1 + steps / 4).mean()))
 
 
 def _copy_within(part: Picture, limit: int) -> Container | None:
@@ -141,10 +140,8 @@ class _File:
         """`room` is for its patches."""
         extremes = patches.extremes_of(part)
         if sum(map(len, extremes.values())) > room:
-            part, extremes = (
-                replace(part, used=(int(part.pixels.min()), int(part.pixels.max()))),
-                {},
-            )
+            whole_range = int(part.pixels.min()), int(part.pixels.max())
+            part, extremes = replace(part, used=whole_range), {}
         pure = patches.backgrounds_of(part) if self.may_copy else {}
         most = max(_PATCH_BPP * part.area / 8, 32) if self.target.psnr else room
         pure = pure if sum(map(len, pure.values())) <= most else {}
@@ -166,24 +163,21 @@ class _File:
             )
             self.picture = replace(first, pages=tuple(pages))
             return self._jobs()
-        useful = sum(3 * part.pixels.nbytes + 2**17 for part in parts)
-        budget, details = min(self.budget, self.overhead + useful), np.array([*map(_detail, parts)])
-        even = min((budget - self.overhead) // len(parts), _EVEN_BYTES)
-        shares = even + (
-            (budget - self.overhead - even * len(parts)) * (details / details.sum())
-        ).astype(int)
-        # A payload's length takes more bytes as it grows.
-        full = [
-            replace(x, payload=bytes(max(n, 0))) for x, n in zip(containers, shares, strict=True)
-        ]
-        for number in np.argsort(-shares)[
-            np.arange(max(len(self._pack(full)) - budget, 0) * (even > 0)) % len(parts)
-        ]:
-            shares[number] -= 1
+        shares = self._shares(self.budget, parts, containers)
         return [
-            Job(a, b, self.target, int(n))
-            for a, b, n in zip(parts, containers, shares, strict=True)
+            Job(a, b, self.target, n) for a, b, n in zip(parts, containers, shares, strict=True)
         ]
+
+    def _shares(self, budget: int, parts: list[Picture], containers: list[Container]) -> list[int]:
+        """Each payload's bytes. No codec has a use for more than a few times its samples'."""
+        room = min(budget - self.overhead, sum(3 * x.pixels.nbytes + 2**17 for x in parts))
+        even, details = min(room // len(parts), _EVEN_BYTES), np.array([*map(_detail, parts)])
+        shares = even + ((room - even * len(parts)) * (details / details.sum())).astype(int)
+        if even > 0:  # A payload's length takes more bytes as it grows.
+            full = [replace(x, payload=bytes(n)) for x, n in zip(containers, shares, strict=True)]
+            for _ in range(len(self._pack(full)) - budget):
+                shares[shares.argmax()] -= 1
+        return [*map(int, shares)]
 
     def _better(self, job: Job, outcome: Payload | TargetError) -> Container | TargetError:
         lossy = (
@@ -222,14 +216,13 @@ class _File:
                     f"the file misses its bound by {errors.largest}; please report this"
                 )
         return Encoded(
-            *(
-                data,
-                errors.psnr if errors else payloads[0].psnr,
-                picture.losses,
-                containers[0].size,
-            ),
-            sum(x.width * x.height for x in containers),
-            *(sum(x.kl_bits for x in payloads), sum(x.posterior_bits for x in payloads)),
+            data=data,
+            psnr=errors.psnr if errors else payloads[0].psnr,
+            losses=picture.losses,
+            size=containers[0].size,
+            pixels=sum(x.width * x.height for x in containers),
+            kl_bits=sum(x.kl_bits for x in payloads),
+            posterior_bits=sum(x.posterior_bits for x in payloads),
             is_copy=not payloads,
             errors=errors if is_deep or bound is not None else None,
             dropped=self.dropped,

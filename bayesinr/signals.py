@@ -26,8 +26,9 @@ from bayesinr.variational.budget import code_posteriors, fit_to_kl
 from bayesinr.variational.coders import Trellises
 from bayesinr.variational.embedding import Embedding, top_frequency_of
 from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.layers import run_siren
 from bayesinr.variational.shape import WeightPrior
-from bayesinr.variational.siren import SirenPosterior, SirenPrior, run_siren
+from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
 Values = Tensor | np.ndarray
 Signal = tuple[Values, Values]

@@ -18,8 +18,8 @@ from bayesinr.priors.config import PosteriorSettings
 from bayesinr.variational.budget import code_posteriors
 from bayesinr.variational.coders import Candidates
 from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.layers import gaussian_kl
 from bayesinr.variational.shape import SirenShape, WeightPrior
-from bayesinr.variational.siren import gaussian_kl
 
 
 def blocks_of(shares, counts):

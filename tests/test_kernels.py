@@ -7,8 +7,8 @@ import torch
 from bayesinr.kernels.lanes import padded
 from bayesinr.kernels.network import Dense, Network
 from bayesinr.variational.drawing import Siren
+from bayesinr.variational.layers import run_siren
 from bayesinr.variational.shape import SirenShape
-from bayesinr.variational.siren import run_siren
 
 
 @pytest.mark.parametrize(("sites", "channels", "hidden"), [(1, 4, 5), (77, 48, 96), (33, 70, 131)])

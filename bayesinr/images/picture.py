@@ -148,7 +148,9 @@ def usual_range(pixels: np.ndarray, alpha: np.ndarray | None = None) -> tuple[in
     # More may lie beyond a wide gap with no sample in it, as a sensor's bad column does.
     few = running[-1] // _RAREST_APART
     low, high = np.searchsorted(running, [few + 1, running[-1] - few])
-    gaps = np.flatnonzero(np.diff(kept) > 2 * (high - low)) if high - low > _LEAST_SPAN else kept[:0]
+    gaps = (
+        np.flatnonzero(np.diff(kept) > 2 * (high - low)) if high - low > _LEAST_SPAN else kept[:0]
+    )
     first = max((kept[n + 1] for n in gaps if kept[n + 1] <= low), default=kept[0])
     return int(first), int(min((kept[n] for n in gaps if kept[n] >= high), default=kept[-1]))
 

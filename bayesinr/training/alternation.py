@@ -8,8 +8,8 @@ from torch import Tensor
 from bayesinr.priors.prior import MAX_SHARE
 from bayesinr.training.ranks import Ranks
 from bayesinr.variational.fit import Posteriors
+from bayesinr.variational.layers import gaussian_kl
 from bayesinr.variational.shape import WeightPrior
-from bayesinr.variational.siren import gaussian_kl
 
 SHARES_PER_NAT = 4096
 _BETA_RANGE = 1e4

@@ -12,8 +12,8 @@ from bayesinr.settings import Progress, within
 from bayesinr.variational.budget import Coded, code_posteriors, pace_at
 from bayesinr.variational.coders import Coder
 from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.layers import run_siren
 from bayesinr.variational.shape import WeightPrior
-from bayesinr.variational.siren import run_siren
 
 _FREE_SHARE = 0.75
 

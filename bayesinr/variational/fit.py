@@ -11,8 +11,9 @@ from torch import Tensor
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.variational.gradient import error_gradient
+from bayesinr.variational.layers import gaussian_kl, posterior_moments
 from bayesinr.variational.shape import WeightPrior
-from bayesinr.variational.siren import SirenPosterior, SirenPrior, gaussian_kl, posterior_moments
+from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
 _MOMENTUM, _VARIANCE = 0.9, 0.99
 

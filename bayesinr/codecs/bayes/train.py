@@ -31,7 +31,7 @@ from bayesinr.training.pool import random_window
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
 from bayesinr.variational.fit import Points, Posteriors
-from bayesinr.variational.siren import run_siren
+from bayesinr.variational.layers import run_siren
 
 _FIELD_SIDE, _EXAMPLE_SIDE, _POSTERIOR_SIDE = 128, 128, 256
 _STATE_BITS = 12

@@ -13,7 +13,7 @@ from bayesinr.codecs.photo.layout import (
     siren_shape,
 )
 from bayesinr.codecs.photo.model.context import Weights
-from bayesinr.variational.siren import run_siren
+from bayesinr.variational.layers import run_siren
 
 _CPU_PIECE_PIXELS = 2**14  # So that a piece's features fit in the cache.
 
