@@ -113,7 +113,8 @@ def fit(
         # With none to hold aside, a crop that is fitted to still shows whether the fit diverges.
         codec = CODECS[plan.config.kind]
         watched = held or pool.crops(codec.held_side, 1, 1) if codec.validates else held
-        setup = Setup(plan.config, plan.start, bool(plan.history.parent), pool, watched, ranks)
+        is_tuning = bool(plan.history.parent)
+        setup = Setup(plan.config, plan.start, is_tuning, pool, watched, ranks, machine.threads)
         trainer = codec.training.TRAINER(setup)
         run = _Run(trainer, plan, output, ranks, began, progress, note)
         run.save()  # An output that cannot be written is found out now.

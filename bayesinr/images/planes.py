@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesinr.images.picture import Picture
 
-_MID_GREY = 128.0
-_OPPONENT = (
+MID_GREY = 128.0
+OPPONENT = (
     (3**-0.5, 3**-0.5, 3**-0.5),
     (2**-0.5, 0.0, -(2**-0.5)),
     (-(6**-0.5), 2 * 6**-0.5, -(6**-0.5)),
@@ -25,9 +25,9 @@ def planes_of(picture: Picture) -> np.ndarray:
     height, width = picture.pixels.shape[:2]
     planes, rows = np.zeros((height, width, 3), np.float32), -(-_PIXELS_AT_ONCE // width)
     for top in range(0, height, rows):
-        levels = picture.window(top, 0, rows, width).levels() - _MID_GREY
+        levels = picture.window(top, 0, rows, width).levels() - MID_GREY
         rgb = [levels[..., n % levels.shape[2]] for n in range(3)]
-        for n, factors in enumerate(_OPPONENT[: 3 if picture.has_colour else 1]):
+        for n, factors in enumerate(OPPONENT[: 3 if picture.has_colour else 1]):
             planes[top : top + rows, :, n] = _weighed(factors, rgb)
     return planes
 
@@ -35,10 +35,10 @@ def planes_of(picture: Picture) -> np.ndarray:
 def paint(pixels: np.ndarray, planes: np.ndarray, like: Picture, colour: bool) -> None:
     """Set `pixels`, (height, width, channels), from `planes`, (3, height, width) in levels."""
     for channel in range(pixels.shape[2]):
-        factors = [row[channel] for row in _OPPONENT]
+        factors = [row[channel] for row in OPPONENT]
         levels = _weighed(factors, list(planes)) if colour else factors[0] * planes[0]
         # fmax and fmin turn the NaN that a nonsense prior may give into a sample.
-        pixels[..., channel] = like.samples(np.fmin(np.fmax(levels + _MID_GREY, 0), 255))
+        pixels[..., channel] = like.samples(np.fmin(np.fmax(levels + MID_GREY, 0), 255))
 
 
 def painted(planes: np.ndarray, like: Picture, colour: bool) -> np.ndarray:

@@ -5,6 +5,7 @@ emits its code. So `for i in steps(...)` and `with when(...)` happen at run time
 `for` and `if` unroll and specialise. A value that a loop carries on lives in a `Held`.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -30,7 +31,7 @@ def padded(count: int, multiple: int = LANES) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Starting on a cache line, so that no vector lies across two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % _LINE_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)

@@ -66,6 +66,7 @@ def _run(
     base: Array,
     target: Array,
     destinations: Array,
+    kept: Array,
 ) -> None:
     channels, last = mix.shape[1], sizes.shape[0] - 1
     inputs = scratch(_PLACES_AT_ONCE, channels + extra.shape[1] + terms.shape[2], source.element)
@@ -100,7 +101,7 @@ def _run(
             for column in steps(width, LANES):
                 inputs[row, column] = value = _settled(output(layer, row, column), inputs, 0)
                 with when(gates.shape[0] > 0):
-                    gates[site, column // LANES] = value > 0
+                    gates[site, column // LANES] = value * (Lanes(LIMIT) - value if inputs.is_whole else 1) > 0
 
     def deliver(row: Int, site: Int) -> None:
         place = destinations.integer(site)
@@ -119,6 +120,10 @@ def _run(
             gather(row, start + row)
         for layer in steps(sizes.shape[0]):
             inner, width = sizes.integer(layer, 0), sizes.integer(layer, 1)
+            with when(kept.shape[0] > 0):
+                for row in steps(count):
+                    for column in steps(inner, LANES):
+                        kept[layer, start + row, column] = inputs[row, column]
             multiply(inputs, weights.part(layer), sums, count, inner, width)
             with when(layer < last):
                 for row in steps(count):
@@ -155,7 +160,9 @@ class Network:
         """
         filters = np.ones((mix, 1)) if isinstance(mix, int) else mix
         channels, pack = len(filters), 4 // np.dtype(dtype).itemsize
-        spaced = np.insert(layers[0].weight, [channels] * (-channels % LANES), 0, axis=1)
+        self.channels, spaced = channels, layers[0].weight
+        if channels % LANES:
+            spaced = np.insert(spaced, [channels] * (-channels % LANES), 0, axis=1)
         self.layers = [layers[0]._replace(weight=spaced), *layers[1:]]
         shapes = [layer.weight.shape for layer in self.layers]
         self.sizes = np.array([(padded(inputs, pack), padded(rows)) for rows, inputs in shapes])
@@ -172,10 +179,13 @@ class Network:
         self.mix[:, :channels] = filters.T
 
     @cached_property
-    def transposed(self) -> "Network":
-        """From the gradient by the outputs to that by the first layer's inputs, given the gates."""
+    def _transposed(self) -> "Network":
         layers = [Dense(layer.matrix.T) for layer in reversed(self.layers)]
         return Network(len(self.layers[-1].weight), layers, np.float32)
+
+    def back(self, gradient: np.ndarray, places: np.ndarray | None = None, **how: Any) -> np.ndarray:
+        """From the gradient by the outputs to that by the first layer's inputs, given the gates."""
+        return self._transposed(gradient, places, **how)
 
     @property
     def width(self) -> int:
@@ -197,12 +207,14 @@ class Network:
         at: np.ndarray | None = None,
         record: np.ndarray | None = None,
         replay: np.ndarray | None = None,
+        keep: np.ndarray | None = None,
     ) -> np.ndarray:
         """Read `source` at `places + near`, and the rows of `extra`.
 
         The result, plus `add_to`, goes `into` an array `at` some places. That is `add_to` or else
         a new array, and its first rows, by default. Hidden units are rectified, and `record` takes
-        which were open. With `replay`, those are open and no others.
+        which were open. With `replay`, those are open and no others. `keep` takes each layer's
+        inputs, as (layers, sites, inputs).
         """
         places = in_order(len(source)) if places is None else places
         nothing = np.empty((0, 0), source.dtype)
@@ -215,6 +227,7 @@ class Network:
             *(_NO_GATES if gates is None else gates, int(replay is not None)),
             *(nothing if add_to is None else add_to, into),
             in_order(len(places)) if at is None else at,
+            nothing.reshape(0, 0, 0) if keep is None else keep,
         )
         return into
 

@@ -17,6 +17,7 @@ class Setup(NamedTuple):
     pool: Pool
     held: list[Picture]  # To judge checkpoints by, and not to fit to.
     ranks: Ranks
+    threads: int = 1
 
 
 class Trainer(ABC):

@@ -106,13 +106,21 @@ class SirenGradient:
         self._skip = None if siren.skip is None else transposed(siren.skip)
 
     def __call__(self, inputs: np.ndarray, by_outputs: np.ndarray) -> np.ndarray:
-        angles: list[np.ndarray] = []
+        read, angles = [inputs], []
         for layer in self._forward:
-            angles.append(layer(np.sin(angles[-1]) if angles else inputs))
+            angles.append(layer(read[-1]))
+            read.append(np.sin(angles[-1]))
+        self._reached(len(angles), read[-1], by_outputs)
         gradient = self._last(by_outputs)
-        for layer, angle in zip(self._back[::-1], angles[::-1], strict=True):
-            gradient = layer(gradient * np.cos(angle))
+        for number in reversed(range(len(angles))):
+            gradient *= np.cos(angles[number])
+            self._reached(number, read[number], gradient)
+            gradient = self._back[number](gradient)
         if self._skip:
             skipped = self._skip(by_outputs)
+            self._reached(len(read), inputs[-len(skipped) :], by_outputs)
             gradient[-len(skipped) :] += skipped
         return gradient
+
+    def _reached(self, layer: int, inputs: np.ndarray, by_sums: np.ndarray) -> None:
+        """What a layer read, and the gradient by its angles or by its outputs."""

@@ -14,6 +14,7 @@ GRID = 32  # Coefficients are multiples of 1/GRID.
 LARGEST_COEFFICIENT = 2.0**24
 SMALLEST_SCALE = 0.5
 LOG_SCALE_RANGE = (-4, 12)
+_FINEST_POWER = 16
 
 
 def unrounded_tables() -> dict[str, np.ndarray]:
@@ -40,20 +41,28 @@ def squash(x: np.ndarray) -> np.ndarray:
     return np.copysign(size, x)
 
 
-def snap_to_grid(x: np.ndarray) -> None:
+def round_to_grid(x: np.ndarray) -> None:
     x *= GRID
     np.rint(x, out=x)
     x *= 1 / GRID
+
+
+def snap_to_grid(x: np.ndarray) -> None:
+    round_to_grid(x)
     x.clip(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT, out=x)
 
 
 def quantise_rows(weight: np.ndarray, bias: np.ndarray) -> Dense:
     """Round each row as finely as exact sums allow. `bias` is (rows, 1), in activation units."""
-    factors = 2.0 ** np.arange(17)[:, None, None]
+    sizes = np.abs(weight).astype(np.float64) + 2.0**-30
+    room = np.minimum(LIMIT / sizes.max(1), 2**24 / (sizes.sum(1) * LIMIT + np.abs(bias[:, 0])))
+    # Rounding moves the answer from this by one power at most.
+    powers = (np.floor(np.log2(room)) + np.arange(-1, 2)[:, None]).clip(0, _FINEST_POWER)
+    factors = 2.0 ** powers[..., None]
     whole, whole_bias = np.rint(weight * factors), np.rint(bias * factors)[..., 0]
     sizes = np.abs(whole)
     # True up to some power, then false.
     fits = (sizes.sum(2) * LIMIT + np.abs(whole_bias) < 2**24) & (sizes.max(2) <= LIMIT)
-    power, rows = np.maximum(fits.sum(0) - 1, 0), np.arange(len(weight))
-    scale = fits[0] / 2.0**power  # A row that never fits becomes zeros.
-    return Dense(whole[power, rows] * fits[0, :, None], whole_bias[power, rows] * scale, scale)
+    best, rows = np.maximum(fits.sum(0) - 1, 0), np.arange(len(weight))
+    scale = fits[0] / factors[best, rows, 0]  # A row that never fits becomes zeros.
+    return Dense(whole[best, rows] * fits[0, :, None], whole_bias[best, rows] * scale, scale)

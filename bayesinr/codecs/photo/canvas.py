@@ -2,12 +2,8 @@
 
 from typing import NamedTuple
 
+from bayesinr.codecs.photo.step_map import FLAT, StepMap
 from bayesinr.settings import step_of
-
-
-def coarseness(step_index: int) -> float:
-    """The step's logarithm as the networks are told it, from about -2 to 2."""
-    return min(max(step_index - 1024, -576), 704) / 256
 
 
 class Canvas(NamedTuple):
@@ -15,6 +11,7 @@ class Canvas(NamedTuple):
     width: int
     colour: bool
     step_index: int
+    map: StepMap = FLAT
 
     @property
     def step(self) -> float:

@@ -12,6 +12,10 @@ class PhotoNetwork(Settings):
     hidden: int = Field(default=96, ge=4, le=512)
     synthesis_blocks: int = Field(default=3, ge=0, le=16)
     siren_hidden: int = Field(default=24, ge=1, le=128)
+    coarse_channels: int = Field(default=0, ge=0, le=256)
+    coarse_hidden: int = Field(default=192, ge=4, le=512)
+    coarse_openings: int = Field(default=1, ge=1, le=8)
+    step_map: bool = False
 
 
 class PhotoFit(FitSettings):
@@ -20,6 +24,7 @@ class PhotoFit(FitSettings):
     learning_rate: float = Field(default=0.004, gt=0, le=0.1)
     tuning_learning_rate: float = Field(default=0.002, gt=0, le=0.1)
     decay_share: float = Field(default=0.6, gt=0, le=1)
+    grown_from: str = ""
 
 
 class PhotoConfig(Config):

@@ -102,7 +102,7 @@ class _Encoder:
 
     def improve(self, machine: Machine, progress: Progress) -> None:
         """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
-        from bayesinr.codecs.photo.refinement.refine import refine
+        from bayesinr.codecs.photo.refine import refine
 
         (before, after), planes = self.recipe.refinements, planes_of(self.source)
         aim, canvas = planes.copy(), self._canvas(self.index)

@@ -39,17 +39,21 @@ class Search:
         self.pyramid, self.canvas, self.threads = pyramid, canvas, threads
         self.states, self.error_weight = states, error_weight
 
-    def wanted(self, level: int, band: int, cells: np.ndarray) -> np.ndarray:
-        """(cells, 3), in steps."""
-        return self.pyramid[level][band].reshape(-1, 3).take(cells, 0) * (1 / self.canvas.step)
+    def wanted(self, slot: Slot) -> np.ndarray:
+        """(cells, 3), in local steps."""
+        wanted = self.pyramid[slot.level][slot.band].reshape(-1, 3).take(slot.cells, 0)
+        wanted *= 1 / self.canvas.step
+        return wanted if self.canvas.map.is_flat else wanted / slot.ratios
 
     def average(self) -> np.ndarray:
         return np.rint(self.pyramid[-1][0] / (self.canvas.step * AVERAGE_STEP)) * AVERAGE_STEP
 
     def code(self, slot: Slot, coded: Coded) -> None:
+        wanted = self.wanted(slot)[:, slot.colours]
+
         def search(part: slice) -> None:
             head, mean, offsets, quantisers, _ = coded.rows(part)
-            residual = self.wanted(slot.level, slot.band, slot.cells[part])[:, slot.colours] - mean
+            residual = wanted[part] - mean
             trellis.search(residual, head, self.states, self.error_weight, offsets, quantisers)
 
         grain = trellis.STRETCH * LANES // coded.mean.shape[1]

@@ -42,7 +42,7 @@ SEEN = 5  # The features of one decoded coefficient.
 NEWS = 3 * SEEN + 2
 MEAN_DEGREES = 7  # Of the Student's t that means are fitted by. Its tail matches the symbols'.
 LEVEL_KINDS = 6  # Coarser levels than this are told that they are the last.
-ENTRY_FEATURES = 57
+ENTRY_FEATURES, MAP_FEATURES = 57, 4
 _CHROMA_HIDDEN = 32
 
 LEARNED_FEATURES = 16
@@ -67,37 +67,60 @@ class Weights(NamedTuple):
     std: float  # At the start of a fit from nothing.
 
 
+class Tier(NamedTuple):
+    """The context model of the finest level, of the coarser ones, or of all."""
+
+    name: str
+    channels: int
+    hidden: int
+    openings: list[str]  # Blocks, in phase 1 and 0 by turns.
+    corrects: bool
+
+
+def tiers(network: PhotoNetwork) -> list[Tier]:
+    """From the finest. The last serves every further level."""
+    is_shared = not network.coarse_channels
+    fine = Tier("context", network.channels, network.hidden, ["opening"], is_shared)
+    openings = ["opening", *(f"opening.{n}" for n in range(1, network.coarse_openings))]
+    coarse = Tier("coarse", network.coarse_channels, network.coarse_hidden, openings, True)
+    return [fine] if is_shared else [fine, coarse]
+
+
 def siren_shape(network: PhotoNetwork) -> SirenShape:
     return SirenShape(FEATURES, network.siren_hidden, len(SIREN_SCALES) - 1, LOCAL_FEATURES)
 
 
 def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
-    channels, hidden = network.channels, network.hidden
-    tensors = {"context.levels": Weights((LEVEL_KINDS, channels, 1), 0.1)}
+    tensors: dict[str, Weights] = {}
 
     def dense(name: str, inputs: int, outputs: int, gain: float) -> None:
         tensors[f"{name}.weight"] = Weights((outputs, inputs), gain / inputs**0.5)
-        tensors[f"{name}.bias"] = Weights((outputs, 1)[: 2 if "context" in name else 1], 0)
+        tensors[f"{name}.bias"] = Weights((outputs, 1)[: 1 if "synthesis" in name else 2], 0)
 
-    def block(name: str, extra: int = 0) -> None:
-        tensors[f"{name}.cross"] = Weights((channels, 1 + len(CROSS)), 0.3)
-        dense(f"{name}.expand", channels + extra, hidden, 1)
-        dense(f"{name}.project", hidden, channels, 0.3)
+    def block(tier: Tier, name: str, extra: int = 0) -> None:
+        tensors[f"{tier.name}.{name}.cross"] = Weights((tier.channels, 1 + len(CROSS)), 0.3)
+        dense(f"{tier.name}.{name}.expand", tier.channels + extra, tier.hidden, 1)
+        dense(f"{tier.name}.{name}.project", tier.hidden, tier.channels, 0.3)
 
-    dense("context.inherit", channels, channels, 0.4)
-    dense("context.enter", ENTRY_FEATURES, channels, 0.4)
-    block("context.opening")
-    for number, (_, _, taps) in enumerate(PASSES):
-        name = f"context.passes.{number}"
-        block(f"{name}.block", len(taps))
-        dense(f"{name}.luma", channels, WEIGHTS + len(taps), 0.02)
-        dense(f"{name}.chroma_hidden", channels + SEEN, _CHROMA_HIDDEN, 1)
-        dense(f"{name}.chroma", _CHROMA_HIDDEN, 2 * COLOUR_STRIDE, 0.02)
-        dense(f"{name}.absorb", NEWS, channels, 0.5)
-    for phase in (0, 1):
-        block(f"context.closing.{phase}")
-        dense(f"context.correct.{phase}", channels, 12, 0.02)
+    for tier in tiers(network):
+        channels, features = tier.channels, ENTRY_FEATURES + MAP_FEATURES * network.step_map
+        tensors[f"{tier.name}.levels"] = Weights((LEVEL_KINDS, channels, 1), 0.1)
+        dense(f"{tier.name}.inherit", tiers(network)[-1].channels, channels, 0.4)
+        dense(f"{tier.name}.enter", features, channels, 0.4)
+        for name in tier.openings:
+            block(tier, name)
+        for number, (_, _, taps) in enumerate(PASSES):
+            name = f"{tier.name}.passes.{number}"
+            block(tier, f"passes.{number}.block", len(taps))
+            dense(f"{name}.luma", channels, WEIGHTS + len(taps), 0.02)
+            dense(f"{name}.chroma_hidden", channels + SEEN, _CHROMA_HIDDEN, 1)
+            dense(f"{name}.chroma", _CHROMA_HIDDEN, 2 * COLOUR_STRIDE, 0.02)
+            dense(f"{name}.absorb", NEWS, channels, 0.5)
+        for phase in (0, 1) if tier.corrects else ():
+            block(tier, f"closing.{phase}")
+            dense(f"{tier.name}.correct.{phase}", channels, 12, 0.02)
 
+    channels, hidden = network.channels, network.hidden
     dense("synthesis.from_state", channels, channels, 0.6)
     tensors["synthesis.from_picture.weight"] = Weights((channels, 3, 4, 4), 0.08)
     for number in range(network.synthesis_blocks):

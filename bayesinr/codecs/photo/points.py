@@ -19,8 +19,9 @@ def points_of(level: Level, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     def of_tile(window: Window) -> list[tuple[np.ndarray, np.ndarray]]:
         tile, pairs = Tile(level, window), []
         rng, width = np.random.default_rng([x.start for x in window]), tile.size[1]
-        for rows, base, features in tile.pieces():
+        for rows, base, ratios, features in tile.pieces():
             wanted = planes[tile.pixels][rows] / canvas.step - base[..., :width].transpose(1, 2, 0)
+            wanted /= ratios[:, :width, None]
             count = len(wanted) * width
             chosen = np.sort(rng.permutation(count)[: math.ceil(count * _MOST_POINTS / area)])
             places = chosen + chosen // width * (base.shape[2] - width)

@@ -4,7 +4,7 @@ Tiles overlap by the networks' reach, so that their size changes no result.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from bayesinr.codecs.photo.layout import (
     NEIGHBOURS,
     WINDOW,
 )
+from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.codecs.photo.walk import Level
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import paint
@@ -38,6 +39,7 @@ class Piece(NamedTuple):
 
     rows: slice  # Of the tile's own.
     base: np.ndarray  # (3, rows, columns): the SIREN's output is added to this. In steps.
+    ratios: np.ndarray  # (rows, columns): the local steps, which that output counts in.
     features: np.ndarray  # (FEATURES, rows * columns)
 
 
@@ -51,7 +53,10 @@ def _features(
     to_colour: Lanes,
     out: Array,
 ) -> None:
-    """The base and then the features. `top` and `left` count in `learned`'s pixels."""
+    """The base and then the features. `top` and `left` count in `learned`'s pixels.
+
+    After its colours, `planes` has the local steps and their inverses.
+    """
     _, rows, columns = out.shape
     local = 3 + LEARNED_FEATURES
     for row in steps(rows):
@@ -66,12 +71,13 @@ def _features(
             colour, down, right = (neighbours.integer(number, n) for n in range(3))
             for x in steps(columns, LANES):
                 gap = planes[colour, y + down, first + x + right] - planes[colour, y, first + x]
+                gap *= planes[4, y, first + x]
                 # Keep small differences, which may be ringing, and flatten edges.
                 out[local + number, row, x] = gap * gap.times_plus(gap * 0.25, 1).inverse_root()
         for colour in steps(3):
             for x in steps(columns, LANES):
-                own = planes[colour, y, first + x]
-                out[colour, row, x] = out[colour, row, x].times_plus(CHANGE_SCALE, own)
+                own, scale = planes[colour, y, first + x], planes[3, y, first + x] * CHANGE_SCALE
+                out[colour, row, x] = out[colour, row, x].times_plus(scale, own)
                 out[colour + FEATURES, row, x] = own * to_colour
 
 
@@ -114,6 +120,11 @@ class Tile:
             *(range(2 * x.start - BORDER, 2 * x.stop + BORDER) for x in self.region)
         )
         self.detail = self.planes[2:-2, 2:-2] - box_sums(self.planes[1:-1, 1:-1]) / 9
+        self.ratios = np.ones((1, 1, 1), np.float32)
+        if level.canvas.map.cells.any():
+            self.ratios = ratio_of(level.grid.view(level.shifts)[rows, columns])
+            self.ratios = self.ratios.repeat(2, 0).repeat(2, 1)
+            self.detail /= self.ratios
         bordered = np.zeros((2 * grid.rows + 2, 2 * grid.columns + 2, 3), np.float32)
         np.divide(self.detail, np.sqrt(np.abs(self.detail) + 1), out=bordered[1:-1, 1:-1])
         patches = sliding_window_view(bordered.reshape(len(bordered), -1), (4, 12))[::2, ::6]
@@ -123,34 +134,51 @@ class Tile:
         for block, gates in zip(networks.blocks, self.gates, strict=True):
             block(x, places, near=near, add_to=x, into=spare, at=places, record=gates)
             x, spare = spare, x
+        self.last = x
         self.learned = networks.head(x, places).reshape(*grid, -1)
 
     def pieces(self) -> Iterator[Piece]:
         (height, width), (rows, columns, _) = self.size, self.planes.shape
-        planar = np.zeros((3, rows, columns + LANES), np.float32)
-        planar[..., :columns] = self.planes.transpose(2, 0, 1)
+        planar = np.ones((5, rows, columns + LANES), np.float32)
+        planar[:3, :, :columns] = self.planes.transpose(2, 0, 1)
+        inside = planar[3:, BORDER:-BORDER, BORDER:]
+        inside[..., : columns - 2 * BORDER] = self.ratios[..., 0]
+        np.reciprocal(inside[0], out=inside[1])
         count = max(_PIECE_PIXELS // padded(width), 1) | 1  # Even strides collide in the cache.
         for start in range(0, height, count):
             out = np.empty((3 + FEATURES, min(count, height - start), padded(width)), np.float32)
             corner, to_colour = (self.top + start, self.left), self.level.canvas.step / 128
             _features(planar, _NEIGHBOURS, self.learned, *corner, to_colour, out)
-            yield Piece(slice(start, start + count), out[:3], out[3:].reshape(FEATURES, -1))
+            ratios = inside[0, self.top + start :, self.left :][: out.shape[1], : out.shape[2]]
+            yield Piece(slice(start, start + count), out[:3], ratios, out[3:].reshape(FEATURES, -1))
 
 
 def finish(piece: Piece, siren: Siren) -> np.ndarray:
-    return piece.base + siren(piece.features).reshape(piece.base.shape)
+    return piece.base + piece.ratios * siren(piece.features).reshape(piece.base.shape)
+
+
+def _draw_tiles(level: Level, siren: Siren, use: Callable[[Tile, np.ndarray], None]) -> None:
+    """`use` takes each tile, and its planes as (3, rows, columns) in levels."""
+
+    def draw_tile(window: Window) -> None:
+        tile = Tile(level, window)
+        with np.errstate(all="ignore"):
+            planes = np.concatenate([finish(piece, siren) for piece in tile.pieces()], 1)
+            use(tile, planes[..., : tile.size[1]] * level.canvas.step)
+
+    level.threads.map(draw_tile, windows(level))
 
 
 def draw(level: Level, siren: Siren, like: Picture) -> np.ndarray:
     """Samples with the channels and the depth of `like`."""
     pixels = np.empty((*level.size, like.pixels.shape[2]), like.pixels.dtype)
-
-    def draw_tile(window: Window) -> None:
-        tile = Tile(level, window)
-        planes = np.concatenate([finish(piece, siren) for piece in tile.pieces()], 1)
-        with np.errstate(all="ignore"):
-            planes = planes[..., : tile.size[1]] * level.canvas.step
-            paint(pixels[tile.pixels], planes, like, level.canvas.colour)
-
-    level.threads.map(draw_tile, windows(level))
+    colour = level.canvas.colour
+    _draw_tiles(level, siren, lambda tile, planes: paint(pixels[tile.pixels], planes, like, colour))
     return pixels
+
+
+def draw_planes(level: Level, siren: Siren) -> np.ndarray:
+    """(height, width, 3) in levels."""
+    whole = np.empty((*level.size, 3), np.float32)
+    _draw_tiles(level, siren, lambda tile, x: np.copyto(whole[tile.pixels], x.transpose(1, 2, 0)))
+    return whole

@@ -1,7 +1,7 @@
 """The exact walk over the pyramid, coarse to fine, that encoding and decoding share.
 
 The walk predicts. A `Latents` answers with the coefficients: by searching the trellis, or by
-reading a file. Coefficients are in quantiser steps.
+reading a file. The low band is in the file's steps, and all that a network sees in local steps.
 """
 
 from collections.abc import Iterator
@@ -16,10 +16,11 @@ from bayesinr.codecs.photo.arithmetic import (
     SQUASHED,
     UNIT,
     activation,
+    round_to_grid,
     snap_to_grid,
     squash,
 )
-from bayesinr.codecs.photo.canvas import Canvas, coarseness
+from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.grid import Grid, Sites
 from bayesinr.codecs.photo.layout import (
     BEND_X,
@@ -28,12 +29,14 @@ from bayesinr.codecs.photo.layout import (
     ENTRY_FEATURES,
     LEVEL_KINDS,
     LOW,
+    MAP_FEATURES,
     NEWS,
     PASSES,
     WINDOW,
 )
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
+from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.kernels.network import Network
 from bayesinr.kernels.threads import Threads
@@ -66,6 +69,7 @@ class Slot(NamedTuple):
     band: int
     cells: np.ndarray
     colours: slice
+    ratios: np.ndarray  # (cells, 3): their local steps, in the file's.
 
 
 class Latents(Protocol):
@@ -97,8 +101,9 @@ class Passed(NamedTuple):
 class Tape:
     """One level, as it was walked."""
 
-    planes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Before their correction.
-    opening: list[Advanced] = field(default_factory=list)
+    planes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Before their correction,
+    corrected: np.ndarray = field(default_factory=lambda: np.zeros(0))  # and the bands after it.
+    openings: list[list[Advanced]] = field(default_factory=list)
     passes: list[Passed] = field(default_factory=list)
     closing: tuple[list[Advanced], list[Advanced]] = field(default_factory=lambda: ([], []))
 
@@ -122,12 +127,35 @@ class Level:
         self.shapes = band_sizes(*self.size)
         self.to_colour = np.float32(canvas.step) * np.float32(1 / low_gain(sizes[: index + 1]))
         self.cross = self.grid.offsets([(0, 0), *CROSS])
-        self.state = aligned_zeros((self.grid.size, networks.opening.width), np.int16)
+        self.context = networks.context(index)
+        self.entry = self.context.enter[min(index, LEVEL_KINDS - 1)]
+        self.state = aligned_zeros((self.grid.size, self.entry.width), np.int16)
+        self.shifts = np.zeros((self.grid.size, 1), np.int16)
+        self.colour_shifts = canvas.map.colour_shifts(index)
+        if canvas.map.cells.any():
+            self.grid.view(self.shifts)[..., 0] = canvas.map.shifts(index, self.grid)
         self.planes = np.zeros((6, self.grid.size, 3), np.float32)
         self.tape: Tape | None = None
 
     def bands(self, planes: np.ndarray) -> list[np.ndarray]:
         return [self.grid.view(x, shape) for x, shape in zip(planes, self.shapes, strict=False)]
+
+    def ratios(self, places: np.ndarray) -> np.ndarray:
+        """(places, 3)."""
+        if self.canvas.map.is_flat:
+            return np.ones((1, 3), np.float32)
+        return ratio_of(self.shifts.take(places, 0) + self.colour_shifts)
+
+    def grid_ratios(self, colour: int) -> np.ndarray:
+        """(rows, columns), or one number for all."""
+        if self.canvas.map.is_flat:
+            return np.ones((1, 1), np.float32)
+        return ratio_of(self.grid.view(self.shifts)[..., 0] + self.colour_shifts[colour])
+
+    def scale_up(self, planes: np.ndarray) -> None:
+        """In place: some planes, (count, size, 3), times their local steps."""
+        for colour in () if self.canvas.map.is_flat else range(3):
+            planes[..., colour] *= ratio_of(self.shifts[:, 0] + self.colour_shifts[colour])
 
     def taps(self, number: int) -> np.ndarray:
         """Offsets into all the planes, end to end."""
@@ -153,16 +181,19 @@ class Level:
         described = np.zeros((self.grid.size, 12), np.int16)
         view = self.grid.view
         for colour in range(3):  # One at a time: this is where a large picture's memory peaks.
+            ratios = self.grid_ratios(colour)
             for kind, difference in enumerate(differences(view(self.planes[LOW])[..., colour])):
+                if not self.canvas.map.is_flat:
+                    round_to_grid(np.divide(difference, ratios, out=difference))
                 view(described)[..., 3 * kind + colour] = squash(difference)
                 if kind % 2:
                     view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
         return described.reshape(-1, 4, 3)
 
     def inherit(self, parent: "Level") -> None:
-        handed = np.empty_like(parent.state)
+        handed = np.empty((parent.grid.size, self.entry.width), np.int16)
         self.threads.share(
-            lambda part: self.networks.inherit(parent.state[part], into=handed[part]), len(handed)
+            lambda part: self.context.inherit(parent.state[part], into=handed[part]), len(handed)
         )
         for y, x in np.ndindex(2, 2):
             children = self.grid.view(self.state)[y::2, x::2]
@@ -170,28 +201,33 @@ class Level:
 
     def enter(self) -> None:
         """Start the state from the low band."""
-        grid, network = self.grid, self.networks.enter[min(self.index, LEVEL_KINDS - 1)]
+        grid, network, count_of_features = self.grid, self.entry, ENTRY_FEATURES + MAP_FEATURES
+        own, above = (self.canvas.map.colour_shifts(self.index + n) for n in (0, 1))
+        weights = np.array([own[0] - above[0], own[1] - above[1], own[1] - own[0]])
         described, window = self.describe(), grid.offsets(WINDOW)
         lumas = np.ascontiguousarray(described[..., 0]).view(np.int64)[:, 0]  # Four at a time.
 
         def enter_run(sites: Sites) -> None:
             places, count = sites.places, len(sites.places)
             here = described.take(places, 0).transpose(1, 2, 0).astype(np.float32, order="C")
-            rest = np.empty((ENTRY_FEATURES - 36, count), np.float32)
+            rest = np.empty((count_of_features - 36, count), np.float32)
+            shifts = self.shifts.take(places)
             rest[:8], rest[8:14] = here[:, 1:].reshape(8, -1), np.abs(here[1::2]).reshape(6, -1)
             rest[14:16] = (here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]) / (4 * UNIT)
             rest[16:19] = self.planes[LOW].take(places, 0).T * self.to_colour
-            rest[19] = UNIT * coarseness(self.canvas.step_index)
+            rest[19] = (self.canvas.step_index - 1024 + 4 * (shifts + own[0])).clip(-576, 704) / 2
             rest[20] = UNIT * (grid.position(places)[0] & 1)
-            features = np.zeros((count, padded(ENTRY_FEATURES)), np.int16)
+            rest[21], rest[22:] = 4 * shifts, 4 * weights[:, None]
+            features = np.zeros((count, padded(count_of_features)), np.int16)
             features[:, :36] = lumas.take(places[:, None] + window).view(np.int16)
-            features[:, 36:ENTRY_FEATURES] = activation(rest).T
+            features[:, 36:count_of_features] = activation(rest).T
             network(self.state, places, extra=features, add_to=self.state, at=places)
 
         self.threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
-        opening = self._advance_phase(self.networks.opening, 1)
-        if self.tape:
-            self.tape.opening = opening
+        for number, block in enumerate(self.context.openings):
+            opening = self._advance_phase(block, 1 - number % 2)
+            if self.tape:
+                self.tape.openings.append(opening)
 
     def code(self, latents: Latents) -> None:
         for number, (band, phase, _) in enumerate(PASSES):
@@ -201,7 +237,7 @@ class Level:
             self.tape.planes = self.planes.copy()
 
     def _pass(self, number: int, sites: Sites, latents: Latents) -> None:
-        networks, band, taps = self.networks.passes[number], PASSES[number].band, self.taps(number)
+        networks, band, taps = self.context.passes[number], PASSES[number].band, self.taps(number)
         state, planes, places = self.state, self.planes.reshape(-1, 3), sites.places
         count, inside = len(places), slice(len(sites.cells))
         luma, chroma = Coded.blank(count, networks.luma, 1), Coded.blank(count, networks.chroma, 2)
@@ -231,11 +267,12 @@ class Level:
             take_in(chroma if self.canvas.colour else luma, part)
             networks.absorb(state, places[part], extra=news[part], add_to=state, at=places[part])
 
+        slot = Slot(self.index, band, sites.cells, slice(0, 1), self.ratios(places[inside]))
         self.threads.share(predict_luma, count)
-        latents.code(Slot(self.index, band, sites.cells, slice(0, 1)), luma.rows(inside))
+        latents.code(slot, luma.rows(inside))
         if self.canvas.colour:
             self.threads.share(predict_chroma, count)
-            latents.code(Slot(self.index, band, sites.cells, slice(1, 3)), chroma.rows(inside))
+            latents.code(slot._replace(colours=slice(1, 3)), chroma.rows(inside))
         self.threads.share(absorb, count)
         if self.tape:
             self.tape.passes.append(Passed(number, sites, luma, chroma, gates))
@@ -244,18 +281,21 @@ class Level:
         """Move every coefficient, the low band's too, to where the whole level suggests."""
         changes = np.zeros((self.grid.size, LANES), np.int16)
         for phase in (0, 1):
-            closing = self._advance_phase(self.networks.closing[phase], phase)
+            closing = self._advance_phase(self.context.closing[phase], phase)
             for places, _ in closing:
-                self.networks.correct[phase](self.state, places, into=changes, at=places)
+                self.context.correct[phase](self.state, places, into=changes, at=places)
             if self.tape:
                 self.tape.closing[phase].extend(closing)
         colours = 3 if self.canvas.colour else 1
         for number, band in enumerate(self.bands(self.planes)):
-            change = self.grid.view(changes, band.shape[:2])[..., 3 * number : 3 * number + colours]
-            band[..., :colours] += change * np.float32(CORRECTION_SCALE)
+            change = changes[None, :, 3 * number : 3 * number + 3] * np.float32(CORRECTION_SCALE)
+            if number == LOW:
+                self.scale_up(change)
+            band[..., :colours] += self.grid.view(change[0], band.shape[:2])[..., :colours]
 
     def undo(self) -> None:
         """Turn the bands into the corners of the finer picture."""
+        self.scale_up(self.planes[1:4])
         unlift(self.bands(self.planes))
         snap_to_grid(self.planes[:4])
 
@@ -285,6 +325,8 @@ def levels(
         level.code(latents)
         if index:
             level.correct()
+            if level.tape:
+                level.tape.corrected = level.planes[:4].copy()
         level.undo()
         yield level
 

@@ -1,10 +1,12 @@
 """The gradient of the picture's error, back through the SIREN and the synthesis network."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBOURS
-from bayesinr.codecs.photo.synthesis import BORDER, Tile, Window, box_sums, finish, windows
+from bayesinr.codecs.photo.synthesis import BORDER, Piece, Tile, Window, box_sums, finish, windows
 from bayesinr.codecs.photo.walk import Level
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
@@ -31,56 +33,73 @@ def _to_neighbours(
                     by_planes[at] = share.times_plus(sign, by_planes[at])
 
 
-def _through_siren(
-    tile: Tile, siren: Siren, gradient: SirenGradient, wanted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """By the tile's `planes`, and by its `learned`."""
-    canvas, width, (rows, columns, _) = tile.level.canvas, tile.size[1], tile.planes.shape
-    by_planes = np.zeros((3, rows, columns + LANES), np.float32)
-    by_learned = np.zeros((3 + LEARNED_FEATURES, rows - 2 * BORDER, columns - 2 * BORDER), "f4")
+def _by_outputs(
+    tile: Tile, siren: Siren, wanted: np.ndarray
+) -> Iterator[tuple[Piece, np.ndarray]]:
+    """Each piece, and the gradient by the SIREN's output there."""
+    canvas, width = tile.level.canvas, tile.size[1]
     for piece in tile.pieces():
         by_output = finish(piece, siren)
         by_output[..., :width] -= wanted[piece.rows].transpose(2, 0, 1) / canvas.step
         by_output[..., width:] = by_output[3 if canvas.colour else 1 :] = 0
-        by_output *= 2 * ERROR_WEIGHT
+        by_output *= 2 * ERROR_WEIGHT / piece.ratios
+        yield piece, by_output
+
+
+def through_siren(
+    tile: Tile,
+    siren: Siren,
+    gradient: SirenGradient,
+    wanted: np.ndarray,
+    by_planes: np.ndarray | None = None,
+) -> np.ndarray:
+    """By the tile's `learned`. Adds to `by_planes`, which is planar and a vector too wide."""
+    canvas, width = tile.level.canvas, tile.size[1]
+    by_learned = np.zeros((3 + LEARNED_FEATURES, 2 * tile.grid.rows, 2 * tile.grid.columns), "f4")
+    for piece, by_output in _by_outputs(tile, siren, wanted):
         shape, top = (-1, *by_output.shape[1:]), tile.top + piece.rows.start
         by_features = gradient(piece.features, by_output.reshape(3, -1)).reshape(shape)
-        gaps, by_gaps = (
-            x[LEARNED_FEATURES:-3] for x in (piece.features.reshape(shape), by_features)
-        )
-        _to_neighbours(gaps, by_gaps, _NEIGHBOURS, top + BORDER, tile.left + BORDER, by_planes)
         own = ..., slice(top, top + shape[1]), slice(tile.left, tile.left + width)
-        by_own = by_output + by_features[-3:] * (canvas.step / 128)
-        by_planes[:, BORDER:, BORDER:][own] += by_own[..., :width]
         by_learned[:3][own] = CHANGE_SCALE * by_output[..., :width]
         by_learned[3:][own] = by_features[:LEARNED_FEATURES, :, :width]
+        if by_planes is not None:
+            gaps, by_gaps = (
+                x[LEARNED_FEATURES:-3] for x in (piece.features.reshape(shape), by_features)
+            )
+            by_gaps /= piece.ratios
+            _to_neighbours(gaps, by_gaps, _NEIGHBOURS, top + BORDER, tile.left + BORDER, by_planes)
+            by_own = by_output / piece.ratios + by_features[-3:] * (canvas.step / 128)
+            by_planes[:, BORDER:, BORDER:][own] += by_own[..., :width]
     by_head = np.zeros(tile.learned.shape, np.float32)
     for y, x in np.ndindex(2, 2):
-        by_head[..., 2 * y + x : 4 * len(by_learned) : 4] = by_learned[:, y::2, x::2].transpose(
-            1, 2, 0
-        )
-    return by_planes[..., :columns].transpose(1, 2, 0), by_head
+        by_pixel = by_learned[:, y::2, x::2].transpose(1, 2, 0)
+        by_head[..., 2 * y + x : 4 * len(by_learned) : 4] = by_pixel
+    return by_head
 
 
-def _through_network(tile: Tile, by_head: np.ndarray, by_planes: np.ndarray) -> np.ndarray:
-    """Adds to `by_planes`, and gives the gradient by the state."""
+def through_network(tile: Tile, by_head: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By the state, and by the patches of the detail."""
     networks, grid, places = tile.level.networks, tile.grid, tile.places
     by_x = aligned_zeros((grid.size, networks.stem.width), np.float32)
-    networks.head.transposed(by_head.reshape(len(places), -1), into=by_x, at=places)
+    networks.head.back(by_head.reshape(len(places), -1), into=by_x, at=places)
     for block, gates in zip(networks.blocks[::-1], tile.gates[::-1], strict=True):
-        block.unmix(block.transposed(by_x, places, replay=gates), places, tile.near, by_x)
-    by_inputs = networks.stem.transposed(by_x, places).reshape(*grid, -1)
+        block.unmix(block.back(by_x, places, replay=gates), places, tile.near, by_x)
+    by_inputs = networks.stem.back(by_x, places).reshape(*grid, -1)
     by_state, by_patches = np.split(by_inputs, [networks.stem.width], 2)
+    return by_state * UNIT, by_patches
+
+
+def _through_detail(tile: Tile, by_patches: np.ndarray, by_planes: np.ndarray) -> None:
+    grid = tile.grid
     by_squashed = np.zeros((2 * grid.rows + 2, 2 * grid.columns + 2, 3), np.float32)
     for y, x in np.ndindex(2, 2):  # A patch is four squares of 2x2 pixels, and each tiles.
         square = by_patches.reshape(*grid, 2, 2, 2, 6)[:, :, y, :, x].swapaxes(1, 2)
         rows, columns = slice(2 * y, 2 * (y + grid.rows)), slice(2 * x, 2 * (x + grid.columns))
         by_squashed[rows, columns] += square.reshape(2 * grid.rows, -1, 3)
     size = np.abs(tile.detail) + 1
-    by_detail = by_squashed[1:-1, 1:-1] * (size + 1) / (2 * size * np.sqrt(size))
+    by_detail = by_squashed[1:-1, 1:-1] * (size + 1) / (2 * size * np.sqrt(size) * tile.ratios)
     by_planes[2:-2, 2:-2] += by_detail
     by_planes[1:-1, 1:-1] -= box_sums(np.pad(by_detail, ((2, 2), (2, 2), (0, 0)))) / 9
-    return by_state * UNIT
 
 
 def error_gradient(level: Level, siren: Siren, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,9 +110,13 @@ def error_gradient(level: Level, siren: Siren, planes: np.ndarray) -> tuple[np.n
 
     def of_tile(window: Window) -> tuple[tuple[slice, ...], np.ndarray, np.ndarray]:
         tile = Tile(level, window, taped=True)
-        by_planes, by_head = _through_siren(tile, siren, gradient, planes[tile.pixels])
-        by_planes = np.ascontiguousarray(by_planes)
-        return tile.region, by_planes, _through_network(tile, by_head, by_planes)
+        height, width, _ = tile.planes.shape
+        by_planar = np.zeros((3, height, width + LANES), np.float32)
+        by_head = through_siren(tile, siren, gradient, planes[tile.pixels], by_planar)
+        by_planes = np.ascontiguousarray(by_planar[..., :width].transpose(1, 2, 0))
+        by_own_state, by_patches = through_network(tile, by_head)
+        _through_detail(tile, by_patches, by_planes)
+        return tile.region, by_planes, by_own_state
 
     for region, by_planes, by_own_state in level.threads.map(of_tile, windows(level)):
         by_picture[tuple(slice(2 * x.start, 2 * (x.stop + BORDER)) for x in region)] += by_planes

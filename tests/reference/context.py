@@ -1,7 +1,6 @@
-"""The walk over the pyramid, for a batch of crops. Activations are (channels, sites).
+"""The walk over the pyramid. Activations are (channels, sites).
 
-The real trellis search runs in the forward pass, so the model sees what a decoder will see.
-Coefficients are in quantiser steps, and pictures (batch, rows, columns, 3).
+Coefficients are in quantiser steps, and pictures (1, rows, columns, 3).
 """
 
 from collections.abc import Mapping
@@ -12,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UNIT
-from bayesinr.codecs.photo.canvas import Canvas, coarseness
-from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, CROSS, LEVEL_KINDS, PASSES, WINDOW
-from bayesinr.codecs.photo.model.lattice import CrossMix, Lattice
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, CROSS, LEVEL_KINDS, PASSES, WINDOW, tiers
+from reference.lattice import CrossMix, Lattice
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
 from bayesinr.entropy.symbols import PARAMETERS
 from bayesinr.kernels.network import LIMIT
@@ -62,6 +61,10 @@ def _squash(x: Tensor) -> Tensor:
     return (x * sign).log1p() * sign
 
 
+def _on_grid(x: Tensor) -> Tensor:
+    return x + ((x * 32).round() / 32 - x).detach()
+
+
 def _seen(decoded: Decoded) -> Tensor:
     squashed = _squash(torch.cat([decoded.value, decoded.offset]))
     return torch.cat([squashed, squashed.abs(), decoded.quantiser / 2])
@@ -74,16 +77,16 @@ def _differences(low: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return slopes.narrow(dim, 1, low.shape[dim]), torch.diff(slopes, dim=dim)
 
 
-def walk(weights: Weights, canvases: list[Canvas], latents: Latents) -> tuple[Tensor, Tensor]:
+def walk(weights: Weights, network, canvas: Canvas, latents: Latents) -> tuple[Tensor, Tensor]:
     """The picture, and the finest state as (batch, rows, columns, channels)."""
-    sizes = level_sizes(canvases[0].height, canvases[0].width)
+    sizes = level_sizes(canvas.height, canvas.width)
     low, level = latents.average(), None
     for index in reversed(range(len(sizes) - 1)):
-        level = _Level(weights, canvases, index, low, level)
+        level = _Level(weights, network, canvas, index, low, level)
         bands = [low, *level.code(latents)]
         if index:
             bands = latents.corrected(index, level.correct(bands))
-        bands = [band.clone() for band in bands]
+        bands = [bands[0].clone(), *(x * level.ratios_of(x) for x in bands[1:])]
         unlift(bands)
         low = interleave(bands, low.new_empty(len(low), *sizes[index], 3))
     assert level
@@ -94,46 +97,52 @@ class _Level:
     def __init__(
         self,
         weights: Weights,
-        canvases: list[Canvas],
+        network,
+        canvas: Canvas,
         index: int,
         low: Tensor,
         parent: "_Level | None",
     ) -> None:
-        sizes = level_sizes(canvases[0].height, canvases[0].width)
-        self.weights, self.index, self.colour = weights, index, canvases[0].colour
-        self.lattice = lattice = Lattice(len(canvases), *sizes[index + 1])
+        sizes = level_sizes(canvas.height, canvas.width)
+        self.weights, self.index, self.colour = weights, index, canvas.colour
+        self.network, self.tier = network, tiers(network)[-1 if index else 0]
+        self.lattice = lattice = Lattice(1, *sizes[index + 1])
+        self.ratios = torch.tensor(canvas.map.ratios(index, sizes[index + 1]))[None]
         self.shapes = band_sizes(*sizes[index])
         self.masks = [lattice.split(low.new_ones(len(low), *shape, 1)) for shape in self.shapes]
         self.planes: dict[int, list[Tensor]] = {}  # Three colours, then the squashed luma.
         gain = 128 * low_gain(sizes[: index + 1])
-        told = low.new_tensor([(x.step / gain, coarseness(x.step_index)) for x in canvases])
-        self.state = self._entered(low, *told.T.reshape(2, -1, 1, 1, 1))
+        self.state = self._entered(low, canvas.step / gain, canvas)
         if parent:
             handed = [_limited(self._dense("inherit", half)) for half in parent.state]
             pairs = zip(self.state, lattice.from_parents(handed), strict=True)
             self.state = [own + inherited for own, inherited in pairs]
         for phase in (0, 1):
             self._store(phase, self.state[phase])
-        self._store(1, self._advance("opening", 1))
+        for number, name in enumerate(self.tier.openings):
+            self._store(1 - number % 2, self._advance(name, 1 - number % 2))
+
+    def ratios_of(self, band: Tensor) -> Tensor:
+        return self.ratios[:, : band.shape[1], : band.shape[2]]
 
     def _dense(self, name: str, *inputs: Tensor) -> Tensor:
-        weight, bias = (self.weights[f"context.{name}.{part}"] for part in ("weight", "bias"))
+        weight, bias = (self.weights[f"{self.tier.name}.{name}.{part}"] for part in ("weight", "bias"))
         return torch.addmm(bias, weight, torch.cat(inputs) if len(inputs) > 1 else inputs[0])
 
     def _store(self, phase: int, state: Tensor) -> None:
         self.state[phase] = _limited(state * self.masks[0][phase])
 
     def _advance(self, name: str, phase: int, *extra: Tensor) -> Tensor:
-        own, cross = self.state[phase], self.weights[f"context.{name}.cross"]
+        own, cross = self.state[phase], self.weights[f"{self.tier.name}.{name}.cross"]
         shifts = [self.lattice.neighbour(phase, *step)[1] for step in CROSS]
         mixed = _limited(CrossMix.apply(own, self.state[1 - phase], cross, shifts))
         hidden = _limited(self._dense(f"{name}.expand", mixed, *extra), 0)
         return self._dense(f"{name}.project", hidden).add_(own)
 
-    def _entered(self, low: Tensor, to_colour: Tensor, coarseness: Tensor) -> list[Tensor]:
+    def _entered(self, low: Tensor, to_colour: float, canvas: Canvas) -> list[Tensor]:
         lattice, shapes = self.lattice, []
         for dim, plane in ((2, BEND_X), (1, BEND_Y)):
-            slope, bend = _differences(low, dim)
+            slope, bend = (_on_grid(x / self.ratios) for x in _differences(low, dim))
             shapes += [_squash(slope), _squash(bend)]
             self.planes[plane] = lattice.split(torch.cat([bend, shapes[-1][..., :1]], 3), True)
         together = (
@@ -141,9 +150,15 @@ class _Level:
         ) / 4
         odd_row = torch.arange(lattice.height, device=low.device).view(-1, 1, 1) % 2
         rest = [*(x[..., 1:] for x in shapes), shapes[1].abs(), shapes[3].abs(), together]
-        rest += [low * to_colour, *(x.expand_as(low[..., :1]) for x in (coarseness, odd_row))]
+        octaves = torch.tensor(canvas.map.shifts(self.index, low.shape[1:3]))[..., None] / 32
+        (luma, chroma, _), above = (canvas.map.colour_shifts(self.index + n) / 32 for n in (0, 1))
+        coarseness = (canvas.step_index / 256 - 4 + (octaves + luma) / 2).clamp(-2.25, 2.75)
+        told = [coarseness, odd_row]
+        if self.network.step_map:
+            told += [octaves, *low.new_tensor([luma - above[0], chroma - above[1], chroma - luma])]
+        rest += [low * to_colour, *(x.expand_as(low[..., :1]) for x in told)]
         lumas = lattice.split(torch.cat([x[..., :1] for x in shapes], 3), True)
-        kind = self.weights["context.levels"][min(self.index, LEVEL_KINDS - 1)]
+        kind = self.weights[f"{self.tier.name}.levels"][min(self.index, LEVEL_KINDS - 1)]
         return [
             self._dense("enter", *(lattice.tap(lumas, phase, *x) for x in WINDOW), own) + kind
             for phase, own in enumerate(lattice.split(_limited(torch.cat(rest, 3))))
@@ -189,7 +204,8 @@ class _Level:
             self._store(phase, self._advance(f"closing.{phase}", phase))
             halves.append(_limited(self._dense(f"correct.{phase}", self.state[phase])) / 4)
         kept = bands[0].new_tensor([1, self.colour, self.colour])
+        low, *details = self.lattice.join(halves).split(3, 3)
         return [
             band + change[:, : band.shape[1], : band.shape[2]] * kept
-            for band, change in zip(bands, self.lattice.join(halves).split(3, 3), strict=True)
+            for band, change in zip(bands, [low * self.ratios, *details], strict=True)
         ]

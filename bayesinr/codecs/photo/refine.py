@@ -13,8 +13,8 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise
-from bayesinr.codecs.photo.refinement.picture import error_gradient
-from bayesinr.codecs.photo.refinement.walk import LevelGradient
+from bayesinr.codecs.photo.gradient.picture import error_gradient
+from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
 from bayesinr.codecs.photo.walk import levels
 from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress, within
@@ -35,9 +35,9 @@ def unseen_gradient(
     by_picture, by_state = error_gradient(walked[-1], siren, planes)
     gradients: list[list[np.ndarray]] = []
     while walked:
-        level = LevelGradient(walked.pop(), search, corners(by_picture), by_state)
-        gradients.append(level.by_coefficients())
-        by_picture, by_state = level.by_parent()
+        level = CoefficientGradient(walked.pop(), search, by_state)
+        gradients.append(level.by_coefficients(corners(by_picture)))
+        by_picture, by_state = level.by_low(), level.by_parent_state()
     return gradients
 
 

@@ -32,6 +32,7 @@ def through_coded(
     by_news: np.ndarray,
     yes: np.ndarray,
     scales: np.ndarray,
+    fits_scale: bool,
     by_values: np.ndarray,
     by_means: np.ndarray,
     by_head: np.ndarray,
@@ -39,7 +40,8 @@ def through_coded(
     """For chroma and then for luma, whose gradient chroma adds to.
 
     The wanted coefficient moves the decoded value and its offset alike, so `by_values` stands for
-    both. It, `wanted` and `by_means` have all three colours.
+    both. It, `wanted` and `by_means` have all three colours. With `fits_scale`, a scale also answers
+    for its mean's misses.
     """
     head, mean, offsets, quantisers, values = coded
     colours = mean.shape[1]
@@ -66,6 +68,8 @@ def through_coded(
             by_mean = -(MEAN_DEGREES + 1) * miss / (MEAN_DEGREES * scale * scale + miss * miss)
             by_means[site, colour], by_head[site, at + SHARE] = by_mean, by_mean * scale
             by_scale = by_mean * head[site, at + SHARE] / UNIT
+            if fits_scale:
+                by_scale += (1 + by_mean * miss) / scale
             if first:
                 by_head[site, at + WEIGHTS] = by_mean * luma[4][site, 0] / 4
                 by_head[site, at + WEIGHTS + 1] = by_mean * luma[2][site, 0] / 4

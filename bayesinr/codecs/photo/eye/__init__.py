@@ -1,0 +1,1 @@
+"""`--tune eye`: where errors show, and the measure that refinement and the posterior serve."""

@@ -1,0 +1,105 @@
+"""A level's walk, backwards. An activation counts as itself over `UNIT`.
+
+No activation was kept: a rectified network's gradient needs only a bit for each hidden unit.
+Rounding, and the limits that a few activations in a thousand meet, count as a slope of 1.
+"""
+
+import numpy as np
+
+from bayesinr.codecs.photo.arithmetic import SCALES, UNIT
+from bayesinr.codecs.photo.latents import Search
+from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, LEVEL_KINDS, LOW, PASSES, SEEN, WINDOW
+from bayesinr.codecs.photo.pyramid import unlift_transposed
+from bayesinr.codecs.photo.gradient import sites as at_sites
+from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Level, Passed, Slot, differences
+from bayesinr.entropy.symbols import TABLES
+from bayesinr.kernels.lanes import LANES, aligned_zeros
+from bayesinr.kernels.network import Network
+
+
+class LevelGradient:
+    """By the states, which is all that the networks' weights need."""
+
+    fits_scale = True
+
+    def __init__(
+        self, level: Level, search: Search, by_state: np.ndarray
+    ) -> None:
+        assert level.tape
+        self.level, self.tape, self.search, self.by_state = level, level.tape, search, by_state
+        self.networks, self.grid, self.width = level.context, level.grid, level.state.shape[1]
+        self.by_planes = np.zeros_like(level.planes)
+
+    def _add(self, network: Network, gradient: np.ndarray, places: np.ndarray) -> None:
+        network.back(gradient, add_to=self.by_state, at=places)
+
+    def _retreat(self, block: Network, step: Advanced) -> np.ndarray:
+        by_inputs = block.back(self.by_state, step.places, replay=step.gates)
+        block.unmix(by_inputs, step.places, self.level.cross, self.by_state)
+        return by_inputs
+
+    def go_back(self) -> None:
+        """`by_planes` holds the gradient by the corrected bands."""
+        if self.level.index:
+            self._uncorrect()
+        while self.tape.passes:
+            self._unpass(self.tape.passes.pop())
+        for block, steps in zip(self.networks.openings[::-1], self.tape.openings[::-1], strict=True):
+            for step in reversed(steps):
+                self._retreat(block, step)
+
+    def _uncorrect(self) -> None:
+        by_changes = np.zeros((self.grid.size, LANES), np.float32)
+        colours = 3 if self.level.canvas.colour else 1
+        by_bands = self.by_planes[:4] * (CORRECTION_SCALE * UNIT)
+        self.level.scale_up(by_bands[:1])
+        for number, by_band in enumerate(by_bands):
+            by_changes[:, 3 * number : 3 * number + colours] = by_band[:, :colours]
+        for phase in (1, 0):
+            for step in reversed(self.tape.closing[phase]):
+                self._add(self.networks.correct[phase], by_changes[step.places], step.places)
+                self._retreat(self.networks.closing[phase], step)
+
+    def _unpass(self, passed: Passed) -> None:
+        number, (places, cells), luma, chroma, gates = passed
+        networks, band, taps = (
+            self.networks.passes[number],
+            PASSES[number].band,
+            self.level.taps(number),
+        )
+        planes, inside = self.tape.planes.reshape(-1, 3), slice(len(cells))
+        wanted = self.search.wanted(
+ Slot(self.level.index, band, cells, slice(3), self.level.ratios(places[inside])))
+        by_news = networks.absorb.back(self.by_state, places)
+        by_values = self.by_planes[band].take(places[inside], 0)
+        by_means = np.zeros((len(places), 3), np.float32)
+
+        def to_head(coded: tuple[np.ndarray, ...]) -> np.ndarray:
+            by_head = np.zeros(coded[0].shape, np.float32)
+            own, lead = (tuple(x[inside] for x in rows) for rows in (coded, luma))
+            given = own, wanted, lead, by_news, TABLES.yes, SCALES, self.fits_scale
+            at_sites.through_coded(*given, by_values, by_means, by_head)
+            return by_head
+
+        if self.level.canvas.colour:
+            by_inputs = networks.chroma.back(to_head(chroma), replay=gates[1])
+            networks.chroma.unmix(by_inputs, places, self.level.cross[:1], self.by_state)
+            by_news[:, :SEEN] += by_inputs[:, self.width : self.width + SEEN]
+        by_head = to_head(luma)
+        at_sites.to_tap_weights(planes, places, taps, by_means, by_head)
+        self._add(networks.luma, by_head, places)
+        by_inputs = self._retreat(networks.block, Advanced(places, gates[0]))
+        self._reached(passed, by_values, by_means, by_inputs)
+
+    def _reached(
+        self, passed: Passed, by_values: np.ndarray, by_means: np.ndarray, by_inputs: np.ndarray
+    ) -> None:
+        """The gradient by a run's coefficients, by their means, and by its block's inputs."""
+
+    def by_parent_state(self) -> np.ndarray:
+        grid, parent = self.grid, self.grid.parent
+        by_handed = aligned_zeros((parent.size, self.width), np.float32)
+        for y, x in np.ndindex(2, 2):
+            children = grid.view(self.by_state)[y::2, x::2]
+            parent.view(by_handed, children.shape[:2])[:] += children
+        return self.networks.inherit.back(by_handed)

@@ -1,0 +1,56 @@
+"""The weights that a fit starts from: random ones, around those of a smaller prior if it has one.
+
+Nothing that the smaller network had reads what is new, so the grown one starts as its equal.
+"""
+
+import numpy as np
+
+from bayesinr.codecs.photo.config import PhotoConfig, PhotoNetwork
+from bayesinr.codecs.photo.layout import learned_tensors, siren_shape, tiers
+from bayesinr.errors import ConfigError
+from bayesinr.priors.prior import Prior, Tensors
+
+_FIRST_STD = 0.01  # As a share of each layer's scale.
+
+
+def unfitted(config: PhotoConfig) -> Tensors:
+    rng, shape = np.random.default_rng(config.fit.seed), siren_shape(config.network)
+    tensors = {
+        name: rng.normal(0, std, size).astype(np.float32)
+        for name, (size, std) in learned_tensors(config.network).items()
+    }
+    for name, tensor in tensors.items():
+        if name.endswith(".cross"):
+            tensor[:, 0] += 0.5  # A site starts by heeding itself.
+    siren = {"prior_std": _FIRST_STD * shape.scales, "kl_shares": np.ones(shape.size, np.int32)}
+    return tensors | siren
+
+
+def _insert(old: np.ndarray, new: np.ndarray, last: int) -> None:
+    """Rows are outputs. The `last` columns stay at the end."""
+    rows, first = len(old), old.shape[1] - last
+    new[:rows] = 0
+    new[:rows, :first], new[:rows, new.shape[1] - last :] = old[:, :first], old[:, first:]
+
+
+def grown(config: PhotoConfig, small: Prior) -> Tensors:
+    if not isinstance(network := small.network, PhotoNetwork):
+        raise ConfigError(f"grown_from must name a photo prior, and {small.name} is {small.kind}")
+    tensors = unfitted(config)
+    for name in learned_tensors(config.network):
+        tier = tiers(network)[-1 if name.startswith("coarse") else 0]
+        old, new = small.tensors.get(name.replace("coarse", tier.name)), tensors[name]
+        if old is None:
+            new *= ".project." not in name
+        elif np.greater(old.shape, new.shape).any():
+            raise ConfigError(f"the network is smaller than {small.name}'s, so it cannot grow")
+        elif name.startswith("siren"):
+            _insert(old.T, new.T, 1)
+        elif name.endswith("levels") or old.ndim != 2:
+            new[tuple(map(slice, old.shape))] = old
+        else:
+            has_extras = name.endswith(("expand.weight", "chroma_hidden.weight"))
+            _insert(old, new, old.shape[1] - tier.channels if has_extras else 0)
+    if siren_shape(network) == siren_shape(config.network):
+        tensors |= {name: small.tensors[name] for name in ("prior_std", "kl_shares")}
+    return tensors
