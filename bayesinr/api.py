@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,17 +19,16 @@ from bayesinr.encoder import Encoded, Extras, encode
 from bayesinr.errors import (
     BayesinrError,
     ConfigError,
-    ImageError,
     LossWarning,
     PriorError,
     attempt,
-    naming,
     or_raise,
 )
 from bayesinr.files import refuse_existing
 from bayesinr.format.container import read_path
+from bayesinr.images.focus import regions_of
 from bayesinr.images.picture import Picture
-from bayesinr.images.reading import area_of, picture_of, picture_of_array, read_picture
+from bayesinr.images.reading import any_picture, area_of
 from bayesinr.images.writing import array_of, as_pillow_holds, image_of
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
@@ -52,6 +51,8 @@ DeviceName = Literal["auto", "cpu", "cuda"]
 EffortName = Literal["fast", "default", "max"]
 Layout = Literal["bands", "pages"]
 AnyImage = Image.Image | np.ndarray | PathLike
+TuneName = Literal["psnr", "eye"]
+Focus = tuple[int, int, int, int] | AnyImage
 AnyBytes = bytes | bytearray | memoryview
 
 
@@ -107,20 +108,6 @@ def _effort(name: str) -> Effort:
     return Effort(name)
 
 
-def _picture(image: AnyImage, max_pixels: int, layout: Layout | None) -> Picture:
-    if isinstance(image, np.ndarray):
-        return picture_of_array(image, max_pixels, layout)
-    if layout is not None:
-        raise ConfigError("layout is for an array; a file or an image has its own")
-    if isinstance(image, Image.Image):
-        return picture_of(image, max_pixels)
-    if not isinstance(image, str | os.PathLike):
-        kind = type(image).__name__
-        raise ImageError(f"give a Pillow image, a numpy array or a path, not a {kind}")
-    with naming(image):
-        return read_picture(Path(image), max_pixels)
-
-
 def compress(
     image: AnyImage,
     *,
@@ -130,6 +117,8 @@ def compress(
     psnr: float | None = None,
     lossless: bool = False,
     max_error: int | None = None,
+    tune: TuneName = "psnr",
+    focus: Focus | Sequence[Focus] | None = None,
     layout: Layout | None = None,
     keep_metadata: bool = False,
     effort: EffortName = "default",
@@ -144,12 +133,25 @@ def compress(
     what can be reached. `max_error` bounds every sample's error in counts, and `lossless` is a
     bound of 0. An array is uint8 or uint16: (height, width) or (height, width, 1 to 4), or by its
     `layout` (height, width, bands) or (pages, ...).
+    `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
+    rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
     `progress` is called with the share that is done, from 0 to 1.
     """
     target = Target.of(
-        quality=quality, bytes=bytes, bpp=bpp, psnr=psnr, lossless=lossless, max_error=max_error
+        quality=quality,
+        bytes=bytes,
+        bpp=bpp,
+        psnr=psnr,
+        lossless=lossless,
+        max_error=max_error,
+        tune=tune,
+        focus=regions_of(focus, max_pixels),
     )
-    level, picture, machine = _effort(effort), _picture(image, max_pixels, layout), Machine(device)
+    level, picture, machine = (
+        _effort(effort),
+        any_picture(image, max_pixels, layout),
+        Machine(device),
+    )
     encoded = encode(
         picture,
         _loaded(prior),
@@ -173,6 +175,8 @@ def compress_many(
     psnr: float | None = None,
     lossless: bool = False,
     max_error: int | None = None,
+    tune: TuneName = "psnr",
+    focus: Focus | Sequence[Focus] | None = None,
     layout: Layout | None = None,
     keep_metadata: bool = False,
     effort: EffortName = "default",
@@ -189,9 +193,9 @@ def compress_many(
 
     def source_of(image: AnyImage) -> Source:
         if isinstance(image, str | os.PathLike):
-            return Source(lambda: _picture(image, max_pixels, layout), area_of(Path(image)))
+            return Source(lambda: any_picture(image, max_pixels, layout), area_of(Path(image)))
         # The caller may close or reuse it as soon as the next is asked for.
-        picture = attempt(lambda: _picture(image, max_pixels, layout))
+        picture = attempt(lambda: any_picture(image, max_pixels, layout))
         area = sum(x.area for x in picture.parts()) if isinstance(picture, Picture) else 0
         return Source(lambda: or_raise(picture), area)
 
@@ -204,7 +208,14 @@ def compress_many(
     _refuse_one(images, "compress", layout)
     target, level = (
         Target.of(
-            quality=quality, bytes=bytes, bpp=bpp, psnr=psnr, lossless=lossless, max_error=max_error
+            quality=quality,
+            bytes=bytes,
+            bpp=bpp,
+            psnr=psnr,
+            lossless=lossless,
+            max_error=max_error,
+            tune=tune,
+            focus=regions_of(focus, max_pixels),
         ),
         _effort(effort),
     )
@@ -236,6 +247,7 @@ def decompress(
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
     partial: bool = False,
+    texture: bool = True,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
 ) -> Image.Image:
@@ -244,8 +256,9 @@ def decompress(
     With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
     `size` is a width, which keeps the shape, or (width, height): a `photo` file is resampled, and
     others are redrawn on that grid. `partial` draws what a cut `photo` file holds so far.
+    `texture=False` gives the mean of a file tuned for the eye, which is what its PSNR is of.
     """
-    return _as_image(_decoded(data, prior, size, partial, device, max_pixels))
+    return _as_image(_decoded(data, prior, size, partial, texture, device, max_pixels))
 
 
 def decompress_array(
@@ -254,6 +267,7 @@ def decompress_array(
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
     partial: bool = False,
+    texture: bool = True,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
 ) -> np.ndarray | list[np.ndarray]:
@@ -262,7 +276,7 @@ def decompress_array(
     It is (height, width), or with a last axis of colours, alpha and bands. Several pages add a
     first axis, or give a list if they differ in shape or depth.
     """
-    picture = _decoded(data, prior, size, partial, device, max_pixels)
+    picture = _decoded(data, prior, size, partial, texture, device, max_pixels)
     for loss in picture.losses:
         _warn(loss)
     return array_of(picture)
@@ -273,12 +287,21 @@ def _decoded(
     prior: Prior | PathLike | None,
     size: Size | None,
     partial: bool,
+    texture: bool,
     device: str,
     max_pixels: int,
 ) -> Picture:
     named, threads = None if prior is None else _loaded(prior), Machine(device).threads
     whole = memoryview(data).tobytes()
-    return decode(whole, named, size=size, max_pixels=max_pixels, threads=threads, partial=partial)
+    return decode(
+        whole,
+        named,
+        size=size,
+        max_pixels=max_pixels,
+        threads=threads,
+        partial=partial,
+        texture=texture,
+    )
 
 
 def _as_image(picture: Picture) -> Image.Image:
@@ -294,6 +317,7 @@ def decompress_many(
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
     partial: bool = False,
+    texture: bool = True,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
 ) -> Iterator[Image.Image | BayesinrError]:
@@ -315,7 +339,14 @@ def decompress_many(
     named, machine = None if prior is None else _loaded(prior), Machine(device)
     return results(
         decode_all(
-            map(packed, files), named, size, max_pixels, machine, no_progress, partial=partial
+            map(packed, files),
+            named,
+            size,
+            max_pixels,
+            machine,
+            no_progress,
+            partial=partial,
+            texture=texture,
         )
     )
 
@@ -355,8 +386,7 @@ def fit_prior(
         force=force,
     )
     found = [
-        Path(x) if isinstance(x, str | os.PathLike) else _picture(x, max_pixels, None)
-        for x in sources
+        Path(x) if isinstance(x, str | os.PathLike) else any_picture(x, max_pixels) for x in sources
     ]
     watch = progress or no_progress
     return fit(found, path, plan, chosen, max_pixels=max_pixels, progress=watch, note=_warn).prior

@@ -28,6 +28,8 @@ MANIFEST = ".bayesinr-manifest"
 _BLOCK = 16
 _STEPS, _SPARE_LEVELS = 0.9, 1.0  # No block of a true file is further off than this.
 _COARSE_LEVELS = 20.0  # Nor is a block's mean, in a file that names no step.
+# A step map may make the finest levels this much coarser, so there the means are held closer.
+_FINE_LEVELS, _MEAN_STEPS = 2.5, 0.25
 _LOSSY_OUTPUT_DB = 30.0
 
 
@@ -85,7 +87,7 @@ class Opened(NamedTuple):
     ) -> "Opened":
         found = attempt(lambda: find_prior(data, beside, named))
         prior = as_prior(find_prior(data, beside) if isinstance(found, BayesinrError) else found)
-        picture = decode(data, prior, max_pixels=max_pixels, threads=threads)
+        picture = decode(data, prior, max_pixels=max_pixels, threads=threads, texture=False)
         return cls(picture, unpack(data, max_pixels), prior, data[2] >> 5)
 
     def if_of(self, original: Picture, is_vouched: bool = False) -> Picture | None:
@@ -107,14 +109,17 @@ class Opened(NamedTuple):
         if own.copy:
             return errors_of(ours, theirs).largest <= own.copy.bound
         facts, _ = CODECS[self.prior.kind].payload.describe(own, lambda: self.prior)
+        mean_limit, scale = _COARSE_LEVELS, theirs.span / ours.span
         if "step_index" in facts:
-            limit = (
-                (_STEPS * step_of(facts["step_index"]) + _SPARE_LEVELS) * theirs.span / ours.span
-            )
-            return worst_block(ours, theirs.pixels, _BLOCK) <= limit
+            step = step_of(facts.get("coarsest_step_index", facts["step_index"]))
+            is_mapped = "coarsest_step_index" in facts
+            limit = (_STEPS * step * (_FINE_LEVELS if is_mapped else 1) + _SPARE_LEVELS) * scale
+            if not (is_near := worst_block(ours, theirs.pixels, _BLOCK) <= limit) or not is_mapped:
+                return is_near
+            mean_limit = (_MEAN_STEPS * step + 2 * _SPARE_LEVELS) * scale
         size = -(-own.width // _BLOCK), -(-own.height // _BLOCK)
         a, b = (resampled(x, *size) for x in (ours.with_hidden_filled().pixels, theirs.pixels))
-        return bool(np.abs(a.astype(float) - b).max() * 255 / ours.span <= _COARSE_LEVELS)
+        return bool(np.abs(a.astype(float) - b).max() * 255 / ours.span <= mean_limit)
 
 
 def is_same_output(found: Picture, made: Picture, is_lossy: bool) -> bool:

@@ -103,6 +103,7 @@ def decode_all(
     progress: Progress,
     *,
     partial: bool = False,
+    texture: bool = True,
 ) -> Iterator[Timed[R] | BayesinrError]:
     def work_for(file: Packed[R]) -> Work[Timed[R]]:
         data = attempt(file.read)
@@ -117,6 +118,7 @@ def decode_all(
                 max_pixels=max_pixels,
                 threads=threads,
                 partial=partial,
+                texture=texture,
             )
             return [Timed(file.finish(picture), time.perf_counter() - began)]
 

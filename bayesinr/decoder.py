@@ -30,6 +30,7 @@ def decode(
     max_pixels: int = MAX_PIXELS,
     threads: int | None = None,
     partial: bool = False,
+    texture: bool = True,
 ) -> Picture:
     """`named` and `beside` are where to look for the prior."""
     with explaining_memory(), Threads(threads or available_cores()) as pool:
@@ -43,7 +44,9 @@ def decode(
         check_parts(len(drawn), sum(width * height for width, height in drawn), max_pixels)
 
         def whole_of(own: Container) -> Picture:
-            picture = _part_of(own, prior, size_for(size, own.width, own.height, max_pixels), pool)
+            picture = _part_of(
+                own, prior, size_for(size, own.width, own.height, max_pixels), pool, texture
+            )
             bands, pages = (tuple(map(whole_of, x)) for x in (own.bands, own.pages))
             losses = dict.fromkeys(loss for x in (picture, *bands, *pages) for loss in x.losses)
             return replace(picture, bands=bands, pages=pages, losses=tuple(losses))
@@ -52,13 +55,17 @@ def decode(
 
 
 def _part_of(
-    container: Container, prior: Prior, size: tuple[int, int], threads: Threads
+    container: Container,
+    prior: Prior,
+    size: tuple[int, int],
+    threads: Threads,
+    texture: bool = False,
 ) -> Picture:
     """`size` is (width, height)."""
     picture, codec = with_exact_samples(blank_picture(container), container), CODECS[prior.kind]
     (width, height), patches, pixels = size, Patches(container, picture), picture.pixels
     if not container.copy:
-        pixels = codec.decoder.decode(container, picture, prior, (height, width), threads)
+        pixels = codec.decoder.decode(container, picture, prior, (height, width), threads, texture)
     losses = [NO_EXTREMES] * (len(patches.places) and pixels.shape[:2] != container.size)
     pixels = resampled(patches.apply(pixels), width, height)
     if (height, width) == container.size:

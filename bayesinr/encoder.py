@@ -15,6 +15,7 @@ from bayesinr.format.container import Container, Section, pack, with_parts
 from bayesinr.format.sections import copy_of, describe, samples_to_copy
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.comparing import Errors, errors_of
+from bayesinr.images.focus import misfit_of
 from bayesinr.images.metadata import without_metadata
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import Prior
@@ -65,6 +66,11 @@ def encode(
 def check_target(prior: Prior, target: Target) -> None:
     if target.max_error is not None and not CODECS[prior.kind].yields_to_copies:
         raise ConfigError(f"a {prior.kind} prior cannot bound the error; leave out the prior")
+    if target.map_options and not CODECS[prior.kind].maps_steps(prior.network):
+        raise ConfigError(
+            f"{target.map_options} cannot go with the prior {prior.name}, which has no step map; "
+            f"use {DEFAULT_PRIOR}, or a prior fitted from it"
+        )
 
 
 def encode_together(
@@ -112,8 +118,10 @@ class _File:
         self.prior, self.target = prior, target
         self.may_copy = extras.exact and CODECS[prior.kind].yields_to_copies
         self.budget = target.budget_bytes(sum(part.area for part in picture.parts()))
+        faults = (misfit_of(target.focus, *x.pixels.shape[:2]) for x in picture.parts())
+        self.refusal = next(filter(None, faults), None)
         self.copies, self.overhead = self._copies(), 0
-        self.jobs = [] if self.copies else self._jobs()
+        self.jobs = [] if self.copies or self.refusal else self._jobs()
 
     def _pack(self, containers: list[Container]) -> bytes:
         """A file that needs no prior names a shipped one, which cannot be lost."""
@@ -194,6 +202,8 @@ class _File:
     def finish(
         self, outcomes: list[Payload | TargetError], machine: Machine
     ) -> Encoded | TargetError:
+        if self.refusal:
+            return TargetError(self.refusal)
         if needs := [x.smallest for x in outcomes if isinstance(x, TooSmall)]:
             full = [replace(job.container, payload=bytes(max(needs))) for job in self.jobs]
             return TargetError(
@@ -209,7 +219,9 @@ class _File:
         data, errors = self._pack(containers), None
         is_deep, bound = any(part.used for part in picture.parts()), self.target.max_error
         if is_deep or len(payloads) != 1 or len(containers) > 1:
-            decoded = decode(data, self.prior, max_pixels=2**62, threads=machine.threads)
+            decoded = decode(
+                data, self.prior, max_pixels=2**62, threads=machine.threads, texture=False
+            )
             errors = errors_of(picture, decoded)
             if not payloads and errors.largest > (bound or 0):
                 return TargetError(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from numbers import Integral
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from bayesinr.errors import ConfigError, LimitError
 
@@ -20,6 +20,8 @@ STEP_PER_NOISE = 2.1
 ERROR_WEIGHT = STEP_PER_NOISE**2 / 2  # Nats for a squared error of one step.
 # A file holds the step as an index: a 128th of an octave each, from 1/16 of a level.
 INDICES_PER_OCTAVE = 128
+
+_AMOUNTS = ("quality", "bytes", "bpp", "psnr", "max_error")
 
 Size = int | tuple[int, int]  # A width, which keeps the shape, or a width and a height.
 Progress = Callable[[float], None]  # Takes the share of the work that is done, from 0 to 1.
@@ -46,6 +48,26 @@ class Effort(StrEnum):
     MAX = "max"
 
 
+class Tune(StrEnum):
+    PSNR = "psnr"
+    EYE = "eye"
+
+
+class Rectangle(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+class Mask(NamedTuple):
+    name: str
+    samples: Any  # (height, width) in uint8, where 255 matters most.
+
+
+Region = Rectangle | Mask
+
+
 class Device(StrEnum):
     AUTO = "auto"
     CPU = "cpu"
@@ -54,9 +76,10 @@ class Device(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """At most one is set. `bytes` and `bpp` are ceilings on the file, and `psnr` is a floor.
+    """At most one of the first five is set.
 
-    `max_error` bounds every sample's error, in counts.
+    `bytes` and `bpp` are ceilings on the file, `psnr` is a floor, and `max_error` bounds every
+    sample's error, in counts. `tune` and `focus` say where the bytes should go.
     """
 
     quality: float | None = None
@@ -64,18 +87,26 @@ class Target:
     bpp: float | None = None
     psnr: float | None = None
     max_error: int | None = None
+    tune: str = Tune.PSNR
+    focus: tuple[Region, ...] = ()
 
     @classmethod
     def of(cls, *, lossless: bool = False, max_error: int | None = None, **others: Any) -> "Target":
-        if lossless and (
-            given := [k for k, x in others.items() if x is not None]
-            + ["max_error"] * bool(max_error)
-        ):
+        given = [x for x in _AMOUNTS if others.get(x) is not None] + ["max_error"] * bool(max_error)
+        if lossless and given:
             raise ConfigError(f"give only one of lossless and {given[0]}")
         return cls(max_error=0 if lossless else max_error, **others)
 
     def __post_init__(self) -> None:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = {name: value for name in _AMOUNTS if (value := getattr(self, name)) is not None}
+        if self.tune not in list(Tune):
+            raise ConfigError(f"tune must be psnr or eye, not {self.tune!r}")
+        if self.map_options and (promised := given.keys() & {"psnr", "max_error"}):
+            name = "lossless" if self.max_error == 0 else min(promised)
+            raise ConfigError(
+                f"{self.map_options} cannot go with {name}, which counts every pixel alike; "
+                "give quality, bytes or bpp"
+            )
         if len(given) > 1:
             raise ConfigError(f"give only one of {' and '.join(given)}")
         if self.bytes is not None and not isinstance(self.bytes, Integral):
@@ -89,6 +120,15 @@ class Target:
                 raise ConfigError(f"quality must be from 0 to 100, not {value}")
             if name != "quality" and not 0 < value < 2**53:
                 raise ConfigError(f"{name} must be a finite number above 0, not {value}")
+
+    @property
+    def is_for_eye(self) -> bool:
+        return self.tune == Tune.EYE
+
+    @property
+    def map_options(self) -> str:
+        """In words, those of its options that need a step map."""
+        return " and ".join(["tune eye"] * self.is_for_eye + ["focus"] * bool(self.focus))
 
     def budget_bytes(self, pixels: int) -> int | None:
         return self.bytes if self.bpp is None else math.floor(self.bpp * pixels / 8)

@@ -57,6 +57,11 @@ channels = 8
 hidden = 8
 synthesis_blocks = 1
 siren_hidden = 4
+coarse_channels = 12
+coarse_hidden = 8
+step_map = true
+error_hidden = 4
+weight_trellis = true
 [posterior]
 steps = 20
 [fit]

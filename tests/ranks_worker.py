@@ -1,14 +1,14 @@
 """Run under `torchrun` by a test: each rank takes its share of fixed data."""
 
 import tomllib
-from unittest.mock import patch
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from helpers import CPU, QUICK_PHOTO, photo
 
 from bayesinr.codecs.loading import parse_config
-from bayesinr.codecs.photo.model import objective
+from bayesinr.codecs.photo.learning.lessons import Lesson
 from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.images.picture import Picture
 from bayesinr.training.alternation import best_prior
@@ -23,13 +23,14 @@ def results(ranks):
     prior, nats = best_prior(WeightPrior(None, mu[0], std[0], None), mu[own], std[own], ranks)
 
     config, gradients = parse_config(tomllib.loads(QUICK_PHOTO)), []
-    trainer = PhotoTrainer(Setup(config, None, False, None, [], ranks))
+    trainer = PhotoTrainer(
+        Setup(config, None, False, SimpleNamespace(rng=np.random.default_rng(0)), [], ranks)
+    )
     trainer.optimiser.step = lambda _: gradients.extend(
-        (0 * p.detach() if p.grad is None else p.grad).flatten() for p in trainer.parameters
+        p.grad.flatten() for p in trainer.parameters
     )
     crops = [Picture(pixels=photo(12, 12, 40 * n, 90 * n)) for n in range(4)]
-    with patch.object(objective, "STATES", 1):  # A trellis runs on from crop to crop.
-        trainer.learn(crops[own], [900, 1000, 1100, 1200][own], 0)
+    trainer.learn([*map(Lesson.of, crops, [900, 1000, 1100, 1200])][own], 0)
     return {
         "mu": prior.mu,
         "std": prior.std,

@@ -1,4 +1,5 @@
 import csv
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from helpers import ROOT, photo, quick, save
 from PIL import Image
 
 from bayesinr.evaluation import sweep
-from bayesinr.evaluation.metrics import bd_rate, smoothed
+from bayesinr.evaluation.metrics import bd_rate, mean_bd_rate, smoothed
 
 
 def test_bd_rate_of_a_known_shift():
@@ -17,6 +18,15 @@ def test_bd_rate_of_a_known_shift():
         [(0.8 * bpp, psnr) for bpp, psnr in anchor[1:]], anchor, (28, 38)
     ) == pytest.approx(-20)
     assert bd_rate(anchor[:2], anchor[3:], (28, 38)) is None
+
+
+def test_by_eye_each_image_has_its_own_bd_rate():
+    anchors = {"a": [(0.1, 45), (0.4, 85)], "b": [(1, 45), (4, 85)], "c": [(1, 90), (2, 95)]}
+    curves = {
+        x: [(bpp * k, y) for bpp, y in anchors[x]]
+        for x, k in zip("abc", (0.5, 0.9, 9), strict=True)
+    }
+    assert mean_bd_rate(curves, anchors, (50, 80)) == (pytest.approx(-30), 2)
 
 
 def test_a_plotted_line_follows_the_log_of_the_rate():
@@ -59,7 +69,11 @@ def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
     arguments = ("eval", "in", "-o", "in/out", "--effort", "fast", "--quality", 30, "--quality", 70)
     ran = cli(*arguments)
     assert ran.status == 0 and Path("in/out/bd-rates.md").read_text() in ran.out
-    assert all(name in ran.out for name in ("photo", "AVIF", "WebP", "JPEG 2000"))
+    assert all(name in ran.out for name in ("photo", "AVIF", "WebP", "JPEG 2000", "JPEG XL"))
+    by_eye = ran.out[ran.out.index("SSIMULACRA2") :]
+    assert re.search(r"AVIF for looks *\| \+0.0%", by_eye) and re.search(
+        r"JPEG *\| \+[1-9]", by_eye
+    )
     assert all(Image.open(f"in/out/{x}.png").width > 600 for x in ("rate-distortion", "crops-1"))
     table = Path("in/out/points.csv").read_text("utf-8-sig")
     first = next(csv.DictReader(table.splitlines()))
@@ -76,6 +90,19 @@ def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
     measured.clear()
     monkeypatch.setattr("bayesinr.evaluation.ours._source_digest", lambda: "another encoder")
     assert cli(*arguments).status == 1 and measured == [30, 70]
+
+
+def test_eval_adds_the_new_measure_to_an_older_table(cli):
+    save("in/a.png", photo(40, 40))
+    arguments = ("eval", "in", "-o", "out", "--effort", "fast", "--quality", 30, "--tune", "eye")
+    assert "fast eye" in cli(*arguments).out
+    table, before = Path("out/points.csv"), sweep.load_points(Path("out/points.csv"))
+    lines = table.read_text("utf-8-sig").splitlines()
+    table.write_text("\n".join(line.rpartition(",")[0] for line in lines))
+    assert cli(*arguments).status == 0
+    scores = [[x.ssimulacra2 for x in y.values()] for y in (before, sweep.load_points(table))]
+    assert scores[0] == scores[1] and None not in scores[0]
+    assert cli(*arguments, "--prior", "photo1").refused("tune eye", "photo1")
 
 
 def test_eval_names_its_extra(cli, monkeypatch):

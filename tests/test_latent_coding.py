@@ -7,13 +7,12 @@ import torch
 from helpers import photo
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference.objective import index_nats
 
 import bayesinr
 from bayesinr.codecs.photo import arithmetic, synthesis
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import learned_tensors
-from bayesinr.codecs.photo.model.objective import costs, index_nats
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import TRELLIS_STATES
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
@@ -111,17 +110,8 @@ def test_tiles_change_no_pixel(monkeypatch):
     for features, side in zip(drawn, (1000, 5), strict=True):
         monkeypatch.setattr(synthesis, "TILE_PLACES", side)
         for tile in (synthesis.Tile(level, window) for window in synthesis.windows(level)):
-            for rows, base, own in tile.pieces():
+            for rows, base, _, own in tile.pieces():
                 own = own.reshape(-1, *base.shape[1:])[..., : tile.size[1]]
                 features[:, *tile.pixels][:, rows] = own
     assert len(synthesis.windows(level)) > 50
     np.testing.assert_allclose(*drawn, atol=1e-4, rtol=1e-4)
-
-
-def test_training_stays_on_the_device(monkeypatch):
-    """A `meta` tensor cannot be mixed with a CPU tensor. Only the trellis's inputs may be read."""
-    network, meta = bayesinr.load_prior().network, torch.device("meta")
-    weights = {k: torch.zeros(x.shape, device=meta) for k, x in learned_tensors(network).items()}
-    monkeypatch.setattr(torch.Tensor, "cpu", lambda x: torch.ones(x.shape, dtype=x.dtype))
-    cost = costs(weights, network, [Canvas(4, 3, True, 1000)], np.zeros((1, 4, 3, 3), np.float32))
-    assert all(x.device == meta and x.shape == (1,) for x in cost)

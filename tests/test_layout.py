@@ -60,6 +60,16 @@ print(*sys.modules)
 """
     modules = python("-c", code).stdout.decode().split()
     assert {f"bayesinr.codecs.{kind}.decode" for kind in CODECS} <= set(modules)
-    fitting = {"encode", "encoder", "train", "training", "fit", "fitting", "model", "refinement"}
+    fitting = {
+        "encode",
+        "encoder",
+        "train",
+        "training",
+        "fit",
+        "fitting",
+        "learning",
+        "gradient",
+        "eye",
+    }
     assert not [x for x in modules if x.startswith("bayesinr") and fitting & set(x.split("."))]
     assert "torch" not in modules

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import PINNED, photo
+from reference import context
+from reference.objective import index_nats, misfit_nats
+from reference.synthesis import picture_of
 
 import bayesinr
+from bayesinr.codecs.loading import load_config
 from bayesinr.codecs.photo.arithmetic import UNIT, quantise_rows, snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import coded_siren
@@ -14,16 +18,12 @@ from bayesinr.codecs.photo.layout import learned_tensors
 from bayesinr.codecs.photo.learning.growth import grown
 from bayesinr.codecs.photo.learning.lessons import Lesson
 from bayesinr.codecs.photo.learning.weights import weight_gradients
-from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
-from bayesinr.codecs.photo.train import cost_of
-from bayesinr.codecs.loading import load_config
-from reference import context
-from reference.objective import index_nats, misfit_nats
-from reference.synthesis import picture_of
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import unseen_gradient
+from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
 from bayesinr.codecs.photo.synthesis import Tile, finish, windows
+from bayesinr.codecs.photo.train import cost_of
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
@@ -81,7 +81,9 @@ class Replayed:
             wanted - as_if(mean, exact), scale
         )
         self.cost += (slot.valid * (nats - 2 * ERROR_WEIGHT * probe * (value - wanted))).sum()
-        self.misses.append(((mean.detach() - exact) / scale.detach())[:, slot.valid[0] > 0].flatten())
+        self.misses.append(
+            ((mean.detach() - exact) / scale.detach())[:, slot.valid[0] > 0].flatten()
+        )
         return context.Decoded(value + probe, offset + probe, quantiser)
 
 
@@ -142,7 +144,7 @@ CASES = pytest.mark.parametrize(
 @CASES
 def test_the_two_walks_agree(arguments):
     level, replayed, state, picture = both_walks(*case(*arguments))
-    siren = coded_siren(level.networks.siren, b"")
+    siren = coded_siren(level.networks)
     assert rms(torch.cat(replayed.misses)) < 0.03
     assert (
         rms(level.grid.view(level.state)[..., : state.shape[2]] / UNIT - state.detach().numpy())
@@ -188,7 +190,7 @@ def test_the_written_gradient_is_autograds(arguments, monkeypatch):
     round_as_the_kernels_do(monkeypatch, weights)
     _, replayed, _, _ = both_walks(networks, weights, planes, canvas)
     replayed.cost.backward()
-    gradients = unseen_gradient(replayed.noted, planes, networks, coded_siren(networks.siren, b""))
+    gradients = unseen_gradient(replayed.noted, planes, networks, coded_siren(networks))
     for bands, probes in list(zip(gradients, replayed.probes, strict=True))[:4]:
         for ours, probe in zip(bands, probes[1:], strict=True):
             assert rms(ours - probe.grad[0].numpy()) < 0.03 * rms(probe.grad)

@@ -21,6 +21,7 @@ from bayesinr.settings import (
     Device,
     Effort,
     Target,
+    Tune,
 )
 
 
@@ -42,6 +43,14 @@ def compress(
         bool, typer.Option("--lossless", help="Keep every sample exactly.")
     ] = False,
     max_error: Annotated[int | None, typer.Option(help="No sample is off by more counts.")] = None,
+    tune: Annotated[Tune, typer.Option(help="Spend the bytes on PSNR, or on looks.")] = Tune.PSNR,
+    focus: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="X,Y,W,H|MASK",
+            help="What matters most: a rectangle or a grey image. May be repeated.",
+        ),
+    ] = None,
     keep_metadata: Annotated[
         bool, typer.Option("--keep-metadata", help="Keep EXIF, XMP, text and resolution.")
     ] = False,
@@ -57,13 +66,7 @@ def compress(
     quiet: Quiet = False,
 ) -> None:
     """Compress images, to a quality, a size, a PSNR or a largest error."""
-    try:
-        target = Target.of(
-            quality=quality, bytes=size, bpp=bpp, psnr=psnr, lossless=lossless, max_error=max_error
-        )
-    except ConfigError as error:
-        raise typer.BadParameter(str(error)) from error
-
+    from bayesinr.images.focus import regions_of
     from bayesinr.images.reading import (
         area_of,
         is_image,
@@ -73,6 +76,20 @@ def compress(
     )
 
     use_own_pixel_limit(max_pixels)
+    regions = regions_of(focus, max_pixels)
+    try:
+        target = Target.of(
+            quality=quality,
+            bytes=size,
+            bpp=bpp,
+            psnr=psnr,
+            lossless=lossless,
+            max_error=max_error,
+            tune=tune,
+            focus=regions,
+        )
+    except ConfigError as error:
+        raise typer.BadParameter(str(error)) from error
     plan = plan_tasks(
         images,
         output,

@@ -48,6 +48,9 @@ def decompress(
     partial: Annotated[
         bool, typer.Option("--partial", help="Draw what a cut photo file holds so far.")
     ] = False,
+    no_texture: Annotated[
+        bool, typer.Option("--no-texture", help="Draw the mean of a file tuned for the eye.")
+    ] = False,
     recursive: Recursive = False,
     device: DeviceOption = Device.AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
@@ -70,7 +73,7 @@ def decompress(
     plan = plan_tasks(
         files, output, search, suffix_beside=f".decoded{suffix}", suffix_inside=suffix, force=force
     )
-    plan.variant = str(drawn or "")
+    plan.variant = str(drawn or "") + "mean" * no_texture
     named = None if prior is None else read_prior(prior)
 
     from bayesinr.archive import is_same_output
@@ -113,12 +116,13 @@ def decompress(
             size=drawn,
             max_pixels=max_pixels,
             partial=partial,
+            texture=not no_texture,
         )
         made = read_picture(io.BytesIO(image_file(picture, format_of(task))[0]), max_pixels)
         return is_same_output(found, made, is_lossy(format_of(task)))
 
     given = map(packed, plan.tasks), named, drawn, max_pixels, Machine(device)
-    start = functools.partial(decode_all, *given, partial=partial)
+    start = functools.partial(decode_all, *given, partial=partial, texture=not no_texture)
     run_plan(plan, start, lambda x: x, is_result, Report(verb="decompress", json=json, quiet=quiet))
 
 

@@ -11,7 +11,7 @@ import typer
 from bayesinr.cli.common import DeviceOption, MaxPixels, Quiet, counted, progress_bar, say, warn
 from bayesinr.errors import BayesinrError, ImageError
 from bayesinr.files import write_atomically
-from bayesinr.settings import DEFAULT_PRIOR, MAX_PIXELS, Device, Effort
+from bayesinr.settings import DEFAULT_PRIOR, MAX_PIXELS, Device, Effort, Tune
 
 _QUALITIES = (28, 42, 55, 68, 82)
 _CROPPED_IMAGES = 2
@@ -29,6 +29,9 @@ def evaluate(
     effort: Annotated[
         list[Effort] | None, typer.Option(help="May be repeated. [default: default]")
     ] = None,
+    tune: Annotated[
+        list[Tune] | None, typer.Option(help="May be repeated. [default: psnr]")
+    ] = None,
     quality: Annotated[
         list[float] | None,
         typer.Option(min=0, max=100, help="May be repeated. [default: five, from 28 to 82]"),
@@ -40,11 +43,11 @@ def evaluate(
     max_pixels: MaxPixels = MAX_PIXELS,
     quiet: Quiet = False,
 ) -> None:
-    """Compare priors and efforts with AVIF, WebP, JPEG and JPEG 2000."""
+    """Compare priors and efforts with AVIF, JPEG XL, WebP, JPEG and JPEG 2000."""
     ends = re.fullmatch(r"(\d+\.?\d*)-(\d+\.?\d*)", psnr_range)
     if not ends or float(ends[1]) >= float(ends[2]):
         raise typer.BadParameter(f"--psnr-range must be like 28-38, not {psnr_range!r}")
-    if not all(map(find_spec, ("matplotlib", "pytorch_msssim", "scipy"))):
+    if not all(map(find_spec, ("matplotlib", "pytorch_msssim", "scipy", "ssimulacra2"))):
         raise BayesinrError("eval needs the eval extra: pip install '.[eval]' in the checkout")
 
     from bayesinr.devices import Machine, need_torch
@@ -55,7 +58,7 @@ def evaluate(
     from bayesinr.evaluation import report
     from bayesinr.evaluation.others import others
     from bayesinr.evaluation.ours import ours
-    from bayesinr.evaluation.sweep import colours_of, curve_of, sweep
+    from bayesinr.evaluation.sweep import colours_of, curve_of, eye_curves_of, sweep
     from bayesinr.images.finding import find_images
     from bayesinr.images.reading import use_own_pixel_limit
 
@@ -65,9 +68,10 @@ def evaluate(
     paths = [x for x in find_images([folder]) if not report.is_own(x, output)]
     images = {x.name if x == folder else x.relative_to(folder).as_posix(): x for x in paths}
     compared = [
-        ours(as_prior(name), level, quality or _QUALITIES, chosen)
+        ours(as_prior(name), level, aim, quality or _QUALITIES, chosen)
         for name in dict.fromkeys(prior or [DEFAULT_PRIOR])
         for level in dict.fromkeys(effort or [Effort.DEFAULT])
+        for aim in dict.fromkeys(tune or [Tune.PSNR])
     ] + others()
     with progress_bar("eval", quiet) as progress:
         table = output / "points.csv"
@@ -77,6 +81,7 @@ def evaluate(
         raise ImageError(f"{folder}: none of the images could be measured")
     curves = {codec.name: curve_of(points, codec.name) for codec in compared}
     lines, title = report.table(curves, span), counted(len(measured), "image")
+    lines += ["", *report.eye_table({x.name: eye_curves_of(points, x.name) for x in compared})]
     write_atomically(output / "bd-rates.md", "\n".join([*lines, ""]).encode(errors="replace"))
     write_atomically(output / report.PLOT, report.plot(curves, span, f"{folder.name}: {title}"))
     shown = [name for name in images if name in measured][:_CROPPED_IMAGES]

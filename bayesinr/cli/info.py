@@ -58,8 +58,12 @@ def info(
             data = read_compressed(file)
             found = find_prior(data, file.parent, named)
             fields = _of_compressed(data, found, max_pixels)
-            if uncertainty_map and not CODECS[kind := kind_of(found)].predicts_error:
-                raise ConfigError(f"a {kind} file has no --uncertainty-map; a bayes file has")
+            codec = CODECS[kind_of(found)]
+            if uncertainty_map and not codec.predicts_error(_loaded(found).network):
+                raise ConfigError(
+                    f"the prior {found.shipped_as or found.name} predicts no error, so there is no "
+                    "--uncertainty-map; photo2 and bayes do"
+                )
             for flag, path in maps.items():
                 key, function = _MAPS[flag]
                 fields[key] = _draw(data, found, max_pixels, path, function)

@@ -51,8 +51,12 @@ class DecodeModule(Protocol):
         prior: Prior,
         size: tuple[int, int],
         threads: Threads,
+        texture: bool = True,
     ) -> np.ndarray:
-        """Samples like those of `like`: at `size`, (height, width), or else at their own."""
+        """Samples like those of `like`: at `size`, (height, width), or else at their own.
+
+        Without `texture` they are the mean, in a file that would be drawn with noise.
+        """
 
     def bits_by_pixel(self, container: Container, prior: Prior, threads: Threads) -> np.ndarray:
         """(height, width). It adds up to about the payload."""
@@ -88,7 +92,8 @@ class Codec:
     held_side: int = 384  # `fit-prior` measures its gain on windows of this side,
     held_pixels: int = 3 * 512**2  # with about this many pixels in all.
     validates: bool = True  # Whether a fit from nothing has a use for them too.
-    predicts_error: bool = False
+    predicts_error: Callable[[Any], bool] = lambda network: False
+    maps_steps: Callable[[Any], bool] = lambda network: False  # As the eye and a focus need.
     draws_any_grid: bool = True
     draws_start: bool = False  # Whether it takes a container that `is_cut`.
     yields_to_copies: bool = False  # Whether the smallest file matters more than its method.

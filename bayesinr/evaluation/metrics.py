@@ -1,17 +1,22 @@
-"""MS-SSIM, and BD-rate (Bjøntegaard, 2001)."""
+"""MS-SSIM, SSIMULACRA2, and BD-rate (Bjøntegaard, 2001)."""
 
+import io
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from pytorch_msssim import ms_ssim
 from scipy.interpolate import PchipInterpolator
+from ssimulacra2 import compute_ssimulacra2
 
 from bayesinr.images.picture import Picture
 
-Curve = Sequence[tuple[float, float]]  # Of (bpp, PSNR).
+Curve = Sequence[tuple[float, float]]  # Of bpp and a measure, such as PSNR.
+EYE_SPAN = (50.0, 80.0)  # Of SSIMULACRA2: from medium to very high quality.
 _SMALLEST_SIDE = 161  # For five scales under a window of 11.
+_SMALLEST_SCORED_SIDE = 8
 
 
 def ms_ssim_of(picture: Picture, decoded: np.ndarray) -> float | None:
@@ -19,6 +24,25 @@ def ms_ssim_of(picture: Picture, decoded: np.ndarray) -> float | None:
         return None
     pair = (picture.levels(), Picture(pixels=decoded, used=picture.used).levels())
     return float(ms_ssim(*(torch.from_numpy(x).permute(2, 0, 1)[None] for x in pair)))
+
+
+def is_scored(picture: Picture) -> bool:
+    """Whether it is large enough for SSIMULACRA2."""
+    return min(picture.pixels.shape[:2]) >= _SMALLEST_SCORED_SIDE
+
+
+def ssimulacra2_of(picture: Picture, decoded: np.ndarray) -> float | None:
+    """Of the samples as 8-bit sRGB."""
+
+    def as_file(samples: np.ndarray) -> io.BytesIO:
+        levels, file = Picture(pixels=samples, used=picture.used).levels(), io.BytesIO()
+        rgb = np.broadcast_to(np.rint(levels).astype(np.uint8), (*levels.shape[:2], 3))
+        Image.fromarray(rgb).save(file, "PPM")
+        return file
+
+    if not is_scored(picture):
+        return None
+    return float(compute_ssimulacra2(as_file(picture.pixels), as_file(decoded)))
 
 
 def _rising(curve: Curve) -> tuple[list[float], list[float]]:
@@ -50,3 +74,12 @@ def bd_rate(curve: Curve, anchor: Curve, span: tuple[float, float]) -> float | N
         return None
     ours, theirs = (PchipInterpolator(*_rising(x)).integrate(*shared) for x in (curve, anchor))
     return 100 * math.expm1((ours - theirs) / (shared[1] - shared[0]))
+
+
+def mean_bd_rate(
+    curves: dict[str, Curve], anchors: dict[str, Curve], span: tuple[float, float]
+) -> tuple[float, int] | None:
+    """Image by image and then averaged, and how many images had one."""
+    rates = [bd_rate(curve, anchors.get(image, []), span) for image, curve in curves.items()]
+    known = [rate for rate in rates if rate is not None]
+    return (sum(known) / len(known), len(known)) if known else None

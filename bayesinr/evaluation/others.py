@@ -1,18 +1,18 @@
-"""What a codec under comparison is, and Pillow's codecs at their best settings for PSNR."""
+"""What a codec under comparison is, and the standard ones at their best settings."""
 
 import io
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from PIL import Image
 
 from bayesinr.images.picture import Picture
 from bayesinr.images.writing import image_of
 
-ANCHOR = "AVIF"
+ANCHOR, EYE_ANCHOR = "AVIF", "AVIF for looks"
 
 
 @dataclass(frozen=True)
@@ -25,31 +25,52 @@ class Codec:
     sized: Callable[[Picture, int], bytes] | None = None  # Meets a budget directly.
 
 
-def _pillow(
-    name: str, kind: str, settings: Sequence[float], options: Callable[[float], dict[str, Any]]
+def _eight_bit(
+    name: str,
+    settings: Sequence[float],
+    encode: Callable[[Image.Image, float], bytes],
+    decode: Callable[[bytes], Image.Image],
 ) -> Codec:
     """They get a 16-bit picture as 8 bits over its range in use, which is all that most take."""
 
     def write(picture: Picture, setting: float) -> bytes:
-        file, pixels = io.BytesIO(), np.rint(picture.levels()).astype(np.uint8)
-        image_of(Picture(pixels=pixels)).save(file, kind, **options(setting))
-        return file.getvalue()
+        return encode(image_of(Picture(pixels=np.rint(picture.levels()).astype(np.uint8))), setting)
 
     def read(data: bytes, like: Picture) -> np.ndarray:
-        image = Image.open(io.BytesIO(data)).convert("L" if like.pixels.shape[2] == 1 else "RGB")
+        image = decode(data).convert("L" if like.pixels.shape[2] == 1 else "RGB")
         return like.samples(np.atleast_3d(np.asarray(image, np.float32)))
 
     return Codec(name, settings, write, read)
 
 
+def _pillow(
+    name: str, kind: str, settings: Sequence[float], options: Callable[[float], dict[str, Any]]
+) -> Codec:
+    def encode(image: Image.Image, setting: float) -> bytes:
+        image.save(file := io.BytesIO(), kind, **options(setting))
+        return file.getvalue()
+
+    return _eight_bit(name, settings, encode, lambda data: Image.open(io.BytesIO(data)))
+
+
+def _avif(name: str, tune: str) -> Codec:
+    fixed = {"speed": 6, "subsampling": "4:4:4", "advanced": {"tune": tune}, "max_threads": 1}
+    qualities = (8, 20, 32, 44, 56, 68, 80, 92)
+    return _pillow(name, "AVIF", qualities, lambda x: fixed | {"quality": int(x)})
+
+
 def others() -> list[Codec]:
-    """AVIF first. JPEG XL is among them if pillow-jxl-plugin is installed."""
-    avif = {"speed": 6, "subsampling": "4:4:4", "advanced": {"tune": "psnr"}, "max_threads": 1}
+    """The two anchors first."""
     j2k = {"irreversible": True, "mct": 1, "no_jp2": True, "quality_mode": "rates"}
     qualities = (5, 15, 30, 50, 70, 85, 93, 98)
-    codecs = [
-        _pillow(
-            ANCHOR, "AVIF", (8, 20, 32, 44, 56, 68, 80, 92), lambda x: avif | {"quality": int(x)}
+    return [
+        _avif(ANCHOR, "psnr"),
+        _avif(EYE_ANCHOR, "iq"),
+        _eight_bit(
+            "JPEG XL",
+            qualities,
+            lambda image, x: bytes(imagecodecs.jpegxl_encode(np.asarray(image), int(x), effort=7)),
+            lambda data: Image.fromarray(imagecodecs.jpegxl_decode(data)),
         ),
         _pillow("WebP", "WEBP", qualities, lambda x: {"method": 6, "quality": int(x)}),
         _pillow("JPEG", "JPEG", qualities, lambda x: {"optimize": True, "quality": int(x)}),
@@ -60,8 +81,3 @@ def others() -> list[Codec]:
             lambda x: j2k | {"quality_layers": [x]},
         ),
     ]
-    with suppress(ImportError):
-        import pillow_jxl  # noqa: F401 - Importing it registers it.
-
-        codecs.append(_pillow("JPEG XL", "JXL", qualities, lambda x: {"quality": int(x)}))
-    return codecs

@@ -4,13 +4,15 @@ import hashlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from bayesinr.decoder import decode
 from bayesinr.devices import Machine
-from bayesinr.encoder import encode
+from bayesinr.encoder import check_target, encode
 from bayesinr.evaluation.others import Codec
+from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import Prior
-from bayesinr.settings import Effort, Target
+from bayesinr.settings import Effort, Target, Tune
 
 
 @cache
@@ -20,12 +22,20 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
-def ours(prior: Prior, effort: Effort, qualities: Sequence[float], machine: Machine) -> Codec:
+def ours(
+    prior: Prior, effort: Effort, tune: Tune, qualities: Sequence[float], machine: Machine
+) -> Codec:
+    """Measures are of the mean, with no texture."""
+    check_target(prior, Target(tune=tune))
+
+    def written(picture: Picture, **amount: Any) -> bytes:
+        return encode(picture, prior, Target(tune=tune, **amount), effort, machine).data
+
     return Codec(
-        f"{Path(prior.name).stem} ({prior.id}) {effort}",
+        f"{Path(prior.name).stem} ({prior.id}) {effort}" + " eye" * (tune == Tune.EYE),
         sorted(qualities),
-        lambda picture, x: encode(picture, prior, Target(quality=x), effort, machine).data,
-        lambda data, _: decode(data, prior).pixels,
+        lambda picture, x: written(picture, quality=x),
+        lambda data, _: decode(data, prior, texture=False).pixels,
         f"{prior.hash.hex()[:16]} {_source_digest()}",
-        lambda picture, size: encode(picture, prior, Target(bytes=size), effort, machine).data,
+        lambda picture, size: written(picture, bytes=size),
     )

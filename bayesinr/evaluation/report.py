@@ -1,4 +1,4 @@
-"""What `eval` shows: a table of BD-rates, a rate-distortion plot, and crops at equal size."""
+"""What `eval` shows: tables of BD-rates, a rate-distortion plot, and crops at equal size."""
 
 import io
 from collections.abc import Sequence
@@ -8,8 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesinr.errors import TargetError
-from bayesinr.evaluation.metrics import Curve, bd_rate, shared_range, smoothed
-from bayesinr.evaluation.others import ANCHOR, Codec
+from bayesinr.evaluation.metrics import (
+    EYE_SPAN,
+    Curve,
+    bd_rate,
+    mean_bd_rate,
+    shared_range,
+    smoothed,
+)
+from bayesinr.evaluation.others import ANCHOR, EYE_ANCHOR, Codec
 from bayesinr.images.picture import Picture
 
 PLOT, CROPS = "rate-distortion.png", "crops-*.png"
@@ -22,22 +29,36 @@ def is_own(image: Path, output: Path) -> bool:
     return image.parent.resolve() == output.resolve() and (image.name == PLOT or image.match(CROPS))
 
 
+def _markdown(rows: list[tuple[str, str, str]]) -> list[str]:
+    """It reads as plain text too."""
+    cells = [
+        ("".join(f"\\{x}" if x in "\\`*[]<>|&" else x for x in name), *rest) for name, *rest in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [cells[0], ["-" * width for width in widths], *cells[1:]]
+    return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
+
+
 def table(curves: dict[str, Curve], span: tuple[float, float]) -> list[str]:
-    """Markdown that reads as plain text too."""
     rows = [("codec", f"BD-rate against {ANCHOR}", "over")]
     for name, curve in curves.items():
-        rate, shared = (
-            bd_rate(curve, curves[ANCHOR], span),
-            shared_range(curve, curves[ANCHOR], span),
-        )
-        label = "".join(f"\\{x}" if x in "\\`*[]<>|&" else x for x in name)
+        rate = bd_rate(curve, curves[ANCHOR], span)
+        shared = shared_range(curve, curves[ANCHOR], span)
         if rate is None or shared is None:
-            rows.append((label, "none", f"no PSNR in common from {span[0]:g} to {span[1]:g} dB"))
+            rows.append((name, "none", f"no PSNR in common from {span[0]:g} to {span[1]:g} dB"))
         else:
-            rows.append((label, f"{rate:+.1f}%", "{:.1f} to {:.1f} dB".format(*shared)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
+            rows.append((name, f"{rate:+.1f}%", "{:.1f} to {:.1f} dB".format(*shared)))
+    return _markdown(rows)
+
+
+def eye_table(curves: dict[str, dict[str, Curve]]) -> list[str]:
+    """`curves` is by codec, and then by image."""
+    title = f"BD-rate by SSIMULACRA2, {EYE_SPAN[0]:g} to {EYE_SPAN[1]:g}, against {EYE_ANCHOR}"
+    rows = [("codec", title, "images")]
+    for name, own in curves.items():
+        found = mean_bd_rate(own, curves[EYE_ANCHOR], EYE_SPAN)
+        rows.append((name, f"{found[0]:+.1f}%", str(found[1])) if found else (name, "none", "0"))
+    return _markdown(rows)
 
 
 def _png(figure: Figure) -> bytes:

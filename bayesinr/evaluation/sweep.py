@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.errors import BayesinrError, OutputError
-from bayesinr.evaluation.metrics import Curve, ms_ssim_of
+from bayesinr.evaluation.metrics import Curve, is_scored, ms_ssim_of, ssimulacra2_of
 from bayesinr.evaluation.others import Codec
 from bayesinr.files import write_atomically
 from bayesinr.images.picture import Picture
@@ -31,6 +31,7 @@ class Point(NamedTuple):
     encode_seconds: float
     decode_seconds: float
     key: str  # Of the pixels, the codec and the setting: a changed image is measured again.
+    ssimulacra2: float | None = None
 
 
 def colours_of(path: Path, max_pixels: int) -> list[Picture]:
@@ -66,6 +67,7 @@ def _point_of(row: dict[str, str]) -> Point:
         encode_seconds=float(row["encode_seconds"]),
         decode_seconds=float(row["decode_seconds"]),
         key=row["key"],
+        ssimulacra2=float(row["ssimulacra2"]) if row.get("ssimulacra2") else None,
     )
 
 
@@ -88,7 +90,9 @@ def _measure(name: str, picture: Picture, codec: Codec, setting: float, key: str
     seconds = (round(written - began, 3), round(time.perf_counter() - written, 3))
     quality = picture.psnr(decoded), ms_ssim_of(picture, decoded)
     size = len(data), 8 * len(data) / picture.area
-    return Point(name, codec.name, setting, *size, *quality, *seconds, key)
+    return Point(
+        name, codec.name, setting, *size, *quality, *seconds, key, ssimulacra2_of(picture, decoded)
+    )
 
 
 def sweep(
@@ -113,7 +117,11 @@ def sweep(
                     for codec, setting in runs:
                         what = ascii((label, content, codec.name, codec.identity, setting))
                         key = "k" + hashlib.sha256(what.encode()).hexdigest()[:15]
-                        if key not in known:
+                        if (
+                            key not in known
+                            or known[key].ssimulacra2 is None
+                            and is_scored(picture)
+                        ):
                             known[key] = _measure(label, picture, codec, setting, key)
                         own.append(known[key])
                         if time.monotonic() > saved + _SAVE_SECONDS:
@@ -141,3 +149,12 @@ def curve_of(points: list[Point], codec: str) -> Curve:
         )
         for group in groups
     )
+
+
+def eye_curves_of(points: list[Point], codec: str) -> dict[str, Curve]:
+    """Each image's bpp and SSIMULACRA2."""
+    curves: dict[str, list[tuple[float, float]]] = {}
+    for point in points:
+        if point.codec == codec and point.ssimulacra2 is not None:
+            curves.setdefault(point.image, []).append((point.bpp, point.ssimulacra2))
+    return dict(curves)

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from bayesinr.errors import BayesinrError, ConfigError, ImageError, LimitError
+from bayesinr.errors import BayesinrError, ConfigError, ImageError, LimitError, naming
 from bayesinr.images.formats import boxes, jpeg, plain, png, tiff
 from bayesinr.images.formats.found import Found
 from bayesinr.images.picture import Picture
@@ -230,3 +231,17 @@ def picture_of_array(
     if layout == "bands":
         return Found(pages[0, ..., :1], bands=[*np.moveaxis(pages[0, ..., 1:], 2, 0)]).picture()
     return _with_pages([*map(Found.of_array, pages)])
+
+
+def any_picture(image: object, max_pixels: int, layout: str | None = None) -> Picture:
+    if isinstance(image, np.ndarray):
+        return picture_of_array(image, max_pixels, layout)
+    if layout is not None:
+        raise ConfigError("layout is for an array; a file or an image has its own")
+    if isinstance(image, Image.Image):
+        return picture_of(image, max_pixels)
+    if not isinstance(image, str | os.PathLike):
+        kind = type(image).__name__
+        raise ImageError(f"give a Pillow image, a numpy array or a path, not a {kind}")
+    with naming(image):
+        return read_picture(Path(image), max_pixels)

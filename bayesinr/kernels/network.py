@@ -101,7 +101,9 @@ def _run(
             for column in steps(width, LANES):
                 inputs[row, column] = value = _settled(output(layer, row, column), inputs, 0)
                 with when(gates.shape[0] > 0):
-                    gates[site, column // LANES] = value * (Lanes(LIMIT) - value if inputs.is_whole else 1) > 0
+                    gates[site, column // LANES] = (
+                        value * (Lanes(LIMIT) - value if inputs.is_whole else 1) > 0
+                    )
 
     def deliver(row: Int, site: Int) -> None:
         place = destinations.integer(site)
@@ -183,7 +185,9 @@ class Network:
         layers = [Dense(layer.matrix.T) for layer in reversed(self.layers)]
         return Network(len(self.layers[-1].weight), layers, np.float32)
 
-    def back(self, gradient: np.ndarray, places: np.ndarray | None = None, **how: Any) -> np.ndarray:
+    def back(
+        self, gradient: np.ndarray, places: np.ndarray | None = None, **how: Any
+    ) -> np.ndarray:
         """From the gradient by the outputs to that by the first layer's inputs, given the gates."""
         return self._transposed(gradient, places, **how)
 

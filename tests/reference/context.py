@@ -13,10 +13,10 @@ from torch import Tensor
 from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UNIT
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, CROSS, LEVEL_KINDS, PASSES, WINDOW, tiers
-from reference.lattice import CrossMix, Lattice
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
 from bayesinr.entropy.symbols import PARAMETERS
 from bayesinr.kernels.network import LIMIT
+from reference.lattice import CrossMix, Lattice
 
 Weights = Mapping[str, Tensor]
 
@@ -126,7 +126,9 @@ class _Level:
         return self.ratios[:, : band.shape[1], : band.shape[2]]
 
     def _dense(self, name: str, *inputs: Tensor) -> Tensor:
-        weight, bias = (self.weights[f"{self.tier.name}.{name}.{part}"] for part in ("weight", "bias"))
+        weight, bias = (
+            self.weights[f"{self.tier.name}.{name}.{part}"] for part in ("weight", "bias")
+        )
         return torch.addmm(bias, weight, torch.cat(inputs) if len(inputs) > 1 else inputs[0])
 
     def _store(self, phase: int, state: Tensor) -> None:

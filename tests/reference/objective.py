@@ -30,5 +30,3 @@ def misfit_nats(residual: Tensor, scale: Tensor) -> Tensor:
     return (
         scale.log() + (MEAN_DEGREES + 1) / 2 * ((residual / scale).square() / MEAN_DEGREES).log1p()
     )
-
-

@@ -12,11 +12,13 @@ from bayesinr.codecs.photo.layout import (
     SIREN_SCALES,
     siren_shape,
 )
-from reference.context import Weights
 from bayesinr.variational.layers import run_siren
+from reference.context import Weights
 
 
-def _learned(weights: Weights, blocks: int, planes: Tensor, state: Tensor, ratios: Tensor) -> Tensor:
+def _learned(
+    weights: Weights, blocks: int, planes: Tensor, state: Tensor, ratios: Tensor
+) -> Tensor:
     """A change to `planes`, then the learned features: (batch, channels, rows, columns)."""
 
     def dense(name: str, x: Tensor) -> Tensor:

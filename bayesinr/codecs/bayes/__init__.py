@@ -2,4 +2,6 @@
 
 from bayesinr.codecs.interface import Codec
 
-CODEC = Codec(kind="bayes", held_side=256, held_pixels=8 * 256**2, predicts_error=True)
+CODEC = Codec(
+    kind="bayes", held_side=256, held_pixels=8 * 256**2, predicts_error=lambda network: True
+)

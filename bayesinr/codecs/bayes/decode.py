@@ -63,7 +63,12 @@ def draw(
 
 
 def decode(
-    container: Container, like: Picture, prior: Prior, size: tuple[int, int], threads: Threads
+    container: Container,
+    like: Picture,
+    prior: Prior,
+    size: tuple[int, int],
+    threads: Threads,
+    texture: bool = True,
 ) -> np.ndarray:
     field = field_of(prior)
     contents = Contents.unpack(container, field)

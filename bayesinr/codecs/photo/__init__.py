@@ -2,4 +2,11 @@
 
 from bayesinr.codecs.interface import Codec
 
-CODEC = Codec(kind="photo", draws_any_grid=False, draws_start=True, yields_to_copies=True)
+CODEC = Codec(
+    kind="photo",
+    predicts_error=lambda network: network.error_hidden > 0,
+    maps_steps=lambda network: network.step_map,
+    draws_any_grid=False,
+    draws_start=True,
+    yields_to_copies=True,
+)

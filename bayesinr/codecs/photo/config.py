@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from bayesinr.codecs.photo.layout import learned_tensors, siren_shape
+from bayesinr.codecs.photo.layout import every_tensor, siren_shape
 from bayesinr.priors.config import Config, FitSettings, Settings
 from bayesinr.priors.prior import Expected, Tensors
 
@@ -16,6 +16,8 @@ class PhotoNetwork(Settings):
     coarse_hidden: int = Field(default=192, ge=4, le=512)
     coarse_openings: int = Field(default=1, ge=1, le=8)
     step_map: bool = False
+    error_hidden: int = Field(default=0, ge=0, le=256)
+    weight_trellis: bool = False
 
 
 class PhotoFit(FitSettings):
@@ -36,6 +38,6 @@ CONFIG = PhotoConfig
 
 
 def expected_tensors(network: PhotoNetwork, found: Tensors) -> dict[str, Expected]:
-    learned = {name: Expected(x.shape) for name, x in learned_tensors(network).items()}
+    learned = {name: Expected(x.shape) for name, x in every_tensor(network).items()}
     size = siren_shape(network).size
     return learned | {"prior_std": Expected.positive(size), "kl_shares": Expected.shares(size)}

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.latents import Reader
-from bayesinr.codecs.photo.networks import networks_of
+from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes, low_gain
-from bayesinr.codecs.photo.synthesis import draw
+from bayesinr.codecs.photo.side import code_ceilings
+from bayesinr.codecs.photo.synthesis import Tile, Window, draw, windows
+from bayesinr.codecs.photo.texture import Texture, at_pixels, deviations
 from bayesinr.codecs.photo.walk import Coded, Level, Slot, walk
 from bayesinr.entropy.blocks import INDEX_TYPE, Blocks, most_blocks
 from bayesinr.entropy.indices import code_indices
+from bayesinr.entropy.message import Message
 from bayesinr.errors import FormatError, damaged
 from bayesinr.format.container import Container
 from bayesinr.images.heat import over_pixels
@@ -20,43 +22,60 @@ from bayesinr.images.resampling import resampled
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Prior
 from bayesinr.variational.drawing import Siren
-from bayesinr.variational.shape import WeightPrior
+
+WEIGHT_STATE_BITS = 16
 
 
-def coded_siren(prior: WeightPrior, blocks: bytes) -> Siren:
-    indices = np.frombuffer(blocks, INDEX_TYPE)
+def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:
+    prior, indices = networks.siren, np.frombuffer(blocks, INDEX_TYPE)
     if len(indices) > most_blocks(prior.shape.size):
         raise damaged("it has more blocks than its prior allows")
     if not blocks:
         return Siren.of(prior.shape, prior.mu)
-    (whitened,) = Blocks(prior.kl_shares, np.array([len(indices)])).whitened(indices)
+    if networks.network.weight_trellis:
+        stream = np.unpackbits(indices.view(np.uint8))
+        whitened = Message(prior.kl_shares, len(stream), WEIGHT_STATE_BITS).whitened(stream)
+    else:
+        (whitened,) = Blocks(prior.kl_shares, np.array([len(indices)])).whitened(indices)
     return Siren.of(prior.shape, prior.weights(whitened))
 
 
-def _opened(container: Container) -> tuple[PhotoPayload, Canvas]:
+def _opened(container: Container, networks: Networks) -> PhotoPayload:
     try:
         payload = PhotoPayload.unpack(container.payload)
     except FormatError as error:
         if container.is_cut:
             raise FormatError("too little of it has arrived to draw; wait for more") from error
         raise
-    return payload, Canvas(*container.size, container.has_colour, payload.step_index)
+    network = networks.network
+    if payload.has_map > network.step_map or bool(payload.gains) > (
+        payload.has_map and network.error_hidden > 0
+    ):
+        raise damaged("it has a step map or a texture that its prior cannot draw")
+    return payload
 
 
 def decode(
-    container: Container, like: Picture, prior: Prior, size: tuple[int, int], threads: Threads
+    container: Container,
+    like: Picture,
+    prior: Prior,
+    size: tuple[int, int],
+    threads: Threads,
+    texture: bool = True,
 ) -> np.ndarray:
-    (payload, canvas), networks = _opened(container), networks_of(prior)
-    siren = coded_siren(networks.siren, payload.blocks)
-    reader = Reader(payload.latents, canvas, states=payload.states, is_cut=container.is_cut)
+    payload = _opened(container, networks := networks_of(prior))
+    siren, reader = coded_siren(networks, payload.blocks), Reader(container, payload)
     sizes = level_sizes(*container.size)
     enough = [n for n, own in enumerate(sizes[:-1]) if own[0] >= size[0] and own[1] >= size[1]]
     index = max(enough) if enough and size != container.size else 0
-    level = walk(networks, canvas, reader, threads, index)
+    level = walk(networks, reader.canvas, reader, threads, index)
     if index:
         return _thumbnail(level, like, size)
+    noise = None
+    if payload.gains and not container.is_cut:
+        noise = Texture(payload.gains, code_ceilings(reader.coder, reader.canvas.map, 0)).noise
     reader.coder.expect_end()
-    return draw(level, siren, like)
+    return draw(level, siren, like, noise if texture else None)
 
 
 def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray:
@@ -72,9 +91,9 @@ def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray
 
 
 class _Tally(Reader):
-    def __init__(self, data: bytes, canvas: Canvas, *, states: int) -> None:
-        super().__init__(data, canvas, states=states)
-        self.sizes = level_sizes(canvas.height, canvas.width)
+    def __init__(self, container: Container, payload: PhotoPayload) -> None:
+        super().__init__(container, payload)
+        self.sizes = level_sizes(*container.size)
         self.bits = [np.zeros(size, np.float32) for size in self.sizes[1:]]
 
     def code(self, slot: Slot, coded: Coded) -> None:
@@ -85,10 +104,22 @@ class _Tally(Reader):
 
 
 def bits_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
-    (payload, canvas), size = _opened(container), container.size
-    tally = _Tally(payload.latents, canvas, states=payload.states)
-    walk(networks_of(prior), canvas, tally, threads)
+    payload, size = _opened(container, networks := networks_of(prior)), container.size
+    tally = _Tally(container, payload)
+    walk(networks, tally.canvas, tally, threads)
     bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
     for level, cells in enumerate(tally.bits):
         bits += over_pixels(cells, (2 << level, 2 << level), size)
     return bits
+
+
+def deviation_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
+    reader = Reader(container, _opened(container, networks := networks_of(prior)))
+    level, result = walk(networks, reader.canvas, reader, threads), np.empty(container.size, "f4")
+
+    def of_tile(window: Window) -> None:
+        tile = Tile(level, window)
+        result[tile.pixels] = at_pixels(deviations(tile)[..., -1], tile)
+
+    threads.map(of_tile, windows(level))
+    return result

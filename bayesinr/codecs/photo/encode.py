@@ -6,18 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesinr.codecs.job import Job, Payload, TooSmall
+from bayesinr.codecs.photo.attention import Attention, attention_of
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import coded_siren
+from bayesinr.codecs.photo.eye.grain import gains_of
 from bayesinr.codecs.photo.latents import Search, Writer
+from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.points import SMALLEST_AREA, points_of
+from bayesinr.codecs.photo.points import SMALLEST_AREA
 from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
+from bayesinr.codecs.photo.side import code_ceilings
 from bayesinr.codecs.photo.synthesis import draw
 from bayesinr.codecs.photo.walk import Level, walk
-from bayesinr.codecs.step_search import Forecast, Goal, find_step
+from bayesinr.codecs.step_search import LAST_INDEX, Forecast, Goal, find_step
 from bayesinr.devices import Machine, need_torch
-from bayesinr.entropy.blocks import Blocks
 from bayesinr.errors import TargetError
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
@@ -81,17 +84,45 @@ class _Encoder:
         self.networks, self.source = networks_of(prior), job.picture.with_hidden_filled()
         self.blocks, self.kl_bits = b"", 0.0
         self._last: _Pass | None = None
-        self._aim_at(planes_of(self.source))
+        self._aim_at(planes := planes_of(self.source))
+        self.index: float = job.target.step_index
+        self.attention, self.forecast = Attention(), None
+        if job.target.is_for_eye or job.target.focus:
+            self._attend(planes)
+        del planes
         # A coefficient of full scale must stay below 2**23 steps.
         gain = low_gain(level_sizes(*job.container.size))
         finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
+        finest -= min(self.attention.map.finest_indices, 0)
         self.first_index = max(finest, 0 if job.picture.used else _LOSSLESS_INDEX)
-        self.index: float = max(job.target.step_index, self.first_index)
-        self.forecast = None
+        self.index = max(self.index, self.first_index)
         if job.payload_budget is not None or job.target.psnr:
-            self.forecast = Forecast(band for bands in self.pyramid for band in bands[1:])
+            self.forecast = self._forecast()
             if recipe.improves:
                 self.index = self._rough_step(self._goal(self.forecast), self.forecast)
+
+    def _forecast(self) -> Forecast:
+        step_map = self.attention.map
+        return Forecast(
+            band if step_map.is_flat else band / step_map.ratios(level, band.shape[:2])
+            for level, bands in enumerate(self.pyramid)
+            for band in bands[1:]
+        )
+
+    def _attend(self, planes: np.ndarray) -> None:
+        """Take a step map, and the step at which a quality's file is as large as without one."""
+        plain, budget = self._forecast(), self.job.payload_budget
+        log_bytes = float(np.interp(self.index, plain.indices, plain.log_bytes))
+        size, textured = budget or math.exp(log_bytes), self.networks.network.error_hidden > 0
+        self.attention = attention_of(self.job, planes, self.pyramid, size, textured=textured)
+        if budget is None and not self.attention.map.is_flat:
+            mapped = self._forecast()
+            index = np.interp(
+                -log_bytes,
+                -mapped.log_bytes,
+                mapped.indices,
+            )
+            self.index = round(min(index, self.index + 3 * INDICES_PER_OCTAVE, LAST_INDEX))
 
     def _aim_at(self, planes: np.ndarray) -> None:
         """`planes` is (height, width, 3), in levels."""
@@ -102,39 +133,31 @@ class _Encoder:
 
     def improve(self, machine: Machine, progress: Progress) -> None:
         """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+        from bayesinr.codecs.photo.posterior import coded_posterior
         from bayesinr.codecs.photo.refine import refine
 
         (before, after), planes = self.recipe.refinements, planes_of(self.source)
         aim, canvas = planes.copy(), self._canvas(self.index)
         work = before + 3 * self.recipe.posterior + after  # A posterior takes about three steps.
+        eye = machine if self.job.target.is_for_eye else None
 
         def refine_all(steps: range, progress: Progress) -> None:
             if steps:
-                self._last, siren = None, coded_siren(self.networks.siren, self.blocks)
-                refine(aim, planes, self.networks, siren, canvas, steps, self.threads, progress)
+                self._last, siren = None, coded_siren(self.networks, self.blocks)
+                given = aim, planes, self.networks, siren, canvas, steps, self.threads
+                refine(*given, progress, eye)
                 self._aim_at(aim)
 
         refine_all(range(before), within(progress, 0, before / work))
         if self.recipe.posterior and self.job.picture.area >= SMALLEST_AREA:
-            self._fit_posterior(planes, machine, within(progress, before / work, 1 - after / work))
+            done, settings = self._pass(self.index), self.prior.config.posterior
+            steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
+            settings, done.psnr = settings.model_copy(update=steps), None
+            part = within(progress, before / work, 1 - after / work)
+            coded = coded_posterior(done.level, planes, bool(eye), settings, machine, part)
+            self.blocks, self.kl_bits = coded
+            del done
         refine_all(range(before, before + after), within(progress, 1 - after / work, 1))
-
-    def _fit_posterior(self, planes: np.ndarray, machine: Machine, progress: Progress) -> None:
-        from bayesinr.variational.coders import Candidates
-        from bayesinr.variational.correction import fit_weights
-        from bayesinr.variational.fit import Points
-
-        done, settings = self._pass(self.index), self.prior.config.posterior
-        steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
-        settings, done.psnr = settings.model_copy(update=steps), None
-        with machine.torch() as device:
-            points = Points.on(device, *points_of(done.level, planes))
-            siren = self.networks.siren
-
-            def coder_for(count: int) -> Candidates:
-                return Candidates(Blocks(siren.kl_shares, np.array([count])), device)
-
-            self.blocks, self.kl_bits = fit_weights(siren, points, settings, coder_for, progress)
 
     def finish(self) -> Payload | TargetError:
         job, index = self.job, self.index
@@ -148,10 +171,16 @@ class _Encoder:
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
-            return TooSmall(len(payload))
+            if self.attention.map.is_flat:
+                return TooSmall(len(payload))
+            self.attention, self._last = Attention(), None
+            return self.finish()
         psnr = self._psnr(index)
         if psnr < (job.target.psnr or 0):
             return job.too_fine(psnr)
+        if (ceilings := self.attention.ceilings) is not None:
+            level, siren = self._pass(index).level, coded_siren(self.networks, self.blocks)
+            payload = self._payload(index, gains_of(level, siren, self.source, ceilings))
         return Payload(payload, psnr, self.kl_bits, 8 * len(self.blocks))
 
     def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
@@ -173,7 +202,8 @@ class _Encoder:
         )
 
     def _canvas(self, index: float) -> Canvas:
-        return Canvas(*self.job.container.size, self.job.container.has_colour, round(index))
+        container = self.job.container
+        return Canvas(*container.size, container.has_colour, round(index), self.attention.map)
 
     def _pass(self, index: float) -> _Pass:
         """Only the last is kept: a pass over a large picture holds most of the memory."""
@@ -183,16 +213,19 @@ class _Encoder:
             search = Search(self.pyramid, canvas, self.threads, states=states, error_weight=weight)
             writer = Writer(search)
             level = walk(self.networks, canvas, writer, self.threads)
+            if self.attention.ceilings is not None:
+                code_ceilings(writer.coder, canvas.map, self.attention.ceilings)
             self._last = _Pass(index, level, writer.coder.written())
         return self._last
 
-    def _payload(self, index: float) -> bytes:
-        latents = self._pass(index).latents
-        return PhotoPayload(round(index), self.recipe.states, self.blocks, latents).pack()
+    def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
+        step_map, ceilings = self.attention
+        given = round(index), self.recipe.states, self.blocks, self._pass(index).latents
+        return PhotoPayload(*given, not step_map.is_flat, () if ceilings is None else gains).pack()
 
     def _psnr(self, index: float) -> float:
         done, picture = self._pass(index), self.job.picture
         if done.psnr is None:
-            siren = coded_siren(self.networks.siren, self.blocks)
+            siren = coded_siren(self.networks, self.blocks)
             done.psnr = self.job.psnr(draw(done.level, siren, picture))
         return done.psnr

@@ -4,11 +4,15 @@ import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
+from bayesinr.codecs.photo.side import code_map
+from bayesinr.codecs.photo.step_map import FLAT
 from bayesinr.codecs.photo.walk import Coded, Slot
 from bayesinr.entropy import trellis
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.format.container import Container
 from bayesinr.kernels.lanes import LANES
 from bayesinr.kernels.threads import Threads
 
@@ -62,7 +66,9 @@ class Search:
 
 class Writer:
     def __init__(self, search: Search) -> None:
-        self.search, self.coder = search, RangeCoder()
+        self.search, self.coder, canvas = search, RangeCoder(), search.canvas
+        if not canvas.map.is_flat:
+            code_map(self.coder, (canvas.height, canvas.width), canvas.map)
 
     def average(self) -> np.ndarray:
         low = self.search.average()
@@ -75,9 +81,14 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, data: bytes, canvas: Canvas, *, states: int, is_cut: bool = False) -> None:
-        """Where data that `is_cut` ends, the other coefficients take their predicted means."""
-        self.canvas, self.states, self.coder = canvas, states, RangeCoder(data, is_cut=is_cut)
+    def __init__(self, container: Container, payload: PhotoPayload) -> None:
+        """Where a container that `is_cut` ends, the other coefficients take their means."""
+        self.states, self.coder = (
+            payload.states,
+            RangeCoder(payload.latents, is_cut=container.is_cut),
+        )
+        step_map = code_map(self.coder, container.size, FLAT) if payload.has_map else FLAT
+        self.canvas = Canvas(*container.size, container.has_colour, payload.step_index, step_map)
 
     def average(self) -> np.ndarray:
         low = np.array(_code_average(self.coder, self.canvas, [0, 0, 0]), np.float32) * AVERAGE_STEP

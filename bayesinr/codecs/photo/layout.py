@@ -60,6 +60,8 @@ FEATURES = LEARNED_FEATURES + LOCAL_FEATURES
 CHANGE_SCALE = 0.1
 # The SIREN is held at unit scale, so that one learning rate suits it and all the other weights.
 SIREN_SCALES = (1 / 30, 1 / 30, 0.25, 0.05)
+TEXTURED_LEVELS = 3
+ERROR_LAYERS = ("errors.expand", "errors.project")
 
 
 class Weights(NamedTuple):
@@ -130,4 +132,14 @@ def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
     dense("synthesis.head", channels, 4 * (3 + LEARNED_FEATURES), 0.6)
     for number, shape in enumerate(siren_shape(network).shapes):
         tensors[f"siren.{number}"] = Weights(shape, (0.7 if number < 2 else 0.02) / shape[0] ** 0.5)
+    return tensors
+
+
+def every_tensor(network: PhotoNetwork) -> dict[str, Weights]:
+    """With the head that predicts the error, which is fitted after the rest."""
+    tensors, inputs = learned_tensors(network), network.channels
+    widths = (network.error_hidden, 3 * TEXTURED_LEVELS + 1) if network.error_hidden else ()
+    for name, outputs, gain in zip(ERROR_LAYERS, widths, (0.3, 0.01), strict=False):
+        tensors[f"synthesis.{name}.weight"] = Weights((outputs, inputs), gain / inputs**0.5)
+        tensors[f"synthesis.{name}.bias"], inputs = Weights((outputs,), 0), outputs
     return tensors

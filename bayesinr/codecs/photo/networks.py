@@ -8,7 +8,14 @@ import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import UNIT, quantise_rows
 from bayesinr.codecs.photo.config import PhotoNetwork
-from bayesinr.codecs.photo.layout import PASSES, SIREN_SCALES, Tier, siren_shape, tiers
+from bayesinr.codecs.photo.layout import (
+    ERROR_LAYERS,
+    PASSES,
+    SIREN_SCALES,
+    Tier,
+    siren_shape,
+    tiers,
+)
 from bayesinr.kernels.network import Dense, Network
 from bayesinr.priors.prior import Prior
 from bayesinr.variational.shape import WeightPrior
@@ -105,6 +112,10 @@ class Networks:
     @cached_property
     def head(self) -> Network:
         return self._floats(self.network.channels, "head")
+
+    @cached_property
+    def errors(self) -> Network:
+        return self._floats(self.network.channels, *ERROR_LAYERS)
 
     @cached_property
     def siren(self) -> WeightPrior:

@@ -9,31 +9,50 @@ from bayesinr.format.container import Container, Cursor, varint
 
 TRELLIS_STATES = (1, 8, 32, 256, 1024)
 _BLOCK_BYTES = 2
-_STEP_BITS = 11
+_STEP_BITS, _TRELLIS_BITS, _GAIN_BITS = 11, 3, 5
+_HAS_MAP, _HAS_TEXTURE = 1 << 14, 1 << 15
+MOST_GAIN = (1 << _GAIN_BITS) - 1
 
 
 class PhotoPayload(NamedTuple):
     step_index: int
     states: int
     blocks: bytes  # The SIREN's weights.
-    latents: bytes
+    latents: bytes  # After the step map, and before the texture's ceilings.
+    has_map: bool = False
+    gains: tuple[int, ...] = ()  # Of the texture, if it has any.
 
     def pack(self) -> bytes:
         word = TRELLIS_STATES.index(self.states) << _STEP_BITS | self.step_index
-        count = varint(len(self.blocks) // _BLOCK_BYTES)
-        return word.to_bytes(2, "little") + count + self.blocks + self.latents
+        word |= _HAS_MAP * self.has_map | _HAS_TEXTURE * bool(self.gains)
+        gains = sum(x << _GAIN_BITS * n for n, x in enumerate(self.gains)).to_bytes(2, "little")
+        head = word.to_bytes(2, "little") + gains * bool(self.gains)
+        return head + varint(len(self.blocks) // _BLOCK_BYTES) + self.blocks + self.latents
 
     @classmethod
     def unpack(cls, payload: bytes) -> "PhotoPayload":
         cursor = Cursor(payload)
-        trellis, step_index = divmod(int.from_bytes(cursor.take(2), "little"), 1 << _STEP_BITS)
+        word = int.from_bytes(cursor.take(2), "little")
+        trellis, step_index = divmod(word % (1 << _STEP_BITS + _TRELLIS_BITS), 1 << _STEP_BITS)
         if trellis >= len(TRELLIS_STATES):
             raise damaged("it names an unknown trellis")
-        blocks = cursor.take(cursor.varint() * _BLOCK_BYTES)
-        return cls(step_index, TRELLIS_STATES[trellis], blocks, cursor.rest())
+        gains: tuple[int, ...] = ()
+        if word & _HAS_TEXTURE:
+            packed = int.from_bytes(cursor.take(2), "little")
+            gains = tuple(packed >> _GAIN_BITS * n & MOST_GAIN for n in range(3))
+        blocks, has_map = cursor.take(cursor.varint() * _BLOCK_BYTES), bool(word & _HAS_MAP)
+        return cls(step_index, TRELLIS_STATES[trellis], blocks, cursor.rest(), has_map, gains)
 
 
 def describe(container: Container, load: Callable[[], object]) -> Description:
-    step_index, states, blocks, latents = PhotoPayload.unpack(container.payload)
-    facts = {"step_index": step_index, "trellis_states": states}
-    return Description(facts, {"weights": len(blocks), "latents": len(latents)})
+    payload = PhotoPayload.unpack(container.payload)
+    facts = {"step_index": payload.step_index, "trellis_states": payload.states}
+    facts |= {"step_map": payload.has_map, "texture": bool(payload.gains)}
+    if payload.has_map:
+        from bayesinr.codecs.photo.side import code_map
+        from bayesinr.codecs.photo.step_map import FLAT
+        from bayesinr.entropy.range_coder import RangeCoder
+
+        step_map = code_map(RangeCoder(payload.latents), container.size, FLAT)
+        facts["coarsest_step_index"] = payload.step_index + step_map.coarsest_indices
+    return Description(facts, {"weights": len(payload.blocks), "latents": len(payload.latents)})

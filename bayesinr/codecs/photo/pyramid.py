@@ -113,5 +113,7 @@ def synthesise(levels: list[list[np.ndarray]]) -> np.ndarray:
         bands = [band.copy() for band in (planes, *details)]
         unlift(bands)
         size = bands[0].shape[-3] + bands[3].shape[-3], bands[0].shape[-2] + bands[3].shape[-2]
-        planes = interleave(bands, np.empty((*planes.shape[:-3], *size, 3), np.float32))
+        planes = interleave(
+            bands, np.empty((*planes.shape[:-3], *size, planes.shape[-1]), np.float32)
+        )
     return planes

@@ -6,16 +6,20 @@ repair the picture. The aim moves until the trellis's gradient is, on average, t
 """
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.eye.aim import Aim
+from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
+from bayesinr.codecs.photo.gradient.picture import error_gradient
 from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise
-from bayesinr.codecs.photo.gradient.picture import error_gradient
-from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
+from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import levels
+from bayesinr.devices import Machine
 from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress, within
 from bayesinr.variational.drawing import Siren
@@ -27,11 +31,28 @@ _STATES = 32
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
 
 
+def parts_of(canvas: Canvas) -> list[tuple[tuple[slice, slice], Canvas]]:
+    """Windows on a picture, each with a canvas of its own."""
+    parts = []
+    for top, left in itertools.product(*(range(0, side, _WINDOW) for side in canvas[:2])):
+        height, width = min(canvas.height - top, _WINDOW), min(canvas.width - left, _WINDOW)
+        own = canvas._replace(height=height, width=width, map=canvas.map.window(top, left))
+        parts.append(((slice(top, top + height), slice(left, left + width)), own))
+    return parts
+
+
 def unseen_gradient(
-    search: Search, planes: np.ndarray, networks: Networks, siren: Siren
+    search: Search,
+    wanted: np.ndarray | Callable[[np.ndarray], np.ndarray],
+    networks: Networks,
+    siren: Siren,
 ) -> list[list[np.ndarray]]:
-    """By each level's three detail bands, in nats a step: that of all that the trellis misses."""
+    """By each level's three detail bands, in nats a step: that of all that the trellis misses.
+
+    `wanted` is the picture to come near, or gives it for the one that was decoded.
+    """
     walked = list(levels(networks, search.canvas, search, search.threads, taped=True))
+    planes = wanted(draw_planes(walked[-1], siren)) if callable(wanted) else wanted
     by_picture, by_state = error_gradient(walked[-1], siren, planes)
     gradients: list[list[np.ndarray]] = []
     while walked:
@@ -50,23 +71,25 @@ def refine(
     steps: range,
     threads: Threads,
     progress: Progress,
+    eye: Machine | None = None,
 ) -> None:
-    """Move `aim`, in place, for a better `planes`. Both are (height, width, 3) in levels."""
-    starts = list(itertools.product(*(range(0, side, _WINDOW) for side in planes.shape[:2])))
-    for number, (top, left) in enumerate(starts):
-        window = slice(top, top + _WINDOW), slice(left, left + _WINDOW)
-        pyramid, (height, width, _) = analyse(aim[window]), aim[window].shape
-        part = canvas._replace(height=height, width=width)
+    """Move `aim`, in place, for a better `planes`. Both are (height, width, 3) in levels.
+
+    Better means nearer, or with a machine for the `eye`'s measure, better to look at.
+    """
+    parts = parts_of(canvas)
+    for number, (window, part) in enumerate(parts):
+        pyramid = analyse(aim[window])
         search = Search(pyramid, part, threads, states=_STATES, error_weight=ERROR_WEIGHT)
-        share = within(progress, number / len(starts), (number + 1) / len(starts))
+        wanted = Aim(planes[window], part, eye).tangent if eye else planes[window]
+        share = within(progress, number / len(parts), (number + 1) / len(parts))
         for step in steps:
             # Each gradient holds one search's rounding noise, which a falling pace averages out.
             pace = 0.7 / (1 + 0.4 * step) * canvas.step
-            gradients = unseen_gradient(search, planes[window], networks, siren)
-            for bands, by_bands in zip(pyramid, gradients, strict=True):
+            gradients = unseen_gradient(search, wanted, networks, siren)
+            for level, (bands, by_bands) in enumerate(zip(pyramid, gradients, strict=True)):
                 for band, gradient in zip(bands[1:], by_bands, strict=True):
-                    band -= pace * np.nan_to_num(gradient / (2 * ERROR_WEIGHT)).clip(
-                        -_REACH, _REACH
-                    )
+                    move = np.nan_to_num(gradient / (2 * ERROR_WEIGHT)).clip(-_REACH, _REACH)
+                    band -= pace * move * part.map.ratios(level, band.shape[:2])
             share((step + 1 - steps.start) / len(steps))
         aim[window] = synthesise(pyramid)

@@ -8,11 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesinr.settings import INDICES_PER_OCTAVE
+
 SHIFTS_PER_OCTAVE = 32
+INDICES_PER_SHIFT = INDICES_PER_OCTAVE // SHIFTS_PER_OCTAVE
 CELL_SHIFTS, MOST_CELL = 8, 16  # A cell counts quarter octaves, up to this many either way.
 WEIGHT_SHIFTS, MOST_WEIGHT = 4, 32  # And a level's weight eighths.
 WEIGHED_LEVELS = 6  # Coarser levels than this take the last one's weights.
-CELL_BITS = range(3, 10)
+CELL_BITS = range(3, 11)
 _MOST_SHIFT = CELL_SHIFTS * MOST_CELL + WEIGHT_SHIFTS * MOST_WEIGHT
 
 
@@ -47,9 +50,9 @@ def _pooled(shifts: np.ndarray) -> np.ndarray:
     return np.minimum(first, second) + _POOLING[np.abs(first - second)]
 
 
-def _stretched(shifts: np.ndarray, bits: int, count: int) -> np.ndarray:
-    """`count` rows, `2**bits` for each one, on straight lines between the cells' middles."""
-    before, part = np.divmod(2 * np.arange(count, dtype=np.int32) + 1 - (1 << bits), 2 << bits)
+def stretched(shifts: np.ndarray, bits: int, rows: np.ndarray) -> np.ndarray:
+    """Some rows, of `2**bits` for each one, on straight lines between the cells' middles."""
+    before, part = np.divmod(2 * rows.astype(np.int32) + 1 - (1 << bits), 2 << bits)
     low, high = (shifts[(before + n).clip(0, len(shifts) - 1)] for n in (0, 1))
     return (low + ((high - low) * part[:, None] + (1 << bits) >> bits + 1)).astype(np.int16)
 
@@ -71,15 +74,23 @@ class StepMap:
         return not (self.cells.any() or self.weights.any())
 
     @property
-    def least_shift(self) -> int:
-        return int(CELL_SHIFTS * self.cells.min() + WEIGHT_SHIFTS * min(self.weights.min(), 0))
+    def finest_indices(self) -> int:
+        """How far the finest local step may lie from the file's, in step indices."""
+        least = CELL_SHIFTS * self.cells.min() + WEIGHT_SHIFTS * self.weights.min()
+        return INDICES_PER_SHIFT * int(least)
+
+    @property
+    def coarsest_indices(self) -> int:
+        """And the coarsest cell's, without the weights."""
+        return INDICES_PER_SHIFT * CELL_SHIFTS * int(self.cells.max())
 
     def shifts(self, level: int, size: tuple[int, int]) -> np.ndarray:
         """At the places of a level's grid, without its weights. Level -1 is the pixels."""
         shifts, bits = (CELL_SHIFTS * self.cells).astype(np.int16), self.cell_bits - level - 1
         for _ in range(-bits):
             shifts = _pooled(_pooled(shifts).T).T
-        return _stretched(_stretched(shifts.T, max(bits, 0), size[1]).T, max(bits, 0), size[0])
+        bits, (rows, columns) = max(bits, 0), map(np.arange, size)
+        return stretched(stretched(shifts.T, bits, columns).T, bits, rows)
 
     def colour_shifts(self, level: int) -> np.ndarray:
         """A level's weights, for the three colours."""
@@ -91,7 +102,7 @@ class StepMap:
         return ratio_of(self.shifts(level, size)[..., None] + self.colour_shifts(level))
 
     def window(self, top: int, left: int) -> "StepMap":
-        """For a picture that starts at these pixels, which are at a cell's corner."""
+        """For a picture that starts at these pixels, or as near as its cells allow."""
         first = np.minimum(np.array([top, left]) >> self.cell_bits, np.array(self.cells.shape) - 1)
         return StepMap(self.cell_bits, self.cells[first[0] :, first[1] :], self.weights)
 

@@ -152,33 +152,41 @@ class Tile:
             ratios = inside[0, self.top + start :, self.left :][: out.shape[1], : out.shape[2]]
             yield Piece(slice(start, start + count), out[:3], ratios, out[3:].reshape(FEATURES, -1))
 
+    def drawn(self, siren: Siren) -> np.ndarray:
+        """Its own pixels, as (3, rows, columns) in levels."""
+        planes = np.concatenate([finish(piece, siren) for piece in self.pieces()], 1)
+        return planes[..., : self.size[1]] * self.level.canvas.step
+
 
 def finish(piece: Piece, siren: Siren) -> np.ndarray:
     return piece.base + piece.ratios * siren(piece.features).reshape(piece.base.shape)
 
 
-def _draw_tiles(level: Level, siren: Siren, use: Callable[[Tile, np.ndarray], None]) -> None:
-    """`use` takes each tile, and its planes as (3, rows, columns) in levels."""
+def draw(
+    level: Level, siren: Siren, like: Picture, noise: Callable[[Tile], np.ndarray] | None = None
+) -> np.ndarray:
+    """Samples with the channels and the depth of `like`. `noise` is added to the luma."""
+    pixels = np.empty((*level.size, like.pixels.shape[2]), like.pixels.dtype)
 
     def draw_tile(window: Window) -> None:
         tile = Tile(level, window)
         with np.errstate(all="ignore"):
-            planes = np.concatenate([finish(piece, siren) for piece in tile.pieces()], 1)
-            use(tile, planes[..., : tile.size[1]] * level.canvas.step)
+            planes = tile.drawn(siren)
+            if noise:
+                planes[0] += noise(tile)
+            paint(pixels[tile.pixels], planes, like, level.canvas.colour)
 
     level.threads.map(draw_tile, windows(level))
-
-
-def draw(level: Level, siren: Siren, like: Picture) -> np.ndarray:
-    """Samples with the channels and the depth of `like`."""
-    pixels = np.empty((*level.size, like.pixels.shape[2]), like.pixels.dtype)
-    colour = level.canvas.colour
-    _draw_tiles(level, siren, lambda tile, planes: paint(pixels[tile.pixels], planes, like, colour))
     return pixels
 
 
 def draw_planes(level: Level, siren: Siren) -> np.ndarray:
     """(height, width, 3) in levels."""
-    whole = np.empty((*level.size, 3), np.float32)
-    _draw_tiles(level, siren, lambda tile, x: np.copyto(whole[tile.pixels], x.transpose(1, 2, 0)))
-    return whole
+    planes = np.empty((*level.size, 3), np.float32)
+
+    def draw_tile(window: Window) -> None:
+        tile = Tile(level, window)
+        planes[tile.pixels] = tile.drawn(siren).transpose(1, 2, 0)
+
+    level.threads.map(draw_tile, windows(level))
+    return planes

@@ -9,8 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.photo.config import PhotoConfig
+from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.latents import Writer
 from bayesinr.codecs.photo.layout import learned_tensors
+from bayesinr.codecs.photo.learning.errors import error_examples, fitted_head
 from bayesinr.codecs.photo.learning.growth import grown, unfitted
 from bayesinr.codecs.photo.learning.lessons import Lesson, Lessons, step_index_at
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
@@ -26,12 +28,12 @@ from bayesinr.settings import ERROR_WEIGHT
 from bayesinr.training.alternation import SteeredPool
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
-from bayesinr.variational.drawing import Siren
 from bayesinr.variational.fit import Points, Posteriors
 
 _HELD_INDICES = (840, 1100)
 _WARM_STEPS = 50
 _ALIGN_STEPS = 100
+_ERROR_LESSONS, _TUNING_ERROR_LESSONS = 128, 16
 _SIREN_CROPS, _SIREN_SIDE = 24, 256
 _SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
 
@@ -47,9 +49,11 @@ def cost_of(networks: Networks, lesson: Lesson) -> float:
     """The nats of the real stream, and of the error."""
     writer = Writer(search_of(*lesson))
     level = walk(networks, lesson.canvas, writer, Threads())
-    drawn = draw_planes(level, Siren.of(networks.siren.shape, networks.siren.mu))
+    drawn = draw_planes(level, coded_siren(networks))
     error = (drawn - lesson.planes)[..., : 3 if lesson.canvas.colour else 1] / lesson.canvas.step
-    return math.log(256) * len(writer.coder.written()) + ERROR_WEIGHT * float(np.square(error).sum())
+    return math.log(256) * len(writer.coder.written()) + ERROR_WEIGHT * float(
+        np.square(error).sum()
+    )
 
 
 class PhotoTrainer(Trainer):
@@ -106,7 +110,23 @@ class PhotoTrainer(Trainer):
         return self.ranks.agree(sum(costs)) if self.held else None
 
     def finish(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
-        """Fit the deviations of the SIREN's prior. Its mean stays at the trained weights."""
+        """Fit what only reads the networks: the head for their error, and the SIREN's prior."""
+        if self.config.network.error_hidden:
+            tensors = tensors | self._error_head(tensors, go_on)
+        return self._with_siren_prior(tensors, go_on)
+
+    def _error_head(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
+        networks, rng, examples = Networks(self.config.network, tensors), self.pool.rng, []
+        for _ in range(_TUNING_ERROR_LESSONS if self.tuning else _ERROR_LESSONS):
+            if not go_on():
+                return {}
+            planes, canvas = self.lessons.take(mapped_share=0.6)[0]
+            level = walk(networks, canvas, search_of(planes, canvas), Threads())
+            examples.append(error_examples(level, planes, rng))
+        return fitted_head(tensors, examples, rng, go_on)
+
+    def _with_siren_prior(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
+        """Only its deviations are fitted. Its mean stays at the trained weights."""
         networks, device = Networks(self.config.network, tensors), self.ranks.device
         crops = self.pool.crops(_SIREN_SIDE, _SIREN_CROPS * _SIREN_SIDE**2, _SIREN_CROPS)
         if self.ranks.agree(crops[0].area >= SMALLEST_AREA) < 0.99 or not go_on():

@@ -36,7 +36,7 @@ from bayesinr.codecs.photo.layout import (
 )
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
-from bayesinr.codecs.photo.step_map import ratio_of
+from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE, ratio_of
 from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.kernels.network import Network
 from bayesinr.kernels.threads import Threads
@@ -215,9 +215,11 @@ class Level:
             rest[:8], rest[8:14] = here[:, 1:].reshape(8, -1), np.abs(here[1::2]).reshape(6, -1)
             rest[14:16] = (here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]) / (4 * UNIT)
             rest[16:19] = self.planes[LOW].take(places, 0).T * self.to_colour
-            rest[19] = (self.canvas.step_index - 1024 + 4 * (shifts + own[0])).clip(-576, 704) / 2
+            step_index = self.canvas.step_index + INDICES_PER_SHIFT * (shifts + own[0])
+            rest[19] = (step_index - 1024).clip(-576, 704) / 2
             rest[20] = UNIT * (grid.position(places)[0] & 1)
-            rest[21], rest[22:] = 4 * shifts, 4 * weights[:, None]
+            rest[21], rest[22:] = shifts, weights[:, None]
+            rest[21:] *= UNIT / SHIFTS_PER_OCTAVE
             features = np.zeros((count, padded(count_of_features)), np.int16)
             features[:, :36] = lumas.take(places[:, None] + window).view(np.int16)
             features[:, 36:count_of_features] = activation(rest).T

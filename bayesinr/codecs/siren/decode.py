@@ -41,7 +41,12 @@ def _whitened(
 
 
 def decode(
-    container: Container, like: Picture, prior: Prior, size: tuple[int, int], threads: Threads
+    container: Container,
+    like: Picture,
+    prior: Prior,
+    size: tuple[int, int],
+    threads: Threads,
+    texture: bool = True,
 ) -> np.ndarray:
     tiling, payload, counts = _opened(container, prior)
     weight_prior, planes = rate_of(prior, payload.rate), np.zeros((3, *size), np.float32)

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from bayesinr.codecs.photo.step_map import cells_of
 from bayesinr.images.planes import MID_GREY
 
 # Eighths of an octave, for luma and for chroma, from the finest level.
 LEVEL_WEIGHTS = np.array([[6, 12], [2, 6], [-2, 0], [-3, -3], [-3, -5], [-2, -5]])
-POWER = 0.3
-FLAT = 0.0009
-FINE = 0.3
-DARK = 0.5
+_POWER = 0.3  # Theory says 0.5, which measures worse: a cell is not alike all over.
+_FLAT_VARIANCE = 0.0009
+_FINE_SHARE = 0.3  # Of the sensitivity at half size, beside that at a quarter.
 
 
 def block_means(plane: np.ndarray, side: int) -> np.ndarray:
     """Of square blocks, which may be cut at the far edges."""
     for _ in range(2):
         starts = np.arange(0, len(plane), side)
-        plane = (np.add.reduceat(plane, starts).T / np.diff(starts, append=len(plane))).astype("f4")
+        plane = (
+            np.add.reduceat(plane, starts, dtype="f4").T / np.diff(starts, append=len(plane))
+        ).astype("f4")
     return plane
 
 
@@ -38,7 +38,7 @@ def _sensitivity(grey: np.ndarray) -> np.ndarray:
     light = _lightness(grey)
     variance = _blurred(light * light) - _blurred(light) ** 2
     slope = (_lightness(grey.clip(0, 0.95) + 0.05) - _lightness(grey.clip(0, 0.95))) / 0.05
-    return slope ** (2 * DARK) / (2 * variance + FLAT)
+    return slope / (2 * variance + _FLAT_VARIANCE)
 
 
 def masking_octaves(planes: np.ndarray, cell_bits: int) -> np.ndarray:
@@ -48,4 +48,4 @@ def masking_octaves(planes: np.ndarray, cell_bits: int) -> np.ndarray:
         block_means(_sensitivity(block_means(half, side)), (1 << cell_bits) // (2 * side))
         for side in (1, 2)
     )
-    return -POWER * np.log2(FINE * fine + (1 - FINE) * coarse)
+    return -_POWER * np.log2(_FINE_SHARE * fine + (1 - _FINE_SHARE) * coarse)

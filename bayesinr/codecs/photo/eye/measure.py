@@ -23,10 +23,9 @@ _TERMS = {
     (2, Y): [(STRUCTURE, 1, 225.0), (STRUCTURE, 4, 19.2)],
     (3, X): [(STRUCTURE, 4, 1.88), (ADDED, 4, 10.9)],
     (3, Y): [(STRUCTURE, 1, 176.0), (STRUCTURE, 4, 24.4)],
-    (3, B): [(STRUCTURE, 4, 23.2), (LOST, 1, 8.83), (LOST, 4, 95.1)],
-    (4, X): [(ADDED, 1, 0.97), (ADDED, 4, 1.0)],
+    (3, B): [(STRUCTURE, 4, 8.83), (ADDED, 4, 23.2)],
     (4, Y): [(STRUCTURE, 4, 34.8), (ADDED, 4, 44.8)],
-    (4, B): [(STRUCTURE, 1, 0.99), (STRUCTURE, 4, 171.0), (ADDED, 1, 0.98), (ADDED, 4, 0.98)],
+    (4, B): [(STRUCTURE, 1, 95.1), (ADDED, 4, 171.0)],
 }
 _SCALES = 5
 _CONES = ((0.30, 0.622, 0.078), (0.23, 0.692, 0.078), (0.2434, 0.2048, 0.5518))
@@ -87,6 +86,8 @@ class Measure:
             faults = structure + shift.square(), edges.relu(), (-edges).relu()
             for kind, norm, weight in terms:
                 fault = faults[kind]
-                size = fault.mean() if norm == 1 else (fault.square().square().mean() + 1e-24) ** 0.25
+                size = (
+                    fault.mean() if norm == 1 else (fault.square().square().mean() + 1e-24) ** 0.25
+                )
                 total = total + weight * size
         return total

@@ -33,9 +33,7 @@ def _to_neighbours(
                     by_planes[at] = share.times_plus(sign, by_planes[at])
 
 
-def _by_outputs(
-    tile: Tile, siren: Siren, wanted: np.ndarray
-) -> Iterator[tuple[Piece, np.ndarray]]:
+def _by_outputs(tile: Tile, siren: Siren, wanted: np.ndarray) -> Iterator[tuple[Piece, np.ndarray]]:
     """Each piece, and the gradient by the SIREN's output there."""
     canvas, width = tile.level.canvas, tile.size[1]
     for piece in tile.pieces():

@@ -40,8 +40,8 @@ def through_coded(
     """For chroma and then for luma, whose gradient chroma adds to.
 
     The wanted coefficient moves the decoded value and its offset alike, so `by_values` stands for
-    both. It, `wanted` and `by_means` have all three colours. With `fits_scale`, a scale also answers
-    for its mean's misses.
+    both. It, `wanted` and `by_means` have all three colours. With `fits_scale`, a scale also
+    answers for its mean's misses.
     """
     head, mean, offsets, quantisers, values = coded
     colours = mean.shape[1]

@@ -7,11 +7,10 @@ Rounding, and the limits that a few activations in a thousand meet, count as a s
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import SCALES, UNIT
-from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, LEVEL_KINDS, LOW, PASSES, SEEN, WINDOW
-from bayesinr.codecs.photo.pyramid import unlift_transposed
 from bayesinr.codecs.photo.gradient import sites as at_sites
-from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Level, Passed, Slot, differences
+from bayesinr.codecs.photo.latents import Search
+from bayesinr.codecs.photo.layout import PASSES, SEEN
+from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Level, Passed, Slot
 from bayesinr.entropy.symbols import TABLES
 from bayesinr.kernels.lanes import LANES, aligned_zeros
 from bayesinr.kernels.network import Network
@@ -22,9 +21,7 @@ class LevelGradient:
 
     fits_scale = True
 
-    def __init__(
-        self, level: Level, search: Search, by_state: np.ndarray
-    ) -> None:
+    def __init__(self, level: Level, search: Search, by_state: np.ndarray) -> None:
         assert level.tape
         self.level, self.tape, self.search, self.by_state = level, level.tape, search, by_state
         self.networks, self.grid, self.width = level.context, level.grid, level.state.shape[1]
@@ -44,7 +41,9 @@ class LevelGradient:
             self._uncorrect()
         while self.tape.passes:
             self._unpass(self.tape.passes.pop())
-        for block, steps in zip(self.networks.openings[::-1], self.tape.openings[::-1], strict=True):
+        for block, steps in zip(
+            self.networks.openings[::-1], self.tape.openings[::-1], strict=True
+        ):
             for step in reversed(steps):
                 self._retreat(block, step)
 
@@ -69,7 +68,8 @@ class LevelGradient:
         )
         planes, inside = self.tape.planes.reshape(-1, 3), slice(len(cells))
         wanted = self.search.wanted(
- Slot(self.level.index, band, cells, slice(3), self.level.ratios(places[inside])))
+            Slot(self.level.index, band, cells, slice(3), self.level.ratios(places[inside]))
+        )
         by_news = networks.absorb.back(self.by_state, places)
         by_values = self.by_planes[band].take(places[inside], 0)
         by_means = np.zeros((len(places), 3), np.float32)

@@ -6,7 +6,7 @@ Nothing that the smaller network had reads what is new, so the grown one starts 
 import numpy as np
 
 from bayesinr.codecs.photo.config import PhotoConfig, PhotoNetwork
-from bayesinr.codecs.photo.layout import learned_tensors, siren_shape, tiers
+from bayesinr.codecs.photo.layout import every_tensor, siren_shape, tiers
 from bayesinr.errors import ConfigError
 from bayesinr.priors.prior import Prior, Tensors
 
@@ -17,7 +17,7 @@ def unfitted(config: PhotoConfig) -> Tensors:
     rng, shape = np.random.default_rng(config.fit.seed), siren_shape(config.network)
     tensors = {
         name: rng.normal(0, std, size).astype(np.float32)
-        for name, (size, std) in learned_tensors(config.network).items()
+        for name, (size, std) in every_tensor(config.network).items()
     }
     for name, tensor in tensors.items():
         if name.endswith(".cross"):
@@ -37,7 +37,7 @@ def grown(config: PhotoConfig, small: Prior) -> Tensors:
     if not isinstance(network := small.network, PhotoNetwork):
         raise ConfigError(f"grown_from must name a photo prior, and {small.name} is {small.kind}")
     tensors = unfitted(config)
-    for name in learned_tensors(config.network):
+    for name in every_tensor(config.network):
         tier = tiers(network)[-1 if name.startswith("coarse") else 0]
         old, new = small.tensors.get(name.replace("coarse", tier.name)), tensors[name]
         if old is None:

@@ -29,7 +29,8 @@ class Lesson(NamedTuple):
 
     @classmethod
     def of(cls, picture: Picture, index: int) -> "Lesson":
-        return cls(planes_of(picture), Canvas(*picture.pixels.shape[:2], picture.has_colour, index))
+        height, width, _ = picture.pixels.shape
+        return cls(planes_of(picture), Canvas(height, width, picture.has_colour, index))
 
     @property
     def weight(self) -> float:
@@ -85,13 +86,17 @@ class Lessons:
             return [Lesson.of(crop, 0) for crop in crops]
         crops = [drawing(side, rng) if rng.random() < _DRAWN_SHARE else x for x in crops]
         planes = _collage([*map(planes_of, crops)], math.isqrt(len(crops)), rng)
-        return [Lesson(planes, Canvas(*planes.shape[:2], any(x.has_colour for x in crops), 0))]
+        return [
+            Lesson(
+                planes, Canvas(len(planes), planes.shape[1], any(x.has_colour for x in crops), 0)
+            )
+        ]
 
-    def take(self) -> list[Lesson]:
+    def take(self, mapped_share: float = _MAPPED_SHARE) -> list[Lesson]:
         lessons, rng = [], self.pool.rng
         for lesson in self._pictures():
             self._share = (self._share + _GOLDEN) % 1
-            is_mapped = self.config.network.step_map and rng.random() < _MAPPED_SHARE
+            is_mapped = self.config.network.step_map and rng.random() < mapped_share
             canvas = lesson.canvas._replace(
                 step_index=step_index_at(self._share),
                 map=_some_map(lesson, rng) if is_mapped else FLAT,

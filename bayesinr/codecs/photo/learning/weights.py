@@ -12,6 +12,7 @@ import numpy as np
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.config import PhotoNetwork
+from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.gradient.picture import through_network, through_siren
 from bayesinr.codecs.photo.gradient.walk import LevelGradient
 from bayesinr.codecs.photo.latents import Search
@@ -89,7 +90,7 @@ def weight_gradients(
     """`planes` is the picture that `search` aims at, (height, width, 3) in levels."""
     networks = _LearningNetworks(network, tensors)
     walked = list(levels(networks, search.canvas, search, search.threads, taped=True))
-    finest, siren = walked[-1], Siren.of(networks.siren.shape, networks.siren.mu)
+    finest, siren = walked[-1], coded_siren(networks)
     by_siren, by_state = _LearningSiren(siren), aligned_zeros(finest.state.shape, np.float32)
     for tile in (Tile(finest, window, taped=True) for window in windows(finest)):
         by_head = through_siren(tile, siren, by_siren, planes[tile.pixels])

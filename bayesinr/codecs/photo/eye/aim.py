@@ -1,0 +1,60 @@
+"""The cost that `--tune eye` lowers, in forms that a fit by squared error can follow."""
+
+import numpy as np
+import torch
+
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.eye.measure import Measure
+from bayesinr.codecs.photo.pyramid import analyse, synthesise
+from bayesinr.codecs.photo.step_map import ratio_of
+from bayesinr.devices import Machine
+
+# The rest is squared error under the step map. Alone, the measure would give up fine colour.
+_MEASURE_SHARE = 0.4
+_FINE_LEVELS = 2
+
+
+class Aim:
+    def __init__(self, planes: np.ndarray, canvas: Canvas, machine: Machine) -> None:
+        """`planes` is the original, (height, width, 3) in levels."""
+        self.planes, self.canvas, self.machine = planes, canvas, machine
+        with machine.torch() as device:
+            self.measure = Measure(torch.from_numpy(planes).to(device))
+
+    def _by_measure(self, drawn: np.ndarray) -> np.ndarray:
+        with self.machine.torch() as device, torch.enable_grad():
+            given = torch.from_numpy(drawn).to(device).requires_grad_()
+            (gradient,) = torch.autograd.grad(self.measure(given), given)
+            return np.nan_to_num(gradient.cpu().numpy())
+
+    def slope(self, drawn: np.ndarray) -> np.ndarray:
+        """The cost's gradient, in units in which that of plain squared error is the error."""
+        colours = np.arange(3) < (3 if self.canvas.colour else 1)
+        error = drawn * colours - self.planes
+        pyramid = analyse(error)
+        for level, bands in enumerate(pyramid):
+            for band in bands[1:]:
+                band /= self.canvas.map.ratios(level, band.shape[:2]) ** 2
+        by_error, by_measure = synthesise(pyramid), self._by_measure(drawn * colours) * colours
+        # Scaled to pull as hard in all as the squared error does, so that the size stays.
+        own, other = (np.einsum("yxc,yxc->", x, error, dtype=float) for x in (by_error, by_measure))
+        if min(own, other) > 0:
+            by_error += _MEASURE_SHARE * (by_measure * np.float32(own / other) - by_error)
+        return by_error
+
+    def tangent(self, drawn: np.ndarray) -> np.ndarray:
+        """The picture whose squared distance, in local steps, has the same slope here."""
+        ratios = ratio_of(self.canvas.map.shifts(-1, drawn.shape[:2]))[..., None]
+        return drawn - self.slope(drawn) * ratios**2
+
+    def nearby(self, drawn: np.ndarray) -> np.ndarray:
+        """A picture to move toward in one long stride, which `tangent` would overshoot.
+
+        Fine detail goes down the slope, but no further than it is off. The rest is the original.
+        """
+        moves, slopes = analyse(drawn - self.planes), analyse(self.slope(drawn))
+        for level in range(min(_FINE_LEVELS, len(moves))):
+            for move, slope in zip(moves[level][1:], slopes[level][1:], strict=True):
+                slope *= self.canvas.map.ratios(level, slope.shape[:2]) ** 2
+                move[:] = slope.clip(-np.abs(move), np.abs(move))
+        return drawn - synthesise(moves)

@@ -1,0 +1,263 @@
+"""The step map, and what rests on it: `--tune eye`, texture and `--focus`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from helpers import by_method, photo, psnr, quick, save
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+import bayesinr
+from bayesinr.codecs.photo import step_map as maps
+from bayesinr.codecs.photo.eye.measure import Measure
+from bayesinr.codecs.photo.payload import PhotoPayload
+from bayesinr.codecs.photo.side import code_map
+from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.evaluation.metrics import ssimulacra2_of
+from bayesinr.format import container
+from bayesinr.images.picture import Picture
+from bayesinr.images.planes import planes_of
+from bayesinr.settings import Rectangle
+
+
+def decoded(data, **options):
+    return bayesinr.decompress_array(data, **options).astype(float)
+
+
+def payload_of(data):
+    return PhotoPayload.unpack(container.unpack(data, 10**7).payload)
+
+
+def score(pixels, data):
+    return ssimulacra2_of(Picture(pixels=pixels), bayesinr.decompress_array(data, texture=False))
+
+
+def test_no_table_entry_is_near_a_tie():
+    for table in maps.unrounded_tables().values():
+        assert np.abs(table % 1 - 0.5).min() > 1e-4
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from(maps.CELL_BITS), st.integers(0, 9))
+def test_any_map_comes_back(height, width, bits, seed):
+    rng = np.random.default_rng(seed)
+    cells = rng.integers(-16, 17, maps.cells_of(height, width, bits))
+    weights = rng.integers(-32, 33, (6, 2)) * (seed % 2)
+    code_map(writer := RangeCoder(), (height, width), maps.StepMap(bits, cells, weights))
+    back = code_map(reader := RangeCoder(writer.written()), (height, width), maps.FLAT)
+    reader.expect_end()
+    assert (
+        back.cell_bits == bits and (back.cells == cells).all() and (back.weights == weights).all()
+    )
+
+
+def test_a_map_costs_next_to_nothing_where_it_is_flat():
+    cells = np.zeros((64, 64), int)
+    cells[20:24, 30:34] = -8
+    code_map(writer := RangeCoder(), (1024, 1024), maps.StepMap(4, cells))
+    assert len(writer.written()) < 20
+    pixels, white = photo(64, 64), np.full((64, 64), 255, np.uint8)
+    assert quick(pixels, focus=white) == quick(pixels) and not payload_of(quick(pixels)).has_map
+
+
+def test_a_coarse_level_takes_the_mean_weight_of_its_cells():
+    step_map = maps.StepMap(3, np.array([[-8, 0], [4, 0]]))
+    weight = np.mean(2.0 ** (-step_map.cells / 2))
+    assert step_map.ratios(3, (1, 1)) == pytest.approx(weight**-0.5, 0.02)
+
+
+def test_the_measure_is_ssimulacra2s():
+    """Away from the borders, where that takes the picture to go on as zeros."""
+    pixels = skimage.data.astronaut()
+    drawn = pixels.copy()
+    drawn[128:384, 128:384] = decoded(quick(pixels[128:384, 128:384], quality=40))
+    original, copy = (torch.tensor(planes_of(Picture(pixels=x))) for x in (pixels, drawn))
+    total = 0.95624 * float(Measure(original)(copy))
+    ours = 100 - 10 * (2.32677 * total - 0.0208845 * total**2 + 6.2485e-5 * total**3) ** 0.627634
+    assert ours == pytest.approx(ssimulacra2_of(Picture(pixels=pixels), drawn), abs=2)
+
+
+def test_the_eye_scores_higher_in_the_same_bytes_and_higher_still_with_effort():
+    pictures = skimage.data.chelsea()[:224, 120:376], skimage.data.coffee()[60:284, 150:406]
+    scores = []
+    for tune, effort in [("psnr", "fast"), ("eye", "fast"), ("eye", "default")]:
+        files = [quick(x, bytes=3000, tune=tune, effort=effort) for x in pictures]
+        assert all(2900 <= len(data) <= 3000 for data in files)
+        scores.append([*map(score, pictures, files)])
+    gains = np.diff(scores, axis=0)
+    assert gains.min() > 0 and gains.mean(1).min() > 1.5
+
+
+@pytest.mark.parametrize("options", [{"tune": "eye"}, {"focus": (30, 40, 50, 60)}])
+@pytest.mark.parametrize("quality", [25, 50, 80])
+def test_a_quality_keeps_about_its_size(quality, options):
+    pixels = photo(200, 200)
+    plain, other = (len(quick(pixels, quality=quality, **x)) for x in ({}, options))
+    assert other == pytest.approx(plain, 0.15)
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [photo(1, 1), photo(3, 70), photo(37, 41)[..., 0], photo(50, 50)[..., 1] * np.uint16(200)],
+    ids=["one pixel", "a strip", "grey", "deep"],
+)
+@pytest.mark.parametrize(
+    "target", [{"quality": 0}, {"quality": 100}, {"bytes": 40}, {"bytes": 900}]
+)
+def test_any_picture_takes_both(pixels, target):
+    data = by_method(pixels, effort="default", tune="eye", focus=(Rectangle(0, 0, 9, 9),), **target)
+    assert decoded(data).shape == pixels.shape and len(data) <= target.get("bytes", 10**5)
+    assert (
+        target != {"quality": 100} or psnr(pixels, decoded(data), np.iinfo(pixels.dtype).max) > 35
+    )
+
+
+@pytest.fixture(scope="module")
+def scene():
+    """Grass, and beside it a clear sky, flat colour and text."""
+    image = Image.new("RGB", (256, 256), (200, 60, 40))
+    image.paste(Image.fromarray(skimage.data.grass()[:256, :96]))
+    sky = np.linspace((90, 140, 220), (170, 200, 240), 96)[:, None]
+    sky = sky + np.random.default_rng(0).normal(0, 0.8, (96, 160, 1))
+    image.paste(Image.fromarray(sky.astype(np.uint8)), (96, 0))
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((96, 160, 256, 256), "ivory")
+    for top in range(162, 250, 11):
+        pen.text((100, top), "Sphinx of black quartz, judge my vow", "black")
+    pixels = np.asarray(image)
+    return pixels, quick(pixels, bytes=4000, tune="eye")
+
+
+def test_texture_is_drawn_on_grass_alone(scene):
+    pixels, data = scene
+    mean, drawn = decoded(data, texture=False), decoded(data)
+    fine = [np.diff(x[:, :80], axis=1).std() for x in (mean, drawn, pixels.astype(float))]
+    assert fine[0] * 1.1 < fine[1] < fine[2]
+    assert (drawn[:, 112:] == mean[:, 112:]).all()
+    assert (decoded(data) == drawn).all() and abs((drawn - mean).mean()) < 0.1
+    assert psnr(pixels, mean) - psnr(pixels, drawn) < 2
+
+
+def test_every_psnr_is_the_means(cli, scene):
+    save("in/a.png", scene[0])
+    (made,) = cli(
+        "compress",
+        "in",
+        "-o",
+        "out",
+        "--tune",
+        "eye",
+        "--effort",
+        "fast",
+        "--bytes",
+        4000,
+        "--json",
+    ).rows
+    assert cli("decompress", "out/a.bin", "--no-texture", "-o", "mean.png").status == 0
+    assert cli("decompress", "out/a.bin", "-o", "drawn.png").status == 0
+    mean, drawn = (psnr(scene[0], Image.open(f"{x}.png")) for x in ("mean", "drawn"))
+    (checked,) = cli("verify", "out", "--against", "in", "--json").rows
+    assert made["psnr"] == pytest.approx(mean) == checked["psnr"] and drawn < mean
+    (told,) = cli("info", "out/a.bin", "--json").rows
+    assert told["texture"] and told["step_map"]
+    (many,) = bayesinr.decompress_many(["out/a.bin"], texture=False)
+    assert psnr(scene[0], many) == mean
+
+
+def test_the_predicted_error_follows_the_true_one(cli):
+    from bayesinr.codecs.photo.decode import deviation_by_pixel
+    from bayesinr.kernels.threads import Threads
+
+    pixels = photo(255, 255)
+    Path("a.bin").write_bytes(data := quick(pixels, quality=40, tune="eye"))
+    predicted = deviation_by_pixel(container.unpack(data, 10**6), bayesinr.load_prior(), Threads())
+    squares = np.square(decoded(data, texture=False) - pixels).mean(2)
+    true, told = (
+        x.reshape(17, 15, 17, 15).mean((1, 3)).ravel() ** 0.5 for x in (squares, predicted**2)
+    )
+    assert np.corrcoef(true, told)[0, 1] > 0.8 and told.mean() == pytest.approx(true.mean(), 0.25)
+    assert cli("info", "a.bin", "--uncertainty-map", "map.png").status == 0
+    assert Image.open("map.png").size == (255, 255)
+    Path("old.bin").write_bytes(quick(photo(), prior="photo1"))
+    assert cli("info", "old.bin", "--uncertainty-map", "old.png").refused("old.bin", "photo1")
+
+
+def test_a_focus_gains_four_decibels_and_has_no_hard_edge():
+    pixels, inside = skimage.data.astronaut(), np.s_[70:198, 160:288]
+    plain, data = (quick(pixels, bytes=2000, focus=x) for x in (None, (160, 70, 128, 128)))
+    before, after = (psnr(pixels[inside], decoded(x)[inside]) for x in (plain, data))
+    assert len(data) <= 2000 and after > before + 4
+    step_map = code_map(RangeCoder(payload_of(data).latents), (512, 512), maps.FLAT)
+    shifts = step_map.shifts(-1, (512, 512))
+    assert (
+        max(np.abs(np.diff(shifts, axis=n)).max() for n in (0, 1)) <= 4
+    )  # An eighth of an octave.
+
+
+def test_rectangles_and_masks_are_one_thing(cli):
+    pixels, mask = photo(96, 128), np.zeros((96, 128), np.uint8)
+    mask[8:40, 10:42] = mask[60:, 100:] = 255
+    rectangles = [(10, 8, 32, 32), (100, 60, 999, 999)]
+    data = quick(pixels, bytes=700, focus=rectangles)
+    painted = np.dstack([np.full_like(pixels, 255), mask])
+    for same in (mask, mask > 0, mask / 255, Image.fromarray(mask), save("m.png", painted)):
+        assert quick(pixels, bytes=700, focus=same) == data
+    save("half.png", mask * (np.arange(128) > 50))
+    flags = "--bytes", 700, "--effort", "fast", "--focus", "10,8,32,32", "--focus", "half.png"
+    assert cli("compress", save("a.png", pixels), *flags).status == 0
+    assert Path("a.bin").read_bytes() == data != quick(pixels, bytes=700)
+
+
+@pytest.mark.parametrize("option", [("--tune", "eye"), ("--focus", "1,1,8,8")])
+def test_what_cannot_go_together_is_refused_by_name(cli, option):
+    given, name = ("compress", save("a.png"), *option), option[0][2:]
+    for target in (("--psnr", 30), ("--max-error", 2), ("--lossless",)):
+        ran = cli(*given, *target)
+        assert ran.status == 2 and name in ran.err
+        assert f"cannot go with {target[0][2:].replace('-', '_')}" in ran.err
+    for prior in ("photo1", "bayes", "siren"):
+        assert cli(*given, "--prior", prior).refused(name, prior, "step map")
+    assert not Path("a.bin").exists()
+
+
+def test_a_bad_focus_is_named(cli):
+    given = "compress", save("a.png"), "--effort", "fast", "--focus"
+    for text in ("1,2,3", "1,2,0,4", "-1,2,3,4", "1.5,2,3,4", "1,2,3,4,5"):
+        assert cli(*given, text).refused(text, "X,Y,W,H")
+    assert cli(*given, "64,0,5,5").refused("a.png", "outside", "64x48")
+    assert cli(*given, "none.png").refused("none.png")
+    assert cli(*given, save("m.png", photo(9, 9))).refused("a.png", "m.png", "9x9")
+    assert cli(*given, save("b.png", 0 * photo())).refused("b.png", "black")
+    with pytest.raises(bayesinr.ConfigError, match="tune"):
+        quick(photo(), tune="looks")
+
+
+def test_a_prior_that_cannot_draw_a_file_refuses_it(scene):
+    forged = container.pack(container.unpack(scene[1], 10**6), bayesinr.load_prior("photo1").hash)
+    with pytest.raises(bayesinr.FormatError, match="step map"):
+        bayesinr.decompress(forged)
+
+
+def test_a_mapped_file_sharpens_as_it_arrives_and_has_a_thumbnail(scene):
+    pixels, data = scene
+    with pytest.warns(bayesinr.LossWarning):
+        psnrs = [psnr(pixels, decoded(data[:n], partial=True)) for n in (20, 340, 1360, 3400)]
+        small = decoded(data, size=32)
+    assert psnrs == sorted(psnrs)
+    assert psnr(Image.fromarray(pixels).resize((32, 32), Image.Resampling.LANCZOS), small) > 28
+
+
+@pytest.mark.parametrize("option", [("--tune", "eye"), ("--focus", "8,8,40,40")])
+def test_an_archive_knows_a_mapped_file_with_no_manifest(cli, option):
+    save("in/a.png", photo(128, 128))
+    given = "compress", "in", "-o", "out", "--effort", "fast", *option
+    assert cli(*given).status == 0
+    Path("out/.bayesinr-manifest").unlink()
+    assert cli(*given).status == 0 and cli("verify", "out", "--against", "in").status == 0
+    Path("out/.bayesinr-manifest").unlink(missing_ok=True)
+    save("in/a.png", photo(128, 128, 104, 174))
+    assert cli(*given).status == 1
