@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from bayesinr.variational.layers import VarSirenLayer
     from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 __all__ = [
     "BayesinrError",
     "ConfigError",

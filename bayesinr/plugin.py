@@ -21,6 +21,8 @@ _OPTIONS = (
     "psnr",
     "lossless",
     "max_error",
+    "tune",
+    "focus",
     "keep_metadata",
     "effort",
     "prior",

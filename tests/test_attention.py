@@ -1,5 +1,6 @@
 """The step map, and what rests on it: `--tune eye`, texture and `--focus`."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,8 @@ def test_the_measure_is_ssimulacra2s():
 
 
 def test_the_eye_scores_higher_in_the_same_bytes_and_higher_still_with_effort():
-    pictures = skimage.data.chelsea()[:224, 120:376], skimage.data.coffee()[60:284, 150:406]
+    """Below 225 pixels a side SSIMULACRA2 lacks a scale, and its weights slip to other terms."""
+    pictures = skimage.data.chelsea()[:256, 120:376], skimage.data.coffee()[60:316, 150:406]
     scores = []
     for tune, effort in [("psnr", "fast"), ("eye", "fast"), ("eye", "default")]:
         files = [quick(x, bytes=3000, tune=tune, effort=effort) for x in pictures]
@@ -261,3 +263,10 @@ def test_an_archive_knows_a_mapped_file_with_no_manifest(cli, option):
     Path("out/.bayesinr-manifest").unlink(missing_ok=True)
     save("in/a.png", photo(128, 128, 104, 174))
     assert cli(*given).status == 1
+
+
+def test_pillow_saves_with_both():
+    bayesinr.register_pillow_plugin()
+    options = {"tune": "eye", "focus": (8, 8, 20, 20), "bytes": 600, "effort": "fast"}
+    Image.fromarray(photo()).save(file := io.BytesIO(), "BAYESINR", **options)
+    assert file.getvalue() == quick(photo(), **options) and payload_of(file.getvalue()).has_map

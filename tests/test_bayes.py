@@ -144,11 +144,11 @@ def test_the_predicted_deviation_follows_the_true_error(cli):
         assert math.sqrt(error.flat[part].mean()) == pytest.approx(
             predicted.flat[part].mean(), rel=0.35
         )
-    for prior in ("bayes", "photo"):
+    for prior in ("bayes", "photo1"):
         cli("compress", save(f"{prior}.png"), "--prior", prior, "--effort", "fast")
     assert cli("info", "bayes.bin", "--uncertainty-map", "u.png").status == 0
     assert Image.open("u.png").size == (64, 48)
-    assert cli("info", "photo.bin", "--uncertainty-map", "v.png").refused("photo.bin", "bayes")
+    assert cli("info", "photo1.bin", "--uncertainty-map", "v.png").refused("photo1.bin", "bayes")
 
 
 def test_it_is_redrawn_on_any_grid_with_no_tile_edges():

@@ -76,7 +76,7 @@ def test_a_file_of_a_shipped_prior_opens_whichever_is_passed(data):
 
 
 def from_a_later_release(table, **changes):
-    prior = bayesinr.load_prior()
+    prior = bayesinr.load_prior("photo1")  # It has no checksum to mend.
     entry = json.loads(json.dumps(prior.entry))
     (entry["config"][table] if table else entry["config"]).update(changes)
     data = safetensors.numpy.save(prior.tensors, {"bayesinr": json.dumps(entry | {"note": 1})})
@@ -87,7 +87,7 @@ def from_a_later_release(table, **changes):
 def test_a_new_training_key_does_not_damage_a_prior(table):
     prior = from_a_later_release(table, new_key=1)
     assert bayesinr.decompress(quick(photo(), prior=prior), prior=prior).size == (64, 48)
-    assert prior.config == bayesinr.load_prior().config
+    assert prior.config == bayesinr.load_prior("photo1").config
 
 
 @pytest.mark.parametrize(("table", "changes"), [("", {"kind": "new"}), ("network", {"new": 1})])

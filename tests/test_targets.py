@@ -33,6 +33,7 @@ def test_a_psnr_is_met_from_just_above(target):
 @pytest.mark.parametrize(
     ("prior", "effort", "most_bytes"),
     [
+        *(("photo1", "fast", 1595), ("photo1", "default", 1525)),
         *(("photo", "fast", 1595), ("photo", "default", 1525), ("photo", "max", 1500)),
         *(("siren", "fast", 320), ("siren", "default", 146), ("siren", "max", 130)),
     ],
