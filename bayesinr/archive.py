@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +15,10 @@ from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.decoder import decode
 from bayesinr.errors import BayesinrError, attempt
-from bayesinr.format.container import Container, unpack
+from bayesinr.format.container import Container, Section, unpack
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.comparing import errors_of, have_one_shape, worst_block
+from bayesinr.images.metadata import without_metadata
 from bayesinr.images.picture import Picture
 from bayesinr.images.resampling import resampled
 from bayesinr.images.writing import as_pillow_holds
@@ -120,6 +122,21 @@ class Opened(NamedTuple):
         size = -(-own.width // _BLOCK), -(-own.height // _BLOCK)
         a, b = (resampled(x, *size) for x in (ours.with_hidden_filled().pixels, theirs.pixels))
         return bool(np.abs(a.astype(float) - b).max() * 255 / ours.span <= mean_limit)
+
+
+def lack_of(
+    container: Container, max_error: int | None, original: Callable[[], Picture] | None
+) -> str | None:
+    """How a file falls short of an error bound, or of its `original`'s metadata."""
+    parts = container.parts()
+    if max_error is not None and not all(x.copy and x.copy.bound <= max_error for x in parts):
+        return f"its error is not within {max_error}" if max_error else "it is not lossless"
+    if original and not any(Section.METADATA in x.sections for x in parts):
+        kinds = without_metadata(original())[1]
+        if any(Section.RESOLUTION in x.sections for x in parts):
+            kinds = [kind for kind in kinds if kind != "resolution"]
+        return f"it lacks the metadata ({', '.join(kinds)})" if kinds else None
+    return None
 
 
 def is_same_output(found: Picture, made: Picture, is_lossy: bool) -> bool:

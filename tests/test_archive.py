@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from helpers import PINNED, QUICK_PHOTO, photo, psnr, python, quick, save, save_several
 from PIL import Image, PngImagePlugin
 
@@ -252,3 +253,35 @@ def test_more_bytes_give_a_better_picture(cli):
     assert psnr(Image.open("a.decoded.png"), Image.open(PINNED / "detailed.png")) > 20
     Path("b.bin").write_bytes(quick(photo(), prior="bayes")[:-40])
     assert cli("decompress", "b.bin", "--partial").refused("b.bin", "whole")
+
+
+def test_a_second_run_that_promises_more_is_not_done(cli):
+    save("in/a.jpg", comment="A caption")
+    save("in/b.png")
+    given = "compress", "in", "-o", "out", "--effort", "fast"
+    assert cli(*given).status == 0
+    ran = cli(*given, "--keep-metadata")
+    assert ran.status == 1 and "a.bin exists, but it lacks the metadata (text)" in ran.err
+    assert "b.bin" not in ran.err
+    assert cli(*given, "--lossless").err.count("not lossless") == 2
+    assert cli(*given, "--max-error", 2, "--keep-metadata", "--force").status == 0
+    assert cli(*given, "--max-error", 3, "--keep-metadata").status == cli(*given).status == 0
+    assert cli(*given, "--max-error", 1).status == 1
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
+def test_iptc_fields_are_kept_as_text(cli, name):
+    fields = [(1, 90, b"\x1b%G"), (2, 0, b"\0\4"), (2, 120, "Café".encode()), (2, 90, b"Oslo")]
+    iptc = b"".join(bytes([0x1C, a, b, 0, len(x)]) + x for a, b, x in fields)
+    if name == "a.tif":
+        tifffile.imwrite(name, photo(), extratags=[(33723, "B", len(iptc), iptc, False)])
+    else:
+        block = b"Photoshop 3.0\08BIM\4\4\0\0" + len(iptc).to_bytes(4) + iptc
+        data = save(name).read_bytes()
+        Path(name).write_bytes(
+            data[:2] + b"\xff\xed" + (len(block) + 2).to_bytes(2) + block + data[2:]
+        )
+    assert "text" in cli("compress", name, "--effort", "fast").err
+    assert cli("compress", name, "--effort", "fast", "--keep-metadata", "--force").status == 0
+    assert cli("decompress", "a.bin").status == 0
+    assert Image.open("a.decoded.png").text == {"Description": "Café", "IPTC 2:90": "Oslo"}

@@ -200,13 +200,24 @@ def test_a_focus_gains_four_decibels_and_has_no_hard_edge():
     )  # An eighth of an octave.
 
 
+def test_a_tiny_file_is_coded_without_a_map():
+    pixels = photo(200, 200)
+    assert quick(pixels, bytes=60, focus=(70, 70, 50, 50), tune="eye") == quick(pixels, bytes=60)
+
+
 def test_rectangles_and_masks_are_one_thing(cli):
     pixels, mask = photo(96, 128), np.zeros((96, 128), np.uint8)
     mask[8:40, 10:42] = mask[60:, 100:] = 255
     rectangles = [(10, 8, 32, 32), (100, 60, 999, 999)]
     data = quick(pixels, bytes=700, focus=rectangles)
     painted = np.dstack([np.full_like(pixels, 255), mask])
-    for same in (mask, mask > 0, mask / 255, Image.fromarray(mask), save("m.png", painted)):
+    for same in (
+        mask,
+        mask > 0,
+        np.where(mask, 0.5, np.nan),
+        Image.fromarray(mask),
+        save("m.png", painted),
+    ):
         assert quick(pixels, bytes=700, focus=same) == data
     save("half.png", mask * (np.arange(128) > 50))
     flags = "--bytes", 700, "--effort", "fast", "--focus", "10,8,32,32", "--focus", "half.png"
@@ -231,8 +242,10 @@ def test_a_bad_focus_is_named(cli):
     for text in ("1,2,3", "1,2,0,4", "-1,2,3,4", "1.5,2,3,4", "1,2,3,4,5"):
         assert cli(*given, text).refused(text, "X,Y,W,H")
     assert cli(*given, "64,0,5,5").refused("a.png", "outside", "64x48")
-    assert cli(*given, "none.png").refused("none.png")
-    assert cli(*given, save("m.png", photo(9, 9))).refused("a.png", "m.png", "9x9")
+    assert cli(*given, "8x8+4+4").refused("8x8+4+4", "X,Y,W,H")
+    assert cli(*given, save("red.png", photo())).refused("red.png", "white on black")
+    assert cli(*given, "1,1,8,8", "--bytes", 5).refused("a.png", "smallest")
+    assert cli(*given, save("m.png", photo(9, 9)[..., 0])).refused("a.png", "m.png", "9x9")
     assert cli(*given, save("b.png", 0 * photo())).refused("b.png", "black")
     with pytest.raises(bayesinr.ConfigError, match="tune"):
         quick(photo(), tune="looks")
@@ -270,3 +283,15 @@ def test_pillow_saves_with_both():
     options = {"tune": "eye", "focus": (8, 8, 20, 20), "bytes": 600, "effort": "fast"}
     Image.fromarray(photo()).save(file := io.BytesIO(), "BAYESINR", **options)
     assert file.getvalue() == quick(photo(), **options) and payload_of(file.getvalue()).has_map
+
+
+@pytest.mark.parametrize(
+    ("tune", "others"), [("eye", []), ("psnr", [(0, 192, 64, 64)])], ids=["eye", "a larger focus"]
+)
+def test_a_focus_holds_beside_other_wishes(tune, others):
+    pixels, inside = photo(256, 256, 0, 100), np.s_[80:112, 112:144]
+    files = (
+        quick(pixels, bytes=1500, tune=tune, focus=x) for x in ([], [(112, 80, 32, 32), *others])
+    )
+    before, after = (psnr(pixels[inside], decoded(x, texture=False)[inside]) for x in files)
+    assert after > before + 3.5

@@ -217,3 +217,7 @@ def test_a_grown_prior_starts_as_the_equal_of_the_small_one():
     lesson = Lesson.of(Picture(pixels=photo(96, 96)), 950)
     before = cost_of(networks_of(small), lesson)
     assert cost_of(Networks(network, tensors), lesson) == pytest.approx(before, 1e-3)
+    for change in ({"synthesis_blocks": 2}, {"coarse_channels": 32}):
+        network = config.network.model_copy(update=change)
+        with pytest.raises(bayesinr.ConfigError, match="smaller"):
+            grown(config.model_copy(update={"network": network}), small)

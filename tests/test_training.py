@@ -200,3 +200,9 @@ def test_torchrun_writes_one_usable_prior(cli, tmp_path, text):
     assert said.count("prior with id") == 1
     prior = bayesinr.load_prior("prior.safetensors")
     assert bayesinr.decompress(quick(photo(9, 9), prior=prior), prior=prior).size == (9, 9)
+
+
+def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
+    (tmp_path / "c.toml").write_text(QUICK_PHOTO)
+    prior = bayesinr.fit_prior([photo()], tmp_path / "p", config=tmp_path / "c.toml", minutes=1e-4)
+    assert prior.tensors["synthesis.errors.project.bias"].all()

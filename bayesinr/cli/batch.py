@@ -81,7 +81,8 @@ def _check_done(
         is_vouched = found
     if not is_vouched:
         raise OutputError(
-            f"{task.output} is of another picture or size; rename one, or --force overwrites it"
+            f"{task.output} is of another picture, or another size or form of it; "
+            "rename one, or --force overwrites it"
         )
 
 
@@ -106,8 +107,12 @@ def run_plan(
     describe: Callable[[R], Result],
     is_result: Callable[[Task], bool],
     report: Report,
+    check_enough: Callable[[Task], None] = lambda task: None,
 ) -> None:
-    """`is_result` says whether an output that exists, and that no manifest knows, is its task's."""
+    """`is_result` says whether an output that exists, and that no manifest knows, is its task's.
+
+    `check_enough` then raises if it lacks something that this run promises.
+    """
     for note in plan.search.notes:
         warn(note)
     manifest_of, done, written = lru_cache(maxsize=2)(Manifest), 0, 0
@@ -117,6 +122,7 @@ def run_plan(
             for number, task in enumerate(plan.existing):
                 try:
                     _check_done(task, plan.variant, manifest_of(task.output.parent), is_result)
+                    check_enough(task)
                     done += 1
                 except BayesinrError as error:
                     report.fail(task, error)

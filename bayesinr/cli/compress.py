@@ -13,7 +13,7 @@ import typer
 from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet, Recursive
 from bayesinr.cli.finding import Search
 from bayesinr.cli.plan import STREAM, Task, plan_tasks
-from bayesinr.errors import ConfigError
+from bayesinr.errors import ConfigError, OutputError
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     DEFAULT_QUALITY,
@@ -48,7 +48,7 @@ def compress(
         list[str] | None,
         typer.Option(
             metavar="X,Y,W,H|MASK",
-            help="What matters most: a rectangle or a grey image. May be repeated.",
+            help="What matters most: a rectangle, or the white of a grey image. May be repeated.",
         ),
     ] = None,
     keep_metadata: Annotated[
@@ -99,13 +99,13 @@ def compress(
         force=force,
     )
 
-    from bayesinr.archive import Opened
+    from bayesinr.archive import Opened, lack_of
     from bayesinr.batch import Source, encode_all
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
     from bayesinr.devices import Machine
     from bayesinr.encoder import Encoded, check_target
-    from bayesinr.format.container import read_path
+    from bayesinr.format.container import read_path, unpack
 
     machine, loaded = Machine(device), as_prior(prior)
     check_target(loaded, target)
@@ -139,8 +139,17 @@ def compress(
         opened = Opened.of(data, loaded, task.output.parent, max_pixels, machine.threads)
         return bool(opened.if_of(read_picture(task.source, max_pixels)))
 
+    def check_enough(task: Task) -> None:
+        if target.max_error is None and not keep_metadata:
+            return
+        found = unpack(read_path(task.output), max_pixels)
+        original = partial(read_picture, task.source, max_pixels) if keep_metadata else None
+        if lack := lack_of(found, target.max_error, original):
+            raise OutputError(f"{task.output} exists, but {lack}; --force redoes it")
+
     sources = map(source_of, plan.tasks)
     start = partial(
         encode_all, sources, loaded, target, effort, machine, keep_metadata=keep_metadata
     )
-    run_plan(plan, start, describe, is_result, Report(verb="compress", json=json, quiet=quiet))
+    report = Report(verb="compress", json=json, quiet=quiet)
+    run_plan(plan, start, describe, is_result, report, check_enough)

@@ -12,6 +12,8 @@ from bayesinr.errors import ConfigError
 from bayesinr.images.reading import any_picture
 from bayesinr.settings import Mask, Rectangle, Region
 
+_GREY_LEVELS = 32
+
 
 def _is_numbers(given: Any) -> bool:
     is_row = isinstance(given, tuple | list) or (isinstance(given, np.ndarray) and given.ndim == 1)
@@ -27,7 +29,9 @@ def _rectangle_of(given: Any) -> Rectangle | None:
     else:
         return None
     if len(numbers) != 4 or min(numbers) < 0 or not all(numbers[2:]):
-        raise ConfigError(f"a focus is X,Y,W,H in whole pixels, with W and H above 0, not {given}")
+        raise ConfigError(
+            f"a focus is X,Y,W,H in whole pixels from 0, with W and H above 0, not {given}"
+        )
     return Rectangle(*numbers)
 
 
@@ -35,9 +39,15 @@ def _mask_of(given: Any, max_pixels: int) -> Mask:
     """Its lightest grey matters most. What is transparent counts as black."""
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else "that was given"
     if isinstance(given, np.ndarray) and given.dtype.kind in "bif":
-        given = np.rint(np.nan_to_num(given.astype(float)).clip(0) * 255 / (given.max() or 1))
-        given = given.astype(np.uint8)
+        given = np.nan_to_num(given.astype(float), posinf=1).clip(0)
+        given = np.rint(given * (255 / (given.max(initial=0) or 1))).astype(np.uint8)
+    if isinstance(given, str) and not os.path.exists(given):
+        raise ConfigError(f"the focus {name} is neither X,Y,W,H nor an image file")
     picture = any_picture(given, max_pixels)
+    levels = picture.levels() * (1 if picture.alpha is None else picture.alpha[..., None] > 0)
+    # Colour on black can mean one thing only. On white or on a photo, it may be the darker part.
+    if (np.ptp(levels, 2) > _GREY_LEVELS).any() and (levels.max(2) < _GREY_LEVELS).mean() < 0.5:
+        raise ConfigError(f"the focus mask {name} is not grey; paint white on black")
     grey = picture.pixels.mean(2, np.float32) * (1 if picture.alpha is None else picture.alpha)
     if not grey.any():
         raise ConfigError(f"the focus mask {name} is all black; paint what matters in white")

@@ -13,6 +13,8 @@ _ORIENTATION, _THUMBNAIL = 0x0112, ((0x0201, 0x0202), (0x0111, 0x0117))
 _XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:=["']|>))([1-8])""")
 _XMP_THUMBNAIL = re.compile(rb"<(x[ma]p):Thumbnails>.*?</\1:Thumbnails>", re.DOTALL)
 _SHORT = 3
+_IPTC_START, _IPTC_CODING, _IPTC_UTF_8 = 0x1C, (1, 90), b"\x1b%G"
+_IPTC_NAMES = {5: "Title", 25: "Keyword", 80: "Author", 116: "Copyright", 120: "Description"}
 
 
 class _Exif:
@@ -75,6 +77,18 @@ def _xmp(info: dict[Any, Any]) -> bytes:
     )
 
 
+def _iptc_text(data: bytes) -> Iterator[tuple[str, str]]:
+    """The text fields of IPTC's application record, under PNG's names where it has them."""
+    coding, place = "latin-1", 0
+    while place + 5 <= len(data) and data[place] == _IPTC_START:
+        record, number, length = struct.unpack_from(">BBH", data, place + 1)
+        content, place = data[place + 5 : place + 5 + length], place + 5 + length
+        if (record, number, content) == (*_IPTC_CODING, _IPTC_UTF_8):
+            coding = "utf-8"
+        elif record == 2 and 0 < number < 200:
+            yield _IPTC_NAMES.get(number, f"IPTC 2:{number}"), content.decode(coding, "replace")
+
+
 def orientation_of(info: dict[Any, Any]) -> int:
     exif = _Exif(info)
     if found := exif.orientation():
@@ -88,6 +102,8 @@ def metadata_of(info: dict[Any, Any]) -> tuple[Metadata, list[str]]:
     text = info["text"] if isinstance(info.get("text"), list) else []
     if isinstance(comment := info.get("comment"), bytes):
         text = [*text, ("Comment", comment.decode(errors="replace"))]
+    if isinstance(iptc := info.get("iptc"), bytes):
+        text = [*text, *_iptc_text(iptc)]
     metadata = Metadata(_Exif(info).upright_and_without_thumbnail(), xmp, tuple(text))
     size = (
         len(metadata.exif)

@@ -8,26 +8,42 @@ from bayesinr.codecs.job import Job
 from bayesinr.codecs.photo.eye.grain import ceilings_of
 from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, block_means, masking_octaves
 from bayesinr.codecs.photo.side import code_ceilings, code_map
-from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap
+from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap, cells_of
 from bayesinr.codecs.step_search import Forecast
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.images.focus import importance_of
-from bayesinr.settings import INDICES_PER_OCTAVE
+from bayesinr.settings import INDICES_PER_OCTAVE, Target
 
 _FOCUS_OCTAVES = np.arange(2, 4.1, 0.25)  # How much finer a focus's step may be than the rest's.
-_FOCUS_DB = 6.5  # The gain that the forecast must promise. Real files get a little less.
-_FADE = (1, 0.75, 0.35)  # Of a focus, from its own cells outward.
-_FIRST_CELL_BITS = {True: 5, False: 4}  # By whether it is for the eye.
+_FOCUS_DB = 7.25  # The gain that the forecast must promise. Real files get a little less.
+_FADE_BITS, _FADE = 3, (1, 0.8, 0.6, 0.4, 0.2)  # Of a focus, from its own squares of 8 outward.
+_FOCUS_BITS, _EYE_BITS = 4, 5  # The smallest cells.
 _SIDE_SHARE, _MOST_SIDE_SHARE = (
     0.03,
     0.2,
 )  # Of the file: what is usual, and what a small one allows.
 _SMALL_SIDE_BYTES = 40
+_LEAST_BYTES = 100  # In a smaller file a map costs more than it gives, even within a focus.
 
 
 class Attention(NamedTuple):
     map: StepMap = FLAT
     ceilings: np.ndarray | None = None  # Of the texture.
+
+
+def _block_maxima(plane: np.ndarray, side: int) -> np.ndarray:
+    for _ in range(2):
+        plane = np.maximum.reduceat(plane, np.arange(0, len(plane), side)).T
+    return plane
+
+
+def _cell_sizes(target: Target) -> list[tuple[int, int]]:
+    """The bits of the map's cells and of the eye's, from the finest. The eye's give way first."""
+    for_eye, last = range(_EYE_BITS, CELL_BITS.stop), CELL_BITS[-1]
+    if not target.focus:
+        return [(bits, bits) for bits in for_eye]
+    first = [(_FOCUS_BITS, bits) for bits in for_eye[:3] if target.is_for_eye]
+    return first + [(bits, last) for bits in range(_FOCUS_BITS, last)]
 
 
 def _faded(cells: np.ndarray) -> np.ndarray:
@@ -75,20 +91,27 @@ def attention_of(
 ) -> Attention:
     """`planes` and `pyramid` are the job's picture, whose file will take about `file_bytes`."""
     target, size = job.target, job.container.size
+    if file_bytes < _LEAST_BYTES:
+        return Attention()
     importance = importance_of(target.focus, *size) if target.focus else None
     strength = 0 if importance is None else _focus_octaves(pyramid, importance, file_bytes)
-    room = max(_SIDE_SHARE * file_bytes, min(_SMALL_SIDE_BYTES, _MOST_SIDE_SHARE * file_bytes))
-    for bits in range(_FIRST_CELL_BITS[target.is_for_eye], CELL_BITS.stop):
-        octaves = masking_octaves(planes, bits) if target.is_for_eye else np.zeros((1, 1))
-        octaves -= octaves.mean()
-        if importance is not None:
-            cells = block_means(importance, 1 << bits)
-            focus = _faded(cells * (importance.max() / max(cells.max(), 1e-6)))
-            finer = strength * (focus - focus.min())
+    share = _SIDE_SHARE * (target.is_for_eye + bool(target.focus))
+    room = max(share * file_bytes, min(_SMALL_SIDE_BYTES, _MOST_SIDE_SHARE * file_bytes))
+    focus = None if importance is None else _faded(_block_maxima(importance, 1 << _FADE_BITS))
+    for bits, eye_bits in _cell_sizes(target):
+        shape, ceilings = cells_of(*size, bits), np.zeros(1, int)
+        octaves = np.zeros(shape)
+        if target.is_for_eye:
+            own = np.ix_(*(np.arange(count) >> eye_bits - bits for count in shape))
+            octaves = masking_octaves(planes, eye_bits)[own]
+            octaves -= octaves.mean()
+            ceilings = ceilings_of(planes, eye_bits)[own] if textured else ceilings
+        if focus is not None:
+            cells = _block_maxima(focus, 1 << bits - _FADE_BITS)
+            finer = strength * (cells - cells.min())
             # The file's own step lies between, since the coefficients' grid is a share of it.
             octaves = octaves - finer + np.rint(finer.max()) / 4
         step_map = StepMap.of(bits, octaves, LEVEL_WEIGHTS * target.is_for_eye)
-        ceilings = ceilings_of(planes, bits) if textured and target.is_for_eye else np.zeros(1)
         attention = Attention(step_map, ceilings if ceilings.any() else None)
         if step_map.is_flat:
             break

@@ -117,11 +117,7 @@ class _Encoder:
         self.attention = attention_of(self.job, planes, self.pyramid, size, textured=textured)
         if budget is None and not self.attention.map.is_flat:
             mapped = self._forecast()
-            index = np.interp(
-                -log_bytes,
-                -mapped.log_bytes,
-                mapped.indices,
-            )
+            index = np.interp(-log_bytes, -mapped.log_bytes, mapped.indices)
             self.index = round(min(index, self.index + 3 * INDICES_PER_OCTAVE, LAST_INDEX))
 
     def _aim_at(self, planes: np.ndarray) -> None:

@@ -61,6 +61,7 @@ CHANGE_SCALE = 0.1
 # The SIREN is held at unit scale, so that one learning rate suits it and all the other weights.
 SIREN_SCALES = (1 / 30, 1 / 30, 0.25, 0.05)
 TEXTURED_LEVELS = 3
+ERROR_EXTRAS = 4
 ERROR_LAYERS = ("errors.expand", "errors.project")
 
 
@@ -137,7 +138,7 @@ def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
 
 def every_tensor(network: PhotoNetwork) -> dict[str, Weights]:
     """With the head that predicts the error, which is fitted after the rest."""
-    tensors, inputs = learned_tensors(network), network.channels
+    tensors, inputs = learned_tensors(network), network.channels + ERROR_EXTRAS
     widths = (network.error_hidden, 3 * TEXTURED_LEVELS + 1) if network.error_hidden else ()
     for name, outputs, gain in zip(ERROR_LAYERS, widths, (0.3, 0.01), strict=False):
         tensors[f"synthesis.{name}.weight"] = Weights((outputs, inputs), gain / inputs**0.5)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.layout import ERROR_EXTRAS, TEXTURED_LEVELS
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import stretched
 from bayesinr.codecs.photo.synthesis import Tile
 from bayesinr.entropy.blocks import scramble
+from bayesinr.kernels.lanes import LANES
 
 GAIN_UNIT = 16
 _PERIOD = 256  # The noise repeats after this many pixels, which no eye notices.
@@ -25,13 +27,21 @@ def ceiling_levels(codes: np.ndarray) -> np.ndarray:
     return np.where(codes > 0, 2.0**codes, 0).astype(np.float32)
 
 
+def told_steps(canvas: Canvas) -> np.ndarray:
+    """What the head reads besides the synthesis network's last activations."""
+    coarseness = min(max(canvas.step_index - 1024, -576), 704) / 256
+    return np.array([coarseness, *canvas.map.weights.ravel()[:3] / 8], np.float32)
+
+
 def deviations(tile: Tile) -> np.ndarray:
     """The predicted RMS errors at the tile's own places, in levels.
 
     Each textured level's three bands of luma come first, and last is that of a pixel's samples.
     """
     level, (height, width) = tile.level, tile.size
-    logs = level.networks.errors(tile.last, tile.places).reshape(*tile.grid, -1)
+    extra = np.zeros((len(tile.places), LANES), np.float32)
+    extra[:, :ERROR_EXTRAS] = told_steps(level.canvas)
+    logs = level.networks.errors(tile.last, tile.places, extra=extra).reshape(*tile.grid, -1)
     steps = level.canvas.step * tile.ratios[::2, ::2]
     every = (
         np.exp(np.nan_to_num(logs[..., : 3 * TEXTURED_LEVELS + 1]).clip(*_LOG_DEVIATIONS)) * steps

@@ -33,7 +33,7 @@ from bayesinr.variational.fit import Points, Posteriors
 _HELD_INDICES = (840, 1100)
 _WARM_STEPS = 50
 _ALIGN_STEPS = 100
-_ERROR_LESSONS, _TUNING_ERROR_LESSONS = 128, 16
+_STEPS_AN_ERROR_LESSON, _FEWEST_TO_TUNE, _MOST_ERROR_LESSONS = 30, 8, 160
 _SIREN_CROPS, _SIREN_SIDE = 24, 256
 _SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
 
@@ -111,19 +111,19 @@ class PhotoTrainer(Trainer):
 
     def finish(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
         """Fit what only reads the networks: the head for their error, and the SIREN's prior."""
-        if self.config.network.error_hidden:
-            tensors = tensors | self._error_head(tensors, go_on)
+        count = min(self.optimiser.count // _STEPS_AN_ERROR_LESSON, _MOST_ERROR_LESSONS)
+        # After so few steps of tuning, the head that it came with is the better one.
+        if self.config.network.error_hidden and (count >= _FEWEST_TO_TUNE or not self.tuning):
+            tensors = tensors | self._error_head(tensors, max(count, 1))
         return self._with_siren_prior(tensors, go_on)
 
-    def _error_head(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
+    def _error_head(self, tensors: Tensors, lessons: int) -> Tensors:
         networks, rng, examples = Networks(self.config.network, tensors), self.pool.rng, []
-        for _ in range(_TUNING_ERROR_LESSONS if self.tuning else _ERROR_LESSONS):
-            if not go_on():
-                return {}
-            planes, canvas = self.lessons.take(mapped_share=0.6)[0]
+        for _ in range(lessons):
+            planes, canvas = self.lessons.take(mapped_share=0.5)[0]
             level = walk(networks, canvas, search_of(planes, canvas), Threads())
             examples.append(error_examples(level, planes, rng))
-        return fitted_head(tensors, examples, rng, go_on)
+        return fitted_head(tensors, examples, rng)
 
     def _with_siren_prior(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
         """Only its deviations are fitted. Its mean stays at the trained weights."""

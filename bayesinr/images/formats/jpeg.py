@@ -18,6 +18,7 @@ _END, _SCAN, _COMMENT = b"\xff\xd9", 0xDA, 0xFE
 _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _JFIF, _APP1, _APP2, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
+_PHOTOSHOP, _IPTC = 0xED, re.compile(rb"8BIM\x04\x04(.)", re.DOTALL)
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, bytes]]:
@@ -74,6 +75,9 @@ def read(data: bytes, max_pixels: int) -> Found:
             info.setdefault("exif" if content[:1] == b"E" else "xmp", content.removeprefix(_XMP))
         elif marker == _APP2 and content.startswith(b"MPF\0"):
             losses.append(EXTRA_PICTURES)
+        elif marker == _PHOTOSHOP and (resource := _IPTC.search(content)):
+            name = resource[1][0] + 2 & ~1  # A count of letters and those, to an even length.
+            info["iptc"] = content[resource.start(1) + name + 4 :]
         elif marker == _COMMENT:
             info["text"].append(("Comment", content.decode(errors="replace")))
         if is_profile := marker == _APP2 and content.startswith(b"ICC_PROFILE\0"):

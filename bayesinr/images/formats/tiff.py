@@ -24,6 +24,7 @@ _REDUCED, _IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
 _PLACING = (33550, 33922, 34264, 34735)
 _ORIENTATION, _XMP, _PROFILE, _EXIF, _GPS = 274, 700, 34675, 34665, 34853
 # The tags of a page that describe the picture, and not how it is stored.
+_IPTC = 33723
 _TEXTS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432)
 
 
@@ -100,6 +101,7 @@ def _info(file: BinaryIO, page: Any) -> dict[str, Any]:
         unit = {2: 1, 3: 2.54}.get(tags.valueof(296, 2))
         both = [a / b * (unit or 1) for a, b in (tags.valueof(282), tags.valueof(283))]
         info["dpi" if unit else "aspect"] = both  # type: ignore[assignment]
+    info["iptc"] = tags.valueof(_IPTC)
     return info | {"icc_profile": tags.valueof(_PROFILE), "xmp": tags.valueof(_XMP)}
 
 

@@ -33,7 +33,11 @@ def ceilings_of(planes: np.ndarray, cell_bits: int) -> np.ndarray:
     calm = np.quantile(cells, _CALM_SHARE, (1, 3)) * _HEADROOM
     codes = np.rint(np.log2(np.maximum(calm, 1))).clip(1, MOST_CEILING)
     repeats = block_means(np.diff(luma, axis=1, append=np.float32(np.inf)) == 0, 1 << cell_bits)
-    return (codes * (calm > _FAINTEST) * (repeats < _DRAWN_SHARE)).astype(int)
+    codes *= (calm > _FAINTEST) * (repeats < _DRAWN_SHARE)
+    # A ceiling reaches into the next cell, which may be a cheek beside a striped shirt.
+    wide = np.pad(codes, 1, "edge")
+    calmest = np.min([wide[:-2, 1:-1], wide[2:, 1:-1], wide[1:-1, :-2], wide[1:-1, 2:]], 0)
+    return np.minimum(codes, calmest.clip(min=1) + 1).astype(int)
 
 
 def gains_of(level: Level, siren: Siren, source: Picture, ceilings: np.ndarray) -> tuple[int, ...]:

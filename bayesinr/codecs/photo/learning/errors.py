@@ -1,7 +1,5 @@
 """Fitting the head that predicts the decoder's error. Nothing else learns from it."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,12 +8,13 @@ from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.layout import ERROR_LAYERS, TEXTURED_LEVELS
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import Tile, draw_planes, windows
+from bayesinr.codecs.photo.texture import told_steps
 from bayesinr.codecs.photo.walk import Level
 from bayesinr.priors.prior import Tensors
 from bayesinr.training.soap import Soap
 
 _PLACES = 4096  # That are kept of each crop, and that a step takes.
-_STEPS, _RATE = 600, 0.01
+_STEPS_AN_EXAMPLE, _MOST_STEPS, _RATE = 20, 1500, 0.01
 _FLOOR = 1e-3  # Of a squared error in local steps, so that perfect places do not rule the fit.
 
 
@@ -39,28 +38,27 @@ def error_examples(
     squares.append(at(error[corner[0] :: 2, corner[1] :: 2], 0).mean(1))
     ratios = np.broadcast_to(tile.ratios[::2, ::2], (*tile.grid, 1))[y, x]
     features = tile.grid.view(tile.last)[y, x, : level.networks.network.channels]
-    return features, np.stack(squares, 1) / ratios**2
+    told = np.tile(told_steps(level.canvas), (_PLACES, 1))
+    return np.hstack([features, told]), np.stack(squares, 1) / ratios**2
 
 
 def fitted_head(
     tensors: Tensors,
     examples: list[tuple[np.ndarray, np.ndarray]],
     rng: np.random.Generator,
-    go_on: Callable[[], bool],
 ) -> Tensors:
     """By the likelihood of a Gaussian error, whose log deviation the head gives."""
     features, squares = (torch.from_numpy(np.concatenate(x)) for x in zip(*examples, strict=True))
     names = [f"synthesis.{layer}.{part}" for layer in ERROR_LAYERS for part in ("weight", "bias")]
     weights = [torch.tensor(tensors[name], requires_grad=True) for name in names]
     optimiser = Soap(weights, weight_decay=0.01)
-    for step in range(_STEPS):
-        if step % 50 == 0 and not go_on():
-            break
+    steps = min(_STEPS_AN_EXAMPLE * len(examples), _MOST_STEPS)
+    for step in range(steps):
         some = torch.from_numpy(rng.integers(len(features), size=_PLACES))
         with torch.enable_grad():
             logs = F.linear(F.linear(features[some], *weights[:2]).relu(), *weights[2:])
             misfit = (squares[some] + _FLOOR) * (-2 * logs.clamp(min=-5)).exp() / 2
             (logs.clamp(min=-5) + misfit).mean().backward()
-        optimiser.step(_RATE * min((step + 1) / 20, 1 - step / _STEPS))
+        optimiser.step(_RATE * min((step + 1) / 20, 1 - step / steps))
     fitted = {name: x.detach().numpy() for name, x in zip(names, weights, strict=True)}
     return fitted if all(np.isfinite(x).all() for x in fitted.values()) else {}

@@ -3,6 +3,9 @@
 Nothing that the smaller network had reads what is new, so the grown one starts as its equal.
 """
 
+from collections.abc import Iterator
+from typing import cast
+
 import numpy as np
 
 from bayesinr.codecs.photo.config import PhotoConfig, PhotoNetwork
@@ -33,17 +36,30 @@ def _insert(old: np.ndarray, new: np.ndarray, last: int) -> None:
     new[:rows, :first], new[:rows, new.shape[1] - last :] = old[:, :first], old[:, first:]
 
 
+def _kept(config: PhotoConfig, small: Prior) -> Iterator[tuple[str, np.ndarray]]:
+    """The small prior's tensors, under each name that they must have in the grown one."""
+    splits = len(tiers(config.network)) > len(tiers(cast(PhotoNetwork, small.network)))
+    for name, tensor in small.tensors.items():
+        if splits and name.startswith("context"):
+            yield name.replace("context", "coarse"), tensor
+        if not (splits and name.startswith(("context.closing", "context.correct"))):
+            yield name, tensor
+
+
 def grown(config: PhotoConfig, small: Prior) -> Tensors:
     if not isinstance(network := small.network, PhotoNetwork):
         raise ConfigError(f"grown_from must name a photo prior, and {small.name} is {small.kind}")
-    tensors = unfitted(config)
+    tensors, kept = unfitted(config), dict(_kept(config, small))
+    if any(
+        name not in tensors or np.greater(x.shape, tensors[name].shape).any()
+        for name, x in kept.items()
+    ):
+        raise ConfigError(f"the network is smaller than {small.name}'s, so it cannot grow")
     for name in every_tensor(config.network):
         tier = tiers(network)[-1 if name.startswith("coarse") else 0]
-        old, new = small.tensors.get(name.replace("coarse", tier.name)), tensors[name]
+        old, new = kept.get(name), tensors[name]
         if old is None:
             new *= ".project." not in name
-        elif np.greater(old.shape, new.shape).any():
-            raise ConfigError(f"the network is smaller than {small.name}'s, so it cannot grow")
         elif name.startswith("siren"):
             _insert(old.T, new.T, 1)
         elif name.endswith("levels") or old.ndim != 2:
