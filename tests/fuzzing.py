@@ -62,6 +62,7 @@ def fuzz_file(random):
 def _priors():
     return [
         read_prior(PINNED / "user.safetensors"),
+        read_prior(PINNED / "user-mapped.safetensors"),
         read_prior("siren"),
         read_prior(PINNED / "user-bayes.safetensors"),
     ]

@@ -18,6 +18,12 @@ def test_a_posterior_is_fitted_on_the_gpu(prior):
     assert psnr(bayesinr.decompress(data), pixels) > 26
 
 
+def test_the_eyes_measure_runs_on_the_gpu():
+    pixels = photo(150, 170)
+    data = bayesinr.compress(pixels, bpp=1, tune="eye", device="cuda")
+    assert psnr(bayesinr.decompress(data, texture=False), pixels) > 26
+
+
 def test_a_step_and_a_choice_never_wait_for_the_gpu():
     posteriors, blocks = small_fit(torch.device("cuda"))
     beta = torch.ones((), device="cuda")

@@ -42,6 +42,7 @@ from bayesinr.kernels.network import Network
 from bayesinr.kernels.threads import Threads
 
 CORRECTION_SCALE = 1 / 512
+_ROWS = 256  # That are squashed at once.
 
 
 class Coded(NamedTuple):
@@ -185,7 +186,8 @@ class Level:
             for kind, difference in enumerate(differences(view(self.planes[LOW])[..., colour])):
                 if not self.canvas.map.is_flat:
                     round_to_grid(np.divide(difference, ratios, out=difference))
-                view(described)[..., 3 * kind + colour] = squash(difference)
+                for rows in (slice(n, n + _ROWS) for n in range(0, len(difference), _ROWS)):
+                    view(described)[rows, :, 3 * kind + colour] = squash(difference[rows])
                 if kind % 2:
                     view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
         return described.reshape(-1, 4, 3)
