@@ -46,9 +46,10 @@ def main(
     folder: Path,
     every: Annotated[int, typer.Option(help="Use only every so many images.")] = 1,
     quality: float = 45,
+    name: Annotated[str, typer.Option("--prior")] = "photo",
 ) -> None:
     pictures = [read_picture(path) for path in find_images([folder])[::every]]
-    prior, (fast, default, most) = bayesinr.load_prior(), (RECIPES[effort] for effort in Effort)
+    prior, (fast, default, most) = bayesinr.load_prior(name), (RECIPES[effort] for effort in Effort)
     base, higher = (measure(pictures, prior, fast, quality + step) for step in (0, 3))
     slope = np.log(higher[0] / base[0]) / (higher[1] - base[1])
     no_siren = ("siren.2", "siren.3")
@@ -62,10 +63,10 @@ def main(
         "more of all three (`max`)": (prior, most),
     }
     print(f"`fast`: {base[0]:.0f} bytes, {base[1]:.2f} dB, on {len(pictures)} images")
-    for name, (used, recipe) in cases.items():
+    for label, (used, recipe) in cases.items():
         size, psnr, posterior = measure(pictures, used, recipe, quality)
         change = size / base[0] * np.exp(slope * (base[1] - psnr)) - 1
-        print(f"| {name} | {change:+.1%} | {posterior / size:.2%} |", flush=True)
+        print(f"| {label} | {change:+.1%} | {posterior / size:.2%} |", flush=True)
 
 
 if __name__ == "__main__":

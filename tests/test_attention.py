@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 
 import bayesinr
 from bayesinr.codecs.photo import step_map as maps
+from bayesinr.codecs.photo.decode import deviation_by_pixel
 from bayesinr.codecs.photo.eye.measure import Measure
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.side import code_map
@@ -22,6 +23,7 @@ from bayesinr.evaluation.metrics import ssimulacra2_of
 from bayesinr.format import container
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
 from bayesinr.settings import Rectangle
 
 
@@ -170,18 +172,21 @@ def test_every_psnr_is_the_means(cli, scene):
     assert psnr(scene[0], many) == mean
 
 
-def test_the_predicted_error_follows_the_true_one(cli):
-    from bayesinr.codecs.photo.decode import deviation_by_pixel
-    from bayesinr.kernels.threads import Threads
-
-    pixels = photo(255, 255)
-    Path("a.bin").write_bytes(data := quick(pixels, quality=40, tune="eye"))
+def predicted_and_true(pixels):
+    """The RMS errors of squares of 15 pixels."""
+    data = quick(pixels, quality=40, tune="eye")
     predicted = deviation_by_pixel(container.unpack(data, 10**6), bayesinr.load_prior(), Threads())
-    squares = np.square(decoded(data, texture=False) - pixels).mean(2)
-    true, told = (
-        x.reshape(17, 15, 17, 15).mean((1, 3)).ravel() ** 0.5 for x in (squares, predicted**2)
-    )
-    assert np.corrcoef(true, told)[0, 1] > 0.8 and told.mean() == pytest.approx(true.mean(), 0.25)
+    squares = predicted**2, np.square(decoded(data, texture=False) - pixels).mean(2)
+    return [x.reshape(17, 15, 17, 15).mean((1, 3)).ravel() ** 0.5 for x in squares]
+
+
+def test_the_predicted_error_follows_the_true_one(cli):
+    """Its size is right over pictures, not in each: lost noise leaves the decoder no sign."""
+    others = skimage.data.coffee()[60:315, 150:405], skimage.data.chelsea()[:255, 120:375]
+    pairs = np.array([*map(predicted_and_true, (photo(255, 255), *others))])
+    assert np.corrcoef(pairs[0])[0, 1] > 0.8 and np.corrcoef(np.hstack(pairs))[0, 1] > 0.8
+    assert pairs[:, 0].mean() == pytest.approx(pairs[:, 1].mean(), 0.25)
+    Path("a.bin").write_bytes(quick(photo(255, 255)))
     assert cli("info", "a.bin", "--uncertainty-map", "map.png").status == 0
     assert Image.open("map.png").size == (255, 255)
     Path("old.bin").write_bytes(quick(photo(), prior="photo1"))

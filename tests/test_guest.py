@@ -39,7 +39,9 @@ MODES = {
 
 
 def files():
-    return quick(photo(128, 128), effort="default", tune="eye"), quick(photo(8, 8), prior="siren", bytes=30)
+    return quick(photo(128, 128), effort="default", tune="eye"), quick(
+        photo(8, 8), prior="siren", bytes=30
+    )
 
 
 def fitted(folder, text):
