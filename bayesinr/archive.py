@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -111,17 +111,27 @@ class Opened(NamedTuple):
         if own.copy:
             return errors_of(ours, theirs).largest <= own.copy.bound
         facts, _ = CODECS[self.prior.kind].payload.describe(own, lambda: self.prior)
-        mean_limit, scale = _COARSE_LEVELS, theirs.span / ours.span
-        if "step_index" in facts:
-            step = step_of(facts.get("coarsest_step_index", facts["step_index"]))
-            is_mapped = "coarsest_step_index" in facts
-            limit = (_STEPS * step * (_FINE_LEVELS if is_mapped else 1) + _SPARE_LEVELS) * scale
-            if not (is_near := worst_block(ours, theirs.pixels, _BLOCK) <= limit) or not is_mapped:
-                return is_near
-            mean_limit = (_MEAN_STEPS * step + 2 * _SPARE_LEVELS) * scale
-        size = -(-own.width // _BLOCK), -(-own.height // _BLOCK)
-        a, b = (resampled(x, *size) for x in (ours.with_hidden_filled().pixels, theirs.pixels))
-        return bool(np.abs(a.astype(float) - b).max() * 255 / ours.span <= mean_limit)
+        errors, means = _limits(facts, theirs.span / ours.span)
+        return (errors is None or worst_block(ours, theirs.pixels, _BLOCK) <= errors) and (
+            means is None or _worst_mean(ours, theirs) <= means
+        )
+
+
+def _limits(facts: dict[str, Any], scale: float) -> tuple[float | None, float | None]:
+    """How far a block of a true file may be off, and how far its mean. `None` is no limit."""
+    if "coarsest_step_index" in facts:
+        step = step_of(facts["coarsest_step_index"])
+        errors = _STEPS * step * _FINE_LEVELS + _SPARE_LEVELS
+        return errors * scale, (_MEAN_STEPS * step + 2 * _SPARE_LEVELS) * scale
+    if "step_index" in facts:
+        return (_STEPS * step_of(facts["step_index"]) + _SPARE_LEVELS) * scale, None
+    return None, _COARSE_LEVELS
+
+
+def _worst_mean(ours: Picture, theirs: Picture) -> float:
+    height, width = (-(-side // _BLOCK) for side in ours.pixels.shape[:2])
+    a, b = (resampled(x, width, height) for x in (ours.with_hidden_filled().pixels, theirs.pixels))
+    return float(np.abs(a.astype(float) - b).max() * 255 / ours.span)
 
 
 def lack_of(

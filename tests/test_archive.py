@@ -101,6 +101,23 @@ def test_verify(cli):
     )
 
 
+def test_verify_pairs_a_named_file_by_the_end_of_its_path(cli):
+    save("in/a.png", photo(top=200))
+    save("in/x/a.png")
+    cli("compress", "-r", "in", "-o", "out", *FAST)
+    ran = cli("verify", "-r", "out/x/a.bin", "out/a.bin", "--against", "in", "--json")
+    assert ran.status == 0
+    assert [Path(x["original"]) for x in ran.rows] == [Path("in/x/a.png"), Path("in/a.png")]
+
+
+def test_a_batch_says_once_what_its_options_lose(cli):
+    save_several("in", 3)
+    cli("compress", "in", "-o", "out", *FAST)
+    ran = cli("decompress", "out", "-o", "small", "--size", "16", "--format", "jpg", "--json")
+    assert [ran.err.count(x) for x in ("is lossy", "resampled", "in 3 files")] == [1, 1, 2]
+    assert [len(x["losses"]) for x in ran.rows] == [2, 2, 2]
+
+
 def test_verify_approves_no_original_that_holds_more(cli):
     save("in/a.gif", save_all=True, append_images=[Image.fromarray(photo(top=300))])
     Path("in/b.jxl").write_bytes(b"\xff\x0a")

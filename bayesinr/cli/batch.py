@@ -34,6 +34,8 @@ class Report:
     json: bool
     quiet: bool
     failed: int = 0
+    # Losses that come of the run's options. A batch counts their files, and tells each once.
+    common: dict[str, int] = field(default_factory=dict)
     dropped: dict[str, int] = field(default_factory=dict)
 
     def line(self, text: str, *, err: bool = False) -> None:
@@ -52,7 +54,10 @@ class Report:
         losses, piped = result.losses, task.output == STREAM
         unkept = (_not_kept(result.dropped),) * bool(result.dropped)
         for loss in losses if is_batch else losses + unkept:
-            warn(f"{'standard input' if task.source == STREAM else task.source}: {loss}")
+            if is_batch and loss in self.common:
+                self.common[loss] += 1
+            else:
+                warn(f"{'standard input' if task.source == STREAM else task.source}: {loss}")
         for kind in ("", *result.dropped) if is_batch and unkept else ():
             self.dropped[kind] = self.dropped.get(kind, 0) + 1
         if self.json:
@@ -145,6 +150,8 @@ def run_plan(
                 }
                 report.tell(task, result._replace(**timed), plan.is_batch)  # type: ignore[arg-type]
                 written += 1
+    for loss in filter(report.common.get, report.common):
+        warn(f"in {counted(report.common[loss], 'file')}, {loss}")
     if files := report.dropped.pop("", 0):
         warn(f"in {counted(files, 'file')}, {_not_kept(tuple(report.dropped))}")
     if plan.is_batch and not report.quiet:

@@ -61,7 +61,7 @@ def decompress(
     """Restore images from compressed files."""
     drawn, suffix = _size(size, max_pixels), f".{(kind or 'png').lower().lstrip('.')}"
 
-    from bayesinr.images.writing import format_for, image_file, is_lossy
+    from bayesinr.images.writing import format_for, image_file, is_lossy, lossy_note
 
     try:
         usual = format_for(Path(f"x{suffix}"))
@@ -79,7 +79,7 @@ def decompress(
     from bayesinr.archive import is_same_output
     from bayesinr.batch import Packed, decode_all
     from bayesinr.cli.batch import Report, Result, run_plan
-    from bayesinr.decoder import decode
+    from bayesinr.decoder import RESAMPLED, decode
     from bayesinr.devices import Machine
     from bayesinr.images.picture import Picture
     from bayesinr.images.reading import read_picture, use_own_pixel_limit
@@ -123,7 +123,9 @@ def decompress(
 
     given = map(packed, plan.tasks), named, drawn, max_pixels, Machine(device)
     start = functools.partial(decode_all, *given, partial=partial, texture=not no_texture)
-    run_plan(plan, start, lambda x: x, is_result, Report(verb="decompress", json=json, quiet=quiet))
+    common = dict.fromkeys((RESAMPLED, lossy_note(usual)), 0)
+    report = Report(verb="decompress", json=json, quiet=quiet, common=common)
+    run_plan(plan, start, lambda x: x, is_result, report)
 
 
 def _size(text: str | None, max_pixels: int) -> Size | None:

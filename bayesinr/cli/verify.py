@@ -68,11 +68,19 @@ def verify(
     for note in dict.fromkeys(search.notes):
         warn(note)
     manifest_of, matched = lru_cache(maxsize=4)(Manifest), set[str | None]()
+    named_files = {path for path in files if not os.path.isdir(path)}
+
+    def originals_of(entry: Entry) -> list[Path]:
+        """A file that is named itself may lie in any part of the tree: the longest match is it."""
+        whole = Path(os.path.abspath(entry.path)).with_name(entry.path.stem).parts
+        ends = [Path(*whole[n:]) for n in range(1, len(whole))] if entry.path in named_files else []
+        places = *ends, entry.inside / entry.path.stem
+        return next((originals[place] for place in places if place in originals), [])
 
     def check(entry: Entry, threads: int, _: Progress) -> list[dict[str, Any] | BayesinrError]:
         data = read_compressed(entry.path)
         opened = Opened.of(data, named or None, entry.path.parent, max_pixels, threads)
-        candidates = originals.get(entry.inside / entry.path.stem, [])
+        candidates = originals_of(entry)
         for path in candidates:
             with naming(path):
                 whole = read_picture(path, max_pixels)
@@ -115,7 +123,7 @@ def verify(
         outcomes = run_in_order(map(work_for, entries), available_cores(), watch)
         for entry, outcome in zip(entries, outcomes, strict=True):
             tell(entry.path, outcome)
-            own = originals.get(entry.inside / entry.path.stem, [])
+            own = originals_of(entry)
             matched |= (
                 {outcome.get("original")} if isinstance(outcome, dict) else {*map(str, own[:1])}
             )

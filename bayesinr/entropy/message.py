@@ -11,7 +11,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from bayesinr.entropy.blocks import scramble, shuffled
+from bayesinr.entropy.blocks import BLOCK_BITS, INDEX_TYPE, Blocks, scramble, shuffled
 
 STATE_BITS = range(10, 21)
 MOST_SHIFT = 6
@@ -103,3 +103,14 @@ class Message:
             place = (cell + 0.5 + CELL_SPREAD * values[weights]).clip(1 / 32, cells - 1 / 32)
             values[weights] = np.log(place / (cells - place))
         return values
+
+
+def whitened_of(
+    shares: np.ndarray, state_bits: int, counts: np.ndarray, data: np.ndarray
+) -> np.ndarray:
+    """(tiles, weights), from some tiles' bytes end to end. With no state they are plain blocks."""
+    if not state_bits:
+        return Blocks(shares, counts).whitened(data.view(INDEX_TYPE))
+    messages = {n: Message(shares, BLOCK_BITS * n, state_bits) for n in set(counts.tolist())}
+    streams = np.split(np.unpackbits(data), BLOCK_BITS * counts.cumsum()[:-1])
+    return np.array([messages[len(x) // BLOCK_BITS].whitened(x) for x in streams], np.float32)

@@ -110,6 +110,13 @@ class RangeCoder:
         self.reserve(1)
         return answer(self.registers, self.data, yes, chance)
 
+    def tallied(self, yes: bool, tally: list[int], least: int) -> bool:
+        """With odds from `tally`, which starts as [1, 1] and learns. No chance is below `least`."""
+        chance = min(max(CERTAIN * tally[1] // sum(tally), least), CERTAIN - least)
+        yes = bool(self.answer(yes, chance))
+        tally[yes] += 2
+        return yes
+
     def bits(self, number: int, count: int) -> int:
         self.reserve(count)
         return plain_bits(self.registers, self.data, number, count)
@@ -119,6 +126,11 @@ class RangeCoder:
         self.reserve(2 * _LONGEST_PREFIX + 1 + order)
         high = exp_golomb(self.registers, self.data, number >> order)
         return high << order | plain_bits(self.registers, self.data, number, order)
+
+    def signed(self, number: int, order: int) -> int:
+        """Folded, so that 0, -1, 1, -2 are the numbers 0, 1, 2, 3."""
+        folded = self.number(abs(2 * number) - (number < 0), order)
+        return -(folded + 1) // 2 if folded % 2 else folded // 2
 
     def written(self) -> bytes:
         """End the stream, with one byte."""

@@ -133,6 +133,10 @@ def image_of(picture: Picture) -> Image.Image:
     return image
 
 
+def lossy_note(name: str) -> str:
+    return f"{name} is lossy, so this is not exactly the decoded picture"
+
+
 def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[str]]:
     """The file, and what it could not keep. To lose the alpha or a grey's depth is an error."""
     kind, holds = _FORMATS[name], _FORMATS[name].holds.split()
@@ -143,7 +147,7 @@ def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[str]]:
     picture, losses = _fitted(picture, name, holds)
     losses = [f"{loss}; a .tif holds all" for loss in losses]
     if kind.lossy:
-        losses.append(f"{name} is lossy, so this is not exactly the decoded picture")
+        losses.append(lossy_note(name))
     exif, xmp, text = picture.metadata
     tags: dict[str, Any] = {"EXIF": exif, "XMP": xmp, "text": text}
     if name == "JPEG":

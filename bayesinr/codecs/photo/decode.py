@@ -10,9 +10,9 @@ from bayesinr.codecs.photo.side import code_ceilings
 from bayesinr.codecs.photo.synthesis import Tile, Window, draw, windows
 from bayesinr.codecs.photo.texture import Texture, at_pixels, deviations
 from bayesinr.codecs.photo.walk import Coded, Level, Slot, walk
-from bayesinr.entropy.blocks import INDEX_TYPE, Blocks, most_blocks
+from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
 from bayesinr.entropy.indices import code_indices
-from bayesinr.entropy.message import Message
+from bayesinr.entropy.message import whitened_of
 from bayesinr.errors import FormatError, damaged
 from bayesinr.format.container import Container
 from bayesinr.images.heat import over_pixels
@@ -27,16 +27,13 @@ WEIGHT_STATE_BITS = 16
 
 
 def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:
-    prior, indices = networks.siren, np.frombuffer(blocks, INDEX_TYPE)
-    if len(indices) > most_blocks(prior.shape.size):
+    prior, data = networks.siren, np.frombuffer(blocks, np.uint8)
+    if (count := 8 * len(data) // BLOCK_BITS) > most_blocks(prior.shape.size):
         raise damaged("it has more blocks than its prior allows")
     if not blocks:
         return Siren.of(prior.shape, prior.mu)
-    if networks.network.weight_trellis:
-        stream = np.unpackbits(indices.view(np.uint8))
-        whitened = Message(prior.kl_shares, len(stream), WEIGHT_STATE_BITS).whitened(stream)
-    else:
-        (whitened,) = Blocks(prior.kl_shares, np.array([len(indices)])).whitened(indices)
+    state_bits = WEIGHT_STATE_BITS * networks.network.weight_trellis
+    (whitened,) = whitened_of(prior.kl_shares, state_bits, np.array([count]), data)
     return Siren.of(prior.shape, prior.weights(whitened))
 
 

@@ -104,16 +104,18 @@ class _Encoder:
     def _forecast(self) -> Forecast:
         step_map = self.attention.map
         return Forecast(
-            band if step_map.is_flat else band / step_map.ratios(level, band.shape[:2])
+            band if step_map.is_flat else band / ratios
             for level, bands in enumerate(self.pyramid)
-            for band in bands[1:]
+            for band, ratios in step_map.with_ratios(level, bands)
         )
 
     def _attend(self, planes: np.ndarray) -> None:
         """Take a step map, and the step at which a quality's file is as large as without one."""
-        plain, budget = self._forecast(), self.job.payload_budget
-        log_bytes = float(np.interp(self.index, plain.indices, plain.log_bytes))
-        size, textured = budget or math.exp(log_bytes), self.networks.network.error_hidden > 0
+        budget, textured = self.job.payload_budget, self.networks.network.error_hidden > 0
+        if budget is None:
+            plain = self._forecast()
+            log_bytes = float(np.interp(self.index, plain.indices, plain.log_bytes))
+        size = math.exp(log_bytes) if budget is None else budget
         self.attention = attention_of(self.job, planes, self.pyramid, size, textured=textured)
         if budget is None and not self.attention.map.is_flat:
             mapped = self._forecast()

@@ -17,16 +17,17 @@ from bayesinr.kernels.lanes import LANES
 from bayesinr.kernels.threads import Threads
 
 AVERAGE_STEP = 2  # The coarsest low band is plainly rounded, to this many steps.
+# Files are about 0.3% smaller at equal PSNR if the trellis counts chroma's error for more.
+_CHROMA_WEIGHT = 1.2
 
 
 def _code_average(coder: RangeCoder, canvas: Canvas, counts: list[int]) -> list[int]:
-    """The three counts of `AVERAGE_STEP`, folded so that 0, -1, 1, -2 are 0, 1, 2, 3."""
+    """The three counts of `AVERAGE_STEP`."""
     gain = low_gain(level_sizes(canvas.height, canvas.width))
     order = int(16 * gain / canvas.step).bit_length()
-    coded = counts if canvas.colour else counts[:1]
-    folded = [coder.number(abs(2 * count) - (count < 0), order) for count in coded]
+    coded = [coder.signed(count, order) for count in (counts if canvas.colour else counts[:1])]
     coder.check()
-    return [-(x + 1) // 2 if x % 2 else x // 2 for x in folded] + [0] * (3 - len(coded))
+    return coded + [0] * (3 - len(coded))
 
 
 class Search:
@@ -54,11 +55,12 @@ class Search:
 
     def code(self, slot: Slot, coded: Coded) -> None:
         wanted = self.wanted(slot)[:, slot.colours]
+        weight = self.error_weight * (_CHROMA_WEIGHT if slot.colours.start else 1)
 
         def search(part: slice) -> None:
             head, mean, offsets, quantisers, _ = coded.rows(part)
             residual = wanted[part] - mean
-            trellis.search(residual, head, self.states, self.error_weight, offsets, quantisers)
+            trellis.search(residual, head, self.states, weight, offsets, quantisers)
 
         grain = trellis.STRETCH * LANES // coded.mean.shape[1]
         self.threads.share(search, len(slot.cells), grain)

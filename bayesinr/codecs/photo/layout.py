@@ -43,6 +43,7 @@ NEWS = 3 * SEEN + 2
 MEAN_DEGREES = 7  # Of the Student's t that means are fitted by. Its tail matches the symbols'.
 LEVEL_KINDS = 6  # Coarser levels than this are told that they are the last.
 ENTRY_FEATURES, MAP_FEATURES = 57, 4
+MIDDLE_STEP, TOLD_STEPS = 1024, (-576, 704)  # A network is told a step index's distance from this.
 _CHROMA_HIDDEN = 32
 
 LEARNED_FEATURES = 16

@@ -10,10 +10,9 @@ from bayesinr.codecs.photo.step_map import (
     cells_of,
 )
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.entropy.symbols import CERTAIN
 
 MOST_CEILING = 5
-_SUREST = 128
+_LEAST_CHANCE = 128
 _CONTEXTS, _QUESTIONS = 4, 5
 
 
@@ -22,10 +21,7 @@ def _code_cells(coder: RangeCoder, cells: np.ndarray, low: int, high: int) -> np
     counts = [[[1, 1] for _ in range(_QUESTIONS)] for _ in range(_CONTEXTS)]
 
     def ask(count: list[int], yes: bool) -> bool:
-        chance = min(max(CERTAIN * count[1] // sum(count), _SUREST), CERTAIN - _SUREST)
-        yes = bool(coder.answer(yes, chance))
-        count[yes] += 2
-        return yes
+        return coder.tallied(yes, count, _LEAST_CHANCE)
 
     rows = cells.tolist()
     for y, row in enumerate(rows):
@@ -53,8 +49,7 @@ def code_map(coder: RangeCoder, size: tuple[int, int], given: StepMap) -> StepMa
     cell_bits = CELL_BITS[coder.bits(CELL_BITS.index(given.cell_bits), 3)]
     weights = given.weights.ravel().tolist()
     if coder.bits(any(weights), 1):
-        folded = [coder.number(abs(2 * x) - (x < 0), 3) for x in weights]
-        weights = [min(-(-x // 2), MOST_WEIGHT) * (-1) ** (x % 2) for x in folded]
+        weights = [min(max(coder.signed(x, 3), -MOST_WEIGHT), MOST_WEIGHT) for x in weights]
     cells = np.broadcast_to(given.cells, cells_of(*size, cell_bits))
     cells = _code_cells(coder, cells, -MOST_CELL, MOST_CELL)
     return StepMap(cell_bits, cells, np.reshape(weights, given.weights.shape))

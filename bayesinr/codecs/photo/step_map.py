@@ -101,6 +101,12 @@ class StepMap:
         """(rows, columns, 3) for a band of this size."""
         return ratio_of(self.shifts(level, size)[..., None] + self.colour_shifts(level))
 
+    def with_ratios(self, level: int, bands: list[np.ndarray]) -> list[tuple[np.ndarray, ...]]:
+        """Each detail band of a level, and its ratios."""
+        size = len(bands[1]), bands[2].shape[1]
+        ratios = np.ones((1, 1, 1), np.float32) if self.is_flat else self.ratios(level, size)
+        return [(band, ratios[: len(band), : band.shape[1]]) for band in bands[1:]]
+
     def window(self, top: int, left: int) -> "StepMap":
         """For a picture that starts at these pixels, or as near as its cells allow."""
         first = np.minimum(np.array([top, left]) >> self.cell_bits, np.array(self.cells.shape) - 1)

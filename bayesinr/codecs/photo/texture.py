@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import ERROR_EXTRAS, TEXTURED_LEVELS
+from bayesinr.codecs.photo.layout import ERROR_EXTRAS, MIDDLE_STEP, TEXTURED_LEVELS, TOLD_STEPS
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import stretched
 from bayesinr.codecs.photo.synthesis import Tile
@@ -29,7 +29,7 @@ def ceiling_levels(codes: np.ndarray) -> np.ndarray:
 
 def told_steps(canvas: Canvas) -> np.ndarray:
     """What the head reads besides the synthesis network's last activations."""
-    coarseness = min(max(canvas.step_index - 1024, -576), 704) / 256
+    coarseness = np.clip(canvas.step_index - MIDDLE_STEP, *TOLD_STEPS) / 256
     return np.array([coarseness, *canvas.map.weights.ravel()[:3] / 8], np.float32)
 
 

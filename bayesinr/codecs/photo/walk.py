@@ -30,8 +30,10 @@ from bayesinr.codecs.photo.layout import (
     LEVEL_KINDS,
     LOW,
     MAP_FEATURES,
+    MIDDLE_STEP,
     NEWS,
     PASSES,
+    TOLD_STEPS,
     WINDOW,
 )
 from bayesinr.codecs.photo.networks import Networks
@@ -218,7 +220,7 @@ class Level:
             rest[14:16] = (here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]) / (4 * UNIT)
             rest[16:19] = self.planes[LOW].take(places, 0).T * self.to_colour
             step_index = self.canvas.step_index + INDICES_PER_SHIFT * (shifts + own[0])
-            rest[19] = (step_index - 1024).clip(-576, 704) / 2
+            rest[19] = (step_index - MIDDLE_STEP).clip(*TOLD_STEPS) / 2
             rest[20] = UNIT * (grid.position(places)[0] & 1)
             rest[21], rest[22:] = shifts, weights[:, None]
             rest[21:] *= UNIT / SHIFTS_PER_OCTAVE

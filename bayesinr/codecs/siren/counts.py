@@ -8,6 +8,8 @@ from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.entropy.symbols import CERTAIN
 from bayesinr.errors import damaged
 
+_LEAST_CHANCE = 64
+
 
 def _code(coder: RangeCoder, counts: np.ndarray, most: int) -> np.ndarray:
     """A count is its number of bits, in unary, and then the bits below its top one."""
@@ -18,10 +20,7 @@ def _code(coder: RangeCoder, counts: np.ndarray, most: int) -> np.ndarray:
         expected, length = (sum(near) // max(len(near), 1)).bit_length(), 0
         while length < most.bit_length():
             tally = tallies[min(max(length - expected, -3), 2), min(length, 1)]
-            chance = min(max(CERTAIN * tally[1] // sum(tally), 64), CERTAIN - 64)
-            longer = coder.answer(int(count).bit_length() > length, chance)
-            tally[longer] += 2
-            if not longer:
+            if not coder.tallied(int(count).bit_length() > length, tally, _LEAST_CHANCE):
                 break
             length += 1
         value = min(length, 1)

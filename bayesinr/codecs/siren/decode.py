@@ -6,8 +6,8 @@ from bayesinr.codecs.siren.config import network_of, rate_of
 from bayesinr.codecs.siren.counts import unpack_counts
 from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
 from bayesinr.codecs.siren.tiles import Tiling
-from bayesinr.entropy.blocks import BLOCK_BITS, INDEX_TYPE, Blocks, most_blocks
-from bayesinr.entropy.message import Message
+from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
+from bayesinr.entropy.message import whitened_of
 from bayesinr.errors import damaged
 from bayesinr.format.container import Container
 from bayesinr.images.heat import over_pixels
@@ -29,17 +29,6 @@ def _opened(container: Container, prior: Prior) -> tuple[Tiling, SirenPayload, n
     return tiling, payload, unpack_counts(payload.counts, tiling.grid, most_blocks(weights), total)
 
 
-def _whitened(
-    shares: np.ndarray, state_bits: int, counts: np.ndarray, data: np.ndarray
-) -> np.ndarray:
-    """(tiles, weights), from some tiles' bytes end to end."""
-    if not state_bits:
-        return Blocks(shares, counts).whitened(data.view(INDEX_TYPE))
-    messages = {n: Message(shares, BLOCK_BITS * n, state_bits) for n in set(counts.tolist())}
-    streams = np.split(np.unpackbits(data), BLOCK_BITS * counts.cumsum()[:-1])
-    return np.array([messages[len(x) // BLOCK_BITS].whitened(x) for x in streams], np.float32)
-
-
 def decode(
     container: Container,
     like: Picture,
@@ -54,7 +43,7 @@ def decode(
     columns = [across.covered(column) for column in range(tiling.grid[1])]
     data = np.frombuffer(payload.blocks, np.uint8)
     for row, own in enumerate(np.split(data, BLOCK_BYTES * counts.sum(1).cumsum()[:-1])):
-        whitened = _whitened(weight_prior.kl_shares, payload.state_bits, counts[row], own)
+        whitened = whitened_of(weight_prior.kl_shares, payload.state_bits, counts[row], own)
         for weights, column in zip(weight_prior.weights(whitened), columns, strict=True):
             tiling.draw(planes, Siren.of(weight_prior.shape, weights), down.covered(row), column)
     return painted(planes, like, container.has_colour)

@@ -33,8 +33,8 @@ class Aim:
         error = drawn * colours - self.planes
         pyramid = analyse(error)
         for level, bands in enumerate(pyramid):
-            for band in bands[1:]:
-                band /= self.canvas.map.ratios(level, band.shape[:2]) ** 2
+            for band, ratios in self.canvas.map.with_ratios(level, bands):
+                band /= ratios**2
         by_error, by_measure = synthesise(pyramid), self._by_measure(drawn * colours) * colours
         # Scaled to pull as hard in all as the squared error does, so that the size stays.
         own, other = (np.einsum("yxc,yxc->", x, error, dtype=float) for x in (by_error, by_measure))
@@ -54,7 +54,8 @@ class Aim:
         """
         moves, slopes = analyse(drawn - self.planes), analyse(self.slope(drawn))
         for level in range(min(_FINE_LEVELS, len(moves))):
-            for move, slope in zip(moves[level][1:], slopes[level][1:], strict=True):
-                slope *= self.canvas.map.ratios(level, slope.shape[:2]) ** 2
+            own = self.canvas.map.with_ratios(level, slopes[level])
+            for move, (slope, ratios) in zip(moves[level][1:], own, strict=True):
+                slope *= ratios**2
                 move[:] = slope.clip(-np.abs(move), np.abs(move))
         return drawn - synthesise(moves)

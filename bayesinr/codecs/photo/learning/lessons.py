@@ -16,7 +16,7 @@ from bayesinr.training.drawings import drawing
 from bayesinr.training.pool import Pool
 
 # The share of lessons below each step index: all steps are seen, and most get a usual one.
-_STEP_SHARES, _STEP_INDICES = (0, 0.05, 0.91, 0.975, 1), (480, 795, 1264, 1480, 1755)
+_STEP_SHARES, _STEP_INDICES = (0, 0.05, 0.93, 0.98, 1), (480, 820, 1320, 1500, 1755)
 _GOLDEN = 0.618034  # Its multiples spread evenly.
 _OVERLAP = 16
 _MOST_SMALL = 16  # Pictures in a step, if they are small. Each has a fixed cost.
