@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,9 +100,19 @@ class Opened(NamedTuple):
             original, _ = as_pillow_holds(original)  # Release 1 kept no more.
         if not have_one_shape(original, self.picture):
             return None
-        original = in_srgb(original) if original.profile and self.picture.srgb else original
+        pages = zip(*((x, *x.pages) for x in (original, self.picture)), strict=False)
+        if any(ours.profile and theirs.srgb for ours, theirs in pages):
+            original = in_srgb(original)
         parts = zip(original.parts(), self.picture.parts(), self.container.parts(), strict=True)
-        return original if is_vouched or all(self._is_near(*x) for x in parts) else None
+        checked = (x for x in parts if x[2].copy or not is_vouched)
+        return original if all(self._is_near(*x) for x in checked) else None
+
+    def largest_error(self, original: Picture) -> float:
+        """Of every sample, even under full transparency."""
+        if not have_one_shape(original, self.picture):
+            return math.inf
+        parts = zip(original.parts(), self.picture.parts(), strict=True)
+        return max(errors_of(replace(ours, alpha=None), theirs).largest for ours, theirs in parts)
 
     def _is_near(self, ours: Picture, theirs: Picture, own: Container) -> bool:
         if ours.alpha is None or theirs.alpha is None:
@@ -135,13 +147,21 @@ def _worst_mean(ours: Picture, theirs: Picture) -> float:
 
 
 def lack_of(
-    container: Container, max_error: int | None, original: Callable[[], Picture] | None
+    container: Container,
+    max_error: int | None,
+    needs_metadata: bool,
+    original: Callable[[], Picture],
+    opened: Callable[[], Opened],
 ) -> str | None:
     """How a file falls short of an error bound, or of its `original`'s metadata."""
     parts = container.parts()
-    if max_error is not None and not all(x.copy and x.copy.bound <= max_error for x in parts):
+    if max_error is not None and (
+        not all(x.copy and x.copy.bound <= max_error for x in parts)
+        # A copy that was made for its size alone has no colour where nothing shows.
+        or (any(x.has_alpha for x in parts) and opened().largest_error(original()) > max_error)
+    ):
         return f"its error is not within {max_error}" if max_error else "it is not lossless"
-    if original and not any(Section.METADATA in x.sections for x in parts):
+    if needs_metadata and not any(Section.METADATA in x.sections for x in parts):
         kinds = without_metadata(original())[1]
         if any(Section.RESOLUTION in x.sections for x in parts):
             kinds = [kind for kind in kinds if kind != "resolution"]

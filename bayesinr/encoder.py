@@ -84,16 +84,20 @@ def encode_together(
 ) -> list[Encoded | TargetError]:
     """A picture whose target is out of reach gets an error, and does not stop the others."""
     check_target(prior, target)
+
+    def payloads_of(jobs: list[Job], progress: Progress) -> list[Payload | TargetError]:
+        codec = CODECS[prior.kind]
+        return codec.encoder.encode(jobs, prior, effort, machine, progress) if jobs else []
+
+    def finished(file: _File, outcomes: list[Payload | TargetError]) -> Encoded | TargetError:
+        if any(isinstance(x, TooSmall) for x in outcomes) and file.give_up_patches():
+            outcomes = payloads_of(file.jobs, no_progress)
+        return file.finish(outcomes, machine)
+
     with explaining_memory():
         files = [_File(picture, prior, target, extras or Extras()) for picture in pictures]
-        jobs = [job for file in files for job in file.jobs]
-        made = (
-            CODECS[prior.kind].encoder.encode(jobs, prior, effort, machine, progress)
-            if jobs
-            else []
-        )
-        payloads = iter(made)
-        return [file.finish([next(payloads) for _ in file.jobs], machine) for file in files]
+        made = iter(payloads_of([job for file in files for job in file.jobs], progress))
+        return [finished(file, [next(made) for _ in file.jobs]) for file in files]
 
 
 def _detail(part: Picture) -> float:
@@ -121,7 +125,12 @@ class _File:
         faults = (misfit_of(target.focus, *x.pixels.shape[:2]) for x in picture.parts())
         self.refusal = next(filter(None, faults), None)
         self.copies, self.overhead = self._copies(), 0
-        self.jobs = [] if self.copies or self.refusal else self._jobs()
+        self.jobs = [] if self.copies or self.refusal else self._jobs(_PATCH_SHARE)
+
+    def give_up_patches(self) -> bool:
+        """So that the payloads have their bytes. Whether that has gained any."""
+        overhead, self.jobs = self.overhead, self._jobs(0)
+        return self.overhead < overhead
 
     def _pack(self, containers: list[Container]) -> bytes:
         """A file that needs no prior names a shipped one, which cannot be lost."""
@@ -156,9 +165,9 @@ class _File:
         part = replace(part, shared_peak=self.picture.peak) if part.used else part
         return part, describe(part).adding(extremes | pure)
 
-    def _jobs(self) -> list[Job]:
+    def _jobs(self, patch_share: float) -> list[Job]:
         whole = list(self.picture.parts())
-        room = np.inf if self.budget is None else _PATCH_SHARE * self.budget / len(whole)
+        room = np.inf if self.budget is None else patch_share * self.budget / len(whole)
         parts, containers = map(list, zip(*(self._described(x, room) for x in whole), strict=True))
         self.overhead = len(self._pack(containers))
         if self.budget is None:
@@ -166,11 +175,8 @@ class _File:
         profiles = sum(len(x.sections.get(Section.PROFILE, b"")) for x in containers)
         # A profile may not leave the picture fewer bytes than it takes itself.
         if profiles and self.budget - self.overhead < profiles:
-            first, *pages = (
-                in_srgb(x) if x.profile else x for x in (self.picture, *self.picture.pages)
-            )
-            self.picture = replace(first, pages=tuple(pages))
-            return self._jobs()
+            self.picture = in_srgb(self.picture)
+            return self._jobs(patch_share)
         shares = self._shares(self.budget, parts, containers)
         return [
             Job(a, b, self.target, n) for a, b, n in zip(parts, containers, shares, strict=True)
@@ -191,7 +197,7 @@ class _File:
         lossy = (
             outcome
             if isinstance(outcome, TargetError)
-            else replace(job.container, payload=outcome.data)
+            else replace(job.container, payload=outcome.data, payload_version=outcome.version)
         )
         if not self.may_copy or self.budget is not None:
             return lossy

@@ -44,9 +44,10 @@ def write_atomically(path: Path, data: bytes, times_ns: tuple[int, int] | None =
             with suppress(OSError, AttributeError):  # Only some users and systems can.
                 if old:
                     os.chown(partial, old.st_uid, old.st_gid)
-            with suppress(PermissionError):  # As on a FAT disk.
+            with suppress(OSError):  # A FAT disk has no modes,
                 if old:
                     partial.chmod(stat.S_IMODE(old.st_mode))
+            with suppress(OSError):  # and some mounts set no times.
                 if times_ns:
                     os.utime(partial, ns=times_ns)
             partial.replace(target)

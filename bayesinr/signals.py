@@ -39,6 +39,7 @@ _ROUND_STEPS = 15
 _STATE_BITS = 16
 _RATE_PER_STD = 0.2
 _MOST_BITS_A_WEIGHT = 16
+_SPREADS = 1e-5, 1e9  # Of values. A fit squares their squares, which float32 must hold.
 # A sample's first byte says what the network reads.
 _PRIORS_EMBEDDING, _RAW_FEATURES, _OWN_FREQUENCY = range(3)
 _CHECK_BYTES = 2
@@ -105,10 +106,15 @@ def _first_beta(points: Points) -> float:
 
 def _unlearned(prior: SirenPrior, values: Tensor, seed: int) -> WeightPrior:
     """The last layer takes the values' mean and scale, so that their unit changes nothing."""
-    given, shape = prior.flat(), prior.shape
+    given, shape, (low, high) = prior.flat(), prior.shape, _SPREADS
+    spread = float((values - values[0]).var(0, correction=0).mean().sqrt()) or 1
+    if not low <= spread <= high:
+        raise ConfigError(
+            f"the values vary by {spread:.1e}; scale them to vary by {low:.0e} to {high:.0e}"
+        )
     mu, std = (given if given.mu.any() else WeightPrior.unfitted(shape, 1, seed)).mu, given.std
     if not given.mu.any():
-        scale = 4 * (float((values - values.mean(0)).square().mean().sqrt()) or 1)
+        scale = 4 * spread
         for layers in (shape.layers(mu), shape.layers(std)):
             for layer in layers[shape.num_layers - 1 :]:
                 layer *= scale
@@ -198,7 +204,8 @@ def fit_posterior(
 
 def _checksum(prior: SirenPrior, body: bytes) -> bytes:
     _, *arrays = prior.flat()
-    arrays += [x.float().cpu().numpy() for x in prior.embedding or ()]
+    arrays.append(np.array(prior.shape.w0, float))
+    arrays += [x.double().cpu().numpy() for x in prior.embedding or ()]
     whole = b"".join(x.astype(x.dtype.newbyteorder("<")).tobytes() for x in arrays) + body
     return zlib.crc32(whole).to_bytes(4, "little")[:_CHECK_BYTES]
 

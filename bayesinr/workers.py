@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
+from bayesinr.devices import explaining_memory
 from bayesinr.errors import BayesinrError
 from bayesinr.settings import Progress
 
@@ -40,7 +41,8 @@ def run_in_order(
                 progress(done)
 
         try:
-            results = work.run(threads, report)
+            with explaining_memory():
+                results = work.run(threads, report)
         except BayesinrError as error:
             results = [error] * work.results
         report(1)

@@ -1,5 +1,6 @@
 """Trees, batches that are run again, metadata, `verify`, thumbnails and cut files."""
 
+import errno
 import io
 import os
 import shutil
@@ -11,12 +12,14 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import PINNED, QUICK_PHOTO, photo, psnr, python, quick, save, save_several
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageCms, PngImagePlugin
 
 import bayesinr
+from bayesinr import batch
 from bayesinr.archive import MANIFEST
 from bayesinr.codecs.photo import walk
 from bayesinr.files import _partial_stem
+from bayesinr.images import reading
 
 FAST = ("--effort", "fast")
 
@@ -120,10 +123,93 @@ def test_a_batch_says_once_what_its_options_lose(cli):
 
 def test_verify_approves_no_original_that_holds_more(cli):
     save("in/a.gif", save_all=True, append_images=[Image.fromarray(photo(top=300))])
-    Path("in/b.jxl").write_bytes(b"\xff\x0a")
     assert cli("compress", "in", "-o", "out", *FAST).status == 0
     ran = cli("verify", "out", "--against", "in")
-    assert ran.status == 1 and "lacks frames" in ran.err and "b.jxl" in ran.err
+    assert ran.status == 1 and "lacks frames" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "status"), [("b.jxl", b"\xff\x0a", 1), ("b.nef", b"", 1), ("b.txt", b"b", 0)]
+)
+def test_a_picture_that_is_not_read_is_not_archived(cli, name, start, status):
+    save("in/a.png").with_name(name).write_bytes(start)
+    ran = cli("compress", "in", "-o", "out", *FAST)
+    assert ran.status == 0 and (name in ran.err) == status
+    ran = cli("verify", "out", "--against", "in", "--json")
+    assert ran.status == status == sum(not x["ok"] for x in ran.rows) and name in ran.err
+
+
+def test_originals_in_the_output_folder_are_named(cli):
+    save("in/a.png")
+    save("in/out/b.png")
+    assert "output folder" in cli("compress", "-r", "in", "-o", "in/out", *FAST).err
+    ran = cli("verify", "-r", "in/out", "--against", "in")
+    assert ran.status == 1 and "b.png: it has no compressed file" in ran.err
+
+
+def test_a_source_that_changes_during_a_run_gets_no_result(cli, monkeypatch):
+    def changing(*given, real=batch.encode_together):
+        save("in/a.png", photo(top=300))
+        return real(*given)
+
+    save("in/a.png")
+    monkeypatch.setattr(batch, "encode_together", changing)
+    ran = cli("compress", "in", "-o", "out", "--lossless")
+    assert ran.status == 1 and "a.png: it changed" in ran.err and not Path("out/a.bin").exists()
+
+
+def test_a_single_file_keeps_its_folders_manifest_true(cli):
+    cli("compress", save("in/a.jpg").parent, "-o", "out", *FAST)
+    cli("compress", save("in/a.jpg", comment="new"), "-o", "out/a.bin", "--force", *FAST)
+    assert cli("verify", "out", "--against", "in").status == 0
+
+
+def test_a_copy_without_its_hidden_colour_is_not_lossless(cli):
+    pixels = np.full((48, 48, 4), (200, 7, 200, 0), np.uint8)
+    pixels[10:30, 10:30] = 255, 0, 0, 255
+    command = "compress", save("in/a.png", pixels).parent, "-o", "out"
+    assert cli(*command, *FAST, "--json").rows[0]["lossless"]
+    assert "not lossless" in cli(*command, "--lossless").err
+    assert cli(*command, "--lossless", "--force").status == 0
+    assert "1 done before" in cli(*command, "--lossless").err
+
+
+def test_verify_says_what_reading_an_original_lost(cli):
+    Path("in").mkdir()
+    Image.fromarray(photo()).convert("CMYK").save("in/a.tif")
+    cli("compress", "in", "-o", "out", "--lossless")
+    assert "a.tif: converted from CMYK" in cli("verify", "out", "--against", "in").err
+
+
+def test_verify_converts_every_page_as_compress_did(cli):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"_XYZ").replace(b"bXYZ", b"rXYZ").replace(b"_XYZ", b"bXYZ")
+    Path("in").mkdir()
+    with tifffile.TiffWriter("in/a.tif") as tiff:
+        for top in (100, 200):
+            long = swapped + np.random.default_rng(0).bytes(2000)
+            tiff.write(photo(top=top), iccprofile=long, metadata=None)
+    assert "sRGB" in cli("compress", "in/a.tif", "-o", "out/a.bin", "--bytes", "1500", *FAST).err
+    assert cli("verify", "out", "--against", "in").status == 0
+
+
+def test_a_disk_that_sets_no_times_is_written_to(cli, monkeypatch):
+    def refuse(*given, **options):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    monkeypatch.setattr(os, "utime", refuse)
+    assert cli("compress", save("a.png"), *FAST).status == 0 and Path("a.bin").exists()
+
+
+def test_a_picture_too_large_to_read_does_not_stop_a_batch(cli, monkeypatch):
+    def read(path, *given, real=reading.read_picture):
+        if path.stem == "0":
+            raise MemoryError
+        return real(path, *given)
+
+    monkeypatch.setattr(reading, "read_picture", read)
+    ran = cli("compress", save_several("in", 2), "-o", "out", *FAST)
+    assert ran.status == 1 and "0.png: out of memory" in ran.err and Path("out/1.bin").exists()
 
 
 def tagged(name):
@@ -225,7 +311,8 @@ def test_a_fit_that_diverges_fails_and_a_flipped_bit_is_found(cli):
     Path("in/cut.png").write_bytes(Path("in/0.png").read_bytes()[:500])
     Path("c.toml").write_text(QUICK_PHOTO)
     Path("wild.toml").write_text(
-        'kind = "photo"\n[fit]\nsteps = 30\ncrop = 24\ncrops = 1\nlearning_rate = 0.1'
+        'kind = "photo"\n[fit]\nsteps = 30\ncrop = 24\ncrops = 1\nlearning_rate = 0.1\n'
+        'grown_from = "photo1"'  # From random weights, a wild fit may end no worse by luck.
     )
     ran = cli("fit-prior", "in", "--config", "wild.toml", "-o", "wild.safetensors")
     assert ran.status == 1 and "diverged" in ran.err

@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -185,3 +186,13 @@ def test_a_fit_from_nothing_learns_and_a_tuned_prior_suits_its_collection(tmp_pa
     tuned = bayesinr.fit_prior([*map(woven, range(6))], tmp_path / "tuned", start=prior)
     before, after = (len(made(woven(9), psnr=35, prior=x)[0]) for x in (prior, tuned))
     assert after < 0.8 * before
+
+
+def test_an_encoder_is_freed_without_the_cyclic_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        quick(photo(), prior="bayes")
+        assert not any(type(x) is Tiled for x in gc.get_objects())
+    finally:
+        gc.enable()

@@ -240,3 +240,35 @@ def test_raw_files_and_gain_maps_are_called_what_they_are(cli):
     for dtype, words in ((np.int16, "signed"), (np.float32, "floating"), (np.uint32, "32-bit")):
         tifffile.imwrite("a.tif", np.full((4, 4), 70000).astype(dtype))
         assert cli("compress", "a.tif").refused("a.tif", words)
+
+
+def test_what_a_jpeg_holds_besides_its_picture_is_named(tmp_path):
+    data, more = (
+        save(tmp_path / "a.jpg").read_bytes(),
+        b"http://ns.adobe.com/xmp/extension/\0" + bytes(49),
+    )
+    extended = data[:2] + b"\xff\xe1" + (len(more) + 2).to_bytes(2) + more + data[2:]
+    for given, words in ((extended, "XMP"), (data + b"\0\0\0\x18ftypmp42" + bytes(99), "video")):
+        (loss,) = read_picture(io.BytesIO(given)).losses
+        assert words in loss
+    assert not read_picture(io.BytesIO(data + bytes(5000))).losses
+
+
+@pytest.mark.parametrize("gain", [1, 4])
+def test_a_palette_that_hides_stored_values_is_named(tmp_path, gain):
+    palette = np.outer([0, 257, 0], np.minimum(gain * np.arange(256), 255)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", photo()[..., 0], colormap=palette, metadata=None)
+    assert len(read_picture(tmp_path / "a.tif").losses) == (gain > 1)
+
+
+def test_a_page_saved_with_its_stacks_description_is_read(tmp_path):
+    page, path = photo()[..., 0], tmp_path / "a.tif"
+    Image.fromarray(page).save(path, description="ImageJ=1.53\nimages=20\n")
+    np.testing.assert_equal(read(path), page)
+    assert read_picture(path).lacks_frames
+
+
+def test_a_pnm_header_may_have_any_line_ends():
+    assert read_picture(io.BytesIO(b"P5\r# note\r2 1\r255\rab")).pixels.tobytes() == b"ab"
+    with pytest.raises(bayesinr.ImageError, match="header is damaged"):
+        read_picture(io.BytesIO(b"P5\n2 "))

@@ -87,6 +87,11 @@ def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
     assert again.status == 1 and "bad.png" in again.err and measured == [50]
     assert Path("in/out/points.csv").read_text("utf-8-sig").startswith(table)
 
+    save("in/=1+1 $\\bad{$.png", photo(170, 170, top=200))
+    cli(*arguments)
+    points = sweep.load_points(Path("in/out/points.csv")).values()
+    assert len({point[:3] for point in points}) == len(points) and 30 in measured
+
     measured.clear()
     monkeypatch.setattr("bayesinr.evaluation.ours._source_digest", lambda: "another encoder")
     assert cli(*arguments).status == 1 and measured == [30, 70]

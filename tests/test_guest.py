@@ -226,6 +226,16 @@ def test_the_cache_is_used_until_it_is_damaged_or_an_imported_module_changes(tmp
     assert copy.run() == ["compiling", "3b"] and len([*tmp_path.rglob("*.nbc")]) == 1
 
 
+def test_source_that_changes_under_a_process_gets_none_of_its_code(tmp_path):
+    copy = Copy(tmp_path)
+    upgrade = (
+        "import pathlib, bayesinr.entropy.range_coder, bayesinr.entropy.symbols as s\n"
+        "path = pathlib.Path(s.__file__)\n"
+        "path.write_text(path.read_text().replace('ITY_BITS = 16', 'ITY_BITS = 17'))\n"
+    )
+    assert (copy.run(upgrade), copy.run()) == (["compiling", "76"], ["compiling", "3b"])
+
+
 def test_a_cache_that_cannot_be_written(tmp_path):
     copy = Copy(tmp_path)
     (copy.package / "entropy" / "__pycache__").touch()  # Permissions would not stop root.

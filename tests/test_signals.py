@@ -41,7 +41,16 @@ def test_a_sum_of_sines_from_prior_to_bytes_and_back():
     receiver.load_state_dict(prior.state_dict())
     assert len(data) == 53 and snr(y, bayesinr.decode_sample(receiver, data)(x)) >= 15
     receiver.load_state_dict(SirenPrior(32, 16, 1, 4).state_dict())  # As release 1 saved one.
-    for wrong in ((receiver, data), (prior, data[:-1]), (prior, b"")):
+    other = SirenPrior(32, 16, 1, 4, w0=10)
+    other.load_state_dict(prior.state_dict())
+    rounded = copy.deepcopy(prior).float()
+    for wrong in (
+        (receiver, data),
+        (other, data),
+        (rounded, data),
+        (prior, data[:-1]),
+        (prior, b""),
+    ):
         with pytest.raises(bayesinr.FormatError, match="another prior"):
             bayesinr.decode_sample(*wrong)
 
@@ -60,6 +69,13 @@ def test_any_dimensions_lengths_and_units(dimensions, unit):
     posterior = bayesinr.fit_posterior(prior, x, y, kl_bits=160, steps=400)
     restored = bayesinr.decode_sample(prior, bayesinr.encode_posterior(prior, posterior, x, y))(x)
     assert restored.shape == y.shape and snr(y, restored) > 3
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e12])
+def test_values_beyond_a_fits_precision_are_refused(unit):
+    x = np.linspace(0, 1, 64)
+    with pytest.raises(bayesinr.ConfigError, match="scale them"):
+        bayesinr.learn_prior(SirenPrior(16, 8, 1, 3), [(x, unit * np.sin(9 * x))], kl_bits=80)
 
 
 def test_a_posterior_that_was_fitted_by_hand_becomes_bytes():

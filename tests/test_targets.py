@@ -147,3 +147,18 @@ def test_photo_says_that_it_resamples():
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_the_same_picture_gives_the_same_file(prior):
     assert len({quick(photo(32, 32), quality=30, prior=prior) for _ in range(2)}) == 1
+
+
+@pytest.mark.parametrize("levels", [[255], [255, 0, None]])
+def test_the_smallest_size_that_is_named_is_enough_beside_a_background(levels):
+    pages = np.stack([photo() if x is None else 0 * photo() + x for x in levels])
+    with pytest.raises(bayesinr.TargetError) as refusal:
+        bayesinr.compress(pages, layout="pages", bytes=5, effort="fast")
+    smallest = int(re.search(r"image, (\d+)", str(refusal.value))[1])
+    for size in range(smallest, smallest + 12):
+        assert len(bayesinr.compress(pages, layout="pages", bytes=size, effort="fast")) <= size
+
+
+@pytest.mark.parametrize(("prior", "version"), [("photo1", 1), ("siren", 2)])
+def test_a_file_has_the_first_version_whose_readers_open_it(prior, version):
+    assert quick(photo(32, 32), prior=prior, bytes=80)[2] >> 5 == version

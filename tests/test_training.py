@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from helpers import (
     CPU,
+    PINNED,
+    QUICK_BAYES,
     QUICK_PHOTO,
     QUICK_SIREN,
     ROOT,
@@ -23,7 +25,9 @@ from bayesinr.codecs.loading import load_config
 from bayesinr.fitting import gain
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import prior_bytes
+from bayesinr.priors.store import write_prior
 from bayesinr.training import pool
+from bayesinr.training.pool import Pool
 
 
 def config(text):
@@ -44,6 +48,11 @@ def test_shipped_configs_are_found_by_name(name):
         ('kind = "siren"\n[network]\nhiden = 3', "network.hiden"),
         ('kind = "siren"\n[network]\nembedding = 30', "network.embedding"),
         ('kind = "photo"\n[posterior]\nselection = "best"', "posterior.selection"),
+        ('kind = "bayes"\n[posterior]\nselection = "sample"', "no sample"),
+        (
+            'kind = "photo"\n[network]\nweight_trellis = true\n[posterior]\nselection = "sample"',
+            "no sample",
+        ),
         ('kind = "photo"\n[fit]\nminutes = "ten"', "fit.minutes"),
         ('kind = "photo"\n[fit]\nlearning_rate = nan', "fit.learning_rate"),
         ("[network]", "kind"),
@@ -193,7 +202,7 @@ def test_two_processes_reduce_to_the_result_of_one(tmp_path):
             np.testing.assert_allclose(shared[name], alone, atol=2e-5, rtol=1e-2)
 
 
-@pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO])
+@pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, QUICK_BAYES])
 def test_torchrun_writes_one_usable_prior(cli, tmp_path, text):
     save_several("in", 6)
     said = torchrun("-m", "bayesinr", "fit-prior", "in", "--config", config(text), cwd=tmp_path)
@@ -206,3 +215,20 @@ def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
     (tmp_path / "c.toml").write_text(QUICK_PHOTO)
     prior = bayesinr.fit_prior([photo()], tmp_path / "p", config=tmp_path / "c.toml", minutes=1e-4)
     assert prior.tensors["synthesis.errors.project.bias"].all()
+
+
+def test_thumbnails_among_photos_do_not_set_the_size_of_a_large_crop():
+    pictures = [Picture(pixels=photo(side, side)) for side in (200, *[16] * 30)]
+    pool = Pool(pictures, lambda x: [x], np.random.default_rng(0))
+    assert {pool.crops(256, 1, 1, least_area=128**2)[0].area for _ in range(20)} == {200**2}
+    assert pool.crops(256, 1, 1, least_area=256**2)[0].area < 256**2
+
+
+def test_a_prior_that_is_named_from_the_data_folder_has_its_earlier_versions(data_folder):
+    path = data_folder / "mine.safetensors"
+    write_prior(path, (PINNED / "user.safetensors").read_bytes())
+    write_prior(path, (PINNED / "user-mapped.safetensors").read_bytes())
+    data = (PINNED / "small-user.bin").read_bytes()
+    assert (
+        bayesinr.decompress(data, prior="mine").size == Image.open(PINNED / "small-user.png").size
+    )

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import typer
 
-from bayesinr.archive import Manifest, digest_of, record
+from bayesinr.archive import MANIFEST, Manifest, digest_of, record
 from bayesinr.batch import Timed
 from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
 from bayesinr.cli.plan import STREAM, Plan, Task
+from bayesinr.devices import explaining_memory
 from bayesinr.errors import BayesinrError, OutputError, attempt
 from bayesinr.files import remove_leftovers, write_atomically
 from bayesinr.settings import Progress, within
@@ -91,18 +93,31 @@ def _check_done(
         )
 
 
-def _write(task: Task, data: bytes, plan: Plan) -> None:
+def _stamp(source: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if source != STREAM and source.is_file():
+            return (status := source.stat()).st_size, status.st_mtime_ns
+    return None
+
+
+def _write(task: Task, data: bytes, plan: Plan, stamp: tuple[int, int] | None) -> None:
+    """`stamp` is the source's, from before it was read."""
     if task.output == STREAM:
         to_standard_output(data)
         return
     times = None
-    if task.source != STREAM and os.path.isfile(task.source):
+    if stamp:
+        folder = task.output.parent
+        is_recorded = plan.is_batch or os.path.isfile(folder / MANIFEST)
         try:
             times = (status := task.source.stat()).st_atime_ns, status.st_mtime_ns
-            if plan.is_batch:
-                record(task.output.parent, digest_of(data), digest_of(task.source, plan.variant))
+            source = is_recorded and digest_of(task.source, plan.variant)
         except OSError as error:
             raise OutputError(f"it can no longer be read: {error.strerror}") from error
+        if _stamp(task.source) != stamp:
+            raise OutputError("it changed during this run; run again")
+        if source:
+            record(folder, digest_of(data), source)
     write_atomically(task.output, data, times)
 
 
@@ -126,21 +141,23 @@ def run_plan(
         with progress_bar("check", report.quiet) as progress:
             for number, task in enumerate(plan.existing):
                 try:
-                    _check_done(task, plan.variant, manifest_of(task.output.parent), is_result)
-                    check_enough(task)
+                    with explaining_memory():
+                        _check_done(task, plan.variant, manifest_of(task.output.parent), is_result)
+                        check_enough(task)
                     done += 1
                 except BayesinrError as error:
                     report.fail(task, error)
                 progress(number / len(plan.existing))
+    stamps = [_stamp(task.source) for task in plan.tasks]
     with progress_bar(report.verb, report.quiet) as progress:
         outcomes = start(within(progress, 0, 1 / max(len(plan.tasks), 1)))
         with closing(cast(Generator, outcomes)):  # So that Ctrl-C stops the workers too.
-            for task, outcome in zip(plan.tasks, outcomes, strict=True):
+            for task, stamp, outcome in zip(plan.tasks, stamps, outcomes, strict=True):
                 try:
                     if isinstance(outcome, BayesinrError):
                         raise outcome
                     result, seconds = describe(outcome.result), outcome.seconds
-                    _write(task, result.data, plan)
+                    _write(task, result.data, plan, stamp)
                 except BayesinrError as error:
                     report.fail(task, error)
                     continue

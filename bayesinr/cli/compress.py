@@ -70,8 +70,8 @@ def compress(
     from bayesinr.images.reading import (
         area_of,
         is_image,
-        raw_note,
         read_picture,
+        unread_note,
         use_own_pixel_limit,
     )
 
@@ -93,7 +93,7 @@ def compress(
     plan = plan_tasks(
         images,
         output,
-        Search(is_image, "image", recursive, raw_note),
+        Search(is_image, "image", recursive, unread_note),
         suffix_beside=".bin",
         suffix_inside=".bin",
         force=force,
@@ -134,17 +134,19 @@ def compress(
         words += ["stored as a lossless copy"] * (made.is_copy and not bound)
         return Result(made.data, ", ".join(words), fields, made.losses, tuple(made.dropped))
 
-    def is_result(task: Task) -> bool:
+    def opened(task: Task) -> Opened:
         data = read_path(task.output)
-        opened = Opened.of(data, loaded, task.output.parent, max_pixels, machine.threads)
-        return bool(opened.if_of(read_picture(task.source, max_pixels)))
+        return Opened.of(data, loaded, task.output.parent, max_pixels, machine.threads)
+
+    def is_result(task: Task) -> bool:
+        return bool(opened(task).if_of(read_picture(task.source, max_pixels)))
 
     def check_enough(task: Task) -> None:
         if target.max_error is None and not keep_metadata:
             return
         found = unpack(read_path(task.output), max_pixels)
-        original = partial(read_picture, task.source, max_pixels) if keep_metadata else None
-        if lack := lack_of(found, target.max_error, original):
+        original = partial(read_picture, task.source, max_pixels)
+        if lack := lack_of(found, target.max_error, keep_metadata, original, partial(opened, task)):
             raise OutputError(f"{task.output} exists, but {lack}; --force redoes it")
 
     sources = map(source_of, plan.tasks)

@@ -52,7 +52,12 @@ class Search:
         for path in entries:
             is_shown = not path.name.startswith(".")
             if is_shown and os.path.isdir(path):
-                folders += [path] * (os.path.realpath(path) not in above | {self.avoided})
+                if (real := os.path.realpath(path)) != self.avoided:
+                    folders += [path] * (real not in above)
+                elif any(x.is_file() and self.wanted(x) for x in path.rglob("[!.]*")):
+                    self.notes.append(
+                        f"warning: {path}: its {self.noun}s are skipped: it is the output folder"
+                    )
             elif is_shown and os.path.isfile(path) and self.wanted(path):
                 yield Entry(path, inside)
             else:

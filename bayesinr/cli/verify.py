@@ -47,21 +47,28 @@ def verify(
     from bayesinr.archive import Manifest, Opened, digest_of
     from bayesinr.format.container import claimed_area
     from bayesinr.images.comparing import errors_of, have_one_shape
-    from bayesinr.images.reading import is_image, raw_note, read_picture, use_own_pixel_limit
+    from bayesinr.images.reading import is_image, read_picture, unread_note, use_own_pixel_limit
     from bayesinr.kernels.threads import available_cores
     from bayesinr.workers import Work, run_in_order
 
     use_own_pixel_limit(max_pixels)
 
+    unread: dict[Path, str] = {}  # Pictures that cannot have been compressed.
+
     def why_not(path: Path) -> str | None:
-        return None if is_compressed(path) else raw_note(path) or "it is no image that is read"
+        if is_compressed(path):
+            return None
+        if note := unread_note(path):
+            unread[path] = note
+            return None
+        return "it is no image that is read"
 
     search, named = Search(is_compressed, "compressed file", recursive), prior and read_prior(prior)
     entries, originals = search.files(files), defaultdict[Path, list[Path]](list)
     if against is not None:
         if not os.path.exists(against):
             raise ImageError(f"{against}: no such folder")
-        theirs = Search(is_image, "image", recursive, why_not, os.path.realpath(files[0]))
+        theirs = Search(is_image, "image", recursive, why_not)
         for path, inside in theirs.files([against]):
             originals[inside / path.stem].append(path)
         search.notes += theirs.notes
@@ -89,7 +96,8 @@ def verify(
                 continue
             if whole.lacks_frames or not have_one_shape(whole, original):
                 raise ImageError(f"it lacks frames, pages, bands or bits that {path} has")
-            return [{"original": str(path), "psnr": errors_of(original, opened.picture).psnr}]
+            psnr = errors_of(original, opened.picture).psnr
+            return [{"original": str(path), "psnr": psnr, "losses": original.losses}]
         if candidates:
             raise ImageError(f"it was not made from {candidates[0]} as that is now")
         return [{"original": None} if against else {}]
@@ -109,6 +117,8 @@ def verify(
             faults += 1
             warn(f"error: {path}: {outcome}")
             outcome = {"error": str(outcome)}
+        for loss in outcome.get("losses", ()):
+            warn(f"{outcome['original']}: {loss}")
         if json:
             say(as_json({"input": str(path), "ok": "error" not in outcome} | outcome))
         elif not quiet and "error" not in outcome:
@@ -129,6 +139,8 @@ def verify(
             )
     for path in (x for paths in originals.values() for x in paths if str(x) not in matched):
         tell(path, ImageError("it has no compressed file"))
+    for path, note in unread.items():
+        tell(path, ImageError(f"it has no compressed file: {note}"))
     if not quiet:
         warn(f"{counted(len(entries), 'file')} checked, {counted(faults, 'fault')}")
     if faults:

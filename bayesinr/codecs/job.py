@@ -50,3 +50,4 @@ class Payload(NamedTuple):
     psnr: float  # Of the picture that a decoder draws from it.
     kl_bits: float  # Of all that it sends as a posterior,
     posterior_bits: int  # and the bits that that took.
+    version: int = 1  # Of the format: the first whose readers know such a payload.

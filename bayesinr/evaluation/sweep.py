@@ -106,6 +106,7 @@ def sweep(
 ) -> list[Point]:
     """Every point of every image that all the codecs could take. The others are noted."""
     known, points, saved = load_points(table), [], time.monotonic()
+    keys = {point[:3]: key for key, point in known.items()}  # By image, codec and setting.
     runs = [(codec, float(setting)) for codec in codecs for setting in codec.settings]
     try:
         for number, (name, path) in enumerate(images.items()):
@@ -122,7 +123,9 @@ def sweep(
                             or known[key].ssimulacra2 is None
                             and is_scored(picture)
                         ):
-                            known[key] = _measure(label, picture, codec, setting, key)
+                            known[key] = point = _measure(label, picture, codec, setting, key)
+                            if (stale := keys.pop(point[:3], key)) != key:
+                                del known[stale]
                         own.append(known[key])
                         if time.monotonic() > saved + _SAVE_SECONDS:
                             save_points(table, known.values())

@@ -65,6 +65,7 @@ class Container:
     bands: tuple["Container", ...] = ()
     pages: tuple["Container", ...] = ()
     is_cut: bool = False  # Whether the payload may be only its start.
+    payload_version: int = 1  # For a writer: the first whose readers know such a payload.
 
     def adding(self, sections: dict[Section, bytes]) -> "Container":
         return replace(self, sections=self.sections | sections)
@@ -150,7 +151,8 @@ def _body(container: Container) -> bytes:
             bytes([x | _LAST_SECTION * (x == kinds[-1])]) + _framed(sections[x]) for x in kinds
         )
     is_deep_colour = Section.RANGE in sections and container.colour != Colour.GREY
-    version = 2 if lists[1] or is_deep_colour or max(sections, default=0) > Section.PRIMARIES else 1
+    needs_two = lists[1] or is_deep_colour or max(sections, default=0) > Section.PRIMARIES
+    version = max(2 if needs_two else 1, container.payload_version)
     flags = (
         container.colour
         | _SRGB * container.srgb

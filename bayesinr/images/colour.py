@@ -87,7 +87,12 @@ def tags_as_info(picture: Picture) -> dict[str, Any]:
 
 
 def in_srgb(picture: Picture) -> Picture:
-    """The same colours with no profile."""
+    """The same colours, with no profile on any page."""
+    first, *pages = (_page_in_srgb(x) if x.profile else x for x in (picture, *picture.pages))
+    return replace(first, pages=tuple(pages))
+
+
+def _page_in_srgb(picture: Picture) -> Picture:
     grey = picture.pixels.shape[2] == 1
     ramp = np.arange(256, dtype=np.uint8)
     losses = ["converted to sRGB: the budget cannot hold the colour profile"]

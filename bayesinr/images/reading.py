@@ -68,8 +68,19 @@ def is_raw(path: Path) -> bool:
     return path.suffix.lower() in _RAW_SUFFIXES.split()
 
 
-def raw_note(path: Path) -> str | None:
-    return tiff.RAW if is_raw(path) else None
+def _other_kind(start: bytes) -> str | None:
+    return next((x for pattern, x in _OTHERS.items() if re.match(pattern, start, re.DOTALL)), None)
+
+
+def unread_note(path: Path) -> str | None:
+    """Why a file that holds a picture is not read. `None` for one that holds none."""
+    if is_raw(path):
+        return tiff.RAW
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return _other_kind(file.read(_SNIFFED_BYTES))
+    return None
 
 
 def is_image(path: Path) -> bool:
@@ -161,9 +172,8 @@ def _of_file(file: BinaryIO, max_pixels: int) -> list[Found]:
     try:
         image = Image.open(file, formats=formats())
     except UnidentifiedImageError as error:
-        causes = (x for pattern, x in _OTHERS.items() if re.match(pattern, start, re.DOTALL))
         other = "not an image in a format that is read" if start else "the file is empty"
-        cause = next(causes, other)
+        cause = _other_kind(start) or other
         is_damaged = cause == _NO_HEIF and "HEIF" in formats()
         raise ImageError("its header is damaged" if is_damaged else cause) from error
     return [_of_opened(image, file, max_pixels)]

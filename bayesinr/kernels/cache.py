@@ -51,6 +51,8 @@ class KernelCache:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.stem = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        # Now, as it is imported: by its first call, an upgrade may have replaced the files.
+        self.source = _source_digest(function.__module__)
 
     @cached_property
     def _store(self) -> Any:
@@ -64,8 +66,7 @@ class KernelCache:
     def _path(self, signature: Any, codegen: Any) -> Path:
         tools = sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
         build = repr((str(signature), codegen.magic_tuple(), tools)).encode()
-        source = _source_digest(self.function.__module__)
-        name = f"{self.stem}.{source}.{hashlib.sha256(build).hexdigest()[:16]}.nbc"
+        name = f"{self.stem}.{self.source}.{hashlib.sha256(build).hexdigest()[:16]}.nbc"
         return Path(self.cache_path, name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -85,5 +86,5 @@ class KernelCache:
             entry = serialize.dumps(self._store.reduce(compiled))
             write_atomically(path, hashlib.sha256(entry).digest() + entry)
             for other in path.parent.glob(f"{self.stem}.*.nbc"):
-                if _source_digest(self.function.__module__) not in other.name:
+                if self.source not in other.name:
                     other.unlink()

@@ -39,6 +39,11 @@ class Config(Settings):
     posterior: PosteriorSettings = Field(default_factory=PosteriorSettings.model_construct)
     fit: FitSettings = Field(default_factory=FitSettings.model_construct)
 
+    def refuse_samples(self) -> None:
+        """For a network whose weights always go through a trellis."""
+        if self.posterior.selection != "max":
+            raise ValueError('posterior.selection must be "max": a trellis draws no sample')
+
     def lasting(self) -> tuple[object, ...]:
         """What a fit that is resumed cannot change."""
         return (self.network,)

@@ -102,9 +102,13 @@ def read_prior(name: str | Path) -> PriorFile:
     """A shipped prior by its name, a file, or one in the user's data folder by its name."""
     if stem := shipped_names().get(str(name)):
         return _shipped(str(name), stem)
+    return _read(name, _path_of(name))
+
+
+def _path_of(name: str | Path) -> Path:
     if not os.path.exists(name) and os.path.isfile(kept := data_folder() / f"{name}{SUFFIX}"):
-        return _read(name, kept)
-    return _read(name, Path(name))
+        return kept
+    return Path(name)
 
 
 def _readable(paths: Iterable[Path]) -> Iterator[PriorFile]:
@@ -128,7 +132,7 @@ def _suspects(data: bytes, beside: Path | None, named: H | None) -> Iterator[H |
     candidates: Iterable[H | PriorFile] = known_priors(beside)
     if named:
         candidates = itertools.chain(
-            [named], shipped_priors(), _readable(_earlier(Path(named.name)))
+            [named], shipped_priors(), _readable(_earlier(_path_of(named.name)))
         )
     for prior in candidates:
         if prior.hash.startswith(wanted):

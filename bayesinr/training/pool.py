@@ -1,6 +1,7 @@
 """Training images: holding a few at a time, so that memory stays bounded."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -80,9 +81,19 @@ class Pool:
             while held > _POOL_PIXELS or len(self.pieces) > _POOL_PIECES:
                 held -= self.pieces.pop(0).area
 
-    def crops(self, side: int, pixels: int, most: int, vary: bool = False) -> list[Picture]:
-        """Crops of one shape, with about `pixels` in all. Small images give smaller crops."""
-        height, width = (min(x, side) for x in self._any(self.pieces).pixels.shape[:2])
+    def crops(
+        self, side: int, pixels: int, most: int, vary: bool = False, *, least_area: int = 0
+    ) -> list[Picture]:
+        """Crops of one shape, with about `pixels` in all.
+
+        Small images give smaller crops, but none below `least_area` if any image has that.
+        """
+
+        def shape_of(piece: Picture) -> list[int]:
+            return [min(x, side) for x in piece.pixels.shape[:2]]
+
+        enough = least_area and [x for x in self.pieces if math.prod(shape_of(x)) >= least_area]
+        height, width = shape_of(self._any(enough or self.pieces))
         large = [
             x for x in self.pieces if x.pixels.shape[0] >= height and x.pixels.shape[1] >= width
         ]

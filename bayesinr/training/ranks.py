@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -32,9 +32,7 @@ class Ranks:
 
     def average_gradients(self, parameters: list[Tensor]) -> None:
         if self.count > 1:
-            # A grey batch leaves some weights without a gradient, on some ranks only.
-            grads = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-            flat = self.mean(torch.cat([grad.flatten() for grad in grads]))
+            flat = self.mean(torch.cat([cast(Tensor, p.grad).flatten() for p in parameters]))
             parts = flat.split([p.numel() for p in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
                 parameter.grad = part.view(parameter.shape)

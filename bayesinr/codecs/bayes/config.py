@@ -61,6 +61,11 @@ class BayesConfig(Config):
     network: BayesNetwork = Field(default_factory=BayesNetwork.model_construct)
     fit: BayesFit = Field(default_factory=BayesFit.model_construct)
 
+    @model_validator(mode="after")
+    def _can_select(self) -> Self:
+        self.refuse_samples()
+        return self
+
 
 CONFIG = BayesConfig
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +87,7 @@ class _Encoder:
         self.state_bits = recipe.small_state_bits if self.is_small else recipe.state_bits
         self.first_index, self._oriented = 0 if job.picture.used else _LOSSLESS_INDEX, math.inf
         self.index: float = job.target.step_index + QUALITY_SHIFT
-        self._choose = lru_cache(maxsize=2)(self._chosen)
+        self._last_two: dict[int, _Chosen] = {}
         self.forecast = None
         if job.payload_budget is not None or job.target.psnr:
             self.forecast = Forecast(self.tiled.cosine_values())
@@ -98,17 +97,22 @@ class _Encoder:
         return planes[: 3 if self.job.container.has_colour else 1]
 
     def _chosen(self, grade: int) -> _Chosen:
+        chosen = self._last_two.pop(grade, None) or self._choose(grade)
+        self._last_two = dict([*self._last_two.items()][-1:]) | {grade: chosen}
+        return chosen
+
+    def _choose(self, grade: int) -> _Chosen:
         if abs(grade - self._oriented) > _SAME_ORIENTATION * (not self.is_small):
             self.tiled.orient(noise_of(grade))
             self._oriented = grade
-            self._choose.cache_clear()
+            self._last_two.clear()
         side = self.tiled.side(grade)
         return _Chosen(side, side.levels(self.field))
 
     def _at(self, index: float) -> tuple[_Chosen, int, int]:
         """The nearest grade's prior, the bits before the field's, and those that it wants."""
         grade = min(round(index / INDICES_PER_GRADE), (1 << GRADE_BITS) - 1)
-        chosen = self._choose(grade)
+        chosen = self._chosen(grade)
         opening = Contents(chosen.side, self.state_bits, self.siren, self.siren).opening(self.field)
         finer = (INDICES_PER_GRADE * grade - index) / INDICES_PER_OCTAVE
         bits = expected_bits(chosen.levels) + finer * np.count_nonzero(chosen.levels >= LEAST_LEVEL)

@@ -198,7 +198,10 @@ class BayesTrainer(Trainer):
         """Fit the deviations of the SIREN's prior. Its mean stays at the trained weights."""
         network, device, parts = self.config.network, self.ranks.device, []
         crops = self.pool.crops(
-            _POSTERIOR_SIDE, _POSTERIOR_CROPS * _POSTERIOR_SIDE**2, _POSTERIOR_CROPS
+            _POSTERIOR_SIDE,
+            _POSTERIOR_CROPS * _POSTERIOR_SIDE**2,
+            _POSTERIOR_CROPS,
+            least_area=SMALLEST_AREA,
         )
         if self.ranks.agree(crops[0].area >= SMALLEST_AREA) < 0.99 or not go_on():
             return tensors

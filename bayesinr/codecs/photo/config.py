@@ -1,6 +1,8 @@
 """A `photo` prior's settings. `configs/photo.toml` explains each key."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from bayesinr.codecs.photo.layout import every_tensor, siren_shape
 from bayesinr.priors.config import Config, FitSettings, Settings
@@ -32,6 +34,12 @@ class PhotoFit(FitSettings):
 class PhotoConfig(Config):
     network: PhotoNetwork = Field(default_factory=PhotoNetwork.model_construct)
     fit: PhotoFit = Field(default_factory=PhotoFit.model_construct)
+
+    @model_validator(mode="after")
+    def _can_select(self) -> Self:
+        if self.network.weight_trellis:
+            self.refuse_samples()
+        return self
 
 
 CONFIG = PhotoConfig

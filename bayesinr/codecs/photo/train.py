@@ -128,7 +128,9 @@ class PhotoTrainer(Trainer):
     def _with_siren_prior(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
         """Only its deviations are fitted. Its mean stays at the trained weights."""
         networks, device = Networks(self.config.network, tensors), self.ranks.device
-        crops = self.pool.crops(_SIREN_SIDE, _SIREN_CROPS * _SIREN_SIDE**2, _SIREN_CROPS)
+        crops = self.pool.crops(
+            _SIREN_SIDE, _SIREN_CROPS * _SIREN_SIDE**2, _SIREN_CROPS, least_area=SMALLEST_AREA
+        )
         if self.ranks.agree(crops[0].area >= SMALLEST_AREA) < 0.99 or not go_on():
             return tensors
         parts = []

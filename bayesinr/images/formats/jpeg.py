@@ -18,6 +18,8 @@ _END, _SCAN, _COMMENT = b"\xff\xd9", 0xDA, 0xFE
 _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
 _JFIF, _APP1, _APP2, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
+_MORE_XMP = b"http://ns.adobe.com/xmp/extension/\0"
+_LEAST_TRAILER = 1024  # Phones end many files with a short note of their own.
 _PHOTOSHOP, _IPTC = 0xED, re.compile(rb"8BIM\x04\x04(.)", re.DOTALL)
 
 
@@ -73,6 +75,8 @@ def read(data: bytes, max_pixels: int) -> Found:
             info["dpi" if unit else "aspect"] = [x * (2.54 if unit == 2 else 1) for x in both]
         elif marker == _APP1 and content.startswith((b"Exif\0\0", _XMP)):
             info.setdefault("exif" if content[:1] == b"E" else "xmp", content.removeprefix(_XMP))
+        elif marker == _APP1 and content.startswith(_MORE_XMP):
+            losses.append("its extended XMP, which may hold a depth map, is not kept")
         elif marker == _APP2 and content.startswith(b"MPF\0"):
             losses.append(EXTRA_PICTURES)
         elif marker == _PHOTOSHOP and (resource := _IPTC.search(content)):
@@ -84,6 +88,9 @@ def read(data: bytes, max_pixels: int) -> Found:
             profile.append(content[12:])
         if is_profile or marker < _JFIF or marker in (_JFIF, _ADOBE):
             kept.append(segment)
+    trailer = segments[-1][1].partition(_END)[2].strip(b"\0\xff")
+    if b"ftyp" in trailer or (len(trailer) >= _LEAST_TRAILER and EXTRA_PICTURES not in losses):
+        losses.append("what follows its picture, such as a motion photo's video, is not kept")
     whole = b"".join(kept)
     try:
         found = _decoded(whole, bits)

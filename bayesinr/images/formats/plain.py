@@ -12,7 +12,7 @@ from bayesinr.images.formats.found import Found, widened
 from bayesinr.images.picture import Picture
 from bayesinr.settings import check_parts, check_size
 
-_GAP = rb"(?:\s|#[^\n]*\n)+"
+_GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _PNM = re.compile(rb"P([2356])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
 _BMP_START, _V5_BYTES, _EMBEDDED = 14, 124, b"DEBM"
 
@@ -31,16 +31,17 @@ def read_pnm(data: bytes, max_pixels: int) -> Found:
         text, _, body = data.partition(b"\nENDHDR\n")
         fields = dict(re.findall(rb"^(\w+)[ \t]+(\w+)", text[:4096], re.MULTILINE))
         number, kind = 7, fields.get(b"TUPLTYPE", b"")
-        width, height, depth, top = (
-            int(fields[x]) for x in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")
-        )
+        numbers = [fields.get(x, b"") for x in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
+        if not all(x.isdigit() for x in numbers):
+            raise ImageError("its header is damaged")
+        width, height, depth, top = map(int, numbers)
     check_size(width, height, max_pixels)
     if not 0 < top < 2**16 or not depth:
         raise ImageError("its header is damaged")
     is_bands, count = depth > 4 or kind.startswith(b"CMYK"), width * height * depth
     check_parts(depth * is_bands, count * is_bands, max_pixels)
     if number < 4:
-        samples = np.array(re.sub(rb"#.*", b"", body).split()[:count], np.uint16)
+        samples = np.array(re.sub(rb"#[^\r\n]*", b"", body).split()[:count], np.uint16)
     else:
         dtype = np.dtype("u1" if top < 256 else ">u2")
         samples = np.frombuffer(body, dtype, min(count, len(body) // dtype.itemsize))

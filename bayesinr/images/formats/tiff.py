@@ -21,6 +21,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _MASK, _INKS, _YCBCR = range(7)
 _MOSAICS, _JPEG, _DNG_VERSION = (32803, 34892), 7, 50706
 _PREMULTIPLIED, _ALPHA = 1, 2
 _REDUCED, _IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
+_MOST_PADDING = 16
 _PLACING = (33550, 33922, 34264, 34735)
 _ORIENTATION, _XMP, _PROFILE, _EXIF, _GPS = 274, 700, 34675, 34665, 34853
 # The tags of a page that describe the picture, and not how it is stored.
@@ -142,9 +143,11 @@ def _of_samples(page: Any, samples: np.ndarray, info: dict[str, Any]) -> Found:
     elif kind == _PALETTE:
         colours = page.colormap.T.astype(np.uint16)
         colours = colours * 257 if colours.max() < 256 else colours  # As old programs wrote it.
-        pixels = (colours >> 8 if full == 255 else colours).astype(wide.dtype)[
-            samples[..., 0].astype(int)
-        ]
+        colours, stored = (colours >> 8 if full == 255 else colours), samples[..., 0].astype(int)
+        pixels = colours.astype(wide.dtype)[stored]
+        shown = colours[np.flatnonzero(np.bincount(stored.ravel()))]
+        if len(np.unique(shown, axis=0)) < len(shown):
+            losses.append("its palette gives several stored values one colour, which is kept")
     elif kind == _INKS:
         through = " at 8 bits" if info.get("icc_profile") and full > 255 else ""
         pixels, losses = _from_inks(pixels, info), [f"converted from CMYK to RGB{through}"]
@@ -204,10 +207,11 @@ def read(file: BinaryIO, max_pixels: int, only: int | None = None) -> list[Found
         check_parts(copies * sum(map(_parts, pages)), copies * sum(areas), max_pixels)
         founds = [found for page in pages for found in _of_page(file, page)]
         first = pages[0]
-        is_short = (
-            copies > 1 and first.dataoffsets[0] + copies * first.nbytes > tiff.filehandle.size
-        )
-        if only is None and (is_short or _is_cut(tiff)):
+        room = (tiff.filehandle.size - first.dataoffsets[0]) // first.nbytes if copies > 1 else 1
+        if room == 1 < copies and _ends_with_its_page(tiff):
+            founds[0].losses.append(f"only one page is in it, though it tells of {copies}")
+            copies = 1
+        if only is None and (room < copies or _is_cut(tiff)):
             raise ImageError("cannot read the image: the file is truncated, and lacks some pages")
         for number in range(1, copies):
             tiff.filehandle.seek(first.dataoffsets[0] + number * first.nbytes)
@@ -218,6 +222,14 @@ def read(file: BinaryIO, max_pixels: int, only: int | None = None) -> list[Found
         if any(code in first.tags for code in _PLACING):
             founds[0].losses.append("its GeoTIFF tags, which place it on a map, are dropped")
     return founds
+
+
+def _ends_with_its_page(tiff: Any) -> bool:
+    """As a page that was saved by itself does, with its stack's description."""
+    page = tiff.pages[0]
+    return page.offset > (start := page.dataoffsets[0]) or (
+        tiff.filehandle.size - start - page.nbytes < _MOST_PADDING
+    )
 
 
 def _is_cut(tiff: Any) -> bool:
