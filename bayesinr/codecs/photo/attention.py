@@ -14,7 +14,7 @@ from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.images.focus import importance_of
 from bayesinr.settings import INDICES_PER_OCTAVE, Target
 
-_FOCUS_OCTAVES = np.arange(2, 4.1, 0.25)  # How much finer a focus's step may be than the rest's.
+_LEAST_OCTAVES, _MOST_OCTAVES = 2.0, 4.0  # How much finer a focus's step may be than the rest's.
 _FOCUS_DB = 7.25  # The gain that the forecast must promise. Real files get a little less.
 _FADE_BITS, _FADE = 3, (1, 0.8, 0.6, 0.4, 0.2)  # Of a focus, from its own squares of 8 outward.
 _FOCUS_BITS, _EYE_BITS = 4, 5  # The smallest cells.
@@ -56,22 +56,44 @@ def _faded(cells: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _focus_octaves(pyramid: list[list[np.ndarray]], importance: np.ndarray, size: float) -> float:
-    """The least that gives the focus its gain, in a file of this size. A smooth one needs more."""
-    inside, outside = [], []
+def _forecast(pyramid: list[list[np.ndarray]], importance: np.ndarray, inside: bool) -> Forecast:
+    """Of the coefficients inside a focus, or of the others."""
+    chosen = []
     for bands in pyramid:
         importance = block_means(importance, 2)
         for band in bands[1:]:
-            is_inside = importance[: len(band), : band.shape[1]] > 0.4
-            inside.append(band[is_inside])
-            outside.append(band[~is_inside])
-    own, rest = Forecast(inside), Forecast(outside)
+            chosen.append(band[(importance[: len(band), : band.shape[1]] > 0.4) == inside])
+    return Forecast(chosen)
 
-    def psnr(octaves: float) -> float:
-        others = np.interp(own.indices + INDICES_PER_OCTAVE * octaves, rest.indices, rest.log_bytes)
-        return float(np.interp(-np.log(size), -np.logaddexp(own.log_bytes, others), own.psnr))
 
-    return next((x for x in _FOCUS_OCTAVES if psnr(x) >= psnr(0) + _FOCUS_DB), _FOCUS_OCTAVES[-1])
+def _strengths(each: list[Forecast], rest: Forecast, file_bytes: float) -> np.ndarray:
+    """The fewest octaves that give each region its gain. A smooth or a small one needs more."""
+    # The rest's step, as far as the finest region's can follow.
+    indices = np.union1d(rest.indices, rest.indices + INDICES_PER_OCTAVE * _MOST_OCTAVES)
+
+    def psnrs(octaves: np.ndarray) -> np.ndarray:
+        own = [indices - INDICES_PER_OCTAVE * x for x in (*octaves, 0)]
+        parts = list(zip(own, [*each, rest], strict=True))
+        log_bytes = np.logaddexp.reduce([np.interp(at, x.indices, x.log_bytes) for at, x in parts])
+        index = np.interp(-np.log(file_bytes), -log_bytes, indices)
+        found = zip(index - INDICES_PER_OCTAVE * octaves, each, strict=True)
+        return np.array([np.interp(at, x.indices, x.psnr) for at, x in found])
+
+    octaves = np.full(len(each), _LEAST_OCTAVES)
+    wanted = psnrs(0 * octaves) + _FOCUS_DB
+    while (is_short := (psnrs(octaves) < wanted) & (octaves < _MOST_OCTAVES)).any():
+        octaves += is_short / 4
+    return octaves
+
+
+def _focus_of(job: Job, pyramid: list[list[np.ndarray]], file_bytes: float) -> np.ndarray:
+    """How many octaves finer each small square's step is."""
+    regions, size, each, cells = job.target.focus, job.container.size, [], []
+    for importance in (importance_of([region], *size) for region in regions):
+        each.append(_forecast(pyramid, importance, True))
+        cells.append(_faded(_block_maxima(importance, 1 << _FADE_BITS)))
+    rest = _forecast(pyramid, importance_of(regions, *size), False)
+    return np.max([*map(np.multiply, _strengths(each, rest, file_bytes), cells)], 0)
 
 
 def _bytes_of(attention: Attention, size: tuple[int, int]) -> int:
@@ -93,11 +115,9 @@ def attention_of(
     target, size = job.target, job.container.size
     if file_bytes < _LEAST_BYTES:
         return Attention()
-    importance = importance_of(target.focus, *size) if target.focus else None
-    strength = 0 if importance is None else _focus_octaves(pyramid, importance, file_bytes)
+    focus = _focus_of(job, pyramid, file_bytes) if target.focus else None
     share = _SIDE_SHARE * (target.is_for_eye + bool(target.focus))
     room = max(share * file_bytes, min(_SMALL_SIDE_BYTES, _MOST_SIDE_SHARE * file_bytes))
-    focus = None if importance is None else _faded(_block_maxima(importance, 1 << _FADE_BITS))
     for bits, eye_bits in _cell_sizes(target):
         shape, ceilings = cells_of(*size, bits), np.zeros(1, int)
         octaves = np.zeros(shape)
@@ -108,7 +128,7 @@ def attention_of(
             ceilings = ceilings_of(planes, eye_bits)[own] if textured else ceilings
         if focus is not None:
             cells = _block_maxima(focus, 1 << bits - _FADE_BITS)
-            finer = strength * (cells - cells.min())
+            finer = cells - cells.min()
             # The file's own step lies between, since the coefficients' grid is a share of it.
             octaves = octaves - finer + np.rint(finer.max()) / 4
         step_map = StepMap.of(bits, octaves, LEVEL_WEIGHTS * target.is_for_eye)

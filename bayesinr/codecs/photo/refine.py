@@ -88,8 +88,9 @@ def refine(
             pace = 0.7 / (1 + 0.4 * step) * canvas.step
             gradients = unseen_gradient(search, wanted, networks, siren)
             for level, (bands, by_bands) in enumerate(zip(pyramid, gradients, strict=True)):
-                for band, gradient in zip(bands[1:], by_bands, strict=True):
+                own = part.map.with_ratios(level, bands)
+                for (band, ratios), gradient in zip(own, by_bands, strict=True):
                     move = np.nan_to_num(gradient / (2 * ERROR_WEIGHT)).clip(-_REACH, _REACH)
-                    band -= pace * move * part.map.ratios(level, band.shape[:2])
+                    band -= pace * move * ratios
             share((step + 1 - steps.start) / len(steps))
         aim[window] = synthesise(pyramid)
