@@ -5,8 +5,7 @@ from pathlib import Path
 
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
-from bayesinr.devices import explaining_memory
-from bayesinr.errors import FormatError
+from bayesinr.errors import FormatError, explaining_memory
 from bayesinr.format.container import Container, made_whole, unpack, unpack_start
 from bayesinr.format.patches import Patches
 from bayesinr.format.sections import blank_picture, with_exact_samples

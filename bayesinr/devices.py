@@ -11,16 +11,12 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from bayesinr.errors import ConfigError, DeviceError
+from bayesinr.errors import ConfigError, DeviceError, explaining_memory
 from bayesinr.kernels.threads import available_cores
 from bayesinr.settings import Device
 
 if TYPE_CHECKING:
     import torch
-
-_NO_MEMORY = "out of memory; try a smaller image or a larger machine"
-# Only torch's own allocator has a type for it. The driver and its libraries have these words.
-_GPU_IS_FULL = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 def need_torch() -> ModuleType:
@@ -44,22 +40,6 @@ def _gpu_fault() -> str | None:
     except (RuntimeError, AssertionError) as error:
         return f"torch cannot use the GPU ({str(error).splitlines()[0]}); use --device cpu"
     return None
-
-
-@contextmanager
-def explaining_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise DeviceError(_NO_MEMORY) from error
-    except RuntimeError as error:
-        if "can't allocate memory" in str(error):
-            raise DeviceError(_NO_MEMORY) from error
-        if any(words in f"{type(error).__name__} {error}" for words in _GPU_IS_FULL):
-            raise DeviceError(
-                "the GPU ran out of memory; free some, or use --device cpu"
-            ) from error
-        raise
 
 
 @dataclass(frozen=True)

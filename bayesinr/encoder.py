@@ -8,8 +8,8 @@ import numpy as np
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.decoder import decode
-from bayesinr.devices import Machine, explaining_memory
-from bayesinr.errors import ConfigError, TargetError
+from bayesinr.devices import Machine
+from bayesinr.errors import ConfigError, TargetError, explaining_memory
 from bayesinr.format import exact, patches
 from bayesinr.format.container import Container, Section, pack, with_parts
 from bayesinr.format.sections import copy_of, describe, samples_to_copy

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+_NO_MEMORY = "out of memory; try a smaller image or a larger machine"
+# Only torch's own allocator has a type for it. The driver and its libraries have these words.
+_GPU_IS_FULL = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 class BayesinrError(Exception):
@@ -71,3 +74,19 @@ def naming(source: object) -> Iterator[None]:
         yield
     except BayesinrError as error:
         raise type(error)(f"{source}: {error}") from error
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise DeviceError(_NO_MEMORY) from error
+    except RuntimeError as error:
+        if "can't allocate memory" in str(error):
+            raise DeviceError(_NO_MEMORY) from error
+        if any(words in f"{type(error).__name__} {error}" for words in _GPU_IS_FULL):
+            raise DeviceError(
+                "the GPU ran out of memory; free some, or use --device cpu"
+            ) from error
+        raise

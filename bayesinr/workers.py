@@ -7,8 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
-from bayesinr.devices import explaining_memory
-from bayesinr.errors import BayesinrError
+from bayesinr.errors import BayesinrError, explaining_memory
 from bayesinr.settings import Progress
 
 R = TypeVar("R")

@@ -14,8 +14,7 @@ from bayesinr.archive import MANIFEST, Manifest, digest_of, record
 from bayesinr.batch import Timed
 from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
 from bayesinr.cli.plan import STREAM, Plan, Task
-from bayesinr.devices import explaining_memory
-from bayesinr.errors import BayesinrError, OutputError, attempt
+from bayesinr.errors import BayesinrError, OutputError, attempt, explaining_memory
 from bayesinr.files import remove_leftovers, write_atomically
 from bayesinr.settings import Progress, within
 
