@@ -241,6 +241,9 @@ class Level:
                 self._pass(number, sites, latents)
         if self.tape:
             self.tape.planes = self.planes.copy()
+        # The bends have served. A copy without them would take more memory than it gives back, and
+        # no view of the planes outlives a pass.
+        self.planes.resize((len(self.shapes), *self.planes.shape[1:]), refcheck=False)
 
     def _pass(self, number: int, sites: Sites, latents: Latents) -> None:
         networks, band, taps = self.context.passes[number], PASSES[number].band, self.taps(number)
@@ -301,9 +304,9 @@ class Level:
 
     def undo(self) -> None:
         """Turn the bands into the corners of the finer picture."""
-        self.scale_up(self.planes[1:4])
+        self.scale_up(self.planes[1:])
         unlift(self.bands(self.planes))
-        snap_to_grid(self.planes[:4])
+        snap_to_grid(self.planes)
 
     def picture(self, rows: range, columns: range) -> np.ndarray:
         """A window on the finer picture, which repeats at its edges."""
@@ -332,7 +335,7 @@ def levels(
         if index:
             level.correct()
             if level.tape:
-                level.tape.corrected = level.planes[:4].copy()
+                level.tape.corrected = level.planes.copy()
         level.undo()
         yield level
 

@@ -25,7 +25,7 @@ class LevelGradient:
         assert level.tape
         self.level, self.tape, self.search, self.by_state = level, level.tape, search, by_state
         self.networks, self.grid, self.width = level.context, level.grid, level.state.shape[1]
-        self.by_planes = np.zeros_like(level.planes)
+        self.by_planes = np.zeros_like(self.tape.planes)
 
     def _add(self, network: Network, gradient: np.ndarray, places: np.ndarray) -> None:
         network.back(gradient, add_to=self.by_state, at=places)
