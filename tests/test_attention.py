@@ -21,6 +21,7 @@ from bayesinr.codecs.photo.side import code_map
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.evaluation.metrics import ssimulacra2_of
 from bayesinr.format import container
+from bayesinr.images.focus import islands_of
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
@@ -300,3 +301,10 @@ def test_a_focus_holds_beside_other_wishes(tune, others):
     )
     before, after = (psnr(pixels[inside], decoded(x, texture=False)[inside]) for x in files)
     assert after > before + 3.5
+
+
+def test_a_focus_falls_into_its_separate_parts():
+    plane = np.array([[1, 1, 1, 0, 1], [1, 0, 1, 0, 0], [0, 0, 0, 1, 1], [1, 0, 0, 0, 0]], bool)
+    assert [x.sum() for x in islands_of(plane, 8)] == [5, 2, 1, 1]
+    assert [x.sum() for x in islands_of(plane, 3)] == [5, 2, 2]
+    assert (sum(islands_of(plane, 3)) == plane).all()

@@ -87,3 +87,21 @@ def importance_of(regions: Sequence[Region], height: int, width: int) -> np.ndar
         else:
             importance[region.top :, region.left :][: region.height, : region.width] = 1
     return importance
+
+
+def islands_of(marked: np.ndarray, most: int) -> list[np.ndarray]:
+    """The connected parts of a plane, from the largest. The last holds all that are left over."""
+    padded = np.pad(marked, 1)
+    left, width, parts = set(np.flatnonzero(padded).tolist()), padded.shape[1], []
+    while left:
+        part = [left.pop()]
+        for at in part:
+            near = left & {at - width, at - 1, at + 1, at + width}
+            left -= near
+            part += near
+        parts.append(part)
+    parts.sort(key=lambda part: (-len(part), min(part)))
+    labels = np.full(padded.shape, -1)
+    for number, part in enumerate(parts):
+        labels.flat[part] = min(number, most - 1)
+    return [labels[1:-1, 1:-1] == number for number in range(min(len(parts), most))]

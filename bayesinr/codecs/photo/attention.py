@@ -11,11 +11,12 @@ from bayesinr.codecs.photo.side import code_ceilings, code_map
 from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap, cells_of
 from bayesinr.codecs.step_search import Forecast
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.images.focus import importance_of
+from bayesinr.images.focus import importance_of, islands_of
 from bayesinr.settings import INDICES_PER_OCTAVE, Target
 
 _LEAST_OCTAVES, _MOST_OCTAVES = 2.0, 4.0  # How much finer a focus's step may be than the rest's.
 _FOCUS_DB = 7.25  # The gain that the forecast must promise. Real files get a little less.
+_MOST_ISLANDS = 8  # Parts of a focus that get a strength of their own.
 _FADE_BITS, _FADE = 3, (1, 0.8, 0.6, 0.4, 0.2)  # Of a focus, from its own squares of 8 outward.
 _FOCUS_BITS, _EYE_BITS = 4, 5  # The smallest cells.
 _SIDE_SHARE, _MOST_SIDE_SHARE = (
@@ -88,11 +89,16 @@ def _strengths(each: list[Forecast], rest: Forecast, file_bytes: float) -> np.nd
 
 def _focus_of(job: Job, pyramid: list[list[np.ndarray]], file_bytes: float) -> np.ndarray:
     """How many octaves finer each small square's step is."""
-    regions, size, each, cells = job.target.focus, job.container.size, [], []
-    for importance in (importance_of([region], *size) for region in regions):
-        each.append(_forecast(pyramid, importance, True))
-        cells.append(_faded(_block_maxima(importance, 1 << _FADE_BITS)))
-    rest = _forecast(pyramid, importance_of(regions, *size), False)
+    importance = importance_of(job.target.focus, *job.container.size)
+    squares = _block_maxima(importance, 1 << _FADE_BITS)
+    own_square = np.ix_(*(np.arange(length) >> _FADE_BITS for length in importance.shape))
+    each, cells = [], []
+    for island in islands_of(squares > 0, _MOST_ISLANDS):
+        inside = island[own_square]
+        importance[inside] /= squares[island].max()  # A grey one has that share of its strength.
+        each.append(_forecast(pyramid, importance * inside, True))
+        cells.append(_faded(squares * island))
+    rest = _forecast(pyramid, importance, False)
     return np.max([*map(np.multiply, _strengths(each, rest, file_bytes), cells)], 0)
 
 
