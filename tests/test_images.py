@@ -35,6 +35,12 @@ def test_any_size(prior, size):
     assert back.size == size and psnr(back, pixels) > 20
 
 
+def test_a_single_pixel_is_not_left_to_one_samples_luck():
+    pixels = photo(1, 1)
+    files = [quick(pixels, prior="siren", quality=quality) for quality in range(62, 78, 2)]
+    assert min(psnr(bayesinr.decompress(data), pixels) for data in files) > 24
+
+
 @pytest.mark.parametrize("prior", ["photo", "siren"])
 def test_grey_stays_grey_and_costs_nothing_for_colour(prior):
     grey = photo(32, 32)[..., 1]

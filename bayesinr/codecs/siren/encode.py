@@ -37,6 +37,7 @@ _TILES_AT_ONCE = {"cpu": 200, "cuda": 8192}
 _CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
 _SPARE_DB = 0.4  # A picture that passes its PSNR by more is fitted again.
 _PSNR_TRIES, _UTMOST_PSNR = 5, 80
+_MOST_DRAWS, _STEADY_PIXELS = 8, 64  # Over fewer pixels, a sample's error is largely luck.
 
 
 @dataclass(eq=False)
@@ -71,7 +72,7 @@ def encode(
         if job.payload_budget is not None and job.payload_budget < smallest:
             results[job] = TooSmall(smallest)
         else:
-            waiting.append(picture)
+            waiting += [replace(picture) for _ in range(_draws(job))]
     for attempt in range(_PSNR_TRIES):
         groups = defaultdict(list)
         for picture in waiting:
@@ -92,7 +93,9 @@ def encode(
             kept, spare = results.get(job), psnr - (job.target.psnr or 0)
             if not isinstance(kept, Payload):
                 results[job] = made if spare >= 0 else job.too_fine(psnr)
-            elif spare >= 0 and len(data) < len(kept.data):
+            elif spare >= 0 and (
+                len(data) < len(kept.data) if job.target.psnr else psnr > kept.psnr
+            ):
                 results[job] = made
             if not picture.aim_psnr or picture.is_utmost or 0 <= spare <= _SPARE_DB:
                 continue
@@ -106,6 +109,12 @@ def encode(
                 # The last try is the same for any target, so that the PSNR it names can be had.
                 waiting.append(_plan(job, prior, effort, utmost=True))
     return [results[job] for job in jobs]
+
+
+def _draws(job: Job) -> int:
+    """How many fits run side by side, to keep the best. A PSNR has its own tries, in turn."""
+    draws = min(_STEADY_PIXELS // job.picture.area, _MOST_DRAWS)
+    return 1 if job.target.psnr else max(draws, 1)
 
 
 def _plan(job: Job, prior: Prior, effort: Effort, utmost: bool = False) -> _Picture:
