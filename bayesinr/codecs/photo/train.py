@@ -29,6 +29,7 @@ from bayesinr.training.alternation import SteeredPool
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
 from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.shape import SirenShape
 
 _HELD_INDICES = (840, 1100)
 _WARM_STEPS = 50
@@ -36,6 +37,7 @@ _ALIGN_STEPS = 100
 _STEPS_AN_ERROR_LESSON, _FEWEST_TO_TUNE, _MOST_ERROR_LESSONS = 30, 8, 160
 _SIREN_CROPS, _SIREN_SIDE = 24, 256
 _SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
+_MOST_RADIANS = (3.0, 1.0)  # A deviation's turn of each layer's sines, for an input of 1.
 
 
 def _first_tensors(setup: Setup) -> Tensors:
@@ -43,6 +45,18 @@ def _first_tensors(setup: Setup) -> Tensors:
         return setup.start.tensors
     small = setup.config.fit.grown_from
     return grown(setup.config, as_prior(small)) if small else unfitted(setup.config)
+
+
+def most_deviations(shape: SirenShape) -> np.ndarray:
+    """For each weight of the SIREN's prior.
+
+    Nothing else holds the weights into a unit that is hardly used, and they grow until its sine is
+    noise. That is faint in the picture, but so steep that it drowns the gradient of refinement.
+    """
+    most = np.full(shape.size, np.inf, np.float32)
+    for layer, radians in zip(shape.layers(most), _MOST_RADIANS, strict=False):
+        layer[:] = radians / shape.w0
+    return most
 
 
 def cost_of(networks: Networks, lesson: Lesson) -> float:
@@ -146,8 +160,10 @@ class PhotoTrainer(Trainer):
         del parts, inputs
         settings = self.config.posterior.model_copy(update={"max_points": 2048})
         posteriors, steps = Posteriors(networks.siren, points, settings, seeded(device)), 100
+        most = most_deviations(networks.siren.shape)
+        pool = SteeredPool(posteriors, 1.0, None, self.ranks, move_mean=False, most_std=most)
         while go_on():
-            SteeredPool(posteriors, 1.0, None, self.ranks, move_mean=False).round(steps)
+            pool.round(steps)
             steps = 15  # The first round is long: its posteriors start from nothing.
         return tensors | {
             "prior_std": posteriors.prior.std,
