@@ -1,9 +1,11 @@
 """The kernels against a model in torch, and their gradients against autograd."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from helpers import PINNED, photo
+from helpers import CPU, PINNED, photo
 from reference import context
 from reference.objective import index_nats, misfit_nats
 from reference.synthesis import picture_of
@@ -23,13 +25,16 @@ from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import unseen_gradient
 from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
 from bayesinr.codecs.photo.synthesis import Tile, finish, windows
-from bayesinr.codecs.photo.train import cost_of
+from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.network import LIMIT
 from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.training.pool import Pool
+from bayesinr.training.ranks import Ranks
+from bayesinr.training.trainer import Setup
 
 
 class Noted(Search):
@@ -221,3 +226,19 @@ def test_a_grown_prior_starts_as_the_equal_of_the_small_one():
         network = config.network.model_copy(update=change)
         with pytest.raises(bayesinr.ConfigError, match="smaller"):
             grown(config.model_copy(update={"network": network}), small)
+
+
+def test_no_sine_of_a_fitted_prior_is_free_to_become_noise():
+    """Such a sine's slope made refinement give larger and worse files."""
+    shipped = bayesinr.load_prior("photo2")
+    shape, deviations = networks_of(shipped).siren.shape, shipped.tensors["prior_std"].copy()
+    for layer in shape.layers(deviations)[:2]:
+        layer[:, 0] = 8
+    start = replace(shipped, tensors=shipped.tensors | {"prior_std": deviations})
+    pool = Pool([Picture(pixels=photo(128, 128))], lambda x: [x], np.random.default_rng(0))
+    trainer = PhotoTrainer(Setup(shipped.config, start, True, pool, [], Ranks(CPU)))
+    checks = iter(range(26))  # One before the crops, one after each of 24, and one round.
+    fitted = trainer.finish(trainer.tensors(), lambda: next(checks, None) is not None)
+    for tensors in (shipped.tensors, fitted):
+        first, second, *_ = shape.layers(tensors["prior_std"] * shape.w0)
+        assert first.max() < 3.001 and second.max() < 1.001
