@@ -49,7 +49,7 @@ class Recipe:
 RECIPES = {
     Effort.FAST: Recipe(states=32),
     Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 4)),
-    Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 20)),
+    Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 32)),
 }
 
 
@@ -142,8 +142,8 @@ class _Encoder:
         def refine_all(steps: range, progress: Progress) -> None:
             if steps:
                 self._last, siren = None, coded_siren(self.networks, self.blocks)
-                given = aim, planes, self.networks, siren, canvas, steps, self.threads
-                refine(*given, progress, eye)
+                given = aim, planes, self.networks, siren, canvas, self.recipe.states, steps
+                refine(*given, self.threads, progress, eye)
                 self._aim_at(aim)
 
         refine_all(range(before), within(progress, 0, before / work))

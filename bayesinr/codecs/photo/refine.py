@@ -27,7 +27,6 @@ from bayesinr.variational.drawing import Siren
 # The gradient takes about 350 bytes a pixel, so a large picture is refined in parts. Smaller parts
 # give larger files: their coarse coefficients are not those of the whole.
 _WINDOW = 1536
-_STATES = 32
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
 
 
@@ -68,6 +67,7 @@ def refine(
     networks: Networks,
     siren: Siren,
     canvas: Canvas,
+    states: int,
     steps: range,
     threads: Threads,
     progress: Progress,
@@ -75,12 +75,13 @@ def refine(
 ) -> None:
     """Move `aim`, in place, for a better `planes`. Both are (height, width, 3) in levels.
 
-    Better means nearer, or with a machine for the `eye`'s measure, better to look at.
+    Better means nearer, or with a machine for the `eye`'s measure, better to look at. `states` is
+    that of the trellis that will code the aim: some of the gain is lost on any other.
     """
     parts = parts_of(canvas)
     for number, (window, part) in enumerate(parts):
         pyramid = analyse(aim[window])
-        search = Search(pyramid, part, threads, states=_STATES, error_weight=ERROR_WEIGHT)
+        search = Search(pyramid, part, threads, states=states, error_weight=ERROR_WEIGHT)
         wanted = Aim(planes[window], part, eye).tangent if eye else planes[window]
         share = within(progress, number / len(parts), (number + 1) / len(parts))
         for step in steps:
