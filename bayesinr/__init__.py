@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         compress_many,
         decompress,
         decompress_array,
+        decompress_file,
         decompress_many,
         fit_prior,
         load_prior,
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from bayesinr.variational.layers import VarSirenLayer
     from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 __all__ = [
     "BayesinrError",
     "ConfigError",
@@ -59,6 +60,7 @@ __all__ = [
     "decode_sample",
     "decompress",
     "decompress_array",
+    "decompress_file",
     "decompress_many",
     "encode_posterior",
     "fit_posterior",
@@ -78,6 +80,7 @@ _HOMES = {
         ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"
     ),
     **dict.fromkeys(["SirenPosterior", "SirenPrior"], "variational.siren"),
+    "decompress_file": "api",
     "VarSirenLayer": "variational.layers",
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",

@@ -2,7 +2,10 @@
 
 import os
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial as bind
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,32 +13,29 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from PIL import Image
 
-from bayesinr.batch import Packed, Source, Timed, decode_all, encode_all
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
-from bayesinr.decoder import decode
 from bayesinr.devices import Machine, need_torch
-from bayesinr.encoder import Encoded, Extras, encode
-from bayesinr.errors import (
-    BayesinrError,
-    ConfigError,
-    LossWarning,
-    PriorError,
-    attempt,
-    or_raise,
-)
+from bayesinr.errors import BayesinrError, ConfigError, LossWarning, PriorError, attempt, naming
 from bayesinr.files import refuse_existing
 from bayesinr.format.container import read_path
 from bayesinr.images.focus import regions_of
+from bayesinr.images.inputs import any_picture, path_or_picture
 from bayesinr.images.picture import Picture
-from bayesinr.images.reading import any_picture, area_of
 from bayesinr.images.writing import array_of, as_pillow_holds, image_of
+from bayesinr.isolation import Runner
+from bayesinr.losses import Loss
+from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source
+from bayesinr.pipeline.decode import Drawing, Opened, draw, open_file, restore
+from bayesinr.pipeline.encode import encode
+from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     MAX_PIXELS,
     Effort,
+    Keep,
     Progress,
     Size,
     Target,
@@ -98,8 +98,9 @@ def save_prior(
     return prior
 
 
-def _warn(loss: str) -> None:
-    warnings.warn(loss, LossWarning, stacklevel=3)
+def _warn(losses: Iterable[Loss], stacklevel: int = 3) -> None:
+    for loss in losses:
+        warnings.warn(loss.text, LossWarning, stacklevel=stacklevel)
 
 
 def _effort(name: str) -> Effort:
@@ -121,6 +122,7 @@ def compress(
     focus: Focus | Sequence[Focus] | None = None,
     layout: Layout | None = None,
     keep_metadata: bool = False,
+    strip_metadata: bool = False,
     effort: EffortName = "default",
     prior: Prior | PathLike = DEFAULT_PRIOR,
     device: DeviceName = "auto",
@@ -129,10 +131,13 @@ def compress(
 ) -> bytes:
     """The compressed file. Give at most one target, from `quality` to `max_error`.
 
-    `bytes` and `bpp` are ceilings on the whole file, and `psnr` is a floor. A `TargetError` says
-    what can be reached. `max_error` bounds every sample's error in counts, and `lossless` is a
-    bound of 0. An array is uint8 or uint16: (height, width) or (height, width, 1 to 4), or by its
-    `layout` (height, width, bands) or (pages, ...).
+    With none, a measurement is lossless and a photo gets quality 60. `bytes` and `bpp` are ceilings
+    on the whole file, and `psnr` is a floor. A `TargetError` says what can be reached. `max_error`
+    bounds every sample's error, and `lossless` is a bound of 0. Under a bound, the file at a path
+    is kept with all its tags, and `decompress_file` gives it back.
+    An array is uint8 or uint16: (height, width) or (height, width, 1 to 4), or by its `layout`
+    (height, width, bands) or (pages, ...).
+    A lossy file leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
     `progress` is called with the share that is done, from 0 to 1.
@@ -147,22 +152,13 @@ def compress(
         tune=tune,
         focus=regions_of(focus, max_pixels),
     )
-    level, picture, machine = (
-        _effort(effort),
-        any_picture(image, max_pixels, layout),
-        Machine(device),
-    )
-    encoded = encode(
-        picture,
-        _loaded(prior),
-        target,
-        level,
-        machine,
-        progress or no_progress,
-        Extras(metadata=keep_metadata, exact=True),
-    )
-    for loss in encoded.losses:
-        _warn(loss)
+    keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
+    request, machine = Request(_loaded(prior), target, _effort(effort), keep), Machine(device)
+    given = path_or_picture(image, max_pixels, layout)
+    with naming(given) if isinstance(given, Path) else nullcontext():
+        source = read_source(given, request, max_pixels)
+    encoded = encode(source, request, machine, progress or no_progress)
+    _warn(encoded.losses)
     return encoded.data
 
 
@@ -179,6 +175,7 @@ def compress_many(
     focus: Focus | Sequence[Focus] | None = None,
     layout: Layout | None = None,
     keep_metadata: bool = False,
+    strip_metadata: bool = False,
     effort: EffortName = "default",
     prior: Prior | PathLike = DEFAULT_PRIOR,
     device: DeviceName = "auto",
@@ -191,47 +188,36 @@ def compress_many(
     is done if `images` has a length, and otherwise with the number.
     """
 
-    def source_of(image: AnyImage) -> Source:
-        if isinstance(image, str | os.PathLike):
-            return Source(lambda: any_picture(image, max_pixels, layout), area_of(Path(image)))
-        # The caller may close or reuse it as soon as the next is asked for.
-        picture = attempt(lambda: any_picture(image, max_pixels, layout))
-        area = sum(x.area for x in picture.parts()) if isinstance(picture, Picture) else 0
-        return Source(lambda: or_raise(picture), area)
-
     def results(outcomes: Iterator[Timed[Encoded] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:
-            for loss in outcome.result.losses if isinstance(outcome, Timed) else ():
-                _warn(loss)
-            yield outcome.result.data if isinstance(outcome, Timed) else outcome
+            path = paths.popleft()
+            if isinstance(outcome, Timed):
+                _warn(outcome.result.losses)
+                yield outcome.result.data
+            else:
+                yield type(outcome)(f"{path}: {outcome}") if path else outcome
+
+    def taken(image: AnyImage) -> Input:
+        """At once, since the caller may close or reuse it as soon as the next is asked for."""
+        given = attempt(lambda: path_or_picture(image, max_pixels, layout))
+        paths.append(given if isinstance(given, Path) else None)
+        return given
 
     _refuse_one(images, "compress", layout)
-    target, level = (
-        Target.of(
-            quality=quality,
-            bytes=bytes,
-            bpp=bpp,
-            psnr=psnr,
-            lossless=lossless,
-            max_error=max_error,
-            tune=tune,
-            focus=regions_of(focus, max_pixels),
-        ),
-        _effort(effort),
+    target = Target.of(
+        quality=quality,
+        bytes=bytes,
+        bpp=bpp,
+        psnr=psnr,
+        lossless=lossless,
+        max_error=max_error,
+        tune=tune,
+        focus=regions_of(focus, max_pixels),
     )
+    keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
+    request, paths = Request(_loaded(prior), target, _effort(effort), keep), deque[Path | None]()
     watch = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
-    sources = map(source_of, images)
-    return results(
-        encode_all(
-            sources,
-            _loaded(prior),
-            target,
-            level,
-            Machine(device),
-            watch,
-            keep_metadata=keep_metadata,
-        )
-    )
+    return results(encode_all(map(taken, images), request, max_pixels, Machine(device), watch))
 
 
 def _refuse_one(items: object, function: str, layout: Layout | None = None) -> None:
@@ -247,8 +233,7 @@ def decompress(
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
     partial: bool = False,
-    texture: bool = True,
-    device: DeviceName = "auto",
+    texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> Image.Image:
     """The picture in a compressed file, in mode L, LA, RGB, RGBA or I;16.
@@ -256,9 +241,10 @@ def decompress(
     With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
     `size` is a width, which keeps the shape, or (width, height): a `photo` file is resampled, and
     others are redrawn on that grid. `partial` draws what a cut `photo` file holds so far.
-    `texture=False` gives the mean of a file tuned for the eye, which is what its PSNR is of.
+    `texture` adds noise in place of lost detail, to a file that was tuned for the eye.
     """
-    return _as_image(_decoded(data, prior, size, partial, texture, device, max_pixels))
+    how = Drawing(size, partial, texture, max_pixels)
+    return _as_image(draw(_opened(data, prior, how), how))
 
 
 def decompress_array(
@@ -267,8 +253,7 @@ def decompress_array(
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
     partial: bool = False,
-    texture: bool = True,
-    device: DeviceName = "auto",
+    texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> np.ndarray | list[np.ndarray]:
     """`decompress`, with all that Pillow cannot hold, in uint8 or uint16.
@@ -276,38 +261,41 @@ def decompress_array(
     It is (height, width), or with a last axis of colours, alpha and bands. Several pages add a
     first axis, or give a list if they differ in shape or depth.
     """
-    picture = _decoded(data, prior, size, partial, texture, device, max_pixels)
-    for loss in picture.losses:
-        _warn(loss)
+    how = Drawing(size, partial, texture, max_pixels)
+    picture = draw(_opened(data, prior, how), how)
+    _warn(picture.losses)
     return array_of(picture)
 
 
-def _decoded(
+def decompress_file(
     data: AnyBytes,
-    prior: Prior | PathLike | None,
-    size: Size | None,
-    partial: bool,
-    texture: bool,
-    device: str,
-    max_pixels: int,
-) -> Picture:
-    named, threads = None if prior is None else _loaded(prior), Machine(device).threads
-    whole = memoryview(data).tobytes()
-    return decode(
-        whole,
-        named,
-        size=size,
-        max_pixels=max_pixels,
-        threads=threads,
-        partial=partial,
-        texture=texture,
-    )
+    *,
+    format: str | None = None,
+    prior: Prior | PathLike | None = None,
+    size: Size | None = None,
+    partial: bool = False,
+    texture: bool = False,
+    max_pixels: int = MAX_PIXELS,
+) -> bytes:
+    """The bytes of an image file, as the command line writes it.
+
+    That is the source file, if it was kept. Otherwise it is a PNG, or a TIFF if only that holds all
+    of the picture. `format` is an extension, such as `"tif"`, to convert to.
+    """
+    how, suffix = Drawing(size, partial, texture, max_pixels), format and f".{format.lstrip('.')}"
+    restored = restore(_opened(data, prior, how), suffix, how)
+    _warn(restored.losses)
+    return restored.data
+
+
+def _opened(data: AnyBytes, prior: Prior | PathLike | None, how: Drawing) -> Opened:
+    named = None if prior is None else _loaded(prior)
+    return open_file(memoryview(data).tobytes(), named, None, how)
 
 
 def _as_image(picture: Picture) -> Image.Image:
     held, losses = as_pillow_holds(picture)
-    for loss in (*picture.losses, *losses):
-        warnings.warn(loss, LossWarning, stacklevel=3)
+    _warn((*picture.losses, *losses), stacklevel=4)
     return image_of(held)
 
 
@@ -317,38 +305,30 @@ def decompress_many(
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
     partial: bool = False,
-    texture: bool = True,
-    device: DeviceName = "auto",
+    texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> Iterator[Image.Image | BayesinrError]:
     """`decompress` on every core. Yields each file's picture, or its error, in order.
 
-    For a path, the prior is also looked for beside it.
+    For a path, the prior is also looked for beside it, and in the folders above.
     """
+
+    def drawn(beside: Path | None, data: bytes, threads: int, run: Runner) -> Picture:
+        return draw(open_file(data, named, beside, how), how, threads, run)
 
     def packed(file: AnyBytes | PathLike) -> Packed[Picture]:
         if isinstance(file, str | os.PathLike):
-            return Packed(lambda: read_path(Path(file)), Path(file).parent, lambda x: x)
-        return Packed(memoryview(file).tobytes, None, lambda x: x)
+            return Packed(bind(read_path, Path(file)), bind(drawn, Path(file).parent))
+        return Packed(memoryview(file).tobytes, bind(drawn, None))
 
     def results(outcomes: Iterator[Timed[Picture] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:
             yield _as_image(outcome.result) if isinstance(outcome, Timed) else outcome
 
     _refuse_one(files, "decompress")
-    named, machine = None if prior is None else _loaded(prior), Machine(device)
-    return results(
-        decode_all(
-            map(packed, files),
-            named,
-            size,
-            max_pixels,
-            machine,
-            no_progress,
-            partial=partial,
-            texture=texture,
-        )
-    )
+    named = None if prior is None else _loaded(prior)
+    how = Drawing(size, partial, texture, max_pixels)
+    return results(decode_all(map(packed, files), size, no_progress))
 
 
 def fit_prior(
@@ -389,4 +369,5 @@ def fit_prior(
         Path(x) if isinstance(x, str | os.PathLike) else any_picture(x, max_pixels) for x in sources
     ]
     watch = progress or no_progress
-    return fit(found, path, plan, chosen, max_pixels=max_pixels, progress=watch, note=_warn).prior
+    note = bind(warnings.warn, category=LossWarning, stacklevel=2)
+    return fit(found, path, plan, chosen, max_pixels=max_pixels, progress=watch, note=note).prior

@@ -7,6 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 _NO_MEMORY = "out of memory; try a smaller image or a larger machine"
 # Only torch's own allocator has a type for it. The driver and its libraries have these words.
+_HOST_IS_FULL = ("can't allocate memory", "not enough memory")  # On Unix, and on Windows.
 _GPU_IS_FULL = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
@@ -30,12 +31,16 @@ class ConfigError(BayesinrError, ValueError):
     """A setting or an argument has a wrong name or value."""
 
 
+class UsageError(ConfigError):
+    """A command's arguments do not go together."""
+
+
 class TargetError(BayesinrError):
     """A size or a PSNR is out of reach."""
 
 
 class LimitError(BayesinrError):
-    """A picture is larger than the limit."""
+    """A file is past a limit, or will not fit in memory."""
 
 
 class DeviceError(BayesinrError):
@@ -83,7 +88,7 @@ def explaining_memory() -> Iterator[None]:
     except MemoryError as error:
         raise DeviceError(_NO_MEMORY) from error
     except RuntimeError as error:
-        if "can't allocate memory" in str(error):
+        if any(words in str(error) for words in _HOST_IS_FULL):
             raise DeviceError(_NO_MEMORY) from error
         if any(words in f"{type(error).__name__} {error}" for words in _GPU_IS_FULL):
             raise DeviceError(

@@ -1,60 +1,122 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and no more readable than its source."""
 
 import hashlib
 import itertools
 import os
 import secrets
 import stat
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from bayesinr.errors import OutputError
 
+OWN_PREFIX = ".bayesinr-"  # Of the hidden files that this program leaves in a folder.
 _PARTIAL = ".partial"
+
+
+def _exists(path: Path) -> OutputError:
+    return OutputError(f"{path} exists; add --force to overwrite it")
 
 
 def refuse_existing(path: Path, force: bool) -> None:
     if os.path.isdir(path):  # Path's own test raises on a name that is too long.
         raise OutputError(f"{path} is a folder; name a file")
     if os.path.lexists(path) and not force:
-        raise OutputError(f"{path} exists; add --force to overwrite it")
+        raise _exists(path)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror}") from error
 
 
 def _partial_stem(path: Path) -> str:
-    return f".bayesinr-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}"
+    return f"{OWN_PREFIX}{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}"
 
 
-def write_atomically(path: Path, data: bytes, times_ns: tuple[int, int] | None = None) -> None:
-    """A file that is replaced keeps its permissions."""
-    try:
+def carry_access(path: Path, like: os.stat_result, mode: int) -> None:
+    """Give `path` the owner and group of `like` where that is allowed, and this mode."""
+    for owner in (like.st_uid, -1):
+        with suppress(OSError, AttributeError):  # Only some users and systems can.
+            os.chown(path, owner, like.st_gid)
+            break
+    with suppress(OSError):  # A FAT disk has no modes.
+        if path.stat().st_gid != like.st_gid:  # Another group gets only what everybody has.
+            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+        path.chmod(mode)
+
+
+def make_folder(path: Path, like: os.stat_result) -> None:
+    """With the permissions of `like`, if it is new. Its owner can always write in it."""
+    with writing(path), suppress(FileExistsError):
+        path.mkdir(stat.S_IRWXU, parents=True)
+        carry_access(path, like, stat.S_IMODE(like.st_mode) | stat.S_IRWXU)
+
+
+def write_atomically(
+    path: Path,
+    content: bytes | Callable[[BinaryIO], object],
+    *,
+    like: os.stat_result | None = None,
+    replace: bool = True,
+) -> None:
+    """The file gets the permissions and times of `like`, and none that a replaced one lacked.
+
+    `content` is its bytes, or writes them. Without `replace`, of two writers only one succeeds.
+    """
+    fill = content if callable(content) else lambda file: file.write(content)
+    with writing(path):
         if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-            path.write_bytes(data)
+            with path.open("wb") as file:
+                fill(file)
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f"{_partial_stem(target)}.{secrets.token_hex(6)}{_PARTIAL}")
         old = target.stat() if target.exists() else None
-        mode = 0o600 if old else 0o666
+        model = old or like
+        mode = 0o600 if model else 0o666
         try:
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(data)
+                fill(file)
                 file.flush()
                 os.fsync(file.fileno())
-            with suppress(OSError, AttributeError):  # Only some users and systems can.
-                if old:
-                    os.chown(partial, old.st_uid, old.st_gid)
-            with suppress(OSError):  # A FAT disk has no modes,
-                if old:
-                    partial.chmod(stat.S_IMODE(old.st_mode))
-            with suppress(OSError):  # and some mounts set no times.
-                if times_ns:
-                    os.utime(partial, ns=times_ns)
-            partial.replace(target)
+            with suppress(OSError):  # Some mounts set no times.
+                if like:
+                    os.utime(partial, ns=(like.st_atime_ns, like.st_mtime_ns))
+            if model:
+                carry_access(
+                    partial, like or model, model.st_mode & (like or model).st_mode & 0o777
+                )
+            if replace:
+                partial.replace(target)
+            elif not _moved_unless_taken(partial, target):
+                raise _exists(path)
         finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror}") from error
+            with suppress(OSError):
+                partial.unlink()
+
+
+def _moved_unless_taken(partial: Path, target: Path) -> bool:
+    try:
+        if os.name == "nt":  # There, renaming never replaces.
+            partial.rename(target)
+            return True
+        try:
+            os.link(partial, target)
+        except (
+            OSError
+        ):  # It is taken, or the disk has no hard links. Claiming the name tells which.
+            target.touch(0o600, exist_ok=False)
+            partial.replace(target)
+    except FileExistsError:
+        return False
+    return True
 
 
 def remove_leftovers(paths: Iterable[Path]) -> None:

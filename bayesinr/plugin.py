@@ -8,10 +8,9 @@ from PIL import Image, ImageFile
 
 from bayesinr.errors import BayesinrError, LossWarning
 from bayesinr.format import container
-from bayesinr.format.sections import blank_picture
 from bayesinr.images.writing import as_pillow_holds, image_of, info_of
-from bayesinr.priors.store import find_prior
-from bayesinr.settings import MAX_PIXELS
+from bayesinr.pipeline.decode import Drawing, Opened, draw, open_file
+from bayesinr.pipeline.sections import SectionReader
 
 FORMAT = "BAYESINR"
 _OPTIONS = (
@@ -24,6 +23,7 @@ _OPTIONS = (
     "tune",
     "focus",
     "keep_metadata",
+    "strip_metadata",
     "effort",
     "prior",
     "device",
@@ -38,22 +38,30 @@ class _File(ImageFile.ImageFile):
     def _open(self) -> None:
         """Checks the file and reads its header. The pixels wait for `load`."""
         assert self.fp is not None
-        data = self.fp.read()
-        beside = Path(self.filename).parent if isinstance(self.filename, str) else None
+        beside = (
+            Path(self.filename).parent if self.filename and isinstance(self.filename, str) else None
+        )
         try:
-            prior = find_prior(data, beside if self.filename else None)
-            picture = blank_picture(container.unpack(data, MAX_PIXELS))
+            opened = open_file(self.fp.read(), None, beside, how := Drawing())
+            header = opened.container
+            # A source's own tags, or those of a colour table, may change the mode and the size.
+            if header.source or container.Section.TAGS in header.sections:
+                picture, losses = as_pillow_holds(draw(opened, how))
+                drawn = picture, losses
+            else:
+                picture, drawn = SectionReader(how.max_pixels).blank_picture(header), None
         except BayesinrError as error:  # Pillow's callers expect an OSError.
             raise OSError(f"{self.filename or 'bayesinr file'!s}: {error}") from error
         height, width, channels = picture.pixels.shape
         mode = ("L" if channels == 1 else "RGB") + "A" * (picture.alpha is not None)
         self._size, self._mode = (width, height), "I;16" if picture.used and mode == "L" else mode
         self.info |= info_of(picture).items()
-        self.tile = [ImageFile._Tile(FORMAT, (0, 0, width, height), 0, (prior,))]
+        self._is_drawn = drawn is not None
+        self.tile = [ImageFile._Tile(FORMAT, (0, 0, width, height), 0, (opened, drawn))]
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> Any:
         """Halve it while it stays at least `size`, so that decoding stops at a coarse level."""
-        if not size or not self.tile or self.decoderconfig:
+        if not size or not self.tile or self.decoderconfig or self._is_drawn:
             return None
         room = min(self.width // max(size[0], 1), self.height // max(size[1], 1))
         scale = 1 << max(room.bit_length() - 1, 0)
@@ -69,17 +77,15 @@ class _Decoder(ImageFile.PyDecoder):
     _pulls_fd = True
 
     def decode(self, buffer: Any) -> tuple[int, int]:
-        from bayesinr.decoder import decode
-
-        assert self.fd is not None
+        opened: Opened = self.args[0]
+        is_draft = self.args[2:] not in ((), (1,))
+        how = Drawing((self.state.xsize, self.state.ysize) if is_draft else None)
         try:
-            is_draft = self.args[1:] not in ((), (1,))
-            size = (self.state.xsize, self.state.ysize) if is_draft else None
-            picture, losses = as_pillow_holds(decode(self.fd.read(), self.args[0], size=size))
+            picture, losses = self.args[1] or as_pillow_holds(draw(opened, how))
         except BayesinrError as error:
             raise OSError(str(error)) from error
         for loss in losses:
-            warnings.warn(loss, LossWarning, stacklevel=2)
+            warnings.warn(loss.text, LossWarning, stacklevel=2)
         self.set_as_raw(image_of(picture).tobytes())
         return -1, 0
 

@@ -14,6 +14,10 @@ DEFAULT_PRIOR = "photo"
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_535
 MAX_PARTS = 16_384  # Bands and pages, in all.
+MAX_PROFILE_BYTES = 4 * 2**20
+# For all of a file's pages together.
+MAX_METADATA_BYTES = 16 * 2**20
+MAX_TEXTS = 2**17
 
 # The cost is nats + (error / noise)**2 / 2, and a quantiser step is this many noise scales.
 STEP_PER_NOISE = 2.1
@@ -53,6 +57,20 @@ class Tune(StrEnum):
     EYE = "eye"
 
 
+class Keep(StrEnum):
+    """How much metadata. What gives samples their meaning is always kept."""
+
+    NONE = "none"
+    DEFAULT = "default"
+    ALL = "all"
+
+    @classmethod
+    def of(cls, *, keep_metadata: bool, strip_metadata: bool) -> "Keep":
+        if keep_metadata and strip_metadata:
+            raise ConfigError("give only one of keep_metadata and strip_metadata")
+        return cls.ALL if keep_metadata else cls.NONE if strip_metadata else cls.DEFAULT
+
+
 class Rectangle(NamedTuple):
     left: int
     top: int
@@ -79,7 +97,7 @@ class Target:
     """At most one of the first five is set.
 
     `bytes` and `bpp` are ceilings on the file, `psnr` is a floor, and `max_error` bounds every
-    sample's error, in counts. `tune` and `focus` say where the bytes should go.
+    sample's error. `tune` and `focus` say where the bytes should go.
     """
 
     quality: float | None = None
@@ -122,6 +140,11 @@ class Target:
                 raise ConfigError(f"{name} must be a finite number above 0, not {value}")
 
     @property
+    def is_default(self) -> bool:
+        """Whether it is left to the picture: lossless for a measurement, and else a quality."""
+        return all(getattr(self, name) is None for name in _AMOUNTS)
+
+    @property
     def is_for_eye(self) -> bool:
         return self.tune == Tune.EYE
 
@@ -156,6 +179,20 @@ def check_parts(count: int, pixels: int, max_pixels: int) -> None:
     if pixels > max_pixels:
         raise LimitError(
             f"its bands and pages are over the limit of {max_pixels:,} pixels; "
+            "raise it with --max-pixels if you trust the file"
+        )
+
+
+def scaled_limit(limit: int, max_pixels: int) -> int:
+    """Raising the pixel limit, for a file that is trusted, raises the others with it."""
+    return max(limit, limit * max_pixels // MAX_PIXELS)
+
+
+def check_file_size(size: int, max_pixels: int) -> None:
+    """Of a source file that is kept whole: four float64 samples a pixel, and its metadata."""
+    if size > (limit := min(32 * max_pixels + MAX_METADATA_BYTES, 2**35 - 1)):
+        raise LimitError(
+            f"its {size:,} bytes are over the limit of {limit:,}; "
             "raise it with --max-pixels if you trust the file"
         )
 

@@ -12,15 +12,16 @@ import numpy as np
 import typer
 
 import bayesinr
+from bayesinr.archive.finding import find_images
 from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.decoder import decode
 from bayesinr.devices import Machine
-from bayesinr.encoder import encode
 from bayesinr.format.container import unpack
-from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture
+from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.encode import encode
+from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Target
 
@@ -30,7 +31,11 @@ def measure(pictures: list[Picture], prior: Prior, recipe: Recipe, quality: floa
     rows = []
     for picture in pictures:
         with patch.dict(RECIPES, {Effort.MAX: recipe}):
-            data = encode(picture, prior, Target(quality=quality), Effort.MAX, Machine()).data
+            data = encode(
+                picture,
+                Request.for_measuring(prior, Target(quality=quality), Effort.MAX),
+                Machine(),
+            ).data
         posterior = PhotoPayload.unpack(unpack(data, picture.area).payload).blocks
         rows.append((len(data), picture.psnr(decode(data, prior).pixels), len(posterior)))
     return np.mean(rows, 0)

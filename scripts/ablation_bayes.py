@@ -13,18 +13,19 @@ import numpy as np
 import typer
 
 import bayesinr
+from bayesinr.archive.finding import find_images
 from bayesinr.codecs.bayes import weights
 from bayesinr.codecs.bayes.encode import RECIPES, Recipe
 from bayesinr.codecs.bayes.payload import describe
-from bayesinr.decoder import decode
 from bayesinr.devices import Machine
-from bayesinr.encoder import encode
 from bayesinr.entropy import viterbi
 from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, most_blocks
 from bayesinr.entropy.message import Message
 from bayesinr.format.container import unpack
-from bayesinr.images.finding import find_images
 from bayesinr.images.reading import read_picture
+from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.encode import encode
+from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Target
 
@@ -91,7 +92,9 @@ def main(
             if blocks:
                 in_blocks(stack)
             for picture in pictures:
-                data = encode(picture, used, target, Effort.MAX, Machine()).data
+                data = encode(
+                    picture, Request.for_measuring(used, target, Effort.MAX), Machine()
+                ).data
                 parts = describe(unpack(data, picture.area), lambda: used).sizes.values()
                 rows.append((len(data), picture.psnr(decode(data, used).pixels), *parts))
         return np.mean(rows, 0)

@@ -10,7 +10,7 @@ import typer
 from PIL import Image
 
 import bayesinr
-from bayesinr.images.finding import find_images
+from bayesinr.archive.finding import find_images
 
 
 def main(folder: Path) -> None:

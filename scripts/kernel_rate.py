@@ -8,9 +8,9 @@ import numpy as np
 import typer
 
 import bayesinr
-from bayesinr.decoder import decode
 from bayesinr.kernels.lanes import aligned_zeros
 from bayesinr.kernels.network import Dense, Network, in_order
+from bayesinr.pipeline.decode import decode
 
 MACS_A_PIXEL = 30_500  # Of `photo1`'s layers, with no padding or overlap.
 SITES, CHANNELS, HIDDEN = 8192, 48, 96

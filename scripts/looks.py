@@ -15,11 +15,11 @@ import typer
 from PIL import Image
 
 import bayesinr
+from bayesinr.archive.finding import find_images
 from bayesinr.devices import Machine
 from bayesinr.evaluation.metrics import EYE_SPAN, Curve, bd_rate, ssimulacra2_of
 from bayesinr.evaluation.others import EYE_ANCHOR, Codec, others
 from bayesinr.evaluation.ours import ours
-from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture
 from bayesinr.settings import Effort, Tune

@@ -10,10 +10,14 @@ from helpers import PINNED, photo
 
 import bayesinr
 from bayesinr.codecs.loading import as_prior
-from bayesinr.decoder import decode
 from bayesinr.format import container
-from bayesinr.images.writing import image_file
+from bayesinr.format.container import Section
+from bayesinr.format.deflate import deflate, inflate
+from bayesinr.format.fields import Cursor, framed
+from bayesinr.format.source import Packing
+from bayesinr.pipeline.decode import Drawing, open_file, restore
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
+from bayesinr.sources.layout import deflated, inflated
 
 ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", None, True, [], {}]
 
@@ -36,11 +40,25 @@ def _mutated(data, random):
     return bytes(data)
 
 
+def _inflated_mutation(whole, random):
+    """Of what is deflated, which a change to the file's own bytes would only break."""
+    if whole.source and whole.source.packing in (Packing.RASTERS, Packing.DEFLATED):
+        layout = inflated((cursor := Cursor(whole.payload)).framed(), 10**6)
+        return replace(whole, payload=framed(deflated(_mutated(layout, random))) + cursor.rest())
+    for kind, skipped in ((Section.TAGS, 1), (Section.METADATA, 0)):
+        if (content := whole.sections.get(kind)) and random.random() < 0.7:
+            changed = _mutated(inflate(content[skipped:], 10**6, ""), random)
+            return whole.adding({kind: content[:skipped] + deflate(changed)})
+    return None
+
+
 def fuzz_file(random):
     """Whether it decoded. Anything but a picture or one of our errors is raised."""
     data, prior = random.choice(_files())
-    if random.random() < 0.25:
-        whole = container.unpack(data, 10**6)
+    whole, choice = container.unpack(data, 10**6), random.random()
+    if choice < 0.3 and (inner := _inflated_mutation(whole, random)):
+        data = container.pack(inner, prior.hash)
+    elif choice < 0.5:
         data = container.pack(replace(whole, payload=_mutated(whole.payload, random)), prior.hash)
     else:
         body = data[:2] + _mutated(data[2:3] + data[5:-4], random)
@@ -49,12 +67,13 @@ def fuzz_file(random):
     if partial := random.random() < 0.25:
         data = data[: random.randrange(len(data))] + bytes(random.choice([0, 0, 50]))
     try:
-        picture = decode(data, prior, max_pixels=200_000, partial=partial)
-        image_file(picture, random.choice(["PNG", "TIFF", "JPEG"]))
+        how = Drawing(random.choice([None, None, 7]), partial, max_pixels=200_000)
+        suffix = random.choice([None, ".png", ".tif", ".jpg"])
+        restored = restore(opened := open_file(data, prior, None, how), suffix, how)
     except bayesinr.BayesinrError as error:
         assert "\n" not in str(error)
         return False
-    assert partial or picture.pixels.shape[1] == container.unpack(data, 200_000).width
+    assert opened.container.source or restored.size[1] == (how.size or opened.container.width)
     return True
 
 

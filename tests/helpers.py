@@ -15,8 +15,11 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.devices import Machine
-from bayesinr.encoder import encode
-from bayesinr.images.reading import picture_of_array
+from bayesinr.images import reading
+from bayesinr.images.formats.found import Limits
+from bayesinr.images.inputs import picture_of_array
+from bayesinr.pipeline.encode import encode
+from bayesinr.pipeline.request import Request
 from bayesinr.settings import Effort, Target
 
 ROOT = Path(__file__).parents[1]
@@ -104,8 +107,29 @@ def quick(image, **options):
 
 def by_method(pixels, prior="photo", effort="fast", **target):
     """As `eval` compresses: never as an exact copy."""
-    given = bayesinr.load_prior(prior), Target(**target), Effort(effort), Machine("cpu")
-    return encode(picture_of_array(pixels), *given).data
+    request = Request.for_measuring(bayesinr.load_prior(prior), Target(**target), Effort(effort))
+    return encode(picture_of_array(pixels), request, Machine("cpu")).data
+
+
+def picture_in(data):
+    return reading.picture_in(data, Limits())
+
+
+def kinds_lost(source):
+    """By reading a file, or its bytes."""
+    data = source if isinstance(source, bytes) else Path(source).read_bytes()
+    return {str(loss.kind) for loss in picture_in(data).losses}
+
+
+def deep(channels=3, height=40, width=48):
+    """Twelve bits, of which the lowest four are not the highest again."""
+    rgb = photo(height, width).astype(np.uint16)
+    bands = [16 * rgb[..., n % 3] + rgb[..., (n + 1) % 3] % 16 + n for n in range(channels)]
+    return np.dstack(bands)
+
+
+def with_segment(jpeg, marker, content):
+    return jpeg[:2] + struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content + jpeg[2:]
 
 
 def png(width, height, depth, colour_type, rows, **chunks):

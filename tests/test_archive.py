@@ -1,4 +1,4 @@
-"""Trees, batches that are run again, metadata, `verify`, thumbnails and cut files."""
+"""Trees, batches that are run again, `verify`, thumbnails and cut files."""
 
 import errno
 import io
@@ -6,20 +6,22 @@ import os
 import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 from helpers import PINNED, QUICK_PHOTO, photo, psnr, python, quick, save, save_several
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import Image, ImageCms
 
 import bayesinr
-from bayesinr import batch
-from bayesinr.archive import MANIFEST
+from bayesinr.archive.finding import find_images
+from bayesinr.archive.manifest import MANIFEST
+from bayesinr.cli import app
 from bayesinr.codecs.photo import walk
 from bayesinr.files import _partial_stem
-from bayesinr.images import reading
+from bayesinr.pipeline import batch
 
 FAST = ("--effort", "fast")
 
@@ -125,7 +127,9 @@ def test_verify_approves_no_original_that_holds_more(cli):
     save("in/a.gif", save_all=True, append_images=[Image.fromarray(photo(top=300))])
     assert cli("compress", "in", "-o", "out", *FAST).status == 0
     ran = cli("verify", "out", "--against", "in")
-    assert ran.status == 1 and "lacks frames" in ran.err
+    assert ran.status == 1 and "first frame of 2" in ran.err
+    assert cli("verify", "out", "--against", "in", "--allow", "pictures").status == 1
+    assert cli("verify", "out", "--against", "in", "--allow", "frames").status == 0
 
 
 @pytest.mark.parametrize(
@@ -135,8 +139,9 @@ def test_a_picture_that_is_not_read_is_not_archived(cli, name, start, status):
     save("in/a.png").with_name(name).write_bytes(start)
     ran = cli("compress", "in", "-o", "out", *FAST)
     assert ran.status == 0 and (name in ran.err) == status
-    ran = cli("verify", "out", "--against", "in", "--json")
-    assert ran.status == status == sum(not x["ok"] for x in ran.rows) and name in ran.err
+    assert name in cli("verify", "out", "--against", "in").err
+    ran = cli("verify", "out", "--against", "in", "--allow", "other-files", "--json")
+    assert ran.status == status == sum(not x["ok"] for x in ran.rows)
 
 
 def test_originals_in_the_output_folder_are_named(cli):
@@ -164,21 +169,29 @@ def test_a_single_file_keeps_its_folders_manifest_true(cli):
     assert cli("verify", "out", "--against", "in").status == 0
 
 
-def test_a_copy_without_its_hidden_colour_is_not_lossless(cli):
-    pixels = np.full((48, 48, 4), (200, 7, 200, 0), np.uint8)
+@pytest.mark.parametrize("hidden", [(200, 7, 200), photo(48, 48)], ids=["flat", "a picture"])
+def test_a_drawing_is_lossless_only_with_its_hidden_colours(cli, hidden):
+    pixels, is_flat = np.zeros((48, 48, 4), np.uint8), isinstance(hidden, tuple)
+    pixels[..., :3] = hidden
     pixels[10:30, 10:30] = 255, 0, 0, 255
-    command = "compress", save("in/a.png", pixels).parent, "-o", "out"
-    assert cli(*command, *FAST, "--json").rows[0]["lossless"]
-    assert "not lossless" in cli(*command, "--lossless").err
-    assert cli(*command, "--lossless", "--force").status == 0
-    assert "1 done before" in cli(*command, "--lossless").err
+    (row,) = cli("compress", save("in/a.png", pixels).parent, "-o", "out", *FAST, "--json").rows
+    is_whole = (bayesinr.decompress_array(Path("out/a.bin").read_bytes()) == pixels).all()
+    assert row["psnr"] is None and row["lossless"] == is_whole == is_flat
+    assert cli("info", "out/a.bin", "--json").rows[0]["lossless"] == is_flat
+    ran = cli("verify", "out", "--against", "in")
+    assert (ran.status, "exact" in ran.out, "hidden-colour" in ran.err) == (
+        not is_flat,
+        is_flat,
+        not is_flat,
+    )
 
 
 def test_verify_says_what_reading_an_original_lost(cli):
     Path("in").mkdir()
     Image.fromarray(photo()).convert("CMYK").save("in/a.tif")
-    cli("compress", "in", "-o", "out", "--lossless")
-    assert "a.tif: converted from CMYK" in cli("verify", "out", "--against", "in").err
+    cli("compress", "in", "-o", "out", *FAST)
+    ran = cli("verify", "out", "--against", "in")
+    assert ran.status == 1 and "a.tif: converted from CMYK" in ran.err
 
 
 def test_verify_converts_every_page_as_compress_did(cli):
@@ -190,7 +203,8 @@ def test_verify_converts_every_page_as_compress_did(cli):
             long = swapped + np.random.default_rng(0).bytes(2000)
             tiff.write(photo(top=top), iccprofile=long, metadata=None)
     assert "sRGB" in cli("compress", "in/a.tif", "-o", "out/a.bin", "--bytes", "1500", *FAST).err
-    assert cli("verify", "out", "--against", "in").status == 0
+    assert cli("verify", "out", "--against", "in").status == 1
+    assert cli("verify", "out", "--against", "in", "--allow", "colour").status == 0
 
 
 def test_a_disk_that_sets_no_times_is_written_to(cli, monkeypatch):
@@ -201,56 +215,21 @@ def test_a_disk_that_sets_no_times_is_written_to(cli, monkeypatch):
     assert cli("compress", save("a.png"), *FAST).status == 0 and Path("a.bin").exists()
 
 
-def test_a_picture_too_large_to_read_does_not_stop_a_batch(cli, monkeypatch):
-    def read(path, *given, real=reading.read_picture):
-        if path.stem == "0":
-            raise MemoryError
-        return real(path, *given)
-
-    monkeypatch.setattr(reading, "read_picture", read)
-    ran = cli("compress", save_several("in", 2), "-o", "out", *FAST)
-    assert ran.status == 1 and "0.png: out of memory" in ran.err and Path("out/1.bin").exists()
-
-
-def tagged(name):
-    exif = Image.Exif()
-    exif.update({0x0112: 6, 0x010F: "Maker", 0x8769: {0x9003: "2001:02:03 04:05:06"}})
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Title", "été =1+1")
-    xmp = b'<x tiff:Orientation="6"><dc:title>T</dc:title></x>'
-    text.add_itxt("XML:com.adobe.xmp", xmp.decode())
-    return save(name, exif=exif, xmp=xmp, pnginfo=text, dpi=(300, 300))
-
-
-@pytest.mark.parametrize("output", ["b.png", "b.jpg", "b.tif", "b.webp"])
-@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
-def test_metadata_is_kept_upright(cli, name, output):
-    assert not cli("compress", tagged(name), "--keep-metadata", *FAST).err.strip()
-    ran, back = cli("decompress", "a.bin", "-o", output), Image.open(output)
-    exif = back.getexif()
-    assert back.size == (48, 64) and exif.get(0x0112, 1) == 1 and exif[0x010F] == "Maker"
-    assert exif.get_ifd(0x8769)[0x9003] == "2001:02:03 04:05:06"
-    assert b'Orientation="1"><dc:title>T' in back.info["xmp"]
-    assert "resolution" in ran.err or back.info["dpi"] == pytest.approx((300, 300), abs=0.01)
-    assert (name, output) != ("a.png", "b.png") or back.info["Title"] == "été =1+1"
-
-
-def test_the_embedded_thumbnail_is_dropped():
-    import struct
-
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, x) for tag, x in ((0x201, 44), (0x202, 9)))
-    exif = b"II*\0" + struct.pack("<IHIH", 8, 0, 14, 2) + entries + bytes(4) + b"thumbnail"
-    Image.fromarray(photo()).save(file := io.BytesIO(), "JPEG", exif=b"Exif\0\0" + exif)
-    kept = bayesinr.decompress(quick(Image.open(file), keep_metadata=True)).info["exif"]
-    assert b"thumbnail" not in kept and kept[16:20] == bytes(4)
-
-
-@pytest.mark.filterwarnings("error::bayesinr.LossWarning")
-def test_its_loss_is_named_once_for_a_batch_and_not_in_python(cli):
-    for name in ("in/a.jpg", "in/b.png"):
-        quick(tagged(name))
-    ran = cli("compress", "in", "-o", "out", *FAST, "--json")
-    assert ran.err.count("--keep-metadata") == 1 and all("EXIF" in x["losses"][0] for x in ran.rows)
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("raise MemoryError", "out of memory"), ("os.abort()", "its reader crashed")],
+)
+def test_a_readers_failure_costs_a_batch_that_file_alone(cli, monkeypatch, fault, words):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(
+        f"import os, PIL.GifImagePlugin as gif\ndef load(_): {fault}\ngif.GifImageFile.load = load"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
+    save(save_several("in", 3) / "1a.gif")
+    ran = cli("compress", "in", "-o", "out", *FAST)
+    assert ran.status == 1 and f"1a.gif: {words}" in ran.err and "3 files written" in ran.err
+    made = bayesinr.compress_many(["in/1a.gif", "in/2.png"], effort="fast")
+    assert [isinstance(x, bytes) for x in made] == [False, True]
 
 
 def test_force_keeps_permissions(cli):
@@ -275,18 +254,14 @@ def test_standard_output_by_its_name_when_full_and_in_ascii(tmp_path):
 
 
 def test_wildcards_are_expanded_on_windows(cli, monkeypatch):
-    import types
-
-    import typer.core
-
-    from bayesinr.cli.app import run
-
-    save_several(".", 2)
-    monkeypatch.setattr(typer.core, "os", types.SimpleNamespace(**vars(os) | {"name": "nt"}))
-    monkeypatch.setattr(sys, "argv", ["bayesinr", "compress", "*.png", *FAST])
-    with pytest.raises(SystemExit):
-        run(None)
-    assert len([*Path().glob("*.bin")]) == 2
+    save(save_several(".", 2) / "photo[1].png")
+    save("photo1.png")
+    monkeypatch.setattr(app, "os", types.SimpleNamespace(name="nt"))
+    for pattern, made in (("photo[1].png", {"photo[1]"}), ("?.png", {"photo[1]", "0", "1"})):
+        monkeypatch.setattr(sys, "argv", ["bayesinr", "compress", pattern, *FAST])
+        with pytest.raises(SystemExit):
+            app.run(None)
+        assert {x.stem for x in Path().glob("*.bin")} == made
 
 
 def test_a_file_made_during_a_fit_still_opens(tmp_path):
@@ -359,33 +334,143 @@ def test_more_bytes_give_a_better_picture(cli):
     assert cli("decompress", "b.bin", "--partial").refused("b.bin", "whole")
 
 
-def test_a_second_run_that_promises_more_is_not_done(cli):
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_a_rerun_skips_only_what_the_same_request_made(cli, has_manifest):
     save("in/a.jpg", comment="A caption")
-    save("in/b.png")
-    given = "compress", "in", "-o", "out", "--effort", "fast"
-    assert cli(*given).status == 0
-    ran = cli(*given, "--keep-metadata")
-    assert ran.status == 1 and "a.bin exists, but it lacks the metadata (text)" in ran.err
-    assert "b.bin" not in ran.err
-    assert cli(*given, "--lossless").err.count("not lossless") == 2
-    assert cli(*given, "--max-error", 2, "--keep-metadata", "--force").status == 0
-    assert cli(*given, "--max-error", 3, "--keep-metadata").status == cli(*given).status == 0
-    assert cli(*given, "--max-error", 1).status == 1
+    given, others = ("compress", "in", "-o", "out", *FAST), [("--psnr", 50), ("--lossless",)]
+    others += [("--psnr", 24, *x) for x in (("--strip-metadata",), ("--prior", "photo1"))]
+    assert cli(*given, "--psnr", 24).status == 0
+    if not has_manifest:
+        forget("out")
+    before = Path("out/a.bin").read_bytes()
+    for options in others:
+        ran = cli(*given, *options)
+        assert ran.status == 1 and "other options" in ran.err
+    assert "1 done before" in cli(*given, "--psnr", 24).err
+    assert Path("out/a.bin").read_bytes() == before
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
-def test_iptc_fields_are_kept_as_text(cli, name):
-    fields = [(1, 90, b"\x1b%G"), (2, 0, b"\0\4"), (2, 120, "Café".encode()), (2, 90, b"Oslo")]
-    iptc = b"".join(bytes([0x1C, a, b, 0, len(x)]) + x for a, b, x in fields)
-    if name == "a.tif":
-        tifffile.imwrite(name, photo(), extratags=[(33723, "B", len(iptc), iptc, False)])
-    else:
-        block = b"Photoshop 3.0\08BIM\4\4\0\0" + len(iptc).to_bytes(4) + iptc
-        data = save(name).read_bytes()
-        Path(name).write_bytes(
-            data[:2] + b"\xff\xed" + (len(block) + 2).to_bytes(2) + block + data[2:]
-        )
-    assert "text" in cli("compress", name, "--effort", "fast").err
-    assert cli("compress", name, "--effort", "fast", "--keep-metadata", "--force").status == 0
-    assert cli("decompress", "a.bin").status == 0
-    assert Image.open("a.decoded.png").text == {"Description": "Café", "IPTC 2:90": "Oslo"}
+def test_of_two_runs_at_once_one_fails(cli, monkeypatch):
+    def overtaken(*given, real=batch.encode_together):
+        Path("a.bin").write_text("the other run's")
+        return real(*given)
+
+    def no_links(*given):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(batch, "encode_together", overtaken)
+    for link in (os.link, no_links):
+        monkeypatch.setattr(os, "link", link)
+        assert cli("compress", save("a.png"), *FAST).refused("a.bin exists")
+        assert Path("a.bin").read_text() == "the other run's"
+        Path("a.bin").unlink()
+    assert cli("compress", "a.png", "-o", "b.bin", *FAST).status == 0
+    assert sorted(os.listdir()) == ["a.bin", "a.png", "b.bin"]
+
+
+def test_a_result_is_no_more_readable_than_its_source(cli):
+    modes = {"": 0o750, "x": 0o700, "x/a.png": 0o600, "b.png": 0o640, "notes.txt": 0o400}
+    save("in/x/a.png"), save("in/b.png"), Path("in/notes.txt").touch()
+    for name, mode in modes.items():
+        Path("in", name).chmod(mode)
+    assert cli("compress", "-r", "in", "-o", "out", "--copy-others", *FAST).status == 0
+    assert cli("decompress", "-r", "out", "-o", "back", "--copy-others").status == 0
+    for name, mode in modes.items():
+        paths = Path("out", name.replace(".png", ".bin")), Path("back", name)
+        assert [x.stat().st_mode & 0o777 for x in paths] == [mode, mode], name
+    assert Path("out/x", MANIFEST).stat().st_mode & 0o777 == 0o600
+    Path("open.bin").touch(0o666)
+    assert cli("compress", "in/x/a.png", "-o", "open.bin", "--force", *FAST).status == 0
+    assert Path("open.bin").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_own_prior_travels_with_its_files(cli):
+    save("in/x/y/a.png")
+    shutil.copy(PINNED / "user.safetensors", mine := Path("mine.weights"))
+    assert cli("compress", "-r", "in", "-o", "out", "--prior", mine, *FAST).status == 0
+    mine.unlink()
+    (copy,) = Path("out").rename("moved").glob("*.safetensors")
+    assert cli("decompress", "moved/x/y/a.bin").status == 0
+    ran = cli("verify", "-r", "moved", "--against", "in")
+    assert ran.status == 0 and copy.name in ran.out
+    assert cli("compress", "-r", "in", "-o", "shipped", *FAST).status == 0
+    assert not [*Path("shipped").rglob("*.safetensors")]
+    assert "prior photo2" in cli("verify", "-r", "shipped").out
+
+
+def odd_tree():
+    save("in/a.png"), save("in/x/b.png"), save("in/.hidden/c.png"), Path("in/empty").mkdir()
+    for name in ("a.xmp", ".profile", "x/firmware.bin"):
+        Path("in", name).write_text(name)
+    Path("in/broken").symlink_to("nowhere")
+    return {"a.xmp", ".profile", "firmware.bin", "c.png", "broken"}
+
+
+def faults_of(cli, *arguments):
+    ran = cli("verify", *arguments, "--json")
+    faults = {Path(row["input"]).name for row in ran.rows if not row["ok"]}
+    assert ran.status == bool(faults)
+    return faults
+
+
+def test_all_that_has_no_file_is_a_fault(cli):
+    others = odd_tree()
+    assert cli("compress", "-r", "in", "-o", "out", "--lossless").status == 0
+    given = "out", "--against", "in"
+    assert faults_of(cli, "-r", *given) == others
+    assert faults_of(cli, *given) == others | {"b.png"}
+    assert faults_of(cli, "-r", *given, "--allow", "other-files") == {".profile", "c.png"}
+    assert not faults_of(cli, "-r", *given, "--allow", "other-files,hidden-files")
+    assert cli("verify", *given, "--allow", "all").status == 2
+    Path("out/empty").rmdir()
+    Path("out/a.xmp").symlink_to("../in/a.xmp")  # It would not outlive the original.
+    assert faults_of(cli, "-r", *given) == others | {"empty"}
+
+
+def test_the_other_files_are_carried_there_and_back(cli):
+    odd_tree()
+    command = "compress", "-r", "in", "-o", "out", "--lossless", "--copy-others"
+    assert "5 copied" in cli(*command).err and "7 done before" in cli(*command).err
+    assert not faults_of(cli, "-r", "out", "--against", "in") and not faults_of(cli, "-r", "out")
+    assert cli("decompress", "-r", "out", "-o", "back", "--copy-others").status == 0
+    ours, theirs = (
+        {x.relative_to(top) for x in Path(top).rglob("*") if x.name != MANIFEST}
+        for top in ("in", "back")
+    )
+    assert ours == theirs and Path("back/x/firmware.bin").read_text() == "x/firmware.bin"
+    Path("in/a.xmp").write_text("A.xmp")
+    assert faults_of(cli, "-r", "out", "--against", "in") == {"a.xmp"}
+    assert cli(*command).status == 1 and Path("out/a.xmp").read_text() == "a.xmp"
+
+
+def test_files_beside_their_originals_are_no_copies_of_the_others(cli):
+    save("in/a.png").with_name("notes.txt").touch()
+    assert cli("compress", "in", "--lossless").status == 0
+    assert faults_of(cli, "in", "--against", "in") == {"notes.txt"}
+
+
+def test_an_unreadable_folder_fails_alone(cli, monkeypatch):
+    def listed(path, real=Path.iterdir):
+        if path == Path("in/locked"):  # Permissions would not stop root.
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path)
+
+    save("in/locked/a.png"), save("in/open/b.png")
+    monkeypatch.setattr(Path, "iterdir", listed)
+    ran = cli("compress", "-r", "in", "-o", "out", *FAST)
+    assert ran.status == 1 and "locked: Permission" in ran.err and Path("out/open/b.bin").exists()
+    assert faults_of(cli, "-r", "out", "--against", "in", "--allow", "other-files") == {"locked"}
+
+
+def test_fit_prior_reads_the_linked_folders_that_compress_does(cli):
+    save("elsewhere/a.png"), save("in/b.png"), Path("in/link").symlink_to("../elsewhere")
+    assert find_images([Path("in")]) == [Path("in/b.png"), Path("in/link/a.png")]
+
+
+def test_a_raw_file_and_its_jpeg_are_both_kept(cli):
+    save("in/IMG_1.JPG").with_suffix(".CR3").write_bytes(raw := b"\0\0\0\x18ftypcrx " + bytes(99))
+    assert cli("compress", "in", "-o", "out", "--lossless").status == 0
+    assert not faults_of(cli, "out", "--against", "in")
+    assert cli("decompress", "out", "-o", "back").status == 0
+    assert Path("back/IMG_1.CR3").read_bytes() == raw and Path("back/IMG_1.JPG").exists()
+    assert cli("decompress", "out/IMG_1.CR3.bin", "-o", "a.png").refused("cannot be converted")

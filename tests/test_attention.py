@@ -139,11 +139,11 @@ def scene():
 
 def test_texture_is_drawn_on_grass_alone(scene):
     pixels, data = scene
-    mean, drawn = decoded(data, texture=False), decoded(data)
+    mean, drawn = decoded(data), decoded(data, texture=True)
     fine = [np.diff(x[:, :80], axis=1).std() for x in (mean, drawn, pixels.astype(float))]
     assert fine[0] * 1.1 < fine[1] < fine[2]
     assert (drawn[:, 112:] == mean[:, 112:]).all()
-    assert (decoded(data) == drawn).all() and abs((drawn - mean).mean()) < 0.1
+    assert (decoded(data, texture=True) == drawn).all() and abs((drawn - mean).mean()) < 0.1
     assert psnr(pixels, mean) - psnr(pixels, drawn) < 2
 
 
@@ -162,8 +162,8 @@ def test_every_psnr_is_the_means(cli, scene):
         4000,
         "--json",
     ).rows
-    assert cli("decompress", "out/a.bin", "--no-texture", "-o", "mean.png").status == 0
-    assert cli("decompress", "out/a.bin", "-o", "drawn.png").status == 0
+    assert cli("decompress", "out/a.bin", "-o", "mean.png").status == 0
+    assert cli("decompress", "out/a.bin", "--texture", "-o", "drawn.png").status == 0
     mean, drawn = (psnr(scene[0], Image.open(f"{x}.png")) for x in ("mean", "drawn"))
     (checked,) = cli("verify", "out", "--against", "in", "--json").rows
     assert made["psnr"] == pytest.approx(mean) == checked["psnr"] and drawn < mean

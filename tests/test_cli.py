@@ -12,7 +12,7 @@ from helpers import photo, png, psnr, python, quick, save, save_several
 from PIL import Image
 
 import bayesinr
-from bayesinr.archive import MANIFEST
+from bayesinr.archive.manifest import MANIFEST
 from bayesinr.codecs import CODECS
 from bayesinr.format.container import unpack
 from bayesinr.kernels.threads import Threads

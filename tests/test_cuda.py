@@ -44,4 +44,4 @@ def test_a_prior_fitted_on_a_gpu_works_on_a_cpu(tmp_path, text):
     images = [photo(130, 130, top) for top in (0, 100, 200)]
     prior = bayesinr.fit_prior(images, tmp_path / "p", config=tmp_path / "c.toml", device="cuda")
     data = bayesinr.compress(photo(), prior=prior, effort="fast", device="cpu")
-    assert bayesinr.decompress(data, prior=prior, device="cpu").size == (64, 48)
+    assert bayesinr.decompress(data, prior=prior).size == (64, 48)

@@ -1,6 +1,5 @@
 """Deep samples, bands and pages: read right, kept, and written again."""
 
-import io
 import json
 import struct
 import zlib
@@ -10,7 +9,18 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from helpers import QUICK_PHOTO, photo, png, psnr, quick, save, swapped_profile
+from helpers import (
+    QUICK_PHOTO,
+    deep,
+    kinds_lost,
+    photo,
+    picture_in,
+    png,
+    psnr,
+    quick,
+    save,
+    swapped_profile,
+)
 from PIL import Image
 
 import bayesinr
@@ -20,13 +30,6 @@ from bayesinr.images.writing import array_of
 FAST = ("--effort", "fast")
 
 
-def deep(channels=3, height=40, width=48):
-    """Twelve bits, of which the lowest four are not the highest again."""
-    rgb = photo(height, width).astype(np.uint16)
-    bands = [16 * rgb[..., n % 3] + rgb[..., (n + 1) % 3] % 16 + n for n in range(channels)]
-    return np.dstack(bands)
-
-
 def read(path):
     return array_of(read_picture(Path(path)))
 
@@ -34,7 +37,9 @@ def read(path):
 def test_the_reported_files(cli, shared):
     folder = shared / "inputs" / "reported"
     for name, case in json.loads((folder / "cases.json").read_text()).items():
-        ran = cli("compress", folder / name, "-o", "x.bin", "--lossless", "--force")
+        ran = cli(
+            "compress", folder / name, "-o", "x.bin", "--lossless", "--strip-metadata", "--force"
+        )
         assert case.get("says", "") in ran.err.lower(), name
         if case["expect"] == "refusal":
             assert ran.refused(name)
@@ -43,6 +48,8 @@ def test_the_reported_files(cli, shared):
         back, right = tifffile.imread("x.tif"), np.load(folder / "right" / f"{Path(name).stem}.npy")
         assert (back.shape, back.dtype) == (right.shape, right.dtype), name
         assert np.abs(back.astype(int) - right).max() <= 3 * name.endswith(("jpg", "avif")), name
+        held = bayesinr.decompress_array(quick(folder / name, lossless=True))
+        np.testing.assert_equal(held, back)
 
 
 @pytest.mark.parametrize(
@@ -132,9 +139,10 @@ def test_unlike_pages_and_the_limits(cli):
     assert cli("compress", "a.tif", "--bytes", 40).refused("smallest")
     assert cli("compress", "a.tif", "--lossless").status == 0
     assert cli("decompress", "a.bin", "--max-pixels", 9000).refused("bands and pages")
-    assert "first page of 3" in cli("decompress", "a.bin").err
+    assert "first page of 3" in cli("decompress", "a.bin", "-o", "b.png").err
     assert cli("decompress", "a.bin", "-o", "b.tif").status == 0
-    np.testing.assert_equal([page.asarray() for page in tifffile.TiffFile("b.tif").pages], pages)
+    back = [page.asarray() for page in tifffile.TiffFile("b.tif").pages]
+    np.testing.assert_equal(back, [*pages, photo(4, 4)])
     Path("cut.tif").write_bytes(
         Path("b.tif").read_bytes()[: tifffile.TiffFile("b.tif").pages[2].offset]
     )
@@ -194,15 +202,15 @@ def test_no_metadata_refuses_good_pixels(tmp_path):
     (tmp_path / "b.jpg").write_bytes(jpeg[:2] + bad + jpeg[2:-2])  # And no end marker.
     np.testing.assert_equal(read(tmp_path / "b.jpg"), read(tmp_path / "a.jpg"))
     with pytest.raises(bayesinr.ImageError, match="truncated"):
-        read_picture(io.BytesIO(jpeg[:-30]))
+        picture_in(jpeg[:-30])
 
 
 def test_no_cut_of_a_progressive_jpeg_passes_as_whole(tmp_path):
     whole = save(tmp_path / "a.jpg", progressive=True).read_bytes()
-    assert (read_picture(io.BytesIO(whole[:-2])).pixels == read(tmp_path / "a.jpg")).all()
+    assert (picture_in(whole[:-2]).pixels == read(tmp_path / "a.jpg")).all()
     for length in range(20, len(whole) - 4):
         with pytest.raises(bayesinr.ImageError):
-            read_picture(io.BytesIO(whole[:length]))
+            picture_in(whole[:length])
 
 
 def test_pages_that_a_tiff_does_not_list_are_found(tmp_path):
@@ -211,7 +219,7 @@ def test_pages_that_a_tiff_does_not_list_are_found(tmp_path):
         tifffile.imwrite(path, stack, truncate=True, **options)
         np.testing.assert_equal(read(path), stack)
         with pytest.raises(bayesinr.ImageError, match="truncated"):
-            read_picture(io.BytesIO(path.read_bytes()[:9000]))
+            picture_in(path.read_bytes()[:9000])
     with tifffile.TiffWriter(path) as tiff:
         tiff.write(photo(8, 8), subfiletype=1, subifds=1)
         tiff.write(photo())
@@ -239,7 +247,7 @@ def test_raw_files_and_gain_maps_are_called_what_they_are(cli):
     assert "gain map" in ran.err and "frame" not in ran.err
     for dtype, words in ((np.int16, "signed"), (np.float32, "floating"), (np.uint32, "32-bit")):
         tifffile.imwrite("a.tif", np.full((4, 4), 70000).astype(dtype))
-        assert cli("compress", "a.tif").refused("a.tif", words)
+        assert cli("compress", "a.tif", "--quality", 60).refused("a.tif", words, "--lossless")
 
 
 def test_what_a_jpeg_holds_besides_its_picture_is_named(tmp_path):
@@ -249,26 +257,19 @@ def test_what_a_jpeg_holds_besides_its_picture_is_named(tmp_path):
     )
     extended = data[:2] + b"\xff\xe1" + (len(more) + 2).to_bytes(2) + more + data[2:]
     for given, words in ((extended, "XMP"), (data + b"\0\0\0\x18ftypmp42" + bytes(99), "video")):
-        (loss,) = read_picture(io.BytesIO(given)).losses
-        assert words in loss
-    assert not read_picture(io.BytesIO(data + bytes(5000))).losses
-
-
-@pytest.mark.parametrize("gain", [1, 4])
-def test_a_palette_that_hides_stored_values_is_named(tmp_path, gain):
-    palette = np.outer([0, 257, 0], np.minimum(gain * np.arange(256), 255)).astype(np.uint16)
-    tifffile.imwrite(tmp_path / "a.tif", photo()[..., 0], colormap=palette, metadata=None)
-    assert len(read_picture(tmp_path / "a.tif").losses) == (gain > 1)
+        (loss,) = picture_in(given).losses
+        assert words in loss.text
+    assert not picture_in(data + bytes(5000)).losses
 
 
 def test_a_page_saved_with_its_stacks_description_is_read(tmp_path):
     page, path = photo()[..., 0], tmp_path / "a.tif"
     Image.fromarray(page).save(path, description="ImageJ=1.53\nimages=20\n")
     np.testing.assert_equal(read(path), page)
-    assert read_picture(path).lacks_frames
+    assert "frames" in kinds_lost(path)
 
 
 def test_a_pnm_header_may_have_any_line_ends():
-    assert read_picture(io.BytesIO(b"P5\r# note\r2 1\r255\rab")).pixels.tobytes() == b"ab"
+    assert picture_in(b"P5\r# note\r2 1\r255\rab").pixels.tobytes() == b"ab"
     with pytest.raises(bayesinr.ImageError, match="header is damaged"):
-        read_picture(io.BytesIO(b"P5\n2 "))
+        picture_in(b"P5\n2 ")

@@ -14,7 +14,7 @@ from PIL import Image
 from test_targets import line_art
 
 import bayesinr
-from bayesinr.format import exact
+from bayesinr.codecs.exact import arrays as exact
 
 
 @settings(max_examples=150)
@@ -58,7 +58,7 @@ def test_lossless_keeps_what_is_hidden_and_a_bound_keeps_alpha():
 
 def test_a_bound_is_checked_on_the_decoded_file(monkeypatch):
     monkeypatch.setattr(exact, "pack", lambda x, *_, **__: exact._as_deflate(x ^ 1))
-    with pytest.raises(bayesinr.TargetError, match="misses its bound"):
+    with pytest.raises(bayesinr.TargetError, match="fails its check"):
         quick(photo(), lossless=True)
 
 

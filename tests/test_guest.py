@@ -245,3 +245,14 @@ def test_a_cache_that_cannot_be_written(tmp_path):
     shutil.rmtree(tmp_path / "home")
     (tmp_path / "home").touch()
     assert copy.run() == ["compiling", "76"]
+
+
+def test_a_warm_cache_is_used_though_it_is_read_only(tmp_path):
+    copy = Copy(tmp_path)
+    assert copy.run() == ["compiling", "76"]
+    read_only = (  # As the system would answer. Permissions would not stop root.
+        "import os\n"
+        "def refuse(*given, **options): raise OSError(30, 'Read-only file system')\n"
+        "os.open = os.mkdir = refuse\n"
+    )
+    assert copy.run(read_only) == ["76"]

@@ -141,10 +141,12 @@ def test_lost_frames_are_named(trip, name):
     assert "first frame of 2" in said and psnr(back.convert("RGB"), photo()) > 25
 
 
-def test_code_points_come_first_wherever_they_lie(trip):
+def test_code_points_come_first_wherever_they_lie(trip, cli):
     tags = {"tEXt": b"a\0" + bytes(9000), "iCCP": b"a\0\0" + zlib.compress(swapped_profile())}
     Path("a.png").write_bytes(png(1, 1, 8, 2, [b"abc"], **tags, cICP=bytes([9, 16, 0, 1])))
-    assert "HDR" in trip("a.png")[1] and b"cICP\x09\x10\0\x01" in Path("x.png").read_bytes()
+    trip("a.png")
+    assert b"cICP\x09\x10\0\x01" in Path("x.png").read_bytes()
+    assert "HDR" in cli("decompress", "x.bin", "-o", "x.tif").err
     Path("a.png").write_bytes(png(1, 1, 8, 2, [b"abc"], **tags, cICP=bytes([1, 13, 0, 1])))
     assert trip("a.png")[0].info == {"srgb": 0}
 

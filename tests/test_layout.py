@@ -4,22 +4,22 @@ import ast
 
 from helpers import PINNED, ROOT, python
 
-from bayesinr.codecs import CODECS
+from bayesinr.codecs import CODECS, EXACT
 
 # A part may import itself, and those of earlier layers.
 LAYERS = [
-    {"errors"},
-    {"files", "settings"},
+    {"errors", "losses"},
+    {"files", "settings", "memory", "isolation"},
     {"kernels", "images", "workers"},
     {"devices", "entropy"},
     {"format"},
-    {"priors"},
+    {"priors", "sources"},
     {"variational"},
     {"training"},
     {"codecs", "signals"},
-    {"decoder"},
-    {"encoder", "archive"},
-    {"batch", "evaluation", "fitting"},
+    {"pipeline"},
+    {"archive"},
+    {"evaluation", "fitting"},
     {"api"},
     {"plugin"},
     {"__init__"},
@@ -46,14 +46,14 @@ def test_a_part_imports_only_earlier_layers():
 
 
 def test_only_the_registry_imports_a_codec():
-    into = [(a, b) for a, b in imports() if b[0] == "codecs" and b[1] in CODECS]
+    into = [(a, b) for a, b in imports() if b[0] == "codecs" and b[1] in (*CODECS, EXACT.kind)]
     assert {a for a, b in into if a[:2] != b[:2]} == {("codecs", "__init__")}
 
 
 def test_decoding_imports_nothing_that_fits():
     code = f"""
 import pathlib, sys
-from bayesinr.decoder import decode
+from bayesinr.pipeline.decode import decode
 for path in pathlib.Path({str(PINNED)!r}).glob("small-*.bin"):
     decode(path.read_bytes(), beside=path.parent)
 print(*sys.modules)

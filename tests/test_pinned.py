@@ -8,10 +8,12 @@ import shutil
 import numpy as np
 import pytest
 from helpers import PINNED, python
+from judging import largest_error, tiff_tags
 from PIL import Image
 
 import bayesinr
 from bayesinr.format.container import Section, unpack
+from bayesinr.format.source import Packing
 
 FILES = sorted(PINNED.glob("*.bin"))
 LATENTS = """
@@ -34,7 +36,7 @@ def walk(*arguments, real=decode.walk):
 decode.walk, hashes = walk, []
 try:
     workers._PIXELS_AT_ONCE = 0  # So that all threads share each picture.
-    run(["decompress", sys.argv[1], "-o", sys.argv[2], "--device", "cpu", "--quiet"])
+    run(["decompress", sys.argv[1], "-o", sys.argv[2], "--texture", "--format", "png", "--quiet"])
 finally:
     print(json.dumps(sorted(hashes)))
 """
@@ -78,6 +80,7 @@ def test_every_shipped_prior_and_every_section_is_pinned():
     assert ids == {bayesinr.load_prior(path).id for path in priors}
     files = [unpack(path.read_bytes(), 10**6) for path in FILES]
     assert any(x.bands for x in files) and any(x.pages for x in files)
+    assert {x.source.packing for x in files if x.source} == set(Packing)
     kinds = {kind for file in files for kind in file.sections}
     assert kinds == set(Section) - {Section.BANDS, Section.PAGES}
 
@@ -86,6 +89,25 @@ def test_copies_and_their_bands_and_pages_are_the_same_to_the_bit():
     for name, digest in json.loads((PINNED / "copies.json").read_text()).items():
         samples = bayesinr.decompress_array((PINNED / name).read_bytes())
         assert hashlib.sha256(samples.tobytes()).hexdigest() == digest, name
+
+
+def test_kept_sources_and_calibration_come_back():
+    """Each has the file that it was made from beside it."""
+    for source in PINNED.glob("sources/*"):
+        data = (PINNED / f"small-{source.stem}.bin").read_bytes()
+        restored, kept = bayesinr.decompress_file(data), unpack(data, 10**6).source
+        if kept:
+            assert largest_error(source.read_bytes(), restored) == kept.max_error, source.name
+        else:
+            theirs, ours = tiff_tags(source.read_bytes())[0], tiff_tags(restored)[0]
+            assert all(ours[code] == theirs[code] for code in (33550, 42113))
+
+
+def test_a_measurement_that_an_earlier_release_made_lossy_is_a_fault(cli):
+    given = "verify", PINNED / "small-grey16.bin", "--against", "small-grey16.png"
+    pixels = np.asarray(Image.open(PINNED / "small-grey16.png"))
+    Image.fromarray(pixels ^ 2).save("small-grey16.png")
+    assert cli(*given).status == 1 and cli(*given, "--allow", "samples").status == 0
 
 
 def test_a_pinned_prior_can_be_fitted_further(cli):

@@ -7,6 +7,7 @@ from helpers import by_method, photo, psnr, quick, save, save_several
 from PIL import Image, ImageDraw
 
 import bayesinr
+from bayesinr.codecs.photo import posterior, refine
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.format import container
 
@@ -159,6 +160,25 @@ def test_the_smallest_size_that_is_named_is_enough_beside_a_background(levels):
         assert len(bayesinr.compress(pages, layout="pages", bytes=size, effort="fast")) <= size
 
 
-@pytest.mark.parametrize(("prior", "version"), [("photo1", 1), ("siren", 2)])
-def test_a_file_has_the_first_version_whose_readers_open_it(prior, version):
-    assert quick(photo(32, 32), prior=prior, bytes=80)[2] >> 5 == version
+@pytest.mark.parametrize("prior", ["photo1", "siren"])
+def test_only_the_newest_version_is_written(prior):
+    assert quick(photo(32, 32), prior=prior, bytes=80)[2] >> 5 == 3
+
+
+@pytest.mark.parametrize("tune", ["psnr", "eye"])
+def test_a_refinement_that_does_harm_is_given_up(monkeypatch, tune):
+    def harm(aim, *given):
+        aim += np.random.default_rng(0).normal(0, 30, aim.shape).astype(np.float32)
+
+    def nothing(*given):
+        return b"", 0.0
+
+    def written():
+        return bayesinr.compress(photo(96, 96), quality=60, tune=tune, device="cpu")
+
+    refined = written()
+    monkeypatch.setattr(posterior, "coded_posterior", nothing)
+    monkeypatch.setattr(refine, "refine", nothing)
+    plain = written()
+    monkeypatch.setattr(refine, "refine", harm)
+    assert written() == plain != refined

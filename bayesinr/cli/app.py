@@ -1,6 +1,8 @@
 """The `bayesinr` program. Commands import torch only once they need it."""
 
 import gc
+import glob
+import os
 import signal
 import sys
 from functools import cache
@@ -16,7 +18,7 @@ from bayesinr.cli.evaluate import evaluate
 from bayesinr.cli.fit_prior import fit_prior
 from bayesinr.cli.info import info
 from bayesinr.cli.verify import verify
-from bayesinr.errors import BayesinrError
+from bayesinr.errors import BayesinrError, UsageError
 from bayesinr.kernels.notices import before_compiling
 
 app = typer.Typer(
@@ -46,10 +48,24 @@ def _options(
     """Compress images with Bayesian implicit neural representations."""
 
 
+def _expanded(arguments: list[str]) -> list[str]:
+    """As Windows has it, only `*` and `?` are wild. typer would take `[1]` for a set too."""
+    patterns = (x.replace("[", "[[]") if {"*", "?"} & {*x} else "" for x in arguments)
+    found = (sorted(glob.glob(pattern, recursive=True)) for pattern in patterns)
+    return [
+        name for given, names in zip(arguments, found, strict=True) for name in names or [given]
+    ]
+
+
 def run(arguments: list[str] | None) -> None:
-    """Always ends in `SystemExit`. With `None`, typer expands wildcards on Windows."""
+    """Always ends in `SystemExit`. `None` stands for the program's own arguments."""
+    if arguments is None:  # A Windows shell leaves wildcards to the program.
+        arguments = _expanded(sys.argv[1:]) if os.name == "nt" else sys.argv[1:]
     try:
         app(arguments, prog_name="bayesinr")
+    except UsageError as error:
+        warn(f"error: {error}")
+        sys.exit(2)
     except BayesinrError as error:
         warn(f"error: {error}")
         sys.exit(1)

@@ -1,21 +1,21 @@
-"""Writing a plan's results as they come, with one line for each, and going on past a bad file."""
+"""Running a plan: one line for each result as it comes, and going on past a bad file."""
 
-import os
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import typer
 
-from bayesinr.archive import MANIFEST, Manifest, digest_of, record
-from bayesinr.batch import Timed
+from bayesinr.archive.plan import STREAM, Plan, Task
+from bayesinr.archive.results import Results, stamp_of
 from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
-from bayesinr.cli.plan import STREAM, Plan, Task
-from bayesinr.errors import BayesinrError, OutputError, attempt, explaining_memory
-from bayesinr.files import remove_leftovers, write_atomically
+from bayesinr.errors import BayesinrError, ImageError, attempt, or_raise
+from bayesinr.losses import Loss
+from bayesinr.pipeline.batch import Timed
+from bayesinr.priors.store import PriorFile
 from bayesinr.settings import Progress, within
 
 R = TypeVar("R")
@@ -25,8 +25,8 @@ class Result(NamedTuple):
     data: bytes
     summary: str
     fields: dict[str, Any]
-    losses: tuple[str, ...]
-    dropped: tuple[str, ...] = ()  # Kinds of metadata. A batch names them once.
+    losses: tuple[Loss, ...]
+    uses_prior: bool = False
 
 
 @dataclass(kw_only=True)
@@ -34,148 +34,128 @@ class Report:
     verb: str
     json: bool
     quiet: bool
-    failed: int = 0
-    # Losses that come of the run's options. A batch counts their files, and tells each once.
-    common: dict[str, int] = field(default_factory=dict)
-    dropped: dict[str, int] = field(default_factory=dict)
+    is_batch: bool
+    counts: Counter[str] = field(default_factory=Counter)
+    is_unsaid: bool = False
+    routine: Counter[str] = field(default_factory=Counter)  # The files that have each such loss.
 
     def line(self, text: str, *, err: bool = False) -> None:
         """A line that cannot be printed stops no work, but the exit status tells of it."""
         if isinstance(error := attempt(lambda: say(text, err=err)), BayesinrError):
             warn(f"error: {error}")
-            self.failed += 1
+            self.is_unsaid = True
 
     def fail(self, task: Task, error: BayesinrError) -> None:
-        self.failed += 1
-        warn(f"error: {'standard input' if task.source == STREAM else task.source}: {error}")
+        self.counts["failed"] += 1
+        warn(f"error: {_name(task.source)}: {error}")
         if self.json and task.output != STREAM:
             self.line(as_json({"input": str(task.source), "error": str(error)}))
 
-    def tell(self, task: Task, result: Result, is_batch: bool) -> None:
-        losses, piped = result.losses, task.output == STREAM
-        unkept = (_not_kept(result.dropped),) * bool(result.dropped)
-        for loss in losses if is_batch else losses + unkept:
-            if is_batch and loss in self.common:
-                self.common[loss] += 1
-            else:
-                warn(f"{'standard input' if task.source == STREAM else task.source}: {loss}")
-        for kind in ("", *result.dropped) if is_batch and unkept else ():
-            self.dropped[kind] = self.dropped.get(kind, 0) + 1
-        if self.json:
-            names = {"input": str(task.source), "output": str(task.output)}
-            self.line(as_json(names | result.fields | {"losses": losses + unkept}), err=piped)
-        elif not self.quiet:
-            self.line(f"{task.output}: {result.summary}", err=piped)
-
-
-def _not_kept(kinds: tuple[str, ...]) -> str:
-    return f"metadata is not kept ({', '.join(kinds)}); --keep-metadata keeps it"
-
-
-def _check_done(
-    task: Task, variant: str, manifest: Manifest, is_result: Callable[[Task], bool]
-) -> None:
-    try:
-        digests = digest_of(task.output), digest_of(task.source, variant)
-    except OSError as error:
-        raise OutputError(f"cannot read {error.filename}: {error.strerror}") from error
-    if (is_vouched := manifest.vouches(*digests)) is None:
-        if isinstance(found := attempt(lambda: is_result(task)), BayesinrError):
-            raise OutputError(
-                f"{task.output} exists, and fails its check ({found}); --force overwrites it"
-            )
-        is_vouched = found
-    if not is_vouched:
-        raise OutputError(
-            f"{task.output} is of another picture, or another size or form of it; "
-            "rename one, or --force overwrites it"
-        )
-
-
-def _stamp(source: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        if source != STREAM and source.is_file():
-            return (status := source.stat()).st_size, status.st_mtime_ns
-    return None
-
-
-def _write(task: Task, data: bytes, plan: Plan, stamp: tuple[int, int] | None) -> None:
-    """`stamp` is the source's, from before it was read."""
-    if task.output == STREAM:
-        to_standard_output(data)
-        return
-    times = None
-    if stamp:
-        folder = task.output.parent
-        is_recorded = plan.is_batch or os.path.isfile(folder / MANIFEST)
+    @contextmanager
+    def trying(self, task: Task) -> Iterator[None]:
         try:
-            times = (status := task.source.stat()).st_atime_ns, status.st_mtime_ns
-            source = is_recorded and digest_of(task.source, plan.variant)
-        except OSError as error:
-            raise OutputError(f"it can no longer be read: {error.strerror}") from error
-        if _stamp(task.source) != stamp:
-            raise OutputError("it changed during this run; run again")
-        if source:
-            record(folder, digest_of(data), source)
-    write_atomically(task.output, data, times)
+            yield
+        except BayesinrError as error:
+            self.fail(task, error)
+
+    def tell(self, task: Task, result: Result, seconds: float) -> None:
+        self.counts["written"] += 1
+        for loss in result.losses:
+            if self.is_batch and loss.is_routine:
+                self.routine[loss.text] += 1
+            else:
+                warn(f"{_name(task.source)}: {loss.text}")
+        if self.json:
+            fields = {"input": str(task.source), "output": str(task.output)} | result.fields
+            fields |= {"seconds": round(seconds, 2), "losses": [x.text for x in result.losses]}
+            fields["loss_kinds"] = sorted({loss.kind for loss in result.losses})
+            self.line(as_json(fields), err=task.output == STREAM)
+        elif not self.quiet:
+            self.line(
+                f"{task.output}: {result.summary}, {seconds:.1f} s", err=task.output == STREAM
+            )
+
+    def end(self, skipped: int) -> None:
+        for text, files in self.routine.items():
+            warn(f"in {counted(files, 'file')}, {text}")
+        if self.is_batch and not self.quiet:
+            counts = {
+                "copied unchanged": self.counts["copied"],
+                "failed": self.counts["failed"],
+                "done before (--force redoes them)": self.counts["done"],
+                f"skipped as not files to {self.verb}": skipped,
+            }
+            parts = [f"{count} {words}" for words, count in counts.items() if count]
+            warn(", ".join([f"{counted(self.counts['written'], 'file')} written", *parts]))
+        if self.counts["failed"] or self.is_unsaid:
+            raise typer.Exit(1)
+
+
+def _name(source: Path) -> str:
+    return "standard input" if source == STREAM else str(source)
+
+
+def _undecided(plan: Plan, results: Results, report: Report) -> list[Task]:
+    """Of the results that exist, those that have to be made again to tell whether they are done."""
+    tasks = []
+    with progress_bar("check", report.quiet or not plan.existing) as progress:
+        for number, task in enumerate(plan.existing):
+            with report.trying(task):
+                if results.is_done(task):
+                    report.counts["done"] += 1
+                else:
+                    tasks.append(task)
+            progress(number / len(plan.existing))
+    return tasks
 
 
 def run_plan(
     plan: Plan,
-    start: Callable[[Progress], Iterator[Timed[R] | BayesinrError]],
+    request: bytes,
+    start: Callable[[list[Task], Progress], Iterator[Timed[R] | BayesinrError]],
     describe: Callable[[R], Result],
-    is_result: Callable[[Task], bool],
     report: Report,
-    check_enough: Callable[[Task], None] = lambda task: None,
+    own_prior: PriorFile | None = None,
 ) -> None:
-    """`is_result` says whether an output that exists, and that no manifest knows, is its task's.
+    """`request` is the same for two runs only if they make the same results.
 
-    `check_enough` then raises if it lacks something that this run promises.
+    `own_prior` is one that is not shipped, and so has to travel with them.
     """
+
+    def bring_prior(task: Task) -> None:
+        if own_prior and task.output != STREAM and (copy := results.bring_prior(task, own_prior)):
+            warn(f"{copy}: a copy of the prior, which these files need; keep it with them")
+
     for note in plan.search.notes:
         warn(note)
-    manifest_of, done, written = lru_cache(maxsize=2)(Manifest), 0, 0
-    remove_leftovers(task.output for task in plan.tasks if plan.is_batch)
-    if plan.existing:
-        with progress_bar("check", report.quiet) as progress:
-            for number, task in enumerate(plan.existing):
-                try:
-                    with explaining_memory():
-                        _check_done(task, plan.variant, manifest_of(task.output.parent), is_result)
-                        check_enough(task)
-                    done += 1
-                except BayesinrError as error:
-                    report.fail(task, error)
-                progress(number / len(plan.existing))
-    stamps = [_stamp(task.source) for task in plan.tasks]
+    for entry in plan.search.unreadable:
+        report.fail(Task(entry.path, entry.path), ImageError(entry.cause))
+    (results := Results(plan, request)).prepare()
+    tasks = [*plan.tasks, *_undecided(plan, results, report)]
+    for task in plan.existing if report.counts["done"] else ():
+        bring_prior(task)
+    stamps = [stamp_of(task.source) for task in tasks]
     with progress_bar(report.verb, report.quiet) as progress:
-        outcomes = start(within(progress, 0, 1 / max(len(plan.tasks), 1)))
+        outcomes = start(tasks, within(progress, 0, 1 / max(len(tasks), 1)))
         with closing(cast(Generator, outcomes)):  # So that Ctrl-C stops the workers too.
-            for task, stamp, outcome in zip(plan.tasks, stamps, outcomes, strict=True):
-                try:
-                    if isinstance(outcome, BayesinrError):
-                        raise outcome
-                    result, seconds = describe(outcome.result), outcome.seconds
-                    _write(task, result.data, plan, stamp)
-                except BayesinrError as error:
-                    report.fail(task, error)
-                    continue
-                timed = {
-                    "summary": f"{result.summary}, {seconds:.1f} s",
-                    "fields": result.fields | {"seconds": round(seconds, 2)},
-                }
-                report.tell(task, result._replace(**timed), plan.is_batch)  # type: ignore[arg-type]
-                written += 1
-    for loss in filter(report.common.get, report.common):
-        warn(f"in {counted(report.common[loss], 'file')}, {loss}")
-    if files := report.dropped.pop("", 0):
-        warn(f"in {counted(files, 'file')}, {_not_kept(tuple(report.dropped))}")
-    if plan.is_batch and not report.quiet:
-        failed, skipped = len(plan.tasks) + len(plan.existing) - written - done, plan.search.skipped
-        parts = [f"{counted(written, 'file')} written"]
-        parts += [f"{failed} failed"] * bool(failed)
-        parts += [f"{done} done before (--force redoes them)"] * bool(done)
-        parts += [f"{skipped} skipped as not files to {report.verb}"] * bool(skipped)
-        warn(", ".join(parts))
-    if report.failed:
-        raise typer.Exit(1)
+            for number, (task, stamp, outcome) in enumerate(
+                zip(tasks, stamps, outcomes, strict=True)
+            ):
+                with report.trying(task):
+                    made, seconds = or_raise(outcome)
+                    result = describe(made)
+                    if result.uses_prior:
+                        bring_prior(task)
+                    if number >= len(plan.tasks):
+                        results.confirm(task, result.data, stamp)
+                        report.counts["done"] += 1
+                        continue
+                    if task.output == STREAM:
+                        to_standard_output(result.data)
+                    else:
+                        results.write(task, result.data, stamp)
+                    report.tell(task, result, seconds)
+    for task in plan.copies:
+        with report.trying(task):
+            report.counts["copied" if results.copy(task) else "done"] += 1
+    report.end(plan.search.skipped)

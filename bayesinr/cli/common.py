@@ -12,17 +12,24 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from bayesinr.errors import OutputError
+from bayesinr.kernels.notices import compiled
 from bayesinr.settings import Device, Progress
 
-_BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone, {remaining} left"
+_BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"
+_BAR_SECONDS, _LEAST_SHARE = 0.2, 0.02
 _LOG_SECONDS = 10
 
+CopyOthers = Annotated[
+    bool, typer.Option("--copy-others", help="Copy all other files to the output folder unchanged.")
+]
 DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where there is one.")]
-Force = Annotated[bool, typer.Option("--force", help="Overwrite what exists.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each file.")]
-Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Take subfolders too.")]
+Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Include subfolders.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only errors and losses.")]
-MaxPixels = Annotated[int, typer.Option(min=1, help="Refuse a picture with more pixels.")]
+MaxPixels = Annotated[
+    int, typer.Option(min=1, metavar="N", help="Refuse an image of more than N pixels in all.")
+]
 
 
 def printable(text: str) -> str:
@@ -70,22 +77,49 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+class _Meter:
+    """The time that is left, by the pace since the last kernel was compiled.
+
+    Compiling is done once, so it says nothing of the pace. Nor does a first sliver of the work.
+    """
+
+    def __init__(self, label: str) -> None:
+        self.label, self.began = label, time.monotonic()
+        self._start, self._compiled = (self.began, 0.0), len(compiled)
+
+    def line(self, done: float, **style: Any) -> str:
+        from tqdm import tqdm
+
+        now = time.monotonic()
+        if self._compiled != len(compiled):
+            self._start, self._compiled = (now, done), len(compiled)
+        seconds, gained = now - self._start[0], done - self._start[1]
+        is_known = gained > _LEAST_SHARE or (gained > 0 and seconds > _LOG_SECONDS)
+        left = f", {tqdm.format_interval((1 - done) * seconds / gained)} left" if is_known else ""
+        return str(
+            tqdm.format_meter(
+                done, 1, now - self.began, prefix=self.label, bar_format=_BAR + left, **style
+            )
+        )
+
+
 @contextmanager
 def progress_bar(label: str, quiet: bool) -> Iterator[Progress]:
     """On standard error: a bar on a terminal, and a line now and then in a log."""
     from tqdm import tqdm
 
-    if quiet or sys.stderr.isatty():
-        options = {"total": 1.0, "leave": False, "mininterval": 0.2, "miniters": 0, "smoothing": 0}
-        with tqdm(desc=label, bar_format=_BAR, disable=quiet, **options) as bar:
-            yield lambda done: bar.update(max(min(done, 1) - bar.n, 0))
-        return
-    began = shown = time.monotonic()
+    meter, is_terminal = _Meter(label), sys.stderr.isatty()
+    shown = meter.began
+    with tqdm(bar_format="{desc}", leave=False, disable=quiet or not is_terminal) as bar:
 
-    def log(done: float) -> None:
-        nonlocal shown
-        if (now := time.monotonic()) > shown + _LOG_SECONDS and 0 < done < 1:
-            shown = now
-            warn(tqdm.format_meter(done, 1, now - began, prefix=label, bar_format=_BAR, ascii=" #"))
+        def show(done: float) -> None:
+            nonlocal shown
+            if quiet or time.monotonic() < shown + (_BAR_SECONDS if is_terminal else _LOG_SECONDS):
+                return
+            shown = time.monotonic()
+            if is_terminal:
+                bar.set_description_str(meter.line(min(done, 1), ascii=bar.ascii))
+            elif 0 < done < 1:
+                warn(meter.line(done, ascii=" #"))
 
-    yield log
+        yield show

@@ -1,28 +1,32 @@
 """`bayesinr compress`."""
 
-import io
 import math
-import os
 import sys
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet, Recursive
-from bayesinr.cli.finding import Search
-from bayesinr.cli.plan import STREAM, Task, plan_tasks
-from bayesinr.errors import ConfigError, OutputError
+from bayesinr.archive.finding import Search
+from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
+from bayesinr.cli.common import CopyOthers, DeviceOption, Force, Json, MaxPixels, Quiet, Recursive
+from bayesinr.errors import ConfigError
+from bayesinr.priors.store import read_prior, shipped_priors
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     DEFAULT_QUALITY,
     MAX_PIXELS,
     Device,
     Effort,
+    Keep,
+    Progress,
     Target,
     Tune,
 )
+
+if TYPE_CHECKING:
+    from bayesinr.pipeline.request import Encoded
 
 
 def compress(
@@ -34,27 +38,49 @@ def compress(
         typer.Option("--output", "-o", help="A file, a folder, or -. [default: IMAGE.bin]"),
     ] = None,
     quality: Annotated[
-        float | None, typer.Option(help=f"From 0 to 100. [default: {DEFAULT_QUALITY}]")
+        float | None, typer.Option(metavar="0-100", help="Lossy, at this quality.")
     ] = None,
-    size: Annotated[int | None, typer.Option("--bytes", help="At most this many bytes.")] = None,
-    bpp: Annotated[float | None, typer.Option(help="At most this many bits a pixel.")] = None,
-    psnr: Annotated[float | None, typer.Option(help="At least this many dB.")] = None,
+    size: Annotated[
+        int | None, typer.Option("--bytes", metavar="N", help="Lossy, in at most N bytes.")
+    ] = None,
+    bpp: Annotated[
+        float | None, typer.Option(metavar="X", help="Lossy, in at most X bits per pixel.")
+    ] = None,
+    psnr: Annotated[
+        float | None, typer.Option(metavar="DB", help="Lossy, with a PSNR of at least DB.")
+    ] = None,
     lossless: Annotated[
-        bool, typer.Option("--lossless", help="Keep every sample exactly.")
+        bool, typer.Option("--lossless", help="Keep the whole file: every sample and every tag.")
     ] = False,
-    max_error: Annotated[int | None, typer.Option(help="No sample is off by more counts.")] = None,
-    tune: Annotated[Tune, typer.Option(help="Spend the bytes on PSNR, or on looks.")] = Tune.PSNR,
+    max_error: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Keep every sample within N of its original value, and every tag."
+        ),
+    ] = None,
+    tune: Annotated[
+        Tune, typer.Option(help="Optimise for PSNR, or for visual quality.")
+    ] = Tune.PSNR,
     focus: Annotated[
         list[str] | None,
         typer.Option(
             metavar="X,Y,W,H|MASK",
-            help="What matters most: a rectangle, or the white of a grey image. May be repeated.",
+            help="A region of interest: a rectangle, or the white of a mask. May be repeated.",
         ),
     ] = None,
     keep_metadata: Annotated[
-        bool, typer.Option("--keep-metadata", help="Keep EXIF, XMP, text and resolution.")
+        bool,
+        typer.Option(
+            "--keep-metadata",
+            help="In a lossy file, also keep GPS position, serial numbers, owner and maker notes.",
+        ),
+    ] = False,
+    strip_metadata: Annotated[
+        bool,
+        typer.Option("--strip-metadata", help="Keep no metadata. Calibration and colour stay."),
     ] = False,
     recursive: Recursive = False,
+    copy_others: CopyOthers = False,
     effort: Annotated[Effort, typer.Option(help="More gives smaller files.")] = Effort.DEFAULT,
     prior: Annotated[
         str, typer.Option(help="photo, bayes, siren, or a prior's file.")
@@ -65,19 +91,18 @@ def compress(
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Compress images, to a quality, a size, a PSNR or a largest error."""
+    """Compress images.
+
+    With no target, measurements (16-bit grey, bands, stacks, ImageJ, OME and GeoTIFF files) are
+    lossless, and photos get quality 60.
+    """
     from bayesinr.images.focus import regions_of
-    from bayesinr.images.reading import (
-        area_of,
-        is_image,
-        read_picture,
-        unread_note,
-        use_own_pixel_limit,
-    )
+    from bayesinr.images.reading import is_raw, use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     regions = regions_of(focus, max_pixels)
     try:
+        keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
         target = Target.of(
             quality=quality,
             bytes=size,
@@ -90,68 +115,55 @@ def compress(
         )
     except ConfigError as error:
         raise typer.BadParameter(str(error)) from error
-    plan = plan_tasks(
-        images,
-        output,
-        Search(is_image, "image", recursive, unread_note),
-        suffix_beside=".bin",
-        suffix_inside=".bin",
-        force=force,
-    )
 
-    from bayesinr.archive import Opened, lack_of
-    from bayesinr.batch import Source, encode_all
+    from bayesinr.sources.opening import Keeping, is_source, why_skipped
+
+    keeping = Keeping.of(target, keep)
+    search = Search(lambda x: is_source(x, keeping), "image", recursive, why_skipped, copy_others)
+    plan = plan_tasks(images, output, search, Naming(lambda _: ".bin", "", is_raw), force=force)
+
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
     from bayesinr.devices import Machine
-    from bayesinr.encoder import Encoded, check_target
-    from bayesinr.format.container import read_path, unpack
+    from bayesinr.pipeline.batch import encode_all
+    from bayesinr.pipeline.request import Request
 
-    machine, loaded = Machine(device), as_prior(prior)
-    check_target(loaded, target)
+    machine, file = Machine(device), read_prior(prior)
+    request = Request(as_prior(file), target, effort, keep)
+    is_own = not file.shipped_as and all(x.hash != file.hash for x in shipped_priors())
 
-    def source_of(task: Task) -> Source:
-        file = io.BytesIO(sys.stdin.buffer.read()) if task.source == STREAM else task.source
-        pixels = area_of(task.source) if os.path.isfile(task.source) else 0
-        return Source(lambda: read_picture(file, max_pixels), pixels)
+    def start(tasks: list[Task], progress: Progress) -> Iterator[Any]:
+        inputs = (sys.stdin.buffer.read() if x.source == STREAM else x.source for x in tasks)
+        return encode_all(inputs, request, max_pixels, machine, progress, is_batch=plan.is_batch)
 
-    def describe(made: Encoded) -> Result:
-        (height, width), length, bound = made.size, len(made.data), target.max_error or 0
-        rate = 8 * length / made.pixels
-        words = [
-            f"{length} bytes",
-            f"{rate:.3f} bpp",
-            "exact" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB",
-        ]
-        fields = {"width": width, "height": height, "bytes": length, "bpp": rate, "psnr": made.psnr}
-        fields |= {"kl_bits": round(made.kl_bits, 1), "posterior_bits": made.posterior_bits}
-        fields |= {"lossless": made.is_copy and not bound}
-        if errors := made.errors:
-            fields |= {"rms_error": errors.rms, "max_error": errors.largest}
-            words += [f"RMS error {errors.rms:.2f} and largest {errors.largest} counts"] * bool(
-                errors.largest
-            )
-        words += ["stored as a lossless copy"] * (made.is_copy and not bound)
-        return Result(made.data, ", ".join(words), fields, made.losses, tuple(made.dropped))
+    def describe(made: "Encoded") -> Result:
+        return Result(
+            made.data, _summary(made, target), _fields(made), made.losses, made.uses_prior
+        )
 
-    def opened(task: Task) -> Opened:
-        data = read_path(task.output)
-        return Opened.of(data, loaded, task.output.parent, max_pixels, machine.threads)
+    report = Report(verb="compress", json=json, quiet=quiet, is_batch=plan.is_batch)
+    run_plan(plan, request.fingerprint(), start, describe, report, file if is_own else None)
 
-    def is_result(task: Task) -> bool:
-        return bool(opened(task).if_of(read_picture(task.source, max_pixels)))
 
-    def check_enough(task: Task) -> None:
-        if target.max_error is None and not keep_metadata:
-            return
-        found = unpack(read_path(task.output), max_pixels)
-        original = partial(read_picture, task.source, max_pixels)
-        if lack := lack_of(found, target.max_error, keep_metadata, original, partial(opened, task)):
-            raise OutputError(f"{task.output} exists, but {lack}; --force redoes it")
+def _summary(made: "Encoded", asked: Target) -> str:
+    words = [f"{len(made.data)} bytes", f"{8 * len(made.data) / made.pixels:.3f} bpp"]
+    if made.is_lossless:
+        words.append("exact, lossless")
+    else:
+        words.append("same pixels" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB")
+    if (errors := made.errors) and errors.largest:
+        words.append(f"RMS error {errors.rms:.2f} and largest {errors.largest}")
+    if asked.is_default and made.target.max_error is not None:
+        words[-1] += " (the default for a measurement)"
+    elif asked.is_default and made.uses_prior:
+        words.append(f"quality {DEFAULT_QUALITY} (the default for a photo)")
+    return ", ".join(words)
 
-    sources = map(source_of, plan.tasks)
-    start = partial(
-        encode_all, sources, loaded, target, effort, machine, keep_metadata=keep_metadata
-    )
-    report = Report(verb="compress", json=json, quiet=quiet)
-    run_plan(plan, start, describe, is_result, report, check_enough)
+
+def _fields(made: "Encoded") -> dict[str, Any]:
+    (height, width), length = made.size, len(made.data)
+    fields = {"width": width, "height": height, "bytes": length, "bpp": 8 * length / made.pixels}
+    fields |= {"psnr": made.psnr, "lossless": made.is_lossless}
+    fields |= {"kl_bits": round(made.kl_bits, 1), "posterior_bits": made.posterior_bits}
+    errors = made.errors
+    return fields | ({"rms_error": errors.rms, "max_error": errors.largest} if errors else {})

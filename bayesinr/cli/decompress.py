@@ -1,20 +1,22 @@
 """`bayesinr decompress`."""
 
 import functools
-import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from bayesinr.cli.common import DeviceOption, Force, Json, MaxPixels, Quiet, Recursive
-from bayesinr.cli.finding import Search
-from bayesinr.cli.plan import STREAM, Task, plan_tasks
-from bayesinr.cli.sources import is_compressed, read_compressed
-from bayesinr.errors import OutputError
-from bayesinr.priors.store import read_prior
-from bayesinr.settings import MAX_PIXELS, Device, Size, check_size
+from bayesinr.archive.finding import Search
+from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
+from bayesinr.archive.results import Archive
+from bayesinr.cli.common import CopyOthers, Force, Json, MaxPixels, Quiet, Recursive
+from bayesinr.cli.sources import read_compressed
+from bayesinr.errors import BayesinrError, OutputError
+from bayesinr.format import container
+from bayesinr.priors.store import is_travelling, read_prior
+from bayesinr.settings import MAX_PIXELS, Progress, Size, check_size
 
 
 def decompress(
@@ -27,105 +29,95 @@ def decompress(
             "--output",
             "-o",
             help="A file, whose extension picks the format, a folder, or -. "
-            "[default: FILE.decoded.png]",
+            "[default: FILE.decoded.EXT]",
         ),
     ] = None,
     prior: Annotated[
         str | None, typer.Option(help="The prior's file, if it is not found by its id.")
     ] = None,
     size: Annotated[
-        str | None,
-        typer.Option(
-            metavar="W|WxH", help="Another size. A photo file is resampled, and others redrawn."
-        ),
+        str | None, typer.Option(metavar="W|WxH", help="Resize to this width, or width and height.")
     ] = None,
     kind: Annotated[
         str | None,
-        typer.Option(
-            "--format", metavar="png|tif|...", help="For a folder or a pipe. [default: png]"
-        ),
+        typer.Option("--format", metavar="png|tif|...", help="Convert a folder or a pipe to this."),
     ] = None,
     partial: Annotated[
-        bool, typer.Option("--partial", help="Draw what a cut photo file holds so far.")
+        bool, typer.Option("--partial", help="Decode what a truncated lossy file holds so far.")
     ] = False,
-    no_texture: Annotated[
-        bool, typer.Option("--no-texture", help="Draw the mean of a file tuned for the eye.")
+    texture: Annotated[
+        bool,
+        typer.Option(help="Add synthetic grain to a --tune eye file. It is not the original's."),
     ] = False,
     recursive: Recursive = False,
-    device: DeviceOption = Device.AUTO,
+    copy_others: CopyOthers = False,
     max_pixels: MaxPixels = MAX_PIXELS,
     force: Force = False,
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Restore images from compressed files."""
-    drawn, suffix = _size(size, max_pixels), f".{(kind or 'png').lower().lstrip('.')}"
+    """Restore images from compressed files.
 
-    from bayesinr.images.writing import format_for, image_file, is_lossy, lossy_note
+    A lossless or bounded file comes back in its source's format. A lossy one becomes a PNG, or a
+    TIFF if it has bands, pages or calibration.
+    """
+    drawn, asked = _size(size, max_pixels), kind and f".{kind.lower().lstrip('.')}"
+
+    from bayesinr.images.reading import is_raw, use_own_pixel_limit
+    from bayesinr.images.writing import format_for, format_of
 
     try:
-        usual = format_for(Path(f"x{suffix}"))
+        format_for(Path(f"x{asked or '.png'}"))
     except (OutputError, ValueError) as error:
         raise typer.BadParameter(
             f"--format must be png, tif, webp, jp2, ppm, pgm, bmp, jpg or avif, not {kind!r}"
         ) from error
-    search = Search(is_compressed, "compressed file", recursive)
-    plan = plan_tasks(
-        files, output, search, suffix_beside=f".decoded{suffix}", suffix_inside=suffix, force=force
-    )
-    plan.variant = str(drawn or "") + "mean" * no_texture
-    named = None if prior is None else read_prior(prior)
 
-    from bayesinr.archive import is_same_output
-    from bayesinr.batch import Packed, decode_all
     from bayesinr.cli.batch import Report, Result, run_plan
-    from bayesinr.decoder import RESAMPLED, decode
-    from bayesinr.devices import Machine
-    from bayesinr.images.picture import Picture
-    from bayesinr.images.reading import read_picture, use_own_pixel_limit
+    from bayesinr.isolation import Runner
+    from bayesinr.pipeline.batch import Packed, decode_all
+    from bayesinr.pipeline.decode import Drawing, open_file, restore, usual_suffix
 
+    how = Drawing(drawn, partial, texture, max_pixels)
+
+    def suffix_of(path: Path) -> str:
+        """A file that will not open gets its error when its turn comes."""
+        try:
+            is_known = asked or not path.is_file()
+            return (
+                asked or ".png"
+                if is_known
+                else usual_suffix(container.unpack(read_compressed(path), max_pixels), how)
+            )
+        except (BayesinrError, OSError):
+            return ".png"
+
+    search = Search(Archive().is_compressed, "compressed file", recursive, takes_others=copy_others)
+    plan = plan_tasks(files, output, search, Naming(suffix_of, ".decoded", is_raw), force=force)
+    plan.copies = [task for task in plan.copies if not is_travelling(task.source)]
+    named = None if prior is None else read_prior(prior)
     use_own_pixel_limit(max_pixels)
 
-    def format_of(task: Task) -> str:
-        own = usual if task.output == STREAM else format_for(task.output)
-        if kind and own != usual:
+    def finish(task: Task, data: bytes, threads: int, run: Runner) -> Result:
+        opened = open_file(data, named, task.source.parent, how)
+        source, suffix = opened.container.source, task.output.suffix
+        if asked and task.output != STREAM and format_of(suffix) != format_of(asked):
             raise OutputError(f"{task.output} does not end as --format {kind} says; give only one")
-        return own
+        is_free = task.output == STREAM or (source and not source.suffix and not format_of(suffix))
+        if not is_free and not (source and source.suffix.lower() == suffix.lower()):
+            format_for(task.output)  # For an error with its name.
+        restored = restore(opened, asked or None if is_free else suffix, how, threads, run)
+        height, width = restored.size
+        summary = f"{width}x{height}" if not source or source.is_drawable else "the source file"
+        return Result(restored.data, summary, {"width": width, "height": height}, restored.losses)
 
-    def packed(task: Task) -> Packed[Result]:
-        def read() -> bytes:
-            format_of(task)  # An unknown extension is found out before the work.
-            return read_compressed(task.source)
+    def start(tasks: list[Task], progress: Progress) -> Iterator[Any]:
+        bind = functools.partial
+        packed = (Packed(bind(read_compressed, x.source), bind(finish, x)) for x in tasks)
+        return decode_all(packed, drawn, progress, is_batch=plan.is_batch)
 
-        def finish(picture: Picture) -> Result:
-            (image, losses), (height, width) = (
-                image_file(picture, format_of(task)),
-                picture.pixels.shape[:2],
-            )
-            fields = {"width": width, "height": height}
-            return Result(image, f"{width}x{height}", fields, (*picture.losses, *losses))
-
-        return Packed(read, task.source.parent, finish)
-
-    def is_result(task: Task) -> bool:
-        found, data = read_picture(task.output, max_pixels), read_compressed(task.source)
-        picture = decode(
-            data,
-            named,
-            beside=task.source.parent,
-            size=drawn,
-            max_pixels=max_pixels,
-            partial=partial,
-            texture=not no_texture,
-        )
-        made = read_picture(io.BytesIO(image_file(picture, format_of(task))[0]), max_pixels)
-        return is_same_output(found, made, is_lossy(format_of(task)))
-
-    given = map(packed, plan.tasks), named, drawn, max_pixels, Machine(device)
-    start = functools.partial(decode_all, *given, partial=partial, texture=not no_texture)
-    common = dict.fromkeys((RESAMPLED, lossy_note(usual)), 0)
-    report = Report(verb="decompress", json=json, quiet=quiet, common=common)
-    run_plan(plan, start, lambda x: x, is_result, report)
+    report = Report(verb="decompress", json=json, quiet=quiet, is_batch=plan.is_batch)
+    run_plan(plan, repr(how[:3]).encode(), start, lambda result: result, report)
 
 
 def _size(text: str | None, max_pixels: int) -> Size | None:

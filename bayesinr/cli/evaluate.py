@@ -54,18 +54,18 @@ def evaluate(
 
     need_torch()
 
+    from bayesinr.archive.finding import find_images
     from bayesinr.codecs.loading import as_prior
     from bayesinr.evaluation import report
     from bayesinr.evaluation.others import others
     from bayesinr.evaluation.ours import ours
     from bayesinr.evaluation.sweep import colours_of, curve_of, eye_curves_of, sweep
-    from bayesinr.images.finding import find_images
     from bayesinr.images.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     warnings.filterwarnings("ignore", "Glyph .* missing")
     chosen, span = Machine(device), (float(ends[1]), float(ends[2]))
-    paths = [x for x in find_images([folder]) if not report.is_own(x, output)]
+    paths = [x for x in find_images([folder], warn) if not report.is_own(x, output)]
     images = {x.name if x == folder else x.relative_to(folder).as_posix(): x for x in paths}
     compared = [
         ours(as_prior(name), level, aim, quality or _QUALITIES, chosen)
@@ -87,7 +87,9 @@ def evaluate(
     shown = [name for name in images if name in measured][:_CROPPED_IMAGES]
     for number, name in enumerate(shown, 1):
         crops = report.crops(name, colours_of(images[name], max_pixels)[0], compared, _CROP_QUALITY)
-        write_atomically(output / report.CROPS.replace("*", str(number)), crops)
+        write_atomically(
+            output / report.CROPS.replace("*", str(number)), crops, like=images[name].stat()
+        )
     if not quiet:
         for line in [*lines, f"From {title}. The points, the plot and the crops are in {output}."]:
             say(line)

@@ -97,5 +97,5 @@ def fit_prior(
             say("No image could be held aside, so the gain was not measured.")
     warn(
         f"Keep {output} safe: a file made with it cannot be opened without it. It is found "
-        f"beside such a file, or in {data_folder()}."
+        f"in such a file's folder, in any above that, or in {data_folder()}."
     )

@@ -1,15 +1,16 @@
 """`bayesinr info`. It imports no torch, and numpy only where it must read the prior."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from bayesinr.archive.plan import STREAM
 from bayesinr.cli.common import Force, Json, MaxPixels, as_json, say
-from bayesinr.cli.plan import STREAM
 from bayesinr.cli.sources import read_compressed
-from bayesinr.codecs import CODECS, kind_of
+from bayesinr.codecs import CODECS, codec_of, kind_of
 from bayesinr.errors import ConfigError, naming
 from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.format import container
@@ -66,7 +67,9 @@ def info(
                 )
             for flag, path in maps.items():
                 key, function = _MAPS[flag]
-                fields[key] = _draw(data, found, max_pixels, path, function)
+                image, fields[key] = _draw(data, found, max_pixels, path, function)
+                like = os.stat(file) if os.path.isfile(file) else None
+                write_atomically(path, image, like=like, replace=force)
     fields = {"file": str(file)} | fields
     lines = [f"{key.replace('_', ' ')}: {value}" for key, value in fields.items()]
     for line in [as_json(fields)] if json else lines:
@@ -106,26 +109,50 @@ def _of_prior(file: PriorFile) -> dict[str, Any]:
     }
 
 
+def _contents(found: container.Container) -> dict[str, Any]:
+    if source := found.source:
+        is_deep, has_alpha, bands, pages = (
+            source.is_deep,
+            source.has_alpha,
+            source.bands,
+            source.pages,
+        )
+        is_lossless = not source.max_error
+    else:
+        is_deep, has_alpha = container.Section.RANGE in found.sections, found.has_alpha
+        bands, pages = len(found.bands), len(found.pages)
+        is_lossless = bool(found.exact and found.exact.is_lossless)
+    fields = {
+        "colour": "grey" if found.colour == container.Colour.GREY else "RGB",
+        "depth": 16 if is_deep else 8,
+        "alpha": has_alpha,
+        "further_bands": bands,
+        "pages": 1 + pages,
+    }
+    is_known = not source or source.is_drawable
+    return (fields if is_known else dict.fromkeys(fields)) | {
+        "lossless": is_lossless,
+        "source": source and source.suffix,
+    }
+
+
 def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
-    parts, sizes, coding = found.parts(), Counter[str](), {}
-    for part in reversed(parts):  # So that the facts are the first one's.
-        if part.copy:
-            coding, own = {"max_error": part.copy.bound}, {"samples": len(part.payload)}
+    sizes, coding = Counter[str](), dict[str, Any]()
+    for part in reversed(found.parts()):  # So that the facts are the first one's.
+        if source := part.source:
+            coding = {"max_error": source.max_error, "packing": source.packing.name.lower()}
+            own = {"samples": len(part.payload)}
         else:
-            coding, own = CODECS[kind].payload.describe(part, lambda: _loaded(prior))
-        sizes.update({x.name.lower(): len(content) for x, content in part.sections.items()} | own)
+            coding, own = codec_of(part, kind).payload.describe(part, lambda: _loaded(prior))
+        sizes.update(own)
+    sizes.update(container.section_sizes(found))
     return {
         "type": "image",
-        "format_version": data[2] >> 5,
+        "format_version": container.version_of(data),
         "width": found.width,
         "height": found.height,
-        "colour": "grey" if found.colour == container.Colour.GREY else "RGB",
-        "depth": 16 if container.Section.RANGE in found.sections else 8,
-        "alpha": found.has_alpha,
-        "further_bands": len(found.bands),
-        "pages": 1 + len(found.pages),
-        "lossless": all(x.copy and not x.copy.bound for x in parts),
+        **_contents(found),
         "srgb": found.srgb,
         "prior": prior.name,
         "shipped_as": prior.shipped_as,
@@ -133,22 +160,23 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
         "kind": kind,
         **coding,
         "bytes": len(data),
-        "bpp": round(8 * len(data) / sum(x.width * x.height for x in parts), 4),
+        "bpp": round(8 * len(data) / found.pixels, 4),
         "header_bytes": len(data) - sum(sizes.values()),
         **{f"{name}_bytes": size for name, size in sizes.items()},
     }
 
 
-def _draw(data: bytes, prior: PriorFile, max_pixels: int, path: Path, function: str) -> float:
+def _draw(
+    data: bytes, prior: PriorFile, max_pixels: int, path: Path, function: str
+) -> tuple[bytes, float]:
     from bayesinr.images.heat import heat_picture
     from bayesinr.images.writing import format_for, image_file
     from bayesinr.kernels.threads import Threads, available_cores
 
     kind, found, loaded = format_for(path), container.unpack(data, max_pixels), _loaded(prior)
-    if found.copy:
-        raise ConfigError("it holds a copy of the samples, of which no map is drawn")
+    if found.exact or found.source:
+        raise ConfigError("it is lossless or bounded, and a map is drawn only of a lossy file")
     with Threads(available_cores()) as threads:
         amounts = getattr(CODECS[loaded.kind].decoder, function)(found, loaded, threads)
     picture, white = heat_picture(amounts)
-    write_atomically(path, image_file(picture, kind)[0])
-    return round(white, 3)
+    return image_file(picture, kind)[0], round(white, 3)

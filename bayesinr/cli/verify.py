@@ -2,13 +2,14 @@
 
 import math
 import os
-from collections import defaultdict
-from functools import lru_cache, partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bayesinr.archive.finding import Search
+from bayesinr.archive.results import Archive, is_separate_copy
 from bayesinr.cli.common import (
     Json,
     MaxPixels,
@@ -20,11 +21,12 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
-from bayesinr.cli.finding import Entry, Search
-from bayesinr.cli.sources import is_compressed, read_compressed
-from bayesinr.errors import BayesinrError, ImageError, naming
+from bayesinr.losses import LossKind
 from bayesinr.priors.store import read_prior
-from bayesinr.settings import MAX_PIXELS, Progress, within
+from bayesinr.settings import MAX_PIXELS, within
+
+if TYPE_CHECKING:
+    from bayesinr.archive.verify import Verdict
 
 
 def verify(
@@ -32,7 +34,14 @@ def verify(
     against: Annotated[
         Path | None,
         typer.Option(
-            metavar="FOLDER", help="The originals. Each must have a file, whose PSNR is given."
+            metavar="FOLDER", help="The originals. The status is 0 only if they can be deleted."
+        ),
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help=f"Accept a kind of loss: {', '.join(LossKind)}. May be repeated.",
         ),
     ] = None,
     recursive: Recursive = False,
@@ -43,105 +52,91 @@ def verify(
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Check that compressed files are whole, have their prior at hand, and decode."""
-    from bayesinr.archive import Manifest, Opened, digest_of
-    from bayesinr.format.container import claimed_area
-    from bayesinr.images.comparing import errors_of, have_one_shape
-    from bayesinr.images.reading import is_image, read_picture, unread_note, use_own_pixel_limit
-    from bayesinr.kernels.threads import available_cores
-    from bayesinr.workers import Work, run_in_order
+    """Check that compressed files are intact, and that they hold all that their originals do."""
+    kinds = {word.strip() for text in allow or () for word in text.split(",")}
+    if wrong := kinds - {*LossKind}:
+        raise typer.BadParameter(f"--allow takes {', '.join(LossKind)}, not {min(wrong)!r}")
+    if kinds and against is None:
+        raise typer.BadParameter("--allow needs --against")
+
+    from bayesinr.archive.verify import Originals, Verdict, Verifier
+    from bayesinr.images.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
-
-    unread: dict[Path, str] = {}  # Pictures that cannot have been compressed.
-
-    def why_not(path: Path) -> str | None:
-        if is_compressed(path):
-            return None
-        if note := unread_note(path):
-            unread[path] = note
-            return None
-        return "it is no image that is read"
-
-    search, named = Search(is_compressed, "compressed file", recursive), prior and read_prior(prior)
-    entries, originals = search.files(files), defaultdict[Path, list[Path]](list)
-    if against is not None:
-        if not os.path.exists(against):
-            raise ImageError(f"{against}: no such folder")
-        theirs = Search(is_image, "image", recursive, why_not)
-        for path, inside in theirs.files([against]):
-            originals[inside / path.stem].append(path)
-        search.notes += theirs.notes
-    for note in dict.fromkeys(search.notes):
+    archive, tops = Archive(), [path for path in files if os.path.isdir(path)]
+    # With originals, a folder of nothing but copies is an archive too.
+    search = Search(archive.is_compressed, "compressed file", recursive, takes_others=bool(against))
+    entries = search.files(files)
+    if against:  # Another program's file may be called .bin.
+        entries = [x for x in entries if not is_separate_copy(against / x.relative, x.path)]
+    originals = None if against is None else Originals(against, entries, tops)
+    verifier = Verifier(read_prior(prior) if prior else None, max_pixels, archive)
+    report, matched = _Report({*map(LossKind, kinds)}, bool(against), json, quiet), set[Path]()
+    for note in search.notes:
         warn(note)
-    manifest_of, matched = lru_cache(maxsize=4)(Manifest), set[str | None]()
-    named_files = {path for path in files if not os.path.isdir(path)}
-
-    def originals_of(entry: Entry) -> list[Path]:
-        """A file that is named itself may lie in any part of the tree: the longest match is it."""
-        whole = Path(os.path.abspath(entry.path)).with_name(entry.path.stem).parts
-        ends = [Path(*whole[n:]) for n in range(1, len(whole))] if entry.path in named_files else []
-        places = *ends, entry.inside / entry.path.stem
-        return next((originals[place] for place in places if place in originals), [])
-
-    def check(entry: Entry, threads: int, _: Progress) -> list[dict[str, Any] | BayesinrError]:
-        data = read_compressed(entry.path)
-        opened = Opened.of(data, named or None, entry.path.parent, max_pixels, threads)
-        candidates = originals_of(entry)
-        for path in candidates:
-            with naming(path):
-                whole = read_picture(path, max_pixels)
-            is_vouched = manifest_of(entry.path.parent).vouches(digest_of(data), digest_of(path))
-            if is_vouched is False or not (original := opened.if_of(whole, bool(is_vouched))):
-                continue
-            if whole.lacks_frames or not have_one_shape(whole, original):
-                raise ImageError(f"it lacks frames, pages, bands or bits that {path} has")
-            psnr = errors_of(original, opened.picture).psnr
-            return [{"original": str(path), "psnr": psnr, "losses": original.losses}]
-        if candidates:
-            raise ImageError(f"it was not made from {candidates[0]} as that is now")
-        return [{"original": None} if against else {}]
-
-    def work_for(entry: Entry) -> Work[dict[str, Any]]:
-        try:
-            pixels = claimed_area(read_compressed(entry.path)) if os.path.isfile(entry.path) else 0
-        except BayesinrError:
-            pixels = 0
-        return Work(partial(check, entry), 1, pixels)
-
-    faults = 0
-
-    def tell(path: Path, outcome: dict[str, Any] | BayesinrError) -> None:
-        nonlocal faults
-        if isinstance(outcome, BayesinrError):
-            faults += 1
-            warn(f"error: {path}: {outcome}")
-            outcome = {"error": str(outcome)}
-        for loss in outcome.get("losses", ()):
-            warn(f"{outcome['original']}: {loss}")
-        if json:
-            say(as_json({"input": str(path), "ok": "error" not in outcome} | outcome))
-        elif not quiet and "error" not in outcome:
-            psnr = outcome.get("psnr")
-            shown = (
-                "no original" if psnr is None else "exact" if math.isinf(psnr) else f"{psnr:.2f} dB"
-            )
-            say(f"{path}: ok" + f", {shown}" * bool(against))
-
+    for entry in search.unreadable:
+        report.tell(Verdict(entry.path, entry.cause))
+    paired = [
+        (x.path, originals.candidates(x, x.path in files) if originals else []) for x in entries
+    ]
     with progress_bar("verify", quiet) as progress:
-        watch = within(progress, 0, 1 / len(entries))
-        outcomes = run_in_order(map(work_for, entries), available_cores(), watch)
-        for entry, outcome in zip(entries, outcomes, strict=True):
-            tell(entry.path, outcome)
-            own = originals_of(entry)
-            matched |= (
-                {outcome.get("original")} if isinstance(outcome, dict) else {*map(str, own[:1])}
-            )
-    for path in (x for paths in originals.values() for x in paths if str(x) not in matched):
-        tell(path, ImageError("it has no compressed file"))
-    for path, note in unread.items():
-        tell(path, ImageError(f"it has no compressed file: {note}"))
+        for verdict in verifier.verdicts(paired, within(progress, 0, 1 / max(len(entries), 1))):
+            report.tell(verdict, is_file=True)
+            matched |= {verdict.original} if verdict.original else set()
+    for verdict in originals.left_over(matched, "; add -r" * (not recursive)) if originals else ():
+        report.tell(verdict)
     if not quiet:
-        warn(f"{counted(len(entries), 'file')} checked, {counted(faults, 'fault')}")
-    if faults:
+        warn(f"{counted(len(entries), 'file')} checked, {counted(report.faults, 'fault')}")
+    if report.faults:
         raise typer.Exit(1)
+
+
+@dataclass
+class _Report:
+    allowed: set[LossKind]
+    has_originals: bool
+    json: bool
+    quiet: bool
+    faults: int = 0
+
+    def tell(self, verdict: "Verdict", *, is_file: bool = False) -> None:
+        """`is_file` says that it is about a compressed file, and not about an original."""
+        refused = [x for x in verdict.losses if not x.kind.is_within(self.allowed)]
+        error = verdict.error or "; ".join(f"{x.text} (--allow {x.kind})" for x in refused)
+        self.faults += bool(error)
+        if error:
+            against = f"against {verdict.original}: " * bool(refused and verdict.original)
+            warn(f"error: {verdict.path}: {against}{error}")
+        for loss in (x for x in verdict.losses if x not in refused and not self.quiet):
+            warn(f"{verdict.original or verdict.path}: allowed: {loss.text}")
+        if self.json:
+            fields = {"input": str(verdict.path), "ok": not error} | self._fields(verdict, is_file)
+            say(as_json(fields | ({"error": error} if error else {})))
+        elif is_file and not error and not self.quiet:
+            prior = f"prior {verdict.prior}" if verdict.prior else "no prior needed"
+            say(f"{verdict.path}: ok, " + f"{_nearness(verdict)}, " * self.has_originals + prior)
+
+    def _fields(self, verdict: "Verdict", is_file: bool) -> dict[str, Any]:
+        fields: dict[str, Any] = {"prior": verdict.prior} if is_file and not verdict.error else {}
+        if self.has_originals and is_file:
+            fields["original"] = verdict.original and str(verdict.original)
+        if match := verdict.match:
+            fields |= {
+                "psnr": match.psnr,
+                "max_error": match.max_error,
+                "lossless": match.is_lossless,
+            }
+        if self.has_originals:
+            fields["losses"] = [loss.text for loss in verdict.losses]
+            fields["loss_kinds"] = sorted({loss.kind for loss in verdict.losses})
+        return fields
+
+
+def _nearness(verdict: "Verdict") -> str:
+    if not (match := verdict.match):
+        return "no original"
+    if match.is_lossless:
+        return "exact"
+    if math.isinf(match.psnr):
+        return f"largest error {match.max_error}" if match.max_error else "same pixels"
+    return f"{match.psnr:.2f} dB"

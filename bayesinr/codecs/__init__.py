@@ -1,10 +1,17 @@
 """The registry: the only place that knows which kinds of prior exist."""
 
-from bayesinr.codecs import bayes, photo, siren
+from bayesinr.codecs import bayes, exact, photo, siren
+from bayesinr.codecs.interface import Codec
 from bayesinr.errors import PriorError
+from bayesinr.format.container import Container
 from bayesinr.priors.store import PriorFile, newer_prior
 
 CODECS = {folder.CODEC.kind: folder.CODEC for folder in (bayes, photo, siren)}
+EXACT = exact.CODEC  # No prior is of its kind: any file may hold its payloads.
+
+
+def codec_of(container: Container, prior_kind: str) -> Codec:
+    return EXACT if container.exact else CODECS[prior_kind]
 
 
 def kind_of(prior: PriorFile) -> str:

@@ -51,7 +51,7 @@ class DecodeModule(Protocol):
         prior: Prior,
         size: tuple[int, int],
         threads: Threads,
-        texture: bool = True,
+        texture: bool = False,
     ) -> np.ndarray:
         """Samples like those of `like`: at `size`, (height, width), or else at their own.
 
@@ -72,6 +72,16 @@ class EncodeModule(Protocol):
         self, jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
     ) -> list[Payload | TargetError]:
         """A picture whose target is out of reach gets an error, and does not stop the others."""
+
+
+class ArraysModule(Protocol):
+    """Only `exact` has it. It also codes alpha, masks and a source file's stored samples."""
+
+    def pack(self, samples: np.ndarray, bound: int = 0, *, rival: float = 0) -> bytes: ...
+
+    def unpack(
+        self, data: bytes, shape: tuple[int, int, int], dtype: np.dtype, name: str
+    ) -> np.ndarray: ...
 
 
 class TrainModule(Protocol):
@@ -96,7 +106,10 @@ class Codec:
     maps_steps: Callable[[Any], bool] = lambda network: False  # As the eye and a focus need.
     draws_any_grid: bool = True
     draws_start: bool = False  # Whether it takes a container that `is_cut`.
-    yields_to_copies: bool = False  # Whether the smallest file matters more than its method.
+    yields_to_exact: bool = False  # Whether the smallest file matters more than its method.
+    # The memory that a pixel takes: to decode it, and to encode it at `fast` and at other efforts.
+    decoding_bytes: int = 12
+    encoding_bytes: tuple[int, int] = (40, 40)
     weights_alone: bool = False
     # Small pictures are given to `encode` together, up to this many pixels in all.
     together_pixels: Callable[[Machine], int] = lambda machine: 0
@@ -128,6 +141,10 @@ class Codec:
     @property
     def training(self) -> TrainModule:
         return self._module("train")
+
+    @property
+    def arrays(self) -> ArraysModule:
+        return self._module("arrays")
 
     @property
     def exchange(self) -> ExchangeModule:

@@ -1,15 +1,14 @@
 """What an encoder is asked for, and what it gives."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesinr.errors import TargetError
 from bayesinr.format.container import Container
-from bayesinr.format.patches import Patches
 from bayesinr.images.picture import Picture
 from bayesinr.settings import Target
 
@@ -29,14 +28,12 @@ class Job:
     container: Container  # With no payload yet.
     target: Target
     payload_budget: int | None
-
-    @cached_property
-    def _patches(self) -> Patches:
-        return Patches(self.container, self.picture)
+    # What a decoder does to the drawn samples, in place: it sets some of them exactly.
+    override: Callable[[np.ndarray], np.ndarray] = lambda drawn: drawn
 
     def psnr(self, drawn: np.ndarray) -> float:
         """Of the picture that a decoder makes of these samples, which it changes."""
-        return self.picture.psnr(self._patches.apply(drawn))
+        return self.picture.psnr(self.override(drawn))
 
     def too_fine(self, best_psnr: float) -> TargetError:
         return TargetError(
@@ -47,7 +44,6 @@ class Job:
 
 class Payload(NamedTuple):
     data: bytes
-    psnr: float  # Of the picture that a decoder draws from it.
-    kl_bits: float  # Of all that it sends as a posterior,
-    posterior_bits: int  # and the bits that that took.
-    version: int = 1  # Of the format: the first whose readers know such a payload.
+    psnr: float = math.inf  # Of the picture that a decoder draws. `exact` does not measure it.
+    kl_bits: float = 0  # Of all that it sends as a posterior,
+    posterior_bits: int = 0  # and the bits that that took.

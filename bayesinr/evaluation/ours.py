@@ -6,11 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bayesinr.decoder import decode
 from bayesinr.devices import Machine
-from bayesinr.encoder import check_target, encode
 from bayesinr.evaluation.others import Codec
 from bayesinr.images.picture import Picture
+from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.encode import encode
+from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Target, Tune
 
@@ -26,16 +27,17 @@ def ours(
     prior: Prior, effort: Effort, tune: Tune, qualities: Sequence[float], machine: Machine
 ) -> Codec:
     """Measures are of the mean, with no texture."""
-    check_target(prior, Target(tune=tune))
+    Request.for_measuring(prior, Target(tune=tune), effort)  # It refuses a prior that cannot.
 
     def written(picture: Picture, **amount: Any) -> bytes:
-        return encode(picture, prior, Target(tune=tune, **amount), effort, machine).data
+        request = Request.for_measuring(prior, Target(tune=tune, **amount), effort)
+        return encode(picture, request, machine).data
 
     return Codec(
         f"{Path(prior.name).stem} ({prior.id}) {effort}" + " eye" * (tune == Tune.EYE),
         sorted(qualities),
         lambda picture, x: written(picture, quality=x),
-        lambda data, _: decode(data, prior, texture=False).pixels,
+        lambda data, _: decode(data, prior).pixels,
         f"{prior.hash.hex()[:16]} {_source_digest()}",
         lambda picture, size: written(picture, bytes=size),
     )

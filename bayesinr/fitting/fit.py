@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from bayesinr.archive.finding import find_images
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior, is_usable, load_config
 from bayesinr.devices import Machine
 from bayesinr.errors import ConfigError, ImageError, PriorError
 from bayesinr.files import refuse_existing
 from bayesinr.fitting import gain
-from bayesinr.images.finding import find_images
 from bayesinr.images.picture import Picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
@@ -99,7 +99,7 @@ def fit(
 ) -> Fitted:
     """Under `torchrun`, the first rank alone writes."""
     began = time.monotonic()
-    paths: list[Source] = [*find_images(x for x in sources if isinstance(x, Path))]
+    paths: list[Source] = [*find_images((x for x in sources if isinstance(x, Path)), note)]
     paths += [x for x in sources if isinstance(x, Picture)]
     if not paths:
         raise ImageError("there are no images to fit to")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesinr.decoder import decode
 from bayesinr.devices import Machine
-from bayesinr.encoder import Encoded, encode_together
 from bayesinr.images.picture import Picture
+from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.encode import encode_together
+from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Target
 
@@ -26,7 +27,8 @@ def curve(pictures: list[Picture], prior: Prior, machine: Machine) -> np.ndarray
     """(2, qualities): the mean PSNR, and the log of all the files' bytes."""
     points = []
     for quality in QUALITIES:
-        results = encode_together(pictures, prior, Target(quality=quality), Effort.FAST, machine)
+        request = Request.for_measuring(prior, Target(quality=quality), Effort.FAST)
+        results = encode_together(pictures, request, machine)
         files = [result.data for result in results if isinstance(result, Encoded)]
         psnrs = [
             min(picture.psnr(decode(data, prior).pixels), 60)

@@ -1,18 +1,23 @@
 """A compressed file as header, sections and payload. `docs/format.md` specifies it."""
 
 import zlib
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from bayesinr.errors import BayesinrError, FormatError, damaged
+from bayesinr.format.fields import Cursor, framed, varint
+from bayesinr.format.source import SourceHeader
 from bayesinr.settings import MAX_SIDE, check_parts, check_size
 
 MAGIC = b"\xb1\x9e"
-VERSION = 2
+VERSION = 3
 ID_BYTES = 2
+NEEDS_TIFF = 1  # In the first byte of the tags: only a TIFF holds their calibration.
 _SRGB, _LEADING, _TRAILING = 0x04, 0x08, 0x10
 _LAST_SECTION = 0x80
 _CHECKSUM_BYTES = 4
@@ -33,25 +38,41 @@ class Section(IntEnum):
     PRIMARIES = 5
     CODE_POINTS = 6
     RESOLUTION = 7
-    COPY = 8
+    EXACT = 8
     EXTREMES = 9
     WHITE = 10
     BLACK = 11
     METADATA = 12
     BANDS = 13
     PAGES = 14
+    SOURCE = 15
+    TAGS = 16
+    NO_DATA = 17
+
+
+# In a further page, one of these that is empty stands for that of the page before.
+_REPEATED = (Section.PROFILE, Section.METADATA, Section.TAGS)
 
 
 def _trails(kind: int) -> bool:
     """Whether a picture can be drawn without it, so that it follows the payload."""
-    return kind <= Section.PROFILE or kind >= Section.EXTREMES
+    return kind <= Section.PROFILE or (kind >= Section.EXTREMES and kind != Section.SOURCE)
 
 
-class Copy(NamedTuple):
-    """Of a payload that is the samples themselves."""
+class Exact(NamedTuple):
+    """Of a payload that the `exact` codec wrote, whatever the prior."""
 
-    bound: int
-    with_alpha: int
+    max_error: int
+    with_alpha: bool
+    is_lossless: bool = False  # Whether the source had nothing else that is missing.
+
+    def pack(self) -> bytes:
+        return varint(2 * self.max_error + self.with_alpha) + b"\1" * self.is_lossless
+
+    @classmethod
+    def unpack(cls, content: bytes) -> "Exact":
+        max_error, with_alpha = divmod((cursor := Cursor(content)).varint(), 2)
+        return cls(max_error, bool(with_alpha), cursor.rest() == b"\1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +86,6 @@ class Container:
     bands: tuple["Container", ...] = ()
     pages: tuple["Container", ...] = ()
     is_cut: bool = False  # Whether the payload may be only its start.
-    payload_version: int = 1  # For a writer: the first whose readers know such a payload.
 
     def adding(self, sections: dict[Section, bytes]) -> "Container":
         return replace(self, sections=self.sections | sections)
@@ -75,13 +95,25 @@ class Container:
         return [part for page in (self, *self.pages) for part in (page, *page.bands)]
 
     @property
-    def copy(self) -> Copy | None:
-        content = self.sections.get(Section.COPY)
-        return None if content is None else Copy(*divmod(Cursor(content).varint(), 2))
+    def exact(self) -> Exact | None:
+        content = self.sections.get(Section.EXACT)
+        return None if content is None else Exact.unpack(content)
+
+    @property
+    def source(self) -> SourceHeader | None:
+        content = self.sections.get(Section.SOURCE)
+        return None if content is None else SourceHeader.unpack(content)
 
     @property
     def has_alpha(self) -> bool:
-        return Section.ALPHA in self.sections or bool(self.copy and self.copy.with_alpha)
+        return Section.ALPHA in self.sections or bool(self.exact and self.exact.with_alpha)
+
+    @property
+    def pixels(self) -> int:
+        """Of all its bands and pages."""
+        if (source := self.source) and source.pixels:
+            return source.pixels
+        return sum(part.width * part.height for part in self.parts())
 
     @property
     def size(self) -> tuple[int, int]:
@@ -91,36 +123,6 @@ class Container:
     @property
     def has_colour(self) -> bool:
         return self.colour == Colour.RGB
-
-
-def varint(number: int) -> bytes:
-    """Seven bits a byte, the lowest first. The top bit says that more follow."""
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-class Cursor:
-    """Reads fields in order, and refuses to pass the end."""
-
-    def __init__(self, data: bytes) -> None:
-        self.data, self.position = data, 0
-
-    def take(self, count: int) -> bytes:
-        self.position += count
-        if self.position > len(self.data):
-            raise damaged("it ends too soon")
-        return self.data[self.position - count : self.position]
-
-    def varint(self) -> int:
-        number = 0
-        for shift in range(0, 35, 7):
-            (byte,) = self.take(1)
-            number |= (byte & 127) << shift
-            if byte < 128:
-                return number
-        raise damaged("a number in it is too long")
-
-    def rest(self) -> bytes:
-        return self.take(len(self.data) - self.position)
 
 
 def _checksum(body: bytes, prior_hash: bytes) -> bytes:
@@ -136,23 +138,38 @@ def with_parts(containers: list[Container], bands: list[int]) -> Container:
     return replace(first, pages=tuple(pages))
 
 
-def _framed(content: bytes) -> bytes:
-    return varint(len(content)) + content
+def _without_repeats(page: Container, before: Container) -> Container:
+    own = page.sections
+    return page.adding({x: b"" for x in _REPEATED if x in own and own[x] == before.sections.get(x)})
+
+
+def _with_repeats(before: Container, page: Container) -> Container:
+    repeated = [kind for kind in _REPEATED if page.sections.get(kind) == b""]
+    return page.adding({kind: before.sections.get(kind, b"") for kind in repeated})
+
+
+def section_sizes(container: Container) -> Counter[str]:
+    """The bytes of each kind of section in all its parts, by the names that `info` gives them."""
+    pages = map(_without_repeats, container.pages, (container, *container.pages))
+    parts = replace(container, pages=tuple(pages)).parts()
+    names = {kind: "copy" if kind == Section.EXACT else kind.name.lower() for kind in Section}
+    return sum(
+        (Counter({names[x]: len(own) for x, own in part.sections.items()}) for part in parts),
+        Counter(),
+    )
 
 
 def _body(container: Container) -> bytes:
-    """All but the magic, the prior's id and the checksum, in the lowest version that will do."""
+    """All but the magic, the prior's id and the checksum."""
     sections, lists = dict(container.sections), [b"", b""]
-    for kind, parts in ((Section.BANDS, container.bands), (Section.PAGES, container.pages)):
-        sections |= {kind: b"".join(_framed(_body(x)) for x in parts)} if parts else {}
+    pages = [*map(_without_repeats, container.pages, (container, *container.pages))]
+    for kind, parts in ((Section.BANDS, container.bands), (Section.PAGES, pages)):
+        sections |= {kind: b"".join(framed(_body(x)) for x in parts)} if parts else {}
     for trails in (False, True):
         kinds = sorted(kind for kind in sections if _trails(kind) == trails)
         lists[trails] = b"".join(
-            bytes([x | _LAST_SECTION * (x == kinds[-1])]) + _framed(sections[x]) for x in kinds
+            bytes([x | _LAST_SECTION * (x == kinds[-1])]) + framed(sections[x]) for x in kinds
         )
-    is_deep_colour = Section.RANGE in sections and container.colour != Colour.GREY
-    needs_two = lists[1] or is_deep_colour or max(sections, default=0) > Section.PRIMARIES
-    version = max(2 if needs_two else 1, container.payload_version)
     flags = (
         container.colour
         | _SRGB * container.srgb
@@ -160,10 +177,10 @@ def _body(container: Container) -> bytes:
         | _TRAILING * bool(lists[1])
     )
     start = (
-        bytes([version << 5 | flags]) + varint(container.width - 1) + varint(container.height - 1)
+        bytes([VERSION << 5 | flags]) + varint(container.width - 1) + varint(container.height - 1)
     )
     return b"".join(
-        [start, lists[0], _framed(container.payload) if lists[1] else container.payload, lists[1]]
+        [start, lists[0], framed(container.payload) if lists[1] else container.payload, lists[1]]
     )
 
 
@@ -187,17 +204,20 @@ def read_path(path: Path) -> bytes:
         raise FormatError(f"cannot read the file: {error.strerror}") from error
 
 
+def version_of(data: bytes) -> int:
+    return Cursor(data).take(3)[2] >> 5
+
+
 def prior_id(data: bytes) -> bytes:
     """The start of the hash of the prior that the file needs."""
     if not data.startswith(MAGIC):
         raise FormatError("not a bayesinr file" if data else "the file is empty")
-    cursor = Cursor(data)
-    version = cursor.take(3)[2] >> 5
+    version = version_of(data)
     if version > VERSION:
         raise FormatError(f"the file has format version {version}, which is newer; {_NEWER}")
     if version == 0:
         raise damaged("its format version is 0")
-    return cursor.take(ID_BYTES)
+    return Cursor(data).take(3 + ID_BYTES)[3:]
 
 
 def is_intact(data: bytes, prior_hash: bytes) -> bool:
@@ -239,7 +259,7 @@ def _read_sections(cursor: Cursor, sections: dict[Section, bytes]) -> None:
             raise damaged("its sections are out of order")
         if kind not in list(Section):
             raise FormatError(f"the file has a section from a newer release; {_NEWER}")
-        sections[Section(before := kind)] = cursor.take(cursor.varint())
+        sections[Section(before := kind)] = cursor.framed()
 
 
 def _whole(cursor: Cursor, max_pixels: int, within: int, areas: list[int]) -> Container:
@@ -247,17 +267,17 @@ def _whole(cursor: Cursor, max_pixels: int, within: int, areas: list[int]) -> Co
     container, has_trailing = _opening(cursor, max_pixels)
     areas[:] = areas[0] + 1, areas[1] + container.width * container.height
     check_parts(areas[0], areas[1], max_pixels)
-    payload, parts = cursor.take(cursor.varint()) if has_trailing else cursor.rest(), []
+    payload, parts = cursor.framed() if has_trailing else cursor.rest(), []
     if has_trailing:
         _read_sections(cursor, container.sections)
     if cursor.rest():
         raise damaged("it has bytes left over")
     for kind in (Section.BANDS, Section.PAGES):
         inner, own = Cursor(container.sections.pop(kind, b"")), []
-        while inner.position < len(inner.data):
+        while not inner.is_done:
             if kind >= within:
                 raise damaged("its bands and pages lie within each other")
-            own.append(_whole(Cursor(inner.take(inner.varint())), max_pixels, kind, areas))
+            own.append(_whole(Cursor(inner.framed()), max_pixels, kind, areas))
         parts.append(tuple(own))
     for band in parts[0]:
         is_deep = {Section.RANGE in x.sections for x in (band, container)}
@@ -268,13 +288,20 @@ def _whole(cursor: Cursor, max_pixels: int, within: int, areas: list[int]) -> Co
             1,
         ):
             raise damaged("one of its bands does not fit the picture")
-    return replace(container, payload=payload, bands=parts[0], pages=parts[1])
+    if Section.SOURCE in container.sections and (
+        within <= Section.PAGES or any(parts) or len(container.sections) > 1
+    ):
+        raise damaged("it holds a source file beside other sections")
+    _, *pages = accumulate(parts[1], _with_repeats, initial=container)
+    return replace(container, payload=payload, bands=parts[0], pages=tuple(pages))
 
 
 def unpack(data: bytes, max_pixels: int) -> Container:
     """Split a file. It is for the caller to ask first whether it `is_intact`."""
     prior_id(data)
-    return _whole(_after_id(data[:-_CHECKSUM_BYTES]), max_pixels, Section.PAGES + 1, [0, 0])
+    container = _whole(_after_id(data[:-_CHECKSUM_BYTES]), max_pixels, Section.PAGES + 1, [0, 0])
+    check_parts(1, container.pixels, max_pixels)
+    return container
 
 
 def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:
@@ -293,6 +320,6 @@ def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:
 def claimed_area(data: bytes) -> int:
     """The number of pixels, unchecked. 0 for a file that will not open."""
     try:
-        return sum(x.width * x.height for x in unpack(data, MAX_SIDE**3).parts())
+        return unpack(data, MAX_SIDE**3).pixels
     except BayesinrError:
         return 0

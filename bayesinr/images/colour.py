@@ -3,13 +3,16 @@
 import io
 import struct
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageCms
 
 from bayesinr.errors import TargetError
-from bayesinr.images.picture import MAX_PROFILE_BYTES, Picture, in_eight_bits, usual_range
+from bayesinr.images.picture import Picture, in_eight_bits, usual_range
+from bayesinr.losses import Loss, LossKind
+from bayesinr.settings import MAX_PROFILE_BYTES
 
 _SRGB_GAMMA = 0.45455
 _SRGB_PRIMARIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
@@ -28,6 +31,7 @@ def converted(image: Image.Image, profile: bytes) -> Image.Image | None:
         return None
 
 
+@lru_cache(maxsize=4)  # A stack may have the same one on every page.
 def is_srgb(profile: bytes) -> bool:
     """By what it does to a lattice of colours: the many sRGB profiles share no name or bytes."""
     ramp = np.arange(0, 256, 15, dtype=np.uint8)
@@ -47,20 +51,19 @@ def with_colour_tags(picture: Picture, info: dict[Any, Any]) -> Picture:
         return replace(picture, srgb=True)
     if isinstance(points, bytes) and len(points) == len(_SRGB_POINTS):
         # Any other tags stay, for the programs and the formats that know no code points.
-        lost = "its wide-gamut or HDR code points are kept only in a PNG output"
-        picture = replace(picture, code_points=points, losses=(*picture.losses, lost))
+        picture = replace(picture, code_points=points)
     if not isinstance(profile, bytes) or len(profile) > MAX_PROFILE_BYTES:
         lost = f"the colour profile is dropped: it is damaged or over {MAX_PROFILE_BYTES:,} bytes"
-        return replace(picture, losses=(*picture.losses, lost))
+        return picture.losing(Loss(LossKind.COLOUR, lost))
     if profile and profile[16:20] in _SPACES - {
         b"GRAY" if picture.pixels.shape[2] == 1 else b"RGB "
     }:
         lost = "the colour profile is ignored: it is for another kind of colour than the picture's"
-        picture, profile = replace(picture, losses=(*picture.losses, lost)), b""
+        picture, profile = picture.losing(Loss(LossKind.COLOUR, lost)), b""
+    if profile and is_srgb(profile):
+        return replace(picture, srgb=True, is_as_stored=False)
     if profile:
-        return (
-            replace(picture, srgb=True) if is_srgb(profile) else replace(picture, profile=profile)
-        )
+        return replace(picture, profile=profile)
     gamma, primaries = info.get("gamma"), info.get("chromaticity")
     primaries = primaries if primaries and len(primaries) == len(_SRGB_PRIMARIES) else None
     usual = primaries is None or np.allclose(primaries, _SRGB_PRIMARIES, atol=1e-4)
@@ -88,16 +91,18 @@ def tags_as_info(picture: Picture) -> dict[str, Any]:
 
 def in_srgb(picture: Picture) -> Picture:
     """The same colours, with no profile on any page."""
-    first, *pages = (_page_in_srgb(x) if x.profile else x for x in (picture, *picture.pages))
-    return replace(first, pages=tuple(pages))
+    return picture.each_page(lambda page: _page_in_srgb(page) if page.profile else page)
 
 
 def _page_in_srgb(picture: Picture) -> Picture:
+    if picture.is_scientific:  # Its numbers matter more than its looks.
+        lost = Loss(LossKind.COLOUR, "the colour profile is dropped: the budget cannot hold it")
+        return replace(picture, profile=b"").losing(lost)
     grey = picture.pixels.shape[2] == 1
     ramp = np.arange(256, dtype=np.uint8)
-    losses = ["converted to sRGB: the budget cannot hold the colour profile"]
+    losses = [Loss(LossKind.COLOUR, "converted to sRGB: the budget cannot hold the colour profile")]
     if picture.used and not grey:
-        losses.append("that conversion has a precision of 8 bits")
+        losses.append(Loss(LossKind.DEPTH, "that conversion has a precision of 8 bits"))
     source = ramp[None] if grey else (in_eight_bits(picture) if picture.used else picture).pixels
     shown = converted(Image.fromarray(source), picture.profile)
     if shown is None:
@@ -117,5 +122,4 @@ def _page_in_srgb(picture: Picture) -> Picture:
         used=usual_range(pixels, picture.alpha),
         profile=b"",
         srgb=True,
-        losses=(*picture.losses, *losses),
-    )
+    ).losing(*losses)

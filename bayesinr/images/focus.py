@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesinr.errors import ConfigError
-from bayesinr.images.reading import any_picture
+from bayesinr.images.inputs import any_picture
 from bayesinr.settings import Mask, Rectangle, Region
 
 _GREY_LEVELS = 32

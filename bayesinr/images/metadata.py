@@ -1,129 +1,168 @@
-"""EXIF, XMP and text. They are changed in place, so that a maker's notes keep their offsets."""
+"""Which metadata a lossy file keeps, and what one picture lacks of another's.
+
+The default set is a list of what is known to be harmless, so an unknown field is left out.
+"""
 
 import re
-import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
-from bayesinr.images.picture import MAX_METADATA_BYTES, Metadata, Picture
+from bayesinr.errors import LimitError
+from bayesinr.images import calibration, exif, ifd, iptc, xmp
+from bayesinr.images.picture import Home, Metadata, Picture, Tag
+from bayesinr.losses import Loss, LossKind, listing
+from bayesinr.settings import MAX_METADATA_BYTES, MAX_TEXTS, Keep
 
-_ORIENTATION, _THUMBNAIL = 0x0112, ((0x0201, 0x0202), (0x0111, 0x0117))
-_XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:=["']|>))([1-8])""")
-_XMP_THUMBNAIL = re.compile(rb"<(x[ma]p):Thumbnails>.*?</\1:Thumbnails>", re.DOTALL)
-_SHORT = 3
-_IPTC_START, _IPTC_CODING, _IPTC_UTF_8 = 0x1C, (1, 90), b"\x1b%G"
-_IPTC_NAMES = {5: "Title", 25: "Keyword", 80: "Author", 116: "Copyright", 120: "Description"}
-
-
-class _Exif:
-    """Its methods raise `struct.error` where it is cut short."""
-
-    def __init__(self, info: dict[Any, Any]) -> None:
-        given = info.get("exif")
-        self.data = bytearray(given.removeprefix(b"Exif\0\0") if isinstance(given, bytes) else b"")
-        self.order = {b"II*\0": "<", b"MM\0*": ">"}.get(bytes(self.data[:4]), "")
-
-    def number(self, kind: str, place: int) -> int:
-        return int(struct.unpack_from(self.order + kind, self.data, place)[0])
-
-    def entries(self, directory: int) -> Iterator[tuple[int, str, int]]:
-        """Each one's tag, and its value's type and place."""
-        for place in range(directory + 2, self.end(directory), 12):
-            yield (
-                self.number("H", place),
-                "H" if self.number("H", place + 2) == _SHORT else "I",
-                place + 8,
-            )
-
-    def end(self, directory: int) -> int:
-        return directory + 2 + 12 * self.number("H", directory)
-
-    def orientation(self) -> tuple[str, int] | None:
-        with suppress(struct.error):
-            entries = self.entries(self.number("I", 4)) if self.order else ()
-            found = next(
-                ((kind, place) for tag, kind, place in entries if tag == _ORIENTATION), None
-            )
-            return found if found and self.number(*found) else None
-        return None
-
-    def upright_and_without_thumbnail(self) -> bytes:
-        if not self.order or len(self.data) < 10:
-            return b""
-        if found := self.orientation():
-            struct.pack_into(self.order + found[0], self.data, found[1], 1)
-        with suppress(struct.error):
-            if second := self.number("I", link := self.end(self.number("I", 4))):
-                struct.pack_into("I", self.data, link, 0)
-                tags = {tag: self.number(kind, place) for tag, kind, place in self.entries(second)}
-                for start, length in ((tags.get(a), tags.get(b, 0)) for a, b in _THUMBNAIL):
-                    if start and start + length + 2 >= len(self.data):
-                        del self.data[start:]
-                    elif start:
-                        self.data[start : start + length] = bytes(length)
-        return bytes(self.data)
+_PLACE, _SERIALS, _OWNER, _NOTES = "place", "serial numbers", "owner", "maker notes"
+_PRIVATE_WORDS = {
+    _PLACE: re.compile(r"gps|location|city|\bstate|province|country|coverage|[gt]itude", re.I),
+    _SERIALS: re.compile(r"serial|uniqueid", re.I),
+    _OWNER: re.compile(r"ownername|contactinfo|personinimage|hostcomputer", re.I),
+    _NOTES: re.compile(r"makernote", re.I),
+}
+_PRIVATE_EXIF = {316: _OWNER, 42032: _OWNER, exif.MAKER_NOTE: _NOTES, 50740: _NOTES}
+_PRIVATE_EXIF |= dict.fromkeys((42016, 42033, 42037, 50735), _SERIALS)
+_PRIVATE_IPTC = dict.fromkeys((26, 27, 90, 92, 95, 100, 101), _PLACE) | {118: _OWNER}
+_USUAL_FIRST = {*exif.DESCRIPTIVE, 256, 257, 258, 259, 262, 274, 277, 282, 283, 284, 296}
+_USUAL_FIRST |= {529, 530, 531, 532}
+_USUAL_EXIF = (range(33434, 37894), range(40960, 42241))  # The standard's own tags.
+_USUAL_XMP = re.compile(
+    r"http://(purl\.org/dc/elements/|iptc\.org/std/|ns\.useplus\.org/|creativecommons\.org/ns"
+    r"|cipa\.jp/exif/|ns\.google\.com/photos/1\.0/panorama/"
+    r"|ns\.adobe\.com/(xap/1\.0/(rights/)?$|photoshop/|tiff/|exif/|lightroom/))"
+)
+_USUAL_TEXT = re.compile(
+    r"title|author|description|copyright|creation time|software|disclaimer|warning|source"
+    r"|comment|keywords?|caption|label|artist|(date|exif|iptc)[: ].*",
+    re.I,
+)
+_USUAL_CHUNKS = [int.from_bytes(name) for name in (b"tIME", b"bKGD", b"oFFs")]
+_COLOUR_SPACE, _INTEROP_INDEX = (ifd.EXIF, 40961), (ifd.EXIF, ifd.INTEROP, 1)
+_COLOUR_PATHS = (_COLOUR_SPACE, _INTEROP_INDEX, (318,), (319,), (ifd.EXIF, 42240))
+_ADOBE_RGB = 2
+_COMPARED = ("metadata", "calibration", "resolution")
 
 
-def _xmp(info: dict[Any, Any]) -> bytes:
-    xmp = info.get("xmp")
-    return (
-        xmp.encode(errors="replace")
-        if isinstance(xmp, str)
-        else xmp
-        if isinstance(xmp, bytes)
-        else b""
+class _Group(NamedTuple):
+    """What a field counts as."""
+
+    name: str
+    is_usual: bool = False
+    is_private: bool = False
+
+
+def _group(name: str, private: str | None, is_usual: bool) -> _Group:
+    if private:
+        return _Group(private, is_private=True)
+    return _Group(name, is_usual=True) if is_usual else _Group(f"other {name}")
+
+
+def _private(words: str) -> str | None:
+    return next((name for name, found in _PRIVATE_WORDS.items() if found.search(words)), None)
+
+
+def _of_exif(path: exif.Path) -> _Group:
+    *within, code = path
+    private = _PLACE if ifd.GPS in within else _PRIVATE_EXIF.get(code)
+    is_usual = any(code in x for x in _USUAL_EXIF) or ifd.INTEROP in within or code in _USUAL_FIRST
+    return _group("EXIF", private, is_usual)
+
+
+def _of_xmp(found: xmp.Property) -> _Group:
+    is_usual = _USUAL_XMP.match(found.namespace) and "DocumentAncestors" not in found.names
+    return _group("XMP", _private(found.names), bool(is_usual))
+
+
+def _of_text(key: str) -> _Group:
+    number = re.fullmatch(r"IPTC 2:(\d{1,3})", key)
+    private = _PRIVATE_IPTC.get(int(number[1])) if number else _private(key)
+    return _group("text", private, bool(_USUAL_TEXT.fullmatch(key)))
+
+
+def _of_iptc(found: iptc.Dataset) -> _Group:
+    private = _PRIVATE_IPTC.get(found.number) if found.record == 2 else None
+    return _group("IPTC", private, found.record in (1, 2) and found.number < 200)
+
+
+def _of_tag(tag: Tag) -> _Group:
+    name = {Home.TIFF: "TIFF tags", Home.PNG: "PNG chunks", Home.JPEG: "JPEG segments"}[tag.home]
+    return _group(name, None, tag.home == Home.PNG and tag.code in _USUAL_CHUNKS)
+
+
+def _fields(page: Picture) -> Iterator[tuple[object, _Group]]:
+    own = page.metadata
+    yield from ((x, _of_exif(x[0])) for x in exif.entries(exif.parse(own.exif)))
+    yield from ((x, _of_xmp(x)) for x in xmp.properties(own.xmp))
+    yield from ((x, _of_text(x[0])) for x in own.text)
+    yield from ((x, _of_iptc(x)) for x in iptc.datasets(own.iptc))
+    yield from ((x, _of_tag(x)) for x in own.tags)
+    for name, value in calibration.private_fields(page.calibration):
+        yield (name, value), _Group(_private(name) or _OWNER, is_private=True)
+    if page.resolution:
+        yield page.resolution.as_float32(), _Group("resolution", is_usual=True)
+
+
+def _colour_space(page: Picture) -> bytes:
+    """The EXIF that says that it is Adobe RGB, where nothing else does."""
+    directory = exif.parse(page.metadata.exif)
+    index = dict(exif.entries(directory)).get(_INTEROP_INDEX)
+    is_named = exif.number(directory, *_COLOUR_SPACE) == _ADOBE_RGB or (
+        index and index.text == b"R03"
+    )
+    if not is_named or page.profile or page.srgb:
+        return b""
+    return exif.build(exif.filtered(directory, _COLOUR_PATHS.__contains__), "<")[0]
+
+
+def _usual(own: Metadata) -> Metadata:
+    directory = exif.filtered(exif.parse(own.exif), lambda path: _of_exif(path).is_usual)
+    style = exif.style_of(own.exif)
+    return Metadata(
+        exif=exif.build(directory, style.order)[0] if style else b"",
+        xmp=xmp.filtered(own.xmp, lambda x: _of_xmp(x).is_usual),
+        text=tuple(x for x in own.text if _of_text(x[0]).is_usual),
+        iptc=iptc.pack(x for x in iptc.datasets(own.iptc) if _of_iptc(x).is_usual),
+        tags=tuple(x for x in own.tags if _of_tag(x).is_usual),
     )
 
 
-def _iptc_text(data: bytes) -> Iterator[tuple[str, str]]:
-    """The text fields of IPTC's application record, under PNG's names where it has them."""
-    coding, place = "latin-1", 0
-    while place + 5 <= len(data) and data[place] == _IPTC_START:
-        record, number, length = struct.unpack_from(">BBH", data, place + 1)
-        content, place = data[place + 5 : place + 5 + length], place + 5 + length
-        if (record, number, content) == (*_IPTC_CODING, _IPTC_UTF_8):
-            coding = "utf-8"
-        elif record == 2 and 0 < number < 200:
-            yield _IPTC_NAMES.get(number, f"IPTC 2:{number}"), content.decode(coding, "replace")
+def selected(picture: Picture, keep: Keep) -> Picture:
+    """With that much of its metadata, or with less if that is past a file's limits."""
 
+    def of_page(page: Picture) -> Picture:
+        page = replace(page, calibration=calibration.without_private(page.calibration))
+        if keep == Keep.DEFAULT:
+            return replace(page, metadata=_usual(page.metadata))
+        own = page.resolution
+        is_scale = own and (picture.is_measurement or own.is_scale)
+        bare = Metadata(exif=_colour_space(page))
+        return replace(page, metadata=bare, resolution=own if is_scale else None)
 
-def orientation_of(info: dict[Any, Any]) -> int:
-    exif = _Exif(info)
-    if found := exif.orientation():
-        return turn if (turn := exif.number(*found)) <= 8 else 1
-    return int(said[2]) if (said := _XMP_ORIENTATION.search(_xmp(info))) else 1
-
-
-def metadata_of(info: dict[Any, Any]) -> tuple[Metadata, list[str]]:
-    """For the upright picture. Also what was lost."""
-    xmp = _XMP_THUMBNAIL.sub(b"", _XMP_ORIENTATION.sub(rb"\g<1>1", _xmp(info)))
-    text = info["text"] if isinstance(info.get("text"), list) else []
-    if isinstance(comment := info.get("comment"), bytes):
-        text = [*text, ("Comment", comment.decode(errors="replace"))]
-    if isinstance(iptc := info.get("iptc"), bytes):
-        text = [*text, *_iptc_text(iptc)]
-    metadata = Metadata(_Exif(info).upright_and_without_thumbnail(), xmp, tuple(text))
-    size = (
-        len(metadata.exif)
-        + len(xmp)
-        + sum(len(f"{a}{b}".encode(errors="replace")) + 10 for a, b in text)
-    )
-    if size + 10 > MAX_METADATA_BYTES:
-        return Metadata(), [f"its metadata is dropped: it is over {MAX_METADATA_BYTES:,} bytes"]
-    return metadata, []
-
-
-def without_metadata(picture: Picture) -> tuple[Picture, list[str]]:
-    """Also the kinds that it had. The shape of pixels that are not square stays."""
-    pages, had = [], dict[str, bool]()
-    for page in (picture, *picture.pages):
-        drops_resolution = bool(page.resolution and page.resolution.is_square)
-        kinds = zip(
-            ("EXIF", "XMP", "text", "resolution"), (*page.metadata, drops_resolution), strict=True
+    kept = picture if keep == Keep.ALL else picture.each_page(of_page)
+    distinct = {page.metadata for page in (kept, *kept.pages)}
+    distinct |= {Metadata(tags=page.calibration) for page in (kept, *kept.pages)}
+    is_within = sum(len(x.text) + len(x.tags) + 1 for x in distinct) <= MAX_TEXTS
+    if is_within and sum(x.size for x in distinct) <= MAX_METADATA_BYTES:
+        return kept
+    if keep == Keep.NONE:
+        raise LimitError(
+            f"its calibration is over the limit of {MAX_METADATA_BYTES:,} bytes; "
+            "--lossless and --max-error have none"
         )
-        had |= {name: True for name, is_there in kinds if is_there}
-        resolution = None if drops_resolution else page.resolution
-        pages.append(replace(page, metadata=Metadata(), resolution=resolution))
-    return replace(pages[0], pages=tuple(pages[1:])), [*had]
+    return selected(picture, Keep.DEFAULT if keep == Keep.ALL else Keep.NONE)
+
+
+def metadata_lost(original: Picture, result: Picture) -> list[Loss]:
+    """What the pages of `result` lack."""
+    groups = list[_Group]()
+    for ours, theirs in zip((original, *original.pages), (result, *result.pages), strict=False):
+        if any(getattr(ours, x) != getattr(theirs, x) for x in _COMPARED):
+            kept = {field for field, _ in _fields(theirs)}
+            groups += [group for field, group in _fields(ours) if field not in kept]
+    losses = []
+    for kind, words in ((LossKind.PRIVATE, "private metadata"), (LossKind.METADATA, "metadata")):
+        names = sorted({x.name for x in groups if x.is_private == (kind == LossKind.PRIVATE)})
+        if names:
+            losses.append(Loss(kind, f"{words} is left out ({listing(names, 12)})", True))
+    return losses

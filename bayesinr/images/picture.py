@@ -1,19 +1,21 @@
 """A picture as the codec sees it: upright samples, and what says how to show them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-MAX_PROFILE_BYTES = 4 * 2**20
-MAX_METADATA_BYTES = 16 * 2**20
+from bayesinr.losses import Loss
+
 _RAREST = 1000  # One sample in this many may be left out at each end of a deep picture's range,
 _FENCE = 0.5  # if it lies this share of the others' range beyond them.
 _RAREST_APART, _LEAST_SPAN = 50, 8
 _FEWEST_FOR_EXTREMES = 64
+_FINEST_PRINT_DPI = 1200
 
 
 class Resolution(NamedTuple):
@@ -25,11 +27,48 @@ class Resolution(NamedTuple):
     def is_square(self) -> bool:
         return math.isclose(self.across, self.down, rel_tol=1e-4)
 
+    @property
+    def is_scale(self) -> bool:
+        """Whether it says more than a size to print at: the pixels' shape, or a microscope's."""
+        return not self.is_square or (self.per_inch and self.across >= _FINEST_PRINT_DPI)
+
+    def as_float32(self) -> "Resolution":
+        """As a compressed file holds it."""
+        return self._replace(
+            across=float(np.float32(self.across)), down=float(np.float32(self.down))
+        )
+
+
+class Home(IntEnum):
+    """The only format that can hold a tag."""
+
+    TIFF = 0
+    PNG = 1
+    JPEG = 2
+
+
+class Tag(NamedTuple):
+    """A TIFF tag, a PNG chunk or a JPEG segment that is carried as it is."""
+
+    home: Home
+    code: int  # The tag's number, the chunk's name as a big-endian number, or the marker.
+    data: bytes  # A TIFF tag's numbers are little-endian.
+    type: int = 0  # A TIFF tag's.
+
 
 class Metadata(NamedTuple):
     exif: bytes = b""  # From its TIFF header on.
     xmp: bytes = b""
     text: tuple[tuple[str, str], ...] = ()
+    iptc: bytes = b""  # IIM datasets.
+    tags: tuple[Tag, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """At least the bytes that it takes in a compressed file, before they are deflated."""
+        texts = (x.encode(errors="replace") for pair in self.text for x in pair)
+        fields = self.exif, self.xmp, self.iptc, *texts, *(tag.data for tag in self.tags)
+        return sum(len(x) + 12 for x in fields)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,17 +78,20 @@ class Picture:
     # rare extremes.
     used: tuple[int, int] | None = None
     alpha: np.ndarray | None = None  # (height, width), of the pixels' type.
+    no_data: int | None = None  # The value of the samples that were not measured.
     profile: bytes = b""  # ICC.
     srgb: bool = False
     gamma: bytes = b""  # The content of PNG's gAMA chunk,
     primaries: bytes = b""  # of cHRM,
     code_points: bytes = b""  # and of cICP.
     resolution: Resolution | None = None
+    calibration: tuple[Tag, ...] = ()  # What gives the samples their meaning.
     metadata: Metadata = Metadata()
     bands: tuple["Picture", ...] = ()  # Further ones, each grey and of this size and depth.
     pages: tuple["Picture", ...] = ()  # Further ones. They may have bands, but no pages.
-    shared_peak: int | None = None  # Where it is one part of a deep picture: the whole's `peak`.
-    losses: tuple[str, ...] = ()  # What the source had and this has not, each as a sentence.
+    losses: tuple[Loss, ...] = ()  # What the source had and this has not.
+    is_as_stored: bool = True  # Whether no palette, scaling or turn lies between it and its source.
+    is_scientific: bool = False  # Whether it is from an ImageJ, OME or GeoTIFF file, or the like.
 
     @property
     def area(self) -> int:
@@ -65,21 +107,27 @@ class Picture:
             yield replace(page, bands=(), pages=()) if page.bands or page.pages else page
             yield from page.bands
 
+    def each_page(self, change: Callable[["Picture"], "Picture"]) -> "Picture":
+        """With every page changed, and with all their losses."""
+        pages = [change(replace(page, pages=())) for page in (self, *self.pages)]
+        return joined(pages)
+
+    def losing(self, *losses: Loss) -> "Picture":
+        return replace(self, losses=tuple(dict.fromkeys((*self.losses, *losses))))
+
     @property
-    def lacks_frames(self) -> bool:
-        return any(loss.startswith("only ") for loss in self.losses)
+    def is_deep_grey(self) -> bool:
+        return bool(self.used) and self.pixels.shape[2] == 1
+
+    @property
+    def is_measurement(self) -> bool:
+        """Whether its numbers matter, and not only its looks."""
+        return bool(self.is_deep_grey or self.bands or self.pages or self.is_scientific)
 
     @property
     def span(self) -> int:
+        """What the PSNR refers to."""
         return max(self.used[1] - self.used[0], 1) if self.used else 255
-
-    @cached_property
-    def peak(self) -> int:
-        """What the PSNR refers to: for deep samples, from the lowest to the highest."""
-        deep = [part.pixels for part in self.parts() if part.used]
-        if self.shared_peak or not deep:
-            return self.shared_peak or 255
-        return max(max(int(x.max()) for x in deep) - min(int(x.min()) for x in deep), 1)
 
     def levels(self) -> np.ndarray:
         """The samples in float32, from 0 to 255."""
@@ -99,38 +147,62 @@ class Picture:
         pixels = self.pixels[top : top + height, left : left + width].copy()
         return Picture(pixels=pixels, used=self.used)
 
-    def misses(self, decoded: np.ndarray) -> Iterator[np.ndarray]:
-        """The errors, some rows at a time, of the pixels that are not fully transparent."""
-        for top in range(0, len(decoded), 64):
-            rows = slice(top, top + 64)
-            error = self.pixels[rows].astype(np.int64) - decoded[rows]
-            yield (error if self.alpha is None else error[self.alpha[rows] > 0]).ravel()
+    def typical(self, rows: slice = slice(None)) -> np.ndarray:
+        """Whether each sample is visible, measured and no rare extreme. It broadcasts to them."""
+        pixels, alpha = self.pixels[rows], self.alpha
+        typical = np.ones((1, 1, 1), bool) if alpha is None else alpha[rows, :, None] > 0
+        if self.used:
+            typical = typical & (pixels >= self.used[0]) & (pixels <= self.used[1])
+        return typical if self.no_data is None else typical & (pixels != self.no_data)
+
+    def squared_error(self, decoded: np.ndarray) -> tuple[int, int]:
+        """The sum over the typical samples, and their number."""
+        total = count = 0
+        for rows in row_slices(decoded):
+            error, typical = self.pixels[rows].astype(np.int64) - decoded[rows], self.typical(rows)
+            error = error.ravel() if typical.all() else error[np.broadcast_to(typical, error.shape)]
+            total, count = total + int(error @ error), count + error.size
+        return total, count
 
     def psnr(self, decoded: np.ndarray) -> float:
         """Of these pixels alone, over every channel."""
-        total = count = 0
-        for error in self.misses(decoded):
-            total, count = total + int(error @ error), count + error.size
-        return 10 * math.log10(self.peak**2 * count / total) if total else math.inf
+        total, count = self.squared_error(decoded)
+        return 10 * math.log10(self.span**2 * count / total) if total else math.inf
 
     def with_hidden_filled(self) -> "Picture":
-        """With smooth colours, which cost little, in place of extremes and transparent pixels."""
-        shown = np.ones((1, 1, 1), bool) if self.alpha is None else (self.alpha > 0)[..., None]
-        if self.used:
-            shown = shown & (self.pixels >= self.used[0]) & (self.pixels <= self.used[1])
-        if shown.all():
+        """With smooth colours, which cost little, in place of the samples that are not typical."""
+        if (typical := self.typical()).all():
             return self
-        visible = shown.astype(np.float32)
-        return replace(self, pixels=self.samples(_spread(self.levels() * visible, visible)))
+        known = typical.astype(np.float32)
+        return replace(self, pixels=self.samples(_spread(self.levels() * known, known)))
 
 
-def plain(pixels: np.ndarray, alpha: np.ndarray | None = None) -> Picture:
+def row_slices(samples: np.ndarray) -> Iterator[slice]:
+    """Some rows at a time, so that wide copies of them stay small."""
+    return (slice(top, top + 64) for top in range(0, len(samples), 64))
+
+
+def joined(pages: list[Picture]) -> Picture:
+    return replace(
+        pages[0],
+        pages=tuple(pages[1:]),
+        losses=tuple(dict.fromkeys(loss for page in pages for loss in page.losses)),
+        is_as_stored=all(page.is_as_stored for page in pages),
+    )
+
+
+def plain(
+    pixels: np.ndarray, alpha: np.ndarray | None = None, no_data: int | None = None
+) -> Picture:
     """With no tags."""
-    return Picture(pixels=pixels, used=usual_range(pixels, alpha), alpha=alpha)
+    used = usual_range(pixels, alpha, no_data)
+    return Picture(pixels=pixels, used=used, alpha=alpha, no_data=no_data)
 
 
-def usual_range(pixels: np.ndarray, alpha: np.ndarray | None = None) -> tuple[int, int] | None:
-    """Of the deep samples that show, without the rare ones that lie far from the rest."""
+def usual_range(
+    pixels: np.ndarray, alpha: np.ndarray | None = None, no_data: int | None = None
+) -> tuple[int, int] | None:
+    """Of the deep samples that show, without no-data and rare ones far from the rest."""
     if pixels.dtype == np.uint8:
         return None
     counts, rows = np.zeros(2**16, np.int64), -(-(2**18) // pixels.shape[1])
@@ -138,6 +210,8 @@ def usual_range(pixels: np.ndarray, alpha: np.ndarray | None = None) -> tuple[in
         some = pixels[top : top + rows]
         some = some if alpha is None else some[alpha[top : top + rows] > 0]
         counts += np.bincount(some.ravel(), minlength=2**16)
+    if no_data is not None:
+        counts[no_data] = 0
     running, present = counts.cumsum(), np.flatnonzero(counts)
     if not running[-1]:
         return 0, 0
@@ -160,7 +234,7 @@ def in_eight_bits(picture: Picture) -> Picture:
         return (samples >> 8).astype(np.uint8)
 
     alpha = None if picture.alpha is None else narrowed(picture.alpha)
-    return replace(picture, pixels=narrowed(picture.pixels), alpha=alpha, used=None)
+    return replace(picture, pixels=narrowed(picture.pixels), alpha=alpha, used=None, no_data=None)
 
 
 def _spread(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,54 +1,66 @@
-"""From an image file, a Pillow image or an array, to the picture that a browser would show."""
+"""From an image file to the picture that a browser would show, and what that leaves out."""
 
 import io
 import logging
-import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
-import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from bayesinr.errors import BayesinrError, ConfigError, ImageError, LimitError, naming
-from bayesinr.images.formats import boxes, jpeg, plain, png, tiff
-from bayesinr.images.formats.found import Found
-from bayesinr.images.picture import Picture
-from bayesinr.settings import MAX_PIXELS, check_parts, check_size
+from bayesinr.errors import BayesinrError, ImageError, LimitError
+from bayesinr.images.formats import heif, jpeg, jpeg2000, minor, plain, png, tiff
+from bayesinr.images.formats.found import Found, Limits, Undrawn, frames_lost
+from bayesinr.images.picture import Picture, joined
+from bayesinr.memory import require_memory
+from bayesinr.settings import MAX_PIXELS, check_file_size, check_parts
 
 # Pillow knows more, but those run an outside program (EPS) or are not pictures.
 _FORMATS = (
     *("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "ICO", "PPM", "JPEG2000"),
     *("QOI", "PSD", "DDS", "PCX", "TGA"),
 )
-_READERS = {
-    "AVIF": boxes.read_avif,
-    "HEIF": boxes.read_heif,
-    "JPEG2000": boxes.read_jpeg2000,
+_NATIVE = ("WEBP", "AVIF", "HEIF")  # Even their headers are read by a library that may crash.
+_READERS: dict[str, Callable[[Image.Image, bytes], Found]] = {
+    "AVIF": heif.read_avif,
+    "HEIF": heif.read_heif,
+    "JPEG2000": jpeg2000.read,
     "BMP": plain.read_bmp,
+    **minor.READERS,
 }
 _MORE_SUFFIXES = (".heic", ".heif", ".hif", ".pam")
 _RAW_SUFFIXES = (
     ".3fr .arw .cr2 .cr3 .crw .dng .erf .iiq .mrw .nef .nrw .orf .pef .raf .rw2 .sr2 .srw .x3f"
 )
-_NO_HEIF = "HEIC needs the heif extra: pip install '.[heif]' in the checkout"
-_SNIFFED_BYTES, _ORIENTATION = 136, 0x0112
-# How files start that are not read, or not without help.
-_OTHERS = {
-    rb"FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|....ftypcrx |II.{4}HEAPCCDR": tiff.RAW,
+_SNIFFED_BYTES = 136
+
+
+class OtherKind(NamedTuple):
+    """A kind of picture file that can only be kept whole."""
+
+    cause: str
+    is_measurement: bool = False
+
+    def error(self) -> Undrawn:
+        return Undrawn(self.cause, is_measurement=self.is_measurement)
+
+
+_RAW = OtherKind(tiff.RAW)
+_NO_HEIF = OtherKind("HEIC needs the heif extra: pip install '.[heif]' in the checkout")
+_OTHER_KINDS = {
+    rb"FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|....ftypcrx |II.{4}HEAPCCDR": _RAW,
     rb"....ftyp(hei[cxms]|m[is]f1|hev[cx])": _NO_HEIF,
-    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": "JPEG 2000 of over 4 bands is not read; use TIFF",
-    rb"8BPS": "a PSD of this depth or mode is not read; save it as a TIFF",
-    rb"v/1\x01|#\?R(ADIANCE|GBE)|PF\s": "its samples are floating point; save it as a 16-bit TIFF",
-    rb"\xff\x0a|\0\0\0\x0cJXL ": "JPEG XL is not read; save it as a PNG",
-    rb"%PDF|%!PS|.*<svg": "it is a document or a drawing; save it as a PNG",
-    rb".{128}DICM|SIMPLE  =": "DICOM and FITS are not read; save it as a TIFF",
+    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": OtherKind("JPEG 2000 of over 4 bands is not read", True),
+    rb"8BPS": OtherKind("a PSD of this depth or mode is not read; export a TIFF"),
+    rb"v/1\x01|#\?R(ADIANCE|GBE)|P[Ff]\s": OtherKind("its samples are floating point", True),
+    rb"\xff\x0a|\0\0\0\x0cJXL ": OtherKind("JPEG XL is not read"),
+    rb".{128}DICM|SIMPLE  =": OtherKind("DICOM and FITS are not read", True),
 }
+_DOCUMENT = rb"%PDF|%!PS|.*<svg"
 
 
 @cache
@@ -64,23 +76,25 @@ def formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def is_raw(path: Path) -> bool:
-    return path.suffix.lower() in _RAW_SUFFIXES.split()
+def is_raw(name: Path | str) -> bool:
+    return Path(name).suffix.lower() in _RAW_SUFFIXES.split()
 
 
-def _other_kind(start: bytes) -> str | None:
-    return next((x for pattern, x in _OTHERS.items() if re.match(pattern, start, re.DOTALL)), None)
+def _kind_by_start(start: bytes) -> OtherKind | None:
+    return next((x for pattern, x in _OTHER_KINDS.items() if re.match(pattern, start, re.S)), None)
 
 
-def unread_note(path: Path) -> str | None:
-    """Why a file that holds a picture is not read. `None` for one that holds none."""
-    if is_raw(path):
-        return tiff.RAW
+def _start_of(path: Path) -> bytes:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return _other_kind(file.read(_SNIFFED_BYTES))
-    return None
+                return file.read(_SNIFFED_BYTES)
+    return b""
+
+
+def other_kind(path: Path) -> OtherKind | None:
+    """Of a file for which `is_image` is false. `None` if it holds no picture."""
+    return _RAW if is_raw(path) else _kind_by_start(_start_of(path))
 
 
 def is_image(path: Path) -> bool:
@@ -88,30 +102,44 @@ def is_image(path: Path) -> bool:
     known, suffix = formats(), path.suffix.lower()
     if suffix in _MORE_SUFFIXES or Image.registered_extensions().get(suffix) in known:
         return True
-    return not is_raw(path) and area_of(path) > 0
+    if is_raw(path) or not (start := _start_of(path)):
+        return False
+    tests = (Image.OPEN[name][1] for name in _NATIVE if name in known)
+    if start.startswith(tiff.MAGICS) or any(test and test(start) is True for test in tests):
+        return True
+    return area_of(path, [name for name in known if name not in _NATIVE]) > 0
 
 
-def area_of(path: Path) -> int:
+def area_of(path: Path, among: list[str] | None = None) -> int:
     """The pixels of all its bands and pages, from the headers alone. 0 if it will not open."""
-    with suppress(Exception), path.open("rb") as file:  # As in `_explained`.
+    with suppress(Exception), path.open("rb") as file:  # As in `explained`.
         if file.read(4) in tiff.MAGICS:
             file.seek(0)
             return tiff.area_of(file)
-        width, height = Image.open(file, formats=formats()).size
+        width, height = Image.open(file, formats=among or formats()).size
         return width * height
     return 0
 
 
 def use_own_pixel_limit(max_pixels: int) -> None:
     """For a program of ours. A library leaves Pillow's own limit, and its warnings, alone."""
-    Image.MAX_IMAGE_PIXELS = max(max_pixels, MAX_PIXELS)  # It still guards embedded images.
+    _set_pillows_limit(max(max_pixels, MAX_PIXELS))  # It still guards embedded images.
+
+
+def _set_pillows_limit(limit: int | None) -> None:
+    Image.MAX_IMAGE_PIXELS = limit
     warnings.filterwarnings("ignore", module="PIL")
     for name in ("tifffile", "imagecodecs", "PIL"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
+def child_setup() -> Callable[[], None]:
+    """What gives a child process the limit that this one has."""
+    return partial(_set_pillows_limit, Image.MAX_IMAGE_PIXELS)
+
+
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (BayesinrError, MemoryError):
@@ -125,133 +153,74 @@ def _explained() -> Iterator[None]:
         raise ImageError(f"cannot read the image: {cause or type(error).__name__}") from error
 
 
-def _with_pages(founds: list[Found]) -> Picture:
-    first, *pages = (found.picture() for found in founds)
-    losses = tuple(dict.fromkeys(loss for page in (first, *pages) for loss in page.losses))
-    return replace(first, pages=tuple(pages), losses=losses)
-
-
-def _all_of(file: BinaryIO) -> bytes:
-    file.seek(0)
-    return file.read()
-
-
-def _of_opened(image: Image.Image, file: BinaryIO | None, max_pixels: int) -> Found:
-    """The frame that Pillow is at. `file` is what it is yet to be loaded from."""
-    check_size(*image.size, max_pixels)
-    frames = getattr(image, "n_frames", 1) if image.format != "PSD" else 1
-    if file and image.format in _READERS:
-        found = _READERS[image.format](image, _all_of(file))
+def found_in_image(image: Image.Image, data: bytes | None, limits: Limits) -> Found:
+    """The frame that Pillow is at. `data` is the file that it is yet to be loaded from."""
+    limits.check(*image.size, is_measured=image.mode.startswith(("I", "F")))
+    if data and image.format in _READERS:
+        found = _READERS[image.format](image, data)
     else:
         found = Found.of_image(image)
     if image.format == "TIFF":
         found.orientation = 1  # Pillow applied it.
-    return _naming_frames(found, image, frames)
-
-
-def _naming_frames(found: Found, image: Image.Image, frames: int) -> Found:
-    if frames > 1 and image.format == "MPO":
-        found.losses.append(jpeg.EXTRA_PICTURES)
-    elif frames > 1:
-        which = f"frame {image.tell() + 1}" if image.tell() else "the first frame"
-        found.losses.append(f"only {which} of {frames} is kept")
+    frames = getattr(image, "n_frames", 1) if image.format != "PSD" else 1
+    if image.format == "MPO":
+        found.losses += [jpeg.EXTRA_PICTURES] * (frames > 1)
+    else:
+        found.losses += frames_lost(frames, image.tell() if frames > 1 else 0)
     return found
 
 
-def _of_file(file: BinaryIO, max_pixels: int) -> list[Found]:
-    file.seek(0)
-    start = file.read(_SNIFFED_BYTES)
-    if start.startswith(tiff.MAGICS):
-        return tiff.read(file, max_pixels)
-    if start.startswith(png.MAGIC):
-        return [png.read(_all_of(file), max_pixels)]
-    if start.startswith(jpeg.MAGIC):
-        return [jpeg.read(_all_of(file), max_pixels)]
-    if plain.is_pnm(start):
-        return [plain.read_pnm(_all_of(file), max_pixels)]
+def _refuse(start: bytes) -> ImageError:
+    kind = _kind_by_start(start)
+    if kind == _NO_HEIF and "HEIF" in formats():
+        return ImageError("its header is damaged")
+    if re.match(_DOCUMENT, start, re.DOTALL):
+        kind = OtherKind("it is a document or a drawing")
+    if kind:
+        return kind.error()
+    return ImageError("not an image in a format that is read" if start else "the file is empty")
+
+
+def found_in(data: bytes, limits: Limits) -> list[Found]:
+    """A file's pages."""
+    if data.startswith(tiff.MAGICS):
+        return tiff.read(data, limits)
+    if data.startswith(png.MAGIC):
+        return [png.read(data, limits)]
+    if data.startswith(jpeg.MAGIC):
+        return [jpeg.read(data, limits)]
+    if plain.is_pnm(data):
+        return [plain.read_pnm(data, limits)]
     try:
-        image = Image.open(file, formats=formats())
+        image = Image.open(io.BytesIO(data), formats=formats())
     except UnidentifiedImageError as error:
-        other = "not an image in a format that is read" if start else "the file is empty"
-        cause = _other_kind(start) or other
-        is_damaged = cause == _NO_HEIF and "HEIF" in formats()
-        raise ImageError("its header is damaged" if is_damaged else cause) from error
-    return [_of_opened(image, file, max_pixels)]
+        raise _refuse(data[:_SNIFFED_BYTES]) from error
+    return [found_in_image(image, data, limits)]
 
 
-def read_picture(source: Path | BinaryIO, max_pixels: int = MAX_PIXELS) -> Picture:
-    with _explained(), source.open("rb") if isinstance(source, Path) else source as file:
-        if isinstance(source, Path) and is_raw(source):
-            raise ImageError(tiff.RAW)
-        return _with_pages(
-            _of_file(file if file.seekable() else io.BytesIO(file.read()), max_pixels)
-        )
+def file_bytes(source: Path | bytes, limits: Limits) -> bytes:
+    """A large file is not read if its start shows it to be foreign, or past a limit."""
+    if isinstance(source, bytes):
+        return source
+    with explained(), source.open("rb") as file:
+        if source.is_file() and (size := source.stat().st_size) > 2**26:
+            check_file_size(size, limits.max_pixels)
+            if not (pixels := area_of(source)) and not other_kind(source):
+                start = _start_of(source)
+                if not start.startswith((*tiff.MAGICS, png.MAGIC, jpeg.MAGIC, b"P7", b"%")):
+                    raise _refuse(start)
+            check_parts(1, pixels, limits.max_pixels)
+            require_memory(2 * size)
+        return file.read()
 
 
-def picture_of(image: Image.Image, max_pixels: int = MAX_PIXELS) -> Picture:
-    """One that is not loaded yet is read from its file, which may hold more than Pillow gives."""
-    check_size(*image.size, max_pixels)
-    with _explained():
-        file = getattr(image, "fp", None) if getattr(image, "tile", None) else None
-        if file and image.format == "TIFF":
-            frames, (found, *_) = (
-                getattr(image, "n_frames", 1),
-                tiff.read(file, max_pixels, image.tell()),
-            )
-            return _naming_frames(found, image, frames).picture()
-        if file and image.format in ("PNG", "PPM", "JPEG", "MPO") and _is_as_opened(image, file):
-            return _with_pages(_of_file(file, max_pixels))
-        found = _of_opened(image, file, max_pixels)
-        with suppress(Exception):  # As in `_explained`. A caller may have changed this tag.
-            turn = image.getexif().get(_ORIENTATION, 1)
-            found.orientation = found.orientation or (turn if turn in range(1, 9) else 1)
-        return found.picture()
+def picture_in(data: bytes, limits: Limits, name: Path | str = "") -> Picture:
+    """A camera's raw file may look like any TIFF, so its `name` counts too."""
+    if is_raw(name) and data:
+        raise _RAW.error()
+    with explained():
+        return joined([found.picture() for found in found_in(data, limits)])
 
 
-def _is_as_opened(image: Image.Image, file: BinaryIO) -> bool:
-    """With no tag changed, no other frame sought, and no smaller `draft` asked for."""
-    fresh = Image.open(io.BytesIO(_all_of(file)), formats=formats())
-    if image.tell() or (image.info, image.size, image.mode) != (fresh.info, fresh.size, fresh.mode):
-        return False
-    has_exif = image.format in ("JPEG", "MPO")  # A PNG is loaded by asking for its EXIF.
-    return not has_exif or image.getexif().get(_ORIENTATION) == fresh.getexif().get(_ORIENTATION)
-
-
-def picture_of_array(
-    array: np.ndarray, max_pixels: int = MAX_PIXELS, layout: str | None = None
-) -> Picture:
-    if layout not in (None, "bands", "pages"):
-        raise ConfigError(f'layout must be "bands" or "pages", not {layout!r}')
-    pages = array if layout == "pages" else array[None]
-    pages = pages[..., None] if pages.ndim == 3 else pages
-    is_shaped = (
-        pages.ndim == 4 and len(pages) and 0 < pages.shape[3] <= (2**31 if layout == "bands" else 4)
-    )
-    if not is_shaped or array.dtype.str[1:] not in ("b1", "u1", "u2"):
-        raise ImageError(
-            f"an array of {array.dtype} with shape {array.shape} is not an image; give uint8 or "
-            'uint16 (height, width, 1 to 4), or name its layout: "bands" last, or "pages" first'
-        )
-    count, height, width, channels = pages.shape
-    count = channels if layout == "bands" else count
-    check_size(width, height, max_pixels)
-    check_parts(count, count * height * width, max_pixels)
-    # A copy, since the caller may change the array while a batch is at work on it.
-    pages = pages * np.uint8(255) if array.dtype == bool else pages.astype(array.dtype.str[1:])
-    if layout == "bands":
-        return Found(pages[0, ..., :1], bands=[*np.moveaxis(pages[0, ..., 1:], 2, 0)]).picture()
-    return _with_pages([*map(Found.of_array, pages)])
-
-
-def any_picture(image: object, max_pixels: int, layout: str | None = None) -> Picture:
-    if isinstance(image, np.ndarray):
-        return picture_of_array(image, max_pixels, layout)
-    if layout is not None:
-        raise ConfigError("layout is for an array; a file or an image has its own")
-    if isinstance(image, Image.Image):
-        return picture_of(image, max_pixels)
-    if not isinstance(image, str | os.PathLike):
-        kind = type(image).__name__
-        raise ImageError(f"give a Pillow image, a numpy array or a path, not a {kind}")
-    with naming(image):
-        return read_picture(Path(image), max_pixels)
+def read_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Picture:
+    return picture_in(file_bytes(path, Limits(max_pixels)), Limits(max_pixels), path)

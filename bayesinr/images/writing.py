@@ -4,7 +4,6 @@ import io
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,23 +11,21 @@ import numpy as np
 from PIL import Image
 
 from bayesinr.errors import OutputError
+from bayesinr.images import calibration, exif, iptc
 from bayesinr.images.colour import tags_as_info
-from bayesinr.images.formats import boxes, plain, png, tiff
-from bayesinr.images.picture import Picture, in_eight_bits
+from bayesinr.images.display import shown
+from bayesinr.images.formats import heif, jpeg, jpeg2000, plain, png, tiff_writer
+from bayesinr.images.picture import Home, Picture, in_eight_bits
+from bayesinr.losses import Loss, LossKind
 
 
-def _by_pillow(name: str, picture: Picture, samples: np.ndarray, **options: Any) -> bytes:
-    exif, xmp, text = picture.metadata
-    tags = {"icc_profile": picture.profile, "exif": exif and b"Exif\0\0" + exif, "xmp": xmp}
-    if name == "JPEG":
-        tags["comment"] = "\n".join(
-            x if key == "Comment" else f"{key}: {x}" for key, x in text
-        ).encode()
-        if picture.resolution:
-            *both, per_inch = picture.resolution
-            options["dpi"] = [min(x * (1 if per_inch else 72 / min(both)), 65535) for x in both]
-    options |= {key: x for key, x in tags.items() if x}
-    Image.fromarray(samples).save(file := io.BytesIO(), name, **options)
+def _write_webp(picture: Picture, samples: np.ndarray) -> bytes:
+    own = picture.metadata
+    tags = {"icc_profile": picture.profile, "exif": own.exif, "xmp": own.xmp}
+    options = {key: x for key, x in tags.items() if x}
+    Image.fromarray(samples).save(
+        file := io.BytesIO(), "WEBP", lossless=True, exact=True, **options
+    )
     return file.getvalue()
 
 
@@ -39,44 +36,41 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "PNG": _Format("alpha depth profile gamma code-points resolution EXIF XMP text", png.write),
-    "TIFF": _Format("alpha depth profile parts resolution EXIF XMP", None),
-    "WEBP": _Format(
-        "alpha profile EXIF XMP", partial(_by_pillow, "WEBP", lossless=True, exact=True)
-    ),
-    "JPEG2000": _Format("alpha depth profile", boxes.write_jpeg2000),
+    "PNG": _Format("alpha depth profile gamma points resolution exif xmp text iptc", png.write),
+    "TIFF": _Format("alpha depth profile parts resolution exif xmp text iptc", None),
+    "WEBP": _Format("alpha profile exif xmp", _write_webp),
+    "JPEG2000": _Format("alpha depth profile", jpeg2000.write),
     "PPM": _Format("depth", plain.write_pnm),
     "BMP": _Format("profile resolution", plain.write_bmp),
-    "JPEG": _Format(
-        "profile resolution EXIF XMP text",
-        partial(_by_pillow, "JPEG", quality=95, subsampling=0),
-        True,
-    ),
-    "AVIF": _Format(
-        "alpha profile EXIF XMP", partial(_by_pillow, "AVIF", quality=90, subsampling="4:4:4"), True
-    ),
+    "JPEG": _Format("profile resolution exif xmp text iptc", jpeg.write, lossy=True),
+    "AVIF": _Format("alpha profile exif xmp", heif.write_avif, lossy=True),
 }
-_NAMES = {
-    "profile": "colour profile",
-    "gamma": "gamma and primaries",
-    "code-points": "wide-gamut or HDR code points",
-    "resolution": "resolution or the pixels' shape",
+_TAGS = {
+    "profile": (LossKind.COLOUR, "colour profile"),
+    "gamma": (LossKind.COLOUR, "gamma and primaries"),
+    "points": (LossKind.COLOUR, "wide-gamut or HDR code points"),
+    "resolution": (LossKind.METADATA, "resolution or the pixels' shape"),
+    "exif": (LossKind.METADATA, "EXIF"),
+    "xmp": (LossKind.METADATA, "XMP"),
+    "text": (LossKind.METADATA, "text"),
+    "iptc": (LossKind.METADATA, "IPTC fields"),
 }
-_JPEG_SEGMENT_BYTES = 65_000
+_SUFFIX_OF_HOME = {Home.TIFF: ".tif", Home.PNG: ".png", Home.JPEG: ".jpg"}
+
+
+def format_of(suffix: str) -> str | None:
+    """Pillow's name for it, if it has one."""
+    return Image.registered_extensions().get(suffix.lower())
 
 
 def format_for(path: Path) -> str:
-    name = Image.registered_extensions().get(path.suffix.lower())
+    name = format_of(path.suffix)
     if name not in _FORMATS:
         raise OutputError(
             f"cannot tell a format from {path.name}; "
             "end it with .png, .tif, .webp, .jp2, .ppm, .pgm, .bmp, .jpg or .avif"
         )
     return name
-
-
-def is_lossy(name: str) -> bool:
-    return _FORMATS[name].lossy
 
 
 def _samples(page: Picture) -> np.ndarray:
@@ -87,6 +81,7 @@ def _samples(page: Picture) -> np.ndarray:
 
 
 def array_of(picture: Picture) -> np.ndarray | list[np.ndarray]:
+    picture = shown(picture)
     pages = [*map(_samples, (picture, *picture.pages))]
     if len({(x.shape, x.dtype) for x in pages}) > 1:
         return pages
@@ -98,32 +93,35 @@ def _is_deep_grey(picture: Picture) -> bool:
     return bool(picture.used) and picture.pixels.shape[2] == 1 and picture.alpha is None
 
 
-def _fitted(picture: Picture, holder: str, holds: list[str]) -> tuple[Picture, list[str]]:
-    """With only the parts and the depth that `holder` has room for, and what that loses."""
+def fitted(picture: Picture, holder: str, holds: list[str], way: str) -> tuple[Picture, list[Loss]]:
+    """With only the parts and the depth that `holder` has room for, and what that loses.
+
+    `way` is how to get all of it.
+    """
     losses = []
     if "parts" not in holds:
-        for kind, more in (("page", picture.pages), ("band", picture.bands)):
-            if more:
-                losses.append(f"{holder} takes only the first {kind} of {len(more) + 1}")
-        picture = replace(picture, bands=(), pages=())
+        for noun, more in (("page", picture.pages), ("band", picture.bands)):
+            lost = f"{holder} takes only the first {noun} of {len(more) + 1}; {way}"
+            losses += [Loss(LossKind.FRAMES, lost)] * bool(more)
+        picture = shown(replace(picture, bands=(), pages=()))
     if picture.used and "depth" not in holds and not _is_deep_grey(picture):
-        picture = in_eight_bits(picture)
-        losses.append(f"{holder} cannot hold its 16-bit samples, so they are written at 8 bits")
+        lost = f"{holder} cannot hold its 16-bit samples, so they are written at 8 bits; {way}"
+        picture, losses = in_eight_bits(picture), [*losses, Loss(LossKind.DEPTH, lost)]
     return picture, losses
 
 
-def as_pillow_holds(picture: Picture) -> tuple[Picture, list[str]]:
-    picture, losses = _fitted(picture, "a Pillow image", [])
-    return picture, [f"{loss}; decompress_array gives all" for loss in losses]
+def as_pillow_holds(picture: Picture) -> tuple[Picture, list[Loss]]:
+    return fitted(picture, "a Pillow image", [], "decompress_array gives all")
 
 
 def info_of(picture: Picture) -> dict[str, Any]:
     """The tags, under the keys that Pillow's own readers use."""
-    (exif, xmp, text), info = picture.metadata, tags_as_info(picture)
-    info |= {key: x for key, x in (("exif", exif and b"Exif\0\0" + exif), ("xmp", xmp)) if x}
+    own, info = picture.metadata, tags_as_info(picture)
+    tags: dict[str, Any] = {"exif": own.exif and exif.PREFIX + own.exif, "xmp": own.xmp}
+    tags["text"] = [*own.text, *iptc.as_text(own.iptc)]
     if picture.resolution:
         info["dpi" if picture.resolution.per_inch else "aspect"] = picture.resolution[:2]
-    return info | ({"text": list(text)} if text else {})
+    return info | {key: x for key, x in tags.items() if x}
 
 
 def image_of(picture: Picture) -> Image.Image:
@@ -133,50 +131,67 @@ def image_of(picture: Picture) -> Image.Image:
     return image
 
 
-def lossy_note(name: str) -> str:
-    return f"{name} is lossy, so this is not exactly the decoded picture"
+def _carried_lost(picture: Picture, name: str) -> list[Loss]:
+    """Of the tags that only their own format holds."""
+    # Any format shows these: by the resolution, or by how it lays out its samples.
+    implied = (calibration.PLANAR, *(calibration.RESOLUTION if picture.resolution else ()))
+    meaning = [x for x in picture.calibration if x.home != Home.TIFF or x.code not in implied]
+    groups = (
+        (LossKind.CALIBRATION, "calibration, such as scale, axes or light levels", meaning),
+        (LossKind.METADATA, "unread tags", picture.metadata.tags),
+    )
+    return [
+        Loss(kind, f"{name} cannot hold its {words}; a {_SUFFIX_OF_HOME[home]} can", True)
+        for kind, words, tags in groups
+        for home in sorted({tag.home for tag in tags})
+        if home.name != name
+    ]
 
 
-def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[str]]:
+def _with_tags_held(picture: Picture, name: str, holds: list[str]) -> tuple[Picture, list[Loss]]:
+    own = picture.metadata
+    tags: dict[str, Any] = {"exif": own.exif, "xmp": own.xmp, "text": own.text, "iptc": own.iptc}
+    if name == "JPEG":
+        sizes = {"exif": own.exif, "xmp": own.xmp, "text": jpeg.comment_of(picture)}
+        holds = [x for x in holds if len(sizes.get(x, b"")) <= jpeg.SEGMENT_BYTES]
+    # These formats would hold a grey picture as colours, which a grey profile does not fit.
+    if name in ("WEBP", "BMP") and picture.pixels.shape[2] == 1:
+        holds = [x for x in holds if x != "profile"]
+    has = tags | {
+        "profile": picture.profile,
+        "gamma": picture.gamma or picture.primaries,
+        "points": picture.code_points,
+        "resolution": picture.resolution,
+    }
+    losses = [
+        Loss(kind, f"{name} cannot hold the {words}", is_routine=kind == LossKind.METADATA)
+        for key, (kind, words) in _TAGS.items()
+        if has[key] and key not in holds
+    ]
+    metadata = own._replace(**{key: x[:0] for key, x in tags.items() if key not in holds})
+    profile = picture.profile if "profile" in holds else b""
+    return replace(picture, metadata=metadata, profile=profile), losses + _carried_lost(
+        picture, name
+    )
+
+
+def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:
     """The file, and what it could not keep. To lose the alpha or a grey's depth is an error."""
     kind, holds = _FORMATS[name], _FORMATS[name].holds.split()
+    picture, losses = fitted(picture, name, holds, "a .tif holds all")
     if picture.alpha is not None and "alpha" not in holds:
         raise OutputError(f"{name} cannot hold this picture's alpha; write a .png")
     if _is_deep_grey(picture) and "depth" not in holds:
         raise OutputError(f"{name} cannot hold this picture's 16-bit depth; write a .png")
-    picture, losses = _fitted(picture, name, holds)
-    losses = [f"{loss}; a .tif holds all" for loss in losses]
     if kind.lossy:
-        losses.append(lossy_note(name))
-    exif, xmp, text = picture.metadata
-    tags: dict[str, Any] = {"EXIF": exif, "XMP": xmp, "text": text}
-    if name == "JPEG":
-        large = {
-            key
-            for key, x in tags.items()
-            if len(x if isinstance(x, bytes) else repr(x).encode()) > _JPEG_SEGMENT_BYTES
-        }
-        holds = [x for x in holds if x not in large]
-        picture = replace(
-            picture, metadata=picture.metadata._replace(**{x.lower(): tags[x][:0] for x in large})
-        )
-    # These formats would hold a grey picture as colours, which a grey profile does not fit.
-    if name in ("WEBP", "BMP") and picture.pixels.shape[2] == 1:
-        holds.remove("profile")
-    has = tags | {
-        "profile": picture.profile,
-        "gamma": picture.gamma or picture.primaries,
-        "code-points": picture.code_points,
-        "resolution": picture.resolution,
-    }
-    losses += [
-        f"{name} cannot hold the {_NAMES.get(x, x)}" for x in has if has[x] and x not in holds
-    ]
-    picture = picture if "profile" in holds else replace(picture, profile=b"")
+        lost = f"{name} is lossy, so this is not exactly the decoded picture"
+        losses.append(Loss(LossKind.SAMPLES, lost, is_routine=True))
+    picture, tags_lost = _with_tags_held(picture, name, holds)
     try:
         if kind.write:
-            return kind.write(picture, _samples(picture)), losses
-        return tiff.write([(page, _samples(page)) for page in (picture, *picture.pages)]), losses
+            return kind.write(picture, _samples(picture)), losses + tags_lost
+        data, more = tiff_writer.write([(x, _samples(x)) for x in (picture, *picture.pages)])
+        return data, [*dict.fromkeys(losses + tags_lost + more)]
     except ImportError as error:
         raise OutputError(f"writing this {name} needs {error.name}; install it") from error
     except (OSError, ValueError, RuntimeError, OverflowError, struct.error) as error:

@@ -3,3 +3,4 @@
 from collections.abc import Callable
 
 before_compiling: list[Callable[[], None]] = []
+compiled: list[str] = []  # The kernels that this process has had to compile.

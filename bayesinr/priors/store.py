@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -114,15 +115,28 @@ def _path_of(name: str | Path) -> Path:
 def _readable(paths: Iterable[Path]) -> Iterator[PriorFile]:
     for path in paths:
         with suppress(PriorError):  # Some other program's weights.
-            yield read_prior(path)
+            if os.path.isfile(path):
+                yield _read(path, path)
 
 
 def known_priors(beside: Path | None) -> Iterator[PriorFile]:
-    """The shipped priors, then those in the folder `beside`, then the user's."""
+    """The shipped priors, then those in the folder `beside`, the user's, and those further up."""
     yield from shipped_priors()
     for folder in filter(None, (beside, data_folder())):
         for pattern in (f"*{SUFFIX}", f"*{_CHECKPOINTS}/*{SUFFIX}"):
             yield from _readable(sorted(folder.glob(pattern)))
+    for folder in Path(os.path.abspath(beside)).parents if beside else ():
+        with suppress(OSError):
+            yield from _readable(sorted(folder.glob(f"*{SUFFIX}")))
+
+
+def travelling_name(prior: Hashed) -> str:
+    """Of the copy that goes with the files that need it."""
+    return f"prior-{prior.hash[:8].hex()}{SUFFIX}"
+
+
+def is_travelling(path: Path) -> bool:
+    return bool(re.fullmatch(rf"prior-[0-9a-f]{{16}}\{SUFFIX}", path.name))
 
 
 def _suspects(data: bytes, beside: Path | None, named: H | None) -> Iterator[H | PriorFile]:
@@ -146,7 +160,7 @@ def _suspects(data: bytes, beside: Path | None, named: H | None) -> Iterator[H |
     if not is_found:
         raise PriorError(
             f"it needs the prior with id {wanted.hex()} (or is damaged); name that prior with "
-            f"--prior, or put it beside the file or in {data_folder()}"
+            f"--prior, or put it in the file's folder, in one above that, or in {data_folder()}"
         )
 
 

@@ -3,5 +3,10 @@
 from bayesinr.codecs.interface import Codec
 
 CODEC = Codec(
-    kind="bayes", held_side=256, held_pixels=8 * 256**2, predicts_error=lambda network: True
+    kind="bayes",
+    held_side=256,
+    held_pixels=8 * 256**2,
+    predicts_error=lambda network: True,
+    decoding_bytes=45,
+    encoding_bytes=(90, 90),
 )

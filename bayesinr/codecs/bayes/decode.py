@@ -68,7 +68,7 @@ def decode(
     prior: Prior,
     size: tuple[int, int],
     threads: Threads,
-    texture: bool = True,
+    texture: bool = False,
 ) -> np.ndarray:
     field = field_of(prior)
     contents = Contents.unpack(container, field)

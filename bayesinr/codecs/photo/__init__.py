@@ -8,5 +8,7 @@ CODEC = Codec(
     maps_steps=lambda network: network.step_map,
     draws_any_grid=False,
     draws_start=True,
-    yields_to_copies=True,
+    yields_to_exact=True,
+    decoding_bytes=40,
+    encoding_bytes=(65, 120),
 )

@@ -58,7 +58,7 @@ def decode(
     prior: Prior,
     size: tuple[int, int],
     threads: Threads,
-    texture: bool = True,
+    texture: bool = False,
 ) -> np.ndarray:
     payload = _opened(container, networks := networks_of(prior))
     siren, reader = coded_siren(networks, payload.blocks), Reader(container, payload)

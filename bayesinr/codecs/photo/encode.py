@@ -132,7 +132,7 @@ class _Encoder:
     def improve(self, machine: Machine, progress: Progress) -> None:
         """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
         from bayesinr.codecs.photo.posterior import coded_posterior
-        from bayesinr.codecs.photo.refine import refine
+        from bayesinr.codecs.photo.refine import distortion_rise, refine
 
         (before, after), planes = self.recipe.refinements, planes_of(self.source)
         aim, canvas = planes.copy(), self._canvas(self.index)
@@ -146,6 +146,8 @@ class _Encoder:
                 refine(*given, self.threads, progress, eye)
                 self._aim_at(aim)
 
+        # With a size or a PSNR to meet, `finish` judges the result instead.
+        plain = None if self.forecast else (len(self._payload(self.index)), self._drawn(self.index))
         refine_all(range(before), within(progress, 0, before / work))
         if self.recipe.posterior and self.job.picture.area >= SMALLEST_AREA:
             done, settings = self._pass(self.index), self.prior.config.posterior
@@ -156,6 +158,17 @@ class _Encoder:
             self.blocks, self.kl_bits = coded
             del done
         refine_all(range(before, before + after), within(progress, 1 - after / work, 1))
+        if plain:
+            nats = 8 * math.log(2) * (len(self._payload(self.index)) - plain[0])
+            if (
+                nats + distortion_rise(self.source, plain[1], self._drawn(self.index), canvas, eye)
+                > 0
+            ):
+                self._give_up_improvements()
+
+    def _give_up_improvements(self) -> None:
+        self.blocks, self.kl_bits = b"", 0.0
+        self._aim_at(planes_of(self.source))
 
     def finish(self) -> Payload | TargetError:
         job, index = self.job, self.index
@@ -164,8 +177,7 @@ class _Encoder:
             index = find_step(goal, self.forecast, self.first_index, start)
             # Improvements suit the step that they were made at, and may put a target out of reach.
             if start is not None and (start - index > INDICES_PER_OCTAVE or goal.margin(index) < 0):
-                self.blocks, self.kl_bits = b"", 0.0
-                self._aim_at(planes_of(self.source))
+                self._give_up_improvements()
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
@@ -221,9 +233,11 @@ class _Encoder:
         given = round(index), self.recipe.states, self.blocks, self._pass(index).latents
         return PhotoPayload(*given, not step_map.is_flat, () if ceilings is None else gains).pack()
 
+    def _drawn(self, index: float) -> np.ndarray:
+        siren = coded_siren(self.networks, self.blocks)
+        return draw(self._pass(index).level, siren, self.job.picture)
+
     def _psnr(self, index: float) -> float:
-        done, picture = self._pass(index), self.job.picture
-        if done.psnr is None:
-            siren = coded_siren(self.networks, self.blocks)
-            done.psnr = self.job.psnr(draw(done.level, siren, picture))
+        if (done := self._pass(index)).psnr is None:
+            done.psnr = self.job.psnr(self._drawn(index))
         return done.psnr

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from bayesinr.codecs.interface import Description
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container, Cursor, varint
+from bayesinr.format.container import Container
+from bayesinr.format.fields import Cursor, varint
 
 TRELLIS_STATES = (1, 8, 32, 256, 1024)
 _BLOCK_BYTES = 2

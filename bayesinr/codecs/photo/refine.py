@@ -20,6 +20,8 @@ from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise
 from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import levels
 from bayesinr.devices import Machine
+from bayesinr.images.picture import Picture
+from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress, within
 from bayesinr.variational.drawing import Siren
@@ -95,3 +97,28 @@ def refine(
                     band -= pace * move * ratios
             share((step + 1 - steps.start) / len(steps))
         aim[window] = synthesise(pyramid)
+
+
+def distortion_rise(
+    source: Picture, before: np.ndarray, after: np.ndarray, canvas: Canvas, eye: Machine | None
+) -> float:
+    """In nats: how much more the distortion that `refine` lowers is for the second samples."""
+    rise = 0.0
+    for window, part in parts_of(canvas):
+        planes, old, new = (
+            planes_of(Picture(pixels=x[window], used=source.used))
+            for x in (source.pixels, before, after)
+        )
+        squares = _squared_error(new - planes, part) - _squared_error(old - planes, part)
+        rise += Aim(planes, part, eye).rise(old, new, squares) if eye else squares
+    return ERROR_WEIGHT * rise / canvas.step**2
+
+
+def _squared_error(error: np.ndarray, canvas: Canvas) -> float:
+    """With each coefficient's counted in its own step, as a share of the picture's."""
+    if canvas.map.is_flat:
+        return float(np.square(error).sum(dtype=float))
+    levels = (canvas.map.with_ratios(level, bands) for level, bands in enumerate(analyse(error)))
+    return sum(
+        float(np.square(band / ratios).sum(dtype=float)) for x in levels for band, ratios in x
+    )

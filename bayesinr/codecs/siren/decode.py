@@ -35,7 +35,7 @@ def decode(
     prior: Prior,
     size: tuple[int, int],
     threads: Threads,
-    texture: bool = True,
+    texture: bool = False,
 ) -> np.ndarray:
     tiling, payload, counts = _opened(container, prior)
     weight_prior, planes = rate_of(prior, payload.rate), np.zeros((3, *size), np.float32)

@@ -88,8 +88,7 @@ def encode(
             data = picture.payload(picture.counts, most, blocks)
             file = replace(job.container, payload=data)
             psnr = job.psnr(decode(file, job.picture, prior, file.size, Threads()))
-            kl_bits, version = sum(x.kl_bits for x in coded), 2 if picture.state_bits else 1
-            made = Payload(data, psnr, kl_bits, 8 * len(blocks), version)
+            made = Payload(data, psnr, sum(x.kl_bits for x in coded), 8 * len(blocks))
             kept, spare = results.get(job), psnr - (job.target.psnr or 0)
             if not isinstance(kept, Payload):
                 results[job] = made if spare >= 0 else job.too_fine(psnr)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from bayesinr.codecs.interface import Description
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container, Cursor, varint
+from bayesinr.format.container import Container
+from bayesinr.format.fields import Cursor, varint
 
 BLOCK_BYTES = 2
 _STATE_BITS = (0, 12, 14, 16, 18)

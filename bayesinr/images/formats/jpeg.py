@@ -1,26 +1,35 @@
-"""JPEG: with 12 bits, with no end marker, and with further pictures inside."""
+"""JPEG: with 12 bits, with no end marker, and with further pictures and data inside."""
 
 import io
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from bayesinr.images.formats.found import Found, widened
-from bayesinr.settings import check_size
+from bayesinr.images import exif, iptc
+from bayesinr.images.formats.found import Found, Limits, pictures_lost
+from bayesinr.images.picture import Home, Picture, Tag
+from bayesinr.losses import Loss, LossKind, trailing, unread
 
 MAGIC = b"\xff\xd8\xff"
-EXTRA_PICTURES = "its extra pictures, such as a gain map or a depth map, are not kept"
+EXTRA_PICTURES = pictures_lost("such as a gain map, a depth map or a preview")
+SEGMENT_BYTES = 65_500  # Of content, less room for what names it.
 _END, _SCAN, _COMMENT = b"\xff\xd9", 0xDA, 0xFE
 _FRAMES = {*range(0xC0, 0xD0)} - {0xC4, 0xC8, 0xCC}
-_JFIF, _APP1, _APP2, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
+_JFIF, _APP1, _APP2, _APP3, _PICTURE_INFO, _PHOTOSHOP, _ADOBE = (
+    0xE0,
+    0xE1,
+    0xE2,
+    0xE3,
+    *b"\xec\xed\xee",
+)
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
 _MORE_XMP = b"http://ns.adobe.com/xmp/extension/\0"
-_LEAST_TRAILER = 1024  # Phones end many files with a short note of their own.
-_PHOTOSHOP, _IPTC = 0xED, re.compile(rb"8BIM\x04\x04(.)", re.DOTALL)
+_THERMAL = Loss(LossKind.UNKNOWN, "its thermal data is not kept")
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, bytes]]:
@@ -54,43 +63,80 @@ def _decoded(data: bytes, bits: int) -> Found:
 
     if not data.rstrip(b"\0").endswith(_END):
         raise OSError("the file is truncated")
-    return Found.of_array(widened(imagecodecs.jpeg8_decode(data), 2**bits - 1))
+    return Found.of_array(imagecodecs.jpeg8_decode(data), 2**bits - 1)
 
 
-def read(data: bytes, max_pixels: int) -> Found:
+class _Application:
+    """What the segments beside the pixels say."""
+
+    def __init__(self) -> None:
+        self.info: dict[str, Any] = {"text": []}
+        self.profile, self.photoshop, self.unknown = list[bytes](), list[bytes](), list[str]()
+        self.losses, self.tags = list[Loss](), list[Tag]()
+
+    def take(self, marker: int, content: bytes) -> bool:
+        """Whether the decoder needs it too."""
+        info = self.info
+        if marker == _JFIF and content.startswith(b"JFIF") and len(content) >= 12:
+            unit, *both = struct.unpack_from(">BHH", content, 7)
+            info["dpi" if unit else "aspect"] = [x * (2.54 if unit == 2 else 1) for x in both]
+            return True
+        if marker == _APP2 and content.startswith(b"ICC_PROFILE\0"):
+            self.profile.append(content[12:])
+            return True
+        if marker == _ADOBE and content.startswith(b"Adobe"):
+            return True
+        if marker == _APP1 and content.startswith(exif.PREFIX) and "exif" not in info:
+            info["exif"] = content
+        elif marker == _APP1 and content.startswith(_XMP) and "xmp" not in info:
+            info["xmp"] = content.removeprefix(_XMP)
+        elif marker == _APP1 and content.startswith(_MORE_XMP):
+            lost = "its extended XMP, which may hold a depth map, is not kept"
+            self.losses.append(Loss(LossKind.UNKNOWN, lost))
+        elif marker == _APP1 and content.startswith(b"FLIR\0"):
+            self.losses.append(_THERMAL)
+        elif marker == _APP2 and content.startswith(b"MPF\0"):
+            self.losses.append(EXTRA_PICTURES)
+        elif marker == _PHOTOSHOP and content.startswith(iptc.PHOTOSHOP):
+            self.photoshop.append(content.removeprefix(iptc.PHOTOSHOP))
+        elif marker == _PICTURE_INFO:
+            self.tags.append(Tag(Home.JPEG, marker, content))
+        elif marker == _COMMENT:
+            info["text"].append(("Comment", content.decode(errors="replace")))
+        elif not content.startswith(b"JFXX\0"):  # That is a thumbnail.
+            label = re.match(rb"[A-Za-z][\w -]{2,15}(?=\0)|", content)
+            hint = "where thermal data may lie" if marker == _APP3 else label and label[0].decode()
+            self.unknown.append(f"APP{marker - _JFIF} {hint}".strip())
+        return False
+
+    def take_photoshop(self) -> None:
+        """Its resources may run over several segments."""
+        for number, content in iptc.resources(b"".join(self.photoshop)):
+            if number == iptc.RESOURCE:
+                self.info["iptc"] = content
+            elif len(content) > SEGMENT_BYTES:
+                self.unknown.append(f"Photoshop's resource {number}")
+            elif number not in iptc.DERIVED_RESOURCES:
+                self.tags.append(Tag(Home.JPEG, _PHOTOSHOP, iptc.resource(number, content)))
+
+
+def read(data: bytes, limits: Limits) -> Found:
     """Pillow is given no tags but the profile, so that none of them can refuse the pixels."""
-    info: dict[str, Any] = {"text": []}
-    kept, profile, losses, bits = [data[:2]], [], [], 8
+    side, kept, bits = _Application(), [data[:2]], 8
     try:
         segments = list(_segments(data))
     except (ValueError, IndexError) as error:
         raise OSError("the file is truncated") from error
     for marker, segment in segments:
-        content = segment[4:] if marker != _SCAN else b""
         if marker in _FRAMES:
-            bits, height, width = struct.unpack_from(">BHH", content)
-            check_size(width, height, max_pixels)
-        elif marker == _JFIF and content.startswith(b"JFIF") and len(content) >= 12:
-            unit, *both = struct.unpack_from(">BHH", content, 7)
-            info["dpi" if unit else "aspect"] = [x * (2.54 if unit == 2 else 1) for x in both]
-        elif marker == _APP1 and content.startswith((b"Exif\0\0", _XMP)):
-            info.setdefault("exif" if content[:1] == b"E" else "xmp", content.removeprefix(_XMP))
-        elif marker == _APP1 and content.startswith(_MORE_XMP):
-            losses.append("its extended XMP, which may hold a depth map, is not kept")
-        elif marker == _APP2 and content.startswith(b"MPF\0"):
-            losses.append(EXTRA_PICTURES)
-        elif marker == _PHOTOSHOP and (resource := _IPTC.search(content)):
-            name = resource[1][0] + 2 & ~1  # A count of letters and those, to an even length.
-            info["iptc"] = content[resource.start(1) + name + 4 :]
-        elif marker == _COMMENT:
-            info["text"].append(("Comment", content.decode(errors="replace")))
-        if is_profile := marker == _APP2 and content.startswith(b"ICC_PROFILE\0"):
-            profile.append(content[12:])
-        if is_profile or marker < _JFIF or marker in (_JFIF, _ADOBE):
+            bits, height, width, count = struct.unpack_from(">BHHB", segment, 4)
+            limits.check(width, height, is_measured=bits > 8 and count == 1)
+        if marker < _JFIF or side.take(marker, segment[4:]):
             kept.append(segment)
-    trailer = segments[-1][1].partition(_END)[2].strip(b"\0\xff")
-    if b"ftyp" in trailer or (len(trailer) >= _LEAST_TRAILER and EXTRA_PICTURES not in losses):
-        losses.append("what follows its picture, such as a motion photo's video, is not kept")
+    side.take_photoshop()
+    losses = side.losses + unread("JPEG segments", side.unknown)
+    trailer = segments[-1][1].partition(_END)[2]
+    losses += trailing(trailer) if b"ftyp" in trailer or EXTRA_PICTURES not in losses else []
     whole = b"".join(kept)
     try:
         found = _decoded(whole, bits)
@@ -104,5 +150,33 @@ def read(data: bytes, max_pixels: int) -> Found:
         if not all(np.array_equal(found.pixels, x.pixels) for x in others):
             raise
     if not found.losses:  # Otherwise the profile was of inks, and has been applied.
-        info["icc_profile"] = b"".join(x[2:] for x in sorted(profile))
-    return Found(found.pixels, None, info, found.losses + losses)
+        side.info["icc_profile"] = b"".join(x[2:] for x in sorted(side.profile))
+    losses = found.losses + losses
+    return replace(found, info=side.info, losses=losses, tags=side.tags, is_as_stored=False)
+
+
+def _segment(marker: int, content: bytes) -> bytes:
+    return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+
+
+def comment_of(picture: Picture) -> bytes:
+    lines = (x if key == "Comment" else f"{key}: {x}" for key, x in picture.metadata.text)
+    return "\n".join(lines).encode(errors="replace")
+
+
+def write(picture: Picture, samples: np.ndarray) -> bytes:
+    own, options = picture.metadata, dict[str, Any](quality=95, subsampling=0)
+    if picture.resolution:
+        *both, per_inch = picture.resolution
+        options["dpi"] = [min(x * (1 if per_inch else 72 / min(both)), 65535) for x in both]
+    carried = [tag for tag in own.tags if tag.home == Home.JPEG]
+    resources = iptc.resource(iptc.RESOURCE, own.iptc) if own.iptc else b""
+    resources += b"".join(tag.data for tag in carried if tag.code == _PHOTOSHOP)
+    extra = [_segment(tag.code, tag.data) for tag in carried if tag.code != _PHOTOSHOP]
+    for start in range(0, len(resources), SEGMENT_BYTES):
+        extra.append(_segment(_PHOTOSHOP, iptc.PHOTOSHOP + resources[start:][:SEGMENT_BYTES]))
+    tags = {"icc_profile": picture.profile, "exif": own.exif and exif.PREFIX + own.exif}
+    tags |= {"xmp": own.xmp, "comment": comment_of(picture), "extra": b"".join(extra)}
+    options |= {key: x for key, x in tags.items() if x}
+    Image.fromarray(samples).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()

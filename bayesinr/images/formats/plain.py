@@ -3,57 +3,95 @@
 import io
 import re
 import struct
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from bayesinr.errors import ImageError
-from bayesinr.images.formats.found import Found, widened
+from bayesinr.images.display import widened
+from bayesinr.images.formats.found import Found, Limits
 from bayesinr.images.picture import Picture
-from bayesinr.settings import check_parts, check_size
+from bayesinr.losses import Loss, LossKind, trailing
 
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _PNM = re.compile(rb"P([2356])" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
-_BMP_START, _V5_BYTES, _EMBEDDED = 14, 124, b"DEBM"
+_PBM = re.compile(rb"P([14])" + (_GAP + rb"(\d{1,9})") * 2 + rb"\s")
+_COMMENT = re.compile(rb"#[ \t]*([^\r\n]*)")
+_BMP_START, _V4_BYTES, _V5_BYTES, _EMBEDDED = 14, 108, 124, b"DEBM"
 
 
 def is_pnm(start: bytes) -> bool:
-    """Pillow reads those of one bit a pixel well."""
-    return bool(re.match(rb"P[23567]\s", start))
+    return bool(re.match(rb"P[1-7]\s", start))
 
 
-def read_pnm(data: bytes, max_pixels: int) -> Found:
-    kind = b""
-    if header := _PNM.match(data):
-        number, width, height, top = map(int, header.groups())
-        depth, body = 1 if number in (2, 5) else 3, data[header.end() :]
+class PnmHeader(NamedTuple):
+    number: int  # After the P.
+    width: int
+    height: int
+    depth: int
+    top: int
+    length: int  # Of the header.
+    tuple_type: bytes = b""
+
+    @property
+    def is_bands(self) -> bool:
+        return self.depth > 4 or self.tuple_type.startswith(b"CMYK")
+
+
+def pnm_header(data: bytes) -> PnmHeader:
+    if found := _PNM.match(data) or _PBM.match(data):
+        number, width, height, top, *_ = *map(int, found.groups()), 1
+        header = PnmHeader(number, width, height, 3 if number in (3, 6) else 1, top, found.end())
     else:
-        text, _, body = data.partition(b"\nENDHDR\n")
-        fields = dict(re.findall(rb"^(\w+)[ \t]+(\w+)", text[:4096], re.MULTILINE))
-        number, kind = 7, fields.get(b"TUPLTYPE", b"")
+        end = data.find(b"\nENDHDR\n", 0, 2**16)
+        fields = dict(re.findall(rb"^(\w+)[ \t]+(\w+)", data[: max(end, 0)], re.MULTILINE))
         numbers = [fields.get(x, b"") for x in (b"WIDTH", b"HEIGHT", b"DEPTH", b"MAXVAL")]
         if not all(x.isdigit() for x in numbers):
             raise ImageError("its header is damaged")
-        width, height, depth, top = map(int, numbers)
-    check_size(width, height, max_pixels)
-    if not 0 < top < 2**16 or not depth:
+        header = PnmHeader._make([7, *map(int, numbers), end + 8, fields.get(b"TUPLTYPE", b"")])
+    if not 0 < header.top < 2**16 or not header.depth:
         raise ImageError("its header is damaged")
-    is_bands, count = depth > 4 or kind.startswith(b"CMYK"), width * height * depth
-    check_parts(depth * is_bands, count * is_bands, max_pixels)
-    if number < 4:
-        samples = np.array(re.sub(rb"#[^\r\n]*", b"", body).split()[:count], np.uint16)
-    else:
-        dtype = np.dtype("u1" if top < 256 else ">u2")
-        samples = np.frombuffer(body, dtype, min(count, len(body) // dtype.itemsize))
-    if len(samples) < count:
+    return header
+
+
+def _pnm_samples(header: PnmHeader, body: bytes) -> tuple[np.ndarray, bytes]:
+    """Flat, and what follows them."""
+    count = header.width * header.height * header.depth
+    if header.number == 1:
+        digits = b"".join(_COMMENT.sub(b"", body).split())
+        return 1 - (np.frombuffer(digits[:count], np.uint8) & 1), digits[count:]
+    if header.number < 4:
+        words = _COMMENT.sub(b"", body).split(None, count)
+        return np.array(words[:count], np.uint16), b"".join(words[count:])
+    if header.number == 4:
+        pitch = -(-header.width // 8)
+        rows = np.frombuffer(body, np.uint8, min(header.height, len(body) // pitch) * pitch)
+        bits = np.unpackbits(~rows.reshape(-1, pitch), 1, header.width)
+        return bits.ravel(), body[len(rows) :]
+    dtype = np.dtype("u1" if header.top < 256 else ">u2")
+    samples = np.frombuffer(body, dtype, min(count, len(body) // dtype.itemsize))
+    return samples, body[samples.nbytes :]
+
+
+def read_pnm(data: bytes, limits: Limits) -> Found:
+    _, width, height, depth, top, length, _ = header = pnm_header(data)
+    parts = depth if header.is_bands else 1
+    limits.check(width, height, parts=parts, is_measured=top > 255 and depth < 3)
+    samples, rest = _pnm_samples(header, data[length:])
+    if len(samples) < width * height * depth:
         raise OSError("the file is truncated")
-    samples = widened(samples, top).reshape(height, width, depth)
-    if is_bands:
-        return Found(samples[..., :1], bands=[*np.moveaxis(samples[..., 1:], 2, 0)])
-    is_more = body[count * (1 + (top > 255)) :].lstrip()[:1] == b"P" and number > 4
-    found = Found.of_array(samples)
-    found.losses += ["only the first picture in it is kept"] * is_more
-    return found
+    samples = samples.reshape(height, width, depth)
+    if header.is_bands:
+        first, *bands = np.moveaxis(widened(samples, top), 2, 0)
+        found = Found(first[..., None], bands=bands, is_as_stored=top in (255, 65535))
+    else:
+        found = Found.of_array(samples, top)
+    more = [Loss(LossKind.FRAMES, "only the first picture in it is kept")]
+    notes = [("Comment", x.decode(errors="replace")) for x in _COMMENT.findall(data[:length])]
+    losses = more if re.match(rb"\s*P[1-7]", rest) else trailing(rest)
+    return replace(found, info={"text": notes}, losses=losses)
 
 
 def write_pnm(picture: Picture, samples: np.ndarray) -> bytes:
@@ -64,9 +102,20 @@ def write_pnm(picture: Picture, samples: np.ndarray) -> bytes:
 
 def read_bmp(image: Image.Image, data: bytes) -> Found:
     found, header = Found.of_image(image), data[_BMP_START : _BMP_START + _V5_BYTES]
-    if header[:4] == _V5_BYTES.to_bytes(4, "little") and header[56:60] == _EMBEDDED:
-        start, length = struct.unpack_from("<II", header, 112)
-        found.info["icc_profile"] = data[_BMP_START + start :][:length]
+    first, length = struct.unpack_from("<II", data, 10)
+    bits, compression, size = struct.unpack_from("<HII", header, 14) if length >= 40 else (0, 1, 0)
+    pitch, space = (image.width * bits + 31) // 32 * 4, header[56:60] * (length >= _V4_BYTES)
+    end = first + (size or len(data) if compression in (1, 2) else pitch * image.height)
+    if bits == 32 and found.alpha is None and {*data[first + 3 : end : 4]} not in ({0}, {255}):
+        lost = "its fourth channel, which some programs take for alpha, is not kept"
+        found.losses.append(Loss(LossKind.UNKNOWN, lost))
+    if space == _EMBEDDED and length == _V5_BYTES:
+        start, size = struct.unpack_from("<II", header, 112)
+        found.info["icc_profile"] = data[_BMP_START + start :][:size]
+        end = max(end, _BMP_START + start + size)
+    elif space == b"KNIL" or (space == bytes(4) and any(header[60:_V4_BYTES])):
+        found.losses.append(Loss(LossKind.COLOUR, "its calibrated or linked colours are not kept"))
+    found.losses += trailing(data[end:])
     if found.info.get("dpi") and np.allclose(found.info["dpi"], 96, atol=0.1):
         del found.info["dpi"]  # A BMP must give one, and this is what programs give for none.
     return found

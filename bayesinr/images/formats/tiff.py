@@ -1,109 +1,110 @@
-"""TIFF, through tifffile: any depth, any bands and all pages."""
+"""Reading a TIFF, through tifffile: any depth, any bands and all pages."""
 
 import io
 import math
-import struct
+import mmap
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO
+from dataclasses import replace
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from PIL import Image
 
 from bayesinr.errors import ImageError
+from bayesinr.images import calibration
 from bayesinr.images.colour import converted
-from bayesinr.images.formats.found import Found, check_samples, widened
-from bayesinr.images.picture import Picture
-from bayesinr.settings import check_parts, check_size
+from bayesinr.images.display import PALETTE, WHITE_IS_ZERO, through_palette, widened
+from bayesinr.images.formats import tiff_tags
+from bayesinr.images.formats.found import (
+    INDICES,
+    Found,
+    Limits,
+    Undrawn,
+    pictures_lost,
+    undrawn_samples,
+)
+from bayesinr.images.formats.tiff_tags import PageTags
+from bayesinr.images.ifd import Style
+from bayesinr.losses import Loss, LossKind, trailing
+from bayesinr.settings import MAX_PIXELS, check_parts
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-RAW = "it is a camera's raw file; develop it to a TIFF or a JPEG first"
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _MASK, _INKS, _YCBCR = range(7)
-_MOSAICS, _JPEG, _DNG_VERSION = (32803, 34892), 7, 50706
-_PREMULTIPLIED, _ALPHA = 1, 2
-_REDUCED, _IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
-_MOST_PADDING = 16
-_PLACING = (33550, 33922, 34264, 34735)
-_ORIENTATION, _XMP, _PROFILE, _EXIF, _GPS = 274, 700, 34675, 34665, 34853
-# The tags of a page that describe the picture, and not how it is stored.
-_IPTC = 33723
-_TEXTS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432)
+RAW = "it is a camera's raw file"
+BLACK_IS_ZERO, RGB, INKS, _YCBCR = 1, 2, 5, 6
+PREMULTIPLIED, ALPHA = 1, 2
+_MOSAICS, _OLD_JPEG, _JPEG, _DNG_VERSION = (32803, 34892), 6, 7, 50706
+_REDUCED, IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
+_MOST_PADDING, _MOST_SPARE = 16, 2**16
+_TRUNCATED = "cannot read the image: the file is truncated"
 
 
-def _pages(tiff: Any) -> list[Any]:
-    """Without the thumbnails, the coarser copies and the masks."""
+def all_pages(tiff: Any) -> list[Any]:
+    """Each followed by those inside it."""
     pages = []
-    for page in tiff.pages:
-        pages.append(page.aspage())
-        check_parts(len(pages), 0, 0)
+    for outer in (page.aspage() for page in tiff.pages):
+        for page in (outer, *(outer.pages or ())):
+            pages.append(page.aspage())
+            check_parts(len(pages), 0, 0)
     if not pages:
         raise ImageError("it is a TIFF with no page that can be read")
-    inner = [x.aspage() for page in pages for x in (page, *(page.pages or ()))]
-    if _DNG_VERSION in pages[0].tags or any(x.photometric in _MOSAICS for x in inner):
-        raise ImageError(RAW)
-    return [x for x in inner if not x.subfiletype & (_REDUCED | _IS_MASK)] or pages[:1]
+    return pages
 
 
-def _stacked(tiff: Any) -> int:
-    """How many pages a lone one stands for. ImageJ and tifffile list no more of a large stack."""
+def is_raw(pages: list[Any], start: bytes) -> bool:
+    is_canon = start[8:11] == b"CR\2" and pages[0].compression == _OLD_JPEG
+    return (
+        is_canon or _DNG_VERSION in pages[0].tags or any(x.photometric in _MOSAICS for x in pages)
+    )
+
+
+def _main(pages: list[Any]) -> list[Any]:
+    """Without the thumbnails, the coarser copies and the masks."""
+    return [x for x in pages if not x.subfiletype & (_REDUCED | IS_MASK)] or pages[:1]
+
+
+def planes_of(page: Any, is_alone: bool) -> int:
+    """How many planes a page stands for. Some programs list only the first of a large stack."""
     with suppress(Exception):  # A description may hold anything.
-        if len(tiff.pages) == 1 and tiff.pages[0].is_final:
-            listed = (
-                math.prod(tiff.shaped_metadata[0]["shape"]) // tiff.pages[0].size
-                if tiff.is_shaped
-                else 1
-            )
-            return max(int((tiff.imagej_metadata or {}).get("images", listed)), 1)
+        fields = calibration.shaped(page.description.encode()) or {}
+        if not page.is_final or not (is_alone or fields.get("truncated")):
+            return 1
+        if fields:
+            return max(int(math.prod(fields["shape"]) // page.size), 1)
+        if page.is_stk:
+            return int(page.tags[33629].count)
+        return max(int((page.parent.imagej_metadata or {}).get("images", 1)), 1)
     return 1
 
 
-def _extras(page: Any) -> list[int]:
+def extras_of(page: Any) -> list[int]:
     """A fourth sample of RGB that is not declared at all is alpha, as other readers have it."""
-    is_undeclared = (page.photometric, page.samplesperpixel) == (_RGB, 4) and 338 not in page.tags
-    return [_ALPHA] if is_undeclared else [*page.extrasamples]
+    is_undeclared = (page.photometric, page.samplesperpixel) == (RGB, 4) and 338 not in page.tags
+    return [ALPHA] if is_undeclared else [*page.extrasamples]
+
+
+def colours_of(page: Any) -> int:
+    """How many of its samples are one colour. With too few of them, each is a band."""
+    count = {RGB: 3, _YCBCR: 3, INKS: 4, 8: 3, 9: 3}.get(page.photometric, 1)
+    is_other_inks = page.photometric == INKS and page.tags.valueof(332, 1) != 1
+    return 1 if is_other_inks or page.samplesperpixel < count else count
 
 
 def _parts(page: Any) -> int:
-    colours = {_RGB: 3, _YCBCR: 3, _INKS: 4, 8: 3, 9: 3}.get(page.photometric, 1)
-    has_alpha = any(x in (_PREMULTIPLIED, _ALPHA) for x in _extras(page))
-    return int(page.imagedepth * max(1 + page.samplesperpixel - colours - has_alpha, 1))
+    has_alpha = any(x in (PREMULTIPLIED, ALPHA) for x in extras_of(page))
+    return int(page.imagedepth * max(1 + page.samplesperpixel - colours_of(page) - has_alpha, 1))
 
 
 def area_of(file: BinaryIO) -> int:
     import tifffile
 
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        data = cast(bytes, mapped)
+        tiff_tags.check_directories(data, cast(Style, Style.of(data)), MAX_PIXELS)
     with tifffile.TiffFile(file) as tiff:
-        return sum(_parts(x) * x.imagelength * x.imagewidth for x in _pages(tiff))
-
-
-def _exif(file: BinaryIO, page: Any) -> bytes:
-    """The page's texts, and its camera's and its place's tags, as a JPEG would hold them."""
-    ours = Image.Exif()
-    for code in _TEXTS:
-        # tifffile's own note of an array's shape is no description.
-        if (
-            isinstance(text := page.tags.valueof(code), str)
-            and text
-            and not text.startswith(('{"shape"', "tifffile.py"))
-        ):
-            ours[code] = text.encode()
-    with suppress(Exception):  # Pillow raises nearly every type on damaged tags.
-        if _EXIF in page.tags or _GPS in page.tags:
-            file.seek(0)
-            (theirs := Image.Exif()).load_from_fp(file)
-            ours.update({code: theirs.get_ifd(code) for code in (_EXIF, _GPS) if code in theirs})
-    with suppress(Exception):
-        return ours.tobytes() if len(ours) else b""
-    return b""
-
-
-def _info(file: BinaryIO, page: Any) -> dict[str, Any]:
-    tags, info = page.tags, {"exif": _exif(file, page)}
-    with suppress(TypeError, ValueError, ZeroDivisionError):
-        unit = {2: 1, 3: 2.54}.get(tags.valueof(296, 2))
-        both = [a / b * (unit or 1) for a, b in (tags.valueof(282), tags.valueof(283))]
-        info["dpi" if unit else "aspect"] = both  # type: ignore[assignment]
-    info["iptc"] = tags.valueof(_IPTC)
-    return info | {"icc_profile": tags.valueof(_PROFILE), "xmp": tags.valueof(_XMP)}
+        pages = _main(all_pages(tiff))
+        counts = (_parts(x) * planes_of(x, len(pages) == 1) for x in pages)
+        return sum(n * x.imagelength * x.imagewidth for n, x in zip(counts, pages, strict=True))
 
 
 def _from_inks(inks: np.ndarray, info: dict[str, Any]) -> np.ndarray:
@@ -118,188 +119,180 @@ def _from_inks(inks: np.ndarray, info: dict[str, Any]) -> np.ndarray:
     return np.rint(clear[..., :3] * clear[..., 3:] / top).astype(inks.dtype)
 
 
-def _of_samples(page: Any, samples: np.ndarray, info: dict[str, Any]) -> Found:
+def _of_samples(page: Any, samples: np.ndarray, tags: PageTags) -> Found:
     """`samples` is (height, width, samples), as they are stored."""
-    kind, bits, losses = page.photometric, np.broadcast_to(page.bitspersample, samples.shape[2]), []
-    count = {_RGB: 3, _YCBCR: 3, _INKS: 4}.get(kind, 1)
-    if kind == _INKS and (page.tags.valueof(332, 1) != 1 or samples.shape[2] < count):
-        kind, count = _BLACK_IS_ZERO, 1  # Inks other than CMYK are bands.
-    # tifffile itself widens samples of unlike depths.
-    top = 2 ** min(int(bits[0]), 16) - 1 if len(set(bits)) == 1 else np.iinfo(samples.dtype).max
-    wide = widened(samples, top)
-    pixels, extras, full = (
-        wide[..., :count],
-        [*np.moveaxis(wide[..., count:], 2, 0)],
-        np.iinfo(wide.dtype).max,
-    )
-    meanings, alpha = _extras(page)[: len(extras)], None
-    if marked := [n for n, x in enumerate(meanings) if x in (_PREMULTIPLIED, _ALPHA)]:
-        alpha = extras.pop(marked[0])
-        if meanings[marked[0]] == _PREMULTIPLIED and kind != _PALETTE:
-            gain = np.float32(full) / np.maximum(alpha, 1)[..., None]
-            pixels = np.rint(pixels * gain).clip(max=full).astype(wide.dtype)
-    if kind == _WHITE_IS_ZERO:
-        pixels = full - pixels
-    elif kind == _PALETTE:
-        colours = page.colormap.T.astype(np.uint16)
-        colours = colours * 257 if colours.max() < 256 else colours  # As old programs wrote it.
-        colours, stored = (colours >> 8 if full == 255 else colours), samples[..., 0].astype(int)
-        pixels = colours.astype(wide.dtype)[stored]
-        shown = colours[np.flatnonzero(np.bincount(stored.ravel()))]
-        if len(np.unique(shown, axis=0)) < len(shown):
-            losses.append("its palette gives several stored values one colour, which is kept")
-    elif kind == _INKS:
+    count, info, losses = colours_of(page), dict(tags.info), list[Loss]()
+    kind = page.photometric if count > 1 or page.photometric in (0, PALETTE) else BLACK_IS_ZERO
+    bits = {*np.ravel(page.bitspersample)}  # tifffile itself widens samples of unlike depths.
+    top = 2 ** min(int(min(bits)), 16) - 1 if len(bits) == 1 else np.iinfo(samples.dtype).max
+    meanings = extras_of(page)[: samples.shape[2] - count]
+    marked = next((n for n, x in enumerate(meanings) if x in (PREMULTIPLIED, ALPHA)), None)
+    is_premultiplied = marked is not None and meanings[marked] == PREMULTIPLIED and kind != PALETTE
+    # Its tags speak of the stored values, so those stay. In ImageJ a palette is only a view.
+    keeps_values = tags.is_scientific and kind != INKS and (kind != PALETTE or tags.is_imagej)
+    wide = samples.astype("u1" if top < 256 else "u2", copy=False)
+    wide = wide if keeps_values else widened(samples, top)
+    pixels, full = wide[..., :count], np.iinfo(wide.dtype).max
+    extras = [*np.moveaxis(wide[..., count:], 2, 0)]
+    alpha = None if marked is None else extras.pop(marked)
+    if alpha is not None and is_premultiplied:
+        gain = np.float32(top if keeps_values else full) / np.maximum(alpha, 1)[..., None]
+        pixels = np.rint(pixels * gain).clip(max=top if keeps_values else full).astype(wide.dtype)
+    own, turn = dict(tags.calibration), page.tags.valueof(calibration.ORIENTATION)
+    turn = int(turn) if turn in range(1, 9) else 1
+    if keeps_values:
+        is_usual = {calibration.BITS: top == full, calibration.ORIENTATION: turn == 1}
+        is_usual |= {calibration.PHOTOMETRIC: kind not in (WHITE_IS_ZERO, PALETTE)}
+        own |= {code: x for code, x in tags.display.items() if not is_usual.get(code)}
+    elif kind == WHITE_IS_ZERO:
+        pixels = ~pixels
+    elif kind == PALETTE:
+        pixels = through_palette(samples[..., :1].astype(wide.dtype), page.colormap)
+        losses.append(INDICES)
+    elif kind == INKS:
         through = " at 8 bits" if info.get("icc_profile") and full > 255 else ""
-        pixels, losses = _from_inks(pixels, info), [f"converted from CMYK to RGB{through}"]
-    return Found(pixels, alpha, info, losses, extras)
+        pixels = _from_inks(pixels, info)
+        losses.append(Loss(LossKind.COLOUR, f"converted from CMYK to RGB{through}"))
+    if not keeps_values and (kind in (PALETTE, INKS) or turn > 4):
+        stale = (calibration.DESCRIPTION, *calibration.VALUES, *calibration.RESOLUTION * (turn > 4))
+        if [code for code in stale if own.pop(code, None) and code not in calibration.RESOLUTION]:
+            lost = "its description of the stored values is dropped, as they have been converted"
+            losses.append(Loss(LossKind.CALIBRATION, lost))
+    no_data = tags.no_data if keeps_values else None
+    is_plain = kind in (BLACK_IS_ZERO, RGB) and top == full
+    return Found(
+        pixels,
+        alpha,
+        info,
+        tags.losses + losses,
+        extras,
+        orientation=1 if keeps_values else turn,
+        calibration=[*calibration.as_tags(own)],
+        tags=[*calibration.as_tags(tags.others)],
+        no_data=int(no_data) if no_data is not None and no_data in range(full + 1) else None,
+        is_as_stored=(keeps_values or is_plain) and not is_premultiplied,
+        is_scientific=tags.is_scientific,
+    )
 
 
-def _of_stored(page: Any, stored: np.ndarray, info: dict[str, Any]) -> list[Found]:
-    """`stored` is (planes, depth, height, width, samples)."""
-    if stored.dtype.itemsize == 4 and 0 <= stored.min() <= stored.max() < 2**16:
-        stored = stored.astype(np.uint16)  # As Pillow saves its mode I.
-    check_samples(stored.dtype)
-    slices = np.moveaxis(stored, 0, -1)
-    return [_of_samples(page, x.reshape(*x.shape[:2], -1), dict(info)) for x in slices]
+def _planes(page: Any, count: int, data: bytes, is_scientific: bool) -> Iterator[np.ndarray]:
+    """Each is (height, width, samples)."""
+    size = page.imagewidth, page.imagelength
+    if page.dtype is None:
+        raise undrawn_samples(
+            np.dtype({2: "i2", 5: "i2", 1: "u4"}.get(page.sampleformat, "f4")), size
+        )
+    may_narrow = page.dtype.str[1:] in ("i4", "u4") and not is_scientific and count == 1
+    if not may_narrow and (page.dtype.kind in "fci" or page.dtype.itemsize > 2):
+        raise undrawn_samples(page.dtype, size)
+    if count == 1:
+        stored = page.asarray(squeeze=False, maxworkers=1)[None]
+    else:
+        dtype = page.dtype.newbyteorder(page.parent.byteorder)
+        stored = np.frombuffer(data, dtype, count * page.size, page.dataoffsets[0])
+        stored = stored.astype(page.dtype).reshape(count, *page.shaped)
+    if may_narrow:  # As Pillow saves its mode I.
+        if not 0 <= stored.min() <= stored.max() < 2**16:
+            raise undrawn_samples(page.dtype, size)
+        stored = stored.astype(np.uint16)
+    for volume in stored:  # (samples in planes, depth, height, width, samples in pixels)
+        yield from (x.reshape(*x.shape[:2], -1) for x in np.moveaxis(volume, 0, -1))
 
 
-def _of_page(file: BinaryIO, page: Any) -> list[Found]:
-    if page.dtype is None or page.dtype.str[1:] not in ("i4", "u4"):
-        usual = {2: "i2", 5: "i2", 1: "u4", 4: "u4"}.get(page.sampleformat, "f4")
-        check_samples(np.dtype(usual) if page.dtype is None else page.dtype)
-    info, kind = _info(file, page), page.photometric
-    if kind <= _INKS or (kind == _YCBCR and page.compression == _JPEG and page.planarconfig == 1):
-        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
-        if max(ends, default=0) > page.parent.filehandle.size:
-            raise ImageError("cannot read the image: the file is truncated")
-        founds = _of_stored(page, page.asarray(squeeze=False, maxworkers=1), info)
-        turn = page.tags.valueof(_ORIENTATION)
-    else:  # Lab, and YCbCr outside JPEG. Pillow turns these upright as it loads them.
-        try:
-            (image := Image.open(file, formats=["TIFF"])).seek(page.index)
-        except (OSError, SyntaxError) as error:
-            name = getattr(kind, "name", kind)
-            raise ImageError(
-                f"{page.bitspersample}-bit {name} is not read; save it as RGB"
-            ) from error
-        founds, turn = [Found.of_image(image)], 1
-        founds[0].info = info | {"icc_profile": founds[0].info.get("icc_profile")}
-    for found in founds:
-        found.orientation = int(turn) if turn in range(1, 9) else 1
-    return founds
+def _of_page(data: bytes, page: Any, count: int, tags: PageTags) -> list[Found]:
+    kind = page.photometric
+    if kind <= INKS or (kind == _YCBCR and page.compression == _JPEG and page.planarconfig == 1):
+        planes = _planes(page, count, data, tags.is_scientific)
+        first, *rest = (_of_samples(page, x, tags) for x in planes)
+        # The page's description and metadata are of the stack, and stand once.
+        repeated = (*calibration.DISPLAY, *calibration.RESOLUTION, calibration.PLANAR)
+        shared = [x for x in first.calibration if x.code in (*repeated, calibration.NO_DATA)]
+        info = {key: x for key, x in first.info.items() if key in ("dpi", "aspect", "icc_profile")}
+        return [first, *(replace(x, calibration=shared, tags=[], info=info) for x in rest)]
+    try:  # Lab, and YCbCr outside JPEG. Pillow turns these upright as it loads them.
+        (image := Image.open(io.BytesIO(data), formats=["TIFF"])).seek(page.index)
+    except (OSError, SyntaxError) as error:
+        cause = f"{page.bitspersample}-bit {getattr(kind, 'name', kind)} is not read"
+        raise Undrawn(cause, size=(page.imagewidth, page.imagelength)) from error
+    found = Found.of_image(image)
+    return [
+        replace(
+            found,
+            info=tags.info | {"icc_profile": found.info.get("icc_profile")},
+            losses=tags.losses + found.losses,
+            orientation=1,
+            calibration=[*calibration.as_tags(tags.calibration)],
+            tags=[*calibration.as_tags(tags.others)],
+            is_as_stored=False,
+            is_scientific=tags.is_scientific,
+        )
+    ]
 
 
-def read(file: BinaryIO, max_pixels: int, only: int | None = None) -> list[Found]:
+def end_of_samples(page: Any, count: int = 1) -> int:
+    if count > 1:
+        return int(page.dataoffsets[0] + count * page.nbytes)
+    return max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
+
+
+def _is_saved_alone(page: Any, size: int) -> bool:
+    """As a page that was taken from a stack is, with the stack's description."""
+    start = page.dataoffsets[0]
+    return bool(page.offset > start or size - start - page.nbytes < _MOST_PADDING)
+
+
+def _of_file(data: bytes, style: Style, pages: list[Any], counts: list[int]) -> list[Loss]:
+    """The losses of what lies beside the main pages."""
+    main = {id(page): count for page, count in zip(_main(pages), counts, strict=False)}
+    kinds = [page.subfiletype & IS_MASK for page in pages if id(page) not in main]
+    losses = [pictures_lost("a separate transparency mask")] * any(kinds)
+    losses += [pictures_lost("thumbnails or a pyramid's coarser levels")] * (not all(kinds))
+    end = max(x for _, x in tiff_tags.directory_spans(data, style, [x.offset for x in pages]))
+    end = max(end, *(end_of_samples(page, main.get(id(page), 1)) for page in pages))
+    # tifffile ends a stack with a spare copy of the values that its pages share.
+    is_spare = len(main) > 1 and len(data) - end < _MOST_SPARE and data[end:] in data[:end]
+    return losses + ([] if is_spare else trailing(data[end:]))
+
+
+def read(data: bytes, limits: Limits, only: int | None = None) -> list[Found]:
     """Every page, or `only` the one of this number."""
     import tifffile
 
-    file.seek(8)
-    if file.read(2) == b"CR":
-        raise ImageError(RAW)
-    file.seek(0)
-    with tifffile.TiffFile(file) as tiff:
-        pages = _pages(tiff)
-        pages = pages if only is None else [tiff.pages[only].aspage()]
-        copies = _stacked(tiff) if only is None else 1
-        for page in pages:
-            check_size(page.imagewidth, page.imagelength, max_pixels)
-        areas = (_parts(x) * x.imagelength * x.imagewidth for x in pages)
-        check_parts(copies * sum(map(_parts, pages)), copies * sum(areas), max_pixels)
-        founds = [found for page in pages for found in _of_page(file, page)]
-        first = pages[0]
-        room = (tiff.filehandle.size - first.dataoffsets[0]) // first.nbytes if copies > 1 else 1
-        if room == 1 < copies and _ends_with_its_page(tiff):
-            founds[0].losses.append(f"only one page is in it, though it tells of {copies}")
-            copies = 1
-        if only is None and (room < copies or _is_cut(tiff)):
-            raise ImageError("cannot read the image: the file is truncated, and lacks some pages")
-        for number in range(1, copies):
-            tiff.filehandle.seek(first.dataoffsets[0] + number * first.nbytes)
-            stored = tiff.filehandle.read_array(tiff.byteorder + first.dtype.char, first.size)
-            founds += _of_stored(first, stored.reshape(first.shaped), {})
-        if any(x.aspage().subfiletype & _IS_MASK for x in tiff.pages):
-            founds[0].losses.append("its separate transparency mask is dropped")
-        if any(code in first.tags for code in _PLACING):
-            founds[0].losses.append("its GeoTIFF tags, which place it on a map, are dropped")
+    style = Style.of(data)
+    assert style
+    is_whole = tiff_tags.check_directories(data, style, limits.max_pixels)
+    with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+        if is_raw(every := all_pages(tiff), data):
+            raise Undrawn(RAW)
+        pages = _main(every) if only is None else [tiff.pages[only].aspage()]
+        counts = [planes_of(page, len(every) == 1) if only is None else 1 for page in pages]
+        is_part = counts[0] > 1 == len(every) and end_of_samples(pages[0], 2) > len(data)
+        is_part = is_part and _is_saved_alone(pages[0], len(data))
+        told, counts = counts[0], [1] if is_part else counts
+        parts = [count * _parts(page) for count, page in zip(counts, pages, strict=True)]
+        pixels = sum(n * x.imagelength * x.imagewidth for n, x in zip(parts, pages, strict=True))
+        is_measured = sum(parts) > 1 or (
+            colours_of(pages[0]) == 1 and np.max(pages[0].bitspersample) > 8
+        )
+        for width, height in {(page.imagewidth, page.imagelength) for page in pages}:
+            limits.check(width, height, parts=sum(parts), pixels=pixels, is_measured=is_measured)
+        if max(map(end_of_samples, pages, counts)) > len(data):
+            raise ImageError(_TRUNCATED)
+        if only is None and not is_whole:
+            raise ImageError(f"{_TRUNCATED}, and lacks some pages")
+        founds = []
+        for page, count in zip(pages, counts, strict=True):
+            tags = tiff_tags.tags_of(data, style, page, sum(parts) > 1, is_measured)
+            founds += _of_page(data, page, count, tags)
+        first = founds[0]
+        first.losses += _of_file(data, style, every, counts) if only is None else []
+        if is_part:
+            lost = f"only one page is in it, though it tells of {told}"
+            first.losses.append(Loss(LossKind.FRAMES, lost))
+        is_renumbered = tiff.is_ome and len(pages) < len(tiff.pages)
+        if is_part or is_renumbered or (only is not None and len(every) > 1):
+            kept = [x for x in first.calibration if x.code != calibration.DESCRIPTION]
+            lost = "its description is dropped: it tells of other pages"
+            first.losses += [Loss(LossKind.CALIBRATION, lost)] * (kept != first.calibration)
+            first.calibration = kept
     return founds
-
-
-def _ends_with_its_page(tiff: Any) -> bool:
-    """As a page that was saved by itself does, with its stack's description."""
-    page = tiff.pages[0]
-    return page.offset > (start := page.dataoffsets[0]) or (
-        tiff.filehandle.size - start - page.nbytes < _MOST_PADDING
-    )
-
-
-def _is_cut(tiff: Any) -> bool:
-    """tifffile stops, with only a line in its log, at a page that lies past the end."""
-    layout, handle = tiff.tiff, tiff.filehandle
-    handle.seek(tiff.pages[-1].offset)
-    (tags,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
-    handle.seek(tags * layout.tagsize, io.SEEK_CUR)
-    following = handle.read(layout.offsetsize).ljust(layout.offsetsize, b"\0")
-    return bool(struct.unpack(layout.offsetformat, following)[0] + 2 > handle.size)
-
-
-def _tags(page: Picture) -> list[tuple[Any, ...]]:
-    exif, tags = Image.Exif(), []
-    with suppress(Exception):  # As in `_exif`.
-        exif.load(page.metadata.exif)
-        texts = {code: exif[code] for code in _TEXTS if isinstance(exif.get(code), str)}
-        tags = [(code, "s", 0, x.encode("latin-1", "replace"), False) for code, x in texts.items()]
-    xmp = page.metadata.xmp
-    return tags + [(_XMP, "B", len(xmp), xmp, False)] * bool(xmp)
-
-
-def write(pages: list[tuple[Picture, np.ndarray]]) -> bytes:
-    """Each page comes with its samples: the colours, any alpha, and then the bands."""
-    import tifffile
-
-    file, is_big = io.BytesIO(), sum(x.nbytes for _, x in pages) > 2**32 - 2**28
-    with tifffile.TiffWriter(file, bigtiff=is_big, byteorder="<") as tiff:
-        for page, samples in pages:
-            across, down, per_inch = page.resolution or (1, 1, False)
-            tiff.write(
-                samples,
-                photometric="rgb" if page.pixels.shape[2] == 3 else "minisblack",
-                planarconfig="contig" if samples.ndim == 3 else None,
-                extrasamples=[_ALPHA] * (page.alpha is not None) + [0] * len(page.bands),
-                compression="zlib",
-                predictor=True,
-                resolution=(across, down),
-                resolutionunit="inch" if per_inch else "none",
-                iccprofile=page.profile or None,
-                extratags=_tags(page),
-                metadata=None,
-                software=False,
-                maxworkers=1,
-            )
-    return (
-        _with_camera_tags(file.getvalue(), pages[0][0].metadata.exif)
-        if not is_big
-        else file.getvalue()
-    )
-
-
-def _with_camera_tags(data: bytes, tags: bytes) -> bytes:
-    """tifffile writes no EXIF or GPS directory. So the first page's is written again, with them."""
-    from PIL import TiffImagePlugin
-
-    exif, added, entries = Image.Exif(), b"\0" * (len(data) % 2), []
-    with suppress(Exception):  # As in `_exif`.
-        exif.load(tags)
-        for code in (code for code in (_EXIF, _GPS) if code in exif):
-            directory = TiffImagePlugin.ImageFileDirectory_v2(b"II*\0" + bytes(4), group=code)
-            directory.update({key: x for key, x in exif.get_ifd(code).items() if key != 40965})
-            start = len(data) + len(added)
-            added += directory.tobytes(start)
-            entries.append(struct.pack("<HHII", code, 4, 1, start))
-    if not entries:
-        return data
-    first = int.from_bytes(data[4:8], "little") + 2
-    end = first + 12 * int.from_bytes(data[first - 2 : first], "little")
-    entries += [data[n : n + 12] for n in range(first, end, 12)]
-    entries.sort(key=lambda entry: entry[1::-1])
-    link, count = struct.pack("<I", len(data) + len(added)), struct.pack("<H", len(entries))
-    return b"".join([data[:4], link, data[8:], added, count, *entries, data[end : end + 4]])

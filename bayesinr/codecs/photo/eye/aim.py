@@ -27,8 +27,11 @@ class Aim:
             (gradient,) = torch.autograd.grad(self.measure(given), given)
             return np.nan_to_num(gradient.cpu().numpy())
 
-    def slope(self, drawn: np.ndarray) -> np.ndarray:
-        """The cost's gradient, in units in which that of plain squared error is the error."""
+    def _slopes(self, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Of half the squared error and of the measure, and the measure's weight.
+
+        That makes it pull as hard in all as the squared error does, so that the size stays.
+        """
         colours = np.arange(3) < (3 if self.canvas.colour else 1)
         error = drawn * colours - self.planes
         pyramid = analyse(error)
@@ -36,11 +39,28 @@ class Aim:
             for band, ratios in self.canvas.map.with_ratios(level, bands):
                 band /= ratios**2
         by_error, by_measure = synthesise(pyramid), self._by_measure(drawn * colours) * colours
-        # Scaled to pull as hard in all as the squared error does, so that the size stays.
         own, other = (np.einsum("yxc,yxc->", x, error, dtype=float) for x in (by_error, by_measure))
-        if min(own, other) > 0:
-            by_error += _MEASURE_SHARE * (by_measure * np.float32(own / other) - by_error)
+        return by_error, by_measure, own / other if min(own, other) > 0 else 0
+
+    def slope(self, drawn: np.ndarray) -> np.ndarray:
+        """The cost's gradient, in units in which that of plain squared error is the error."""
+        by_error, by_measure, weight = self._slopes(drawn)
+        if weight:
+            by_error += _MEASURE_SHARE * (by_measure * np.float32(weight) - by_error)
         return by_error
+
+    def rise(self, before: np.ndarray, after: np.ndarray, by_error: float) -> float:
+        """Of the cost, given that of the squared error, and in its units."""
+        weight = self._slopes(before)[2]
+        with self.machine.torch() as device:
+            old, new = (
+                float(self.measure(torch.from_numpy(x).to(device))) for x in (before, after)
+            )
+        return (
+            by_error + _MEASURE_SHARE * (2 * weight * (new - old) - by_error)
+            if weight
+            else by_error
+        )
 
     def tangent(self, drawn: np.ndarray) -> np.ndarray:
         """The picture whose squared distance, in local steps, has the same slope here."""

@@ -1,17 +1,20 @@
 """The samples that are set exactly after a codec has drawn the rest.
 
-They are a deep picture's rare extremes, and a background of pure white or pure black.
+They are no-data, a deep picture's rare extremes, and a background of pure white or pure black.
 """
 
 import numpy as np
 
+from bayesinr.codecs import EXACT
 from bayesinr.errors import damaged
-from bayesinr.format import exact
-from bayesinr.format.container import Container, Cursor, Section, varint
+from bayesinr.format.container import Container, Section
+from bayesinr.format.deflate import deflate, inflate
+from bayesinr.format.fields import Cursor, varint
 from bayesinr.images.picture import Picture
 from bayesinr.images.resampling import resampled
+from bayesinr.images.resizing import mark_no_data
 
-KINDS = (Section.EXTREMES, Section.WHITE, Section.BLACK)
+_BYTE = np.dtype(np.uint8)
 # A pure colour is a background if it covers this much of the picture, and this much of its rim.
 _LEAST_SHARE, _LEAST_RIM_SHARE = 0.03, 0.2
 _SURE_SHARE = 0.25  # Or this much of the picture, as on a page with a frame.
@@ -22,16 +25,25 @@ def _pure_value(kind: Section, pixels: np.ndarray) -> int:
     return int(np.iinfo(pixels.dtype).max) * (kind == Section.WHITE)
 
 
+def no_data_of(picture: Picture) -> dict[Section, bytes]:
+    if picture.no_data is None:
+        return {}
+    mask = EXACT.arrays.pack((picture.pixels == picture.no_data).astype(np.uint8))
+    return {Section.NO_DATA: varint(picture.no_data) + mask}
+
+
 def extremes_of(picture: Picture) -> dict[Section, bytes]:
     if not picture.used:
         return {}
     outside = (picture.pixels < picture.used[0]) | (picture.pixels > picture.used[1])
     if picture.alpha is not None:
         outside &= picture.alpha[..., None] > 0
+    if picture.no_data is not None:
+        outside &= picture.pixels != picture.no_data
     places = np.flatnonzero(outside)
     gaps = b"".join(map(varint, (np.diff(places, prepend=-1) - 1).tolist()))
     values = picture.pixels.flat[places].astype("<u2").tobytes()
-    return {Section.EXTREMES: varint(len(places)) + exact.deflate(gaps + values)} if gaps else {}
+    return {Section.EXTREMES: varint(len(places)) + deflate(gaps + values)} if gaps else {}
 
 
 def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
@@ -39,6 +51,8 @@ def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
     rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     for kind in (Section.WHITE, Section.BLACK):
         value = _pure_value(kind, pixels)
+        if value == picture.no_data:
+            continue
         on_rim, within = (
             (x == value).all(-1).mean()
             for x in (rim, pixels[3::7, 3::7] if min(pixels.shape[:2]) > 3 else pixels)
@@ -47,27 +61,32 @@ def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
             mask = (pixels == value).all(2)
             mask &= True if picture.alpha is None else picture.alpha > 0
             if mask.mean() >= _LEAST_SHARE:
-                packed = exact.pack(mask[..., None].astype(np.uint8))
+                packed = EXACT.arrays.pack(mask[..., None].astype(np.uint8))
                 if within >= _SURE_SHARE or 8 * (len(packed) - 50) < _RAGGED_BITS * mask.sum():
                     sections[kind] = packed
     return sections
 
 
-class Patches:
+class Overrides:
     def __init__(self, container: Container, like: Picture) -> None:
         self.size, sections, shape = container.size, container.sections, (*container.size, 1)
         self.masks = {
-            kind: exact.unpack(sections[kind], shape, np.dtype(np.uint8), "background")[..., 0] > 0
-            for kind in KINDS[1:]
+            kind: EXACT.arrays.unpack(sections[kind], shape, _BYTE, "background")[..., 0] > 0
+            for kind in (Section.WHITE, Section.BLACK)
             if kind in sections
         }
+        self.no_data, self.missing = like.no_data, None
+        if Section.NO_DATA in sections:
+            (cursor := Cursor(sections[Section.NO_DATA])).varint()
+            if mask := cursor.rest():
+                self.missing = EXACT.arrays.unpack(mask, like.pixels.shape, _BYTE, "no-data") > 0
         self.places = self.values = np.zeros(0, int)
         if Section.EXTREMES in sections:
             cursor = Cursor(sections[Section.EXTREMES])
             count = cursor.varint()
             if not like.used or count > like.pixels.size // 20 + 6:
                 raise damaged("it has more extremes than it may")
-            cursor = Cursor(exact.inflate(cursor.rest(), 7 * count, "extremes"))
+            cursor = Cursor(inflate(cursor.rest(), 7 * count, "extremes"))
             self.places = np.cumsum([cursor.varint() + 1 for _ in range(count)], dtype=np.int64) - 1
             self.values = np.frombuffer(cursor.take(2 * count), "<u2")
             if self.places.max(initial=0) >= like.pixels.size:
@@ -85,4 +104,6 @@ class Patches:
                 else resampled(mask * np.uint8(255), width, height) > 253
             )
             pixels[covered] = _pure_value(kind, pixels)
+        if self.no_data is not None and self.missing is not None:
+            mark_no_data(pixels, self.no_data, self.missing)
         return pixels

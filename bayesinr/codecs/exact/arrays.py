@@ -12,34 +12,17 @@ import numpy as np
 from PIL import Image
 
 from bayesinr.errors import damaged
-from bayesinr.format.container import Cursor, varint
+from bayesinr.format.deflate import RAW, deflate, inflate
+from bayesinr.format.fields import Cursor, varint
 
 # Below these, the byte says how Deflate's input was differenced: 1 for rows, plus 2 for columns.
 _WEBP, _PREDICTED, _TWO_COLOURS = 4, 5, 6
-_RAW = -15  # Deflate with no header or checksum: the file has its own.
 _WEBP_SIDE, _WEBP_PIXELS, _WEBP_HEADER = 16383, 2**26, 25
 _THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
 _SAMPLE_PIXELS, _SAMPLE_SHARE, _STRIPS = 2**13, 32, 4
 _SMALL_PIXELS = 2**16
 
 Method = Callable[[np.ndarray], bytes | None]
-
-
-def deflate(data: bytes) -> bytes:
-    return zlib.compress(data, 9 if len(data) < 2**21 else 6, _RAW)
-
-
-def inflate(data: bytes, limit: int, name: str) -> bytes:
-    stream = zlib.decompressobj(_RAW)
-    try:
-        content = stream.decompress(data, limit + 1)
-    except zlib.error as error:
-        raise damaged(f"its {name} cannot be unpacked") from error
-    if len(content) > limit:
-        raise damaged(f"its {name} inflates past the limit of {limit:,} bytes")
-    if not stream.eof or stream.unused_data:
-        raise damaged(f"its {name} has the wrong length")
-    return content
 
 
 def _little(samples: np.ndarray) -> bytes:
@@ -96,8 +79,8 @@ def _green_first(channels: int) -> list[int]:
 
 def _as_predicted(samples: np.ndarray, bound: int = 0) -> bytes:
     """Where only some values occur, as in 12 bits that were widened, their ranks are coded."""
+    from bayesinr.codecs.exact.predictor import code_samples
     from bayesinr.entropy.range_coder import RangeCoder
-    from bayesinr.entropy.samples import code_samples
 
     own, top, listed = (
         samples.take(_green_first(samples.shape[2]), 2),
@@ -120,8 +103,8 @@ def _as_predicted(samples: np.ndarray, bound: int = 0) -> bytes:
 
 
 def _from_predicted(data: bytes, samples: np.ndarray, name: str) -> np.ndarray:
+    from bayesinr.codecs.exact.predictor import code_samples
     from bayesinr.entropy.range_coder import RangeCoder
-    from bayesinr.entropy.samples import code_samples
 
     cursor, values = Cursor(data), np.arange(np.iinfo(samples.dtype).max + 1, dtype=samples.dtype)
     bound, listed = cursor.varint(), cursor.take(cursor.varint())
@@ -140,8 +123,8 @@ def _as_two_colours(samples: np.ndarray) -> bytes | None:
     other = samples.reshape(-1, samples.shape[2])[differs.argmax()]
     if ((samples != other).any(2) & differs).any():
         return None
+    from bayesinr.codecs.exact.predictor import code_bits
     from bayesinr.entropy.range_coder import RangeCoder
-    from bayesinr.entropy.samples import code_bits
 
     head = bytes([_TWO_COLOURS]) + _little(np.array([samples[0, 0], other]))
     if not differs.any():
@@ -151,8 +134,8 @@ def _as_two_colours(samples: np.ndarray) -> bytes | None:
 
 
 def _from_two_colours(data: bytes, like: np.ndarray) -> np.ndarray:
+    from bayesinr.codecs.exact.predictor import code_bits
     from bayesinr.entropy.range_coder import RangeCoder
-    from bayesinr.entropy.samples import code_bits
 
     cursor, bits = Cursor(data), np.zeros(like.shape[:2], np.uint8)
     colours = np.frombuffer(cursor.take(2 * like[0, 0].nbytes), like.dtype.newbyteorder("<"))
@@ -176,7 +159,7 @@ def might_fit(samples: np.ndarray, limit: int) -> bool:
     """Whether `pack` is worth a try. For a photo, this says no in a few milliseconds."""
     sample = _sample(samples)
     scale = samples.size / sample.size
-    rough = min(len(zlib.compress(_differenced(sample, kind), 1, _RAW)) for kind in (0, 2))
+    rough = min(len(zlib.compress(_differenced(sample, kind), 1, RAW)) for kind in (0, 2))
     if (rough - 200) * scale > 10 * limit:
         return False
     nearer = _as_webp(sample) or _as_predicted(sample)

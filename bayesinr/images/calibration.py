@@ -1,0 +1,197 @@
+"""What gives samples their meaning: scale, axes, colour tables, no-data and a place on the map.
+
+It is carried in the source's own tags, unread but for the fields that depend on the picture's size.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from xml.dom import minidom
+
+import numpy as np
+
+from bayesinr.images import ifd
+from bayesinr.images.ifd import Directory, Entry
+from bayesinr.images.picture import Home, Tag
+from bayesinr.images.xmp import parse_xml
+from bayesinr.losses import Loss, LossKind
+
+BITS, PHOTOMETRIC, DESCRIPTION, ORIENTATION, PLANAR, COLOUR_MAP = 258, 262, 270, 274, 284, 320
+RESOLUTION = (282, 283, 296)
+DISPLAY = (BITS, PHOTOMETRIC, ORIENTATION, COLOUR_MAP)  # How stored values are shown.
+IMAGEJ_LENGTHS, IMAGEJ = 50838, 50839
+_PIXEL_SCALE, _TIE_POINTS, _MATRIX, _GEO_KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
+NO_DATA = 42113
+VALUES = (42112, NO_DATA)  # GDAL's scale, offset and no-data.
+_GEOTIFF = (_PIXEL_SCALE, _TIE_POINTS, _MATRIX, _GEO_KEYS, 34736, 34737, _RPC)
+SCIENTIFIC = (*_GEOTIFF, *VALUES, IMAGEJ_LENGTHS, IMAGEJ)
+_SCALE_CHUNK = int.from_bytes(b"sCAL")
+CHUNKS = (b"mDCV", b"cLLI", b"sCAL", b"pCAL", b"sBIT", b"sTER")
+_RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
+_PRIVATE = {  # An OME element, and its attributes.
+    "*": ("SerialNumber", "LotNumber"),
+    "Experimenter": ("FirstName", "MiddleName", "LastName", "Email", "UserName"),
+}
+
+Size = tuple[int, int]  # (width, height)
+
+
+def as_tags(directory: Directory) -> tuple[Tag, ...]:
+    entries = sorted((code, x) for code, x in directory.items() if isinstance(x, Entry))
+    return tuple(Tag(Home.TIFF, code, x.data, x.type) for code, x in entries)
+
+
+def as_entries(tags: tuple[Tag, ...]) -> dict[int, Entry]:
+    return {tag.code: Entry(tag.type, tag.data) for tag in tags if tag.home == Home.TIFF}
+
+
+def is_imagej(description: bytes) -> bool:
+    return description.startswith((b"ImageJ=", b"SCIFIO="))
+
+
+def is_ome(description: bytes) -> bool:
+    return description[-32:].rstrip().endswith(b"OME>")
+
+
+def shaped(description: bytes) -> dict | None:
+    """tifffile's note of an array's shape and axes."""
+    with suppress(ValueError, RecursionError):
+        fields = json.loads(description) if description.startswith(b"{") else {}
+        if isinstance(shape := fields.get("shape"), list) and all(type(x) is int for x in shape):
+            return dict(fields)
+    return None
+
+
+def _ome(tag: Tag) -> minidom.Document | None:
+    text = tag.data.rstrip(b"\0")
+    return parse_xml(text) if tag[:2] == (Home.TIFF, DESCRIPTION) and is_ome(text) else None
+
+
+def _private(document: minidom.Document) -> Iterator[tuple[minidom.Element, str]]:
+    for element, names in _PRIVATE.items():
+        nodes = document.getElementsByTagNameNS("*", element)
+        yield from ((node, x) for node in nodes for x in names if node.hasAttribute(x))
+
+
+def private_fields(tags: tuple[Tag, ...]) -> Iterator[tuple[str, str]]:
+    """The people and the serial numbers in an OME description."""
+    for document in filter(None, map(_ome, tags)):
+        yield from ((name, node.getAttribute(name)) for node, name in _private(document))
+
+
+def without_private(tags: tuple[Tag, ...]) -> tuple[Tag, ...]:
+    def cleared(tag: Tag) -> Tag:
+        if not (document := _ome(tag)) or not (found := [*_private(document)]):
+            return tag
+        for node, name in found:
+            node.removeAttribute(name)
+        return tag._replace(data=document.toxml("utf-8") + b"\0")
+
+    return tuple(map(cleared, tags))
+
+
+def _dropped(what: str) -> Loss:
+    return Loss(LossKind.CALIBRATION, f"{what} would be wrong at another size, so it is dropped")
+
+
+def _resized_ome(text: bytes, old: Size, new: Size, losses: list[Loss]) -> bytes:
+    if not (document := parse_xml(text)):
+        raise ValueError
+    for pixels in document.getElementsByTagNameNS("*", "Pixels"):
+        for axis, before, after in zip("XY", old, new, strict=True):
+            if int(pixels.getAttribute(f"Size{axis}")) != before:
+                raise ValueError
+            pixels.setAttribute(f"Size{axis}", str(after))
+            if size := pixels.getAttribute(name := f"PhysicalSize{axis}"):
+                pixels.setAttribute(name, repr(float(size) * before / after))
+    for node in [x for n in ("ROI", "ROIRef") for x in document.getElementsByTagNameNS("*", n)]:
+        assert node.parentNode
+        node.parentNode.removeChild(node)
+        losses.append(_dropped("each of its regions of interest"))
+    return document.toxml("utf-8")
+
+
+def _resized_shape(fields: dict, old: Size, new: Size, losses: list[Loss]) -> bytes:
+    shape, axes = fields["shape"], str(fields.get("axes", ""))
+    fits = [n for n in range(len(shape) - 1) if tuple(shape[n : n + 2]) == old[::-1]]
+    start = axes.find("YX") if axes.find("YX") in fits else max(fits)
+    kept = {"shape": [*shape[:start], *new[::-1], *shape[start + 2 :]]}
+    if fields.keys() - {"shape", "axes"}:  # Any of them may be a pixel's size.
+        losses.append(_dropped("the rest of its description"))
+    return json.dumps(kept | ({"axes": axes} if axes else {})).encode()
+
+
+def _resized_description(text: bytes, old: Size, new: Size, losses: list[Loss]) -> bytes:
+    if is_ome(text):
+        return _resized_ome(text, old, new, losses)
+    if fields := shaped(text):
+        return _resized_shape(fields, old, new, losses)
+
+    def origin(found: re.Match[bytes]) -> bytes:
+        axis = found[1] == b"y"
+        return b"%sorigin=%r" % (found[1], float(found[2]) * new[axis] / old[axis])
+
+    return re.sub(rb"(?m)^([xy])origin=(.*)$", origin, text)
+
+
+def _resized_entry(
+    code: int, entry: Entry, old: Size, new: Size, corner: float, losses: list[Loss]
+) -> Entry:
+    """Raises `ValueError` for one that cannot be adjusted. `corner` is the first pixel's."""
+    scales = np.divide(new, old)
+    if code == DESCRIPTION:
+        return Entry.of_text(_resized_description(entry.text, old, new, losses))
+    if code in RESOLUTION[:2]:
+        return ifd.scaled(entry, float(scales[code - RESOLUTION[0]]))
+    if code not in (_PIXEL_SCALE, _TIE_POINTS, _MATRIX):
+        return entry
+    numbers = np.array(entry.numbers, float)
+    if code == _PIXEL_SCALE:
+        numbers[:2] /= scales
+    elif code == _TIE_POINTS:
+        places = numbers.reshape(-1, 6)[:, :2]
+        places[:] = (places - corner) * scales + corner
+    else:
+        matrix = numbers.reshape(4, 4)
+        matrix[:, 3] += (matrix[:, :2] * corner * (1 - 1 / scales)).sum(1)
+        matrix[:, :2] /= scales
+    return Entry.of(ifd.DOUBLE, *numbers)
+
+
+def _resized_chunk(tag: Tag, old: Size, new: Size) -> Tag:
+    if tag.code != _SCALE_CHUNK:
+        return tag
+    sides = zip(tag.data[1:].split(b"\0"), old, new, strict=True)
+    return tag._replace(
+        data=tag.data[:1] + b"\0".join(b"%r" % (float(x) * a / b) for x, a, b in sides)
+    )
+
+
+def resized(tags: tuple[Tag, ...], old: Size, new: Size) -> tuple[tuple[Tag, ...], list[Loss]]:
+    """The tags that are right for the same scene on another grid, and the loss of the others."""
+    entries, kept, losses = as_entries(tags), list[Tag](), list[Loss]()
+    keys = entries[_GEO_KEYS].numbers if _GEO_KEYS in entries else []
+    is_point = (_RASTER_TYPE, _PIXEL_IS_POINT) in zip(keys[4::4], keys[7::4], strict=False)
+    if entries.pop(_RPC, None):
+        losses.append(_dropped("its camera model (RPC)"))
+    if IMAGEJ in entries and _has_regions(entries):
+        entries = {code: x for code, x in entries.items() if code not in (IMAGEJ, IMAGEJ_LENGTHS)}
+        losses.append(_dropped("ImageJ's block of regions, labels and colour tables"))
+    for code, entry in entries.items():
+        try:
+            kept += as_tags({code: _resized_entry(code, entry, old, new, -0.5 * is_point, losses)})
+        except (ValueError, OverflowError):
+            losses.append(_dropped("its description" if code == DESCRIPTION else f"its tag {code}"))
+    for tag in (tag for tag in tags if tag.home != Home.TIFF):
+        try:
+            kept.append(_resized_chunk(tag, old, new))
+        except ValueError:
+            losses.append(_dropped("its sCAL chunk"))
+    return tuple(kept), losses
+
+
+def _has_regions(entries: dict[int, Entry]) -> bool:
+    """The block's header lists its kinds of content, in the file's byte order."""
+    length = int((entries[IMAGEJ_LENGTHS].numbers or [0])[0]) if IMAGEJ_LENGTHS in entries else 0
+    return bool(re.search(rb"roi | ior|over|revo", entries[IMAGEJ].data[:length]))

@@ -1,0 +1,1 @@
+"""From a source to a compressed file, and back: choosing codecs, sharing bytes, checking."""

@@ -1,0 +1,148 @@
+"""Compressing and decompressing many files. Each gives its result or its error, in order."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from bayesinr.codecs import CODECS
+from bayesinr.devices import Machine
+from bayesinr.errors import BayesinrError, attempt, explaining_memory, or_raise
+from bayesinr.format.container import claimed_area
+from bayesinr.images.picture import Picture
+from bayesinr.images.reading import area_of, child_setup, file_bytes
+from bayesinr.isolation import Isolated, Runner, directly
+from bayesinr.kernels.threads import available_cores
+from bayesinr.pipeline.encode import encode_together
+from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.settings import Progress, Size
+from bayesinr.sources.opening import SourceFile, open_source
+from bayesinr.workers import Work, run_in_order
+
+R = TypeVar("R")
+_LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.
+
+Input = Path | bytes | Picture | BayesinrError  # Bytes are a file's.
+
+
+class Timed(NamedTuple, Generic[R]):
+    result: R
+    seconds: float
+
+
+class _Waiting(NamedTuple):
+    """A source that is not read until its turn comes."""
+
+    read: Callable[[], Picture | SourceFile]
+    pixels: int  # 0 if that is not known.
+
+
+@contextmanager
+def reader_runner(is_batch: bool) -> Iterator[Runner]:
+    """With one file, a reader's crash can cost no other, so it needs no process of its own."""
+    isolated = Isolated(child_setup())
+    try:
+        yield isolated if is_batch else directly
+    finally:
+        isolated.close()
+
+
+def read_source(
+    given: Input, request: Request, max_pixels: int, run: Runner = directly
+) -> Picture | SourceFile:
+    if isinstance(given, Picture | BayesinrError):
+        return or_raise(given)
+    name, limits = given.name if isinstance(given, Path) else "", request.limits(max_pixels)
+    with explaining_memory():
+        if isinstance(given, Path):  # A child has neither our pipes nor, maybe, our folder.
+            given = given.absolute() if os.path.isfile(given) else file_bytes(given, limits)
+        return run(open_source, given, name, request.keeping, limits)
+
+
+def _pixels_of(given: Input, run: Runner) -> int:
+    if isinstance(given, Picture):
+        return sum(part.area for part in given.parts())
+    with suppress(BayesinrError):
+        if isinstance(given, Path) and os.path.isfile(given):
+            return run(area_of, given.absolute()) or given.stat().st_size // 2
+    return 0
+
+
+def encode_all(
+    inputs: Iterable[Input],
+    request: Request,
+    max_pixels: int,
+    machine: Machine,
+    progress: Progress,
+    *,
+    is_batch: bool = True,
+) -> Iterator[Timed[Encoded] | BayesinrError]:
+    def run(
+        group: list[_Waiting], threads: int, progress: Progress
+    ) -> list[Timed[Encoded] | BayesinrError]:
+        began, read = time.perf_counter(), [attempt(source.read) for source in group]
+        sources = [x for x in read if not isinstance(x, BayesinrError)]
+        share = replace(machine, threads=threads)
+        done = attempt(lambda: encode_together(sources, request, share, progress))
+        made = repeat(done) if isinstance(done, BayesinrError) else iter(done)
+        results = [x if isinstance(x, BayesinrError) else next(made) for x in read]
+        seconds = (time.perf_counter() - began) / len(group)
+        return [x if isinstance(x, BayesinrError) else Timed(x, seconds) for x in results]
+
+    with reader_runner(is_batch) as apart:
+        waiting = (
+            _Waiting(partial(read_source, x, request, max_pixels, apart), _pixels_of(x, apart))
+            for x in inputs
+        )
+        groups = _grouped(waiting, CODECS[request.prior.kind].together_pixels(machine))
+        works = (Work(partial(run, x), len(x), sum(own.pixels for own in x)) for x in groups)
+        yield from run_in_order(works, machine.threads, progress)
+
+
+def _grouped(sources: Iterable[_Waiting], most_pixels: int) -> Iterator[list[_Waiting]]:
+    group: list[_Waiting] = []
+    pixels = 0
+    for source in sources:
+        pixels += (own := max(source.pixels, _LEAST_PIXELS))
+        if group and pixels > most_pixels:
+            yield group
+            group, pixels = [], own
+        group.append(source)
+    if group:
+        yield group
+
+
+class Packed(NamedTuple, Generic[R]):
+    """A compressed file, and what to make of its bytes with some threads and a runner."""
+
+    read: Callable[[], bytes]
+    finish: Callable[[bytes, int, Runner], R]
+
+
+def decode_all(
+    files: Iterable[Packed[R]],
+    size: Size | None,
+    progress: Progress,
+    *,
+    is_batch: bool = True,
+) -> Iterator[Timed[R] | BayesinrError]:
+    drawn = math.prod(size) if isinstance(size, tuple | list) else int(size or 0) ** 2
+
+    def work_for(file: Packed[R], apart: Runner) -> Work[Timed[R]]:
+        data = attempt(explaining_memory()(file.read))
+
+        def run(threads: int, _: Progress) -> list[Timed[R] | BayesinrError]:
+            began, result = time.perf_counter(), file.finish(or_raise(data), threads, apart)
+            return [Timed(result, time.perf_counter() - began)]
+
+        own = max(claimed_area(data), len(data) // 2) if isinstance(data, bytes) else 0
+        return Work(run, 1, max(own, drawn))
+
+    with reader_runner(is_batch) as apart:
+        yield from run_in_order((work_for(x, apart) for x in files), available_cores(), progress)

@@ -1,0 +1,208 @@
+"""The steps of `compress`: choose each part's codec, run it, and measure the file."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from bayesinr.codecs import CODECS, EXACT
+from bayesinr.codecs.interface import Codec
+from bayesinr.codecs.job import Job, Payload, TooSmall
+from bayesinr.devices import Machine
+from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_memory, or_raise
+from bayesinr.format.container import Container, Section, pack
+from bayesinr.images.colour import in_srgb
+from bayesinr.images.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
+from bayesinr.images.focus import misfit_of
+from bayesinr.images.metadata import metadata_lost
+from bayesinr.images.picture import Picture
+from bayesinr.losses import Loss, LossKind
+from bayesinr.memory import require_memory
+from bayesinr.pipeline.assembling import assembled
+from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
+from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.jobs import bounded_job, lossless_job_within, lossy_jobs
+from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.pipeline.stored import encode_file
+from bayesinr.settings import Keep, Progress, Target, no_progress, within
+from bayesinr.sources.opening import SourceFile
+
+_OVERRIDE_SHARE = 0.25
+REDRAWN = Loss(LossKind.DEPTH, "its stored values are replaced by those that a viewer shows")
+
+Outcome = Payload | TargetError
+
+
+class _Draft(NamedTuple):
+    """A picture whose file lacks only the payloads of the prior's codec."""
+
+    original: Picture
+    picture: Picture  # With the metadata and the colours that the file will have.
+    target: Target
+    jobs: list[Job]
+    exact_parts: list[Container]  # All its parts, if there are no jobs.
+
+
+def encode(
+    source: Picture | SourceFile,
+    request: Request,
+    machine: Machine,
+    progress: Progress = no_progress,
+) -> Encoded:
+    return or_raise(encode_together([source], request, machine, progress)[0])
+
+
+def encode_together(
+    sources: list[Picture | SourceFile] | list[Picture],
+    request: Request,
+    machine: Machine,
+    progress: Progress = no_progress,
+) -> list[Encoded | BayesinrError]:
+    """A source that fails gets an error, and does not stop the others."""
+    encoder = _Encoder(request, machine)
+    with explaining_memory():
+        starts = (within(progress, n / len(sources), (n + 1) / len(sources)) for n in range(2**31))
+        drafts = [attempt(partial(encoder.start, x, next(starts))) for x in sources]
+        jobs = [job for draft in drafts if isinstance(draft, _Draft) for job in draft.jobs]
+        made = iter(encoder.run(CODECS[request.prior.kind], jobs, progress))
+        return [
+            attempt(partial(encoder.finish, x, [next(made) for _ in x.jobs]))
+            if isinstance(x, _Draft)
+            else x
+            for x in drafts
+        ]
+
+
+class _Encoder:
+    def __init__(self, request: Request, machine: Machine) -> None:
+        self.request, self.machine = request, machine
+
+    def run(self, codec: Codec, jobs: list[Job], progress: Progress = no_progress) -> list[Outcome]:
+        prior, effort = self.request.prior, self.request.effort
+        return codec.encoder.encode(jobs, prior, effort, self.machine, progress) if jobs else []
+
+    def start(self, source: Picture | SourceFile, progress: Progress) -> _Draft | Encoded:
+        request, target = self.request, self.request.target_for(source.is_measurement)
+        if isinstance(source, SourceFile):
+            return encode_file(source, target, progress)
+        parts = [*source.parts()]
+        require_memory(request.bytes_a_pixel(source.is_measurement) * max(x.area for x in parts))
+        for fault in filter(None, (misfit_of(target.focus, *x.pixels.shape[:2]) for x in parts)):
+            raise TargetError(fault)
+        budget = target.budget_bytes(sum(part.area for part in parts))
+        keeps_all = target.max_error is not None and request.keep == Keep.DEFAULT
+        picture = with_affordable_metadata(source, Keep.ALL if keeps_all else request.keep, budget)
+        if target.max_error is not None:
+            jobs = [bounded_job(part, int(target.max_error)) for part in picture.parts()]
+            filled = [*map(_filled, jobs, self.run(EXACT, jobs, progress))]
+            return _Draft(source, picture, target, [], filled)
+        if budget is not None and (fitting := self._lossless_within(picture, budget)):
+            return _Draft(source, picture, target, [], fitting)
+        jobs = self._lossy_jobs(picture, target, _OVERRIDE_SHARE)
+        if budget is not None and not affords_profiles(
+            picture, [x.container for x in jobs], budget
+        ):
+            jobs = self._lossy_jobs(picture := in_srgb(picture), target, _OVERRIDE_SHARE)
+        return _Draft(source, picture, target, jobs, [])
+
+    def _lossy_jobs(self, picture: Picture, target: Target, share: float) -> list[Job]:
+        is_pure = self.request.may_be_exact
+        return lossy_jobs(picture, target, override_share=share, with_backgrounds=is_pure)
+
+    def _lossless(self, part: Picture, limit: int) -> Container | None:
+        """With a payload of at most `limit` bytes."""
+        if not self.request.may_be_exact:
+            return None
+        (outcome,) = self.run(EXACT, [job := lossless_job_within(part, limit)])
+        return _filled(job, outcome) if isinstance(outcome, Payload) else None
+
+    def _lossless_within(self, picture: Picture, budget: int) -> list[Container]:
+        containers, room = [], budget
+        for part in picture.parts():
+            if not (container := self._lossless(part, room)):
+                return []
+            containers.append(container)
+            room -= len(container.payload)
+        return containers if len(assembled(picture, _marked(containers))) <= budget else []
+
+    def _smaller_of_lossy_and_lossless(self, job: Job, outcome: Outcome) -> Container:
+        def size_of(container: Container) -> int:
+            return len(pack(container, self.request.prior.hash))
+
+        size = size_of(_filled(job, outcome)) if isinstance(outcome, Payload) else 2**40
+        lossless = self._lossless(job.picture, size) if job.payload_budget is None else None
+        return lossless if lossless and size_of(lossless) <= size else _filled(job, outcome)
+
+    def finish(self, draft: _Draft, outcomes: list[Outcome]) -> Encoded:
+        picture, jobs = draft.picture, draft.jobs
+        if any(isinstance(x, TooSmall) for x in outcomes):  # The overrides give up their bytes.
+            plain = self._lossy_jobs(picture, draft.target, 0)
+            if [x.container for x in plain] != [x.container for x in jobs]:
+                jobs, outcomes = plain, self.run(CODECS[self.request.prior.kind], plain)
+        if needs := [x.smallest for x in outcomes if isinstance(x, TooSmall)]:
+            full = [replace(job.container, payload=bytes(max(needs))) for job in jobs]
+            budget = draft.target.budget_bytes(sum(job.picture.area for job in jobs))
+            raise TargetError(
+                f"{budget} bytes is below the smallest file for this image, "
+                f"{len(assembled(picture, full))} bytes; allow at least that"
+            )
+        containers = draft.exact_parts or [
+            *map(self._smaller_of_lossy_and_lossless, jobs, outcomes)
+        ]
+        chosen = zip(outcomes, containers, strict=False)
+        payloads = [x for x, own in chosen if isinstance(x, Payload) and not own.exact]
+        return self._measured(draft, containers, payloads)
+
+    def _losses(self, draft: _Draft) -> tuple[list[Loss], list[Loss]]:
+        """Those to tell of, and those that were asked for."""
+        original, is_bounded = draft.original, draft.target.max_error is not None
+        losses = [*draft.picture.losses]
+        losses += [HIDDEN_COLOUR] * (not is_bounded and any(map(hides_picture, original.parts())))
+        losses += [REDRAWN] * (is_bounded and original.is_measurement and not original.is_as_stored)
+        left_out = metadata_lost(original, draft.picture)
+        if self.request.keep == Keep.NONE:
+            return losses, left_out
+        keeps_all = is_bounded or self.request.keep == Keep.ALL
+        hint = "it is past the limits" if keeps_all else "--keep-metadata keeps it"
+        return losses + [x._replace(text=f"{x.text}; {hint}") for x in left_out], []
+
+    def _measured(self, draft: _Draft, parts: list[Container], payloads: list[Payload]) -> Encoded:
+        """A lone lossy payload has been measured by its codec. Any other file is decoded."""
+        picture, bound, prior = draft.picture, draft.target.max_error, self.request.prior
+        losses, asked = self._losses(draft)
+        is_lossless = not (payloads or bound or losses or asked) and picture.is_as_stored
+        data, errors = assembled(picture, _marked(parts) if is_lossless else parts, prior), None
+        is_deep = any(part.used for part in picture.parts())
+        if is_deep or len(payloads) != 1 or len(parts) > 1:
+            decoded = decode(data, prior, max_pixels=2**62, threads=self.machine.threads)
+            errors, pairs = (
+                errors_of(picture, decoded),
+                zip(picture.parts(), decoded.parts(), strict=True),
+            )
+            if any(alpha_error(*x) for x in pairs) or (
+                not payloads and errors.largest > (bound or 0)
+            ):
+                raise TargetError("the file fails its check against the source; please report this")
+        return Encoded(
+            data=data,
+            target=draft.target,
+            size=parts[0].size,
+            pixels=sum(x.width * x.height for x in parts),
+            psnr=errors.psnr if errors else payloads[0].psnr,
+            errors=errors if is_deep or bound is not None else None,
+            is_lossless=is_lossless,
+            losses=tuple(losses),
+            uses_prior=bool(payloads),
+            kl_bits=sum(x.kl_bits for x in payloads),
+            posterior_bits=sum(x.posterior_bits for x in payloads),
+        )
+
+
+def _filled(job: Job, outcome: Outcome) -> Container:
+    return replace(job.container, payload=or_raise(outcome).data)
+
+
+def _marked(parts: list[Container]) -> list[Container]:
+    """As holding all that their source had."""
+    exact = parts[0].exact
+    assert exact
+    return [parts[0].adding({Section.EXACT: exact._replace(is_lossless=True).pack()}), *parts[1:]]

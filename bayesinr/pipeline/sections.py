@@ -1,0 +1,194 @@
+"""All of a picture but its samples, to a container's header and sections, and back."""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bayesinr.codecs import EXACT
+from bayesinr.errors import LimitError, damaged
+from bayesinr.format.container import NEEDS_TIFF, Colour, Container, Section
+from bayesinr.format.deflate import deflate, inflate
+from bayesinr.format.fields import Cursor, framed, varint, varints
+from bayesinr.images import calibration, ifd
+from bayesinr.images.formats.jpeg import SEGMENT_BYTES
+from bayesinr.images.formats.tiff_tags import IPTC
+from bayesinr.images.picture import Home, Metadata, Picture, Resolution, Tag
+from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
+
+T = TypeVar("T")
+_LENGTHS = {
+    Section.RANGE: 4,
+    Section.GAMMA: 4,
+    Section.PRIMARIES: 32,
+    Section.CODE_POINTS: 4,
+    Section.RESOLUTION: 9,
+}
+_NO_TAGS: tuple[tuple[Tag, ...], ...] = ((), ())
+_PROFILES = 16  # A file's pages may have this many distinct profiles of the largest size.
+
+
+def _pack_metadata(own: Metadata) -> bytes:
+    fields = own.exif, own.xmp, *(x.encode(errors="replace") for pair in own.text for x in pair)
+    return deflate(b"".join(map(framed, fields))) if own.exif or own.xmp or own.text else b""
+
+
+def _pack_tags(picture: Picture) -> bytes:
+    own = picture.metadata
+    others = own.tags + (Tag(Home.TIFF, IPTC, own.iptc, ifd.UNDEFINED),) * bool(own.iptc)
+    records = b"".join(
+        varints(2 * tag.home + is_calibration, tag.code, tag.type) + framed(tag.data)
+        for is_calibration, tags in enumerate((others, picture.calibration))
+        for tag in tags
+    )
+    codes = calibration.as_entries(picture.calibration).keys()
+    return records and bytes([NEEDS_TIFF * bool(codes - {*calibration.RESOLUTION})]) + deflate(
+        records
+    )
+
+
+def header_of(picture: Picture) -> Container:
+    """Of one part, without its alpha and its payload."""
+    height, width, channels = picture.pixels.shape
+    sections = {
+        Section.PROFILE: picture.profile and deflate(picture.profile),
+        Section.RANGE: struct.pack("<HH", *picture.used) if picture.used else b"",
+        Section.GAMMA: picture.gamma,
+        Section.PRIMARIES: picture.primaries,
+        Section.CODE_POINTS: picture.code_points,
+        Section.RESOLUTION: struct.pack("<ff?", *picture.resolution) if picture.resolution else b"",
+        Section.METADATA: _pack_metadata(picture.metadata),
+        Section.TAGS: _pack_tags(picture),
+        Section.NO_DATA: b"" if picture.no_data is None else varint(picture.no_data),
+    }
+    neutral = Colour.GREY if channels == 1 else Colour.NEUTRAL
+    return Container(
+        width=width,
+        height=height,
+        colour=Colour.RGB if picture.has_colour else neutral,
+        srgb=picture.srgb,
+        sections={kind: content for kind, content in sections.items() if content},
+    )
+
+
+def alpha_section(picture: Picture) -> dict[Section, bytes]:
+    alpha = picture.alpha
+    return {} if alpha is None else {Section.ALPHA: EXACT.arrays.pack(alpha[..., None])}
+
+
+def _is_writable(tag: Tag) -> bool:
+    if tag.home == Home.TIFF:
+        return tag.code < 2**16 and ifd.Entry(tag.type, tag.data).is_valid
+    if tag.home == Home.PNG:
+        return tag.code < 2**32 and (name := tag.code.to_bytes(4)).isalpha() and name[:1].islower()
+    return 0xE0 <= tag.code <= 0xEF and len(tag.data) <= SEGMENT_BYTES + 33
+
+
+class SectionReader:
+    """For one file, since the limits on metadata hold for all its pages together."""
+
+    def __init__(self, max_pixels: int) -> None:
+        self._metadata_limit = scaled_limit(MAX_METADATA_BYTES, max_pixels)
+        self._room = {
+            "bytes of metadata": self._metadata_limit,
+            "bytes of colour profiles": scaled_limit(_PROFILES * MAX_PROFILE_BYTES, max_pixels),
+            "texts and tags": scaled_limit(MAX_TEXTS, max_pixels),
+        }
+        self._limits, self._read = dict(self._room), dict[tuple[Section, bytes], Any]()
+
+    def _spend(self, what: str, amount: int) -> None:
+        self._room[what] -= amount
+        if self._room[what] < 0:
+            raise LimitError(
+                f"it has more than {self._limits[what]:,} {what}; "
+                "raise --max-pixels, which raises this limit too, if you trust the file"
+            )
+
+    def _once(self, kind: Section, container: Container, read: Callable[[bytes], T], none: T) -> T:
+        """Pages that have the same section share it."""
+        if (content := container.sections.get(kind)) is None:
+            return none
+        if (kind, content) not in self._read:
+            self._read[kind, content] = read(content)
+        found: T = self._read[kind, content]
+        return found
+
+    def _fields(self, data: bytes) -> Cursor:
+        content = inflate(data, self._metadata_limit, "metadata")
+        self._spend("bytes of metadata", len(content))
+        return Cursor(content)
+
+    def _profile(self, data: bytes) -> bytes:
+        profile = inflate(data, MAX_PROFILE_BYTES, "colour profile")
+        self._spend("bytes of colour profiles", len(profile))
+        return profile
+
+    def _metadata(self, data: bytes) -> Metadata:
+        cursor, text = self._fields(data), []
+        exif, xmp = cursor.framed(), cursor.framed()
+        while not cursor.is_done:
+            self._spend("texts and tags", 1)
+            key, value = cursor.framed(), cursor.framed()
+            text.append((key.decode(errors="replace"), value.decode(errors="replace")))
+        return Metadata(exif, xmp, tuple(text))
+
+    def _tags(self, data: bytes) -> tuple[tuple[Tag, ...], ...]:
+        """Those of metadata, and those of calibration."""
+        cursor, tags = self._fields(data[1:]), (list[Tag](), list[Tag]())
+        while not cursor.is_done:
+            self._spend("texts and tags", 1)
+            (home, is_calibration), code, kind = (
+                divmod(cursor.varint(), 2),
+                cursor.varint(),
+                cursor.varint(),
+            )
+            if home not in list(Home) or not _is_writable(
+                tag := Tag(Home(home), code, cursor.framed(), kind)
+            ):
+                raise damaged("one of its tags is impossible")
+            tags[is_calibration].append(tag)
+        return tuple(map(tuple, tags))
+
+    def blank_picture(self, container: Container) -> Picture:
+        """The part that a container describes. Its samples are zeros that take no memory."""
+        sections = container.sections
+        for kind, length in _LENGTHS.items():
+            if kind in sections and len(sections[kind]) != length:
+                raise damaged(f"its {kind.name.lower()} section has the wrong length")
+        used = resolution = no_data = None
+        if Section.RANGE in sections:
+            used = low, high = struct.unpack("<HH", sections[Section.RANGE])
+            if low > high:
+                raise damaged("its 16-bit range is impossible")
+        if Section.RESOLUTION in sections:
+            resolution = Resolution(*struct.unpack("<ff?", sections[Section.RESOLUTION]))
+            if not all(math.isfinite(x) and 1e-7 < x < 1e10 for x in resolution[:2]):
+                raise damaged("its resolution is impossible")
+        zero = np.zeros((), np.uint16 if used else np.uint8)
+        if Section.NO_DATA in sections:
+            no_data = Cursor(sections[Section.NO_DATA]).varint()
+            if no_data > np.iinfo(zero.dtype).max:
+                raise damaged("its no-data value is impossible")
+        tags, meaning = self._once(Section.TAGS, container, self._tags, _NO_TAGS)
+        iptc = [tag for tag in tags if tag[:2] == (Home.TIFF, IPTC)]
+        metadata = self._once(Section.METADATA, container, self._metadata, Metadata())._replace(
+            iptc=iptc[0].data if iptc else b"",
+            tags=tuple(x for x in tags if x[:2] != (Home.TIFF, IPTC)),
+        )
+        channels = 1 if container.colour == Colour.GREY else 3
+        return Picture(
+            pixels=np.broadcast_to(zero, (*container.size, channels)),
+            used=used,
+            alpha=np.broadcast_to(zero, container.size) if container.has_alpha else None,
+            no_data=no_data,
+            profile=self._once(Section.PROFILE, container, self._profile, b""),
+            srgb=container.srgb,
+            gamma=sections.get(Section.GAMMA, b""),
+            primaries=sections.get(Section.PRIMARIES, b""),
+            code_points=sections.get(Section.CODE_POINTS, b""),
+            resolution=resolution,
+            calibration=meaning,
+            metadata=metadata,
+        )
