@@ -474,3 +474,31 @@ def test_a_raw_file_and_its_jpeg_are_both_kept(cli):
     assert cli("decompress", "out", "-o", "back").status == 0
     assert Path("back/IMG_1.CR3").read_bytes() == raw and Path("back/IMG_1.JPG").exists()
     assert cli("decompress", "out/IMG_1.CR3.bin", "-o", "a.png").refused("cannot be converted")
+
+
+def test_an_archive_takes_shared_stems_and_damaged_images(cli):
+    names = {
+        save("in/a.png").name,
+        save("in/a.jpg").name,
+        save("in/b.png").name,
+        "b.bin",
+        "cut.jpg",
+    }
+    Path("in/b.bin").write_text("another program's")
+    Path("in/cut.jpg").write_bytes(Path("in/a.jpg").read_bytes()[:700])
+    ran = cli("compress", "in", "-o", "out", "--lossless", "--copy-others")
+    assert ran.status == 1 and "cut.jpg" in ran.err and not faults_of(cli, "out", "--against", "in")
+    assert cli("decompress", "out", "-o", "back", "--copy-others").status == 0
+    assert {*os.listdir("back")} == names | {MANIFEST}
+
+
+def test_files_that_would_go_with_their_originals_are_named(cli):
+    assert cli("compress", save("in/x/a.png"), "--lossless").status == 0
+    assert "do not delete the whole folder" in cli("verify", "-r", "in", "--against", "in").err
+    Path("out").mkdir(), Path("out/x").symlink_to("../in/x")
+    assert "a.bin" in faults_of(cli, "-r", "out", "--against", "in")
+
+
+def test_one_file_is_paired_with_one_original_whatever_their_names(cli):
+    assert cli("compress", save("a.png"), "-o", "b.bin", "--lossless").status == 0
+    assert not faults_of(cli, "b.bin", "--against", "a.png")

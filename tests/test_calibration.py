@@ -209,3 +209,77 @@ def test_a_stack_pays_once_for_what_its_pages_share(tmp_path):
         )
         sizes.append(len(quick(path, quality=60)))
     assert sizes[1] - sizes[0] < 700 and 34737 in trip(path).pages[5].tags
+
+
+@pytest.mark.parametrize("per_centimetre", [1e8, 1e-3])
+def test_a_pixel_size_that_a_png_cannot_hold_is_never_written_wrong(cli, per_centimetre):
+    tifffile.imwrite("a.tif", photo(), resolution=(per_centimetre,) * 2, resolutionunit=3)
+    assert (
+        cli("compress", "a.tif", "--effort", "fast").status
+        == cli("decompress", "a.bin").status
+        == 0
+    )
+    assert tifffile.TiffFile("a.decoded.tif").pages[0].resolution == (per_centimetre,) * 2
+    for name in ("b.png", "b.jpg"):
+        assert "cannot hold" in cli("decompress", "a.bin", "-o", name).err
+        assert "dpi" not in Image.open(name).info
+
+
+@pytest.mark.parametrize("target", [{"max_error": 3}, {"quality": 50}], ids=str)
+def test_gdals_no_data_colour_stays(tmp_path, target):
+    pixels, item = (
+        photo(),
+        '<GDALMetadata><Item name="NODATA_VALUES">99 99 99</Item></GDALMetadata>',
+    )
+    pixels[5:15, 5:15] = 99
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels, extratags=[(42112, "s", 0, item, False)])
+    assert ((trip(path, **target).asarray() == 99).all(2) == (pixels == 99).all(2)).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"description": "Aperio Image Library\n64x48 |AppMag = 20|MPP = 0.5", "metadata": None},
+        {"extratags": [(34682, "s", 0, "[Scan]\nPixelWidth=5e-7\nPixelHeight=5e-7", False)]},
+    ],
+    ids=["Aperio", "FEI"],
+)
+def test_a_vendors_pixel_size_becomes_the_resolution(tmp_path, options):
+    tifffile.imwrite(path := tmp_path / "a.tif", photo(), **options)
+    assert (trip(path, effort="fast").asarray() == photo()).all()
+    data = quick(path, quality=60, keep_metadata=True)
+    half = tifffile.TiffFile(
+        io.BytesIO(bayesinr.decompress_file(data, size=32, format="tif"))
+    ).pages[0]
+    assert half.resolution == pytest.approx((1e4, 1e4)) and "MPP" not in half.description
+
+
+ITEMS = '<GDALMetadata><Item name="OWNER">SECRET</Item><Item name="TITLE">CAPTION</Item>'
+NOTED = {
+    "ImageJ": {
+        "imagej": True,
+        "metadata": {"Info": "SECRET", "Labels": ["CAPTION"], "Ranges": (1, 2.5)},
+    },
+    "OME": {"ome": True, "metadata": {"Description": "CAPTION", "CommentAnnotation": "SECRET"}},
+    "GDAL": {"extratags": [(42112, "s", 0, ITEMS + "</GDALMetadata>", False)]},
+    "tifffile": {"metadata": {"operator": "SECRET", "note": "CAPTION"}},
+}
+
+
+@pytest.mark.parametrize("kind", NOTED)
+def test_the_notes_inside_calibration_are_metadata(cli, kind):
+    tifffile.imwrite("a.tif", GREY, **NOTED[kind])
+    cases = {
+        "--keep-metadata": ({"SECRET", "CAPTION"}, "colour"),
+        "--quiet": ({"CAPTION"}, "private"),
+    }
+    for option, (kept, allowed) in (cases | {"--strip-metadata": (set(), "metadata")}).items():
+        assert (
+            cli("compress", "a.tif", "--quality=60", "--effort=fast", "--force", option).status == 0
+        )
+        data = bayesinr.decompress_file(Path("a.bin").read_bytes(), format="tif")
+        assert {x for x in ("SECRET", "CAPTION") if x.encode() in data.replace(b"\0", b"")} == kept
+        assert cli("verify", "a.bin", "--against", "a.tif", "--allow", allowed).status == 0
+        assert cli("verify", "a.bin", "--against", "a.tif").status == (len(kept) < 2)
+        if kind == "ImageJ":
+            assert tifffile.TiffFile(io.BytesIO(data)).imagej_metadata["Ranges"] == (1, 2.5)

@@ -26,7 +26,9 @@ ARCHIVAL = {
     "planes.stk": {"calibration"},
     "thermal-dji.jpg": {"unknown"},
     "thermal-flir.jpg": {"unknown"},
+    "twelve-bits.jp2": {"depth"},
     "two-pictures.pbm": {"frames"},
+    "white-is-zero.tif": {"depth"},
 }
 
 
@@ -176,3 +178,8 @@ def test_a_first_pixel_may_spell_cr():
 def test_grey_is_written_to_avif_as_grey():
     data = bayesinr.decompress_file(quick(photo()[..., 0]), format="avif")
     assert imagecodecs.avif_decode(data).ndim == 2
+
+
+def test_a_tga_whose_first_byte_is_pcxs_is_read():
+    np.testing.assert_equal(picture_in(saved("TGA", id_section=b"0123456789")).pixels, photo())
+    np.testing.assert_equal(picture_in(saved("PCX")).pixels, photo())

@@ -221,3 +221,14 @@ def test_xml_that_defines_entities_is_not_parsed(tmp_path):
     (path := tmp_path / "a.png").write_bytes(png(1, 1, 8, 0, [b"a"], zTXt=chunk))
     with pytest.warns(bayesinr.LossWarning, match="XMP"):
         assert "xmp" not in bayesinr.decompress(quick(path)).info
+
+
+def test_languages_comments_and_a_pngs_iptc_are_kept(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("Title", "été", "fr", "Titre")
+    text.add_text("Raw profile type iptc", "\nIPTC profile\n 8\n" + b"\x1c\2\x78\0\3Cat".hex())
+    data = quick(save(tmp_path / "a.png", pnginfo=text))
+    back = Image.open(io.BytesIO(bayesinr.decompress_file(data))).text
+    assert (back["Title"].lang, back["Title"].tkey, back["Description"]) == ("fr", "Titre", "Cat")
+    data = quick(save(tmp_path / "a.jp2", comment="A caption"))
+    assert bayesinr.decompress(data).info["text"] == [("Comment", "A caption")]

@@ -8,7 +8,7 @@ import numpy as np
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.format.container import Container
-from bayesinr.images import calibration
+from bayesinr.images import annotations
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.comparing import (
     HIDDEN_COLOUR,
@@ -26,7 +26,6 @@ from bayesinr.images.resampling import resampled
 from bayesinr.images.writing import fitted
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.decode import Opened
-from bayesinr.pipeline.encode import REDRAWN
 from bayesinr.pipeline.stored import stored_errors
 from bayesinr.settings import step_of
 from bayesinr.sources.layout import Layout
@@ -85,7 +84,6 @@ def match_picture(
     losses += metadata_lost(original, decoded)
     if whole.is_measurement and version < _SAFE_DEFAULTS_VERSION and is_lossy and errors.largest:
         losses.append(_UNASKED)
-    losses += [REDRAWN] * (whole.is_measurement and not is_lossy and not whole.is_as_stored)
     is_lossless = not (is_lossy or errors.largest or losses) and whole.is_as_stored
     return Match(errors.psnr, errors.largest, is_lossless, tuple(dict.fromkeys(losses)))
 
@@ -111,7 +109,7 @@ def _tags_lost(ours: Picture, theirs: Picture) -> list[Loss]:
     losses = []
     if any(getattr(ours, x) and getattr(ours, x) != getattr(theirs, x) for x in _COLOUR_TAGS):
         losses.append(Loss(LossKind.COLOUR, "its colour profile or colour tags are not kept"))
-    had, has = ({*calibration.without_private(x.calibration)} for x in (ours, theirs))
+    had, has = ({*annotations.bare(x.calibration)} for x in (ours, theirs))
     if had - has:
         losses.append(Loss(LossKind.CALIBRATION, "its calibration is not kept"))
     return losses

@@ -28,7 +28,7 @@ class Naming(NamedTuple):
 
     suffix_of: Callable[[Path], str]
     infix: str = ""  # Before the suffix, for a result that lies beside its source.
-    # Whether a source keeps its own suffix in the name, when another has the same stem.
+    # Whether a source keeps its own suffix in the name, where the stem alone would be shared.
     gives_way: Callable[[Path], bool] = lambda path: False
 
 
@@ -62,13 +62,26 @@ def _is_standard_output(path: str) -> bool:
     return False
 
 
-def _names(entries: list[Entry], naming: Naming, infix: str) -> list[str]:
-    stems, names = Counter(entry.inside / entry.path.stem.casefold() for entry in entries), []
-    for path, inside, *_ in entries:
-        suffix, is_shared = infix + naming.suffix_of(path), stems[inside / path.stem.casefold()] > 1
-        stem = path.name if is_shared and naming.gives_way(path) else path.stem
-        has_suffix = naming.gives_way(Path(stem)) and Path(stem).suffix == suffix
-        names.append(stem if has_suffix else stem + suffix)
+def _names(entries: list[Entry], others: list[Entry], naming: Naming, infix: str) -> list[str]:
+    """So `a.jpg` and `a.png` may become `a.jpg.bin` and `a.png.bin`, and those turn back."""
+
+    def key(entry: Entry, name: str) -> Path:
+        return entry.inside / name.casefold()
+
+    suffixes = [infix + naming.suffix_of(entry.path) for entry in entries]
+    usual = Counter(
+        key(x, x.path.stem + suffix) for x, suffix in zip(entries, suffixes, strict=True)
+    )
+    usual.update(key(x, x.path.name) for x in others)
+    stems = Counter(key(x, Path(x.path.stem).stem) for x in (*entries, *others))
+    names = []
+    for entry, suffix in zip(entries, suffixes, strict=True):
+        path, stem = entry.path, Path(entry.path.stem)
+        if usual[key(entry, path.stem + suffix)] > 1 and naming.gives_way(path):
+            names.append(path.name + suffix)
+        else:
+            has_suffix = suffix and stem.suffix == suffix and stems[key(entry, stem.stem)] > 1
+            names.append(path.stem if has_suffix and path.suffix == ".bin" else path.stem + suffix)
     return names
 
 
@@ -94,7 +107,7 @@ def plan_tasks(
     if output and not is_folder:
         tasks = [Task(sources[0], Path(output), Path(output).parent)]
     elif output:
-        named = zip(entries, _names(entries, naming, ""), strict=True)
+        named = zip(entries, _names(entries, search.others, naming, ""), strict=True)
         tasks = [Task(x.path, Path(output, x.inside, name), Path(output)) for x, name in named]
         plan.folders = [Task(x, Path(output)) for x in sources if os.path.isdir(x)]
         plan.folders += [Task(x.path, Path(output, x.relative)) for x in search.folders]
@@ -102,7 +115,7 @@ def plan_tasks(
     elif STREAM in sources:
         tasks = [Task(STREAM, STREAM)]
     else:
-        named = zip(entries, _names(entries, naming, naming.infix), strict=True)
+        named = zip(entries, _names(entries, search.others, naming, naming.infix), strict=True)
         tasks = [
             Task(x.path, x.path.with_name(name), x.path.parents[len(x.inside.parts)])
             for x, name in named

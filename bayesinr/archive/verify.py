@@ -53,6 +53,7 @@ class Originals:
         if not os.path.exists(root):
             raise ImageError(f"{root}: no such folder")
         self.root, self.tops = root, tops
+        self.is_lone_pair = len(files) == 1 and not os.path.isdir(root)
         found = walk(root, lambda _: True) if os.path.isdir(root) else [Entry(root)]
         ours = {os.path.realpath(entry.path) for entry in files}  # They may lie among them.
         self.entries = [
@@ -65,15 +66,26 @@ class Originals:
 
     def candidates(self, entry: Entry, is_named: bool) -> list[Path]:
         """A file that is named itself may lie in any part of the tree: the longest match is it."""
+        if is_named and not self.tops and self.is_lone_pair:
+            return [self.root]
         whole = Path(os.path.abspath(entry.path)).with_name(entry.path.stem).parts
         places = [Path(*whole[n:]) for n in range(1, len(whole))] if is_named else []
         places.append(entry.inside / entry.path.stem)
         found = next((self._by_place[x] for x in places if x in self._by_place), [])
         return [x for x in found if is_image(x)] + [x for x in found if not is_image(x)]
 
+    def holds(self, path: Path) -> bool:
+        """Whether deleting the originals' folder would delete it."""
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
+
+    def is_linked_into(self, path: Path) -> bool:
+        """Whether it only seems to lie elsewhere."""
+        tops = [top for top in self.tops if path.is_relative_to(top)] or [path.parent]
+        return self.holds(path) and not any(map(self.holds, tops))
+
     def _is_carried(self, entry: Entry, copy: Path) -> bool:
         if entry.kind == Kind.FILE:
-            return is_separate_copy(entry.path, copy)
+            return is_separate_copy(entry.path, copy) and not self.is_linked_into(copy)
         if os.path.abspath(copy) == os.path.abspath(entry.path):
             return entry.kind == Kind.FOLDER
         with suppress(OSError):
@@ -113,6 +125,11 @@ class Originals:
                     entry.kind, "file"
                 )
                 text = f"this {what} has no copy among the files; compress --copy-others makes one"
+                if any(
+                    os.path.lexists(top / entry.relative) and not self.holds(top)
+                    for top in self.tops
+                ):
+                    text = f"the copy of this {what} differs from it, or only links to it"
                 yield Verdict(path, losses=(Loss(kind, text),))
 
 

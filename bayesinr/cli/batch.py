@@ -12,8 +12,8 @@ import typer
 from bayesinr.archive.plan import STREAM, Plan, Task
 from bayesinr.archive.results import Results, stamp_of
 from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
-from bayesinr.errors import BayesinrError, ImageError, attempt, or_raise
-from bayesinr.losses import Loss
+from bayesinr.errors import BayesinrError, ImageError, LimitError, attempt, or_raise
+from bayesinr.losses import Loss, listing
 from bayesinr.pipeline.batch import Timed
 from bayesinr.priors.store import PriorFile
 from bayesinr.settings import Progress, within
@@ -37,7 +37,7 @@ class Report:
     is_batch: bool
     counts: Counter[str] = field(default_factory=Counter)
     is_unsaid: bool = False
-    routine: Counter[str] = field(default_factory=Counter)  # The files that have each such loss.
+    routine: dict[str, list[Path]] = field(default_factory=dict)  # The files with each such loss.
 
     def line(self, text: str, *, err: bool = False) -> None:
         """A line that cannot be printed stops no work, but the exit status tells of it."""
@@ -62,7 +62,7 @@ class Report:
         self.counts["written"] += 1
         for loss in result.losses:
             if self.is_batch and loss.is_routine:
-                self.routine[loss.text] += 1
+                self.routine.setdefault(loss.text, []).append(task.source)
             else:
                 warn(f"{_name(task.source)}: {loss.text}")
         if self.json:
@@ -77,7 +77,7 @@ class Report:
 
     def end(self, skipped: int) -> None:
         for text, files in self.routine.items():
-            warn(f"in {counted(files, 'file')}, {text}")
+            warn(f"in {counted(len(files), 'file')} ({listing(files, 3)}), {text}")
         if self.is_batch and not self.quiet:
             counts = {
                 "copied unchanged": self.counts["copied"],
@@ -141,6 +141,11 @@ def run_plan(
             for number, (task, stamp, outcome) in enumerate(
                 zip(tasks, stamps, outcomes, strict=True)
             ):
+                if plan.search.takes_others and isinstance(outcome, ImageError | LimitError):
+                    outcome = type(outcome)(f"{outcome}; it is to be copied unchanged")
+                    plan.copies.append(
+                        task._replace(output=task.output.with_name(task.source.name))
+                    )
                 with report.trying(task):
                     made, seconds = or_raise(outcome)
                     result = describe(made)

@@ -97,7 +97,7 @@ def compress(
     lossless, and photos get quality 60.
     """
     from bayesinr.images.focus import regions_of
-    from bayesinr.images.reading import is_raw, use_own_pixel_limit
+    from bayesinr.images.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     regions = regions_of(focus, max_pixels)
@@ -120,7 +120,9 @@ def compress(
 
     keeping = Keeping.of(target, keep)
     search = Search(lambda x: is_source(x, keeping), "image", recursive, why_skipped, copy_others)
-    plan = plan_tasks(images, output, search, Naming(lambda _: ".bin", "", is_raw), force=force)
+    # An archive has to take what is there, and cannot ask for an original to be renamed.
+    naming = Naming(lambda _: ".bin", gives_way=lambda _: copy_others or keeping == Keeping.ALL)
+    plan = plan_tasks(images, output, search, naming, force=force)
 
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior

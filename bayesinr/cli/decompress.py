@@ -63,7 +63,7 @@ def decompress(
     """
     drawn, asked = _size(size, max_pixels), kind and f".{kind.lower().lstrip('.')}"
 
-    from bayesinr.images.reading import is_raw, use_own_pixel_limit
+    from bayesinr.images.reading import use_own_pixel_limit
     from bayesinr.images.writing import format_for, format_of
 
     try:
@@ -93,7 +93,7 @@ def decompress(
             return ".png"
 
     search = Search(Archive().is_compressed, "compressed file", recursive, takes_others=copy_others)
-    plan = plan_tasks(files, output, search, Naming(suffix_of, ".decoded", is_raw), force=force)
+    plan = plan_tasks(files, output, search, Naming(suffix_of, ".decoded"), force=force)
     plan.copies = [task for task in plan.copies if not is_travelling(task.source)]
     named = None if prior is None else read_prior(prior)
     use_own_pixel_limit(max_pixels)

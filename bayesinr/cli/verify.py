@@ -81,10 +81,16 @@ def verify(
     ]
     with progress_bar("verify", quiet) as progress:
         for verdict in verifier.verdicts(paired, within(progress, 0, 1 / max(len(entries), 1))):
+            if originals and originals.is_linked_into(verdict.path):
+                verdict = verdict._replace(
+                    error="it is a link into the originals, and would go with them"
+                )
             report.tell(verdict, is_file=True)
             matched |= {verdict.original} if verdict.original else set()
     for verdict in originals.left_over(matched, "; add -r" * (not recursive)) if originals else ():
         report.tell(verdict)
+    if originals and any(originals.holds(entry.path) for entry in entries):
+        warn(f"warning: {against} holds compressed files too, so do not delete the whole folder")
     if not quiet:
         warn(f"{counted(len(entries), 'file')} checked, {counted(report.faults, 'fault')}")
     if report.faults:

@@ -5,9 +5,7 @@ It is carried in the source's own tags, unread but for the fields that depend on
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from xml.dom import minidom
 
 import numpy as np
 
@@ -22,17 +20,13 @@ RESOLUTION = (282, 283, 296)
 DISPLAY = (BITS, PHOTOMETRIC, ORIENTATION, COLOUR_MAP)  # How stored values are shown.
 IMAGEJ_LENGTHS, IMAGEJ = 50838, 50839
 _PIXEL_SCALE, _TIE_POINTS, _MATRIX, _GEO_KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
-NO_DATA = 42113
-VALUES = (42112, NO_DATA)  # GDAL's scale, offset and no-data.
+GDAL, NO_DATA = 42112, 42113
+VALUES = (GDAL, NO_DATA)  # GDAL's scale, offset and no-data.
 _GEOTIFF = (_PIXEL_SCALE, _TIE_POINTS, _MATRIX, _GEO_KEYS, 34736, 34737, _RPC)
 SCIENTIFIC = (*_GEOTIFF, *VALUES, IMAGEJ_LENGTHS, IMAGEJ)
 _SCALE_CHUNK = int.from_bytes(b"sCAL")
 CHUNKS = (b"mDCV", b"cLLI", b"sCAL", b"pCAL", b"sBIT", b"sTER")
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
-_PRIVATE = {  # An OME element, and its attributes.
-    "*": ("SerialNumber", "LotNumber"),
-    "Experimenter": ("FirstName", "MiddleName", "LastName", "Email", "UserName"),
-}
 
 Size = tuple[int, int]  # (width, height)
 
@@ -63,32 +57,15 @@ def shaped(description: bytes) -> dict | None:
     return None
 
 
-def _ome(tag: Tag) -> minidom.Document | None:
-    text = tag.data.rstrip(b"\0")
-    return parse_xml(text) if tag[:2] == (Home.TIFF, DESCRIPTION) and is_ome(text) else None
-
-
-def _private(document: minidom.Document) -> Iterator[tuple[minidom.Element, str]]:
-    for element, names in _PRIVATE.items():
-        nodes = document.getElementsByTagNameNS("*", element)
-        yield from ((node, x) for node in nodes for x in names if node.hasAttribute(x))
-
-
-def private_fields(tags: tuple[Tag, ...]) -> Iterator[tuple[str, str]]:
-    """The people and the serial numbers in an OME description."""
-    for document in filter(None, map(_ome, tags)):
-        yield from ((name, node.getAttribute(name)) for node, name in _private(document))
-
-
-def without_private(tags: tuple[Tag, ...]) -> tuple[Tag, ...]:
-    def cleared(tag: Tag) -> Tag:
-        if not (document := _ome(tag)) or not (found := [*_private(document)]):
-            return tag
-        for node, name in found:
-            node.removeAttribute(name)
-        return tag._replace(data=document.toxml("utf-8") + b"\0")
-
-    return tuple(map(cleared, tags))
+def no_data_values(entries: dict[int, Entry]) -> list[float]:
+    """One for all bands, or one for each, as GDAL has them. None if there are none."""
+    listed = re.search(
+        rb'"NODATA_VALUES"[^>]*>([^<]*)', entries[GDAL].text if GDAL in entries else b""
+    )
+    with suppress(ValueError):
+        text = entries[NO_DATA].text if NO_DATA in entries else listed[1] if listed else b""
+        return [*map(float, text.split())]
+    return []
 
 
 def _dropped(what: str) -> Loss:

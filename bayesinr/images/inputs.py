@@ -12,7 +12,7 @@ from PIL import Image
 from bayesinr.errors import ConfigError, ImageError, naming
 from bayesinr.images import exif, ifd
 from bayesinr.images.formats import png, tiff, tiff_tags
-from bayesinr.images.formats.found import Found, Limits, frames_lost
+from bayesinr.images.formats.found import Found, Limits, frames_lost, picture_of_pages
 from bayesinr.images.picture import Picture, joined
 from bayesinr.images.reading import explained, formats, found_in, found_in_image, read_picture
 from bayesinr.settings import MAX_PIXELS
@@ -52,7 +52,7 @@ def picture_of(image: Image.Image, max_pixels: int = MAX_PIXELS) -> Picture:
             _follow_info(found, info, fresh.info)
             _follow_tiff_tags(found, image, fresh)
         _follow_exif(found, image, fresh)
-        return found.picture()
+        return picture_of_pages([found])
 
 
 def _has_pixels_of(image: Image.Image, fresh: Image.Image) -> bool:
@@ -75,6 +75,7 @@ def _follow_info(found: Found, info: dict[Any, Any], opened: dict[Any, Any]) -> 
     for key, held_in in (
         ("xmp", png.XMP_KEY),
         ("iptc", "photoshop"),
+        ("iptc", "Raw profile type iptc"),
         ("exif", "Raw profile type exif"),
     ):
         if held_in in changed or (opened and not info):

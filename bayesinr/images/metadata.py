@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bayesinr.errors import LimitError
-from bayesinr.images import calibration, exif, ifd, iptc, xmp
+from bayesinr.images import annotations, exif, ifd, iptc, xmp
 from bayesinr.images.picture import Home, Metadata, Picture, Tag
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_TEXTS, Keep
@@ -18,7 +18,9 @@ _PLACE, _SERIALS, _OWNER, _NOTES = "place", "serial numbers", "owner", "maker no
 _PRIVATE_WORDS = {
     _PLACE: re.compile(r"gps|location|city|\bstate|province|country|coverage|[gt]itude", re.I),
     _SERIALS: re.compile(r"serial|uniqueid", re.I),
-    _OWNER: re.compile(r"ownername|contactinfo|personinimage|hostcomputer", re.I),
+    _OWNER: re.compile(
+        r"^owner|ownername|contactinfo|personinimage|hostcomputer|operator|patient", re.I
+    ),
     _NOTES: re.compile(r"makernote", re.I),
 }
 _PRIVATE_EXIF = {316: _OWNER, 42032: _OWNER, exif.MAKER_NOTE: _NOTES, 50740: _NOTES}
@@ -75,6 +77,7 @@ def _of_xmp(found: xmp.Property) -> _Group:
 
 
 def _of_text(key: str) -> _Group:
+    key = key.partition("\0")[0]
     number = re.fullmatch(r"IPTC 2:(\d{1,3})", key)
     private = _PRIVATE_IPTC.get(int(number[1])) if number else _private(key)
     return _group("text", private, bool(_USUAL_TEXT.fullmatch(key)))
@@ -97,8 +100,8 @@ def _fields(page: Picture) -> Iterator[tuple[object, _Group]]:
     yield from ((x, _of_text(x[0])) for x in own.text)
     yield from ((x, _of_iptc(x)) for x in iptc.datasets(own.iptc))
     yield from ((x, _of_tag(x)) for x in own.tags)
-    for name, value in calibration.private_fields(page.calibration):
-        yield (name, value), _Group(_private(name) or _OWNER, is_private=True)
+    for found in annotations.annotations(page.calibration):
+        yield found, _group("annotations", _private(found.name), True)
     if page.resolution:
         yield page.resolution.as_float32(), _Group("resolution", is_usual=True)
 
@@ -131,9 +134,10 @@ def selected(picture: Picture, keep: Keep) -> Picture:
     """With that much of its metadata, or with less if that is past a file's limits."""
 
     def of_page(page: Picture) -> Picture:
-        page = replace(page, calibration=calibration.without_private(page.calibration))
         if keep == Keep.DEFAULT:
-            return replace(page, metadata=_usual(page.metadata))
+            tags = annotations.filtered(page.calibration, lambda x: not _private(x.name))
+            return replace(page, calibration=tags, metadata=_usual(page.metadata))
+        page = replace(page, calibration=annotations.bare(page.calibration))
         own = page.resolution
         is_scale = own and (picture.is_measurement or own.is_scale)
         bare = Metadata(exif=_colour_space(page))

@@ -30,7 +30,12 @@ class Resolution(NamedTuple):
     @property
     def is_scale(self) -> bool:
         """Whether it says more than a size to print at: the pixels' shape, or a microscope's."""
-        return not self.is_square or (self.per_inch and self.across >= _FINEST_PRINT_DPI)
+        return not self.is_square or (self.per_inch and not 1 <= self.across < _FINEST_PRINT_DPI)
+
+    def fits(self, inches: float, most: int) -> bool:
+        """Whether whole numbers of pixels, up to `most` for this many inches, come close to it."""
+        counts = (self.across * inches, self.down * inches) if self.per_inch else ()
+        return all(x <= most and abs(round(x) - x) <= x / 100 for x in counts)
 
     def as_float32(self) -> "Resolution":
         """As a compressed file holds it."""
@@ -59,7 +64,7 @@ class Tag(NamedTuple):
 class Metadata(NamedTuple):
     exif: bytes = b""  # From its TIFF header on.
     xmp: bytes = b""
-    text: tuple[tuple[str, str], ...] = ()
+    text: tuple[tuple[str, str], ...] = ()  # A key may go on with a zero and PNG's language fields.
     iptc: bytes = b""  # IIM datasets.
     tags: tuple[Tag, ...] = ()
 

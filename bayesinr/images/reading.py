@@ -14,8 +14,8 @@ from PIL import Image, UnidentifiedImageError
 
 from bayesinr.errors import BayesinrError, ImageError, LimitError
 from bayesinr.images.formats import heif, jpeg, jpeg2000, minor, plain, png, tiff
-from bayesinr.images.formats.found import Found, Limits, Undrawn, frames_lost
-from bayesinr.images.picture import Picture, joined
+from bayesinr.images.formats.found import Found, Limits, Undrawn, frames_lost, picture_of_pages
+from bayesinr.images.picture import Picture
 from bayesinr.memory import require_memory
 from bayesinr.settings import MAX_PIXELS, check_file_size, check_parts
 
@@ -191,8 +191,10 @@ def found_in(data: bytes, limits: Limits) -> list[Found]:
         return [jpeg.read(data, limits)]
     if plain.is_pnm(data):
         return [plain.read_pnm(data, limits)]
+    # Pillow takes a TGA with ten bytes of identifier for a PCX, whose third byte is always 1.
+    likely = [name for name in formats() if name != "PCX" or data[2:3] == b"\1"]
     try:
-        image = Image.open(io.BytesIO(data), formats=formats())
+        image = Image.open(io.BytesIO(data), formats=likely)
     except UnidentifiedImageError as error:
         raise _refuse(data[:_SNIFFED_BYTES]) from error
     return [found_in_image(image, data, limits)]
@@ -219,7 +221,7 @@ def picture_in(data: bytes, limits: Limits, name: Path | str = "") -> Picture:
     if is_raw(name) and data:
         raise _RAW.error()
     with explained():
-        return joined([found.picture() for found in found_in(data, limits)])
+        return picture_of_pages(found_in(data, limits))
 
 
 def read_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Picture:

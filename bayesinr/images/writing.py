@@ -131,17 +131,35 @@ def image_of(picture: Picture) -> Image.Image:
     return image
 
 
+def holds_resolution(picture: Picture, name: str) -> bool:
+    own, unit = picture.resolution, (1, 2**16 - 1) if name == "JPEG" else (1 / 0.0254, 2**31 - 1)
+    is_listed = "resolution" in _FORMATS[name].holds
+    return name == "TIFF" or bool(own and is_listed and own.fits(*unit))
+
+
+def needs_tiff(picture: Picture) -> bool:
+    """For its calibration."""
+    return any(x.kind == LossKind.CALIBRATION for x in _carried_lost(picture, "PNG"))
+
+
 def _carried_lost(picture: Picture, name: str) -> list[Loss]:
     """Of the tags that only their own format holds."""
     # Any format shows these: by the resolution, or by how it lays out its samples.
-    implied = (calibration.PLANAR, *(calibration.RESOLUTION if picture.resolution else ()))
+    is_shown = (
+        picture.resolution and picture.resolution.per_inch and holds_resolution(picture, name)
+    )
+    implied = (calibration.PLANAR, *(calibration.RESOLUTION if is_shown else ()))
     meaning = [x for x in picture.calibration if x.home != Home.TIFF or x.code not in implied]
     groups = (
         (LossKind.CALIBRATION, "calibration, such as scale, axes or light levels", meaning),
         (LossKind.METADATA, "unread tags", picture.metadata.tags),
     )
     return [
-        Loss(kind, f"{name} cannot hold its {words}; a {_SUFFIX_OF_HOME[home]} can", True)
+        Loss(
+            kind,
+            f"{name} cannot hold its {words}; a {_SUFFIX_OF_HOME[home]} can",
+            kind == LossKind.METADATA,
+        )
         for kind, words, tags in groups
         for home in sorted({tag.home for tag in tags})
         if home.name != name
@@ -154,6 +172,8 @@ def _with_tags_held(picture: Picture, name: str, holds: list[str]) -> tuple[Pict
     if name == "JPEG":
         sizes = {"exif": own.exif, "xmp": own.xmp, "text": jpeg.comment_of(picture)}
         holds = [x for x in holds if len(sizes.get(x, b"")) <= jpeg.SEGMENT_BYTES]
+    if picture.resolution and not holds_resolution(picture, name):
+        holds = [x for x in holds if x != "resolution"]
     # These formats would hold a grey picture as colours, which a grey profile does not fit.
     if name in ("WEBP", "BMP") and picture.pixels.shape[2] == 1:
         holds = [x for x in holds if x != "profile"]
@@ -170,9 +190,9 @@ def _with_tags_held(picture: Picture, name: str, holds: list[str]) -> tuple[Pict
     ]
     metadata = own._replace(**{key: x[:0] for key, x in tags.items() if key not in holds})
     profile = picture.profile if "profile" in holds else b""
-    return replace(picture, metadata=metadata, profile=profile), losses + _carried_lost(
-        picture, name
-    )
+    resolution = picture.resolution if "resolution" in holds else None
+    held = replace(picture, metadata=metadata, profile=profile, resolution=resolution)
+    return held, losses + _carried_lost(picture, name)
 
 
 def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:

@@ -124,9 +124,7 @@ def draw(
 def _sizes(own: list[tuple[int, int]], how: Drawing) -> list[tuple[int, int]]:
     """Each part's (width, height), from its own."""
     sizes = [size_for(how.size, width, height, how.max_pixels) for width, height in own]
-    check_parts(
-        len(sizes), pixels := sum(width * height for width, height in sizes), how.max_pixels
-    )
+    check_parts(len(sizes), sum(width * height for width, height in sizes), how.max_pixels)
     return sizes
 
 

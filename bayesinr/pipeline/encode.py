@@ -15,7 +15,7 @@ from bayesinr.images.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hid
 from bayesinr.images.focus import misfit_of
 from bayesinr.images.metadata import metadata_lost
 from bayesinr.images.picture import Picture
-from bayesinr.losses import Loss, LossKind
+from bayesinr.losses import Loss
 from bayesinr.memory import require_memory
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
@@ -27,7 +27,6 @@ from bayesinr.settings import Keep, Progress, Target, no_progress, within
 from bayesinr.sources.opening import SourceFile
 
 _OVERRIDE_SHARE = 0.25
-REDRAWN = Loss(LossKind.DEPTH, "its stored values are replaced by those that a viewer shows")
 
 Outcome = Payload | TargetError
 
@@ -157,7 +156,6 @@ class _Encoder:
         original, is_bounded = draft.original, draft.target.max_error is not None
         losses = [*draft.picture.losses]
         losses += [HIDDEN_COLOUR] * (not is_bounded and any(map(hides_picture, original.parts())))
-        losses += [REDRAWN] * (is_bounded and original.is_measurement and not original.is_as_stored)
         left_out = metadata_lost(original, draft.picture)
         if self.request.keep == Keep.NONE:
             return losses, left_out

@@ -12,10 +12,11 @@ from bayesinr.errors import LimitError, damaged
 from bayesinr.format.container import NEEDS_TIFF, Colour, Container, Section
 from bayesinr.format.deflate import deflate, inflate
 from bayesinr.format.fields import Cursor, framed, varint, varints
-from bayesinr.images import calibration, ifd
+from bayesinr.images import ifd
 from bayesinr.images.formats.jpeg import SEGMENT_BYTES
 from bayesinr.images.formats.tiff_tags import IPTC
 from bayesinr.images.picture import Home, Metadata, Picture, Resolution, Tag
+from bayesinr.images.writing import needs_tiff
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
 T = TypeVar("T")
@@ -43,10 +44,7 @@ def _pack_tags(picture: Picture) -> bytes:
         for is_calibration, tags in enumerate((others, picture.calibration))
         for tag in tags
     )
-    codes = calibration.as_entries(picture.calibration).keys()
-    return records and bytes([NEEDS_TIFF * bool(codes - {*calibration.RESOLUTION})]) + deflate(
-        records
-    )
+    return records and bytes([NEEDS_TIFF * needs_tiff(picture)]) + deflate(records)
 
 
 def header_of(picture: Picture) -> Container:

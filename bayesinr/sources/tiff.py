@@ -1,7 +1,6 @@
 """Finding a TIFF's rasters. A page that is stored in any other way stays in the remainder."""
 
 import io
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from bayesinr.images import calibration, ifd
 from bayesinr.images.display import WHITE_IS_ZERO
 from bayesinr.images.formats import tiff
 from bayesinr.images.formats.tiff_tags import directory_spans
-from bayesinr.images.ifd import Style
+from bayesinr.images.ifd import Entry, Style
 from bayesinr.sources.layout import Samples, Split
 from bayesinr.sources.raster import Compression, Raster
 from bayesinr.sources.rasters import Rasters, Span, merged, read_raster, segments
@@ -62,10 +61,12 @@ def _samples(page: Any, first: Any, raster: Raster, values: np.ndarray) -> Sampl
         return Samples(values, top, tuple(range(channels)))
     extras = enumerate(meanings := tiff.extras_of(page), channels - len(meanings))
     alphas = tuple(n for n, meaning in extras if meaning in (tiff.PREMULTIPLIED, tiff.ALPHA))
-    with suppress(ValueError, TypeError):
-        code = calibration.NO_DATA  # A pyramid's levels may leave it to the first page.
-        key = float(page.tags.valueof(code, first.tags.valueof(code))) + raster.sign_bit
-        keys = (int(key),) * channels if key in range(top + 1) else ()
+    # A pyramid's levels may leave no-data to the first page.
+    texts = {x: page.tags.valueof(x, first.tags.valueof(x)) for x in calibration.VALUES}
+    entries = {code: Entry.of_text(x.encode()) for code, x in texts.items() if isinstance(x, str)}
+    marks = [x + raster.sign_bit for x in calibration.no_data_values(entries)]
+    if marks and all(x % 1 == 0 and 0 <= x <= top for x in marks):
+        keys = tuple(map(int, np.resize(marks, channels)))
     return Samples(values, top, alphas, keys)
 
 

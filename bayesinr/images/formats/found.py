@@ -13,12 +13,13 @@ from bayesinr.errors import ImageError
 from bayesinr.images import exif, xmp
 from bayesinr.images.colour import converted, with_colour_tags
 from bayesinr.images.display import upright, widened
-from bayesinr.images.picture import Metadata, Picture, Resolution, Tag, plain
+from bayesinr.images.picture import Metadata, Picture, Resolution, Tag, joined, plain
 from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
 from bayesinr.settings import MAX_PIXELS, check_parts, check_size
 
 INDICES = Loss(LossKind.INDICES, "its palette indices are replaced by their colours")
+_RESCALED = Loss(LossKind.DEPTH, "its stored values are scaled or inverted, as a viewer shows them")
 _GREY_MODES = ("1", "L", "LA", "La")
 _READING_BYTES = 12  # Of memory, for each pixel of all bands and pages.
 
@@ -83,16 +84,17 @@ class Found:
     tags: list[Tag] = field(default_factory=list)  # Metadata that is carried unread.
     no_data: int | None = None
     is_as_stored: bool = True
+    is_rescaled: bool = False  # Or inverted.
     is_scientific: bool = False
 
     @classmethod
     def of_array(cls, samples: np.ndarray, top: int | None = None) -> "Found":
         """Grey or RGB, and then any alpha. They are widened from `top`."""
         samples = np.atleast_3d(samples if top is None else widened(samples, top))
-        is_as_stored = top in (None, 255, 65535)
+        is_rescaled = top not in (None, 255, 65535)
         if samples.shape[2] % 2:
-            return cls(samples, is_as_stored=is_as_stored)
-        return cls(samples[..., :-1], samples[..., -1], is_as_stored=is_as_stored)
+            return cls(samples, is_rescaled=is_rescaled)
+        return cls(samples[..., :-1], samples[..., -1], is_rescaled=is_rescaled)
 
     @classmethod
     def of_image(cls, image: Image.Image) -> "Found":
@@ -151,10 +153,16 @@ class Found:
             calibration=tuple(self.calibration),
             metadata=metadata,
             bands=tuple(plain(upright(x, turn)[..., None], None, self.no_data) for x in self.bands),
-            is_as_stored=self.is_as_stored and turn == 1,
+            is_as_stored=self.is_as_stored and not self.is_rescaled and turn == 1,
             is_scientific=self.is_scientific,
         )
         return with_colour_tags(picture.losing(*self.losses, *lost), self.info)
+
+
+def picture_of_pages(founds: list[Found]) -> Picture:
+    picture = joined([found.picture() for found in founds])
+    is_changed = picture.is_measurement and any(found.is_rescaled for found in founds)
+    return picture.losing(_RESCALED) if is_changed else picture
 
 
 def _bytes(value: object) -> bytes:

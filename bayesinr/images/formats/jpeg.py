@@ -161,7 +161,7 @@ def _segment(marker: int, content: bytes) -> bytes:
 
 def comment_of(picture: Picture) -> bytes:
     lines = (x if key == "Comment" else f"{key}: {x}" for key, x in picture.metadata.text)
-    return "\n".join(lines).encode(errors="replace")
+    return "\n".join(lines).replace("\0", " ").encode(errors="replace")
 
 
 def write(picture: Picture, samples: np.ndarray) -> bytes:

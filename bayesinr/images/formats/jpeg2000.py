@@ -60,6 +60,10 @@ def read(image: Image.Image, data: bytes) -> Found:
     colour = inside(header, b"colr")
     profile = colour[3:] if colour[:1] in (b"\2", b"\3") and image.mode != "CMYK" else None
     found.info = {"icc_profile": profile, "dpi": image.info.get("dpi")}
+    if not (comment := image.info.get("comment", b"")).startswith(
+        (b"Created by", b"Kakadu", b"Kdu")
+    ):
+        found.info["comment"] = comment  # The others only name the encoder.
     if not header:
         return found
     unknown = others(data, b"jP  ,ftyp,jp2h,jp2c,rreq,uuid")

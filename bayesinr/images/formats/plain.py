@@ -85,7 +85,7 @@ def read_pnm(data: bytes, limits: Limits) -> Found:
     samples = samples.reshape(height, width, depth)
     if header.is_bands:
         first, *bands = np.moveaxis(widened(samples, top), 2, 0)
-        found = Found(first[..., None], bands=bands, is_as_stored=top in (255, 65535))
+        found = Found(first[..., None], bands=bands, is_rescaled=top not in (255, 65535))
     else:
         found = Found.of_array(samples, top)
     more = [Loss(LossKind.FRAMES, "only the first picture in it is kept")]

@@ -52,6 +52,11 @@ def _inflated(data: bytes, limit: int) -> bytes:
     return content
 
 
+def _raw_profile(text: bytes) -> bytes:
+    """ImageMagick's: a line with its name, a line with its length, and then hexadecimal."""
+    return bytes.fromhex(text.decode().lstrip().split("\n", 2)[2])
+
+
 class _Ancillary:
     """What the chunks beside the pixels say."""
 
@@ -114,7 +119,7 @@ class _Ancillary:
     def _take_text(self, name: bytes, content: bytes) -> None:
         key, _, rest = content.partition(b"\0")
         is_packed = name == b"zTXt" or (name == b"iTXt" and rest[0])
-        rest = rest[2:].split(b"\0", 2)[2] if name == b"iTXt" else rest[name == b"zTXt" :]
+        *language, rest = rest[2:].split(b"\0", 2) if name == b"iTXt" else [rest[name == b"zTXt" :]]
         room, self._room = self._room, 0  # If this one is too large, so is every later one.
         text = _inflated(rest, room) if is_packed else rest
         self._room = max(room - len(text), 0)
@@ -122,9 +127,13 @@ class _Ancillary:
             raise ValueError
         if key.decode("latin-1") == XMP_KEY:
             self.info["xmp"] = text
-        elif key == b"Raw profile type exif" and "exif" not in self.info:  # ImageMagick's way.
-            self.info["exif"] = bytes.fromhex(text.decode().split(None, 2)[2])
+        elif key == b"Raw profile type exif" and "exif" not in self.info:
+            self.info["exif"] = _raw_profile(text)
+        elif key == b"Raw profile type iptc":
+            block = _raw_profile(text)
+            self.info["iptc"] = dict(iptc.resources(block)).get(iptc.RESOURCE, block)
         else:
+            key = b"\0".join([key, *language]) if any(language) else key
             code = "utf-8" if name == b"iTXt" else "latin-1"
             self.info["text"].append((key.decode("latin-1"), text.decode(code, "replace")))
 
@@ -210,7 +219,8 @@ def write(picture: Picture, samples: np.ndarray) -> bytes:
         tags.append((b"pHYs", struct.pack(">IIB", *counts, per_inch)))
     texts = [(key, x.encode(errors="replace")) for key, x in (*own.text, *iptc.as_text(own.iptc))]
     for key, value in texts + [(XMP_KEY, own.xmp)] * bool(own.xmp):
-        name = key.replace("\0", " ").encode("latin-1", "replace")[:79] or b"Comment"
-        tags.append((b"iTXt", name + bytes(5) + value))
+        name, language, translated, *_ = key.encode("latin-1", "replace").split(b"\0") + [b""] * 2
+        fields = name[:79] or b"Comment", b"\0\0" + language, translated, value
+        tags.append((b"iTXt", b"\0".join(fields)))
     written = (chunk(name, content) for name, content in tags if content)
     return b"".join([data[:HEADER_END], *written, data[HEADER_END:]])

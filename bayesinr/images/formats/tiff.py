@@ -158,7 +158,10 @@ def _of_samples(page: Any, samples: np.ndarray, tags: PageTags) -> Found:
         if [code for code in stale if own.pop(code, None) and code not in calibration.RESOLUTION]:
             lost = "its description of the stored values is dropped, as they have been converted"
             losses.append(Loss(LossKind.CALIBRATION, lost))
-    no_data = tags.no_data if keeps_values else None
+    no_data = {x for x in tags.no_data if keeps_values and x % 1 == 0 and 0 <= x <= full}
+    if len(no_data) > 1:
+        lost = "its no-data colour, which differs by band, is not kept exactly"
+        losses.append(Loss(LossKind.CALIBRATION, lost))
     is_plain = kind in (BLACK_IS_ZERO, RGB) and top == full
     return Found(
         pixels,
@@ -169,7 +172,8 @@ def _of_samples(page: Any, samples: np.ndarray, tags: PageTags) -> Found:
         orientation=1 if keeps_values else turn,
         calibration=[*calibration.as_tags(own)],
         tags=[*calibration.as_tags(tags.others)],
-        no_data=int(no_data) if no_data is not None and no_data in range(full + 1) else None,
+        no_data=int(min(no_data)) if len(no_data) == 1 else None,
+        is_rescaled=not keeps_values and top > 1 and (top != full or kind == WHITE_IS_ZERO),
         is_as_stored=(keeps_values or is_plain) and not is_premultiplied,
         is_scientific=tags.is_scientific,
     )

@@ -1,6 +1,7 @@
 """Sorting a TIFF page's tags: how it is stored, what its samples mean, metadata, and the rest."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 from bayesinr.errors import LimitError
 from bayesinr.images import calibration, exif, ifd
 from bayesinr.images.ifd import Directory, Entry, Style
+from bayesinr.images.picture import Resolution
 from bayesinr.losses import Loss, LossKind, unread
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PARTS, check_parts, scaled_limit
 
@@ -71,11 +73,10 @@ class PageTags:
     is_imagej: bool = False
 
     @property
-    def no_data(self) -> float | None:
-        with suppress(ValueError):
-            entry = self.calibration.get(calibration.NO_DATA)
-            return float(entry.text) if isinstance(entry, Entry) else None
-        return None
+    def no_data(self) -> list[float]:
+        return calibration.no_data_values(
+            calibration.as_entries(calibration.as_tags(self.calibration))
+        )
 
 
 def _take_description(tags: PageTags, directory: Directory, is_stack: bool) -> None:
@@ -89,6 +90,8 @@ def _take_description(tags: PageTags, directory: Directory, is_stack: bool) -> N
         fields.pop("truncated", None)  # Every page is written with a directory of its own.
         if is_stack or len(fields) > 1:
             tags.calibration[calibration.DESCRIPTION] = Entry.of_text(json.dumps(fields).encode())
+    elif text.startswith(b"Aperio"):  # It gives the picture's size, so it must not outlive that.
+        tags.others[calibration.DESCRIPTION] = Entry.of_text(text)
     else:
         return
     del directory[calibration.DESCRIPTION]
@@ -99,24 +102,42 @@ def _vendor_pixel_size(tiff: Any) -> tuple[float, ...] | None:
     with suppress(Exception):  # A vendor's tags may hold anything.
         if tiff.is_lsm:
             return tuple(1e6 * tiff.lsm_metadata[f"VoxelSize{axis}"] for axis in "XY")
+        if tiff.is_svs and (found := re.search(r"MPP = ([\d.]+)", tiff.pages[0].description)):
+            return (float(found[1]),) * 2
+        if tiff.is_fei:
+            return tuple(1e6 * tiff.fei_metadata["Scan"][f"Pixel{x}"] for x in ("Width", "Height"))
+        if tiff.is_sem:
+            fields = tiff.sem_metadata
+            _, size, unit = fields.get("ap_image_pixel_size") or fields["ap_pixel_size"]
+            return (size * _MICRONS_IN[unit],) * 2
         fields = tiff.stk_metadata
         unit = _MICRONS_IN[fields["CalibrationUnits"].strip().lower()]
         return tuple(unit * float(fields[f"{axis}Calibration"]) for axis in "XY")
     return None
 
 
-def _take_resolution(tags: PageTags, directory: Directory, tiff: Any, is_measured: bool) -> None:
+def _take_resolution(tags: PageTags, directory: Directory, page: Any, is_measured: bool) -> None:
+    tiff = page.parent
+    is_instruments = tiff.is_lsm or tiff.is_stk or tiff.is_svs or tiff.is_fei or tiff.is_sem
+    tags.is_scientific |= is_instruments
+    is_full_size = is_instruments and page.shape == tiff.pages.first.shape
     own = {
         x: entry for x in calibration.RESOLUTION if isinstance(entry := directory.pop(x, 0), Entry)
     }
-    if (tiff.is_lsm or tiff.is_stk) and (size := _vendor_pixel_size(tiff)) and min(size) > 0:
+    if is_full_size and (size := _vendor_pixel_size(tiff)) and min(size) > 0:
         own = {282: ifd.rational(1e4 / size[0]), 283: ifd.rational(1e4 / size[1])}
         own[296] = Entry.of(ifd.SHORT, _CENTIMETRE)
     with suppress(KeyError, IndexError, ValueError, ZeroDivisionError):
         unit = {2: 1, _CENTIMETRE: 2.54}.get(own[296].numbers[0] if 296 in own else 2)
         both = [a / b * (unit or 1) for a, b in (own[282].numbers, own[283].numbers)]
         tags.info["dpi" if unit else "aspect"] = both
-        if (is_measured or tags.is_scientific) and (unit or both != [1, 1]):
+        is_scale = (
+            is_measured
+            or tags.is_scientific
+            or not unit
+            or Resolution(both[0], both[1], True).is_scale
+        )
+        if is_scale and (unit or both != [1, 1]):
             tags.calibration |= own  # Exactly, and in the unit that a description may rely on.
 
 
@@ -125,7 +146,7 @@ def tags_of(data: bytes, style: Style, page: Any, is_stack: bool, is_measured: b
     _take_description(tags, directory, is_stack)
     for code in (code for code in calibration.SCIENTIFIC if code in directory):
         tags.calibration[code], tags.is_scientific = directory.pop(code), True
-    _take_resolution(tags, directory, page.parent, is_measured)
+    _take_resolution(tags, directory, page, is_measured)
     if (tags.calibration or is_stack) and page.planarconfig == 2 and page.samplesperpixel > 1:
         tags.calibration[calibration.PLANAR] = Entry.of(ifd.SHORT, 2)
     if directory.get(305) == Entry.of_text(b"tifffile.py"):  # It names the writer, not the picture.
