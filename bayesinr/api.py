@@ -15,6 +15,7 @@ from PIL import Image
 
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
+from bayesinr.curves import check_log, write_log
 from bayesinr.devices import Machine, need_torch
 from bayesinr.errors import BayesinrError, ConfigError, LossWarning, PriorError, attempt, naming
 from bayesinr.files import refuse_existing
@@ -47,7 +48,7 @@ if TYPE_CHECKING:
     from bayesinr.variational.siren import SirenPrior
 
 PathLike = str | os.PathLike[str]
-DeviceName = Literal["auto", "cpu", "cuda"]
+DeviceName = str  # "auto", "cpu", "cuda", "cuda:N" or "mps".
 EffortName = Literal["fast", "default", "max"]
 Layout = Literal["bands", "pages"]
 AnyImage = Image.Image | np.ndarray | PathLike
@@ -116,6 +117,7 @@ def compress(
     bytes: int | None = None,
     bpp: float | None = None,
     psnr: float | None = None,
+    kl_bits: float | None = None,
     lossless: bool = False,
     max_error: int | None = None,
     tune: TuneName = "psnr",
@@ -128,11 +130,13 @@ def compress(
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
+    log: PathLike | None = None,
 ) -> bytes:
     """The compressed file. Give at most one target, from `quality` to `max_error`.
 
     With none, a measurement is lossless and a photo gets quality 60. `bytes` and `bpp` are ceilings
-    on the whole file, and `psnr` is a floor. A `TargetError` says what can be reached. `max_error`
+    on the whole file, and `psnr` is a floor. A `TargetError` says what can be reached. `kl_bits`
+    is the KL of a `bayes` or a `siren` prior's posteriors, and about the file's size. `max_error`
     bounds every sample's error, and `lossless` is a bound of 0. Under a bound, the file at a path
     is kept with all its tags, and `decompress_file` gives it back.
     An array is uint8 or uint16: (height, width) or (height, width, 1 to 4), or by its `layout`
@@ -140,24 +144,33 @@ def compress(
     A lossy file leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
-    `progress` is called with the share that is done, from 0 to 1.
+    `progress` is called with the share that is done, from 0 to 1. `log` names a new file for
+    the fit's loss, KL, beta and PSNR by step: CSV, or curves if it ends in .png.
     """
+    if log:
+        check_log(Path(log), False)
     target = Target.of(
         quality=quality,
         bytes=bytes,
         bpp=bpp,
         psnr=psnr,
+        kl_bits=kl_bits,
         lossless=lossless,
         max_error=max_error,
         tune=tune,
         focus=regions_of(focus, max_pixels),
     )
     keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-    request, machine = Request(_loaded(prior), target, _effort(effort), keep), Machine(device)
+    request, machine = (
+        Request(_loaded(prior), target, _effort(effort), keep, is_logged=bool(log)),
+        Machine(device),
+    )
     given = path_or_picture(image, max_pixels, layout)
     with naming(given) if isinstance(given, Path) else nullcontext():
         source = read_source(given, request, max_pixels)
     encoded = encode(source, request, machine, progress or no_progress)
+    if log:
+        write_log(Path(log), [("", point) for point in encoded.log], False)
     _warn(encoded.losses)
     return encoded.data
 
@@ -169,6 +182,7 @@ def compress_many(
     bytes: int | None = None,
     bpp: float | None = None,
     psnr: float | None = None,
+    kl_bits: float | None = None,
     lossless: bool = False,
     max_error: int | None = None,
     tune: TuneName = "psnr",
@@ -209,6 +223,7 @@ def compress_many(
         bytes=bytes,
         bpp=bpp,
         psnr=psnr,
+        kl_bits=kl_bits,
         lossless=lossless,
         max_error=max_error,
         tune=tune,
@@ -343,20 +358,24 @@ def fit_prior(
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
+    log: PathLike | None = None,
 ) -> Prior:
     """Fit a prior to a folder, or to some folders, files, images or arrays, and write it.
 
     It fine-tunes `start`, which is the default prior unless a `config` asks for a fit from nothing.
-    Keep the file: what is compressed with a prior cannot be opened without it.
+    Keep the file: what is compressed with a prior cannot be opened without it. `log` is as in
+    `compress`, and its last row has the bits and the PSNR of crops that were held aside.
     """
     need_torch()
-    from bayesinr.fitting.fit import fit, plan_fit
+    from bayesinr.training.fit import fit, plan_fit
 
     is_one = isinstance(images, str | os.PathLike | Image.Image)
     if isinstance(images, np.ndarray):  # With more than four channels it is a stack of greys.
         is_one = images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
     sources: Any = [images] if is_one else images
     path, chosen = Path(output), Machine(device)
+    if log:
+        check_log(Path(log), force, path)
     plan = plan_fit(
         path,
         config=None if config is None else os.fspath(config),
@@ -370,4 +389,16 @@ def fit_prior(
     ]
     watch = progress or no_progress
     note = bind(warnings.warn, category=LossWarning, stacklevel=2)
-    return fit(found, path, plan, chosen, max_pixels=max_pixels, progress=watch, note=note).prior
+    fitted = fit(
+        found,
+        path,
+        plan,
+        chosen,
+        max_pixels=max_pixels,
+        progress=watch,
+        note=note,
+        is_logged=bool(log),
+    )
+    if log and os.environ.get("RANK", "0") == "0":
+        write_log(Path(log), [("", point) for point in fitted.log], force)
+    return fitted.prior

@@ -18,6 +18,7 @@ _OPTIONS = (
     "bytes",
     "bpp",
     "psnr",
+    "kl_bits",
     "lossless",
     "max_error",
     "tune",

@@ -1,6 +1,7 @@
 """What a caller asks for: a target, an effort, a device and a pixel limit."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,6 +12,7 @@ from bayesinr.errors import ConfigError, LimitError
 
 DEFAULT_QUALITY = 60
 DEFAULT_PRIOR = "photo"
+AUTO, CPU = "auto", "cpu"  # Devices.
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_535
 MAX_PARTS = 16_384  # Bands and pages, in all.
@@ -25,7 +27,7 @@ ERROR_WEIGHT = STEP_PER_NOISE**2 / 2  # Nats for a squared error of one step.
 # A file holds the step as an index: a 128th of an octave each, from 1/16 of a level.
 INDICES_PER_OCTAVE = 128
 
-_AMOUNTS = ("quality", "bytes", "bpp", "psnr", "max_error")
+_AMOUNTS = ("quality", "bytes", "bpp", "psnr", "kl_bits", "max_error")
 
 Size = int | tuple[int, int]  # A width, which keeps the shape, or a width and a height.
 Progress = Callable[[float], None]  # Takes the share of the work that is done, from 0 to 1.
@@ -86,24 +88,26 @@ class Mask(NamedTuple):
 Region = Rectangle | Mask
 
 
-class Device(StrEnum):
-    AUTO = "auto"
-    CPU = "cpu"
-    CUDA = "cuda"
+def check_device(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
+        raise ConfigError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
+    return name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """At most one of the first five is set.
+    """At most one of the first six is set.
 
-    `bytes` and `bpp` are ceilings on the file, `psnr` is a floor, and `max_error` bounds every
-    sample's error. `tune` and `focus` say where the bytes should go.
+    `bytes` and `bpp` are ceilings on the file, `psnr` is a floor, `kl_bits` is the KL of the
+    posteriors, and `max_error` bounds every sample's error. `tune` and `focus` say where the bytes
+    should go.
     """
 
     quality: float | None = None
     bytes: int | None = None
     bpp: float | None = None
     psnr: float | None = None
+    kl_bits: float | None = None
     max_error: int | None = None
     tune: str = Tune.PSNR
     focus: tuple[Region, ...] = ()

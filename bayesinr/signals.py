@@ -259,7 +259,14 @@ def encode_posterior(
         )
         (coded,) = code_posteriors(
             posteriors,
-            Trellises(flat.kl_shares, sizes, _STATE_BITS, _SETTINGS.stages, chosen, threads),
+            Trellises(
+                flat.kl_shares,
+                sizes,
+                _STATE_BITS,
+                _SETTINGS.stages,
+                chosen,
+                None if machine.uses_torch() else threads,
+            ),
             posteriors.mu.new_tensor([beta]),
             settle_steps=300,
             refine_steps=60,

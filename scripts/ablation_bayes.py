@@ -6,6 +6,7 @@ Each row is the change in size at equal PSNR against the default effort, from re
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 from unittest.mock import patch
 
@@ -14,13 +15,13 @@ import typer
 
 import bayesinr
 from bayesinr.archive.finding import find_images
-from bayesinr.codecs.bayes import weights
+from bayesinr.codecs.bayes import posterior, weights
 from bayesinr.codecs.bayes.encode import RECIPES, Recipe
 from bayesinr.codecs.bayes.payload import describe
 from bayesinr.devices import Machine
-from bayesinr.entropy import viterbi
 from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, most_blocks
 from bayesinr.entropy.message import Message
+from bayesinr.entropy.viterbi import Search
 from bayesinr.format.container import unpack
 from bayesinr.images.reading import read_picture
 from bayesinr.pipeline.decode import decode
@@ -58,22 +59,19 @@ def in_blocks(stack: ExitStack) -> None:
         usual = BLOCK_BITS <= bits <= BLOCK_BITS * most_blocks(len(shares)) and shares.mean() < 40
         return InBlocks(shares, bits) if usual else Message(shares, bits, *rest)
 
-    def coded(own: Message | InBlocks, *posterior: np.ndarray, real=viterbi.encode) -> np.ndarray:
-        return own.encode(*posterior) if isinstance(own, InBlocks) else real(own, *posterior)
+    def search(own: Message | InBlocks) -> object:
+        if isinstance(own, Message):
+            return Search(own)
+        stream = np.zeros(own.bits, np.uint8)
+        return SimpleNamespace(stream=stream, settle=lambda *x: np.copyto(stream, own.encode(*x)))
 
     stack.enter_context(patch.object(weights, "Message", message))
-    stack.enter_context(patch.object(viterbi, "encode", coded))
+    stack.enter_context(patch.object(posterior, "Search", search))
 
 
-def with_bases(prior: Prior, bases: int) -> Prior:
-    """Only the first bases' classes are affordable."""
-    counts = prior.tensors["counts.class"].copy()
-    counts[..., bases * prior.network.profiles :] = 0
-    usable = counts / counts.sum(2, keepdims=True) * 65535
-    levels = prior.tensors["luma_levels"].copy()
-    levels[bases:] = 255
-    changed = {"counts.class": usable.clip(1).astype(np.uint16), "luma_levels": levels}
-    return replace(prior, tensors=prior.tensors | changed)
+def with_counts(prior: Prior) -> Prior:
+    """The tables of counts in place of the hyperprior."""
+    return replace(prior, tensors={k: x for k, x in prior.tensors.items() if "hyperprior" not in k})
 
 
 def main(
@@ -105,11 +103,12 @@ def main(
     print(f"{base[0]:.0f} bytes at {base[1]:.2f} dB. Field, SIREN, side: {base[2:] / base[0]}")
     silent = replace(prior, tensors=prior.tensors | {"prior_mu": 0 * prior.tensors["prior_mu"]})
     cases = {
-        "No posterior over the SIREN": (prior, plain),
-        "No SIREN": (silent, plain),
-        "No posterior, and one basis": (with_bases(prior, 1), plain),
-        "No posterior, and a state of 12 bits: `fast`": (prior, quick),
-        "No posterior, and blocks in place of the trellis": (prior, plain, True),
+        "The field's posterior in closed form": (prior, replace(default, refinements=0)),
+        "That, and no posterior over the SIREN": (prior, plain),
+        "Neither fit, and no SIREN": (silent, plain),
+        "Neither, and counts in place of the hyperprior": (with_counts(prior), plain),
+        "Neither, and a state of 12 bits: `fast`": (prior, quick),
+        "Neither, and blocks in place of the trellis": (prior, plain, True),
     }
     for name, case in cases.items():
         size, psnr, *_ = measure(*case)

@@ -1,4 +1,4 @@
-"""Runs the CUDA tests and times the GPU path: python scripts/gpu.py PHOTO.
+"""Runs the CUDA tests and times the GPU path: python scripts/gpu.py KODAK.
 
 Each case has a share of ten minutes. One that would pass its share is stopped, and its time is
 then estimated from how far it came, and marked so.
@@ -8,13 +8,24 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 import typer
 from PIL import Image
 
 import bayesinr
+from bayesinr.archive.finding import find_images
+from bayesinr.codecs.photo.learning.examples import Example
+from bayesinr.codecs.photo.train import PhotoTrainer
+from bayesinr.devices import Machine
+from bayesinr.errors import or_raise
+from bayesinr.settings import MAX_PIXELS
+from bayesinr.training.pool import Pool, forgiving_reader
+from bayesinr.training.ranks import Ranks
+from bayesinr.training.trainer import Setup
 
 
 class OutOfTime(Exception):
@@ -35,24 +46,71 @@ def timed(image: Image.Image, prior: bayesinr.Prior, limit: float, bpp: float, d
     return f"{time.perf_counter() - began:.1f} s, {len(data)} bytes"
 
 
-def main(photo: Path, device: str = "cuda", share: float = 1.0) -> None:
-    """`--device cpu --share 0.05` tries the script itself without a GPU."""
-    if device == "cuda" and not torch.cuda.is_available():
-        raise SystemExit("torch finds no CUDA GPU")
-    print(torch.cuda.get_device_name() if device == "cuda" else "CPU", "torch", torch.__version__)
+def training_rate(paths: list[Path], machine: Machine, seconds: float) -> float:
+    """Pixels a second, in steps of `photo2`'s fit.
+
+    The first step, which warms up, is not counted.
+    """
+    prior, pixels = bayesinr.load_prior("photo2"), []
+    pool = Pool([*paths], forgiving_reader(MAX_PIXELS, print), np.random.default_rng(0))
+    with machine.torch() as device:
+        setup = Setup(
+            prior.config,
+            prior,
+            False,
+            pool,
+            [],
+            Ranks(device),
+            machine.threads,
+            machine.uses_torch(),
+        )
+        trainer = PhotoTrainer(setup)
+        trainer.step(0)
+        trainer.tensors()  # It waits for the device.
+
+        def counted(examples: list[Example], done: float, learn=trainer.learn) -> None:
+            pixels.extend(x.planes[..., 0].size for x in examples)
+            learn(examples, done)
+
+        trainer.learn, began = counted, time.perf_counter()
+        while time.perf_counter() - began < seconds:
+            trainer.step(0)
+        trainer.tensors()
+    return sum(pixels) / (time.perf_counter() - began)
+
+
+def main(folder: Path, device: str = "cuda", share: float = 1.0) -> None:
+    """`BAYESINR_ENGINE=torch` with `--device cpu --share 0.05` tries the script without a GPU."""
+    machine, paths = Machine(device), find_images([folder])
+    name = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    print(name, "with torch", torch.__version__, flush=True)
     tests = Path(__file__).parents[1] / "tests" / "test_cuda.py"
     status = subprocess.run([sys.executable, "-m", "pytest", "-q", tests], check=False).returncode
-    image = Image.open(photo)
+
+    image, batch = Image.open(paths[0]), paths[: max(round(24 * share), 1)]
     bayesinr.compress(image.crop((0, 0, 160, 160)), device=device)  # Warms the kernels.
-    for name, limit, goal in (("photo", 30, 2), ("siren", 90, 10)):
-        result = timed(image, bayesinr.load_prior(name), limit * share, 0.6, device)
-        print(f"{name}: {result} (the goal on an H100 is {goal} s)", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        output, small = Path(folder, "paper.safetensors"), image.reduce(4)
+    began = time.perf_counter()
+    files = [
+        *map(
+            or_raise, bayesinr.compress_many(batch, quality=50, strip_metadata=True, device=device)
+        )
+    ]
+    each = (time.perf_counter() - began) / len(files)
+    print(f"photo, in a batch of {len(files)}: {each:.2f} s each (the goal on an H100 is 0.5 s)")
+
+    ours = training_rate(paths, machine, 40 * share)
+    cores = training_rate(paths, replace(machine.on_cpu(), threads=2), 20 * share)
+    print(f"training: {ours:,.0f} pixels a second, {ours / cores:.1f} times two cores (goal: 50)")
+
+    for prior, limit in (("photo", 20), ("bayes", 20), ("siren", 60)):
+        result = timed(image, bayesinr.load_prior(prior), limit * share, 0.6, device)
+        print(f"{prior}, alone: {result}", flush=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        output, small = Path(temporary, "paper.safetensors"), image.reduce(4)
         paper = bayesinr.fit_prior(
             [small], output, config="paper", minutes=share / 3, device=device
         )
-    print(f"paper: {timed(image, paper, 240 * share, 0.07, device)} (the goal on an H100 is 180 s)")
+    print(f"paper, alone: {timed(image, paper, 120 * share, 0.07, device)}")
     raise typer.Exit(status)
 
 

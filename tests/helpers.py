@@ -46,6 +46,7 @@ profiles = 6
 chroma_profiles = 3
 siren_hidden = 8
 siren_layers = 2
+hyperprior_hidden = 8
 [posterior]
 steps = 20
 [fit]

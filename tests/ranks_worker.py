@@ -8,7 +8,7 @@ import torch
 from helpers import CPU, QUICK_PHOTO, photo
 
 from bayesinr.codecs.loading import parse_config
-from bayesinr.codecs.photo.learning.lessons import Lesson
+from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.images.picture import Picture
 from bayesinr.training.alternation import best_prior
@@ -26,11 +26,10 @@ def results(ranks):
     trainer = PhotoTrainer(
         Setup(config, None, False, SimpleNamespace(rng=np.random.default_rng(0)), [], ranks)
     )
-    trainer.optimiser.step = lambda _: gradients.extend(
-        p.grad.flatten() for p in trainer.parameters
-    )
+    clipped = trainer.optimiser._clipped
+    trainer.optimiser._clipped = lambda x: gradients.append(x) or clipped(x)
     crops = [Picture(pixels=photo(12, 12, 40 * n, 90 * n)) for n in range(4)]
-    trainer.learn([*map(Lesson.of, crops, [900, 1000, 1100, 1200])][own], 0)
+    trainer.learn([*map(Example.of, crops, [900, 1000, 1100, 1200])][own], 0)
     return {
         "mu": prior.mu,
         "std": prior.std,

@@ -3,17 +3,27 @@ import math
 
 import numpy as np
 import pytest
-from helpers import QUICK_BAYES, photo, psnr, quick, save, save_several
+import torch
+from helpers import CPU, QUICK_BAYES, photo, psnr, quick, save, save_several
 from PIL import Image
 from test_targets import line_art
+from torch.distributions import Normal, kl_divergence
 
 import bayesinr
+from bayesinr.codecs.bayes import refine
 from bayesinr.codecs.bayes.choosing import Tiled
 from bayesinr.codecs.bayes.coarse import Coarse
 from bayesinr.codecs.bayes.costs import chooser_of
-from bayesinr.codecs.bayes.field import field_of
+from bayesinr.codecs.bayes.decode import coded_siren
+from bayesinr.codecs.bayes.field import field_of, siren_prior
+from bayesinr.codecs.bayes.hyperprior import code_tiles
 from bayesinr.codecs.bayes.layout import noise_of
+from bayesinr.codecs.bayes.posterior import tempered
+from bayesinr.codecs.bayes.screening import DeviceChooser
+from bayesinr.codecs.bayes.side_models import Choices
 from bayesinr.codecs.bayes.synthesis import synthesise
+from bayesinr.devices import Machine
+from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
@@ -55,13 +65,13 @@ def test_exact_weights_draw_the_exact_picture_though_the_means_are_off(monkeypat
         Tiled(chooser_of(field), planes.transpose(2, 0, 1)[None], Threads()),
         noise_of(120),
     )
-    tiled.orient(noise)
+    tiled.orient([120], noise)
     side = tiled.side(120)
     assert len(np.unique(side.turns)) > 4 and len(np.unique(side.tilts)) > 3
     for error, most in ((0, 0.01), (3, 1)):
         coarse = tiled.coarse_values(noise) + error * np.cos(np.arange(side.coarse.size))
         weights = coarse, tiled.fine_values(side, side.coarse.synthesise(coarse))
-        drawn = synthesise(field, side, side.levels(field), weights, (70, 90), Threads())
+        drawn = synthesise(field, side, side.log_variances(field), weights, (70, 90), Threads())
         assert np.abs(drawn.planes.transpose(1, 2, 0) - planes / noise).max() < most
 
 
@@ -163,6 +173,70 @@ def test_it_is_redrawn_on_any_grid_with_no_tile_edges():
         assert steps[47::48].mean() < 1.25 * (steps[41::48].mean() + steps[53::48].mean()) / 2
     for size in ((1, 3), (900, 2), (40, 75)):
         assert bayesinr.decompress(data, size=size).size == size
+
+
+def drawn_example(height, width):
+    prior, planes = bayesinr.load_prior("bayes"), planes_of(Picture(pixels=photo(height, width)))
+    field, planes = field_of(prior), planes.transpose(2, 0, 1)
+    tiled = Tiled(chooser_of(field), planes[None], Threads())
+    tiled.orient([130], noise_of(130))
+    siren = coded_siren(siren_prior(field.network, prior.tensors), np.zeros(0, np.uint8))
+    return tiled, tiled.side(130), planes, siren
+
+
+def test_the_kernels_gradient_through_the_siren_is_autograds():
+    tiled, side, planes, siren = drawn_example(45, 70)
+    drawn, _ = refine.sampled(tiled, side, (45, 70), np.random.default_rng(0))
+    ours, theirs = (
+        way(drawn, siren, planes / np.float32(noise_of(130)), where)
+        for way, where in ((refine.by_kernels, Threads()), (refine.by_torch, CPU))
+    )
+    np.testing.assert_allclose(ours[0], theirs[0], atol=2e-3)
+    assert ours[1] == pytest.approx(theirs[1], rel=1e-4)
+
+
+def test_the_gradient_lowers_the_cost_of_the_closed_form():
+    log, (tiled, side, planes, siren) = [], drawn_example(192, 192)
+    refine.refined(tiled, side, planes, siren, 12, Machine("cpu"), log)
+    assert np.mean([x.loss for x in log[-4:]]) < 0.997 * log[0].loss
+
+
+@pytest.mark.parametrize(("share", "fills"), [(0.5, False), (2, False), (0.5, True), (1.5, True)])
+def test_beta_holds_the_fields_kl_to_its_bits(share, fills):
+    rng = np.random.default_rng(0)
+    variance = rng.choice([1.5, 4.0, 60.0], 500)
+    values = rng.normal(size=500) * variance**0.5
+
+    def kl(mean, std):
+        posterior = Normal(torch.tensor(mean), torch.tensor(std))
+        return float(kl_divergence(posterior, Normal(0.0, 1.0)).sum())
+
+    free = kl(values * (variance - 1) ** 0.5 / variance, variance**-0.5)
+    found = kl(*tempered(values, variance, share * free, fills))
+    assert found == pytest.approx(free * (share if fills else min(share, 1)), rel=1e-3)
+
+
+def test_a_device_shortlists_as_the_kernels_do():
+    tiled, *_ = drawn_example(96, 96)
+    rows = tiled.rows[:, 0] / np.float32(noise_of(130))
+    choosers = tiled.chooser, DeviceChooser(tiled.field, CPU)
+    ours, theirs = (x.shortlist(rows, Threads()) for x in choosers)
+    assert np.mean(ours == theirs) > 0.98
+
+
+def test_the_hyperprior_in_integers_takes_the_bits_that_its_floats_promise():
+    tiled, side, *_ = drawn_example(256, 256)
+    field, symbols = tiled.field, side.symbols(tiled.field)
+    code_tiles(coder := RangeCoder(), field.hyperprior, field.activities, 130, symbols)
+    data, back = coder.written(), np.zeros_like(symbols)
+    code_tiles(RangeCoder(data), field.hyperprior, field.activities, 130, back)
+    assert (back == symbols).all()
+    last, each = Choices(symbols[:, None], np.array([130])), symbols.reshape(8, -1)
+    luma = tiled.chooser.model.luma_nats(last, each[0, :, None], each[1, :, None])[:, 0]
+    given = np.where(np.arange(field.network.chroma_profiles) == each[4:6].T[..., None], 0, 1e9)
+    chroma = tiled.chooser.model.choose_chroma(last, each.copy(), given.astype(np.float32))
+    nats = luma[np.arange(len(luma)), each[2]].sum() + chroma.sum()
+    assert 8 * len(data) == pytest.approx(nats / math.log(2), rel=0.05)
 
 
 def test_a_fit_from_nothing_learns_and_a_tuned_prior_suits_its_collection(tmp_path):

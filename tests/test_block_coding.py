@@ -73,9 +73,9 @@ def test_coded_samples_follow_the_posterior_only_with_noise(selection):
     noise = generator if selection == "sample" else None
     chosen = blocks.choose(0, mean, std, noise)
     scores = ((blocks.whitened(chosen[:, None]) - mean) / std).numpy()
-    chances = [stats.kstest(column, "norm").pvalue for column in scores.T]
-    chances.append(stats.kstest((scores**2).sum(1), "chi2", (4,)).pvalue)
-    assert (min(chances) > 0.005) == (selection == "sample")
+    p_values = [stats.kstest(column, "norm").pvalue for column in scores.T]
+    p_values.append(stats.kstest((scores**2).sum(1), "chi2", (4,)).pvalue)
+    assert (min(p_values) > 0.005) == (selection == "sample")
 
 
 def small_fit(device, **changes):
@@ -114,11 +114,13 @@ def test_each_block_is_held_near_its_budget(monkeypatch):
 
 @pytest.mark.parametrize("sampling", ["local", "weights"])
 @pytest.mark.parametrize("selection", ["max", "sample"])
-def test_fitting_and_scoring_stay_on_the_device(sampling, selection):
+def test_fitting_and_scoring_stay_on_the_device(sampling, selection, monkeypatch):
     """A `meta` tensor has no values. To read one, or to mix it with a CPU tensor, raises."""
     meta, done = torch.device("meta"), []
     posteriors, blocks = small_fit(meta, sampling=sampling, selection=selection)
-    beta = torch.ones(3, device=meta)
+    beta, overruns = torch.ones(3, device=meta), iter([True])
+    # Before a stage, and not within a step, the host asks whether to anneal. Once it is told to.
+    monkeypatch.setattr(torch.Tensor, "any", lambda _: next(overruns, False))
     with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
         code_posteriors(
             posteriors,
@@ -129,7 +131,7 @@ def test_fitting_and_scoring_stay_on_the_device(sampling, selection):
             progress=done.append,
         )
     # Only the finished indices come back. By then all steps and choices but the last are counted.
-    assert len(done) == 2 + 3 and posteriors.coded_mask.device == meta
+    assert len(done) == 2 + 15 + 3 and posteriors.coded_mask.device == meta
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 import torch
 from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr
 from test_block_coding import small_fit
+from test_engines import EXAMPLES, trainer_on
 
 import bayesinr
 from bayesinr.variational.coders import Candidates
@@ -36,6 +37,27 @@ def test_a_step_and_a_choice_never_wait_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert chosen.is_cuda
+
+
+def test_a_step_of_training_never_waits_for_the_gpu():
+    trainer = trainer_on(torch.device("cuda"), True)
+    trainer.learn(EXAMPLES, 0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.learn(EXAMPLES, 0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert trainer.optimiser.count == 2
+
+
+@pytest.mark.parametrize("prior", ["photo", "bayes"])
+def test_a_batch_on_the_gpu_is_as_small_as_on_the_cpu(prior):
+    images, costs = [photo(256, 256, top) for top in (0, 120, 240)], []
+    for device in ("cpu", "cuda:0"):
+        files = [*bayesinr.compress_many(images, prior=prior, device=device)]
+        mean = sum(map(psnr, images, map(bayesinr.decompress, files))) / len(files)
+        costs.append(sum(map(len, files)) * 1.16**-mean)  # A decibel is about 16% of the bytes.
+    assert costs[1] < 1.01 * costs[0]
 
 
 @pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, QUICK_BAYES])

@@ -196,7 +196,7 @@ from bayesinr.kernels.notices import before_compiling
 from bayesinr.entropy.range_coder import RangeCoder
 before_compiling.append(lambda: print("compiling"))
 coder = RangeCoder()
-coder.answer(False, 30000)
+coder.code_bit(False, 30000)
 print(coder.written().hex())
 """
 

@@ -7,12 +7,12 @@ import torch
 from helpers import photo
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference.objective import index_nats
 
 import bayesinr
 from bayesinr.codecs.photo import arithmetic, synthesis
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.latents import Search
+from bayesinr.codecs.photo.model.objective import index_nats
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import TRELLIS_STATES
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
@@ -33,15 +33,19 @@ def searched(residual, parameters, states):
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from([1, 2, 300, 32768, 65535])), max_size=300))
-def test_the_range_coder_round_trips_in_about_the_entropy(questions):
+def test_the_range_coder_round_trips_in_about_the_entropy(flags):
     writer = RangeCoder()
-    for yes, chance in questions:
-        writer.answer(yes, chance)
+    for yes, probability in flags:
+        writer.code_bit(yes, probability)
     data = writer.written()
     reader = RangeCoder(data)
-    assert [reader.answer(False, chance) for _, chance in questions] == [x for x, _ in questions]
+    assert [reader.code_bit(False, probability) for _, probability in flags] == [
+        x for x, _ in flags
+    ]
     reader.expect_end()
-    bits = sum(16 - math.log2(chance if yes else 65536 - chance) for yes, chance in questions)
+    bits = sum(
+        16 - math.log2(probability if yes else 65536 - probability) for yes, probability in flags
+    )
     assert len(data) <= bits * 1.001 / 8 + 2
 
 

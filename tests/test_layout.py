@@ -10,7 +10,7 @@ from bayesinr.codecs import CODECS, EXACT
 LAYERS = [
     {"errors", "losses"},
     {"files", "settings", "memory", "isolation"},
-    {"kernels", "images", "workers"},
+    {"kernels", "images", "workers", "curves"},
     {"devices", "entropy"},
     {"format"},
     {"priors", "sources"},
@@ -19,7 +19,8 @@ LAYERS = [
     {"codecs", "signals"},
     {"pipeline"},
     {"archive"},
-    {"evaluation", "fitting"},
+    {"evaluation", "training.gain"},
+    {"training.fit"},
     {"api"},
     {"plugin"},
     {"__init__"},
@@ -41,8 +42,11 @@ def imports():
 
 
 def test_a_part_imports_only_earlier_layers():
-    wrong = [(a, b) for a, b in imports() if a[0] != b[0] and DEPTH[a[0]] <= DEPTH[b[0]]]
-    assert not wrong
+    def part(module):
+        return name if (name := ".".join(module[:2])) in DEPTH else module[0]
+
+    pairs = {(part(a), part(b)) for a, b in imports()}
+    assert not [(a, b) for a, b in pairs if a != b and DEPTH[a] <= DEPTH[b]]
 
 
 def test_only_the_registry_imports_a_codec():
@@ -66,7 +70,7 @@ print(*sys.modules)
         "train",
         "training",
         "fit",
-        "fitting",
+        "model",
         "learning",
         "gradient",
         "eye",

@@ -13,6 +13,11 @@ from bayesinr.entropy.message import Message, Tails, table
 from bayesinr.entropy.range_coder import RangeCoder
 
 
+def encoded(message, mean, std):
+    (search := viterbi.Search(message)).settle(mean, std)
+    return search.stream
+
+
 def log_ratio(values, mean, std):
     return (stats.norm.logpdf(values, mean, std) - stats.norm.logpdf(values)).sum(-1)
 
@@ -25,7 +30,7 @@ def test_the_search_matches_brute_force(shares, tails):
     mean, std = rng.normal(size=len(shares)), rng.uniform(0.2, 1.2, len(shares))
     streams = np.array([*itertools.product((0, 1), repeat=13)], np.uint8)
     best = log_ratio(np.array([*map(message.whitened, streams)]), mean, std).max()
-    found = log_ratio(message.whitened(viterbi.encode(message, mean, std)), mean, std)
+    found = log_ratio(message.whitened(encoded(message, mean, std)), mean, std)
     assert found == pytest.approx(best, abs=0.01)
 
 
@@ -63,7 +68,7 @@ def test_the_light_table_is_gaussian_and_every_state_reaches_both_sides():
 def test_any_bits_can_be_a_budget_whatever_the_posterior(shares, bits):
     message, rng = Message(np.array(shares), bits, 10), np.random.default_rng(bits)
     mean, std = rng.choice([0, 1e-9, 3, 1e30, np.nan], (2, len(shares)))
-    stream = viterbi.encode(message, mean, std)
+    stream = encoded(message, mean, std)
     assert len(stream) == bits and np.abs(message.whitened(stream)).max() < 30
 
 

@@ -1,4 +1,4 @@
-"""The kernels against a model in torch, and their gradients against autograd."""
+"""The kernels against the model in torch, and their gradients against autograd."""
 
 from dataclasses import replace
 
@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import CPU, PINNED, photo
-from reference import context
-from reference.objective import index_nats, misfit_nats
-from reference.synthesis import picture_of
 
 import bayesinr
 from bayesinr.codecs.loading import load_config
@@ -17,9 +14,14 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.layout import learned_tensors
+from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.growth import grown
-from bayesinr.codecs.photo.learning.lessons import Lesson
-from bayesinr.codecs.photo.learning.weights import weight_gradients
+from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
+from bayesinr.codecs.photo.measuring import figures_of
+from bayesinr.codecs.photo.model import context
+from bayesinr.codecs.photo.model.batch import Batch
+from bayesinr.codecs.photo.model.cost import Learning, Quantiser, Refining, error_nats, forward
+from bayesinr.codecs.photo.model.synthesis import picture_of
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import unseen_gradient
@@ -56,58 +58,21 @@ def as_if(x, value):
     return x + (value - x).detach()
 
 
-class Replayed:
-    """Gives torch the kernels' choices, with a probe on each coefficient for its gradient."""
+def replaying(kind, noted):
+    """A quantiser of the model's that takes the kernels' choices in place of its own search."""
 
-    def __init__(self, noted):
-        self.noted, self.cost, self.misses = noted, 0, []
-        self.probes = [
-            [torch.zeros(1, *x.shape, requires_grad=True) for x in bands] for bands in noted.pyramid
-        ]
+    class Replayed(kind):
+        def choose(self, slot, wanted, mean, parameters):
+            notes = torch.from_numpy(noted.notes[slot.level][slot.band])[:, None]
+            exact, offset, quantiser, _ = map(slot.of, notes)
+            misses = (mean - exact) / context.scale_of(parameters[0])
+            self.misses.append(misses[:, slot.valid[0] > 0].flatten())
+            return context.Decoded(exact + offset, offset, quantiser)
 
-    def average(self):
-        return torch.from_numpy(self.noted.average())[None]
-
-    def corrected(self, level, bands):
-        return bands
-
-    def scale(self, log_scale):
-        return context.scale_of(log_scale.detach())
-
-    def code(self, slot, mean, parameters):
-        notes = torch.from_numpy(self.noted.notes[slot.level][slot.band])[:, None]
-        exact, offset, quantiser, wanted, probe = (
-            slot.lattice.split(x)[slot.phase][slot.colours]
-            for x in (*notes, self.probes[slot.level][slot.band])
-        )
-        parameters, value = parameters.transpose(0, 1), exact + offset
-        scale = self.scale(parameters[0])
-        nats = index_nats(parameters, offset, quantiser) + misfit_nats(
-            wanted - as_if(mean, exact), scale
-        )
-        self.cost += (slot.valid * (nats - 2 * ERROR_WEIGHT * probe * (value - wanted))).sum()
-        self.misses.append(
-            ((mean.detach() - exact) / scale.detach())[:, slot.valid[0] > 0].flatten()
-        )
-        return context.Decoded(value + probe, offset + probe, quantiser)
-
-
-class Learning(Replayed):
-    """The cost of training, where no gradient passes through a coefficient."""
-
-    def code(self, slot, mean, parameters):
-        return context.Decoded(*(x.detach() for x in super().code(slot, mean, parameters)))
-
-    def corrected(self, level, bands):
-        for number, (band, wanted) in enumerate(zip(bands, self.noted.pyramid[level], strict=True)):
-            ratios = torch.tensor(self.noted.canvas.map.ratios(level, band.shape[1:3]))
-            own = band if number else band / ratios
-            wanted = torch.tensor(wanted) / (self.noted.canvas.step * ratios)
-            self.cost += ERROR_WEIGHT / 2 * (own - wanted).square().sum()
-        return [band.detach() for band in bands]
-
-    def scale(self, log_scale):
-        return context.scale_of(log_scale)
+    pyramid = [[torch.tensor(x)[None] for x in bands] for bands in noted.pyramid]
+    quantiser = Replayed(pyramid, Batch.of([noted.canvas], CPU))
+    quantiser.noted, quantiser.misses = noted, []
+    return quantiser
 
 
 def case(prior, height, width, colour, is_mapped=False):
@@ -124,13 +89,13 @@ def rms(x):
     return float(np.sqrt(np.mean(np.square(np.asarray(x)))))
 
 
-def both_walks(networks, weights, planes, canvas, latents=Replayed):
+def both_walks(networks, weights, planes, canvas, kind=Refining):
     noted = Noted(planes, canvas)
-    level, replayed = walk(networks, canvas, noted, Threads()), latents(noted)
-    rough, state = context.walk(weights, networks.network, canvas, replayed)
-    picture, ratios = picture_of(weights, networks.network, rough, state, canvas)
-    error = (picture[0] - torch.from_numpy(planes / canvas.step)) / ratios[..., None]
-    replayed.cost += ERROR_WEIGHT * error[..., : 3 if canvas.colour else 1].square().sum()
+    level, replayed = walk(networks, canvas, noted, Threads()), replaying(kind, noted)
+    rough, state = context.walk(weights, networks.network, replayed.batch, replayed)
+    picture = picture_of(weights, networks.network, rough, state, replayed.batch)
+    error = error_nats(picture * canvas.step, torch.from_numpy(planes), replayed.batch)
+    replayed.cost = (replayed.cost + error).sum()
     return level, replayed, state[0], picture[0]
 
 
@@ -215,13 +180,32 @@ def test_the_gradient_by_every_weight_is_autograds(arguments, monkeypatch):
         assert rms(ours[name] - theirs) <= 0.05 * rms(theirs), name
 
 
+def batch_costs(networks, weights, cases):
+    batch = Batch.of([canvas for _, canvas in cases], CPU)
+    planes = torch.tensor(np.array([x for x, _ in cases]))
+    picture = forward(weights, networks.network, quantiser := Quantiser(analyse(planes), batch))
+    return (quantiser.nats + error_nats(picture, planes, batch)).numpy()
+
+
+def test_the_models_own_search_costs_what_the_kernels_does_for_each_of_a_batch():
+    networks, weights, _, canvas = case("photo2", 150, 131, True)
+    cases = [
+        (planes_of(Picture(pixels=photo(150, 131, top))), canvas._replace(step_index=index))
+        for top, index in ((0, 900), (150, 1100), (300, 1000))
+    ]
+    real = [
+        sum(figures_of(networks, search_of(*x), coded_siren(networks), x[0])[:2]) for x in cases
+    ]
+    np.testing.assert_allclose(batch_costs(networks, weights, cases), real, rtol=0.015)
+
+
 def test_a_grown_prior_starts_as_the_equal_of_the_small_one():
     config, small = load_config("photo2"), bayesinr.load_prior("photo1")
     network = config.network.model_copy(update={"channels": 56, "siren_hidden": 32})
     tensors = grown(config.model_copy(update={"network": network}), small)
-    lesson = Lesson.of(Picture(pixels=photo(96, 96)), 950)
-    before = cost_of(networks_of(small), lesson)
-    assert cost_of(Networks(network, tensors), lesson) == pytest.approx(before, 1e-3)
+    example = Example.of(Picture(pixels=photo(96, 96)), 950)
+    before = cost_of(networks_of(small), example)
+    assert cost_of(Networks(network, tensors), example) == pytest.approx(before, 1e-3)
     for change in ({"synthesis_blocks": 2}, {"coarse_channels": 32}):
         network = config.network.model_copy(update=change)
         with pytest.raises(bayesinr.ConfigError, match="smaller"):

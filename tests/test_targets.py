@@ -7,7 +7,7 @@ from helpers import by_method, photo, psnr, quick, save, save_several
 from PIL import Image, ImageDraw
 
 import bayesinr
-from bayesinr.codecs.photo import posterior, refine
+from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.format import container
 
@@ -167,18 +167,15 @@ def test_only_the_newest_version_is_written(prior):
 
 @pytest.mark.parametrize("tune", ["psnr", "eye"])
 def test_a_refinement_that_does_harm_is_given_up(monkeypatch, tune):
-    def harm(aim, *given):
-        aim += np.random.default_rng(0).normal(0, 30, aim.shape).astype(np.float32)
-
-    def nothing(*given):
-        return b"", 0.0
+    def harm(refiner, pictures, *given):
+        for target, *_ in pictures:
+            target += np.random.default_rng(0).normal(0, 30, target.shape).astype(np.float32)
 
     def written():
         return bayesinr.compress(photo(96, 96), quality=60, tune=tune, device="cpu")
 
     refined = written()
-    monkeypatch.setattr(posterior, "coded_posterior", nothing)
-    monkeypatch.setattr(refine, "refine", nothing)
+    monkeypatch.setattr(refine.Refiner, "refine", lambda *given: None)
     plain = written()
-    monkeypatch.setattr(refine, "refine", harm)
+    monkeypatch.setattr(refine.Refiner, "refine", harm)
     assert written() == plain != refined

@@ -22,11 +22,10 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.codecs.loading import load_config
-from bayesinr.fitting import gain
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import write_prior
-from bayesinr.training import pool
+from bayesinr.training import gain, pool
 from bayesinr.training.pool import Pool
 
 

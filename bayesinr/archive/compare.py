@@ -126,7 +126,7 @@ def _is_near(
     if is_vouched:
         return True
     prior = as_prior(opened.prior)
-    facts, _ = CODECS[prior.kind].payload.describe(own, lambda: prior)
+    facts = CODECS[prior.kind].payload.describe(own, lambda: prior).facts
     errors, means = _limits(facts, theirs.span / ours.span)
     return (errors is None or worst_block(ours, theirs.pixels, _BLOCK) <= errors) and (
         means is None or _worst_mean(ours, theirs) <= means

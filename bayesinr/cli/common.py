@@ -7,22 +7,42 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
 
-from bayesinr.errors import OutputError
+from bayesinr.errors import ConfigError, OutputError
 from bayesinr.kernels.notices import compiled
-from bayesinr.settings import Device, Progress
+from bayesinr.settings import Progress, check_device
 
 _BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"
 _BAR_SECONDS, _LEAST_SHARE = 0.2, 0.02
 _LOG_SECONDS = 10
 
+
+def _device(name: str) -> str:
+    try:
+        return check_device(name)
+    except ConfigError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
 CopyOthers = Annotated[
     bool, typer.Option("--copy-others", help="Copy all other files to the output folder unchanged.")
 ]
-DeviceOption = Annotated[Device, typer.Option(help="auto takes a GPU where there is one.")]
+DeviceOption = Annotated[
+    str,
+    typer.Option(
+        metavar="auto|cpu|cuda[:N]|mps", callback=_device, help="auto takes a GPU if there is one."
+    ),
+]
+Log = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Write loss, KL, beta and PSNR by step: as CSV, or to a .png."
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each file.")]
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Include subfolders.")]

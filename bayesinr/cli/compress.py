@@ -10,14 +10,25 @@ import typer
 
 from bayesinr.archive.finding import Search
 from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
-from bayesinr.cli.common import CopyOthers, DeviceOption, Force, Json, MaxPixels, Quiet, Recursive
+from bayesinr.cli.common import (
+    CopyOthers,
+    DeviceOption,
+    Force,
+    Json,
+    Log,
+    MaxPixels,
+    Quiet,
+    Recursive,
+    warn,
+)
+from bayesinr.curves import Curves, check_log, write_log
 from bayesinr.errors import ConfigError
 from bayesinr.priors.store import read_prior, shipped_priors
 from bayesinr.settings import (
+    AUTO,
     DEFAULT_PRIOR,
     DEFAULT_QUALITY,
     MAX_PIXELS,
-    Device,
     Effort,
     Keep,
     Progress,
@@ -48,6 +59,12 @@ def compress(
     ] = None,
     psnr: Annotated[
         float | None, typer.Option(metavar="DB", help="Lossy, with a PSNR of at least DB.")
+    ] = None,
+    kl_bits: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="Lossy, with N bits of KL. It needs --prior bayes or siren."
+        ),
     ] = None,
     lossless: Annotated[
         bool, typer.Option("--lossless", help="Keep the whole file: every sample and every tag.")
@@ -85,7 +102,8 @@ def compress(
     prior: Annotated[
         str, typer.Option(help="photo, bayes, siren, or a prior's file.")
     ] = DEFAULT_PRIOR,
-    device: DeviceOption = Device.AUTO,
+    log: Log = None,
+    device: DeviceOption = AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
     force: Force = False,
     json: Json = False,
@@ -108,6 +126,7 @@ def compress(
             bytes=size,
             bpp=bpp,
             psnr=psnr,
+            kl_bits=kl_bits,
             lossless=lossless,
             max_error=max_error,
             tune=tune,
@@ -124,19 +143,30 @@ def compress(
     naming = Naming(lambda _: ".bin", gives_way=lambda _: copy_others or keeping == Keeping.ALL)
     plan = plan_tasks(images, output, search, naming, force=force)
 
+    if log:
+        check_log(
+            log, force, *(path for x in plan.tasks + plan.existing for path in (x.source, x.output))
+        )
+
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
     from bayesinr.devices import Machine
-    from bayesinr.pipeline.batch import encode_all
+    from bayesinr.pipeline.batch import Timed, encode_all
     from bayesinr.pipeline.request import Request
 
-    machine, file = Machine(device), read_prior(prior)
-    request = Request(as_prior(file), target, effort, keep)
+    machine, file = Machine(device, note=warn), read_prior(prior)
+    request = Request(as_prior(file), target, effort, keep, is_logged=bool(log))
     is_own = not file.shipped_as and all(x.hash != file.hash for x in shipped_priors())
+
+    curves: Curves = []
 
     def start(tasks: list[Task], progress: Progress) -> Iterator[Any]:
         inputs = (sys.stdin.buffer.read() if x.source == STREAM else x.source for x in tasks)
-        return encode_all(inputs, request, max_pixels, machine, progress, is_batch=plan.is_batch)
+        results = encode_all(inputs, request, max_pixels, machine, progress, is_batch=plan.is_batch)
+        for task, result in zip(tasks, results, strict=True):
+            if isinstance(result, Timed):
+                curves.extend((str(task.source), point) for point in result.result.log)
+            yield result
 
     def describe(made: "Encoded") -> Result:
         return Result(
@@ -144,7 +174,11 @@ def compress(
         )
 
     report = Report(verb="compress", json=json, quiet=quiet, is_batch=plan.is_batch)
-    run_plan(plan, request.fingerprint(), start, describe, report, file if is_own else None)
+    try:
+        run_plan(plan, request.fingerprint(), start, describe, report, file if is_own else None)
+    finally:
+        if log and curves:
+            write_log(log, curves, force)
 
 
 def _summary(made: "Encoded", asked: Target) -> str:
@@ -155,6 +189,8 @@ def _summary(made: "Encoded", asked: Target) -> str:
         words.append("same pixels" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB")
     if (errors := made.errors) and errors.largest:
         words.append(f"RMS error {errors.rms:.2f} and largest {errors.largest}")
+    if asked.kl_bits is not None:
+        words.append(f"KL {made.kl_bits:.0f} bits, coded in {made.posterior_bits}")
     if asked.is_default and made.target.max_error is not None:
         words[-1] += " (the default for a measurement)"
     elif asked.is_default and made.uses_prior:

@@ -11,7 +11,7 @@ import typer
 from bayesinr.cli.common import DeviceOption, MaxPixels, Quiet, counted, progress_bar, say, warn
 from bayesinr.errors import BayesinrError, ImageError
 from bayesinr.files import write_atomically
-from bayesinr.settings import DEFAULT_PRIOR, MAX_PIXELS, Device, Effort, Tune
+from bayesinr.settings import AUTO, DEFAULT_PRIOR, MAX_PIXELS, Effort, Tune
 
 _QUALITIES = (28, 42, 55, 68, 82)
 _CROPPED_IMAGES = 2
@@ -39,7 +39,7 @@ def evaluate(
     psnr_range: Annotated[
         str, typer.Option(metavar="LOW-HIGH", help="The dB that BD-rates are taken over.")
     ] = "28-38",
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
     quiet: Quiet = False,
 ) -> None:
@@ -64,14 +64,14 @@ def evaluate(
 
     use_own_pixel_limit(max_pixels)
     warnings.filterwarnings("ignore", "Glyph .* missing")
-    chosen, span = Machine(device), (float(ends[1]), float(ends[2]))
+    chosen, span = Machine(device, note=warn), (float(ends[1]), float(ends[2]))
     paths = [x for x in find_images([folder], warn) if not report.is_own(x, output)]
     images = {x.name if x == folder else x.relative_to(folder).as_posix(): x for x in paths}
     compared = [
-        ours(as_prior(name), level, aim, quality or _QUALITIES, chosen)
+        ours(as_prior(name), level, tuning, quality or _QUALITIES, chosen)
         for name in dict.fromkeys(prior or [DEFAULT_PRIOR])
         for level in dict.fromkeys(effort or [Effort.DEFAULT])
-        for aim in dict.fromkeys(tune or [Tune.PSNR])
+        for tuning in dict.fromkeys(tune or [Tune.PSNR])
     ] + others()
     with progress_bar("eval", quiet) as progress:
         table = output / "points.csv"

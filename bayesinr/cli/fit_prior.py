@@ -9,6 +9,7 @@ import typer
 from bayesinr.cli.common import (
     DeviceOption,
     Force,
+    Log,
     MaxPixels,
     Quiet,
     counted,
@@ -16,8 +17,9 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
+from bayesinr.curves import check_log, write_log
 from bayesinr.priors.store import data_folder
-from bayesinr.settings import MAX_PIXELS, Device
+from bayesinr.settings import AUTO, MAX_PIXELS
 
 
 def fit_prior(
@@ -39,7 +41,8 @@ def fit_prior(
         float | None, typer.Option(help="The time limit. [default: 10, or the config's]")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the output.")] = False,
-    device: DeviceOption = Device.AUTO,
+    log: Log = None,
+    device: DeviceOption = AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
     force: Force = False,
     quiet: Quiet = False,
@@ -54,11 +57,13 @@ def fit_prior(
 
     need_torch()
 
-    from bayesinr.fitting.fit import fit, plan_fit
     from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.training.fit import fit, plan_fit
 
     use_own_pixel_limit(max_pixels)
-    chosen, is_first_rank = Machine(device), os.environ.get("RANK", "0") == "0"
+    if log:
+        check_log(log, force, output)
+    chosen, is_first_rank = Machine(device, note=warn), os.environ.get("RANK", "0") == "0"
     plan = plan_fit(output, config=config, start=start, minutes=minutes, resume=resume, force=force)
     try:
         with progress_bar("fit-prior", quiet or not is_first_rank) as progress:
@@ -68,6 +73,7 @@ def fit_prior(
                 max_pixels=max_pixels,
                 progress=progress,
                 note=warn,
+                is_logged=bool(log),
             )
     except KeyboardInterrupt:
         if os.path.isfile(output):
@@ -75,12 +81,21 @@ def fit_prior(
         raise
     if not is_first_rank:
         return
+    if log:
+        write_log(log, [("", x) for x in fitted.log], force)
     if not quiet:
         say(
             f"{output}: a {fitted.prior.kind} prior with id {fitted.prior.id}, {fitted.size:,} "
             f"bytes, from {counted(fitted.images, 'image')} in "
             f"{counted(fitted.prior.history.steps, 'step')}"
         )
+        if held := fitted.measured:
+            say(
+                f"On crops of {counted(held.images, 'held-aside image')}, at --effort fast: "
+                f"{held.bpp:.3f} bpp and {held.psnr:.2f} dB."
+            )
+        else:
+            say("No image could be held aside, so the prior was not measured.")
         if (gain := fitted.gain) and gain.images_to_repay:
             say(
                 f"Files of {counted(gain.images, 'held-aside image')} are {gain.saved_share:.1%} "
@@ -93,8 +108,6 @@ def fit_prior(
                 f"({-gain.saved_share:+.1%} bytes). Keep to the prior that you started from, or "
                 "give more images or minutes."
             )
-        elif plan.baseline:
-            say("No image could be held aside, so the gain was not measured.")
     warn(
         f"Keep {output} safe: a file made with it cannot be opened without it. It is found "
         f"in such a file's folder, in any above that, or in {data_folder()}."

@@ -1,7 +1,7 @@
 """`bayesinr info`. It imports no torch, and numpy only where it must read the prior."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -138,13 +138,17 @@ def _contents(found: container.Container) -> dict[str, Any]:
 
 def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
-    sizes, coding = Counter[str](), dict[str, Any]()
+    sizes, coding, bits = Counter[str](), dict[str, Any](), defaultdict[str, float](float)
     for part in reversed(found.parts()):  # So that the facts are the first one's.
         if source := part.source:
             coding = {"max_error": source.max_error, "packing": source.packing.name.lower()}
             own = {"samples": len(part.payload)}
         else:
-            coding, own = codec_of(part, kind).payload.describe(part, lambda: _loaded(prior))
+            coding, own, shares = codec_of(part, kind).payload.describe(
+                part, lambda: _loaded(prior)
+            )
+            for name, share in shares.items():
+                bits[name] += share
         sizes.update(own)
     sizes.update(container.section_sizes(found))
     return {
@@ -163,6 +167,8 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
         "bpp": round(8 * len(data) / found.pixels, 4),
         "header_bytes": len(data) - sum(sizes.values()),
         **{f"{name}_bytes": size for name, size in sizes.items()},
+        **({"kl_budget_bits": round(sum(bits.values()))} if bits else {}),
+        **{f"kl_budget_{name}_bits": round(share, 1) for name, share in bits.items()},
     }
 
 

@@ -20,12 +20,27 @@ if TYPE_CHECKING:
     from bayesinr.priors.prior import Expected, Prior, Tensors
     from bayesinr.settings import Effort, Progress
     from bayesinr.training.trainer import Setup, Trainer
+    from bayesinr.variational.shape import SirenShape
     from bayesinr.variational.siren import SirenPrior
 
 
 class Description(NamedTuple):
     facts: dict[str, Any]
     sizes: dict[str, int]  # The bytes of each part of the payload.
+    # The bits that code each posterior, or each layer's share of them: its budget of KL.
+    posterior_bits: dict[str, float] = {}
+
+
+def layer_bits(shape: SirenShape, kl_shares: np.ndarray, bits: int) -> dict[str, float]:
+    """A message shares its bits among the weights by the KL that their prior expects of them."""
+    shares = [int(layer.sum(dtype=int)) for layer in shape.layers(kl_shares)]
+    names = [*(f"siren_layer_{n + 1}" for n in range(shape.num_layers)), "siren_skip"]
+    return {name: bits * share / sum(shares) for name, share in zip(names, shares, strict=False)}
+
+
+def together_on_device(machine: Machine, effort: Effort) -> int:
+    pixels: int = import_module("bayesinr.codecs.driver").device_pixels(machine, effort)
+    return pixels
 
 
 class PayloadModule(Protocol):
@@ -110,9 +125,10 @@ class Codec:
     # The memory that a pixel takes: to decode it, and to encode it at `fast` and at other efforts.
     decoding_bytes: int = 12
     encoding_bytes: tuple[int, int] = (40, 40)
+    is_bayesian: bool = False  # Whether all that draws a picture comes from a posterior.
     weights_alone: bool = False
     # Small pictures are given to `encode` together, up to this many pixels in all.
-    together_pixels: Callable[[Machine], int] = lambda machine: 0
+    together_pixels: Callable[[Machine, Effort], int] = lambda machine, effort: 0
 
     def _module(self, name: str) -> Any:
         try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.curves import Point
 from bayesinr.errors import TargetError
 from bayesinr.format.container import Container
 from bayesinr.images.picture import Picture
@@ -30,6 +31,8 @@ class Job:
     payload_budget: int | None
     # What a decoder does to the drawn samples, in place: it sets some of them exactly.
     override: Callable[[np.ndarray], np.ndarray] = lambda drawn: drawn
+    kl_budget: int | None = None  # In bits.
+    log: list[Point] | None = None  # It gets the figures of each step of a fit.
 
     def psnr(self, drawn: np.ndarray) -> float:
         """Of the picture that a decoder makes of these samples, which it changes."""

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from bayesinr.codecs import CODECS, kind_of
 from bayesinr.errors import ConfigError, PriorError, attempt, naming
 from bayesinr.priors.config import Config, first_fault
+from bayesinr.priors.deflated import inflated
 from bayesinr.priors.prior import (
     PRIOR_VERSION,
     Expected,
@@ -56,7 +57,7 @@ def as_prior(prior: Prior | PriorFile | str | Path) -> Prior:
 @lru_cache(maxsize=4)
 def _open(file: PriorFile) -> Prior:
     entry = file.metadata()
-    has_checksum = "checksum" in entry or entry.get("version") == PRIOR_VERSION
+    has_checksum = "checksum" in entry or entry.get("version") in range(2, PRIOR_VERSION + 1)
     if has_checksum and not is_as_written(file.data, entry.get("checksum")):
         raise damaged_prior(file.name, PriorError("its checksum is wrong"))
     if isinstance(version := entry.get("version"), int) and version > PRIOR_VERSION:
@@ -67,10 +68,11 @@ def _open(file: PriorFile) -> Prior:
     if isinstance(values, dict) and (unknown := values.keys() - network_type.model_fields):
         raise newer_prior(file, f"the network key {min(unknown)!r}")
     try:
-        if version not in (1, PRIOR_VERSION):
+        if version not in range(1, PRIOR_VERSION + 1):
             raise PriorError("it has no version")
         network, tensors = network_type.model_validate(values), safetensors.numpy.load(file.data)
-        _check(tensors, codec.config.expected_tensors(network, tensors))
+        expected = codec.config.expected_tensors(network, tensors)
+        _check(tensors := inflated(tensors, expected), expected)
     except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise damaged_prior(file.name, error) from error
     return Prior(file.name, file.hash, network, tensors, entry, config_type)

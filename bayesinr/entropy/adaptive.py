@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesinr.entropy.range_coder import RangeCoder, answer, exp_golomb, plain_bits
+from bayesinr.entropy.range_coder import RangeCoder, code_bit, exp_golomb, plain_bits
 from bayesinr.entropy.symbols import CERTAIN
 from bayesinr.kernels.compiling import kernel
 
@@ -41,8 +41,8 @@ def _code_grid(
                 no, yes = trees[kind, near, 2 * node], trees[kind, near, 2 * node + 1]
                 node *= 2
                 if yes:
-                    chance = min(max(CERTAIN * yes // (no + yes), _SUREST), CERTAIN - _SUREST)
-                    node += answer(registers, data, symbols[row, column] & bit > 0, chance)
+                    probability = min(max(CERTAIN * yes // (no + yes), _SUREST), CERTAIN - _SUREST)
+                    node += code_bit(registers, data, symbols[row, column] & bit > 0, probability)
                 trees[kind, near, node] += INCREMENT
                 bit //= 2
             symbols[row, column] = node - leaves

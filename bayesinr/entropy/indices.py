@@ -4,8 +4,8 @@ import numpy as np
 
 from bayesinr.entropy.range_coder import (
     RangeCoder,
-    answer,
     bits_so_far,
+    code_bit,
     exp_golomb,
     has_run_out,
     plain_bits,
@@ -49,19 +49,19 @@ def _code(
                 state = 0
             quantiser = state & 1
             size = (int(abs(offsets[site, colour])) + quantiser) >> 1
-            chance = tables.yes[logit_row(parameters[site, at + ZERO + quantiser])]
-            if answer(registers, data, size == 0, chance):
+            probability = tables.yes[logit_row(parameters[site, at + ZERO + quantiser])]
+            if code_bit(registers, data, size == 0, probability):
                 size = 0
             else:
-                negative = answer(registers, data, offsets[site, colour] < 0, CERTAIN // 2)
-                chance = tables.yes[logit_row(parameters[site, at + ONE + quantiser])]
-                if answer(registers, data, size == 1, chance):
+                negative = code_bit(registers, data, offsets[site, colour] < 0, CERTAIN // 2)
+                probability = tables.yes[logit_row(parameters[site, at + ONE + quantiser])]
+                if code_bit(registers, data, size == 1, probability):
                     size = 1
                 else:
                     scale = scale_row(parameters[site, at + LOG_SCALE])
                     group, shift = 0, tables.group_bits[scale]
                     wanted = (size - 2) >> shift
-                    while group < GROUPS and answer(
+                    while group < GROUPS and code_bit(
                         registers, data, wanted > group, tables.further[scale, quantiser, group]
                     ):
                         group += 1

@@ -29,10 +29,10 @@ def _carry(data: np.ndarray, position: int) -> None:
 
 
 @kernel
-def answer(registers: np.ndarray, data: np.ndarray, yes: bool, chance: int) -> bool:
-    """One question, whose answer is yes with probability `chance / CERTAIN`."""
+def code_bit(registers: np.ndarray, data: np.ndarray, yes: bool, probability: int) -> bool:
+    """One bit. `probability` is that of a 1, `yes`, as a share of `CERTAIN`."""
     low, width, position = registers[_LOW], registers[_RANGE], registers[_POSITION]
-    split = (width * chance) >> PROBABILITY_BITS
+    split = (width * probability) >> PROBABILITY_BITS
     if registers[_READING]:
         yes = low < split
         low -= 0 if yes else split
@@ -58,14 +58,14 @@ def plain_bits(registers: np.ndarray, data: np.ndarray, number: int, count: int)
     """The lowest `count` bits, the highest of them first. Yes stands for 1."""
     result = 0
     for bit in range(count - 1, -1, -1):
-        result = 2 * result + answer(registers, data, (number >> bit) & 1 == 1, CERTAIN // 2)
+        result = 2 * result + code_bit(registers, data, (number >> bit) & 1 == 1, CERTAIN // 2)
     return result
 
 
 @kernel
 def exp_golomb(registers: np.ndarray, data: np.ndarray, number: int) -> int:
     length = 0
-    while answer(registers, data, (number + 1) >> (length + 1) > 0, CERTAIN // 2):
+    while code_bit(registers, data, (number + 1) >> (length + 1) > 0, CERTAIN // 2):
         length += 1
         if length > _LONGEST_PREFIX:
             registers[_FAULT] = 1
@@ -75,7 +75,7 @@ def exp_golomb(registers: np.ndarray, data: np.ndarray, number: int) -> int:
 
 @part
 def has_run_out(registers: np.ndarray) -> bool:
-    """Whether the answers so far may rest on bytes that were cut off."""
+    """Whether the bits so far may rest on bytes that were cut off."""
     return bool(registers[_POSITION] > registers[_STOP] or registers[_FAULT] > 0)
 
 
@@ -95,9 +95,9 @@ class RangeCoder:
         stop = len(self.data) if is_cut else 2**62
         self.registers = np.array([first, _TOP, 4 * self.reading, self.reading, 0, stop], np.int64)
 
-    def reserve(self, questions: int) -> None:
-        """Make room, since a kernel does not check. An answer takes at most 16 bits."""
-        needed = int(self.registers[_POSITION]) + 3 * questions + 1
+    def reserve(self, flags: int) -> None:
+        """Make room, since a kernel does not check. A flag takes at most 16 bits."""
+        needed = int(self.registers[_POSITION]) + 3 * flags + 1
         if not self.reading and needed > len(self.data):
             self.data = np.concatenate([self.data, np.zeros(needed, np.uint8)])
 
@@ -106,14 +106,17 @@ class RangeCoder:
         if not self.is_cut and (overrun or self.registers[_FAULT]):
             raise damaged("its payload does not fit its header")
 
-    def answer(self, yes: bool, chance: int) -> bool:
+    def code_bit(self, yes: bool, probability: int) -> bool:
         self.reserve(1)
-        return answer(self.registers, self.data, yes, chance)
+        return code_bit(self.registers, self.data, yes, probability)
 
     def tallied(self, yes: bool, tally: list[int], least: int) -> bool:
-        """With odds from `tally`, which starts as [1, 1] and learns. No chance is below `least`."""
-        chance = min(max(CERTAIN * tally[1] // sum(tally), least), CERTAIN - least)
-        yes = bool(self.answer(yes, chance))
+        """With odds from `tally`, which starts as [1, 1] and learns.
+
+        No probability is below `least`.
+        """
+        probability = min(max(CERTAIN * tally[1] // sum(tally), least), CERTAIN - least)
+        yes = bool(self.code_bit(yes, probability))
         tally[yes] += 2
         return yes
 
@@ -139,7 +142,7 @@ class RangeCoder:
         return ((int.from_bytes(self.data[:position].tobytes()) << 8) + last).to_bytes(position + 1)
 
     def _spare_bits(self) -> int:
-        """This many of the registers' 32 bits may be anything, and change no answer so far."""
+        """This many of the registers' 32 bits may be anything, and change no bit that was coded."""
         return int(self.registers[_RANGE]).bit_length() - 2
 
     def written_bits(self) -> np.ndarray:

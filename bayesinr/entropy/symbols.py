@@ -1,6 +1,6 @@
 """The probability of a trellis index, as tables that the search and the range coder share.
 
-An index's size is a chain of yes-or-no questions: is it zero, is it one, and then, group by group,
+An index's size is a chain of binary decisions: is it zero, is it one, and then, group by group,
 is it further out? The context model gives the first two as logits. The rest follow its scale.
 """
 

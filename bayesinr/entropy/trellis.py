@@ -39,7 +39,7 @@ def transitions(states: int) -> np.ndarray:
 
 
 @cache
-def _arrivals(states: int) -> np.ndarray:
+def arrivals(states: int) -> np.ndarray:
     """Each state is reached by two branches, numbered 2 * state + parity."""
     return np.argsort(transitions(states).ravel(), kind="stable").reshape(states, 2)
 
@@ -56,15 +56,15 @@ def search(
 
     They and `residual` are (sites, colours) in float32. `parameters` is int16 activations.
     """
-    (sites, colours), arrivals = residual.shape, _arrivals(states)
+    (sites, colours), branches = residual.shape, arrivals(states)
     length = min(STRETCH, sites)
     # A subset is 2 * quantiser + parity. Each holds its best size, and that size's cost.
     costs, sizes = aligned_zeros((2, length, 4, LANES), np.float32)
     taken, totals = np.empty((length, states), np.uint16), np.empty((states, LANES), np.float32)
     for first in range(0, -(-sites // STRETCH) * colours, LANES):
         _branch_costs(residual, parameters, first, weight, TABLES, costs, sizes)
-        _viterbi(costs, arrivals, taken, totals)
-        _trace_back(residual, first, arrivals, taken, totals.argmin(0), sizes, offsets, quantisers)
+        _viterbi(costs, branches, taken, totals)
+        _trace_back(residual, first, branches, taken, totals.argmin(0), sizes, offsets, quantisers)
 
 
 @part

@@ -17,7 +17,7 @@ _SMALLEST_STD = 1e-12
 
 
 @lru_cache(maxsize=4)
-def _tables(state_bits: int, tails: Tails) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def value_tables(state_bits: int, tails: Tails) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """All shifts' tables end to end, where each starts, and the length of its rows."""
     shifts, size = np.arange(MOST_SHIFT + 1), (1 << state_bits) + (1 << OFFSET_BITS)
     tables = [
@@ -78,18 +78,39 @@ class Search:
     def settle(self, mean: np.ndarray, std: np.ndarray, *, stop: int | None = None) -> None:
         """Up to the place `stop`, or the end. The posterior is whitened, and not shuffled."""
         message, size = self.message, len(self.message.order)
-        stop, terms = size if stop is None else stop, self._terms(mean, std)
+        stop, terms = size if stop is None else stop, self.terms(mean, std)
         at_once = min(max(1 << _TRAIL_BITS - message.state_bits, 1024), 8192)
         while self.settled < stop:
             until = min(self._place_after(self.settled, at_once), stop)
-            ahead = self._place_after(until - 1, _AHEAD_STATES * message.state_bits)
-            self._search(slice(self.settled, ahead), terms)
-            self.settled = stop if ahead == size else until
+            places = self.reach(until)
+            self._search(places, terms)
+            self.settled = stop if places.stop == size else until
+
+    def reach(self, until: int) -> slice:
+        """The weights to search, so as to settle those up to this place."""
+        return slice(
+            self.settled, self._place_after(until - 1, _AHEAD_STATES * self.message.state_bits)
+        )
+
+    def bits_of(self, places: slice) -> np.ndarray:
+        """A view: those of the state before these weights, and all that they shift in."""
+        ends, length = self.message.ends, self.message.state_bits
+        return self._padded[
+            ends[places.start] - self.message.shifts[places.start] : ends[places.stop - 1] + length
+        ]
+
+    def known_state(self) -> tuple[int, int]:
+        """Before the first open weight: a mask of the state's bits that are known, and those."""
+        length = self.message.state_bits
+        if not self.settled:
+            return (1 << length - self.message.head) - 1, 0
+        bits = self.bits_of(slice(self.settled, self.settled + 1))[:length]
+        return (1 << length) - 1, int(bits @ (1 << np.arange(length)))
 
     def _place_after(self, place: int, bits: int) -> int:
         return int(np.searchsorted(self.message.ends, self.message.ends[place] + bits, "right"))
 
-    def _terms(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    def terms(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
         """log p - log q, as a quadratic in the table's value. It also writes the open cells."""
         message = self.message
         mean, std = (
@@ -117,24 +138,16 @@ class Search:
 
     def _search(self, places: slice, terms: np.ndarray) -> None:
         message, length = self.message, self.message.state_bits
-        (tables, starts, strides), shifts = _tables(length, message.tails), message.shifts[places]
-        states, first = 1 << length, int(message.ends[places.start] - shifts[0])
+        (tables, starts, strides), shifts = (
+            value_tables(length, message.tails),
+            message.shifts[places],
+        )
+        states, (known, first) = 1 << length, self.known_state()
         marks = np.cumsum(np.append(0, (states - (states >> shifts)) // LANES))
         rows = shifts, starts[shifts] + message.offsets[places], strides[shifts], marks[:-1]
         plan, trail = np.stack(rows, 1), np.empty(marks[-1], np.uint16)
         costs = aligned_zeros((states,), np.float32)
         costs[:] = 1e30
-        if places.start:
-            costs[self._padded[first : first + length] @ (1 << np.arange(length))] = 0
-        else:
-            costs[:: states >> message.head] = 0
+        costs[first :: known + 1] = 0
         _forward(costs, tables, plan, terms[places], trail)
-        bits = self._padded[first : message.ends[places.stop - 1] + length]
-        _backward(int(costs.argmin()), length, plan, trail, bits)
-
-
-def encode(message: Message, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-    """The stream for weights that are independent, so that no stage needs a new fit."""
-    search = Search(message)
-    search.settle(mean, std)
-    return search.stream
+        _backward(int(costs.argmin()), length, plan, trail, self.bits_of(places))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from bayesinr.curves import as_cell
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.evaluation.metrics import Curve, is_scored, ms_ssim_of, ssimulacra2_of
 from bayesinr.evaluation.others import Codec
@@ -43,14 +44,9 @@ def colours_of(path: Path, max_pixels: int) -> list[Picture]:
     return [Picture(pixels=x.pixels, used=x.used) for x in parts]
 
 
-def _as_text(cell: str) -> str:
-    """So that a spreadsheet takes a name for neither a formula nor a number."""
-    return cell if cell[:1].isalpha() else f"'{cell}"
-
-
 def save_points(path: Path, points: Iterable[Point]) -> None:
     text = io.StringIO()
-    rows = (x._replace(image=_as_text(x.image), codec=_as_text(x.codec)) for x in points)
+    rows = (x._replace(image=as_cell(x.image), codec=as_cell(x.codec)) for x in points)
     csv.writer(text).writerows([Point._fields, *rows])
     write_atomically(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
 

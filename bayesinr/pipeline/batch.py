@@ -100,7 +100,9 @@ def encode_all(
             _Waiting(partial(read_source, x, request, max_pixels, apart), _pixels_of(x, apart))
             for x in inputs
         )
-        groups = _grouped(waiting, CODECS[request.prior.kind].together_pixels(machine))
+        groups = _grouped(
+            waiting, CODECS[request.prior.kind].together_pixels(machine, request.effort)
+        )
         works = (Work(partial(run, x), len(x), sum(own.pixels for own in x)) for x in groups)
         yield from run_in_order(works, machine.threads, progress)
 

@@ -38,6 +38,11 @@ def _detail(part: Picture) -> float:
     return part.pixels.size * (0.01 + float(np.log2(1 + steps / 4).mean()))
 
 
+def kl_budgets(parts: list[Picture], bits: float) -> list[int]:
+    details = np.array([*map(_detail, parts)])
+    return [*map(int, np.diff(np.rint(bits * details.cumsum() / details.sum()), prepend=0))]
+
+
 def payload_budgets(picture: Picture, containers: list[Container], budget: int) -> list[int]:
     """Each part's bytes. No codec has a use for more than a few times its samples'."""
     parts, overhead = [*picture.parts()], len(assembled(picture, containers))

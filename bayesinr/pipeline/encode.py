@@ -1,5 +1,6 @@
 """The steps of `compress`: choose each part's codec, run it, and measure the file."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from bayesinr.codecs import CODECS, EXACT
 from bayesinr.codecs.interface import Codec
 from bayesinr.codecs.job import Job, Payload, TooSmall
+from bayesinr.curves import Point
 from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_memory, or_raise
 from bayesinr.format.container import Container, Section, pack
@@ -15,7 +17,7 @@ from bayesinr.images.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hid
 from bayesinr.images.focus import misfit_of
 from bayesinr.images.metadata import metadata_lost
 from bayesinr.images.picture import Picture
-from bayesinr.losses import Loss
+from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
@@ -27,6 +29,7 @@ from bayesinr.settings import Keep, Progress, Target, no_progress, within
 from bayesinr.sources.opening import SourceFile
 
 _OVERRIDE_SHARE = 0.25
+_OVERRUN, _SPARE_BITS = 1.3, 32  # A posterior whose KL is past its bits by both is told of.
 
 Outcome = Payload | TargetError
 
@@ -77,7 +80,13 @@ class _Encoder:
 
     def run(self, codec: Codec, jobs: list[Job], progress: Progress = no_progress) -> list[Outcome]:
         prior, effort = self.request.prior, self.request.effort
-        return codec.encoder.encode(jobs, prior, effort, self.machine, progress) if jobs else []
+
+        def on(machine: Machine) -> list[Outcome]:
+            for job in jobs:
+                (job.log or []).clear()
+            return codec.encoder.encode(jobs, prior, effort, machine, progress)
+
+        return self.machine.or_on_cpu(on) if jobs else []
 
     def start(self, source: Picture | SourceFile, progress: Progress) -> _Draft | Encoded:
         request, target = self.request, self.request.target_for(source.is_measurement)
@@ -104,8 +113,10 @@ class _Encoder:
         return _Draft(source, picture, target, jobs, [])
 
     def _lossy_jobs(self, picture: Picture, target: Target, share: float) -> list[Job]:
-        is_pure = self.request.may_be_exact
-        return lossy_jobs(picture, target, override_share=share, with_backgrounds=is_pure)
+        is_pure, is_logged = self.request.may_be_exact, self.request.is_logged
+        return lossy_jobs(
+            picture, target, override_share=share, with_backgrounds=is_pure, is_logged=is_logged
+        )
 
     def _lossless(self, part: Picture, limit: int) -> Container | None:
         """With a payload of at most `limit` bytes."""
@@ -149,7 +160,10 @@ class _Encoder:
         ]
         chosen = zip(outcomes, containers, strict=False)
         payloads = [x for x, own in chosen if isinstance(x, Payload) and not own.exact]
-        return self._measured(draft, containers, payloads)
+        made = self._measured(draft, containers, payloads)
+        last = Point("file", math.nan, made.kl_bits, math.nan, made.psnr)
+        steps = (point for job in jobs for point in job.log or ())
+        return made._replace(log=(*steps, last) if self.request.is_logged else ())
 
     def _losses(self, draft: _Draft) -> tuple[list[Loss], list[Loss]]:
         """Those to tell of, and those that were asked for."""
@@ -167,6 +181,16 @@ class _Encoder:
         """A lone lossy payload has been measured by its codec. Any other file is decoded."""
         picture, bound, prior = draft.picture, draft.target.max_error, self.request.prior
         losses, asked = self._losses(draft)
+        kl_bits, posterior_bits = (
+            sum(x.kl_bits for x in payloads),
+            sum(x.posterior_bits for x in payloads),
+        )
+        if kl_bits > _OVERRUN * posterior_bits + _SPARE_BITS:
+            text = (
+                f"its posterior's {kl_bits:,.0f} bits of KL overran the {posterior_bits:,} that "
+                "code it, which cost quality; give the prior's config more steps"
+            )
+            losses.append(Loss(LossKind.SAMPLES, text))
         is_lossless = not (payloads or bound or losses or asked) and picture.is_as_stored
         data, errors = assembled(picture, _marked(parts) if is_lossless else parts, prior), None
         is_deep = any(part.used for part in picture.parts())
@@ -190,8 +214,8 @@ class _Encoder:
             is_lossless=is_lossless,
             losses=tuple(losses),
             uses_prior=bool(payloads),
-            kl_bits=sum(x.kl_bits for x in payloads),
-            posterior_bits=sum(x.posterior_bits for x in payloads),
+            kl_bits=kl_bits,
+            posterior_bits=posterior_bits,
         )
 
 

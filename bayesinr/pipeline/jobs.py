@@ -8,7 +8,7 @@ from bayesinr.format.container import Container, Exact, Section
 from bayesinr.images.comparing import hides_picture
 from bayesinr.images.picture import Picture
 from bayesinr.pipeline import overrides
-from bayesinr.pipeline.budget import payload_budgets
+from bayesinr.pipeline.budget import kl_budgets, payload_budgets
 from bayesinr.pipeline.sections import alpha_section, header_of
 from bayesinr.settings import Target
 
@@ -49,7 +49,12 @@ def _with_sections(
 
 
 def lossy_jobs(
-    picture: Picture, target: Target, *, override_share: float, with_backgrounds: bool
+    picture: Picture,
+    target: Target,
+    *,
+    override_share: float,
+    with_backgrounds: bool,
+    is_logged: bool,
 ) -> list[Job]:
     """`override_share` is the most of a budget that extremes or backgrounds may take."""
     whole = [*picture.parts()]
@@ -58,7 +63,16 @@ def lossy_jobs(
     described = [_with_sections(part, target, room, with_backgrounds) for part in whole]
     containers = [container for _, container in described]
     shares = [None] * len(whole) if budget is None else payload_budgets(picture, containers, budget)
+    bits = [None] * len(whole) if target.kl_bits is None else kl_budgets(whole, target.kl_bits)
     return [
-        Job(part, container, target, share, overrides.Overrides(container, part).apply)
-        for (part, container), share in zip(described, shares, strict=True)
+        Job(
+            part,
+            container,
+            target,
+            share,
+            overrides.Overrides(container, part).apply,
+            kl_budget,
+            [] if is_logged else None,
+        )
+        for (part, container), share, kl_budget in zip(described, shares, bits, strict=True)
     ]

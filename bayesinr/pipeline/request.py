@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bayesinr.codecs import CODECS, EXACT
+from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
 from bayesinr.images.comparing import Errors
 from bayesinr.images.formats.found import Limits
@@ -21,6 +22,7 @@ class Request:
     effort: Effort
     keep: Keep = Keep.DEFAULT
     is_method_only: bool = False  # For measuring a codec: nothing is coded exactly in its place.
+    is_logged: bool = False
 
     @classmethod
     def for_measuring(cls, prior: Prior, target: Target, effort: Effort) -> "Request":
@@ -30,6 +32,11 @@ class Request:
         prior, target = self.prior, self.target
         if target.max_error is not None and not CODECS[prior.kind].yields_to_exact:
             raise ConfigError(f"a {prior.kind} prior cannot bound the error; leave out the prior")
+        if target.kl_bits is not None and not CODECS[prior.kind].is_bayesian:
+            raise ConfigError(
+                f"kl_bits cannot go with a {prior.kind} prior, whose latents are not a posterior; "
+                "use the prior bayes or siren"
+            )
         if target.map_options and not CODECS[prior.kind].maps_steps(prior.network):
             raise ConfigError(
                 f"{target.map_options} cannot go with the prior {prior.name}, which has no step "
@@ -80,3 +87,4 @@ class Encoded(NamedTuple):
     uses_prior: bool = False
     kl_bits: float = 0
     posterior_bits: int = 0
+    log: tuple[Point, ...] = ()  # Each part's steps in turn, and last the file's own figures.

@@ -1,8 +1,10 @@
 """The settings that every kind of prior has. A codec adds its own."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from bayesinr.settings import DEFAULT_QUALITY, Target
 
 
 class Settings(BaseModel):
@@ -26,6 +28,11 @@ class PosteriorSettings(Settings):
     selection: Literal["max", "sample"] = "max"
     block_kl_bits: float = Field(default=16.0, ge=1, le=32)
 
+    def lengthened(self, times: int) -> Self:
+        return self.model_copy(
+            update={"steps": times * self.steps, "refine_steps": times * self.refine_steps}
+        )
+
 
 class FitSettings(Settings):
     minutes: float = Field(default=10.0, gt=0, le=1e6)
@@ -43,6 +50,10 @@ class Config(Settings):
         """For a network whose weights always go through a trellis."""
         if self.posterior.selection != "max":
             raise ValueError('posterior.selection must be "max": a trellis draws no sample')
+
+    def usual_target(self, area: int) -> Target:
+        """At which a fit is measured, on a picture of this many pixels."""
+        return Target(quality=DEFAULT_QUALITY)
 
     def lasting(self) -> tuple[object, ...]:
         """What a fit that is resumed cannot change."""

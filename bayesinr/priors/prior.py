@@ -14,9 +14,10 @@ from pydantic import Field, ValidationError
 from bayesinr.errors import PriorError
 from bayesinr.format.container import ID_BYTES
 from bayesinr.priors.config import Config, Settings, first_fault
+from bayesinr.priors.deflated import deflated
 from bayesinr.priors.store import METADATA_KEY
 
-PRIOR_VERSION = 2
+PRIOR_VERSION = 3
 MAX_SHARE = 2**20
 _BLANK_CHECKSUM = "0" * 32
 _LARGEST = 1e4  # Far above any fitted weight, and small enough that no sum overflows.
@@ -104,9 +105,8 @@ class Prior:
 
 def prior_bytes(config: Config, history: History, tensors: Mapping[str, np.ndarray]) -> bytes:
     entry = {"version": PRIOR_VERSION, "config": config.model_dump(), **history.model_dump()}
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     text = json.dumps({"checksum": _BLANK_CHECKSUM, **entry})
-    blank = safetensors.numpy.save(contiguous, {METADATA_KEY: text})
+    blank = safetensors.numpy.save(deflated(tensors), {METADATA_KEY: text})
     return blank.replace(_BLANK_CHECKSUM.encode(), _checksum(blank).encode(), 1)
 
 

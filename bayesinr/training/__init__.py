@@ -1,1 +1,1 @@
-"""What the codecs' trainers share: images, processes, the optimiser and updating a prior."""
+"""`fit-prior`, and what the codecs' trainers share."""

@@ -1,19 +1,29 @@
 """A SIREN's prior, by turns: fit a pool's posteriors, then set the prior in closed form."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from bayesinr.priors.prior import MAX_SHARE
+from bayesinr.devices import seeded
+from bayesinr.images.picture import Picture
+from bayesinr.priors.prior import MAX_SHARE, Tensors
+from bayesinr.training.log import FitLog
 from bayesinr.training.ranks import Ranks
-from bayesinr.variational.fit import Posteriors
+from bayesinr.training.trainer import Setup
+from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.history import History, curve_of
 from bayesinr.variational.layers import gaussian_kl
+from bayesinr.variational.points import SMALLEST_AREA, Pixels
 from bayesinr.variational.shape import WeightPrior
 
 SHARES_PER_NAT = 4096
 _BETA_RANGE = 1e4
 _SMALLEST_STD = 1e-10
+CROP_SIDE, _CROPS = 256, 24
+_FEWER = {"max_points": 1536}
 
 
 def best_prior(
@@ -40,21 +50,32 @@ def best_prior(
 
 @dataclass
 class SteeredPool:
-    """Posteriors whose beta is steered so that their mean KL meets an aim."""
+    """Posteriors whose beta is steered so that their mean KL meets a target."""
 
     posteriors: Posteriors
     beta: float
-    aim_nats: float | None  # With none, beta stays.
+    wanted_nats: float | None  # With none, beta stays.
     ranks: Ranks
     move_mean: bool = True
     most_std: np.ndarray | None = None  # For each weight.
 
     def __post_init__(self) -> None:
-        self._first = self.beta
+        self._first, self._write_log = self.beta, lambda: None
+
+    def keep_log(self, log: FitLog | None, stage: str, to_mean_square: float = math.nan) -> None:
+        """Of the means over the pool. `to_mean_square` is as `curve_of` takes it."""
+        if log is not None:
+            count, values = len(self.posteriors), self.posteriors.values
+            history = History(self.posteriors.prior.shape, values.new_zeros(count).long(), 1)
+            self.posteriors.history = history
+            self._write_log = lambda: log.points().extend(
+                curve_of(history.take()[:, 0] / count, stage, to_mean_square)
+            )
 
     def fit(self, steps: int) -> None:
         for _ in range(steps):
             self.posteriors.step(self.posteriors.values.new_full((), self.beta))
+        self._write_log()
 
     def round(self, steps: int) -> None:
         self.fit(steps)
@@ -63,8 +84,41 @@ class SteeredPool:
             old, *moments, self.ranks, move_mean=self.move_mean, most_std=self.most_std
         )
         self.posteriors.rebase(prior)
-        if self.aim_nats:
-            change = min(max((nats / self.aim_nats) ** 0.5, 0.85), 1.15)
+        if self.wanted_nats:
+            change = min(max((nats / self.wanted_nats) ** 0.5, 0.85), 1.15)
             self.beta = min(
                 max(self.beta * change, self._first / _BETA_RANGE), self._first * _BETA_RANGE
             )
+
+
+def fitted_deviations(
+    prior: WeightPrior,
+    pixels_of: Callable[[Picture, float], Pixels],
+    setup: Setup,
+    go_on: Callable[[], bool],
+    *,
+    area_scale: float,
+    most_std: np.ndarray | None = None,
+) -> Tensors:
+    """Of the prior over a SIREN that corrects pictures. Its mean stays at the trained weights.
+
+    `pixels_of` codes a crop at a share of the range of qualities. A crop's error counts as that of
+    a picture `area_scale` times its area. With too little time or area, there are no tensors.
+    """
+    crops = setup.pool.crops(CROP_SIDE, _CROPS * CROP_SIDE**2, _CROPS, least_area=SMALLEST_AREA)
+    ranks, parts = setup.ranks, []
+    if ranks.agree(crops[0].area >= SMALLEST_AREA) < 0.99 or not go_on():
+        return {}
+    for crop, share in zip(crops, np.linspace(0.1, 0.85, len(crops)), strict=True):
+        parts.append(pixels_of(crop, float(share)))
+        if not go_on():
+            return {}
+    points, settings = Points.of(ranks.device, parts, area_scale), setup.config.posterior
+    del parts
+    posteriors = Posteriors(prior, points, settings.model_copy(update=_FEWER), seeded(ranks.device))
+    pool, steps = SteeredPool(posteriors, 1.0, None, ranks, move_mean=False, most_std=most_std), 80
+    pool.keep_log(setup.log, "deviations")
+    while go_on():
+        pool.round(steps)
+        steps = 12  # The first round is long: its posteriors start from nothing.
+    return {"prior_std": posteriors.prior.std, "kl_shares": posteriors.prior.kl_shares}

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
@@ -44,21 +44,33 @@ class Ranks:
                 dist.broadcast(parameter.detach(), 0, self.group)
 
 
+def _has_callers_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def world_size() -> int:
+    return dist.get_world_size() if _has_callers_group() else int(os.environ.get("WORLD_SIZE", "1"))
+
+
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
-    """A caller's process group is left as it was, and carries none of our messages."""
-    is_callers = dist.is_available() and dist.is_initialized()
-    if (dist.get_world_size() if is_callers else int(os.environ.get("WORLD_SIZE", "1"))) == 1:
+    """`device` is this rank's own. Unless every rank has a CUDA GPU, all of them take the CPU.
+
+    A caller's process group is left as it was, and carries none of our messages.
+    """
+    if world_size() == 1:
         yield Ranks(device)
         return
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    if device.type == "cuda" and "LOCAL_RANK" in os.environ:
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        if not is_callers:
-            dist.init_process_group(backend)
-        group = dist.new_group(backend=backend) if is_callers else None
-        try:
-            yield Ranks(device, dist.get_rank(), dist.get_world_size(), group)
-        finally:
-            dist.destroy_process_group(group)
+    with ExitStack() as stack:
+        if not _has_callers_group():
+            dist.init_process_group("gloo")
+            stack.callback(dist.destroy_process_group)
+
+        def group_on(backend: str) -> Any:
+            stack.callback(dist.destroy_process_group, group := dist.new_group(backend=backend))
+            return group
+
+        ranks = Ranks(torch.device("cpu"), dist.get_rank(), dist.get_world_size(), group_on("gloo"))
+        if not ranks.agree(device.type != "cuda"):
+            ranks = replace(ranks, device=device, group=group_on("nccl"))
+        yield ranks

@@ -3,61 +3,99 @@
 The matrices here are so small that the rotations cost little beside a training step.
 """
 
-from collections.abc import Iterable
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-_MOMENTUM, _VARIANCE = 0.93, 0.99
+from bayesinr.training.ranks import Ranks
+
+_MOMENTUM, _VARIANCE, _WEIGHT_DECAY = 0.93, 0.99, 0.01
 _REFRESH = 20  # Steps between eigenbases.
+_WARM_STEPS, _ALIGN_STEPS = 50, 100
 
 
-class _Matrix:
-    def __init__(self, parameter: Tensor) -> None:
-        self.parameter = parameter
-        rows = parameter.detach().reshape(len(parameter), -1)
+class _Matrices:
+    """Those of one shape, stacked, so that a step is a few kernels for all of them."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        self.parameters = parameters
+        rows = torch.stack([x.detach().reshape(len(x), -1) for x in parameters])
+        count, *shape = rows.shape
         # Biases and depthwise filters have nothing worth rotating between channels.
-        self.sides = (0, 1) if rows.shape[1] > 9 or len(rows) < 10 else (1,)
+        sides = (0, 1) if shape[1] > 9 or shape[0] < 10 else (1,)
         self.mean, self.variance = torch.zeros_like(rows), torch.zeros_like(rows)
-        self.moments = {side: rows.new_zeros((rows.shape[side],) * 2) for side in self.sides}
-        self.bases = {side: torch.eye(rows.shape[side]).to(rows) for side in self.sides}
+        self.moments = {side: rows.new_zeros(count, shape[side], shape[side]) for side in sides}
+        self.bases = {side: torch.eye(shape[side]).to(rows).repeat(count, 1, 1) for side in sides}
 
-    def rotate(self, x: Tensor, back: bool = False) -> Tensor:
+    def _rotated(self, x: Tensor, back: bool = False) -> Tensor:
         for side, basis in self.bases.items():
-            turn = basis.T if back else basis
-            x = x @ turn if side else turn.T @ x
+            turn = basis.mT if back else basis
+            x = x @ turn if side else turn.mT @ x
         return x
 
-    def direction(self, gradient: Tensor, count: int) -> Tensor:
-        gradient = gradient.reshape(self.mean.shape)
+    def direction(self, gradient: Tensor) -> Tensor:
         self.mean.lerp_(gradient, 1 - _MOMENTUM)
-        self.variance.lerp_(self.rotate(gradient).square(), 1 - _VARIANCE)
-        spread = self.variance.sqrt().add_(1e-12)
-        direction = self.rotate(self.rotate(self.mean) / spread, back=True)
+        self.variance.lerp_(self._rotated(gradient).square(), 1 - _VARIANCE)
         for side, moment in self.moments.items():
-            rows = gradient.T if side else gradient
-            moment.addmm_(rows, rows.T, beta=_VARIANCE)
-            if count % _REFRESH == 0 or count in (2, 5, 10):
-                basis = torch.linalg.eigh(moment.double())[1].float()
-                # Carry each variance over to the new directions that overlap its old one.
-                share = (self.bases[side].T @ basis).square()
-                self.variance = self.variance @ share if side else share.T @ self.variance
-                self.bases[side] = basis
-        unbias = (1 - _VARIANCE**count) ** 0.5 / (1 - _MOMENTUM**count)
-        return direction.view(self.parameter.shape) * unbias
+            rows = gradient.mT if side else gradient
+            moment.baddbmm_(rows, rows.mT, beta=_VARIANCE)
+        return self._rotated(self._rotated(self.mean) / self.variance.sqrt().add_(1e-12), back=True)
+
+    def refresh(self) -> None:
+        for side, moment in self.moments.items():
+            # On the host: a GPU is slower at matrices this small, and Apple's has no float64.
+            basis = (
+                torch.linalg.eigh(moment.cpu().double().nan_to_num(0, 0, 0))[1].float().to(moment)
+            )
+            # Carry each variance over to the new directions that overlap its old one.
+            share = (self.bases[side].mT @ basis).square()
+            self.variance = self.variance @ share if side else share.mT @ self.variance
+            self.bases[side] = basis
 
 
 class Soap:
-    def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float) -> None:
-        self.matrices = [_Matrix(parameter) for parameter in parameters]
-        self.weight_decay, self.count = weight_decay, 0
+    """With all that the trainers do around a step: averaging, clipping, warming up and decay."""
+
+    def __init__(
+        self, parameters: Iterable[Tensor], ranks: Ranks, *, warm_steps: int = _WARM_STEPS
+    ) -> None:
+        self.parameters, self.ranks, self.warm_steps = [*parameters], ranks, warm_steps
+        alike = defaultdict[tuple[int, int], list[int]](list)
+        for number, parameter in enumerate(self.parameters):
+            alike[len(parameter), parameter[0].numel()].append(number)
+        self._groups = [(x, _Matrices([self.parameters[n] for n in x])) for x in alike.values()]
+        self._usual_norm, self.count = self.parameters[0].new_full((), math.inf), 0
+
+    def _clipped(self, gradient: Tensor) -> Tensor:
+        """To a little over the usual norm. One that is not finite counts as none."""
+        norm, usual = gradient.norm(), self._usual_norm
+        moved = torch.where(
+            usual.isfinite(), usual + 0.05 * (norm.minimum(3 * usual) - usual), norm
+        )
+        self._usual_norm = torch.where(norm.isfinite() & (norm > 0), moved, usual)
+        return (gradient * (1.5 * usual / (norm + 1e-12)).clamp(max=1)).nan_to_num(0, 0, 0)
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, gradients: Sequence[Tensor], learning_rate: float, left: float) -> None:
+        """`left` falls to 0 as the fit ends, and the rate with it from where it passes 1."""
         self.count += 1
-        for matrix in self.matrices:
-            parameter = matrix.parameter
-            if parameter.grad is not None:
-                parameter.mul_(1 - learning_rate * self.weight_decay)
-                parameter.sub_(matrix.direction(parameter.grad, self.count), alpha=learning_rate)
-                parameter.grad = None
+        whole = self._clipped(self.ranks.mean(torch.cat([x.flatten() for x in gradients])))
+        parts = whole.split([x.numel() for x in self.parameters])
+        rate = learning_rate * min(1, self.count / self.warm_steps, left)
+        unbias = (1 - _VARIANCE**self.count) ** 0.5 / (1 - _MOMENTUM**self.count)
+        for numbers, group in self._groups:
+            moves = group.direction(torch.stack([parts[n] for n in numbers]).view_as(group.mean))
+            shaped = [move.view_as(x) for move, x in zip(moves, group.parameters, strict=True)]
+            torch._foreach_mul_(group.parameters, 1 - rate * _WEIGHT_DECAY)
+            torch._foreach_add_(group.parameters, shaped, alpha=-rate * unbias)
+
+    def between_steps(self) -> None:
+        """What waits for the host, or for the other ranks. It is seldom due."""
+        if self.count % _REFRESH == 0 or self.count in (2, 5, 10):
+            for _, group in self._groups:
+                group.refresh()
+        if self.count % _ALIGN_STEPS == 1:
+            self.ranks.align(self.parameters)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import Prior, Tensors
+from bayesinr.training.log import FitLog
 from bayesinr.training.pool import Pool
 from bayesinr.training.ranks import Ranks
 
@@ -18,6 +19,8 @@ class Setup(NamedTuple):
     held: list[Picture]  # To judge checkpoints by, and not to fit to.
     ranks: Ranks
     threads: int = 1
+    uses_torch: bool = False  # Whether the model in torch takes the kernels' place.
+    log: FitLog | None = None
 
 
 class Trainer(ABC):

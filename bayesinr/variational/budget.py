@@ -14,6 +14,8 @@ from bayesinr.variational.fit import Posteriors
 _GAIN = 0.03  # The most that a group's log beta moves in a step.
 _LEEWAY = 5.0  # And in all.
 _FREE_GAIN = 0.025  # The same, for a whole posterior.
+_OVERRUN, _SPARE_NATS = 1.2, 3.0  # A posterior whose KL is past its bits by both is annealed,
+_ANNEALING_ROUNDS, _ANNEALING_STEPS = 12, 15  # for this long at most, before each stage.
 LATE_PACE = 0.7  # Of the learning rate, once the posterior is roughly in place.
 
 
@@ -27,7 +29,7 @@ def pace_at(done: float) -> float:
 
 
 def steered(ratio: Tensor) -> Tensor:
-    """The change to a log beta, given the KL over its aim."""
+    """The change to a log beta, given the KL over its target."""
     return _FREE_GAIN * (3 * ratio.log()).clamp(-1, 1)
 
 
@@ -76,10 +78,29 @@ def code_posteriors(
             excess = torch.zeros_like(live).scatter_add_(1, group, kl) / budget_nats[:tiles] - 1
             live.add_((4 * excess).clamp_(-1, 1), alpha=_GAIN).clamp_(-_LEEWAY, _LEEWAY)
             done += tiles
-            progress(done / work)
+            progress(min(done / work, 1))
+
+    def anneal() -> None:
+        """Where the steps were too few for beta to do it: toward the prior, and then fit again."""
+        nonlocal done
+        for _ in range(_ANNEALING_ROUNDS):
+            tiles, is_coded = len(posteriors), posteriors.coded_mask
+            group, kl = coder.group[:tiles], posteriors.kl()
+            kl = kl if is_coded is None else kl * ~is_coded
+            own = torch.zeros_like(budget_nats[:tiles]).scatter_add_(1, group, kl)
+            allowed = (budget_nats[:tiles] * (own > 0)).sum(1, keepdim=True)
+            is_over = own.sum(1, keepdim=True) > _OVERRUN * allowed + _SPARE_NATS
+            if not is_over.any():
+                return
+            ratio = torch.where(is_over, own / budget_nats[:tiles], 1).clamp(1, 2)
+            posteriors.temper(ratio.rsqrt().gather(1, group))
+            adjustment[:tiles] += ratio.log()
+            fit(_ANNEALING_STEPS)
+            done -= tiles * _ANNEALING_STEPS
 
     fit(settle_steps)
     for number in range(int(stages[0])):
+        anneal()
         mean, std = posteriors.whitened()
         mask, values = coder.code_stage(number, mean, std, noise)
         nats[: len(mean)] += (posteriors.kl() * mask).sum(1)

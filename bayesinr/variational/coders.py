@@ -11,6 +11,7 @@ from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks
 from bayesinr.entropy.message import Message
 from bayesinr.entropy.viterbi import Search
 from bayesinr.kernels.threads import Threads
+from bayesinr.variational.search import settle_together
 
 _SCORED_AT_ONCE = 64
 
@@ -29,7 +30,7 @@ class Coder(Protocol):
 
 
 class Trellises:
-    """A message for each tile. The search runs on the host."""
+    """A message for each tile. With `threads` the kernels search them, and otherwise the device."""
 
     def __init__(
         self,
@@ -38,7 +39,7 @@ class Trellises:
         state_bits: int,
         stages: int,
         device: torch.device,
-        threads: Threads,
+        threads: Threads | None,
     ) -> None:
         """`sizes` is each tile's bytes, of which it has at least one."""
         messages = {size: Message(kl_shares, 8 * size, state_bits) for size in sizes.tolist()}
@@ -56,15 +57,16 @@ class Trellises:
     def code_stage(
         self, number: int, mean: Tensor, std: Tensor, noise: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        def settle(given: tuple[Search, np.ndarray, np.ndarray]) -> np.ndarray:
-            search, *posterior = given
-            search.settle(*posterior, stop=int(self.stops[number]))
-            return search.message.whitened(search.stream)
-
-        first, mask = self.searches[0], np.zeros(mean.shape[1], bool)
-        mask[first.message.order[first.settled : self.stops[number]]] = True
-        each = zip(self.searches, mean.cpu().numpy(), std.cpu().numpy(), strict=True)
-        values = mean.new_tensor(np.array(self.threads.map(settle, each)))
+        first, mask, stop = self.searches[0], np.zeros(mean.shape[1], bool), int(self.stops[number])
+        mask[first.message.order[first.settled : stop]] = True
+        posteriors = [*zip(mean.cpu().numpy(), std.cpu().numpy(), strict=True)]
+        if self.threads:
+            each = zip(self.searches, posteriors, strict=True)
+            self.threads.map(lambda x: x[0].settle(*x[1], stop=stop), each)
+        else:
+            settle_together(self.searches, posteriors, stop, mean.device)
+        whitened = [search.message.whitened(search.stream) for search in self.searches]
+        values = mean.new_tensor(np.array(whitened, np.float32))
         return torch.from_numpy(mask).to(mean.device).expand_as(mean), values
 
     def written(self) -> list[bytes]:

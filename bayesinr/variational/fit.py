@@ -11,7 +11,9 @@ from torch import Tensor
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.variational.gradient import error_gradient
+from bayesinr.variational.history import History
 from bayesinr.variational.layers import gaussian_kl, posterior_moments
+from bayesinr.variational.points import Pixels
 from bayesinr.variational.shape import WeightPrior
 from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
@@ -29,6 +31,15 @@ class Points(NamedTuple):
     def on(cls, device: torch.device, *parts: np.ndarray | Tensor) -> "Points":
         tensors = (torch.as_tensor(x, dtype=torch.float32, device=device) for x in parts)
         return cls(*(x.contiguous() for x in tensors))
+
+    @classmethod
+    def of(cls, device: torch.device, pictures: list[Pixels], weight: float = 1.0) -> "Points":
+        """As many of each as the smallest has. `weight` scales their errors."""
+        count = min(len(x.inputs) for x in pictures)
+        inputs, targets = ([x[n][:count] for x in pictures] for n in (0, 1))
+        nats = np.stack([x.nats * (weight * len(x.inputs) / count) for x in pictures])
+        stacked = (x[0][None] if len(x) == 1 else np.stack(x) for x in (inputs, targets))
+        return cls.on(device, *stacked, nats)
 
     def first(self, tiles: int) -> "Points":
         inputs = self.inputs if self.inputs.dim() == 2 else self.inputs[:tiles]
@@ -82,6 +93,7 @@ class Posteriors:
         self.coded_values = torch.zeros_like(start[0])
         self._mean, self._variance = torch.zeros_like(start), torch.zeros_like(start)
         self._count = 0
+        self.history: History | None = None
         self._queue = start.new_zeros(0, dtype=torch.long)
 
     def _take(self, prior: WeightPrior) -> None:
@@ -150,6 +162,8 @@ class Posteriors:
         usual = self.settings.relative and self.settings.sampling == "weights"
         way = self.by_kernel if usual and self.values.is_cpu else self.by_autograd
         error, kl, gradient = way(beta, *self._some_points())
+        if self.history:
+            self.history.note(error, kl, beta, self.coded_mask)
         self._count += 1
         self._mean.lerp_(gradient, 1 - _MOMENTUM)
         self._variance.mul_(_VARIANCE).addcmul_(gradient, gradient, value=1 - _VARIANCE)
@@ -183,8 +197,24 @@ class Posteriors:
 
     def freeze(self, mask: Tensor, whitened: Tensor) -> None:
         weights = torch.addcmul(self.mu, self.std, whitened)
-        self.coded_values = torch.where(mask, weights, self.coded_values)
+        # In place, so that a caller's view has the tiles that have left the batch too.
+        self.coded_values.copy_(torch.where(mask, weights, self.coded_values))
         self.coded_mask = mask if self.coded_mask is None else self.coded_mask | mask
+
+    def reorder(self, order: Tensor) -> None:
+        """Before any weight is frozen."""
+        if len(order) > 1:
+            self.points = Points(*(x if x.dim() == 2 else x[order] for x in self.points))
+            self.values, self._mean, self._variance = (
+                x[:, order] for x in (self.values, self._mean, self._variance)
+            )
+            if self.history:
+                self.history.reorder(order)
+
+    def temper(self, share: Tensor) -> None:
+        """Move each weight along the line to its prior, where its `share` is 0."""
+        mean, std = self.whitened()
+        self.assume(self.mu + self.std * mean * share, self.std * std**share)
 
     def keep(self, tiles: int) -> None:
         """Go on with the first tiles only."""

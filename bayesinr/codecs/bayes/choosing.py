@@ -4,26 +4,30 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesinr.codecs.bayes.coarse import LEVELS_PER_SCALE, Coarse, cosines
+from bayesinr.codecs.bayes.coarse import LOG_VARIANCE_PER_SCALE, Coarse, cosines
 from bayesinr.codecs.bayes.costs import Chooser
-from bayesinr.codecs.bayes.field import by_basis, coded_levels, variances
+from bayesinr.codecs.bayes.field import by_basis, coded_log_variances, variances
 from bayesinr.codecs.bayes.layout import (
+    BASIS,
     BOOSTS,
     COARSE_DEPTHS,
     NEIGHBOURS,
     NO_TILT,
+    PROFILE,
     SCALES,
     SLOPES,
+    SYMBOLS,
+    TILT_U,
+    TURN,
     TURNS,
     noise_of,
 )
 from bayesinr.codecs.bayes.side import LEAST_SPIKE_BITS, MOST_SPIKE_BITS, Side
+from bayesinr.codecs.bayes.side_models import Choices
 from bayesinr.codecs.bayes.tiles import cut, lap, neighbour_turnings, neighbours, tilted
-from bayesinr.entropy.adaptive import nearness
 from bayesinr.kernels.product import product
 from bayesinr.kernels.threads import Threads
 
-_SCREENED_AT_ONCE = 48
 _ROUNDS = 3  # Of choosing each tile, given its neighbours' last choices.
 _ROUGHEST = 8.0  # The finest detail that the classes cover, in the noise's deviations.
 _FARTHEST_SQUARE = 22.0  # In a weight's own variances. Past this a spike is the cheaper.
@@ -72,16 +76,17 @@ class Tiled:
         boosts = np.ceil(np.log2(excess)).clip(max=BOOSTS - 1).astype(int)
         return boosts, (1 / (noise * 2.0**boosts)).astype(np.float32)
 
-    def _near(self, symbols: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return nearness(symbols.reshape(self.grid), weights).ravel()
+    def _choices(self, symbols: np.ndarray, noise_indices: list[int]) -> Choices:
+        return Choices(symbols.reshape(SYMBOLS, *self.grid), np.array(noise_indices))
 
-    def orient(self, noise: float) -> None:
-        """Choose each tile's basis and turn, which suit any noise that is near this one."""
+    def orient(self, noise_indices: list[int], noise: float) -> None:
+        """Choose each tile's basis and turn, which suit any noise that is near this one.
+
+        `noise_indices` is each picture's, and `noise` is in the pictures' units.
+        """
         chooser, (_, scales), count = self.chooser, self._scales(noise), len(self.rows)
         luma, profiles = self.rows[:, :1] * scales[:, None, None], self.field.network.profiles
-        parts = np.split(luma[:, 0], range(_SCREENED_AT_ONCE, count, _SCREENED_AT_ONCE))
-        _ = chooser.screens  # Made once, before the threads want it.
-        bases, turns = np.divmod(np.concatenate(self.threads.map(chooser.shortlist, parts)), TURNS)
+        bases, turns = np.divmod(chooser.shortlist(luma[:, 0], self.threads), TURNS)
         nats = np.empty((bases.size, profiles), np.float32)
 
         def judge(group: tuple[int, np.ndarray]) -> None:
@@ -90,14 +95,23 @@ class Tiled:
             nats[places] = chooser.luma.nats(basis, product(turned[:, 0], chooser.analyses[basis]))
 
         self.threads.map(judge, by_basis(bases.ravel()))
-        fixed = nats.reshape(*bases.shape, -1) + chooser.turn_nats[bases, turns]
-        naming, tiles = chooser.class_nats.min(0)[bases], np.arange(count)
-        for _ in range(_ROUNDS):
-            best, profile = np.divmod((fixed + naming).reshape(count, -1).argmin(1), profiles)
-            self.bases, self.turns = bases[tiles, best], turns[tiles, best]
-            near = self._near(self.bases * profiles + profile, self.field.activities)
-            naming = chooser.class_nats[near[:, None], bases]
-        self.threads.map(self._analyse, by_basis(self.bases))
+        fits, tiles = nats.reshape(*bases.shape, -1), np.arange(count)
+        naming = chooser.counts.class_nats.min(0)[bases] + chooser.counts.turn_nats[bases, turns]
+        symbols = np.zeros((SYMBOLS, count), np.int64)
+        for number in range(_ROUNDS):
+            if number:
+                naming = chooser.model.luma_nats(
+                    self._choices(symbols, noise_indices), bases, turns
+                )
+            best, symbols[PROFILE] = np.divmod(
+                (fits + naming).reshape(count, -1).argmin(1), profiles
+            )
+            symbols[BASIS], symbols[TURN] = bases[tiles, best], turns[tiles, best]
+        self.take_orientation(symbols[BASIS], symbols[TURN])
+
+    def take_orientation(self, bases: np.ndarray, turns: np.ndarray) -> None:
+        self.bases, self.turns = bases, turns
+        self.threads.map(self._analyse, by_basis(bases))
 
     def _analyse(self, group: tuple[int, np.ndarray]) -> None:
         basis, tiles = group
@@ -116,8 +130,8 @@ class Tiled:
         borders = np.convolve(SLOPES, [0.5, 0.5], "valid")
         return np.vstack([none, [np.searchsorted(borders, x[1:] / x[0]) for x in (own, pooled)]])
 
-    def classify(self, noise: float) -> list[np.ndarray]:
-        """Each tile's class, turn, boost, chromas and tilts, given its basis and turn."""
+    def classify(self, noise_indices: list[int], noise: float) -> Choices:
+        """All of each tile's symbols, given its basis and turn."""
         chooser, network, count = self.chooser, self.field.network, len(self.rows)
         (boosts, scales), options = self._scales(noise), self._tilt_options(noise)
         luma = np.empty((len(options), count, network.profiles), np.float32)
@@ -133,43 +147,39 @@ class Tiled:
                     chroma[number, tiles] = chooser.chroma.nats(basis, values[:, 1:])
 
         self.threads.map(judge, by_basis(self.bases))
-        luma += chooser.turn_nats[self.bases, self.turns]
-        nats, tiles, same = chooser.nats, np.arange(count), np.arange(256)
-        chosen = np.vstack([luma[0].argmin(1), chroma[0].argmin(2).T, options[-1]])
-        chosen[0] += self.bases * network.profiles
+        given = self.bases, self.turns, luma[0].argmin(1), boosts, *chroma[0].argmin(2).T
+        symbols, tiles = np.vstack([*given, options[-1]]), np.arange(count)
         for _ in range(_ROUNDS):
-            near = [*map(self._near, chosen, [self.field.activities, *[same] * 4])]
-            own = luma + chooser.class_nats[near[0], self.bases]
-            classes = self.bases * network.profiles + own.argmin(2)
-            busy = self.field.activities[classes] // 2
-            u = chroma[:, :, 0] + nats["counts.u"][busy, near[1]]
-            v = chroma[:, :, 1] + nats["counts.v"][u.argmin(2), near[2]]
-            total = own.min(2) + u.min(2) + v.min(2)
-            total += nats["counts.tilt_u"][busy, near[3], options[:, 0]]
-            total += nats["counts.tilt_v"][options[:, 0], near[4], options[:, 1]]
-            each = np.array([classes, u.argmin(2), v.argmin(2), options[:, 0], options[:, 1]])
-            chosen = np.ascontiguousarray(each[:, total.argmin(0), tiles])
-        return [chosen[0], self.turns, boosts, chosen[1:3], chosen[3:]]
-
-    def sides(self, grades: list[int], noise: float) -> list[Side]:
-        """Each picture's, with no spikes. `noise` is in the pictures' units."""
-        arrays = [x.reshape(*x.shape[:-1], *self.grid) for x in self.classify(noise)]
-        return [
-            Side(
-                grade,
-                self.coarse,
-                self._coarse_scales(means / noise, grade),
-                *(x[..., number, :, :].copy() for x in arrays),
+            last, each = self._choices(symbols, noise_indices), np.stack([symbols] * len(options))
+            own = (
+                luma + chooser.model.luma_nats(last, self.bases[:, None], self.turns[:, None])[:, 0]
             )
-            for number, (grade, means) in enumerate(zip(grades, self.means, strict=True))
-        ]
+            each[:, PROFILE], each[:, TILT_U:], total = own.argmin(2), options, own.min(2)
+            for number in range(len(options)) if self.coarse.planes > 1 else ():
+                total[number] += chooser.model.choose_chroma(last, each[number], chroma[number])
+            symbols = np.ascontiguousarray(each[total.argmin(0), :, tiles].T)
+        return self._choices(symbols, noise_indices)
 
-    def _coarse_scales(self, means: np.ndarray, grade: int) -> list[np.ndarray]:
+    def sides(self, noise_indices: list[int], noise: float) -> list[Side]:
+        """Each picture's, with no spikes. `noise` is in the pictures' units."""
+        symbols, sides = self.classify(noise_indices, noise).symbols, []
+        for number, (noise_index, means) in enumerate(zip(noise_indices, self.means, strict=True)):
+            side = Side.blank(noise_index, self.grid[1:], self.coarse)
+            side.scales = self._coarse_scales(means / noise, noise_index)
+            side.take(symbols[:, number].copy(), self.field)
+            sides.append(side)
+        return sides
+
+    def _coarse_scales(self, means: np.ndarray, noise_index: int) -> list[np.ndarray]:
         chosen, parts = [], self.coarse.split(self.coarse.analyse(means))
         for number, depth in enumerate(self.coarse.depths):
-            levels = depth.first_levels(grade)[:, None] + LEVELS_PER_SCALE * np.arange(SCALES)
-            own, block = variances(coded_levels(levels)), depth.block_of_weight
-            naming = self.chooser.nats["counts.scale"][2 * min(number, COARSE_DEPTHS - 1) :, 0]
+            log_variances = depth.first_log_variances(noise_index)[
+                :, None
+            ] + LOG_VARIANCE_PER_SCALE * np.arange(SCALES)
+            own, block = variances(coded_log_variances(log_variances)), depth.block_of_weight
+            naming = self.chooser.counts.nats["counts.scale"][
+                2 * min(number, COARSE_DEPTHS - 1) :, 0
+            ]
             nats = np.zeros((self.coarse.planes, np.prod(depth.blocks), SCALES))
             for plane, values in enumerate(parts[number]):
                 np.add.at(nats[plane], block, (np.log(own) + values[:, None] ** 2 / own) / 2)
@@ -177,13 +187,13 @@ class Tiled:
             chosen.append(nats.argmin(2))
         return chosen
 
-    def side(self, grade: int) -> Side:
+    def side(self, noise_index: int) -> Side:
         """Of the one picture, which is in levels."""
-        noise = noise_of(grade)
-        (side,) = self.sides([grade], noise)
+        noise = noise_of(noise_index)
+        (side,) = self.sides([noise_index], noise)
         values = np.append(self.coarse_values(noise).astype(np.float32), self.fine_values(side))
         squares = np.square(values, out=values)
-        squares /= variances(coded_levels(side.levels(self.field)))
+        squares /= variances(coded_log_variances(side.log_variances(self.field)))
         places = np.flatnonzero(squares > _FARTHEST_SQUARE)
         bits = np.rint(np.log2(squares[places]) / 2).clip(LEAST_SPIKE_BITS, MOST_SPIKE_BITS)
         side.spikes = np.array([places, bits], np.int64)
@@ -194,7 +204,7 @@ class Tiled:
 
     def fine_values(self, side: Side, means: np.ndarray | None = None) -> np.ndarray:
         """In the noise's deviations, as are `means`: the decoder's, which it predicts from."""
-        noise = noise_of(side.grade)
+        noise = noise_of(side.noise_index)
         values = self.values / np.float32(noise)
         if means is not None:
             misses = neighbours(self.means[0] / noise - means)

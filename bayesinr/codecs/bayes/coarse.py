@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 _BLOCK = 8
-LEVELS_PER_SCALE = 8
-_LEVEL_OF_SCALE_ZERO = -16
+LOG_VARIANCE_PER_SCALE = 8
+_LOG_VARIANCE_OF_SCALE_ZERO = -16
 _AVERAGE_SCALES = (25, 21, 21)  # Of the whole picture's mean, by plane.
-_FALL = 9  # Levels, for each doubling of the squared frequency.
+_FALL = 9  # Log variances, for each doubling of the squared frequency.
 
 
 @cache
@@ -60,14 +60,16 @@ class Depth(NamedTuple):
         rows, columns = np.nonzero(self.is_weight)
         return rows // _BLOCK * self.blocks[1] + columns // _BLOCK
 
-    def level_at_scale_zero(self, grade: int) -> int:
-        return _LEVEL_OF_SCALE_ZERO + 8 * (self.pixels.bit_length() - 1) - grade
+    def log_variance_at_scale_zero(self, noise_index: int) -> int:
+        return _LOG_VARIANCE_OF_SCALE_ZERO + 8 * (self.pixels.bit_length() - 1) - noise_index
 
-    def first_levels(self, grade: int) -> np.ndarray:
-        """Each weight's level where its block's scale is 0."""
+    def first_log_variances(self, noise_index: int) -> np.ndarray:
+        """Each weight's log variance where its block's scale is 0."""
         down, across = (np.arange(len(x)) % _BLOCK * _BLOCK // x for x in self._lengths())
         squares = np.add.outer(down**2, across**2)[self.is_weight]
-        return self.level_at_scale_zero(grade) - np.rint(_FALL * np.log2(squares)).astype(int)
+        return self.log_variance_at_scale_zero(noise_index) - np.rint(
+            _FALL * np.log2(squares)
+        ).astype(int)
 
 
 class Coarse:
@@ -104,11 +106,14 @@ class Coarse:
             means = _transformed(coefficients, True) / math.sqrt(depth.pixels)
         return means
 
-    def levels(self, scales: list[np.ndarray], grade: int) -> np.ndarray:
+    def log_variances(self, scales: list[np.ndarray], noise_index: int) -> np.ndarray:
         """`scales` has a (planes, blocks) for each depth."""
         parts = [
-            (depth.first_levels(grade) + LEVELS_PER_SCALE * own[:, depth.block_of_weight]).ravel()
+            (
+                depth.first_log_variances(noise_index)
+                + LOG_VARIANCE_PER_SCALE * own[:, depth.block_of_weight]
+            ).ravel()
             for depth, own in zip(self.depths, scales, strict=True)
         ]
-        averages = LEVELS_PER_SCALE * np.array(_AVERAGE_SCALES[: self.planes])
-        return np.concatenate([*parts, self.top.level_at_scale_zero(grade) + averages])
+        averages = LOG_VARIANCE_PER_SCALE * np.array(_AVERAGE_SCALES[: self.planes])
+        return np.concatenate([*parts, self.top.log_variance_at_scale_zero(noise_index) + averages])

@@ -9,6 +9,7 @@ from bayesinr.codecs.bayes.layout import (
     FEATURES,
     NEIGHBOURS,
     SOFT_TAPS,
+    HyperpriorRows,
     table_shapes,
 )
 from bayesinr.priors.config import Config, FitSettings, Settings
@@ -24,6 +25,7 @@ class BayesNetwork(Settings):
     chroma_profiles: int = Field(default=12, ge=2, le=64)
     siren_hidden: int = Field(default=64, ge=1, le=128)
     siren_layers: int = Field(default=4, ge=2, le=8)
+    hyperprior_hidden: int = Field(default=0, ge=0, le=256)
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
@@ -41,6 +43,10 @@ class BayesNetwork(Settings):
     def tables(self) -> dict[str, tuple[int, int, int]]:
         return table_shapes(self.bases * self.profiles, self.chroma_profiles)
 
+    @property
+    def hyperprior_rows(self) -> HyperpriorRows:
+        return HyperpriorRows.of(self.bases, self.profiles, self.chroma_profiles)
+
 
 class BayesFit(FitSettings):
     qualities: list[float] = Field(default=[10, 33, 48, 63, 100], min_length=2, max_length=16)
@@ -49,6 +55,7 @@ class BayesFit(FitSettings):
     siren_points: int = Field(default=4096, ge=16, le=2**20)
     learning_rate: float = Field(default=0.005, gt=0, le=0.1)
     tuning_learning_rate: float = Field(default=0.0015, gt=0, le=0.1)
+    grown_from: str = ""
 
     @model_validator(mode="after")
     def _qualities_rise(self) -> Self:
@@ -72,7 +79,12 @@ CONFIG = BayesConfig
 
 def expected_tensors(network: BayesNetwork, found: Tensors) -> dict[str, Expected]:
     bases, area, size = network.bases, network.tile**2, network.shape.size
-    return {
+    rows, hidden = network.hyperprior_rows, network.hyperprior_hidden
+    hyperprior = {
+        "hyperprior.embeddings": Expected((rows.embeddings, hidden), -32767, 32767, np.int16),
+        "hyperprior.heads": Expected((rows.heads, hidden + 1), -32767, 32767, np.int16),
+    }
+    return (hyperprior if hidden else {}) | {
         "lap": Expected((2 * network.overlap,) * 2, -4, 4),
         "bases": Expected((bases, area - 1, area), -127, 127, np.int8),
         "predictors": Expected((bases, NEIGHBOURS, area - 1), -100, 100, np.float16),

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesinr.codecs.bayes.coarse import Coarse
 from bayesinr.codecs.bayes.field import Field
-from bayesinr.codecs.bayes.layout import GRADE_BITS
+from bayesinr.codecs.bayes.layout import NOISE_INDEX_BITS
 from bayesinr.codecs.bayes.side import Side
 from bayesinr.codecs.bayes.tiles import grid_of
 from bayesinr.entropy.message import STATE_BITS
@@ -27,7 +27,7 @@ class Contents(NamedTuple):
     def opening(self, prior: Field) -> np.ndarray:
         """All the bits before the field's."""
         coder = RangeCoder()
-        coder.bits(self.side.grade, GRADE_BITS)
+        coder.bits(self.side.noise_index, NOISE_INDEX_BITS)
         coder.bits(STATE_BITS.index(self.state_bits), _STATE_FIELD_BITS)
         coder.number(len(self.siren) // 8, 0)
         self.side.code(coder, prior)
@@ -39,11 +39,11 @@ class Contents(NamedTuple):
     @classmethod
     def unpack(cls, container: Container, prior: Field) -> "Contents":
         coder, tile = RangeCoder(container.payload), prior.network.tile
-        grade, length = coder.bits(0, GRADE_BITS), coder.bits(0, _STATE_FIELD_BITS)
+        noise_index, length = coder.bits(0, NOISE_INDEX_BITS), coder.bits(0, _STATE_FIELD_BITS)
         if length >= len(STATE_BITS):
             raise damaged("it names an unknown trellis")
         siren_bits, grid = 8 * coder.number(0, 0), grid_of(container.size, tile)
-        side = Side.blank(grade, grid, Coarse(grid, tile, 3 if container.has_colour else 1))
+        side = Side.blank(noise_index, grid, Coarse(grid, tile, 3 if container.has_colour else 1))
         side.code(coder, prior)
         rest = coder.bits_after()
         if siren_bits > len(rest):

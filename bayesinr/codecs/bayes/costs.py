@@ -8,23 +8,26 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from bayesinr.codecs.bayes.field import Field, coded_levels, variances
+from bayesinr.codecs.bayes.field import Field, coded_log_variances, variances
 from bayesinr.codecs.bayes.layout import (
     NEIGHBOURS,
     TURNS,
 )
+from bayesinr.codecs.bayes.side_models import CountModel, NetworkModel, SideModel
 from bayesinr.codecs.bayes.tiles import neighbour_turnings, turnings
 from bayesinr.kernels.product import product
+from bayesinr.kernels.threads import Threads
 
 _LEADING = 88  # Every basis and turn is first judged by this many slots, and the rest's energy.
-_SHORTLIST = 6
+_SCREENED_AT_ONCE = 48
+SHORTLIST = 8
 
 
 class Profiles:
     """The cost of each of a basis's profiles is `squares @ weights + constants`."""
 
-    def __init__(self, levels: np.ndarray) -> None:
-        own = variances(coded_levels(levels))
+    def __init__(self, log_variances: np.ndarray) -> None:
+        own = variances(coded_log_variances(log_variances))
         self.weights, self.constants = (0.5 / own).swapaxes(1, 2).copy(), np.log(own).sum(2) / 2
 
     def nats(self, basis: int, values: np.ndarray) -> np.ndarray:
@@ -36,14 +39,13 @@ class Chooser:
 
     def __init__(self, field: Field, orthonormal: bool = False) -> None:
         self.field, self.orthonormal = field, orthonormal
-        self.luma, self.chroma = Profiles(field.luma_levels), Profiles(field.chroma_levels)
-        self.nats = {
-            name: np.log(x.sum(2, keepdims=True) / x, dtype=np.float32)
-            for name, x in field.counts.items()
-        }
-        shape = field.network.bases, field.network.profiles
-        self.class_nats = self.nats["counts.class"].reshape(-1, *shape)
-        self.turn_nats = self.nats["counts.turn"].reshape(*shape, TURNS).swapaxes(1, 2)
+        self.luma, self.chroma = (
+            Profiles(field.luma_log_variances),
+            Profiles(field.chroma_log_variances),
+        )
+        self.counts = CountModel(field)
+        network = field.hyperprior
+        self.model: SideModel = NetworkModel(field, network) if network else self.counts
         area = field.network.tile**2
         self.turnings = np.hstack([turnings(field.network.tile), area + neighbour_turnings()])
 
@@ -62,7 +64,7 @@ class Chooser:
     def screens(self) -> list[tuple[np.ndarray, ...]]:
         """By basis: to the leading weights and what gives their whole energy, and on to costs."""
         screens: list[tuple[np.ndarray, ...]] = []
-        usual = self.class_nats.min(0)
+        usual = self.counts.class_nats.min(0)
         for basis, analysis in enumerate(self.analyses):
             weights, predictor = self.luma.weights[basis], self.field.predictors[basis]
             order = np.argsort(weights.mean(1), kind="stable")
@@ -73,12 +75,17 @@ class Chooser:
             rest, cross = weights[others].mean(0), product(analysis, -predictor.T)
             cross[: len(weights)] *= 2
             costs = np.vstack([weights[leading] - rest, np.tile(rest, (NEIGHBOURS, 1))])
-            fixed = self.luma.constants[basis] + usual[basis] + self.turn_nats[basis]
+            fixed = self.luma.constants[basis] + usual[basis] + self.counts.turn_nats[basis]
             screens.append((np.hstack([analysis[:, leading], cross]), costs, rest, fixed))
         return screens
 
-    def shortlist(self, rows: np.ndarray) -> np.ndarray:
+    def shortlist(self, rows: np.ndarray, threads: Threads) -> np.ndarray:
         """(tiles, few): the likeliest of `basis * TURNS + turn`, for luma in units of the noise."""
+        _ = self.screens  # Made once, before the threads want it.
+        parts = np.split(rows, range(_SCREENED_AT_ONCE, len(rows), _SCREENED_AT_ONCE))
+        return np.concatenate(threads.map(self._screened, parts))
+
+    def _screened(self, rows: np.ndarray) -> np.ndarray:
         turned = rows.take(self.turnings, 1)
         energy = np.square(rows[:, :-NEIGHBOURS]).sum(1)[:, None, None]
         nats = np.empty((len(rows), len(self.screens), TURNS), np.float32)
@@ -88,7 +95,7 @@ class Chooser:
             values *= values
             values[..., -NEIGHBOURS:] = cross
             nats[:, basis] = (product(values, costs) + energy * rest + fixed).min(2)
-        return np.argsort(nats.reshape(len(rows), -1), 1)[:, :_SHORTLIST]
+        return np.argsort(nats.reshape(len(rows), -1), 1)[:, :SHORTLIST]
 
     def turned(self, rows: np.ndarray, turns: np.ndarray) -> np.ndarray:
         """`rows` is (tiles, planes, pixels and neighbours)."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesinr.codecs.bayes.contents import SIREN_STATE_BITS, Contents
 from bayesinr.codecs.bayes.features import source_between, source_of
-from bayesinr.codecs.bayes.field import Field, coded_levels, field_of, siren_prior
+from bayesinr.codecs.bayes.field import Field, coded_log_variances, field_of, siren_prior
 from bayesinr.codecs.bayes.layout import noise_of
 from bayesinr.codecs.bayes.synthesis import Drawn, synthesise
 from bayesinr.codecs.bayes.weights import Weights
@@ -31,16 +31,16 @@ def coded_siren(prior: WeightPrior, stream: np.ndarray) -> Siren:
 
 
 def drawn_field(prior: Field, contents: Contents, size: tuple[int, int], threads: Threads) -> Drawn:
-    side, levels = contents.side, contents.side.levels(prior)
-    weights = Weights(levels, side.coarse.size, len(contents.field), contents.state_bits)
+    side, log_variances = contents.side, contents.side.log_variances(prior)
+    weights = Weights(log_variances, side.coarse.size, len(contents.field), contents.state_bits)
     both = weights.read_coarse(contents.field), weights.read_tiles(contents.field, threads)
-    return synthesise(prior, side, levels, both, size, threads)
+    return synthesise(prior, side, log_variances, both, size, threads)
 
 
 def draw(
     drawn: Drawn, siren: Siren, like: Picture, size: tuple[int, int], threads: Threads
 ) -> np.ndarray:
-    own, noise = drawn.planes.shape[1:], noise_of(drawn.grade)
+    own, noise = drawn.planes.shape[1:], noise_of(drawn.noise_index)
     pixels = np.empty((*size, like.pixels.shape[2]), like.pixels.dtype)
 
     def draw_window(corner: tuple[int, ...]) -> None:
@@ -86,9 +86,9 @@ def decode(
 def bits_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
     field = field_of(prior)
     side = (contents := Contents.unpack(container, field)).side
-    levels = coded_levels(side.levels(field))
-    shares = levels[side.coarse.size :].reshape(*side.classes.shape, -1).sum(2)
-    bits = shares * (len(contents.field) / max(levels.sum(), 1))
+    log_variances = coded_log_variances(side.log_variances(field))
+    shares = log_variances[side.coarse.size :].reshape(*side.classes.shape, -1).sum(2)
+    bits = shares * (len(contents.field) / max(log_variances.sum(), 1))
     evenly = (8 * len(container.payload) - bits.sum()) / np.prod(container.size)
     return over_pixels(bits, (field.network.tile,) * 2, container.size) + np.float32(evenly)
 
@@ -98,4 +98,4 @@ def deviation_by_pixel(container: Container, prior: Prior, threads: Threads) -> 
     drawn = drawn_field(field, Contents.unpack(container, field), container.size, threads)
     luma, chroma, _ = drawn.spreads
     means = (3 if drawn.colour else 1) / drawn.tile**2  # Each is known to within the noise.
-    return noise_of(drawn.grade) * np.sqrt((luma + 2 * chroma + means) / 3)
+    return noise_of(drawn.noise_index) * np.sqrt((luma + 2 * chroma + means) / 3)

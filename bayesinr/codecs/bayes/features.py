@@ -11,6 +11,7 @@ from bayesinr.codecs.bayes.layout import (
     REACH,
     SHAPE_TAPS,
     SOFT_TAPS,
+    SOFTNESS,
     noise_of,
 )
 from bayesinr.codecs.bayes.synthesis import Drawn
@@ -21,7 +22,6 @@ from bayesinr.kernels.product import product
 _CENTRES = [(plane, 0, 0) for plane in range(COLOURS + PLAIN)]
 _TAPS = _CENTRES + SOFT_TAPS
 _LOBES = 3
-_SOFTNESS = 9.0  # A squared difference of this many noise variances is well into the bend.
 
 
 @vector_kernel
@@ -34,14 +34,43 @@ def _features(source: Array, taps: Array, starts: Array, out: Array) -> None:
 
         centres = [at(tap) for tap in _CENTRES]
         shape = [at(tap) - centres[0] for tap in SHAPE_TAPS]
-        energy = sum((x * x for x in shape), Lanes(0)) * (1 / len(shape)) + _SOFTNESS
+        energy = sum((x * x for x in shape), Lanes(0)) * (1 / len(shape)) + SOFTNESS
         gain = energy.inverse_root()
         rows = [*centres[COLOURS:], gain.root() * 4 - 1.5, *(x * gain * 0.5 for x in shape)]
         for row, value in enumerate(rows):
             out[row, column] = value
         for row, tap in enumerate(SOFT_TAPS, len(rows)):
             x = at(tap) - centres[tap[0]]
-            out[row, column] = x * x.times_plus(x, _SOFTNESS).inverse_root()
+            out[row, column] = x * x.times_plus(x, SOFTNESS).inverse_root()
+
+
+@vector_kernel
+def _features_back(
+    source: Array, taps: Array, starts: Array, by_features: Array, by_field: Array, out: Array
+) -> None:
+    """Add to `out`, which is like `source`, the gradient by the field's three planes."""
+    for run in steps(starts.shape[0]):
+        start, column = starts.integer(run), run * LANES
+        place = {tap: start + taps.integer(number) for number, tap in enumerate(_TAPS)}
+        gaps = {tap: source[place[tap]] - source[place[_CENTRES[tap[0]]]] for tap in SOFT_TAPS}
+        by_gain, *rows = (by_features[row, column] for row in range(PLAIN, FEATURES))
+        by_shape = dict(zip(SHAPE_TAPS, rows, strict=False))
+        energy = sum((gaps[x] * gaps[x] for x in SHAPE_TAPS), Lanes(0)) * (1 / len(SHAPE_TAPS))
+        gain = (energy + SOFTNESS).inverse_root()
+        by_gain = sum(
+            (by_shape[x] * gaps[x] * 0.5 for x in SHAPE_TAPS), 2 * by_gain * gain.inverse_root()
+        )
+        by_energy = by_gain * gain * gain * gain * (-1 / len(SHAPE_TAPS))
+        by_centres = [by_field[plane, column] for plane in range(COLOURS)]
+        for tap, by_soft in zip(SOFT_TAPS, rows[len(SHAPE_TAPS) :], strict=True):
+            soft = gaps[tap].times_plus(gaps[tap], SOFTNESS).inverse_root()
+            by_gap = by_soft * soft * soft * soft * SOFTNESS
+            if tap in by_shape:
+                by_gap += by_shape[tap] * gain * 0.5 + by_energy * gaps[tap]
+            out[place[tap]] += by_gap
+            by_centres[tap[0]] -= by_gap
+        for tap, by_centre in zip(_CENTRES, by_centres, strict=False):
+            out[place[tap]] += by_centre
 
 
 class Source(NamedTuple):
@@ -56,13 +85,26 @@ class Source(NamedTuple):
         _features(self.values, self.taps, starts.ravel(), out)
         return out
 
+    @property
+    def width(self) -> int:
+        return self.starts.shape[1] * LANES
+
+    def add_gradient(
+        self,
+        starts: np.ndarray,
+        by_features: np.ndarray,
+        by_field: np.ndarray,
+        by_values: np.ndarray,
+    ) -> None:
+        _features_back(self.values, self.taps, starts.ravel(), by_features, by_field, by_values)
+
     def field(self, starts: np.ndarray) -> np.ndarray:
         """(3, points)."""
         places = (starts.reshape(-1, 1) + np.arange(LANES)).ravel()
         return np.array([self.values[places + tap] for tap in self.taps[:COLOURS]])
 
 
-def _planes(drawn: Drawn, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def planes_at(drawn: Drawn, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """At these pixels. Outside the picture, the nearest within it stands in."""
     rows, columns = (
         x.clip(0, n - 1) for x, n in zip((rows, columns), drawn.planes.shape[1:], strict=True)
@@ -78,8 +120,8 @@ def _planes(drawn: Drawn, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     for first, pixels in ((6, rows[:, None]), (8, columns)):
         angles = (pixels + 0.5) * (2 * np.pi / drawn.tile)
         out[first], out[first + 1] = np.cos(angles) / 2, np.sin(angles) / 2
-    out[10] = out[0] * (noise_of(drawn.grade) / 256)
-    out[11] = (min(max(drawn.grade, 64), 208) - 136) / 48
+    out[10] = out[0] * (noise_of(drawn.noise_index) / 256)
+    out[11] = (min(max(drawn.noise_index, 64), 208) - 136) / 48
     return out
 
 
@@ -87,7 +129,7 @@ def source_of(drawn: Drawn, rows: range, columns: range) -> Source:
     """For some of the picture's own pixels."""
     width = padded(len(columns))
     down = np.arange(rows.start - REACH, rows.stop + REACH)
-    planes = _planes(drawn, down, columns.start + np.arange(-REACH, width + REACH))
+    planes = planes_at(drawn, down, columns.start + np.arange(-REACH, width + REACH))
     strides = np.array(planes.strides) // planes.itemsize
     starts = np.add.outer(np.arange(len(rows)) * strides[1], np.arange(0, width, LANES))
     return Source(planes.ravel(), (np.array(_TAPS) + (0, REACH, REACH)) @ strides, starts)
@@ -105,7 +147,7 @@ def source_between(drawn: Drawn, rows: np.ndarray, columns: np.ndarray) -> Sourc
     """For a grid of any rising coordinates, in pixels. A pixel's centre is a whole number."""
     columns = np.pad(columns, (0, -len(columns) % LANES), "edge")
     (above, down), (left, across) = _interpolation(rows), _interpolation(columns)
-    planes = _planes(drawn, *(np.arange(x[0] - REACH, x[-1] + REACH + 1) for x in (above, left)))
+    planes = planes_at(drawn, *(np.arange(x[0] - REACH, x[-1] + REACH + 1) for x in (above, left)))
     wide = {
         (plane, x): product(planes[plane, :, REACH + x :][:, : len(left)], across.T)
         for plane, x in {(plane, x) for plane, _, x in _TAPS}

@@ -7,25 +7,38 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from bayesinr.codecs.bayes.config import BayesNetwork
-from bayesinr.codecs.bayes.layout import ACTIVITY_BITS, LEAST_LEVEL, LEVEL_ZERO, LEVELS_PER_BIT
+from bayesinr.codecs.bayes.hyperprior import Hyperprior
+from bayesinr.codecs.bayes.layout import (
+    ACTIVITY_BITS,
+    LEAST_LOG_VARIANCE,
+    LOG_VARIANCE_PER_BIT,
+    LOG_VARIANCE_ZERO,
+)
 from bayesinr.priors.prior import Prior, Tensors
 from bayesinr.variational.shape import WeightPrior
 
 _TILES_AT_ONCE = 256
 
 
-def coded_levels(levels: np.ndarray) -> np.ndarray:
-    return levels * (levels >= LEAST_LEVEL)
+def coded_log_variances(log_variances: np.ndarray) -> np.ndarray:
+    return log_variances * (log_variances >= LEAST_LOG_VARIANCE)
 
 
-def variances(levels: np.ndarray) -> np.ndarray:
+def variances(log_variances: np.ndarray) -> np.ndarray:
     """Over the noise's."""
-    return np.exp2(levels * np.float32(2 / LEVELS_PER_BIT), dtype=np.float32)
+    return np.exp2(log_variances * np.float32(2 / LOG_VARIANCE_PER_BIT), dtype=np.float32)
 
 
 def _slotted(array: np.ndarray, axis: int, value: int = 0) -> np.ndarray:
     """A tile has as many slots as pixels. The first would be its mean's, and stays empty."""
     return np.insert(array, 0, value, axis)
+
+
+def hyperprior_of(network: BayesNetwork, tensors: Tensors) -> Hyperprior | None:
+    if "hyperprior.heads" not in tensors:
+        return None
+    tables = tensors["hyperprior.embeddings"], tensors["hyperprior.heads"]
+    return Hyperprior(network.hyperprior_rows, *(np.array(x) for x in tables))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +47,10 @@ class Field:
     lap: np.ndarray
     bases: np.ndarray  # (bases, slots, pixels)
     predictors: np.ndarray  # (bases, neighbours, slots)
-    luma_levels: np.ndarray  # (bases, profiles, slots)
-    chroma_levels: np.ndarray
+    luma_log_variances: np.ndarray  # (bases, profiles, slots)
+    chroma_log_variances: np.ndarray
     counts: Tensors  # The side information's tables.
+    hyperprior: Hyperprior | None = None  # It takes the place of all those but the coarse scales'.
 
     @classmethod
     def of(cls, network: BayesNetwork, tensors: Tensors) -> "Field":
@@ -44,17 +58,18 @@ class Field:
         bases -= bases.mean(2, keepdims=True)
         bases /= np.maximum(np.sqrt(np.einsum("bsp,bsp->bs", bases, bases)), 1)[..., None]
         luma, chroma = (
-            _slotted(tensors[name], 2).astype(np.int16) - LEVEL_ZERO
+            _slotted(tensors[name], 2).astype(np.int16) - LOG_VARIANCE_ZERO
             for name in ("luma_levels", "chroma_levels")
         )
         predictors = _slotted(tensors["predictors"].astype(np.float32), 2)
         counts = {name: tensors[name] for name in network.tables}
-        return cls(network, tensors["lap"], _slotted(bases, 1), predictors, luma, chroma, counts)
+        arrays = tensors["lap"], _slotted(bases, 1), predictors, luma, chroma
+        return cls(network, *arrays, counts, hyperprior_of(network, tensors))
 
     @cached_property
     def activities(self) -> np.ndarray:
         """By class."""
-        bits = coded_levels(self.luma_levels).sum(2).ravel() // LEVELS_PER_BIT
+        bits = coded_log_variances(self.luma_log_variances).sum(2).ravel() // LOG_VARIANCE_PER_BIT
         return np.searchsorted(ACTIVITY_BITS, bits, "right")
 
 

@@ -1,14 +1,17 @@
 """The constants of the format: the side information's alphabets, and what the SIREN reads."""
 
+from itertools import accumulate
+from typing import NamedTuple
+
 from bayesinr.settings import STEP_PER_NOISE, step_of
 
-# A weight's level is the KL that it expects, in these parts of a bit. So its variance, noise
-# included, is 4**(level / LEVELS_PER_BIT) times the noise's.
-LEVELS_PER_BIT = 16
-LEVEL_ZERO = 96  # What a prior's file holds for a level of 0.
-LEAST_LEVEL = 3  # A weight below this is not worth the search's time, and is left at 0.
-INDICES_PER_GRADE = 8  # A file names its noise by a grade: a step index over this.
-GRADE_BITS = 8
+# A weight's log variance is the KL that it expects, in these parts of a bit. So its variance, noise
+# included, is 4**(log variance / LOG_VARIANCE_PER_BIT) times the noise's.
+LOG_VARIANCE_PER_BIT = 16
+LOG_VARIANCE_ZERO = 96  # What a prior's file holds for a log variance of 0.
+LEAST_LOG_VARIANCE = 3  # A weight below this is not worth the search's time, and is left at 0.
+NOISE_INDEX_STRIDE = 8  # A file names its noise by a noise index: a step index over this.
+NOISE_INDEX_BITS = 8
 
 NEIGHBOURS, TURNS, BOOSTS, SCALES = 8, 8, 16, 40
 _SLOPES = (0.04, 0.09, 0.16, 0.26, 0.4, 0.62, 1.0)
@@ -20,9 +23,9 @@ ACTIVITIES = len(ACTIVITY_BITS) + 1
 COARSE_DEPTHS = 3  # Deeper ones share the last one's table.
 
 
-def noise_of(grade: int) -> float:
+def noise_of(noise_index: int) -> float:
     """The noise's deviation, in 8-bit levels."""
-    return step_of(INDICES_PER_GRADE * grade) / STEP_PER_NOISE
+    return step_of(NOISE_INDEX_STRIDE * noise_index) / STEP_PER_NOISE
 
 
 def table_shapes(classes: int, chroma_profiles: int) -> dict[str, tuple[int, int, int]]:
@@ -39,6 +42,45 @@ def table_shapes(classes: int, chroma_profiles: int) -> dict[str, tuple[int, int
     }
 
 
+# A tile's symbols, in the order in which a hyperprior codes them.
+BASIS, TURN, PROFILE, BOOST, U, V, TILT_U, TILT_V = range(SYMBOLS := 8)
+NEAR_TILES = ((0, -1), (-1, 0), (-1, -1), (-1, 1), (0, -2), (-2, 0))  # That it reads.
+_NOISE_ROWS = 32
+
+
+class SymbolRows(NamedTuple):
+    size: int
+    head: int  # The first of its logits' rows,
+    own: int  # and of its values' embeddings.
+    is_by_basis: int  # Whether each basis has `size` of those rows for itself.
+
+
+class HyperpriorRows(NamedTuple):
+    """Where everything lies in a hyperprior's two tables."""
+
+    plan: list[SymbolRows]
+    # By neighbour, the first embedding of its basis and turn, its activity and its chroma symbols.
+    # That one is for a tile outside the picture.
+    near: list[list[int]]
+    embeddings: int
+    heads: int
+
+    @classmethod
+    def of(cls, bases: int, profiles: int, chroma_profiles: int) -> "HyperpriorRows":
+        chroma = chroma_profiles, chroma_profiles, len(SLOPES), len(SLOPES)
+        sizes, by_basis = (bases, TURNS, profiles, BOOSTS, *chroma), (0, 1, 1, 0, 1, 1, 0, 0)
+        counts = (size * bases**own for size, own in zip(sizes, by_basis, strict=True))
+        *starts, heads = accumulate(counts, initial=0)
+        plan = [*map(SymbolRows, sizes, starts, (_NOISE_ROWS + x for x in starts), by_basis)]
+        told = [1 + size for size in (bases * TURNS, ACTIVITIES, *chroma)]
+        *firsts, embeddings = accumulate(told * len(NEAR_TILES), initial=_NOISE_ROWS + heads)
+        return cls(plan, [firsts[n : n + 6] for n in range(0, len(firsts), 6)], embeddings, heads)
+
+    def of_noise(self, noise_index: int) -> int:
+        """Outside these, a fit sees too few pictures."""
+        return min(max(int(noise_index), 96), 175) * _NOISE_ROWS >> NOISE_INDEX_BITS
+
+
 def _ring(radius: int) -> list[tuple[int, int]]:
     ends = -radius, 0, radius
     return [(down, right) for down in ends for right in ends if down or right]
@@ -47,6 +89,7 @@ def _ring(radius: int) -> list[tuple[int, int]]:
 # The SIREN reads these planes: the field's three, then those that it takes as they are.
 COLOURS, PLAIN = 3, 9
 REACH = 3
+SOFTNESS = 9.0  # A squared difference of this many noise variances is well into the bend.
 _WINDOW = [(down, right) for down in range(-2, 3) for right in range(-2, 3) if down or right]
 _CHROMA = [*_ring(1), (-2, 0), (0, -2), (0, 2), (2, 0)]
 # Each is a (plane, down, right), whose difference from that plane at the point itself is read.

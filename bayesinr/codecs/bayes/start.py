@@ -4,6 +4,10 @@ import numpy as np
 
 from bayesinr.codecs.bayes.coarse import cosines
 from bayesinr.codecs.bayes.config import BayesNetwork
+from bayesinr.codecs.bayes.field import coded_log_variances
+from bayesinr.codecs.bayes.layout import LOG_VARIANCE_ZERO
+from bayesinr.errors import ConfigError
+from bayesinr.priors.prior import Prior, Tensors
 
 # Of the step across a border. Above 1, drawing smooths it. That costs the basis a little of its
 # orthogonality, and gains 3% of the bytes.
@@ -63,3 +67,32 @@ def first_field(network: BayesNetwork, seed: int) -> tuple[np.ndarray, np.ndarra
         return gains * spreads ** (1 + 0.2 * (np.arange(count)[:, None] % 3 - 1))
 
     return bases, ladder(network.profiles, 60), ladder(network.chroma_profiles, 8)
+
+
+def grown(network: BayesNetwork, small: Prior, seed: int) -> Tensors:
+    """With each basis in several copies, which share out its profiles from the calmest."""
+    old, tensors = small.network, dict(small.tensors)
+    free = {"bases", "hyperprior_hidden"}
+    if (
+        not isinstance(old, BayesNetwork)
+        or old.model_dump(exclude=free) != network.model_dump(exclude=free)
+        or old.hyperprior_hidden
+        or network.bases % old.bases
+        or network.profiles % (copies := network.bases // old.bases)
+    ):
+        raise ConfigError(
+            f"to grow from {small.name}, a network may only multiply its bases and add a hyperprior"
+        )
+    log_variances, bases = tensors["luma_levels"], np.arange(old.bases).repeat(copies)
+    order = np.argsort(coded_log_variances(log_variances.astype(int) - LOG_VARIANCE_ZERO).sum(2), 1)
+    profiles = order.reshape(network.bases, -1).repeat(copies, 1)
+    jitter = np.random.default_rng(seed).normal(
+        0, 2 * (copies > 1), (*profiles.shape, log_variances.shape[2])
+    )
+    tensors["luma_levels"] = (
+        np.rint(log_variances[bases[:, None], profiles] + jitter).clip(0, 255).astype("u1")
+    )
+    tensors |= {name: tensors[name][bases] for name in ("bases", "predictors", "chroma_levels")}
+    classes = (bases[:, None] * network.profiles + profiles).ravel()
+    tensors["counts.class"] = np.maximum(tensors["counts.class"][..., classes] // copies, 1)
+    return tensors | {"counts.turn": tensors["counts.turn"][classes]}

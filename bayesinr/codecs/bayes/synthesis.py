@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.bayes.field import Field, by_basis, coded_levels, variances
+from bayesinr.codecs.bayes.field import Field, by_basis, coded_log_variances, variances
 from bayesinr.codecs.bayes.side import Side
 from bayesinr.codecs.bayes.smoothing import even_out
 from bayesinr.codecs.bayes.tiles import lap, neighbour_turnings, neighbours, place, tilted, turnings
@@ -15,7 +15,7 @@ from bayesinr.kernels.threads import Threads
 class Drawn(NamedTuple):
     """Each is (3, rows, columns), in the noise's deviations or its variances."""
 
-    grade: int
+    noise_index: int
     tile: int
     colour: bool
     planes: np.ndarray
@@ -26,14 +26,17 @@ class Drawn(NamedTuple):
 def synthesise(
     prior: Field,
     side: Side,
-    levels: np.ndarray,
+    log_variances: np.ndarray,
     weights: tuple[np.ndarray, np.ndarray],
     size: tuple[int, int],
     threads: Threads,
 ) -> Drawn:
     tile, count, (rows, columns) = prior.network.tile, side.coarse.planes, side.classes.shape
     means, shape = side.coarse.synthesise(weights[0]), (rows * columns, count, tile * tile)
-    fine, levels = weights[1].reshape(shape), levels[side.coarse.size :].reshape(shape)
+    fine, log_variances = (
+        weights[1].reshape(shape),
+        log_variances[side.coarse.size :].reshape(shape),
+    )
     around, centres = neighbours(means), means.reshape(count, -1, 1).swapaxes(0, 1)
     planes, spreads = np.zeros((2, 3, rows * tile, columns * tile), np.float32)
     undo = np.argsort(turnings(tile))
@@ -44,10 +47,12 @@ def synthesise(
         near = np.take_along_axis(around[tiles], neighbour_turnings()[turns, None], 2)
         own = tilted(fine[tiles], side.tilts.reshape(2, -1)[:, tiles], back=True)
         own += product(near, prior.predictors[basis])
-        unknown = variances(np.minimum(levels[tiles], 0))
+        unknown = variances(np.minimum(log_variances[tiles], 0))
         unknown[..., 0] = 0
         chroma = unknown[:, 1:].sum(1) / 2
-        shares = np.stack([unknown[:, 0], chroma, variances(coded_levels(levels[tiles, 0])) - 1], 1)
+        shares = np.stack(
+            [unknown[:, 0], chroma, variances(coded_log_variances(log_variances[tiles, 0])) - 1], 1
+        )
         matrix, back = prior.bases[basis], undo[turns, None]
         pixels = np.take_along_axis(product(own, matrix), back, 2)
         place(planes[:count], tiles, pixels + centres[tiles].astype(np.float32), tile)
@@ -58,4 +63,4 @@ def synthesise(
     threads.map(lambda x: lap(x[0], x[1], tile), [(planes[:count], prior.lap), (spreads, squares)])
     inside = np.s_[:, : size[0], : size[1]]
     threads.map(even_out, planes[inside][:count])
-    return Drawn(side.grade, tile, count > 1, planes[inside], spreads[inside])
+    return Drawn(side.noise_index, tile, count > 1, planes[inside], spreads[inside])

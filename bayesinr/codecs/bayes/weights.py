@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.bayes.field import variances
-from bayesinr.codecs.bayes.layout import LEAST_LEVEL
+from bayesinr.codecs.bayes.layout import LEAST_LOG_VARIANCE
 from bayesinr.entropy.message import Message, Tails
 from bayesinr.kernels.threads import Threads
 
@@ -19,12 +19,14 @@ class Segment(NamedTuple):
 
 
 class Weights:
-    def __init__(self, levels: np.ndarray, coarse: int, bits: int, state_bits: int) -> None:
-        """The first `coarse` of the levels have a message of their own."""
-        self.levels, self.coarse, self.state_bits = levels, coarse, state_bits
-        starts = [0, *range(coarse, len(levels), _SEGMENT)]
-        slots = [*map(slice, starts, [*starts[1:], len(levels)])]
-        shares = [int(levels[x].sum(where=levels[x] >= LEAST_LEVEL)) for x in slots]
+    def __init__(self, log_variances: np.ndarray, coarse: int, bits: int, state_bits: int) -> None:
+        """The first `coarse` of the log variances have a message of their own."""
+        self.log_variances, self.coarse, self.state_bits = log_variances, coarse, state_bits
+        starts = [0, *range(coarse, len(log_variances), _SEGMENT)]
+        slots = [*map(slice, starts, [*starts[1:], len(log_variances)])]
+        shares = [
+            int(log_variances[x].sum(where=log_variances[x] >= LEAST_LOG_VARIANCE)) for x in slots
+        ]
         self.segments, done, total = [], 0, sum(shares)
         for own, share in zip(slots, shares, strict=True):
             if share:
@@ -34,9 +36,15 @@ class Weights:
 
     def message(self, segment: Segment) -> tuple[Message, np.ndarray, np.ndarray]:
         """Also its weights' slots, and their variances with the noise."""
-        slots = segment.slots.start + np.flatnonzero(self.levels[segment.slots] >= LEAST_LEVEL)
-        levels, bits = self.levels[slots], segment.bits.stop - segment.bits.start
-        return Message(levels, bits, self.state_bits, Tails.HEAVY), slots, variances(levels)
+        slots = segment.slots.start + np.flatnonzero(
+            self.log_variances[segment.slots] >= LEAST_LOG_VARIANCE
+        )
+        log_variances, bits = self.log_variances[slots], segment.bits.stop - segment.bits.start
+        return (
+            Message(log_variances, bits, self.state_bits, Tails.HEAVY),
+            slots,
+            variances(log_variances),
+        )
 
     def _read_into(
         self, target: np.ndarray, first: int, segment: Segment, stream: np.ndarray
@@ -52,7 +60,7 @@ class Weights:
         return weights
 
     def read_tiles(self, stream: np.ndarray, threads: Threads) -> np.ndarray:
-        weights = np.zeros(len(self.levels) - self.coarse, np.float32)
+        weights = np.zeros(len(self.log_variances) - self.coarse, np.float32)
         segments = (x for x in self.segments if x.slots.start)
         threads.map(lambda x: self._read_into(weights, self.coarse, x, stream), segments)
         return weights

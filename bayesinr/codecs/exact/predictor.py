@@ -5,7 +5,7 @@ Predictions are in float64, with lone IEEE operations in a fixed order, so all m
 
 import numpy as np
 
-from bayesinr.entropy.range_coder import RangeCoder, answer, exp_golomb, plain_bits
+from bayesinr.entropy.range_coder import RangeCoder, code_bit, exp_golomb, plain_bits
 from bayesinr.entropy.symbols import CERTAIN
 from bayesinr.kernels.compiling import kernel, part
 
@@ -38,9 +38,9 @@ _ROWS, _MARGIN = 3, 4  # That are held, and the columns on either side of them.
 _SAMPLES_AT_ONCE = 2**18
 _MOST_QUESTIONS = 80
 _SPREADS, _TEXTURES, _UNARY = 64, 12, 14
-_SLOWEST, _SLOWEST_FOR_BITS = 500, 2000  # A chance moves at least 1 / this of the way.
+_SLOWEST, _SLOWEST_FOR_BITS = 500, 2000  # A probability moves at least 1 / this of the way.
 _RATE, _DAMPING = 0.035, 24  # Of the predictor, which learns by normalised least mean squares.
-_FINE_BITS = 8  # A chance is held with this many more bits than it is used with.
+_FINE_BITS = 8  # A probability is held with this many more bits than it is used with.
 
 
 @part
@@ -53,8 +53,8 @@ def _learn(cell: np.ndarray, yes: bool, slowest: int) -> None:
 def _ask(
     registers: np.ndarray, data: np.ndarray, cell: np.ndarray, yes: bool, slowest: int
 ) -> bool:
-    """`cell` is a chance, and how often it was asked."""
-    yes = answer(registers, data, yes, min(max(cell[0] >> _FINE_BITS, 2), CERTAIN - 2))
+    """`cell` is a probability, and how often it was asked."""
+    yes = code_bit(registers, data, yes, min(max(cell[0] >> _FINE_BITS, 2), CERTAIN - 2))
     _learn(cell, yes, slowest)
     return yes
 

@@ -1,6 +1,6 @@
 """`photo`: range-coded latents, and a posterior over the SIREN that reads them."""
 
-from bayesinr.codecs.interface import Codec
+from bayesinr.codecs.interface import Codec, together_on_device
 
 CODEC = Codec(
     kind="photo",
@@ -8,6 +8,7 @@ CODEC = Codec(
     maps_steps=lambda network: network.step_map,
     draws_any_grid=False,
     draws_start=True,
+    together_pixels=together_on_device,
     yields_to_exact=True,
     decoding_bytes=40,
     encoding_bytes=(65, 120),

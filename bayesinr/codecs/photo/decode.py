@@ -72,7 +72,7 @@ def decode(
     if payload.gains and not container.is_cut:
         noise = Texture(payload.gains, code_ceilings(reader.coder, reader.canvas.map, 0)).noise
     reader.coder.expect_end()
-    return draw(level, siren, like, noise if texture else None)
+    return draw(level, siren, like, threads, noise if texture else None)
 
 
 def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from bayesinr.codecs.driver import device_pixels, encode_jobs
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.photo.attention import Attention, attention_of
 from bayesinr.codecs.photo.canvas import Canvas
@@ -14,25 +16,25 @@ from bayesinr.codecs.photo.latents import Search, Writer
 from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.points import SMALLEST_AREA
 from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
 from bayesinr.codecs.photo.side import code_ceilings
 from bayesinr.codecs.photo.synthesis import draw
 from bayesinr.codecs.photo.walk import Level, walk
 from bayesinr.codecs.step_search import LAST_INDEX, Forecast, Goal, find_step
-from bayesinr.devices import Machine, need_torch
+from bayesinr.devices import Machine
 from bayesinr.errors import TargetError
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, within
+from bayesinr.variational.drawing import Siren
+from bayesinr.variational.points import SMALLEST_AREA
 
 _SIZE_WINDOW = 0.025  # In log bytes.
 _PSNR_WINDOW = 0.095
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
 _ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
 _IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
-_STEP_KEYS = ("steps", "refine_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,18 +66,61 @@ class _Pass:
 def encode(
     jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
 ) -> list[Payload | TargetError]:
-    recipe, results = RECIPES[effort], []
-    if recipe.posterior:
-        need_torch()
-    with Threads(machine.threads) as threads:
-        for number, job in enumerate(jobs):
-            part = within(progress, number / len(jobs), (number + 1) / len(jobs))
-            encoder = _Encoder(job, prior, recipe, threads)
-            if recipe.improves:
-                encoder.improve(machine, within(part, 0, 0.93))
-            results.append(encoder.finish())
-            part(1)
-    return results
+    recipe = RECIPES[effort]
+    return encode_jobs(
+        jobs,
+        lambda job, threads: _Encoder(job, prior, recipe, threads),
+        partial(_improve, machine) if recipe.improves else None,
+        device_pixels(machine, effort),
+        machine,
+        progress,
+    )
+
+
+def _improve(
+    machine: Machine, encoders: list["_Encoder"], threads: Threads, progress: Progress
+) -> None:
+    """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+    from bayesinr.codecs.photo.posterior import Corrected, coded_posteriors
+    from bayesinr.codecs.photo.refine import Refined, Refiner
+
+    recipe, networks, job = encoders[0].recipe, encoders[0].networks, encoders[0].job
+    (before, after), for_eye = recipe.refinements, job.target.is_for_eye
+    work = before + 3 * recipe.posterior + after  # A posterior takes about three steps.
+    refiner = Refiner(
+        networks=networks, states=recipe.states, for_eye=for_eye, machine=machine, threads=threads
+    )
+    originals = {x: planes_of(x.source) for x in encoders}
+    targets = {x: planes.copy() for x, planes in originals.items()}
+
+    def refine(steps: range, progress: Progress) -> None:
+        if steps:
+            for encoder in encoders:
+                encoder.forget_pass()
+            pictures = [
+                Refined(targets[x], originals[x], x.canvas(x.index), x.siren, x.job.log)
+                for x in encoders
+            ]
+            refiner.refine(pictures, steps, progress)
+            threads.map(lambda x: x.take_target(targets[x]), encoders)
+
+    def fit_posteriors(progress: Progress) -> None:
+        levels = threads.map(_Encoder.level, encoders)
+        pictures = [
+            Corrected(own, originals[x], x.threads, x.job.log)
+            for x, own in zip(encoders, levels, strict=True)
+        ]
+        settings = encoders[0].prior.config.posterior.lengthened(recipe.posterior)
+        made = coded_posteriors(pictures, for_eye, settings, machine, threads, progress)
+        for encoder, coded in zip(encoders, made, strict=True):
+            encoder.take_posterior(*coded)
+
+    threads.map(_Encoder.keep_plain, encoders)
+    refine(range(before), within(progress, 0, before / work))
+    if recipe.posterior and job.picture.area >= SMALLEST_AREA:
+        fit_posteriors(within(progress, before / work, 1 - after / work))
+    refine(range(before, before + after), within(progress, 1 - after / work, 1))
+    threads.map(lambda x: x.judge_against_plain(machine), encoders)
 
 
 class _Encoder:
@@ -84,7 +129,8 @@ class _Encoder:
         self.networks, self.source = networks_of(prior), job.picture.with_hidden_filled()
         self.blocks, self.kl_bits = b"", 0.0
         self._last: _Pass | None = None
-        self._aim_at(planes := planes_of(self.source))
+        self._plain: tuple[int, np.ndarray] | None = None  # Its bytes and samples, unimproved.
+        self.take_target(planes := planes_of(self.source))
         self.index: float = job.target.step_index
         self.attention, self.forecast = Attention(), None
         if job.target.is_for_eye or job.target.focus:
@@ -122,53 +168,46 @@ class _Encoder:
             index = np.interp(-log_bytes, -mapped.log_bytes, mapped.indices)
             self.index = round(min(index, self.index + 3 * INDICES_PER_OCTAVE, LAST_INDEX))
 
-    def _aim_at(self, planes: np.ndarray) -> None:
-        """`planes` is (height, width, 3), in levels."""
+    def take_target(self, planes: np.ndarray) -> None:
+        """The quantiser's: (height, width, 3), in levels."""
         self._last = None
         self.pyramid = analyse(planes)
         for bands in self.pyramid[:-1]:  # Only the coarsest low band is coded.
             bands[0] = np.empty(0)
 
-    def improve(self, machine: Machine, progress: Progress) -> None:
-        """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
-        from bayesinr.codecs.photo.posterior import coded_posterior
-        from bayesinr.codecs.photo.refine import distortion_rise, refine
+    def take_posterior(self, blocks: bytes, kl_bits: float) -> None:
+        self.blocks, self.kl_bits = blocks, kl_bits
+        if self._last:
+            self._last.psnr = None
 
-        (before, after), planes = self.recipe.refinements, planes_of(self.source)
-        aim, canvas = planes.copy(), self._canvas(self.index)
-        work = before + 3 * self.recipe.posterior + after  # A posterior takes about three steps.
-        eye = machine if self.job.target.is_for_eye else None
+    def forget_pass(self) -> None:
+        self._last = None
 
-        def refine_all(steps: range, progress: Progress) -> None:
-            if steps:
-                self._last, siren = None, coded_siren(self.networks, self.blocks)
-                given = aim, planes, self.networks, siren, canvas, self.recipe.states, steps
-                refine(*given, self.threads, progress, eye)
-                self._aim_at(aim)
+    @property
+    def siren(self) -> Siren:
+        return coded_siren(self.networks, self.blocks)
 
-        # With a size or a PSNR to meet, `finish` judges the result instead.
-        plain = None if self.forecast else (len(self._payload(self.index)), self._drawn(self.index))
-        refine_all(range(before), within(progress, 0, before / work))
-        if self.recipe.posterior and self.job.picture.area >= SMALLEST_AREA:
-            done, settings = self._pass(self.index), self.prior.config.posterior
-            steps = {key: self.recipe.posterior * getattr(settings, key) for key in _STEP_KEYS}
-            settings, done.psnr = settings.model_copy(update=steps), None
-            part = within(progress, before / work, 1 - after / work)
-            coded = coded_posterior(done.level, planes, bool(eye), settings, machine, part)
-            self.blocks, self.kl_bits = coded
-            del done
-        refine_all(range(before, before + after), within(progress, 1 - after / work, 1))
-        if plain:
-            nats = 8 * math.log(2) * (len(self._payload(self.index)) - plain[0])
-            if (
-                nats + distortion_rise(self.source, plain[1], self._drawn(self.index), canvas, eye)
-                > 0
-            ):
+    def level(self) -> Level:
+        return self._pass(self.index).level
+
+    def keep_plain(self) -> None:
+        """Unless there is a size or a PSNR to meet, where `finish` judges the result instead."""
+        if not self.forecast:
+            self._plain = len(self._payload(self.index)), self._drawn(self.index)
+
+    def judge_against_plain(self, machine: Machine) -> None:
+        from bayesinr.codecs.photo.refine import distortion_rise
+
+        if self._plain:
+            (size, before), self._plain = self._plain, None
+            nats = math.log(256) * (len(self._payload(self.index)) - size)
+            after, eye = self._drawn(self.index), machine if self.job.target.is_for_eye else None
+            if nats + distortion_rise(self.source, before, after, self.canvas(self.index), eye) > 0:
                 self._give_up_improvements()
 
     def _give_up_improvements(self) -> None:
         self.blocks, self.kl_bits = b"", 0.0
-        self._aim_at(planes_of(self.source))
+        self.take_target(planes_of(self.source))
 
     def finish(self) -> Payload | TargetError:
         job, index = self.job, self.index
@@ -189,8 +228,10 @@ class _Encoder:
         if psnr < (job.target.psnr or 0):
             return job.too_fine(psnr)
         if (ceilings := self.attention.ceilings) is not None:
-            level, siren = self._pass(index).level, coded_siren(self.networks, self.blocks)
-            payload = self._payload(index, gains_of(level, siren, self.source, ceilings))
+            gains = gains_of(
+                self._pass(index).level, self.siren, self.source, ceilings, self.threads
+            )
+            payload = self._payload(index, gains)
         return Payload(payload, psnr, self.kl_bits, 8 * len(self.blocks))
 
     def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
@@ -211,7 +252,7 @@ class _Encoder:
             1,
         )
 
-    def _canvas(self, index: float) -> Canvas:
+    def canvas(self, index: float) -> Canvas:
         container = self.job.container
         return Canvas(*container.size, container.has_colour, round(index), self.attention.map)
 
@@ -219,7 +260,7 @@ class _Encoder:
         """Only the last is kept: a pass over a large picture holds most of the memory."""
         if self._last is None or self._last.index != index:
             self._last, states = None, self.recipe.states
-            canvas, weight = self._canvas(index), ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
+            canvas, weight = self.canvas(index), ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
             search = Search(self.pyramid, canvas, self.threads, states=states, error_weight=weight)
             writer = Writer(search)
             level = walk(self.networks, canvas, writer, self.threads)
@@ -234,8 +275,7 @@ class _Encoder:
         return PhotoPayload(*given, not step_map.is_flat, () if ceilings is None else gains).pack()
 
     def _drawn(self, index: float) -> np.ndarray:
-        siren = coded_siren(self.networks, self.blocks)
-        return draw(self._pass(index).level, siren, self.job.picture)
+        return draw(self._pass(index).level, self.siren, self.job.picture, self.threads)
 
     def _psnr(self, index: float) -> float:
         if (done := self._pass(index)).psnr is None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
 from bayesinr.codecs.photo.side import code_map
@@ -17,8 +18,6 @@ from bayesinr.kernels.lanes import LANES
 from bayesinr.kernels.threads import Threads
 
 AVERAGE_STEP = 2  # The coarsest low band is plainly rounded, to this many steps.
-# Files are about 0.3% smaller at equal PSNR if the trellis counts chroma's error for more.
-_CHROMA_WEIGHT = 1.2
 
 
 def _code_average(coder: RangeCoder, canvas: Canvas, counts: list[int]) -> list[int]:
@@ -55,7 +54,7 @@ class Search:
 
     def code(self, slot: Slot, coded: Coded) -> None:
         wanted = self.wanted(slot)[:, slot.colours]
-        weight = self.error_weight * (_CHROMA_WEIGHT if slot.colours.start else 1)
+        weight = self.error_weight * (CHROMA_WEIGHT if slot.colours.start else 1)
 
         def search(part: slice) -> None:
             head, mean, offsets, quantisers, _ = coded.rows(part)

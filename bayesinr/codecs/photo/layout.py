@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
@@ -42,9 +43,34 @@ SEEN = 5  # The features of one decoded coefficient.
 NEWS = 3 * SEEN + 2
 MEAN_DEGREES = 7  # Of the Student's t that means are fitted by. Its tail matches the symbols'.
 LEVEL_KINDS = 6  # Coarser levels than this are told that they are the last.
-ENTRY_FEATURES, MAP_FEATURES = 57, 4
 MIDDLE_STEP, TOLD_STEPS = 1024, (-576, 704)  # A network is told a step index's distance from this.
 _CHROMA_HIDDEN = 32
+
+# Files are about 0.3% smaller at equal PSNR if the trellis counts chroma's error for more.
+CHROMA_WEIGHT = 1.2
+
+
+class Entry(Enum):
+    """The features that a level's state starts from: where each begins, and where it ends.
+
+    The low band has four differences: the slope and the bend along the rows, then the columns.
+    """
+
+    LUMA = 0, 36  # Its differences, at each site of the window.
+    CHROMA = 36, 44  # The two chromas' of each difference.
+    BENDS = 44, 50  # The sizes of all three colours' bends.
+    TOGETHER = 50, 52  # Luma's slopes times each chroma's.
+    LOW = 52, 55
+    COARSENESS = 55, 56
+    ODD_ROW = 56, 57
+    STEP_MAP = 57, 61  # Only for a network with `step_map`.
+
+    @property
+    def at(self) -> slice:
+        return slice(*self.value)
+
+
+ENTRY_FEATURES, MAPPED_ENTRY_FEATURES = Entry.STEP_MAP.value
 
 LEARNED_FEATURES = 16
 # The neighbours that the SIREN compares a pixel with, as (colour, down, right).
@@ -107,7 +133,10 @@ def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
         dense(f"{tier.name}.{name}.project", tier.hidden, tier.channels, 0.3)
 
     for tier in tiers(network):
-        channels, features = tier.channels, ENTRY_FEATURES + MAP_FEATURES * network.step_map
+        channels, features = (
+            tier.channels,
+            MAPPED_ENTRY_FEATURES if network.step_map else ENTRY_FEATURES,
+        )
         tensors[f"{tier.name}.levels"] = Weights((LEVEL_KINDS, channels, 1), 0.1)
         dense(f"{tier.name}.inherit", tiers(network)[-1].channels, channels, 0.4)
         dense(f"{tier.name}.enter", features, channels, 0.4)

@@ -1,9 +1,9 @@
 """The fields of a `photo` payload."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bayesinr.codecs.interface import Description
+from bayesinr.codecs.interface import Description, layer_bits
 from bayesinr.errors import damaged
 from bayesinr.format.container import Container
 from bayesinr.format.fields import Cursor, varint
@@ -56,4 +56,14 @@ def describe(container: Container, load: Callable[[], object]) -> Description:
 
         step_map = code_map(RangeCoder(payload.latents), container.size, FLAT)
         facts["coarsest_step_index"] = payload.step_index + step_map.coarsest_indices
-    return Description(facts, {"weights": len(payload.blocks), "latents": len(payload.latents)})
+    bits: dict[str, float] = {}
+    if payload.blocks:
+        from bayesinr.codecs.photo.layout import siren_shape
+
+        prior: Any = load()
+        bits = layer_bits(
+            siren_shape(prior.network), prior.tensors["kl_shares"], 8 * len(payload.blocks)
+        )
+    return Description(
+        facts, {"weights": len(payload.blocks), "latents": len(payload.latents)}, bits
+    )

@@ -6,14 +6,13 @@ import numpy as np
 
 from bayesinr.codecs.photo.synthesis import Tile, Window, windows
 from bayesinr.codecs.photo.walk import Level
+from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
-
-SMALLEST_AREA = 128 * 128  # In a smaller picture no posterior repays its bytes.
-_MOST_POINTS = 2**19
+from bayesinr.variational.points import MOST_POINTS, Pixels, some_of
 
 
-def points_of(level: Level, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The parts of `Points`, with errors in nats. `planes` is (height, width, 3) in levels."""
+def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:
+    """`planes` is (height, width, 3) in levels."""
     area, canvas = math.prod(level.size), level.canvas
 
     def of_tile(window: Window) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -22,13 +21,10 @@ def points_of(level: Level, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray,
         for rows, base, ratios, features in tile.pieces():
             wanted = planes[tile.pixels][rows] / canvas.step - base[..., :width].transpose(1, 2, 0)
             wanted /= ratios[:, :width, None]
-            count = len(wanted) * width
-            chosen = np.sort(rng.permutation(count)[: math.ceil(count * _MOST_POINTS / area)])
+            chosen = some_of(len(wanted) * width, MOST_POINTS / area, rng)
             places = chosen + chosen // width * (base.shape[2] - width)
             pairs.append((features.T[places], wanted.reshape(-1, 3)[chosen]))
         return pairs
 
-    pairs = (pair for tile in level.threads.map(of_tile, windows(level)) for pair in tile)
-    inputs, targets = map(np.concatenate, zip(*pairs, strict=True))
-    counts = np.array([[[1, canvas.colour, canvas.colour]]]) * (ERROR_WEIGHT * area / len(inputs))
-    return inputs, targets[None], counts
+    pairs = (pair for tile in threads.map(of_tile, windows(level)) for pair in tile)
+    return Pixels.of(pairs, area, canvas.colour, ERROR_WEIGHT)

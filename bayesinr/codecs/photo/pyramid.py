@@ -44,6 +44,10 @@ def corners(planes: Any) -> list[Any]:
     return [planes[..., y::2, x::2, :] for y, x in _CORNERS]
 
 
+def _copy(planes: Any) -> Any:
+    return planes.copy() if isinstance(planes, np.ndarray) else planes.clone()
+
+
 def _halves(bands: Bands, pairs: Sequence[tuple[int, int, int]]) -> Iterator[tuple[Any, Any]]:
     for low, high, axis in pairs:
         if bands[high].shape[axis]:
@@ -60,11 +64,11 @@ def _neighbours(low: Any, high: Any, step: int) -> list[tuple[Any, Any, Any]]:
     return [(low[:1], first, first), (low[1:count], high[:-1], high[1:]), (low[count:], last, last)]
 
 
-def analyse(planes: np.ndarray) -> list[list[np.ndarray]]:
+def analyse(planes: Any) -> list[list[Any]]:
     """Every level's bands, the finest first."""
     levels = []
     for _ in level_sizes(*planes.shape[-3:-1])[1:]:
-        bands = [corner.copy() for corner in corners(planes)]
+        bands = [*map(_copy, corners(planes))]
         for low, high in _halves(bands, _PAIRS):
             for step, factor in enumerate(_LIFTS):
                 for changed, before, after in _neighbours(low, high, step):

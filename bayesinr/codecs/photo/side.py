@@ -20,7 +20,7 @@ def _code_cells(coder: RangeCoder, cells: np.ndarray, low: int, high: int) -> np
     """Each from those to its left and above. Where they agree, a cell costs next to nothing."""
     counts = [[[1, 1] for _ in range(_QUESTIONS)] for _ in range(_CONTEXTS)]
 
-    def ask(count: list[int], yes: bool) -> bool:
+    def flag(count: list[int], yes: bool) -> bool:
         return coder.tallied(yes, count, _LEAST_CHANCE)
 
     rows = cells.tolist()
@@ -34,9 +34,9 @@ def _code_cells(coder: RangeCoder, cells: np.ndarray, low: int, high: int) -> np
             own = counts[
                 min(abs(left - corner) + abs(above - corner) + abs(ahead - above), 5) + 1 >> 1
             ]
-            if ask(own[0], cell != guess):
-                sign, size = -1 if ask(own[1], cell < guess) else 1, 1
-                while size < high - low and ask(own[min(size + 1, 4)], abs(cell - guess) > size):
+            if flag(own[0], cell != guess):
+                sign, size = -1 if flag(own[1], cell < guess) else 1, 1
+                while size < high - low and flag(own[min(size + 1, 4)], abs(cell - guess) > size):
                     size += 1
                 guess += sign * size
             row[x] = min(max(guess, low), high)

@@ -24,6 +24,7 @@ from bayesinr.images.picture import Picture
 from bayesinr.images.planes import paint
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import FLOAT, LANES, Array, Int, Lanes, aligned_zeros, padded, steps
+from bayesinr.kernels.threads import Threads
 from bayesinr.variational.drawing import Siren
 
 TILE_PLACES = 128  # A side, at most.
@@ -163,7 +164,11 @@ def finish(piece: Piece, siren: Siren) -> np.ndarray:
 
 
 def draw(
-    level: Level, siren: Siren, like: Picture, noise: Callable[[Tile], np.ndarray] | None = None
+    level: Level,
+    siren: Siren,
+    like: Picture,
+    threads: Threads,
+    noise: Callable[[Tile], np.ndarray] | None = None,
 ) -> np.ndarray:
     """Samples with the channels and the depth of `like`. `noise` is added to the luma."""
     pixels = np.empty((*level.size, like.pixels.shape[2]), like.pixels.dtype)
@@ -176,11 +181,11 @@ def draw(
                 planes[0] += noise(tile)
             paint(pixels[tile.pixels], planes, like, level.canvas.colour)
 
-    level.threads.map(draw_tile, windows(level))
+    threads.map(draw_tile, windows(level))
     return pixels
 
 
-def draw_planes(level: Level, siren: Siren) -> np.ndarray:
+def draw_planes(level: Level, siren: Siren, threads: Threads) -> np.ndarray:
     """(height, width, 3) in levels."""
     planes = np.empty((*level.size, 3), np.float32)
 
@@ -188,5 +193,5 @@ def draw_planes(level: Level, siren: Siren) -> np.ndarray:
         tile = Tile(level, window)
         planes[tile.pixels] = tile.drawn(siren).transpose(1, 2, 0)
 
-    level.threads.map(draw_tile, windows(level))
+    threads.map(draw_tile, windows(level))
     return planes

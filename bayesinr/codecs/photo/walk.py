@@ -1,12 +1,11 @@
 """The exact walk over the pyramid, coarse to fine, that encoding and decoding share.
 
-The walk predicts. A `Latents` answers with the coefficients: by searching the trellis, or by
+The walk predicts. A `Latents` supplies the coefficients: by searching the trellis, or by
 reading a file. The low band is in the file's steps, and all that a network sees in local steps.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -26,15 +25,15 @@ from bayesinr.codecs.photo.layout import (
     BEND_X,
     BEND_Y,
     CROSS,
-    ENTRY_FEATURES,
     LEVEL_KINDS,
     LOW,
-    MAP_FEATURES,
+    MAPPED_ENTRY_FEATURES,
     MIDDLE_STEP,
     NEWS,
     PASSES,
     TOLD_STEPS,
     WINDOW,
+    Entry,
 )
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
@@ -43,6 +42,7 @@ from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.kernels.network import Network
 from bayesinr.kernels.threads import Threads
 
+L = TypeVar("L", bound="Level")
 CORRECTION_SCALE = 1 / 512
 _ROWS = 256  # That are squashed at once.
 
@@ -84,31 +84,10 @@ class Latents(Protocol):
 
 
 class Advanced(NamedTuple):
-    """What the gradient needs of a block's step over some places."""
+    """A block's step over some places."""
 
     places: np.ndarray
     gates: np.ndarray
-
-
-class Passed(NamedTuple):
-    """And of a pass's."""
-
-    number: int
-    sites: Sites
-    luma: Coded
-    chroma: Coded
-    gates: list[np.ndarray]  # The block's, and chroma's hidden layer's.
-
-
-@dataclass
-class Tape:
-    """One level, as it was walked."""
-
-    planes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Before their correction,
-    corrected: np.ndarray = field(default_factory=lambda: np.zeros(0))  # and the bands after it.
-    openings: list[list[Advanced]] = field(default_factory=list)
-    passes: list[Passed] = field(default_factory=list)
-    closing: tuple[list[Advanced], list[Advanced]] = field(default_factory=lambda: ([], []))
 
 
 def differences(low: np.ndarray) -> Iterator[np.ndarray]:
@@ -123,9 +102,11 @@ def differences(low: np.ndarray) -> Iterator[np.ndarray]:
 
 
 class Level:
-    def __init__(self, networks: Networks, canvas: Canvas, index: int, threads: Threads) -> None:
+    """One level's decoder. `gradient.tape` adds a record of its steps, through the two hooks."""
+
+    def __init__(self, networks: Networks, canvas: Canvas, index: int) -> None:
         sizes = level_sizes(canvas.height, canvas.width)
-        self.networks, self.canvas, self.index, self.threads = networks, canvas, index, threads
+        self.networks, self.canvas, self.index = networks, canvas, index
         self.size, self.grid = sizes[index], Grid(*sizes[index + 1])
         self.shapes = band_sizes(*self.size)
         self.to_colour = np.float32(canvas.step) * np.float32(1 / low_gain(sizes[: index + 1]))
@@ -138,7 +119,6 @@ class Level:
         if canvas.map.cells.any():
             self.grid.view(self.shifts)[..., 0] = canvas.map.shifts(index, self.grid)
         self.planes = np.zeros((6, self.grid.size, 3), np.float32)
-        self.tape: Tape | None = None
 
     def bands(self, planes: np.ndarray) -> list[np.ndarray]:
         return [self.grid.view(x, shape) for x, shape in zip(planes, self.shapes, strict=False)]
@@ -166,7 +146,13 @@ class Level:
         return self.grid.offsets(zip(*steps, strict=True)) + self.grid.size * np.array(planes)
 
     def _gates(self, network: Network, places: np.ndarray) -> np.ndarray:
-        return network.new_gates(len(places) if self.tape else 0)
+        """Room for a bit of each hidden unit, of which decoding keeps none."""
+        return network.new_gates(0)
+
+    def _passed(
+        self, number: int, sites: Sites, coded: list[Coded], gates: list[np.ndarray]
+    ) -> None:
+        """A run of a pass is done."""
 
     def _advance(
         self, block: Network, places: np.ndarray, gates: np.ndarray, extra: np.ndarray | None = None
@@ -174,9 +160,9 @@ class Level:
         state = self.state
         block(state, places, near=self.cross, extra=extra, add_to=state, at=places, record=gates)
 
-    def _advance_phase(self, block: Network, phase: int) -> list[Advanced]:
+    def advance_phase(self, block: Network, phase: int, threads: Threads) -> list[Advanced]:
         steps = [Advanced(x.places, self._gates(block, x.places)) for x in self.grid.runs(phase)]
-        self.threads.map(lambda step: self._advance(block, *step), steps)
+        threads.map(lambda step: self._advance(block, *step), steps)
         return steps
 
     def describe(self) -> np.ndarray:
@@ -194,18 +180,18 @@ class Level:
                     view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
         return described.reshape(-1, 4, 3)
 
-    def inherit(self, parent: "Level") -> None:
+    def inherit(self, parent: "Level", threads: Threads) -> None:
         handed = np.empty((parent.grid.size, self.entry.width), np.int16)
-        self.threads.share(
+        threads.share(
             lambda part: self.context.inherit(parent.state[part], into=handed[part]), len(handed)
         )
         for y, x in np.ndindex(2, 2):
             children = self.grid.view(self.state)[y::2, x::2]
             children[:] = parent.grid.view(handed, children.shape[:2])
 
-    def enter(self) -> None:
+    def enter(self, threads: Threads) -> None:
         """Start the state from the low band."""
-        grid, network, count_of_features = self.grid, self.entry, ENTRY_FEATURES + MAP_FEATURES
+        grid, network = self.grid, self.entry
         own, above = (self.canvas.map.colour_shifts(self.index + n) for n in (0, 1))
         weights = np.array([own[0] - above[0], own[1] - above[1], own[1] - own[0]])
         described, window = self.describe(), grid.offsets(WINDOW)
@@ -214,38 +200,39 @@ class Level:
         def enter_run(sites: Sites) -> None:
             places, count = sites.places, len(sites.places)
             here = described.take(places, 0).transpose(1, 2, 0).astype(np.float32, order="C")
-            rest = np.empty((count_of_features - 36, count), np.float32)
-            shifts = self.shifts.take(places)
-            rest[:8], rest[8:14] = here[:, 1:].reshape(8, -1), np.abs(here[1::2]).reshape(6, -1)
-            rest[14:16] = (here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]) / (4 * UNIT)
-            rest[16:19] = self.planes[LOW].take(places, 0).T * self.to_colour
+            rows, shifts = np.empty((MAPPED_ENTRY_FEATURES, count), "f4"), self.shifts.take(places)
+            rows[Entry.CHROMA.at] = here[:, 1:].reshape(-1, count)
+            rows[Entry.BENDS.at] = np.abs(here[1::2]).reshape(-1, count)
+            together = here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]
+            rows[Entry.TOGETHER.at] = together / (4 * UNIT)
+            rows[Entry.LOW.at] = self.planes[LOW].take(places, 0).T * self.to_colour
             step_index = self.canvas.step_index + INDICES_PER_SHIFT * (shifts + own[0])
-            rest[19] = (step_index - MIDDLE_STEP).clip(*TOLD_STEPS) / 2
-            rest[20] = UNIT * (grid.position(places)[0] & 1)
-            rest[21], rest[22:] = shifts, weights[:, None]
-            rest[21:] *= UNIT / SHIFTS_PER_OCTAVE
-            features = np.zeros((count, padded(count_of_features)), np.int16)
-            features[:, :36] = lumas.take(places[:, None] + window).view(np.int16)
-            features[:, 36:count_of_features] = activation(rest).T
+            rows[Entry.COARSENESS.at] = (step_index - MIDDLE_STEP).clip(*TOLD_STEPS) / 2
+            rows[Entry.ODD_ROW.at] = UNIT * (grid.position(places)[0] & 1)
+            mapped = rows[Entry.STEP_MAP.at]
+            mapped[0], mapped[1:] = shifts, weights[:, None]
+            mapped *= UNIT / SHIFTS_PER_OCTAVE
+            features = np.zeros((count, padded(len(rows))), np.int16)
+            features[:, Entry.LUMA.at] = lumas.take(places[:, None] + window).view(np.int16)
+            others = slice(Entry.LUMA.at.stop, len(rows))
+            features[:, others] = activation(rows[others]).T
             network(self.state, places, extra=features, add_to=self.state, at=places)
 
-        self.threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
+        threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
         for number, block in enumerate(self.context.openings):
-            opening = self._advance_phase(block, 1 - number % 2)
-            if self.tape:
-                self.tape.openings.append(opening)
+            self.advance_phase(block, 1 - number % 2, threads)
 
-    def code(self, latents: Latents) -> None:
+    def code(self, latents: Latents, threads: Threads) -> None:
         for number, (band, phase, _) in enumerate(PASSES):
             for sites in self.grid.runs(phase, self.shapes[band]):
-                self._pass(number, sites, latents)
-        if self.tape:
-            self.tape.planes = self.planes.copy()
-        # The bends have served. A copy without them would take more memory than it gives back, and
-        # no view of the planes outlives a pass.
+                self._pass(number, sites, latents, threads)
+
+    def drop_bends(self) -> None:
+        # A copy without them would take more memory than it gives back, and no view of the planes
+        # outlives a pass.
         self.planes.resize((len(self.shapes), *self.planes.shape[1:]), refcheck=False)
 
-    def _pass(self, number: int, sites: Sites, latents: Latents) -> None:
+    def _pass(self, number: int, sites: Sites, latents: Latents, threads: Threads) -> None:
         networks, band, taps = self.context.passes[number], PASSES[number].band, self.taps(number)
         state, planes, places = self.state, self.planes.reshape(-1, 3), sites.places
         count, inside = len(places), slice(len(sites.cells))
@@ -277,24 +264,20 @@ class Level:
             networks.absorb(state, places[part], extra=news[part], add_to=state, at=places[part])
 
         slot = Slot(self.index, band, sites.cells, slice(0, 1), self.ratios(places[inside]))
-        self.threads.share(predict_luma, count)
+        threads.share(predict_luma, count)
         latents.code(slot, luma.rows(inside))
         if self.canvas.colour:
-            self.threads.share(predict_chroma, count)
+            threads.share(predict_chroma, count)
             latents.code(slot._replace(colours=slice(1, 3)), chroma.rows(inside))
-        self.threads.share(absorb, count)
-        if self.tape:
-            self.tape.passes.append(Passed(number, sites, luma, chroma, gates))
+        threads.share(absorb, count)
+        self._passed(number, sites, [luma, chroma], gates)
 
-    def correct(self) -> None:
+    def correct(self, threads: Threads) -> None:
         """Move every coefficient, the low band's too, to where the whole level suggests."""
         changes = np.zeros((self.grid.size, LANES), np.int16)
         for phase in (0, 1):
-            closing = self._advance_phase(self.context.closing[phase], phase)
-            for places, _ in closing:
+            for places, _ in self.advance_phase(self.context.closing[phase], phase, threads):
                 self.context.correct[phase](self.state, places, into=changes, at=places)
-            if self.tape:
-                self.tape.closing[phase].extend(closing)
         colours = 3 if self.canvas.colour else 1
         for number, band in enumerate(self.bands(self.planes)):
             change = changes[None, :, 3 * number : 3 * number + 3] * np.float32(CORRECTION_SCALE)
@@ -317,25 +300,23 @@ class Level:
 
 
 def levels(
-    networks: Networks, canvas: Canvas, latents: Latents, threads: Threads, *, taped: bool = False
-) -> Iterator[Level]:
+    networks: Networks, canvas: Canvas, latents: Latents, threads: Threads, kind: type[L]
+) -> Iterator[L]:
     """Each level once it is finished, from the coarsest."""
     low, level = latents.average(), None
     for index in reversed(range(len(level_sizes(canvas.height, canvas.width)) - 1)):
-        parent, level = level, Level(networks, canvas, index, threads)
-        level.tape = Tape() if taped else None
+        parent, level = level, kind(networks, canvas, index)
         if parent:
-            level.inherit(parent)
+            level.inherit(parent, threads)
             low = interleave(parent.bands(parent.planes), np.empty((*parent.size, 3), np.float32))
         del parent
         level.grid.view(level.planes[LOW])[:] = low
         del low
-        level.enter()
-        level.code(latents)
+        level.enter(threads)
+        level.code(latents, threads)
+        level.drop_bends()
         if index:
-            level.correct()
-            if level.tape:
-                level.tape.corrected = level.planes.copy()
+            level.correct(threads)
         level.undo()
         yield level
 
@@ -345,6 +326,6 @@ def walk(
 ) -> Level:
     """The finest level, or that of this index. No other is held for longer than it is needed."""
     finished = filter(
-        lambda level: level.index == index, levels(networks, canvas, latents, threads)
+        lambda level: level.index == index, levels(networks, canvas, latents, threads, Level)
     )
     return next(finished)

@@ -7,6 +7,9 @@ CODEC = Codec(
     held_side=64,
     held_pixels=4 * 64**2,
     validates=False,
+    is_bayesian=True,
     weights_alone=True,
-    together_pixels=lambda machine: 2**21 if machine.torch_device().type == "cuda" else 64 * 32**2,
+    together_pixels=lambda machine, _: (
+        2**21 if machine.torch_device().type != "cpu" else 64 * 32**2
+    ),
 )

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from bayesinr.priors.config import Config, FitSettings, PosteriorSettings, Settings
 from bayesinr.priors.prior import Expected, Prior, Tensors
+from bayesinr.settings import Target
 from bayesinr.variational.shape import SirenShape, WeightPrior
 
 _MOST_RATES = 16
@@ -56,6 +57,9 @@ class SirenConfig(Config):
     )
     network: SirenNetwork = Field(default_factory=SirenNetwork.model_construct)
     fit: SirenFit = Field(default_factory=SirenFit.model_construct)
+
+    def usual_target(self, area: int) -> Target:
+        return Target(kl_bits=max(area * self.fit.rates_bpp[len(self.fit.rates_bpp) // 2], 16))
 
     def lasting(self) -> tuple[object, ...]:
         return self.network, self.fit.rates_bpp

@@ -25,7 +25,7 @@ def _code(coder: RangeCoder, counts: np.ndarray, most: int) -> np.ndarray:
             length += 1
         value = min(length, 1)
         for bit in reversed(range(length - 1)):
-            value = 2 * value + coder.answer(bool(count >> bit & 1), CERTAIN // 2)
+            value = 2 * value + coder.code_bit(bool(count >> bit & 1), CERTAIN // 2)
         counts[row, column] = value
         coder.check()
     return counts

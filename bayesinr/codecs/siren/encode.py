@@ -15,7 +15,7 @@ from bayesinr.codecs.siren.counts import pack_counts
 from bayesinr.codecs.siren.decode import decode
 from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
 from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
-from bayesinr.devices import Machine, seeded
+from bayesinr.devices import Machine, batch_bytes, seeded
 from bayesinr.entropy.blocks import Blocks, most_blocks
 from bayesinr.errors import TargetError
 from bayesinr.images.planes import planes_of
@@ -25,6 +25,7 @@ from bayesinr.settings import STEP_PER_NOISE, Effort, Progress, step_of, within
 from bayesinr.variational.budget import Coded, code_posteriors, pace_at, steered
 from bayesinr.variational.coders import Candidates, Coder, Trellises
 from bayesinr.variational.fit import Points, Posteriors
+from bayesinr.variational.history import History, curve_of
 from bayesinr.variational.shape import WeightPrior
 
 _STEP_SHARES = {Effort.FAST: 0.25, Effort.DEFAULT: 1.0, Effort.MAX: 3.0}
@@ -33,7 +34,8 @@ _STATE_BITS = {Effort.FAST: 12, Effort.DEFAULT: 14, Effort.MAX: 16}
 # so each is followed by more steps. These are factors on the config's values.
 _WITH_TRELLIS = {"steps": 0.7, "refine_steps": 2, "learning_rate": 1.55}
 _FREE_SHARE = 0.75  # Of the steps: those before the weights are cut into blocks.
-_TILES_AT_ONCE = {"cpu": 200, "cuda": 8192}
+_CPU_POINTS = 240_000  # In a batch. More would leave the cache.
+_DEVICE_BYTES = 16  # For each point of a step, and each unit of the network.
 _CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
 _SPARE_DB = 0.4  # A picture that passes its PSNR by more is fitted again.
 _PSNR_TRIES, _UTMOST_PSNR = 5, 80
@@ -48,7 +50,7 @@ class _Picture:
     rate: int
     state_bits: int
     beta: float
-    aim_psnr: float | None
+    wanted_psnr: float | None
     is_utmost: bool
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     coded: dict[int, Coded] = field(default_factory=dict)
@@ -61,7 +63,7 @@ class _Picture:
 def encode(
     jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
 ) -> list[Payload | TargetError]:
-    """Fit the pictures together. One that is far from its PSNR is fitted again with another aim."""
+    """Fit the pictures together. One that is far from its PSNR is fitted again, for another."""
     assert isinstance(prior.config, SirenConfig)
     most, settings = most_blocks(network_of(prior).shape.size), prior.config.posterior
     results: dict[Job, Payload | TargetError] = {}
@@ -80,7 +82,8 @@ def encode(
         for number, ((rate, _), group) in enumerate(groups.items()):
             part = within(progress, number / len(groups), (number + 1) / len(groups))
             with machine.torch() as device, Threads(machine.threads) as threads:
-                _Fit(group, rate_of(prior, rate), settings, effort, device, threads).run(part)
+                own = None if machine.uses_torch() else threads
+                _Fit(group, rate_of(prior, rate), settings, effort, device, own).run(part)
         fitted, waiting = waiting, []
         for picture in fitted:
             job, coded = picture.job, [picture.coded[k] for k in sorted(picture.coded)]
@@ -96,12 +99,12 @@ def encode(
                 len(data) < len(kept.data) if job.target.psnr else psnr > kept.psnr
             ):
                 results[job] = made
-            if not picture.aim_psnr or picture.is_utmost or 0 <= spare <= _SPARE_DB:
+            if not picture.wanted_psnr or picture.is_utmost or 0 <= spare <= _SPARE_DB:
                 continue
             improved, best[job] = psnr > best[job] + 0.05, max(best[job], psnr)
             is_met = isinstance(results[job], Payload)
             # Once it is met, the steps shrink: a small file's PSNR is noisy.
-            picture.aim_psnr += (0.1 - spare) * (0.65 if is_met else 1.3)
+            picture.wanted_psnr += (0.1 - spare) * (0.65 if is_met else 1.3)
             if attempt < _PSNR_TRIES - 2 and (blocks if is_met else improved):
                 waiting.append(picture)
             elif not is_met:
@@ -122,8 +125,10 @@ def _plan(job: Job, prior: Prior, effort: Effort, utmost: bool = False) -> _Pict
     tiling, psnr = Tiling(*job.container.size, network_of(prior)), job.target.psnr
     psnr = _UTMOST_PSNR if utmost else psnr and min(psnr, _UTMOST_PSNR)
     betas = prior.tensors["beta"]
-    if job.payload_budget is not None:
-        bpp = 8 * max(job.payload_budget, 1) / (tiling.count * math.prod(tiling.sides))
+    if (
+        bits := job.kl_budget if job.payload_budget is None else 8 * job.payload_budget
+    ) is not None:
+        bpp = max(bits, 8) / (tiling.count * math.prod(tiling.sides))
         rate = int(np.abs(np.log(np.resize(prior.config.fit.rates_bpp, len(betas)) / bpp)).argmin())
         beta = float(betas[rate])
     else:
@@ -133,8 +138,8 @@ def _plan(job: Job, prior: Prior, effort: Effort, utmost: bool = False) -> _Pict
         rate = int(np.abs(np.log(betas / beta)).argmin())
     planes = planes_of(job.picture.with_hidden_filled())
     state_bits = _STATE_BITS[effort] * prior.config.posterior.takes_trellis
-    aim = psnr and psnr - _CODING_GAIN_DB
-    return _Picture(job, tiling, planes, rate, state_bits, beta, aim, utmost)
+    wanted = psnr and psnr - _CODING_GAIN_DB
+    return _Picture(job, tiling, planes, rate, state_bits, beta, wanted, utmost)
 
 
 class _Fit:
@@ -147,8 +152,9 @@ class _Fit:
         settings: SirenPosteriorSettings,
         effort: Effort,
         device: torch.device,
-        threads: Threads,
+        threads: Threads | None,
     ) -> None:
+        """Without `threads`, the device searches the trellis too."""
         self.pictures, self.prior, self.settings = pictures, prior, settings
         self.device, self.share, self.threads = device, _STEP_SHARES[effort], threads
         if settings.takes_trellis:
@@ -159,7 +165,13 @@ class _Fit:
         self.owner = np.repeat(np.arange(len(pictures)), self.sizes)
         self.tile = np.concatenate([np.arange(size) for size in self.sizes])
         self.inputs = torch.from_numpy(pictures[0].tiling.inputs()).to(device)
-        self.at_once = max(1, _TILES_AT_ONCE[self.device.type] * 1200 // len(self.inputs))
+        points, shape = len(self.inputs), prior.shape
+        units = shape.dim_emb + shape.num_layers * shape.dim_hid
+        tile_bytes = points * (24 + _DEVICE_BYTES * units * settings.pixel_share) + 200 * shape.size
+        is_cpu = device.type == "cpu"
+        self.at_once = max(
+            int(_CPU_POINTS / points if is_cpu else batch_bytes(device) / tile_bytes), 1
+        )
         self.block_nats = self.settings.block_kl_bits * math.log(2)
         self.most = most_blocks(prior.shape.size)
         # Between the two stages, each tile's results wait on the host.
@@ -195,10 +207,34 @@ class _Fit:
             )
         return Points.on(self.device, self.inputs, targets, counts)
 
+    def _posteriors(
+        self, tiles: np.ndarray, points: Points, start: Tensor | None = None
+    ) -> Posteriors:
+        posteriors = Posteriors(self.prior, points, self.settings, self.generator, start)
+        if any(x.job.log is not None for x in self.pictures):
+            owners = torch.from_numpy(self.owner[tiles]).to(self.device)
+            posteriors.history = History(self.prior.shape, owners, len(self.pictures))
+        return posteriors
+
+    def _log(self, posteriors: Posteriors, tiles: np.ndarray, stage: str) -> None:
+        """A batch is a random sample of a picture's tiles, so its sums are scaled to all."""
+        if not posteriors.history:
+            return
+        sums = posteriors.history.take()
+        for number, count in zip(*np.unique(self.owner[tiles], return_counts=True), strict=True):
+            picture = self.pictures[number]
+            # Tiles with no blocks are not coded, so that stage's error is only of the others.
+            whole = np.count_nonzero(picture.counts) if stage == "coding" else self.sizes[number]
+            samples = 3 * picture.job.picture.area * whole / self.sizes[number]
+            if (log := picture.job.log) is not None:
+                log += curve_of(
+                    sums[:, number] * (whole / count), stage, OUTPUT_LEVELS**2 / samples
+                )
+
     def _steps(self, share: float) -> int:
         return math.ceil(self.settings.steps * self.share * share)
 
-    def _aims(self, picture: _Picture) -> tuple[float, float, float]:
+    def _targets(self, picture: _Picture) -> tuple[float, float, float]:
         """The first beta, the nats for a tile, and the error for a pixel. NaN where it is free."""
         budget, tiles = picture.job.payload_budget, picture.tiling.count
         nats = error = math.nan
@@ -207,46 +243,57 @@ class _Fit:
             nats = self.block_nats * min(
                 max(blocks - 0.35 * (tiles > 1), blocks / 2, 0.01), self.most
             )
-        elif picture.aim_psnr:
-            error = 3 * (255 / OUTPUT_LEVELS) ** 2 * 10 ** (-picture.aim_psnr / 10)
+        elif (kl_bits := picture.job.kl_budget) is not None:
+            nats = min(max(kl_bits, 1) * math.log(2) / tiles, self.block_nats * self.most)
+        elif picture.wanted_psnr:
+            error = 3 * (255 / OUTPUT_LEVELS) ** 2 * 10 ** (-picture.wanted_psnr / 10)
         return picture.beta, nats, error
 
     def _fit_freely(self, tiles: np.ndarray, progress: Progress) -> None:
         points, owner = self._points(tiles), torch.from_numpy(self.owner[tiles]).to(self.device)
-        first_beta, aim_nats, aim_error = self.inputs.new_tensor(
-            [self._aims(picture) for picture in self.pictures]
+        first_beta, wanted_nats, wanted_error = self.inputs.new_tensor(
+            [self._targets(picture) for picture in self.pictures]
         ).T
 
         def by_picture(values: Tensor) -> Tensor:
             return torch.zeros_like(first_beta).index_add_(0, owner, values)
 
-        aim_nats = aim_nats * by_picture(torch.ones_like(points.counts[:, 0, 0]))
-        aim_error = aim_error * by_picture(points.counts[..., 0].sum(1))
-        posteriors = Posteriors(self.prior, points, self.settings, self.generator)
+        wanted_nats = wanted_nats * by_picture(torch.ones_like(points.counts[:, 0, 0]))
+        wanted_error = wanted_error * by_picture(points.counts[..., 0].sum(1))
+        posteriors = self._posteriors(tiles, points)
         adjustment, steps = torch.zeros_like(first_beta), self._steps(_FREE_SHARE)
         for step in range(steps):
             beta = (first_beta * adjustment.exp())[owner]
             error, kl = posteriors.step(beta[:, None], pace_at(step / steps))
-            ratios = torch.stack([by_picture(kl.sum(1)) / aim_nats, aim_error / by_picture(error)])
+            ratios = torch.stack(
+                [by_picture(kl.sum(1)) / wanted_nats, wanted_error / by_picture(error)]
+            )
             if step > steps // 12:  # Before that, the posterior is far from what its beta gives.
                 adjustment += steered(ratios).nansum(0)
                 adjustment.clamp_(-9, 9)
             progress(step / steps)
+        self._log(posteriors, tiles, "posterior")
         self.values[:, tiles] = posteriors.values.cpu()
         self.beta[tiles], self.nats[tiles] = beta.cpu(), kl.sum(1).nan_to_num(0, 0).cpu()
 
     def _count_blocks(self, picture: _Picture, wanted: np.ndarray) -> np.ndarray:
         """Round each tile's KL to whole blocks. Under a budget, as many in all as fit."""
-        budget = picture.job.payload_budget
-        if budget is None:
+        budget, kl_bits = picture.job.payload_budget, picture.job.kl_budget
+        if budget is None and kl_bits is None:
             return np.rint(wanted).clip(0, self.most).astype(int)
+
+        def fits(counts: np.ndarray) -> bool:
+            if budget is None:
+                return bool(counts.sum() <= round((kl_bits or 0) / self.settings.block_kl_bits))
+            room = budget - BLOCK_BYTES * int(counts.sum())
+            return room > 0 and len(picture.payload(counts, self.most)) <= room
+
         wanted = wanted.astype(float) + 1e-3 * (1 + np.arange(len(wanted)) / len(wanted))
         counts, low, high = np.zeros(len(wanted), int), -20.0, 20.0
         for _ in range(32):
             scale = (low + high) / 2
             tried = np.rint(wanted * math.exp(scale)).clip(0, self.most).astype(int)
-            room = budget - BLOCK_BYTES * int(tried.sum())
-            if room > 0 and len(picture.payload(tried, self.most)) <= room:
+            if fits(tried):
                 counts, low = tried, scale
             else:
                 high = scale
@@ -262,12 +309,13 @@ class _Fit:
         else:
             coder = Candidates(Blocks(shares, own), self.device)
         coded = code_posteriors(
-            Posteriors(self.prior, self._points(tiles), self.settings, self.generator, start),
+            posteriors := self._posteriors(tiles, self._points(tiles), start),
             coder,
             self.beta[tiles].to(self.device),
             settle_steps=self._steps(1 - _FREE_SHARE),
             refine_steps=math.ceil(self.settings.refine_steps * self.share),
             progress=progress,
         )
+        self._log(posteriors, tiles, "coding")
         for tile, chosen in zip(tiles, coded, strict=True):
             self.pictures[self.owner[tile]].coded[self.tile[tile]] = chosen

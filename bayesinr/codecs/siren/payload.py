@@ -1,9 +1,9 @@
 """The fields of a `siren` payload."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bayesinr.codecs.interface import Description
+from bayesinr.codecs.interface import Description, layer_bits
 from bayesinr.errors import damaged
 from bayesinr.format.container import Container
 from bayesinr.format.fields import Cursor, varint
@@ -39,4 +39,8 @@ class SirenPayload(NamedTuple):
 def describe(container: Container, load: Callable[[], object]) -> Description:
     rate, state_bits, counts, blocks = SirenPayload.unpack(container.payload)
     sizes = {"weights": len(blocks), "block_counts": len(counts)}
-    return Description({"rate_index": rate, "trellis_state_bits": state_bits or None}, sizes)
+    prior: Any = load()
+    if rate >= len(shares := prior.tensors["kl_shares"]):
+        raise damaged("it names a rate that its prior lacks")
+    bits = layer_bits(prior.network.shape, shares[rate], 8 * len(blocks))
+    return Description({"rate_index": rate, "trellis_state_bits": state_bits or None}, sizes, bits)

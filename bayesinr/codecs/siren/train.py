@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bayesinr.codecs.siren.config import SirenConfig, rate_of
-from bayesinr.codecs.siren.tiles import Tiling
+from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
 from bayesinr.devices import seeded
 from bayesinr.images.planes import planes_of
 from bayesinr.priors.prior import Tensors
@@ -41,6 +41,7 @@ class SirenTrainer(Trainer):
             pixels = ranks.agree(float(points.counts[..., 0].sum(1).mean()))
             posteriors = Posteriors(prior, points, self.config.posterior, generator)
             self.pools.append(SteeredPool(posteriors, beta, bpp * pixels * math.log(2), ranks))
+            self.pools[-1].keep_log(setup.log, f"{bpp:g} bpp", OUTPUT_LEVELS**2 / (3 * pixels))
 
     def _tiles(self, pool: Pool) -> Points:
         network, device = self.config.network, self.ranks.device

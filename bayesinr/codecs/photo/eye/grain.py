@@ -12,6 +12,7 @@ from bayesinr.codecs.photo.texture import GAIN_UNIT, Texture, deviations
 from bayesinr.codecs.photo.walk import Level
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
 from bayesinr.variational.drawing import Siren
 
 _PATCH = 4  # Pixels a side.
@@ -40,7 +41,9 @@ def ceilings_of(planes: np.ndarray, cell_bits: int) -> np.ndarray:
     return np.minimum(codes, calmest.clip(min=1) + 1).astype(int)
 
 
-def gains_of(level: Level, siren: Siren, source: Picture, ceilings: np.ndarray) -> tuple[int, ...]:
+def gains_of(
+    level: Level, siren: Siren, source: Picture, ceilings: np.ndarray, threads: Threads
+) -> tuple[int, ...]:
     """So that noise restores a share of the energy that each level lost where there is texture."""
 
     def energies(window: Window) -> np.ndarray:
@@ -58,6 +61,6 @@ def gains_of(level: Level, siren: Siren, source: Picture, ceilings: np.ndarray) 
 
     every = windows(level)
     some = [every[n] for n in np.random.default_rng(0).permutation(len(every))[:_MOST_TILES]]
-    lost, expected = np.sum(level.threads.map(energies, some), 0)
+    lost, expected = np.sum(threads.map(energies, some), 0)
     gains = _LOST_SHARE * np.sqrt(np.nan_to_num(lost / (expected + 1e-6)).clip(0, 1.5))
     return tuple(min(round(GAIN_UNIT * x), MOST_GAIN) for x in gains)

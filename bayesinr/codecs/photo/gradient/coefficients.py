@@ -4,10 +4,11 @@ import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.gradient import sites as at_sites
+from bayesinr.codecs.photo.gradient.tape import Passed
 from bayesinr.codecs.photo.gradient.walk import LevelGradient
-from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, LOW, PASSES, WINDOW
+from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, LOW, PASSES, WINDOW, Entry
 from bayesinr.codecs.photo.pyramid import unlift_transposed
-from bayesinr.codecs.photo.walk import Passed, differences
+from bayesinr.codecs.photo.walk import differences
 
 
 class CoefficientGradient(LevelGradient):
@@ -28,7 +29,7 @@ class CoefficientGradient(LevelGradient):
         self, passed: Passed, by_values: np.ndarray, by_means: np.ndarray, by_inputs: np.ndarray
     ) -> None:
         number, (places, cells), luma = passed[:3]
-        planes, by_planes = self.tape.planes.reshape(-1, 3), self.by_planes.reshape(-1, 3)
+        planes, by_planes = self.level.coded.reshape(-1, 3), self.by_planes.reshape(-1, 3)
         given = planes, places, self.level.taps(number), luma.head
         at_sites.to_taps(*given, by_means, by_inputs, self.width, by_planes)
         by_values[:, 3 if self.level.canvas.colour else 1 :] = 0
@@ -43,8 +44,11 @@ class CoefficientGradient(LevelGradient):
             shifted = by_lumas[1 + down :, 1 + right :][: grid.rows, : grid.columns]
             shifted += by_features[..., 4 * number : 4 * number + 4]
         # From here on a kind of difference, and then a colour, come first.
-        rest = np.ascontiguousarray(by_features[..., 36:55].transpose(2, 0, 1))
-        low = grid.view(self.tape.planes[LOW])
+        by_chroma, by_sizes, by_together, by_colour = (
+            np.ascontiguousarray(by_features[..., x.at].transpose(2, 0, 1))
+            for x in (Entry.CHROMA, Entry.BENDS, Entry.TOGETHER, Entry.LOW)
+        )
+        low = grid.view(self.level.coded[LOW])
         raw = np.ascontiguousarray(np.stack([*differences(low)]).transpose(0, 3, 1, 2))
         ratios = np.stack([level.grid_ratios(colour) for colour in range(3)])
         raw /= ratios
@@ -52,13 +56,13 @@ class CoefficientGradient(LevelGradient):
         slopes, by_raw = np.copysign(np.log(size[::2]), raw[::2]), np.empty_like(raw)
         by_raw[:, 0], by_raw[:, 1:] = (
             by_lumas[1:-1, 1:-1].transpose(2, 0, 1),
-            rest[:8].reshape(4, 2, *grid),
+            by_chroma.reshape(4, 2, *grid),
         )
-        by_raw[1::2] += np.sign(raw[1::2]) * rest[8:14].reshape(2, 3, *grid)
-        by_raw[::2, 0] += (slopes[:, 1:] * rest[14:16]).sum(1) / 4
-        by_raw[::2, 1:] += slopes[:, :1] * rest[14:16] / 4
+        by_raw[1::2] += np.sign(raw[1::2]) * by_sizes.reshape(2, 3, *grid)
+        by_raw[::2, 0] += (slopes[:, 1:] * by_together).sum(1) / 4
+        by_raw[::2, 1:] += slopes[:, :1] * by_together / 4
         by_raw /= size
-        by_low = grid.view(self.by_planes[LOW]).transpose(2, 0, 1) + rest[16:] * (
+        by_low = grid.view(self.by_planes[LOW]).transpose(2, 0, 1) + by_colour * (
             level.to_colour / UNIT
         )
         for axis, plane, by_slope, by_bend in zip(

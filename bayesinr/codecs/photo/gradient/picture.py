@@ -10,6 +10,7 @@ from bayesinr.codecs.photo.synthesis import BORDER, Piece, Tile, Window, box_sum
 from bayesinr.codecs.photo.walk import Level
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
+from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
 from bayesinr.variational.drawing import Siren, SirenGradient
 
@@ -100,7 +101,9 @@ def _through_detail(tile: Tile, by_patches: np.ndarray, by_planes: np.ndarray) -
     by_planes[1:-1, 1:-1] -= box_sums(np.pad(by_detail, ((2, 2), (2, 2), (0, 0)))) / 9
 
 
-def error_gradient(level: Level, siren: Siren, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def error_gradient(
+    level: Level, siren: Siren, planes: np.ndarray, threads: Threads
+) -> tuple[np.ndarray, np.ndarray]:
     """By the finest level's picture and by its state. `planes`, in levels, is what is wanted."""
     gradient, (rows, columns) = SirenGradient(siren), level.grid
     by_picture = np.zeros((2 * (rows + BORDER), 2 * (columns + BORDER), 3), np.float32)
@@ -116,7 +119,7 @@ def error_gradient(level: Level, siren: Siren, planes: np.ndarray) -> tuple[np.n
         _through_detail(tile, by_patches, by_planes)
         return tile.region, by_planes, by_own_state
 
-    for region, by_planes, by_own_state in level.threads.map(of_tile, windows(level)):
+    for region, by_planes, by_own_state in threads.map(of_tile, windows(level)):
         by_picture[tuple(slice(2 * x.start, 2 * (x.stop + BORDER)) for x in region)] += by_planes
         level.grid.view(by_state)[region] += by_own_state
     for length in level.size:  # The picture repeats at its edges.

@@ -8,9 +8,10 @@ import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import SCALES, UNIT
 from bayesinr.codecs.photo.gradient import sites as at_sites
+from bayesinr.codecs.photo.gradient.tape import Passed, TapedLevel
 from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.layout import PASSES, SEEN
-from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Level, Passed, Slot
+from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Slot
 from bayesinr.entropy.symbols import TABLES
 from bayesinr.kernels.lanes import LANES, aligned_zeros
 from bayesinr.kernels.network import Network
@@ -21,11 +22,10 @@ class LevelGradient:
 
     fits_scale = True
 
-    def __init__(self, level: Level, search: Search, by_state: np.ndarray) -> None:
-        assert level.tape
-        self.level, self.tape, self.search, self.by_state = level, level.tape, search, by_state
+    def __init__(self, level: TapedLevel, search: Search, by_state: np.ndarray) -> None:
+        self.level, self.search, self.by_state = level, search, by_state
         self.networks, self.grid, self.width = level.context, level.grid, level.state.shape[1]
-        self.by_planes = np.zeros_like(self.tape.planes)
+        self.by_planes = np.zeros_like(self.level.coded)
 
     def _add(self, network: Network, gradient: np.ndarray, places: np.ndarray) -> None:
         network.back(gradient, add_to=self.by_state, at=places)
@@ -39,12 +39,10 @@ class LevelGradient:
         """`by_planes` holds the gradient by the corrected bands."""
         if self.level.index:
             self._uncorrect()
-        while self.tape.passes:
-            self._unpass(self.tape.passes.pop())
-        for block, steps in zip(
-            self.networks.openings[::-1], self.tape.openings[::-1], strict=True
-        ):
-            for step in reversed(steps):
+        while self.level.passes:
+            self._unpass(self.level.passes.pop())
+        for block in reversed(self.networks.openings):
+            for step in reversed(self.level.advanced.pop()):
                 self._retreat(block, step)
 
     def _uncorrect(self) -> None:
@@ -55,7 +53,7 @@ class LevelGradient:
         for number, by_band in enumerate(by_bands):
             by_changes[:, 3 * number : 3 * number + colours] = by_band[:, :colours]
         for phase in (1, 0):
-            for step in reversed(self.tape.closing[phase]):
+            for step in reversed(self.level.advanced.pop()):
                 self._add(self.networks.correct[phase], by_changes[step.places], step.places)
                 self._retreat(self.networks.closing[phase], step)
 
@@ -66,7 +64,7 @@ class LevelGradient:
             PASSES[number].band,
             self.level.taps(number),
         )
-        planes, inside = self.tape.planes.reshape(-1, 3), slice(len(cells))
+        planes, inside = self.level.coded.reshape(-1, 3), slice(len(cells))
         wanted = self.search.wanted(
             Slot(self.level.index, band, cells, slice(3), self.level.ratios(places[inside]))
         )

@@ -10,7 +10,9 @@ from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import Tile, draw_planes, windows
 from bayesinr.codecs.photo.texture import told_steps
 from bayesinr.codecs.photo.walk import Level
+from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.training.ranks import Ranks
 from bayesinr.training.soap import Soap
 
 _PLACES = 4096  # That are kept of each crop, and that a step takes.
@@ -23,7 +25,9 @@ def error_examples(
 ) -> tuple[np.ndarray, np.ndarray]:
     """At some places of the first tile: what the head reads, and the squares that it predicts."""
     tile = Tile(level, windows(level)[0])
-    error = (draw_planes(level, coded_siren(level.networks)) - planes) / level.canvas.step
+    error = (
+        draw_planes(level, coded_siren(level.networks), Threads()) - planes
+    ) / level.canvas.step
     error[..., 3 if level.canvas.colour else 1 :] = 0
     y, x = (rng.integers((length + 1) // 2, size=_PLACES) for length in tile.size)
 
@@ -51,14 +55,15 @@ def fitted_head(
     features, squares = (torch.from_numpy(np.concatenate(x)) for x in zip(*examples, strict=True))
     names = [f"synthesis.{layer}.{part}" for layer in ERROR_LAYERS for part in ("weight", "bias")]
     weights = [torch.tensor(tensors[name], requires_grad=True) for name in names]
-    optimiser = Soap(weights, weight_decay=0.01)
+    optimiser = Soap(weights, Ranks(features.device), warm_steps=20)
     steps = min(_STEPS_AN_EXAMPLE * len(examples), _MOST_STEPS)
     for step in range(steps):
         some = torch.from_numpy(rng.integers(len(features), size=_PLACES))
         with torch.enable_grad():
             logs = F.linear(F.linear(features[some], *weights[:2]).relu(), *weights[2:])
             misfit = (squares[some] + _FLOOR) * (-2 * logs.clamp(min=-5)).exp() / 2
-            (logs.clamp(min=-5) + misfit).mean().backward()
-        optimiser.step(_RATE * min((step + 1) / 20, 1 - step / steps))
+            gradients = torch.autograd.grad((logs.clamp(min=-5) + misfit).mean(), weights)
+        optimiser.step(gradients, _RATE, 1 - step / steps)
+        optimiser.between_steps()
     fitted = {name: x.detach().numpy() for name, x in zip(names, weights, strict=True)}
     return fitted if all(np.isfinite(x).all() for x in fitted.values()) else {}

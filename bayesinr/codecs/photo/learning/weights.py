@@ -14,13 +14,14 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.config import PhotoNetwork
 from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.gradient.picture import through_network, through_siren
+from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.gradient.walk import LevelGradient
 from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.layout import SIREN_SCALES, tiers
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import Tile, windows
-from bayesinr.codecs.photo.walk import Level, levels
+from bayesinr.codecs.photo.walk import levels
 from bayesinr.kernels.lanes import aligned_zeros
 from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import Dense
@@ -71,10 +72,9 @@ class _LearningNetworks(Networks):
         return {name: x.reshape(self.tensors[name].shape) for name, x in found.items()}
 
 
-def _by_corrected(level: Level, search: Search, by_planes: np.ndarray) -> None:
-    assert level.tape
+def _by_corrected(level: TapedLevel, search: Search, by_planes: np.ndarray) -> None:
     ratios = level.canvas.map.ratios(level.index, level.grid)
-    rows = level.bands(by_planes), level.bands(level.tape.corrected), search.pyramid[level.index]
+    rows = level.bands(by_planes), level.bands(level.corrected), search.pyramid[level.index]
     for number, (by_band, band, wanted) in enumerate(zip(*rows, strict=True)):
         own, wanted = ratios[: len(band), : band.shape[1]], wanted / level.canvas.step
         by_band[:] = ERROR_WEIGHT * (band - wanted / own if number else (band - wanted) / own**2)
@@ -87,9 +87,9 @@ def search_of(planes: np.ndarray, canvas: Canvas) -> Search:
 def weight_gradients(
     network: PhotoNetwork, tensors: Tensors, search: Search, planes: np.ndarray
 ) -> Tensors:
-    """`planes` is the picture that `search` aims at, (height, width, 3) in levels."""
+    """`planes` is the picture of `search`'s pyramid, (height, width, 3) in levels."""
     networks = _LearningNetworks(network, tensors)
-    walked = list(levels(networks, search.canvas, search, search.threads, taped=True))
+    walked = list(levels(networks, search.canvas, search, search.threads, TapedLevel))
     finest, siren = walked[-1], coded_siren(networks)
     by_siren, by_state = _LearningSiren(siren), aligned_zeros(finest.state.shape, np.float32)
     for tile in (Tile(finest, window, taped=True) for window in windows(finest)):

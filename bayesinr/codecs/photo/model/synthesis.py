@@ -12,8 +12,10 @@ from bayesinr.codecs.photo.layout import (
     SIREN_SCALES,
     siren_shape,
 )
+from bayesinr.codecs.photo.model.batch import Batch
+from bayesinr.codecs.photo.model.context import Weights
+from bayesinr.devices import mixed_precision
 from bayesinr.variational.layers import run_siren
-from reference.context import Weights
 
 
 def _learned(
@@ -32,28 +34,43 @@ def _learned(
     x = dense("from_state", state.contiguous()) + x.permute(0, 2, 3, 1)
     for name in (f"blocks.{number}" for number in range(blocks)):
         mix = weights[f"synthesis.{name}.mix.weight"]
-        mixed = F.conv2d(x.permute(0, 3, 1, 2), mix, padding=1, groups=len(mix)).permute(0, 2, 3, 1)
-        x = x + dense(f"{name}.project", dense(f"{name}.expand", mixed).relu())
+        # No probability depends on these, and their sum stays in float32.
+        with mixed_precision(x.device):
+            mixed = F.conv2d(x.permute(0, 3, 1, 2), mix, padding=1, groups=len(mix))
+            hidden = dense(f"{name}.expand", mixed.permute(0, 2, 3, 1)).relu()
+            x = x + dense(f"{name}.project", hidden)
     out = F.pixel_shuffle(dense("head", x).permute(0, 3, 1, 2).contiguous(), 2)
     return out[:, :, :height, :width]
 
 
+def pixel_ratios(batch: Batch) -> Tensor:
+    """The local steps, which broadcast to (batch, 1, rows, columns) of an even size."""
+    ratios = batch.levels[0].step_map[:, None, :, :, 0].exp2()
+    return ratios if ratios.shape[2:] == (1, 1) else F.interpolate(ratios, scale_factor=2)
+
+
 def picture_of(
-    weights: Weights, network: PhotoNetwork, planes: Tensor, state: Tensor, canvas
+    weights: Weights,
+    network: PhotoNetwork,
+    planes: Tensor,
+    state: Tensor,
+    batch: Batch,
+    siren: list[Tensor] | None = None,
 ) -> Tensor:
     """It and `planes` are (batch, rows, columns, 3), in steps."""
     planes, shape = planes.permute(0, 3, 1, 2).contiguous(), siren_shape(network)
-    siren = [weights[f"siren.{number}"] * scale for number, scale in enumerate(SIREN_SCALES)]
-    octaves = torch.tensor(canvas.map.shifts(0, state.shape[1:3])) / 32
-    ratios = (2**octaves).repeat_interleave(2, 0).repeat_interleave(2, 1)
+    siren = siren or [weights[f"siren.{n}"] * scale for n, scale in enumerate(SIREN_SCALES)]
+    ratios = pixel_ratios(batch)
     learned = _learned(weights, network.synthesis_blocks, planes, state, ratios)
     (height, width), padded = planes.shape[2:], F.pad(planes, (2, 2, 2, 2), mode="replicate")
-    ratios = ratios[:height, :width]
-    near = [padded[:, c, 2 + y :, 2 + x :][:, :height, :width] for c, y, x in NEIGHBOURS]
-    gaps = (torch.stack(near, 1) - planes[:, [colour for colour, _, _ in NEIGHBOURS]]) / ratios
+    ratios = ratios[..., :height, :width]
+    near = (
+        padded[:, c, 2 + y :, 2 + x :][:, :height, :width] - planes[:, c] for c, y, x in NEIGHBOURS
+    )
+    gaps = torch.stack([*near], 1) / ratios
     change, features = learned.split([3, LEARNED_FEATURES], 1)
     soft = gaps / (1 + gaps**2 / 4).sqrt()
-    features = torch.cat([features, soft, planes * (canvas.step / 128)], 1)
+    features = torch.cat([features, soft, planes * (batch.steps / 128)], 1)
     added = run_siren(features.flatten(2).mT, siren, shape.w0, shape.dim_skip)
     changes = CHANGE_SCALE * change + added.mT.reshape(planes.shape)
-    return (planes + ratios * changes).permute(0, 2, 3, 1), ratios
+    return (planes + ratios * changes).permute(0, 2, 3, 1)

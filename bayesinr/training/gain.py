@@ -1,15 +1,17 @@
-"""How much a tuned prior saves on images that it was not fitted to, from real files."""
+"""A prior's rate and PSNR on images that it was not fitted to, and its gain, from real files."""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesinr.devices import Machine
+from bayesinr.errors import or_raise
 from bayesinr.images.picture import Picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode_together
-from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Target
 
@@ -23,19 +25,25 @@ class Gain:
     images_to_repay: int | None  # The prior's own size. `None` if nothing was gained.
 
 
+class Measured(NamedTuple):
+    images: int
+    size: int  # Of all their files.
+    bpp: float
+    psnr: float  # The mean.
+
+
+def measured(pictures: list[Picture], prior: Prior, target: Target, machine: Machine) -> Measured:
+    request = Request.for_measuring(prior, target, Effort.FAST)
+    files = [or_raise(result).data for result in encode_together(pictures, request, machine)]
+    pairs, size = zip(pictures, files, strict=True), sum(map(len, files))
+    psnr = float(np.mean([min(x.psnr(decode(data, prior).pixels), 60) for x, data in pairs]))
+    return Measured(len(files), size, 8 * size / sum(x.area for x in pictures), psnr)
+
+
 def curve(pictures: list[Picture], prior: Prior, machine: Machine) -> np.ndarray:
     """(2, qualities): the mean PSNR, and the log of all the files' bytes."""
-    points = []
-    for quality in QUALITIES:
-        request = Request.for_measuring(prior, Target(quality=quality), Effort.FAST)
-        results = encode_together(pictures, request, machine)
-        files = [result.data for result in results if isinstance(result, Encoded)]
-        psnrs = [
-            min(picture.psnr(decode(data, prior).pixels), 60)
-            for picture, data in zip(pictures, files, strict=True)
-        ]
-        points.append((np.mean(psnrs), math.log(sum(map(len, files)))))
-    return np.array(sorted(points)).T
+    points = (measured(pictures, prior, Target(quality=x), machine) for x in QUALITIES)
+    return np.array(sorted((x.psnr, math.log(x.size)) for x in points)).T
 
 
 def gain(before: np.ndarray, after: np.ndarray, images: int, scale: float, size: int) -> Gain:

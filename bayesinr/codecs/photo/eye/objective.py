@@ -14,7 +14,7 @@ _MEASURE_SHARE = 0.4
 _FINE_LEVELS = 2
 
 
-class Aim:
+class EyeObjective:
     def __init__(self, planes: np.ndarray, canvas: Canvas, machine: Machine) -> None:
         """`planes` is the original, (height, width, 3) in levels."""
         self.planes, self.canvas, self.machine = planes, canvas, machine

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bayesinr.codecs.photo.layout import MEAN_DEGREES
+from bayesinr.codecs.photo.model.context import scale_of
 from bayesinr.entropy.symbols import tail_root
-from reference.context import scale_of
 
 
 def index_nats(parameters: Tensor, offset: Tensor, quantiser: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +12,19 @@ import numpy as np
 from bayesinr.archive.finding import find_images
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior, is_usable, load_config
+from bayesinr.curves import Point
 from bayesinr.devices import Machine
 from bayesinr.errors import ConfigError, ImageError, PriorError
 from bayesinr.files import refuse_existing
-from bayesinr.fitting import gain
 from bayesinr.images.picture import Picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
 from bayesinr.priors.store import PriorFile, known_priors, write_prior
-from bayesinr.settings import DEFAULT_PRIOR, Progress
+from bayesinr.settings import CPU, DEFAULT_PRIOR, Progress
+from bayesinr.training import gain
+from bayesinr.training.log import FitLog
 from bayesinr.training.pool import Pool, Reader, Source, forgiving_reader, random_window
-from bayesinr.training.ranks import Ranks, joined
+from bayesinr.training.ranks import Ranks, joined, world_size
 from bayesinr.training.trainer import Setup, Trainer
 
 TUNING_MINUTES = 10.0
@@ -47,7 +49,9 @@ class Fitted:
     prior: Prior
     size: int
     images: int
+    measured: gain.Measured | None  # On parts of the images that were held aside.
     gain: gain.Gain | None
+    log: list[Point]
 
 
 def plan_fit(
@@ -96,6 +100,7 @@ def fit(
     max_pixels: int,
     progress: Progress,
     note: Callable[[str], None],
+    is_logged: bool = False,
 ) -> Fitted:
     """Under `torchrun`, the first rank alone writes."""
     began = time.monotonic()
@@ -104,36 +109,71 @@ def fit(
     if not paths:
         raise ImageError("there are no images to fit to")
     read, images = forgiving_reader(max_pixels, note), len(paths)
-    with machine.torch() as device, joined(device) as ranks:
-        held, scale = _hold_aside(paths, plan, read)
-        if len(paths) < ranks.count:
-            raise ImageError(f"there are too few images for {ranks.count} processes")
-        rng = np.random.default_rng([plan.config.fit.seed, plan.history.steps, ranks.rank])
-        pool = Pool(paths[ranks.rank :: ranks.count], read, rng)
-        # With none to hold aside, a crop that is fitted to still shows whether the fit diverges.
-        codec = CODECS[plan.config.kind]
-        watched = held or pool.crops(codec.held_side, 1, 1) if codec.validates else held
-        is_tuning = bool(plan.history.parent)
-        setup = Setup(plan.config, plan.start, is_tuning, pool, watched, ranks, machine.threads)
-        trainer = codec.training.TRAINER(setup)
-        run = _Run(trainer, plan, output, ranks, began, progress, note)
-        run.save()  # An output that cannot be written is found out now.
-        measuring = time.monotonic()
-        before = gain.curve(held, plan.baseline, machine) if held and plan.baseline else None
-        file = run.run(reserved_seconds=time.monotonic() - measuring)
-        prior, saving = as_prior(file), None
+    held, scale = _hold_aside(paths, plan, read)
+    log = FitLog() if is_logged else None
+    run: _Run | None = None
+    before: np.ndarray | None = None
+
+    def fit_on(machine: Machine) -> Fitted:
+        """After a device has failed, it goes on from the last checkpoint."""
+        nonlocal run, before
+        with machine.torch() as device, joined(device) as ranks:
+            if len(paths) < ranks.count:
+                raise ImageError(f"there are too few images for {ranks.count} processes")
+            own = run.rest_of_plan() if run else plan
+            rng = np.random.default_rng([own.config.fit.seed, own.history.steps, ranks.rank])
+            pool = Pool(paths[ranks.rank :: ranks.count], read, rng)
+            # With none to hold aside, a crop that is fitted to still shows whether it diverges.
+            codec = CODECS[plan.config.kind]
+            watched = held or pool.crops(codec.held_side, 1, 1) if codec.validates else held
+            uses_torch, is_tuning = (
+                machine.forces_torch or ranks.device.type != CPU,
+                bool(plan.history.parent),
+            )
+            setup = Setup(
+                own.config,
+                own.start,
+                is_tuning,
+                pool,
+                watched,
+                ranks,
+                machine.threads,
+                uses_torch,
+                log,
+            )
+            trainer, has_saved = codec.training.TRAINER(setup), bool(run and run.has_saved)
+            run = _Run(trainer, own, output, ranks, began, progress, note)
+            run.has_saved = has_saved
+            run.save()  # An output that cannot be written is found out now.
+            measuring = time.monotonic()
+            if held and plan.baseline and before is None:
+                before = gain.curve(held, plan.baseline, machine)
+            file = run.run(reserved_seconds=time.monotonic() - measuring)
+        prior, measured, saving = as_prior(file), None, None
+        if held:
+            target = plan.config.usual_target(sum(x.area for x in held) // len(held))
+            measured = gain.measured(held, prior, target, machine)
         if before is not None:
-            after = gain.curve(held, prior, machine)
-            saving = gain.gain(before, after, len(held), scale, len(file.data))
+            saving = gain.gain(
+                before, gain.curve(held, prior, machine), len(held), scale, len(file.data)
+            )
         progress(1)
-        return Fitted(prior, len(file.data), images, saving)
+        points = log.points() if log else []
+        if log and measured:
+            points.append(
+                Point(
+                    "held aside", math.nan, 8 * measured.size / len(held), math.nan, measured.psnr
+                )
+            )
+        return Fitted(prior, len(file.data), images, measured, saving, points)
+
+    # One rank cannot leave for the CPU while the others wait for it on their GPUs.
+    return fit_on(machine) if world_size() > 1 else machine.or_on_cpu(fit_on)
 
 
 def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Picture], float]:
     """Take some images out of `paths`: the same on every run. Also their area over their parts'."""
     codec, rng = CODECS[plan.config.kind], np.random.default_rng(0)
-    if not (codec.validates or plan.baseline):
-        return [], 1
     most = min(math.ceil(_HELD_SHARE * len(paths)), len(paths) - 1, _MOST_HELD)
     held: list[Picture] = []
     area = 0
@@ -189,6 +229,17 @@ class _Run:
                 self.note(f"{self.output}: kept as {copy}, for any files that were made with it")
         self.has_saved = True
         return PriorFile(str(self.output), data)
+
+    def rest_of_plan(self) -> Plan:
+        if not self.has_gained:
+            return self.plan
+        history = self.plan.history.model_copy(
+            update={"steps": self.plan.history.steps + self.steps}
+        )
+        start = as_prior(
+            PriorFile(str(self.output), prior_bytes(self.plan.config, history, self.best))
+        )
+        return replace(self.plan, start=start, history=history)
 
     def _checkpoint(self) -> None:
         cost, tensors = self.trainer.held_cost(), self.trainer.tensors()

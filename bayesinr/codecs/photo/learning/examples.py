@@ -1,6 +1,8 @@
 """What one step of a fit codes: a picture, a step and perhaps a step map."""
 
 import math
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,12 @@ from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, masking_octaves
 from bayesinr.codecs.photo.step_map import FLAT, StepMap
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
+from bayesinr.kernels.threads import Threads
 from bayesinr.settings import STEP_PER_NOISE
 from bayesinr.training.drawings import drawing
 from bayesinr.training.pool import Pool
 
-# The share of lessons below each step index: all steps are seen, and most get a usual one.
+# The share of examples below each step index: all steps are seen, and most get a usual one.
 _STEP_SHARES, _STEP_INDICES = (0, 0.05, 0.93, 0.98, 1), (480, 820, 1320, 1500, 1755)
 _GOLDEN = 0.618034  # Its multiples spread evenly.
 _OVERLAP = 16
@@ -23,12 +26,12 @@ _MOST_SMALL = 16  # Pictures in a step, if they are small. Each has a fixed cost
 _DRAWN_SHARE, _MAPPED_SHARE = 0.02, 0.2
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     planes: np.ndarray  # (height, width, 3) in levels.
     canvas: Canvas
 
     @classmethod
-    def of(cls, picture: Picture, index: int) -> "Lesson":
+    def of(cls, picture: Picture, index: int) -> "Example":
         height, width, _ = picture.pixels.shape
         return cls(planes_of(picture), Canvas(height, width, picture.has_colour, index))
 
@@ -59,10 +62,10 @@ def _collage(pieces: list[np.ndarray], across: int, rng: np.random.Generator) ->
     return np.ascontiguousarray(joined([joined(pieces[n : n + across]) for n in starts]))
 
 
-def _some_map(lesson: Lesson, rng: np.random.Generator) -> StepMap:
+def _some_map(planes: np.ndarray, rng: np.random.Generator) -> StepMap:
     """Like the eye's or like a focus, and varied, so that an encoder may choose others."""
     bits, is_for_eye = int(rng.choice([4, 5, 5])), rng.random() < 0.85
-    octaves = masking_octaves(lesson.planes, bits) * (rng.uniform(0.6, 1.3) * is_for_eye)
+    octaves = masking_octaves(planes, bits) * (rng.uniform(0.6, 1.3) * is_for_eye)
     octaves += rng.normal(0, 0.1, octaves.shape) - octaves.mean()
     if not is_for_eye or rng.random() < 0.1:
         top, left = rng.integers(octaves.shape)
@@ -71,35 +74,48 @@ def _some_map(lesson: Lesson, rng: np.random.Generator) -> StepMap:
     return StepMap.of(bits, octaves, np.rint(weights * is_for_eye).astype(int))
 
 
-class Lessons:
+class Examples:
     def __init__(self, config: PhotoConfig, pool: Pool, *, is_general: bool) -> None:
         """A general prior's crops are varied, and several make one picture."""
         self.config, self.pool, self.is_general = config, pool, is_general
         self._share = pool.rng.random()
 
-    def _pictures(self) -> list[Lesson]:
+    def _crops(self) -> tuple[list[Picture], bool]:
+        """Also whether they are to make one collage."""
         fit, rng = self.config.fit, self.pool.rng
         side = fit.crop + _OVERLAP // 2 if self.is_general else round(fit.crop * fit.crops**0.5)
         pixels = fit.crops * side**2 if self.is_general else side**2
         crops = self.pool.crops(side, pixels, max(_MOST_SMALL, fit.crops), vary=self.is_general)
         if not self.is_general or crops[0].area < side**2:
-            return [Lesson.of(crop, 0) for crop in crops]
-        crops = [drawing(side, rng) if rng.random() < _DRAWN_SHARE else x for x in crops]
-        planes = _collage([*map(planes_of, crops)], math.isqrt(len(crops)), rng)
-        return [
-            Lesson(
-                planes, Canvas(len(planes), planes.shape[1], any(x.has_colour for x in crops), 0)
-            )
-        ]
+            return crops, False
+        return [drawing(side, rng) if rng.random() < _DRAWN_SHARE else x for x in crops], True
 
-    def take(self, mapped_share: float = _MAPPED_SHARE) -> list[Lesson]:
-        lessons, rng = [], self.pool.rng
-        for lesson in self._pictures():
-            self._share = (self._share + _GOLDEN) % 1
-            is_mapped = self.config.network.step_map and rng.random() < mapped_share
-            canvas = lesson.canvas._replace(
-                step_index=step_index_at(self._share),
-                map=_some_map(lesson, rng) if is_mapped else FLAT,
-            )
-            lessons.append(lesson._replace(canvas=canvas))
-        return lessons
+    def take(self, mapped_share: float = _MAPPED_SHARE) -> list[Example]:
+        return self.take_many(1, 1, mapped_share)
+
+    def take_many(
+        self, count: int, threads: int, mapped_share: float = _MAPPED_SHARE
+    ) -> list[Example]:
+        """The pool is read in turn, and the rest is done side by side."""
+
+        def made(
+            crops: list[Picture], is_collage: bool, shares: np.ndarray, rng: np.random.Generator
+        ) -> Iterator[Example]:
+            pieces, colours = [*map(planes_of, crops)], [x.has_colour for x in crops]
+            if is_collage:
+                pieces, colours = [_collage(pieces, math.isqrt(len(crops)), rng)], [any(colours)]
+            for planes, colour, share in zip(pieces, colours, shares, strict=True):
+                canvas = Canvas(len(planes), planes.shape[1], colour, step_index_at(share))
+                is_mapped = self.config.network.step_map and rng.random() < mapped_share
+                yield Example(
+                    planes, canvas._replace(map=_some_map(planes, rng) if is_mapped else FLAT)
+                )
+
+        works = []
+        for rng in self.pool.rng.spawn(count):
+            crops, is_collage = self._crops()
+            shares = (self._share + _GOLDEN * np.arange(1, 2 if is_collage else len(crops) + 1)) % 1
+            self._share = shares[-1]
+            works.append(made(crops, is_collage, shares, rng))
+        with Threads(threads) as pool:
+            return [*chain.from_iterable(pool.map(list, works))]

@@ -1,6 +1,6 @@
 """The walk over the pyramid. Activations are (channels, sites).
 
-Coefficients are in quantiser steps, and pictures (1, rows, columns, 3).
+Coefficients are in quantiser steps, and pictures (batch, rows, columns, 3).
 """
 
 from collections.abc import Mapping
@@ -11,12 +11,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UNIT
-from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, CROSS, LEVEL_KINDS, PASSES, WINDOW, tiers
-from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
+from bayesinr.codecs.photo.config import PhotoNetwork
+from bayesinr.codecs.photo.layout import (
+    BEND_X,
+    BEND_Y,
+    CROSS,
+    LEVEL_KINDS,
+    PASSES,
+    WINDOW,
+    Entry,
+    tiers,
+)
+from bayesinr.codecs.photo.model.batch import Batch, LevelInputs
+from bayesinr.codecs.photo.model.lattice import CrossMix, Lattice
+from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, unlift
 from bayesinr.entropy.symbols import PARAMETERS
 from bayesinr.kernels.network import LIMIT
-from reference.lattice import CrossMix, Lattice
 
 Weights = Mapping[str, Tensor]
 
@@ -28,6 +38,10 @@ class Slot(NamedTuple):
     phase: int
     colours: slice
     valid: Tensor  # (1, sites): 1 where the band has a coefficient, and 0 in the padding.
+
+    def of(self, band: Tensor) -> Tensor:
+        """Its (colours, sites) of a band."""
+        return self.lattice.split(band[..., self.colours])[self.phase]
 
 
 class Decoded(NamedTuple):
@@ -77,12 +91,14 @@ def _differences(low: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return slopes.narrow(dim, 1, low.shape[dim]), torch.diff(slopes, dim=dim)
 
 
-def walk(weights: Weights, network, canvas: Canvas, latents: Latents) -> tuple[Tensor, Tensor]:
+def walk(
+    weights: Weights, network: PhotoNetwork, batch: Batch, latents: Latents
+) -> tuple[Tensor, Tensor]:
     """The picture, and the finest state as (batch, rows, columns, channels)."""
-    sizes = level_sizes(canvas.height, canvas.width)
+    sizes = level_sizes(batch.height, batch.width)
     low, level = latents.average(), None
     for index in reversed(range(len(sizes) - 1)):
-        level = _Level(weights, network, canvas, index, low, level)
+        level = _Level(weights, network, batch, index, low, level)
         bands = [low, *level.code(latents)]
         if index:
             bands = latents.corrected(index, level.correct(bands))
@@ -97,22 +113,21 @@ class _Level:
     def __init__(
         self,
         weights: Weights,
-        network,
-        canvas: Canvas,
+        network: PhotoNetwork,
+        batch: Batch,
         index: int,
         low: Tensor,
         parent: "_Level | None",
     ) -> None:
-        sizes = level_sizes(canvas.height, canvas.width)
-        self.weights, self.index, self.colour = weights, index, canvas.colour
+        sizes = level_sizes(batch.height, batch.width)
+        self.weights, self.index, self.colour = weights, index, batch.colour
         self.network, self.tier = network, tiers(network)[-1 if index else 0]
-        self.lattice = lattice = Lattice(1, *sizes[index + 1])
-        self.ratios = torch.tensor(canvas.map.ratios(index, sizes[index + 1]))[None]
+        self.lattice = lattice = Lattice(len(low), *sizes[index + 1])
+        self.ratios = batch.levels[index].ratios
         self.shapes = band_sizes(*sizes[index])
         self.masks = [lattice.split(low.new_ones(len(low), *shape, 1)) for shape in self.shapes]
         self.planes: dict[int, list[Tensor]] = {}  # Three colours, then the squashed luma.
-        gain = 128 * low_gain(sizes[: index + 1])
-        self.state = self._entered(low, canvas.step / gain, canvas)
+        self.state = self._entered(low, batch.levels[index])
         if parent:
             handed = [_limited(self._dense("inherit", half)) for half in parent.state]
             pairs = zip(self.state, lattice.from_parents(handed), strict=True)
@@ -141,7 +156,7 @@ class _Level:
         hidden = _limited(self._dense(f"{name}.expand", mixed, *extra), 0)
         return self._dense(f"{name}.project", hidden).add_(own)
 
-    def _entered(self, low: Tensor, to_colour: float, canvas: Canvas) -> list[Tensor]:
+    def _entered(self, low: Tensor, inputs: LevelInputs) -> list[Tensor]:
         lattice, shapes = self.lattice, []
         for dim, plane in ((2, BEND_X), (1, BEND_Y)):
             slope, bend = (_on_grid(x / self.ratios) for x in _differences(low, dim))
@@ -151,14 +166,16 @@ class _Level:
             shapes[0][..., :1] * shapes[0][..., 1:] + shapes[2][..., :1] * shapes[2][..., 1:]
         ) / 4
         odd_row = torch.arange(lattice.height, device=low.device).view(-1, 1, 1) % 2
-        rest = [*(x[..., 1:] for x in shapes), shapes[1].abs(), shapes[3].abs(), together]
-        octaves = torch.tensor(canvas.map.shifts(self.index, low.shape[1:3]))[..., None] / 32
-        (luma, chroma, _), above = (canvas.map.colour_shifts(self.index + n) / 32 for n in (0, 1))
-        coarseness = (canvas.step_index / 256 - 4 + (octaves + luma) / 2).clamp(-2.25, 2.75)
-        told = [coarseness, odd_row]
-        if self.network.step_map:
-            told += [octaves, *low.new_tensor([luma - above[0], chroma - above[1], chroma - luma])]
-        rest += [low * to_colour, *(x.expand_as(low[..., :1]) for x in told)]
+        features = {
+            Entry.CHROMA: torch.cat([x[..., 1:] for x in shapes], 3),
+            Entry.BENDS: torch.cat([shapes[1].abs(), shapes[3].abs()], 3),
+            Entry.TOGETHER: together,
+            Entry.LOW: low * inputs.to_colour,
+            Entry.COARSENESS: inputs.coarseness,
+            Entry.ODD_ROW: odd_row.to(low)[None],
+            Entry.STEP_MAP: inputs.step_map[..., : None if self.network.step_map else 0],
+        }
+        rest = [features[x].expand(*low.shape[:3], -1) for x in Entry if x != Entry.LUMA]
         lumas = lattice.split(torch.cat([x[..., :1] for x in shapes], 3), True)
         kind = self.weights[f"{self.tier.name}.levels"][min(self.index, LEVEL_KINDS - 1)]
         return [
@@ -205,7 +222,7 @@ class _Level:
         for phase in (0, 1):
             self._store(phase, self._advance(f"closing.{phase}", phase))
             halves.append(_limited(self._dense(f"correct.{phase}", self.state[phase])) / 4)
-        kept = bands[0].new_tensor([1, self.colour, self.colour])
+        kept = torch.arange(3, device=bands[0].device) < (3 if self.colour else 1)
         low, *details = self.lattice.join(halves).split(3, 3)
         return [
             band + change[:, : band.shape[1], : band.shape[2]] * kept

@@ -1,0 +1,113 @@
+"""A batch's whole cost: the walk with a quantiser in it, and then the picture's error."""
+
+import torch
+from torch import Tensor
+
+from bayesinr.codecs.photo.config import PhotoNetwork
+from bayesinr.codecs.photo.latents import AVERAGE_STEP
+from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
+from bayesinr.codecs.photo.model import trellis
+from bayesinr.codecs.photo.model.batch import Batch
+from bayesinr.codecs.photo.model.context import Decoded, Slot, Weights, scale_of, walk
+from bayesinr.codecs.photo.model.objective import index_nats, misfit_nats
+from bayesinr.codecs.photo.model.synthesis import picture_of, pixel_ratios
+from bayesinr.settings import ERROR_WEIGHT
+
+Pyramid = list[list[Tensor]]  # As `pyramid.analyse` gives it, in levels.
+
+
+class Quantiser:
+    """Gives the walk its coefficients, and adds up each picture's nats and cost.
+
+    An index hides its mean from a gradient, so the cost also has each mean's misfit.
+    """
+
+    def __init__(self, pyramid: Pyramid, batch: Batch) -> None:
+        self.pyramid, self.batch = pyramid, batch
+        self.nats = self.cost = torch.zeros_like(batch.steps).flatten()
+
+    def _by_picture(self, values: Tensor) -> Tensor:
+        return values.sum(0).view(len(self.cost), -1).sum(1)
+
+    def _in_local_steps(self, level: int, band: Tensor) -> Tensor:
+        ratios = self.batch.levels[level].ratios[:, : band.shape[1], : band.shape[2]]
+        return band / (self.batch.steps * ratios)
+
+    def average(self) -> Tensor:
+        return (self.pyramid[-1][0] / (self.batch.steps * AVERAGE_STEP)).round() * AVERAGE_STEP
+
+    def choose(self, slot: Slot, wanted: Tensor, mean: Tensor, parameters: Tensor) -> Decoded:
+        weight = ERROR_WEIGHT * (CHROMA_WEIGHT if slot.colours.start else 1)
+        offset, quantiser = trellis.search(wanted - mean, parameters, slot.valid, weight)
+        return Decoded((mean + offset) * slot.valid, offset, quantiser)
+
+    def scale(self, log_scale: Tensor) -> Tensor:
+        return scale_of(log_scale)
+
+    def wanted(self, slot: Slot) -> Tensor:
+        return slot.of(self._in_local_steps(slot.level, self.pyramid[slot.level][slot.band]))
+
+    def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
+        wanted, parameters = self.wanted(slot), parameters.transpose(0, 1)
+        decoded = self.choose(slot, wanted, mean.detach(), parameters.detach())
+        nats = index_nats(parameters, decoded.offset, decoded.quantiser) * slot.valid
+        # The quantiser's own mean, which may have been rounded, with the gradient of this one.
+        residual = wanted - (decoded.value - decoded.offset) - (mean - mean.detach())
+        misfit = misfit_nats(residual, self.scale(parameters[0])) * slot.valid
+        self.nats = self.nats + self._by_picture(nats.detach())
+        self.cost = self.cost + self._by_picture(nats + misfit)
+        return decoded
+
+    def corrected(self, level: int, bands: list[Tensor]) -> list[Tensor]:
+        return bands
+
+
+class Learning(Quantiser):
+    """For the gradient by the weights. None passes through a coefficient, so each coarser level
+    is also held to its own error, at half weight."""
+
+    def corrected(self, level: int, bands: list[Tensor]) -> list[Tensor]:
+        low = self._in_local_steps(level, bands[0] * self.batch.steps)
+        for band, wanted in zip([low, *bands[1:]], self.pyramid[level], strict=True):
+            error = band - self._in_local_steps(level, wanted)
+            self.cost = self.cost + ERROR_WEIGHT / 2 * error.square().sum((1, 2, 3))
+        return [band.detach() for band in bands]
+
+
+class Refining(Quantiser):
+    """For the gradient by the coefficients, of all that the trellis does not see.
+
+    `probes` are zeros that are added to them, by level and band.
+    """
+
+    def __init__(self, pyramid: Pyramid, batch: Batch) -> None:
+        super().__init__(pyramid, batch)
+        self.probes = [[torch.zeros_like(x).requires_grad_() for x in bands] for bands in pyramid]
+
+    def scale(self, log_scale: Tensor) -> Tensor:
+        return scale_of(log_scale.detach())
+
+    def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
+        value, offset, quantiser = super().code(slot, mean, parameters)
+        probe = slot.of(self.probes[slot.level][slot.band])
+        seen = 2 * ERROR_WEIGHT * (value - self.wanted(slot))  # The trellis has this slope already.
+        self.cost = self.cost - self._by_picture(probe * seen)
+        return Decoded(value + probe, offset + probe, quantiser)
+
+
+def forward(
+    weights: Weights, network: PhotoNetwork, quantiser: Quantiser, siren: list[Tensor] | None = None
+) -> Tensor:
+    """(pictures, rows, columns, 3) in levels. `siren` has each picture's own layers."""
+    rough, state = walk(weights, network, quantiser.batch, quantiser)
+    return (
+        picture_of(weights, network, rough, state, quantiser.batch, siren) * quantiser.batch.steps
+    )
+
+
+def error_nats(picture: Tensor, planes: Tensor, batch: Batch) -> Tensor:
+    """Each picture's, of its squared error in local steps. Both are in levels."""
+    error = (picture - planes) / (
+        batch.steps * pixel_ratios(batch)[:, 0, : batch.height, : batch.width, None]
+    )
+    return ERROR_WEIGHT * error[..., : batch.colours].square().sum((1, 2, 3))

@@ -1,0 +1,214 @@
+"""The path that a GPU takes, run on the CPU and on torch's `meta` device."""
+
+import threading
+import tomllib
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import CPU, QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr, save, save_several
+
+import bayesinr
+from bayesinr import devices
+from bayesinr.codecs.loading import parse_config
+from bayesinr.codecs.photo import refine
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.learning.examples import Example
+from bayesinr.codecs.photo.model.batch import Batch
+from bayesinr.codecs.photo.model.cost import Refining
+from bayesinr.codecs.photo.networks import networks_of
+from bayesinr.codecs.photo.pyramid import analyse
+from bayesinr.codecs.photo.train import PhotoTrainer
+from bayesinr.devices import Machine
+from bayesinr.entropy.message import Message, Tails
+from bayesinr.entropy.viterbi import Search
+from bayesinr.images.picture import Picture
+from bayesinr.training.log import FitLog
+from bayesinr.training.ranks import Ranks
+from bayesinr.training.trainer import Setup
+from bayesinr.variational import search
+
+META = torch.device("meta")
+
+
+@pytest.fixture
+def torch_engine(monkeypatch):
+    monkeypatch.setenv("BAYESINR_ENGINE", "torch")
+
+
+@pytest.mark.parametrize(("prior", "side"), [("photo", 256), ("bayes", 96)])
+def test_both_engines_give_files_of_one_size(prior, side, monkeypatch):
+    pixels, quality = photo(side, side, 30, 120), 60 if prior == "photo" else 35
+    made = []
+    for engine in ("", "torch"):
+        monkeypatch.setenv("BAYESINR_ENGINE", engine)
+        data = bayesinr.compress(pixels, quality=quality, prior=prior, device="cpu")
+        made.append((data, psnr(bayesinr.decompress(data), pixels)))
+    (ours, our_psnr), (theirs, their_psnr) = made
+    # A decibel is worth about 16% of the bytes.
+    assert len(theirs) * 1.16 ** (our_psnr - their_psnr) < 1.01 * len(ours)
+    assert prior == "bayes" or ours != theirs
+
+
+def test_pictures_of_one_size_go_through_the_device_together(cli, torch_engine, monkeypatch):
+    batches, real = [], refine.step_on_device
+    monkeypatch.setattr(refine, "step_on_device", lambda *x: batches.append(len(x[4])) or real(*x))
+    save_several("in", 3, 40, 48)
+    save("in/other.png", photo(33, 20))
+    rows = cli("compress", "in", "-o", "out/", "--psnr", 34, "--json").rows
+    assert sorted(set(batches)) == [1, 3] and min(x["psnr"] for x in rows) >= 34
+    assert cli("verify", "out", "--against", "in", "--allow", "samples").status == 0
+
+
+def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):
+    shapes = []
+    monkeypatch.setattr(refine, "batch_bytes", lambda _: 0)
+    monkeypatch.setattr(
+        refine.Refiner, "_on_device", lambda _, own, *rest: shapes.append(own[0].planes.shape[:2])
+    )
+    bayesinr.compress(photo(40, 300))
+    assert shapes == [(40, 256), (40, 44)]
+
+
+@pytest.mark.parametrize("target", [{"bytes": 700}, {"psnr": 33}, {"quality": 50, "tune": "eye"}])
+def test_a_device_that_gives_nonsense_cannot_spoil_a_file(target, torch_engine, monkeypatch):
+    def nonsense(*given, real=refine.by_coefficients):
+        gradients, figures = real(*given)
+        return [[1e9 * x / (x > 0) for x in bands] for bands in gradients], figures
+
+    monkeypatch.setattr(refine, "by_coefficients", nonsense)
+    data = bayesinr.compress(pixels := photo(64, 64), **target)
+    assert len(data) <= target.get("bytes", 2000)
+    assert psnr(bayesinr.decompress(data), pixels) >= target.get("psnr", 28)
+
+
+@pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, QUICK_BAYES])
+def test_every_kind_of_prior_is_fitted_in_torch(tmp_path, text, torch_engine):
+    (tmp_path / "c.toml").write_text(text)
+    images = [photo(40, 40, top) for top in (0, 100, 200)]
+    prior = bayesinr.fit_prior(images, tmp_path / "p", config=tmp_path / "c.toml")
+    data = bayesinr.compress(photo(32, 32), prior=prior, effort="fast", quality=30)
+    assert bayesinr.decompress(data, prior=prior).size == (32, 32)
+
+
+def trainer_on(device, uses_torch):
+    config, pool = (
+        parse_config(tomllib.loads(QUICK_PHOTO)),
+        SimpleNamespace(rng=np.random.default_rng(0)),
+    )
+    trainer = PhotoTrainer(
+        Setup(config, None, False, pool, [], Ranks(CPU), 1, uses_torch, FitLog())
+    )
+    trainer.ranks = Ranks(device)
+    trainer.weights = {name: x.to(device) for name, x in trainer.weights.items()}
+    trainer.optimiser = type(trainer.optimiser)(trainer.weights.values(), trainer.ranks)
+    return trainer
+
+
+EXAMPLES = [Example.of(Picture(pixels=photo(48, 40, 60 * n)), 900 + 50 * n) for n in range(4)]
+
+
+def test_both_engines_train_in_one_direction():
+    ours, theirs = (
+        torch.cat([x.flatten() for x in way(EXAMPLES)[0]])
+        for way in (trainer_on(CPU, False)._by_kernels, trainer_on(CPU, True)._by_torch)
+    )
+    assert torch.cosine_similarity(ours, theirs, 0) > 0.95
+    assert float(ours.norm()) == pytest.approx(float(theirs.norm()), rel=0.15)
+
+
+def test_no_step_waits_for_the_host():
+    """A `meta` tensor has no values. To read one, or to mix it with a CPU tensor, raises."""
+    trainer = trainer_on(META, True)
+    trainer.learn([Example.of(Picture(pixels=photo(4, 3)), 900)], 0)
+    assert trainer.optimiser.count == 1
+
+    networks, planes = networks_of(bayesinr.load_prior("photo")), torch.zeros(2, 4, 3, 3).to(META)
+    weights = {name: torch.tensor(x).to(META) for name, x in networks.tensors.items()}
+    quantiser = Refining(analyse(planes), Batch.of([Canvas(4, 3, True, 900)] * 2, META))
+    siren = networks.siren.shape.layers(torch.zeros(2, networks.siren.shape.size, device=META))
+    assert refine.step_on_device(weights, networks, quantiser, siren, planes, 0).nats.is_meta
+
+    steps, ends = torch.zeros(5, 2, 6, device=META), torch.zeros(3, 2, dtype=int, device=META)
+    assert search.best_bits(steps, ends, 10, Tails.LIGHT).shape == (15, 2)
+
+
+@pytest.mark.parametrize(("bits", "stop"), [(40, None), (900, 200), (5000, None)])
+def test_the_devices_trellis_finds_as_good_a_message_as_the_kernels(bits, stop):
+    rng, count = np.random.default_rng(0), max(bits // 2, 30)
+    message = Message(rng.integers(1, 9, count), bits, 10)
+    mean, std = rng.normal(size=count), np.full(count, 0.25)
+    ours, theirs = Search(message), Search(message)
+    for until in dict.fromkeys([stop, None]):
+        ours.settle(mean, std, stop=until)
+        search.settle_together([theirs], [(mean, std)], until, CPU)
+
+    def log_ratio(found):
+        values = message.whitened(found.stream)
+        return np.sum(values**2 - ((values - mean) / std) ** 2) / 2
+
+    assert log_ratio(theirs) > log_ratio(ours) - 0.002 * bits
+
+
+@pytest.fixture
+def failing_gpu(monkeypatch):
+    """`auto` finds a device, which runs out of memory after this many uses."""
+    uses, real = SimpleNamespace(left=0), Machine.torch
+
+    @contextmanager
+    def used(machine):
+        if machine.device != "cpu" and (left := uses.left) >= 0:
+            uses.left -= left > 0
+            if not left:
+                raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        with real(machine) as device:
+            yield device
+
+    monkeypatch.setenv("BAYESINR_ENGINE", "torch")
+    monkeypatch.setattr(Machine, "torch", used)
+    return uses
+
+
+def test_auto_goes_on_on_the_cpu_and_says_so_once(cli, failing_gpu):
+    save_several("in", 2)
+    ran = cli("compress", "in", "-o", "out/")
+    assert ran.status == 0 and ran.err.count("on the CPU") == 1
+    assert cli("compress", "in", "-o", "plain/", "--device", "cpu").status == 0
+    assert cli("verify", "out").status == 0
+
+
+def test_a_fit_goes_on_on_the_cpu_from_its_checkpoint(cli, torch_engine, monkeypatch):
+    def failing(trainer, examples, real=PhotoTrainer._by_torch):
+        if trainer.optimiser.count == 2:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return real(trainer, examples)
+
+    monkeypatch.setattr(PhotoTrainer, "_by_torch", failing)
+    with open("c.toml", "w") as file:
+        file.write(QUICK_PHOTO)
+    ran = cli("fit-prior", save_several("in", 3), "--config", "c.toml")
+    assert ran.status == 0 and "illegal memory access" in ran.err and "on the CPU" in ran.err
+    assert bayesinr.load_prior("prior.safetensors").history.steps >= 3
+
+
+def test_workers_and_ranks_take_their_own_gpu(monkeypatch):
+    current, probed = threading.local(), []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(current, "index", 0))
+    monkeypatch.setattr(devices, "_fault_of", probed.append)
+    current.index = 2
+    worker = threading.Thread(target=Machine("auto").torch_device)
+    worker.start()
+    worker.join()
+    Machine("cuda:1")
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    Machine("cuda")
+    assert [*map(str, probed)] == ["cuda:2", "cuda:1", "cuda:3"]
+
+
+@pytest.mark.skipif(torch.mps.is_available(), reason="has such a GPU")
+def test_a_device_that_is_not_there_is_refused(cli):
+    assert cli("compress", save("a.png"), "--device", "mps").refused("MPS", "--device cpu")
+    assert cli("compress", "a.png", "--device", "cuda:x").status == 2
