@@ -1,6 +1,7 @@
 """An image compressor built on Bayesian implicit neural representations.
 
-The names in `__all__` are the public API. Every submodule is private. Importing this package does
+The names in `__all__` are the public API. So are `open`, which a star import must not bring, and
+`bayesinr.zarr.BayesinrCodec`. All else is private. Importing this package does
 not import torch: each name is loaded when it is first used.
 """
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
         save_prior,
         siren_priors,
     )
+    from bayesinr.api import open as open
+    from bayesinr.lazy import LazyArray
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
     from bayesinr.signals import decode_sample, encode_posterior, fit_posterior, learn_prior
@@ -46,6 +49,7 @@ __all__ = [
     "DeviceError",
     "FormatError",
     "ImageError",
+    "LazyArray",
     "LimitError",
     "LossWarning",
     "OutputError",
@@ -81,6 +85,8 @@ _HOMES = {
     ),
     **dict.fromkeys(["SirenPosterior", "SirenPrior"], "variational.siren"),
     "decompress_file": "api",
+    "open": "api",
+    "LazyArray": "lazy",
     "VarSirenLayer": "variational.layers",
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",

@@ -5,7 +5,9 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import cache
 from functools import partial as bind
+from numbers import Integral
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from PIL import Image
 
+from bayesinr.blobs import Blob
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.curves import check_log, write_log
@@ -21,14 +24,16 @@ from bayesinr.errors import BayesinrError, ConfigError, LossWarning, PriorError,
 from bayesinr.files import refuse_existing
 from bayesinr.format.container import read_path
 from bayesinr.images.focus import regions_of
-from bayesinr.images.inputs import any_picture, path_or_picture
+from bayesinr.images.inputs import Array, any_picture, input_of
 from bayesinr.images.picture import Picture
-from bayesinr.images.writing import array_of, as_pillow_holds, image_of
+from bayesinr.images.writing import as_pillow_holds, image_of
 from bayesinr.isolation import Runner
+from bayesinr.lazy import LazyArray
 from bayesinr.losses import Loss
 from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source
-from bayesinr.pipeline.decode import Drawing, Opened, draw, open_file, restore
+from bayesinr.pipeline.decode import draw, draw_array, restore
 from bayesinr.pipeline.encode import encode
+from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
@@ -41,6 +46,7 @@ from bayesinr.settings import (
     Size,
     Target,
     no_progress,
+    region_of,
     within,
 )
 
@@ -54,6 +60,7 @@ Layout = Literal["bands", "pages"]
 AnyImage = Image.Image | np.ndarray | PathLike
 TuneName = Literal["psnr", "eye"]
 Focus = tuple[int, int, int, int] | AnyImage
+Region = tuple[int, int, int, int]
 AnyBytes = bytes | bytearray | memoryview
 
 
@@ -104,10 +111,28 @@ def _warn(losses: Iterable[Loss], stacklevel: int = 3) -> None:
         warnings.warn(loss.text, LossWarning, stacklevel=stacklevel)
 
 
-def _effort(name: str) -> Effort:
-    if name not in list(Effort):
-        raise ConfigError(f"effort must be fast, default or max, not {name!r}")
-    return Effort(name)
+def _named(prior: Prior | PathLike | None) -> Prior | None:
+    return None if prior is None else _loaded(prior)
+
+
+def _tell(encoded: Encoded) -> bytes:
+    _warn(encoded.losses, stacklevel=4)
+    for note in encoded.notes:
+        warnings.warn(note, RuntimeWarning, stacklevel=3)
+    return bytes(encoded.data)
+
+
+def _drawing(
+    size: Size | None,
+    partial: bool,
+    texture: bool,
+    region: Region | None,
+    page: int | None,
+    max_pixels: int,
+) -> Drawing:
+    if page is not None and not (isinstance(page, Integral) and page >= 1):
+        raise ConfigError(f"page must be a whole number from 1, not {page!r}")
+    return Drawing(size, partial, texture, region_of(region), page, max_pixels)
 
 
 def compress(
@@ -119,14 +144,15 @@ def compress(
     psnr: float | None = None,
     kl_bits: float | None = None,
     lossless: bool = False,
-    max_error: int | None = None,
+    max_error: float | None = None,
     tune: TuneName = "psnr",
     focus: Focus | Sequence[Focus] | None = None,
+    axes: str | None = None,
     layout: Layout | None = None,
     keep_metadata: bool = False,
     strip_metadata: bool = False,
     effort: EffortName = "default",
-    prior: Prior | PathLike = DEFAULT_PRIOR,
+    prior: Prior | PathLike | None = None,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
@@ -139,8 +165,10 @@ def compress(
     is the KL of a `bayes` or a `siren` prior's posteriors, and about the file's size. `max_error`
     bounds every sample's error, and `lossless` is a bound of 0. Under a bound, the file at a path
     is kept with all its tags, and `decompress_file` gives it back.
-    An array is uint8 or uint16: (height, width) or (height, width, 1 to 4), or by its `layout`
-    (height, width, bands) or (pages, ...).
+    An array of uint8 or uint16 that is (height, width) or (height, width, 1 to 4) is a picture, as
+    it is by its `layout`: (height, width, bands) or (pages, ...). Any other array of integers or
+    floats is a measurement, and comes back with its shape and type, and with any `axes`, such as
+    "TZCYX". `prior` is `photo` for a lossy file and `exact` for any other, unless it is given.
     A lossy file leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
@@ -162,17 +190,16 @@ def compress(
     )
     keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
     request, machine = (
-        Request(_loaded(prior), target, _effort(effort), keep, is_logged=bool(log)),
+        Request.of(_named(prior), target, Effort.of(effort), keep, is_logged=bool(log)),
         Machine(device),
     )
-    given = path_or_picture(image, max_pixels, layout)
+    given = input_of(image, max_pixels, layout, axes)
     with naming(given) if isinstance(given, Path) else nullcontext():
         source = read_source(given, request, max_pixels)
     encoded = encode(source, request, machine, progress or no_progress)
     if log:
         write_log(Path(log), [("", point) for point in encoded.log], False)
-    _warn(encoded.losses)
-    return encoded.data
+    return _tell(encoded)
 
 
 def compress_many(
@@ -184,14 +211,15 @@ def compress_many(
     psnr: float | None = None,
     kl_bits: float | None = None,
     lossless: bool = False,
-    max_error: int | None = None,
+    max_error: float | None = None,
     tune: TuneName = "psnr",
     focus: Focus | Sequence[Focus] | None = None,
+    axes: str | None = None,
     layout: Layout | None = None,
     keep_metadata: bool = False,
     strip_metadata: bool = False,
     effort: EffortName = "default",
-    prior: Prior | PathLike = DEFAULT_PRIOR,
+    prior: Prior | PathLike | None = None,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
@@ -206,18 +234,17 @@ def compress_many(
         for outcome in outcomes:
             path = paths.popleft()
             if isinstance(outcome, Timed):
-                _warn(outcome.result.losses)
-                yield outcome.result.data
+                yield _tell(outcome.result)
             else:
                 yield type(outcome)(f"{path}: {outcome}") if path else outcome
 
     def taken(image: AnyImage) -> Input:
         """At once, since the caller may close or reuse it as soon as the next is asked for."""
-        given = attempt(lambda: path_or_picture(image, max_pixels, layout))
+        given = attempt(lambda: input_of(image, max_pixels, layout, axes))
         paths.append(given if isinstance(given, Path) else None)
-        return given
+        return given._replace(values=given.values.copy()) if isinstance(given, Array) else given
 
-    _refuse_one(images, "compress", layout)
+    _refuse_one(images, "compress", len(axes) if axes else 3 + (layout == "pages"))
     target = Target.of(
         quality=quality,
         bytes=bytes,
@@ -230,14 +257,17 @@ def compress_many(
         focus=regions_of(focus, max_pixels),
     )
     keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-    request, paths = Request(_loaded(prior), target, _effort(effort), keep), deque[Path | None]()
+    request, paths = (
+        Request.of(_named(prior), target, Effort.of(effort), keep),
+        deque[Path | None](),
+    )
     watch = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
     return results(encode_all(map(taken, images), request, max_pixels, Machine(device), watch))
 
 
-def _refuse_one(items: object, function: str, layout: Layout | None = None) -> None:
+def _refuse_one(items: object, function: str, most_axes: int = 3) -> None:
     """Each of these could be taken for many: its letters, its bytes or its rows."""
-    is_image = isinstance(items, np.ndarray) and items.ndim < 4 + (layout == "pages")
+    is_image = isinstance(items, np.ndarray) and items.ndim <= most_axes
     if is_image or isinstance(items, str | os.PathLike | Image.Image | AnyBytes):
         raise ConfigError(f"{function}_many takes several; put one in a list, or call {function}")
 
@@ -247,6 +277,8 @@ def decompress(
     *,
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
+    region: Region | None = None,
+    page: int | None = None,
     partial: bool = False,
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
@@ -256,10 +288,12 @@ def decompress(
     With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
     `size` is a width, which keeps the shape, or (width, height): a `photo` file is resampled, and
     others are redrawn on that grid. `partial` draws what a cut `photo` file holds so far.
+    Of a file of tiles, it gives those that are intact. `region` is (x, y, width, height), and
+    `page` counts from 1.
     `texture` adds noise in place of lost detail, to a file that was tuned for the eye.
     """
-    how = Drawing(size, partial, texture, max_pixels)
-    return _as_image(draw(_opened(data, prior, how), how))
+    how = _drawing(size, partial, texture, region, page, max_pixels)
+    return _as_image(draw(_opened(data, prior, how)))
 
 
 def decompress_array(
@@ -267,19 +301,22 @@ def decompress_array(
     *,
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
+    region: Region | None = None,
+    page: int | None = None,
     partial: bool = False,
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> np.ndarray | list[np.ndarray]:
-    """`decompress`, with all that Pillow cannot hold, in uint8 or uint16.
+    """`decompress`, with all that Pillow cannot hold.
 
-    It is (height, width), or with a last axis of colours, alpha and bands. Several pages add a
+    An array, and a TIFF that gives its own shape, come back in their shape and type. Any other
+    picture is (height, width), or has a last axis of colours, alpha and bands. Several pages add a
     first axis, or give a list if they differ in shape or depth.
     """
-    how = Drawing(size, partial, texture, max_pixels)
-    picture = draw(_opened(data, prior, how), how)
-    _warn(picture.losses)
-    return array_of(picture)
+    how = _drawing(size, partial, texture, region, page, max_pixels)
+    array, losses = draw_array(_opened(data, prior, how))
+    _warn(losses)
+    return array
 
 
 def decompress_file(
@@ -288,6 +325,8 @@ def decompress_file(
     format: str | None = None,
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
+    region: Region | None = None,
+    page: int | None = None,
     partial: bool = False,
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
@@ -297,15 +336,37 @@ def decompress_file(
     That is the source file, if it was kept. Otherwise it is a PNG, or a TIFF if only that holds all
     of the picture. `format` is an extension, such as `"tif"`, to convert to.
     """
-    how, suffix = Drawing(size, partial, texture, max_pixels), format and f".{format.lstrip('.')}"
-    restored = restore(_opened(data, prior, how), suffix, how)
+    how, suffix = (
+        _drawing(size, partial, texture, region, page, max_pixels),
+        format and f".{format.lstrip('.')}",
+    )
+    restored = restore(_opened(data, prior, how), suffix)
     _warn(restored.losses)
-    return restored.data
+    return bytes(restored.data)
 
 
 def _opened(data: AnyBytes, prior: Prior | PathLike | None, how: Drawing) -> Opened:
-    named = None if prior is None else _loaded(prior)
-    return open_file(memoryview(data).tobytes(), named, None, how)
+    return open_file(memoryview(data).tobytes(), _named(prior), None, how)
+
+
+def open(
+    file: PathLike | AnyBytes,
+    *,
+    prior: Prior | PathLike | None = None,
+    partial: bool = False,
+    max_pixels: int = MAX_PIXELS,
+) -> LazyArray:
+    """A compressed file as an array with `shape`, `dtype` and `axes`, to index or to give to dask.
+
+    Of a lossless or bounded file, only the tiles that are indexed are decoded. A TIFF gives its
+    stored values, in the shape that tifffile gives. With `partial`, a damaged tile reads as zeros.
+    """
+    how = Drawing(partial=partial, max_pixels=max_pixels)
+    if not isinstance(file, str | os.PathLike):
+        return LazyArray(memoryview(file).tobytes(), None, _named(prior), how)
+    with naming(file):
+        data = read_path(Path(file), is_lazy=True)
+    return LazyArray(data, Path(file).absolute(), _named(prior), how)
 
 
 def _as_image(picture: Picture) -> Image.Image:
@@ -319,6 +380,8 @@ def decompress_many(
     *,
     prior: Prior | PathLike | None = None,
     size: Size | None = None,
+    region: Region | None = None,
+    page: int | None = None,
     partial: bool = False,
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
@@ -328,8 +391,8 @@ def decompress_many(
     For a path, the prior is also looked for beside it, and in the folders above.
     """
 
-    def drawn(beside: Path | None, data: bytes, threads: int, run: Runner) -> Picture:
-        return draw(open_file(data, named, beside, how), how, threads, run)
+    def drawn(beside: Path | None, data: Blob, threads: int, run: Runner, _: Progress) -> Picture:
+        return draw(open_file(data, named, beside, how), threads, run)
 
     def packed(file: AnyBytes | PathLike) -> Packed[Picture]:
         if isinstance(file, str | os.PathLike):
@@ -341,8 +404,8 @@ def decompress_many(
             yield _as_image(outcome.result) if isinstance(outcome, Timed) else outcome
 
     _refuse_one(files, "decompress")
-    named = None if prior is None else _loaded(prior)
-    how = Drawing(size, partial, texture, max_pixels)
+    named = _named(prior)
+    how = _drawing(size, partial, texture, region, page, max_pixels)
     return results(decode_all(map(packed, files), size, no_progress))
 
 
@@ -362,12 +425,13 @@ def fit_prior(
 ) -> Prior:
     """Fit a prior to a folder, or to some folders, files, images or arrays, and write it.
 
-    It fine-tunes `start`, which is the default prior unless a `config` asks for a fit from nothing.
+    It fine-tunes `start`, unless a `config` asks for a fit from nothing. With neither, that is
+    `exact` for measurements and `photo` for photos.
     Keep the file: what is compressed with a prior cannot be opened without it. `log` is as in
     `compress`, and its last row has the bits and the PSNR of crops that were held aside.
     """
     need_torch()
-    from bayesinr.training.fit import fit, plan_fit
+    from bayesinr.training.fit import fit, plan_fit, sources_in, usual_start
 
     is_one = isinstance(images, str | os.PathLike | Image.Image)
     if isinstance(images, np.ndarray):  # With more than four channels it is a stack of greys.
@@ -376,21 +440,23 @@ def fit_prior(
     path, chosen = Path(output), Machine(device)
     if log:
         check_log(Path(log), force, path)
+    watch = progress or no_progress
+    note = bind(warnings.warn, category=LossWarning, stacklevel=2)
+    given = (
+        Path(x) if isinstance(x, str | os.PathLike) else any_picture(x, max_pixels) for x in sources
+    )
+    found = cache(lambda: sources_in([*given], note))
     plan = plan_fit(
         path,
+        lambda: usual_start(found(), max_pixels),
         config=None if config is None else os.fspath(config),
         start=None if start is None else _loaded(start),
         minutes=minutes,
         resume=resume,
         force=force,
     )
-    found = [
-        Path(x) if isinstance(x, str | os.PathLike) else any_picture(x, max_pixels) for x in sources
-    ]
-    watch = progress or no_progress
-    note = bind(warnings.warn, category=LossWarning, stacklevel=2)
     fitted = fit(
-        found,
+        found(),
         path,
         plan,
         chosen,

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
@@ -83,6 +84,7 @@ class Machine:
     note: Callable[[str], None] = _warn  # Is told when `auto` goes on on the CPU.
     gpu: int = field(default_factory=_callers_gpu)
     forces_torch: bool = field(default_factory=_forces_torch)  # The device's path, even on a CPU.
+    spool_folder: Path | None = None  # For what is too large to hold. `None` is the system's.
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

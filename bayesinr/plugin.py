@@ -9,7 +9,8 @@ from PIL import Image, ImageFile
 from bayesinr.errors import BayesinrError, LossWarning
 from bayesinr.format import container
 from bayesinr.images.writing import as_pillow_holds, image_of, info_of
-from bayesinr.pipeline.decode import Drawing, Opened, draw, open_file
+from bayesinr.pipeline.decode import draw
+from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.sections import SectionReader
 
 FORMAT = "BAYESINR"
@@ -46,8 +47,11 @@ class _File(ImageFile.ImageFile):
             opened = open_file(self.fp.read(), None, beside, how := Drawing())
             header = opened.container
             # A source's own tags, or those of a colour table, may change the mode and the size.
-            if header.source or container.Section.TAGS in header.sections:
-                picture, losses = as_pillow_holds(draw(opened, how))
+            if (
+                header.source
+                or {container.Section.TAGS, container.Section.SCALE} & header.sections.keys()
+            ):
+                picture, losses = as_pillow_holds(draw(opened))
                 drawn = picture, losses
             else:
                 picture, drawn = SectionReader(how.max_pixels).blank_picture(header), None
@@ -82,7 +86,7 @@ class _Decoder(ImageFile.PyDecoder):
         is_draft = self.args[2:] not in ((), (1,))
         how = Drawing((self.state.xsize, self.state.ysize) if is_draft else None)
         try:
-            picture, losses = self.args[1] or as_pillow_holds(draw(opened, how))
+            picture, losses = self.args[1] or as_pillow_holds(draw(opened, how=how))
         except BayesinrError as error:
             raise OSError(str(error)) from error
         for loss in losses:

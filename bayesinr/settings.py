@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, cast
 
 from bayesinr.errors import ConfigError, LimitError
 
 DEFAULT_QUALITY = 60
-DEFAULT_PRIOR = "photo"
+DEFAULT_PRIOR, EXACT_PRIOR = "photo", "exact1"
 AUTO, CPU = "auto", "cpu"  # Devices.
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_535
@@ -53,6 +53,12 @@ class Effort(StrEnum):
     DEFAULT = "default"
     MAX = "max"
 
+    @classmethod
+    def of(cls, name: str) -> "Effort":
+        if name not in list(cls):
+            raise ConfigError(f"effort must be fast, default or max, not {name!r}")
+        return cls(name)
+
 
 class Tune(StrEnum):
     PSNR = "psnr"
@@ -78,6 +84,26 @@ class Rectangle(NamedTuple):
     top: int
     width: int
     height: int
+
+
+def region_of(given: object) -> Rectangle | None:
+    """From four numbers, or from `X,Y,W,H`."""
+    if given is None:
+        return None
+    parts: Any = given
+    if isinstance(given, str):
+        parts = [int(x) if re.fullmatch(r"\s*\d{1,18}\s*", x) else None for x in given.split(",")]
+    is_four = isinstance(parts, tuple | list) and len(parts) == 4
+    if (
+        not is_four
+        or not all(isinstance(x, Integral) for x in parts)
+        or min(parts) < 0
+        or 0 in parts[2:]
+    ):
+        raise ConfigError(
+            f"region must be X,Y,W,H in whole pixels, such as 0,0,640,480, not {given!r}"
+        )
+    return Rectangle(*map(int, parts))
 
 
 class Mask(NamedTuple):
@@ -108,12 +134,14 @@ class Target:
     bpp: float | None = None
     psnr: float | None = None
     kl_bits: float | None = None
-    max_error: int | None = None
+    max_error: float | None = None
     tune: str = Tune.PSNR
     focus: tuple[Region, ...] = ()
 
     @classmethod
-    def of(cls, *, lossless: bool = False, max_error: int | None = None, **others: Any) -> "Target":
+    def of(
+        cls, *, lossless: bool = False, max_error: float | None = None, **others: Any
+    ) -> "Target":
         given = [x for x in _AMOUNTS if others.get(x) is not None] + ["max_error"] * bool(max_error)
         if lossless and given:
             raise ConfigError(f"give only one of lossless and {given[0]}")
@@ -134,9 +162,9 @@ class Target:
         if self.bytes is not None and not isinstance(self.bytes, Integral):
             raise ConfigError(f"bytes must be a whole number, not {self.bytes}")
         if (bound := given.pop("max_error", None)) is not None and not (
-            isinstance(bound, Integral) and 0 <= int(bound) < 2**16
+            isinstance(bound, Real) and 0 <= float(bound) < 1e300
         ):
-            raise ConfigError(f"max_error must be a whole number from 0 to 65535, not {bound}")
+            raise ConfigError(f"max_error must be a finite number from 0 up, not {bound}")
         for name, value in given.items():
             if name == "quality" and not 0 <= value <= 100:
                 raise ConfigError(f"quality must be from 0 to 100, not {value}")
@@ -192,9 +220,14 @@ def scaled_limit(limit: int, max_pixels: int) -> int:
     return max(limit, limit * max_pixels // MAX_PIXELS)
 
 
+def streamed_limit(max_pixels: int) -> int:
+    """Samples that pass a few tiles at a time take no memory, so only a lowered limit holds."""
+    return max_pixels if max_pixels < MAX_PIXELS else max(max_pixels, 2**50)
+
+
 def check_file_size(size: int, max_pixels: int) -> None:
     """Of a source file that is kept whole: four float64 samples a pixel, and its metadata."""
-    if size > (limit := min(32 * max_pixels + MAX_METADATA_BYTES, 2**35 - 1)):
+    if size > (limit := 32 * max_pixels + MAX_METADATA_BYTES):
         raise LimitError(
             f"its {size:,} bytes are over the limit of {limit:,}; "
             "raise it with --max-pixels if you trust the file"

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from bayesinr.errors import BayesinrError, explaining_memory
 from bayesinr.settings import Progress
 
+T = TypeVar("T")
 R = TypeVar("R")
 # Pictures are worked on side by side, which beats sharing each among all threads, while they have
 # no more than this many pixels in all. A larger one has the machine, and its memory, to itself.
@@ -20,6 +21,23 @@ class Work(NamedTuple, Generic[R]):
     run: Callable[[int, Progress], list[R | BayesinrError]]  # Takes its number of threads.
     results: int
     pixels: int
+
+
+def map_in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Only a few items are taken ahead of the last result."""
+    if threads <= 1:
+        yield from map(work, items)
+        return
+    pool, running = ThreadPoolExecutor(threads), deque[Future[R]]()
+    try:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def run_in_order(

@@ -15,7 +15,8 @@ from bayesinr.format.container import Section
 from bayesinr.format.deflate import deflate, inflate
 from bayesinr.format.fields import Cursor, framed
 from bayesinr.format.source import Packing
-from bayesinr.pipeline.decode import Drawing, open_file, restore
+from bayesinr.pipeline.decode import restore
+from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
 from bayesinr.sources.layout import deflated, inflated
 
@@ -69,7 +70,7 @@ def fuzz_file(random):
     try:
         how = Drawing(random.choice([None, None, 7]), partial, max_pixels=200_000)
         suffix = random.choice([None, ".png", ".tif", ".jpg"])
-        restored = restore(opened := open_file(data, prior, None, how), suffix, how)
+        restored = restore(opened := open_file(data, prior, None, how), suffix)
     except bayesinr.BayesinrError as error:
         assert "\n" not in str(error)
         return False

@@ -17,7 +17,7 @@ import bayesinr
 from bayesinr.devices import Machine
 from bayesinr.images import reading
 from bayesinr.images.formats.found import Limits
-from bayesinr.images.inputs import picture_of_array
+from bayesinr.images.inputs import any_picture
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
 from bayesinr.settings import Effort, Target
@@ -109,7 +109,7 @@ def quick(image, **options):
 def by_method(pixels, prior="photo", effort="fast", **target):
     """As `eval` compresses: never as an exact copy."""
     request = Request.for_measuring(bayesinr.load_prior(prior), Target(**target), Effort(effort))
-    return encode(picture_of_array(pixels), request, Machine("cpu")).data
+    return encode(any_picture(pixels, 10**9), request, Machine("cpu")).data
 
 
 def picture_in(data):

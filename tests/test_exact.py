@@ -8,36 +8,11 @@ import imagecodecs
 import numpy as np
 import pytest
 from helpers import by_method, photo, psnr, quick, save
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from test_targets import line_art
 
 import bayesinr
 from bayesinr.codecs.exact import arrays as exact
-
-
-@settings(max_examples=150)
-@given(st.data())
-def test_every_method_keeps_its_bound(data):
-    dtype, seed = data.draw(st.sampled_from([np.uint8, np.uint16])), data.draw(st.integers(0, 99))
-    shape = tuple(data.draw(st.integers(1, most)) for most in (12, 12, 4))
-    rng, top, bound = (
-        np.random.default_rng(seed),
-        np.iinfo(dtype).max,
-        data.draw(st.sampled_from([0, 0, 1, 3, 300])),
-    )
-    values = data.draw(st.sampled_from([[0, top], [0, 5, 10, top], range(top + 1), range(90, 99)]))
-    samples = rng.choice(values, shape).astype(dtype)
-    methods = (
-        exact._as_deflate,
-        exact._as_webp,
-        exact._as_two_colours,
-        lambda x: exact._as_predicted(x, bound),
-    )
-    for packed in filter(None, (method(samples) for method in methods)):
-        back = exact.unpack(packed, shape, samples.dtype, "test")
-        assert back.dtype == dtype and np.abs(back.astype(int) - samples).max() <= bound
 
 
 @pytest.mark.parametrize("bound", [0, 3])
@@ -57,7 +32,7 @@ def test_lossless_keeps_what_is_hidden_and_a_bound_keeps_alpha():
 
 
 def test_a_bound_is_checked_on_the_decoded_file(monkeypatch):
-    monkeypatch.setattr(exact, "pack", lambda x, *_, **__: exact._as_deflate(x ^ 1))
+    monkeypatch.setattr(exact, "pack", lambda x, *_, **__: exact._as_deflate(x[0] ^ 1))
     with pytest.raises(bayesinr.TargetError, match="fails its check"):
         quick(photo(), lossless=True)
 

@@ -9,7 +9,7 @@ from bayesinr.codecs import CODECS, EXACT
 # A part may import itself, and those of earlier layers.
 LAYERS = [
     {"errors", "losses"},
-    {"files", "settings", "memory", "isolation"},
+    {"files", "settings", "memory", "isolation", "blobs"},
     {"kernels", "images", "workers", "curves"},
     {"devices", "entropy"},
     {"format"},
@@ -18,7 +18,7 @@ LAYERS = [
     {"training"},
     {"codecs", "signals"},
     {"pipeline"},
-    {"archive"},
+    {"archive", "lazy", "zarr"},
     {"evaluation", "training.gain"},
     {"training.fit"},
     {"api"},

@@ -63,7 +63,7 @@ def test_any_tiff_comes_back_within_its_bound(tmp_path_factory, data):
     }
     options["compression"] = codec = pick(None, "zlib", "lzw", "packbits", "zstd", "lzma")
     options |= pick({}, {"tile": (32, 48)}, {"rowsperstrip": 7})
-    options["predictor"] = codec in ("zlib", "lzw") and dtype[0] != "f" and pick(False, True)
+    options["predictor"] = codec in ("zlib", "lzw") and pick(False, True)
     array = np.moveaxis(array, 3, 1) if options["planarconfig"] == 2 else array
     if channels == 1:
         array, options["planarconfig"] = array.squeeze(), None
@@ -71,8 +71,8 @@ def test_any_tiff_comes_back_within_its_bound(tmp_path_factory, data):
     original = tiff_of(array, photometric=1 + (channels == 3), extratags=tags, **options) + b"tail"
     (path := tmp_path_factory.mktemp("tiff") / "a.tif").write_bytes(original)
     bound = pick(0, 2)
-    restored = trip(path, Packing.RASTERS if dtype[1] in "12" else None, max_error=bound)
-    assert largest_error(original, restored) == bound * (dtype[1] in "12")
+    restored = trip(path, Packing.RASTERS, max_error=bound)
+    assert largest_error(original, restored) == bound
     assert restored.endswith(b"tail") and (codec or bound or restored == original)
 
 
@@ -107,10 +107,10 @@ def test_strips_that_outgrow_their_room_and_their_type_move_to_the_end(tmp_path)
     saw = noise + 1000 * np.arange(40, dtype=np.uint16)[:, None] // 999
     original = tiff_of(saw, compression="zlib", predictor=True, rowsperstrip=20) + b"tail"
     split = split_of(original, 10**6)
-    changed = np.random.default_rng(1).integers(0, 2**16, (40, 3000, 1), np.uint16)
+    changed = np.random.default_rng(1).integers(0, 2**16, (1, 40, 3000, 1), np.uint16)
     restored = split.layout.join([changed], compact=True)
     assert len(restored) > 200_000 > 10 * len(original) and restored.endswith(b"tail")
-    np.testing.assert_equal(tifffile.imread(io.BytesIO(restored)), changed[..., 0])
+    np.testing.assert_equal(tifffile.imread(io.BytesIO(restored)), changed[0, ..., 0])
 
 
 @pytest.mark.parametrize("no_data", [0, 2000, 65535])
@@ -182,7 +182,7 @@ def test_another_extension_of_the_same_format_restores_too(cli):
 
 def test_a_file_that_would_not_come_back_is_kept_as_it_is(tmp_path, monkeypatch):
     def join(layout, arrays, real=Rasters.join, **options):
-        return real(layout, [x ^ 1 for x in arrays], **options)
+        return real(layout, [x[:, :] ^ 1 for x in arrays], **options)
 
     monkeypatch.setattr(Rasters, "join", join)
     (path := tmp_path / "a.tif").write_bytes(original := tiff_of(GREY))

@@ -1,12 +1,14 @@
 """Whether a compressed file is of a given original, and what it lacks of it."""
 
-import math
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesinr.blobs import Blob
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
+from bayesinr.errors import ImageError
 from bayesinr.format.container import Container
 from bayesinr.images import annotations
 from bayesinr.images.colour import in_srgb
@@ -25,11 +27,11 @@ from bayesinr.images.picture import Picture
 from bayesinr.images.resampling import resampled
 from bayesinr.images.writing import fitted
 from bayesinr.losses import Loss, LossKind
-from bayesinr.pipeline.decode import Opened
-from bayesinr.pipeline.stored import stored_errors
+from bayesinr.pipeline.opened import Opened
+from bayesinr.pipeline.stored import errors_between
 from bayesinr.settings import step_of
-from bayesinr.sources.layout import Layout
-from bayesinr.sources.opening import error_against, split_of
+from bayesinr.sources.layout import Layout, Samples, Volume, shape_of
+from bayesinr.sources.opening import split_of
 
 _BLOCK = 16
 _STEPS, _SPARE_LEVELS = 0.9, 1.0  # No block of a true file is further off than this.
@@ -43,21 +45,24 @@ _COLOUR_TAGS = ("profile", "srgb", "gamma", "primaries", "code_points")
 
 class Match(NamedTuple):
     psnr: float
-    max_error: int
+    max_error: float
     is_lossless: bool
     losses: tuple[Loss, ...] = ()
 
 
 def match_source(
-    layout: Layout, arrays: list[np.ndarray], original: bytes, bound: int, max_pixels: int
+    layout: Layout, volumes: list[Volume], original: Blob, bound: float, max_pixels: int
 ) -> Match | None:
     """For a file that holds its source. `None` if that is not this original."""
-    error = error_against(layout, arrays, original)
-    if error is None or error > bound:
-        return None
-    samples = split_of(original, max_pixels).samples if error else []
-    is_alike = error and [x.values.shape for x in samples] == [x.shape for x in arrays]
-    return Match(stored_errors(samples, arrays).psnr if is_alike else math.inf, error, not error)
+    with suppress(ValueError, OSError, RuntimeError, SyntaxError, ImageError):
+        if not layout.describes(original):
+            return None
+        samples = [*map(Samples, layout.read(original))]
+        meant = split_of(original, max_pixels).samples if bound else []
+        is_alike = [shape_of(x.values) for x in meant] == layout.shapes
+        psnr, _, error = errors_between(meant if is_alike else samples, volumes)
+        return Match(psnr, error, not error) if error <= bound else None
+    return None
 
 
 def match_picture(
@@ -99,6 +104,7 @@ def _samples_lost(ours: Picture, theirs: Picture, own: Container) -> list[Loss]:
         losses += [HIDDEN_COLOUR] * (not is_kept)
     if (
         ours.no_data is not None
+        and not (own.exact and ours.scale)
         and ((ours.pixels == ours.no_data) != (theirs.pixels == ours.no_data)).any()
     ):
         losses.append(Loss(LossKind.CALIBRATION, "its no-data cells differ"))
@@ -121,8 +127,9 @@ def _is_near(
     if alpha_error(ours, theirs) > 1:
         return False
     if own.exact:
-        slack = own.exact.max_error + (ours.no_data is not None)
-        return largest_error(ours.pixels, theirs.pixels, ours.alpha) <= slack
+        return largest_error(ours.values, theirs.values, ours.alpha) <= own.exact.max_error
+    if ours.scale and theirs.scale and not ours.scale.is_same(theirs.scale):
+        return False
     if is_vouched:
         return True
     prior = as_prior(opened.prior)

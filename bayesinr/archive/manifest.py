@@ -1,13 +1,15 @@
 """A folder's record of what each result was made from, and with which request."""
 
 import hashlib
-import io
 import os
 from collections import defaultdict
 from contextlib import suppress
 from enum import Enum, auto
+from io import BufferedIOBase
 from pathlib import Path
+from typing import cast
 
+from bayesinr.blobs import Blob, stream_of
 from bayesinr.errors import OutputError
 from bayesinr.files import OWN_PREFIX, carry_access
 
@@ -16,10 +18,10 @@ _DIGITS = 32
 COPIED = "0" * _DIGITS  # The request of a file that was carried over unchanged.
 
 
-def digest_of(data: bytes | Path) -> str:
+def digest_of(data: Blob | Path) -> str:
     try:
-        with io.BytesIO(data) if isinstance(data, bytes) else data.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+        with data.open("rb") if isinstance(data, Path) else stream_of(data) as file:
+            return hashlib.file_digest(cast(BufferedIOBase, file), "sha256").hexdigest()[:_DIGITS]
     except OSError as error:
         raise OutputError(f"cannot read {error.filename}: {error.strerror}") from error
 

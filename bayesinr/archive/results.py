@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from bayesinr.archive.manifest import COPIED, MANIFEST, Manifest, Standing, digest_of, record
 from bayesinr.archive.plan import STREAM, Plan, Task
+from bayesinr.blobs import Blob, chunks_of
 from bayesinr.errors import FormatError, OutputError
 from bayesinr.files import make_folder, refuse_existing, remove_leftovers, write_atomically, writing
 from bayesinr.format import container
@@ -79,7 +80,7 @@ class Results:
             raise OutputError(f"{task.output} was made with other options; --force makes it again")
         return standing == Standing.SAME
 
-    def confirm(self, task: Task, data: bytes, stamp: Stamp) -> None:
+    def confirm(self, task: Task, data: Blob, stamp: Stamp) -> None:
         """That the result which exists is the one that was just made again."""
         if digest_of(task.output) != digest_of(data):
             raise OutputError(
@@ -88,7 +89,7 @@ class Results:
             )
         self._record(task, data, stamp)
 
-    def _record(self, task: Task, data: bytes, stamp: Stamp) -> os.stat_result:
+    def _record(self, task: Task, data: Blob, stamp: Stamp) -> os.stat_result:
         """`stamp` is the source's, from before it was read. Gives its status."""
         folder, like = task.output.parent, _status(task.source)
         source = (self.plan.is_batch or os.path.isfile(folder / MANIFEST)) and digest_of(
@@ -100,9 +101,14 @@ class Results:
             record(folder, digest_of(data), source, self.request, like)
         return like
 
-    def write(self, task: Task, data: bytes, stamp: Stamp) -> None:
+    def write(self, task: Task, data: Blob, stamp: Stamp) -> None:
         like = self._record(task, data, stamp) if stamp else None
-        write_atomically(task.output, data, like=like, replace=self.plan.force)
+        write_atomically(
+            task.output,
+            lambda file: file.writelines(chunks_of(data)),
+            like=like,
+            replace=self.plan.force,
+        )
 
     def bring_prior(self, task: Task, prior: PriorFile) -> Path | None:
         """Put a user's own prior at the results' root, unless it is there. Gives a new copy."""

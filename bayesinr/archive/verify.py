@@ -8,10 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from bayesinr.archive.compare import Match, match_picture, match_source
 from bayesinr.archive.finding import Entry, Kind, walk
 from bayesinr.archive.manifest import digest_of
 from bayesinr.archive.results import Archive, is_separate_copy
+from bayesinr.blobs import Blob
 from bayesinr.errors import (
     BayesinrError,
     ImageError,
@@ -21,16 +24,17 @@ from bayesinr.errors import (
     naming,
 )
 from bayesinr.format.container import claimed_area, read_path, version_of
-from bayesinr.images.formats.found import Limits
-from bayesinr.images.reading import file_bytes, is_image, other_kind, read_picture
-from bayesinr.isolation import Runner
+from bayesinr.images.reading import is_image, other_kind, read_picture
+from bayesinr.isolation import Runner, directly
 from bayesinr.kernels.threads import available_cores
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.batch import reader_runner
-from bayesinr.pipeline.decode import Drawing, Opened, draw, open_file
-from bayesinr.pipeline.stored import check_joins, parts_of
-from bayesinr.priors.store import PriorFile, is_travelling
+from bayesinr.pipeline.decode import draw
+from bayesinr.pipeline.opened import Drawing, Opened, open_file
+from bayesinr.pipeline.restoring import joined_file, volumes_of
+from bayesinr.priors.store import PriorFile, is_travelling, shipped_priors
 from bayesinr.settings import Progress
+from bayesinr.sources.opening import source_bytes
 from bayesinr.workers import Work, run_in_order
 
 _NO_FILE = "it has no compressed file"
@@ -137,24 +141,28 @@ class Verifier:
     def __init__(self, prior: PriorFile | None, max_pixels: int, archive: Archive) -> None:
         self.prior, self.how, self.archive = prior, Drawing(max_pixels=max_pixels), archive
 
-    def _opened(self, data: bytes, beside: Path) -> Opened:
+    def _opened(self, data: Blob, beside: Path, progress: Progress) -> Opened:
         """A tree may hold the files of several priors, so a named one is only tried first."""
+        how = self.how._replace(progress=progress)
         with suppress(PriorError):
             if self.prior:
-                return open_file(data, self.prior, beside, self.how)
-        return open_file(data, None, beside, self.how)
+                return open_file(data, self.prior, beside, how)
+        return open_file(data, None, beside, how)
 
     def _matcher(
-        self, opened: Opened, data: bytes, folder: Path, threads: int, run: Runner
+        self, opened: Opened, data: Blob, folder: Path, threads: int, run: Runner
     ) -> Callable[[Path], Match | None]:
         """This decodes the file."""
         limit = self.how.max_pixels
         if source := opened.container.source:
-            run(check_joins, *(parts := parts_of(opened.container, limit)))
-            return lambda path: run(
-                match_source, *parts, file_bytes(path, Limits(limit)), source.max_error, limit
+            volumes, layout = volumes_of(opened, threads), opened.layout
+            joined_file(opened, volumes, run, compact=False)
+            # Volumes on disk cannot go to another process.
+            own = run if all(isinstance(x, np.ndarray) for x in volumes) else directly
+            return lambda path: own(
+                match_source, layout, volumes, source_bytes(path), source.max_error, limit
             )
-        decoded = draw(opened, self.how, threads)
+        decoded = draw(opened, threads)
 
         def match(path: Path) -> Match | None:
             is_vouched = self.archive.manifest_of(folder).vouches(digest_of(data), digest_of(path))
@@ -165,11 +173,14 @@ class Verifier:
 
         return match
 
-    def _check(self, path: Path, candidates: list[Path], threads: int, run: Runner) -> Verdict:
-        opened = self._opened(data := read_path(path), path.parent)
+    def _check(
+        self, path: Path, candidates: list[Path], threads: int, run: Runner, progress: Progress
+    ) -> Verdict:
+        opened = self._opened(data := read_path(path), path.parent, progress)
         prior, container = opened.prior, opened.container
         name = (isinstance(prior, PriorFile) and prior.shipped_as) or prior.name
         needs_none = container.source or all(part.exact for part in container.parts())
+        needs_none = needs_none and any(x.hash == prior.hash for x in shipped_priors())
         verdict = Verdict(path, prior=None if needs_none else name)
         match_of, errors = self._matcher(opened, data, path.parent, threads, run), []
         for original in candidates:
@@ -193,8 +204,10 @@ class Verifier:
                 if os.path.isfile(path)
                 else b""
             )
-            pixels = max(claimed_area(data), len(data) // 2) if isinstance(data, bytes) else 0
-            return Work(lambda threads, _: [self._check(path, candidates, threads, run)], 1, pixels)
+            pixels = max(claimed_area(data), len(data) // 2) if isinstance(data, Blob) else 0
+            return Work(
+                lambda threads, own: [self._check(path, candidates, threads, run, own)], 1, pixels
+            )
 
         with reader_runner(len(files) > 1) as run:
             outcomes = run_in_order((work_for(*x, run) for x in files), available_cores(), progress)

@@ -11,6 +11,7 @@ import typer
 
 from bayesinr.archive.plan import STREAM, Plan, Task
 from bayesinr.archive.results import Results, stamp_of
+from bayesinr.blobs import Blob
 from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
 from bayesinr.errors import BayesinrError, ImageError, LimitError, attempt, or_raise
 from bayesinr.losses import Loss, listing
@@ -22,11 +23,12 @@ R = TypeVar("R")
 
 
 class Result(NamedTuple):
-    data: bytes
+    data: Blob
     summary: str
     fields: dict[str, Any]
     losses: tuple[Loss, ...]
     uses_prior: bool = False
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(kw_only=True)
@@ -60,11 +62,12 @@ class Report:
 
     def tell(self, task: Task, result: Result, seconds: float) -> None:
         self.counts["written"] += 1
-        for loss in result.losses:
-            if self.is_batch and loss.is_routine:
-                self.routine.setdefault(loss.text, []).append(task.source)
+        texts = [(x.text, x.is_routine) for x in result.losses] + [(x, True) for x in result.notes]
+        for text, is_routine in texts:
+            if self.is_batch and is_routine:
+                self.routine.setdefault(text, []).append(task.source)
             else:
-                warn(f"{_name(task.source)}: {loss.text}")
+                warn(f"{_name(task.source)}: {text}")
         if self.json:
             fields = {"input": str(task.source), "output": str(task.output)} | result.fields
             fields |= {"seconds": round(seconds, 2), "losses": [x.text for x in result.losses]}

@@ -12,6 +12,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from bayesinr.blobs import Blob, chunks_of
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.kernels.notices import compiled
 from bayesinr.settings import Progress, check_device
@@ -70,9 +71,9 @@ def _writing(stream: TextIO) -> Iterator[None]:
             raise OutputError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def to_standard_output(data: bytes) -> None:
+def to_standard_output(data: Blob) -> None:
     with _writing(sys.stdout):
-        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.writelines(chunks_of(data))
 
 
 def say(text: str, *, err: bool = False) -> None:

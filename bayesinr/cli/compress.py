@@ -23,10 +23,9 @@ from bayesinr.cli.common import (
 )
 from bayesinr.curves import Curves, check_log, write_log
 from bayesinr.errors import ConfigError
-from bayesinr.priors.store import read_prior, shipped_priors
+from bayesinr.priors.store import shipped_priors
 from bayesinr.settings import (
     AUTO,
-    DEFAULT_PRIOR,
     DEFAULT_QUALITY,
     MAX_PIXELS,
     Effort,
@@ -70,7 +69,7 @@ def compress(
         bool, typer.Option("--lossless", help="Keep the whole file: every sample and every tag.")
     ] = False,
     max_error: Annotated[
-        int | None,
+        float | None,
         typer.Option(
             metavar="N", help="Keep every sample within N of its original value, and every tag."
         ),
@@ -100,8 +99,12 @@ def compress(
     copy_others: CopyOthers = False,
     effort: Annotated[Effort, typer.Option(help="More gives smaller files.")] = Effort.DEFAULT,
     prior: Annotated[
-        str, typer.Option(help="photo, bayes, siren, or a prior's file.")
-    ] = DEFAULT_PRIOR,
+        str | None,
+        typer.Option(
+            help="photo, bayes, siren, exact, or a prior's file. "
+            "[default: photo, and exact for lossless and bounded files]"
+        ),
+    ] = None,
     log: Log = None,
     device: DeviceOption = AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
@@ -111,8 +114,8 @@ def compress(
 ) -> None:
     """Compress images.
 
-    With no target, measurements (16-bit grey, bands, stacks, ImageJ, OME and GeoTIFF files) are
-    lossless, and photos get quality 60.
+    With no target, measurements (16-bit grey, bands, floats, stacks, and .npy, ImageJ, OME and
+    GeoTIFF files) are lossless, and photos get quality 60.
     """
     from bayesinr.images.focus import regions_of
     from bayesinr.images.reading import use_own_pixel_limit
@@ -154,8 +157,13 @@ def compress(
     from bayesinr.pipeline.batch import Timed, encode_all
     from bayesinr.pipeline.request import Request
 
-    machine, file = Machine(device, note=warn), read_prior(prior)
-    request = Request(as_prior(file), target, effort, keep, is_logged=bool(log))
+    folder = next((x.output.parent for x in plan.tasks if x.output != STREAM), None)
+    machine, named = (
+        Machine(device, note=warn, spool_folder=folder),
+        None if prior is None else as_prior(prior),
+    )
+    request = Request.of(named, target, effort, keep, is_logged=bool(log))
+    file = request.prior.file
     is_own = not file.shipped_as and all(x.hash != file.hash for x in shipped_priors())
 
     curves: Curves = []
@@ -170,7 +178,12 @@ def compress(
 
     def describe(made: "Encoded") -> Result:
         return Result(
-            made.data, _summary(made, target), _fields(made), made.losses, made.uses_prior
+            made.data,
+            _summary(made, target, request.is_exact),
+            _fields(made),
+            made.losses,
+            made.uses_prior,
+            made.notes,
         )
 
     report = Report(verb="compress", json=json, quiet=quiet, is_batch=plan.is_batch)
@@ -181,18 +194,18 @@ def compress(
             write_log(log, curves, force)
 
 
-def _summary(made: "Encoded", asked: Target) -> str:
+def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:
     words = [f"{len(made.data)} bytes", f"{8 * len(made.data) / made.pixels:.3f} bpp"]
     if made.is_lossless:
         words.append("exact, lossless")
     else:
         words.append("same pixels" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB")
     if (errors := made.errors) and errors.largest:
-        words.append(f"RMS error {errors.rms:.2f} and largest {errors.largest}")
+        words.append(f"RMS error {errors.rms:.3g} and largest {errors.largest:g}")
     if asked.kl_bits is not None:
         words.append(f"KL {made.kl_bits:.0f} bits, coded in {made.posterior_bits}")
     if asked.is_default and made.target.max_error is not None:
-        words[-1] += " (the default for a measurement)"
+        words[-1] += f" (the default {'with an exact prior' if is_exact else 'for a measurement'})"
     elif asked.is_default and made.uses_prior:
         words.append(f"quality {DEFAULT_QUALITY} (the default for a photo)")
     return ", ".join(words)

@@ -11,12 +11,13 @@ import typer
 from bayesinr.archive.finding import Search
 from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
 from bayesinr.archive.results import Archive
+from bayesinr.blobs import Blob
 from bayesinr.cli.common import CopyOthers, Force, Json, MaxPixels, Quiet, Recursive
 from bayesinr.cli.sources import read_compressed
-from bayesinr.errors import BayesinrError, OutputError
+from bayesinr.errors import BayesinrError, ConfigError, OutputError
 from bayesinr.format import container
 from bayesinr.priors.store import is_travelling, read_prior
-from bayesinr.settings import MAX_PIXELS, Progress, Size, check_size
+from bayesinr.settings import MAX_PIXELS, Progress, Size, check_size, region_of
 
 
 def decompress(
@@ -38,12 +39,21 @@ def decompress(
     size: Annotated[
         str | None, typer.Option(metavar="W|WxH", help="Resize to this width, or width and height.")
     ] = None,
+    region: Annotated[
+        str | None, typer.Option(metavar="X,Y,W,H", help="Only this rectangle, of every page.")
+    ] = None,
+    page: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only this page. The first is 1.")
+    ] = None,
     kind: Annotated[
         str | None,
         typer.Option("--format", metavar="png|tif|...", help="Convert a folder or a pipe to this."),
     ] = None,
     partial: Annotated[
-        bool, typer.Option("--partial", help="Decode what a truncated lossy file holds so far.")
+        bool,
+        typer.Option(
+            "--partial", help="Decode a damaged file's intact tiles, or a cut photo's start."
+        ),
     ] = False,
     texture: Annotated[
         bool,
@@ -59,9 +69,13 @@ def decompress(
     """Restore images from compressed files.
 
     A lossless or bounded file comes back in its source's format. A lossy one becomes a PNG, or a
-    TIFF if it has bands, pages or calibration.
+    TIFF if it has bands, pages or calibration, and an array becomes a .npy.
     """
     drawn, asked = _size(size, max_pixels), kind and f".{kind.lower().lstrip('.')}"
+    try:
+        rectangle = region_of(region)
+    except ConfigError as error:
+        raise typer.BadParameter(f"--{error}") from error
 
     from bayesinr.images.reading import use_own_pixel_limit
     from bayesinr.images.writing import format_for, format_of
@@ -70,15 +84,16 @@ def decompress(
         format_for(Path(f"x{asked or '.png'}"))
     except (OutputError, ValueError) as error:
         raise typer.BadParameter(
-            f"--format must be png, tif, webp, jp2, ppm, pgm, bmp, jpg or avif, not {kind!r}"
+            f"--format must be png, tif, webp, jp2, ppm, pgm, bmp, jpg, avif or npy, not {kind!r}"
         ) from error
 
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.isolation import Runner
     from bayesinr.pipeline.batch import Packed, decode_all
-    from bayesinr.pipeline.decode import Drawing, open_file, restore, usual_suffix
+    from bayesinr.pipeline.decode import restore, usual_suffix
+    from bayesinr.pipeline.opened import Drawing, open_file
 
-    how = Drawing(drawn, partial, texture, max_pixels)
+    how = Drawing(drawn, partial, texture, rectangle, page, max_pixels)
 
     def suffix_of(path: Path) -> str:
         """A file that will not open gets its error when its turn comes."""
@@ -98,15 +113,17 @@ def decompress(
     named = None if prior is None else read_prior(prior)
     use_own_pixel_limit(max_pixels)
 
-    def finish(task: Task, data: bytes, threads: int, run: Runner) -> Result:
-        opened = open_file(data, named, task.source.parent, how)
+    def finish(task: Task, data: Blob, threads: int, run: Runner, progress: Progress) -> Result:
+        folder = None if task.output == STREAM else task.output.parent
+        own = how._replace(spool_folder=folder, progress=progress)
+        opened = open_file(data, named, task.source.parent, own)
         source, suffix = opened.container.source, task.output.suffix
         if asked and task.output != STREAM and format_of(suffix) != format_of(asked):
             raise OutputError(f"{task.output} does not end as --format {kind} says; give only one")
         is_free = task.output == STREAM or (source and not source.suffix and not format_of(suffix))
         if not is_free and not (source and source.suffix.lower() == suffix.lower()):
             format_for(task.output)  # For an error with its name.
-        restored = restore(opened, asked or None if is_free else suffix, how, threads, run)
+        restored = restore(opened, asked or None if is_free else suffix, threads, run)
         height, width = restored.size
         summary = f"{width}x{height}" if not source or source.is_drawable else "the source file"
         return Result(restored.data, summary, {"width": width, "height": height}, restored.losses)
@@ -117,7 +134,7 @@ def decompress(
         return decode_all(packed, drawn, progress, is_batch=plan.is_batch)
 
     report = Report(verb="decompress", json=json, quiet=quiet, is_batch=plan.is_batch)
-    run_plan(plan, repr(how[:3]).encode(), start, lambda result: result, report)
+    run_plan(plan, how.fingerprint(), start, lambda result: result, report)
 
 
 def _size(text: str | None, max_pixels: int) -> Size | None:

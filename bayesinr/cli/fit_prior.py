@@ -1,6 +1,7 @@
 """`bayesinr fit-prior`."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
+from bayesinr.codecs import CODECS
 from bayesinr.curves import check_log, write_log
 from bayesinr.priors.store import data_folder
 from bayesinr.settings import AUTO, MAX_PIXELS
@@ -35,7 +37,11 @@ def fit_prior(
         typer.Option(help="Fit from nothing: a shipped config, such as bayes, or a TOML file."),
     ] = None,
     start: Annotated[
-        str | None, typer.Option("--from", help="The prior to fine-tune. [default: photo]")
+        str | None,
+        typer.Option(
+            "--from",
+            help="The prior to fine-tune. [default: exact for measurements, and photo for photos]",
+        ),
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(help="The time limit. [default: 10, or the config's]")
@@ -58,17 +64,26 @@ def fit_prior(
     need_torch()
 
     from bayesinr.images.reading import use_own_pixel_limit
-    from bayesinr.training.fit import fit, plan_fit
+    from bayesinr.training.fit import fit, plan_fit, sources_in, usual_start
 
     use_own_pixel_limit(max_pixels)
     if log:
         check_log(log, force, output)
     chosen, is_first_rank = Machine(device, note=warn), os.environ.get("RANK", "0") == "0"
-    plan = plan_fit(output, config=config, start=start, minutes=minutes, resume=resume, force=force)
+    sources = cache(lambda: sources_in(folders or [Path()], warn))
+    plan = plan_fit(
+        output,
+        lambda: usual_start(sources(), max_pixels),
+        config=config,
+        start=start,
+        minutes=minutes,
+        resume=resume,
+        force=force,
+    )
     try:
         with progress_bar("fit-prior", quiet or not is_first_rank) as progress:
             fitted = fit(
-                folders or [Path()],
+                sources(),
                 *(output, plan, chosen),
                 max_pixels=max_pixels,
                 progress=progress,
@@ -84,12 +99,18 @@ def fit_prior(
     if log:
         write_log(log, [("", x) for x in fitted.log], force)
     if not quiet:
+        is_exact = CODECS[fitted.prior.kind].is_exact
         say(
-            f"{output}: a {fitted.prior.kind} prior with id {fitted.prior.id}, {fitted.size:,} "
-            f"bytes, from {counted(fitted.images, 'image')} in "
+            f"{output}: {'an' if is_exact else 'a'} {fitted.prior.kind} prior with id "
+            f"{fitted.prior.id}, {fitted.size:,} bytes, from {counted(fitted.images, 'image')} in "
             f"{counted(fitted.prior.history.steps, 'step')}"
         )
-        if held := fitted.measured:
+        if (held := fitted.measured) and is_exact:
+            say(
+                f"On crops of {counted(held.images, 'held-aside image')}, lossless: "
+                f"{held.bpp:.3f} bpp."
+            )
+        elif held:
             say(
                 f"On crops of {counted(held.images, 'held-aside image')}, at --effort fast: "
                 f"{held.bpp:.3f} bpp and {held.psnr:.2f} dB."
@@ -99,7 +120,8 @@ def fit_prior(
         if (gain := fitted.gain) and gain.images_to_repay:
             say(
                 f"Files of {counted(gain.images, 'held-aside image')} are {gain.saved_share:.1%} "
-                f"smaller at equal PSNR. About {counted(gain.images_to_repay, 'image')} repay the "
+                f"smaller{' at equal PSNR' * (not is_exact)}. "
+                f"About {counted(gain.images_to_repay, 'image')} repay the "
                 "prior's own size."
             )
         elif gain:

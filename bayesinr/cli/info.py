@@ -8,12 +8,15 @@ from typing import Annotated, Any
 import typer
 
 from bayesinr.archive.plan import STREAM
+from bayesinr.blobs import Blob
 from bayesinr.cli.common import Force, Json, MaxPixels, as_json, say
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, codec_of, kind_of
-from bayesinr.errors import ConfigError, naming
+from bayesinr.errors import ConfigError, damaged, naming
 from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.format import container
+from bayesinr.format.form import dtype_of
+from bayesinr.losses import listing
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.settings import MAX_PIXELS
 
@@ -57,7 +60,7 @@ def info(
         named = None if prior is None else read_prior(prior)
         with naming(file):
             data = read_compressed(file)
-            found = find_prior(data, file.parent, named)
+            found = find_prior(container.head_of(data), file.parent, named)
             fields = _of_compressed(data, found, max_pixels)
             codec = CODECS[kind_of(found)]
             if uncertainty_map and not codec.predicts_error(_loaded(found).network):
@@ -122,21 +125,31 @@ def _contents(found: container.Container) -> dict[str, Any]:
         is_deep, has_alpha = container.Section.RANGE in found.sections, found.has_alpha
         bands, pages = len(found.bands), len(found.pages)
         is_lossless = bool(found.exact and found.exact.is_lossless)
-    fields = {
+    fields: dict[str, Any] = {
         "colour": "grey" if found.colour == container.Colour.GREY else "RGB",
         "depth": 16 if is_deep else 8,
         "alpha": has_alpha,
         "further_bands": bands,
         "pages": 1 + pages,
     }
-    is_known = not source or source.is_drawable
+    if form := found.form:
+        dtype = {"u": "uint", "i": "int", "f": "float"}.get(form.dtype[1])
+        fields["depth"] = bits = 8 * int(form.dtype[2])
+        fields |= {
+            "shape": [*form.shape],
+            "axes": form.axes or None,
+            "dtype": f"{dtype}{bits}" if dtype else "bool",
+        }
+    elif scale := found.sections.get(container.Section.SCALE):
+        fields["depth"] = 8 * int(dtype_of(scale[0])[2])
+    is_known = not source or source.is_drawable or form
     return (fields if is_known else dict.fromkeys(fields)) | {
         "lossless": is_lossless,
         "source": source and source.suffix,
     }
 
 
-def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
+def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
     sizes, coding, bits = Counter[str](), dict[str, Any](), defaultdict[str, float](float)
     for part in reversed(found.parts()):  # So that the facts are the first one's.
@@ -151,6 +164,16 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
                 bits[name] += share
         sizes.update(own)
     sizes.update(container.section_sizes(found))
+    if tiles := found.tiles:
+        if bad := [n + 1 for n in range(len(tiles.lengths)) if tiles.intact(n) is None]:
+            raise damaged(
+                f"of its {len(tiles.lengths):,} tiles, these fail their checksums: {listing(bad)}"
+            )
+        sizes.update(samples=len(tiles.data), index=len(tiles.pack_index()))
+        coding = coding | {
+            "tiles": len(tiles.lengths),
+            "tile_shape": [*tiles.shapes[0]] if tiles.shapes else None,
+        }
     return {
         "type": "image",
         "format_version": container.version_of(data),
@@ -160,7 +183,7 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
         "srgb": found.srgb,
         "prior": prior.name,
         "shipped_as": prior.shipped_as,
-        "prior_id": container.prior_id(data).hex(),
+        "prior_id": container.prior_id(data[:8]).hex(),
         "kind": kind,
         **coding,
         "bytes": len(data),
@@ -173,7 +196,7 @@ def _of_compressed(data: bytes, prior: PriorFile, max_pixels: int) -> dict[str, 
 
 
 def _draw(
-    data: bytes, prior: PriorFile, max_pixels: int, path: Path, function: str
+    data: Blob, prior: PriorFile, max_pixels: int, path: Path, function: str
 ) -> tuple[bytes, float]:
     from bayesinr.images.heat import heat_picture
     from bayesinr.images.writing import format_for, image_file

@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 from bayesinr.archive.plan import STREAM
+from bayesinr.blobs import Blob
 from bayesinr.format import container
 
 
-def read_compressed(source: Path) -> bytes:
+def read_compressed(source: Path) -> Blob:
     return (
         container.read_file(sys.stdin.buffer) if source == STREAM else container.read_path(source)
     )

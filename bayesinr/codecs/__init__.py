@@ -6,8 +6,8 @@ from bayesinr.errors import PriorError
 from bayesinr.format.container import Container
 from bayesinr.priors.store import PriorFile, newer_prior
 
-CODECS = {folder.CODEC.kind: folder.CODEC for folder in (bayes, photo, siren)}
-EXACT = exact.CODEC  # No prior is of its kind: any file may hold its payloads.
+CODECS = {folder.CODEC.kind: folder.CODEC for folder in (bayes, exact, photo, siren)}
+EXACT = exact.CODEC  # A file may hold its payloads whatever its prior's kind.
 
 
 def codec_of(container: Container, prior_kind: str) -> Codec:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     import numpy as np
 
-    from bayesinr.codecs.job import Job, Payload
+    from bayesinr.codecs.job import Coding, Job, Payload
     from bayesinr.devices import Machine
     from bayesinr.errors import TargetError
+    from bayesinr.format.coding import Bound
     from bayesinr.format.container import Container
     from bayesinr.images.picture import Picture
     from bayesinr.kernels.threads import Threads
@@ -92,10 +93,24 @@ class EncodeModule(Protocol):
 class ArraysModule(Protocol):
     """Only `exact` has it. It also codes alpha, masks and a source file's stored samples."""
 
-    def pack(self, samples: np.ndarray, bound: int = 0, *, rival: float = 0) -> bytes: ...
+    def pack(
+        self,
+        samples: np.ndarray,
+        coding: Coding,
+        bound: Bound = ...,
+        *,
+        period: int = 1,
+        rival: float = 0,
+    ) -> bytes: ...
+
+    def smaller_unpredicted(
+        self, samples: np.ndarray, size: int, coding: Coding
+    ) -> bytes | None: ...
+
+    def is_learned(self, data: bytes) -> bool: ...
 
     def unpack(
-        self, data: bytes, shape: tuple[int, int, int], dtype: np.dtype, name: str
+        self, data: bytes, shape: tuple[int, ...], dtype: np.dtype, name: str, coding: Coding
     ) -> np.ndarray: ...
 
 
@@ -127,6 +142,7 @@ class Codec:
     encoding_bytes: tuple[int, int] = (40, 40)
     is_bayesian: bool = False  # Whether all that draws a picture comes from a posterior.
     weights_alone: bool = False
+    is_exact: bool = False  # Whether it codes the samples themselves, and a stack's together.
     # Small pictures are given to `encode` together, up to this many pixels in all.
     together_pixels: Callable[[Machine, Effort], int] = lambda machine, effort: 0
 

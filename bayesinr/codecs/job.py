@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayesinr.curves import Point
 from bayesinr.errors import TargetError
 from bayesinr.format.container import Container
 from bayesinr.images.picture import Picture
+from bayesinr.priors.prior import Prior
 from bayesinr.settings import Target
 
 
@@ -43,6 +45,17 @@ class Job:
             f"{self.target.psnr:g} dB is out of reach: this prior and effort reach "
             f"{math.floor(100 * best_psnr) / 100:.2f} dB on this image; ask for less"
         )
+
+
+class Coding(NamedTuple):
+    """How the `exact` codec works."""
+
+    prior: Callable[[], Prior]  # It is loaded only if the network is used.
+    is_fast: bool = False  # Whether the linear filter takes the network's place.
+
+    @property
+    def has_zstd(self) -> bool:
+        return find_spec("imagecodecs") is not None
 
 
 class Payload(NamedTuple):

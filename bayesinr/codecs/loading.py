@@ -1,7 +1,7 @@
 """Priors and configs, read by the codec that their kind names. Every value is checked."""
 
 import tomllib
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import safetensors.numpy
 from pydantic import ValidationError
 
-from bayesinr.codecs import CODECS, kind_of
+from bayesinr.codecs import CODECS, EXACT, kind_of
+from bayesinr.codecs.job import Coding
 from bayesinr.errors import ConfigError, PriorError, attempt, naming
 from bayesinr.priors.config import Config, first_fault
 from bayesinr.priors.deflated import inflated
@@ -22,6 +23,7 @@ from bayesinr.priors.prior import (
     is_as_written,
 )
 from bayesinr.priors.store import PriorFile, newer_prior, read_prior
+from bayesinr.settings import EXACT_PRIOR
 
 
 def parse_config(values: dict[str, Any]) -> Config:
@@ -75,7 +77,17 @@ def _open(file: PriorFile) -> Prior:
         _check(tensors := inflated(tensors, expected), expected)
     except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise damaged_prior(file.name, error) from error
-    return Prior(file.name, file.hash, network, tensors, entry, config_type)
+    return Prior(file.name, file.hash, network, tensors, entry, config_type, file)
+
+
+def exact_prior_of(prior: Prior | PriorFile | None) -> Prior | PriorFile:
+    """A file's own prior codes its exact samples if it is of that kind, and else a shipped one."""
+    kind = prior and (prior.kind if isinstance(prior, Prior) else kind_of(prior))
+    return prior if prior and kind == EXACT.kind else read_prior(EXACT_PRIOR)
+
+
+def exact_coding(prior: Prior | PriorFile | None = None, *, is_fast: bool = False) -> Coding:
+    return Coding(cache(lambda: as_prior(exact_prior_of(prior))), is_fast)
 
 
 def is_usable(config: Config, tensors: Tensors) -> bool:

@@ -1,10 +1,11 @@
-"""A binary range coder. One routine serves both directions, so that they cannot drift apart.
+"""A range coder. One routine serves both directions, so that they cannot drift apart.
 
 Each routine takes the value to write and returns it. When reading, it ignores the value given and
 returns the one read.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,20 +29,17 @@ def _carry(data: np.ndarray, position: int) -> None:
             break
 
 
-@kernel
-def code_bit(registers: np.ndarray, data: np.ndarray, yes: bool, probability: int) -> bool:
-    """One bit. `probability` is that of a 1, `yes`, as a share of `CERTAIN`."""
-    low, width, position = registers[_LOW], registers[_RANGE], registers[_POSITION]
-    split = (width * probability) >> PROBABILITY_BITS
+@part
+def _narrow(registers: np.ndarray, data: np.ndarray, start: int, width: int) -> None:
+    """To this part of the interval."""
+    low, position = registers[_LOW], registers[_POSITION]
     if registers[_READING]:
-        yes = low < split
-        low -= 0 if yes else split
+        low -= start
     else:
-        low += 0 if yes else split
+        low += start
         if low >= _TOP:
             low -= _TOP
             _carry(data, position)
-    width = split if yes else width - split
     while width < _BOTTOM:
         if registers[_READING]:
             low = low << 8 | (data[position] if position < len(data) else 0)
@@ -50,7 +48,38 @@ def code_bit(registers: np.ndarray, data: np.ndarray, yes: bool, probability: in
             low = (low << 8) & (_TOP - 1)
         width, position = width << 8, position + 1
     registers[_LOW], registers[_RANGE], registers[_POSITION] = low, width, position
+
+
+@kernel
+def code_bit(registers: np.ndarray, data: np.ndarray, yes: bool, probability: int) -> bool:
+    """One bit. `probability` is that of a 1, `yes`, as a share of `CERTAIN`."""
+    width = registers[_RANGE]
+    split = (width * probability) >> PROBABILITY_BITS
+    if registers[_READING]:
+        yes = registers[_LOW] < split
+    _narrow(registers, data, 0 if yes else split, split if yes else width - split)
     return yes
+
+
+@part
+def code_symbol(registers: np.ndarray, data: np.ndarray, totals: np.ndarray, symbol: int) -> int:
+    """`totals` is the counts of the symbols before each, and last of all: at most 2**24."""
+    width, total = np.uint64(registers[_RANGE]), np.uint64(totals[-1])
+    if registers[_READING]:
+        count, symbol = np.int64(np.uint64((registers[_LOW] + 1) * totals[-1] - 1) // width), 0
+        for number in range(1, len(totals) - 1):
+            symbol += totals[number] <= count
+    start: Any = np.int64(width * np.uint64(totals[symbol]) // total)
+    _narrow(
+        registers, data, start, np.int64(width * np.uint64(totals[symbol + 1]) // total) - start
+    )
+    return symbol
+
+
+@part
+def flag_fault(registers: np.ndarray) -> None:
+    """The stream holds what no writer makes."""
+    registers[_FAULT] = 1
 
 
 @kernel
@@ -68,7 +97,7 @@ def exp_golomb(registers: np.ndarray, data: np.ndarray, number: int) -> int:
     while code_bit(registers, data, (number + 1) >> (length + 1) > 0, CERTAIN // 2):
         length += 1
         if length > _LONGEST_PREFIX:
-            registers[_FAULT] = 1
+            flag_fault(registers)
             return 0
     return (1 << length) + plain_bits(registers, data, number + 1, length) - 1
 

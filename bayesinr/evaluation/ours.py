@@ -31,7 +31,7 @@ def ours(
 
     def written(picture: Picture, **amount: Any) -> bytes:
         request = Request.for_measuring(prior, Target(tune=tune, **amount), effort)
-        return encode(picture, request, machine).data
+        return bytes(encode(picture, request, machine).data)
 
     return Codec(
         f"{Path(prior.name).stem} ({prior.id}) {effort}" + " eye" * (tune == Tune.EYE),

@@ -9,16 +9,21 @@ from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from bayesinr.blobs import HELD_BYTES, Blob, FileBytes, joined
 from bayesinr.errors import BayesinrError, FormatError, damaged
-from bayesinr.format.fields import Cursor, framed, varint
+from bayesinr.format.fields import Cursor, amount, framed, varint
+from bayesinr.format.form import unpack_form
 from bayesinr.format.source import SourceHeader
-from bayesinr.settings import MAX_SIDE, check_parts, check_size
+from bayesinr.format.tiles import Tiles
+from bayesinr.images.form import Form
+from bayesinr.settings import check_parts, check_size, streamed_limit
 
 MAGIC = b"\xb1\x9e"
 VERSION = 3
 ID_BYTES = 2
 NEEDS_TIFF = 1  # In the first byte of the tags: only a TIFF holds their calibration.
 _SRGB, _LEADING, _TRAILING = 0x04, 0x08, 0x10
+_TILED = bytes([VERSION << 5 | 3])  # In the flags' place.
 _LAST_SECTION = 0x80
 _CHECKSUM_BYTES = 4
 _NEWER = "upgrade bayesinr to read it (or the file is damaged)"
@@ -48,6 +53,8 @@ class Section(IntEnum):
     SOURCE = 15
     TAGS = 16
     NO_DATA = 17
+    FORM = 18
+    SCALE = 19
 
 
 # In a further page, one of these that is empty stands for that of the page before.
@@ -56,23 +63,28 @@ _REPEATED = (Section.PROFILE, Section.METADATA, Section.TAGS)
 
 def _trails(kind: int) -> bool:
     """Whether a picture can be drawn without it, so that it follows the payload."""
-    return kind <= Section.PROFILE or (kind >= Section.EXTREMES and kind != Section.SOURCE)
+    is_late = Section.EXTREMES <= kind < Section.FORM and kind != Section.SOURCE
+    return kind <= Section.PROFILE or is_late
 
 
 class Exact(NamedTuple):
     """Of a payload that the `exact` codec wrote, whatever the prior."""
 
-    max_error: int
+    max_error: float
     with_alpha: bool
     is_lossless: bool = False  # Whether the source had nothing else that is missing.
 
     def pack(self) -> bytes:
-        return varint(2 * self.max_error + self.with_alpha) + b"\1" * self.is_lossless
+        whole = int(self.max_error) if self.max_error < 2**16 else 0
+        finer = amount(self.max_error) * (whole != self.max_error)
+        marks = bytes([self.is_lossless]) * bool(self.is_lossless or finer)
+        return varint(2 * whole + self.with_alpha) + marks + finer
 
     @classmethod
     def unpack(cls, content: bytes) -> "Exact":
         max_error, with_alpha = divmod((cursor := Cursor(content)).varint(), 2)
-        return cls(max_error, bool(with_alpha), cursor.rest() == b"\1")
+        is_lossless = not cursor.is_done and cursor.take(1) == b"\1"
+        return cls(max_error if cursor.is_done else cursor.amount(), bool(with_alpha), is_lossless)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +97,7 @@ class Container:
     payload: bytes = b""
     bands: tuple["Container", ...] = ()
     pages: tuple["Container", ...] = ()
+    tiles: Tiles | None = None  # The exact samples of all its parts, if they are several tiles.
     is_cut: bool = False  # Whether the payload may be only its start.
 
     def adding(self, sections: dict[Section, bytes]) -> "Container":
@@ -103,6 +116,11 @@ class Container:
     def source(self) -> SourceHeader | None:
         content = self.sections.get(Section.SOURCE)
         return None if content is None else SourceHeader.unpack(content)
+
+    @property
+    def form(self) -> Form | None:
+        content = self.sections.get(Section.FORM)
+        return None if content is None else unpack_form(content)
 
     @property
     def has_alpha(self) -> bool:
@@ -185,9 +203,29 @@ def _body(container: Container) -> bytes:
 
 
 def pack(container: Container, prior_hash: bytes) -> bytes:
+    """All but any tiles."""
     body = _body(container)
+    if container.tiles:
+        body = _TILED + framed(framed(container.tiles.pack_index()) + body)
     body = MAGIC + body[:1] + prior_hash[:ID_BYTES] + body[1:]
     return body + _checksum(body, prior_hash)
+
+
+def file_of(container: Container, prior_hash: bytes) -> Blob:
+    return joined(pack(container, prior_hash), container.tiles.data if container.tiles else b"")
+
+
+def _is_tiled(data: Blob) -> bool:
+    return data[:3] == MAGIC + _TILED
+
+
+def head_of(data: Blob) -> bytes:
+    """What the file's own checksum covers, and ends: all but any tiles."""
+    if not _is_tiled(data):
+        return bytes(data)
+    cursor = Cursor(data[:16])
+    cursor.take(3 + ID_BYTES)
+    return data[: min(cursor.varint(), 2**31) + cursor.position + _CHECKSUM_BYTES]
 
 
 def read_file(file: BinaryIO) -> bytes:
@@ -196,16 +234,19 @@ def read_file(file: BinaryIO) -> bytes:
     return start + file.read() if start == MAGIC else start
 
 
-def read_path(path: Path) -> bytes:
+def read_path(path: Path, *, is_lazy: bool = False) -> Blob:
+    """A file of tiles stays on disk, if it is large or `is_lazy`."""
     try:
+        if path.is_file() and _is_tiled(data := FileBytes(path)):
+            return data if is_lazy or len(data) > HELD_BYTES else bytes(data)
         with path.open("rb") as file:
             return read_file(file)
     except OSError as error:
         raise FormatError(f"cannot read the file: {error.strerror}") from error
 
 
-def version_of(data: bytes) -> int:
-    return Cursor(data).take(3)[2] >> 5
+def version_of(data: Blob) -> int:
+    return Cursor(data[:3]).take(3)[2] >> 5
 
 
 def prior_id(data: bytes) -> bytes:
@@ -289,23 +330,35 @@ def _whole(cursor: Cursor, max_pixels: int, within: int, areas: list[int]) -> Co
         ):
             raise damaged("one of its bands does not fit the picture")
     if Section.SOURCE in container.sections and (
-        within <= Section.PAGES or any(parts) or len(container.sections) > 1
+        within <= Section.PAGES
+        or any(parts)
+        or container.sections.keys() - {Section.SOURCE, Section.FORM}
     ):
         raise damaged("it holds a source file beside other sections")
     _, *pages = accumulate(parts[1], _with_repeats, initial=container)
     return replace(container, payload=payload, bands=parts[0], pages=tuple(pages))
 
 
-def unpack(data: bytes, max_pixels: int) -> Container:
-    """Split a file. It is for the caller to ask first whether it `is_intact`."""
-    prior_id(data)
-    container = _whole(_after_id(data[:-_CHECKSUM_BYTES]), max_pixels, Section.PAGES + 1, [0, 0])
+def unpack(data: Blob, max_pixels: int) -> Container:
+    """Split a file. It is for the caller to ask first whether its head `is_intact`."""
+    prior_id(head := head_of(data))
+    cursor, tiles = _after_id(head[:-_CHECKSUM_BYTES]), None
+    if _is_tiled(head):
+        cursor, max_pixels = Cursor(Cursor(cursor.data[1:]).framed()), streamed_limit(max_pixels)
+        tiles = Tiles.unpack(cursor.framed(), joined(b"", data, len(head)))
+    container = _whole(cursor, max_pixels, Section.PAGES + 1, [0, 0])
     check_parts(1, container.pixels, max_pixels)
-    return container
+    if tiles and not (
+        container.source or all(x.exact and not x.payload for x in container.parts())
+    ):
+        raise damaged("it has tiles beside a payload")
+    return replace(container, tiles=tiles)
 
 
 def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:
     """What the start of a file holds of its first part, and some words on what is missing."""
+    if _is_tiled(data):
+        raise damaged("its index of tiles is cut, or fails its checksum")
     container, has_trailing = _opening(cursor := _after_id(data), max_pixels)
     if not has_trailing:
         return replace(container, payload=cursor.rest(), is_cut=True), ""
@@ -317,9 +370,9 @@ def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:
     return replace(container, payload=payload, is_cut=True), share
 
 
-def claimed_area(data: bytes) -> int:
+def claimed_area(data: Blob) -> int:
     """The number of pixels, unchecked. 0 for a file that will not open."""
     try:
-        return unpack(data, MAX_SIDE**3).pixels
+        return unpack(data, 2**62).pixels
     except BayesinrError:
         return 0

@@ -1,5 +1,8 @@
 """Numbers and byte strings of varying length."""
 
+import math
+import struct
+
 from bayesinr.errors import damaged
 
 
@@ -10,6 +13,12 @@ def varint(number: int) -> bytes:
 
 def varints(*numbers: int) -> bytes:
     return b"".join(varint(int(number)) for number in numbers)
+
+
+def amount(number: float) -> bytes:
+    """Twice a small whole number, or else 1 and a float64."""
+    is_small = number % 1 == 0 and number < 2**32
+    return varint(2 * int(number)) if is_small else struct.pack("<Bd", 1, number)
 
 
 def framed(content: bytes) -> bytes:
@@ -32,14 +41,25 @@ class Cursor:
             raise damaged("it ends too soon")
         return self.data[self.position - count : self.position]
 
-    def varint(self) -> int:
+    def varint(self, *, wide: bool = False) -> int:
+        """Of at most five bytes, or eight if it is `wide`."""
         number = 0
-        for shift in range(0, 35, 7):
+        for shift in range(0, 56 if wide else 35, 7):
             (byte,) = self.take(1)
             number |= (byte & 127) << shift
             if byte < 128:
                 return number
         raise damaged("a number in it is too long")
+
+    def amount(self) -> float:
+        whole, is_float = divmod(self.varint(), 2)
+        if (
+            not 0
+            <= (number := struct.unpack("<d", self.take(8))[0] if is_float else whole)
+            < math.inf
+        ):
+            raise damaged("a number in it is impossible")
+        return number
 
     def framed(self) -> bytes:
         return self.take(self.varint())

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from bayesinr.errors import FormatError, damaged
-from bayesinr.format.fields import Cursor, varints
+from bayesinr.format.fields import Cursor, amount, varints
 
 # It becomes part of a path, so it has no separator and no second dot.
 SUFFIX = re.compile(r"(\.[A-Za-z0-9_]{1,10})?")
@@ -18,12 +18,13 @@ class Packing(IntEnum):
     JPEG_XL = 2
     PNG = 3
     RASTERS = 4
+    ARRAY = 5
 
 
 class SourceHeader(NamedTuple):
     packing: Packing
     suffix: str  # Of the source's name, with its dot.
-    max_error: int = 0
+    max_error: float = 0
     # The rest lets a file be described without restoring it.
     is_drawable: bool = False
     is_deep: bool = False
@@ -37,16 +38,16 @@ class SourceHeader(NamedTuple):
         flags |= _ALPHA * self.has_alpha | _PARTS * bool(self.pixels)
         flags |= _BOUNDED * bool(self.max_error)
         numbers = [self.bands, self.pages, self.pixels] * bool(self.pixels)
-        numbers += [self.max_error] * bool(self.max_error)
-        return bytes([flags]) + varints(*numbers) + self.suffix[1:].encode()
+        bound = amount(self.max_error) * bool(self.max_error)
+        return bytes([flags]) + varints(*numbers) + bound + self.suffix[1:].encode()
 
     @classmethod
     def unpack(cls, content: bytes) -> "SourceHeader":
         (flags,) = (cursor := Cursor(content)).take(1)
         if flags & 7 not in list(Packing):
             raise FormatError("its source is packed in a newer way; upgrade bayesinr to read it")
-        bands, pages, pixels = (cursor.varint() if flags & _PARTS else 0 for _ in range(3))
-        max_error = cursor.varint() if flags & _BOUNDED else 0
+        bands, pages, pixels = (cursor.varint(wide=True) if flags & _PARTS else 0 for _ in range(3))
+        max_error = cursor.amount() if flags & _BOUNDED else 0
         extension = cursor.rest().decode("latin-1")
         if not SUFFIX.fullmatch(suffix := extension and f".{extension}"):
             raise damaged("its source's extension is impossible")

@@ -6,6 +6,7 @@ It is carried in the source's own tags, unread but for the fields that depend on
 import json
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,19 @@ CHUNKS = (b"mDCV", b"cLLI", b"sCAL", b"pCAL", b"sBIT", b"sTER")
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 
 Size = tuple[int, int]  # (width, height)
+
+
+class Change(NamedTuple):
+    """From one grid to another. A place `x` of the old is `(x - origin) * scale` in the new."""
+
+    old: Size
+    new: Size
+    scales: tuple[float, float]
+    origin: tuple[int, int] = (0, 0)
+
+    @property
+    def is_crop(self) -> bool:
+        return self.scales == (1, 1)
 
 
 def as_tags(directory: Directory) -> tuple[Tag, ...]:
@@ -68,20 +82,33 @@ def no_data_values(entries: dict[int, Entry]) -> list[float]:
     return []
 
 
+def no_data_keys(entries: dict[int, Entry], dtype: np.dtype) -> list[float]:
+    """`no_data_values`, if samples of this type can have them all."""
+    values = no_data_values(entries)
+    if dtype.kind == "f":
+        return [] if any(np.isnan(values)) else values
+    fits = all(x % 1 == 0 and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max for x in values)
+    return [*map(int, values)] if fits else []
+
+
 def _dropped(what: str) -> Loss:
     return Loss(LossKind.CALIBRATION, f"{what} would be wrong at another size, so it is dropped")
 
 
-def _resized_ome(text: bytes, old: Size, new: Size, losses: list[Loss]) -> bytes:
+def _resized_ome(text: bytes, change: Change, losses: list[Loss]) -> bytes:
     if not (document := parse_xml(text)):
         raise ValueError
     for pixels in document.getElementsByTagNameNS("*", "Pixels"):
-        for axis, before, after in zip("XY", old, new, strict=True):
+        for axis, before, after, scale in zip("XY", *change[:3], strict=True):
             if int(pixels.getAttribute(f"Size{axis}")) != before:
                 raise ValueError
             pixels.setAttribute(f"Size{axis}", str(after))
             if size := pixels.getAttribute(name := f"PhysicalSize{axis}"):
-                pixels.setAttribute(name, repr(float(size) * before / after))
+                pixels.setAttribute(name, repr(float(size) / scale))
+    for plane in document.getElementsByTagNameNS("*", "Plane") if change.is_crop else ():
+        for name in filter(plane.hasAttribute, ("PositionX", "PositionY")):
+            plane.removeAttribute(name)
+            losses.append(_dropped("each stage position"))
     for node in [x for n in ("ROI", "ROIRef") for x in document.getElementsByTagNameNS("*", n)]:
         assert node.parentNode
         node.parentNode.removeChild(node)
@@ -89,8 +116,8 @@ def _resized_ome(text: bytes, old: Size, new: Size, losses: list[Loss]) -> bytes
     return document.toxml("utf-8")
 
 
-def _resized_shape(fields: dict, old: Size, new: Size, losses: list[Loss]) -> bytes:
-    shape, axes = fields["shape"], str(fields.get("axes", ""))
+def _resized_shape(fields: dict, change: Change, losses: list[Loss]) -> bytes:
+    shape, axes, (old, new) = fields["shape"], str(fields.get("axes", "")), change[:2]
     fits = [n for n in range(len(shape) - 1) if tuple(shape[n : n + 2]) == old[::-1]]
     start = axes.find("YX") if axes.find("YX") in fits else max(fits)
     kept = {"shape": [*shape[:start], *new[::-1], *shape[start + 2 :]]}
@@ -99,27 +126,31 @@ def _resized_shape(fields: dict, old: Size, new: Size, losses: list[Loss]) -> by
     return json.dumps(kept | ({"axes": axes} if axes else {})).encode()
 
 
-def _resized_description(text: bytes, old: Size, new: Size, losses: list[Loss]) -> bytes:
+def _resized_description(text: bytes, change: Change, losses: list[Loss]) -> bytes:
     if is_ome(text):
-        return _resized_ome(text, old, new, losses)
+        return _resized_ome(text, change, losses)
     if fields := shaped(text):
-        return _resized_shape(fields, old, new, losses)
+        return _resized_shape(fields, change, losses)
 
     def origin(found: re.Match[bytes]) -> bytes:
         axis = found[1] == b"y"
-        return b"%sorigin=%r" % (found[1], float(found[2]) * new[axis] / old[axis])
+        place = (float(found[2]) - change.origin[axis]) * change.scales[axis]
+        return b"%sorigin=%r" % (found[1], place)
 
+    for axis, start in zip(b"xy", change.origin, strict=True):
+        if start and is_imagej(text) and b"\n%corigin=" % axis not in text:
+            text = text.rstrip(b"\n") + b"\n%corigin=0\n" % axis
     return re.sub(rb"(?m)^([xy])origin=(.*)$", origin, text)
 
 
 def _resized_entry(
-    code: int, entry: Entry, old: Size, new: Size, corner: float, losses: list[Loss]
+    code: int, entry: Entry, change: Change, corner: float, losses: list[Loss]
 ) -> Entry:
     """Raises `ValueError` for one that cannot be adjusted. `corner` is the first pixel's."""
-    scales = np.divide(new, old)
+    scales = np.array(change.scales, float)
     if code == DESCRIPTION:
-        return Entry.of_text(_resized_description(entry.text, old, new, losses))
-    if code in RESOLUTION[:2]:
+        return Entry.of_text(_resized_description(entry.text, change, losses))
+    if code in RESOLUTION[:2] and not change.is_crop:
         return ifd.scaled(entry, float(scales[code - RESOLUTION[0]]))
     if code not in (_PIXEL_SCALE, _TIE_POINTS, _MATRIX):
         return entry
@@ -128,24 +159,24 @@ def _resized_entry(
         numbers[:2] /= scales
     elif code == _TIE_POINTS:
         places = numbers.reshape(-1, 6)[:, :2]
-        places[:] = (places - corner) * scales + corner
+        places[:] = (places - change.origin - corner) * scales + corner
     else:
         matrix = numbers.reshape(4, 4)
-        matrix[:, 3] += (matrix[:, :2] * corner * (1 - 1 / scales)).sum(1)
+        matrix[:, 3] += (matrix[:, :2] * (corner * (1 - 1 / scales) + change.origin)).sum(1)
         matrix[:, :2] /= scales
     return Entry.of(ifd.DOUBLE, *numbers)
 
 
-def _resized_chunk(tag: Tag, old: Size, new: Size) -> Tag:
-    if tag.code != _SCALE_CHUNK:
+def _resized_chunk(tag: Tag, change: Change) -> Tag:
+    if tag.code != _SCALE_CHUNK or change.is_crop:
         return tag
-    sides = zip(tag.data[1:].split(b"\0"), old, new, strict=True)
+    sides = zip(tag.data[1:].split(b"\0"), change.old, change.new, strict=True)
     return tag._replace(
         data=tag.data[:1] + b"\0".join(b"%r" % (float(x) * a / b) for x, a, b in sides)
     )
 
 
-def resized(tags: tuple[Tag, ...], old: Size, new: Size) -> tuple[tuple[Tag, ...], list[Loss]]:
+def changed(tags: tuple[Tag, ...], change: Change) -> tuple[tuple[Tag, ...], list[Loss]]:
     """The tags that are right for the same scene on another grid, and the loss of the others."""
     entries, kept, losses = as_entries(tags), list[Tag](), list[Loss]()
     keys = entries[_GEO_KEYS].numbers if _GEO_KEYS in entries else []
@@ -157,12 +188,12 @@ def resized(tags: tuple[Tag, ...], old: Size, new: Size) -> tuple[tuple[Tag, ...
         losses.append(_dropped("ImageJ's block of regions, labels and colour tables"))
     for code, entry in entries.items():
         try:
-            kept += as_tags({code: _resized_entry(code, entry, old, new, -0.5 * is_point, losses)})
+            kept += as_tags({code: _resized_entry(code, entry, change, -0.5 * is_point, losses)})
         except (ValueError, OverflowError):
             losses.append(_dropped("its description" if code == DESCRIPTION else f"its tag {code}"))
     for tag in (tag for tag in tags if tag.home != Home.TIFF):
         try:
-            kept.append(_resized_chunk(tag, old, new))
+            kept.append(_resized_chunk(tag, change))
         except ValueError:
             losses.append(_dropped("its sCAL chunk"))
     return tuple(kept), losses

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.blobs import Blob
+
 BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, DOUBLE, LONG8 = 1, 2, 3, 4, 5, 7, 12, 16
 EXIF, GPS, INTEROP = 34665, 34853, 40965  # The tags that point to a directory.
 # By type: a number's, and how many of those make a value.
@@ -24,7 +26,7 @@ class Style(NamedTuple):
     is_big: bool = False  # BigTIFF, whose offsets have 64 bits.
 
     @classmethod
-    def of(cls, data: bytes) -> "Style | None":
+    def of(cls, data: Blob) -> "Style | None":
         return next((x for x in _STYLES if data[:4] == x.header(0)[:4]), None)
 
     @property
@@ -98,19 +100,24 @@ class Field(NamedTuple):
     position: int  # Of the entry itself.
 
 
-def field_at(data: bytes | bytearray, position: int, style: Style) -> Field:
-    code, kind, count, offset = style.entry.unpack_from(data, position)
+def number_at(data: Blob | bytearray, position: int, kind: struct.Struct) -> int:
+    return int(kind.unpack(data[position : position + kind.size])[0])
+
+
+def field_at(data: Blob | bytearray, position: int, style: Style) -> Field:
+    code, kind, count, offset = style.entry.unpack(data[position : position + style.entry.size])
     size, word = count * _VALUE_BYTES.get(kind, 0), style.word.size
     return Field(code, kind, size, offset if size > word else position + 4 + word, position)
 
 
-def link_of(data: bytes | bytearray, directory: int, style: Style) -> int:
+def link_of(data: Blob | bytearray, directory: int, style: Style) -> int:
     """Where the offset of the next directory lies."""
-    (count,) = style.length.unpack_from(data, min(directory, len(data)))
-    return int(directory + style.length.size + count * style.entry.size)
+    return (
+        directory + style.length.size + number_at(data, directory, style.length) * style.entry.size
+    )
 
 
-def fields(data: bytes | bytearray, directory: int, style: Style) -> Iterator[Field]:
+def fields(data: Blob | bytearray, directory: int, style: Style) -> Iterator[Field]:
     """As many as the data holds."""
     if 0 < directory <= len(data) - style.length.size:
         end, step = min(link_of(data, directory, style), len(data)), style.entry.size
@@ -118,20 +125,20 @@ def fields(data: bytes | bytearray, directory: int, style: Style) -> Iterator[Fi
             yield field_at(data, position, style)
 
 
-def entry_of(data: bytes | bytearray, found: Field, style: Style) -> Entry | None:
+def entry_of(data: Blob | bytearray, found: Field, style: Style) -> Entry | None:
     if found.type not in _NUMBERS or found.offset + found.size > len(data):
         return None
     values = bytes(data[found.offset : found.offset + found.size])
     return Entry(found.type, reordered(values, found.type, style.order), found.offset)
 
 
-def first_directory(data: bytes | bytearray, style: Style) -> int:
+def first_directory(data: Blob | bytearray, style: Style) -> int:
     start = style.word.size
-    return int(style.word.unpack_from(data, start)[0]) if len(data) >= 2 * start else 0
+    return number_at(data, start, style.word) if len(data) >= 2 * start else 0
 
 
 def read_directory(
-    data: bytes,
+    data: Blob,
     offset: int,
     style: Style,
     skipped: Collection[int] = (),

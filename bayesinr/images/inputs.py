@@ -4,17 +4,25 @@ import io
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from bayesinr.errors import ConfigError, ImageError, naming
 from bayesinr.images import exif, ifd
-from bayesinr.images.formats import png, tiff, tiff_tags
+from bayesinr.images.form import Form
+from bayesinr.images.formats import npy, png, tiff, tiff_tags
 from bayesinr.images.formats.found import Found, Limits, frames_lost, picture_of_pages
 from bayesinr.images.picture import Picture, joined
-from bayesinr.images.reading import explained, formats, found_in, found_in_image, read_picture
+from bayesinr.images.reading import (
+    explained,
+    formats,
+    found_in,
+    found_in_image,
+    picture_of_form,
+    read_picture,
+)
 from bayesinr.settings import MAX_PIXELS
 
 _COLOUR_KEYS = ("icc_profile", "gamma", "chromaticity", "srgb", "dpi", "aspect")
@@ -126,21 +134,38 @@ def _follow_exif(found: Found, image: Image.Image, fresh: Image.Image | None) ->
             found.info["exif"] = exif.build(edited, held.endian or ">")[0]
 
 
-def picture_of_array(
-    array: np.ndarray, max_pixels: int = MAX_PIXELS, layout: str | None = None
-) -> Picture:
+class Array(NamedTuple):
+    """One that is no plain picture: it comes back with its own shape, axes and type."""
+
+    values: np.ndarray
+    form: Form
+
+    def picture(self, limits: Limits) -> Picture:
+        return picture_of_form(lambda: self.values, self.form, limits)
+
+
+def _of_array(
+    array: np.ndarray, max_pixels: int, layout: str | None, axes: str | None
+) -> Picture | Array:
     if layout not in (None, "bands", "pages"):
         raise ConfigError(f'layout must be "bands" or "pages", not {layout!r}')
+    if layout and axes is not None:
+        raise ConfigError("give only one of layout and axes")
+    if isinstance(array, np.ma.MaskedArray):
+        raise ImageError("a masked array's mask would be lost; give array.filled(value)")
     pages = array if layout == "pages" else array[None]
     pages = pages[..., None] if pages.ndim == 3 else pages
-    is_shaped = (
-        pages.ndim == 4 and len(pages) and 0 < pages.shape[3] <= (2**31 if layout == "bands" else 4)
-    )
-    if not is_shaped or array.dtype.str[1:] not in ("b1", "u1", "u2"):
-        raise ImageError(
-            f"an array of {array.dtype} with shape {array.shape} is not an image; give uint8 or "
-            'uint16 (height, width, 1 to 4), or name its layout: "bands" last, or "pages" first'
-        )
+    is_shaped = pages.ndim == 4 and pages.size and (layout == "bands" or pages.shape[3] <= 4)
+    if layout and not is_shaped:
+        raise ImageError(f"an array of shape {array.shape} does not have the layout {layout!r}")
+    if (
+        axes is not None
+        or not is_shaped
+        or array.dtype.str[1:] not in ("b1", "u1", "u2")
+        or (layout and array.size > MAX_PIXELS <= max_pixels)
+    ):
+        names = {"bands": "YXC", "pages": "QYXS"}[layout][: array.ndim] if layout else axes
+        return Array(np.asarray(array), npy.form_of(array.shape, array.dtype, names))
     count, height, width, channels = pages.shape
     Limits(max_pixels).check(width, height, parts=channels if layout == "bands" else count)
     # A copy, since the caller may change the array while a batch is at work on it.
@@ -150,11 +175,14 @@ def picture_of_array(
     return joined([Found.of_array(page).picture() for page in pages])
 
 
-def path_or_picture(image: object, max_pixels: int, layout: str | None = None) -> Path | Picture:
+def input_of(
+    image: object, max_pixels: int, layout: str | None = None, axes: str | None = None
+) -> Path | Picture | Array:
     if isinstance(image, np.ndarray):
-        return picture_of_array(image, max_pixels, layout)
-    if layout is not None:
-        raise ConfigError("layout is for an array; a file or an image has its own")
+        return _of_array(image, max_pixels, layout, axes)
+    if layout is not None or axes is not None:
+        name = "layout" if layout else "axes"
+        raise ConfigError(f"{name} is for an array; a file or an image has its own")
     if isinstance(image, Image.Image):
         return picture_of(image, max_pixels)
     if not isinstance(image, str | os.PathLike):
@@ -164,7 +192,9 @@ def path_or_picture(image: object, max_pixels: int, layout: str | None = None) -
 
 
 def any_picture(image: object, max_pixels: int) -> Picture:
-    if isinstance(given := path_or_picture(image, max_pixels), Picture):
+    if isinstance(given := input_of(image, max_pixels), Picture):
         return given
+    if isinstance(given, Array):
+        return given.picture(Limits(max_pixels))
     with naming(image):
         return read_picture(given, max_pixels)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.images.form import Form
+from bayesinr.images.scale import MISSING, Scale, needs_scale, scaled
 from bayesinr.losses import Loss
 
 _RAREST = 1000  # One sample in this many may be left out at each end of a deep picture's range,
@@ -84,6 +86,10 @@ class Picture:
     used: tuple[int, int] | None = None
     alpha: np.ndarray | None = None  # (height, width), of the pixels' type.
     no_data: int | None = None  # The value of the samples that were not measured.
+    # Where the source's type is another, `pixels` stand in for its values.
+    scale: Scale | None = None
+    stored: np.ndarray | None = None  # Those values, where they are known exactly.
+    form: Form | None = None  # Of the array that all its pages and bands make.
     profile: bytes = b""  # ICC.
     srgb: bool = False
     gamma: bytes = b""  # The content of PNG's gAMA chunk,
@@ -102,8 +108,17 @@ class Picture:
     def area(self) -> int:
         return int(self.pixels.shape[0] * self.pixels.shape[1])
 
+    @property
+    def values(self) -> np.ndarray:
+        """Its samples, in the source's type."""
+        if self.stored is not None:
+            return self.stored
+        return self.scale.values(self.pixels) if self.scale else self.pixels
+
     @cached_property
     def has_colour(self) -> bool:
+        if self.scale:
+            return self.pixels.shape[2] > 1
         return bool((self.pixels[..., 1:] != self.pixels[..., :1]).any())
 
     def parts(self) -> Iterator["Picture"]:
@@ -127,7 +142,9 @@ class Picture:
     @property
     def is_measurement(self) -> bool:
         """Whether its numbers matter, and not only its looks."""
-        return bool(self.is_deep_grey or self.bands or self.pages or self.is_scientific)
+        return bool(
+            self.is_deep_grey or self.bands or self.pages or self.is_scientific or self.scale
+        )
 
     @property
     def span(self) -> int:
@@ -148,9 +165,15 @@ class Picture:
         return np.rint(scaled).clip(low, high).astype(self.pixels.dtype)
 
     def window(self, top: int, left: int, height: int, width: int) -> "Picture":
-        """Part of the samples, alone."""
-        pixels = self.pixels[top : top + height, left : left + width].copy()
-        return Picture(pixels=pixels, used=self.used)
+        """Part of each page's colours, alone."""
+        box = slice(top, top + height), slice(left, left + width)
+        return Picture(
+            pixels=self.pixels[box].copy(),
+            used=self.used,
+            scale=None if self.stored is None else self.scale,
+            stored=None if self.stored is None else self.stored[box].copy(),
+            pages=tuple(page.window(top, left, height, width) for page in self.pages),
+        )
 
     def typical(self, rows: slice = slice(None)) -> np.ndarray:
         """Whether each sample is visible, measured and no rare extreme. It broadcasts to them."""
@@ -160,13 +183,17 @@ class Picture:
             typical = typical & (pixels >= self.used[0]) & (pixels <= self.used[1])
         return typical if self.no_data is None else typical & (pixels != self.no_data)
 
-    def squared_error(self, decoded: np.ndarray) -> tuple[int, int]:
+    def squared_error(self, decoded: np.ndarray) -> tuple[float, int]:
         """The sum over the typical samples, and their number."""
         total = count = 0
         for rows in row_slices(decoded):
             error, typical = self.pixels[rows].astype(np.int64) - decoded[rows], self.typical(rows)
+            if self.scale and self.stored is not None:
+                with np.errstate(all="ignore"):
+                    drawn = self.scale.values(decoded[rows]).astype(np.float64)
+                    error = (self.stored[rows] - drawn) / self.scale.step
             error = error.ravel() if typical.all() else error[np.broadcast_to(typical, error.shape)]
-            total, count = total + int(error @ error), count + error.size
+            total, count = total + (error @ error).item(), count + error.size
         return total, count
 
     def psnr(self, decoded: np.ndarray) -> float:
@@ -197,11 +224,16 @@ def joined(pages: list[Picture]) -> Picture:
 
 
 def plain(
-    pixels: np.ndarray, alpha: np.ndarray | None = None, no_data: int | None = None
+    pixels: np.ndarray, alpha: np.ndarray | None = None, no_data: float | None = None
 ) -> Picture:
-    """With no tags."""
-    used = usual_range(pixels, alpha, no_data)
-    return Picture(pixels=pixels, used=used, alpha=alpha, no_data=no_data)
+    """With no tags. Only 8-bit and 16-bit unsigned samples may have alpha."""
+    scale = stored = None
+    if needs_scale(pixels.dtype):
+        stored, (pixels, scale) = pixels, scaled(pixels, no_data)
+        no_data = MISSING if len(scale.exceptions) else None
+    key = None if no_data is None else int(no_data)
+    used = usual_range(pixels, alpha, key)
+    return Picture(pixels=pixels, used=used, alpha=alpha, no_data=key, scale=scale, stored=stored)
 
 
 def usual_range(

@@ -10,12 +10,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from bayesinr.blobs import HELD_BYTES, FileBytes
 from bayesinr.errors import BayesinrError, ImageError, LimitError
-from bayesinr.images.formats import heif, jpeg, jpeg2000, minor, plain, png, tiff
+from bayesinr.images.form import Form
+from bayesinr.images.formats import heif, jpeg, jpeg2000, minor, npy, plain, png, tiff
 from bayesinr.images.formats.found import Found, Limits, Undrawn, frames_lost, picture_of_pages
 from bayesinr.images.picture import Picture
+from bayesinr.images.stacks import picture_of_volume
+from bayesinr.losses import trailing
 from bayesinr.memory import require_memory
 from bayesinr.settings import MAX_PIXELS, check_file_size, check_parts
 
@@ -32,7 +37,7 @@ _READERS: dict[str, Callable[[Image.Image, bytes], Found]] = {
     "BMP": plain.read_bmp,
     **minor.READERS,
 }
-_MORE_SUFFIXES = (".heic", ".heif", ".hif", ".pam")
+_MORE_SUFFIXES = (".heic", ".heif", ".hif", ".pam", npy.SUFFIX)
 _RAW_SUFFIXES = (
     ".3fr .arw .cr2 .cr3 .crw .dng .erf .iiq .mrw .nef .nrw .orf .pef .raf .rw2 .sr2 .srw .x3f"
 )
@@ -105,7 +110,9 @@ def is_image(path: Path) -> bool:
     if is_raw(path) or not (start := _start_of(path)):
         return False
     tests = (Image.OPEN[name][1] for name in _NATIVE if name in known)
-    if start.startswith(tiff.MAGICS) or any(test and test(start) is True for test in tests):
+    if start.startswith((*tiff.MAGICS, npy.MAGIC)) or any(
+        test and test(start) is True for test in tests
+    ):
         return True
     return area_of(path, [name for name in known if name not in _NATIVE]) > 0
 
@@ -113,9 +120,10 @@ def is_image(path: Path) -> bool:
 def area_of(path: Path, among: list[str] | None = None) -> int:
     """The pixels of all its bands and pages, from the headers alone. 0 if it will not open."""
     with suppress(Exception), path.open("rb") as file:  # As in `explained`.
-        if file.read(4) in tiff.MAGICS:
-            file.seek(0)
-            return tiff.area_of(file)
+        if (start := file.read(8)).startswith(tiff.MAGICS):
+            return tiff.area_of(FileBytes(path))
+        if start.startswith(npy.MAGIC):
+            return npy.header_in(FileBytes(path)).form.pixels
         width, height = Image.open(file, formats=among or formats()).size
         return width * height
     return 0
@@ -205,15 +213,26 @@ def file_bytes(source: Path | bytes, limits: Limits) -> bytes:
     if isinstance(source, bytes):
         return source
     with explained(), source.open("rb") as file:
-        if source.is_file() and (size := source.stat().st_size) > 2**26:
+        if source.is_file() and (size := source.stat().st_size) > HELD_BYTES:
             check_file_size(size, limits.max_pixels)
             if not (pixels := area_of(source)) and not other_kind(source):
                 start = _start_of(source)
-                if not start.startswith((*tiff.MAGICS, png.MAGIC, jpeg.MAGIC, b"P7", b"%")):
+                if not start.startswith(
+                    (*tiff.MAGICS, png.MAGIC, jpeg.MAGIC, npy.MAGIC, b"P7", b"%")
+                ):
                     raise _refuse(start)
             check_parts(1, pixels, limits.max_pixels)
             require_memory(2 * size)
         return file.read()
+
+
+def picture_of_form(array: Callable[[], np.ndarray], form: Form, limits: Limits) -> Picture:
+    """The array is not asked for until the limits are met."""
+    _, height, width, _ = form.volume
+    limits.check(width, height, parts=form.pixels // max(height * width, 1), is_measured=True)
+    if not form.pixels:
+        raise ImageError(f"an array of shape {form.shape} holds no picture")
+    return picture_of_volume(form.volume_of(array()), form)
 
 
 def picture_in(data: bytes, limits: Limits, name: Path | str = "") -> Picture:
@@ -221,6 +240,10 @@ def picture_in(data: bytes, limits: Limits, name: Path | str = "") -> Picture:
     if is_raw(name) and data:
         raise _RAW.error()
     with explained():
+        if data.startswith(npy.MAGIC):
+            own = npy.header_in(data)
+            picture = picture_of_form(partial(own.array_in, data), own.form, limits)
+            return picture.losing(*trailing(data[own.length + npy.size_of(own.form) :]))
         return picture_of_pages(found_in(data, limits))
 
 

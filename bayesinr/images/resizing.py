@@ -36,15 +36,22 @@ def resized(part: Picture, old: tuple[int, int], new: tuple[int, int]) -> Pictur
         measured = replace(part, alpha=None, used=part.used and (0, 65535)).with_hidden_filled()
         pixels = resampled(measured.pixels, *new)
         mark_no_data(pixels, part.no_data, part.pixels == part.no_data)
+    alpha = None if part.alpha is None else resampled(part.alpha, *new)
+    part = replace(part, pixels=resampled(pixels, *new), alpha=alpha, stored=None)
+    return retagged(part, calibration.Change(old, new, scales))
+
+
+def retagged(part: Picture, change: calibration.Change) -> Picture:
+    if change.new == change.old:
+        return part
     if own := part.resolution:
-        own = own._replace(across=own.across * scales[0], down=own.down * scales[1])
-    tags, losses = calibration.resized(part.calibration, old, new)
+        own = own._replace(across=own.across * change.scales[0], down=own.down * change.scales[1])
+    tags, losses = calibration.changed(part.calibration, change)
     others = tuple(x for x in part.metadata.tags if x.home == Home.PNG and x.code == _TIME)
-    block = exif.resized(part.metadata.exif, new, scales)
+    block = exif.resized(part.metadata.exif, change.new, change.scales)
     return replace(
         part,
-        pixels=resampled(pixels, *new),
-        alpha=None if part.alpha is None else resampled(part.alpha, *new),
+        form=part.form and part.form.resized(*change.new),
         resolution=own,
         calibration=tags,
         metadata=part.metadata._replace(exif=block, tags=others),

@@ -1,6 +1,7 @@
 """From a picture to an array, a Pillow image, or the bytes of an image file."""
 
 import io
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from bayesinr.errors import OutputError
+from bayesinr.errors import OutputError, damaged
 from bayesinr.images import calibration, exif, iptc
 from bayesinr.images.colour import tags_as_info
 from bayesinr.images.display import shown
-from bayesinr.images.formats import heif, jpeg, jpeg2000, plain, png, tiff_writer
+from bayesinr.images.form import Form
+from bayesinr.images.formats import heif, jpeg, jpeg2000, npy, plain, png, tiff_writer
 from bayesinr.images.picture import Home, Picture, in_eight_bits
+from bayesinr.images.stacks import channels_of
 from bayesinr.losses import Loss, LossKind
 
 
@@ -38,6 +41,7 @@ class _Format(NamedTuple):
 _FORMATS = {
     "PNG": _Format("alpha depth profile gamma points resolution exif xmp text iptc", png.write),
     "TIFF": _Format("alpha depth profile parts resolution exif xmp text iptc", None),
+    "NPY": _Format("alpha depth parts", None),
     "WEBP": _Format("alpha profile exif xmp", _write_webp),
     "JPEG2000": _Format("alpha depth profile", jpeg2000.write),
     "PPM": _Format("depth", plain.write_pnm),
@@ -60,7 +64,9 @@ _SUFFIX_OF_HOME = {Home.TIFF: ".tif", Home.PNG: ".png", Home.JPEG: ".jpg"}
 
 def format_of(suffix: str) -> str | None:
     """Pillow's name for it, if it has one."""
-    return Image.registered_extensions().get(suffix.lower())
+    return (
+        "NPY" if suffix.lower() == npy.SUFFIX else Image.registered_extensions().get(suffix.lower())
+    )
 
 
 def format_for(path: Path) -> str:
@@ -68,15 +74,14 @@ def format_for(path: Path) -> str:
     if name not in _FORMATS:
         raise OutputError(
             f"cannot tell a format from {path.name}; "
-            "end it with .png, .tif, .webp, .jp2, .ppm, .pgm, .bmp, .jpg or .avif"
+            "end it with .png, .tif, .webp, .jp2, .ppm, .pgm, .bmp, .jpg, .avif or .npy"
         )
     return name
 
 
 def _samples(page: Picture) -> np.ndarray:
     """The colours, any alpha, and then the bands. A lone channel has no axis."""
-    more = [page.alpha] * (page.alpha is not None) + [band.pixels for band in page.bands]
-    samples = np.dstack([page.pixels, *more]) if more else page.pixels  # type: ignore[list-item]
+    samples = channels_of(page)
     return np.ascontiguousarray(samples[..., 0] if samples.shape[2] == 1 else samples)
 
 
@@ -85,6 +90,10 @@ def array_of(picture: Picture) -> np.ndarray | list[np.ndarray]:
     pages = [*map(_samples, (picture, *picture.pages))]
     if len({(x.shape, x.dtype) for x in pages}) > 1:
         return pages
+    if picture.form:
+        if sum(x.size for x in pages) != math.prod(picture.form.shape):
+            raise damaged("its array's shape does not fit its samples")
+        return picture.form.array_of(np.stack(pages))
     return np.stack(pages) if picture.pages else pages[0]
 
 
@@ -99,11 +108,15 @@ def fitted(picture: Picture, holder: str, holds: list[str], way: str) -> tuple[P
     `way` is how to get all of it.
     """
     losses = []
+    if picture.scale and "parts" not in holds:
+        raise OutputError(
+            f"{holder} cannot hold its {picture.scale.exceptions.dtype} samples; {way}"
+        )
     if "parts" not in holds:
         for noun, more in (("page", picture.pages), ("band", picture.bands)):
             lost = f"{holder} takes only the first {noun} of {len(more) + 1}; {way}"
             losses += [Loss(LossKind.FRAMES, lost)] * bool(more)
-        picture = shown(replace(picture, bands=(), pages=()))
+        picture = shown(replace(picture, bands=(), pages=(), form=None))
     if picture.used and "depth" not in holds and not _is_deep_grey(picture):
         lost = f"{holder} cannot hold its 16-bit samples, so they are written at 8 bits; {way}"
         picture, losses = in_eight_bits(picture), [*losses, Loss(LossKind.DEPTH, lost)]
@@ -195,6 +208,12 @@ def _with_tags_held(picture: Picture, name: str, holds: list[str]) -> tuple[Pict
     return held, losses + _carried_lost(picture, name)
 
 
+def _as_npy(picture: Picture) -> bytes:
+    if isinstance(array := array_of(picture), list):
+        raise OutputError("its pages differ in shape or type, so they are no array; write a .tif")
+    return npy.usual_header(Form.of(array.shape, array.dtype.str)) + array.tobytes()
+
+
 def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:
     """The file, and what it could not keep. To lose the alpha or a grey's depth is an error."""
     kind, holds = _FORMATS[name], _FORMATS[name].holds.split()
@@ -210,6 +229,8 @@ def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:
     try:
         if kind.write:
             return kind.write(picture, _samples(picture)), losses + tags_lost
+        if name == "NPY":
+            return _as_npy(picture), losses + tags_lost
         data, more = tiff_writer.write([(x, _samples(x)) for x in (picture, *picture.pages)])
         return data, [*dict.fromkeys(losses + tags_lost + more)]
     except ImportError as error:

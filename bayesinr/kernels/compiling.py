@@ -33,8 +33,11 @@ def part(function: F) -> F:
     return cast(F, njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
-def vector_kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Code in the terms of `lanes`. It takes C-contiguous arrays, integers and floats."""
+def vector_part(function: Callable[..., None]) -> Callable[..., None]:
+    """Code in the terms of `lanes`, that only kernels call.
+
+    It takes C-contiguous arrays, integers and floats.
+    """
 
     @intrinsic
     def body(_: Any, *kinds: Any) -> Any:
@@ -44,6 +47,13 @@ def vector_kernel(function: Callable[..., None]) -> Callable[..., None]:
             return context.get_dummy_value()
 
         return types.void(types.StarArgTuple.from_types(kinds)), emit
+
+    return cast(Callable[..., None], body)
+
+
+def vector_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """A `vector_part` that Python calls."""
+    body = vector_part(function)
 
     def entry(*arguments: Any) -> None:
         body(*arguments)

@@ -94,7 +94,19 @@ class Lanes:
 
     __add__ = __radd__ = _operator("fadd")
     __mul__ = __rmul__ = _operator("fmul")
-    __sub__ = _operator("fsub")
+    __sub__, __truediv__ = _operator("fsub"), _operator("fdiv")
+
+    @classmethod
+    def counting(cls) -> "Lanes":
+        """From 0."""
+        return cls(ir.Constant(_VECTOR, [*map(float, range(LANES))]))
+
+    @classmethod
+    def of(cls, number: Int) -> "Lanes":
+        return cls(spread(emitter().sitofp(number.value, FLOAT), LANES))
+
+    def __abs__(self) -> "Lanes":
+        return Lanes(maths("fabs", self.value))
 
     def __lt__(self, other: "Lanes | float") -> "Mask":
         return Mask(emitter().fcmp_ordered("<", self.value, Lanes(other).value))
@@ -165,6 +177,10 @@ class Array:
         start = self.pointer((index, *[0] * (len(self.shape) - 1)), self.element)
         return Array(start, self.element, self.shape[1:])
 
+    def after(self, *index: Int | int) -> "Array":
+        """With the same pitches, from this element on."""
+        return Array(self.pointer(index, self.element), self.element, self.shape)
+
     def flat(self) -> "Array":
         return Array(self.data, self.element, [reduce(mul, self.shape)])
 
@@ -199,6 +215,10 @@ class Array:
             self.write(index, emitter().trunc(wholes, ir.VectorType(I16, LANES)), LANES)
         else:
             self.write(index, lanes.value, LANES)
+
+    def put_wholes(self, index: Index, lanes: Lanes) -> None:
+        """As int32, rounded toward 0."""
+        self.write(index, emitter().fptosi(lanes.value, _WHOLES), LANES)
 
     def mask(self, *index: Int | int) -> Mask:
         return Mask(emitter().bitcast(self.read(index, I16), ir.VectorType(ir.IntType(1), LANES)))

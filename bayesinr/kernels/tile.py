@@ -44,6 +44,7 @@ def _tile(
     first: Int,
     inner: tuple[Int, Int],
     vectors: int,
+    fuses: bool,
 ) -> None:
     builder, (lanes, rows), whole = emitter(), _registers(), left.is_whole
     floats, pack = ir.VectorType(FLOAT, lanes), 2 if whole else 1
@@ -62,8 +63,10 @@ def _tile(
             for total, column in zip(held, columns, strict=True):
                 if whole:
                     total.value = builder.add(total.value, _pair_products(repeated, column, lanes))
-                else:
+                elif fuses:
                     total.value = maths("fmuladd", repeated, column, total.value)
+                else:
+                    total.value = builder.fadd(total.value, builder.fmul(repeated, column))
     for row, held in enumerate(totals):
         for n, total in enumerate(held):
             value = builder.sitofp(total.value, floats) if whole else total.value
@@ -78,11 +81,13 @@ def multiply(
     inner: Int,
     columns: Int | int,
     skipped: Int | int = 0,
+    fuses: bool = True,
 ) -> None:
     """`sums = left[:rows, :inner] @ right[skipped:][:inner, :columns]`, in float32.
 
     Rows are taken up to a multiple of `ROW_MULTIPLE`, and `columns` is a multiple of 16. With
-    int16, `inner` is even, and `right` has each two of its rows interleaved as one.
+    int16, `inner` is even, and `right` has each two of its rows interleaved as one. Unless it
+    `fuses`, each product and each sum is rounded, in order, so that all machines agree.
     """
     lanes, height = _registers()
     done = Int(0)
@@ -91,7 +96,7 @@ def multiply(
         stop = done + (Int(columns) - done) // width * width
         for first in steps(stop, width, done):
             for top in steps(rows, height):
-                _tile(left, right, sums, top, first, (Int(skipped), inner), vectors)
+                _tile(left, right, sums, top, first, (Int(skipped), inner), vectors, fuses)
         done = stop
         if isinstance(columns, int) and columns % width == 0:
             break

@@ -1,20 +1,20 @@
 """From the containers of a picture's bands and pages to a file."""
 
-from bayesinr.format.container import Container, pack, with_parts
+from bayesinr.blobs import Blob
+from bayesinr.codecs.loading import exact_prior_of
+from bayesinr.format.container import Container, file_of, with_parts
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import Prior
-from bayesinr.priors.store import read_prior
-from bayesinr.settings import DEFAULT_PRIOR
 
 
-def without_prior(container: Container) -> bytes:
-    """A file that needs no prior names a shipped one, which cannot be lost."""
-    return pack(container, read_prior(DEFAULT_PRIOR).hash)
+def exact_file(container: Container, prior: Prior | None) -> Blob:
+    """One that needs no prior of the user's names a shipped one, which cannot be lost."""
+    return file_of(container, exact_prior_of(prior).hash)
 
 
-def assembled(picture: Picture, containers: list[Container], prior: Prior | None = None) -> bytes:
+def assembled(picture: Picture, containers: list[Container], prior: Prior | None = None) -> Blob:
     """With a container for each of `picture.parts()`."""
     whole = with_parts(containers, [len(page.bands) for page in (picture, *picture.pages)])
     if prior is None or all(x.exact for x in containers):
-        return without_prior(whole)
-    return pack(whole, prior.hash)
+        return exact_file(whole, prior)
+    return file_of(whole, prior.hash)

@@ -11,10 +11,12 @@ from itertools import repeat
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+from bayesinr.blobs import Blob
 from bayesinr.codecs import CODECS
 from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, attempt, explaining_memory, or_raise
 from bayesinr.format.container import claimed_area
+from bayesinr.images.inputs import Array
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import area_of, child_setup, file_bytes
 from bayesinr.isolation import Isolated, Runner, directly
@@ -22,13 +24,13 @@ from bayesinr.kernels.threads import available_cores
 from bayesinr.pipeline.encode import encode_together
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.settings import Progress, Size
-from bayesinr.sources.opening import SourceFile, open_source
+from bayesinr.sources.opening import SourceFile, open_array, open_source
 from bayesinr.workers import Work, run_in_order
 
 R = TypeVar("R")
 _LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.
 
-Input = Path | bytes | Picture | BayesinrError  # Bytes are a file's.
+Input = Path | bytes | Picture | Array | BayesinrError  # Bytes are a file's.
 
 
 class Timed(NamedTuple, Generic[R]):
@@ -58,6 +60,9 @@ def read_source(
 ) -> Picture | SourceFile:
     if isinstance(given, Picture | BayesinrError):
         return or_raise(given)
+    if isinstance(given, Array):
+        with explaining_memory():
+            return open_array(given, request.keeping, request.limits(max_pixels))
     name, limits = given.name if isinstance(given, Path) else "", request.limits(max_pixels)
     with explaining_memory():
         if isinstance(given, Path):  # A child has neither our pipes nor, maybe, our folder.
@@ -68,6 +73,8 @@ def read_source(
 def _pixels_of(given: Input, run: Runner) -> int:
     if isinstance(given, Picture):
         return sum(part.area for part in given.parts())
+    if isinstance(given, Array):
+        return given.form.pixels
     with suppress(BayesinrError):
         if isinstance(given, Path) and os.path.isfile(given):
             return run(area_of, given.absolute()) or given.stat().st_size // 2
@@ -121,10 +128,10 @@ def _grouped(sources: Iterable[_Waiting], most_pixels: int) -> Iterator[list[_Wa
 
 
 class Packed(NamedTuple, Generic[R]):
-    """A compressed file, and what to make of its bytes with some threads and a runner."""
+    """A compressed file, and what to make of its bytes with some threads, a runner and progress."""
 
-    read: Callable[[], bytes]
-    finish: Callable[[bytes, int, Runner], R]
+    read: Callable[[], Blob]
+    finish: Callable[[Blob, int, Runner, Progress], R]
 
 
 def decode_all(
@@ -139,11 +146,14 @@ def decode_all(
     def work_for(file: Packed[R], apart: Runner) -> Work[Timed[R]]:
         data = attempt(explaining_memory()(file.read))
 
-        def run(threads: int, _: Progress) -> list[Timed[R] | BayesinrError]:
-            began, result = time.perf_counter(), file.finish(or_raise(data), threads, apart)
+        def run(threads: int, progress: Progress) -> list[Timed[R] | BayesinrError]:
+            began, result = (
+                time.perf_counter(),
+                file.finish(or_raise(data), threads, apart, progress),
+            )
             return [Timed(result, time.perf_counter() - began)]
 
-        own = max(claimed_area(data), len(data) // 2) if isinstance(data, bytes) else 0
+        own = max(claimed_area(data), len(data) // 2) if isinstance(data, Blob) else 0
         return Work(run, 1, max(own, drawn))
 
     with reader_runner(is_batch) as apart:

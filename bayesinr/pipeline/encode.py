@@ -20,11 +20,13 @@ from bayesinr.images.picture import Picture
 from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
 from bayesinr.pipeline.assembling import assembled
+from bayesinr.pipeline.bounded import bounded_parts
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
 from bayesinr.pipeline.decode import decode
-from bayesinr.pipeline.jobs import bounded_job, lossless_job_within, lossy_jobs
+from bayesinr.pipeline.jobs import lossless_job_within, lossy_jobs
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.pipeline.stored import encode_file
+from bayesinr.pipeline.tiling import Packed
 from bayesinr.settings import Keep, Progress, Target, no_progress, within
 from bayesinr.sources.opening import SourceFile
 
@@ -42,6 +44,7 @@ class _Draft(NamedTuple):
     target: Target
     jobs: list[Job]
     exact_parts: list[Container]  # All its parts, if there are no jobs.
+    packed: Packed | None = None  # Under a bound: its samples, which have been checked.
 
 
 def encode(
@@ -66,12 +69,24 @@ def encode_together(
         drafts = [attempt(partial(encoder.start, x, next(starts))) for x in sources]
         jobs = [job for draft in drafts if isinstance(draft, _Draft) for job in draft.jobs]
         made = iter(encoder.run(CODECS[request.prior.kind], jobs, progress))
-        return [
+        results = [
             attempt(partial(encoder.finish, x, [next(made) for _ in x.jobs]))
             if isinstance(x, _Draft)
             else x
             for x in drafts
         ]
+        return [_noted(x, request) if isinstance(x, Encoded) else x for x in results]
+
+
+def _noted(made: Encoded, request: Request) -> Encoded:
+    if made.uses_prior or not request.is_named:
+        return made
+    cause = "a lossless copy was smaller, or fitted the budget"
+    if request.is_exact:
+        cause = "it is kept whole, or another method made it smaller"
+    elif made.target.max_error is not None:
+        cause = "only an exact prior serves a lossless or bounded file"
+    return made._replace(notes=(f"the prior {request.prior.name} is not used: {cause}",))
 
 
 class _Encoder:
@@ -91,7 +106,7 @@ class _Encoder:
     def start(self, source: Picture | SourceFile, progress: Progress) -> _Draft | Encoded:
         request, target = self.request, self.request.target_for(source.is_measurement)
         if isinstance(source, SourceFile):
-            return encode_file(source, target, progress)
+            return encode_file(source, request, target, self.machine, progress)
         parts = [*source.parts()]
         require_memory(request.bytes_a_pixel(source.is_measurement) * max(x.area for x in parts))
         for fault in filter(None, (misfit_of(target.focus, *x.pixels.shape[:2]) for x in parts)):
@@ -100,9 +115,8 @@ class _Encoder:
         keeps_all = target.max_error is not None and request.keep == Keep.DEFAULT
         picture = with_affordable_metadata(source, Keep.ALL if keeps_all else request.keep, budget)
         if target.max_error is not None:
-            jobs = [bounded_job(part, int(target.max_error)) for part in picture.parts()]
-            filled = [*map(_filled, jobs, self.run(EXACT, jobs, progress))]
-            return _Draft(source, picture, target, [], filled)
+            filled, packed = bounded_parts(picture, request, target, self.machine, progress)
+            return _Draft(source, picture, target, [], filled, packed)
         if budget is not None and (fitting := self._lossless_within(picture, budget)):
             return _Draft(source, picture, target, [], fitting)
         jobs = self._lossy_jobs(picture, target, _OVERRIDE_SHARE)
@@ -115,7 +129,12 @@ class _Encoder:
     def _lossy_jobs(self, picture: Picture, target: Target, share: float) -> list[Job]:
         is_pure, is_logged = self.request.may_be_exact, self.request.is_logged
         return lossy_jobs(
-            picture, target, override_share=share, with_backgrounds=is_pure, is_logged=is_logged
+            picture,
+            target,
+            override_share=share,
+            with_backgrounds=is_pure,
+            is_logged=is_logged,
+            coding=self.request.coding,
         )
 
     def _lossless(self, part: Picture, limit: int) -> Container | None:
@@ -178,7 +197,7 @@ class _Encoder:
         return losses + [x._replace(text=f"{x.text}; {hint}") for x in left_out], []
 
     def _measured(self, draft: _Draft, parts: list[Container], payloads: list[Payload]) -> Encoded:
-        """A lone lossy payload has been measured by its codec. Any other file is decoded."""
+        """Tiles and a lone lossy payload have been measured already. Any other file is decoded."""
         picture, bound, prior = draft.picture, draft.target.max_error, self.request.prior
         losses, asked = self._losses(draft)
         kl_bits, posterior_bits = (
@@ -192,17 +211,18 @@ class _Encoder:
             )
             losses.append(Loss(LossKind.SAMPLES, text))
         is_lossless = not (payloads or bound or losses or asked) and picture.is_as_stored
-        data, errors = assembled(picture, _marked(parts) if is_lossless else parts, prior), None
+        errors = packed.errors if (packed := draft.packed) else None
+        uses_prior = bool(payloads) or bool(packed and packed.uses_prior and self.request.is_exact)
+        marked = _marked(parts) if is_lossless else parts
+        data = assembled(picture, marked, prior if uses_prior else None)
         is_deep = any(part.used for part in picture.parts())
-        if is_deep or len(payloads) != 1 or len(parts) > 1:
+        if not packed and (is_deep or len(payloads) != 1 or len(parts) > 1):
             decoded = decode(data, prior, max_pixels=2**62, threads=self.machine.threads)
             errors, pairs = (
                 errors_of(picture, decoded),
                 zip(picture.parts(), decoded.parts(), strict=True),
             )
-            if any(alpha_error(*x) for x in pairs) or (
-                not payloads and errors.largest > (bound or 0)
-            ):
+            if any(alpha_error(*x) for x in pairs) or (not payloads and errors.largest):
                 raise TargetError("the file fails its check against the source; please report this")
         return Encoded(
             data=data,
@@ -213,7 +233,7 @@ class _Encoder:
             errors=errors if is_deep or bound is not None else None,
             is_lossless=is_lossless,
             losses=tuple(losses),
-            uses_prior=bool(payloads),
+            uses_prior=uses_prior,
             kl_bits=kl_bits,
             posterior_bits=posterior_bits,
         )

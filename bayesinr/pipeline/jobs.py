@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from bayesinr.codecs.job import Job
+from bayesinr.codecs.job import Coding, Job
 from bayesinr.format.container import Container, Exact, Section
 from bayesinr.images.comparing import hides_picture
 from bayesinr.images.picture import Picture
@@ -15,20 +15,12 @@ from bayesinr.settings import Target
 _BACKGROUND_BPP = 0.02  # The most that a background may cost under a PSNR floor.
 
 
-def bounded_job(part: Picture, max_error: int) -> Job:
-    """For the `exact` codec. Alpha and no-data have no error."""
-    sections = alpha_section(part) | overrides.no_data_of(part) if max_error else {}
-    # A sample that lands on the no-data value is moved off it by one.
-    bound = max(max_error - (part.no_data is not None), 0)
-    sections[Section.EXACT] = Exact(bound, part.alpha is not None and not max_error).pack()
-    return Job(part, header_of(part).adding(sections), Target(max_error=max_error), None)
-
-
 def lossless_job_within(part: Picture, limit: int) -> Job:
     """For `exact` in place of a lossy codec. A picture under zero alpha is not worth its bytes."""
     if part.alpha is not None and hides_picture(part):
         part = replace(part, pixels=part.pixels * (part.alpha[..., None] > 0))
-    return replace(bounded_job(part, 0), payload_budget=limit)
+    exact = {Section.EXACT: Exact(0, part.alpha is not None).pack()}
+    return Job(part, header_of(part, is_exact=True).adding(exact), Target(max_error=0), limit)
 
 
 def _size(sections: dict[Section, bytes]) -> int:
@@ -36,7 +28,7 @@ def _size(sections: dict[Section, bytes]) -> int:
 
 
 def _with_sections(
-    part: Picture, target: Target, room: float, with_backgrounds: bool
+    part: Picture, target: Target, room: float, with_backgrounds: bool, coding: Coding
 ) -> tuple[Picture, Container]:
     """`room` is the most bytes that its extremes may take, and its backgrounds."""
     if _size(extremes := overrides.extremes_of(part)) > room:
@@ -44,7 +36,7 @@ def _with_sections(
         part, extremes = replace(part, used=(int(seen.min()), int(seen.max()))), {}
     pure = overrides.backgrounds_of(part) if with_backgrounds else {}
     most = max(_BACKGROUND_BPP * part.area / 8, 32) if target.psnr else room
-    sections = alpha_section(part) | overrides.no_data_of(part) | extremes
+    sections = alpha_section(part, coding) | overrides.no_data_of(part) | extremes
     return part, header_of(part).adding(sections | (pure if _size(pure) <= most else {}))
 
 
@@ -55,12 +47,13 @@ def lossy_jobs(
     override_share: float,
     with_backgrounds: bool,
     is_logged: bool,
+    coding: Coding,
 ) -> list[Job]:
     """`override_share` is the most of a budget that extremes or backgrounds may take."""
     whole = [*picture.parts()]
     budget = target.budget_bytes(sum(part.area for part in whole))
     room = math.inf if budget is None else override_share * budget / len(whole)
-    described = [_with_sections(part, target, room, with_backgrounds) for part in whole]
+    described = [_with_sections(part, target, room, with_backgrounds, coding) for part in whole]
     containers = [container for _, container in described]
     shares = [None] * len(whole) if budget is None else payload_budgets(picture, containers, budget)
     bits = [None] * len(whole) if target.kl_bits is None else kl_budgets(whole, target.kl_bits)

@@ -4,14 +4,18 @@ import hashlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from bayesinr.blobs import Blob
 from bayesinr.codecs import CODECS, EXACT
+from bayesinr.codecs.job import Coding
+from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
+from bayesinr.format.coding import Bound
 from bayesinr.images.comparing import Errors
 from bayesinr.images.formats.found import Limits
 from bayesinr.losses import Loss
 from bayesinr.priors.prior import Prior
-from bayesinr.settings import DEFAULT_PRIOR, Effort, Keep, Mask, Target
+from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR, Effort, Keep, Mask, Target
 from bayesinr.sources.opening import Keeping
 
 
@@ -23,6 +27,21 @@ class Request:
     keep: Keep = Keep.DEFAULT
     is_method_only: bool = False  # For measuring a codec: nothing is coded exactly in its place.
     is_logged: bool = False
+    is_named: bool = False  # Whether the user chose the prior.
+    is_stable: bool = False  # As a `Bound` may be.
+
+    @classmethod
+    def of(
+        cls,
+        prior: Prior | None,
+        target: Target,
+        effort: Effort,
+        keep: Keep = Keep.DEFAULT,
+        **others: bool,
+    ) -> "Request":
+        """With no prior named, it has the shipped one that suits the target."""
+        usual = DEFAULT_PRIOR if target.max_error is None else EXACT_PRIOR
+        return cls(prior or as_prior(usual), target, effort, keep, is_named=bool(prior), **others)
 
     @classmethod
     def for_measuring(cls, prior: Prior, target: Target, effort: Effort) -> "Request":
@@ -30,6 +49,15 @@ class Request:
 
     def __post_init__(self) -> None:
         prior, target = self.prior, self.target
+        if (
+            self.is_exact
+            and target.max_error is None
+            and (target.map_options or not target.is_default)
+        ):
+            raise ConfigError(
+                f"{prior.name} is an exact prior, for --lossless and --max-error; for a lossy "
+                f"target, leave it out, or fit one with fit-prior --from {DEFAULT_PRIOR}"
+            )
         if target.max_error is not None and not CODECS[prior.kind].yields_to_exact:
             raise ConfigError(f"a {prior.kind} prior cannot bound the error; leave out the prior")
         if target.kl_bits is not None and not CODECS[prior.kind].is_bayesian:
@@ -43,9 +71,26 @@ class Request:
                 f"map; use {DEFAULT_PRIOR}, or a prior fitted from it"
             )
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its prior is."""
+        return CODECS[self.prior.kind].is_exact
+
+    @property
+    def coding(self) -> Coding:
+        """An exact prior that was named is used at any effort."""
+        is_fast = self.effort == Effort.FAST and not (self.is_named and self.is_exact)
+        return exact_coding(self.prior, is_fast=is_fast)
+
+    def bound_of(self, target: Target) -> Bound:
+        error = float(target.max_error or 0)
+        return Bound(
+            int(error) if error % 1 == 0 and error < 2**53 else error, is_stable=self.is_stable
+        )
+
     def target_for(self, is_measurement: bool) -> Target:
-        is_lossless = is_measurement and self.target.is_default and not self.is_method_only
-        return Target(max_error=0) if is_lossless else self.target
+        is_lossless = self.is_exact or (is_measurement and not self.is_method_only)
+        return Target(max_error=0) if is_lossless and self.target.is_default else self.target
 
     @property
     def may_be_exact(self) -> bool:
@@ -54,7 +99,7 @@ class Request:
 
     @property
     def keeping(self) -> Keeping:
-        return Keeping.of(self.target, self.keep)
+        return Keeping.of(self.target_for(False), self.keep)
 
     def limits(self, max_pixels: int) -> Limits:
         return Limits(max_pixels, self.bytes_a_pixel(False), self.bytes_a_pixel(True))
@@ -72,11 +117,11 @@ class Request:
             for x in self.target.focus
         ]
         parts = replace(self.target, focus=(), tune=str(self.target.tune)), focus, self.prior.hash
-        return repr((*parts, str(self.effort), str(self.keep))).encode()
+        return repr((*parts, str(self.effort), str(self.keep), self.coding.is_fast)).encode()
 
 
 class Encoded(NamedTuple):
-    data: bytes
+    data: Blob
     target: Target  # The one that was used.
     size: tuple[int, int]  # Height and width.
     pixels: int  # Of all its bands and pages.
@@ -84,7 +129,8 @@ class Encoded(NamedTuple):
     errors: Errors | None  # Of a deep picture, and under a bound.
     is_lossless: bool  # Whether nothing at all was lost.
     losses: tuple[Loss, ...] = ()
-    uses_prior: bool = False
+    uses_prior: bool = False  # The request's.
+    notes: tuple[str, ...] = ()
     kl_bits: float = 0
     posterior_bits: int = 0
     log: tuple[Point, ...] = ()  # Each part's steps in turn, and last the file's own figures.

@@ -3,19 +3,23 @@
 import math
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from bayesinr.codecs import EXACT
+from bayesinr.codecs.job import Coding
 from bayesinr.errors import LimitError, damaged
 from bayesinr.format.container import NEEDS_TIFF, Colour, Container, Section
 from bayesinr.format.deflate import deflate, inflate
 from bayesinr.format.fields import Cursor, framed, varint, varints
-from bayesinr.images import ifd
+from bayesinr.format.form import dtype_code, dtype_of, pack_form
+from bayesinr.images import calibration, ifd
 from bayesinr.images.formats.jpeg import SEGMENT_BYTES
 from bayesinr.images.formats.tiff_tags import IPTC
-from bayesinr.images.picture import Home, Metadata, Picture, Resolution, Tag
+from bayesinr.images.picture import Home, Metadata, Picture, Resolution, Tag, plain
+from bayesinr.images.scale import Scale, needs_scale
 from bayesinr.images.writing import needs_tiff
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
@@ -47,7 +51,54 @@ def _pack_tags(picture: Picture) -> bytes:
     return records and bytes([NEEDS_TIFF * needs_tiff(picture)]) + deflate(records)
 
 
-def header_of(picture: Picture) -> Container:
+def _pack_scale(scale: Scale, is_exact: bool) -> bytes:
+    """Exact samples are the values themselves, and need only their type."""
+    own = scale.exceptions
+    listed = deflate(own.astype(own.dtype.newbyteorder("<")).tobytes()) if len(own) else b""
+    numbers = b"" if is_exact else struct.pack("<dd", scale.offset, scale.step) + listed
+    return bytes([dtype_code(own.dtype.newbyteorder("<").str)]) + numbers
+
+
+def dtype_of_part(container: Container) -> np.dtype:
+    """Of its source's samples."""
+    if (content := container.sections.get(Section.SCALE)) is None:
+        return np.dtype(np.uint16 if Section.RANGE in container.sections else np.uint8)
+    dtype = np.dtype(dtype_of(Cursor(content).take(1)[0])).newbyteorder("=")
+    if not needs_scale(dtype) or Section.RANGE not in container.sections or container.has_alpha:
+        raise damaged("its samples' type is impossible")
+    return dtype
+
+
+def _scale_of(container: Container) -> Scale | None:
+    if (content := container.sections.get(Section.SCALE)) is None:
+        return None
+    dtype, cursor = dtype_of_part(container), Cursor(content[1:])
+    offset, step = (0, 1) if container.exact else struct.unpack("<dd", cursor.take(16))
+    most = 3 * container.width * container.height * dtype.itemsize
+    listed = b"" if cursor.is_done else inflate(cursor.rest(), most, "list of exceptions")
+    if not (math.isfinite(offset) and 0 < step < math.inf) or len(listed) % dtype.itemsize:
+        raise damaged("its scale of values is impossible")
+    return Scale(offset, step, np.frombuffer(listed, dtype.newbyteorder("<")).astype(dtype))
+
+
+def with_samples(container: Container, blank: Picture, samples: np.ndarray) -> Picture:
+    """A part, from its exact colours and then any alpha that they hold."""
+    assert container.exact
+    if container.exact.with_alpha:
+        samples, blank = samples[..., :-1], replace(blank, alpha=samples[..., -1])
+    samples = np.ascontiguousarray(
+        np.broadcast_to(samples, (*samples.shape[:2], blank.pixels.shape[2]))
+    )
+    if not blank.scale:
+        return replace(blank, pixels=np.require(samples, requirements="W"))
+    keys = calibration.no_data_values(calibration.as_entries(blank.calibration))
+    own = plain(samples, None, next(iter(keys), None))
+    return replace(
+        blank, **{x: getattr(own, x) for x in ("pixels", "used", "no_data", "scale", "stored")}
+    )
+
+
+def header_of(picture: Picture, *, is_exact: bool = False) -> Container:
     """Of one part, without its alpha and its payload."""
     height, width, channels = picture.pixels.shape
     sections = {
@@ -60,7 +111,11 @@ def header_of(picture: Picture) -> Container:
         Section.METADATA: _pack_metadata(picture.metadata),
         Section.TAGS: _pack_tags(picture),
         Section.NO_DATA: b"" if picture.no_data is None else varint(picture.no_data),
+        Section.FORM: pack_form(picture.form) if picture.form else b"",
+        Section.SCALE: _pack_scale(picture.scale, is_exact) if picture.scale else b"",
     }
+    if picture.scale and is_exact:  # These are of the samples that stand in.
+        sections |= {Section.RANGE: bytes(4), Section.NO_DATA: b""}
     neutral = Colour.GREY if channels == 1 else Colour.NEUTRAL
     return Container(
         width=width,
@@ -71,9 +126,9 @@ def header_of(picture: Picture) -> Container:
     )
 
 
-def alpha_section(picture: Picture) -> dict[Section, bytes]:
+def alpha_section(picture: Picture, coding: Coding) -> dict[Section, bytes]:
     alpha = picture.alpha
-    return {} if alpha is None else {Section.ALPHA: EXACT.arrays.pack(alpha[..., None])}
+    return {} if alpha is None else {Section.ALPHA: EXACT.arrays.pack(alpha[..., None], coding)}
 
 
 def _is_writable(tag: Tag) -> bool:
@@ -181,6 +236,8 @@ class SectionReader:
             used=used,
             alpha=np.broadcast_to(zero, container.size) if container.has_alpha else None,
             no_data=no_data,
+            scale=_scale_of(container),
+            form=container.form,
             profile=self._once(Section.PROFILE, container, self._profile, b""),
             srgb=container.srgb,
             gamma=sections.get(Section.GAMMA, b""),

@@ -1,164 +1,101 @@
-"""A source file inside a compressed one: its remainder, and its samples by the `exact` codec."""
+"""A source file into a compressed one: its remainder, and its samples by the `exact` codec."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
-import numpy as np
-
-from bayesinr.codecs import EXACT
-from bayesinr.errors import BayesinrError, FormatError, damaged
-from bayesinr.format.container import Colour, Container, Section
-from bayesinr.format.fields import Cursor, framed, varint, varints
-from bayesinr.images.comparing import Errors, errors_of
-from bayesinr.images.picture import joined, plain
-from bayesinr.pipeline.assembling import without_prior
-from bayesinr.pipeline.request import Encoded
-from bayesinr.settings import Progress, Target
-from bayesinr.sources.layout import Layout, Samples, Shape, Split
-from bayesinr.sources.opening import SourceFile, error_against, layout_of
+from bayesinr.devices import Machine
+from bayesinr.errors import BayesinrError, TargetError
+from bayesinr.format.container import Colour, Container, Section, pack
+from bayesinr.format.fields import framed
+from bayesinr.format.form import pack_form
+from bayesinr.images.comparing import NO_ERRORS, Errors, Tally
+from bayesinr.pipeline.assembling import exact_file
+from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.pipeline.tiling import pack_volumes
+from bayesinr.settings import MAX_SIDE, Progress, Target
+from bayesinr.sources.layout import Samples, Split, Volume, blocks_of, shape_of
+from bayesinr.sources.opening import SourceFile, layout_of
 from bayesinr.sources.whole import Whole
 
-_MOST_CHANNELS = 4  # That `exact` codes together.
-_CLIPPED, _KEYED = 4, 8  # Flags beside a group's count of channels.
-# What a key's map may say of a sample, from 1: it is the key, or one above it, or one below.
-_KEY_STEPS = np.array([0, 0, 1, -1])
-_BYTE = np.dtype(np.uint8)
-_TRUSTED_PIXELS = 2**40
+_TRUSTED_PIXELS = 2**50
 
 
-def _groups(samples: Samples, bound: int) -> Iterator[tuple[list[int], int]]:
-    """Runs of channels that have one bound, and that bound."""
-    channels = range(samples.values.shape[2])
-    for own, run in itertools.groupby(channels, lambda n: bound * (n not in samples.exact)):
-        listed = [*run]
-        yield from (
-            (listed[n : n + _MOST_CHANNELS], own) for n in range(0, len(listed), _MOST_CHANNELS)
-        )
+def errors_between(originals: list[Samples], volumes: list[Volume]) -> Errors:
+    tally = Tally()
+    for number, (own, other) in enumerate(zip(originals, volumes, strict=True)):
+        shape = shape_of(other)
+        for block in blocks_of(shape, max(2**20 * shape.size[0] // max(shape.nbytes, 1), 1)):
+            ours, theirs = (x[block].astype(shape.dtype, copy=False) for x in (own.values, other))
+            tally.add((number, block[0].start), ours, theirs, own.exact, own.keys)
+    return tally.errors()
 
 
-def _pack_group(samples: Samples, channels: list[int], bound: int) -> bytes:
-    values = samples.values[..., channels]
-    data = EXACT.arrays.pack(values, bound, rival=math.inf)
-    is_clipped = bool(bound) and samples.top < np.iinfo(values.dtype).max
-    keys = [samples.keys[n] for n in channels] if bound and samples.keys else []
-    head = varint(len(channels) - 1 | _CLIPPED * is_clipped | _KEYED * bool(keys))
-    head += varint(samples.top) * is_clipped
-    if keys:  # A sample that has landed on its key goes back one step toward its own value.
-        moved = EXACT.arrays.unpack(data, values.shape, values.dtype, "samples")
-        landed = np.minimum(moved, samples.top) == keys
-        marks = np.select([values == keys, landed & (values > keys), landed], [1, 2, 3])
-        head += varints(*keys) + framed(EXACT.arrays.pack(marks.astype(_BYTE)))
-    return head + framed(data)
-
-
-def _unpack_array(cursor: Cursor, shape: Shape) -> np.ndarray:
-    (height, width, left), groups, full = shape.size, [], np.iinfo(shape.dtype).max
-    while left:
-        head = cursor.varint()
-        size = height, width, (head & 3) + 1
-        if (left := left - size[2]) < 0 or head >= 2 * _KEYED:
-            raise damaged("its samples do not fit its source")
-        top = min(cursor.varint(), full) if head & _CLIPPED else None
-        keys = np.array([cursor.varint() for _ in range(size[2])]) if head & _KEYED else None
-        marks = None if keys is None else EXACT.arrays.unpack(cursor.framed(), size, _BYTE, "map")
-        values = EXACT.arrays.unpack(cursor.framed(), size, shape.dtype, "samples")
-        values = values if top is None else np.minimum(values, top)
-        if keys is not None and marks is not None:
-            places = np.nonzero(marks)
-            values[places] = keys[places[2]] + _KEY_STEPS[marks[places] & 3]
-        groups.append(values)
-    return groups[0] if len(groups) == 1 else np.concatenate(groups, 2)
-
-
-def parts_of(container: Container, max_pixels: int) -> tuple[Layout, list[np.ndarray]]:
-    """Of a container that holds its source."""
-    assert container.source
-    cursor = Cursor(container.payload)
-    layout = layout_of(container.source.packing, cursor.framed(), max_pixels)
-    arrays = [_unpack_array(cursor, shape) for shape in layout.shapes]
-    if not cursor.is_done:
-        raise damaged("it has bytes left over")
-    return layout, arrays
-
-
-def joined_file(layout: Layout, arrays: list[np.ndarray], *, compact: bool = True) -> bytes:
-    try:
-        return layout.join(arrays, compact=compact)
-    except ImportError as error:
-        raise FormatError(f"restoring it needs {error.name}; install it") from error
-
-
-def check_joins(layout: Layout, arrays: list[np.ndarray]) -> None:
-    joined_file(layout, arrays, compact=False)
-
-
-def _container(source: SourceFile, layout: Layout, samples: bytes, bound: int) -> Container:
-    header, (width, height) = (
-        source.header._replace(packing=layout.packing, max_error=bound),
-        source.size,
-    )
+def _container(source: SourceFile, split: Split, bound: float) -> Container:
+    header = source.header._replace(packing=split.layout.packing, max_error=bound)
+    width, height = source.size if 0 < min(source.size) <= max(source.size) <= MAX_SIDE else (1, 1)
+    form = {Section.FORM: pack_form(split.form)} if split.form else {}
     return Container(
         width=width,
         height=height,
         colour=Colour.GREY if source.is_grey else Colour.RGB,
-        sections={Section.SOURCE: header.pack()},
-        payload=framed(layout.pack()) + samples,
+        sections={Section.SOURCE: header.pack()} | form,
+        payload=framed(split.layout.pack()),
     )
 
 
-def stored_errors(originals: list[Samples], arrays: list[np.ndarray]) -> Errors:
-    """Of the channels that may move."""
-    ours, theirs = [], []
-    for samples, values in zip(originals, arrays, strict=True):
-        if moving := [n for n in range(values.shape[2]) if n not in samples.exact]:
-            no_data = samples.keys[0] if len({*samples.keys}) == 1 else None
-            ours.append(plain(samples.values[..., moving], None, no_data))
-            theirs.append(plain(values[..., moving]))
-    return errors_of(joined(ours), joined(theirs))
+def _comes_back(source: SourceFile) -> bool:
+    """Whether its layout, as a decoder reads it, joins its samples to the same file again.
+
+    A large file is not joined, since that would take as much disk again.
+    """
+    split = source.split
+    with suppress(BayesinrError, ValueError, RuntimeError):
+        layout = layout_of(_container(source, split, 0), split.layout.pack(), _TRUSTED_PIXELS)
+        if source.data is None:
+            return layout == split.layout
+        written = layout.read(layout.join([x.values for x in split.samples], compact=False))
+        return layout.describes(source.data) and not errors_between(split.samples, written).largest
+    return False
 
 
-def _taken_apart(
-    source: SourceFile, split: Split, bound: int, progress: Progress
-) -> tuple[Container, Errors] | None:
-    """`None` unless the file that it gives back is its source's equal, within the bound."""
-    streams = []
-    for number, samples in enumerate(split.samples, 1):
-        streams += [_pack_group(samples, *group) for group in _groups(samples, bound)]
-        progress(0.6 * number / len(split.samples))
-    container = _container(source, split.layout, b"".join(streams), bound)
-    try:
-        layout, arrays = parts_of(container, _TRUSTED_PIXELS)
-        written = layout.read(joined_file(layout, arrays, compact=False))
-    except (BayesinrError, ValueError, RuntimeError):
-        return None
-    error = error_against(layout, written, source.data)
-    if error is None or error > bound:
-        return None
-    if not error:
-        return _container(source, layout, b"".join(streams), 0), Errors(math.inf, 0, 0)
-    return container, stored_errors(split.samples, written)
-
-
-def encode_file(source: SourceFile, target: Target, progress: Progress) -> Encoded:
+def encode_file(
+    source: SourceFile, request: Request, target: Target, machine: Machine, progress: Progress
+) -> Encoded:
     """The smaller of the file taken apart and the file whole."""
-    split, exact = source.split, Errors(math.inf, 0, 0)
-    if split.samples:
-        apart = _taken_apart(source, split, int(target.max_error or 0), progress)
-        made = [apart] if apart else []
-        # Deflate takes a while, and wins only on a small file or on one that is hard to predict.
-        if not apart or len(source.data) < max(2 * len(apart[0].payload), 2**16):
-            whole = Whole.of(source.data, _TRUSTED_PIXELS)
-            made.insert(0, (_container(source, whole, b"", 0), exact))
-    else:
-        made = [(_container(source, split.layout, b"", 0), exact)]
-    container, errors = min(made, key=lambda x: len(x[0].payload))
+    split, made = source.split, list[tuple[Container, Errors, bool]]()
+    if not split.samples:
+        made.append((_container(source, split, 0), NO_ERRORS, False))
+    elif _comes_back(source):
+        bound = request.bound_of(target)
+        tiles, errors, uses_prior = pack_volumes(
+            split.samples, bound, request.coding, machine, progress
+        )
+        apart = _container(source, split, bound.error if errors.largest else 0)
+        if len(tiles.lengths) == len(tiles.shapes) == 1:  # The file's own checksum serves.
+            apart = replace(apart, payload=apart.payload + bytes(tiles.data))
+        else:
+            apart = replace(apart, tiles=tiles)
+        made.append((apart, errors, uses_prior))
+    size = _size_of(made[0][0]) if made else math.inf
+    # Deflate takes a while, and wins only on a small file or on one that is hard to predict.
+    if split.samples and source.data is not None and len(source.data) < max(2 * size, 2**16):
+        whole = Split(Whole.of(source.data, _TRUSTED_PIXELS), [], split.form)
+        made.insert(0, (_container(source, whole, 0), NO_ERRORS, False))
+    if not made:
+        raise TargetError("the file fails its check against the source; please report this")
+    container, errors, uses_prior = min(made, key=lambda x: _size_of(x[0]))
     return Encoded(
-        data=without_prior(container),
+        data=exact_file(container, request.prior if uses_prior else None),
         target=target,
-        size=container.size,
+        size=source.size[::-1],
         pixels=container.pixels,
         psnr=errors.psnr,
         errors=errors,
         is_lossless=not errors.largest,
+        uses_prior=uses_prior and request.is_exact,
     )
+
+
+def _size_of(container: Container) -> int:
+    return len(pack(container, b"")) + (len(container.tiles.data) if container.tiles else 0)

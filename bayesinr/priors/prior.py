@@ -15,7 +15,7 @@ from bayesinr.errors import PriorError
 from bayesinr.format.container import ID_BYTES
 from bayesinr.priors.config import Config, Settings, first_fault
 from bayesinr.priors.deflated import deflated
-from bayesinr.priors.store import METADATA_KEY
+from bayesinr.priors.store import METADATA_KEY, PriorFile
 
 PRIOR_VERSION = 3
 MAX_SHARE = 2**20
@@ -76,6 +76,7 @@ class Prior:
     tensors: Tensors = field(repr=False)
     entry: dict[str, Any] = field(repr=False)  # The metadata, of which decoding reads no more.
     config_type: type[Config] = field(repr=False)
+    file: PriorFile = field(repr=False)
 
     @property
     def id(self) -> str:

@@ -1,29 +1,66 @@
 """What every way of taking a file apart gives."""
 
+import math
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bayesinr.blobs import HELD_BYTES, Blob
 from bayesinr.errors import damaged
 from bayesinr.format.deflate import deflate, inflate
 from bayesinr.format.fields import Cursor, varint
 from bayesinr.format.source import Packing
+from bayesinr.images.form import Form, Shape4
 from bayesinr.memory import require_memory
 from bayesinr.settings import check_file_size
 
 
 class Shape(NamedTuple):
-    size: tuple[int, int, int]  # (height, width, channels)
-    dtype: np.dtype  # uint8 or uint16.
+    size: Shape4
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.size) * self.dtype.itemsize
+
+
+class Volume(Protocol):
+    """(slices, rows, columns, channels): an array, or one on disk that is read in blocks."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, block: tuple[slice, slice], /) -> np.ndarray:
+        """These slices and rows."""
+
+
+def shape_of(volume: Volume) -> Shape:
+    slices, rows, columns, channels = volume.shape
+    return Shape((slices, rows, columns, channels), volume.dtype.newbyteorder("="))
+
+
+def blocks_of(shape: Shape, depth: int = 1, height: int = 1) -> Iterator[tuple[slice, slice]]:
+    """Each has `depth` slices, and as many times `height` rows as can be held."""
+    slices, rows = shape.size[:2]
+    if shape.nbytes:
+        count = max(HELD_BYTES * slices * rows // (shape.nbytes * depth * height), 1) * height
+        for first in range(0, slices, depth):
+            for top in range(0, rows, count):
+                yield slice(first, min(first + depth, slices)), slice(top, min(top + count, rows))
 
 
 class Samples(NamedTuple):
     """Stored values, and what a bounded error must leave alone."""
 
-    values: np.ndarray  # Of a `Shape`.
-    top: int  # The largest value that the file can hold.
+    values: Volume
     exact: tuple[int, ...] = ()  # The channels of alpha, of indices and the like.
-    keys: tuple[int, ...] = ()  # For each channel, the value that means no-data or transparent.
+    keys: tuple[float, ...] = ()  # For each channel, the value that means no-data or transparent.
+    period: int = 1  # How many slices in turn are the channels of one moment or depth.
 
 
 class Layout(Protocol):
@@ -37,19 +74,20 @@ class Layout(Protocol):
 
     def pack(self) -> bytes: ...
 
-    def join(self, arrays: list[np.ndarray], *, compact: bool) -> bytes:
-        """The file. If it is only to be read again, it need not be `compact`."""
+    def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> Blob:
+        """The file, in `folder` if it is large. If only read again, it need not be `compact`."""
 
-    def describes(self, file: bytes) -> bool:
+    def describes(self, file: Blob) -> bool:
         """Whether this is the file that it was taken from, but for the samples."""
 
-    def read(self, file: bytes) -> list[np.ndarray]:
+    def read(self, file: Blob) -> list[Volume]:
         """The samples of a file that it `describes`, or that it has joined."""
 
 
 class Split(NamedTuple):
     layout: Layout
     samples: list[Samples]
+    form: Form | None = None  # Of the first volume, if that is all of the picture.
 
 
 def deflated(data: bytes) -> bytes:
@@ -68,5 +106,5 @@ def inflated(data: bytes, max_pixels: int) -> bytes:
 
 def check_room(size: int, max_pixels: int) -> None:
     """For restoring this many bytes, which are held in up to three forms at once."""
-    check_file_size(size, max_pixels)
+    check_file_size(size, min(max_pixels, 2**30 - 2**20))  # A varint holds its length.
     require_memory(3 * size)

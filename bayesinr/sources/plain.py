@@ -7,7 +7,8 @@ from PIL import Image
 from bayesinr.images.formats.plain import is_pnm, pnm_header
 from bayesinr.sources.layout import Samples, Split
 from bayesinr.sources.raster import Raster
-from bayesinr.sources.rasters import Rasters, read_raster
+from bayesinr.sources.rasters import Rasters
+from bayesinr.sources.segments import check_raster
 
 # By Pillow's name for the stored form: the channels, and those of them that are no intensities.
 _RAW_MODES = {"L": (1, ()), "P": (1, (0,)), "LA": (2, (1,)), "BGR": (3, ())}
@@ -15,9 +16,11 @@ _RAW_MODES |= {"BGRA": (4, (3,)), "BGRX": (4, (3,))}
 
 
 def _split(file: bytes, raster: Raster, top: int, exact: tuple[int, ...]) -> Split:
-    (values,) = read_raster(raster, file)
+    check_raster(raster, file)
+    layout = Rasters.of(file, [raster], len(file))
+    values = layout.read(file)[0][:, :]
     exact = exact if values.max() <= top and top > 15 else tuple(range(raster.channels))
-    return Split(Rasters.of(file, [raster]), [Samples(values, top, exact)])
+    return Split(layout, [Samples(values, exact)])
 
 
 def _raster(

@@ -5,10 +5,12 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from bayesinr.blobs import Blob
 from bayesinr.errors import damaged
 from bayesinr.format.fields import Cursor, framed, varints
 from bayesinr.format.source import Packing
@@ -16,7 +18,7 @@ from bayesinr.images.bits import dtype_for, pack_rows
 from bayesinr.images.formats.png import HEADER_END, MAGIC, chunk, chunks, is_sound
 from bayesinr.images.picture import row_slices
 from bayesinr.settings import check_size
-from bayesinr.sources.layout import Samples, Shape, Split, check_room, deflated, inflated
+from bayesinr.sources.layout import Samples, Shape, Split, Volume, check_room, deflated, inflated
 
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGB_ALPHA = 0, 2, 3, 4, 6
 _CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGB_ALPHA: 4}
@@ -41,9 +43,8 @@ class Png:
 
     @property
     def shapes(self) -> list[Shape]:
-        return [
-            Shape((self.height, self.width, _CHANNELS[self.colour_type]), dtype_for(self.depth))
-        ]
+        size = 1, self.height, self.width, _CHANNELS[self.colour_type]
+        return [Shape(size, dtype_for(self.depth))]
 
     def pack(self) -> bytes:
         flags = self.depth.bit_length() - 1 | self.colour_type << 3 | self.is_interlaced << 6
@@ -84,34 +85,34 @@ class Png:
                 body = _paeth(lines, rows, own[0, 0].nbytes) if is_smooth else lines[rows]
                 yield np.insert(body, 0, _PAETH if is_smooth else _NO_FILTER, 1).tobytes()
 
-    def join(self, arrays: list[np.ndarray], *, compact: bool) -> bytes:
-        stream = zlib.compressobj(6 * compact)
-        data = b"".join([*map(stream.compress, self._lines(arrays[0], compact)), stream.flush()])
+    def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> bytes:
+        stream, (values,) = zlib.compressobj(6 * compact), volumes[0][:, :]
+        data = b"".join([*map(stream.compress, self._lines(values, compact)), stream.flush()])
         starts = range(0, len(data), _IDAT_BYTES)
         pixels = (chunk(b"IDAT", data[start : start + _IDAT_BYTES]) for start in starts)
         return b"".join([self._start(self.colour_type), self.before, *pixels, self.after])
 
-    def describes(self, file: bytes) -> bool:
-        return _layout_of(file) == self
+    def describes(self, file: Blob) -> bool:
+        return _layout_of(bytes(file)) == self
 
-    def _idat(self, file: bytes) -> bytes:
+    def _idat(self, file: Blob) -> bytes:
         return file[HEADER_END + len(self.before) : len(file) - len(self.after)]
 
-    def read(self, file: bytes) -> list[np.ndarray]:
+    def read(self, file: Blob) -> list[Volume]:
         if self.depth == 16:
             import imagecodecs
 
             bare = self._start(self.colour_type) + self._idat(file) + _END
-            return [np.atleast_3d(imagecodecs.png_decode(bare))]
+            return [np.atleast_3d(imagecodecs.png_decode(bare))[None]]
         start = self._start(self.colour_type)
         if _CHANNELS[self.colour_type] == 1:  # Pillow widens greys, but gives indices as stored.
             start = self._start(_PALETTE) + chunk(b"PLTE", bytes(3 << self.depth))
         image = Image.open(io.BytesIO(start + self._idat(file) + _END), formats=["PNG"])
-        return [np.atleast_3d(np.asarray(image))]
+        return [np.atleast_3d(np.asarray(image))[None]]
 
     def holds_only_samples(self, file: bytes) -> bool:
         """Whether its `IDAT` has nothing after the last row."""
-        passes = self._passes(np.broadcast_to(0, self.shapes[0].size))
+        passes = self._passes(np.broadcast_to(0, self.shapes[0].size[1:]))
         left = sum(len(x) * (1 + (x[0].size * self.depth + 7) // 8) for x in passes)
         stream = zlib.decompressobj()
         for _, whole in chunks(MAGIC + self._idat(file)):
@@ -160,4 +161,4 @@ def split(file: bytes) -> Split | None:
     top, has_key = 2**layout.depth - 1, kind in (_GREY, _RGB) and len(key) == 2 * channels
     keys = tuple(x & top for x in struct.unpack(f">{channels}H", key)) if has_key else ()
     (values,) = layout.read(file)
-    return Split(layout, [Samples(values, top, (channels - 1,) * is_exact, keys)])
+    return Split(layout, [Samples(values, (channels - 1,) * is_exact, keys)])

@@ -10,6 +10,9 @@ import numpy as np
 from bayesinr.images.bits import dtype_for, pack_rows, unpack_rows
 from bayesinr.sources.layout import Shape
 
+UNSIGNED, SIGNED, FLOATING = 1, 2, 3  # TIFF's sample formats,
+_DIFFERENCES, _BYTE_DIFFERENCES = 2, 3  # and its predictors.
+
 
 class Compression(IntEnum):
     """By TIFF's numbers."""
@@ -25,6 +28,15 @@ class Compression(IntEnum):
 _STRONGEST = {Compression.DEFLATE: 12, Compression.LZMA: 9, Compression.ZSTD: 19}
 
 
+class Segment(NamedTuple):
+    """Where a strip or a tile lies in the samples."""
+
+    number: int  # Of its slice.
+    rows: range
+    columns: slice
+    channels: slice
+
+
 class Raster(NamedTuple):
     """Its segments come slice by slice, then plane by plane, and then row by row."""
 
@@ -38,62 +50,87 @@ class Raster(NamedTuple):
     planes: int = 1  # Channels that are stored one after another.
     slices: int = 1  # Of a stack.
     is_big_endian: int = 1
-    is_signed: int = 0
-    is_differenced: int = 0  # TIFF's horizontal predictor.
+    sample_format: int = UNSIGNED
+    predictor: int = 1
     compression: int = Compression.NONE
     # Where its segments start, one after another. Or, if there is a second position, those of the
     # TIFF entries that list the segments' offsets and lengths.
     position: int = 0
     lengths_position: int = 0
+    volume: int = 0  # Whose next slices these are.
 
     @property
     def is_valid(self) -> bool:
         is_whole = self.bits in (8, 16, 32, 64)
         return (
             min(self[:9]) > 0
-            and (is_whole or (self.bits < 16 and not self.is_differenced))
+            and (is_whole or (self.bits < 16 and self.predictor == self.sample_format == 1))
+            and self.sample_format in (UNSIGNED, SIGNED, FLOATING)[: 2 + (self.bits > 8)]
+            and self.predictor in (1, _DIFFERENCES, _BYTE_DIFFERENCES)
             and self.compression in list(Compression)
             and bool(self.lengths_position or self.compression == Compression.NONE)
             and self.width % self.segment_width == 0
+            and (self.width == self.segment_width or self.height % self.segment_height == 0)
             and 0 <= self.row_bytes - (self.segment_width * self.channels * self.bits + 7) // 8 < 8
         )
 
     @property
+    def has_padding(self) -> bool:
+        return 8 * self.row_bytes > self.segment_width * self.channels * self.bits
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.bits % 8:
+            return dtype_for(self.bits)
+        return np.dtype(f"{'uif'[self.sample_format - 1]}{self.bits // 8}")
+
+    @property
     def shape(self) -> Shape:
-        """Of a slice. A sample of 32 or 64 bits is several channels of 16."""
-        channels = self.planes * self.channels * max(self.bits // 16, 1)
-        return Shape((self.height, self.width, channels), dtype_for(self.bits))
+        return Shape(
+            (self.slices, self.height, self.width, self.planes * self.channels), self.dtype
+        )
+
+    @property
+    def _grid(self) -> tuple[int, int]:
+        return -(-self.height // self.segment_height), self.width // self.segment_width
 
     @property
     def segment_count(self) -> int:
-        across, down = self.width // self.segment_width, -(-self.height // self.segment_height)
-        return self.slices * self.planes * down * across
+        return self.slices * self.planes * self._grid[0] * self._grid[1]
 
-    def windows(self, slices: list[np.ndarray]) -> Iterator[np.ndarray]:
-        """Each segment's part of the samples."""
-        for plane in (x for values in slices for x in np.split(values, self.planes, 2)):
-            for top in range(0, self.height, self.segment_height):
-                strip = plane[top : top + self.segment_height]
-                yield from np.split(strip, self.width // self.segment_width, 1)
+    def segment(self, number: int) -> Segment:
+        rest, column = divmod(number, self._grid[1])
+        rest, row = divmod(rest, self._grid[0])
+        (own, plane), top = divmod(rest, self.planes), row * self.segment_height
+        return Segment(
+            own,
+            range(top, min(top + self.segment_height, self.height)),
+            slice(column * self.segment_width, (column + 1) * self.segment_width),
+            slice(plane * self.channels, (plane + 1) * self.channels),
+        )
 
-    @property
-    def sign_bit(self) -> int:
-        """Flipping it makes signed samples unsigned, in the same order."""
-        return 1 << self.bits - 1 if self.is_signed and self.bits <= 16 else 0
+    def segments_over(self, own: int, rows: range) -> Iterator[int]:
+        """The numbers of those that hold these rows of a slice."""
+        down, across = self._grid
+        first, last = rows[0] // self.segment_height, rows[-1] // self.segment_height
+        for plane in range(own * self.planes, (own + 1) * self.planes):
+            yield from range((plane * down + first) * across, (plane * down + last + 1) * across)
 
     def _stored_type(self) -> np.dtype:
-        return np.dtype(f"{'>' if self.is_big_endian else '<'}u{self.bits // 8}")
+        is_big = self.is_big_endian or self.predictor == _BYTE_DIFFERENCES
+        return np.dtype(f"{'>' if is_big else '<'}u{self.bits // 8}")
 
     def rows_of(self, window: np.ndarray) -> np.ndarray:
-        """(rows, `row_bytes`), before compression."""
-        values = np.ascontiguousarray(window ^ self.sign_bit, window.dtype.newbyteorder("<"))
+        """(rows, `row_bytes`) of (rows, columns, channels), before compression."""
+        values, count = np.ascontiguousarray(window).view(f"u{window.itemsize}"), len(window)
         if self.bits % 8:
-            rows = pack_rows(values.reshape(len(values), -1), self.bits)
+            rows = pack_rows(values.reshape(count, -1), self.bits)
         else:
-            values = values.view(f"<u{self.bits // 8}")
-            if self.is_differenced:
-                values = np.diff(values, axis=1, prepend=values.dtype.type(0))
-            rows = values.astype(self._stored_type()).reshape(len(values), -1).view(np.uint8)
+            values = _differences(values) if self.predictor == _DIFFERENCES else values
+            rows = values.astype(self._stored_type()).reshape(count, -1).view(np.uint8)
+        if self.predictor == _BYTE_DIFFERENCES:  # All the highest bytes come first.
+            rows = rows.reshape(count, -1, window.itemsize).swapaxes(1, 2)
+            rows = _differences(rows.reshape(count, -1, self.channels)).reshape(count, -1)
         padding = self.row_bytes - rows.shape[1]
         return np.pad(rows, ((0, 0), (0, padding))) if padding else rows
 
@@ -101,18 +138,17 @@ class Raster(NamedTuple):
         """Undo `rows_of`."""
         count, shape = self.segment_width * self.channels, (len(rows), self.segment_width, -1)
         if self.bits % 8:
-            return unpack_rows(rows, count, self.bits).reshape(shape) ^ self.sign_bit
-        stored = np.ascontiguousarray(rows[:, : count * self.bits // 8]).view(self._stored_type())
-        values = stored.reshape(shape)
-        if self.is_differenced:
-            values = values.cumsum(1, f"u{self.bits // 8}")
-        values = values.astype(f"<u{self.bits // 8}", copy=False)
-        return values.view(dtype_for(self.bits).newbyteorder("<")) ^ self.sign_bit
+            return unpack_rows(rows, count, self.bits).reshape(shape)
+        rows, word = rows[:, : count * self.bits // 8], f"u{self.bits // 8}"
+        if self.predictor == _BYTE_DIFFERENCES:
+            rows = rows.reshape(len(rows), -1, self.channels).cumsum(1, np.uint8)
+            rows = rows.reshape(len(rows), -1, count).swapaxes(1, 2).reshape(len(rows), -1)
+        values = np.ascontiguousarray(rows).view(self._stored_type()).reshape(shape)
+        values = values.cumsum(1, word) if self.predictor == _DIFFERENCES else values
+        return values.astype(word, copy=False).view(self.dtype)
 
     def compressed(self, rows: np.ndarray, room: float) -> bytes:
         """Harder, if the usual effort gives more than `room` bytes."""
-        if self.compression == Compression.NONE:
-            return rows.tobytes()
         import imagecodecs
 
         encode = getattr(imagecodecs, f"{Compression(self.compression).name.lower()}_encode")
@@ -132,3 +168,7 @@ class Raster(NamedTuple):
             name = Compression(self.compression).name.lower()
             data = getattr(imagecodecs, f"{name}_decode")(data, out=size + 1)
         return np.frombuffer(data, np.uint8).reshape(rows, self.row_bytes)
+
+
+def _differences(values: np.ndarray) -> np.ndarray:
+    return np.diff(values, axis=1, prepend=values.dtype.type(0))

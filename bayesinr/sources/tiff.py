@@ -1,27 +1,29 @@
 """Finding a TIFF's rasters. A page that is stored in any other way stays in the remainder."""
 
-import io
 from typing import Any
 
 import numpy as np
 
+from bayesinr.blobs import Blob
 from bayesinr.images import calibration, ifd
 from bayesinr.images.display import WHITE_IS_ZERO
 from bayesinr.images.formats import tiff
+from bayesinr.images.formats.tiff import Listing
 from bayesinr.images.formats.tiff_tags import directory_spans
-from bayesinr.images.ifd import Entry, Style
+from bayesinr.images.ifd import Entry
 from bayesinr.sources.layout import Samples, Split
-from bayesinr.sources.raster import Compression, Raster
-from bayesinr.sources.rasters import Rasters, Span, merged, read_raster, segments
+from bayesinr.sources.raster import FLOATING, UNSIGNED, Compression, Raster
+from bayesinr.sources.rasters import Rasters
+from bayesinr.sources.segments import UNREADABLE, Span, check_raster, merged, spans_of
 
-_OLD_DEFLATE, _SIGNED, _FLOATING = 32946, 2, 3
+_OLD_DEFLATE = 32946
 _INTENSITIES = (WHITE_IS_ZERO, tiff.BLACK_IS_ZERO, tiff.RGB, tiff.INKS)
 
 
-def _raster(page: Any, file: bytes, style: Style, slices: int) -> Raster:
-    """Raises `ValueError` for a page that is not one."""
-    is_plain = page.fillorder == page.imagedepth == 1 and page.predictor in (1, 2)
-    if not is_plain or page.is_subsampled or not isinstance(page.bitspersample, int):
+def raster_of(own: Listing, page: Any, slices: int) -> Raster:
+    """Raises `ValueError` or `KeyError` for a page that is not one."""
+    is_plain = page.fillorder == page.imagedepth == 1 and not page.is_subsampled
+    if not is_plain or not isinstance(page.bitspersample, int):
         raise ValueError
     if page.parent.is_lsm and page.compression != Compression.NONE:  # Its lengths are untrue.
         raise ValueError
@@ -30,7 +32,7 @@ def _raster(page: Any, file: bytes, style: Style, slices: int) -> Raster:
     if page.is_tiled:
         across, down = page.tilewidth, page.tilelength
         width, height = -(-width // across) * across, -(-height // down) * down
-    places = {found.code: found.position for found in ifd.fields(file, page.offset, style)}
+    places = {x.code: x.position for x in ifd.fields(own.data, page.offset, own.style)}
     offsets, lengths = (places[code] for code in ((324, 325) if page.is_tiled else (273, 279)))
     raster = Raster(
         height=height,
@@ -42,10 +44,12 @@ def _raster(page: Any, file: bytes, style: Style, slices: int) -> Raster:
         segment_width=across,
         planes=planes,
         slices=slices,
-        is_big_endian=style.order == ">",
-        is_signed=page.sampleformat == _SIGNED,
-        is_differenced=page.predictor == 2,
-        compression=Compression.DEFLATE if page.compression == _OLD_DEFLATE else page.compression,
+        is_big_endian=own.style.order == ">",
+        sample_format=int(page.sampleformat) if _is_number(page) else UNSIGNED,
+        predictor=int(page.predictor),
+        compression=int(
+            Compression.DEFLATE if page.compression == _OLD_DEFLATE else page.compression
+        ),
         position=page.dataoffsets[0] if slices > 1 else offsets,
         lengths_position=0 if slices > 1 else lengths,
     )
@@ -54,49 +58,74 @@ def _raster(page: Any, file: bytes, style: Style, slices: int) -> Raster:
     return raster
 
 
-def _samples(page: Any, first: Any, raster: Raster, values: np.ndarray) -> Samples:
-    channels, top, keys = values.shape[2], 2 ** min(raster.bits, 16) - 1, tuple[int, ...]()
-    is_measure = 8 <= raster.bits <= 16 and page.sampleformat < _FLOATING
-    if not is_measure or page.photometric not in _INTENSITIES or page.subfiletype & tiff.IS_MASK:
-        return Samples(values, top, tuple(range(channels)))
+def _is_number(page: Any) -> bool:
+    """Whether its samples have a type that numpy has too. Any others are kept as their bits."""
+    is_whole = page.bitspersample % 8 == 0 and page.sampleformat <= FLOATING
+    return bool(page.dtype is not None and (is_whole or page.sampleformat == UNSIGNED))
+
+
+def _meaning(page: Any, first: Any, raster: Raster) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """The channels that a bound must leave alone, and each channel's no-data value."""
+    channels = raster.shape.size[3]
+    is_measure = raster.bits >= 8 and _is_number(page) and page.photometric in _INTENSITIES
+    if not is_measure or page.subfiletype & tiff.IS_MASK:
+        return tuple(range(channels)), ()
     extras = enumerate(meanings := tiff.extras_of(page), channels - len(meanings))
     alphas = tuple(n for n, meaning in extras if meaning in (tiff.PREMULTIPLIED, tiff.ALPHA))
     # A pyramid's levels may leave no-data to the first page.
     texts = {x: page.tags.valueof(x, first.tags.valueof(x)) for x in calibration.VALUES}
     entries = {code: Entry.of_text(x.encode()) for code, x in texts.items() if isinstance(x, str)}
-    marks = [x + raster.sign_bit for x in calibration.no_data_values(entries)]
-    if marks and all(x % 1 == 0 and 0 <= x <= top for x in marks):
-        keys = tuple(map(int, np.resize(marks, channels)))
-    return Samples(values, top, alphas, keys)
+    marks = calibration.no_data_keys(entries, raster.dtype)
+    return alphas, tuple(np.resize(marks, channels).tolist()) if marks else ()
 
 
 def _length(spans: list[Span]) -> int:
     return sum(end - start for start, end in spans)
 
 
-def split(file: bytes) -> Split | None:
-    import tifffile
-
-    if not (style := Style.of(file)):
-        return None
-    rasters, samples, holes = list[Raster](), list[Samples](), list[Span]()
-    with tifffile.TiffFile(io.BytesIO(file)) as opened:
-        if tiff.is_raw(pages := tiff.all_pages(opened), file):
-            return None
-        others = [*directory_spans(file, style, [page.offset for page in pages])]
-        for page in pages:
-            try:
-                slices = tiff.planes_of(page, len(pages) == 1)
-                slices = slices if tiff.end_of_samples(page, slices) <= len(file) else 1
-                own = read_raster(raster := _raster(page, file, style, slices), file)
-            except (ValueError, KeyError, RuntimeError):  # The last is any codec's.
-                spans = zip(page.dataoffsets, page.databytecounts, strict=False)
-                others += [(start, start + length) for start, length in spans]
-                continue
-            rasters.append(raster)
-            samples += [_samples(page, pages[0], raster, values) for values in own]
-            holes += segments(raster, file)
+def split_listed(own: Listing, max_pixels: int) -> Split | None:
+    """Pages that are alike share a volume, and the first main page's is the first."""
+    counts = {id(page): count for page, count in zip(own.pages, own.counts, strict=True)}
+    rasters, holes, kinds = list[Raster](), list[Span](), dict[tuple, int]()
+    others = [*directory_spans(own.data, own.style, [page.offset for page in own.every])]
+    for page in sorted(own.every, key=lambda x: id(x) not in counts):
+        try:
+            check_raster(raster := raster_of(own, page, counts.get(id(page), 1)), own.data)
+        except (*UNREADABLE, KeyError):
+            spans = zip(page.dataoffsets, page.databytecounts, strict=False)
+            others += [(start, start + length) for start, length in spans]
+            continue
+        sizes = id(page) in counts, page.shaped, raster.shape.size[1:], raster.dtype, raster.bits
+        kind = *_meaning(page, own.every[0], raster), *sizes
+        rasters.append(raster._replace(volume=kinds.setdefault(kind, len(kinds))))
+        holes += spans_of(raster, own.data)
     # Bytes that are samples and something else as well cannot be written again.
     if not rasters or _length(both := merged(holes + others)) != _length(holes + merged(others)):
         return None
-    return Split(Rasters.of(file, rasters, max(len(file) - both[-1][1], 0)), samples)
+    layout = Rasters.of(own.data, rasters, max_pixels, max(len(own.data) - both[-1][1], 0))
+    if not layout.is_valid():
+        return None
+    samples = [Samples(x, *kind[:2]) for x, kind in zip(layout.read(own.data), kinds, strict=True)]
+    is_all = next(iter(kinds))[2] and layout.shapes[0].size[0] == sum(own.counts)
+    form = own.form if is_all and _is_number(own.pages[0]) else None
+    samples[0] = samples[0]._replace(period=form.period if form else 1)
+    return Split(layout, samples, form)
+
+
+def split(file: Blob, max_pixels: int) -> Split | None:
+    with tiff.listed(file, max_pixels) as own:
+        return split_listed(own, max_pixels)
+
+
+def slices_of(own: Listing, layout: Rasters) -> list[tuple[int, int]] | None:
+    """The volume and the slice of each of its main pages' slices, if they all have one."""
+    found = []
+    for page, count in zip(own.pages, own.counts, strict=True):
+        try:
+            number, first = layout.places[raster_of(own, page, count).position]
+        except (ValueError, KeyError):
+            return None
+        if page.photometric > tiff.INKS or not _is_number(page):
+            return None
+        found += [(number, first + n) for n in range(count)]
+    return found

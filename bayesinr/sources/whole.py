@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
-
+from bayesinr.blobs import Blob
 from bayesinr.errors import damaged
 from bayesinr.format.source import Packing
 from bayesinr.images.formats import jpeg
 from bayesinr.images.formats.boxes import inside
 from bayesinr.images.formats.found import Limits
-from bayesinr.sources.layout import Shape, deflated, inflated
+from bayesinr.sources.layout import Shape, Volume, deflated, inflated
 
 _JPEG_XL_BYTES = 24  # Of memory, for each pixel.
 _CODESTREAM = b"\xff\x0a"
@@ -44,7 +44,7 @@ class Whole:
     def pack(self) -> bytes:
         return self.content
 
-    def join(self, arrays: list[np.ndarray], *, compact: bool) -> bytes:
+    def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> bytes:
         if self.packing == Packing.STORED:
             return self.content
         if self.packing == Packing.DEFLATED:
@@ -57,10 +57,11 @@ class Whole:
         except (RuntimeError, ValueError) as error:
             raise damaged("its JPEG cannot be put together") from error
 
-    def describes(self, file: bytes) -> bool:
-        return self.join([], compact=False) == file
+    def describes(self, file: Blob) -> bool:
+        own = self.join([], compact=False)
+        return len(own) == len(file) and own == bytes(file)
 
-    def read(self, file: bytes) -> list[np.ndarray]:
+    def read(self, file: Blob) -> list[Volume]:
         return []
 
 

@@ -17,9 +17,8 @@ from bayesinr.variational.fit import Points, Posteriors
 from bayesinr.variational.history import History, curve_of
 from bayesinr.variational.layers import gaussian_kl
 from bayesinr.variational.points import SMALLEST_AREA, Pixels
-from bayesinr.variational.shape import WeightPrior
+from bayesinr.variational.shape import SHARES_PER_NAT, WeightPrior
 
-SHARES_PER_NAT = 4096
 _BETA_RANGE = 1e4
 _SMALLEST_STD = 1e-10
 CROP_SIDE, _CROPS = 256, 24

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,16 +15,17 @@ from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior, is_usable, load_config
 from bayesinr.curves import Point
 from bayesinr.devices import Machine
-from bayesinr.errors import ConfigError, ImageError, PriorError
+from bayesinr.errors import BayesinrError, ConfigError, ImageError, PriorError
 from bayesinr.files import refuse_existing
 from bayesinr.images.picture import Picture
+from bayesinr.images.reading import read_picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
 from bayesinr.priors.store import PriorFile, known_priors, write_prior
-from bayesinr.settings import CPU, DEFAULT_PRIOR, Progress
+from bayesinr.settings import CPU, DEFAULT_PRIOR, EXACT_PRIOR, Progress
 from bayesinr.training import gain
 from bayesinr.training.log import FitLog
-from bayesinr.training.pool import Pool, Reader, Source, forgiving_reader, random_window
+from bayesinr.training.pool import Pool, Reader, Source, area_of, forgiving_reader, random_window
 from bayesinr.training.ranks import Ranks, joined, world_size
 from bayesinr.training.trainer import Setup, Trainer
 
@@ -33,6 +35,7 @@ _LONGEST_WAIT_SECONDS = 300
 _DIVERGED = 1.5  # Times the cost that a fit started from.
 _HELD_SHARE = 0.15
 _MOST_HELD = 32
+_VOTERS = 7
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,27 @@ class Fitted:
     log: list[Point]
 
 
+def sources_in(given: Sequence[Source], note: Callable[[str], None]) -> list[Source]:
+    """With each folder's images in its place."""
+    found: list[Source] = [*find_images((x for x in given if isinstance(x, Path)), note)]
+    if not (found := found + [x for x in given if isinstance(x, Picture)]):
+        raise ImageError("there are no images to fit to")
+    return found
+
+
+def usual_start(sources: list[Source], max_pixels: int) -> str:
+    """The prior that `compress` would use for most of a few of them."""
+    votes = 0
+    for source in sources[:: -(-len(sources) // _VOTERS)]:
+        with suppress(BayesinrError):
+            picture = source if isinstance(source, Picture) else read_picture(source, max_pixels)
+            votes += 1 if picture.is_measurement else -1
+    return EXACT_PRIOR if votes > 0 else DEFAULT_PRIOR
+
+
 def plan_fit(
     output: Path,
+    usual: Callable[[], str],
     *,
     config: str | Path | None,
     start: str | Path | Prior | None,
@@ -63,6 +85,7 @@ def plan_fit(
     resume: bool,
     force: bool,
 ) -> Plan:
+    """`usual` names the prior to start from, if neither a config nor a start is given."""
     if config is not None and start is not None:
         raise ConfigError("give only one of config and from: a prior carries its own config")
     if minutes is not None and not 0 < minutes < 1e6:
@@ -73,7 +96,7 @@ def plan_fit(
     if config is not None:
         fresh = load_config(config)
         return Plan(fresh, None, History(), 60 * (minutes or fresh.fit.minutes), None)
-    parent = as_prior(start or DEFAULT_PRIOR)
+    parent = as_prior(start or usual())
     history = History(parent=parent.hash.hex())
     return Plan(parent.config, parent, history, 60 * (minutes or TUNING_MINUTES), parent)
 
@@ -104,11 +127,9 @@ def fit(
 ) -> Fitted:
     """Under `torchrun`, the first rank alone writes."""
     began = time.monotonic()
-    paths: list[Source] = [*find_images((x for x in sources if isinstance(x, Path)), note)]
-    paths += [x for x in sources if isinstance(x, Picture)]
-    if not paths:
-        raise ImageError("there are no images to fit to")
-    read, images = forgiving_reader(max_pixels, note), len(paths)
+    paths = [*sources]
+    is_exact, images = CODECS[plan.config.kind].is_exact, len(paths)
+    read = forgiving_reader(max_pixels, note, as_clips=is_exact)
     held, scale = _hold_aside(paths, plan, read)
     log = FitLog() if is_logged else None
     run: _Run | None = None
@@ -181,12 +202,12 @@ def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Pic
     # One that can be read must be left to fit to.
     spared = next((path for path in reversed(shuffled) if read(path)), None)
     for path in (x for x in shuffled[:most] if x is not spared):
-        if sum(part.area for part in held) < codec.held_pixels and (parts := read(path)):
+        if sum(map(area_of, held)) < codec.held_pixels and (parts := read(path)):
             picture = parts[len(parts) // 2]
             held.append(random_window(picture, codec.held_side, codec.held_side, rng))
-            area += picture.area
+            area += sum(map(area_of, parts)) if codec.is_exact else picture.area
             paths.remove(path)
-    return held, area / max(sum(part.area for part in held), 1)
+    return held, area / max(sum(map(area_of, held)), 1)
 
 
 class _Run:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.codecs import CODECS
 from bayesinr.devices import Machine
 from bayesinr.errors import or_raise
 from bayesinr.images.picture import Picture
@@ -14,6 +15,7 @@ from bayesinr.pipeline.encode import encode_together
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Effort, Target
+from bayesinr.training.pool import area_of
 
 QUALITIES = (45, 60, 75)  # The saving is given at the middle one's PSNR.
 
@@ -33,22 +35,27 @@ class Measured(NamedTuple):
 
 
 def measured(pictures: list[Picture], prior: Prior, target: Target, machine: Machine) -> Measured:
-    request = Request.for_measuring(prior, target, Effort.FAST)
+    is_exact = target.max_error is not None  # At `fast`, those use no prior.
+    request = Request.for_measuring(prior, target, Effort.DEFAULT if is_exact else Effort.FAST)
     files = [or_raise(result).data for result in encode_together(pictures, request, machine)]
     pairs, size = zip(pictures, files, strict=True), sum(map(len, files))
-    psnr = float(np.mean([min(x.psnr(decode(data, prior).pixels), 60) for x, data in pairs]))
-    return Measured(len(files), size, 8 * size / sum(x.area for x in pictures), psnr)
+    psnrs = (min(x.psnr(decode(data, prior).pixels), 60) for x, data in pairs)
+    psnr = math.inf if is_exact else float(np.mean([*psnrs]))
+    return Measured(len(files), size, 8 * size / sum(map(area_of, pictures)), psnr)
 
 
 def curve(pictures: list[Picture], prior: Prior, machine: Machine) -> np.ndarray:
-    """(2, qualities): the mean PSNR, and the log of all the files' bytes."""
+    """(2, qualities): the mean PSNR, and the log of all the files' bytes. Lossless is one point."""
+    if CODECS[prior.kind].is_exact:
+        size = measured(pictures, prior, Target(max_error=0), machine).size
+        return np.array([[0], [math.log(size)]])
     points = (measured(pictures, prior, Target(quality=x), machine) for x in QUALITIES)
     return np.array(sorted((x.psnr, math.log(x.size)) for x in points)).T
 
 
 def gain(before: np.ndarray, after: np.ndarray, images: int, scale: float, size: int) -> Gain:
     """`scale` is the whole images' area over that of the parts measured. `size` is the prior's."""
-    psnr, log_bytes = before[:, len(QUALITIES) // 2]
+    psnr, log_bytes = before[:, before.shape[1] // 2]
     saved_share = -math.expm1(np.interp(psnr, *after) - log_bytes)
     saved_bytes = saved_share * math.exp(log_bytes) * scale / images
     return Gain(

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from bayesinr.errors import BayesinrError, ImageError
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import read_picture
+from bayesinr.images.stacks import clips_of
 
 PIECE = 512  # Of a larger image, a window of this side is held.
 _POOL_PIXELS = 96 * PIECE**2
@@ -21,13 +23,20 @@ Source = Path | Picture
 Reader = Callable[[Source], list[Picture]]
 
 
-def forgiving_reader(max_pixels: int, note: Callable[[str], None]) -> Reader:
-    """Reads as `compress` does. It gives every band and page, or names a bad file once."""
+def forgiving_reader(
+    max_pixels: int, note: Callable[[str], None], *, as_clips: bool = False
+) -> Reader:
+    """Reads as `compress` does. It gives every band and page, or names a bad file once.
+
+    They come each alone, or `as_clips` a few together and with their values as they are stored.
+    """
     bad: set[Path] = set()
 
     def read(path: Source) -> list[Picture]:
+        if isinstance(path, Picture) and as_clips:
+            return [*clips_of(path)]
         if isinstance(path, Picture):
-            return [part.with_hidden_filled() for part in path.parts()]
+            return [replace(x.with_hidden_filled(), scale=None, stored=None) for x in path.parts()]
         try:
             return [] if path in bad else read(read_picture(path, max_pixels))
         except BayesinrError as error:
@@ -36,6 +45,10 @@ def forgiving_reader(max_pixels: int, note: Callable[[str], None]) -> Reader:
             return []
 
     return read
+
+
+def area_of(piece: Picture) -> int:
+    return piece.area * (1 + len(piece.pages))
 
 
 def random_window(picture: Picture, height: int, width: int, rng: np.random.Generator) -> Picture:
@@ -72,14 +85,14 @@ class Pool:
     def _grow(self, pixels: float) -> None:
         """Take in about this many new pixels. Once the pool is full, they push out old ones."""
         self._due += pixels
-        held = sum(piece.area for piece in self.pieces) if self._due > 0 else 0
+        held = sum(map(area_of, self.pieces)) if self._due > 0 else 0
         while self._due > 0 and not self._holds_all:
             piece = next(self._stream)
             if not self._holds_all:
                 self.pieces.append(piece)
-            self._due, held = self._due - max(piece.area, 32**2), held + piece.area
+            self._due, held = self._due - max(area_of(piece), 32**2), held + area_of(piece)
             while held > _POOL_PIXELS or len(self.pieces) > _POOL_PIECES:
-                held -= self.pieces.pop(0).area
+                held -= area_of(self.pieces.pop(0))
 
     def crops(
         self, side: int, pixels: int, most: int, vary: bool = False, *, least_area: int = 0
@@ -101,6 +114,12 @@ class Pool:
         crops = [self._crop(self._any(large), height, width, vary) for _ in range(count)]
         self._grow(count * height * width * 100 / _USES)
         return crops
+
+    def window(self, side: int) -> Picture:
+        """As it is, with all its pages."""
+        window = random_window(self._any(self.pieces), side, side, self.rng)
+        self._grow(area_of(window) * 100 / _USES)
+        return window
 
     def _any(self, pieces: list[Picture]) -> Picture:
         return pieces[self.rng.integers(len(pieces))]

@@ -14,7 +14,7 @@ from bayesinr.variational.gradient import error_gradient
 from bayesinr.variational.history import History
 from bayesinr.variational.layers import gaussian_kl, posterior_moments
 from bayesinr.variational.points import Pixels
-from bayesinr.variational.shape import WeightPrior
+from bayesinr.variational.shape import SHARES_PER_NAT, WeightPrior
 from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
 _MOMENTUM, _VARIANCE = 0.9, 0.99
@@ -194,6 +194,15 @@ class Posteriors:
         if self.settings.relative:
             mu, std = (mu - self.mu) / self.std, std / self.std
         self.values = torch.stack([mu, std + torch.log(-torch.expm1(-std))])  # Undoes the softplus.
+
+    def take_usual_deviations(self) -> None:
+        """Those of the posteriors that the prior was fitted to, as COMBINER starts a new image.
+
+        Under a prior of least mean KL, a weight's KL is the mean log ratio of the two deviations.
+        """
+        nats = self.mu.new_tensor(self.prior.kl_shares) / SHARES_PER_NAT
+        mean, _ = self.moments()
+        self.assume(mean, (self.std * (-nats.clamp(max=20)).exp()).expand_as(mean))
 
     def freeze(self, mask: Tensor, whitened: Tensor) -> None:
         weights = torch.addcmul(self.mu, self.std, whitened)

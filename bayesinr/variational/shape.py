@@ -10,6 +10,8 @@ import numpy as np
 # the network could not tell a tile's left edge from its right.
 REACH = 0.75
 
+SHARES_PER_NAT = 4096
+
 
 def weight_std(dim_in: int, is_first: bool, w0: float, c: float) -> float:
     """SIREN's scale of a layer's weights (Sitzmann et al., 2020)."""

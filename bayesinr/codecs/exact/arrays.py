@@ -1,216 +1,202 @@
-"""Samples as they are, or within a bound, by whichever of four methods is smallest.
+"""One tile of samples, as they are or within a bound, by whichever method is smallest.
 
-The first byte names the method. Nothing here depends on a prior, or on the machine.
+A tile is (rows, columns, channels), or has slices before those. Its first byte names the method.
 """
 
-import io
-import struct
+import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import groupby
 
 import numpy as np
-from PIL import Image
 
-from bayesinr.errors import damaged
-from bayesinr.format.deflate import RAW, deflate, inflate
-from bayesinr.format.fields import Cursor, varint
+from bayesinr.codecs.exact import simple
+from bayesinr.codecs.exact.config import LAYERS
+from bayesinr.codecs.exact.shuffled import as_zstd, from_zstd
+from bayesinr.codecs.job import Coding
+from bayesinr.errors import FormatError, damaged
+from bayesinr.format.coding import LOSSLESS, Bound
+from bayesinr.format.deflate import RAW, deflate
+from bayesinr.format.fields import Cursor, framed, varint
 
-# Below these, the byte says how Deflate's input was differenced: 1 for rows, plus 2 for columns.
-_WEBP, _PREDICTED, _TWO_COLOURS = 4, 5, 6
-_WEBP_SIDE, _WEBP_PIXELS, _WEBP_HEADER = 16383, 2**26, 25
 _THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
 _SAMPLE_PIXELS, _SAMPLE_SHARE, _STRIPS = 2**13, 32, 4
-_SMALL_PIXELS = 2**16
-
-Method = Callable[[np.ndarray], bytes | None]
-
-
-def _little(samples: np.ndarray) -> bytes:
-    return samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
+_LEAST_SIDE = 8  # In a thinner plane, the network has too few sites to work on at once.
+_SMALL_BYTES = 2**12
+_FLAT_SHARE, _WORTH_THE_TILES = 0.7, 0.999
 
 
-def _differenced(samples: np.ndarray, kind: int) -> bytes:
-    for axis in (0, 1):
-        if kind >> axis & 1:
-            samples = np.diff(samples, axis=axis, prepend=samples.dtype.type(0))
-    return _little(samples)
+class Method(IntEnum):
+    """Below these, the byte says how Deflate's input was differenced."""
+
+    WEBP = 4
+    VERSION_2 = 5
+    TWO_COLOURS = 6
+    ZSTD = 7
+    LINEAR = 8
+    LEARNED = 9
+    GROUPS = 10
 
 
-def _as_deflate(samples: np.ndarray) -> bytes:
-    sample = _sample(samples)
-    kind = min(range(4), key=lambda x: len(deflate(_differenced(sample, x))))
-    return bytes([kind]) + deflate(_differenced(samples, kind))
+def _rows(samples: np.ndarray) -> np.ndarray:
+    """With its slices one under another."""
+    return samples.reshape(-1, *samples.shape[-2:])
 
 
-def _as_webp(samples: np.ndarray, **options: int) -> bytes | None:
-    height, width, channels = samples.shape
-    if (
-        samples.dtype != np.uint8
-        or max(height, width) > _WEBP_SIDE
-        or height * width > _WEBP_PIXELS
-    ):
-        return None
-    image = Image.fromarray(samples[..., 0] if channels == 1 else samples)
-    image.convert("RGB" if channels % 2 else "RGBA").save(
-        file := io.BytesIO(), "WEBP", lossless=True, exact=True, **options
-    )
-    data = file.getvalue()
-    return bytes([_WEBP]) + data[_WEBP_HEADER : 20 + int.from_bytes(data[16:20], "little")]
-
-
-def _from_webp(data: bytes, shape: tuple[int, int, int], name: str) -> np.ndarray:
-    height, width, channels = shape
-    if max(height, width) > _WEBP_SIDE or height * width > _WEBP_PIXELS:
-        raise damaged(f"its {name} does not fit the picture")
-    body = struct.pack("<BI", 0x2F, width - 1 | height - 1 << 14 | 1 << 28) + data
-    padded = body + bytes(len(body) % 2)
-    file = struct.pack("<4sI8sI", b"RIFF", 12 + len(padded), b"WEBPVP8L", len(body)) + padded
-    try:
-        rgba = np.asarray(Image.open(io.BytesIO(file), formats=["WEBP"]).convert("RGBA"))
-    except (OSError, EOFError) as error:
-        raise damaged(f"its {name} cannot be unpacked") from error
-    return rgba[..., ([1], [1, 3], [0, 1, 2], [0, 1, 2, 3])[channels - 1]]
-
-
-def _green_first(channels: int) -> list[int]:
-    """Its own inverse."""
-    return [1, 0, 2, 3][:channels] if channels > 2 else [0, 1][:channels]
-
-
-def _as_predicted(samples: np.ndarray, bound: int = 0) -> bytes:
-    """Where only some values occur, as in 12 bits that were widened, their ranks are coded."""
-    from bayesinr.codecs.exact.predictor import code_samples
-    from bayesinr.entropy.range_coder import RangeCoder
-
-    own, top, listed = (
-        samples.take(_green_first(samples.shape[2]), 2),
-        np.iinfo(samples.dtype).max,
-        b"",
-    )
-    present = np.zeros(top + 1, bool)
-    present[own] = True
-    values = np.flatnonzero(present)
-    if (
-        not bound
-        and len(values) > 2
-        and np.median(np.diff(values)) > 1
-        and own.size > 8 * len(values)
-    ):
-        own, top = (present.cumsum() - 1).astype(own.dtype)[own], len(values) - 1
-        listed = deflate(np.packbits(present).tobytes())
-    code_samples(coder := RangeCoder(), own, int(top), bound)
-    return bytes([_PREDICTED]) + varint(bound) + varint(len(listed)) + listed + coder.written()
-
-
-def _from_predicted(data: bytes, samples: np.ndarray, name: str) -> np.ndarray:
-    from bayesinr.codecs.exact.predictor import code_samples
-    from bayesinr.entropy.range_coder import RangeCoder
-
-    cursor, values = Cursor(data), np.arange(np.iinfo(samples.dtype).max + 1, dtype=samples.dtype)
-    bound, listed = cursor.varint(), cursor.take(cursor.varint())
-    if listed:
-        present = np.frombuffer(inflate(listed, len(values) // 8, name), np.uint8)
-        values = values[np.flatnonzero(np.unpackbits(present))]
-    if bound >= 2**16 or not len(values):
-        raise damaged(f"its {name} is impossible")
-    code_samples(coder := RangeCoder(cursor.rest()), samples, len(values) - 1, bound)
-    coder.expect_end()
-    return (values[samples] if listed else samples).take(_green_first(samples.shape[2]), 2)
-
-
-def _as_two_colours(samples: np.ndarray) -> bytes | None:
-    differs = (samples != samples[0, 0]).any(2)
-    other = samples.reshape(-1, samples.shape[2])[differs.argmax()]
-    if ((samples != other).any(2) & differs).any():
-        return None
-    from bayesinr.codecs.exact.predictor import code_bits
-    from bayesinr.entropy.range_coder import RangeCoder
-
-    head = bytes([_TWO_COLOURS]) + _little(np.array([samples[0, 0], other]))
-    if not differs.any():
-        return head
-    code_bits(coder := RangeCoder(), differs)
-    return head + coder.written()
-
-
-def _from_two_colours(data: bytes, like: np.ndarray) -> np.ndarray:
-    from bayesinr.codecs.exact.predictor import code_bits
-    from bayesinr.entropy.range_coder import RangeCoder
-
-    cursor, bits = Cursor(data), np.zeros(like.shape[:2], np.uint8)
-    colours = np.frombuffer(cursor.take(2 * like[0, 0].nbytes), like.dtype.newbyteorder("<"))
-    if rest := cursor.rest():
-        bits = code_bits(coder := RangeCoder(rest), bits)
-        coder.expect_end()
-    return colours.astype(like.dtype).reshape(2, -1)[bits]
-
-
-def _sample(samples: np.ndarray) -> np.ndarray:
+def _sample(rows: np.ndarray) -> np.ndarray:
     """A few strips along the longer side, spread over the picture."""
-    height, width = samples.shape[:2]
-    rows = max(_SAMPLE_PIXELS // width, height // _SAMPLE_SHARE, 4 * _STRIPS) // _STRIPS
-    if rows * _STRIPS >= height:
-        return samples[:, : max(width // 8, _SAMPLE_PIXELS // height, 1)]
-    starts = (np.arange(_STRIPS) + 0.5) * (height - rows) / _STRIPS
-    return np.concatenate([samples[start : start + rows] for start in starts.astype(int)])
+    height, width = rows.shape[:2]
+    count = max(_SAMPLE_PIXELS // width, height // _SAMPLE_SHARE, 4 * _STRIPS) // _STRIPS
+    if count * _STRIPS >= height:
+        return rows[:, : max(width // 8, _SAMPLE_PIXELS // height, 1)]
+    starts = (np.arange(_STRIPS) + 0.5) * (height - count) / _STRIPS
+    return np.concatenate([rows[start : start + count] for start in starts.astype(int)])
+
+
+def _as_deflate(rows: np.ndarray) -> bytes:
+    sample = _sample(rows)
+    axes = min(range(4), key=lambda x: len(deflate(simple.differenced(sample, x))))
+    return bytes([axes]) + deflate(simple.differenced(rows, axes))
+
+
+def _as_predicted(samples: np.ndarray, coding: Coding, bound: Bound, period: int) -> bytes:
+    from bayesinr.codecs.exact.predicted import as_predicted
+
+    samples = samples.reshape(-1, *samples.shape[-3:])
+    if coding.is_fast or min(samples.shape[1:3]) < _LEAST_SIDE:
+        return bytes([Method.LINEAR]) + as_predicted(samples, bound, period, None)
+    return bytes([Method.LEARNED]) + as_predicted(samples, bound, period, _layers(coding))
+
+
+def _layers(coding: Coding) -> list[np.ndarray]:
+    return [coding.prior().tensors[name] for name in LAYERS]
+
+
+def _rough_bytes(sample: np.ndarray) -> int:
+    return min(len(zlib.compress(simple.differenced(sample, x), 1, RAW)) for x in (0, 2))
 
 
 def might_fit(samples: np.ndarray, limit: int) -> bool:
     """Whether `pack` is worth a try. For a photo, this says no in a few milliseconds."""
     sample = _sample(samples)
-    scale = samples.size / sample.size
-    rough = min(len(zlib.compress(_differenced(sample, kind), 1, RAW)) for kind in (0, 2))
+    scale, rough = samples.size / sample.size, _rough_bytes(sample)
     if (rough - 200) * scale > 10 * limit:
         return False
-    nearer = _as_webp(sample) or _as_predicted(sample)
+    nearer = len(simple.as_webp(sample)) if simple.suits_webp(sample) else 0.7 * rough
     is_drawn = 4 * rough < sample.size  # A drawing repeats itself further than a sample shows.
-    return (len(nearer) - 100) * scale < (5 if is_drawn else 1.6) * limit
+    return (nearer - 100) * scale < (5 if is_drawn else 1.6) * limit
 
 
-def pack(samples: np.ndarray, bound: int = 0, *, rival: float = 0) -> bytes:
-    """`samples` is (height, width, 1 to 4). The methods that do well on a sample get it all.
+def _is_flat(sample: np.ndarray) -> bool:
+    """Whether most pixels are like the one to their left or the one above, as a drawing's are."""
+    own = sample[1:, 1:]
+    same = (own == sample[1:, :-1]).all(2) | (own == sample[:-1, 1:]).all(2)
+    return not same.size or same.mean() > _FLAT_SHARE
+
+
+def _unpredicted(rows: np.ndarray, size: int, coding: Coding, rival: float) -> Iterator[bytes]:
+    """By those methods that may come below `size` bytes, for samples that repeat or are noise."""
+    sample, quick = _sample(rows), math.inf
+    scale, is_plain = rows.size / sample.size, 3 * size < rows.nbytes
+    if rows.nbytes <= _SMALL_BYTES or (is_plain and _rough_bytes(sample) * scale < 1.5 * size):
+        yield _as_deflate(rows)
+    if coding.has_zstd:
+        yield (made := bytes([Method.ZSTD]) + as_zstd(rows, 3))
+        if (quick := len(made)) < (1.5 if is_plain else 1.08) * size:
+            yield made[:1] + as_zstd(rows, 9 if coding.is_fast else 19)
+    if not simple.suits_webp(rows) or not (is_plain or quick < 1.3 * size):
+        return
+    if quick < 1.3 * size or _is_flat(sample) or (len(simple.as_webp(sample)) - 100) * scale < size:
+        yield (made := bytes([Method.WEBP]) + simple.as_webp(rows))
+        least = min(len(made), size, quick)
+        is_near = len(made) < 1.3 * least and 0.8 * least < rival and 4 * least < rows.size
+        if is_near and rows[..., 0].size <= _THOROUGH_PIXELS:
+            yield made[:1] + simple.as_webp(rows, method=6, quality=100)
+
+
+def smaller_unpredicted(samples: np.ndarray, size: int, coding: Coding) -> bytes | None:
+    """Several tiles as one, if that is below their `size`, as it may be for a drawing or floats."""
+    rows = _rows(samples)
+    is_drawn = simple.suits_webp(rows) and _is_flat(_sample(rows))
+    if not is_drawn and rows.dtype.kind != "f":
+        return None
+    made = min(_unpredicted(rows, size, coding, math.inf), key=len, default=None)
+    return made if made and len(made) < _WORTH_THE_TILES * size else None
+
+
+def pack(
+    samples: np.ndarray,
+    coding: Coding,
+    bound: Bound = LOSSLESS,
+    *,
+    period: int = 1,
+    rival: float = 0,
+) -> bytes:
+    """Each `period` slices are the channels of one moment or depth.
 
     WebP takes its slowest effort where that may bring a drawing below `rival` bytes.
     """
-    area, methods = samples.shape[0] * samples.shape[1], list[Method]([_as_deflate, _as_webp])
-    made = [_as_two_colours(samples)]
-    if made[0] and len(made[0]) < 20:
-        return made[0]
-    if not made[0]:
-        methods.append(lambda x: _as_predicted(x, bound))
-    if area > _SMALL_PIXELS:
-        sizes = {method: len(x) for method in methods if (x := method(_sample(samples)))}
-        methods = [x for x in sizes if sizes[x] < 1.15 * min(sizes.values()) + 200]
-        methods += [_as_webp] * (
-            _as_webp not in methods
-            and 4 * min(sizes.values()) < _sample(samples).size
-            and not bound
-        )
-    made += [method(samples) for method in methods]
-    best = min(filter(None, made), key=len)
-    is_near = any(x and x[0] == _WEBP and len(x) < 1.3 * len(best) for x in made)
-    if (
-        0.8 * len(best) < rival
-        and is_near
-        and area <= _THOROUGH_PIXELS
-        and 4 * len(best) < samples.size
-    ):
-        return min(best, _as_webp(samples, method=6, quality=100) or best, key=len)
-    return best
+    channels = range(samples.shape[-1])
+    runs = [[*x] for _, x in groupby(channels, lambda n: bool(bound.error) and n in bound.exact)]
+    if len(runs) > 1:
+        parts = [slice(run[0], run[-1] + 1) for run in runs]
+        made = (pack(samples[..., x], coding, bound.of_channels(x), period=period) for x in parts)
+        groups = (varint(len(run)) + framed(x) for run, x in zip(runs, made, strict=True))
+        return bytes([Method.GROUPS]) + b"".join(groups)
+    samples = np.ascontiguousarray(samples)
+    if (best := simple.as_two_colours(rows := _rows(samples))) is None:
+        best = _as_predicted(samples, coding, LOSSLESS if bound.exact else bound, period)
+    elif len(best := bytes([Method.TWO_COLOURS]) + best) < 20 + 2 * rows[0, 0].nbytes:
+        return best
+    return min([best, *_unpredicted(rows, len(best), coding, rival)], key=len)
 
 
-def unpack(data: bytes, shape: tuple[int, int, int], dtype: np.dtype, name: str) -> np.ndarray:
-    (kind,), samples = Cursor(data).take(1), np.zeros(shape, dtype)
-    if kind == _WEBP and dtype == np.uint8:
-        return _from_webp(data[1:], shape, name)
-    if kind == _PREDICTED:
-        return _from_predicted(data[1:], samples, name)
-    if kind == _TWO_COLOURS:
-        return _from_two_colours(data[1:], samples)
-    if kind >= _WEBP or len(content := inflate(data[1:], samples.nbytes, name)) != samples.nbytes:
-        raise damaged(f"its {name} does not fit the picture")
-    samples = np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape).astype(dtype)
-    for axis in (0, 1):
-        if kind >> axis & 1:
-            samples = samples.cumsum(axis, dtype=dtype)
-    return samples
+def _groups(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each one's channels and bytes."""
+    cursor = Cursor(data[1:])
+    while not cursor.is_done:
+        channels, own = cursor.varint(), cursor.framed()
+        if not channels or own[:1] == data[:1]:
+            raise damaged("its channels' groups are impossible")
+        yield channels, own
+
+
+def is_learned(data: bytes) -> bool:
+    """Whether it needs the prior."""
+    parts = [x for _, x in _groups(data)] if data[0] == Method.GROUPS else [data]
+    return any(x[0] == Method.LEARNED for x in parts)
+
+
+def unpack(
+    data: bytes, shape: tuple[int, ...], dtype: np.dtype, name: str, coding: Coding
+) -> np.ndarray:
+    """`name` says in an error what the samples are."""
+    (method,), like = Cursor(data).take(1), np.broadcast_to(np.zeros((), dtype), shape)
+    rows, rest = _rows(like), data[1:]
+    if method < Method.WEBP:
+        samples = simple.from_deflate(rest, method, rows, name)
+    elif method == Method.WEBP:
+        samples = simple.from_webp(rest, rows, name)
+    elif method == Method.TWO_COLOURS:
+        samples = simple.from_two_colours(rest, rows)
+    elif method == Method.ZSTD:
+        samples = from_zstd(rest, like.size, dtype)
+    elif method == Method.GROUPS:
+        groups = [*_groups(data)]
+        if sum(count for count, _ in groups) != shape[-1]:
+            raise damaged("its channels' groups are impossible")
+        parts = [unpack(x, (*shape[:-1], count), dtype, name, coding) for count, x in groups]
+        samples = np.concatenate(parts, -1)
+    elif method in list(Method):
+        from bayesinr.codecs.exact.predicted import from_predicted, from_version_2
+
+        if method == Method.VERSION_2:
+            return from_version_2(rest, rows, name).reshape(shape)
+        if method == Method.LEARNED and min(shape[-3:-1]) < _LEAST_SIDE:
+            raise damaged(f"its {name} does not fit the picture")
+        layers = _layers(coding) if method == Method.LEARNED else None
+        samples = from_predicted(rest, like.reshape(-1, *shape[-3:]), layers)
+    else:
+        raise FormatError(f"its {name} is coded in a newer way, or damaged; upgrade bayesinr")
+    return samples.reshape(shape)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesinr.codecs.exact.arrays import unpack
+from bayesinr.codecs.loading import exact_coding
 from bayesinr.format.container import Container
 from bayesinr.images.picture import Picture
 from bayesinr.kernels.threads import Threads
@@ -17,13 +18,8 @@ def decode(
     threads: Threads,
     texture: bool = False,
 ) -> np.ndarray:
-    """Any alpha that the payload holds is a last channel."""
+    """In the source's type. Any alpha that the payload holds is a last channel."""
     assert container.exact
-    colours, with_alpha = 3 if container.has_colour else 1, container.exact.with_alpha
-    shape = *container.size, colours + with_alpha
-    samples = unpack(container.payload, shape, like.pixels.dtype, "samples")
-    return (
-        samples.take([0, 0, 0, 1][: 3 + with_alpha], 2)
-        if colours < like.pixels.shape[2]
-        else samples
-    )
+    shape = *container.size, (3 if container.has_colour else 1) + container.exact.with_alpha
+    dtype = like.scale.exceptions.dtype if like.scale else like.pixels.dtype
+    return unpack(container.payload, shape, dtype, "samples", exact_coding(prior))

@@ -3,8 +3,11 @@
 Predictions are in float64, with lone IEEE operations in a fixed order, so all machines agree.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
+from bayesinr.codecs.exact.layout import Stack
 from bayesinr.entropy.range_coder import RangeCoder, code_bit, exp_golomb, plain_bits
 from bayesinr.entropy.symbols import CERTAIN
 from bayesinr.kernels.compiling import kernel, part
@@ -36,7 +39,7 @@ _BIT_TAPS = np.array(
 _NEAR_BITS = 6
 _ROWS, _MARGIN = 3, 4  # That are held, and the columns on either side of them.
 _SAMPLES_AT_ONCE = 2**18
-_MOST_QUESTIONS = 80
+_MOST_BITS_CODED = 96  # For one sample.
 _SPREADS, _TEXTURES, _UNARY = 64, 12, 14
 _SLOWEST, _SLOWEST_FOR_BITS = 500, 2000  # A probability moves at least 1 / this of the way.
 _RATE, _DAMPING = 0.035, 24  # Of the predictor, which learns by normalised least mean squares.
@@ -50,10 +53,10 @@ def _learn(cell: np.ndarray, yes: bool, slowest: int) -> None:
 
 
 @part
-def _ask(
+def _code_in_cell(
     registers: np.ndarray, data: np.ndarray, cell: np.ndarray, yes: bool, slowest: int
 ) -> bool:
-    """`cell` is a probability, and how often it was asked."""
+    """`cell` is a probability, and how many bits it has coded."""
     yes = code_bit(registers, data, yes, min(max(cell[0] >> _FINE_BITS, 2), CERTAIN - 2))
     _learn(cell, yes, slowest)
     return yes
@@ -76,10 +79,16 @@ def _half_octaves(number: int) -> int:
 def _code_index(
     registers: np.ndarray, data: np.ndarray, cells: np.ndarray, shift: int, index: int
 ) -> int:
-    if _ask(registers, data, cells[0], index == 0, _SLOWEST):
+    if _code_in_cell(registers, data, cells[0], index == 0, _SLOWEST):
         return 0
-    negative, rest, high = _ask(registers, data, cells[1], index < 0, _SLOWEST), abs(index) - 1, 0
-    while high < _UNARY and _ask(registers, data, cells[2 + high], rest >> shift > high, _SLOWEST):
+    negative, rest, high = (
+        _code_in_cell(registers, data, cells[1], index < 0, _SLOWEST),
+        abs(index) - 1,
+        0,
+    )
+    while high < _UNARY and _code_in_cell(
+        registers, data, cells[2 + high], rest >> shift > high, _SLOWEST
+    ):
         high += 1
     if high == _UNARY:
         high += exp_golomb(registers, data, (rest >> shift) - _UNARY)
@@ -93,6 +102,7 @@ def _code_rows(
     data: np.ndarray,
     samples: np.ndarray,
     first: int,
+    known: int,
     top: int,
     bound: int,
     taps: np.ndarray,
@@ -101,7 +111,10 @@ def _code_rows(
     inputs: np.ndarray,
     cells: np.ndarray,
 ) -> None:
-    """`held` is the last rows' values and the sizes of their errors, by row modulo `_ROWS`."""
+    """`held` is the last rows' values and the sizes of their errors, by row modulo `_ROWS`.
+
+    The first `known` channels are only read.
+    """
     (rows, width, channels), step = samples.shape, 2 * bound + 1
     values, misses, around = held[0], held[1], len(taps) * channels
     for row in range(rows):
@@ -126,6 +139,11 @@ def _code_rows(
             for channel in range(channels):
                 base = (values[y, x - 1, channel] + values[above, x, channel]) * 0.5
                 own, guess, count = weights[channel], base, around + channel
+                if channel < known:
+                    values[y, x, channel] = samples[row, column, channel]
+                    inputs[count] = gap = (values[y, x, channel] - base) * 2
+                    energy += gap * gap
+                    continue
                 for number in range(count):
                     guess += own[number] * inputs[number]
                 guess = min(max(guess, 0.0), top) if guess == guess else base
@@ -151,26 +169,54 @@ def _code_rows(
                 energy += gap * gap
 
 
-def code_samples(coder: RangeCoder, samples: np.ndarray, top: int, bound: int) -> None:
-    """Write (rows, columns, channels) from 0 to `top`, or read into them.
+def green_first(channels: int) -> list[int]:
+    """Its own inverse."""
+    return [1, 0, *range(2, channels)] if channels > 2 else [*range(channels)]
+
+
+def code_samples(
+    coder: RangeCoder, pictures: Iterable[np.ndarray], top: int, bound: int, known: int = 0
+) -> None:
+    """Write like (rows, columns, channels) from 0 to `top`, or read into them, with one filter.
 
     Either way they end as the decoder has them: each within `bound` of what it was.
     """
-    _, width, channels = samples.shape
-    held = np.zeros((2, _ROWS, width + 2 * _MARGIN, channels), np.int32)
-    weights = np.zeros((channels, (len(_TAPS) + 1) * channels))
-    for channel in range(1, channels):  # A channel starts by following the one before it.
-        weights[channel, len(_TAPS) * channels + channel - 1] = 0.4
-    cells = _fresh_cells(channels, _SPREADS, _TEXTURES, 2 + _UNARY)
-    model, rows = (
-        (_TAPS, held, weights, weights[0].copy(), cells),
-        -(-_SAMPLES_AT_ONCE // (width * channels)),
-    )
-    for first in range(0, len(samples), rows):
-        coder.reserve(_MOST_QUESTIONS * rows * width * channels)
-        own = samples[first : first + rows]
-        _code_rows(coder.registers, coder.data, own, first, top, bound, *model)
-        coder.check()
+    model: tuple[np.ndarray, ...] = ()
+    for samples in pictures:
+        _, width, channels = samples.shape
+        if not model:
+            weights = np.zeros((channels, (len(_TAPS) + 1) * channels))
+            for channel in range(1, channels):  # Each starts by following the one before it.
+                weights[channel, len(_TAPS) * channels + channel - 1] = 0.4
+            cells = _fresh_cells(channels, _SPREADS, _TEXTURES, 2 + _UNARY)
+            model = weights, weights[0].copy(), cells
+        held = np.zeros((2, _ROWS, width + 2 * _MARGIN, channels), np.int32)
+        rows = -(-_SAMPLES_AT_ONCE // (width * channels))
+        for first in range(0, len(samples), rows):
+            own = samples[first : first + rows]
+            coder.reserve(_MOST_BITS_CODED * own.size)
+            _code_rows(
+                coder.registers, coder.data, own, first, known, top, bound, _TAPS, held, *model
+            )
+            coder.check()
+
+
+def code_slices(coder: RangeCoder, codes: np.ndarray, stack: Stack) -> None:
+    """As `code_samples`, for (slices, rows, columns, channels). Each reads the slice before."""
+    if codes.shape[3] > 4:
+        slices = [plane[..., None] for own in codes for plane in np.moveaxis(own, 2, 0)]
+    else:
+        slices = [*codes]
+    order = green_first(channels := slices[0].shape[2])
+
+    def joined(numbers: range) -> Iterator[np.ndarray]:
+        for number in numbers:
+            both = np.dstack([x[..., order] for x in slices[max(number - 1, 0) : number + 1]])
+            yield (both := np.ascontiguousarray(both))
+            slices[number][..., order] = both[..., -channels:]
+
+    code_samples(coder, joined(range(1)), stack.top, stack.bound)
+    code_samples(coder, joined(range(1, len(slices))), stack.top, stack.bound, channels)
 
 
 @kernel
@@ -192,7 +238,9 @@ def _code_bits(
             cell, near = cells[0, seen], cells[1, seen & (1 << _NEAR_BITS) - 1]
             if not cell[1]:
                 cell[0], cell[1] = near[0], 1
-            padded[place] = yes = _ask(registers, data, cell, padded[place] > 0, _SLOWEST_FOR_BITS)
+            padded[place] = yes = _code_in_cell(
+                registers, data, cell, padded[place] > 0, _SLOWEST_FOR_BITS
+            )
             _learn(near, yes, _SLOWEST_FOR_BITS)
 
 

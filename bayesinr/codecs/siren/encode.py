@@ -211,6 +211,8 @@ class _Fit:
         self, tiles: np.ndarray, points: Points, start: Tensor | None = None
     ) -> Posteriors:
         posteriors = Posteriors(self.prior, points, self.settings, self.generator, start)
+        if start is None and not self.settings.relative:
+            posteriors.take_usual_deviations()
         if any(x.job.log is not None for x in self.pictures):
             owners = torch.from_numpy(self.owner[tiles]).to(self.device)
             posteriors.history = History(self.prior.shape, owners, len(self.pictures))

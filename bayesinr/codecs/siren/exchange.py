@@ -10,8 +10,8 @@ from bayesinr.codecs.siren.config import network_of, rate_of
 from bayesinr.codecs.siren.train import FIRST_BETA, tensors_of
 from bayesinr.errors import ConfigError
 from bayesinr.priors.prior import History, Prior, prior_bytes
-from bayesinr.training.alternation import SHARES_PER_NAT
 from bayesinr.variational.embedding import Embedding
+from bayesinr.variational.shape import SHARES_PER_NAT
 from bayesinr.variational.siren import SirenPrior
 
 

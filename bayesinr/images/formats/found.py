@@ -13,6 +13,7 @@ from bayesinr.errors import ImageError
 from bayesinr.images import exif, xmp
 from bayesinr.images.colour import converted, with_colour_tags
 from bayesinr.images.display import upright, widened
+from bayesinr.images.form import Form
 from bayesinr.images.picture import Metadata, Picture, Resolution, Tag, joined, plain
 from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
@@ -82,7 +83,8 @@ class Found:
     orientation: int | None = None  # Where it is not the EXIF's.
     calibration: list[Tag] = field(default_factory=list)
     tags: list[Tag] = field(default_factory=list)  # Metadata that is carried unread.
-    no_data: int | None = None
+    no_data: float | None = None
+    form: Form | None = None
     is_as_stored: bool = True
     is_rescaled: bool = False  # Or inverted.
     is_scientific: bool = False
@@ -140,15 +142,20 @@ class Found:
         )
         return Metadata(kept, xmp.upright(packet), tuple(text), records, tuple(self.tags)), losses
 
-    def picture(self) -> Picture:
+    @property
+    def turn(self) -> int:
         block = _bytes(self.info.get("exif")).removeprefix(exif.PREFIX)
-        turn = self.orientation or exif.orientation(block)
+        return self.orientation or exif.orientation(block)
+
+    def picture(self) -> Picture:
+        turn = self.turn
         (metadata, lost), resolution = self._metadata(turn > 4), _resolution(self.info)
         if resolution and turn > 4:
             resolution = resolution._replace(across=resolution.down, down=resolution.across)
         alpha = None if self.alpha is None else upright(self.alpha, turn)
         picture = replace(
             plain(upright(self.pixels, turn), alpha, self.no_data),
+            form=self.form,
             resolution=resolution,
             calibration=tuple(self.calibration),
             metadata=metadata,

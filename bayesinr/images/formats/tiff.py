@@ -2,20 +2,21 @@
 
 import io
 import math
-import mmap
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, BinaryIO, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
 
+from bayesinr.blobs import Blob, stream_of
 from bayesinr.errors import ImageError
 from bayesinr.images import calibration
 from bayesinr.images.colour import converted
 from bayesinr.images.display import PALETTE, WHITE_IS_ZERO, through_palette, widened
-from bayesinr.images.formats import tiff_tags
+from bayesinr.images.form import Form
+from bayesinr.images.formats import tiff_axes, tiff_tags
 from bayesinr.images.formats.found import (
     INDICES,
     Found,
@@ -26,6 +27,7 @@ from bayesinr.images.formats.found import (
 )
 from bayesinr.images.formats.tiff_tags import PageTags
 from bayesinr.images.ifd import Style
+from bayesinr.images.scale import needs_scale
 from bayesinr.losses import Loss, LossKind, trailing
 from bayesinr.settings import MAX_PIXELS, check_parts
 
@@ -51,14 +53,14 @@ def all_pages(tiff: Any) -> list[Any]:
     return pages
 
 
-def is_raw(pages: list[Any], start: bytes) -> bool:
+def is_raw(pages: list[Any], start: Blob) -> bool:
     is_canon = start[8:11] == b"CR\2" and pages[0].compression == _OLD_JPEG
     return (
         is_canon or _DNG_VERSION in pages[0].tags or any(x.photometric in _MOSAICS for x in pages)
     )
 
 
-def _main(pages: list[Any]) -> list[Any]:
+def main_pages(pages: list[Any]) -> list[Any]:
     """Without the thumbnails, the coarser copies and the masks."""
     return [x for x in pages if not x.subfiletype & (_REDUCED | IS_MASK)] or pages[:1]
 
@@ -95,14 +97,12 @@ def _parts(page: Any) -> int:
     return int(page.imagedepth * max(1 + page.samplesperpixel - colours_of(page) - has_alpha, 1))
 
 
-def area_of(file: BinaryIO) -> int:
+def area_of(data: Blob) -> int:
     import tifffile
 
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        data = cast(bytes, mapped)
-        tiff_tags.check_directories(data, cast(Style, Style.of(data)), MAX_PIXELS)
-    with tifffile.TiffFile(file) as tiff:
-        pages = _main(all_pages(tiff))
+    tiff_tags.check_directories(data, cast(Style, Style.of(data)), MAX_PIXELS)
+    with tifffile.TiffFile(stream_of(data)) as tiff:
+        pages = main_pages(all_pages(tiff))
         counts = (_parts(x) * planes_of(x, len(pages) == 1) for x in pages)
         return sum(n * x.imagelength * x.imagewidth for n, x in zip(counts, pages, strict=True))
 
@@ -119,8 +119,35 @@ def _from_inks(inks: np.ndarray, info: dict[str, Any]) -> np.ndarray:
     return np.rint(clear[..., :3] * clear[..., 3:] / top).astype(inks.dtype)
 
 
+def _of_wide_samples(page: Any, samples: np.ndarray, tags: PageTags) -> Found:
+    """Signed, 32-bit or floating-point ones. They stay as they are stored."""
+    count, losses = (
+        3 if page.photometric == RGB and colours_of(page) == 3 else 1,
+        tags.losses.copy(),
+    )
+    is_plain = page.photometric in (BLACK_IS_ZERO, RGB) and not any(extras_of(page))
+    if not is_plain or page.tags.valueof(calibration.ORIENTATION, 1) != 1:
+        lost = (
+            "its samples are kept as plain bands, without their colour model, alpha or orientation"
+        )
+        losses.append(Loss(LossKind.COLOUR, lost))
+    return Found(
+        samples[..., :count],
+        info=dict(tags.info),
+        losses=losses,
+        bands=[*np.moveaxis(samples[..., count:], 2, 0)],
+        orientation=1,
+        calibration=[*calibration.as_tags(tags.calibration)],
+        tags=[*calibration.as_tags(tags.others)],
+        no_data=next(iter(tags.no_data), None),
+        is_scientific=tags.is_scientific,
+    )
+
+
 def _of_samples(page: Any, samples: np.ndarray, tags: PageTags) -> Found:
     """`samples` is (height, width, samples), as they are stored."""
+    if needs_scale(samples.dtype):
+        return _of_wide_samples(page, samples, tags)
     count, info, losses = colours_of(page), dict(tags.info), list[Loss]()
     kind = page.photometric if count > 1 or page.photometric in (0, PALETTE) else BLACK_IS_ZERO
     bits = {*np.ravel(page.bitspersample)}  # tifffile itself widens samples of unlike depths.
@@ -186,8 +213,7 @@ def _planes(page: Any, count: int, data: bytes, is_scientific: bool) -> Iterator
         raise undrawn_samples(
             np.dtype({2: "i2", 5: "i2", 1: "u4"}.get(page.sampleformat, "f4")), size
         )
-    may_narrow = page.dtype.str[1:] in ("i4", "u4") and not is_scientific and count == 1
-    if not may_narrow and (page.dtype.kind in "fci" or page.dtype.itemsize > 2):
+    if page.dtype.kind == "c":
         raise undrawn_samples(page.dtype, size)
     if count == 1:
         stored = page.asarray(squeeze=False, maxworkers=1)[None]
@@ -195,24 +221,27 @@ def _planes(page: Any, count: int, data: bytes, is_scientific: bool) -> Iterator
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
         stored = np.frombuffer(data, dtype, count * page.size, page.dataoffsets[0])
         stored = stored.astype(page.dtype).reshape(count, *page.shaped)
-    if may_narrow:  # As Pillow saves its mode I.
-        if not 0 <= stored.min() <= stored.max() < 2**16:
-            raise undrawn_samples(page.dtype, size)
+    # Pillow saves its mode I in 32 bits, and with no description.
+    is_pillows = page.dtype.str[1:] in ("i4", "u4") and not (page.description or is_scientific)
+    if is_pillows and len(page.parent.pages) == 1 and 0 <= stored.min() <= stored.max() < 2**16:
         stored = stored.astype(np.uint16)
     for volume in stored:  # (samples in planes, depth, height, width, samples in pixels)
         yield from (x.reshape(*x.shape[:2], -1) for x in np.moveaxis(volume, 0, -1))
 
 
+def _of_planes(page: Any, planes: Iterator[np.ndarray], tags: PageTags) -> list[Found]:
+    first, *rest = (_of_samples(page, x, tags) for x in planes)
+    # The page's description and metadata are of the stack, and stand once.
+    repeated = (*calibration.DISPLAY, *calibration.RESOLUTION, calibration.PLANAR)
+    shared = [x for x in first.calibration if x.code in (*repeated, calibration.NO_DATA)]
+    info = {key: x for key, x in first.info.items() if key in ("dpi", "aspect", "icc_profile")}
+    return [first, *(replace(x, calibration=shared, tags=[], info=info) for x in rest)]
+
+
 def _of_page(data: bytes, page: Any, count: int, tags: PageTags) -> list[Found]:
     kind = page.photometric
     if kind <= INKS or (kind == _YCBCR and page.compression == _JPEG and page.planarconfig == 1):
-        planes = _planes(page, count, data, tags.is_scientific)
-        first, *rest = (_of_samples(page, x, tags) for x in planes)
-        # The page's description and metadata are of the stack, and stand once.
-        repeated = (*calibration.DISPLAY, *calibration.RESOLUTION, calibration.PLANAR)
-        shared = [x for x in first.calibration if x.code in (*repeated, calibration.NO_DATA)]
-        info = {key: x for key, x in first.info.items() if key in ("dpi", "aspect", "icc_profile")}
-        return [first, *(replace(x, calibration=shared, tags=[], info=info) for x in rest)]
+        return _of_planes(page, _planes(page, count, data, tags.is_scientific), tags)
     try:  # Lab, and YCbCr outside JPEG. Pillow turns these upright as it loads them.
         (image := Image.open(io.BytesIO(data), formats=["TIFF"])).seek(page.index)
     except (OSError, SyntaxError) as error:
@@ -245,58 +274,143 @@ def _is_saved_alone(page: Any, size: int) -> bool:
     return bool(page.offset > start or size - start - page.nbytes < _MOST_PADDING)
 
 
-def _of_file(data: bytes, style: Style, pages: list[Any], counts: list[int]) -> list[Loss]:
+def _of_file(data: Blob, style: Style, pages: list[Any], counts: list[int]) -> list[Loss]:
     """The losses of what lies beside the main pages."""
-    main = {id(page): count for page, count in zip(_main(pages), counts, strict=False)}
+    main = {id(page): count for page, count in zip(main_pages(pages), counts, strict=False)}
     kinds = [page.subfiletype & IS_MASK for page in pages if id(page) not in main]
     losses = [pictures_lost("a separate transparency mask")] * any(kinds)
     losses += [pictures_lost("thumbnails or a pyramid's coarser levels")] * (not all(kinds))
     end = max(x for _, x in tiff_tags.directory_spans(data, style, [x.offset for x in pages]))
     end = max(end, *(end_of_samples(page, main.get(id(page), 1)) for page in pages))
     # tifffile ends a stack with a spare copy of the values that its pages share.
-    is_spare = len(main) > 1 and len(data) - end < _MOST_SPARE and data[end:] in data[:end]
+    is_spare = (
+        len(main) > 1 and len(data) - end < _MOST_SPARE and data[end:] in data[: min(end, 2**26)]
+    )
     return losses + ([] if is_spare else trailing(data[end:]))
 
 
-def read(data: bytes, limits: Limits, only: int | None = None) -> list[Found]:
-    """Every page, or `only` the one of this number."""
+class Listing(NamedTuple):
+    """A file's pages, as its headers give them."""
+
+    data: Blob
+    style: Style
+    every: list[Any]
+    pages: list[Any]  # The main ones,
+    counts: list[int]  # and how many slices each stands for.
+    told: int  # By the first page, if that is a stack's description on one of its slices.
+
+    @property
+    def parts(self) -> list[int]:
+        return [count * _parts(page) for count, page in zip(self.counts, self.pages, strict=True)]
+
+    @property
+    def pixels(self) -> int:
+        areas = (page.imagelength * page.imagewidth for page in self.pages)
+        return int(sum(n * area for n, area in zip(self.parts, areas, strict=True)))
+
+    @property
+    def is_measured(self) -> bool:
+        first, bits = self.pages[0], np.max(self.pages[0].bitspersample)
+        is_deep = (colours_of(first) == 1 and bits > 8) or bits > 16 or first.sampleformat != 1
+        return bool(len(self.pages) > 1 or self.counts[0] * _parts(first) > 1 or is_deep)
+
+    def tags_of(self, page: Any) -> PageTags:
+        is_stack = len(self.pages) > 1 or self.counts[0] * _parts(self.pages[0]) > 1
+        return tiff_tags.tags_of(self.data, self.style, page, is_stack, self.is_measured)
+
+    @property
+    def form(self) -> Form | None:
+        """If its pages are alike."""
+        first = self.pages[0]
+        if (
+            len({(x.shaped, x.dtype, x.photometric) for x in self.pages}) > 1
+            or first.imagedepth > 1
+        ):
+            return None
+        is_shown = first.dtype is not None and (
+            needs_scale(first.dtype)
+            or (
+                first.photometric in (BLACK_IS_ZERO, RGB)
+                and first.bitspersample in (8, 16)
+                and first.tags.valueof(calibration.ORIENTATION, 1) == 1
+                and PREMULTIPLIED not in extras_of(first)
+                and (self.is_measured or first.shaped[0] == 1)
+            )
+        )
+        return tiff_axes.form_of(first, sum(self.counts), is_shown)
+
+
+@contextmanager
+def listed(
+    data: Blob, max_pixels: int, only: int | None = None, limits: Limits | None = None
+) -> Iterator[Listing]:
+    """Of every page, or `only` the one of this number. A file that is cut is refused.
+
+    `limits` are for reading it whole.
+    """
     import tifffile
 
     style = Style.of(data)
     assert style
-    is_whole = tiff_tags.check_directories(data, style, limits.max_pixels)
-    with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+    is_whole = tiff_tags.check_directories(data, style, max_pixels)
+    with tifffile.TiffFile(stream_of(data)) as tiff:
         if is_raw(every := all_pages(tiff), data):
             raise Undrawn(RAW)
-        pages = _main(every) if only is None else [tiff.pages[only].aspage()]
+        pages = main_pages(every) if only is None else [tiff.pages[only].aspage()]
         counts = [planes_of(page, len(every) == 1) if only is None else 1 for page in pages]
         is_part = counts[0] > 1 == len(every) and end_of_samples(pages[0], 2) > len(data)
-        is_part = is_part and _is_saved_alone(pages[0], len(data))
-        told, counts = counts[0], [1] if is_part else counts
-        parts = [count * _parts(page) for count, page in zip(counts, pages, strict=True)]
-        pixels = sum(n * x.imagelength * x.imagewidth for n, x in zip(parts, pages, strict=True))
-        is_measured = sum(parts) > 1 or (
-            colours_of(pages[0]) == 1 and np.max(pages[0].bitspersample) > 8
-        )
-        for width, height in {(page.imagewidth, page.imagelength) for page in pages}:
-            limits.check(width, height, parts=sum(parts), pixels=pixels, is_measured=is_measured)
-        if max(map(end_of_samples, pages, counts)) > len(data):
+        told = counts[0] if is_part and _is_saved_alone(pages[0], len(data)) else 0
+        own = Listing(data, style, every, pages, [1] if told else counts, told)
+        parts, pixels, is_measured = sum(own.parts), own.pixels, own.is_measured
+        for width, height in {(x.imagewidth, x.imagelength) for x in pages} if limits else ():
+            assert limits
+            limits.check(width, height, parts=parts, pixels=pixels, is_measured=is_measured)
+        if max(map(end_of_samples, pages, own.counts)) > len(data):
             raise ImageError(_TRUNCATED)
         if only is None and not is_whole:
             raise ImageError(f"{_TRUNCATED}, and lacks some pages")
-        founds = []
-        for page, count in zip(pages, counts, strict=True):
-            tags = tiff_tags.tags_of(data, style, page, sum(parts) > 1, is_measured)
-            founds += _of_page(data, page, count, tags)
-        first = founds[0]
-        first.losses += _of_file(data, style, every, counts) if only is None else []
-        if is_part:
-            lost = f"only one page is in it, though it tells of {told}"
-            first.losses.append(Loss(LossKind.FRAMES, lost))
-        is_renumbered = tiff.is_ome and len(pages) < len(tiff.pages)
-        if is_part or is_renumbered or (only is not None and len(every) > 1):
-            kept = [x for x in first.calibration if x.code != calibration.DESCRIPTION]
-            lost = "its description is dropped: it tells of other pages"
-            first.losses += [Loss(LossKind.CALIBRATION, lost)] * (kept != first.calibration)
-            first.calibration = kept
+        yield own
+
+
+def _finished(own: Listing, founds: list[Found], is_all: bool) -> list[Found]:
+    """With what the file as a whole says. `is_all` is whether these are all its pages."""
+    first, tiff = founds[0], own.pages[0].parent
+    first.losses += _of_file(own.data, own.style, own.every, own.counts) if is_all else []
+    if own.told:
+        lost = f"only one page is in it, though it tells of {own.told}"
+        first.losses.append(Loss(LossKind.FRAMES, lost))
+    is_renumbered = tiff.is_ome and len(own.pages) < len(tiff.pages)
+    if own.told or is_renumbered or not (is_all or len(own.every) == sum(own.counts) == 1):
+        kept = [x for x in first.calibration if x.code != calibration.DESCRIPTION]
+        lost = "its description is dropped: it tells of other pages"
+        first.losses += [Loss(LossKind.CALIBRATION, lost)] * (kept != first.calibration)
+        first.calibration = kept
+    elif (
+        (form := own.form)
+        and form.is_shown
+        and len(form.shape) > 2
+        and first.pixels.dtype == form.dtype
+    ):
+        is_usual = form.roles in ("dhw", "hwc", "dhwc") and not form.axes
+        first.form = None if is_usual or not own.is_measured else form
     return founds
+
+
+def read(data: bytes, limits: Limits, only: int | None = None) -> list[Found]:
+    """Every page, or `only` the one of this number."""
+    with listed(data, limits.max_pixels, only, limits) as own:
+        pages = zip(own.pages, own.counts, strict=True)
+        founds = [x for page, n in pages for x in _of_page(data, page, n, own.tags_of(page))]
+        return _finished(own, founds, only is None)
+
+
+def read_with(
+    own: Listing, samples_of: Callable[[int], np.ndarray], only: int | None
+) -> list[Found]:
+    """Every slice of the main pages, or `only` one, with stored samples from elsewhere."""
+    founds, first = list[Found](), 0
+    for page, count in zip(own.pages, own.counts, strict=True):
+        if numbers := [n for n in range(first, first + count) if only in (None, n)]:
+            founds += _of_planes(page, map(samples_of, numbers), own.tags_of(page))
+        first += count
+    return _finished(own, founds, only is None or first == 1)

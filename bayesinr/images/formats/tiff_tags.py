@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from bayesinr.blobs import Blob
 from bayesinr.errors import LimitError
 from bayesinr.images import calibration, exif, ifd
 from bayesinr.images.ifd import Directory, Entry, Style
@@ -27,7 +28,7 @@ _CENTIMETRE = 3
 _MICRONS_IN = {"um": 1, "µm": 1, "micron": 1, "microns": 1, "nm": 1e-3, "mm": 1e3}
 
 
-def check_directories(data: bytes, style: Style, max_pixels: int) -> bool:
+def check_directories(data: Blob, style: Style, max_pixels: int) -> bool:
     """Whether the chain of pages is whole. tifffile would read all tags before any limit."""
     offset, seen = ifd.first_directory(data, style), set[int]()
     room = len(data) + scaled_limit(MAX_METADATA_BYTES, max_pixels)
@@ -41,11 +42,11 @@ def check_directories(data: bytes, style: Style, max_pixels: int) -> bool:
         if room < 0:
             raise LimitError(f"its pages' tags are over the limit of {MAX_METADATA_BYTES:,} bytes")
         link = ifd.link_of(data, offset, style)
-        offset = style.word.unpack_from(data, link)[0] if link + style.word.size <= len(data) else 0
+        offset = ifd.number_at(data, link, style.word) if link + style.word.size <= len(data) else 0
     return True
 
 
-def directory_spans(data: bytes, style: Style, offsets: list[int]) -> Iterator[tuple[int, int]]:
+def directory_spans(data: Blob, style: Style, offsets: list[int]) -> Iterator[tuple[int, int]]:
     """The start and the end of these directories, those inside them, and all their values."""
     waiting, seen = offsets.copy(), set[int]()
     yield 0, len(style.header(0))
@@ -141,7 +142,7 @@ def _take_resolution(tags: PageTags, directory: Directory, page: Any, is_measure
             tags.calibration |= own  # Exactly, and in the unit that a description may rely on.
 
 
-def tags_of(data: bytes, style: Style, page: Any, is_stack: bool, is_measured: bool) -> PageTags:
+def tags_of(data: Blob, style: Style, page: Any, is_stack: bool, is_measured: bool) -> PageTags:
     tags, directory = PageTags(), ifd.read_directory(data, page.offset, style, _LOCATORS)
     _take_description(tags, directory, is_stack)
     for code in (code for code in calibration.SCIENTIFIC if code in directory):

@@ -1,5 +1,6 @@
 """Writing a TIFF. tifffile cannot write EXIF's directories, or leave a maker note where it lay."""
 
+import json
 import zlib
 
 import numpy as np
@@ -33,6 +34,11 @@ def _style(first: Picture, size: int) -> Style:
 def _metadata(page: Picture) -> tuple[Directory, list[Loss]]:
     own, meaning = page.metadata, calibration.as_entries(page.calibration)
     directory = exif.filtered(exif.parse(own.exif), lambda path: path[0] in exif.DESCRIPTIVE)
+    if page.form and not page.form.is_tiff:  # As tifffile notes an array's shape.
+        order = page.form.order
+        fields = {"shape": [page.form.shape[n] for n in order]}
+        axes = {"axes": "".join(page.form.axes[n] for n in order).upper()} if page.form.axes else {}
+        meaning[calibration.DESCRIPTION] = Entry.of_text(json.dumps(fields | axes).encode())
     is_lost = calibration.DESCRIPTION in directory and calibration.DESCRIPTION in meaning
     for key, text in own.text:
         code, entry = _TEXT_TAGS.get(key), Entry.of_text(text.encode(errors="replace"))
@@ -52,7 +58,9 @@ def _strip(rows: np.ndarray, bits: int, order: str) -> bytes:
         return zlib.compress(
             pack_rows(rows.reshape(len(rows), -1).clip(max=2**bits - 1), bits).data
         )
-    steps = np.diff(rows, axis=1, prepend=rows.dtype.type(0))
+    steps = rows.view(f"u{rows.itemsize}")
+    if rows.dtype.kind != "f":
+        steps = np.diff(steps, axis=1, prepend=steps.dtype.type(0))
     return zlib.compress(np.ascontiguousarray(steps, f"{order}u{rows.itemsize}").data)
 
 
@@ -88,8 +96,10 @@ def _append_samples(
         278: Entry.of(ifd.LONG, rows),
         279: Entry.of(word, *lengths),
         calibration.PLANAR: _short(1 + is_planar),
-        317: _short(2 if bits == depth else 1),
+        317: _short(2 if bits == depth and samples.dtype.kind != "f" else 1),
     }
+    if samples.dtype.kind != "u":
+        storage[339] = _short(*["uif".index(samples.dtype.kind) + 1] * count)
     return storage | ({338: _short(*extras)} if extras else {})
 
 

@@ -1,0 +1,217 @@
+"""From samples of any type to the small whole numbers that a predictor codes, and back.
+
+A *mapping* gives each sample a number. Less the least of them, and less any low bits past
+`MOST_BITS`, that is its *code*. An *exception*, such as a NaN, has the code 0 and is listed.
+"""
+
+import math
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs.exact import remainders
+from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, grid_of, some_of
+from bayesinr.codecs.exact.layout import MOST_BITS
+from bayesinr.codecs.exact.shuffled import listed, take_list
+from bayesinr.errors import damaged
+from bayesinr.format.coding import Bound
+from bayesinr.format.fields import Cursor, framed, varint
+
+_EXCEPTIONS = 4  # A flag beside the mapping. The shift is above it.
+_FAR, _FAR_IF_COMMON = 64, 4  # Times the range of the other values.
+_TABLE_BITS, _FLOAT_TABLE_BITS = (
+    3,
+    10,
+)  # What ranks must gain for each value, beside its gap's bits.
+
+
+class _Mapping(IntEnum):
+    ITSELF = 0
+    RANKS = 1
+    GRID = 2
+    CELLS = 3
+
+
+class _Numbers(NamedTuple):
+    mapping: _Mapping
+    numbers: np.ndarray
+    content: bytes = b""  # What undoes the mapping.
+
+
+class Codes(NamedTuple):
+    codes: np.ndarray  # In the samples' shape.
+    top: int
+    error: int  # By how much a code may move.
+    content: bytes  # What `samples_of` needs beside them.
+
+
+def _ordered(values: np.ndarray) -> np.ndarray:
+    """Unsigned integers in the values' order."""
+    bits, sign = bits_of(values), 1 << 8 * values.itemsize - 1
+    if values.dtype.kind == "f":
+        return np.where(np.signbit(values), ~bits, bits | sign)
+    return bits ^ sign if values.dtype.kind == "i" else bits
+
+
+def _unordered(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    sign = 1 << 8 * dtype.itemsize - 1
+    if dtype.kind == "f":
+        return np.where(keys >= sign, keys ^ sign, ~keys).view(dtype)
+    return (keys ^ sign if dtype.kind == "i" else keys).view(dtype)
+
+
+def _as_ranks(values: np.ndarray, unit: float, is_on_grid: bool) -> _Numbers | None:
+    """Where so few values occur that listing them pays. Without that, values lie `unit` apart."""
+    keys = _ordered(values)
+    if values.itemsize <= 2:
+        table = np.flatnonzero(every := np.bincount(keys)).astype(keys.dtype)
+        counts = every[table]
+    else:
+        table, counts = np.unique(keys, return_counts=True)
+    if not 1 < len(table) < min(2**MOST_BITS - 1, len(values) / 2):
+        return None
+    gaps = np.diff(_unordered(table, values.dtype).astype(np.float64) if is_on_grid else table)
+    sides = np.stack([np.append(gaps[0], gaps), np.append(gaps, gaps[-1])]).astype(np.float64)
+    # A value far from the rest, or at a gap's edge, gains little.
+    spacing = np.minimum(sides.mean(0), 2 * sides.min(0))
+    gained, own = np.log2(np.maximum(spacing / unit, 0.25)), values.dtype.kind == "f"
+    cost = np.maximum(gained, 0).sum() + len(table) * (_FLOAT_TABLE_BITS if own else _TABLE_BITS)
+    if not gained @ counts > cost + 0.02 * len(values):
+        return None
+    content = listed(np.diff(table, prepend=table.dtype.type(0)))
+    if values.itemsize <= 2:
+        return _Numbers(_Mapping.RANKS, ((every > 0).cumsum(dtype=np.int32) - 1)[keys], content)
+    return _Numbers(_Mapping.RANKS, np.searchsorted(table, keys), content)
+
+
+def _usual(samples: np.ndarray, bound: Bound) -> np.ndarray:
+    """Which are no exceptions. A wide type's no-data value often lies far from all others."""
+    usual = np.isfinite(samples)
+    if bound.error and bound.keys:
+        usual &= samples != _keys(samples.dtype, bound)
+    if samples.itemsize > 2 and usual.any():
+        values = samples[usual]
+        low, high = values.min(), values.max()
+        if len(inner := values[(values != low) & (values != high)]):
+            least, most = float(inner.min()), float(inner.max())
+            for end, gap in ((low, least - float(low)), (high, float(high) - most)):
+                is_common = (some_of(values) == end).mean() > 0.01
+                if gap > (_FAR_IF_COMMON if is_common else _FAR) * (most - least):
+                    usual &= samples != end
+    return usual.ravel()
+
+
+def _keys(dtype: np.dtype, bound: Bound) -> np.ndarray:
+    return np.array(bound.keys).astype(dtype)
+
+
+def _bounded_grid(values: np.ndarray, bound: Bound, own: Grid | None) -> Grid | None:
+    """`None` where the values' `own` grid, or their precision, is as coarse already."""
+    ends, step = np.array([values.min(), values.max()]), 2 * bound.error
+    is_whole = values.dtype.kind != "f" or (own and own[:2] == (1, 1) and not bound.is_stable)
+    if is_whole:
+        step = 2 * math.floor(bound.error) + 1
+    largest = max(abs(float(x)) for x in ends)
+    precision = largest * np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
+    least = max(float(precision), 1 if is_whole else own.step / own.divisor if own else 0)
+    return Grid(step, 1, ends) if step > least else None
+
+
+def _on_grid(samples: np.ndarray, usual: np.ndarray, grid: Grid, bound: Bound) -> _Numbers:
+    """It takes out of `usual` those that would break the bound, or land on a key."""
+    indices = grid.indices(np.where(usual.reshape(samples.shape), samples, grid.ends[0]))
+    moved = grid.values(indices)
+    fits = bits_of(moved) == bits_of(samples)
+    if bound.error:
+        fits |= np.abs(moved.astype(np.float64) - samples) <= bound.error
+        fits &= moved != _keys(samples.dtype, bound) if bound.keys else True
+    usual &= fits.ravel()
+    return _Numbers(_Mapping.GRID, indices.ravel()[usual], grid.pack())
+
+
+def _numbers_of(samples: np.ndarray, usual: np.ndarray, bound: Bound) -> tuple[_Numbers, int]:
+    """Of the `usual` samples. Also how far the predictor may move them."""
+    values = samples.ravel() if usual.all() else samples.ravel()[usual]
+    if not len(values):
+        return _Numbers(_Mapping.ITSELF, np.zeros(0, np.int32)), 0
+    own = grid_of(values) if values.dtype.kind == "f" else None
+    coarse = _bounded_grid(values, bound, own) if bound.error else None
+    grid = coarse or own
+    is_on_grid = bool(grid) or values.dtype.kind != "f"
+    if ranks := _as_ranks(values, grid.step / grid.divisor if grid else 1, is_on_grid):
+        return ranks, 0
+    if not is_on_grid:
+        return _Numbers(_Mapping.CELLS, *Cells.of(values).split(values)), 0
+    if values.dtype.kind != "f":
+        numbers = values.astype(np.int32 if values.itemsize <= 2 else np.int64)
+        # Moving each sample towards its prediction gives smaller files than a fixed grid does.
+        is_narrow = int(values.max()) - int(values.min()) < 2**MOST_BITS - 1
+        if not grid or (is_narrow and usual.all() and not bound.keys and not bound.is_stable):
+            return _Numbers(_Mapping.ITSELF, numbers), int(bound.error) if grid else 0
+    assert grid
+    return _on_grid(samples, usual, grid, bound if coarse else Bound()), 0
+
+
+@np.errstate(all="ignore")
+def codes_of(samples: np.ndarray, bound: Bound) -> Codes:
+    usual = _usual(samples, bound)
+    (mapping, numbers, content), error = _numbers_of(samples, usual, bound)
+    low, high = (int(numbers.min()), int(numbers.max())) if len(numbers) else (0, 0)
+    shift, has_exceptions = max((high - low + 1).bit_length() - MOST_BITS, 0), not usual.all()
+    above = bits_of(numbers - low)
+    codes, top = (above >> shift).astype(np.int32), high - low >> shift
+    if shift:
+        content = remainders.packed(above, np.full(len(above), shift)) + content
+    if has_exceptions:
+        every, content = np.zeros(samples.size, np.int32), content + listed(samples.ravel()[~usual])
+        every[usual] = codes + 1
+        codes, top = every, top + 1
+    return Codes(
+        codes.reshape(samples.shape),
+        top,
+        min(error, top),
+        _head(mapping, has_exceptions, shift, low) + content,
+    )
+
+
+def _head(mapping: _Mapping, has_exceptions: bool, shift: int, low: int) -> bytes:
+    least = low.to_bytes(min((low.bit_length() + 8) // 8, 8) * bool(low), "little", signed=True)
+    return varint(mapping | _EXCEPTIONS * has_exceptions | shift << 3) + framed(least)
+
+
+def _values_of(mapping: int, numbers: np.ndarray, cursor: Cursor, dtype: np.dtype) -> np.ndarray:
+    if mapping == _Mapping.RANKS:
+        steps = take_list(cursor, np.dtype(f"u{dtype.itemsize}"), 2**MOST_BITS)
+        return _unordered(steps.cumsum(dtype=steps.dtype), dtype).take(
+            numbers.clip(0, len(steps) - 1)
+        )
+    if mapping == _Mapping.GRID:
+        return Grid.take(cursor, dtype).values(numbers)
+    if mapping == _Mapping.CELLS and dtype.kind == "f":
+        return Cells.joined(numbers.astype(np.int64), cursor, dtype)
+    return numbers.astype(dtype)
+
+
+@np.errstate(all="ignore")
+def samples_of(codes: np.ndarray, content: bytes, dtype: np.dtype) -> np.ndarray:
+    flags, least = (cursor := Cursor(content)).varint(), cursor.framed()
+    if (shift := flags >> 3) > 64 - MOST_BITS + 1 or len(least) > 8:
+        raise damaged("its mapping of values is impossible")
+    numbers, low = codes.ravel(), int.from_bytes(least, "little", signed=True)
+    if flags & _EXCEPTIONS:
+        numbers = numbers[usual := numbers > 0] - 1
+    if shift or len(least) > 3:
+        numbers = numbers.astype(np.int64) << shift
+    if shift:
+        numbers += remainders.take(cursor, np.full(len(numbers), shift))
+    values = _values_of(flags & 3, numbers + low, cursor, dtype)
+    if flags & _EXCEPTIONS:
+        others = take_list(cursor, dtype, codes.size)
+        if len(others) + len(values) != codes.size:
+            raise damaged("its exceptions do not fit its samples")
+        samples = np.empty(codes.size, dtype)
+        samples[usual], samples[~usual], values = values, others, samples
+    if not cursor.is_done:
+        raise damaged("it has bytes left over")
+    return values.reshape(codes.shape)

@@ -1,0 +1,171 @@
+"""A compressed file as an array that decodes only the tiles that are indexed."""
+
+import math
+import operator
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesinr.blobs import Blob
+from bayesinr.errors import ImageError, LossWarning, explaining_memory, naming
+from bayesinr.images.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
+from bayesinr.images.writing import array_of
+from bayesinr.kernels.threads import available_cores
+from bayesinr.pipeline.decode import draw
+from bayesinr.pipeline.opened import Drawing, Opened, open_file
+from bayesinr.pipeline.restoring import stored_form
+from bayesinr.priors.prior import Prior
+from bayesinr.priors.store import PriorFile
+from bayesinr.settings import Rectangle
+
+
+def _selection(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
+    """For each axis, the indices that numpy's `key` reads, and the key that picks from those."""
+    parts = [*key] if isinstance(key, tuple) else [key]
+    used = sum(x is not None and x is not Ellipsis for x in parts)
+    if used > len(shape) or sum(x is Ellipsis for x in parts) > 1:
+        raise IndexError(f"too many indices for an array of {len(shape)} axes")
+    indices, picks = list[np.ndarray](), list[Any]()
+    for part in parts if any(x is Ellipsis for x in parts) else [*parts, Ellipsis]:
+        size = shape[len(indices)] if len(indices) < len(shape) else 0
+        if part is Ellipsis:
+            indices += map(np.arange, shape[len(indices) :][: len(shape) - used])
+        elif isinstance(part, slice):
+            own = range(size)[part]
+            indices.append(np.sort(np.arange(own.start, own.stop, own.step)))
+            part = slice(None, None, 1 if own.step > 0 else -1)
+        elif isinstance(part, bool | np.bool_):
+            raise IndexError("a lone True or False is no index here")
+        elif part is not None:
+            wanted = np.arange(size)[part if np.ndim(part) else operator.index(part)]
+            indices.append(np.unique(wanted))
+            part = np.searchsorted(indices[-1], wanted)
+        picks.append(part)
+    return indices, tuple(picks)
+
+
+class LazyArray:
+    """What `bayesinr.open` gives. Indexing it, as a numpy array, gives a numpy array.
+
+    It may be read by several threads, and be sent to other processes that can read its path.
+    """
+
+    def __init__(
+        self, data: Blob, path: Path | None, prior: Prior | PriorFile | None, how: Drawing
+    ) -> None:
+        self._given = data, path, prior, how
+        with naming(path or "the file"), explaining_memory():
+            self._opened: Opened = open_file(data, prior, path and path.parent, how)
+            self._stored = stored_form(self._opened)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazyArray, self._given
+
+    def _drawn(self, **part: Any) -> np.ndarray:
+        samples = array_of(draw(self._opened, how=self._opened.how._replace(**part)))
+        if isinstance(samples, list):
+            raise ImageError("its pages differ in shape or type; decompress_array gives each")
+        return samples
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        """Of a file that has no tiles."""
+        return self._drawn()
+
+    @cached_property
+    def _form(self) -> Form:
+        container = self._opened.container
+        if form := self._stored or container.form:
+            return form
+        pages = 1 + (container.source.pages if container.source else len(container.pages))
+        with naming(self._given[1] or "the file"):
+            if container.tiles:
+                like, (height, width) = self._drawn(region=Rectangle(0, 0, 1, 1)), container.size
+            else:
+                like = self._whole
+                height, width = like.shape[pages > 1 :][:2]
+        roles = SLICE * (pages > 1) + ROW + COLUMN
+        shape = *like.shape[: pages > 1], height, width, *like.shape[len(roles) :]
+        return Form(shape, like.dtype.str, (roles + CHANNEL)[: len(shape)])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._form.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self._form.dtype)
+
+    @property
+    def axes(self) -> str | None:
+        """A letter for each axis, if they were named."""
+        return self._form.axes or None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        """About the shape of a tile, which dask's chunks then follow."""
+        chunks, tiles = [max(x, 1) for x in self.shape], self._opened.container.tiles
+        for role, side in zip(
+            ROLES, tiles.shapes[0] if tiles and tiles.shapes else (), strict=False
+        ):
+            for axis in reversed(self._form.axes_of(role)):
+                chunks[axis], side = min(chunks[axis], side), max(side // chunks[axis], 1)
+        return tuple(chunks)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of no axes has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"LazyArray(shape={self.shape}, dtype={self.dtype}, axes={self.axes!r})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    def _volume(self, indices: list[np.ndarray]) -> np.ndarray:
+        """Of these slices, rows, columns and channels."""
+        if self._stored:
+            return self._opened.reader.read(0, indices, available_cores())
+        slices, rows, columns, channels = indices
+        top, left = int(rows[0]), int(columns[0])
+        region = Rectangle(left, top, int(columns[-1]) + 1 - left, int(rows[-1]) + 1 - top)
+        form = self._form.of_one_slice().resized(region.width, region.height)
+        assert form
+        pages = (
+            form.volume_of(self._drawn(region=region, page=int(n) + 1).reshape(form.shape))[0]
+            for n in slices
+        )
+        return np.stack([x[np.ix_(rows - top, columns - left, channels)] for x in pages])
+
+    def __getitem__(self, key: Any) -> Any:
+        form, (indices, picks) = self._form, _selection(key, self.shape)
+        part = form._replace(shape=tuple(map(len, indices)))
+        if not math.prod(part.shape):
+            return np.empty(part.shape, self.dtype)[picks]
+        with naming(self._given[1] or "the file"), explaining_memory():
+            if not self._stored and not self._opened.container.tiles:
+                return self._whole[key].copy()
+            flat = []
+            for axes in map(form.axes_of, ROLES):
+                grid, sizes = np.ix_(*(indices[n] for n in axes)), [form.shape[n] for n in axes]
+                flat.append(np.ravel_multi_index(grid, sizes).ravel() if axes else np.zeros(1, int))
+            samples = part.array_of(self._volume(flat))[picks]
+        for loss in self._opened.losses:
+            warnings.warn(loss.text, LossWarning, stacklevel=2)
+        return samples

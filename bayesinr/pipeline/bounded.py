@@ -1,0 +1,81 @@
+"""A picture's samples, without loss or within a bound. Like pages are coded as one volume."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from bayesinr.devices import Machine
+from bayesinr.format.container import Container, Exact, Section
+from bayesinr.images import calibration
+from bayesinr.images.picture import Picture
+from bayesinr.pipeline.request import Request
+from bayesinr.pipeline.sections import dtype_of_part, header_of
+from bayesinr.pipeline.tiling import Packed, pack_volumes
+from bayesinr.settings import Progress, Target
+from bayesinr.sources.layout import Samples, Shape
+
+
+def _channels(part: Container) -> int:
+    return (3 if part.has_colour else 1) + part.has_alpha
+
+
+def runs_of(pages: list[list[Container]]) -> Iterator[tuple[Shape, int]]:
+    """Each volume of these pages' parts, and its first page."""
+
+    def kind(page: list[Container]) -> tuple:
+        first = page[0]
+        no_data = first.sections.get(Section.NO_DATA)
+        return first.size, [*map(_channels, page)], first.has_alpha, dtype_of_part(first), no_data
+
+    first = 0
+    for (size, channels, _, dtype, _), run in groupby(pages, kind):
+        yield Shape((count := len([*run]), size[0], size[1], sum(channels)), dtype), first
+        first += count
+
+
+def pages_of(container: Container) -> list[list[Container]]:
+    return [[page, *page.bands] for page in (container, *container.pages)]
+
+
+def samples_of_parts(page: list[Container], samples: np.ndarray) -> list[np.ndarray]:
+    """Each part's, from the page's (rows, columns, channels)."""
+    return np.split(samples, np.cumsum([*map(_channels, page)])[:-1], 2)
+
+
+def _samples(pages: list[Picture], first: Container, period: int) -> Samples:
+    colours = 3 if first.has_colour else 1
+
+    def channels(page: Picture) -> np.ndarray:
+        alpha = [] if page.alpha is None else [page.alpha]
+        return np.dstack([page.values[..., :colours], *alpha, *(x.values for x in page.bands)])
+
+    values, page = np.stack([*map(channels, pages)]), pages[0]
+    keys: list[float] = [] if page.no_data is None else [page.no_data]
+    if page.scale:
+        keys = calibration.no_data_keys(calibration.as_entries(page.calibration), values.dtype)
+    every = tuple(np.resize(keys, values.shape[3]).tolist()) if keys else ()
+    return Samples(values, (colours,) * first.has_alpha, every, period)
+
+
+def bounded_parts(
+    picture: Picture, request: Request, target: Target, machine: Machine, progress: Progress
+) -> tuple[list[Container], Packed]:
+    """A container for each of its parts. The first has the samples of all."""
+    bound, pages = request.bound_of(target), [picture, *picture.pages]
+
+    def container_of(part: Picture) -> Container:
+        exact = Exact(bound.error, part.alpha is not None)
+        return header_of(part, is_exact=True).adding({Section.EXACT: exact.pack()})
+
+    headers = [[*map(container_of, (page, *page.bands))] for page in pages]
+    period = picture.form.period if picture.form else 1
+    volumes = [
+        _samples(pages[n : n + x.size[0]], headers[n][0], period) for x, n in runs_of(headers)
+    ]
+    packed = pack_volumes(volumes, bound, request.coding, machine, progress)
+    first, *others = (part for page in headers for part in page)
+    if others or len(packed.tiles.lengths) > 1:
+        return [replace(first, tiles=packed.tiles), *others], packed
+    return [replace(first, payload=bytes(packed.tiles.data))], packed

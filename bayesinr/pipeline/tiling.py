@@ -1,0 +1,166 @@
+"""Cutting volumes into tiles, coding those on all threads, and checking each by decoding it."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.blobs import HELD_BYTES, Spool
+from bayesinr.codecs import EXACT
+from bayesinr.codecs.job import Coding
+from bayesinr.devices import Machine
+from bayesinr.errors import TargetError
+from bayesinr.format.coding import Bound
+from bayesinr.format.tiles import MOST_SAMPLES, Box, Tiles, boxes_of, grid_of
+from bayesinr.images.comparing import Errors, Tally
+from bayesinr.images.form import Shape4
+from bayesinr.settings import Progress
+from bayesinr.sources.layout import Samples, Shape, blocks_of, shape_of
+from bayesinr.workers import map_in_order
+
+# The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
+# cost bytes, and larger ones make a region slower to read.
+_SIDE, _WHOLE_SIDE = 320, 768
+_STACK_SIDE, _FLAT_PLANES, _MOST_CHANNELS = 256, 4, 32
+_TILE_BYTES = 2**23  # Of a small volume's tiles. A large one's have half, to save memory.
+_WORKING_SHARE, _WORKING_BYTES = 12, 5 * 2**27  # Times a tile's bytes, and for all threads.
+
+
+class Packed(NamedTuple):
+    tiles: Tiles
+    errors: Errors
+    uses_prior: bool
+
+
+def _even(size: int, most: int) -> int:
+    """The length of each of the fewest parts of at most `most`."""
+    return -(-size // -(-size // most))
+
+
+def tile_shape(shape: Shape, period: int) -> Shape4:
+    slices, height, width, channels = (max(x, 1) for x in shape.size)
+    side = _SIDE if slices * channels <= _FLAT_PLANES else _STACK_SIDE
+    if slices * channels <= _FLAT_PLANES and height * width <= _WHOLE_SIDE**2:
+        side = _WHOLE_SIDE
+    # A thin picture's tiles are longer.
+    rows = _even(height, max(side, side**2 // width))
+    columns, own = _even(width, max(side, side**2 // height)), _even(channels, _MOST_CHANNELS)
+    room = _TILE_BYTES // (1 + (shape.nbytes > 2 * HELD_BYTES)) // max(shape.dtype.itemsize, 2)
+    band = rows * width * channels * shape.dtype.itemsize
+    most = min(room // (rows * columns * own), HELD_BYTES // band)
+    period = period if period <= most else 1
+    return (
+        min(period * _even(-(-slices // period), max(most // period, 1)), slices),
+        rows,
+        columns,
+        own,
+    )
+
+
+def thread_count(threads: int, tile_samples: int, itemsize: int) -> int:
+    """As many as fit in a bounded memory."""
+    working = _WORKING_SHARE * tile_samples * max(itemsize, 2)
+    return max(min(threads, _WORKING_BYTES // max(working, 1)), 1)
+
+
+class _Tile(NamedTuple):
+    volume: int
+    box: Box
+    samples: np.ndarray
+
+
+class _Coded(NamedTuple):
+    volume: int
+    data: bytes
+    tally: Tally
+
+
+def _cut(number: int, samples: Samples, tile: Shape4) -> Iterator[_Tile]:
+    shape = shape_of(samples.values)
+    for slices, rows in blocks_of(shape, *tile[:2]):
+        block = samples.values[slices, rows]
+        for box in boxes_of(shape_of(block).size, tile):
+            own = block[box].astype(shape.dtype, "C")
+            yield _Tile(number, (slices, slice(0), *box[2:]), own)
+
+
+class _Packer:
+    def __init__(self, volumes: list[Samples], bound: Bound, coding: Coding) -> None:
+        self.volumes, self.bound, self.coding = volumes, bound, coding
+        self.shapes = [tile_shape(shape_of(x.values), x.period) for x in volumes]
+
+    def is_alone(self, number: int) -> bool:
+        return (
+            math.prod(grid_of(shape_of(self.volumes[number].values).size, self.shapes[number])) <= 1
+        )
+
+    def _checked(self, tile: _Tile, data: bytes) -> _Coded:
+        own = tile.samples
+        decoded = EXACT.arrays.unpack(data, own.shape, own.dtype, "tile", self.coding)
+        bound, tally = self._bound_of(tile), Tally()
+        tally.add((tile.volume, tile.box[0].start), own, decoded, bound.exact, bound.keys)
+        if tally.largest > bound.error or (not bound.error and own.tobytes() != decoded.tobytes()):
+            raise TargetError("the file fails its check against the source; please report this")
+        return _Coded(tile.volume, data, tally)
+
+    def _bound_of(self, tile: _Tile) -> Bound:
+        volume = self.volumes[tile.volume]
+        return self.bound._replace(exact=volume.exact, keys=volume.keys).of_channels(tile.box[3])
+
+    def code(self, tile: _Tile) -> _Coded:
+        period, rival = (
+            self.volumes[tile.volume].period,
+            math.inf if self.is_alone(tile.volume) else 0,
+        )
+        data = EXACT.arrays.pack(
+            tile.samples, self.coding, self._bound_of(tile), period=period, rival=rival
+        )
+        return self._checked(tile, data)
+
+    def smaller(self, number: int, tiles: Iterator[_Coded]) -> Iterator[_Coded]:
+        """The volume as one tile, if it is small and repeats itself further than tiles reach."""
+        shape = shape_of((volume := self.volumes[number]).values)
+        if self.is_alone(number) or shape.nbytes > min(HELD_BYTES, MOST_SAMPLES):
+            return tiles
+        made, whole = [*tiles], volume.values[:, :].astype(shape.dtype, copy=False)
+        size = sum(len(x.data) + 6 for x in made)
+        if not (data := EXACT.arrays.smaller_unpredicted(whole, size, self.coding)):
+            return iter(made)
+        self.shapes[number] = shape.size
+        return iter(
+            [self._checked(_Tile(number, tuple(slice(0, x) for x in shape.size), whole), data)]
+        )
+
+
+def pack_volumes(
+    volumes: list[Samples], bound: Bound, coding: Coding, machine: Machine, progress: Progress
+) -> Packed:
+    packer, shapes = _Packer(volumes, bound, coding), [shape_of(x.values) for x in volumes]
+    cut = [*packer.shapes]
+    total = sum(
+        math.prod(grid_of(x.size, own)) for x, own in zip(shapes, cut, strict=True) if x.nbytes
+    )
+    threads = min(
+        thread_count(machine.threads, math.prod(own), x.dtype.itemsize)
+        for x, own in zip(shapes, cut, strict=True)
+    )
+
+    def coded() -> Iterator[_Coded]:
+        tiles = (x for n, own in enumerate(volumes) for x in _cut(n, own, cut[n]))
+        for done, result in enumerate(map_in_order(packer.code, tiles, min(threads, total)), 1):
+            progress(done / total)
+            yield result
+
+    file = Spool(sum(x.nbytes for x in shapes), machine.spool_folder)
+    lengths, checksums, tally, uses_prior = [], [], Tally(), False
+    for number, own in groupby(coded(), lambda x: x.volume):
+        for _, data, more in packer.smaller(number, own):
+            file.append(data)
+            lengths.append(len(data))
+            checksums.append(zlib.crc32(data))
+            tally.merge(more)
+            uses_prior |= EXACT.arrays.is_learned(data)
+    return Packed(Tiles(packer.shapes, lengths, checksums, file.done()), tally.errors(), uses_prior)
