@@ -76,7 +76,8 @@ class Bench:
         return mean(map(float, run(sys.executable, "-c", UNIT, *self.paths).lines))
 
     def ours(self, command: str, source: Path, *options: object, **environment: str) -> Ran:
-        flags = "-o", f"{self.work / command}/", "--device", self.device, "--prior", self.prior
+        flags = "-o", f"{self.work / command}/", "--prior", self.prior
+        flags += ("--device", self.device) * (command == "compress")
         flags += "--force", "--quiet", "--json"
         return run(*PROGRAM, command, source, *options, *flags, **environment)
 

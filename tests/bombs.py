@@ -1,6 +1,8 @@
 """Small files that ask for much. `scripts/refusals.py` measures what refusing them takes."""
 
+import math
 import struct
+import zlib
 from dataclasses import replace
 
 from helpers import photo, png, quick
@@ -10,7 +12,10 @@ from bayesinr.format import container
 from bayesinr.format.container import Section
 from bayesinr.format.deflate import deflate
 from bayesinr.format.fields import framed, varint, varints
+from bayesinr.format.form import pack_form
 from bayesinr.format.source import Packing, SourceHeader
+from bayesinr.format.tiles import Tiles, grid_of
+from bayesinr.images.form import Form
 
 
 def _changed(change):
@@ -38,7 +43,30 @@ def _tiff_of_shared_tags(pages=4000, size=2**20):
     return start + b"".join(table + struct.pack("<I", link) for link in links[1:])
 
 
+def _array_of_zeros(shape, tile):
+    """Each tile is one value, in three bytes."""
+    count = math.prod(grid_of(shape, tile))
+    sections = {Section.SOURCE: SourceHeader(Packing.ARRAY, ".npy").pack()}
+    sections[Section.FORM] = pack_form(Form(shape, "|u1", "dhwc"))
+    zeros = b"\6\0\0"
+    tiles = Tiles([tile], [3] * count, [zlib.crc32(zeros)] * count, zeros * count)
+    whole = container.Container(
+        width=1,
+        height=1,
+        colour=container.Colour.GREY,
+        sections=sections,
+        payload=framed(b""),
+        tiles=tiles,
+    )
+    return container.file_of(whole, bayesinr.load_prior("exact").hash)
+
+
 BOMBS = {
+    "9-terabyte-array.bin": (
+        lambda: _array_of_zeros((2**17, 2**13, 2**13, 1), (1, 2**13, 2**13, 1)),
+        "disk",
+    ),
+    "one-huge-tile.bin": (lambda: _array_of_zeros(*[(8, 2**13, 2**13, 1)] * 2), "tiles"),
     "empty-texts.bin": (
         lambda: _changed(lambda x: x.adding({Section.METADATA: deflate(bytes(2**24))})),
         "texts",

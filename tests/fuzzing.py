@@ -1,6 +1,8 @@
 """Nonsense for both parsers, with the checksum repaired. `scripts/fuzz.py` runs far more of it."""
 
 import json
+import warnings
+import zlib
 from dataclasses import replace
 from functools import cache
 
@@ -15,9 +17,11 @@ from bayesinr.format.container import Section
 from bayesinr.format.deflate import deflate, inflate
 from bayesinr.format.fields import Cursor, framed
 from bayesinr.format.source import Packing
-from bayesinr.pipeline.decode import restore
+from bayesinr.format.tiles import Tiles
+from bayesinr.pipeline.decode import draw_array, restore
 from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
+from bayesinr.settings import Rectangle
 from bayesinr.sources.layout import deflated, inflated
 
 ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", None, True, [], {}]
@@ -26,7 +30,7 @@ ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", No
 @cache
 def _files():
     files = [path.read_bytes() for path in sorted(PINNED.glob("small-*.bin"))]
-    return [(data, as_prior(find_prior(data, PINNED))) for data in files]
+    return [(data, as_prior(find_prior(container.head_of(data), PINNED))) for data in files]
 
 
 def _mutated(data, random):
@@ -53,28 +57,61 @@ def _inflated_mutation(whole, random):
     return None
 
 
+def _tiles_mutation(tiles, random):
+    """Of one tile or of the index, with every tile's checksum right."""
+    parts = [tiles.intact(n) for n in range(len(tiles.lengths))]
+    shapes, number = [*tiles.shapes], random.randrange(len(parts))
+    if random.random() < 0.7:
+        parts[number] = _mutated(parts[number], random) or b"\0"
+    else:
+        sides = [random.choice([x, x, x, 1, x + 1, 2**13, 2**34]) for x in shapes.pop()]
+        shapes += [tuple(sides)] * random.choice([0, 1, 1, 1, 2])
+        parts = parts[: random.choice([None, None, number])]
+    return Tiles(shapes, [*map(len, parts)], [*map(zlib.crc32, parts)], b"".join(parts))
+
+
 def fuzz_file(random):
     """Whether it decoded. Anything but a picture or one of our errors is raised."""
     data, prior = random.choice(_files())
     whole, choice = container.unpack(data, 10**6), random.random()
-    if choice < 0.3 and (inner := _inflated_mutation(whole, random)):
-        data = container.pack(inner, prior.hash)
+    tiles = whole.tiles.data if whole.tiles else b""
+    if tiles and random.random() < 0.5:
+        data = container.file_of(
+            replace(whole, tiles=_tiles_mutation(whole.tiles, random)), prior.hash
+        )
+    elif choice < 0.3 and (inner := _inflated_mutation(whole, random)):
+        data = container.file_of(inner, prior.hash)
     elif choice < 0.5:
-        data = container.pack(replace(whole, payload=_mutated(whole.payload, random)), prior.hash)
+        data = container.file_of(
+            replace(whole, payload=_mutated(whole.payload, random)), prior.hash
+        )
     else:
-        body = data[:2] + _mutated(data[2:3] + data[5:-4], random)
+        body = data[:2] + _mutated(data[2:3] + data[5 : -4 - len(tiles)], random)
         body = body[:3] + data[3:5] + body[3:]
-        data = body + container._checksum(body, prior.hash)
+        data = body + container._checksum(body, prior.hash) + tiles
     if partial := random.random() < 0.25:
         data = data[: random.randrange(len(data))] + bytes(random.choice([0, 0, 50]))
     try:
-        how = Drawing(random.choice([None, None, 7]), partial, max_pixels=200_000)
-        suffix = random.choice([None, ".png", ".tif", ".jpg"])
-        restored = restore(opened := open_file(data, prior, None, how), suffix)
+        region, page = random.choice(
+            [(None, None)] * 3 + [(Rectangle(1, 1, 2, 2), None), (None, 2)]
+        )
+        how = Drawing(random.choice([None, None, 7]), partial, False, region, page, 200_000)
+        suffix = random.choice([None, ".png", ".tif", ".jpg", ".npy", "array", "lazy"])
+        opened = open_file(data, prior, None, how)
+        if suffix == "array":
+            draw_array(opened)
+            return True
+        if suffix == "lazy":
+            with warnings.catch_warnings(action="ignore", category=bayesinr.LossWarning):
+                lazy = bayesinr.open(data, prior=prior, partial=partial, max_pixels=200_000)
+                assert lazy[...].shape == lazy.shape
+            return True
+        restored = restore(opened, suffix)
     except bayesinr.BayesinrError as error:
         assert "\n" not in str(error)
         return False
-    assert opened.container.source or restored.size[1] == (how.size or opened.container.width)
+    width = how.size or (region.width if region else opened.container.width)
+    assert opened.container.source or page or restored.size[1] == width
     return True
 
 
@@ -84,6 +121,7 @@ def _priors():
         read_prior(PINNED / "user.safetensors"),
         read_prior(PINNED / "user-mapped.safetensors"),
         read_prior("siren"),
+        read_prior("exact"),
         read_prior(PINNED / "user-bayes.safetensors"),
     ]
 
@@ -113,8 +151,12 @@ def fuzz_prior(random, use=0.02):
     try:
         prior = as_prior(PriorFile("fuzzed", data))
         if random.random() < use:
-            made = bayesinr.compress(photo(5, 6), prior=prior, effort="fast", bytes=30)
-            assert bayesinr.decompress(made, prior=prior).size == (6, 5)
+            if prior.kind == "exact":
+                made = bayesinr.compress(photo(), prior=prior)
+                assert (bayesinr.decompress_array(made, prior=prior) == photo()).all()
+            else:
+                made = bayesinr.compress(photo(5, 6), prior=prior, effort="fast", bytes=30)
+                assert bayesinr.decompress(made, prior=prior).size == (6, 5)
     except bayesinr.BayesinrError as error:
         assert "\n" not in str(error)
         return False

@@ -25,10 +25,10 @@ def test_arrays_and_images_give_the_same_file_and_are_left_alone():
 @pytest.mark.parametrize(
     ("image", "options", "error"),
     [
-        (photo() / 255, {}, bayesinr.ImageError),
+        (photo() * 1j, {}, bayesinr.ImageError),
         ("a.png", {}, bayesinr.ImageError),
         (b"a", {}, bayesinr.ImageError),
-        (photo(0, 4), {}, bayesinr.LimitError),
+        (photo(0, 4), {"quality": 50}, bayesinr.LimitError),
         (photo(), {"quality": 50, "bytes": 900}, bayesinr.ConfigError),
         (photo(), {"effort": "huge"}, bayesinr.ConfigError),
         (photo(), {"device": "tpu"}, bayesinr.ConfigError),

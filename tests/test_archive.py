@@ -302,7 +302,7 @@ def test_a_fit_that_diverges_fails_and_a_flipped_bit_is_found(cli):
 def test_a_thumbnail_stops_at_a_coarse_level(monkeypatch):
     pixels, seen, enter = photo(300, 411, 0, 0), [], walk.Level.enter
     data = quick(pixels)
-    monkeypatch.setattr(walk.Level, "enter", lambda x: (seen.append(x.index), enter(x)))
+    monkeypatch.setattr(walk.Level, "enter", lambda x, y: (seen.append(x.index), enter(x, y)))
     with pytest.warns(bayesinr.LossWarning, match="resampled"):
         small = bayesinr.decompress(data, size=40)
     right = Image.fromarray(pixels).resize((40, 29), Image.Resampling.LANCZOS)

@@ -40,6 +40,10 @@ def test_the_reported_files(cli, shared):
         ran = cli(
             "compress", folder / name, "-o", "x.bin", "--lossless", "--strip-metadata", "--force"
         )
+        if case.get("says") in ("signed", "floating"):  # These are read since the list was made.
+            back = bayesinr.decompress_array(Path("x.bin").read_bytes())
+            np.testing.assert_array_equal(back, tifffile.imread(folder / name), strict=True)
+            continue
         assert case.get("says", "") in ran.err.lower(), name
         if case["expect"] == "refusal":
             assert ran.refused(name)
@@ -245,9 +249,8 @@ def test_raw_files_and_gain_maps_are_called_what_they_are(cli):
     ran = cli("compress", "in", "-o", "out", *FAST)
     assert ran.status == 0 and "IMG_1.CR2: skipped" in ran.err and "raw" in ran.err
     assert "gain map" in ran.err and "frame" not in ran.err
-    for dtype, words in ((np.int16, "signed"), (np.float32, "floating"), (np.uint32, "32-bit")):
-        tifffile.imwrite("a.tif", np.full((4, 4), 70000).astype(dtype))
-        assert cli("compress", "a.tif", "--quality", 60).refused("a.tif", words, "--lossless")
+    tifffile.imwrite("a.tif", np.ones((4, 4), np.complex64))
+    assert cli("compress", "a.tif", "--quality", 60).refused("a.tif", "complex", "--lossless")
 
 
 def test_what_a_jpeg_holds_besides_its_picture_is_named(tmp_path):

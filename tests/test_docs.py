@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ROOT, photo, save, save_several
+import tifffile
+from helpers import ROOT, deep, photo, save, save_several
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,6 +23,8 @@ def examples(page):
 def test_examples_run(cli, page):
     save("image.png", photo(32, 48))
     save_several("photos", 2, 24, 24)
+    stack = np.moveaxis(deep(6), 2, 0).reshape(3, 2, 40, 48)
+    tifffile.imwrite("stack.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
     for language, code in examples(page):
         if language == "python":
             exec(code, {})

@@ -16,7 +16,7 @@ from PIL import Image, UnidentifiedImageError
 from bayesinr.blobs import HELD_BYTES, FileBytes
 from bayesinr.errors import BayesinrError, ImageError, LimitError
 from bayesinr.images.form import Form
-from bayesinr.images.formats import heif, jpeg, jpeg2000, minor, npy, plain, png, tiff
+from bayesinr.images.formats import heif, jpeg, jpeg2000, minor, npy, plain, png, tiff, tiff_pages
 from bayesinr.images.formats.found import Found, Limits, Undrawn, frames_lost, picture_of_pages
 from bayesinr.images.picture import Picture
 from bayesinr.images.stacks import picture_of_volume
@@ -54,7 +54,7 @@ class OtherKind(NamedTuple):
         return Undrawn(self.cause, is_measurement=self.is_measurement)
 
 
-_RAW = OtherKind(tiff.RAW)
+_RAW = OtherKind(tiff_pages.RAW)
 _NO_HEIF = OtherKind("HEIC needs the heif extra: pip install '.[heif]' in the checkout")
 _OTHER_KINDS = {
     rb"FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|....ftypcrx |II.{4}HEAPCCDR": _RAW,
@@ -110,7 +110,7 @@ def is_image(path: Path) -> bool:
     if is_raw(path) or not (start := _start_of(path)):
         return False
     tests = (Image.OPEN[name][1] for name in _NATIVE if name in known)
-    if start.startswith((*tiff.MAGICS, npy.MAGIC)) or any(
+    if start.startswith((*tiff_pages.MAGICS, npy.MAGIC)) or any(
         test and test(start) is True for test in tests
     ):
         return True
@@ -120,8 +120,8 @@ def is_image(path: Path) -> bool:
 def area_of(path: Path, among: list[str] | None = None) -> int:
     """The pixels of all its bands and pages, from the headers alone. 0 if it will not open."""
     with suppress(Exception), path.open("rb") as file:  # As in `explained`.
-        if (start := file.read(8)).startswith(tiff.MAGICS):
-            return tiff.area_of(FileBytes(path))
+        if (start := file.read(8)).startswith(tiff_pages.MAGICS):
+            return tiff_pages.area_of(FileBytes(path))
         if start.startswith(npy.MAGIC):
             return npy.header_in(FileBytes(path)).form.pixels
         width, height = Image.open(file, formats=among or formats()).size
@@ -191,7 +191,7 @@ def _refuse(start: bytes) -> ImageError:
 
 def found_in(data: bytes, limits: Limits) -> list[Found]:
     """A file's pages."""
-    if data.startswith(tiff.MAGICS):
+    if data.startswith(tiff_pages.MAGICS):
         return tiff.read(data, limits)
     if data.startswith(png.MAGIC):
         return [png.read(data, limits)]
@@ -218,7 +218,7 @@ def file_bytes(source: Path | bytes, limits: Limits) -> bytes:
             if not (pixels := area_of(source)) and not other_kind(source):
                 start = _start_of(source)
                 if not start.startswith(
-                    (*tiff.MAGICS, png.MAGIC, jpeg.MAGIC, npy.MAGIC, b"P7", b"%")
+                    (*tiff_pages.MAGICS, png.MAGIC, jpeg.MAGIC, npy.MAGIC, b"P7", b"%")
                 ):
                     raise _refuse(start)
             check_parts(1, pixels, limits.max_pixels)

@@ -9,7 +9,7 @@ from bayesinr.blobs import Blob
 from bayesinr.errors import FormatError, ImageError, damaged
 from bayesinr.images.cropping import check_page, cropped, ranges_of, selected
 from bayesinr.images.form import Form
-from bayesinr.images.formats import plain, tiff
+from bayesinr.images.formats import plain, tiff, tiff_pages
 from bayesinr.images.formats.found import Limits, picture_of_pages
 from bayesinr.images.picture import Picture
 from bayesinr.images.reading import explained, found_in, picture_in, picture_of_form
@@ -72,7 +72,7 @@ def stored_array(opened: Opened, form: Form, how: Drawing, threads: int) -> tupl
 
 
 def _of_tiff(opened: Opened, layout: Rasters, how: Drawing, threads: int) -> Picture | None:
-    with explained(), tiff.listed(Skeleton(layout), how.max_pixels) as own:
+    with explained(), tiff_pages.listed(Skeleton(layout), how.max_pixels) as own:
         pages = [x for x, count in zip(own.pages, own.counts, strict=True) for _ in range(count)]
         is_turned = any(x.tags.valueof(274, 1) != 1 for x in own.pages)
         if is_turned or not (slices := slices_of(own, layout)):
@@ -150,7 +150,9 @@ def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> P
     if isinstance(layout, Png) and not how.is_all:
         picture = _of_png(opened, layout, how, threads)
     elif (
-        isinstance(layout, Rasters) and not how.is_all and layout.remainder.startswith(tiff.MAGICS)
+        isinstance(layout, Rasters)
+        and not how.is_all
+        and layout.remainder.startswith(tiff_pages.MAGICS)
     ):
         picture = _of_tiff(opened, layout, how, threads)
     if picture:

@@ -56,7 +56,7 @@ class TileReader:
         self._damaged, self._lock = dict[int, _Place](), threading.Lock()
         self._cache = OrderedDict[int, np.ndarray]()
 
-    def _places(self, volume: int, indices: Indices | None = None) -> Iterator[_Place]:
+    def places(self, volume: int, indices: Indices | None = None) -> Iterator[_Place]:
         grid, size, tile = self._grids[volume], self.shapes[volume].size, self.tiles.shapes[volume]
         steps: Sequence[Any] = [*map(range, grid)] if all(grid) else [()]
         if indices:
@@ -69,7 +69,7 @@ class TileReader:
             yield _Place(number, volume, box_at(place, size, tile))
 
     def _every(self) -> list[_Place]:
-        return [x for volume in range(len(self.shapes)) for x in self._places(volume)]
+        return [x for volume in range(len(self.shapes)) for x in self.places(volume)]
 
     def _named(self, places: Sequence[_Place]) -> str:
         def name(place: _Place) -> str:
@@ -144,7 +144,7 @@ class TileReader:
     ) -> np.ndarray:
         shape = Shape(tuple(map(len, indices)), self.shapes[volume].dtype)  # type: ignore[arg-type]
         require_memory(shape.nbytes)
-        samples, places = np.empty(*shape), [*self._places(volume, indices)]
+        samples, places = np.empty(*shape), [*self.places(volume, indices)]
         is_whole = shape == self.shapes[volume]
         for place, tile in self._each(
             places, self._decoded if is_whole else self._cached, threads, progress
@@ -191,7 +191,7 @@ class _Spooled:
             for size, x in zip(self.shape, (*block, slice(None), slice(None)), strict=True)
         ]
         samples = np.empty([*map(len, indices)], self.dtype)
-        for place in self.reader._places(self.number, indices):
+        for place in self.reader.places(self.number, indices):
             slices, size = place.box[0], math.prod(place.shape[1:]) * self.dtype.itemsize
             first, last = max(slices.start, indices[0].start), min(slices.stop, indices[0].stop)
             data = self.file.read(

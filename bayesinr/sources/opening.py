@@ -13,7 +13,7 @@ from bayesinr.errors import ImageError, LimitError
 from bayesinr.format.container import Container
 from bayesinr.format.source import SUFFIX, Packing, SourceHeader
 from bayesinr.images.form import Form
-from bayesinr.images.formats import jpeg, npy
+from bayesinr.images.formats import jpeg, npy, tiff_pages
 from bayesinr.images.formats import png as png_format
 from bayesinr.images.formats import tiff as tiff_format
 from bayesinr.images.formats.found import Limits, Undrawn
@@ -41,7 +41,7 @@ from bayesinr.sources.rasters import Rasters
 from bayesinr.sources.whole import Whole
 
 _KEPT_WHOLE = "--lossless keeps the file as it is, metadata and all"
-_MAGICS = {".png": (png_format.MAGIC,), ".tif": tiff_format.MAGICS, ".jpg": (jpeg.MAGIC,)}
+_MAGICS = {".png": (png_format.MAGIC,), ".tif": tiff_pages.MAGICS, ".jpg": (jpeg.MAGIC,)}
 _MAGICS |= {npy.SUFFIX: (npy.MAGIC,)}
 _DRAWN_PIXELS = 2**24  # A larger TIFF is not read as a picture first.
 
@@ -90,7 +90,7 @@ def split_of(data: Blob, max_pixels: int) -> Split:
     """Whatever goes wrong in taking it apart, the file can still be kept whole."""
     start = data[:8]
     splitter: Callable[[], Split | None]
-    if start.startswith(tiff_format.MAGICS):
+    if start.startswith(tiff_pages.MAGICS):
         splitter = partial(tiff.split, data, max_pixels)
     elif start.startswith(npy.MAGIC):
         splitter = partial(array.split, data)
@@ -138,12 +138,12 @@ def open_array(given: Array, keeping: Keeping, limits: Limits) -> Picture | Sour
 
 def _streamed_tiff(data: Blob, suffix: str, keeping: Keeping, max_pixels: int) -> SourceFile | None:
     """A large one that is kept, and whose main pages are rasters. No page is held whole."""
-    with tiff_format.listed(data, max_pixels) as own:
+    with tiff_pages.listed(data, max_pixels) as own:
         if own.pixels <= _DRAWN_PIXELS and len(data) <= HELD_BYTES:
             return None
         check_parts(1, own.pixels, streamed_limit(max_pixels))
         page = own.pages[0]
-        if page.dtype is None or page.dtype.kind == "c" or page.photometric > tiff_format.INKS:
+        if page.dtype is None or page.dtype.kind == "c" or page.photometric > tiff_pages.INKS:
             return None
         pixel = np.zeros((1, 1, page.samplesperpixel), page.dtype)
         (found,) = tiff_format.read_with(own, lambda _: pixel, 0)
@@ -174,7 +174,7 @@ def _streamed(data: Blob, suffix: str, keeping: Keeping, max_pixels: int) -> Sou
                     if split and split.form
                     else None
                 )
-            if data[:8].startswith(tiff_format.MAGICS) and keeping.takes(True):
+            if data[:8].startswith(tiff_pages.MAGICS) and keeping.takes(True):
                 return _streamed_tiff(data, suffix, keeping, max_pixels)
     except Undrawn:  # It can still be kept whole.
         pass

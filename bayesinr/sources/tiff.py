@@ -7,8 +7,8 @@ import numpy as np
 from bayesinr.blobs import Blob
 from bayesinr.images import calibration, ifd
 from bayesinr.images.display import WHITE_IS_ZERO
-from bayesinr.images.formats import tiff
-from bayesinr.images.formats.tiff import Listing
+from bayesinr.images.formats import tiff_pages
+from bayesinr.images.formats.tiff_pages import Listing
 from bayesinr.images.formats.tiff_tags import directory_spans
 from bayesinr.images.ifd import Entry
 from bayesinr.sources.layout import Samples, Split
@@ -17,7 +17,7 @@ from bayesinr.sources.rasters import Rasters
 from bayesinr.sources.segments import UNREADABLE, Span, check_raster, merged, spans_of
 
 _OLD_DEFLATE = 32946
-_INTENSITIES = (WHITE_IS_ZERO, tiff.BLACK_IS_ZERO, tiff.RGB, tiff.INKS)
+_INTENSITIES = (WHITE_IS_ZERO, tiff_pages.BLACK_IS_ZERO, tiff_pages.RGB, tiff_pages.INKS)
 
 
 def raster_of(own: Listing, page: Any, slices: int) -> Raster:
@@ -68,10 +68,12 @@ def _meaning(page: Any, first: Any, raster: Raster) -> tuple[tuple[int, ...], tu
     """The channels that a bound must leave alone, and each channel's no-data value."""
     channels = raster.shape.size[3]
     is_measure = raster.bits >= 8 and _is_number(page) and page.photometric in _INTENSITIES
-    if not is_measure or page.subfiletype & tiff.IS_MASK:
+    if not is_measure or page.subfiletype & tiff_pages.IS_MASK:
         return tuple(range(channels)), ()
-    extras = enumerate(meanings := tiff.extras_of(page), channels - len(meanings))
-    alphas = tuple(n for n, meaning in extras if meaning in (tiff.PREMULTIPLIED, tiff.ALPHA))
+    extras = enumerate(meanings := tiff_pages.extras_of(page), channels - len(meanings))
+    alphas = tuple(
+        n for n, meaning in extras if meaning in (tiff_pages.PREMULTIPLIED, tiff_pages.ALPHA)
+    )
     # A pyramid's levels may leave no-data to the first page.
     texts = {x: page.tags.valueof(x, first.tags.valueof(x)) for x in calibration.VALUES}
     entries = {code: Entry.of_text(x.encode()) for code, x in texts.items() if isinstance(x, str)}
@@ -113,7 +115,7 @@ def split_listed(own: Listing, max_pixels: int) -> Split | None:
 
 
 def split(file: Blob, max_pixels: int) -> Split | None:
-    with tiff.listed(file, max_pixels) as own:
+    with tiff_pages.listed(file, max_pixels) as own:
         return split_listed(own, max_pixels)
 
 
@@ -125,7 +127,7 @@ def slices_of(own: Listing, layout: Rasters) -> list[tuple[int, int]] | None:
             number, first = layout.places[raster_of(own, page, count).position]
         except (ValueError, KeyError):
             return None
-        if page.photometric > tiff.INKS or not _is_number(page):
+        if page.photometric > tiff_pages.INKS or not _is_number(page):
             return None
         found += [(number, first + n) for n in range(count)]
     return found

@@ -38,8 +38,8 @@ _BIT_TAPS = np.array(
 )
 _NEAR_BITS = 6
 _ROWS, _MARGIN = 3, 4  # That are held, and the columns on either side of them.
-_SAMPLES_AT_ONCE = 2**18
-_MOST_BITS_CODED = 96  # For one sample.
+_SAMPLES_AT_ONCE = 2**16
+_MOST_FLAGS = 16  # A sample's cells, and its plain bits, take no more room than this many flags.
 _SPREADS, _TEXTURES, _UNARY = 64, 12, 14
 _SLOWEST, _SLOWEST_FOR_BITS = 500, 2000  # A probability moves at least 1 / this of the way.
 _RATE, _DAMPING = 0.035, 24  # Of the predictor, which learns by normalised least mean squares.
@@ -194,7 +194,7 @@ def code_samples(
         rows = -(-_SAMPLES_AT_ONCE // (width * channels))
         for first in range(0, len(samples), rows):
             own = samples[first : first + rows]
-            coder.reserve(_MOST_BITS_CODED * own.size)
+            coder.reserve(_MOST_FLAGS * own.size)
             _code_rows(
                 coder.registers, coder.data, own, first, known, top, bound, _TAPS, held, *model
             )

@@ -18,6 +18,7 @@ from bayesinr.errors import damaged
 from bayesinr.format.coding import Bound
 from bayesinr.format.fields import Cursor, framed, varint
 
+_REPEATING_SHARE = 0.25
 _EXCEPTIONS = 4  # A flag beside the mapping. The shift is above it.
 _FAR, _FAR_IF_COMMON = 64, 4  # Times the range of the other values.
 _TABLE_BITS, _FLOAT_TABLE_BITS = (
@@ -130,6 +131,16 @@ def _on_grid(samples: np.ndarray, usual: np.ndarray, grid: Grid, bound: Bound) -
     return _Numbers(_Mapping.GRID, indices.ravel()[usual], grid.pack())
 
 
+def _repeats(samples: np.ndarray, error: float) -> bool:
+    """Whether an edge is often followed by the very same value, as in a band that was enlarged.
+
+    Only a fixed grid keeps such values the same.
+    """
+    steps = np.abs(np.diff(samples[:, :: samples.shape[1] // 16 | 1].astype(np.int64), axis=2))
+    after_edges = steps[:, :, 1:][steps[:, :, :-1] > 2 * error + 1]
+    return bool(np.count_nonzero(after_edges == 0) > _REPEATING_SHARE * len(after_edges))
+
+
 def _numbers_of(samples: np.ndarray, usual: np.ndarray, bound: Bound) -> tuple[_Numbers, int]:
     """Of the `usual` samples. Also how far the predictor may move them."""
     values = samples.ravel() if usual.all() else samples.ravel()[usual]
@@ -147,7 +158,8 @@ def _numbers_of(samples: np.ndarray, usual: np.ndarray, bound: Bound) -> tuple[_
         numbers = values.astype(np.int32 if values.itemsize <= 2 else np.int64)
         # Moving each sample towards its prediction gives smaller files than a fixed grid does.
         is_narrow = int(values.max()) - int(values.min()) < 2**MOST_BITS - 1
-        if not grid or (is_narrow and usual.all() and not bound.keys and not bound.is_stable):
+        may_move = is_narrow and usual.all() and not bound.keys and not bound.is_stable
+        if not grid or (may_move and not _repeats(samples, bound.error)):
             return _Numbers(_Mapping.ITSELF, numbers), int(bound.error) if grid else 0
     assert grid
     return _on_grid(samples, usual, grid, bound if coarse else Bound()), 0

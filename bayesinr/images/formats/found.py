@@ -54,7 +54,7 @@ class Undrawn(ImageError):
 
 
 def undrawn_samples(dtype: np.dtype, size: tuple[int, int] = (1, 1)) -> Undrawn:
-    kinds = {"f": "floating point", "c": "floating point", "i": "signed"}
+    kinds = {"f": "floating point", "c": "complex", "i": "signed"}
     cause = f"its samples are {kinds.get(dtype.kind, f'{8 * dtype.itemsize}-bit')}"
     return Undrawn(cause, is_measurement=True, size=size)
 

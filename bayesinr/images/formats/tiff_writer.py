@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesinr.images import calibration, exif, ifd
 from bayesinr.images.bits import pack_rows
-from bayesinr.images.formats.tiff import ALPHA, BLACK_IS_ZERO, RGB
+from bayesinr.images.formats.tiff_pages import ALPHA, BLACK_IS_ZERO, RGB
 from bayesinr.images.formats.tiff_tags import IPTC, PROFILE, XMP
 from bayesinr.images.ifd import Directory, Entry, Style
 from bayesinr.images.picture import Picture
