@@ -40,10 +40,11 @@ _MISS_GRID = 256
 class _Pace(NamedTuple):
     """Of learning as it codes. It is part of the format."""
 
-    rate: float = 0.0004
+    rate: float = 0.0007
     first_rate: float = 0.001  # It is added, and falls to half in `half_life` steps.
     half_life: int = 200
-    # After this many batches, it learns from only one in `stride`, which saves a third of the time.
+    # After this many batches, it learns from one in `stride`. From all, files would be 1 to 2%
+    # smaller and take a quarter longer.
     eager_batches: int = 64
     stride: int = 2
 
