@@ -29,7 +29,8 @@ ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", No
 
 @cache
 def _files():
-    files = [path.read_bytes() for path in sorted(PINNED.glob("small-*.bin"))]
+    paths = sorted([*PINNED.glob("small-*.bin"), *PINNED.glob("arrays/*.bin")])
+    files = [path.read_bytes() for path in paths if path.stat().st_size < 10**4]
     return [(data, as_prior(find_prior(container.head_of(data), PINNED))) for data in files]
 
 

@@ -15,7 +15,7 @@ import bayesinr
 from bayesinr.format.container import Section, unpack
 from bayesinr.format.source import Packing
 
-FILES = sorted(PINNED.glob("*.bin"))
+FILES, ARRAYS = sorted(PINNED.glob("*.bin")), PINNED / "arrays"
 LATENTS = """
 import hashlib, json, sys
 import numpy as np
@@ -53,7 +53,7 @@ def assert_pinned_pixels(folder):
         assert "A" not in back.mode or back.getchannel("A") == pinned.getchannel("A")
 
 
-@pytest.mark.parametrize(
+everywhere = pytest.mark.parametrize(
     "environment",
     [
         {"OMP_NUM_THREADS": "1"},
@@ -63,6 +63,23 @@ def assert_pinned_pixels(folder):
     ],
     ids=["one thread", "three threads", "a generic CPU", "bounds checked"],
 )
+
+
+@everywhere
+def test_arrays_are_the_same_to_the_bit_everywhere(tmp_path, environment):
+    """The network learns as it decodes, so one rounding that differs would change all the rest."""
+    given = "decompress", ARRAYS, "-o", tmp_path, "--format", "npy"
+    ran = python("-m", "bayesinr", *given, **environment)
+    assert ran.returncode == 0, ran.stderr.decode()
+    back = {f"{path.stem}.bin": np.load(path) for path in tmp_path.glob("*.npy")}
+    lossy = np.load(ARRAYS / "scaled.npy")
+    step = (np.nanmax(lossy) - np.nanmin(lossy)) / 60000
+    np.testing.assert_allclose(back.pop("scaled.bin"), lossy, rtol=0, atol=step)
+    digests = {name: hashlib.sha256(x.tobytes()).hexdigest() for name, x in back.items()}
+    assert digests == json.loads((ARRAYS / "samples.json").read_text())
+
+
+@everywhere
 def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
     ran = python("-c", LATENTS, PINNED, tmp_path, **environment)
     assert ran.returncode == 0, ran.stderr.decode()
@@ -78,7 +95,8 @@ def test_every_shipped_prior_and_every_section_is_pinned():
     ids = {path.read_bytes()[3:5].hex() for path in FILES}
     priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]
     assert ids == {bayesinr.load_prior(path).id for path in priors}
-    files = [unpack(path.read_bytes(), 10**6) for path in FILES]
+    files = [unpack(path.read_bytes(), 10**6) for path in PINNED.rglob("*.bin")]
+    assert any(x.tiles and x.source for x in files) and any(x.tiles and x.exact for x in files)
     assert any(x.bands for x in files) and any(x.pages for x in files)
     assert {x.source.packing for x in files if x.source} == set(Packing)
     kinds = {kind for file in files for kind in file.sections}
