@@ -106,7 +106,8 @@ def region_of(given: object) -> Rectangle | None:
     return Rectangle(*map(int, parts))
 
 
-class Mask(NamedTuple):
+@dataclass(frozen=True, eq=False)  # It is known by its identity, so a target can be hashed.
+class Mask:
     name: str
     samples: Any  # (height, width) in uint8, where 255 matters most.
 

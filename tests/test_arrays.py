@@ -179,19 +179,20 @@ def test_what_is_no_array_to_code_is_refused(array, options, words):
 def test_measurements_get_an_exact_prior_of_their_own_and_it_travels(cli):
     rng = np.random.default_rng(0)
     Path("in").mkdir()
-    for number in range(4):  # Every third column is a copy, which no shipped prior has seen.
+    for name in ("in/0", "in/1", "in/2", "in/3", "unseen"):
         noise = rng.integers(0, 900, (2, 48, 48), np.int16)
-        noise[..., 2::3] = noise[..., ::3] // 2
-        tifffile.imwrite(f"in/{number}.tif", noise, photometric="minisblack")
-    ran = cli("fit-prior", "in", "--minutes", 0.25)
-    assert "an exact prior" in ran.out and "% smaller" in ran.out
+        noise[:, 1:, 1::2] = noise[:, :-1, ::2]  # No shipped prior has seen such copies.
+        tifffile.imwrite(f"{name}.tif", noise, photometric="minisblack")
+    assert "an exact prior" in cli("fit-prior", "in", "--minutes", 1e-6).out
+    Path("c.toml").write_text('kind = "exact"\n[fit]\nsteps = 300')
+    assert "% smaller" in cli("fit-prior", "in", "--resume", "--config", "c.toml").out
     sizes = [
-        cli("compress", "in/0.tif", "-o", f"{name}/0.bin", "--json", *more).rows[0]["bytes"]
+        cli("compress", "unseen.tif", "-o", f"{name}/0.bin", "--json", *more).rows[0]["bytes"]
         for name, more in (("a", ()), ("b", ("--prior", "prior.safetensors", "--effort", "fast")))
     ]
     assert sizes[1] < 0.97 * sizes[0]
     Path("prior.safetensors").unlink()
-    assert cli("verify", "b/0.bin", "--against", "in/0.tif").status == 0
+    assert cli("verify", "b/0.bin", "--against", "unseen.tif").status == 0
     next(Path("b").glob("prior-*")).unlink()
     assert cli("decompress", "b/0.bin").refused("needs the prior")
 

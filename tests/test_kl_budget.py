@@ -56,11 +56,17 @@ def slow_prior():
 
 
 def test_a_posterior_is_annealed_into_its_blocks_or_it_is_said(monkeypatch, recwarn):
-    bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=96)
+    bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=48)
     assert not recwarn
     monkeypatch.setattr(budget, "_ANNEALING_ROUNDS", 0)
-    with pytest.warns(bayesinr.LossWarning, match="overran the 96"):
-        bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=96)
+    with pytest.warns(bayesinr.LossWarning, match="overran the 48"):
+        bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=48)
+
+
+def test_a_plain_posterior_starts_with_the_deviations_that_the_prior_expects(tmp_path):
+    """From `std_init`, each of its 1,123 weights would take several bits."""
+    bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=160, log=tmp_path / "log.csv")
+    assert float(table(tmp_path / "log.csv")[0]["kl_bits"]) < 320
 
 
 @pytest.mark.parametrize(

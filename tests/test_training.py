@@ -96,6 +96,8 @@ def test_a_fitted_prior_is_ready_and_is_found_by_its_id(cli, data_folder, text):
     assert psnr(Image.open("beside.png"), Image.open("in/0.png")) == pytest.approx(row["psnr"])
     identity = bayesinr.load_prior("prior.safetensors").id
     Path("prior.safetensors").rename("in/prior")
+    (copy,) = Path().glob("prior-*.safetensors")
+    copy.unlink()
     assert cli("decompress", "a.bin").refused("a.bin", identity)
     shutil.move("in/prior", data_folder / "mine.safetensors")
     assert cli("decompress", "a.bin").status == 0

@@ -98,5 +98,5 @@ def multiply(
             for top in steps(rows, height):
                 _tile(left, right, sums, top, first, (Int(skipped), inner), vectors, fuses)
         done = stop
-        if isinstance(columns, int) and columns % width == 0:
+        if isinstance(columns, int) and columns % (_VECTORS * lanes) % width == 0:
             break

@@ -58,6 +58,5 @@ def gain(before: np.ndarray, after: np.ndarray, images: int, scale: float, size:
     psnr, log_bytes = before[:, before.shape[1] // 2]
     saved_share = -math.expm1(np.interp(psnr, *after) - log_bytes)
     saved_bytes = saved_share * math.exp(log_bytes) * scale / images
-    return Gain(
-        images, saved_share, math.ceil(size / saved_bytes) if saved_share >= 0.001 else None
-    )
+    has_gained = saved_share >= 0.001 and saved_bytes >= 1
+    return Gain(images, saved_share, math.ceil(size / saved_bytes) if has_gained else None)

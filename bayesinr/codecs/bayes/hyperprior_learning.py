@@ -15,6 +15,7 @@ from bayesinr.training.ranks import Ranks
 _KEPT_TILES, _BATCH = 2**19, 512
 _USES = 4  # Of each tile, on average.
 _WARM_STEPS = 400  # Before these, the counts choose better than it does.
+_CATCHING_UP_STEPS = 40  # At a time, as fine-tuning starts. A short fit would else not move it.
 _FIRST_STD = 0.05
 _GRAINS = 128, 64  # Each table is rounded to multiples of these, so that it deflates well.
 NAMES = ("hyperprior.embeddings", "hyperprior.heads")
@@ -101,7 +102,8 @@ class HyperpriorLearner:
         self.examples[(self.seen + np.arange(len(new))) % _KEPT_TILES] = new
         self.seen, self.kin = self.seen + len(new), self._kin_of(activities)
         self.optimiser.param_groups[0]["lr"] = learning_rate
-        steps = round(self.ranks.agree(-(-_USES * len(new) // _BATCH)))
+        least = 0 if self.is_fresh or self.steps >= _WARM_STEPS else _CATCHING_UP_STEPS
+        steps = round(self.ranks.agree(max(-(-_USES * len(new) // _BATCH), least)))
         chosen = self.rng.integers(min(self.seen, _KEPT_TILES), size=(steps, _BATCH))
         for batch in torch.from_numpy(self.examples[chosen]).to(self.ranks.device).long():
             with torch.enable_grad():

@@ -15,20 +15,20 @@ from bayesinr.codecs.exact.layout import (
     AT_CANDIDATES,
     BASE,
     EQUAL_PAIRS,
-    FAR_MISSES,
+    FAR_RESIDUALS,
     HERE,
     INPUT_LIMIT,
     INPUTS_BY_REFERENCES,
     LEFT,
     MARGIN,
-    MISS_SIZE,
-    OWN_MISSES,
     OWN_PAIRS,
-    REFERENCE_MISSES,
+    OWN_RESIDUALS,
     REFERENCE_PAIRS,
+    REFERENCE_RESIDUALS,
     REFERENCES,
     SIZE,
     SLOPE,
+    SPREAD,
     TOP,
     Tap,
 )
@@ -36,13 +36,13 @@ from bayesinr.kernels.compiling import vector_part
 from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, steps, when
 
 _NEAR_PAIRS, _SIZED_PAIRS = 3, 9
-_LEAST_SIZE, _LEAST_MISS = 0.5, 0.125  # In steps of the lattice.
+_LEAST_SIZE, _LEAST_RESIDUAL = 0.5, 0.125  # In steps of the lattice.
 
 Reader = Callable[[Tap], Lanes]
 
 
 class Plane:
-    """`memory` is its values, and then the misses of their predictions, each with a margin."""
+    """`memory` is its values, and then the residuals of their predictions, each with a margin."""
 
     def __init__(self, height: int, width: int) -> None:
         rows, columns = height + 2 * MARGIN, width + 2 * MARGIN
@@ -81,43 +81,43 @@ def _larger(a: Lanes, b: Lanes) -> Lanes:
 
 
 def _own_inputs(
-    value: Reader, miss: Reader, step: Lanes
+    value: Reader, residual: Reader, step: Lanes
 ) -> tuple[list[Lanes], Lanes, Lanes, Lanes]:
-    """Also the base, the size of the differences, and that of the misses."""
+    """Also the base, the size of the differences, and that of the residuals."""
     base, gaps = (value(LEFT) + value(ABOVE)) * 0.5, [value(a) - value(b) for a, b in OWN_PAIRS]
-    misses, least = [*map(miss, OWN_MISSES)], step * _LEAST_MISS
+    residuals, least = [*map(residual, OWN_RESIDUALS)], step * _LEAST_RESIDUAL
     size = _sum_of_sizes(gaps[:_SIZED_PAIRS]) * 0.125 + step * _LEAST_SIZE
-    near, middle = _sum_of_sizes(misses[:2]), _sum_of_sizes(misses[2:])
-    far = _sum_of_sizes(map(miss, FAR_MISSES))
-    missed = near * 0.125 + middle * 0.09375 + far * 0.046875 + least
-    per_size, per_miss = Lanes(1) / size, Lanes(1) / missed
-    sizes = [size * per_miss, missed / step, (near * 0.5 + least) * per_miss]
-    sizes += [(far * 0.125 + least) * per_miss]
-    inputs = [x * per_size for x in gaps] + [x * per_miss for x in misses]
+    near, middle = _sum_of_sizes(residuals[:2]), _sum_of_sizes(residuals[2:])
+    far = _sum_of_sizes(map(residual, FAR_RESIDUALS))
+    spread = near * 0.125 + middle * 0.09375 + far * 0.046875 + least
+    per_size, per_spread = Lanes(1) / size, Lanes(1) / spread
+    sizes = [size * per_spread, spread / step, (near * 0.5 + least) * per_spread]
+    sizes += [(far * 0.125 + least) * per_spread]
+    inputs = [x * per_size for x in gaps] + [x * per_spread for x in residuals]
     inputs += [_is_zero(value(a) - value(b)) for a, b in EQUAL_PAIRS]
     inputs += [*map(_log, sizes), _log((base + step) * per_size * 0.125), Lanes(1)]
-    return inputs, base, size, missed
+    return inputs, base, size, spread
 
 
 def _reference_inputs(
     value: Reader,
-    miss: Reader,
+    residual: Reader,
     counts: tuple[int, int],
     step: Lanes,
     base: Lanes,
     size: Lanes,
-    missed: Lanes,
+    spread: Lanes,
 ) -> list[Lanes]:
     here, own_base = value(HERE), (value(LEFT) + value(ABOVE)) * 0.5
     gaps = [here - own_base, *(value(a) - value(b) for a, b in REFERENCE_PAIRS[: counts[0]])]
-    misses = [*map(miss, REFERENCE_MISSES)]
+    residuals = [*map(residual, REFERENCE_RESIDUALS)]
     own_size = _sum_of_sizes(gaps[: 1 + _NEAR_PAIRS]) * 0.25 + step * _LEAST_SIZE
-    own_missed = _sum_of_sizes(misses) * 0.1875 + step * _LEAST_MISS
+    own_spread = _sum_of_sizes(residuals) * 0.1875 + step * _LEAST_RESIDUAL
     per_size = Lanes(1) / _larger(size, own_size * 0.375)
-    per_miss = Lanes(1) / _larger(missed, own_missed * 0.5)
+    per_spread = Lanes(1) / _larger(spread, own_spread * 0.5)
     level = (own_base - base) / (abs(own_base - base) * 0.25 + size)
-    inputs = [x * per_size for x in gaps] + [x * per_miss for x in misses[: counts[1]]]
-    inputs += [_log(own_size / size), _log(own_missed / missed), level]
+    inputs = [x * per_size for x in gaps] + [x * per_spread for x in residuals[: counts[1]]]
+    inputs += [_log(own_size / size), _log(own_spread / spread), level]
     return inputs + [_is_zero(here - value(tap)) for tap in (LEFT, ABOVE)]
 
 
@@ -153,7 +153,7 @@ def set_inputs(
                 inputs[number, at] = x.clamp(-INPUT_LIMIT, INPUT_LIMIT)
 
         value = reader(own, 0)
-        rows, base, size, missed = _own_inputs(value, reader(own, 1), step)
+        rows, base, size, spread = _own_inputs(value, reader(own, 1), step)
         for coordinate in (column, row):  # Both change parity from each site to the next.
             half = (Lanes.of(coordinate & 1) + Lanes.counting()) * 0.5
             rows.append(abs(half - half.round()) * 2 - 0.5)
@@ -161,7 +161,7 @@ def set_inputs(
         for number, plane in enumerate((first, second, third)):
             with when(references > number):
                 readers = reader(plane, 0), reader(plane, 1)
-                rows = _reference_inputs(*readers, REFERENCES[number], step, base, size, missed)
+                rows = _reference_inputs(*readers, REFERENCES[number], step, base, size, spread)
                 put(rows, INPUTS_BY_REFERENCES[number])
         left, above, corner, before = value(LEFT), value(ABOVE), value((-1, -1)), reader(first, 0)
         has_first, has_second = (Lanes.of(references) > n for n in (0, 1))
@@ -175,5 +175,5 @@ def set_inputs(
         ]
         for number, x in enumerate(candidates, AT_CANDIDATES):
             facts[number, start + site] = x.clamp(0, top)
-        for number, x in ((BASE, base), (SIZE, size), (MISS_SIZE, missed), (TOP, top)):
+        for number, x in ((BASE, base), (SIZE, size), (SPREAD, spread), (TOP, top)):
             facts[number, start + site] = x

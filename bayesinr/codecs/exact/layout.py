@@ -47,15 +47,24 @@ REFERENCE_PAIRS: list[tuple[Tap, Tap]] = [
     ((-2, -1), (-1, -1)),
     ((-2, 1), (-1, 1)),
 ]
-# Where the misses of earlier predictions are read.
-OWN_MISSES: list[Tap] = [LEFT, ABOVE, (-1, -1), (-1, 1), (0, -2), (-2, 0)]
-FAR_MISSES: list[Tap] = [(-1, -2), (-1, 2), (-2, -1), (-2, 1), (0, -3), (-3, 0), (-2, -2), (-2, 2)]
-REFERENCE_MISSES: list[Tap] = [HERE, LEFT, ABOVE, (0, 1), (1, 0)]
+# Where the residuals of earlier predictions are read.
+OWN_RESIDUALS: list[Tap] = [LEFT, ABOVE, (-1, -1), (-1, 1), (0, -2), (-2, 0)]
+FAR_RESIDUALS: list[Tap] = [
+    (-1, -2),
+    (-1, 2),
+    (-2, -1),
+    (-2, 1),
+    (0, -3),
+    (-3, 0),
+    (-2, -2),
+    (-2, 2),
+]
+REFERENCE_RESIDUALS: list[Tap] = [HERE, LEFT, ABOVE, (0, 1), (1, 0)]
 
 # The inputs come in the order of `inputs.py`. Those of a reference that a plane lacks are left out.
 EQUAL_PAIRS: list[tuple[Tap, Tap]] = [*OWN_PAIRS[:5], ((-1, -1), ABOVE)]
-REFERENCES = ((15, 5), (8, 1), (3, 1))  # For each: how many of its pairs, and of its misses.
-_OWN_INPUTS = len(OWN_PAIRS) + len(OWN_MISSES) + len(EQUAL_PAIRS) + 8
+REFERENCES = ((15, 5), (8, 1), (3, 1))  # For each: how many of its pairs, and of its residuals.
+_OWN_INPUTS = len(OWN_PAIRS) + len(OWN_RESIDUALS) + len(EQUAL_PAIRS) + 8
 INPUTS_BY_REFERENCES = [_OWN_INPUTS + sum(a + b + 6 for a, b in REFERENCES[:n]) for n in range(4)]
 INPUTS = INPUTS_BY_REFERENCES[-1]
 INPUT_LIMIT, UNIT_LIMIT, OUTPUT_LIMIT = 8.0, 64.0, 12.0
@@ -68,7 +77,7 @@ AT_MEANS = AT_LOG_SCALES + LOGISTICS
 AT_SHARED_MEAN = AT_MEANS + LOGISTICS
 
 # What is kept of each site, from its inputs to its gradient.
-BASE, SIZE, MISS_SIZE, VALUE, TOP, AT_CANDIDATES = range(6)
+BASE, SIZE, SPREAD, VALUE, TOP, AT_CANDIDATES = range(6)
 FACTS = AT_CANDIDATES + CANDIDATES
 
 NETWORKS = 4  # For a picture's green, red and blue, and one for every other plane.

@@ -34,7 +34,7 @@ _ROOM = 2 * _BATCH + LANES
 _WARM_STEPS = 16
 _MOST_SYMBOLS = 7  # For one sample.
 _OWN_LEARNERS = 4  # Up to this many channels each have one.
-_MISS_GRID = 256
+_RESIDUAL_GRID = 256
 
 
 class _Pace(NamedTuple):
@@ -151,7 +151,7 @@ def _code_plane(
                 facts[VALUE, site] = index
                 value = min(max(centre + (index - middle) * step, 0), top)
                 _set_value(own, place + number, pitch, y, x, columns, value)
-                own[1, place + number] = value - int(mean * _MISS_GRID) / _MISS_GRID
+                own[1, place + number] = value - int(mean * _RESIDUAL_GRID) / _RESIDUAL_GRID
             filled += sites
             if len(record[0]):
                 for site in range(filled):

@@ -13,8 +13,8 @@ from bayesinr.codecs.exact.layout import (
     BASE,
     CANDIDATES,
     LOGISTICS,
-    MISS_SIZE,
     SIZE,
+    SPREAD,
     TOP,
     VALUE,
 )
@@ -41,7 +41,7 @@ def mean_of(
         mass += powers[site, number]
         weighed += np.float64(powers[site, number]) * outputs[site, AT_MEANS + number]
     mean = facts[BASE, site] + np.float64(facts[SIZE, site]) * outputs[site, AT_SHARED_MEAN]
-    mean += facts[MISS_SIZE, site] * weighed / mass
+    mean += facts[SPREAD, site] * weighed / mass
     return min(mean, top) if mean > 0 else 0.0
 
 
@@ -55,9 +55,9 @@ def to_lattice(facts: np.ndarray, site: int, centre: int, top: int, bound: int) 
     own, inverse = (centre + bound) // step, 1 / step
     facts[TOP, site] = own + (top - centre + bound) // step
     facts[BASE, site] = own + (np.float64(facts[BASE, site]) - centre) * inverse
-    facts[SIZE, site], facts[MISS_SIZE, site] = (
+    facts[SIZE, site], facts[SPREAD, site] = (
         facts[SIZE, site] * inverse,
-        facts[MISS_SIZE, site] * inverse,
+        facts[SPREAD, site] * inverse,
     )
     for row in range(AT_CANDIDATES, AT_CANDIDATES + CANDIDATES):
         facts[row, site] = own + np.floor((np.float64(facts[row, site]) - centre) * inverse + 0.5)
@@ -73,7 +73,7 @@ def set_mixture(
     centre: int,
     mixtures: np.ndarray,
 ) -> None:
-    total, miss = 0.0, np.float64(facts[MISS_SIZE, site])
+    total, spread = 0.0, np.float64(facts[SPREAD, site])
     shared = facts[BASE, site] + np.float64(facts[SIZE, site]) * outputs[site, AT_SHARED_MEAN]
     for number in range(AT_LOG_SCALES):
         total += powers[site, number]
@@ -81,9 +81,9 @@ def set_mixture(
     for number in range(AT_LOG_SCALES):
         mixtures[site, number] = powers[site, number] * inverse
     for number in range(LOGISTICS):
-        mixtures[site, AT_LOG_SCALES + number] = 1 / (miss * powers[site, AT_LOG_SCALES + number])
+        mixtures[site, AT_LOG_SCALES + number] = 1 / (spread * powers[site, AT_LOG_SCALES + number])
         mixtures[site, AT_MEANS + number] = (
-            shared - centre + miss * outputs[site, AT_MEANS + number]
+            shared - centre + spread * outputs[site, AT_MEANS + number]
         )
 
 
@@ -183,7 +183,7 @@ def set_gradient(
         spare[number] = weight * (above - below)
         below, above = weight * below * (1 - below), weight * above * (1 - above)
         spare[AT_LOG_SCALES + number] = high * above - low * below
-        spare[AT_MEANS + number] = (above - below) * inverse * facts[MISS_SIZE, site]
+        spare[AT_MEANS + number] = (above - below) * inverse * facts[SPREAD, site]
         shared += (above - below) * inverse
         mass += spare[number]
     for number in range(LOGISTICS, AT_LOG_SCALES):

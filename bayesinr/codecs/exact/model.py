@@ -11,9 +11,9 @@ from bayesinr.codecs.exact.layout import (
     AT_MEANS,
     AT_SHARED_MEAN,
     BASE,
-    MISS_SIZE,
     OUTPUT_LIMIT,
     SIZE,
+    SPREAD,
     TOP,
     VALUE,
 )
@@ -32,10 +32,10 @@ def outputs_of(inputs: Tensor, layers: Sequence[Tensor], limits: Tensor) -> Tens
 def nats_of(outputs: Tensor, facts: Tensor) -> Tensor:
     """Each site's code length, under discretised logistics and point masses at its candidates."""
     outputs, facts = outputs.T.contiguous(), facts.T.contiguous()
-    value, miss, weights = facts[VALUE], facts[MISS_SIZE], outputs[:AT_LOG_SCALES].softmax(0)
+    value, spread, weights = facts[VALUE], facts[SPREAD], outputs[:AT_LOG_SCALES].softmax(0)
     gap = value - facts[BASE] - facts[SIZE] * outputs[AT_SHARED_MEAN]
-    gap = gap - miss * outputs[AT_MEANS:AT_SHARED_MEAN]
-    inverse = (-outputs[AT_LOG_SCALES:AT_MEANS]).exp() / miss
+    gap = gap - spread * outputs[AT_MEANS:AT_SHARED_MEAN]
+    inverse = (-outputs[AT_LOG_SCALES:AT_MEANS]).exp() / spread
     # The first and the last value take all that is beyond them. This product is the difference of
     # two sigmoids, without its cancellation.
     below = torch.where(value < facts[TOP], torch.sigmoid((gap + 0.5) * inverse), 1)

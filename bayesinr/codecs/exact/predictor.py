@@ -116,7 +116,7 @@ def _code_rows(
     The first `known` channels are only read.
     """
     (rows, width, channels), step = samples.shape, 2 * bound + 1
-    values, misses, around = held[0], held[1], len(taps) * channels
+    values, residuals, around = held[0], held[1], len(taps) * channels
     for row in range(rows):
         y, above = (first + row) % _ROWS, (first + row - 1) % _ROWS
         for channel in range(channels):
@@ -148,12 +148,12 @@ def _code_rows(
                     guess += own[number] * inputs[number]
                 guess = min(max(guess, 0.0), top) if guess == guess else base
                 centre = int(guess + 0.5)
-                missed = 2 * (misses[y, x - 1, channel] + misses[above, x, channel])
-                missed += misses[above, x - 1, channel] + misses[above, x + 1, channel]
-                missed += misses[y, x - 2, channel] + misses[(y + 1) % _ROWS, x, channel]
+                nearby = 2 * (residuals[y, x - 1, channel] + residuals[above, x, channel])
+                nearby += residuals[above, x - 1, channel] + residuals[above, x + 1, channel]
+                nearby += residuals[y, x - 2, channel] + residuals[(y + 1) % _ROWS, x, channel]
                 if channel:
-                    missed += 2 * misses[y, x, channel - 1]
-                spread = min(_half_octaves(missed // step), _SPREADS - 1)
+                    nearby += 2 * residuals[y, x, channel - 1]
+                spread = min(_half_octaves(nearby // step), _SPREADS - 1)
                 busy = _half_octaves(int(4 * energy) // (step * step * channels)) // 3
                 table = cells[channel, spread, min(busy, _TEXTURES - 1)]
                 sign = -1 if guess < centre else 1
@@ -161,7 +161,7 @@ def _code_rows(
                 index = _code_index(registers, data, table, max(spread // 2 - 5, 0), index)
                 value = min(max(centre + index * sign * step, 0), top)
                 samples[row, column, channel] = values[y, x, channel] = value
-                misses[y, x, channel] = int(4 * abs(value - guess))
+                residuals[y, x, channel] = int(4 * abs(value - guess))
                 pull = _RATE * (value - guess) / (energy + _DAMPING * step * step)
                 for number in range(count):
                     own[number] += pull * inputs[number]

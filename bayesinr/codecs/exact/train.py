@@ -1,7 +1,7 @@
 """Fitting an `exact` prior: the networks' weights before they learn from any picture.
 
-The coder's own kernel gives each site's inputs, since they include the misses of the network as it
-stands. Sites wait in a buffer, so that a step mixes many pictures.
+The coder's own kernel gives each site's inputs, since they include the residuals of the network as
+it stands. Sites wait in a buffer, so that a step mixes many pictures.
 """
 
 import math
@@ -122,7 +122,9 @@ class ExactTrainer(Trainer):
         self.optimiser.step(gradients, self.rate, (1 - done) / _DECAY_SHARE)
         self.optimiser.between_steps()
         if log := self.setup.log:
-            log.note("exact", torch.stack([nats.detach(), *nats.new_zeros(2)])[None])
+            log.note(
+                "exact", torch.cat([nats.detach()[None], nats.new_tensor([0, math.nan])])[None]
+            )
 
     @torch.no_grad()
     def held_cost(self) -> float | None:
