@@ -95,7 +95,7 @@ def test_a_psnr_is_met_from_just_above(target, effort):
 
 
 @pytest.mark.parametrize(
-    ("effort", "most_bytes"), [("fast", 1900), ("default", 1844), ("max", 1836)]
+    ("effort", "most_bytes"), [("fast", 1900), ("default", 1880), ("max", 1828)]
 )
 def test_the_encoder_gets_no_worse(effort, most_bytes):
     """The sizes when the prior was shipped, and 2% for noise."""

@@ -98,6 +98,7 @@ def fitted_deviations(
     *,
     area_scale: float,
     most_std: np.ndarray | None = None,
+    most_rounds: float = math.inf,
 ) -> Tensors:
     """Of the prior over a SIREN that corrects pictures. Its mean stays at the trained weights.
 
@@ -115,9 +116,9 @@ def fitted_deviations(
     points, settings = Points.of(ranks.device, parts, area_scale), setup.config.posterior
     del parts
     posteriors = Posteriors(prior, points, settings.model_copy(update=_FEWER), seeded(ranks.device))
-    pool, steps = SteeredPool(posteriors, 1.0, None, ranks, move_mean=False, most_std=most_std), 80
+    pool, rounds = SteeredPool(posteriors, 1.0, None, ranks, move_mean=False, most_std=most_std), 0
     pool.keep_log(setup.log, "deviations")
-    while go_on():
-        pool.round(steps)
-        steps = 12  # The first round is long: its posteriors start from nothing.
+    while rounds < most_rounds and go_on():
+        pool.round(12 if rounds else 80)  # At first the posteriors start from nothing.
+        rounds += 1
     return {"prior_std": posteriors.prior.std, "kl_shares": posteriors.prior.kl_shares}

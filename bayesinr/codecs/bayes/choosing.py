@@ -28,7 +28,7 @@ from bayesinr.codecs.bayes.tiles import cut, lap, neighbour_turnings, neighbours
 from bayesinr.kernels.product import product
 from bayesinr.kernels.threads import Threads
 
-_ROUNDS = 3  # Of choosing each tile, given its neighbours' last choices.
+ROUNDS = 3  # Of choosing each tile, given its neighbours' last choices.
 _ROUGHEST = 8.0  # The finest detail that the classes cover, in the noise's deviations.
 _FARTHEST_SQUARE = 22.0  # In a weight's own variances. Past this a spike is the cheaper.
 
@@ -36,9 +36,12 @@ _FARTHEST_SQUARE = 22.0  # In a weight's own variances. Past this a spike is the
 class Tiled:
     """Pictures of one size as tiles, each picture in units of its own. A file has just one."""
 
-    def __init__(self, chooser: Chooser, planes: np.ndarray, threads: Threads) -> None:
+    def __init__(
+        self, chooser: Chooser, planes: np.ndarray, threads: Threads, rounds: int = ROUNDS
+    ) -> None:
         """`planes` is (pictures, planes, rows, columns)."""
-        self.chooser, self.field, self.threads = chooser, chooser.field, threads
+        self.chooser, self.field = chooser, chooser.field
+        self.threads, self.rounds = threads, rounds
         tile, (pictures, count, *size) = self.field.network.tile, planes.shape
         planes = np.pad(planes, [(0, 0), (0, 0), *((0, -n % tile) for n in size)], "symmetric")
         self.grid = pictures, planes.shape[2] // tile, planes.shape[3] // tile
@@ -98,7 +101,7 @@ class Tiled:
         fits, tiles = nats.reshape(*bases.shape, -1), np.arange(count)
         naming = chooser.counts.class_nats.min(0)[bases] + chooser.counts.turn_nats[bases, turns]
         symbols = np.zeros((SYMBOLS, count), np.int64)
-        for number in range(_ROUNDS):
+        for number in range(self.rounds):
             if number:
                 naming = chooser.model.luma_nats(
                     self._choices(symbols, noise_indices), bases, turns
@@ -149,7 +152,7 @@ class Tiled:
         self.threads.map(judge, by_basis(self.bases))
         given = self.bases, self.turns, luma[0].argmin(1), boosts, *chroma[0].argmin(2).T
         symbols, tiles = np.vstack([*given, options[-1]]), np.arange(count)
-        for _ in range(_ROUNDS):
+        for _ in range(self.rounds):
             last, each = self._choices(symbols, noise_indices), np.stack([symbols] * len(options))
             own = (
                 luma + chooser.model.luma_nats(last, self.bases[:, None], self.turns[:, None])[:, 0]

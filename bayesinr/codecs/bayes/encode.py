@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.bayes.choosing import Tiled
+from bayesinr.codecs.bayes.choosing import ROUNDS, Tiled
 from bayesinr.codecs.bayes.contents import SIREN_STATE_BITS, Contents
 from bayesinr.codecs.bayes.costs import chooser_of
 from bayesinr.codecs.bayes.decode import coded_siren, draw, drawn_field
@@ -46,6 +46,7 @@ class Recipe:
     state_bits: int
     posterior: int = 0  # How many times the config's steps it is fitted for.
     refinements: int = 0  # Steps of the field's posterior.
+    rounds: int = ROUNDS  # Of choosing the side information.
     # A small picture is quick, and its few bits are much helped by luck. So it takes a longer
     # state, and under a budget the best of several noise indices.
     small_state_bits: int
@@ -58,7 +59,8 @@ RECIPES = {
     Effort.DEFAULT: Recipe(
         state_bits=16,
         posterior=1,
-        refinements=3,
+        refinements=5,
+        rounds=6,
         small_state_bits=16,
         small_tries=5,
         small_refinements=12,
@@ -66,7 +68,8 @@ RECIPES = {
     Effort.MAX: Recipe(
         state_bits=18,
         posterior=3,
-        refinements=12,
+        refinements=16,
+        rounds=6,
         small_state_bits=18,
         small_tries=9,
         small_refinements=24,
@@ -148,7 +151,7 @@ class _Encoder:
         self.searcher = searcher
         self.field, self.is_small = field_of(prior), job.picture.area <= _SMALL_AREA
         self.siren_prior = siren_prior(self.field.network, prior.tensors)
-        self.tiled = Tiled(chooser_of(self.field), self._planes()[None], threads)
+        self.tiled = self._unrefined()
         self.siren, self.siren_kl_bits = np.zeros(0, np.uint8), 0.0
         self.state_bits = recipe.small_state_bits if self.is_small else recipe.state_bits
         self.first_index, self._oriented = 0 if job.picture.used else _LOSSLESS_INDEX, math.inf
@@ -161,6 +164,10 @@ class _Encoder:
     def _planes(self) -> np.ndarray:
         planes = planes_of(self.job.picture.with_hidden_filled()).transpose(2, 0, 1)
         return planes[: 3 if self.job.container.has_colour else 1]
+
+    def _unrefined(self) -> Tiled:
+        rounds = ROUNDS if self.is_small else self.recipe.rounds
+        return Tiled(chooser_of(self.field), self._planes()[None], self.threads, rounds)
 
     def _chosen(self, noise_index: int) -> _Chosen:
         chosen = self._last_two.pop(noise_index, None) or self._choose(noise_index)
@@ -274,10 +281,7 @@ class _Encoder:
             )
             # A refined target suits the noise that it was made at, and may put a PSNR out of reach.
             if payload.psnr < job.target.psnr and self.recipe.posterior:
-                self.tiled, self._oriented = (
-                    Tiled(self.tiled.chooser, self._planes()[None], self.threads),
-                    math.inf,
-                )
+                self.tiled, self._oriented = self._unrefined(), math.inf
                 self._last_two.clear()
                 _, payload = self._for_psnr(
                     self.forecast, job.target.psnr, _PSNR_WINDOW, self.state_bits, index

@@ -163,6 +163,6 @@ def refined(
         lap(gradient, field.lap @ field.lap.T, tile)
         tangent = (drawn.planes[: len(planes)] - gradient[:, : size[0], : size[1]]) * noise
         target += np.float32(0.9 / (1 + 0.5 * step)) * (tangent - target)
-        oriented, tiled = tiled, Tiled(tiled.chooser, target[None], tiled.threads)
+        oriented, tiled = tiled, Tiled(tiled.chooser, target[None], tiled.threads, tiled.rounds)
         tiled.take_orientation(oriented.bases, oriented.turns)
     return tiled

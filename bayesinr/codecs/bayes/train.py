@@ -47,6 +47,9 @@ _POSTERIOR_POINTS, _LOGGED_CROPS = 2**15, 4
 _GPU_GAIN = 8  # A GPU's steps take this many times the config's pixels, where its memory allows.
 _DEVICE_BYTES = 200  # For each pixel of a step in the field's fit.
 _POSTERIOR_AREA_SCALE = 3.0  # A crop's error counts as that of a picture this many times its area.
+# Of fitting the deviations. In more, the noise of the posteriors' steps widens them, until no
+# posterior repays its KL.
+_MOST_ROUNDS = 20
 _FIRST_STD = 0.02  # As a share of each layer's scale.
 
 
@@ -245,7 +248,12 @@ class BayesTrainer(Trainer):
 
         prior = siren_prior(self.config.network, tensors)
         return tensors | fitted_deviations(
-            prior, pixels_at, self.setup, go_on, area_scale=_POSTERIOR_AREA_SCALE
+            prior,
+            pixels_at,
+            self.setup,
+            go_on,
+            area_scale=_POSTERIOR_AREA_SCALE,
+            most_rounds=_MOST_ROUNDS,
         )
 
 
