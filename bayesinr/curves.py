@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import NamedTuple
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.files import refuse_existing, write_atomically
 
+_COLUMNS = "image", "stage", "step", "loss", "kl_bits", "beta", "psnr"
+_TITLE = "A bayesinr log"
 _MOST_DRAWN = 12  # Images. More curves than these cannot be told apart.
 
 
@@ -42,11 +45,23 @@ def as_cell(text: str) -> str:
     return text if text[:1].isalpha() or not text else f"'{text}"
 
 
+def _is_log(path: Path) -> bool:
+    """So that a slip of the hand cannot cost a prior, a mask or a picture."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(200)
+        return start.startswith(",".join(_COLUMNS).encode()) or _TITLE.encode() in start
+    return False
+
+
 def check_log(path: Path, force: bool, *others: Path) -> None:
     """Before the work. `others` are the files that it reads or writes."""
     if os.path.realpath(path) in map(os.path.realpath, others):
         raise ConfigError(f"{path}: the log needs a file of its own")
+    if not force and os.path.isfile(path):
+        raise OutputError(f"{path} exists; name another log, or add --force on the command line")
     refuse_existing(path, force)
+    if os.path.isfile(path) and not _is_log(path):
+        raise OutputError(f"{path}: it is no earlier log, so it is not replaced; name another")
     if not path.parent.is_dir():
         raise OutputError(f"{path}: its folder does not exist")
     if path.suffix.lower() == ".png" and not find_spec("matplotlib"):
@@ -66,7 +81,7 @@ def _table(curves: Curves) -> bytes:
     layers = max((len(point.layer_bits) for _, point in curves), default=0)
     table = csv.writer(text := io.StringIO(), lineterminator="\n")
     columns = (f"kl_bits_layer_{number + 1}" for number in range(layers))
-    table.writerow(["image", "stage", "step", "loss", "kl_bits", "beta", "psnr", *columns])
+    table.writerow([*_COLUMNS, *columns])
     for name, points in _by_image(curves):
         for step, (stage, *numbers, layer_bits) in enumerate(points):
             row = [*numbers, *layer_bits, *[math.nan] * (layers - len(layer_bits))]
@@ -78,7 +93,9 @@ def _drawn(curves: Curves) -> bytes:
     from matplotlib.figure import Figure
 
     figure, images = Figure((13, 7), layout="constrained"), _by_image(curves)[:_MOST_DRAWN]
-    panels = figure.subplot_mosaic([["loss", "kl_bits", "layers"], ["beta", "psnr", "layers"]])
+    layered = [(n, x) for n, x in enumerate(images[0][1] if images else []) if x.layer_bits]
+    more = ["layers"] * bool(layered)
+    panels = figure.subplot_mosaic([["loss", "kl_bits", *more], ["beta", "psnr", *more]])
     titles = {"loss": "Loss", "kl_bits": "KL, bits", "beta": "β", "psnr": "PSNR, dB"}
     for name, points in images:
         for stage in dict.fromkeys(point.stage for point in points):
@@ -87,14 +104,15 @@ def _drawn(curves: Curves) -> bytes:
             for key in titles:
                 values = [getattr(points[step], key) for step in steps]
                 panels[key].plot(steps, values, "-" if len(steps) > 1 else "o", label=f" {label}")
-    layered = [(n, x) for n, x in enumerate(images[0][1] if images else []) if x.layer_bits]
     for number, bits in enumerate(zip(*(x.layer_bits for _, x in layered), strict=False)):
         panels["layers"].plot([n for n, _ in layered], bits, label=f"layer {number + 1}")
-    for key, title in (titles | {"layers": "KL by layer, bits"}).items():
+    for key, title in (titles | dict.fromkeys(more, "KL by layer, bits")).items():
         panels[key].set(title=title, xlabel="step")
         is_positive = panels[key].dataLim.ymax > 0
         panels[key].set_yscale("log" if key != "psnr" and is_positive else "linear")
         if key in ("psnr", "layers") and panels[key].lines:
             panels[key].legend(fontsize="small")
-    figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+    figure.savefig(
+        file := io.BytesIO(), format="png", dpi=100, metadata={"Software": None, "Title": _TITLE}
+    )
     return file.getvalue()

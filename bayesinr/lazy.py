@@ -24,12 +24,15 @@ from bayesinr.settings import Rectangle
 
 def _selection(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
     """For each axis, the indices that numpy's `key` reads, and the key that picks from those."""
-    parts = [*key] if isinstance(key, tuple) else [key]
+    np.broadcast_to(np.zeros((), "V0"), shape)[key]  # Raises as numpy does. It takes no memory.
+    parts = list[Any]()
+    for part in key if isinstance(key, tuple) else [key]:
+        is_mask = np.ndim(part) > 1 and np.asarray(part).dtype == bool
+        parts += np.nonzero(part) if is_mask else [part]
     used = sum(x is not None and x is not Ellipsis for x in parts)
-    if used > len(shape) or sum(x is Ellipsis for x in parts) > 1:
-        raise IndexError(f"too many indices for an array of {len(shape)} axes")
     indices, picks = list[np.ndarray](), list[Any]()
-    for part in parts if any(x is Ellipsis for x in parts) else [*parts, Ellipsis]:
+    is_whole = any(x is Ellipsis for x in parts) or used == len(shape)
+    for part in parts if is_whole else [*parts, Ellipsis]:
         size = shape[len(indices)] if len(indices) < len(shape) else 0
         if part is Ellipsis:
             indices += map(np.arange, shape[len(indices) :][: len(shape) - used])

@@ -170,7 +170,7 @@ class Target:
             if name == "quality" and not 0 <= value <= 100:
                 raise ConfigError(f"quality must be from 0 to 100, not {value}")
             if name != "quality" and not 0 < value < 2**53:
-                raise ConfigError(f"{name} must be a finite number above 0, not {value}")
+                raise ConfigError(f"{name} must be above 0 and below 2**53, not {value}")
 
     @property
     def is_default(self) -> bool:

@@ -26,6 +26,7 @@ from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
 from bayesinr.settings import CPU, MAX_PIXELS, Effort, Target
+from bayesinr.sources.opening import SourceFile
 
 NAME = "bayesinr"
 _EMBEDDED = "base64:"
@@ -104,9 +105,15 @@ class BayesinrCodec(ArrayBytesCodec):
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError("a chunk's size depends on its samples")
 
-    def _written(self, chunk: np.ndarray) -> bytes:
+    def _written(self, chunk: np.ndarray, fill: Any) -> bytes:
+        """Cells that were never written must keep `fill`. A fixed grid keeps 0 as it is."""
         given = Array(chunk, form_of(chunk.shape, chunk.dtype))
         source = read_source(given, self._request, MAX_PIXELS)
+        if self.max_error and fill and np.isfinite(fill):
+            assert isinstance(source, SourceFile)
+            keys = (fill.item(),) * given.form.volume[3]
+            samples = [x._replace(keys=keys) for x in source.split.samples]
+            source = source._replace(split=source.split._replace(samples=samples))
         return bytes(encode(source, self._request, Machine(CPU)).data)
 
     def _read(self, data: bytes, spec: ArraySpec) -> np.ndarray:
@@ -120,7 +127,10 @@ class BayesinrCodec(ArrayBytesCodec):
         return np.asarray(draw_array(opened)[0], dtype)
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
-        data = await asyncio.to_thread(self._written, chunk_data.as_numpy_array())
+        chunk = chunk_data.as_numpy_array()
+        data = await asyncio.to_thread(
+            self._written, chunk, chunk.dtype.type(chunk_spec.fill_value)
+        )
         return chunk_spec.prototype.buffer.from_bytes(data)
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:

@@ -215,3 +215,15 @@ def test_a_prior_that_is_named_is_used_or_it_is_said(cli):
         quick(FILM, prior="bayes")
     with warnings.catch_warnings(action="error"):
         quick(photo(), lossless=True)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-318])
+def test_a_psnr_holds_for_the_smallest_floats(scale):
+    values = photo()[..., 1].astype(float)
+    back = bayesinr.decompress_array(quick(values * scale, psnr=40)) / scale
+    assert psnr(back, values, np.ptp(values)) >= 39.9
+
+
+def test_a_bound_that_cannot_be_used_is_said(cli):
+    tifffile.imwrite("a.tif", photo().sum(2, np.uint16), compression="jpeg2000")
+    assert "the bound is not used" in cli("compress", "a.tif", "--max-error", 4).err

@@ -144,3 +144,10 @@ def test_the_coder_spends_what_torch_says_until_it_learns_and_then_less(monkeypa
     monkeypatch.setattr(learned, "_PACE", learned._PACE._replace(rate=0.0, first_rate=0.0))
     assert size() == pytest.approx(float(nats) / np.log(256), rel=0.004)
     assert learning < 0.995 * size()
+
+
+@pytest.mark.parametrize("error", [1, 4])
+def test_padding_far_from_the_samples_does_not_cost_them_their_bound(error):
+    samples = (FIELD // 64).astype("i2")
+    padded = np.pad(samples, [(0, 0), (0, 0), (0, 60), (0, 0)], constant_values=-1500)
+    assert size_of(padded, bound=Bound(error)) < 1.15 * size_of(samples, bound=Bound(error))

@@ -111,3 +111,28 @@ def test_every_fit_is_logged_and_ends_with_figures_on_held_aside_images(cli, tex
     )
     assert f"{float(last['psnr']):.2f} dB" in ran.out
     assert len(steps) >= 3 and all(float(x[key]) > 0 for x in steps for key in ("loss", "beta"))
+
+
+def test_a_log_replaces_only_an_earlier_log(cli):
+    given = "compress", save("a.png"), "--effort", "fast", "--force", "--log"
+    mask = save("mask.png", photo()[..., 0]).read_bytes()
+    assert cli(*given, "mask.png", "--focus", "mask.png").refused("mask.png", "no earlier log")
+    assert cli("fit-prior", ".", "--force", "--log", "mask.png").refused("no earlier log")
+    assert Path("mask.png").read_bytes() == mask
+    for name in ("log.csv", "log.png") * 2:
+        ran = cli(*given, name)
+        assert ran.status == 0 and "it has no steps" in ran.err
+
+
+def test_a_kl_that_falls_short_is_said_and_gets_fewer_bits(cli):
+    given = "compress", "--prior", "siren", "--effort", "fast", "--json", "--kl-bits"
+    assert "reached only" in cli(*given, 3000, save("a.png", photo(32, 32))).err
+    assert "reached only" not in cli(*given, 800, "a.png", "--force").err
+    (row,) = cli(*given, 5000, save("b.png", photo(1, 1))).rows
+    assert row["posterior_bits"] < 400
+
+
+def test_a_siren_fit_that_ends_far_above_its_rate_says_so(cli):
+    plain = "relative = false\nstd_init = -10.0\nlearning_rate = 1e-4\n[fit]"
+    Path("c.toml").write_text(QUICK_SIREN.replace("[fit]", plain))
+    assert "for a rate of 0.5" in cli("fit-prior", save_several("in", 3), "--config", "c.toml").err

@@ -215,3 +215,32 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
     np.testing.assert_equal((np.load if "npy" in source else tifffile.imread)(restored), stack)
     assert peak < stack.nbytes / 2
     assert cli("decompress", "a.bin", "--force", "--max-pixels", 10**5).refused("--max-pixels")
+
+
+def test_masks_of_several_axes_and_scalars_are_as_numpys():
+    array = np.random.default_rng(0).integers(-99, 99, (3, 2, 9, 11), np.int16)
+    lazy, mask = bayesinr.open(quick(array, axes="TCYX")), array > 50
+    for key in (mask, mask[..., 0, 0], (1, ..., mask[0, 0]), (1, 1, 1, 1), (1, 1, ..., 1, 1)):
+        assert type(lazy[key]) is type(array[key]) and np.array_equal(lazy[key], array[key])
+    with pytest.raises(IndexError):
+        lazy[mask[:2]]
+
+
+@pytest.mark.parametrize("shape", [(5, 20, 24), (2, 5, 20, 24)])
+def test_planar_bands_with_no_note_of_their_shape_open_as_tifffile_gives_them(tmp_path, shape):
+    array, path = np.random.default_rng(0).integers(0, 99, shape, np.int16), tmp_path / "a.tif"
+    tifffile.imwrite(path, array, planarconfig="separate", photometric="minisblack", metadata=None)
+    data = quick(path)
+    assert np.array_equal(bayesinr.open(data)[...], tifffile.imread(path))
+    assert np.array_equal(bayesinr.decompress_array(data), np.moveaxis(array, -3, -1))
+
+
+@pytest.mark.parametrize("options", [{"bitspersample": 12}, {"photometric": "miniswhite"}])
+def test_a_region_of_a_measurement_keeps_its_counts_in_a_tiff(cli, options):
+    counts = np.random.default_rng(0).integers(0, 4096, (20, 24), np.uint16)
+    tifffile.imwrite("a.tif", counts, **options)
+    cli("compress", "a.tif")
+    assert not cli("decompress", "a.bin", "--region", "3,4,10,12", "-o", "part.tif").err
+    with tifffile.TiffFile("part.tif") as part, tifffile.TiffFile("a.tif") as whole:
+        assert np.array_equal(part.asarray(), counts[4:16, 3:13])
+        assert all(getattr(part.pages[0], x) == getattr(whole.pages[0], x) for x in options)

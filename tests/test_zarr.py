@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import zarr
-from helpers import deep, python
+from helpers import deep, photo, python
 
 import bayesinr
 from bayesinr.priors.prior import History, prior_bytes
@@ -115,3 +115,15 @@ def test_a_cluster_writes_a_store_though_a_worker_is_killed(tmp_path):
         (tmp_path / "killed").touch()
         writing.result(timeout=120)
         np.testing.assert_equal(dask.array.from_zarr(str(tmp_path / "a")).compute(), STACK)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("i2", -1), ("i2", 0), ("u1", 7), ("f4", 0.3)])
+def test_cells_that_were_never_written_keep_the_fill_value_under_a_bound(dtype, fill):
+    serializer = {"name": "bayesinr", "configuration": {"max_error": 2}}
+    shape, plane = (2, 48, 64), photo()[..., 1]
+    store = zarr.create_array(
+        {}, shape=shape, chunks=shape, dtype=dtype, fill_value=fill, serializer=serializer
+    )
+    store[0] = plane
+    assert (store[1] == store.fill_value).all()
+    assert 0 < np.abs(store[0].astype(float) - plane).max() <= 2

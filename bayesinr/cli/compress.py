@@ -192,6 +192,8 @@ def compress(
     finally:
         if log and curves:
             write_log(log, curves, force)
+    if log and all(point.stage == "file" for _, point in curves):
+        warn(f"{log}: {'it has no steps' if curves else 'it is not written'}: nothing was fitted")
 
 
 def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 MISSING = 2**16 - 1  # It stands for an exception: a NaN, an infinity, no-data or a far extreme.
 _RARE_SHARE, _FENCE, _FEWEST = 0.001, 4, 64
+_LEAST_STEP = 2.0**-1070  # It rounds up a step that is too small for float64 to hold well.
 _SORTED = 2**18  # Samples, at most.
 
 
@@ -66,6 +67,8 @@ def scaled(values: np.ndarray, no_data: float | None) -> tuple[np.ndarray, Scale
     (low, high), numbers = range_of(values[usual]), values.astype(np.float64)
     usual &= (numbers >= low) & (numbers <= high)
     step = high / (MISSING - 1) - low / (MISSING - 1)
-    step = (step if step > 1e-300 else 1.0) if values.dtype.kind == "f" else max(step, 1.0)
+    step = (
+        (step + _LEAST_STEP if high > low else 1.0) if values.dtype.kind == "f" else max(step, 1.0)
+    )
     pixels = np.rint((numbers / 2 - low / 2) / (step / 2)).clip(0, MISSING - 1)
     return np.where(usual, pixels, MISSING).astype(np.uint16), Scale(low, step, values[~usual])

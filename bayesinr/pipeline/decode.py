@@ -205,7 +205,7 @@ def restore(
         size = form.volume[1:3] if (form := container.form) and own == (1, 1) else container.size
         return Restored(data, size, tuple(opened.losses))
     name = format_for(Path(f"x{suffix}"))  # An unknown extension is found out before the work.
-    picture = draw(opened, threads, run)
+    picture = draw(opened, threads, run, how._replace(as_stored=name == "TIFF"))
     data, losses = image_file(picture, name)
     return Restored(
         data, (len(picture.pixels), picture.pixels.shape[1]), (*picture.losses, *losses)

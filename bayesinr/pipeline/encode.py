@@ -31,7 +31,8 @@ from bayesinr.settings import Keep, Progress, Target, no_progress, within
 from bayesinr.sources.opening import SourceFile
 
 _OVERRIDE_SHARE = 0.25
-_OVERRUN, _SPARE_BITS = 1.3, 32  # A posterior whose KL is past its bits by both is told of.
+_OVERRUN, _SPARE_BITS = 1.2, 32  # A posterior whose KL is past its bits by both is told of,
+_UNDERRUN = 1.15  # as is one that falls this far short of a budget of KL.
 
 Outcome = Payload | TargetError
 
@@ -86,7 +87,9 @@ def _noted(made: Encoded, request: Request) -> Encoded:
         cause = "it is kept whole, or another method made it smaller"
     elif made.target.max_error is not None:
         cause = "only an exact prior serves a lossless or bounded file"
-    return made._replace(notes=(f"the prior {request.prior.name} is not used: {cause}",))
+    return made._replace(
+        notes=(*made.notes, f"the prior {request.prior.name} is not used: {cause}")
+    )
 
 
 class _Encoder:
@@ -210,6 +213,12 @@ class _Encoder:
                 "code it, which cost quality; give the prior's config more steps"
             )
             losses.append(Loss(LossKind.SAMPLES, text))
+        notes = []
+        if draft.target.kl_bits and _UNDERRUN * kl_bits + _SPARE_BITS < posterior_bits:
+            notes.append(
+                f"its KL reached only {kl_bits:,.0f} of the {posterior_bits:,} bits that code it; "
+                "a higher effort may use them better"
+            )
         is_lossless = not (payloads or bound or losses or asked) and picture.is_as_stored
         errors = packed.errors if (packed := draft.packed) else None
         uses_prior = bool(payloads) or bool(packed and packed.uses_prior and self.request.is_exact)
@@ -234,6 +243,7 @@ class _Encoder:
             is_lossless=is_lossless,
             losses=tuple(losses),
             uses_prior=uses_prior,
+            notes=tuple(notes),
             kl_bits=kl_bits,
             posterior_bits=posterior_bits,
         )

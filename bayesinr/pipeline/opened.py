@@ -34,6 +34,7 @@ class Drawing(NamedTuple):
     max_pixels: int = MAX_PIXELS
     spool_folder: Path | None = None  # For what is too large to hold.
     progress: Progress = no_progress
+    as_stored: bool = False  # For a TIFF, whose tags can say how a measurement's values are shown.
 
     @property
     def is_all(self) -> bool:

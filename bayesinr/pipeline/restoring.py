@@ -92,7 +92,7 @@ def _of_tiff(opened: Opened, layout: Rasters, how: Drawing, threads: int) -> Pic
             how.progress((number - numbers[0] + 1) / len(numbers))
             return samples
 
-        picture = picture_of_pages(tiff.read_with(own, samples_of, only))
+        picture = picture_of_pages(tiff.read_with(own, samples_of, only, how.as_stored))
     return cropped(picture, [*sizes.values()], how.region)
 
 
@@ -134,6 +134,11 @@ def _needed_rows(
     return [samples]
 
 
+def _stored_tiff(data: bytes, limits: Limits) -> Picture:
+    with explained():
+        return picture_of_pages(tiff.read(data, limits, as_stored=True))
+
+
 def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> Picture:
     """What reading the source leaves out is lost in this picture, though the file has it."""
     source, layout, limits = opened.container.source, opened.layout, Limits(how.max_pixels)
@@ -162,4 +167,5 @@ def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> P
     if isinstance(layout, Rasters) and how.region:
         volumes = _needed_rows(opened, layout, how, threads)
     file = joined_file(opened, volumes or volumes_of(opened, threads), run, compact=False)
-    return selected(run(picture_in, bytes(file), limits), how.region, how.page)
+    read = _stored_tiff if how.as_stored and file[:4] in tiff_pages.MAGICS else picture_in
+    return selected(run(read, bytes(file), limits), how.region, how.page)

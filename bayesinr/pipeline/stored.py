@@ -19,6 +19,10 @@ from bayesinr.sources.opening import SourceFile, layout_of
 from bayesinr.sources.whole import Whole
 
 _TRUSTED_PIXELS = 2**50
+_UNMOVED = (
+    "the bound is not used: samples that are packed in this way are kept whole, as they are; "
+    "save them as a plain TIFF for a smaller file"
+)
 
 
 def errors_between(originals: list[Samples], volumes: list[Volume]) -> Errors:
@@ -94,6 +98,7 @@ def encode_file(
         errors=errors,
         is_lossless=not errors.largest,
         uses_prior=uses_prior and request.is_exact,
+        notes=(_UNMOVED,) * bool(target.max_error and source.is_measurement and not split.samples),
     )
 
 

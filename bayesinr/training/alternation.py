@@ -60,6 +60,7 @@ class SteeredPool:
 
     def __post_init__(self) -> None:
         self._first, self._write_log = self.beta, lambda: None
+        self.nats = math.nan  # The mean KL after the last round.
 
     def keep_log(self, log: FitLog | None, stage: str, to_mean_square: float = math.nan) -> None:
         """Of the means over the pool. `to_mean_square` is as `curve_of` takes it."""
@@ -83,6 +84,7 @@ class SteeredPool:
             old, *moments, self.ranks, move_mean=self.move_mean, most_std=self.most_std
         )
         self.posteriors.rebase(prior)
+        self.nats = nats
         if self.wanted_nats:
             change = min(max((nats / self.wanted_nats) ** 0.5, 0.85), 1.15)
             self.beta = min(

@@ -299,6 +299,8 @@ class _Run:
             )
         if self.has_diverged:
             self.note(f"the fit diverged, so {self.output} is an earlier checkpoint")
+        if shortfall := self.trainer.shortfall():
+            self.note(f"{self.output}: {shortfall}; --resume goes on with the fit")
         end = min(end, now + finishing, now + self.trainer.finishing_share * 2 * (now - first))
         self.best = self.trainer.finish(self.best, lambda: self._elapsed() < end)
         return self.save(finished=True)

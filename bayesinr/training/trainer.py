@@ -38,6 +38,10 @@ class Trainer(ABC):
         """Lower is better. With `None`, the last checkpoint counts as the best."""
         return None
 
+    def shortfall(self) -> str | None:
+        """What the fit did not reach, once it has ended."""
+        return None
+
     def finish(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
         """A last stage, on the best checkpoint."""
         return tensors

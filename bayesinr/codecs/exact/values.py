@@ -62,7 +62,9 @@ def _unordered(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (keys ^ sign if dtype.kind == "i" else keys).view(dtype)
 
 
-def _as_ranks(values: np.ndarray, unit: float, is_on_grid: bool) -> _Numbers | None:
+def _as_ranks(
+    values: np.ndarray, unit: float, is_on_grid: bool, is_bounded: bool
+) -> _Numbers | None:
     """Where so few values occur that listing them pays. Without that, values lie `unit` apart."""
     keys = _ordered(values)
     if values.itemsize <= 2:
@@ -72,13 +74,16 @@ def _as_ranks(values: np.ndarray, unit: float, is_on_grid: bool) -> _Numbers | N
         table, counts = np.unique(keys, return_counts=True)
     if not 1 < len(table) < min(2**MOST_BITS - 1, len(values) / 2):
         return None
+    if is_bounded:  # Ranks forgo the bound, which a run of padding far from the rest is not worth.
+        starts = keys[1:][keys[1:] != keys[:-1]]
+        counts = np.bincount(np.searchsorted(table, starts), minlength=len(table))
     gaps = np.diff(_unordered(table, values.dtype).astype(np.float64) if is_on_grid else table)
     sides = np.stack([np.append(gaps[0], gaps), np.append(gaps, gaps[-1])]).astype(np.float64)
     # A value far from the rest, or at a gap's edge, gains little.
     spacing = np.minimum(sides.mean(0), 2 * sides.min(0))
     gained, own = np.log2(np.maximum(spacing / unit, 0.25)), values.dtype.kind == "f"
     cost = np.maximum(gained, 0).sum() + len(table) * (_FLOAT_TABLE_BITS if own else _TABLE_BITS)
-    if not gained @ counts > cost + 0.02 * len(values):
+    if not gained @ counts > cost + 0.02 * counts.sum():
         return None
     content = listed(np.diff(table, prepend=table.dtype.type(0)))
     if values.itemsize <= 2:
@@ -150,7 +155,9 @@ def _numbers_of(samples: np.ndarray, usual: np.ndarray, bound: Bound) -> tuple[_
     coarse = _bounded_grid(values, bound, own) if bound.error else None
     grid = coarse or own
     is_on_grid = bool(grid) or values.dtype.kind != "f"
-    if ranks := _as_ranks(values, grid.step / grid.divisor if grid else 1, is_on_grid):
+    if ranks := _as_ranks(
+        values, grid.step / grid.divisor if grid else 1, is_on_grid, bool(coarse)
+    ):
         return ranks, 0
     if not is_on_grid:
         return _Numbers(_Mapping.CELLS, *Cells.of(values).split(values)), 0

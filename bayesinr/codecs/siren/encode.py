@@ -38,6 +38,7 @@ _CPU_POINTS = 240_000  # In a batch. More would leave the cache.
 _DEVICE_BYTES = 16  # For each point of a step, and each unit of the network.
 _CODING_GAIN_DB = 0.6  # The chosen candidates beat a sample of the posterior by about this much.
 _SPARE_DB = 0.4  # A picture that passes its PSNR by more is fitted again.
+_MOST_SPARE = 1.6  # Times its KL before coding, in which that still grows: a budget's most bits.
 _PSNR_TRIES, _UTMOST_PSNR = 5, 80
 _MOST_DRAWS, _STEADY_PIXELS = 8, 64  # Over fewer pixels, a sample's error is largely luck.
 
@@ -292,6 +293,8 @@ class _Fit:
 
         wanted = wanted.astype(float) + 1e-3 * (1 + np.arange(len(wanted)) / len(wanted))
         counts, low, high = np.zeros(len(wanted), int), -20.0, 20.0
+        if budget is None:  # Bits that the KL did not come near would be wasted.
+            high = math.log(_MOST_SPARE + 1 / wanted.sum())
         for _ in range(32):
             scale = (low + high) / 2
             tried = np.rint(wanted * math.exp(scale)).clip(0, self.most).astype(int)

@@ -16,6 +16,7 @@ from bayesinr.variational.fit import Points, Posteriors
 from bayesinr.variational.shape import WeightPrior
 
 _CATCH_UP_ROUNDS = 20  # New posteriors take this long to be worth setting a fitted prior by.
+_MOST_OVER = 1.5
 FIRST_BETA = 0.002  # At one bit a pixel.
 
 
@@ -65,6 +66,12 @@ class SirenTrainer(Trainer):
                 pool.fit(self.config.fit.round_steps)
             else:
                 pool.round(self.config.fit.round_steps)
+
+    def shortfall(self) -> str | None:
+        for pool, bpp in zip(self.pools, self.config.fit.rates_bpp, strict=True):
+            if pool.wanted_nats and (ratio := pool.nats / pool.wanted_nats) > _MOST_OVER:
+                return f"its KL ended at {ratio * bpp:.2f} bpp, for a rate of {bpp:g}"
+        return None
 
     def tensors(self) -> Tensors:
         return tensors_of([x.posteriors.prior for x in self.pools], [x.beta for x in self.pools])

@@ -239,21 +239,25 @@ def _finished(own: Listing, founds: list[Found], is_all: bool) -> list[Found]:
     return founds
 
 
-def read(data: bytes, limits: Limits, only: int | None = None) -> list[Found]:
+def read(
+    data: bytes, limits: Limits, only: int | None = None, as_stored: bool = False
+) -> list[Found]:
     """Every page, or `only` the one of this number."""
     with listed(data, limits.max_pixels, only, limits) as own:
         pages = zip(own.pages, own.counts, strict=True)
-        founds = [x for page, n in pages for x in _of_page(data, page, n, own.tags_of(page))]
+        founds = [
+            x for page, n in pages for x in _of_page(data, page, n, own.tags_of(page, as_stored))
+        ]
         return _finished(own, founds, only is None)
 
 
 def read_with(
-    own: Listing, samples_of: Callable[[int], np.ndarray], only: int | None
+    own: Listing, samples_of: Callable[[int], np.ndarray], only: int | None, as_stored: bool = False
 ) -> list[Found]:
     """Every slice of the main pages, or `only` one, with stored samples from elsewhere."""
     founds, first = list[Found](), 0
     for page, count in zip(own.pages, own.counts, strict=True):
         if numbers := [n for n in range(first, first + count) if only in (None, n)]:
-            founds += _of_planes(page, map(samples_of, numbers), own.tags_of(page))
+            founds += _of_planes(page, map(samples_of, numbers), own.tags_of(page, as_stored))
         first += count
     return _finished(own, founds, only is None or first == 1)

@@ -44,7 +44,7 @@ def _roles(shape: tuple[int, ...], page: Any, slices: int) -> str:
 
 
 def form_of(page: Any, slices: int, is_shown: bool) -> Form | None:
-    """Of this many pages like the first. With no axes written, pages come first and bands last."""
+    """Of this many pages like the first. With no axes written, it is shown with its bands last."""
     if page.dtype is None or not DTYPES.fullmatch(page.dtype.str):
         return None
     dtype, text = page.dtype.str.replace("b1", "u1"), page.description.encode(errors="replace")
@@ -60,6 +60,6 @@ def form_of(page: Any, slices: int, is_shown: bool) -> Form | None:
             raise ValueError
         names = names if re.fullmatch(f"[A-Za-z]{{{len(shape)}}}", names) else ""
         return Form(shape, dtype, _roles(shape, page, slices), names, True, is_shown)
-    sizes = {SLICE: slices, ROW: height, COLUMN: width, CHANNEL: planes * channels}
-    sizes = {role: x for role, x in sizes.items() if x > 1 or role in (ROW, COLUMN)}
-    return Form(tuple(sizes.values()), dtype, "".join(sizes), "", True, is_shown)
+    axes = [(SLICE, slices), (CHANNEL, planes), (ROW, height), (COLUMN, width), (CHANNEL, channels)]
+    roles, shape = zip(*(x for x in axes if x[1] > 1 or x[0] in (ROW, COLUMN)), strict=True)
+    return Form(shape, dtype, "".join(roles), "", True, is_shown and planes == 1)

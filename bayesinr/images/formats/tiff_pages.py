@@ -134,12 +134,16 @@ class Listing(NamedTuple):
         is_deep = (colours_of(first) == 1 and bits > 8) or bits > 16 or first.sampleformat != 1
         return bool(len(self.pages) > 1 or self.counts[0] * _parts(first) > 1 or is_deep)
 
-    def tags_of(self, page: Any) -> PageTags:
+    def tags_of(self, page: Any, as_stored: bool = False) -> PageTags:
+        """`as_stored` has any upright measurement keep its values, as a scientific file does."""
         is_stack = self.is_measured and (
             sum(self.counts[:2]) > 1 or self.pages[0].samplesperpixel > 1
         )
         is_stack |= self.pages[0].imagedepth > 1
-        return tiff_tags.tags_of(self.data, self.style, page, is_stack, self.is_measured)
+        tags = tiff_tags.tags_of(self.data, self.style, page, is_stack, self.is_measured)
+        is_upright = page.tags.valueof(calibration.ORIENTATION, 1) == 1
+        tags.is_scientific |= as_stored and self.is_measured and is_upright
+        return tags
 
     @property
     def form(self) -> Form | None:
