@@ -1,7 +1,7 @@
-"""What tiles cost and save: python scripts/large.py PHOTOS MEASURED/ct-head.tif.
+"""What tiles cost and save: python scripts/large.py PHOTOS MEASURED.
 
-It times a region of a 3072x3072 mosaic against the whole, codes the mosaic and the stack with far
-larger tiles, and takes a 2 GB stack in and out. That needs 9 GB of disk.
+It times a region of a 3072x3072 mosaic against the whole, takes a 2 GB stack in and out, which
+needs 9 GB of disk, and codes the mosaic and each measurement as one tile.
 """
 
 import filecmp
@@ -63,12 +63,12 @@ def two_gigabytes(stack: np.ndarray, path: Path, effort: str) -> None:
         print(f"2 GB at {effort}, {name}: {own.seconds:.0f} s, {own.megabytes:.0f} MB")
 
 
-def main(photos: Path, stack: Path, effort: str = "fast") -> None:
+def main(photos: Path, measured: Path, effort: str = "fast") -> None:
     with tempfile.TemporaryDirectory() as folder:
         Image.fromarray(mosaic(find_images([photos]))).save(picture := Path(folder, "mosaic.png"))
         region(picture)
-        two_gigabytes(tifffile.imread(stack), Path(folder, "stack.tif"), effort)
-        for source in (picture, stack):
+        two_gigabytes(tifffile.imread(measured / "ct-head.tif"), Path(folder, "stack.tif"), effort)
+        for source in (picture, *find_images([measured])):
             print(f"Tiles cost {source.name} {cost_of_tiles(source):.2%}")
 
 

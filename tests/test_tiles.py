@@ -32,8 +32,8 @@ def small_tiles(monkeypatch):
     """A file says its tiles' shape, so a reader takes any."""
     for name, value in {
         "_SIDE": 32,
-        "_STACK_SIDE": 32,
-        "_WHOLE_SIDE": 32,
+        "_GREY_SIDE": 32,
+        "_SMALL_SIDE": 32,
         "_TILE_BYTES": 2**13,
     }.items():
         monkeypatch.setattr(tiling, name, value)
@@ -200,7 +200,7 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
     assert cli("compress", "warm.npy", *FAST).status == cli("verify", "warm.bin").status == 0
     for module in (blobs, container, tiling, untiling, layout, opening, segments):
         monkeypatch.setattr(module, "HELD_BYTES", 2**19)
-    for name, value in {"_STACK_SIDE": 128, "_TILE_BYTES": 2**18}.items():
+    for name, value in {"_SIDE": 128, "_TILE_BYTES": 2**19}.items():
         monkeypatch.setattr(tiling, name, value)
     monkeypatch.setattr(blobs, "_CHUNK", 2**16)
     monkeypatch.setattr("bayesinr.settings.MAX_PIXELS", 10**6)

@@ -23,9 +23,10 @@ from bayesinr.workers import map_in_order
 
 # The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
 # cost bytes, and larger ones make a region slower to read.
-_SIDE, _WHOLE_SIDE = 320, 768
-_STACK_SIDE, _FLAT_PLANES, _MOST_CHANNELS = 256, 4, 32
-_TILE_BYTES = 2**23  # Of a small volume's tiles. A large one's have half, to save memory.
+_SIDE, _GREY_SIDE = 320, 512
+_SMALL_SIDE = 768  # For a picture of up to four such tiles, which is quick to read whole.
+_FLAT_PLANES, _SHALLOW_PLANES, _MOST_CHANNELS = 4, 16, 32
+_TILE_BYTES = 2**24  # Of a small volume's tiles. A large one's have a quarter, to save memory.
 _WORKING_SHARE, _WORKING_BYTES = 12, 5 * 2**27  # Times a tile's bytes, and for all threads.
 
 
@@ -42,13 +43,14 @@ def _even(size: int, most: int) -> int:
 
 def tile_shape(shape: Shape, period: int) -> Shape4:
     slices, height, width, channels = (max(x, 1) for x in shape.size)
-    side = _SIDE if slices * channels <= _FLAT_PLANES else _STACK_SIDE
-    if slices * channels <= _FLAT_PLANES and height * width <= _WHOLE_SIDE**2:
-        side = _WHOLE_SIDE
-    # A thin picture's tiles are longer.
-    rows = _even(height, max(side, side**2 // width))
-    columns, own = _even(width, max(side, side**2 // height)), _even(channels, _MOST_CHANNELS)
-    room = _TILE_BYTES // (1 + (shape.nbytes > 2 * HELD_BYTES)) // max(shape.dtype.itemsize, 2)
+    side = _GREY_SIDE if (planes := slices * channels) == 1 else _SIDE
+    if planes <= _FLAT_PLANES and height * width <= 4 * _SMALL_SIDE**2:
+        side = _SMALL_SIDE
+    # A thin picture's tiles are longer, and so are a shallow stack's.
+    rows, across = _even(height, max(side, side**2 // width)), max(side, side**2 // height)
+    columns = _even(width, across * (1 + (_FLAT_PLANES < planes <= _SHALLOW_PLANES)))
+    own = _even(channels, _MOST_CHANNELS)
+    room = _TILE_BYTES // (1 + 3 * (shape.nbytes > 2 * HELD_BYTES)) // max(shape.dtype.itemsize, 2)
     band = rows * width * channels * shape.dtype.itemsize
     most = min(room // (rows * columns * own), HELD_BYTES // band)
     period = period if period <= most else 1

@@ -30,12 +30,12 @@ from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import INDICES_PER_OCTAVE, Effort, Progress, within
-from bayesinr.variational.points import SMALLEST_AREA, Pixels
+from bayesinr.variational.points import MOST_POINTS, SMALLEST_AREA, Pixels
 
 QUALITY_SHIFT = 12  # In step indices. It brings a quality's PSNR to about `photo`'s.
 _SIZE_WINDOW, _PSNR_WINDOW = 0.02, 0.095
 _LOSSLESS_INDEX = 128  # A finer noise changes no 8-bit sample.
-_ROUGH_STATE_BITS = 12
+_ROUGH_STATE_BITS, _JUDGING_POINTS = 12, 2**17
 _ROUGH_GAIN_DB = 0.2  # What the two fits and the longer state add to a rough pass.
 _SAME_ORIENTATION = 6  # Noise indices this far apart have the same best bases, or nearly.
 _SMALL_AREA = 64 * 64
@@ -59,7 +59,7 @@ RECIPES = {
     Effort.DEFAULT: Recipe(
         state_bits=16,
         posterior=1,
-        refinements=5,
+        refinements=4,
         rounds=6,
         small_state_bits=16,
         small_tries=5,
@@ -129,10 +129,11 @@ def _fit_sirens(
                 prior.kl_shares, 2 * blocks, SIREN_STATE_BITS, settings.stages, device, own
             )
 
-        def points_at(state_bits: int) -> Points:
-            return Points.of(device, threads.map(lambda x: x.pixels(state_bits), encoders))
+        def points_at(state_bits: int, most: int) -> Points:
+            return Points.of(device, threads.map(lambda x: x.pixels(state_bits, most), encoders))
 
-        points, judged_on = points_at(_ROUGH_STATE_BITS), partial(points_at, _ROUGH_STATE_BITS + 1)
+        points = points_at(_ROUGH_STATE_BITS, MOST_POINTS)
+        judged_on = partial(points_at, _ROUGH_STATE_BITS + 1, _JUDGING_POINTS)
         made = fit_corrections(prior, points, settings, coder_for, logs, progress, judged_on)
     for encoder, coded in zip(encoders, made, strict=True):
         encoder.take_posterior(*coded)
@@ -251,10 +252,11 @@ class _Encoder:
         elif self.forecast:
             self.index = self._index_for_budget(self.forecast, None)
 
-    def pixels(self, state_bits: int) -> Pixels:
+    def pixels(self, state_bits: int, most: int) -> Pixels:
         contents, _ = self._coded(self.index, state_bits)
         drawn = drawn_field(self.field, contents, self.job.container.size, self.threads)
-        return pixels_of(drawn, planes_of(self.job.picture.with_hidden_filled()).transpose(2, 0, 1))
+        planes = planes_of(self.job.picture.with_hidden_filled()).transpose(2, 0, 1)
+        return pixels_of(drawn, planes, most)
 
     def take_posterior(self, data: bytes, kl_bits: float) -> None:
         """Unless it would take a quarter of a budget."""
