@@ -60,7 +60,7 @@ def main(
 ) -> None:
     compress = partial(bayesinr.compress, max_error=max_error, effort=effort, prior=prior)
     for dtype in ("u2", "f4"):  # Loads the kernels.
-        compress(np.random.default_rng(0).normal(99, 9, (64, 64)).astype(dtype))
+        compress(np.random.default_rng(0).normal(99, 9, (64, 64)).astype(dtype), prior=None)
     ratios, seconds = [], np.zeros(2)
     print("| file | bytes | against the peer | times its processor time |\n|---|---|---|---|")
     for path in find_images(files):
@@ -75,7 +75,8 @@ def main(
         )
         theirs, their_time = timed(partial(by_peer, parts, max_error))
         for data, part in zip(ours, parts, strict=True):
-            assert np.abs(bayesinr.decompress_array(data).astype(float) - part).max() <= max_error
+            back = bayesinr.decompress_array(data, prior=prior)
+            assert np.abs(back.astype(float) - part).max() <= max_error
         ratio = (size := sum(map(len, ours))) / sum(map(len, theirs))
         peer = " (zstd)" * (samples.dtype.kind == "f")
         print(

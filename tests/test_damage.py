@@ -115,3 +115,9 @@ def test_nonsense_gives_a_result_or_one_of_our_errors(fuzz):
 
     run()
     assert outcomes == {False, True}
+
+
+def test_a_lossy_payload_under_an_exact_prior_is_damage(data):
+    under_exact = container.pack(container.unpack(data, 10**6), bayesinr.load_prior("exact").hash)
+    with pytest.raises(bayesinr.FormatError, match="prior's kind"):
+        bayesinr.decompress(under_exact)

@@ -2,7 +2,7 @@
 
 from bayesinr.codecs import bayes, exact, photo, siren
 from bayesinr.codecs.interface import Codec
-from bayesinr.errors import PriorError
+from bayesinr.errors import PriorError, damaged
 from bayesinr.format.container import Container
 from bayesinr.priors.store import PriorFile, newer_prior
 
@@ -11,6 +11,8 @@ EXACT = exact.CODEC  # A file may hold its payloads whatever its prior's kind.
 
 
 def codec_of(container: Container, prior_kind: str) -> Codec:
+    if CODECS[prior_kind].is_exact and not (container.exact or container.source):
+        raise damaged("its payload is not of its prior's kind")
     return EXACT if container.exact else CODECS[prior_kind]
 
 
