@@ -13,6 +13,7 @@ from typing import NamedTuple
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.files import refuse_existing, write_atomically
 
+FILE_STAGE = "file"  # Of a picture's last row, which is its result and no step.
 _COLUMNS = "image", "stage", "step", "loss", "kl_bits", "beta", "psnr"
 _TITLE = "A bayesinr log"
 _MOST_DRAWN = 12  # Images. More curves than these cannot be told apart.

@@ -21,7 +21,7 @@ from bayesinr.cli.common import (
     Recursive,
     warn,
 )
-from bayesinr.curves import Curves, check_log, write_log
+from bayesinr.curves import FILE_STAGE, Curves, check_log, write_log
 from bayesinr.errors import ConfigError
 from bayesinr.priors.store import shipped_priors
 from bayesinr.settings import (
@@ -192,7 +192,7 @@ def compress(
     finally:
         if log and curves:
             write_log(log, curves, force)
-    if log and all(point.stage == "file" for _, point in curves):
+    if log and all(point.stage == FILE_STAGE for _, point in curves):
         warn(f"{log}: {'it has no steps' if curves else 'it is not written'}: nothing was fitted")
 
 

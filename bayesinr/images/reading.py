@@ -189,10 +189,10 @@ def _refuse(start: bytes) -> ImageError:
     return ImageError("not an image in a format that is read" if start else "the file is empty")
 
 
-def found_in(data: bytes, limits: Limits) -> list[Found]:
-    """A file's pages."""
+def found_in(data: bytes, limits: Limits, as_stored: bool = False) -> list[Found]:
+    """A file's pages. With `as_stored`, a TIFF of measurements keeps its stored values."""
     if data.startswith(tiff_pages.MAGICS):
-        return tiff.read(data, limits)
+        return tiff.read(data, limits, as_stored=as_stored)
     if data.startswith(png.MAGIC):
         return [png.read(data, limits)]
     if data.startswith(jpeg.MAGIC):
@@ -235,7 +235,9 @@ def picture_of_form(array: Callable[[], np.ndarray], form: Form, limits: Limits)
     return picture_of_volume(form.volume_of(array()), form)
 
 
-def picture_in(data: bytes, limits: Limits, name: Path | str = "") -> Picture:
+def picture_in(
+    data: bytes, limits: Limits, name: Path | str = "", as_stored: bool = False
+) -> Picture:
     """A camera's raw file may look like any TIFF, so its `name` counts too."""
     if is_raw(name) and data:
         raise _RAW.error()
@@ -244,7 +246,7 @@ def picture_in(data: bytes, limits: Limits, name: Path | str = "") -> Picture:
             own = npy.header_in(data)
             picture = picture_of_form(partial(own.array_in, data), own.form, limits)
             return picture.losing(*trailing(data[own.length + npy.size_of(own.form) :]))
-        return picture_of_pages(found_in(data, limits))
+        return picture_of_pages(found_in(data, limits, as_stored))
 
 
 def read_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Picture:

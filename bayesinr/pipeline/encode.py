@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bayesinr.codecs import CODECS, EXACT
 from bayesinr.codecs.interface import Codec
 from bayesinr.codecs.job import Job, Payload, TooSmall
-from bayesinr.curves import Point
+from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_memory, or_raise
 from bayesinr.format.container import Container, Section, pack
@@ -183,7 +183,7 @@ class _Encoder:
         chosen = zip(outcomes, containers, strict=False)
         payloads = [x for x, own in chosen if isinstance(x, Payload) and not own.exact]
         made = self._measured(draft, containers, payloads)
-        last = Point("file", math.nan, made.kl_bits, math.nan, made.psnr)
+        last = Point(FILE_STAGE, math.nan, made.kl_bits, math.nan, made.psnr)
         steps = (point for job in jobs for point in job.log or ())
         return made._replace(log=(*steps, last) if self.request.is_logged else ())
 

@@ -134,11 +134,6 @@ def _needed_rows(
     return [samples]
 
 
-def _stored_tiff(data: bytes, limits: Limits) -> Picture:
-    with explained():
-        return picture_of_pages(tiff.read(data, limits, as_stored=True))
-
-
 def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> Picture:
     """What reading the source leaves out is lost in this picture, though the file has it."""
     source, layout, limits = opened.container.source, opened.layout, Limits(how.max_pixels)
@@ -167,5 +162,5 @@ def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> P
     if isinstance(layout, Rasters) and how.region:
         volumes = _needed_rows(opened, layout, how, threads)
     file = joined_file(opened, volumes or volumes_of(opened, threads), run, compact=False)
-    read = _stored_tiff if how.as_stored and file[:4] in tiff_pages.MAGICS else picture_in
-    return selected(run(read, bytes(file), limits), how.region, how.page)
+    whole = run(picture_in, bytes(file), limits, as_stored=how.as_stored)
+    return selected(whole, how.region, how.page)

@@ -122,9 +122,8 @@ class ExactTrainer(Trainer):
         self.optimiser.step(gradients, self.rate, (1 - done) / _DECAY_SHARE)
         self.optimiser.between_steps()
         if log := self.setup.log:
-            log.note(
-                "exact", torch.cat([nats.detach()[None], nats.new_tensor([0, math.nan])])[None]
-            )
+            no_error, no_psnr = nats.new_zeros(()), nats.new_full((), math.nan)
+            log.note("exact", torch.stack([nats.detach(), no_error, no_psnr])[None])
 
     @torch.no_grad()
     def held_cost(self) -> float | None:
