@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from functools import partial as bind
 from numbers import Integral
@@ -20,7 +20,15 @@ from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.curves import check_log, write_log
 from bayesinr.devices import Machine, need_torch
-from bayesinr.errors import BayesinrError, ConfigError, LossWarning, PriorError, attempt, naming
+from bayesinr.errors import (
+    BayesinrError,
+    ConfigError,
+    FormatError,
+    LossWarning,
+    PriorError,
+    attempt,
+    naming,
+)
 from bayesinr.files import refuse_existing
 from bayesinr.format.container import read_path
 from bayesinr.images.focus import regions_of
@@ -33,12 +41,14 @@ from bayesinr.losses import Loss
 from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source
 from bayesinr.pipeline.decode import draw, draw_array, restore
 from bayesinr.pipeline.encode import encode
-from bayesinr.pipeline.opened import Drawing, Opened, open_file
+from bayesinr.pipeline.opened import Drawing, Opened, open_file, reference_to_code_against
+from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
 from bayesinr.settings import (
     DEFAULT_PRIOR,
+    KEY_INTERVAL,
     MAX_PIXELS,
     Effort,
     Keep,
@@ -62,6 +72,7 @@ TuneName = Literal["psnr", "eye"]
 Focus = tuple[int, int, int, int] | AnyImage
 Region = tuple[int, int, int, int]
 AnyBytes = bytes | bytearray | memoryview
+Reference = AnyBytes | PathLike | Sequence[AnyBytes | PathLike]
 
 
 def load_prior(name: PathLike = DEFAULT_PRIOR) -> Prior:
@@ -129,10 +140,29 @@ def _drawing(
     region: Region | None,
     page: int | None,
     max_pixels: int,
+    reference: Reference | None,
 ) -> Drawing:
     if page is not None and not (isinstance(page, Integral) and page >= 1):
         raise ConfigError(f"page must be a whole number from 1, not {page!r}")
-    return Drawing(size, partial, texture, region_of(region), page, max_pixels)
+    found = _references(reference)
+    return Drawing(size, partial, texture, region_of(region), page, max_pixels, references=found)
+
+
+def _references(given: Reference | None) -> References:
+    every = [given] if isinstance(given, str | os.PathLike | AnyBytes) else given
+    if not isinstance(every, Sequence | None) or not all(
+        isinstance(x, str | os.PathLike | AnyBytes) for x in every or ()
+    ):
+        raise ConfigError("reference must be a compressed file's bytes or path, or a list of those")
+    return References(
+        Path(x) if isinstance(x, str | os.PathLike) else memoryview(x).tobytes()
+        for x in every or ()
+    )
+
+
+def _to_code_against(references: References, prior: Prior | None, max_pixels: int) -> Opened | None:
+    found = references.last()
+    return reference_to_code_against(found, references, prior, max_pixels) if found else None
 
 
 def compress(
@@ -153,6 +183,8 @@ def compress(
     strip_metadata: bool = False,
     effort: EffortName = "default",
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
+    key_interval: int = KEY_INTERVAL,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
@@ -172,6 +204,9 @@ def compress(
     A lossy file leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
+    `reference` is an earlier lossy file of the same scene, to code against. If it has a reference
+    itself, give its path, or a list of the files since the last key picture that ends with it.
+    Every `key_interval` pictures or pages, one is coded alone.
     `progress` is called with the share that is done, from 0 to 1. `log` names a new file for
     the fit's loss, KL, beta and PSNR by step: CSV, or curves if it ends in .png.
     """
@@ -189,9 +224,15 @@ def compress(
         focus=regions_of(focus, max_pixels),
     )
     keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-    request, machine = (
-        Request.of(_named(prior), target, Effort.of(effort), keep, is_logged=bool(log)),
-        Machine(device),
+    named, machine = _named(prior), Machine(device)
+    request = Request.of(
+        named,
+        target,
+        Effort.of(effort),
+        keep,
+        is_logged=bool(log),
+        key_interval=key_interval,
+        reference=_to_code_against(_references(reference), named, max_pixels),
     )
     given = input_of(image, max_pixels, layout, axes)
     with naming(given) if isinstance(given, Path) else nullcontext():
@@ -220,6 +261,9 @@ def compress_many(
     strip_metadata: bool = False,
     effort: EffortName = "default",
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
+    sequence: bool = False,
+    key_interval: int = KEY_INTERVAL,
     device: DeviceName = "auto",
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
@@ -227,16 +271,23 @@ def compress_many(
     """`compress` on every core. Yields each image's file, or its error, in order.
 
     Only a few images are taken ahead of the last result. `progress` is called with the share that
-    is done if `images` has a length, and otherwise with the number.
+    is done if `images` has a length, and otherwise with the number. With `sequence`, each is coded
+    against the one before, and none is taken ahead.
     """
 
     def results(outcomes: Iterator[Timed[Encoded] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:
             path = paths.popleft()
             if isinstance(outcome, Timed):
+                last[:] = [Found(outcome.result.data)] * sequence
                 yield _tell(outcome.result)
             else:
                 yield type(outcome)(f"{path}: {outcome}") if path else outcome
+
+    def before(_: int) -> Opened | None:
+        if not last:
+            return request.reference
+        return reference_to_code_against(last[0], references, named, max_pixels)
 
     def taken(image: AnyImage) -> Input:
         """At once, since the caller may close or reuse it as soon as the next is asked for."""
@@ -257,12 +308,21 @@ def compress_many(
         focus=regions_of(focus, max_pixels),
     )
     keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-    request, paths = (
-        Request.of(_named(prior), target, Effort.of(effort), keep),
-        deque[Path | None](),
+    named, references = _named(prior), _references(reference)
+    request = Request.of(
+        named,
+        target,
+        Effort.of(effort),
+        keep,
+        key_interval=key_interval,
+        is_sequence=sequence,
+        reference=_to_code_against(references, named, max_pixels),
     )
+    paths, last, machine = deque[Path | None](), list[Found](), Machine(device)
     watch = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
-    return results(encode_all(map(taken, images), request, max_pixels, Machine(device), watch))
+    return results(
+        encode_all(map(taken, images), request, max_pixels, machine, watch, before=before)
+    )
 
 
 def _refuse_one(items: object, function: str, most_axes: int = 3) -> None:
@@ -276,6 +336,7 @@ def decompress(
     data: AnyBytes,
     *,
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
     size: Size | None = None,
     region: Region | None = None,
     page: int | None = None,
@@ -291,8 +352,9 @@ def decompress(
     Of a file of tiles, it gives those that are intact. `region` is (x, y, width, height), and
     `page` counts from 1.
     `texture` adds noise in place of lost detail, to a file that was tuned for the eye.
+    `reference` has the files that it was coded against: their bytes, their paths or their folder.
     """
-    how = _drawing(size, partial, texture, region, page, max_pixels)
+    how = _drawing(size, partial, texture, region, page, max_pixels, reference)
     return _as_image(draw(_opened(data, prior, how)))
 
 
@@ -300,6 +362,7 @@ def decompress_array(
     data: AnyBytes,
     *,
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
     size: Size | None = None,
     region: Region | None = None,
     page: int | None = None,
@@ -313,7 +376,7 @@ def decompress_array(
     picture is (height, width), or has a last axis of colours, alpha and bands. Several pages add a
     first axis, or give a list if they differ in shape or depth.
     """
-    how = _drawing(size, partial, texture, region, page, max_pixels)
+    how = _drawing(size, partial, texture, region, page, max_pixels, reference)
     array, losses = draw_array(_opened(data, prior, how))
     _warn(losses)
     return array
@@ -324,6 +387,7 @@ def decompress_file(
     *,
     format: str | None = None,
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
     size: Size | None = None,
     region: Region | None = None,
     page: int | None = None,
@@ -337,7 +401,7 @@ def decompress_file(
     of the picture. `format` is an extension, such as `"tif"`, to convert to.
     """
     how, suffix = (
-        _drawing(size, partial, texture, region, page, max_pixels),
+        _drawing(size, partial, texture, region, page, max_pixels, reference),
         format and f".{format.lstrip('.')}",
     )
     restored = restore(_opened(data, prior, how), suffix)
@@ -353,15 +417,16 @@ def open(
     file: PathLike | AnyBytes,
     *,
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
     partial: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> LazyArray:
     """A compressed file as an array with `shape`, `dtype` and `axes`, to index or to give to dask.
 
-    Of a lossless or bounded file, only the tiles that are indexed are decoded. A TIFF gives its
+    Of a file of tiles, only those that are indexed are decoded. A TIFF gives its
     stored values, in the shape that tifffile gives. With `partial`, a damaged tile reads as zeros.
     """
-    how = Drawing(partial=partial, max_pixels=max_pixels)
+    how = Drawing(partial=partial, max_pixels=max_pixels, references=_references(reference))
     if not isinstance(file, str | os.PathLike):
         return LazyArray(memoryview(file).tobytes(), None, _named(prior), how)
     with naming(file):
@@ -379,6 +444,7 @@ def decompress_many(
     files: Iterable[AnyBytes | PathLike],
     *,
     prior: Prior | PathLike | None = None,
+    reference: Reference | None = None,
     size: Size | None = None,
     region: Region | None = None,
     page: int | None = None,
@@ -388,7 +454,8 @@ def decompress_many(
 ) -> Iterator[Image.Image | BayesinrError]:
     """`decompress` on every core. Yields each file's picture, or its error, in order.
 
-    For a path, the prior is also looked for beside it, and in the folders above.
+    For a path, the prior and any reference are also looked for beside it, and in the folders
+    above. A reference may also be one of the files before it.
     """
 
     def drawn(beside: Path | None, data: Blob, threads: int, run: Runner, _: Progress) -> Picture:
@@ -397,7 +464,11 @@ def decompress_many(
     def packed(file: AnyBytes | PathLike) -> Packed[Picture]:
         if isinstance(file, str | os.PathLike):
             return Packed(bind(read_path, Path(file)), bind(drawn, Path(file).parent))
-        return Packed(memoryview(file).tobytes, bind(drawn, None))
+        data = memoryview(file).tobytes()
+        with suppress(FormatError):
+            if how.references:
+                how.references.add(Found(data))
+        return Packed(lambda: data, bind(drawn, None))
 
     def results(outcomes: Iterator[Timed[Picture] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:
@@ -405,7 +476,7 @@ def decompress_many(
 
     _refuse_one(files, "decompress")
     named = _named(prior)
-    how = _drawing(size, partial, texture, region, page, max_pixels)
+    how = _drawing(size, partial, texture, region, page, max_pixels, reference)
     return results(decode_all(map(packed, files), size, no_progress))
 
 

@@ -85,7 +85,7 @@ class LazyArray:
             return form
         pages = 1 + (container.source.pages if container.source else len(container.pages))
         with naming(self._given[1] or "the file"):
-            if container.tiles:
+            if container.has_tiles:
                 like, (height, width) = self._drawn(region=Rectangle(0, 0, 1, 1)), container.size
             else:
                 like = self._whole
@@ -122,10 +122,11 @@ class LazyArray:
     @property
     def chunks(self) -> tuple[int, ...]:
         """About the shape of a tile, which dask's chunks then follow."""
-        chunks, tiles = [max(x, 1) for x in self.shape], self._opened.container.tiles
-        for role, side in zip(
-            ROLES, tiles.shapes[0] if tiles and tiles.shapes else (), strict=False
-        ):
+        chunks, container = [max(x, 1) for x in self.shape], self._opened.container
+        sides: tuple[int, ...] = next(iter(container.tiles.shapes), ()) if container.tiles else ()
+        if lossy := container.lossy_tiles:
+            sides = 1, lossy.tiling.rows, lossy.tiling.columns
+        for role, side in zip(ROLES, sides, strict=False):
             for axis in reversed(self._form.axes_of(role)):
                 chunks[axis], side = min(chunks[axis], side), max(side // chunks[axis], 1)
         return tuple(chunks)
@@ -162,7 +163,7 @@ class LazyArray:
         if not math.prod(part.shape):
             return np.empty(part.shape, self.dtype)[picks]
         with naming(self._given[1] or "the file"), explaining_memory():
-            if not self._stored and not self._opened.container.tiles:
+            if not self._stored and not self._opened.container.has_tiles:
                 return self._whole[key].copy()
             flat = []
             for axes in map(form.axes_of, ROLES):

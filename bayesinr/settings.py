@@ -16,6 +16,7 @@ AUTO, CPU = "auto", "cpu"  # Devices.
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 65_535
 MAX_PARTS = 16_384  # Bands and pages, in all.
+KEY_INTERVAL, MAX_KEY_INTERVAL = 32, 1024  # The pictures from one key picture to the next.
 MAX_PROFILE_BYTES = 4 * 2**20
 # For all of a file's pages together.
 MAX_METADATA_BYTES = 16 * 2**20

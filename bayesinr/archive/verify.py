@@ -31,6 +31,7 @@ from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.batch import reader_runner
 from bayesinr.pipeline.decode import draw
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
+from bayesinr.pipeline.references import References
 from bayesinr.pipeline.restoring import joined_file, volumes_of
 from bayesinr.priors.store import PriorFile, is_travelling, shipped_priors
 from bayesinr.settings import Progress
@@ -47,6 +48,7 @@ class Verdict(NamedTuple):
     prior: str | None = None  # `None` if it needs none.
     original: Path | None = None
     match: Match | None = None
+    reference: Path | None = None
 
 
 class Originals:
@@ -81,6 +83,10 @@ class Originals:
     def holds(self, path: Path) -> bool:
         """Whether deleting the originals' folder would delete it."""
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
+
+    def would_take(self, reference: Path, path: Path) -> bool:
+        """Whether deleting them would delete a file's reference, and not the file."""
+        return self.holds(reference) and not self.holds(path)
 
     def is_linked_into(self, path: Path) -> bool:
         """Whether it only seems to lie elsewhere."""
@@ -138,8 +144,11 @@ class Originals:
 
 
 class Verifier:
-    def __init__(self, prior: PriorFile | None, max_pixels: int, archive: Archive) -> None:
-        self.prior, self.how, self.archive = prior, Drawing(max_pixels=max_pixels), archive
+    def __init__(
+        self, prior: PriorFile | None, max_pixels: int, archive: Archive, references: list[Path]
+    ) -> None:
+        self.prior, self.archive = prior, archive
+        self.how = Drawing(max_pixels=max_pixels, references=References(references))
 
     def _opened(self, data: Blob, beside: Path, progress: Progress) -> Opened:
         """A tree may hold the files of several priors, so a named one is only tried first."""
@@ -181,7 +190,8 @@ class Verifier:
         name = (isinstance(prior, PriorFile) and prior.shipped_as) or prior.name
         needs_none = container.source or all(part.exact for part in container.parts())
         needs_none = needs_none and any(x.hash == prior.hash for x in shipped_priors())
-        verdict = Verdict(path, prior=None if needs_none else name)
+        reference = next((x.path for x in opened.chain()[1:2]), None)
+        verdict = Verdict(path, prior=None if needs_none else name, reference=reference)
         match_of, errors = self._matcher(opened, data, path.parent, threads, run), []
         for original in candidates:
             found = attempt(naming(original)(partial(match_of, original)))

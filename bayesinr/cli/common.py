@@ -44,6 +44,15 @@ Log = Annotated[
         metavar="FILE", help="Write loss, KL, beta and PSNR by step: as CSV, or to a .png."
     ),
 ]
+References = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--reference",
+        metavar="FILE|FOLDER",
+        readable=False,
+        help="Where a file's reference is, if it is not beside it. May be repeated.",
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON for each file.")]
 Recursive = Annotated[bool, typer.Option("--recursive", "-r", help="Include subfolders.")]

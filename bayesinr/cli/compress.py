@@ -27,6 +27,8 @@ from bayesinr.priors.store import shipped_priors
 from bayesinr.settings import (
     AUTO,
     DEFAULT_QUALITY,
+    KEY_INTERVAL,
+    MAX_KEY_INTERVAL,
     MAX_PIXELS,
     Effort,
     Keep,
@@ -105,6 +107,24 @@ def compress(
             "[default: photo, and exact for lossless and bounded files]"
         ),
     ] = None,
+    reference: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.bin",
+            readable=False,
+            help="Code against this earlier picture of the scene. Decompressing then needs it.",
+        ),
+    ] = None,
+    sequence: Annotated[
+        bool,
+        typer.Option("--sequence", help="Code each of a folder's pictures against the one before."),
+    ] = False,
+    key_interval: Annotated[
+        int,
+        typer.Option(
+            min=1, max=MAX_KEY_INTERVAL, metavar="N", help="Code every Nth picture or page alone."
+        ),
+    ] = KEY_INTERVAL,
     log: Log = None,
     device: DeviceOption = AUTO,
     max_pixels: MaxPixels = MAX_PIXELS,
@@ -151,6 +171,7 @@ def compress(
             log, force, *(path for x in plan.tasks + plan.existing for path in (x.source, x.output))
         )
 
+    from bayesinr.archive.sequence import Sequence, named_reference
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
     from bayesinr.devices import Machine
@@ -162,7 +183,17 @@ def compress(
         Machine(device, note=warn, spool_folder=folder),
         None if prior is None else as_prior(prior),
     )
-    request = Request.of(named, target, effort, keep, is_logged=bool(log))
+    request = Request.of(
+        named,
+        target,
+        effort,
+        keep,
+        is_logged=bool(log),
+        key_interval=key_interval,
+        is_sequence=sequence,
+        reference=named_reference(reference, plan, named, max_pixels) if reference else None,
+    )
+    frames = Sequence(plan, request, max_pixels) if sequence else None
     file = request.prior.file
     is_own = not file.shipped_as and all(x.hash != file.hash for x in shipped_priors())
 
@@ -170,11 +201,21 @@ def compress(
 
     def start(tasks: list[Task], progress: Progress) -> Iterator[Any]:
         inputs = (sys.stdin.buffer.read() if x.source == STREAM else x.source for x in tasks)
-        results = encode_all(inputs, request, max_pixels, machine, progress, is_batch=plan.is_batch)
+        results = encode_all(
+            inputs,
+            request,
+            max_pixels,
+            machine,
+            progress,
+            is_batch=plan.is_batch,
+            before=lambda number: frames.before(tasks[number]) if frames else None,
+        )
         for task, result in zip(tasks, results, strict=True):
             if isinstance(result, Timed):
                 curves.extend((str(task.source), point) for point in result.result.log)
             yield result
+        for broken in frames.broken() if frames else ():
+            report.fail(*broken)
 
     def describe(made: "Encoded") -> Result:
         return Result(
@@ -204,6 +245,8 @@ def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:
         words.append("same pixels" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB")
     if (errors := made.errors) and errors.largest:
         words.append(f"RMS error {errors.rms:.3g} and largest {errors.largest:g}")
+    if made.reference:
+        words.append("against its reference")
     if asked.kl_bits is not None:
         words.append(f"KL {made.kl_bits:.0f} bits, coded in {made.posterior_bits}")
     if asked.is_default and made.target.max_error is not None:
@@ -215,8 +258,14 @@ def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:
 
 def _fields(made: "Encoded") -> dict[str, Any]:
     (height, width), length = made.size, len(made.data)
-    fields = {"width": width, "height": height, "bytes": length, "bpp": 8 * length / made.pixels}
+    fields: dict[str, Any] = {
+        "width": width,
+        "height": height,
+        "bytes": length,
+        "bpp": 8 * length / made.pixels,
+    }
     fields |= {"psnr": made.psnr, "lossless": made.is_lossless}
     fields |= {"kl_bits": round(made.kl_bits, 1), "posterior_bits": made.posterior_bits}
+    fields |= {"reference_id": made.reference.hex() if made.reference else None}
     errors = made.errors
     return fields | ({"rms_error": errors.rms, "max_error": errors.largest} if errors else {})

@@ -12,7 +12,7 @@ from bayesinr.archive.finding import Search
 from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
 from bayesinr.archive.results import Archive
 from bayesinr.blobs import Blob
-from bayesinr.cli.common import CopyOthers, Force, Json, MaxPixels, Quiet, Recursive
+from bayesinr.cli.common import CopyOthers, Force, Json, MaxPixels, Quiet, Recursive, References
 from bayesinr.cli.sources import read_compressed
 from bayesinr.errors import BayesinrError, ConfigError, OutputError
 from bayesinr.format import container
@@ -36,6 +36,7 @@ def decompress(
     prior: Annotated[
         str | None, typer.Option(help="The prior's file, if it is not found by its id.")
     ] = None,
+    reference: References = None,
     size: Annotated[
         str | None, typer.Option(metavar="W|WxH", help="Resize to this width, or width and height.")
     ] = None,
@@ -89,11 +90,13 @@ def decompress(
 
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.isolation import Runner
+    from bayesinr.pipeline import references
     from bayesinr.pipeline.batch import Packed, decode_all
     from bayesinr.pipeline.decode import restore, usual_suffix
     from bayesinr.pipeline.opened import Drawing, open_file
 
-    how = Drawing(drawn, partial, texture, rectangle, page, max_pixels)
+    found = references.References(reference or ())
+    how = Drawing(drawn, partial, texture, rectangle, page, max_pixels, references=found)
 
     def suffix_of(path: Path) -> str:
         """A file that will not open gets its error when its turn comes."""

@@ -3,13 +3,13 @@
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bayesinr.archive.plan import STREAM
 from bayesinr.blobs import Blob
-from bayesinr.cli.common import Force, Json, MaxPixels, as_json, say
+from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, codec_of, kind_of
 from bayesinr.errors import ConfigError, damaged, naming
@@ -19,6 +19,9 @@ from bayesinr.format.form import dtype_of
 from bayesinr.losses import listing
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.settings import MAX_PIXELS
+
+if TYPE_CHECKING:
+    from bayesinr.pipeline.opened import Opened
 
 # What white stands for, and the decoder's function.
 _MAPS = {
@@ -41,6 +44,7 @@ def info(
         Path | None,
         typer.Option(metavar="PNG", help="Draw how far off each pixel is likely to be."),
     ] = None,
+    reference: References = None,
     max_pixels: MaxPixels = MAX_PIXELS,
     force: Force = False,
     json: Json = False,
@@ -66,11 +70,12 @@ def info(
             if uncertainty_map and not codec.predicts_error(_loaded(found).network):
                 raise ConfigError(
                     f"the prior {found.shipped_as or found.name} predicts no error, so there is no "
-                    "--uncertainty-map; photo2 and bayes do"
+                    "--uncertainty-map; photo and bayes do"
                 )
             for flag, path in maps.items():
                 key, function = _MAPS[flag]
-                image, fields[key] = _draw(data, found, max_pixels, path, function)
+                opened = _opened(data, found, file.parent, reference or [], max_pixels)
+                image, fields[key] = _draw(opened, path, function)
                 like = os.stat(file) if os.path.isfile(file) else None
                 write_atomically(path, image, like=like, replace=force)
     fields = {"file": str(file)} | fields
@@ -149,20 +154,36 @@ def _contents(found: container.Container) -> dict[str, Any]:
     }
 
 
+def _payloads(part: container.Container) -> list[container.Container]:
+    pieces = (
+        [part.lossy_tile(n) for n in range(part.lossy_tiles.tiling.total)]
+        if part.lossy_tiles
+        else [part]
+    )
+    if bad := [number for number, piece in enumerate(pieces, 1) if piece.is_cut]:
+        raise damaged(f"of its {len(pieces):,} tiles, these fail their checksums: {listing(bad)}")
+    return pieces
+
+
 def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
     sizes, coding, bits = Counter[str](), dict[str, Any](), defaultdict[str, float](float)
     for part in reversed(found.parts()):  # So that the facts are the first one's.
         if source := part.source:
             coding = {"max_error": source.max_error, "packing": source.packing.name.lower()}
-            own = {"samples": len(part.payload)}
-        else:
+            sizes.update(samples=len(part.payload))
+            continue
+        for piece in reversed(_payloads(part)):
             coding, own, shares = codec_of(part, kind).payload.describe(
-                part, lambda: _loaded(prior)
+                piece, lambda: _loaded(prior)
             )
+            sizes.update(own)
             for name, share in shares.items():
                 bits[name] += share
-        sizes.update(own)
+    if lossy := next((x.lossy_tiles for x in found.parts() if x.lossy_tiles), None):
+        sizes.update(index=len(lossy.index.pack_index()))
+        shape = [1, lossy.tiling.rows, lossy.tiling.columns, 3 if found.has_colour else 1]
+        coding = coding | {"tiles": lossy.tiling.total, "tile_shape": shape}
     sizes.update(container.section_sizes(found))
     if tiles := found.tiles:
         if bad := [n + 1 for n in range(len(tiles.lengths)) if tiles.intact(n) is None]:
@@ -184,6 +205,7 @@ def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, A
         "prior": prior.name,
         "shipped_as": prior.shipped_as,
         "prior_id": container.prior_id(data[:8]).hex(),
+        "reference_id": found.reference.hex() if found.reference else None,
         "kind": kind,
         **coding,
         "bytes": len(data),
@@ -195,17 +217,27 @@ def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, A
     }
 
 
-def _draw(
-    data: Blob, prior: PriorFile, max_pixels: int, path: Path, function: str
-) -> tuple[bytes, float]:
+def _opened(
+    data: Blob, prior: PriorFile, beside: Path, references: list[Path], max_pixels: int
+) -> "Opened":
+    from bayesinr.pipeline.opened import Drawing, open_file
+    from bayesinr.pipeline.references import References
+
+    return open_file(
+        data, prior, beside, Drawing(max_pixels=max_pixels, references=References(references))
+    )
+
+
+def _draw(opened: "Opened", path: Path, function: str) -> tuple[bytes, float]:
     from bayesinr.images.heat import heat_picture
     from bayesinr.images.writing import format_for, image_file
     from bayesinr.kernels.threads import Threads, available_cores
+    from bayesinr.pipeline.lossy import by_pixel
 
-    kind, found, loaded = format_for(path), container.unpack(data, max_pixels), _loaded(prior)
-    if found.exact or found.source:
+    kind = format_for(path)
+    if opened.container.exact or opened.container.source:
         raise ConfigError("it is lossless or bounded, and a map is drawn only of a lossy file")
     with Threads(available_cores()) as threads:
-        amounts = getattr(CODECS[loaded.kind].decoder, function)(found, loaded, threads)
+        amounts = by_pixel(opened, function, threads)
     picture, white = heat_picture(amounts)
     return image_file(picture, kind)[0], round(white, 3)

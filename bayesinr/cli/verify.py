@@ -15,6 +15,7 @@ from bayesinr.cli.common import (
     MaxPixels,
     Quiet,
     Recursive,
+    References,
     as_json,
     counted,
     progress_bar,
@@ -48,6 +49,7 @@ def verify(
     prior: Annotated[
         str | None, typer.Option(help="The prior's file, if it is not found by its id.")
     ] = None,
+    reference: References = None,
     max_pixels: MaxPixels = MAX_PIXELS,
     json: Json = False,
     quiet: Quiet = False,
@@ -70,7 +72,7 @@ def verify(
     if against:  # Another program's file may be called .bin.
         entries = [x for x in entries if not is_separate_copy(against / x.relative, x.path)]
     originals = None if against is None else Originals(against, entries, tops)
-    verifier = Verifier(read_prior(prior) if prior else None, max_pixels, archive)
+    verifier = Verifier(read_prior(prior) if prior else None, max_pixels, archive, reference or [])
     report, matched = _Report({*map(LossKind, kinds)}, bool(against), json, quiet), set[Path]()
     for note in search.notes:
         warn(note)
@@ -84,6 +86,14 @@ def verify(
             if originals and originals.is_linked_into(verdict.path):
                 verdict = verdict._replace(
                     error="it is a link into the originals, and would go with them"
+                )
+            if (
+                originals
+                and verdict.reference
+                and originals.would_take(verdict.reference, verdict.path)
+            ):
+                verdict = verdict._replace(
+                    error=f"its reference {verdict.reference} would go with the originals"
                 )
             report.tell(verdict, is_file=True)
             matched |= {verdict.original} if verdict.original else set()
@@ -120,10 +130,16 @@ class _Report:
             say(as_json(fields | ({"error": error} if error else {})))
         elif is_file and not error and not self.quiet:
             prior = f"prior {verdict.prior}" if verdict.prior else "no prior needed"
+            prior += f", reference {verdict.reference}" if verdict.reference else ""
             say(f"{verdict.path}: ok, " + f"{_nearness(verdict)}, " * self.has_originals + prior)
 
     def _fields(self, verdict: "Verdict", is_file: bool) -> dict[str, Any]:
-        fields: dict[str, Any] = {"prior": verdict.prior} if is_file and not verdict.error else {}
+        fields: dict[str, Any] = {}
+        if is_file and not verdict.error:
+            fields |= {
+                "prior": verdict.prior,
+                "reference": verdict.reference and str(verdict.reference),
+            }
         if self.has_originals and is_file:
             fields["original"] = verdict.original and str(verdict.original)
         if match := verdict.match:

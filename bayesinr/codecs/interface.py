@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -11,10 +12,12 @@ if TYPE_CHECKING:
     import numpy as np
 
     from bayesinr.codecs.job import Coding, Job, Payload
+    from bayesinr.codecs.step_search import Forecast
     from bayesinr.devices import Machine
     from bayesinr.errors import TargetError
     from bayesinr.format.coding import Bound
     from bayesinr.format.container import Container
+    from bayesinr.format.lossy_tiles import Box
     from bayesinr.images.picture import Picture
     from bayesinr.kernels.threads import Threads
     from bayesinr.priors.config import Config
@@ -23,6 +26,21 @@ if TYPE_CHECKING:
     from bayesinr.training.trainer import Setup, Trainer
     from bayesinr.variational.shape import SirenShape
     from bayesinr.variational.siren import SirenPrior
+
+
+class Referred(IntEnum):
+    """What a payload is coded against."""
+
+    NOTHING = 0
+    PAGE = 1  # The same band of the page before, or of the last page of the file's reference.
+    BAND = 2  # The band before.
+
+
+class Link(NamedTuple):
+    """A payload's place among others. Exact planes are (height, width, 3), in levels."""
+
+    reference: np.ndarray | None = None
+    keep: Callable[[np.ndarray], None] | None = None  # It gets the payload's own.
 
 
 class Description(NamedTuple):
@@ -83,6 +101,38 @@ class DecodeModule(Protocol):
         """(height, width), in 8-bit levels. Only a codec that `predicts_error` has it."""
 
 
+class LinkedDecodeModule(Protocol):
+    """What `decode` also has in a codec that `links`. Its two maps take a reference too."""
+
+    def referred(self, container: Container) -> Referred: ...
+
+    def exact_planes(
+        self, container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
+    ) -> np.ndarray:
+        """The picture as far as it is the same on every machine."""
+
+    def decode(
+        self,
+        container: Container,
+        like: Picture,
+        prior: Prior,
+        size: tuple[int, int],
+        threads: Threads,
+        texture: bool,
+        link: Link,
+    ) -> np.ndarray: ...
+
+
+class TiledEncodeModule(Protocol):
+    """Only a codec that `links` has it."""
+
+    def forecast_of(self, jobs: Iterable[Job]) -> Forecast: ...
+
+    def with_one_step_map(
+        self, whole: Job, tiles: list[Job], boxes: list[Box], prior: Prior
+    ) -> list[Job]: ...
+
+
 class EncodeModule(Protocol):
     def encode(
         self, jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
@@ -134,6 +184,10 @@ class Codec:
     validates: bool = True  # Whether a fit from nothing has a use for them too.
     predicts_error: Callable[[Any], bool] = lambda network: False
     maps_steps: Callable[[Any], bool] = lambda network: False  # As the eye and a focus need.
+    links: bool = False  # Whether a payload may be a reference, or a tile.
+    refers: Callable[[Any], bool] = lambda network: False  # Whether it can take a reference.
+    most_untiled: int = 2**62  # Pixels. A larger picture is cut into tiles,
+    tile_side: int = 2048  # of about this side at most.
     draws_any_grid: bool = True
     draws_start: bool = False  # Whether it takes a container that `is_cut`.
     yields_to_exact: bool = False  # Whether the smallest file matters more than its method.
@@ -165,6 +219,14 @@ class Codec:
     @property
     def decoder(self) -> DecodeModule:
         return self._module("decode")
+
+    @property
+    def linked_decoder(self) -> LinkedDecodeModule:
+        return self._module("decode")
+
+    @property
+    def tiled_encoder(self) -> TiledEncodeModule:
+        return self._module("tiled")
 
     @property
     def encoder(self) -> EncodeModule:

@@ -1,13 +1,14 @@
 """What an encoder is asked for, and what it gives."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesinr.codecs.interface import Referred
 from bayesinr.curves import Point
 from bayesinr.errors import TargetError
 from bayesinr.format.container import Container
@@ -25,7 +26,7 @@ class TooSmall(TargetError):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One band of one page."""
+    """One band of one page, or a tile of that."""
 
     picture: Picture
     container: Container  # With no payload yet.
@@ -35,6 +36,11 @@ class Job:
     override: Callable[[np.ndarray], np.ndarray] = lambda drawn: drawn
     kl_budget: int | None = None  # In bits.
     log: list[Point] | None = None  # It gets the figures of each step of a fit.
+    # The exact planes of the pictures that it may be coded against, and whether its own are wanted.
+    references: Mapping[Referred, Any] = field(default_factory=dict)
+    is_referred: bool = False
+    step_index: float | None = None  # In place of the quality's, or to start a search from.
+    attention: Any = None  # A tile's part of the step map of the whole, in the codec's own form.
 
     def psnr(self, drawn: np.ndarray) -> float:
         """Of the picture that a decoder makes of these samples, which it changes."""
@@ -63,3 +69,5 @@ class Payload(NamedTuple):
     psnr: float = math.inf  # Of the picture that a decoder draws. `exact` does not measure it.
     kl_bits: float = 0  # Of all that it sends as a posterior,
     posterior_bits: int = 0  # and the bits that that took.
+    referred: Referred = Referred.NOTHING
+    planes: np.ndarray | None = None  # Its exact ones, if the job `is_referred`.

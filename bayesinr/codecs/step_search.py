@@ -54,7 +54,7 @@ def find_step(goal: Goal, forecast: Forecast, first_index: int, start: float | N
     safest, boldest = (LAST_INDEX, first_index)[:: goal.sign]
     margins: dict[float, float] = {}
     good, bad = math.inf * goal.sign, -math.inf * goal.sign
-    index = _guess(goal, forecast, first_index) if start is None else start
+    index = first_guess(goal, forecast, first_index) if start is None else start
     while len(margins) < _MOST_PASSES and index not in margins:
         margin = margins[index] = goal.margin(index)
         if 0 <= margin <= goal.window or index == (boldest if margin >= 0 else safest):
@@ -66,7 +66,7 @@ def find_step(goal: Goal, forecast: Forecast, first_index: int, start: float | N
             good, bad = (index, bad) if margin >= 0 else (good, index)
             if math.isinf(good - bad):
                 expected = float(np.interp(index, forecast.indices, goal.forecast))
-                move = abs(_guess(goal, forecast, first_index, margin - expected) - index)
+                move = abs(first_guess(goal, forecast, first_index, margin - expected) - index)
                 move = max(move, 4.0 ** (len(margins) - 2))  # The forecast may be far too steep.
                 index += move * goal.sign * (-1 if margin >= 0 else 1)
             else:
@@ -78,7 +78,7 @@ def find_step(goal: Goal, forecast: Forecast, first_index: int, start: float | N
     return min(passing, key=lambda x: (margins[x], x * goal.sign)) if passing else safest
 
 
-def _guess(goal: Goal, forecast: Forecast, first_index: int, offset: float = 0.0) -> float:
+def first_guess(goal: Goal, forecast: Forecast, first_index: int, offset: float = 0.0) -> float:
     """Where the forecast, moved by `offset`, is a little inside the window."""
     curve = np.maximum.accumulate(goal.sign * goal.forecast)
     index = np.interp(goal.sign * (0.4 * goal.window - offset), curve, forecast.indices)

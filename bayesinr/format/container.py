@@ -1,5 +1,6 @@
 """A compressed file as header, sections and payload. `docs/format.md` specifies it."""
 
+import hashlib
 import zlib
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +14,7 @@ from bayesinr.blobs import HELD_BYTES, Blob, FileBytes, joined
 from bayesinr.errors import BayesinrError, FormatError, damaged
 from bayesinr.format.fields import Cursor, amount, framed, varint
 from bayesinr.format.form import unpack_form
+from bayesinr.format.lossy_tiles import LossyTiles, joined_index, shared_out
 from bayesinr.format.source import SourceHeader
 from bayesinr.format.tiles import Tiles
 from bayesinr.images.form import Form
@@ -20,12 +22,12 @@ from bayesinr.settings import check_parts, check_size, streamed_limit
 
 MAGIC = b"\xb1\x9e"
 VERSION = 3
-ID_BYTES = 2
+ID_BYTES, FILE_ID_BYTES = 2, 6
 NEEDS_TIFF = 1  # In the first byte of the tags: only a TIFF holds their calibration.
 _SRGB, _LEADING, _TRAILING = 0x04, 0x08, 0x10
 _TILED = bytes([VERSION << 5 | 3])  # In the flags' place.
 _LAST_SECTION = 0x80
-_CHECKSUM_BYTES = 4
+CHECKSUM_BYTES = 4
 _NEWER = "upgrade bayesinr to read it (or the file is damaged)"
 
 
@@ -55,6 +57,7 @@ class Section(IntEnum):
     NO_DATA = 17
     FORM = 18
     SCALE = 19
+    REFERENCE = 20
 
 
 # In a further page, one of these that is empty stands for that of the page before.
@@ -98,6 +101,7 @@ class Container:
     bands: tuple["Container", ...] = ()
     pages: tuple["Container", ...] = ()
     tiles: Tiles | None = None  # The exact samples of all its parts, if they are several tiles.
+    lossy_tiles: LossyTiles | None = None  # This part's own, in place of a payload.
     is_cut: bool = False  # Whether the payload may be only its start.
 
     def adding(self, sections: dict[Section, bytes]) -> "Container":
@@ -123,6 +127,32 @@ class Container:
         return None if content is None else unpack_form(content)
 
     @property
+    def reference(self) -> bytes | None:
+        """The id of the file that it was coded against."""
+        if (content := self.sections.get(Section.REFERENCE)) is None:
+            return None
+        if len(content) != FILE_ID_BYTES:
+            raise damaged("its reference's id has the wrong length")
+        return content
+
+    def lossy_tile(self, number: int) -> "Container":
+        """As a picture of its own, which `is_cut` if a layer is damaged or missing."""
+        tiles = self.lossy_tiles
+        assert tiles
+        payload, (rows, columns) = tiles.payload(number), tiles.tiling.boxes[number]
+        return Container(
+            height=rows.stop - rows.start,
+            width=columns.stop - columns.start,
+            colour=self.colour,
+            payload=payload,
+            is_cut=len(payload) < tiles.size_of(number),
+        )
+
+    @property
+    def has_tiles(self) -> bool:
+        return bool(self.tiles) or any(part.lossy_tiles for part in self.parts())
+
+    @property
     def has_alpha(self) -> bool:
         return Section.ALPHA in self.sections or bool(self.exact and self.exact.with_alpha)
 
@@ -144,7 +174,7 @@ class Container:
 
 
 def _checksum(body: bytes, prior_hash: bytes) -> bytes:
-    return zlib.crc32(body, zlib.crc32(prior_hash)).to_bytes(_CHECKSUM_BYTES, "little")
+    return zlib.crc32(body, zlib.crc32(prior_hash)).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def with_parts(containers: list[Container], bands: list[int]) -> Container:
@@ -202,30 +232,50 @@ def _body(container: Container) -> bytes:
     )
 
 
+def _index_of(container: Container) -> Tiles | None:
+    lossy = [part.lossy_tiles for part in container.parts() if part.lossy_tiles]
+    return joined_index(lossy) if lossy else container.tiles
+
+
 def pack(container: Container, prior_hash: bytes) -> bytes:
     """All but any tiles."""
     body = _body(container)
-    if container.tiles:
-        body = _TILED + framed(framed(container.tiles.pack_index()) + body)
+    if tiles := _index_of(container):
+        body = _TILED + framed(framed(tiles.pack_index()) + body)
     body = MAGIC + body[:1] + prior_hash[:ID_BYTES] + body[1:]
     return body + _checksum(body, prior_hash)
 
 
 def file_of(container: Container, prior_hash: bytes) -> Blob:
-    return joined(pack(container, prior_hash), container.tiles.data if container.tiles else b"")
+    tiles = _index_of(container)
+    return joined(pack(container, prior_hash), tiles.data if tiles else b"")
 
 
 def _is_tiled(data: Blob) -> bool:
     return data[:3] == MAGIC + _TILED
 
 
-def head_of(data: Blob) -> bytes:
-    """What the file's own checksum covers, and ends: all but any tiles."""
+def _head_length(data: Blob) -> int:
     if not _is_tiled(data):
-        return bytes(data)
+        return len(data)
     cursor = Cursor(data[:16])
     cursor.take(3 + ID_BYTES)
-    return data[: min(cursor.varint(), 2**31) + cursor.position + _CHECKSUM_BYTES]
+    return min(min(cursor.varint(), 2**31) + cursor.position + CHECKSUM_BYTES, len(data))
+
+
+def head_of(data: Blob) -> bytes:
+    """What the file's own checksum covers, and ends: all but any tiles."""
+    return data[: _head_length(data)]
+
+
+def checksum_of(data: Blob) -> bytes:
+    length = _head_length(data)
+    return data[max(length - CHECKSUM_BYTES, 0) : length]
+
+
+def file_id(data: Blob) -> bytes:
+    """What a file that is coded against this one names it by."""
+    return (checksum_of(data) + hashlib.sha256(head_of(data)).digest())[:FILE_ID_BYTES]
 
 
 def read_file(file: BinaryIO) -> bytes:
@@ -262,13 +312,13 @@ def prior_id(data: bytes) -> bytes:
 
 
 def is_intact(data: bytes, prior_hash: bytes) -> bool:
-    return data[-_CHECKSUM_BYTES:] == _checksum(data[:-_CHECKSUM_BYTES], prior_hash)
+    return data[-CHECKSUM_BYTES:] == _checksum(data[:-CHECKSUM_BYTES], prior_hash)
 
 
 def made_whole(data: bytes, prior_hashes: list[bytes]) -> bytes | None:
     """The intact file, if all of it is there, with or without zeros after it."""
     length = len(data.rstrip(b"\0"))
-    tries = (data[: length + zeros] for zeros in range(_CHECKSUM_BYTES + 1))
+    tries = (data[: length + zeros] for zeros in range(CHECKSUM_BYTES + 1))
     return next((x for x in tries for own in prior_hashes if is_intact(x, own)), None)
 
 
@@ -342,17 +392,27 @@ def _whole(cursor: Cursor, max_pixels: int, within: int, areas: list[int]) -> Co
 def unpack(data: Blob, max_pixels: int) -> Container:
     """Split a file. It is for the caller to ask first whether its head `is_intact`."""
     prior_id(head := head_of(data))
-    cursor, tiles = _after_id(head[:-_CHECKSUM_BYTES]), None
+    cursor, tiles, limit = _after_id(head[:-CHECKSUM_BYTES]), None, max_pixels
     if _is_tiled(head):
-        cursor, max_pixels = Cursor(Cursor(cursor.data[1:]).framed()), streamed_limit(max_pixels)
+        cursor, limit = Cursor(Cursor(cursor.data[1:]).framed()), streamed_limit(max_pixels)
         tiles = Tiles.unpack(cursor.framed(), joined(b"", data, len(head)))
-    container = _whole(cursor, max_pixels, Section.PAGES + 1, [0, 0])
+    container = _whole(cursor, limit, Section.PAGES + 1, [0, 0])
+    check_parts(1, container.pixels, limit)
+    if not tiles or container.source or all(x.exact and not x.payload for x in container.parts()):
+        return replace(container, tiles=tiles)
+    check_size(container.width, container.height, max_pixels)
     check_parts(1, container.pixels, max_pixels)
-    if tiles and not (
-        container.source or all(x.exact and not x.payload for x in container.parts())
-    ):
+    return _with_lossy_tiles(container, tiles)
+
+
+def _with_lossy_tiles(container: Container, index: Tiles) -> Container:
+    """They are those of the parts that have no payload."""
+    parts = [replace(x, bands=(), pages=()) for x in container.parts()]
+    if all(x.payload for x in parts) or any(x.exact and not x.payload for x in parts):
         raise damaged("it has tiles beside a payload")
-    return replace(container, tiles=tiles)
+    own = iter([*shared_out(index, (x.size for x in parts if not x.payload))])
+    parts = [x if x.payload else replace(x, lossy_tiles=next(own)) for x in parts]
+    return with_parts(parts, [len(page.bands) for page in (container, *container.pages)])
 
 
 def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:

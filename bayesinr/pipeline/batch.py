@@ -22,8 +22,9 @@ from bayesinr.images.reading import area_of, child_setup, file_bytes
 from bayesinr.isolation import Isolated, Runner, directly
 from bayesinr.kernels.threads import available_cores
 from bayesinr.pipeline.encode import encode_together
+from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.request import Encoded, Request
-from bayesinr.settings import Progress, Size
+from bayesinr.settings import Progress, Size, within
 from bayesinr.sources.opening import SourceFile, open_array, open_source
 from bayesinr.workers import Work, run_in_order
 
@@ -89,14 +90,20 @@ def encode_all(
     progress: Progress,
     *,
     is_batch: bool = True,
+    before: Callable[[int], Opened | None] = lambda number: None,
 ) -> Iterator[Timed[Encoded] | BayesinrError]:
+    """In a sequence, `before` gives an input's reference, once the last result has been taken."""
+
+    def request_for(number: int) -> Request:
+        return request.after(before(number)) if request.is_sequence else request
+
     def run(
-        group: list[_Waiting], threads: int, progress: Progress
+        first: int, group: list[_Waiting], threads: int, progress: Progress
     ) -> list[Timed[Encoded] | BayesinrError]:
         began, read = time.perf_counter(), [attempt(source.read) for source in group]
         sources = [x for x in read if not isinstance(x, BayesinrError)]
         share = replace(machine, threads=threads)
-        done = attempt(lambda: encode_together(sources, request, share, progress))
+        done = attempt(lambda: encode_together(sources, request_for(first), share, progress))
         made = repeat(done) if isinstance(done, BayesinrError) else iter(done)
         results = [x if isinstance(x, BayesinrError) else next(made) for x in read]
         seconds = (time.perf_counter() - began) / len(group)
@@ -107,10 +114,15 @@ def encode_all(
             _Waiting(partial(read_source, x, request, max_pixels, apart), _pixels_of(x, apart))
             for x in inputs
         )
+        if request.is_sequence:
+            for done, source in enumerate(waiting):
+                work = Work(partial(run, done, [source]), 1, source.pixels)
+                yield from run_in_order([work], machine.threads, within(progress, done, done + 1))
+            return
         groups = _grouped(
             waiting, CODECS[request.prior.kind].together_pixels(machine, request.effort)
         )
-        works = (Work(partial(run, x), len(x), sum(own.pixels for own in x)) for x in groups)
+        works = (Work(partial(run, 0, x), len(x), sum(own.pixels for own in x)) for x in groups)
         yield from run_in_order(works, machine.threads, progress)
 
 

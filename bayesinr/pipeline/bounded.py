@@ -6,14 +6,15 @@ from itertools import groupby
 
 import numpy as np
 
+from bayesinr.codecs.job import Coding
 from bayesinr.devices import Machine
+from bayesinr.format.coding import Bound
 from bayesinr.format.container import Container, Exact, Section
 from bayesinr.images import calibration
 from bayesinr.images.picture import Picture
-from bayesinr.pipeline.request import Request
 from bayesinr.pipeline.sections import dtype_of_part, header_of
 from bayesinr.pipeline.tiling import Packed, pack_volumes
-from bayesinr.settings import Progress, Target
+from bayesinr.settings import Progress
 from bayesinr.sources.layout import Samples, Shape
 
 
@@ -60,10 +61,10 @@ def _samples(pages: list[Picture], first: Container, period: int) -> Samples:
 
 
 def bounded_parts(
-    picture: Picture, request: Request, target: Target, machine: Machine, progress: Progress
+    picture: Picture, bound: Bound, coding: Coding, machine: Machine, progress: Progress
 ) -> tuple[list[Container], Packed]:
     """A container for each of its parts. The first has the samples of all."""
-    bound, pages = request.bound_of(target), [picture, *picture.pages]
+    pages = [picture, *picture.pages]
 
     def container_of(part: Picture) -> Container:
         exact = Exact(bound.error, part.alpha is not None)
@@ -74,7 +75,7 @@ def bounded_parts(
     volumes = [
         _samples(pages[n : n + x.size[0]], headers[n][0], period) for x, n in runs_of(headers)
     ]
-    packed = pack_volumes(volumes, bound, request.coding, machine, progress)
+    packed = pack_volumes(volumes, bound, coding, machine, progress)
     first, *others = (part for page in headers for part in page)
     if others or len(packed.tiles.lengths) > 1:
         return [replace(first, tiles=packed.tiles), *others], packed

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, repeat
+from itertools import count, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from bayesinr.isolation import Runner, directly
 from bayesinr.kernels.threads import Threads, available_cores
 from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
-from bayesinr.pipeline.bounded import pages_of, runs_of, samples_of_parts
+from bayesinr.pipeline import lossy
+from bayesinr.pipeline.bounded import runs_of, samples_of_parts
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.overrides import Overrides
 from bayesinr.pipeline.restoring import (
@@ -35,7 +36,7 @@ from bayesinr.pipeline.restoring import (
 from bayesinr.pipeline.sections import SectionReader, with_samples
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
-from bayesinr.settings import check_parts, size_for
+from bayesinr.settings import check_parts, size_for, within
 
 _NO_EXTREMES = Loss(LossKind.SAMPLES, "its rare extreme samples are kept only at its own size")
 _HELD_BYTES = 12  # Of memory, for each pixel that is drawn, with the file that it is written to.
@@ -78,7 +79,7 @@ def draw(
 
 
 def _draw_pages(opened: Opened, how: Drawing, threads: int) -> Picture:
-    container, prior, every = opened.container, as_prior(opened.prior), pages_of(opened.container)
+    container, prior, every = opened.container, as_prior(opened.prior), opened.pages
     numbers = range(len(every)) if how.page is None else [check_page(how.page, len(every))]
     parts = [part for number in numbers for part in every[number]]
     own = [(part.width, part.height) for part in parts]
@@ -92,8 +93,15 @@ def _draw_pages(opened: Opened, how: Drawing, threads: int) -> Picture:
         drawn = [*map(with_samples, parts, blanks, _tiled_samples(opened, how, threads))]
     else:
         with Threads(threads) as pool:
-            given = zip(parts, blanks, sizes, strict=True)
-            drawn = [_draw_part(*x, prior, pool, how.texture) for x in given]
+            places = [
+                lossy.Place(opened, n, band) for n in numbers for band in range(len(every[n]))
+            ]
+            shares = (within(how.progress, n / len(parts), (n + 1) / len(parts)) for n in count())
+            given = zip(places, blanks, sizes, shares, strict=False)
+            drawn = [
+                _draw_part(place, blank, size, how._replace(progress=share), pool)
+                for place, blank, size, share in given
+            ]
     picture = _regrouped(iter(drawn), [len(every[number]) - 1 for number in numbers])
     if len(numbers) < len(every):
         picture = alone(replace(picture, form=container.form))
@@ -102,10 +110,10 @@ def _draw_pages(opened: Opened, how: Drawing, threads: int) -> Picture:
 
 def _tiled_samples(opened: Opened, how: Drawing, threads: int) -> Iterator[np.ndarray]:
     """Of each part of the pages that are asked for, in the region."""
-    pages = pages_of(opened.container)
+    pages = opened.pages
     for volume, (shape, first) in enumerate(runs_of(pages)):
-        count, height, width, channels = shape.size
-        if slices := [n for n in range(count) if how.page in (None, first + n + 1)]:
+        length, height, width, channels = shape.size
+        if slices := [n for n in range(length) if how.page in (None, first + n + 1)]:
             indices = np.array(slices), *ranges_of(how.region, width, height), range(channels)
             for samples in opened.reader.read(volume, indices, threads, how.progress):
                 yield from samples_of_parts(pages[first], samples)
@@ -122,13 +130,15 @@ def _working_bytes(part: Container, size: Size, prior_kind: str) -> int:
     """Of memory. A file that runs from coarse to fine is decoded only as far as `size` needs."""
     codec, scale = codec_of(part, prior_kind), 2 * max(size[0] / part.width, size[1] / part.height)
     share = min(scale, 1) ** 2 if codec.draws_start else 1
-    return round(part.width * part.height * (codec.decoding_bytes * share + 6 * part.has_alpha))
+    area, tiles = part.width * part.height, part.lossy_tiles
+    at_once = min(tiles.tiling.rows * tiles.tiling.columns, area) if tiles else area
+    return round(at_once * codec.decoding_bytes * share + 6 * area * part.has_alpha)
 
 
 def _regrouped(parts: Iterator[Picture], band_counts: list[int]) -> Picture:
     pages = []
-    for count in band_counts:
-        page, *bands = islice(parts, 1 + count)
+    for further in band_counts:
+        page, *bands = islice(parts, 1 + further)
         pages.append(
             replace(page, bands=tuple(bands)).losing(*(x for band in bands for x in band.losses))
         )
@@ -136,10 +146,14 @@ def _regrouped(parts: Iterator[Picture], band_counts: list[int]) -> Picture:
 
 
 def _draw_part(
-    container: Container, blank: Picture, size: Size, prior: Prior, threads: Threads, texture: bool
+    place: lossy.Place, blank: Picture, size: Size, how: Drawing, threads: Threads
 ) -> Picture:
-    codec, overrides = codec_of(container, prior.kind), Overrides(container, blank)
-    pixels = codec.decoder.decode(container, blank, prior, size[::-1], threads, texture)
+    container = place.part
+    codec, overrides = (
+        codec_of(container, as_prior(place.file.prior).kind),
+        Overrides(container, blank),
+    )
+    pixels = lossy.drawn(place, blank, size[::-1], threads, how)
     picture = (
         with_samples(container, blank, pixels) if container.exact else replace(blank, pixels=pixels)
     )

@@ -11,12 +11,13 @@ from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_memory, or_raise
-from bayesinr.format.container import Container, Section, pack
+from bayesinr.format.container import Container, Section, file_of
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
 from bayesinr.images.focus import misfit_of
 from bayesinr.images.metadata import metadata_lost
 from bayesinr.images.picture import Picture
+from bayesinr.kernels.threads import Threads
 from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
 from bayesinr.pipeline.assembling import assembled
@@ -24,10 +25,12 @@ from bayesinr.pipeline.bounded import bounded_parts
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.jobs import lossless_job_within, lossy_jobs
+from bayesinr.pipeline.lossy import place_in
 from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.pipeline.series import Part, Series, is_series
 from bayesinr.pipeline.stored import encode_file
 from bayesinr.pipeline.tiling import Packed
-from bayesinr.settings import Keep, Progress, Target, no_progress, within
+from bayesinr.settings import Effort, Keep, Progress, Target, no_progress, within
 from bayesinr.sources.opening import SourceFile
 
 _OVERRIDE_SHARE = 0.25
@@ -64,19 +67,41 @@ def encode_together(
     progress: Progress = no_progress,
 ) -> list[Encoded | BayesinrError]:
     """A source that fails gets an error, and does not stop the others."""
-    encoder = _Encoder(request, machine)
     with explaining_memory():
-        starts = (within(progress, n / len(sources), (n + 1) / len(sources)) for n in range(2**31))
-        drafts = [attempt(partial(encoder.start, x, next(starts))) for x in sources]
-        jobs = [job for draft in drafts if isinstance(draft, _Draft) for job in draft.jobs]
-        made = iter(encoder.run(CODECS[request.prior.kind], jobs, progress))
-        results = [
-            attempt(partial(encoder.finish, x, [next(made) for _ in x.jobs]))
-            if isinstance(x, _Draft)
-            else x
+        encoder = _Encoder(request.after(request.reference), machine)
+        count = len(sources)
+        shares = [within(progress, n / count, (n + 1) / count) for n in range(count)]
+        drafts = [attempt(partial(encoder.start, *x)) for x in zip(sources, shares, strict=True)]
+        alone = [
+            x.jobs if isinstance(x, _Draft) and not is_series(x.jobs, request) else []
             for x in drafts
         ]
-        return [_noted(x, request) if isinstance(x, Encoded) else x for x in results]
+        made = iter(encoder.run([job for jobs in alone for job in jobs], request.effort, progress))
+        results = [
+            attempt(partial(encoder.finish, x, [next(made) for _ in jobs], share))
+            if isinstance(x, _Draft)
+            else x
+            for x, jobs, share in zip(drafts, alone, shares, strict=True)
+        ]
+        return [
+            _noted(_noting_reference(x, request), request) if isinstance(x, Encoded) else x
+            for x in results
+        ]
+
+
+def _noting_reference(made: Encoded, request: Request) -> Encoded:
+    if not request.reference or request.is_sequence or made.reference:
+        return made
+    cause = "it does not make the file smaller"
+    if not request.after(request.reference).reference:
+        cause = f"a key picture is due after {request.key_interval}"
+    elif made.target.max_error is not None:
+        cause = "a measurement is lossless unless a target is given"
+    elif not (place := place_in(request.reference, -1, 0)) or not place.can_be_referred:
+        cause = "it is not a lossy photo file"
+    elif place.part.size != made.size:
+        cause = "it is of another size"
+    return made._replace(notes=(*made.notes, f"the reference is not used: {cause}"))
 
 
 def _noted(made: Encoded, request: Request) -> Encoded:
@@ -96,13 +121,18 @@ class _Encoder:
     def __init__(self, request: Request, machine: Machine) -> None:
         self.request, self.machine = request, machine
 
-    def run(self, codec: Codec, jobs: list[Job], progress: Progress = no_progress) -> list[Outcome]:
-        prior, effort = self.request.prior, self.request.effort
+    def run(
+        self, jobs: list[Job], effort: Effort, progress: Progress, codec: Codec | None = None
+    ) -> list[Outcome]:
+        """With the prior's codec, unless another is given."""
+        prior = self.request.prior
 
         def on(machine: Machine) -> list[Outcome]:
             for job in jobs:
                 (job.log or []).clear()
-            return codec.encoder.encode(jobs, prior, effort, machine, progress)
+            return (codec or CODECS[prior.kind]).encoder.encode(
+                jobs, prior, effort, machine, progress
+            )
 
         return self.machine.or_on_cpu(on) if jobs else []
 
@@ -111,14 +141,16 @@ class _Encoder:
         if isinstance(source, SourceFile):
             return encode_file(source, request, target, self.machine, progress)
         parts = [*source.parts()]
-        require_memory(request.bytes_a_pixel(source.is_measurement) * max(x.area for x in parts))
+        require_memory(request.working_bytes(max(x.area for x in parts), source.is_measurement))
         for fault in filter(None, (misfit_of(target.focus, *x.pixels.shape[:2]) for x in parts)):
             raise TargetError(fault)
         budget = target.budget_bytes(sum(part.area for part in parts))
         keeps_all = target.max_error is not None and request.keep == Keep.DEFAULT
         picture = with_affordable_metadata(source, Keep.ALL if keeps_all else request.keep, budget)
         if target.max_error is not None:
-            filled, packed = bounded_parts(picture, request, target, self.machine, progress)
+            filled, packed = bounded_parts(
+                picture, request.bound_of(target), request.coding, self.machine, progress
+            )
             return _Draft(source, picture, target, [], filled, packed)
         if budget is not None and (fitting := self._lossless_within(picture, budget)):
             return _Draft(source, picture, target, [], fitting)
@@ -144,7 +176,8 @@ class _Encoder:
         """With a payload of at most `limit` bytes."""
         if not self.request.may_be_exact:
             return None
-        (outcome,) = self.run(EXACT, [job := lossless_job_within(part, limit)])
+        job = lossless_job_within(part, limit)
+        (outcome,) = self.run([job], self.request.effort, no_progress, EXACT)
         return _filled(job, outcome) if isinstance(outcome, Payload) else None
 
     def _lossless_within(self, picture: Picture, budget: int) -> list[Container]:
@@ -156,33 +189,57 @@ class _Encoder:
             room -= len(container.payload)
         return containers if len(assembled(picture, _marked(containers))) <= budget else []
 
-    def _smaller_of_lossy_and_lossless(self, job: Job, outcome: Outcome) -> Container:
+    def _smaller_of_lossy_and_lossless(self, job: Job, lossy: Container) -> Container:
         def size_of(container: Container) -> int:
-            return len(pack(container, self.request.prior.hash))
+            return len(file_of(container, self.request.prior.hash))
 
-        size = size_of(_filled(job, outcome)) if isinstance(outcome, Payload) else 2**40
-        lossless = self._lossless(job.picture, size) if job.payload_budget is None else None
-        return lossless if lossless and size_of(lossless) <= size else _filled(job, outcome)
+        lossless = (
+            self._lossless(job.picture, size_of(lossy)) if job.payload_budget is None else None
+        )
+        return lossless if lossless and size_of(lossless) <= size_of(lossy) else lossy
 
-    def finish(self, draft: _Draft, outcomes: list[Outcome]) -> Encoded:
-        picture, jobs = draft.picture, draft.jobs
-        if any(isinstance(x, TooSmall) for x in outcomes):  # The overrides give up their bytes.
-            plain = self._lossy_jobs(picture, draft.target, 0)
-            if [x.container for x in plain] != [x.container for x in jobs]:
-                jobs, outcomes = plain, self.run(CODECS[self.request.prior.kind], plain)
+    def _part(self, job: Job, outcome: Outcome) -> Part:
+        if isinstance(outcome, TargetError):  # A PSNR that is out of reach is met without loss.
+            if job.payload_budget is None and (lossless := self._lossless(job.picture, 2**40)):
+                return Part(lossless, [])
+            raise outcome
+        container = self._smaller_of_lossy_and_lossless(job, _filled(job, outcome))
+        return Part(container, [] if container.exact else [outcome])
+
+    def _parts(
+        self, picture: Picture, jobs: list[Job], outcomes: list[Outcome], progress: Progress
+    ) -> list[Part]:
+        """Without `outcomes`, the jobs are run. A `TooSmall` has the whole file's least size."""
+        if is_series(jobs, self.request):
+            with Threads(self.machine.threads) as threads:
+                series = Series(picture, jobs, self.request, self.run, threads)
+                try:
+                    return series.parts(self._smaller_of_lossy_and_lossless, progress)
+                except TargetError as error:
+                    return [self._part(job, error) for job in jobs]
+        outcomes = outcomes or self.run(jobs, self.request.effort, no_progress)
         if needs := [x.smallest for x in outcomes if isinstance(x, TooSmall)]:
             full = [replace(job.container, payload=bytes(max(needs))) for job in jobs]
+            raise TooSmall(len(assembled(picture, full)))
+        return [*map(self._part, jobs, outcomes)]
+
+    def finish(self, draft: _Draft, outcomes: list[Outcome], progress: Progress) -> Encoded:
+        picture, jobs = draft.picture, draft.jobs
+        parts = attempt(partial(self._parts, picture, jobs, outcomes, progress))
+        if isinstance(parts, TooSmall):  # The overrides give up their bytes.
+            plain = self._lossy_jobs(picture, draft.target, 0)
+            if [x.container for x in plain] != [x.container for x in jobs]:
+                parts = attempt(partial(self._parts, picture, jobs := plain, [], no_progress))
+        if isinstance(parts, TooSmall):
             budget = draft.target.budget_bytes(sum(job.picture.area for job in jobs))
             raise TargetError(
                 f"{budget} bytes is below the smallest file for this image, "
-                f"{len(assembled(picture, full))} bytes; allow at least that"
+                f"{parts.smallest} bytes; allow at least that"
             )
-        containers = draft.exact_parts or [
-            *map(self._smaller_of_lossy_and_lossless, jobs, outcomes)
-        ]
-        chosen = zip(outcomes, containers, strict=False)
-        payloads = [x for x, own in chosen if isinstance(x, Payload) and not own.exact]
-        made = self._measured(draft, containers, payloads)
+        containers = draft.exact_parts or [x.container for x in or_raise(parts)]
+        made = self._measured(
+            draft, containers, [x for own in or_raise(parts) for x in own.payloads]
+        )
         last = Point(FILE_STAGE, math.nan, made.kl_bits, math.nan, made.psnr)
         steps = (point for job in jobs for point in job.log or ())
         return made._replace(log=(*steps, last) if self.request.is_logged else ())
@@ -226,7 +283,9 @@ class _Encoder:
         data = assembled(picture, marked, prior if uses_prior else None)
         is_deep = any(part.used for part in picture.parts())
         if not packed and (is_deep or len(payloads) != 1 or len(parts) > 1):
-            decoded = decode(data, prior, max_pixels=2**62, threads=self.machine.threads)
+            reference, threads = self.request.reference, self.machine.threads
+            found = reference.references if reference else None
+            decoded = decode(data, prior, threads=threads, max_pixels=2**62, references=found)
             errors, pairs = (
                 errors_of(picture, decoded),
                 zip(picture.parts(), decoded.parts(), strict=True),
@@ -246,6 +305,7 @@ class _Encoder:
             notes=tuple(notes),
             kl_bits=kl_bits,
             posterior_bits=posterior_bits,
+            reference=parts[0].reference,
         )
 
 

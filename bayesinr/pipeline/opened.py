@@ -1,24 +1,27 @@
 """A compressed file whose checksum holds and whose prior is found, and how it is to be drawn."""
 
+import hashlib
 import zlib
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.blobs import Blob
-from bayesinr.codecs import CODECS
+from bayesinr.codecs import CODECS, kind_of
 from bayesinr.codecs.loading import as_prior, exact_coding
-from bayesinr.errors import FormatError, damaged
-from bayesinr.format.container import Container, head_of, made_whole, unpack, unpack_start
+from bayesinr.errors import FormatError, PriorError, damaged, naming
+from bayesinr.format.container import Container, file_id, head_of, made_whole, unpack, unpack_start
 from bayesinr.format.fields import Cursor
 from bayesinr.format.tiles import Tiles
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.bounded import pages_of, runs_of
+from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.untiling import TileReader
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, find_prior, priors_named_by
-from bayesinr.settings import MAX_PIXELS, Progress, Rectangle, Size, no_progress
+from bayesinr.settings import MAX_KEY_INTERVAL, MAX_PIXELS, Progress, Rectangle, Size, no_progress
 from bayesinr.sources.layout import Layout
 from bayesinr.sources.opening import layout_of
 
@@ -35,6 +38,7 @@ class Drawing(NamedTuple):
     spool_folder: Path | None = None  # For what is too large to hold.
     progress: Progress = no_progress
     as_stored: bool = False  # For a TIFF, whose tags can say how a measurement's values are shown.
+    references: References | None = None  # Those that were named, and any that a batch shares.
 
     @property
     def is_all(self) -> bool:
@@ -49,7 +53,54 @@ class Opened:
     container: Container
     prior: Prior | PriorFile
     how: Drawing
+    head: bytes  # The file, but for any tiles.
+    beside: Path | None
+    named_prior: Prior | PriorFile | None
     cut: Loss | None = None  # If it is only the start of a file.
+    # If it is opened as another's reference: its name in errors, and any path.
+    name: str | None = None
+    path: Path | None = None
+    _damage: dict[Loss, None] = field(default_factory=dict)
+
+    @cached_property
+    def id(self) -> bytes:
+        return file_id(self.head)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.head).digest()
+
+    @cached_property
+    def pages(self) -> list[list[Container]]:
+        return pages_of(self.container)
+
+    @cached_property
+    def references(self) -> References:
+        return self.how.references or References()
+
+    @cached_property
+    def reference(self) -> "Opened | None":
+        """The file that it was coded against."""
+        if not (wanted := self.container.reference):
+            return None
+        how = Drawing(max_pixels=self.how.max_pixels, references=self.references)
+        return open_reference(self.references.find(wanted, self.beside), self.named_prior, how)
+
+    def chain(self) -> list["Opened"]:
+        """Itself, its reference, and so on to a key picture."""
+        files = [self]
+        while len(files) <= MAX_KEY_INTERVAL:
+            with files[-1].named():
+                if not (reference := files[-1].reference):
+                    return files
+            files.append(reference)
+        raise damaged(f"it rests on more than {MAX_KEY_INTERVAL:,} other files")
+
+    def named(self) -> AbstractContextManager[None]:
+        return naming(self.name) if self.name else nullcontext()
+
+    def note_damage(self, text: str) -> None:
+        self._damage[Loss(LossKind.SAMPLES, text)] = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -78,28 +129,59 @@ class Opened:
     @property
     def losses(self) -> list[Loss]:
         """Of what was cut or damaged, among all that has been read."""
-        return [self.cut] if self.cut else self.reader.losses if self.container.tiles else []
+        if self.cut:
+            return [self.cut]
+        return self.reader.losses if self.container.tiles else [*self._damage]
 
 
 def open_file(
     data: Blob, named: Prior | PriorFile | None, beside: Path | None, how: Drawing
 ) -> Opened:
-    """`named` and `beside` are where to look for the prior."""
+    """`named` and `beside` are where to look for the prior, and `beside` for any reference."""
     head = head_of(data)
     if how.partial:
         suspects = priors_named_by(head, beside, named)
         if not (whole := made_whole(head, [x.hash for x in suspects])):
-            return _open_start(head.rstrip(b"\0"), as_prior(suspects[0]), how)
+            return _open_start(head.rstrip(b"\0"), as_prior(suspects[0]), beside, how)
         data, head = whole if len(head) == len(data) else data, whole
     prior = find_prior(head, beside, named)
-    return Opened(unpack(data, how.max_pixels), prior, how)
+    container = unpack(data, how.max_pixels)
+    for tiles in filter(None, (part.lossy_tiles for part in container.parts())):
+        if not CODECS[kind_of(prior.file if isinstance(prior, Prior) else prior)].links:
+            raise damaged("it has tiles that its prior cannot draw")
+        if len(tiles.index.data) > tiles.index.starts[-1] and not how.partial:
+            raise damaged("it has bytes left over")
+    return Opened(container, prior, how, head, beside, named)
 
 
-def _open_start(data: bytes, prior: Prior, how: Drawing) -> Opened:
+def reference_to_code_against(
+    found: Found, references: References, prior: Prior | None, max_pixels: int
+) -> Opened:
+    references.add(found)
+    opened = open_reference(found, prior, Drawing(max_pixels=max_pixels, references=references))
+    opened.chain()  # A missing link is found out before the work.
+    return opened
+
+
+def open_reference(found: Found, named: Prior | PriorFile | None, how: Drawing) -> Opened:
+    """Its prior may be another than the one that is `named`."""
+    name, beside = (
+        f"the reference {found.path or file_id(found.data).hex()}",
+        found.path and found.path.parent,
+    )
+    with naming(name):
+        try:
+            opened = open_file(found.data, named, beside, how)
+        except PriorError:
+            opened = open_file(found.data, None, beside, how)
+    return replace(opened, name=name, path=found.path, named_prior=named)
+
+
+def _open_start(data: bytes, prior: Prior, beside: Path | None, how: Drawing) -> Opened:
     container, arrived = unpack_start(data, how.max_pixels)
     is_exact = bool(container.exact or container.source)
     if is_exact or not CODECS[prior.kind].draws_start:
         kind = "a lossless or bounded file of one tile" if is_exact else f"a {prior.kind} file"
         raise FormatError(f"it is cut or damaged, and only the whole of {kind} can be drawn")
     note = f"drawn from the {len(data):,} bytes that arrived{arrived}, which could not be checked"
-    return Opened(container, prior, how, Loss(LossKind.SAMPLES, note))
+    return Opened(container, prior, how, data, beside, prior, Loss(LossKind.SAMPLES, note))

@@ -3,6 +3,8 @@
 They are no-data, a deep picture's rare extremes, and a background of pure white or pure black.
 """
 
+import copy
+
 import numpy as np
 
 from bayesinr.codecs import EXACT
@@ -77,7 +79,7 @@ class Overrides:
             for kind in (Section.WHITE, Section.BLACK)
             if kind in sections
         }
-        self.no_data, self.missing = like.no_data, None
+        self.channels, self.no_data, self.missing = like.pixels.shape[2], like.no_data, None
         if Section.NO_DATA in sections:
             (cursor := Cursor(sections[Section.NO_DATA])).varint()
             if mask := cursor.rest():
@@ -95,6 +97,21 @@ class Overrides:
             self.values = np.frombuffer(cursor.take(2 * count), "<u2")
             if self.places.max(initial=0) >= like.pixels.size:
                 raise damaged("one of its extremes lies outside the picture")
+
+    def within(self, box: tuple[slice, slice]) -> "Overrides":
+        """Those of a window on the picture."""
+        own, (rows, columns) = copy.copy(self), box
+        own.size = height, width = rows.stop - rows.start, columns.stop - columns.start
+        own.masks = {kind: mask[box] for kind, mask in self.masks.items()}
+        own.missing = None if self.missing is None else self.missing[box]
+        y, x, channel = np.unravel_index(self.places, (*self.size, self.channels))
+        y, x = y - rows.start, x - columns.start
+        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        own.places, own.values = (
+            ((y * width + x) * self.channels + channel)[inside],
+            self.values[inside],
+        )
+        return own
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """In place. On another grid none is extreme, and a pixel is pure if all of it is."""

@@ -2,7 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple
 
 from bayesinr.blobs import Blob
 from bayesinr.codecs import CODECS, EXACT
@@ -12,10 +13,20 @@ from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
 from bayesinr.format.coding import Bound
 from bayesinr.images.comparing import Errors
-from bayesinr.images.formats.found import Limits
+from bayesinr.images.formats.found import Limits, Memory
 from bayesinr.losses import Loss
+from bayesinr.pipeline.opened import Opened
 from bayesinr.priors.prior import Prior
-from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR, Effort, Keep, Mask, Target
+from bayesinr.settings import (
+    DEFAULT_PRIOR,
+    EXACT_PRIOR,
+    KEY_INTERVAL,
+    MAX_KEY_INTERVAL,
+    Effort,
+    Keep,
+    Mask,
+    Target,
+)
 from bayesinr.sources.opening import Keeping
 
 
@@ -29,6 +40,9 @@ class Request:
     is_logged: bool = False
     is_named: bool = False  # Whether the user chose the prior.
     is_stable: bool = False  # As a `Bound` may be.
+    key_interval: int = KEY_INTERVAL
+    is_sequence: bool = False  # Whether each picture's reference is the one before.
+    reference: Opened | None = None
 
     @classmethod
     def of(
@@ -37,7 +51,7 @@ class Request:
         target: Target,
         effort: Effort,
         keep: Keep = Keep.DEFAULT,
-        **others: bool,
+        **others: Any,
     ) -> "Request":
         """With no prior named, it has the shipped one that suits the target."""
         usual = DEFAULT_PRIOR if target.max_error is None else EXACT_PRIOR
@@ -70,6 +84,30 @@ class Request:
                 f"{target.map_options} cannot go with the prior {prior.name}, which has no step "
                 f"map; use {DEFAULT_PRIOR}, or a prior fitted from it"
             )
+        if not (
+            isinstance(self.key_interval, Integral) and 1 <= self.key_interval <= MAX_KEY_INTERVAL
+        ):
+            raise ConfigError(
+                f"key_interval must be from 1 to {MAX_KEY_INTERVAL}, not {self.key_interval!r}"
+            )
+        if option := "sequence" if self.is_sequence else self.reference and "reference":
+            if target.max_error is not None:
+                raise ConfigError(f"{option} is for lossy files; leave it out of an exact one")
+            if not CODECS[prior.kind].refers(prior.network):
+                raise ConfigError(
+                    f"{option} cannot go with the prior {prior.name}, which takes no reference; "
+                    f"use {DEFAULT_PRIOR}, or a prior fitted from it"
+                )
+
+    @property
+    def links(self) -> bool:
+        """Whether a picture may be coded against another."""
+        return CODECS[self.prior.kind].refers(self.prior.network) and self.key_interval > 1
+
+    def after(self, reference: Opened | None) -> "Request":
+        """With this reference, unless the next picture is due to be a key picture."""
+        is_due = reference and len(reference.chain()) >= self.key_interval
+        return replace(self, reference=None if is_due else reference)
 
     @property
     def is_exact(self) -> bool:
@@ -102,13 +140,16 @@ class Request:
         return Keeping.of(self.target_for(False), self.keep)
 
     def limits(self, max_pixels: int) -> Limits:
-        return Limits(max_pixels, self.bytes_a_pixel(False), self.bytes_a_pixel(True))
+        return Limits(max_pixels, self._memory(False), self._memory(True))
 
-    def bytes_a_pixel(self, is_measurement: bool) -> int:
-        """Of memory."""
+    def _memory(self, is_measurement: bool) -> Memory:
         is_exact = self.target_for(is_measurement).max_error is not None
         codec = EXACT if is_exact else CODECS[self.prior.kind]
-        return codec.encoding_bytes[self.effort != Effort.FAST]
+        work = codec.encoding_bytes[self.effort != Effort.FAST]
+        return Memory(work, codec.most_untiled, codec.tile_side**2)
+
+    def working_bytes(self, pixels: int, is_measurement: bool) -> int:
+        return self._memory(is_measurement).bytes_for(pixels)
 
     def fingerprint(self) -> bytes:
         """The same for two requests only if they give the same files."""
@@ -117,7 +158,8 @@ class Request:
             for x in self.target.focus
         ]
         parts = replace(self.target, focus=(), tune=str(self.target.tune)), focus, self.prior.hash
-        return repr((*parts, str(self.effort), str(self.keep), self.coding.is_fast)).encode()
+        links = self.key_interval, self.is_sequence, self.reference and self.reference.digest
+        return repr((*parts, str(self.effort), str(self.keep), self.coding.is_fast, links)).encode()
 
 
 class Encoded(NamedTuple):
@@ -133,4 +175,5 @@ class Encoded(NamedTuple):
     notes: tuple[str, ...] = ()
     kl_bits: float = 0
     posterior_bits: int = 0
+    reference: bytes | None = None  # Its id, if the file needs one.
     log: tuple[Point, ...] = ()  # Each part's steps in turn, and last the file's own figures.

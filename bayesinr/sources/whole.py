@@ -9,7 +9,7 @@ from bayesinr.errors import damaged
 from bayesinr.format.source import Packing
 from bayesinr.images.formats import jpeg
 from bayesinr.images.formats.boxes import inside
-from bayesinr.images.formats.found import Limits
+from bayesinr.images.formats.found import Limits, Memory
 from bayesinr.sources.layout import Shape, Volume, deflated, inflated
 
 _JPEG_XL_BYTES = 24  # Of memory, for each pixel.
@@ -51,7 +51,7 @@ class Whole:
             return inflated(self.content, self.max_pixels)
         import imagecodecs
 
-        Limits(self.max_pixels, _JPEG_XL_BYTES).check(*_jpeg_xl_size(self.content))
+        Limits(self.max_pixels, Memory(_JPEG_XL_BYTES)).check(*_jpeg_xl_size(self.content))
         try:
             return bytes(imagecodecs.jpegxl_decode_jpeg(self.content, numthreads=1))
         except (RuntimeError, ValueError) as error:

@@ -1,5 +1,7 @@
 """The step map that `--tune eye` and `--focus` ask for, as finely as the file can afford it."""
 
+import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +11,9 @@ from bayesinr.codecs.photo.eye.grain import ceilings_of
 from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, block_means, masking_octaves
 from bayesinr.codecs.photo.side import code_ceilings, code_map
 from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap, cells_of
-from bayesinr.codecs.step_search import Forecast
+from bayesinr.codecs.step_search import LAST_INDEX, Forecast
 from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.format.lossy_tiles import Box
 from bayesinr.images.focus import importance_of, islands_of
 from bayesinr.settings import INDICES_PER_OCTAVE, Target
 
@@ -30,6 +33,44 @@ _LEAST_BYTES = 100  # In a smaller file a map costs more than it gives, even wit
 class Attention(NamedTuple):
     map: StepMap = FLAT
     ceilings: np.ndarray | None = None  # Of the texture.
+
+    def window(self, box: Box) -> "Attention":
+        bits, (rows, columns) = self.map.cell_bits, box
+        if self.map.is_flat:
+            return self
+        shape = cells_of(rows.stop - rows.start, columns.stop - columns.start, bits)
+        own = np.ix_(
+            *(
+                np.minimum((x.start >> bits) + np.arange(count), length - 1)
+                for x, count, length in zip(box, shape, self.map.cells.shape, strict=True)
+            )
+        )
+        step_map = StepMap(bits, self.map.cells[own], self.map.weights)
+        return Attention(
+            step_map, None if self.ceilings is None or step_map.is_flat else self.ceilings[own]
+        )
+
+
+class Piece(NamedTuple):
+    """A picture, or one of its tiles."""
+
+    box: Box
+    planes: np.ndarray
+    pyramid: list[list[np.ndarray]]
+
+
+Pieces = Callable[[], Iterable[Piece]]  # A large picture's are made anew each time.
+
+
+def forecast_under(
+    attention: Attention, pyramids: Iterable[tuple[Box, list[list[np.ndarray]]]]
+) -> Forecast:
+    return Forecast(
+        band if attention.map.is_flat else band / ratios
+        for box, pyramid in pyramids
+        for level, bands in enumerate(pyramid)
+        for band, ratios in attention.window(box).map.with_ratios(level, bands)
+    )
 
 
 def _block_maxima(plane: np.ndarray, side: int) -> np.ndarray:
@@ -57,14 +98,41 @@ def _faded(cells: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _forecast(pyramid: list[list[np.ndarray]], importance: np.ndarray, inside: bool) -> Forecast:
+def _forecast(pieces: Pieces, importance: np.ndarray, inside: bool) -> Forecast:
     """Of the coefficients inside a focus, or of the others."""
-    chosen = []
-    for bands in pyramid:
-        importance = block_means(importance, 2)
-        for band in bands[1:]:
-            chosen.append(band[(importance[: len(band), : band.shape[1]] > 0.4) == inside])
-    return Forecast(chosen)
+
+    def chosen(piece: Piece) -> Iterable[np.ndarray]:
+        own = importance[piece.box]
+        for bands in piece.pyramid:
+            own = block_means(own, 2)
+            for band in bands[1:]:
+                yield band[(own[: len(band), : band.shape[1]] > 0.4) == inside]
+
+    return Forecast(x for piece in pieces() for x in chosen(piece))
+
+
+def _by_cell(
+    measure: Callable[[np.ndarray, int], np.ndarray],
+    pieces: Pieces,
+    size: tuple[int, int],
+    bits: int,
+) -> np.ndarray:
+    cells = None
+    for box, planes, _ in pieces():
+        own = measure(planes, bits)
+        cells = np.zeros(cells_of(*size, bits), own.dtype) if cells is None else cells
+        # A tile's corner may lie within a cell, which then stands for the rest of the picture too.
+        rest = cells[box[0].start >> bits :, box[1].start >> bits :]
+        rest[:] = own[
+            np.ix_(
+                *(
+                    np.minimum(np.arange(a), b - 1)
+                    for a, b in zip(rest.shape, own.shape, strict=True)
+                )
+            )
+        ]
+    assert cells is not None
+    return cells
 
 
 def _strengths(each: list[Forecast], rest: Forecast, file_bytes: float) -> np.ndarray:
@@ -87,7 +155,7 @@ def _strengths(each: list[Forecast], rest: Forecast, file_bytes: float) -> np.nd
     return octaves
 
 
-def _focus_of(job: Job, pyramid: list[list[np.ndarray]], file_bytes: float) -> np.ndarray:
+def _focus_of(job: Job, pieces: Pieces, file_bytes: float) -> np.ndarray:
     """How many octaves finer each small square's step is."""
     importance = importance_of(job.target.focus, *job.container.size)
     squares = _block_maxima(importance, 1 << _FADE_BITS)
@@ -96,9 +164,9 @@ def _focus_of(job: Job, pyramid: list[list[np.ndarray]], file_bytes: float) -> n
     for island in islands_of(squares > 0, _MOST_ISLANDS):
         inside = island[own_square]
         importance[inside] /= squares[island].max()  # A grey one has that share of its strength.
-        each.append(_forecast(pyramid, importance * inside, True))
+        each.append(_forecast(pieces, importance * inside, True))
         cells.append(_faded(squares * island))
-    rest = _forecast(pyramid, importance, False)
+    rest = _forecast(pieces, importance, False)
     return np.max([*map(np.multiply, _strengths(each, rest, file_bytes), cells)], 0)
 
 
@@ -110,18 +178,29 @@ def _bytes_of(attention: Attention, size: tuple[int, int]) -> int:
 
 
 def attention_of(
-    job: Job,
-    planes: np.ndarray,
-    pyramid: list[list[np.ndarray]],
-    file_bytes: float,
-    *,
-    textured: bool,
-) -> Attention:
-    """`planes` and `pyramid` are the job's picture, whose file will take about `file_bytes`."""
+    job: Job, pieces: Pieces, index: float, *, textured: bool
+) -> tuple[Attention, float]:
+    """Also the step index at which a quality's file is as large as at `index` with no map."""
+
+    def forecast(attention: Attention) -> Forecast:
+        return forecast_under(attention, ((x.box, x.pyramid) for x in pieces()))
+
+    if job.payload_budget is not None:
+        return _affordable(job, pieces, job.payload_budget, textured), index
+    plain = forecast(Attention())
+    log_bytes = float(np.interp(index, plain.indices, plain.log_bytes))
+    if (attention := _affordable(job, pieces, math.exp(log_bytes), textured)).map.is_flat:
+        return attention, index
+    mapped = forecast(attention)
+    same = np.interp(-log_bytes, -mapped.log_bytes, mapped.indices)
+    return attention, round(min(same, index + 3 * INDICES_PER_OCTAVE, LAST_INDEX))
+
+
+def _affordable(job: Job, pieces: Pieces, file_bytes: float, textured: bool) -> Attention:
     target, size = job.target, job.container.size
     if file_bytes < _LEAST_BYTES:
         return Attention()
-    focus = _focus_of(job, pyramid, file_bytes) if target.focus else None
+    focus = _focus_of(job, pieces, file_bytes) if target.focus else None
     share = _SIDE_SHARE * (target.is_for_eye + bool(target.focus))
     room = max(share * file_bytes, min(_SMALL_SIDE_BYTES, _MOST_SIDE_SHARE * file_bytes))
     for bits, eye_bits in _cell_sizes(target):
@@ -129,9 +208,9 @@ def attention_of(
         octaves = np.zeros(shape)
         if target.is_for_eye:
             own = np.ix_(*(np.arange(count) >> eye_bits - bits for count in shape))
-            octaves = masking_octaves(planes, eye_bits)[own]
+            octaves = _by_cell(masking_octaves, pieces, size, eye_bits)[own]
             octaves -= octaves.mean()
-            ceilings = ceilings_of(planes, eye_bits)[own] if textured else ceilings
+            ceilings = _by_cell(ceilings_of, pieces, size, eye_bits)[own] if textured else ceilings
         if focus is not None:
             cells = _block_maxima(focus, 1 << bits - _FADE_BITS)
             finer = cells - cells.min()

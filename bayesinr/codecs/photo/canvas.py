@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bayesinr.codecs.photo.reference import Reference
 from bayesinr.codecs.photo.step_map import FLAT, StepMap
 from bayesinr.settings import step_of
 
@@ -12,6 +13,7 @@ class Canvas(NamedTuple):
     colour: bool
     step_index: int
     map: StepMap = FLAT
+    reference: Reference | None = None
 
     @property
     def step(self) -> float:

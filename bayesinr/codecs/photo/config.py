@@ -20,6 +20,9 @@ class PhotoNetwork(Settings):
     step_map: bool = False
     error_hidden: int = Field(default=0, ge=0, le=256)
     weight_trellis: bool = False
+    references: bool = False
+    skip_blocks: bool = False
+    integer_synthesis: bool = False
 
 
 class PhotoFit(FitSettings):
@@ -28,6 +31,7 @@ class PhotoFit(FitSettings):
     learning_rate: float = Field(default=0.004, gt=0, le=0.1)
     tuning_learning_rate: float = Field(default=0.002, gt=0, le=0.1)
     decay_share: float = Field(default=0.6, gt=0, le=1)
+    reference_share: float = Field(default=0.25, ge=0, le=1)
     grown_from: str = ""
 
 

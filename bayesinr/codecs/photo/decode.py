@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesinr.codecs.interface import Link, Referred
 from bayesinr.codecs.photo.latents import Reader
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
@@ -24,6 +25,7 @@ from bayesinr.priors.prior import Prior
 from bayesinr.variational.drawing import Siren
 
 WEIGHT_STATE_BITS = 16
+_ALONE = Link()
 
 
 def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:
@@ -37,19 +39,35 @@ def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:
     return Siren.of(prior.shape, prior.weights(whitened))
 
 
-def _opened(container: Container, networks: Networks) -> PhotoPayload:
+def _unpacked(container: Container) -> PhotoPayload:
     try:
-        payload = PhotoPayload.unpack(container.payload)
+        return PhotoPayload.unpack(container.payload)
     except FormatError as error:
         if container.is_cut:
             raise FormatError("too little of it has arrived to draw; wait for more") from error
         raise
-    network = networks.network
+
+
+def referred(container: Container) -> Referred:
+    return _unpacked(container).referred
+
+
+def _opened(container: Container, networks: Networks) -> PhotoPayload:
+    payload, network = _unpacked(container), networks.network
+    if payload.referred and not network.references:
+        raise damaged("it has a reference, which its prior cannot take")
     if payload.has_map > network.step_map or bool(payload.gains) > (
         payload.has_map and network.error_hidden > 0
     ):
         raise damaged("it has a step map or a texture that its prior cannot draw")
     return payload
+
+
+def exact_planes(
+    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
+) -> np.ndarray:
+    reader = Reader(container, _opened(container, networks := networks_of(prior)), reference)
+    return walk(networks, reader.canvas, reader, threads).exact_planes()
 
 
 def decode(
@@ -59,15 +77,21 @@ def decode(
     size: tuple[int, int],
     threads: Threads,
     texture: bool = False,
+    link: Link = _ALONE,
 ) -> np.ndarray:
     payload = _opened(container, networks := networks_of(prior))
-    siren, reader = coded_siren(networks, payload.blocks), Reader(container, payload)
+    siren, reader = (
+        coded_siren(networks, payload.blocks),
+        Reader(container, payload, link.reference),
+    )
     sizes = level_sizes(*container.size)
     enough = [n for n, own in enumerate(sizes[:-1]) if own[0] >= size[0] and own[1] >= size[1]]
     index = max(enough) if enough and size != container.size else 0
     level = walk(networks, reader.canvas, reader, threads, index)
     if index:
         return _thumbnail(level, like, size)
+    if link.keep:
+        link.keep(level.exact_planes())
     noise = None
     if payload.gains and not container.is_cut:
         noise = Texture(payload.gains, code_ceilings(reader.coder, reader.canvas.map, 0)).noise
@@ -88,8 +112,10 @@ def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray
 
 
 class _Tally(Reader):
-    def __init__(self, container: Container, payload: PhotoPayload) -> None:
-        super().__init__(container, payload)
+    def __init__(
+        self, container: Container, payload: PhotoPayload, reference: np.ndarray | None
+    ) -> None:
+        super().__init__(container, payload, reference)
         self.sizes = level_sizes(*container.size)
         self.bits = [np.zeros(size, np.float32) for size in self.sizes[1:]]
 
@@ -100,9 +126,11 @@ class _Tally(Reader):
         self.bits[slot.level][np.divmod(slot.cells, max(columns, 1))] += bits
 
 
-def bits_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
+def bits_by_pixel(
+    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
+) -> np.ndarray:
     payload, size = _opened(container, networks := networks_of(prior)), container.size
-    tally = _Tally(container, payload)
+    tally = _Tally(container, payload, reference)
     walk(networks, tally.canvas, tally, threads)
     bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
     for level, cells in enumerate(tally.bits):
@@ -110,8 +138,10 @@ def bits_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.nd
     return bits
 
 
-def deviation_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
-    reader = Reader(container, _opened(container, networks := networks_of(prior)))
+def deviation_by_pixel(
+    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
+) -> np.ndarray:
+    reader = Reader(container, _opened(container, networks := networks_of(prior)), reference)
     level, result = walk(networks, reader.canvas, reader, threads), np.empty(container.size, "f4")
 
     def of_tile(window: Window) -> None:

@@ -1,32 +1,36 @@
 """The `photo` encoder: the SIREN's posterior, refinement, and latents through the trellis."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from bayesinr.codecs.driver import device_pixels, encode_jobs
+from bayesinr.codecs.interface import Referred
 from bayesinr.codecs.job import Job, Payload, TooSmall
-from bayesinr.codecs.photo.attention import Attention, attention_of
+from bayesinr.codecs.photo.attention import Attention, Piece, attention_of, forecast_under
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.eye.grain import gains_of
 from bayesinr.codecs.photo.latents import Search, Writer
 from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
+from bayesinr.codecs.photo.measuring import squared_error
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
+from bayesinr.codecs.photo.reference import Reference, matched
 from bayesinr.codecs.photo.side import code_ceilings
 from bayesinr.codecs.photo.synthesis import draw
 from bayesinr.codecs.photo.walk import Level, walk
-from bayesinr.codecs.step_search import LAST_INDEX, Forecast, Goal, find_step
+from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
 from bayesinr.devices import Machine
 from bayesinr.errors import TargetError
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Prior
-from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, within
+from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, step_of, within
 from bayesinr.variational.drawing import Siren
 from bayesinr.variational.points import SMALLEST_AREA
 
@@ -35,6 +39,8 @@ _PSNR_WINDOW = 0.095
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
 _ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
 _IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
+_SURE_MISFIT = 0.5  # A reference with less is used with no trial.
+_NAMING_BYTES = 8  # What a file's reference takes of its header.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,10 +137,20 @@ class _Encoder:
         self._last: _Pass | None = None
         self._plain: tuple[int, np.ndarray] | None = None  # Its bytes and samples, unimproved.
         self.take_target(planes := planes_of(self.source))
-        self.index: float = job.target.step_index
-        self.attention, self.forecast = Attention(), None
-        if job.target.is_for_eye or job.target.focus:
-            self._attend(planes)
+        self.index: float = job.target.step_index if job.step_index is None else job.step_index
+        self.attention: Attention = job.attention or Attention()
+        self.forecast: Forecast | None = None
+        self.referred, self.reference = Referred.NOTHING, cast(Reference | None, None)
+        box = slice(0, job.container.height), slice(0, job.container.width)
+        if job.target.map_options and not job.attention:
+            piece, textured = (
+                Piece(box, planes, self.pyramid),
+                self.networks.network.error_hidden > 0,
+            )
+            self.attention, self.index = attention_of(
+                job, [piece].copy, self.index, textured=textured
+            )
+            del piece
         del planes
         # A coefficient of full scale must stay below 2**23 steps.
         gain = low_gain(level_sizes(*job.container.size))
@@ -143,30 +159,34 @@ class _Encoder:
         self.first_index = max(finest, 0 if job.picture.used else _LOSSLESS_INDEX)
         self.index = max(self.index, self.first_index)
         if job.payload_budget is not None or job.target.psnr:
-            self.forecast = self._forecast()
-            if recipe.improves:
-                self.index = self._rough_step(self._goal(self.forecast), self.forecast)
+            self.forecast = forecast_under(self.attention, [(box, self.pyramid)])
+            if job.step_index is None:
+                self.index = first_guess(self._goal(self.forecast), self.forecast, self.first_index)
+        if job.references:
+            self._choose_reference(planes_of(self.source), self.index)
+        if self.forecast and recipe.improves:
+            self.index = self._rough_step(self._goal(self.forecast), self.forecast)
 
-    def _forecast(self) -> Forecast:
-        step_map = self.attention.map
-        return Forecast(
-            band if step_map.is_flat else band / ratios
-            for level, bands in enumerate(self.pyramid)
-            for band, ratios in step_map.with_ratios(level, bands)
-        )
-
-    def _attend(self, planes: np.ndarray) -> None:
-        """Take a step map, and the step at which a quality's file is as large as without one."""
-        budget, textured = self.job.payload_budget, self.networks.network.error_hidden > 0
-        if budget is None:
-            plain = self._forecast()
-            log_bytes = float(np.interp(self.index, plain.indices, plain.log_bytes))
-        size = math.exp(log_bytes) if budget is None else budget
-        self.attention = attention_of(self.job, planes, self.pyramid, size, textured=textured)
-        if budget is None and not self.attention.map.is_flat:
-            mapped = self._forecast()
-            index = np.interp(-log_bytes, -mapped.log_bytes, mapped.indices)
-            self.index = round(min(index, self.index + 3 * INDICES_PER_OCTAVE, LAST_INDEX))
+    def _choose_reference(self, planes: np.ndarray, index: float) -> None:
+        """The likeliest, unless a pass at this step costs less with none."""
+        step, colour = step_of(round(index)), self.job.container.has_colour
+        each = {
+            kind: matched(known, self.pyramid, step, colour=colour)
+            for kind, known in self.job.references.items()
+        }
+        kind = min(each, key=lambda x: each[x].misfit)
+        self.referred, self.reference = kind, each[kind].reference
+        if each[kind].misfit > _SURE_MISFIT:
+            size, drawn, last = len(self._payload(index)), self._drawn(index), self._last
+            self.referred, self.reference, self._last = Referred.NOTHING, None, None
+            nats = math.log(256) * (len(self._payload(index)) - size - _NAMING_BYTES)
+            canvas = self.canvas(index)
+            errors = [
+                squared_error(planes_of(replace(self.source, pixels=x)) - planes, canvas)
+                for x in (self._drawn(index), drawn)
+            ]
+            if nats + ERROR_WEIGHT * (errors[0] - errors[1]) / canvas.step**2 > 0:
+                self.referred, self.reference, self._last = kind, each[kind].reference, last
 
     def take_target(self, planes: np.ndarray) -> None:
         """The quantiser's: (height, width, 3), in levels."""
@@ -213,7 +233,7 @@ class _Encoder:
         job, index = self.job, self.index
         if self.forecast:
             goal, start = self._goal(self.forecast), index if self.recipe.improves else None
-            index = find_step(goal, self.forecast, self.first_index, start)
+            index = find_step(goal, self.forecast, self.first_index, index)
             # Improvements suit the step that they were made at, and may put a target out of reach.
             if start is not None and (start - index > INDICES_PER_OCTAVE or goal.margin(index) < 0):
                 self._give_up_improvements()
@@ -232,14 +252,15 @@ class _Encoder:
                 self._pass(index).level, self.siren, self.source, ceilings, self.threads
             )
             payload = self._payload(index, gains)
-        return Payload(payload, psnr, self.kl_bits, 8 * len(self.blocks))
+        planes = self._pass(index).level.exact_planes() if job.is_referred else None
+        return Payload(payload, psnr, self.kl_bits, 8 * len(self.blocks), self.referred, planes)
 
     def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
         """About where `goal` will be met once the picture has been improved."""
         window = _ROUGH_WINDOWS * goal.window
         shift = 0.4 * window + (_IMPROVED_DB if self.job.target.psnr else 0)
         rough = Goal(lambda x: goal.margin(x) + shift, goal.forecast + shift, window, goal.sign)
-        return find_step(rough, forecast, self.first_index, None)
+        return find_step(rough, forecast, self.first_index, self.job.step_index and self.index)
 
     def _goal(self, forecast: Forecast) -> Goal:
         if psnr := self.job.target.psnr:
@@ -253,8 +274,8 @@ class _Encoder:
         )
 
     def canvas(self, index: float) -> Canvas:
-        container = self.job.container
-        return Canvas(*container.size, container.has_colour, round(index), self.attention.map)
+        container, step_map = self.job.container, self.attention.map
+        return Canvas(*container.size, container.has_colour, round(index), step_map, self.reference)
 
     def _pass(self, index: float) -> _Pass:
         """Only the last is kept: a pass over a large picture holds most of the memory."""
@@ -272,7 +293,8 @@ class _Encoder:
     def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
         step_map, ceilings = self.attention
         given = round(index), self.recipe.states, self.blocks, self._pass(index).latents
-        return PhotoPayload(*given, not step_map.is_flat, () if ceilings is None else gains).pack()
+        gains = () if ceilings is None else gains
+        return PhotoPayload(*given, not step_map.is_flat, gains, self.referred).pack()
 
     def _drawn(self, index: float) -> np.ndarray:
         return draw(self._pass(index).level, self.siren, self.job.picture, self.threads)

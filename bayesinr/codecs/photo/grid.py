@@ -19,6 +19,11 @@ class Sites(NamedTuple):
     places: np.ndarray  # Those inside the band come first, in order.
     cells: np.ndarray  # Where each of those is in the band, row by row.
 
+    def without(self, is_skipped: np.ndarray) -> "Sites":
+        """`is_skipped` has an entry for each place of the grid."""
+        kept = ~is_skipped.take(self.places)
+        return Sites(self.places[kept], self.cells[kept[: len(self.cells)]])
+
 
 class Grid(NamedTuple):
     rows: int

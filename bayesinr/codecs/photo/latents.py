@@ -7,7 +7,9 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
+from bayesinr.codecs.photo.reference import GAIN_UNIT, MOST_GAIN, reference_of
 from bayesinr.codecs.photo.side import code_map
+from bayesinr.codecs.photo.skipping import code_flags, quiet_blocks
 from bayesinr.codecs.photo.step_map import FLAT
 from bayesinr.codecs.photo.walk import Coded, Slot
 from bayesinr.entropy import trellis
@@ -27,6 +29,12 @@ def _code_average(coder: RangeCoder, canvas: Canvas, counts: list[int]) -> list[
     coded = [coder.signed(count, order) for count in (counts if canvas.colour else counts[:1])]
     coder.check()
     return coded + [0] * (3 - len(coded))
+
+
+def _code_gain(coder: RangeCoder, gain: int) -> int:
+    if not coder.bits(gain != GAIN_UNIT, 1):
+        return GAIN_UNIT
+    return min(max(GAIN_UNIT + coder.signed(gain - GAIN_UNIT, 7), -MOST_GAIN), MOST_GAIN)
 
 
 class Search:
@@ -52,6 +60,13 @@ class Search:
     def average(self) -> np.ndarray:
         return np.rint(self.pyramid[-1][0] / (self.canvas.step * AVERAGE_STEP)) * AVERAGE_STEP
 
+    def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
+        canvas, bands = self.canvas, self.pyramid[level]
+        known = canvas.reference.pyramid[level][1:] if canvas.reference else (0, 0, 0)
+        pairs = zip(canvas.map.with_ratios(level, bands), known, strict=True)
+        left_out = ((band - x) * (1 / (canvas.step * ratios)) for (band, ratios), x in pairs)
+        return quiet_blocks(left_out, (len(bands[1]), bands[2].shape[1]))
+
     def code(self, slot: Slot, coded: Coded) -> None:
         wanted = self.wanted(slot)[:, slot.colours]
         weight = self.error_weight * (CHROMA_WEIGHT if slot.colours.start else 1)
@@ -70,11 +85,16 @@ class Writer:
         self.search, self.coder, canvas = search, RangeCoder(), search.canvas
         if not canvas.map.is_flat:
             code_map(self.coder, (canvas.height, canvas.width), canvas.map)
+        if canvas.reference:
+            _code_gain(self.coder, canvas.reference.gain)
 
     def average(self) -> np.ndarray:
         low = self.search.average()
         _code_average(self.coder, self.search.canvas, [int(x) for x in low.ravel() / AVERAGE_STEP])
         return low
+
+    def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
+        return code_flags(self.coder, logits, self.search.skipped(level, logits))
 
     def code(self, slot: Slot, coded: Coded) -> None:
         self.search.code(slot, coded)
@@ -82,7 +102,9 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, container: Container, payload: PhotoPayload) -> None:
+    def __init__(
+        self, container: Container, payload: PhotoPayload, reference: np.ndarray | None = None
+    ) -> None:
         """Where a container that `is_cut` ends, the other coefficients take their means."""
         self.states, self.coder = (
             payload.states,
@@ -90,11 +112,18 @@ class Reader:
         )
         step_map = code_map(self.coder, container.size, FLAT) if payload.has_map else FLAT
         self.canvas = Canvas(*container.size, container.has_colour, payload.step_index, step_map)
+        if reference is not None:
+            gain = _code_gain(self.coder, GAIN_UNIT)
+            own = reference_of(reference, gain, colour=container.has_colour)
+            self.canvas = self.canvas._replace(reference=own)
 
     def average(self) -> np.ndarray:
         low = np.array(_code_average(self.coder, self.canvas, [0, 0, 0]), np.float32) * AVERAGE_STEP
         snap_to_grid(low)
         return low.reshape(1, 1, 3)
+
+    def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
+        return code_flags(self.coder, logits, np.zeros(logits.shape[:2], np.uint8))
 
     def code(self, slot: Slot, coded: Coded) -> None:
         code_indices(self.coder, self.states, coded.head, coded.offsets, coded.quantisers)

@@ -45,6 +45,14 @@ MEAN_DEGREES = 7  # Of the Student's t that means are fitted by. Its tail matche
 LEVEL_KINDS = 6  # Coarser levels than this are told that they are the last.
 MIDDLE_STEP, TOLD_STEPS = 1024, (-576, 704)  # A network is told a step index's distance from this.
 _CHROMA_HIDDEN = 32
+# Of a place: the low band's four changed differences and the reference's three bands, in each
+# colour, and then the sizes of all those.
+REFERENCE_FEATURES = 2 * 3 * (4 + 3)
+# Of a pass: the reference's luma, the sizes of its colours, and the size of each tap's change.
+CHANGED_TAPS = 4
+SKIPPED_LEVELS, SKIP_SIDE = 2, 8  # The finest ones have blocks of this many places a side.
+# A block is skipped if the fourth powers of what that leaves out, in steps, add up to less.
+SKIP_ENERGY = 3.0
 
 # Files are about 0.3% smaller at equal PSNR if the trellis counts chroma's error for more.
 CHROMA_WEIGHT = 1.2
@@ -149,6 +157,15 @@ def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
             dense(f"{name}.chroma_hidden", channels + SEEN, _CHROMA_HIDDEN, 1)
             dense(f"{name}.chroma", _CHROMA_HIDDEN, 2 * COLOUR_STRIDE, 0.02)
             dense(f"{name}.absorb", NEWS, channels, 0.5)
+            if network.references:
+                dense(f"{name}.refer", CHANGED_TAPS + len(taps), channels, 0)
+                dense(f"{name}.trust", channels, 2, 0)
+        if network.references:
+            dense(f"{tier.name}.refer", REFERENCE_FEATURES, channels, 0)
+        if network.skip_blocks:
+            dense(f"{tier.name}.skip.flag", channels, 3, 0)
+            dense(f"{tier.name}.skip.expand", channels, channels, 1)
+            dense(f"{tier.name}.skip.project", channels, channels, 0.3)
         for phase in (0, 1) if tier.corrects else ():
             block(tier, f"closing.{phase}")
             dense(f"{tier.name}.correct.{phase}", channels, 12, 0.02)

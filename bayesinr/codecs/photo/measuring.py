@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.latents import Search, Writer
 from bayesinr.codecs.photo.networks import Networks
+from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.settings import ERROR_WEIGHT
@@ -21,3 +23,13 @@ def figures_of(
     squares = float(np.square((drawn - planes)[..., : 3 if canvas.colour else 1]).sum(dtype=float))
     nats = math.log(256) * len(writer.coder.written())
     return nats, ERROR_WEIGHT * squares / canvas.step**2, squares / planes.size
+
+
+def squared_error(error: np.ndarray, canvas: Canvas) -> float:
+    """With each coefficient's counted in its own step, as a share of the picture's."""
+    if canvas.map.is_flat:
+        return float(np.square(error).sum(dtype=float))
+    levels = (canvas.map.with_ratios(level, bands) for level, bands in enumerate(analyse(error)))
+    return sum(
+        float(np.square(band / ratios).sum(dtype=float)) for x in levels for band, ratios in x
+    )

@@ -30,6 +30,11 @@ class PassNetworks(NamedTuple):
     absorb: Network
 
 
+class ReferenceNetworks(NamedTuple):
+    refer: Network
+    trust: Network
+
+
 class Context:
     """One tier's networks."""
 
@@ -54,6 +59,29 @@ class Context:
             owner.made([f"{tier.name}.enter"], 0, [layer._replace(offset=level)], np.int16)
             for level in np.rint(owner.tensors[f"{tier.name}.levels"] * UNIT)
         ]
+
+    @cached_property
+    def refer(self) -> Network:
+        return self._layers(0, "refer")
+
+    @cached_property
+    def references(self) -> list[ReferenceNetworks]:
+        """For each pass."""
+        return [
+            ReferenceNetworks(
+                self._layers(0, f"passes.{number}.refer"),
+                self._layers(self._tier.channels, f"passes.{number}.trust"),
+            )
+            for number in range(len(PASSES))
+        ]
+
+    @cached_property
+    def flag(self) -> Network:
+        return self._layers(self._tier.channels, "skip.flag")
+
+    @cached_property
+    def skip(self) -> Network:
+        return self._layers(self._tier.channels, "skip.expand", "skip.project")
 
     def _exact(self, name: str) -> Dense:
         weight, bias = (self._owner.tensors[f"{self._tier.name}.{name}.{x}"] for x in _PARTS)
@@ -85,37 +113,47 @@ class Networks:
     def context(self, level: int) -> Context:
         return self.contexts[min(level, len(self.contexts) - 1)]
 
-    def _floats(self, mix: Any, *names: str) -> Network:
-        whole_names = [f"synthesis.{name}" for name in names]
-        layers = [Dense(*(self.tensors[f"{name}.{x}"] for x in _PARTS)) for name in whole_names]
-        return self.made(whole_names, mix, layers, np.float32)
+    @property
+    def synthesis_unit(self) -> int:
+        """An activation of the synthesis network stands for itself over this."""
+        return UNIT if self.network.integer_synthesis else 1
+
+    def _layer(self, name: str) -> Dense:
+        return Dense(*(self.tensors[f"{name}.{x}"] for x in _PARTS))
+
+    def _synthesis(self, names: list[str], mix: Any, layers: list[Dense]) -> Network:
+        if not self.network.integer_synthesis:
+            return self.made(names, mix, layers, np.float32)
+        if isinstance(mix, np.ndarray):
+            mix = quantise_rows(mix, 0 * mix[:, :1]).matrix
+        whole = [quantise_rows(x.weight, np.reshape(x.bias, (-1, 1)) * UNIT) for x in layers]
+        return self.made(names, mix, whole, np.int16)
 
     @cached_property
     def stem(self) -> Network:
         """Reads the state, and a 4x4 patch of the detail with its colours innermost."""
-        state, bias = (self.tensors[f"synthesis.from_state.{x}"] for x in _PARTS)
+        state = self._layer("synthesis.from_state")
         picture = self.tensors["synthesis.from_picture.weight"]
-        both = np.hstack([state / UNIT, picture.transpose(0, 2, 3, 1).reshape(-1, 48)])
-        return self.made(["stem"], self.network.channels, [Dense(both, bias)], np.float32)
+        both = np.hstack([state.weight, picture.transpose(0, 2, 3, 1).reshape(-1, 48)])
+        return self._synthesis(["stem"], self.network.channels, [state._replace(weight=both)])
 
     @cached_property
     def blocks(self) -> list[Network]:
-        return [
-            self._floats(
-                self.tensors[f"synthesis.{name}.mix.weight"].reshape(-1, 9),
-                f"{name}.expand",
-                f"{name}.project",
-            )
-            for name in (f"blocks.{number}" for number in range(self.network.synthesis_blocks))
-        ]
+        def block(name: str) -> Network:
+            names, mix = [f"{name}.expand", f"{name}.project"], self.tensors[f"{name}.mix.weight"]
+            return self._synthesis(names, mix.reshape(-1, 9), [*map(self._layer, names)])
+
+        return [block(f"synthesis.blocks.{n}") for n in range(self.network.synthesis_blocks)]
 
     @cached_property
     def head(self) -> Network:
-        return self._floats(self.network.channels, "head")
+        name = "synthesis.head"
+        return self._synthesis([name], self.network.channels, [self._layer(name)])
 
     @cached_property
     def errors(self) -> Network:
-        return self._floats(self.network.channels, *ERROR_LAYERS)
+        names = [f"synthesis.{name}" for name in ERROR_LAYERS]
+        return self.made(names, self.network.channels, [*map(self._layer, names)], np.float32)
 
     @cached_property
     def siren(self) -> WeightPrior:

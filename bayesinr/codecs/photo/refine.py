@@ -22,7 +22,7 @@ from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
 from bayesinr.codecs.photo.gradient.picture import error_gradient
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.measuring import figures_of
+from bayesinr.codecs.photo.measuring import figures_of, squared_error
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Pyramid, Refining
 from bayesinr.codecs.photo.model.gradients import Figures, by_coefficients
@@ -59,8 +59,11 @@ def parts_of(canvas: Canvas, side: int = _WINDOW) -> list[tuple[tuple[slice, sli
     parts = []
     for top, left in itertools.product(*(range(0, length, side) for length in canvas[:2])):
         height, width = min(canvas.height - top, side), min(canvas.width - left, side)
+        window = slice(top, top + height), slice(left, left + width)
         own = canvas._replace(height=height, width=width, map=canvas.map.window(top, left))
-        parts.append(((slice(top, top + height), slice(left, left + width)), own))
+        if canvas.reference and own[:2] != canvas[:2]:
+            own = own._replace(reference=canvas.reference.window(window))
+        parts.append((window, own))
     return parts
 
 
@@ -205,16 +208,6 @@ def distortion_rise(
             planes_of(Picture(pixels=x[window], used=source.used))
             for x in (source.pixels, before, after)
         )
-        squares = _squared_error(new - planes, part) - _squared_error(old - planes, part)
+        squares = squared_error(new - planes, part) - squared_error(old - planes, part)
         rise += EyeObjective(planes, part, eye).rise(old, new, squares) if eye else squares
     return ERROR_WEIGHT * rise / canvas.step**2
-
-
-def _squared_error(error: np.ndarray, canvas: Canvas) -> float:
-    """With each coefficient's counted in its own step, as a share of the picture's."""
-    if canvas.map.is_flat:
-        return float(np.square(error).sum(dtype=float))
-    levels = (canvas.map.with_ratios(level, bands) for level, bands in enumerate(analyse(error)))
-    return sum(
-        float(np.square(band / ratios).sum(dtype=float)) for x in levels for band, ratios in x
-    )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import GRID, LARGEST_COEFFICIENT, UNIT
-from bayesinr.codecs.photo.layout import SEEN, SHARE, WEIGHTS
+from bayesinr.codecs.photo.layout import CHANGED_TAPS, SEEN, SHARE, WEIGHTS
 from bayesinr.entropy.symbols import COLOUR_STRIDE, LOG_SCALE
 from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT
@@ -35,16 +35,31 @@ def squash_taps(
 
 
 @kernel
-def luma_means(
+def compare_taps(
     planes: np.ndarray,
+    known: np.ndarray,
+    band: np.ndarray,
     places: np.ndarray,
     taps: np.ndarray,
-    head: np.ndarray,
-    scales: np.ndarray,
-    guided: np.ndarray,
-    mean: np.ndarray,
+    squashed: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """A mean is a share of the scale, plus known coefficients under predicted weights."""
+    """`known` is the reference's planes, and `band` that of them which is being coded."""
+    for site in range(len(places)):
+        out[site, 0] = _squash(band[places[site], 0], squashed)
+        for colour in range(3):
+            out[site, 1 + colour] = _squash(abs(band[places[site], colour]), squashed)
+        for tap in range(len(taps)):
+            place = np.uint64(places[site] + taps[tap])
+            change = abs(planes[place, 0] - known[place, 0])
+            out[site, CHANGED_TAPS + tap] = _squash(change, squashed)
+
+
+@kernel
+def weigh_taps(
+    planes: np.ndarray, places: np.ndarray, taps: np.ndarray, head: np.ndarray, guided: np.ndarray
+) -> None:
+    """Each colour's known coefficients under the predicted weights, times `UNIT`."""
     for site in range(len(places)):
         y = u = v = 0.0
         for tap in range(len(taps)):
@@ -52,9 +67,14 @@ def luma_means(
             y += weight * planes[place, 0]
             u += weight * planes[place, 1]
             v += weight * planes[place, 2]
-        guided[site, 0], guided[site, 1] = u, v
+        guided[site, 0], guided[site, 1], guided[site, 2] = y, u, v
+
+
+@kernel
+def luma_means(head: np.ndarray, scales: np.ndarray, guided: np.ndarray, mean: np.ndarray) -> None:
+    for site in range(len(head)):
         shared = head[site, SHARE] * scales[head[site, LOG_SCALE] + LIMIT]
-        mean[site, 0] = _grid((y + shared) / UNIT)
+        mean[site, 0] = _grid((guided[site, 0] + shared) / UNIT)
 
 
 @kernel
@@ -72,7 +92,7 @@ def chroma_means(
             at = colour * COLOUR_STRIDE
             shared = head[site, at + SHARE] * scales[head[site, at + LOG_SCALE] + LIMIT]
             led = head[site, at + WEIGHTS] * value + head[site, at + WEIGHTS + 1] * offset
-            mean[site, colour] = _grid((guided[site, colour] + shared + led / 4) / UNIT)
+            mean[site, colour] = _grid((guided[site, 1 + colour] + shared + led / 4) / UNIT)
 
 
 @kernel

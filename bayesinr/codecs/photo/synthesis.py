@@ -1,4 +1,4 @@
-"""From the finest level to pixels, a tile at a time. It is in floats: nothing here is coded.
+"""From the finest level to pixels, a tile at a time. Nothing here steers the range coder.
 
 Tiles overlap by the networks' reach, so that their size changes no result.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from bayesinr.codecs.photo.arithmetic import UNIT, activation
 from bayesinr.codecs.photo.grid import Grid
 from bayesinr.codecs.photo.layout import (
     CHANGE_SCALE,
@@ -49,6 +50,7 @@ def _features(
     planes: Array,
     neighbours: Array,
     learned: Array,
+    learned_scale: Lanes,
     top: Int,
     left: Int,
     to_colour: Lanes,
@@ -67,6 +69,9 @@ def _features(
             for channel in range(local):
                 at = y >> 1, x >> 1, 2 * (y & 1) + (x & 1) + 4 * channel
                 out.write((channel, row, column), learned.read(at, FLOAT))
+        for number in steps(local):
+            for x in steps(columns, LANES):
+                out[number, row, x] *= learned_scale
         y, first = y + BORDER, left + BORDER
         for number in steps(neighbours.shape[0]):
             colour, down, right = (neighbours.integer(number, n) for n in range(3))
@@ -128,15 +133,24 @@ class Tile:
             self.detail /= self.ratios
         bordered = np.zeros((2 * grid.rows + 2, 2 * grid.columns + 2, 3), np.float32)
         np.divide(self.detail, np.sqrt(np.abs(self.detail) + 1), out=bordered[1:-1, 1:-1])
-        patches = sliding_window_view(bordered.reshape(len(bordered), -1), (4, 12))[::2, ::6]
-        x, spare = aligned_zeros((2, grid.size, networks.stem.width), np.float32)
+        x, spare = aligned_zeros((2, grid.size, networks.stem.width), networks.stem.weights.dtype)
         grid.view(spare)[:] = level.grid.view(level.state)[rows, columns]
+        if networks.network.integer_synthesis:
+            bordered = activation(bordered * UNIT).astype(np.int16)
+        else:
+            spare *= 1 / UNIT
+        patches = sliding_window_view(bordered.reshape(len(bordered), -1), (4, 12))[::2, ::6]
         networks.stem(spare, places, extra=patches.copy().reshape(-1, 48), into=x, at=places)
         for block, gates in zip(networks.blocks, self.gates, strict=True):
             block(x, places, near=near, add_to=x, into=spare, at=places, record=gates)
             x, spare = spare, x
-        self.last = x
-        self.learned = networks.head(x, places).reshape(*grid, -1)
+        self._last, learned = x, np.empty((len(places), networks.head.width), np.float32)
+        self.learned = networks.head(x, places, into=learned).reshape(*grid, -1)
+
+    @property
+    def last(self) -> np.ndarray:
+        """What the head reads, in floats."""
+        return self._last * np.float32(1 / self.level.networks.synthesis_unit)
 
     def pieces(self) -> Iterator[Piece]:
         (height, width), (rows, columns, _) = self.size, self.planes.shape
@@ -149,7 +163,8 @@ class Tile:
         for start in range(0, height, count):
             out = np.empty((3 + FEATURES, min(count, height - start), padded(width)), np.float32)
             corner, to_colour = (self.top + start, self.left), self.level.canvas.step / 128
-            _features(planar, _NEIGHBOURS, self.learned, *corner, to_colour, out)
+            learned = self.learned, 1 / self.level.networks.synthesis_unit
+            _features(planar, _NEIGHBOURS, *learned, *corner, to_colour, out)
             ratios = inside[0, self.top + start :, self.left :][: out.shape[1], : out.shape[2]]
             yield Piece(slice(start, start + count), out[:3], ratios, out[3:].reshape(FEATURES, -1))
 

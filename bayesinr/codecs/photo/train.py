@@ -23,6 +23,8 @@ from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.gradients import by_weights
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.points import pixels_of
+from bayesinr.codecs.photo.pyramid import analyse
+from bayesinr.codecs.photo.reference import matched
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.devices import batch_bytes, on_device
 from bayesinr.images.picture import Picture
@@ -62,7 +64,18 @@ def most_deviations(shape: SirenShape) -> np.ndarray:
 
 
 def _figures(networks: Networks, example: Example) -> tuple[float, float, float]:
-    return figures_of(networks, search_of(*example), coded_siren(networks), example.planes)
+    return figures_of(networks, search_of(*example[:2]), coded_siren(networks), example.planes)
+
+
+def with_reference(networks: Networks, example: Example) -> Example:
+    """With the picture before it coded, and then decoded as its reference."""
+    if example.before is None:
+        return example
+    planes, canvas, _ = with_reference(networks, example.before)
+    known = walk(networks, canvas, search_of(planes, canvas), Threads()).exact_planes()
+    planes, canvas, _ = example
+    reference = matched(known, analyse(planes), canvas.step, colour=canvas.colour).reference
+    return Example(planes, canvas._replace(reference=reference))
 
 
 def cost_of(networks: Networks, example: Example) -> float:
@@ -96,6 +109,10 @@ class PhotoTrainer(Trainer):
 
     def learn(self, examples: list[Example], done: float) -> None:
         fit, way = self.config.fit, self._by_torch if self.setup.uses_torch else self._by_kernels
+        if any(x.before for x in examples):
+            with Threads(self.threads) as threads, np.errstate(all="ignore"):
+                networks = Networks(self.config.network, self.tensors())
+                examples = threads.map(partial(with_reference, networks), examples)
         gradients, figures = way(examples)
         rate = fit.tuning_learning_rate if self.tuning else fit.learning_rate
         self.optimiser.step(gradients, rate, (1 - done) / fit.decay_share)
@@ -105,7 +122,7 @@ class PhotoTrainer(Trainer):
     def _by_torch(self, examples: list[Example]) -> tuple[list[Tensor], Callable[[], Tensor]]:
         alike, device = defaultdict[object, list[Example]](list), self.ranks.device
         for example in examples:
-            alike[example.canvas[:3]].append(example)
+            alike[example.canvas[:3], bool(example.canvas.reference)].append(example)
         sums, figures = [*map(torch.zeros_like, self.weights.values())], []
         for own in alike.values():
             batch, planes = (
@@ -123,7 +140,7 @@ class PhotoTrainer(Trainer):
 
         def flat_gradient(example: Example) -> np.ndarray:
             with np.errstate(all="ignore"):  # A fit may diverge.
-                found = weight_gradients(network, tensors, search_of(*example), example.planes)
+                found = weight_gradients(network, tensors, search_of(*example[:2]), example.planes)
                 return example.weight * np.concatenate([found[x].ravel() for x in self.weights])
 
         def figures() -> Tensor:
@@ -152,7 +169,7 @@ class PhotoTrainer(Trainer):
     def _error_head(self, tensors: Tensors, count: int) -> Tensors:
         networks, rng, examples = Networks(self.config.network, tensors), self.pool.rng, []
         for _ in range(count):
-            planes, canvas = self.examples.take(mapped_share=0.5)[0]
+            planes, canvas, _ = with_reference(networks, self.examples.take(mapped_share=0.5)[0])
             level = walk(networks, canvas, search_of(planes, canvas), Threads())
             examples.append(error_examples(level, planes, rng))
         return fitted_head(tensors, examples, rng)
@@ -161,7 +178,7 @@ class PhotoTrainer(Trainer):
         networks = Networks(self.config.network, tensors)
 
         def pixels_at(crop: Picture, share: float) -> Pixels:
-            planes, canvas = Example.of(crop, step_index_at(share))
+            planes, canvas, _ = Example.of(crop, step_index_at(share))
             level = walk(networks, canvas, search_of(planes, canvas), Threads())
             return pixels_of(level, planes, Threads())
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from bayesinr.codecs.photo import referring, skipping
 from bayesinr.codecs.photo import sites as at_sites
 from bayesinr.codecs.photo.arithmetic import (
     SCALES,
@@ -31,6 +32,8 @@ from bayesinr.codecs.photo.layout import (
     MIDDLE_STEP,
     NEWS,
     PASSES,
+    SKIP_SIDE,
+    SKIPPED_LEVELS,
     TOLD_STEPS,
     WINDOW,
     Entry,
@@ -79,8 +82,22 @@ class Latents(Protocol):
     def average(self) -> np.ndarray:
         """The coarsest low band, (1, 1, 3)."""
 
+    def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
+        """A flag for each of the level's blocks."""
+
     def code(self, slot: Slot, coded: Coded) -> None:
         """Fill in the offsets and the quantisers."""
+
+
+class Passed(NamedTuple):
+    """A run of a pass."""
+
+    number: int
+    sites: Sites
+    luma: Coded
+    chroma: Coded
+    gates: list[np.ndarray]  # The block's, and chroma's hidden layer's.
+    trusted: referring.Trusted | None
 
 
 class Advanced(NamedTuple):
@@ -119,6 +136,10 @@ class Level:
         if canvas.map.cells.any():
             self.grid.view(self.shifts)[..., 0] = canvas.map.shifts(index, self.grid)
         self.planes = np.zeros((6, self.grid.size, 3), np.float32)
+        self.known: np.ndarray | None = None  # The reference's planes.
+        if canvas.reference:
+            self.known = referring.reference_planes(self, canvas.reference.pyramid[index])
+        self.skips: skipping.Skips | None = None
 
     def bands(self, planes: np.ndarray) -> list[np.ndarray]:
         return [self.grid.view(x, shape) for x, shape in zip(planes, self.shapes, strict=False)]
@@ -149,9 +170,7 @@ class Level:
         """Room for a bit of each hidden unit, of which decoding keeps none."""
         return network.new_gates(0)
 
-    def _passed(
-        self, number: int, sites: Sites, coded: list[Coded], gates: list[np.ndarray]
-    ) -> None:
+    def _passed(self, passed: Passed) -> None:
         """A run of a pass is done."""
 
     def _advance(
@@ -165,19 +184,19 @@ class Level:
         threads.map(lambda step: self._advance(block, *step), steps)
         return steps
 
-    def describe(self) -> np.ndarray:
-        """The low band's squashed differences, (places, 4, colours). Also sets the bends."""
+    def describe(self, low: np.ndarray, planes: np.ndarray) -> np.ndarray:
+        """A low band's squashed differences, (places, 4, colours). Its bends go into `planes`."""
         described = np.zeros((self.grid.size, 12), np.int16)
         view = self.grid.view
         for colour in range(3):  # One at a time: this is where a large picture's memory peaks.
             ratios = self.grid_ratios(colour)
-            for kind, difference in enumerate(differences(view(self.planes[LOW])[..., colour])):
+            for kind, difference in enumerate(differences(low[..., colour])):
                 if not self.canvas.map.is_flat:
                     round_to_grid(np.divide(difference, ratios, out=difference))
                 for rows in (slice(n, n + _ROWS) for n in range(0, len(difference), _ROWS)):
                     view(described)[rows, :, 3 * kind + colour] = squash(difference[rows])
                 if kind % 2:
-                    view(self.planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
+                    view(planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
         return described.reshape(-1, 4, 3)
 
     def inherit(self, parent: "Level", threads: Threads) -> None:
@@ -194,7 +213,10 @@ class Level:
         grid, network = self.grid, self.entry
         own, above = (self.canvas.map.colour_shifts(self.index + n) for n in (0, 1))
         weights = np.array([own[0] - above[0], own[1] - above[1], own[1] - own[0]])
-        described, window = self.describe(), grid.offsets(WINDOW)
+        described, window = (
+            self.describe(grid.view(self.planes[LOW]), self.planes),
+            grid.offsets(WINDOW),
+        )
         lumas = np.ascontiguousarray(described[..., 0]).view(np.int64)[:, 0]  # Four at a time.
 
         def enter_run(sites: Sites) -> None:
@@ -219,18 +241,42 @@ class Level:
             network(self.state, places, extra=features, add_to=self.state, at=places)
 
         threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
+        if self.known is not None:
+            referring.enter(self, self.known, threads)
         for number, block in enumerate(self.context.openings):
             self.advance_phase(block, 1 - number % 2, threads)
 
+    def _skip(self, latents: Latents, threads: Threads) -> np.ndarray:
+        """Code the blocks' flags, and finish the skipped places. Gives whether each place is."""
+        asked, network, state = skipping.asked_places(self.grid), self.context.skip, self.state
+        outputs = self.context.flag(state, asked.ravel()).reshape(*asked.shape, -1)
+        flags = latents.skipped(self.index, logits := skipping.block_logits(outputs))
+        is_skipped = np.zeros((self.grid.size, 1), bool)
+        self.grid.view(is_skipped)[..., 0] = skipping.stretched_blocks(flags, SKIP_SIDE, self.grid)
+        places = np.flatnonzero(is_skipped).astype(np.int32)
+        self.skips = skipping.Skips(logits, flags, places, gates := self._gates(network, places))
+        threads.share(
+            lambda x: network(state, places[x], add_to=state, at=places[x], record=gates[x]),
+            len(places),
+        )
+        if self.known is not None:
+            np.copyto(self.planes[1:BEND_X], self.known[1:BEND_X], where=is_skipped)
+        return is_skipped[:, 0]
+
     def code(self, latents: Latents, threads: Threads) -> None:
+        skips = self.networks.network.skip_blocks and self.index < SKIPPED_LEVELS
+        is_skipped = self._skip(latents, threads) if skips else None
         for number, (band, phase, _) in enumerate(PASSES):
-            for sites in self.grid.runs(phase, self.shapes[band]):
-                self._pass(number, sites, latents, threads)
+            for every in self.grid.runs(phase, self.shapes[band]):
+                sites = every if is_skipped is None else every.without(is_skipped)
+                if len(sites.places):
+                    self._pass(number, sites, latents, threads)
 
     def drop_bends(self) -> None:
         # A copy without them would take more memory than it gives back, and no view of the planes
         # outlives a pass.
         self.planes.resize((len(self.shapes), *self.planes.shape[1:]), refcheck=False)
+        self.known = None
 
     def _pass(self, number: int, sites: Sites, latents: Latents, threads: Threads) -> None:
         networks, band, taps = self.context.passes[number], PASSES[number].band, self.taps(number)
@@ -238,7 +284,8 @@ class Level:
         count, inside = len(places), slice(len(sites.cells))
         luma, chroma = Coded.blank(count, networks.luma, 1), Coded.blank(count, networks.chroma, 2)
         gates = [self._gates(network, places) for network in (networks.block, networks.chroma)]
-        guided, news = np.empty((count, 2)), np.zeros((count, padded(NEWS)), np.int16)
+        guided, news = np.empty((count, 3)), np.zeros((count, padded(NEWS)), np.int16)
+        known, trusted = self.known, None if self.known is None else referring.Trusted.blank(count)
 
         def take_in(coded: Coded, part: slice) -> None:
             _, mean, offsets, quantisers, values = coded.rows(part)
@@ -249,13 +296,22 @@ class Level:
             here, head = places[part], luma.head[part]
             tapped = np.zeros((len(here), LANES), np.int16)
             at_sites.squash_taps(planes, here, taps, SQUASHED, tapped)
+            if known is not None:
+                referring.before_block(self, known, number, here)
             self._advance(networks.block, here, gates[0][part], tapped)
             networks.luma(state, here, into=head)
-            at_sites.luma_means(planes, here, taps, head, SCALES, guided[part], luma.mean[part])
+            at_sites.weigh_taps(planes, here, taps, head, guided[part])
+            if known is not None and trusted:
+                guided[part] += referring.trust(self, known, number, here, head, trusted.rows(part))
+            at_sites.luma_means(head, SCALES, guided[part], luma.mean[part])
 
         def predict_chroma(part: slice) -> None:
             take_in(luma, part)
-            head, decoded = chroma.head[part], (luma.values[part], luma.offsets[part])
+            head, values = chroma.head[part], luma.values[part]
+            decoded = (
+                trusted.rows(part).luma_change(values) if trusted else values,
+                luma.offsets[part],
+            )
             networks.chroma(state, places[part], extra=news[part], into=head, record=gates[1][part])
             at_sites.chroma_means(head, SCALES, guided[part], *decoded, chroma.mean[part])
 
@@ -270,7 +326,7 @@ class Level:
             threads.share(predict_chroma, count)
             latents.code(slot._replace(colours=slice(1, 3)), chroma.rows(inside))
         threads.share(absorb, count)
-        self._passed(number, sites, [luma, chroma], gates)
+        self._passed(Passed(number, sites, luma, chroma, gates, trusted))
 
     def correct(self, threads: Threads) -> None:
         """Move every coefficient, the low band's too, to where the whole level suggests."""
@@ -297,6 +353,12 @@ class Level:
         size, grid = self.grid.size, self.grid
         y, x = (y & 1) * 2 * size + (y >> 1) * grid.pitch, (x & 1) * size + (x >> 1) + grid.origin
         return self.planes.reshape(-1, 3).take(y[:, None] + x, 0)
+
+    def exact_planes(self) -> np.ndarray:
+        """The finer picture in levels, which every machine agrees on: a later one's reference."""
+        planes = interleave(self.bands(self.planes), np.empty((*self.size, 3), np.float32))
+        planes *= np.float32(self.canvas.step)
+        return planes
 
 
 def levels(

@@ -25,11 +25,23 @@ _GREY_MODES = ("1", "L", "LA", "La")
 _READING_BYTES = 12  # Of memory, for each pixel of all bands and pages.
 
 
+class Memory(NamedTuple):
+    """What the work after reading takes, for the largest band or page."""
+
+    pixel_bytes: int = 0
+    most_untiled: int = 2**62  # A picture of more pixels is worked on a tile at a time.
+    tile_pixels: int = 0
+
+    def bytes_for(self, pixels: int) -> int:
+        if pixels > self.most_untiled:
+            return self.pixel_bytes * self.tile_pixels + _READING_BYTES * pixels
+        return max(self.pixel_bytes, _READING_BYTES) * pixels
+
+
 class Limits(NamedTuple):
     max_pixels: int = MAX_PIXELS
-    # The memory that the work after reading takes, for each pixel of the largest band or page.
-    photo_bytes: int = 0
-    measurement_bytes: int = 0
+    photo: Memory = Memory()
+    measurement: Memory = Memory()
 
     def check(
         self, width: int, height: int, *, parts: int = 1, pixels: int = 0, is_measured: bool = False
@@ -38,9 +50,9 @@ class Limits(NamedTuple):
         pixels = pixels or parts * width * height
         check_size(width, height, self.max_pixels)
         check_parts(parts, pixels, self.max_pixels)
-        work = self.measurement_bytes if is_measured or parts > 1 else self.photo_bytes
+        work = self.measurement if is_measured or parts > 1 else self.photo
         largest = width * height
-        require_memory(max(work, _READING_BYTES) * largest + _READING_BYTES * (pixels - largest))
+        require_memory(work.bytes_for(largest) + _READING_BYTES * (pixels - largest))
 
 
 class Undrawn(ImageError):

@@ -4,11 +4,10 @@ import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.gradient import sites as at_sites
-from bayesinr.codecs.photo.gradient.tape import Passed
 from bayesinr.codecs.photo.gradient.walk import LevelGradient
 from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, LOW, PASSES, WINDOW, Entry
 from bayesinr.codecs.photo.pyramid import unlift_transposed
-from bayesinr.codecs.photo.walk import differences
+from bayesinr.codecs.photo.walk import Passed, differences
 
 
 class CoefficientGradient(LevelGradient):

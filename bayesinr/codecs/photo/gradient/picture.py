@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBOURS
 from bayesinr.codecs.photo.synthesis import BORDER, Piece, Tile, Window, box_sums, finish, windows
 from bayesinr.codecs.photo.walk import Level
@@ -85,7 +84,7 @@ def through_network(tile: Tile, by_head: np.ndarray) -> tuple[np.ndarray, np.nda
         block.unmix(block.back(by_x, places, replay=gates), places, tile.near, by_x)
     by_inputs = networks.stem.back(by_x, places).reshape(*grid, -1)
     by_state, by_patches = np.split(by_inputs, [networks.stem.width], 2)
-    return by_state * UNIT, by_patches
+    return by_state, by_patches
 
 
 def _through_detail(tile: Tile, by_patches: np.ndarray, by_planes: np.ndarray) -> None:

@@ -102,7 +102,7 @@ def to_tap_weights(
         for tap in range(len(taps)):
             place = np.uint64(places[site] + taps[tap])
             total = y * planes[place, 0] + u * planes[place, 1] + v * planes[place, 2]
-            out[site, WEIGHTS + tap] = total * np.float32(1 / 8)
+            out[site, WEIGHTS + tap] += total * np.float32(1 / 8)
 
 
 @kernel

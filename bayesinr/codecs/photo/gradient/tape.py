@@ -1,25 +1,12 @@
 """A level that records its steps, for a gradient to go back through."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.grid import Sites
 from bayesinr.codecs.photo.networks import Networks
-from bayesinr.codecs.photo.walk import Advanced, Coded, Level
+from bayesinr.codecs.photo.walk import Advanced, Level, Passed
 from bayesinr.kernels.network import Network
 from bayesinr.kernels.threads import Threads
-
-
-class Passed(NamedTuple):
-    """A run of a pass."""
-
-    number: int
-    sites: Sites
-    luma: Coded
-    chroma: Coded
-    gates: list[np.ndarray]  # The block's, and chroma's hidden layer's.
 
 
 class TapedLevel(Level):
@@ -27,22 +14,21 @@ class TapedLevel(Level):
         super().__init__(networks, canvas, index)
         self.advanced: list[list[Advanced]] = []  # The openings, and then any closing's two phases.
         self.passes: list[Passed] = []
+        self.referred = self.known
         self.coded = self.corrected = self.planes[:0].copy()  # Before their correction, and after.
 
     def _gates(self, network: Network, places: np.ndarray) -> np.ndarray:
         return network.new_gates(len(places))
 
-    def _passed(
-        self, number: int, sites: Sites, coded: list[Coded], gates: list[np.ndarray]
-    ) -> None:
-        self.passes.append(Passed(number, sites, coded[0], coded[1], gates))
+    def _passed(self, passed: Passed) -> None:
+        self.passes.append(passed)
 
     def advance_phase(self, block: Network, phase: int, threads: Threads) -> list[Advanced]:
         self.advanced.append(super().advance_phase(block, phase, threads))
         return self.advanced[-1]
 
     def drop_bends(self) -> None:
-        self.coded = self.planes.copy()
+        self.coded, self.referred = self.planes.copy(), self.known
         super().drop_bends()
 
     def correct(self, threads: Threads) -> None:

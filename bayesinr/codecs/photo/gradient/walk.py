@@ -2,17 +2,19 @@
 
 No activation was kept: a rectified network's gradient needs only a bit for each hidden unit.
 Rounding, and the limits that a few activations in a thousand meet, count as a slope of 1.
+The features that compare a picture with its reference count as constants.
 """
 
 import numpy as np
 
+from bayesinr.codecs.photo import skipping
 from bayesinr.codecs.photo.arithmetic import SCALES, UNIT
 from bayesinr.codecs.photo.gradient import sites as at_sites
-from bayesinr.codecs.photo.gradient.tape import Passed, TapedLevel
+from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import PASSES, SEEN
-from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Slot
-from bayesinr.entropy.symbols import TABLES
+from bayesinr.codecs.photo.layout import PASSES, SEEN, WEIGHTS
+from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Passed, Slot
+from bayesinr.entropy.symbols import COLOUR_STRIDE, TABLES
 from bayesinr.kernels.lanes import LANES, aligned_zeros
 from bayesinr.kernels.network import Network
 
@@ -41,9 +43,18 @@ class LevelGradient:
             self._uncorrect()
         while self.level.passes:
             self._unpass(self.level.passes.pop())
+        if self.level.skips:
+            self._unskip(self.level.skips)
         for block in reversed(self.networks.openings):
             for step in reversed(self.level.advanced.pop()):
                 self._retreat(block, step)
+
+    def _unskip(self, skips: skipping.Skips) -> None:
+        by_state, places, asked = self.by_state, skips.places, skipping.asked_places(self.grid)
+        self.networks.skip.back(by_state, places, replay=skips.gates, add_to=by_state, at=places)
+        by_outputs = np.zeros((*asked.shape, LANES), np.float32)
+        by_outputs[..., :3] = skipping.by_outputs(skips, asked.shape)
+        self._add(self.networks.flag, by_outputs.reshape(-1, LANES), asked.ravel())
 
     def _uncorrect(self) -> None:
         by_changes = np.zeros((self.grid.size, LANES), np.float32)
@@ -58,7 +69,7 @@ class LevelGradient:
                 self._retreat(self.networks.closing[phase], step)
 
     def _unpass(self, passed: Passed) -> None:
-        number, (places, cells), luma, chroma, gates = passed
+        number, (places, cells), luma, chroma, gates, trusted = passed
         networks, band, taps = (
             self.networks.passes[number],
             PASSES[number].band,
@@ -79,14 +90,33 @@ class LevelGradient:
             at_sites.through_coded(*given, by_values, by_means, by_head)
             return by_head
 
+        by_trusts = np.zeros((len(places), LANES), np.float32)
         if self.level.canvas.colour:
-            by_inputs = networks.chroma.back(to_head(chroma), replay=gates[1])
+            by_head = to_head(chroma)
+            if trusted:  # Chroma follows luma's change.
+                by_lumas, follows = (
+                    by_means[:, 1:] * trusted.luma / 4,
+                    np.s_[:, WEIGHTS::COLOUR_STRIDE],
+                )
+                by_head[follows] -= by_lumas * trusted.trusts[:, 1:]
+                by_trusts[:, 1] -= (by_lumas * chroma.head[follows]).sum(1) / UNIT
+            by_inputs = networks.chroma.back(by_head, replay=gates[1])
             networks.chroma.unmix(by_inputs, places, self.level.cross[:1], self.by_state)
             by_news[:, :SEEN] += by_inputs[:, self.width : self.width + SEEN]
         by_head = to_head(luma)
         at_sites.to_tap_weights(planes, places, taps, by_means, by_head)
+        if trusted and (known := self.level.referred) is not None:
+            by_known = (-by_means * trusted.trusts).astype(np.float32)
+            at_sites.to_tap_weights(known.reshape(-1, 3), places, taps, by_known, by_head)
+            by_each, trusts = by_means * trusted.misses / UNIT, trusted.trusts[:, :2]
+            by_trusts[:, 0] += by_each[:, 0]
+            by_trusts[:, 1] += by_each[:, 1] + by_each[:, 2]
+            by_trusts[:, :2] *= trusts * (1 - trusts)
+            self._add(self.networks.references[number].trust, by_trusts, places)
         self._add(networks.luma, by_head, places)
         by_inputs = self._retreat(networks.block, Advanced(places, gates[0]))
+        if trusted:
+            self.networks.references[number].refer.back(self.by_state, places)
         self._reached(passed, by_values, by_means, by_inputs)
 
     def _reached(

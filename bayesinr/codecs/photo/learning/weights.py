@@ -17,7 +17,7 @@ from bayesinr.codecs.photo.gradient.picture import through_network, through_sire
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.gradient.walk import LevelGradient
 from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import SIREN_SCALES, tiers
+from bayesinr.codecs.photo.layout import SIREN_SCALES, learned_tensors, tiers
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import Tile, windows
@@ -60,13 +60,15 @@ class _LearningNetworks(Networks):
                 for key, part in ((f"{name}.weight", weight * unit), (f"{name}.bias", bias)):
                     found[key] = found.get(key, 0) + part
             if len(network.mix) > 1:
-                mix = names[0].replace("expand", "mix.weight" if unit == 1 else "cross")
+                mix = names[0].replace(
+                    "expand", "mix.weight" if "synthesis" in names[0] else "cross"
+                )
                 found[mix] = network.by_mix.T[: network.channels] * unit
         for tier in tiers(self.network):
             entries = [x for names, x in self._named if names == [f"{tier.name}.enter"]]
             found[f"{tier.name}.levels"] = np.stack([x.by_layers()[0][1] for x in entries])
         state, picture = np.split(found.pop("stem.weight"), [self.network.channels], 1)
-        found["synthesis.from_state.weight"] = state / UNIT
+        found["synthesis.from_state.weight"] = state
         found["synthesis.from_state.bias"] = found.pop("stem.bias")
         found["synthesis.from_picture.weight"] = picture.reshape(-1, 4, 4, 3).transpose(0, 3, 1, 2)
         return {name: x.reshape(self.tensors[name].shape) for name, x in found.items()}
@@ -101,6 +103,8 @@ def weight_gradients(
         if level.index:
             _by_corrected(level, search, gradient.by_planes)
         gradient.go_back()
+        if level.canvas.reference:
+            level.context.refer.back(by_state, level.grid.places())
         for places, _ in reversed([*level.grid.runs(0), *level.grid.runs(1)]):
             level.entry.back(by_state, places)
         if walked:
@@ -109,4 +113,4 @@ def weight_gradients(
     for number, (by_layer, scale) in enumerate(zip(by_siren.by_layers, SIREN_SCALES, strict=True)):
         is_sine = number < len(siren.layers) - 1
         found[f"siren.{number}"] = by_layer * (scale * siren.w0 if is_sine else scale)
-    return found
+    return {x: found.get(x, 0 * tensors[x]) for x in learned_tensors(network)}

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
     colour: bool
     steps: Tensor  # (pictures, 1, 1, 1), in levels.
     levels: list[LevelInputs]  # From the finest.
+    reference: list[list[Tensor]] | None = None  # Its pyramid, in levels. All have one, or none.
 
     @classmethod
     def of(cls, canvases: list[Canvas], device: torch.device) -> "Batch":
@@ -38,7 +39,12 @@ class Batch(NamedTuple):
             each = (_inputs(x, index, grid if is_mapped else (1, 1), sizes) for x in canvases)
             levels.append(LevelInputs(*(on_device(x, device) for x in zip(*each, strict=True))))
         steps = on_device([x.step for x in canvases], device).view(-1, 1, 1, 1)
-        return cls(height, width, colour, steps, levels)
+        pyramids = [x.reference.pyramid for x in canvases if x.reference]
+        reference = [
+            [on_device(band, device) for band in zip(*level, strict=True)]
+            for level in zip(*pyramids, strict=True)
+        ]
+        return cls(height, width, colour, steps, levels, reference or None)
 
     @property
     def colours(self) -> int:

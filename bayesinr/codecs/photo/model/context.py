@@ -18,6 +18,8 @@ from bayesinr.codecs.photo.layout import (
     CROSS,
     LEVEL_KINDS,
     PASSES,
+    SKIP_SIDE,
+    SKIPPED_LEVELS,
     WINDOW,
     Entry,
     tiers,
@@ -55,6 +57,9 @@ class Decoded(NamedTuple):
 class Latents(Protocol):
     def average(self) -> Tensor: ...
 
+    def skipped(self, level: int, logits: Tensor) -> Tensor:
+        """A flag for each block, (batch, 1, rows, columns). `logits` has three channels."""
+
     def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
         """`mean` is (colours, sites), and `parameters` (colours, PARAMETERS, sites)."""
 
@@ -66,7 +71,7 @@ def scale_of(log_scale: Tensor) -> Tensor:
     return SMALLEST_SCALE + log_scale.clamp(*LOG_SCALE_RANGE).exp()
 
 
-def _limited(x: Tensor, low: float = -LIMIT / UNIT) -> Tensor:
+def limited(x: Tensor, low: float = -LIMIT / UNIT) -> Tensor:
     return F.hardtanh(x, low, LIMIT / UNIT)
 
 
@@ -129,11 +134,15 @@ class _Level:
         self.planes: dict[int, list[Tensor]] = {}  # Three colours, then the squashed luma.
         self.state = self._entered(low, batch.levels[index])
         if parent:
-            handed = [_limited(self._dense("inherit", half)) for half in parent.state]
+            handed = [limited(self._dense("inherit", half)) for half in parent.state]
             pairs = zip(self.state, lattice.from_parents(handed), strict=True)
             self.state = [own + inherited for own, inherited in pairs]
         for phase in (0, 1):
             self._store(phase, self.state[phase])
+        self.known: dict[int, list[Tensor]] = {}  # The reference's planes.
+        if batch.reference:
+            self._refer(low.detach(), [x / batch.steps for x in batch.reference[index]])
+        self.is_coded = self.masks[0]
         for number, name in enumerate(self.tier.openings):
             self._store(1 - number % 2, self._advance(name, 1 - number % 2))
 
@@ -147,13 +156,13 @@ class _Level:
         return torch.addmm(bias, weight, torch.cat(inputs) if len(inputs) > 1 else inputs[0])
 
     def _store(self, phase: int, state: Tensor) -> None:
-        self.state[phase] = _limited(state * self.masks[0][phase])
+        self.state[phase] = limited(state * self.masks[0][phase])
 
     def _advance(self, name: str, phase: int, *extra: Tensor) -> Tensor:
         own, cross = self.state[phase], self.weights[f"{self.tier.name}.{name}.cross"]
         shifts = [self.lattice.neighbour(phase, *step)[1] for step in CROSS]
-        mixed = _limited(CrossMix.apply(own, self.state[1 - phase], cross, shifts))
-        hidden = _limited(self._dense(f"{name}.expand", mixed, *extra), 0)
+        mixed = limited(CrossMix.apply(own, self.state[1 - phase], cross, shifts))
+        hidden = limited(self._dense(f"{name}.expand", mixed, *extra), 0)
         return self._dense(f"{name}.project", hidden).add_(own)
 
     def _entered(self, low: Tensor, inputs: LevelInputs) -> list[Tensor]:
@@ -180,10 +189,38 @@ class _Level:
         kind = self.weights[f"{self.tier.name}.levels"][min(self.index, LEVEL_KINDS - 1)]
         return [
             self._dense("enter", *(lattice.tap(lumas, phase, *x) for x in WINDOW), own) + kind
-            for phase, own in enumerate(lattice.split(_limited(torch.cat(rest, 3))))
+            for phase, own in enumerate(lattice.split(limited(torch.cat(rest, 3))))
         ]
 
+    def _refer(self, low: Tensor, bands: list[Tensor]) -> None:
+        lattice, features = self.lattice, []
+        for dim, plane in ((2, BEND_X), (1, BEND_Y)):
+            changes = _differences(low - _on_grid(bands[0]), dim)
+            features += [_on_grid(x / self.ratios) for x in changes]
+            pairs = zip(self.planes[plane], lattice.split(features[-1], True), strict=True)
+            self.known[plane] = [own[:3].detach() - change for own, change in pairs]
+        halves = [lattice.split(x) for x in features]
+        for number, band in enumerate(bands[1:], 1):
+            self.known[number] = lattice.split(own := _on_grid(band / self.ratios_of(band)), True)
+            halves.append(lattice.split(own))
+        for phase, own_halves in enumerate(zip(*halves, strict=True)):
+            signed = _squash(torch.cat(own_halves))
+            self._store(phase, self._dense("refer", signed, signed.abs()) + self.state[phase])
+
+    def _skip(self, latents: Latents) -> None:
+        lattice = self.lattice
+        outputs = lattice.join([limited(self._dense("skip.flag", half)) for half in self.state])
+        asked = outputs[:, ::2, ::2].permute(0, 3, 1, 2)
+        logits = F.avg_pool2d(asked, SKIP_SIDE // 2, ceil_mode=True)
+        flags = F.interpolate(latents.skipped(self.index, logits), scale_factor=SKIP_SIDE)
+        self.is_coded = lattice.split(1 - flags[:, 0, : lattice.height, : lattice.width, None])
+        for phase, own in enumerate([*self.state]):
+            change = self._dense("skip.project", limited(self._dense("skip.expand", own), 0))
+            self._store(phase, own + change * (1 - self.is_coded[phase]))
+
     def code(self, latents: Latents) -> list[Tensor]:
+        if self.network.skip_blocks and self.index < SKIPPED_LEVELS:
+            self._skip(latents)
         values = [self._pass(number, latents) for number in range(len(PASSES))]
         return [
             self.lattice.join(values[2 * n : 2 * n + 2])[:, :rows, :columns]
@@ -192,28 +229,47 @@ class _Level:
 
     def _pass(self, number: int, latents: Latents) -> Tensor:
         (band, phase, offsets), lattice, name = PASSES[number], self.lattice, f"passes.{number}"
-        slot = Slot(self.index, lattice, band, phase, slice(0, 1), self.masks[band][phase])
+        before, is_coded = self.state[phase], self.is_coded[phase]
+        slot = Slot(
+            self.index, lattice, band, phase, slice(0, 1), self.masks[band][phase] * is_coded
+        )
         taps = torch.stack([lattice.tap(self.planes[p], phase, y, x) for p, y, x in offsets])
-        state = _limited(self._advance(f"{name}.block", phase, taps[:, 3]))
+        if self.known:
+            known = lattice.tap(self.known[band], phase, 0, 0)
+            known_taps = torch.stack(
+                [lattice.tap(self.known[p], phase, y, x) for p, y, x in offsets]
+            )
+            changes = (taps[:, 0].detach() - known_taps[:, 0]).abs()
+            features = _squash(torch.cat([known[:1], known.abs(), changes]))
+            self._store(phase, self._dense(f"{name}.refer", features) + before)
+        state = limited(self._advance(f"{name}.block", phase, taps[:, 3]))
 
-        head = _limited(self._dense(f"{name}.luma", state))
+        head = limited(self._dense(f"{name}.luma", state))
         parameters, share, weights = head.split([PARAMETERS, 1, len(taps)])
         guided = (weights[:, None] * taps[:, :3]).sum(0) / 8
+        if self.known:
+            trusts = limited(self._dense(f"{name}.trust", state)).sigmoid()
+            misses = known - (weights[:, None] * known_taps).sum(0) / 8
+            guided = guided + torch.cat([trusts, trusts[1:]]) * misses
         luma = latents.code(slot, guided[:1] + share * scale_of(parameters[:1]), parameters[None])
         seen_luma, chroma = _seen(luma), Decoded(*state.new_zeros(3, 2, lattice.sites))
         if self.colour:
-            hidden = _limited(self._dense(f"{name}.chroma_hidden", state, seen_luma), 0)
-            head = _limited(self._dense(f"{name}.chroma", hidden)).unflatten(0, (2, -1))
+            hidden = limited(self._dense(f"{name}.chroma_hidden", state, seen_luma), 0)
+            head = limited(self._dense(f"{name}.chroma", hidden)).unflatten(0, (2, -1))
             parameters, shares = head.split([PARAMETERS, 3], 1)
             share, of_value, of_offset = shares.unbind(1)
             mean = guided[1:] + share * scale_of(parameters[:, 0])
-            mean = mean + (of_value * luma.value + of_offset * luma.offset) / 4
+            value = luma.value - trusts[1:] * known[:1] if self.known else luma.value
+            mean = mean + (of_value * value + of_offset * luma.offset) / 4
             chroma = latents.code(slot._replace(colours=slice(1, 3)), mean, parameters)
         seen_chroma = _seen(chroma)
 
-        together = _limited(seen_luma[:1] * seen_chroma[:2] / 2)
-        self._store(phase, self._dense(f"{name}.absorb", seen_luma, seen_chroma, together) + state)
-        written = torch.cat([luma.value, chroma.value, seen_luma[:1]])
+        together = limited(seen_luma[:1] * seen_chroma[:2] / 2)
+        state = self._dense(f"{name}.absorb", seen_luma, seen_chroma, together) + state
+        self._store(phase, torch.where(is_coded > 0, state, before))
+        values = torch.cat([luma.value, chroma.value])
+        values = torch.where(is_coded > 0, values, known if self.known else 0)
+        written = torch.cat([values, _squash(values[:1])])
         self.planes.setdefault(band, []).append(F.pad(written, (lattice.margin, lattice.margin)))
         return written[:3]
 
@@ -221,7 +277,7 @@ class _Level:
         halves = []
         for phase in (0, 1):
             self._store(phase, self._advance(f"closing.{phase}", phase))
-            halves.append(_limited(self._dense(f"correct.{phase}", self.state[phase])) / 4)
+            halves.append(limited(self._dense(f"correct.{phase}", self.state[phase])) / 4)
         kept = torch.arange(3, device=bands[0].device) < (3 if self.colour else 1)
         low, *details = self.lattice.join(halves).split(3, 3)
         return [

@@ -1,11 +1,12 @@
 """A batch's whole cost: the walk with a quantiser in it, and then the picture's error."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from bayesinr.codecs.photo.config import PhotoNetwork
 from bayesinr.codecs.photo.latents import AVERAGE_STEP
-from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
+from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, SKIP_ENERGY, SKIP_SIDE
 from bayesinr.codecs.photo.model import trellis
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.context import Decoded, Slot, Weights, scale_of, walk
@@ -35,6 +36,28 @@ class Quantiser:
 
     def average(self) -> Tensor:
         return (self.pyramid[-1][0] / (self.batch.steps * AVERAGE_STEP)).round() * AVERAGE_STEP
+
+    def quiet_blocks(self, level: int) -> Tensor:
+        """As `skipping.quiet_blocks`."""
+        bands, energy = self.pyramid[level][1:], self.cost.new_zeros(())
+        if self.batch.reference:
+            bands = [*torch._foreach_sub(bands, self.batch.reference[level][1:])]
+        rows, columns = (
+            -(-x // SKIP_SIDE) * SKIP_SIDE for x in (bands[0].shape[1], bands[1].shape[2])
+        )
+        for band in bands:
+            own = self._in_local_steps(level, band).clamp(-99, 99).pow(4).sum(3)
+            energy = energy + F.pad(own, (0, columns - own.shape[2], 0, rows - own.shape[1]))
+        return (F.avg_pool2d(energy[:, None], SKIP_SIDE) * SKIP_SIDE**2 < SKIP_ENERGY).float()
+
+    def skipped(self, level: int, logits: Tensor) -> Tensor:
+        flags = self.quiet_blocks(level)
+        known = F.pad(flags, (1, 0, 1, 0))
+        bias, left, above = logits.split(1, 1)
+        logit = bias + left * known[..., 1:, :-1] + above * known[..., :-1, 1:]
+        nats = (F.softplus(logit) - flags * logit).sum((1, 2, 3))
+        self.nats, self.cost = self.nats + nats.detach(), self.cost + nats
+        return flags
 
     def choose(self, slot: Slot, wanted: Tensor, mean: Tensor, parameters: Tensor) -> Decoded:
         weight = ERROR_WEIGHT * (CHROMA_WEIGHT if slot.colours.start else 1)
@@ -89,7 +112,7 @@ class Refining(Quantiser):
 
     def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
         value, offset, quantiser = super().code(slot, mean, parameters)
-        probe = slot.of(self.probes[slot.level][slot.band])
+        probe = slot.of(self.probes[slot.level][slot.band]) * slot.valid
         seen = 2 * ERROR_WEIGHT * (value - self.wanted(slot))  # The trellis has this slope already.
         self.cost = self.cost - self._by_picture(probe * seen)
         return Decoded(value + probe, offset + probe, quantiser)

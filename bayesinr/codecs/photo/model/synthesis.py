@@ -13,32 +13,36 @@ from bayesinr.codecs.photo.layout import (
     siren_shape,
 )
 from bayesinr.codecs.photo.model.batch import Batch
-from bayesinr.codecs.photo.model.context import Weights
+from bayesinr.codecs.photo.model.context import Weights, limited
 from bayesinr.devices import mixed_precision
 from bayesinr.variational.layers import run_siren
 
 
 def _learned(
-    weights: Weights, blocks: int, planes: Tensor, state: Tensor, ratios: Tensor
+    weights: Weights, network: PhotoNetwork, planes: Tensor, state: Tensor, ratios: Tensor
 ) -> Tensor:
     """A change to `planes`, then the learned features: (batch, channels, rows, columns)."""
 
     def dense(name: str, x: Tensor) -> Tensor:
         return F.linear(x, weights[f"synthesis.{name}.weight"], weights[f"synthesis.{name}.bias"])
 
+    def settled(x: Tensor) -> Tensor:
+        return limited(x) if network.integer_synthesis else x
+
     height, width = planes.shape[2:]
     padded = F.pad(planes, (1, 1 + width % 2, 1, 1 + height % 2), mode="replicate")
     detail = (padded[:, :, 1:-1, 1:-1] - F.avg_pool2d(padded, 3, 1)) / ratios
     detail = (detail * (detail.abs() + 1).rsqrt()).contiguous(memory_format=torch.channels_last)
-    x = F.conv2d(detail, weights["synthesis.from_picture.weight"], stride=2, padding=1)
-    x = dense("from_state", state.contiguous()) + x.permute(0, 2, 3, 1)
-    for name in (f"blocks.{number}" for number in range(blocks)):
+    x = F.conv2d(settled(detail), weights["synthesis.from_picture.weight"], stride=2, padding=1)
+    x = settled(dense("from_state", state.contiguous()) + x.permute(0, 2, 3, 1))
+    for name in (f"blocks.{number}" for number in range(network.synthesis_blocks)):
         mix = weights[f"synthesis.{name}.mix.weight"]
         # No probability depends on these, and their sum stays in float32.
         with mixed_precision(x.device):
             mixed = F.conv2d(x.permute(0, 3, 1, 2), mix, padding=1, groups=len(mix))
-            hidden = dense(f"{name}.expand", mixed.permute(0, 2, 3, 1)).relu()
-            x = x + dense(f"{name}.project", hidden)
+            hidden = dense(f"{name}.expand", settled(mixed).permute(0, 2, 3, 1))
+            hidden = limited(hidden, 0) if network.integer_synthesis else hidden.relu()
+            x = settled(x + dense(f"{name}.project", hidden))
     out = F.pixel_shuffle(dense("head", x).permute(0, 3, 1, 2).contiguous(), 2)
     return out[:, :, :height, :width]
 
@@ -61,7 +65,7 @@ def picture_of(
     planes, shape = planes.permute(0, 3, 1, 2).contiguous(), siren_shape(network)
     siren = siren or [weights[f"siren.{n}"] * scale for n, scale in enumerate(SIREN_SCALES)]
     ratios = pixel_ratios(batch)
-    learned = _learned(weights, network.synthesis_blocks, planes, state, ratios)
+    learned = _learned(weights, network, planes, state, ratios)
     (height, width), padded = planes.shape[2:], F.pad(planes, (2, 2, 2, 2), mode="replicate")
     ratios = ratios[..., :height, :width]
     near = (

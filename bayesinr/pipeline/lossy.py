@@ -1,0 +1,191 @@
+"""Drawing a file's lossy parts: tile by tile, and each after the pictures that it refers to."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs import CODECS, codec_of
+from bayesinr.codecs.interface import Link, Referred
+from bayesinr.codecs.loading import as_prior
+from bayesinr.errors import FormatError, damaged
+from bayesinr.format.container import Container
+from bayesinr.format.lossy_tiles import OVERLAP, Box
+from bayesinr.images.blending import Blend
+from bayesinr.images.picture import Picture
+from bayesinr.images.resampling import resampled
+from bayesinr.kernels.threads import Threads
+from bayesinr.losses import listing
+from bayesinr.memory import require_memory
+from bayesinr.pipeline.opened import Drawing, Opened
+from bayesinr.settings import MAX_KEY_INTERVAL, Rectangle
+
+PLANE_BYTES = 12  # Of a reference, for each pixel.
+
+
+class Place(NamedTuple):
+    """Of a part: a page's own colours are its band 0."""
+
+    file: Opened
+    page: int
+    band: int
+
+    @property
+    def part(self) -> Container:
+        return self.file.pages[self.page][self.band]
+
+    @property
+    def boxes(self) -> list[Box]:
+        part = self.part
+        whole = slice(0, part.height), slice(0, part.width)
+        return part.lossy_tiles.tiling.boxes if part.lossy_tiles else [whole]
+
+    @property
+    def can_be_referred(self) -> bool:
+        is_lossy = not (self.part.exact or self.part.source)
+        return is_lossy and CODECS[as_prior(self.file.prior).kind].links
+
+    def key(self, tile: int) -> Hashable:
+        return self.file.digest, self.page, self.band, tile
+
+    def tile(self, number: int) -> Container:
+        own = self.part.lossy_tile(number) if self.part.lossy_tiles else self.part
+        if own.is_cut and not self.file.how.partial:
+            check_tiles(self, [number])
+        return own
+
+    def referred(self, tile: int) -> "Place | None":
+        own = self.tile(tile)
+        kind = CODECS[as_prior(self.file.prior).kind].linked_decoder.referred(own)
+        if kind == Referred.NOTHING:
+            return None
+        other = self.before(kind)
+        if not other or not other.can_be_referred or other.boxes != self.boxes:
+            raise damaged("one of its pictures refers to another that does not fit it")
+        return other
+
+    def before(self, kind: Referred) -> "Place | None":
+        if kind == Referred.BAND:
+            return self._replace(band=self.band - 1) if self.band else None
+        file = self.file if self.page else self.file.reference
+        return place_in(file, self.page - 1, self.band) if file else None
+
+
+def place_in(file: Opened, page: int, band: int) -> Place | None:
+    """The page -1 is the last."""
+    return Place(file, page % len(file.pages), band) if band < len(file.pages[page]) else None
+
+
+def check_tiles(place: Place, numbers: list[int]) -> None:
+    """Before the work, so that one error names them all."""
+    if not (tiles := place.part.lossy_tiles):
+        return
+    if bad := [n for n in numbers if len(tiles.payload(n)) < tiles.size_of(n)]:
+        count = f"{len(bad):,} of its {tiles.tiling.total:,} tiles"
+        text = f"{count} {'is' if len(bad) == 1 else 'are'} cut or damaged"
+        text += f": tile {listing([n + 1 for n in bad], 4)}"
+        if not place.file.how.partial:
+            raise FormatError(f"{text}; get another copy, or decompress --partial draws the rest")
+        place.file.note_damage(f"{text}; those are drawn from what is intact")
+
+
+def exact_planes(place: Place | None, tile: int, threads: Threads) -> np.ndarray | None:
+    """What a picture that refers to this one is coded against."""
+    chain, planes, files = [], None, set[int]()
+    while place and (planes := place.file.references.recall(place.key(tile))) is None:
+        chain.append(place)
+        files.add(id(place.file))
+        if len(files) > MAX_KEY_INTERVAL:
+            raise damaged(f"it rests on more than {MAX_KEY_INTERVAL:,} other files")
+        with place.file.named():
+            place = place.referred(tile)
+    for place in reversed(chain):
+        prior, own = as_prior(place.file.prior), place.tile(tile)
+        codec = CODECS[prior.kind]
+        require_memory((codec.decoding_bytes + 4 * PLANE_BYTES) * own.width * own.height)
+        with place.file.named():
+            planes = codec.linked_decoder.exact_planes(own, prior, threads, planes)
+        place.file.references.hold(place.key(tile), planes)
+    return planes
+
+
+def _link(place: Place, tile: int, threads: Threads) -> Link:
+    """Its planes are held if a picture that is drawn later is likely to need them."""
+    file, reference = place.file, exact_planes(place.referred(tile), tile, threads)
+    is_last = place == (file, len(file.pages) - 1, len(file.pages[-1]) - 1)
+    if reference is None and is_last:
+        return Link()
+    if len(file.pages) > 1:
+        page = file.pages[place.page]
+        file.references.make_room(2 * PLANE_BYTES * len(page) * page[0].width * page[0].height)
+    return Link(reference, partial(file.references.hold, place.key(tile)))
+
+
+def _drawn_tile(
+    place: Place, tile: int, like: Picture, size: tuple[int, int], threads: Threads, texture: bool
+) -> np.ndarray:
+    prior, own = as_prior(place.file.prior), place.tile(tile)
+    codec = codec_of(own, prior.kind)
+    if not codec.links:
+        return codec.decoder.decode(own, like, prior, size, threads, texture)
+    link = _link(place, tile, threads)
+    return codec.linked_decoder.decode(own, like, prior, size, threads, texture, link)
+
+
+def reduction(part: Container, size: tuple[int, int]) -> int:
+    """How many times smaller than it is a picture in tiles is drawn, on its way to `size`."""
+    room = min(part.height // size[0], part.width // size[1]) // 2
+    return min(1 << max(room.bit_length() - 1, 0), OVERLAP)
+
+
+def _meets(box: Box, region: Rectangle | None) -> bool:
+    spans = () if region is None else ((region.top, region.height), (region.left, region.width))
+    return all(x.start < a + n and a < x.stop for x, (a, n) in zip(box, spans, strict=False))
+
+
+def drawn(
+    place: Place,
+    like: Picture,
+    size: tuple[int, int],
+    threads: Threads,
+    how: Drawing,
+) -> np.ndarray:
+    """Samples at `size`, (height, width), or larger. Only those in any region need be right."""
+    texture, region = how.texture, how.region
+    if not (part := place.part).lossy_tiles:
+        return _drawn_tile(place, 0, like, size, threads, texture)
+    times, held = reduction(part, size), place.file.references
+    wanted = [n for n, box in enumerate(place.boxes) if _meets(box, region)]
+    check_tiles(place, wanted)
+    shape = *(-(-x // times) for x in part.size), like.pixels.shape[2]
+    blend = Blend(shape, like.pixels.dtype, OVERLAP // times)
+    errors = []
+    for done, tile in enumerate(wanted, 1):
+        box = tuple(slice(x.start // times, -(-x.stop // times)) for x in place.boxes[tile])
+        height, width = (x.stop - x.start for x in box)
+        if (pixels := held.recall(key := (place.key(tile), times, texture))) is None:
+            try:
+                pixels = _drawn_tile(place, tile, like, (height, width), threads, texture)
+            except FormatError as error:
+                errors.append(error)
+                if not place.tile(tile).is_cut or len(errors) == len(wanted):
+                    raise
+                continue  # Not even its first layer is intact, so it stays black.
+            pixels = resampled(pixels, width, height)
+        if region:  # The next is most often in the same tiles.
+            held.hold(key, pixels)
+        blend.add(box, pixels)
+        how.progress(done / len(wanted))
+    return blend.pixels()
+
+
+def by_pixel(file: Opened, function: str, threads: Threads) -> np.ndarray:
+    """One of the decoder's maps of the first part, (height, width)."""
+    place, prior = Place(file, 0, 0), as_prior(file.prior)
+    codec, amounts = CODECS[prior.kind], np.empty(place.part.size, np.float32)
+    of_tile: Callable[..., np.ndarray] = getattr(codec.decoder, function)
+    for tile, box in enumerate(place.boxes):
+        link = [exact_planes(place.referred(tile), tile, threads)] if codec.links else []
+        amounts[box] = of_tile(place.tile(tile), prior, threads, *link)
+    return amounts
