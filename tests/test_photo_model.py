@@ -18,12 +18,13 @@ from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.growth import grown
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
 from bayesinr.codecs.photo.measuring import figures_of
-from bayesinr.codecs.photo.model import context
+from bayesinr.codecs.photo.model import context, synthesis
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Learning, Quantiser, Refining, error_nats, forward
 from bayesinr.codecs.photo.model.synthesis import picture_of
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.pyramid import analyse
+from bayesinr.codecs.photo.reference import reference_of
 from bayesinr.codecs.photo.refine import unseen_gradient
 from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
 from bayesinr.codecs.photo.synthesis import Tile, finish, windows
@@ -75,14 +76,21 @@ def replaying(kind, noted):
     return quantiser
 
 
-def case(prior, height, width, colour, is_mapped=False):
+def case(prior, height, width, colour, is_mapped=False, refers=False):
     prior = bayesinr.load_prior(prior)
     planes = planes_of(Picture(pixels=photo(height, width)[..., : 3 if colour else 1]))
     weights = {name: torch.tensor(x) for name, x in prior.tensors.items()}
     rng = np.random.default_rng(0)
     cells, levels = rng.integers(-3, 4, cells_of(height, width, 3)), rng.integers(-6, 7, (6, 2))
     step_map = StepMap(3, cells, levels) if is_mapped else FLAT
-    return networks_of(prior), weights, planes, Canvas(height, width, colour, 1000, step_map)
+    canvas = Canvas(height, width, colour, 1000, step_map)
+    if prior.network.skip_blocks:
+        planes[:, : width // 2] *= 0.05
+    if refers:
+        earlier = planes + rng.normal(0, 2, planes.shape).astype("f4")
+        earlier[height // 2 :] = np.roll(earlier[height // 2 :], 3, 1)
+        canvas = canvas._replace(reference=reference_of(earlier, 1000, colour=colour))
+    return networks_of(prior), weights, planes, canvas
 
 
 def rms(x):
@@ -99,6 +107,7 @@ def both_walks(networks, weights, planes, canvas, kind=Refining):
     return level, replayed, state[0], picture[0]
 
 
+P3 = "/tmp/w/t3.safetensors"
 CASES = pytest.mark.parametrize(
     "arguments",
     [
@@ -106,8 +115,11 @@ CASES = pytest.mark.parametrize(
         ("photo1", 38, 27, False),
         ("photo2", 75, 54, True, True),
         (PINNED / "user.safetensors", 21, 34, True),
+        (P3, 53, 141, True),
+        (P3, 91, 78, True, True, True),
+        (P3, 70, 85, False, False, True),
     ],
-    ids=["two tiles", "grey", "step map", "narrow network"],
+    ids=["two tiles", "grey", "step map", "narrow network", "skips", "reference", "grey reference"],
 )
 
 
@@ -125,7 +137,23 @@ def test_the_two_walks_agree(arguments):
         assert rms(drawn.transpose(1, 2, 0) - picture[tile.pixels].detach().numpy()) < 0.02
 
 
-def round_as_the_kernels_do(monkeypatch, weights, limits_stop=False):
+def round_synthesis(weights, networks):
+    def put(name, matrix, bias=None):
+        weights[f"{name}.weight"].flatten(1)[:] = torch.tensor(matrix)
+        if bias is not None:
+            weights[f"{name}.bias"][:] = torch.tensor(bias / UNIT)
+
+    (stem,), channels = networks.stem.layers, networks.network.channels
+    put("synthesis.from_state", stem.matrix[:, :channels], stem.bias)
+    patches = stem.matrix[:, channels:].reshape(-1, 4, 4, 3).transpose(0, 3, 1, 2)
+    put("synthesis.from_picture", patches.reshape(channels, -1))
+    for number, block in enumerate(networks.blocks):
+        put(f"synthesis.blocks.{number}.mix", block.mix.T)
+        for name, layer in zip(("expand", "project"), block.layers, strict=True):
+            put(f"synthesis.blocks.{number}.{name}", layer.matrix, layer.bias)
+
+
+def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
     """So that the same hidden units are open."""
 
     def rounded(function):
@@ -141,10 +169,13 @@ def round_as_the_kernels_do(monkeypatch, weights, limits_stop=False):
         for band in bands:
             snap_to_grid(band.detach().numpy())
 
-    monkeypatch.setattr(context, "_limited", limited)
+    monkeypatch.setattr(context, "limited", limited)
+    monkeypatch.setattr(synthesis, "limited", limited)
     monkeypatch.setattr(context, "unlift", unlift)
     monkeypatch.setattr(context, "_squash", rounded(context._squash))
     monkeypatch.setattr(context._Level, "_dense", rounded(context._Level._dense))
+    if networks.network.integer_synthesis:
+        round_synthesis(weights, networks)
     for name, weight in weights.items():
         if name.endswith("levels"):
             weight.mul_(UNIT).round_().div_(UNIT)
@@ -157,7 +188,7 @@ def round_as_the_kernels_do(monkeypatch, weights, limits_stop=False):
 @CASES
 def test_the_written_gradient_is_autograds(arguments, monkeypatch):
     networks, weights, planes, canvas = case(*arguments)
-    round_as_the_kernels_do(monkeypatch, weights)
+    round_as_the_kernels_do(monkeypatch, weights, networks)
     _, replayed, _, _ = both_walks(networks, weights, planes, canvas)
     replayed.cost.backward()
     gradients = unseen_gradient(replayed.noted, planes, networks, coded_siren(networks))
@@ -169,7 +200,7 @@ def test_the_written_gradient_is_autograds(arguments, monkeypatch):
 @CASES
 def test_the_gradient_by_every_weight_is_autograds(arguments, monkeypatch):
     networks, weights, planes, canvas = case(*arguments)
-    round_as_the_kernels_do(monkeypatch, weights, limits_stop=True)
+    round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=True)
     learned = {x: weights[x].requires_grad_() for x in learned_tensors(networks.network)}
     _, replayed, _, _ = both_walks(networks, weights, planes, canvas, Learning)
     replayed.cost.backward()

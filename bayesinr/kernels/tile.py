@@ -90,13 +90,15 @@ def multiply(
     `fuses`, each product and each sum is rounded, in order, so that all machines agree.
     """
     lanes, height = _registers()
-    done = Int(0)
-    for vectors in (_VECTORS, 2, 1):
+    # A product that is not fused needs a register of its own. Of AVX2's sixteen, that would push
+    # one of the sums out to memory, which takes half as long again.
+    done, most = Int(0), _VECTORS - (lanes == 8 and (left.is_whole or not fuses))
+    for vectors in range(most, 0, -1):
         width = vectors * lanes
         stop = done + (Int(columns) - done) // width * width
         for first in steps(stop, width, done):
             for top in steps(rows, height):
                 _tile(left, right, sums, top, first, (Int(skipped), inner), vectors, fuses)
         done = stop
-        if isinstance(columns, int) and columns % (_VECTORS * lanes) % width == 0:
+        if isinstance(columns, int) and columns % (most * lanes) % width == 0:
             break
