@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import reduce
+from importlib import import_module
 from operator import mul
 from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 LANES = 16
 I16, I32, I64, FLOAT = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -37,6 +36,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def _cgutils() -> Any:
+    """Only compiling imports numba."""
+    return import_module("numba.core.cgutils")
+
+
 def emitter() -> Any:
     return _tracing.get()[1]
 
@@ -55,7 +59,7 @@ def maths(name: str, *vectors: Any, flags: Sequence[str] = ()) -> Any:
     """One of LLVM's own functions of float vectors."""
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
-    function = cgutils.get_or_insert_function(
+    function = _cgutils().get_or_insert_function(
         emitter().module, signature, f"llvm.{name}.v{kind.count}f32"
     )
     return emitter().call(function, vectors, fastmath=flags)
@@ -169,7 +173,9 @@ class Array:
             offset = offset * length + place
             if context.enable_boundscheck:
                 for end in (0, count - 1 if axis == len(places) - 1 else 0):
-                    cgutils.do_boundscheck(context, builder, (Int(place) + end).value, length.value)
+                    _cgutils().do_boundscheck(
+                        context, builder, (Int(place) + end).value, length.value
+                    )
         return builder.bitcast(builder.gep(self.data, [offset.value]), kind.as_pointer())
 
     def part(self, index: Int) -> "Array":
@@ -241,7 +247,7 @@ class Held:
     """A variable, which LLVM keeps in a register."""
 
     def __init__(self, value: Any) -> None:
-        self._slot = cgutils.alloca_once(emitter(), value.type)
+        self._slot = _cgutils().alloca_once(emitter(), value.type)
         self.value = value
 
     @property
@@ -255,7 +261,7 @@ class Held:
 
 def steps(stop: Int | int, step: int = 1, start: Int | int = 0) -> Iterator[Int]:
     ends = Int(start).value, Int(stop).value, I64(step)
-    with cgutils.for_range_slice(emitter(), *ends) as (index, _):
+    with _cgutils().for_range_slice(emitter(), *ends) as (index, _):
         yield Int(index)
 
 
@@ -271,6 +277,7 @@ def trace(
     values: Sequence[Any],
 ) -> None:
     """Emit the function's code for numba's arguments."""
+    from numba import types
 
     def argument(kind: Any, value: Any) -> Array | Int | Lanes:
         if isinstance(kind, types.Float):
@@ -280,7 +287,7 @@ def trace(
         if kind.layout != "C":
             raise TypeError(f"{function.__name__} takes only C-contiguous arrays")
         array = context.make_array(kind)(context, builder, value)
-        shape = map(Int, cgutils.unpack_tuple(builder, array.shape))
+        shape = map(Int, _cgutils().unpack_tuple(builder, array.shape))
         return Array(array.data, context.get_data_type(kind.dtype), list(shape))
 
     token = _tracing.set((context, builder))
