@@ -64,9 +64,9 @@ _SUFFIX_OF_HOME = {Home.TIFF: ".tif", Home.PNG: ".png", Home.JPEG: ".jpg"}
 
 def format_of(suffix: str) -> str | None:
     """Pillow's name for it, if it has one."""
-    return (
-        "NPY" if suffix.lower() == npy.SUFFIX else Image.registered_extensions().get(suffix.lower())
-    )
+    # Pillow would import all its plugins to answer.
+    usual = {npy.SUFFIX: "NPY", ".png": "PNG", ".tif": "TIFF"}.get(suffix.lower())
+    return usual or Image.registered_extensions().get(suffix.lower())
 
 
 def format_for(path: Path) -> str:

@@ -16,6 +16,7 @@ from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.layout import learned_tensors
 from bayesinr.codecs.photo.learning.errors import error_examples, fitted_head
 from bayesinr.codecs.photo.learning.examples import Example, Examples, step_index_at
+from bayesinr.codecs.photo.learning.films import Films
 from bayesinr.codecs.photo.learning.growth import grown, unfitted
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
 from bayesinr.codecs.photo.measuring import figures_of
@@ -23,8 +24,6 @@ from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.gradients import by_weights
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.points import pixels_of
-from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.reference import matched
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.devices import batch_bytes, on_device
 from bayesinr.images.picture import Picture
@@ -64,18 +63,7 @@ def most_deviations(shape: SirenShape) -> np.ndarray:
 
 
 def _figures(networks: Networks, example: Example) -> tuple[float, float, float]:
-    return figures_of(networks, search_of(*example[:2]), coded_siren(networks), example.planes)
-
-
-def with_reference(networks: Networks, example: Example) -> Example:
-    """With the picture before it coded, and then decoded as its reference."""
-    if example.before is None:
-        return example
-    planes, canvas, _ = with_reference(networks, example.before)
-    known = walk(networks, canvas, search_of(planes, canvas), Threads()).exact_planes()
-    planes, canvas, _ = example
-    reference = matched(known, analyse(planes), canvas.step, colour=canvas.colour).reference
-    return Example(planes, canvas._replace(reference=reference))
+    return figures_of(networks, search_of(*example), coded_siren(networks), example.planes)
 
 
 def cost_of(networks: Networks, example: Example) -> float:
@@ -91,6 +79,7 @@ class PhotoTrainer(Trainer):
         self.pool, self.ranks, self.tuning = setup.pool, setup.ranks, setup.tuning
         self.setup, self.threads, self.start = setup, setup.threads, _first_tensors(setup)
         self.examples = Examples(self.config, self.pool, is_general=not self.tuning)
+        self.films, self._due = Films(self.pool.rng), 0.0
         crops = [_middle(picture, CROP_SIDE) for picture in setup.held]
         self.held = [Example.of(crop, index) for crop in crops for index in _HELD_INDICES]
         self.weights = {
@@ -104,15 +93,27 @@ class PhotoTrainer(Trainer):
 
     def step(self, done: float) -> None:
         """Each thread takes examples of its own, and a GPU as many as fill it."""
-        self.learn(self.examples.take_many(self.takes, self.threads), done)
+        examples = self.examples.take_many(self.takes, self.threads)
+        self.learn(self._with_references(examples), done)
         self.optimiser.between_steps()
+
+    def _with_references(
+        self, examples: list[Example], tensors: Tensors | None = None
+    ) -> list[Example]:
+        """With a share of them replaced by frames of films."""
+        self._due += (
+            len(examples) * self.config.fit.reference_share * self.config.network.references
+        )
+        count, self._due = divmod(self._due, 1)
+        if not count:
+            return examples
+        networks = Networks(self.config.network, tensors or self.tensors())
+        with Threads(self.threads) as threads:
+            frames = self.films.in_place_of(examples[: int(count)], networks, threads)
+        return [*frames, *examples[int(count) :]]
 
     def learn(self, examples: list[Example], done: float) -> None:
         fit, way = self.config.fit, self._by_torch if self.setup.uses_torch else self._by_kernels
-        if any(x.before for x in examples):
-            with Threads(self.threads) as threads, np.errstate(all="ignore"):
-                networks = Networks(self.config.network, self.tensors())
-                examples = threads.map(partial(with_reference, networks), examples)
         gradients, figures = way(examples)
         rate = fit.tuning_learning_rate if self.tuning else fit.learning_rate
         self.optimiser.step(gradients, rate, (1 - done) / fit.decay_share)
@@ -140,7 +141,7 @@ class PhotoTrainer(Trainer):
 
         def flat_gradient(example: Example) -> np.ndarray:
             with np.errstate(all="ignore"):  # A fit may diverge.
-                found = weight_gradients(network, tensors, search_of(*example[:2]), example.planes)
+                found = weight_gradients(network, tensors, search_of(*example), example.planes)
                 return example.weight * np.concatenate([found[x].ravel() for x in self.weights])
 
         def figures() -> Tensor:
@@ -169,7 +170,7 @@ class PhotoTrainer(Trainer):
     def _error_head(self, tensors: Tensors, count: int) -> Tensors:
         networks, rng, examples = Networks(self.config.network, tensors), self.pool.rng, []
         for _ in range(count):
-            planes, canvas, _ = with_reference(networks, self.examples.take(mapped_share=0.5)[0])
+            planes, canvas = self._with_references(self.examples.take(0.5), tensors)[0]
             level = walk(networks, canvas, search_of(planes, canvas), Threads())
             examples.append(error_examples(level, planes, rng))
         return fitted_head(tensors, examples, rng)
@@ -178,7 +179,7 @@ class PhotoTrainer(Trainer):
         networks = Networks(self.config.network, tensors)
 
         def pixels_at(crop: Picture, share: float) -> Pixels:
-            planes, canvas, _ = Example.of(crop, step_index_at(share))
+            planes, canvas = Example.of(crop, step_index_at(share))
             level = walk(networks, canvas, search_of(planes, canvas), Threads())
             return pixels_of(level, planes, Threads())
 

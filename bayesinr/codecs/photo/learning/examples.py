@@ -10,9 +10,7 @@ import numpy as np
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.config import PhotoConfig
 from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, masking_octaves
-from bayesinr.codecs.photo.learning.frames import frames_of
 from bayesinr.codecs.photo.step_map import FLAT, StepMap
-from bayesinr.codecs.step_search import LAST_INDEX
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.threads import Threads
@@ -25,14 +23,12 @@ _STEP_SHARES, _STEP_INDICES = (0, 0.05, 0.93, 0.98, 1), (480, 820, 1320, 1500, 1
 _GOLDEN = 0.618034  # Its multiples spread evenly.
 _OVERLAP = 16
 _MOST_SMALL = 16  # Pictures in a step, if they are small. Each has a fixed cost.
-_DRAWN_SHARE, _MAPPED_SHARE, _CHAINED_SHARE = 0.02, 0.2, 0.25
-_EARLIER_STEPS = 0, 0, 0, -40, -160, -160, 60  # The most that a reference's step index differs by.
+_DRAWN_SHARE, _MAPPED_SHARE = 0.02, 0.2
 
 
 class Example(NamedTuple):
     planes: np.ndarray  # (height, width, 3) in levels.
     canvas: Canvas
-    before: "Example | None" = None  # What its reference is to be decoded from.
 
     @classmethod
     def of(cls, picture: Picture, index: int) -> "Example":
@@ -78,19 +74,6 @@ def _some_map(planes: np.ndarray, rng: np.random.Generator) -> StepMap:
     return StepMap.of(bits, octaves, np.rint(weights * is_for_eye).astype(int))
 
 
-def _with_earlier(example: Example, rng: np.random.Generator) -> Example:
-    """As a later picture of its scene. The earlier one may itself have a reference."""
-    canvas, count = example.canvas, 2 + (rng.random() < _CHAINED_SHARE)
-    frames, colour = frames_of(example.planes, count, canvas.step, rng, colour=canvas.colour)
-    made = None
-    for later, planes in zip(reversed(range(count)), frames, strict=True):
-        change = rng.choice(_EARLIER_STEPS) * rng.random() * bool(later)
-        index = int(np.clip(canvas.step_index + change, _STEP_INDICES[0], LAST_INDEX))
-        made = Example(planes, canvas._replace(colour=colour, step_index=index), made)
-    assert made
-    return made
-
-
 class Examples:
     def __init__(self, config: PhotoConfig, pool: Pool, *, is_general: bool) -> None:
         """A general prior's crops are varied, and several make one picture."""
@@ -124,13 +107,11 @@ class Examples:
             for planes, colour, share in zip(pieces, colours, shares, strict=True):
                 canvas = Canvas(len(planes), planes.shape[1], colour, step_index_at(share))
                 is_mapped = self.config.network.step_map and rng.random() < mapped_share
-                example = Example(
+                yield Example(
                     planes, canvas._replace(map=_some_map(planes, rng) if is_mapped else FLAT)
                 )
-                refers = self.config.network.references and rng.random() < reference_share
-                yield _with_earlier(example, rng) if refers else example
 
-        works, reference_share = [], self.config.fit.reference_share
+        works = []
         for rng in self.pool.rng.spawn(count):
             crops, is_collage = self._crops()
             shares = (self._share + _GOLDEN * np.arange(1, 2 if is_collage else len(crops) + 1)) % 1

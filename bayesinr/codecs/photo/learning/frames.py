@@ -7,7 +7,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-_BAND_SHARE, _UNRELATED_SHARE, _GREY_SHARE = 0.12, 0.05, 0.2
+_LUMA = np.array([1, 0, 0], np.float32)
+_CUT_SHARE, _GREY_SHARE = 0.02, 0.2
 _MOST_NOISE = 14  # In levels.
 
 
@@ -41,32 +42,36 @@ def _other(planes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.roll(planes[::-1], rng.integers(planes.shape[:2]), (0, 1))
 
 
-def _changed(planes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Everywhere, as by a shaking camera, a drifting sample, another focus or another light."""
-    size, kind = planes.shape, rng.random()
-    if kind < 0.15:
-        planes = _moved(planes, rng.normal(0, _log_uniform(0.03, 1.5, rng), 2))
-    elif kind < 0.3:
+def _changed(planes: np.ndarray, kind: float, size: float, rng: np.random.Generator) -> np.ndarray:
+    """Everywhere, as by a shaking camera, a drifting sample or another focus. Both are 0 to 1."""
+    if kind < 0.12:
+        return _moved(planes, rng.normal(0, 0.03 * 50**size, 2))
+    if kind < 0.26:
         reach = _log_uniform(6, 80, rng)
-        flow = np.dstack([_field(size, reach, rng) for _ in range(2)])
-        planes = _moved(planes, flow * _log_uniform(0.05, 2, rng))
-    elif kind < 0.42:
-        share = _field(size, _log_uniform(10, 100, rng), rng) * rng.uniform(0.1, 0.6)
-        planes = planes + share.clip(-0.5, 1) * (_blurred(planes, int(rng.integers(1, 5))) - planes)
-    elif kind < 0.5:
-        planes = planes + _log_uniform(0.03, 0.5, rng) * (_other(planes, rng) - planes)
-    if rng.random() < 0.4:
-        light = rng.normal() + _field(size, _log_uniform(20, 200, rng), rng) * rng.random()
-        black = np.array([-128 * 3**0.5, 0, 0], "f4")
-        planes = black + (planes - black) * np.exp(light * _log_uniform(0.003, 0.2, rng))
+        flow = np.dstack([_field(planes.shape, reach, rng) for _ in range(2)])
+        return _moved(planes, flow * 0.05 * 40**size)
+    if kind < 0.36:
+        share = _field(planes.shape, _log_uniform(10, 100, rng), rng) * (0.1 + size / 2)
+        return planes + share.clip(-0.5, 1) * (_blurred(planes, int(rng.integers(1, 5))) - planes)
+    if kind < 0.43:
+        return planes + 0.03 * 16**size * (_other(planes, rng) - planes)
+    if kind < 0.5:  # As another band.
+        mix = rng.normal([1, 0, 0], [0.3, 1, 1]).astype(np.float32)
+        return (planes * mix).sum(2, keepdims=True) * _LUMA
     return planes
+
+
+def _lit(planes: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
+    light = rng.normal() + _field(planes.shape, _log_uniform(20, 200, rng), rng) * rng.random()
+    black = -128 * 3**0.5 * _LUMA
+    return black + (planes - black) * np.exp(light * size)
 
 
 def _with_objects(planes: np.ndarray, scene: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Some parts have moved, come or gone."""
-    for _ in range(rng.choice([0, 1, 1, 2, 2, 3])):
-        field = _field(planes.shape, _log_uniform(10, 90, rng), rng)
-        cover = ((field - rng.uniform(0.3, 2)) * _log_uniform(3, 60, rng)).clip(0, 1)
+    for _ in range(rng.choice([0, 1, 1, 1, 2])):
+        field = _field(planes.shape, _log_uniform(7, 70, rng), rng)
+        cover = ((field - rng.uniform(0.7, 2.2)) * _log_uniform(3, 60, rng)).clip(0, 1)
         if rng.random() < 0.6:
             there = _moved(scene, rng.normal(0, _log_uniform(0.4, 8, rng), 2))
         else:
@@ -75,33 +80,29 @@ def _with_objects(planes: np.ndarray, scene: np.ndarray, rng: np.random.Generato
     return planes
 
 
-def _band(planes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    mix = rng.normal([1, 0, 0], [0.3, 1, 1]).astype(np.float32)
-    return (planes * mix).sum(2, keepdims=True) * np.array([1, 0, 0], "f4")
+class Film:
+    """Its frames differ from the scene in the same ways, and each has noise of its own."""
 
+    def __init__(
+        self, scene: np.ndarray, step: float, rng: np.random.Generator, *, colour: bool
+    ) -> None:
+        self.scene, self.rng, self.change = scene, rng, rng.random(2)
+        self.is_still = self.change[0] >= 0.5
+        self.colour = bool(
+            colour and not 0.43 <= self.change[0] < 0.5 and rng.random() > _GREY_SHARE
+        )
+        self.light = _log_uniform(0.002, 0.15, rng) * (rng.random() < 0.35)
+        noise = min(step * _log_uniform(0.01, 0.7, rng), _MOST_NOISE)
+        self.noise = noise * (_LUMA + (1 - _LUMA) * rng.random() ** 2)
+        self.blurs, self.is_patchy = int(rng.choice([0, 0, 1, 1, 2, 4])), rng.random() < 0.3
 
-def frames_of(
-    scene: np.ndarray, count: int, step: float, rng: np.random.Generator, *, colour: bool
-) -> tuple[list[np.ndarray], bool]:
-    """From the first, and whether they have colour. Each has noise of its own."""
-    kind, frames = rng.random(), [scene]
-    for _ in range(count - 1):
-        if kind < _BAND_SHARE and colour:
-            frames.append(scene)
-        elif kind > 1 - _UNRELATED_SHARE:
-            frames.append(_other(frames[-1], rng))
-        else:
-            frames.append(_with_objects(_changed(frames[-1], rng), scene, rng))
-    if kind < _BAND_SHARE and colour:
-        frames, colour = [_band(x, rng) for x in frames], False
-    colour = colour and rng.random() > _GREY_SHARE
-    noise = min(step * _log_uniform(0.02, 0.7, rng), _MOST_NOISE)
-    sizes = np.array([1, 0, 0], "f4") + np.array([0, 1, 1], "f4") * rng.random() ** 2
-    blurs = int(rng.choice([0, 0, 1, 1, 2, 4]))
-
-    def noisy(planes: np.ndarray) -> np.ndarray:
-        grain = _blurred(rng.standard_normal(planes.shape, np.float32), blurs) * (1 + blurs) ** 0.5
-        planes = (planes + noise * sizes * grain) * np.array([1, colour, colour], "f4")
-        return np.ascontiguousarray(planes, np.float32)
-
-    return [*map(noisy, frames[:: rng.choice([-1, 1])])], colour
+    def frame(self) -> np.ndarray:
+        rng, scene = self.rng, self.scene
+        planes = _other(scene, rng) if rng.random() < _CUT_SHARE else scene
+        planes = _with_objects(_changed(planes, self.change[0], self.change[1], rng), scene, rng)
+        planes = _lit(planes, self.light, rng) if self.light else planes
+        grain = _blurred(rng.standard_normal(scene.shape, np.float32), self.blurs)
+        if self.is_patchy:  # As after a video codec, which renews only some places.
+            grain *= (2 * _field(scene.shape, 16, rng)).clip(0, 1.5)
+        planes = planes + self.noise * (1 + self.blurs) ** 0.5 * grain
+        return np.ascontiguousarray(planes if self.colour else planes * _LUMA, np.float32)
