@@ -10,6 +10,7 @@ prepare() {
         .venv/bin/python -m pip show --quiet torch 2> /dev/null \
             || .venv/bin/python -m pip install --quiet torch==2.13.0
         .venv/bin/python -m pip install --quiet --editable ".[$extras]"
+        .venv/bin/python -m compileall -q bayesinr  # As pip does for any other install.
         echo "$wanted" > ".venv/ready-$extras"
     fi
     export PATH="$PWD/.venv/bin:$PATH"

@@ -47,11 +47,11 @@ def timed(image: Image.Image, prior: bayesinr.Prior, limit: float, bpp: float, d
 
 
 def training_rate(paths: list[Path], machine: Machine, seconds: float) -> float:
-    """Pixels a second, in steps of `photo2`'s fit.
+    """Pixels a second, in steps of `photo`'s fit.
 
     The first step, which warms up, is not counted.
     """
-    prior, pixels = bayesinr.load_prior("photo2"), []
+    prior, pixels = bayesinr.load_prior("photo"), []
     pool = Pool([*paths], forgiving_reader(MAX_PIXELS, print), np.random.default_rng(0))
     with machine.torch() as device:
         setup = Setup(

@@ -3,6 +3,7 @@
 It prints each case's time a photo, in seconds and in AVIF encodes, its peak memory and its size.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
+import bayesinr
 from bayesinr.archive.finding import find_images
 
 PROGRAM = (sys.executable, "-m", "bayesinr")
@@ -38,7 +40,7 @@ for corner in itertools.product(range(0, whole.width, 512), range(0, whole.heigh
     whole.paste(next(photos), corner)
 whole.save(output, compress_level=1)
 """
-LARGE = ((2000, 1500), (4000, 3000), (2048, 2048), (65535, 64))
+LARGE = ((2000, 1500), (4000, 3000), (65535, 64), (8000, 6000))
 FAST, QUALITY = ("--effort", "fast"), ("--quality", 50)
 
 
@@ -136,6 +138,7 @@ def main(
     prior: str = "photo",
     device: str = "cpu",
 ) -> None:
+    compileall.compile_dir(Path(bayesinr.__file__).parent, quiet=1)  # As an install has it.
     with tempfile.TemporaryDirectory() as temporary:
         (work := Path(temporary, "in")).mkdir()
         paths = [Path(shutil.copy(x, work)) for x in find_images([folder])[:photos]]

@@ -66,9 +66,13 @@ coarse_hidden = 8
 step_map = true
 error_hidden = 4
 weight_trellis = true
+references = true
+skip_blocks = true
+integer_synthesis = true
 [posterior]
 steps = 20
 [fit]
+reference_share = 0.5
 steps = 3
 crop = 24
 crops = 2

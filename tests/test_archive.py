@@ -395,7 +395,7 @@ def test_an_own_prior_travels_with_its_files(cli):
     assert ran.status == 0 and copy.name in ran.out
     assert cli("compress", "-r", "in", "-o", "shipped", *FAST).status == 0
     assert not [*Path("shipped").rglob("*.safetensors")]
-    assert "prior photo2" in cli("verify", "-r", "shipped").out
+    assert "prior photo3" in cli("verify", "-r", "shipped").out
 
 
 def odd_tree():

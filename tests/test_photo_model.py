@@ -107,7 +107,6 @@ def both_walks(networks, weights, planes, canvas, kind=Refining):
     return level, replayed, state[0], picture[0]
 
 
-P3 = "/tmp/w/t3.safetensors"
 CASES = pytest.mark.parametrize(
     "arguments",
     [
@@ -115,9 +114,9 @@ CASES = pytest.mark.parametrize(
         ("photo1", 38, 27, False),
         ("photo2", 75, 54, True, True),
         (PINNED / "user.safetensors", 21, 34, True),
-        (P3, 53, 141, True),
-        (P3, 91, 78, True, True, True),
-        (P3, 70, 85, False, False, True),
+        ("photo3", 53, 141, True),
+        ("photo3", 91, 78, True, True, True),
+        ("photo3", 70, 85, False, False, True),
     ],
     ids=["two tiles", "grey", "step map", "narrow network", "skips", "reference", "grey reference"],
 )

@@ -35,7 +35,8 @@ def config(text):
 
 
 @pytest.mark.parametrize(
-    "name", ["photo", "photo2", "bayes", "bayes-cifar10", "siren", "siren-cifar10", "paper"]
+    "name",
+    ["photo", "photo2", "photo3", "bayes", "bayes-cifar10", "siren", "siren-cifar10", "paper"],
 )
 def test_shipped_configs_are_found_by_name(name):
     assert load_config(name) == load_config(ROOT / "configs" / f"{name}.toml")

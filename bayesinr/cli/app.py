@@ -80,6 +80,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
     # Importing torch makes a million objects, which the collector would go over again and again.
     gc.set_threshold(200_000, 50, 100)
+    # OpenBLAS's idle threads would otherwise spin for a tenth of a second, on cores that we need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     if sys.stderr.isatty():
         before_compiling.append(_note_compiling)
     try:

@@ -67,7 +67,7 @@ def data_folder() -> Path:
 
 
 def shipped_names() -> dict[str, str]:
-    """Each name's file. A family's name, such as `photo`, stands for its newest: `photo2`."""
+    """Each name's file. A family's name, such as `photo`, stands for its newest: `photo3`."""
     stems = sorted((path.stem for path in SHIPPED.glob(f"*{SUFFIX}")), key=lambda x: (len(x), x))
     return {family_of(stem): stem for stem in stems} | {x: x for x in stems if x != family_of(x)}
 

@@ -1,12 +1,24 @@
-"""What a pass does at each site, between its networks. `planes` is all of a level's, end to end."""
+"""What is done at each site, between its networks. `planes` is all of a level's, end to end."""
 
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import GRID, LARGEST_COEFFICIENT, UNIT
-from bayesinr.codecs.photo.layout import CHANGED_TAPS, SEEN, SHARE, WEIGHTS
+from bayesinr.codecs.photo.layout import (
+    CHANGED_TAPS,
+    MIDDLE_STEP,
+    SEEN,
+    SHARE,
+    TOLD_STEPS,
+    WEIGHTS,
+    Entry,
+)
+from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE
 from bayesinr.entropy.symbols import COLOUR_STRIDE, LOG_SCALE
 from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT
+
+_, _CHROMA, _BENDS, _TOGETHER, _LOW, _COARSENESS, _ODD_ROW, _STEP_MAP = (x.at.start for x in Entry)
+(_FINEST, _COARSEST), _PER_SHIFT = TOLD_STEPS, UNIT / SHIFTS_PER_OCTAVE
 
 
 @part
@@ -23,6 +35,47 @@ def _grid(x: float) -> np.float32:
 def _squash(x: float | np.float32, squashed: np.ndarray) -> int:
     size = squashed[np.uint32(_clamp(abs(np.float64(x)) * GRID, len(squashed) - 1.0))]
     return -size if x < 0 else size
+
+
+@part
+def _activation(x: float | np.float32) -> float:
+    return _clamp(np.float64(np.rint(x)), float(LIMIT))
+
+
+@kernel
+def entry_features(
+    described: np.ndarray,
+    window: np.ndarray,
+    low: np.ndarray,
+    to_colour: np.float32,
+    shifts: np.ndarray,
+    told: np.ndarray,
+    places: np.ndarray,
+    rows: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """As `Entry` lists them. `told` is luma's step index, and three differences of weights."""
+    for site in range(len(places)):
+        place = np.uint64(places[site])
+        for near in range(len(window)):
+            other = np.uint64(places[site] + window[near])
+            for kind in range(4):
+                out[site, 4 * near + kind] = described[other, kind, 0]
+        for colour in range(3):
+            out[site, _BENDS + colour] = abs(described[place, 1, colour])
+            out[site, _BENDS + 3 + colour] = abs(described[place, 3, colour])
+            out[site, _LOW + colour] = _activation(low[place, colour] * to_colour)
+            out[site, _STEP_MAP + 1 + colour] = _activation(told[1 + colour] * _PER_SHIFT)
+        for chroma in range(2):
+            for kind in range(4):
+                out[site, _CHROMA + 2 * kind + chroma] = described[place, kind, 1 + chroma]
+            across = described[place, 0, 0] * described[place, 0, 1 + chroma]
+            down = described[place, 2, 0] * described[place, 2, 1 + chroma]
+            out[site, _TOGETHER + chroma] = _activation((across + down) / (4 * UNIT))
+        distance = told[0] + INDICES_PER_SHIFT * shifts[place, 0] - MIDDLE_STEP
+        out[site, _COARSENESS] = _activation(min(max(distance, _FINEST), _COARSEST) / 2)
+        out[site, _ODD_ROW] = UNIT * (rows[site] & 1)
+        out[site, _STEP_MAP] = _activation(shifts[place, 0] * _PER_SHIFT)
 
 
 @kernel

@@ -14,8 +14,6 @@ from bayesinr.codecs.photo import sites as at_sites
 from bayesinr.codecs.photo.arithmetic import (
     SCALES,
     SQUASHED,
-    UNIT,
-    activation,
     round_to_grid,
     snap_to_grid,
     squash,
@@ -29,18 +27,15 @@ from bayesinr.codecs.photo.layout import (
     LEVEL_KINDS,
     LOW,
     MAPPED_ENTRY_FEATURES,
-    MIDDLE_STEP,
     NEWS,
     PASSES,
     SKIP_SIDE,
     SKIPPED_LEVELS,
-    TOLD_STEPS,
     WINDOW,
-    Entry,
 )
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
-from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE, ratio_of
+from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, ratio_of
 from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.kernels.network import Network
 from bayesinr.kernels.threads import Threads
@@ -213,31 +208,14 @@ class Level:
         grid, network = self.grid, self.entry
         own, above = (self.canvas.map.colour_shifts(self.index + n) for n in (0, 1))
         weights = np.array([own[0] - above[0], own[1] - above[1], own[1] - own[0]])
-        described, window = (
-            self.describe(grid.view(self.planes[LOW]), self.planes),
-            grid.offsets(WINDOW),
-        )
-        lumas = np.ascontiguousarray(described[..., 0]).view(np.int64)[:, 0]  # Four at a time.
+        described = self.describe(grid.view(self.planes[LOW]), self.planes)
+        told = np.array([self.canvas.step_index + INDICES_PER_SHIFT * int(own[0]), *weights])
+        given = described, grid.offsets(WINDOW), self.planes[LOW], self.to_colour, self.shifts, told
 
         def enter_run(sites: Sites) -> None:
-            places, count = sites.places, len(sites.places)
-            here = described.take(places, 0).transpose(1, 2, 0).astype(np.float32, order="C")
-            rows, shifts = np.empty((MAPPED_ENTRY_FEATURES, count), "f4"), self.shifts.take(places)
-            rows[Entry.CHROMA.at] = here[:, 1:].reshape(-1, count)
-            rows[Entry.BENDS.at] = np.abs(here[1::2]).reshape(-1, count)
-            together = here[0, 0] * here[0, 1:] + here[2, 0] * here[2, 1:]
-            rows[Entry.TOGETHER.at] = together / (4 * UNIT)
-            rows[Entry.LOW.at] = self.planes[LOW].take(places, 0).T * self.to_colour
-            step_index = self.canvas.step_index + INDICES_PER_SHIFT * (shifts + own[0])
-            rows[Entry.COARSENESS.at] = (step_index - MIDDLE_STEP).clip(*TOLD_STEPS) / 2
-            rows[Entry.ODD_ROW.at] = UNIT * (grid.position(places)[0] & 1)
-            mapped = rows[Entry.STEP_MAP.at]
-            mapped[0], mapped[1:] = shifts, weights[:, None]
-            mapped *= UNIT / SHIFTS_PER_OCTAVE
-            features = np.zeros((count, padded(len(rows))), np.int16)
-            features[:, Entry.LUMA.at] = lumas.take(places[:, None] + window).view(np.int16)
-            others = slice(Entry.LUMA.at.stop, len(rows))
-            features[:, others] = activation(rows[others]).T
+            places = sites.places
+            features = np.zeros((len(places), padded(MAPPED_ENTRY_FEATURES)), np.int16)
+            at_sites.entry_features(*given, places, grid.position(places)[0], features)
             network(self.state, places, extra=features, add_to=self.state, at=places)
 
         threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
