@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import photo, psnr, quick, save
+from helpers import film, photo, psnr, quick, save
 from PIL import Image
 
 import bayesinr
@@ -16,14 +16,6 @@ from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.format.container import unpack
 
 FAST = "--effort", "fast"
-
-
-def film(count, height=96, width=128):
-    """A still scene with noise, and something that crosses it."""
-    frames, rng = np.stack([photo(height, width, 60, 150)] * count), np.random.default_rng(0)
-    for number, frame in enumerate(frames):
-        frame[8:24, 4 * number :][:, :16] = photo(16, 16, 350, 130)
-    return (frames + rng.normal(0, 1.5, frames.shape)).clip(0, 255).astype(np.uint8)
 
 
 def referred(data):
@@ -150,6 +142,23 @@ def test_a_sequence_has_key_pictures_so_a_lost_file_costs_a_bounded_run(cli):
     save("film/9.png", frames[4])
     ran = cli("compress", *given)
     assert ran.status == 1 and "10.png" in ran.err and "--force" in ran.err
+
+
+@pytest.mark.parametrize("mishap", ["none", "deleted", "damaged", "one file"])
+def test_force_loses_no_frame_by_replacing_its_reference(cli, mishap):
+    given = "compress", "film", "-o", "out", "--sequence", *FAST
+    saved_film(4), cli(*given), cli("decompress", "out", "-o", "before")
+    if mishap == "deleted":
+        Path("film/11.png").unlink()
+    elif mishap == "damaged":
+        Path("film/11.png").write_bytes(Path("film/11.png").read_bytes()[:200])
+    elif mishap == "one file":
+        given = "compress", "film/9.png", "-o", "out/9.bin", *FAST
+    ran, kept = cli(*given, "--force", "--quality", 70), [*Path("out").glob("replaced-*")]
+    assert len(kept) == ran.err.count("keeps") == {"none": 0, "one file": 1}.get(mishap, 3)
+    assert cli("decompress", "out", "-o", "after").status == 0
+    is_same = Path("after/11.png").read_bytes() == Path("before/11.png").read_bytes()
+    assert is_same == (mishap != "none")
 
 
 def test_a_bad_file_does_not_break_a_sequence_and_no_file_depends_unasked(cli):

@@ -171,6 +171,7 @@ def compress(
             log, force, *(path for x in plan.tasks + plan.existing for path in (x.source, x.output))
         )
 
+    from bayesinr.archive.replaced import keeping_references
     from bayesinr.archive.sequence import Sequence, named_reference
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
@@ -229,7 +230,8 @@ def compress(
 
     report = Report(verb="compress", json=json, quiet=quiet, is_batch=plan.is_batch)
     try:
-        run_plan(plan, request.fingerprint(), start, describe, report, file if is_own else None)
+        with keeping_references((x.output for x in plan.tasks if x.output != STREAM), warn):
+            run_plan(plan, request.fingerprint(), start, describe, report, file if is_own else None)
     finally:
         if log and curves:
             write_log(log, curves, force)
