@@ -18,7 +18,7 @@ from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.growth import grown
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
 from bayesinr.codecs.photo.measuring import figures_of
-from bayesinr.codecs.photo.model import context, synthesis
+from bayesinr.codecs.photo.model import context, cost, synthesis
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Learning, Quantiser, Refining, error_nats, forward
 from bayesinr.codecs.photo.model.synthesis import picture_of
@@ -30,6 +30,7 @@ from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
 from bayesinr.codecs.photo.synthesis import Tile, finish, windows
 from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
 from bayesinr.codecs.photo.walk import walk
+from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
 from bayesinr.kernels.network import LIMIT
@@ -146,6 +147,7 @@ def round_synthesis(weights, networks):
     put("synthesis.from_state", stem.matrix[:, :channels], stem.bias)
     patches = stem.matrix[:, channels:].reshape(-1, 4, 4, 3).transpose(0, 3, 1, 2)
     put("synthesis.from_picture", patches.reshape(channels, -1))
+    put("synthesis.head", networks.head.layers[0].matrix, networks.head.layers[0].bias)
     for number, block in enumerate(networks.blocks):
         put(f"synthesis.blocks.{number}.mix", block.mix.T)
         for name, layer in zip(("expand", "project"), block.layers, strict=True):
@@ -168,6 +170,19 @@ def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
         for band in bands:
             snap_to_grid(band.detach().numpy())
 
+    def probability(logit):
+        table = torch.tensor(TABLES.yes / CERTAIN, dtype=logit.dtype)
+        return table[((logit.detach() * UNIT).round().long() + 2048) // 8]
+
+    def sigmoid(x):
+        return as_if(x * probability(x) * (1 - probability(x)), probability(x))
+
+    def index_nats(parameters, *indices, real=cost.index_nats):
+        logits = as_if(parameters[1:], probability(parameters[1:]).logit())
+        return real(torch.cat([parameters[:1], logits]), *indices)
+
+    monkeypatch.setattr(cost, "index_nats", index_nats)
+    monkeypatch.setattr(torch.Tensor, "sigmoid", sigmoid)
     monkeypatch.setattr(context, "limited", limited)
     monkeypatch.setattr(synthesis, "limited", limited)
     monkeypatch.setattr(context, "unlift", unlift)
@@ -175,6 +190,13 @@ def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
     monkeypatch.setattr(context._Level, "_dense", rounded(context._Level._dense))
     if networks.network.integer_synthesis:
         round_synthesis(weights, networks)
+        projections = [x for name, x in weights.items() if name.endswith("project.weight")]
+
+        def linear(x, weight, bias, real=synthesis.F.linear):
+            is_added = any(weight is other for other in projections)
+            return (rounded(real) if is_added else real)(x, weight, bias)
+
+        monkeypatch.setattr(synthesis.F, "linear", linear)
     for name, weight in weights.items():
         if name.endswith("levels"):
             weight.mul_(UNIT).round_().div_(UNIT)
