@@ -126,6 +126,14 @@ def kinds_lost(source):
     return {str(loss.kind) for loss in picture_in(data).losses}
 
 
+def film(count, height=96, width=128):
+    """A still scene with noise, and something that crosses it."""
+    frames, rng = np.stack([photo(height, width, 60, 150)] * count), np.random.default_rng(0)
+    for number, frame in enumerate(frames):
+        frame[8:24, 4 * number :][:, :16] = photo(16, 16, 350, 130)
+    return (frames + rng.normal(0, 1.5, frames.shape)).clip(0, 255).astype(np.uint8)
+
+
 def deep(channels=3, height=40, width=48):
     """Twelve bits, of which the lowest four are not the highest again."""
     rgb = photo(height, width).astype(np.uint16)

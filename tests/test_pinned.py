@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 
+import conformance
 import numpy as np
 import pytest
 from helpers import PINNED, python
@@ -14,6 +15,8 @@ from PIL import Image
 import bayesinr
 from bayesinr.format.container import Section, unpack
 from bayesinr.format.source import Packing
+from bayesinr.pipeline.decode import draw_array
+from bayesinr.pipeline.opened import Drawing, open_file
 
 FILES, ARRAYS = sorted(PINNED.glob("*.bin")), PINNED / "arrays"
 LATENTS = """
@@ -89,13 +92,30 @@ def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
     assert_pinned_pixels(tmp_path)
 
 
+@everywhere
+def test_references_tiles_and_skipped_blocks_are_the_same_everywhere(tmp_path, environment):
+    given = "decompress", PINNED / "sequence", "-o", tmp_path, "--format", "npy"
+    ran = python("-m", "bayesinr", *given, **environment)
+    assert ran.returncode == 0, ran.stderr.decode()
+    for path in PINNED.glob("sequence/*.bin"):
+        samples = np.load(tmp_path / f"{path.stem}.npy")
+        conformance.assert_conforms(path.read_bytes(), samples, conformance.samples_of(path))
+
+
+def test_the_conformance_files():
+    for path in conformance.FILES:
+        samples, _ = draw_array(open_file(path.read_bytes(), None, path.parent, Drawing()))
+        conformance.assert_conforms(path.read_bytes(), samples, conformance.samples_of(path))
+
+
 def test_every_shipped_prior_and_every_section_is_pinned():
     from bayesinr.priors.store import SHIPPED
 
-    ids = {path.read_bytes()[3:5].hex() for path in FILES}
+    ids = {path.read_bytes()[3:5].hex() for path in conformance.FILES}
     priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]
-    assert ids == {bayesinr.load_prior(path).id for path in priors}
-    files = [unpack(path.read_bytes(), 10**6) for path in PINNED.rglob("*.bin")]
+    assert sorted(ids) == sorted(bayesinr.load_prior(path).id for path in priors)
+    files = [unpack(path.read_bytes(), 10**6) for path in conformance.FILES]
+    assert any(x.lossy_tiles for x in files)
     assert any(x.tiles and x.source for x in files) and any(x.tiles and x.exact for x in files)
     assert any(x.bands for x in files) and any(x.pages for x in files)
     assert {x.source.packing for x in files if x.source} == set(Packing)

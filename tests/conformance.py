@@ -1,0 +1,36 @@
+"""The files in `pinned/` with their samples, and what every decoder is held to."""
+
+import numpy as np
+from helpers import PINNED
+from PIL import Image
+
+from bayesinr.format.container import Section, unpack
+
+FILES = sorted(PINNED.rglob("*.bin"))
+# What the C decoder leaves to the Python one: siren files, and sources that hold no samples.
+LEFT_OUT = {
+    **dict.fromkeys(["small-siren", "small-siren-tiles", "small-siren-trellis", "whole"], "siren"),
+    "small-source-deflated": ".pgm",
+    "small-source-jpeg": ".jpg",
+    "small-source-stored": ".webp",
+}
+
+
+def samples_of(path):
+    array = path.with_suffix(".npy")
+    return np.load(array) if array.exists() else np.asarray(Image.open(path.with_suffix(".png")))
+
+
+def assert_conforms(data, samples, expected):
+    assert (samples.shape, samples.dtype) == (expected.shape, expected.dtype)
+    parts = unpack(data, 10**9).parts()
+    if all(part.exact or part.source for part in parts):
+        assert samples.tobytes() == expected.tobytes()
+    elif expected.dtype.kind == "f":
+        span = np.ptp(expected[np.isfinite(expected)].astype(float))
+        np.testing.assert_allclose(samples, expected, rtol=0, atol=span / 60000)
+    else:
+        moved = np.abs(samples.astype(int) - expected)
+        # Only a value within float32's error of a tie may move. 16 bits have 257 times as many.
+        share = 0.02 if Section.RANGE in parts[0].sections else 0.001
+        assert moved.max() <= 1 and moved.sum() <= np.ceil(share * moved.size)
