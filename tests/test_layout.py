@@ -14,7 +14,7 @@ LAYERS = [
     {"devices", "entropy"},
     {"format"},
     {"priors", "sources"},
-    {"variational"},
+    {"variational", "web"},
     {"training"},
     {"codecs", "signals"},
     {"pipeline"},

@@ -18,7 +18,6 @@ from bayesinr.blobs import Blob
 from bayesinr.errors import (
     BayesinrError,
     ImageError,
-    PriorError,
     attempt,
     explaining_memory,
     naming,
@@ -30,7 +29,7 @@ from bayesinr.kernels.threads import available_cores
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.batch import reader_runner
 from bayesinr.pipeline.decode import draw
-from bayesinr.pipeline.opened import Drawing, Opened, open_file
+from bayesinr.pipeline.opened import Drawing, Opened, open_with_any_prior
 from bayesinr.pipeline.references import References
 from bayesinr.pipeline.restoring import joined_file, volumes_of
 from bayesinr.priors.store import PriorFile, is_travelling, shipped_priors
@@ -150,14 +149,6 @@ class Verifier:
         self.prior, self.archive = prior, archive
         self.how = Drawing(max_pixels=max_pixels, references=References(references))
 
-    def _opened(self, data: Blob, beside: Path, progress: Progress) -> Opened:
-        """A tree may hold the files of several priors, so a named one is only tried first."""
-        how = self.how._replace(progress=progress)
-        with suppress(PriorError):
-            if self.prior:
-                return open_file(data, self.prior, beside, how)
-        return open_file(data, None, beside, how)
-
     def _matcher(
         self, opened: Opened, data: Blob, folder: Path, threads: int, run: Runner
     ) -> Callable[[Path], Match | None]:
@@ -185,7 +176,8 @@ class Verifier:
     def _check(
         self, path: Path, candidates: list[Path], threads: int, run: Runner, progress: Progress
     ) -> Verdict:
-        opened = self._opened(data := read_path(path), path.parent, progress)
+        data, how = read_path(path), self.how._replace(progress=progress)
+        opened = open_with_any_prior(data, self.prior, path.parent, how)
         prior, container = opened.prior, opened.container
         name = (isinstance(prior, PriorFile) and prior.shipped_as) or prior.name
         needs_none = container.source or all(part.exact for part in container.parts())

@@ -18,6 +18,7 @@ from bayesinr.cli.evaluate import evaluate
 from bayesinr.cli.fit_prior import fit_prior
 from bayesinr.cli.info import info
 from bayesinr.cli.verify import verify
+from bayesinr.cli.viewer import viewer
 from bayesinr.errors import BayesinrError, UsageError
 from bayesinr.kernels.notices import before_compiling
 
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compress, decompress, verify, fit_prior, info):
+for command in (compress, decompress, verify, fit_prior, info, viewer):
     app.command()(command)
 app.command("eval")(evaluate)
 

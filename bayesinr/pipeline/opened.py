@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -154,6 +154,16 @@ def open_file(
     return Opened(container, prior, how, head, beside, named)
 
 
+def open_with_any_prior(
+    data: Blob, named: Prior | PriorFile | None, beside: Path | None, how: Drawing
+) -> Opened:
+    """Among the files of several priors, where a `named` one is only tried first."""
+    with suppress(PriorError):
+        if named:
+            return open_file(data, named, beside, how)
+    return open_file(data, None, beside, how)
+
+
 def reference_to_code_against(
     found: Found, references: References, prior: Prior | None, max_pixels: int
 ) -> Opened:
@@ -164,16 +174,12 @@ def reference_to_code_against(
 
 
 def open_reference(found: Found, named: Prior | PriorFile | None, how: Drawing) -> Opened:
-    """Its prior may be another than the one that is `named`."""
     name, beside = (
         f"the reference {found.path or file_id(found.data).hex()}",
         found.path and found.path.parent,
     )
     with naming(name):
-        try:
-            opened = open_file(found.data, named, beside, how)
-        except PriorError:
-            opened = open_file(found.data, None, beside, how)
+        opened = open_with_any_prior(found.data, named, beside, how)
     return replace(opened, name=name, path=found.path, named_prior=named)
 
 

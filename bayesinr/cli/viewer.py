@@ -1,0 +1,107 @@
+"""`bayesinr viewer`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from bayesinr.cli.common import Force, References, counted, say, warn
+from bayesinr.errors import FormatError, LimitError, naming
+from bayesinr.files import refuse_existing, write_atomically
+from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
+from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR
+
+_MOST_EMBEDDED_BYTES = 2**28  # A browser holds a page several times over.
+
+
+class _Contents(NamedTuple):
+    priors: list[PriorFile]
+    pictures: dict[str, bytes]  # By their names.
+    references: list[bytes]  # Those that lie elsewhere.
+    like: os.stat_result | None  # Of the most private of them all.
+
+
+def viewer(
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="PAGE.html", help="[default: viewer.html]"),
+    ] = None,
+    embed: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            readable=False,
+            help="Put this folder's compressed files in the page, with all that they need.",
+        ),
+    ] = None,
+    site: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="In place of a page, write the <bayesinr-img> element."
+        ),
+    ] = None,
+    prior: Annotated[
+        str | None, typer.Option(help="Your own prior, to include with the shipped ones.")
+    ] = None,
+    reference: References = None,
+    force: Force = False,
+) -> None:
+    """Write a web page that opens compressed files, with no network and no install."""
+    from bayesinr.web.pages import site_files, viewer_page
+
+    if site and (output or embed):
+        raise typer.BadParameter("--site writes a folder, and cannot go with -o or --embed")
+    named = [read_prior(prior)] if prior else []
+    for own in named:
+        own.metadata()
+    if site:
+        files = {site / name: data for name, data in site_files([*shipped_priors(), *named])}
+        for path in files:
+            refuse_existing(path, force)
+        for path, data in files.items():
+            write_atomically(path, data, replace=force)
+        say(f'{site}: serve it, and add <script type="module" src="{site.name}/bayesinr-img.js">')
+        return
+    refuse_existing(output := output or Path("viewer.html"), force)
+    priors, pictures, references, like = _Contents([*shipped_priors()], {}, [], None)
+    if embed:
+        first = next(iter(named), None)
+        priors, pictures, references, like = _embedded(embed, first, reference or [])
+    page = viewer_page({x.hash: x for x in (*priors, *named)}.values(), pictures, references)
+    write_atomically(output, page, like=like, replace=force)
+    holding = f", with {counted(len(pictures), 'picture')}" * bool(embed)
+    say(f"{output}: {len(page) / 1e6:.1f} MB{holding}")
+
+
+def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Contents:
+    from bayesinr.archive.finding import Search
+    from bayesinr.archive.results import Archive
+    from bayesinr.format.container import read_path
+    from bayesinr.format.source import Packing
+    from bayesinr.pipeline.opened import Drawing, open_with_any_prior
+    from bayesinr.pipeline.references import References
+
+    search = Search(Archive().is_compressed, "compressed file", True)
+    entries, how = search.files([folder]), Drawing(references=References(places))
+    for entry in search.unreadable:
+        raise FormatError(f"{entry.path}: {entry.cause}")
+    for note in search.notes:
+        warn(note)
+    priors, pictures = [read_prior(DEFAULT_PRIOR), read_prior(EXACT_PRIOR)], dict[str, bytes]()
+    needed, held, size = dict[bytes, Path](), set[bytes](), 0
+    for entry in entries:
+        with naming(entry.path):
+            if (size := size + len(data := read_path(entry.path))) > _MOST_EMBEDDED_BYTES:
+                raise LimitError(f"a page holds at most {_MOST_EMBEDDED_BYTES >> 20} MiB of files")
+            chain = open_with_any_prior(data, named, entry.path.parent, how).chain()
+        if (source := chain[0].container.source) and source.packing <= Packing.JPEG_XL:
+            warn(f"{entry.path}: the page can hand out, but not draw, a file that is kept as bytes")
+        pictures[entry.relative.as_posix()] = bytes(data)
+        priors += (x.prior if isinstance(x.prior, PriorFile) else x.prior.file for x in chain)
+        needed |= {x.digest: x.path for x in chain if x.path}
+        held.add(chain[0].digest)
+    others = [path for digest, path in needed.items() if digest not in held]
+    statuses = map(os.stat, (*(x.path for x in entries), *others))
+    like = min(statuses, key=lambda x: x.st_mode & 0o77, default=None)
+    return _Contents(priors, pictures, [bytes(read_path(x)) for x in others], like)

@@ -1,0 +1,1 @@
+"""The decoder for browsers, and the pages that hold it."""
