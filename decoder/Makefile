@@ -34,6 +34,7 @@ else
 	$(LD) -r $^ -o $(BUILD)/library.o
 	$(OBJCOPY) --wildcard --keep-global-symbol='bayesinr_*' $(BUILD)/library.o
 endif
+	rm -f $@
 	$(AR) rcs $@ $(BUILD)/library.o
 
 $(BUILD)/fuzzer: fuzzer.c $(LIBRARY) $(BUILD)/cli/png.o $(BUILD)/cli/arrays.o

@@ -72,8 +72,8 @@ integer_synthesis = true
 [posterior]
 steps = 20
 [fit]
-reference_share = 0.5
 steps = 3
+reference_share = 0.5
 crop = 24
 crops = 2
 """

@@ -9,7 +9,7 @@ from helpers import CPU, PINNED, photo
 
 import bayesinr
 from bayesinr.codecs.loading import load_config
-from bayesinr.codecs.photo.arithmetic import UNIT, quantise_rows, snap_to_grid
+from bayesinr.codecs.photo.arithmetic import SCALES, UNIT, quantise_rows, snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.latents import Search
@@ -27,7 +27,7 @@ from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.reference import reference_of
 from bayesinr.codecs.photo.refine import unseen_gradient
 from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
-from bayesinr.codecs.photo.synthesis import Tile, finish, windows
+from bayesinr.codecs.photo.synthesis import Tile, box_sums, finish, windows
 from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy.symbols import CERTAIN, TABLES
@@ -181,6 +181,12 @@ def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
         logits = as_if(parameters[1:], probability(parameters[1:]).logit())
         return real(torch.cat([parameters[:1], logits]), *indices)
 
+    def scale_of(x, real=context.scale_of):
+        rows = (x.detach() * UNIT).round().long() + LIMIT
+        return as_if(real(x), torch.tensor(SCALES, dtype=x.dtype)[rows])
+
+    monkeypatch.setattr(context, "scale_of", scale_of)
+    monkeypatch.setattr(cost, "scale_of", scale_of)
     monkeypatch.setattr(cost, "index_nats", index_nats)
     monkeypatch.setattr(torch.Tensor, "sigmoid", sigmoid)
     monkeypatch.setattr(context, "limited", limited)
@@ -196,7 +202,15 @@ def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
             is_added = any(weight is other for other in projections)
             return (rounded(real) if is_added else real)(x, weight, bias)
 
+        def pooled(x, side, *rest, real=synthesis.F.avg_pool2d, **options):
+            means = real(x, side, *rest, **options)
+            if side != 3:
+                return means
+            sums = box_sums(x.detach().numpy().transpose(2, 3, 0, 1))
+            return as_if(means, torch.tensor(sums / 9).permute(2, 3, 0, 1))
+
         monkeypatch.setattr(synthesis.F, "linear", linear)
+        monkeypatch.setattr(synthesis.F, "avg_pool2d", pooled)
     for name, weight in weights.items():
         if name.endswith("levels"):
             weight.mul_(UNIT).round_().div_(UNIT)

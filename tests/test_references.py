@@ -62,7 +62,7 @@ def test_a_still_scene_does_not_drift():
     frames = np.stack([photo(96, 128)] * 24)
     data = quick(frames, layout="pages", quality=55)
     back = bayesinr.decompress_array(data)
-    assert psnr(frames[-1], back[-1]) > psnr(frames[0], back[0]) - 0.5
+    assert psnr(frames[-1], back[-1]) > psnr(frames[0], back[0]) - 0.25
     assert len(data) < 2 * len(quick(frames[0], quality=55))
 
 

@@ -35,12 +35,13 @@ def test_a_psnr_is_met_from_just_above(target):
     ("prior", "effort", "most_bytes"),
     [
         *(("photo1", "fast", 1595), ("photo1", "default", 1525)),
-        *(("photo", "fast", 1595), ("photo", "default", 1525), ("photo", "max", 1500)),
+        *(("photo2", "fast", 1517), ("photo2", "default", 1448)),
+        *(("photo", "fast", 1501), ("photo", "default", 1458), ("photo", "max", 1400)),
         *(("siren", "fast", 320), ("siren", "default", 146), ("siren", "max", 130)),
     ],
 )
 def test_the_encoder_gets_no_worse(prior, effort, most_bytes):
-    """Release 1's sizes, and their noise: 2% for photo, and 7% for siren's small files."""
+    """The sizes as shipped, and their noise: 2% for photo, and 7% for siren's small files."""
     pixels, target = (photo(32, 64), 27) if prior == "siren" else (photo(192, 192, 40, 130), 33)
     data = quick(pixels, psnr=target, prior=prior, effort=effort)
     assert len(data) <= most_bytes and measured(pixels, data) >= target

@@ -133,7 +133,9 @@ def _is_near(
     if is_vouched:
         return True
     prior = as_prior(opened.prior)
-    facts = CODECS[prior.kind].payload.describe(own, lambda: prior).facts
+    describe = CODECS[prior.kind].payload.describe
+    each = (describe(x, lambda: prior).facts for x in own.with_one_payload_each())
+    facts = max(each, key=lambda x: x.get("coarsest_step_index", x.get("step_index", 0)))
     errors, means = _limits(facts, theirs.span / ours.span)
     return (errors is None or worst_block(ours, theirs.pixels, _BLOCK) <= errors) and (
         means is None or _worst_mean(ours, theirs) <= means

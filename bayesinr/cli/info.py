@@ -155,11 +155,7 @@ def _contents(found: container.Container) -> dict[str, Any]:
 
 
 def _payloads(part: container.Container) -> list[container.Container]:
-    pieces = (
-        [part.lossy_tile(n) for n in range(part.lossy_tiles.tiling.total)]
-        if part.lossy_tiles
-        else [part]
-    )
+    pieces = part.with_one_payload_each()
     if bad := [number for number, piece in enumerate(pieces, 1) if piece.is_cut]:
         raise damaged(f"of its {len(pieces):,} tiles, these fail their checksums: {listing(bad)}")
     return pieces

@@ -135,6 +135,11 @@ class Container:
             raise damaged("its reference's id has the wrong length")
         return content
 
+    def with_one_payload_each(self) -> list["Container"]:
+        """Its lossy tiles, or else itself."""
+        tiles = self.lossy_tiles
+        return [*map(self.lossy_tile, range(tiles.tiling.total))] if tiles else [self]
+
     def lossy_tile(self, number: int) -> "Container":
         """As a picture of its own, which `is_cut` if a layer is damaged or missing."""
         tiles = self.lossy_tiles

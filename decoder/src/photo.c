@@ -65,6 +65,24 @@ static void split_reference(Work *work, Range *coder, const float *reference, co
     }
 }
 
+/* In each block of 8 by 8 pixels where the planes are everywhere within `bound` of it. */
+static void restore_unchanged(float *planes, const float *reference, const Canvas *canvas,
+                              float bound) {
+    ptrdiff_t height = canvas->height, length = 3 * (ptrdiff_t)canvas->width;
+    for (ptrdiff_t top = 0; top < height; top += 8)
+        for (ptrdiff_t left = 0; left < length; left += 3 * 8) {
+            bool is_near = true;
+            for (int is_writing = 0; is_writing < 2 && is_near; is_writing++)
+                for (ptrdiff_t y = top; y < top + 8 && y < height; y++)
+                    for (ptrdiff_t x = left; x < left + 3 * 8 && x < length; x++) {
+                        ptrdiff_t at = y * length + x;
+                        float known = canvas->has_colour || x % 3 == 0 ? reference[at] : 0;
+                        if (is_writing) planes[at] = known;
+                        else is_near &= fabsf(planes[at] - known) < bound;
+                    }
+        }
+}
+
 static int place_of(const Level *level, ptrdiff_t y, ptrdiff_t x) {
     return level->origin + (int)(y * level->pitch + x);
 }
@@ -199,5 +217,6 @@ float *decode_photo(Work *work, const Photo *photo, const PhotoPayload *payload,
     give(work, level->state), give(work, level->shifts), give(work, map.cells);
     for (ptrdiff_t n = 0; n < 3 * (ptrdiff_t)canvas->height * canvas->width; n++)
         low[n] *= (float)step;
+    if (reference) restore_unchanged(low, reference, canvas, (float)step / 4);
     return low;
 }

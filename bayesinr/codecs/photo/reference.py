@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.photo.pyramid import analyse
+from bayesinr.codecs.photo.skipping import stretched_blocks
 
 GAIN_UNIT, MOST_GAIN = 1024, 2**15
 _FITTED_LEVELS = 1, 2, 3  # The finest is mostly noise, and the coarser ones mostly light.
+_BLOCK, _UNCHANGED = 8, np.float32(1 / 4)  # In pixels, and in steps. They are part of the format.
 _MOST_SAMPLES, _ROUNDS = 2**15, 8
 _WORTHWHILE = 0.99  # Of the misfit with a gain of 1, below which another gain is sent.
 
@@ -23,6 +25,17 @@ class Reference:
     def pyramid(self) -> list[list[np.ndarray]]:
         """In levels, with the gain."""
         return analyse(self.planes * np.float32(self.gain / GAIN_UNIT))
+
+    def restore_unchanged(self, planes: np.ndarray, step: float) -> None:
+        """Put its own back into the blocks of a later picture's planes that hardly differ.
+
+        The networks move every place a little, and down a chain that would add up to a drift.
+        """
+        moved = ~(np.abs(planes - self.planes) < np.float32(step) * _UNCHANGED).all(2)
+        for axis in (0, 1):
+            moved = np.logical_or.reduceat(moved, np.arange(0, moved.shape[axis], _BLOCK), axis)
+        is_kept = ~stretched_blocks(moved, _BLOCK, planes.shape)
+        np.copyto(planes, self.planes, where=is_kept[..., None])
 
     def window(self, window: tuple[slice, slice]) -> "Reference":
         return Reference(self.planes[window], self.gain)

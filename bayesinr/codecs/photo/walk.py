@@ -336,6 +336,8 @@ class Level:
         """The finer picture in levels, which every machine agrees on: a later one's reference."""
         planes = interleave(self.bands(self.planes), np.empty((*self.size, 3), np.float32))
         planes *= np.float32(self.canvas.step)
+        if self.canvas.reference:
+            self.canvas.reference.restore_unchanged(planes, self.canvas.step)
         return planes
 
 

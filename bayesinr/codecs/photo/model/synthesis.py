@@ -32,7 +32,7 @@ def _learned(
     height, width = planes.shape[2:]
     padded = F.pad(planes, (1, 1 + width % 2, 1, 1 + height % 2), mode="replicate")
     detail = (padded[:, :, 1:-1, 1:-1] - F.avg_pool2d(padded, 3, 1)) / ratios
-    detail = (detail * (detail.abs() + 1).rsqrt()).contiguous(memory_format=torch.channels_last)
+    detail = (detail / (detail.abs() + 1).sqrt()).contiguous(memory_format=torch.channels_last)
     x = F.conv2d(settled(detail), weights["synthesis.from_picture.weight"], stride=2, padding=1)
     x = settled(dense("from_state", state.contiguous()) + x.permute(0, 2, 3, 1))
     for name in (f"blocks.{number}" for number in range(network.synthesis_blocks)):
