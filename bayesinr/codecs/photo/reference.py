@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.skipping import stretched_blocks
+from bayesinr.codecs.photo.skipping import block_sums, stretched_blocks
 
 GAIN_UNIT, MOST_GAIN = 1024, 2**15
 _FITTED_LEVELS = 1, 2, 3  # The finest is mostly noise, and the coarser ones mostly light.
@@ -32,9 +32,7 @@ class Reference:
         The networks move every place a little, and down a chain that would add up to a drift.
         """
         moved = ~(np.abs(planes - self.planes) < np.float32(step) * _UNCHANGED).all(2)
-        for axis in (0, 1):
-            moved = np.logical_or.reduceat(moved, np.arange(0, moved.shape[axis], _BLOCK), axis)
-        is_kept = ~stretched_blocks(moved, _BLOCK, planes.shape)
+        is_kept = stretched_blocks(block_sums(moved, _BLOCK) == 0, _BLOCK, planes.shape)
         np.copyto(planes, self.planes, where=is_kept[..., None])
 
     def window(self, window: tuple[slice, slice]) -> "Reference":

@@ -25,7 +25,7 @@ class Skips(NamedTuple):
     gates: np.ndarray
 
 
-def _block_sums(values: np.ndarray, side: int) -> np.ndarray:
+def block_sums(values: np.ndarray, side: int) -> np.ndarray:
     for axis in (0, 1):
         values = np.add.reduceat(values, np.arange(0, values.shape[axis], side), axis)
     return values
@@ -41,12 +41,12 @@ def asked_places(grid: Grid) -> np.ndarray:
 
 
 def _counts(size: tuple[int, ...]) -> np.ndarray:
-    return _block_sums(np.ones((*size[:2], 1), np.int32), _ASKED)
+    return block_sums(np.ones((*size[:2], 1), np.int32), _ASKED)
 
 
 def block_logits(outputs: np.ndarray) -> np.ndarray:
     """Each block's mean of the outputs at its asked places, rounded down."""
-    return _block_sums(outputs[..., :3].astype(np.int64), _ASKED) // _counts(outputs.shape)
+    return block_sums(outputs[..., :3].astype(np.int64), _ASKED) // _counts(outputs.shape)
 
 
 def by_outputs(skips: Skips, size: tuple[int, ...]) -> np.ndarray:
@@ -63,7 +63,7 @@ def quiet_blocks(bands: Iterable[np.ndarray], grid: tuple[int, int]) -> np.ndarr
     energy = np.zeros((*grid, 3), np.float32)
     for band in bands:
         energy[: len(band), : band.shape[1]] += np.square(np.square(band.clip(-99, 99)))
-    return (_block_sums(energy, SKIP_SIDE).sum(2) < SKIP_ENERGY).astype(np.uint8)
+    return (block_sums(energy, SKIP_SIDE).sum(2) < SKIP_ENERGY).astype(np.uint8)
 
 
 @kernel
