@@ -1,5 +1,6 @@
 """A prior's tensors, rounded and packed for the kernels."""
 
+import weakref
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -39,7 +40,9 @@ class Context:
     """One tier's networks."""
 
     def __init__(self, owner: "Networks", tier: Tier) -> None:
-        self._owner, self._tier, channels = owner, tier, tier.channels
+        # A fit makes networks for every step, which a cycle would keep until the collector ran.
+        self._owner: Networks = weakref.proxy(owner)
+        self._tier, channels = tier, tier.channels
         self.inherit = self._layers(tiers(owner.network)[-1].channels, "inherit")
         self.openings = [self._block(name) for name in tier.openings]
         self.passes = [
