@@ -14,10 +14,13 @@ from PIL import Image, ImageDraw
 
 import bayesinr
 from bayesinr.codecs.photo import step_map as maps
+from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import deviation_by_pixel
 from bayesinr.codecs.photo.eye.measure import Measure
+from bayesinr.codecs.photo.eye.reweighting import reweighted
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.side import code_map
+from bayesinr.devices import Machine
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.evaluation.metrics import ssimulacra2_of
 from bayesinr.format import container
@@ -95,6 +98,15 @@ def test_the_eye_scores_higher_in_the_same_bytes_and_higher_still_with_effort():
         scores.append([*map(score, pictures, files)])
     gains = np.diff(scores, axis=0)
     assert gains.min() > 0 and gains.mean(1).min() > 1.5
+
+
+def test_reweighting_gives_a_finer_step_where_the_same_errors_show_more():
+    rng, planes = np.random.default_rng(0), np.zeros((256, 256, 3), "f4")
+    planes[:, 128:, 0] = rng.normal(0, 50, (64, 32)).repeat(4, 0).repeat(4, 1)
+    drawn = planes + rng.normal(0, 4, planes.shape).astype("f4")
+    first = maps.StepMap(5, np.zeros((8, 8), int), np.ones((6, 2), int))
+    cells = reweighted(planes, drawn, Canvas(256, 256, True, 1000, first), Machine("cpu")).cells
+    assert cells[:, :3].max() < 0 < cells[:, 5:].min() and abs(cells.mean()) < 0.5
 
 
 @pytest.mark.parametrize("options", [{"tune": "eye"}, {"focus": (30, 40, 50, 60)}])

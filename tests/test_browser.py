@@ -144,6 +144,20 @@ def test_a_dropped_folder_becomes_a_gallery_that_works_by_keyboard(viewer):
     expect(page.locator("#gallery button").last).to_be_focused()
 
 
+def test_a_file_that_is_dropped_again_opens_and_gets_no_second_tile(viewer):
+    Path("a.bin").write_bytes(quick(photo()))
+    Path("b.bin").write_bytes(quick(photo(32, 32)))
+    drop(page := viewer(), "a.bin", "b.bin")
+    expect(page.locator("#gallery img:visible")).to_have_count(2)
+    drop(page, "a.bin")
+    expect(page.locator("#picture")).to_be_visible()
+    assert pixels_of(settled(page)).shape == photo().shape
+    expect(page.locator("#gallery .name")).to_have_text(["a.bin", "b.bin"])
+    Path("a.bin").write_bytes(quick(photo(20, 20)))
+    drop(page, "a.bin")
+    expect(page.locator("#gallery .name")).to_have_count(3)
+
+
 def test_deep_pages_have_a_contrast_control_at_a_phones_width(viewer):
     stack = np.stack([deep(2, 300, 340) + 500 * n for n in range(3)])
     Path("stack.bin").write_bytes(quick(stack, axes="ZYXC", lossless=True))
@@ -201,7 +215,10 @@ def test_the_automatic_contrast_passes_over_a_no_data_value(viewer):
 def test_an_album_draws_cut_files_and_hands_out_those_that_it_cannot_draw(cli, viewer):
     Path("folder").mkdir()
     Path("folder/camera.bin").write_bytes(data := quick(save("in.jpg"), lossless=True))
-    assert "camera.bin" in cli("viewer", "--embed", "folder", "-o", "other.html").err
+    siren = Path(shutil.copy(PINNED / "small-siren.bin", "folder"))
+    warned = cli("viewer", "--embed", "folder", "-o", "other.html").err
+    assert "camera.bin" in warned and siren.name in warned
+    siren.unlink()
     page = viewer("--embed", "folder")
     with page.expect_download() as download:
         page.get_by_role("button", name="Save the .bin").click()

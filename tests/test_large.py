@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,11 +13,15 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.codecs import CODECS
+from bayesinr.codecs.exact.arrays import might_fit
 from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.format.container import unpack
 from bayesinr.format.lossy_tiles import OVERLAP, Tiling, tiling_of
 from bayesinr.images.blending import Blend
+from bayesinr.images.picture import Picture
+from bayesinr.pipeline import encode
+from bayesinr.pipeline.bounded import might_fit_in_tiles
 
 PHOTO, PICTURE = CODECS["photo"], photo(250, 380, 20, 60)
 
@@ -157,3 +162,22 @@ def test_tiles_take_a_reference_and_the_pixel_limit_holds():
     assert psnr(PICTURE, bayesinr.decompress(data, reference=before)) > 31
     with pytest.raises(bayesinr.LimitError):
         bayesinr.decompress(before, max_pixels=PICTURE[..., 0].size - 1)
+
+
+@pytest.mark.parametrize("target", [{"quality": 60}, {"bytes": 20000}])
+def test_a_large_drawing_is_kept_exactly_and_a_tile_at_a_time(target, monkeypatch):
+    """As one tile, its lossless copy would take 30 bytes of memory for each pixel."""
+    monkeypatch.setattr(encode, "bounded_parts", made_in_tiles := Mock(wraps=encode.bounded_parts))
+    rng = np.random.default_rng(0)
+    chart = rng.integers(256, size=(9, 3), dtype="u1")[rng.integers(9, size=(10, 12))]
+    data = bayesinr.compress(
+        Image.fromarray(chart := chart.repeat(80, 0).repeat(70, 1)), effort="fast", **target
+    )
+    assert unpack(data, 10**9).exact and made_in_tiles.called
+    assert (np.asarray(bayesinr.decompress(data)) == chart).all()
+
+
+def test_no_lossless_copy_is_tried_of_a_large_photo_that_repeats_itself():
+    mosaic = Picture(pixels=np.tile(photo(512, 512, 0, 0), (9, 9, 1)))
+    size = mosaic.area // 8
+    assert might_fit(mosaic.pixels, size) and not might_fit_in_tiles(mosaic, size)

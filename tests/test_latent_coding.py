@@ -16,6 +16,7 @@ from bayesinr.codecs.photo.model.objective import index_nats
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import TRELLIS_STATES
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
+from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy import symbols, trellis
 from bayesinr.entropy.indices import code_indices
@@ -119,3 +120,12 @@ def test_tiles_change_no_pixel(monkeypatch):
                 features[:, *tile.pixels][:, rows] = own
     assert len(synthesis.windows(level)) > 50
     np.testing.assert_allclose(*drawn, atol=1e-4, rtol=1e-4)
+
+
+@given(st.integers(1, 20000), st.sampled_from([256, 512, 1536]))
+def test_a_picture_is_refined_in_the_fewest_parts_and_none_is_a_sliver(width, side):
+    spans = [window[1] for window, _ in parts_of(Canvas(9, width, True, 1000), side)]
+    assert [x.start for x in spans] == [0, *(x.stop for x in spans[:-1])]
+    assert spans[-1].stop == width and len(spans) == -(-width // side)
+    sizes = [x.stop - x.start for x in spans]
+    assert 0 < min(sizes) <= max(sizes) <= min(side, min(sizes) + 256)

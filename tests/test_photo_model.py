@@ -1,5 +1,6 @@
 """The kernels against the model in torch, and their gradients against autograd."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +17,13 @@ from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.layout import learned_tensors
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.growth import grown
+from bayesinr.codecs.photo.learning.lookahead import Samples, add_samples, fitted_lookahead
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
 from bayesinr.codecs.photo.measuring import figures_of
 from bayesinr.codecs.photo.model import context, cost, synthesis
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Learning, Quantiser, Refining, error_nats, forward
+from bayesinr.codecs.photo.model.lookahead import shifts_of
 from bayesinr.codecs.photo.model.synthesis import picture_of
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.pyramid import analyse
@@ -33,6 +36,7 @@ from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.images.picture import Picture
 from bayesinr.images.planes import planes_of
+from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import LIMIT
 from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
@@ -50,9 +54,13 @@ class Noted(Search):
 
     def code(self, slot, coded):
         super().code(slot, coded)
-        wanted = self.wanted(slot)[:, slot.colours]
         notes = self.notes[slot.level][slot.band].reshape(4, -1, 3)
-        notes[:, slot.cells, slot.colours] = coded.mean, coded.offsets, coded.quantisers, wanted
+        notes[:, slot.cells, slot.colours] = (
+            coded.mean,
+            coded.offsets,
+            coded.quantisers,
+            coded.targets,
+        )
 
 
 def as_if(x, value):
@@ -64,16 +72,23 @@ def replaying(kind, noted):
     """A quantiser of the model's that takes the kernels' choices in place of its own search."""
 
     class Replayed(kind):
+        def noted_at(self, slot):
+            return [*map(slot.of, torch.from_numpy(noted.notes[slot.level][slot.band])[:, None])]
+
+        def targets(self, slot, *given):
+            own, theirs = super().targets(slot, *given), self.noted_at(slot)[3]
+            self.strays.append((own - theirs)[:, slot.valid[0] > 0].flatten())
+            return torch.where(slot.valid > 0, theirs, own)
+
         def choose(self, slot, wanted, mean, parameters):
-            notes = torch.from_numpy(noted.notes[slot.level][slot.band])[:, None]
-            exact, offset, quantiser, _ = map(slot.of, notes)
+            exact, offset, quantiser, _ = self.noted_at(slot)
             misses = (mean - exact) / context.scale_of(parameters[0])
             self.misses.append(misses[:, slot.valid[0] > 0].flatten())
             return context.Decoded(exact + offset, offset, quantiser)
 
     pyramid = [[torch.tensor(x)[None] for x in bands] for bands in noted.pyramid]
     quantiser = Replayed(pyramid, Batch.of([noted.canvas], CPU))
-    quantiser.noted, quantiser.misses = noted, []
+    quantiser.noted, quantiser.misses, quantiser.strays = noted, [], []
     return quantiser
 
 
@@ -128,6 +143,7 @@ def test_the_two_walks_agree(arguments):
     level, replayed, state, picture = both_walks(*case(*arguments))
     siren = coded_siren(level.networks)
     assert rms(torch.cat(replayed.misses)) < 0.03
+    assert rms(torch.cat(replayed.strays)) < 0.01
     assert (
         rms(level.grid.view(level.state)[..., : state.shape[2]] / UNIT - state.detach().numpy())
         < 0.03
@@ -192,8 +208,8 @@ def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
     monkeypatch.setattr(context, "limited", limited)
     monkeypatch.setattr(synthesis, "limited", limited)
     monkeypatch.setattr(context, "unlift", unlift)
-    monkeypatch.setattr(context, "_squash", rounded(context._squash))
-    monkeypatch.setattr(context._Level, "_dense", rounded(context._Level._dense))
+    monkeypatch.setattr(context, "squash", rounded(context.squash))
+    monkeypatch.setattr(context.Level, "_dense", rounded(context.Level._dense))
     if networks.network.integer_synthesis:
         round_synthesis(weights, networks)
         projections = [x for name, x in weights.items() if name.endswith("project.weight")]
@@ -292,3 +308,45 @@ def test_no_sine_of_a_fitted_prior_is_free_to_become_noise():
     for tensors in (shipped.tensors, fitted):
         first, second, *_ = shape.layers(tensors["prior_std"] * shape.w0)
         assert first.max() < 3.001 and second.max() < 1.001
+
+
+def test_a_training_step_leaves_nothing_for_the_collector():
+    """The program collects seldom, and each step's networks take tens of megabytes."""
+    networks, _, planes, canvas = case("photo3", 32, 32, True)
+    given = networks.network, networks.tensors, search_of(planes, canvas), planes
+    weight_gradients(*given)
+    gc.collect()
+    gc.disable()
+    try:
+        weight_gradients(*given)
+        assert not any(type(x) is LearningNetwork for x in gc.get_objects())
+    finally:
+        gc.enable()
+
+
+def test_a_lookahead_learns_refinements_moves_on_a_picture_that_it_never_saw():
+    config = load_config("photo3")
+    tensors = grown(config, bayesinr.load_prior("photo2"))
+    seen, unseen, rng = Samples(list), Samples(list), np.random.default_rng(0)
+    for samples, top, left in ((seen, 0, 0), (seen, 0, 256), (seen, 256, 0), (unseen, 256, 256)):
+        example = Example.of(Picture(pixels=photo(256, 256, top, left)), 1000)
+        add_samples(samples, Networks(config.network, tensors), example, rng)
+    weights = {k: torch.tensor(x) for k, x in fitted_lookahead(tensors, seen, 12, rng).items()}
+    pairs = [
+        (shifts_of(weights, name, torch.tensor(features.T / np.float32(UNIT))).T.numpy(), moves)
+        for name, own in unseen.items()
+        for features, moves in own
+    ]
+    shifts, moves = (np.concatenate(x, None) for x in zip(*pairs, strict=True))
+    assert rms(shifts - moves) ** 2 < 0.9 * rms(moves) ** 2
+
+
+def test_the_shipped_lookahead_saves_a_percent_of_the_bytes():
+    own = networks_of(bayesinr.load_prior("photo3"))
+    plain = Networks(own.network.model_copy(update={"lookahead_hidden": 0}), own.tensors)
+    examples = [Example.of(Picture(pixels=photo(512, 512, 0, 0)), x) for x in (1000, 1150)]
+    before, after = (
+        np.sum([figures_of(x, search_of(*y), coded_siren(x), y.planes) for y in examples], 0)
+        for x in (plain, own)
+    )
+    assert (before - after)[:2].sum() > 0.01 * before[0]

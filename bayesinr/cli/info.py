@@ -154,11 +154,9 @@ def _contents(found: container.Container) -> dict[str, Any]:
     }
 
 
-def _payloads(part: container.Container) -> list[container.Container]:
-    pieces = part.with_one_payload_each()
-    if bad := [number for number, piece in enumerate(pieces, 1) if piece.is_cut]:
-        raise damaged(f"of its {len(pieces):,} tiles, these fail their checksums: {listing(bad)}")
-    return pieces
+def _check_tiles(intact: list[bool]) -> None:
+    if bad := [number for number, is_intact in enumerate(intact, 1) if not is_intact]:
+        raise damaged(f"of its {len(intact):,} tiles, these fail their checksums: {listing(bad)}")
 
 
 def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
@@ -169,7 +167,9 @@ def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, A
             coding = {"max_error": source.max_error, "packing": source.packing.name.lower()}
             sizes.update(samples=len(part.payload))
             continue
-        for piece in reversed(_payloads(part)):
+        pieces = part.with_one_payload_each()
+        _check_tiles([not x.is_cut for x in pieces])
+        for piece in reversed(pieces):
             coding, own, shares = codec_of(part, kind).payload.describe(
                 piece, lambda: _loaded(prior)
             )
@@ -182,10 +182,7 @@ def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, A
         coding = coding | {"tiles": lossy.tiling.total, "tile_shape": shape}
     sizes.update(container.section_sizes(found))
     if tiles := found.tiles:
-        if bad := [n + 1 for n in range(len(tiles.lengths)) if tiles.intact(n) is None]:
-            raise damaged(
-                f"of its {len(tiles.lengths):,} tiles, these fail their checksums: {listing(bad)}"
-            )
+        _check_tiles([tiles.intact(n) is not None for n in range(len(tiles.lengths))])
         sizes.update(samples=len(tiles.data), index=len(tiles.pack_index()))
         coding = coding | {
             "tiles": len(tiles.lengths),

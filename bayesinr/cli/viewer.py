@@ -77,6 +77,7 @@ def viewer(
 def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Contents:
     from bayesinr.archive.finding import Search
     from bayesinr.archive.results import Archive
+    from bayesinr.codecs import CODECS, kind_of
     from bayesinr.format.container import read_path
     from bayesinr.format.source import Packing
     from bayesinr.pipeline.opened import Drawing, open_with_any_prior
@@ -95,10 +96,14 @@ def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Con
             if (size := size + len(data := read_path(entry.path))) > _MOST_EMBEDDED_BYTES:
                 raise LimitError(f"a page holds at most {_MOST_EMBEDDED_BYTES >> 20} MiB of files")
             chain = open_with_any_prior(data, named, entry.path.parent, how).chain()
+        own = [x.prior if isinstance(x.prior, PriorFile) else x.prior.file for x in chain]
+        undrawn = f"{entry.path}: the page can hand out, but not draw,"
         if (source := chain[0].container.source) and source.packing <= Packing.JPEG_XL:
-            warn(f"{entry.path}: the page can hand out, but not draw, a file that is kept as bytes")
+            warn(f"{undrawn} a file that is kept as bytes")
+        elif not CODECS[kind := kind_of(own[0])].opens_in_c:
+            warn(f"{undrawn} a {kind} file")
         pictures[entry.relative.as_posix()] = bytes(data)
-        priors += (x.prior if isinstance(x.prior, PriorFile) else x.prior.file for x in chain)
+        priors += own
         needed |= {x.digest: x.path for x in chain if x.path}
         held.add(chain[0].digest)
     others = [path for digest, path in needed.items() if digest not in held]

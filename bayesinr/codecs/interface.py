@@ -157,6 +157,8 @@ class ArraysModule(Protocol):
         self, samples: np.ndarray, size: int, coding: Coding
     ) -> bytes | None: ...
 
+    def might_fit(self, samples: np.ndarray, limit: int) -> bool: ...
+
     def is_learned(self, data: bytes) -> bool: ...
 
     def unpack(
@@ -189,6 +191,7 @@ class Codec:
     most_untiled: int = 2**62  # Pixels. A larger picture is cut into tiles,
     tile_side: int = 2048  # of about this side at most.
     draws_any_grid: bool = True
+    opens_in_c: bool = True  # And so in the viewer.
     draws_start: bool = False  # Whether it takes a container that `is_cut`.
     yields_to_exact: bool = False  # Whether the smallest file matters more than its method.
     # The memory that a pixel takes: to decode it, and to encode it at `fast` and at other efforts.

@@ -77,12 +77,16 @@ def _run(
 
     def gather(row: Int, site: Int) -> None:
         place = places.integer(site)
-        for column in steps(channels, LANES):
-            total = Held(Lanes(0).value)
-            for tap in steps(mix.shape[0]):
-                value = source[place + near.integer(tap), column]
-                total.value = value.times_plus(mix[tap, column], Lanes(total)).value
-            inputs[row, column] = _settled(Lanes(total), inputs)
+        with when(mix.shape[0] < 2):  # A lone tap is 1.
+            for column in steps(channels, LANES):
+                inputs[row, column] = source[place, column]
+        with when(mix.shape[0] > 1):
+            for column in steps(channels, LANES):
+                total = Held(Lanes(0).value)
+                for tap in steps(mix.shape[0]):
+                    value = source[place + near.integer(tap), column]
+                    total.value = value.times_plus(mix[tap, column], Lanes(total)).value
+                inputs[row, column] = _settled(Lanes(total), inputs)
         for column in steps(extra.shape[1], LANES):
             inputs[row, channels + column] = extra[site, column]
 

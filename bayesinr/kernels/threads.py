@@ -1,7 +1,7 @@
 """Sharing kernels' work among threads. They live for one call, so a fork finds none."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Self, TypeVar
 
@@ -27,10 +27,14 @@ class Threads:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def imap(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """In order. A result is held only until it is taken."""
         items = list(items)
         alone = self.count == 1 or len(items) < 2
-        return list(map(work, items) if alone else self._pool.map(work, items))
+        return map(work, items) if alone else self._pool.map(work, items)
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return [*self.imap(work, items)]
 
     def share(self, work: Callable[[slice], object], count: int, grain: int = 1024) -> None:
         """Call `work` on parts of `range(count)` side by side. Each starts on a whole `grain`."""

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
 from bayesinr.devices import Machine
 from bayesinr.format.coding import Bound
@@ -16,6 +17,8 @@ from bayesinr.pipeline.sections import dtype_of_part, header_of
 from bayesinr.pipeline.tiling import Packed, pack_volumes
 from bayesinr.settings import Progress
 from bayesinr.sources.layout import Samples, Shape
+
+_COLUMNS, _COLUMN_PIXELS = 5, 512
 
 
 def _channels(part: Container) -> int:
@@ -58,6 +61,16 @@ def _samples(pages: list[Picture], first: Container, period: int) -> Samples:
         keys = calibration.no_data_keys(calibration.as_entries(page.calibration), values.dtype)
     every = tuple(np.resize(keys, values.shape[3]).tolist()) if keys else ()
     return Samples(values, (colours,) * first.has_alpha, every, period)
+
+
+def might_fit_in_tiles(part: Picture, limit: int) -> bool:
+    """Judged by a few columns as narrow as a tile, which sees no repeat that lies further off."""
+    height, width = part.pixels.shape[:2]
+    samples = part.values if height >= width else part.values.swapaxes(0, 1)
+    columns = np.array_split(samples, -(-samples.shape[1] // _COLUMN_PIXELS), 1)
+    some = columns[:: -(-len(columns) // _COLUMNS)]
+    fits = [EXACT.arrays.might_fit(x, limit * x.size // samples.size) for x in some]
+    return 2 * sum(fits) >= len(fits)
 
 
 def bounded_parts(

@@ -11,6 +11,7 @@ from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_memory, or_raise
+from bayesinr.format.coding import LOSSLESS
 from bayesinr.format.container import Container, Section, file_of
 from bayesinr.images.colour import in_srgb
 from bayesinr.images.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
@@ -21,7 +22,7 @@ from bayesinr.kernels.threads import Threads
 from bayesinr.losses import Loss, LossKind
 from bayesinr.memory import require_memory
 from bayesinr.pipeline.assembling import assembled
-from bayesinr.pipeline.bounded import bounded_parts
+from bayesinr.pipeline.bounded import bounded_parts, might_fit_in_tiles
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.jobs import lossless_job_within, lossy_jobs
@@ -172,38 +173,50 @@ class _Encoder:
             coding=self.request.coding,
         )
 
-    def _lossless(self, part: Picture, limit: int) -> Container | None:
-        """With a payload of at most `limit` bytes."""
-        if not self.request.may_be_exact:
+    def _lossless(self, picture: Picture, part: Picture, limit: int) -> Container | None:
+        """One of a picture's parts, with a payload of at most `limit` bytes."""
+        request = self.request
+        if not request.may_be_exact:
             return None
         job = lossless_job_within(part, limit)
-        (outcome,) = self.run([job], self.request.effort, no_progress, EXACT)
+        if part.area > CODECS[request.prior.kind].most_untiled:
+            if not might_fit_in_tiles(job.picture, limit):
+                return None
+            if not (picture.bands or picture.pages):  # Exact tiles hold all parts, or none.
+                given = job.picture, LOSSLESS, request.coding, self.machine, no_progress
+                (container,), packed = bounded_parts(*given)
+                return container if len(packed.tiles.data) <= limit else None
+        (outcome,) = self.run([job], request.effort, no_progress, EXACT)
         return _filled(job, outcome) if isinstance(outcome, Payload) else None
 
     def _lossless_within(self, picture: Picture, budget: int) -> list[Container]:
         containers, room = [], budget
         for part in picture.parts():
-            if not (container := self._lossless(part, room)):
+            if not (container := self._lossless(picture, part, room)):
                 return []
             containers.append(container)
             room -= len(container.payload)
         return containers if len(assembled(picture, _marked(containers))) <= budget else []
 
-    def _smaller_of_lossy_and_lossless(self, job: Job, lossy: Container) -> Container:
+    def _smaller_of_lossy_and_lossless(
+        self, picture: Picture, job: Job, lossy: Container
+    ) -> Container:
         def size_of(container: Container) -> int:
             return len(file_of(container, self.request.prior.hash))
 
-        lossless = (
-            self._lossless(job.picture, size_of(lossy)) if job.payload_budget is None else None
-        )
+        if job.payload_budget is not None:
+            return lossy
+        lossless = self._lossless(picture, job.picture, size_of(lossy))
         return lossless if lossless and size_of(lossless) <= size_of(lossy) else lossy
 
-    def _part(self, job: Job, outcome: Outcome) -> Part:
+    def _part(self, picture: Picture, job: Job, outcome: Outcome) -> Part:
         if isinstance(outcome, TargetError):  # A PSNR that is out of reach is met without loss.
-            if job.payload_budget is None and (lossless := self._lossless(job.picture, 2**40)):
+            if job.payload_budget is None and (
+                lossless := self._lossless(picture, job.picture, 2**40)
+            ):
                 return Part(lossless, [])
             raise outcome
-        container = self._smaller_of_lossy_and_lossless(job, _filled(job, outcome))
+        container = self._smaller_of_lossy_and_lossless(picture, job, _filled(job, outcome))
         return Part(container, [] if container.exact else [outcome])
 
     def _parts(
@@ -213,15 +226,16 @@ class _Encoder:
         if is_series(jobs, self.request):
             with Threads(self.machine.threads) as threads:
                 series = Series(picture, jobs, self.request, self.run, threads)
+                or_exact = partial(self._smaller_of_lossy_and_lossless, picture)
                 try:
-                    return series.parts(self._smaller_of_lossy_and_lossless, progress)
+                    return series.parts(or_exact, progress)
                 except TargetError as error:
-                    return [self._part(job, error) for job in jobs]
+                    return [self._part(picture, job, error) for job in jobs]
         outcomes = outcomes or self.run(jobs, self.request.effort, no_progress)
         if needs := [x.smallest for x in outcomes if isinstance(x, TooSmall)]:
             full = [replace(job.container, payload=bytes(max(needs))) for job in jobs]
             raise TooSmall(len(assembled(picture, full)))
-        return [*map(self._part, jobs, outcomes)]
+        return [*map(partial(self._part, picture), jobs, outcomes)]
 
     def finish(self, draft: _Draft, outcomes: list[Outcome], progress: Progress) -> Encoded:
         picture, jobs = draft.picture, draft.jobs

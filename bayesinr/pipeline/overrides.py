@@ -124,7 +124,7 @@ class Overrides:
                 if mask.shape == (height, width)
                 else resampled(mask * np.uint8(255), width, height) > 253
             )
-            pixels[covered] = _pure_value(kind, pixels)
+            np.copyto(pixels, _pure_value(kind, pixels), where=covered[..., None])
         if self.no_data is not None and self.missing is not None:
             mark_no_data(pixels, self.no_data, self.missing)
         return pixels

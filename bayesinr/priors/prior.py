@@ -12,7 +12,6 @@ import safetensors.numpy
 from pydantic import Field, ValidationError
 
 from bayesinr.errors import PriorError
-from bayesinr.format.container import ID_BYTES
 from bayesinr.priors.config import Config, Settings, first_fault
 from bayesinr.priors.deflated import deflated
 from bayesinr.priors.store import METADATA_KEY, PriorFile
@@ -80,7 +79,7 @@ class Prior:
 
     @property
     def id(self) -> str:
-        return self.hash[:ID_BYTES].hex()
+        return self.file.id
 
     @property
     def kind(self) -> str:

@@ -44,6 +44,10 @@ class PriorFile:
     def hash(self) -> bytes:
         return hashlib.sha256(self.data).digest()
 
+    @property
+    def id(self) -> str:
+        return self.hash[: container.ID_BYTES].hex()
+
     def metadata(self) -> dict[str, Any]:
         """Our entry in the header. safetensors' own reader gives it only for a path."""
         length = int.from_bytes(self.data[:8], "little")

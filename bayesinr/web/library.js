@@ -64,14 +64,17 @@ export class Library {
   #files = [];
   /** @type {Blob[]} */
   #priors = [];
+  /** By their files' names, sizes, dates and checksums. @type {Map<string, Entry>} */
+  #known = new Map();
 
   /**
-   * Sorts them into compressed files, priors and others.
+   * Sorts them into compressed files, priors and others. `again` is those that it had already.
    * @param {[string, Blob][]} files
    */
   async add(files) {
     const added = {
       entries: /** @type {Entry[]} */ ([]),
+      again: /** @type {Entry[]} */ ([]),
       priors: 0,
       others: /** @type {string[]} */ ([]),
     };
@@ -79,7 +82,12 @@ export class Library {
     for (const [name, file] of [...files].sort(([a], [b]) => order.compare(a, b))) {
       const part = async (/** @type {Blob} */ blob) => new Uint8Array(await blob.arrayBuffer());
       const start = await part(file.slice(0, 9)).catch(() => new Uint8Array());
-      if (
+      const identity = JSON.stringify([name, file.size, file instanceof File && file.lastModified]);
+      const end = hexOf(await part(file.slice(-4)).catch(() => start));
+      const known = this.#known.get(identity + end);
+      if (known) {
+        added.again.push(known);
+      } else if (
         start[8] === "{".charCodeAt(0) &&
         !start[7] &&
         !start[6] &&
@@ -88,12 +96,14 @@ export class Library {
         added.priors++;
         this.#priors.push(file);
       } else if (MAGIC.every((x, n) => start[n] === x) || /\.bin$/i.test(name)) {
-        // A file's id starts with its last four bytes, unless it is in tiles.
-        const end = start[2] % 4 === 3 ? "" : hexOf(await part(file.slice(-4)).catch(() => start));
         const read = () =>
           file.size > MOST_FILE_BYTES ? Promise.reject(new Error("it is over 1 GiB")) : part(file);
-        added.entries.push({ key: `${this.#files.length}`, name, size: file.size, read, end });
-        this.#files.push(added.entries[added.entries.length - 1]);
+        const entry = { key: `${this.#files.length}`, name, size: file.size, read, end };
+        // A file's id starts with its last four bytes, unless it is in tiles.
+        if (start[2] % 4 === 3) entry.end = "";
+        added.entries.push(entry);
+        this.#files.push(entry);
+        this.#known.set(identity + end, entry);
       } else if (!/(^|\/)\./.test(name)) {
         added.others.push(name);
       }

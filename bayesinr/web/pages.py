@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from importlib import resources
 from string import Template
 
-from bayesinr.format.container import ID_BYTES
 from bayesinr.priors.store import SUFFIX, PriorFile
 
 _VIEWER_SCRIPTS = "decoder.js", "facts.js", "library.js", "viewer.js"  # Each after its imports.
@@ -24,10 +23,6 @@ def _text(name: str) -> str:
     return resources.files("bayesinr.web").joinpath(name).read_text("utf-8")
 
 
-def _id_of(prior: PriorFile) -> str:
-    return prior.hash[:ID_BYTES].hex()
-
-
 def _held(data: bytes, attributes: dict[str, str]) -> str:
     listed = "".join(f' {key}="{html.escape(value)}"' for key, value in attributes.items())
     return f'<script type="text/plain"{listed}>{base64.b64encode(data).decode()}</script>'
@@ -41,7 +36,7 @@ def viewer_page(
     data = [
         _held(_asset("worker.js"), {"id": "worker"}),
         _held(_asset("decoder.wasm"), {"id": "module"}),
-        *(_held(x.data, {"data-prior": _id_of(x)}) for x in priors),
+        *(_held(x.data, {"data-prior": x.id}) for x in priors),
         *(_held(x, {"data-picture": "", "data-name": name}) for name, x in pictures.items()),
         *(_held(x, {"data-reference": ""}) for x in references),
     ]
@@ -58,4 +53,4 @@ def viewer_page(
 def site_files(priors: Iterable[PriorFile]) -> Iterator[tuple[str, bytes]]:
     """What `<bayesinr-img>` needs, by each one's path."""
     yield from ((name, _asset(name)) for name in _SITE_FILES)
-    yield from ((f"priors/{_id_of(x)}{SUFFIX}", x.data) for x in priors)
+    yield from ((f"priors/{x.id}{SUFFIX}", x.data) for x in priors)

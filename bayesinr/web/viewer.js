@@ -121,7 +121,7 @@ function addCard(entry) {
 
 /** @param {[string, Blob][]} files */
 async function take(files) {
-  const { entries, priors, others } = await library.add(files);
+  const { entries, again, priors, others } = await library.add(files);
   const counted = (/** @type {number} */ count, /** @type {string} */ noun) =>
     count ? `${count} ${noun}${count > 1 ? "s" : ""}` : "";
   const added = [counted(entries.length, "picture"), counted(priors, "prior")]
@@ -135,7 +135,8 @@ async function take(files) {
   const wasLacking = dialog.open && shown.isLacking;
   if (wasLacking) await redraw({});
   if (wasLacking && !shown.isLacking) return;
-  if (files.length === 1 && entries.length) open(cards.length - 1);
+  const [only] = files.length === 1 ? [...entries, ...again] : [];
+  if (only) open(cards.findIndex((card) => card.entry === only));
   else if (entries.length || others.length) dialog.close();
 }
 

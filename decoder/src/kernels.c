@@ -19,6 +19,19 @@
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Wholes __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
 
+/* A check of each load in a matrix product would take most of a fuzzer's time. So there its
+ * operands are checked whole, once, and its loops are not. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#include <sanitizer/asan_interface.h>
+#define PRODUCT __attribute__((no_sanitize("address", "undefined"), noinline))
+#define REACHES(start, count)                                                          \
+    if (__asan_region_is_poisoned((void *)(start), sizeof *(start) * (size_t)(count))) \
+    __builtin_trap()
+#else
+#define PRODUCT
+#define REACHES(start, count)
+#endif
+
 /* Each lane holds two int16. */
 INLINE Wholes pair_products(Wholes a, Wholes b) {
 #if defined(__AVX2__)
@@ -33,8 +46,14 @@ INLINE Wholes pair_products(Wholes a, Wholes b) {
 #endif
 }
 
-static void multiply_wholes(const int16_t *left, int rows, const Layer *layer, float *sums) {
+INLINE int whole_tiles(int rows) { return (rows + ROWS - 1) / ROWS * ROWS; }
+
+PRODUCT static void multiply_wholes(const int16_t *left, int rows, const Layer *layer,
+                                    float *sums) {
     int width = layer->width;
+    REACHES(left, (whole_tiles(rows) - 1) * WIDEST + layer->inputs);
+    REACHES((const int16_t *)layer->weights, (layer->inputs + 1) / 2 * 2 * padded(width));
+    REACHES(sums, whole_tiles(rows) * padded(width));
     for (int column = 0; column < width; column += 2 * LANES)
         for (int top = 0; top < rows; top += ROWS) {
             Wholes totals[ROWS][2] = {0};
@@ -54,8 +73,11 @@ static void multiply_wholes(const int16_t *left, int rows, const Layer *layer, f
         }
 }
 
-static void multiply(const float *left, ptrdiff_t row_stride, ptrdiff_t inner_stride, int rows,
-                     int inner, const float *right, int width, float *sums) {
+PRODUCT static void multiply(const float *left, ptrdiff_t row_stride, ptrdiff_t inner_stride,
+                             int rows, int inner, const float *right, int width, float *sums) {
+    REACHES(left, (whole_tiles(rows) - 1) * row_stride + (inner - 1) * inner_stride + 1);
+    REACHES(right, inner * padded(width));
+    REACHES(sums, whole_tiles(rows) * padded(width));
     for (int column = 0; column < width; column += 2 * LANES)
         for (int top = 0; top < rows; top += ROWS) {
             Floats totals[ROWS][2] = {0};
@@ -132,7 +154,7 @@ INLINE void run_as(const Network *network, const Call *call, int64_t count, bool
     _Alignas(64) float sums[SITES * WIDEST];
     size_t row_bytes = WIDEST * (is_whole ? 2 : 4);
     for (int64_t first = 0; first < count; first += SITES) {
-        int sites = (int)least(count - first, SITES), rows = (sites + ROWS - 1) / ROWS * ROWS;
+        int sites = (int)least(count - first, SITES), rows = whole_tiles(sites);
         for (int row = 0; row < sites; row++)
             gather(network, call, first + row, (char *)&inputs + (size_t)row * row_bytes, is_whole);
         memset((char *)&inputs + (size_t)sites * row_bytes, 0, (size_t)(rows - sites) * row_bytes);

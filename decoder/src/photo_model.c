@@ -207,7 +207,7 @@ const Photo *photo_of(Work *work, const PriorFile *prior) {
     check_keys(work, prior,
                "channels hidden synthesis_blocks siren_hidden coarse_channels coarse_hidden "
                "coarse_openings step_map error_hidden weight_trellis references skip_blocks "
-               "integer_synthesis ");
+               "integer_synthesis lookahead_hidden ");
     Photo *photo = TAKE(Photo, 1);
     int channels = setting(work, prior, "channels", 48, 4, 256),
         hidden = setting(work, prior, "hidden", 96, 4, WIDEST);

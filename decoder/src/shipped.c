@@ -4,7 +4,7 @@
 
 #ifdef PRIORS
 #define SHIPPED(EACH)                                                                \
-    EACH(photo3, "07971eaa66fdb48972197610d86bf75a933e82c7a29a0654ed5e0c0cba035acd") \
+    EACH(photo3, "862487acd38ba0e9ab35dda22220ea64ec6ad7a71b92a4bff3b962561fcc8280") \
     EACH(photo2, "92e8b5655d54a857141e20b4796be2070a8a47fc9c2c4fa6139142afe9eeb5c3") \
     EACH(photo1, "843006daf94b9f192f298d9819f71cbeb135c42f200c824d1fbf9a499bb5cd90") \
     EACH(bayes2, "dc3b306a6ffe9b775f5eb3c503f7144d1c3c4038d12d8910dfcf6231cd8ec3b6") \

@@ -21,6 +21,7 @@ from bayesinr.format.deflate import RAW, deflate
 from bayesinr.format.fields import Cursor, framed, varint
 
 _THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
+_MOST_WEBP_PIXELS = 2**24  # It takes about 30 bytes of memory for each.
 _SAMPLE_PIXELS, _SAMPLE_SHARE, _STRIPS = 2**13, 32, 4
 _LEAST_SIDE = 8  # In a thinner plane, the network has too few sites to work on at once.
 _SMALL_BYTES = 2**12
@@ -105,7 +106,9 @@ def _unpredicted(rows: np.ndarray, size: int, coding: Coding, rival: float) -> I
         yield (made := bytes([Method.ZSTD]) + as_zstd(rows, 3))
         if (quick := len(made)) < (1.5 if is_plain else 1.08) * size:
             yield made[:1] + as_zstd(rows, 9 if coding.is_fast else 19)
-    if not simple.suits_webp(rows) or not (is_plain or quick < 1.3 * size):
+    if not simple.suits_webp(rows) or rows[..., 0].size > _MOST_WEBP_PIXELS:
+        return
+    if not (is_plain or quick < 1.3 * size):
         return
     if quick < 1.3 * size or _is_flat(sample) or (len(simple.as_webp(sample)) - 100) * scale < size:
         yield (made := bytes([Method.WEBP]) + simple.as_webp(rows))

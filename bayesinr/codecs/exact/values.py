@@ -178,10 +178,11 @@ def codes_of(samples: np.ndarray, bound: Bound) -> Codes:
     (mapping, numbers, content), error = _numbers_of(samples, usual, bound)
     low, high = (int(numbers.min()), int(numbers.max())) if len(numbers) else (0, 0)
     shift, has_exceptions = max((high - low + 1).bit_length() - MOST_BITS, 0), not usual.all()
-    above = bits_of(numbers - low)
-    codes, top = (above >> shift).astype(np.int32), high - low >> shift
+    codes, top = numbers - low, high - low >> shift
     if shift:
-        content = remainders.packed(above, np.full(len(above), shift)) + content
+        content = remainders.packed(bits_of(codes), np.full(len(codes), shift)) + content
+        codes = bits_of(codes) >> shift
+    codes = codes.astype(np.int32, copy=False)
     if has_exceptions:
         every, content = np.zeros(samples.size, np.int32), content + listed(samples.ravel()[~usual])
         every[usual] = codes + 1

@@ -7,6 +7,7 @@ is integers times one power of two, small enough that its sum of absolute produc
 
 import numpy as np
 
+from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT, Dense
 
 UNIT = 128
@@ -52,17 +53,34 @@ def snap_to_grid(x: np.ndarray) -> None:
     x.clip(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT, out=x)
 
 
+@part
+def _round_row(row: np.ndarray, bias: float, factor: float, whole: np.ndarray) -> bool:
+    """Gives whether its sums are exact."""
+    total, largest = abs(np.rint(bias * factor)), 0.0
+    for column in range(len(row)):
+        whole[column] = np.rint(row[column] * factor)
+        total, largest = total + LIMIT * abs(whole[column]), max(largest, abs(whole[column]))
+    return bool(total < 2**24 and largest <= LIMIT)
+
+
+@kernel
+def _round_rows(weight: np.ndarray, bias: np.ndarray, whole: np.ndarray, scale: np.ndarray) -> None:
+    """A row that never fits becomes zeros, as does its scale."""
+    for row in range(len(weight)):
+        factor, largest = 2.0**_FINEST_POWER, 0.0
+        for column in range(weight.shape[1]):
+            largest = max(largest, abs(weight[row, column]))
+        while factor >= 1 and largest * factor > 2 * LIMIT:
+            factor /= 2
+        while factor >= 1 and not _round_row(weight[row], bias[row], factor, whole[row]):
+            factor /= 2
+        scale[row] = 1 / factor if factor >= 1 else 0
+        for column in range(0 if factor >= 1 else weight.shape[1]):
+            whole[row, column] = 0
+
+
 def quantise_rows(weight: np.ndarray, bias: np.ndarray) -> Dense:
     """Round each row as finely as exact sums allow. `bias` is (rows, 1), in activation units."""
-    sizes = np.abs(weight).astype(np.float64) + 2.0**-30
-    room = np.minimum(LIMIT / sizes.max(1), 2**24 / (sizes.sum(1) * LIMIT + np.abs(bias[:, 0])))
-    # Rounding moves the answer from this by one power at most.
-    powers = (np.floor(np.log2(room)) + np.arange(-1, 2)[:, None]).clip(0, _FINEST_POWER)
-    factors = 2.0 ** powers[..., None]
-    whole, whole_bias = np.rint(weight * factors), np.rint(bias * factors)[..., 0]
-    sizes = np.abs(whole)
-    # True up to some power, then false.
-    fits = (sizes.sum(2) * LIMIT + np.abs(whole_bias) < 2**24) & (sizes.max(2) <= LIMIT)
-    best, rows = np.maximum(fits.sum(0) - 1, 0), np.arange(len(weight))
-    scale = fits[0] / factors[best, rows, 0]  # A row that never fits becomes zeros.
-    return Dense(whole[best, rows] * fits[0, :, None], whole_bias[best, rows] * scale, scale)
+    weight, bias = (np.ascontiguousarray(x, np.float64) for x in (weight, bias[:, 0]))
+    _round_rows(weight, bias, whole := np.empty_like(weight), scale := np.empty_like(bias))
+    return Dense(whole, np.rint(bias / np.where(scale, scale, np.inf)) * scale, scale)

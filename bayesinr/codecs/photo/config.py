@@ -23,6 +23,7 @@ class PhotoNetwork(Settings):
     references: bool = False
     skip_blocks: bool = False
     integer_synthesis: bool = False
+    lookahead_hidden: int = Field(default=0, ge=0, le=256)
 
 
 class PhotoFit(FitSettings):

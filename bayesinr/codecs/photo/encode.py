@@ -22,7 +22,7 @@ from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
 from bayesinr.codecs.photo.reference import Reference, matched
 from bayesinr.codecs.photo.side import code_ceilings
-from bayesinr.codecs.photo.synthesis import draw
+from bayesinr.codecs.photo.synthesis import draw, draw_planes
 from bayesinr.codecs.photo.walk import Level, walk
 from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
 from bayesinr.devices import Machine
@@ -102,7 +102,7 @@ def _improve(
     def refine(steps: range, progress: Progress) -> None:
         if steps:
             for encoder in encoders:
-                encoder.forget_pass()
+                encoder.forget_target()
             pictures = [
                 Refined(targets[x], originals[x], x.canvas(x.index), x.siren, x.job.log)
                 for x in encoders
@@ -121,6 +121,8 @@ def _improve(
         for encoder, coded in zip(encoders, made, strict=True):
             encoder.take_posterior(*coded)
 
+    if for_eye:
+        threads.map(lambda x: x.reweigh(originals[x], machine), encoders)
     threads.map(_Encoder.keep_plain, encoders)
     refine(range(before), within(progress, 0, before / work))
     if recipe.posterior and job.picture.area >= SMALLEST_AREA:
@@ -152,11 +154,6 @@ class _Encoder:
             )
             del piece
         del planes
-        # A coefficient of full scale must stay below 2**23 steps.
-        gain = low_gain(level_sizes(*job.container.size))
-        finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
-        finest -= min(self.attention.map.finest_indices, 0)
-        self.first_index = max(finest, 0 if job.picture.used else _LOSSLESS_INDEX)
         self.index = max(self.index, self.first_index)
         if job.payload_budget is not None or job.target.psnr:
             self.forecast = forecast_under(self.attention, [(box, self.pyramid)])
@@ -166,6 +163,28 @@ class _Encoder:
             self._choose_reference(planes_of(self.source), self.index)
         if self.forecast and recipe.improves:
             self.index = self._rough_step(self._goal(self.forecast), self.forecast)
+
+    @property
+    def first_index(self) -> int:
+        """A coefficient of full scale must stay below 2**23 steps."""
+        gain = low_gain(level_sizes(*self.job.container.size))
+        finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
+        finest -= min(self.attention.map.finest_indices, 0)
+        return max(finest, 0 if self.job.picture.used else _LOSSLESS_INDEX)
+
+    def reweigh(self, planes: np.ndarray, machine: Machine) -> None:
+        """Suit the eye's map to a pass's errors, unless it serves tiles, a focus or a chain too."""
+        from bayesinr.codecs.photo.eye.reweighting import reweighted
+
+        job = self.job
+        is_shared = job.attention or job.target.focus or job.is_referred or self.reference
+        if is_shared or self.attention.map.is_flat:
+            return
+        drawn = draw_planes(self.level(), self.siren, self.threads)
+        self._last = None
+        if not (own := reweighted(planes, drawn, self.canvas(self.index), machine)).is_flat:
+            self.attention = self.attention._replace(map=own)
+            self.index = max(self.index, self.first_index)
 
     def _choose_reference(self, planes: np.ndarray, index: float) -> None:
         """The likeliest, unless a pass at this step costs less with none."""
@@ -192,16 +211,14 @@ class _Encoder:
         """The quantiser's: (height, width, 3), in levels."""
         self._last = None
         self.pyramid = analyse(planes)
-        for bands in self.pyramid[:-1]:  # Only the coarsest low band is coded.
-            bands[0] = np.empty(0)
 
     def take_posterior(self, blocks: bytes, kl_bits: float) -> None:
         self.blocks, self.kl_bits = blocks, kl_bits
         if self._last:
             self._last.psnr = None
 
-    def forget_pass(self) -> None:
-        self._last = None
+    def forget_target(self) -> None:
+        self._last, self.pyramid = None, []
 
     @property
     def siren(self) -> Siren:

@@ -5,13 +5,14 @@ import numpy as np
 from bayesinr.codecs.photo.arithmetic import snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
+from bayesinr.codecs.photo.lookahead import Lookahead
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
 from bayesinr.codecs.photo.reference import GAIN_UNIT, MOST_GAIN, reference_of
 from bayesinr.codecs.photo.side import code_map
 from bayesinr.codecs.photo.skipping import code_flags, quiet_blocks
 from bayesinr.codecs.photo.step_map import FLAT
-from bayesinr.codecs.photo.walk import Coded, Slot
+from bayesinr.codecs.photo.walk import Coded, Level, Slot
 from bayesinr.entropy import trellis
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.range_coder import RangeCoder
@@ -50,6 +51,11 @@ class Search:
         """`pyramid` is in levels."""
         self.pyramid, self.canvas, self.threads = pyramid, canvas, threads
         self.states, self.error_weight = states, error_weight
+        self.lookahead: Lookahead | None = None
+
+    def begin(self, level: Level) -> None:
+        if level.networks.network.lookahead_hidden:
+            self.lookahead = Lookahead(level, self.pyramid[level.index])
 
     def wanted(self, slot: Slot) -> np.ndarray:
         """(cells, 3), in local steps."""
@@ -67,17 +73,25 @@ class Search:
         left_out = ((band - x) * (1 / (canvas.step * ratios)) for (band, ratios), x in pairs)
         return quiet_blocks(left_out, (len(bands[1]), bands[2].shape[1]))
 
+    def shifts(self, slot: Slot, coded: Coded) -> np.ndarray:
+        """Of the targets that `coded` has."""
+        assert self.lookahead
+        return self.lookahead.shifts(slot, coded)
+
     def code(self, slot: Slot, coded: Coded) -> None:
-        wanted = self.wanted(slot)[:, slot.colours]
+        coded.targets[:] = wanted = self.wanted(slot)[:, slot.colours]
         weight = self.error_weight * (CHROMA_WEIGHT if slot.colours.start else 1)
 
         def search(part: slice) -> None:
-            head, mean, offsets, quantisers, _ = coded.rows(part)
-            residual = wanted[part] - mean
-            trellis.search(residual, head, self.states, weight, offsets, quantisers)
+            head, mean, offsets, quantisers, _, targets = own = coded.rows(part)
+            if self.lookahead:
+                targets += self.shifts(slot.rows(part), own)
+            trellis.search(targets - mean, head, self.states, weight, offsets, quantisers)
 
         grain = trellis.STRETCH * LANES // coded.mean.shape[1]
         self.threads.share(search, len(slot.cells), grain)
+        if self.lookahead:
+            self.lookahead.take_errors(slot, wanted - coded.mean - coded.offsets)
 
 
 class Writer:
@@ -92,6 +106,9 @@ class Writer:
         low = self.search.average()
         _code_average(self.coder, self.search.canvas, [int(x) for x in low.ravel() / AVERAGE_STEP])
         return low
+
+    def begin(self, level: Level) -> None:
+        self.search.begin(level)
 
     def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
         return code_flags(self.coder, logits, self.search.skipped(level, logits))
@@ -121,6 +138,9 @@ class Reader:
         low = np.array(_code_average(self.coder, self.canvas, [0, 0, 0]), np.float32) * AVERAGE_STEP
         snap_to_grid(low)
         return low.reshape(1, 1, 3)
+
+    def begin(self, level: Level) -> None:
+        pass
 
     def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
         return code_flags(self.coder, logits, np.zeros(logits.shape[:2], np.uint8))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
@@ -56,6 +57,36 @@ SKIP_ENERGY = 3.0
 
 # Files are about 0.3% smaller at equal PSNR if the trellis counts chroma's error for more.
 CHROMA_WEIGHT = 1.2
+
+
+def _gap_taps(band: int, first_colour: int) -> list[tuple[int, int, int, int]]:
+    here, ring = [(0, 0)], [step for step in WINDOW if any(step)]
+    others = [x for x in (ACROSS, DOWN, DIAGONAL, LOW) if x != band]
+    if first_colour:
+        groups = [
+            ([band], (1, 2), CROSS),
+            ([band, *others], (0, 1, 2), here),
+            ([band], (1, 2), [step for step in ring if all(step)]),
+            ([band], (0,), CROSS),
+        ]
+    else:
+        groups = [
+            ([band], (0,), ring),
+            (others, (0,), here + ring),
+            ([band], (0, 1, 2), here),
+        ]
+    return [(b, c, y, x) for bs, cs, steps in groups for y, x in steps for b in bs for c in cs]
+
+
+# By band and first colour: the (band, colour, down, right) of the gaps that the lookahead reads.
+GAP_TAPS = {(x, first): _gap_taps(x, first) for x in _BAND_TAPS for first in (0, 1)}
+SIZED_GAPS, LOOKAHEAD_FEATURES = 11, 64
+LOOKAHEAD_LEVELS = 4  # Coarser ones are told that they are this one.
+SHIFT_SCALE = 1 / 8  # In local steps, for an output of 1.
+
+
+def lookahead_name(tier: str, number: int, first_colour: int) -> str:
+    return f"lookahead.{tier}.{number}.{'chroma' if first_colour else 'luma'}"
 
 
 class Entry(Enum):
@@ -184,10 +215,21 @@ def learned_tensors(network: PhotoNetwork) -> dict[str, Weights]:
 
 
 def every_tensor(network: PhotoNetwork) -> dict[str, Weights]:
-    """With the head that predicts the error, which is fitted after the rest."""
+    """With those that are fitted after the rest: the head for the error, and the lookahead."""
     tensors, inputs = learned_tensors(network), network.channels + ERROR_EXTRAS
     widths = (network.error_hidden, 3 * TEXTURED_LEVELS + 1) if network.error_hidden else ()
     for name, outputs, gain in zip(ERROR_LAYERS, widths, (0.3, 0.01), strict=False):
         tensors[f"synthesis.{name}.weight"] = Weights((outputs, inputs), gain / inputs**0.5)
         tensors[f"synthesis.{name}.bias"], inputs = Weights((outputs,), 0), outputs
+    hidden = network.lookahead_hidden
+    for tier, number, first in product(
+        tiers(network) if hidden else (), range(len(PASSES)), (0, 1)
+    ):
+        name = lookahead_name(tier.name, number, first)
+        for layer, shape, std in (
+            ("expand", (hidden, LOOKAHEAD_FEATURES), 0.5 / LOOKAHEAD_FEATURES**0.5),
+            ("project", (1 + first, hidden), 0),
+        ):
+            tensors[f"{name}.{layer}.weight"] = Weights(shape, std)
+            tensors[f"{name}.{layer}.bias"] = Weights((shape[0], 1), 0)
     return tensors

@@ -14,6 +14,7 @@ from bayesinr.codecs.photo.layout import (
     PASSES,
     SIREN_SCALES,
     Tier,
+    lookahead_name,
     siren_shape,
     tiers,
 )
@@ -42,7 +43,7 @@ class Context:
     def __init__(self, owner: "Networks", tier: Tier) -> None:
         # A fit makes networks for every step, which a cycle would keep until the collector ran.
         self._owner: Networks = weakref.proxy(owner)
-        self._tier, channels = tier, tier.channels
+        self._tier, self.name, channels = tier, tier.name, tier.channels
         self.inherit = self._layers(tiers(owner.network)[-1].channels, "inherit")
         self.openings = [self._block(name) for name in tier.openings]
         self.passes = [
@@ -86,8 +87,18 @@ class Context:
     def skip(self) -> Network:
         return self._layers(self._tier.channels, "skip.expand", "skip.project")
 
-    def _exact(self, name: str) -> Dense:
-        weight, bias = (self._owner.tensors[f"{self._tier.name}.{name}.{x}"] for x in _PARTS)
+    @cached_property
+    def lookahead(self) -> list[list[Network]]:
+        """For each pass, luma's and chroma's. They learn apart from the others."""
+
+        def made(name: str) -> Network:
+            return Network(0, [self._exact(x, name) for x in ("expand", "project")], np.int16)
+
+        numbers = range(len(PASSES))
+        return [[made(lookahead_name(self.name, n, first)) for first in (0, 1)] for n in numbers]
+
+    def _exact(self, name: str, home: str = "") -> Dense:
+        weight, bias = (self._owner.tensors[f"{home or self.name}.{name}.{x}"] for x in _PARTS)
         return quantise_rows(weight, bias * UNIT)
 
     def _layers(self, channels: Any, *names: str) -> Network:

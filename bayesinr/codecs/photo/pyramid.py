@@ -6,6 +6,7 @@ give the same bits. Lifting works in place, which a large picture's memory needs
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,13 @@ def interleave(bands: Bands, planes: Any) -> Any:
     for (y, x), band in zip(_CORNERS, bands, strict=True):
         planes[..., y::2, x::2, :] = band
     return planes
+
+
+def update_lows(levels: list[list[Any]]) -> None:
+    """In place, after the other bands have changed."""
+    for coarser, finer in pairwise(reversed(levels)):
+        unlift(bands := [*map(_copy, coarser)])
+        interleave(bands, finer[0])
 
 
 def synthesise(levels: list[list[np.ndarray]]) -> np.ndarray:

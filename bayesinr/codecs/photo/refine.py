@@ -27,7 +27,7 @@ from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Pyramid, Refining
 from bayesinr.codecs.photo.model.gradients import Figures, by_coefficients
 from bayesinr.codecs.photo.networks import Networks
-from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise
+from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise, update_lows
 from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import levels
 from bayesinr.curves import Point, rate_point
@@ -38,7 +38,7 @@ from bayesinr.kernels.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress, within
 from bayesinr.variational.drawing import Siren
 
-# The kernels' gradient takes about 350 bytes a pixel, so a large picture is refined in parts.
+# The kernels' gradient takes about 250 bytes a pixel, so a large picture is refined in parts.
 # Smaller parts give larger files: their coarse coefficients are not those of the whole.
 _WINDOW, _LEAST_WINDOW = 1536, 256
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
@@ -54,13 +54,19 @@ class Refined(NamedTuple):
     log: list[Point] | None = None
 
 
+def _spans(length: int, most: int) -> list[slice]:
+    """The fewest, and about equal. Each starts where the finer levels' coefficients do."""
+    count, unit = -(-length // most), min(most, _LEAST_WINDOW) // 2
+    starts = (-(-n * length // (count * unit)) * unit for n in range(count))
+    return [slice(*ends) for ends in itertools.pairwise((*starts, length))]
+
+
 def parts_of(canvas: Canvas, side: int = _WINDOW) -> list[tuple[tuple[slice, slice], Canvas]]:
     """Windows on a picture, each with a canvas of its own."""
     parts = []
-    for top, left in itertools.product(*(range(0, length, side) for length in canvas[:2])):
-        height, width = min(canvas.height - top, side), min(canvas.width - left, side)
-        window = slice(top, top + height), slice(left, left + width)
-        own = canvas._replace(height=height, width=width, map=canvas.map.window(top, left))
+    for window in itertools.product(_spans(canvas.height, side), _spans(canvas.width, side)):
+        (height, width), corner = (x.stop - x.start for x in window), (x.start for x in window)
+        own = canvas._replace(height=height, width=width, map=canvas.map.window(*corner))
         if canvas.reference and own[:2] != canvas[:2]:
             own = own._replace(reference=canvas.reference.window(window))
         parts.append((window, own))
@@ -88,6 +94,11 @@ def unseen_gradient(
     return gradients
 
 
+def moves_of(gradient: np.ndarray) -> np.ndarray:
+    """Of the targets, in local steps: those that would make the trellis's gradient the true one."""
+    return np.nan_to_num(gradient / (-2 * ERROR_WEIGHT)).clip(-_REACH, _REACH)
+
+
 def _pace(step: int) -> float:
     """Each gradient holds one search's rounding noise, which a falling pace averages out."""
     return 0.7 / (1 + 0.4 * step)
@@ -113,6 +124,7 @@ def step_on_device(
             band -= (
                 _pace(step) * batch.steps * move * level.ratios[:, : band.shape[1], : band.shape[2]]
             )
+    update_lows(quantiser.pyramid)
     return figures
 
 
@@ -164,8 +176,8 @@ class Refiner:
             for level, (bands, by_bands) in enumerate(zip(pyramid, gradients, strict=True)):
                 own = canvas.map.with_ratios(level, bands)
                 for (band, ratios), gradient in zip(own, by_bands, strict=True):
-                    move = np.nan_to_num(gradient / (2 * ERROR_WEIGHT)).clip(-_REACH, _REACH)
-                    band -= _pace(step) * canvas.step * move * ratios
+                    band += _pace(step) * canvas.step * moves_of(gradient) * ratios
+            update_lows(pyramid)
             progress((step + 1 - steps.start) / len(steps))
         picture.target[:] = synthesise(pyramid)
 

@@ -32,7 +32,7 @@ def _grid(x: float) -> np.float32:
 
 
 @part
-def _squash(x: float | np.float32, squashed: np.ndarray) -> int:
+def squash_one(x: float | np.float32, squashed: np.ndarray) -> int:
     size = squashed[np.uint32(_clamp(abs(np.float64(x)) * GRID, len(squashed) - 1.0))]
     return -size if x < 0 else size
 
@@ -84,7 +84,7 @@ def squash_taps(
 ) -> None:
     for site in range(len(places)):
         for tap in range(len(taps)):
-            out[site, tap] = _squash(planes[np.uint64(places[site] + taps[tap]), 0], squashed)
+            out[site, tap] = squash_one(planes[np.uint64(places[site] + taps[tap]), 0], squashed)
 
 
 @kernel
@@ -99,13 +99,13 @@ def compare_taps(
 ) -> None:
     """`known` is the reference's planes, and `band` that of them which is being coded."""
     for site in range(len(places)):
-        out[site, 0] = _squash(band[places[site], 0], squashed)
+        out[site, 0] = squash_one(band[places[site], 0], squashed)
         for colour in range(3):
-            out[site, 1 + colour] = _squash(abs(band[places[site], colour]), squashed)
+            out[site, 1 + colour] = squash_one(abs(band[places[site], colour]), squashed)
         for tap in range(len(taps)):
             place = np.uint64(places[site] + taps[tap])
             change = abs(planes[place, 0] - known[place, 0])
-            out[site, CHANGED_TAPS + tap] = _squash(change, squashed)
+            out[site, CHANGED_TAPS + tap] = squash_one(change, squashed)
 
 
 @kernel
@@ -166,7 +166,7 @@ def take_in(
         for colour in range(colours):
             value = _grid(mean[site, colour] + offsets[site, colour])
             values[site, colour] = band[places[site], first + colour] = value
-            own, offset = _squash(value, squashed), _squash(offsets[site, colour], squashed)
+            own, offset = squash_one(value, squashed), squash_one(offsets[site, colour], squashed)
             at = first * SEEN + colour
             news[site, at], news[site, at + colours] = own, offset
             news[site, at + 2 * colours], news[site, at + 3 * colours] = abs(own), abs(offset)

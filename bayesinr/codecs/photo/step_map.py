@@ -69,6 +69,11 @@ class StepMap:
         cells = np.rint(octaves * (SHIFTS_PER_OCTAVE / CELL_SHIFTS)).clip(-MOST_CELL, MOST_CELL)
         return cls(cell_bits, cells.astype(int), weights)
 
+    def coarser(self, cell_octaves: np.ndarray, level_octaves: np.ndarray) -> "StepMap":
+        octaves = cell_octaves + self.cells * (CELL_SHIFTS / SHIFTS_PER_OCTAVE)
+        weights = np.rint(self.weights + level_octaves * (SHIFTS_PER_OCTAVE / WEIGHT_SHIFTS))
+        return self.of(self.cell_bits, octaves, weights.clip(-MOST_WEIGHT, MOST_WEIGHT).astype(int))
+
     @cached_property
     def is_flat(self) -> bool:
         return not (self.cells.any() or self.weights.any())

@@ -13,11 +13,12 @@ from bayesinr.codecs.driver import DEVICE_BYTES
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.photo.config import PhotoConfig
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.layout import learned_tensors
+from bayesinr.codecs.photo.layout import every_tensor, learned_tensors
 from bayesinr.codecs.photo.learning.errors import error_examples, fitted_head
 from bayesinr.codecs.photo.learning.examples import Example, Examples, step_index_at
 from bayesinr.codecs.photo.learning.films import Films
 from bayesinr.codecs.photo.learning.growth import grown, unfitted
+from bayesinr.codecs.photo.learning.lookahead import Samples, add_samples, fitted_lookahead
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
 from bayesinr.codecs.photo.measuring import figures_of
 from bayesinr.codecs.photo.model.batch import Batch
@@ -37,7 +38,9 @@ from bayesinr.variational.points import Pixels
 from bayesinr.variational.shape import SirenShape
 
 _HELD_INDICES = (840, 1100)
-_STEPS_AN_ERROR_EXAMPLE, _FEWEST_TO_TUNE, _MOST_ERROR_EXAMPLES = 30, 8, 160
+_STEPS_AN_EXAMPLE, _FEWEST_TO_TUNE, _MOST_EXAMPLES = 30, 8, 160
+_FEWEST_FOR_LOOKAHEAD = 20  # Examples. With fewer, it would learn mostly their noise.
+_LOOKAHEAD_ROUNDS = 2  # Its shifts change the gaps that it reads.
 _MOST_PIXELS = 2**21  # In a step on a GPU. More would leave a short fit too few steps.
 _SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
 _MOST_RADIANS = (3.0, 1.0)  # A deviation's turn of each layer's sines, for an input of 1.
@@ -82,10 +85,11 @@ class PhotoTrainer(Trainer):
         self.films, self._due = Films(self.pool.rng), 0.0
         crops = [_middle(picture, CROP_SIDE) for picture in setup.held]
         self.held = [Example.of(crop, index) for crop in crops for index in _HELD_INDICES]
-        self.weights = {
+        self.every = {
             name: torch.tensor(self.start[name], device=self.ranks.device)
-            for name in learned_tensors(self.config.network)
+            for name in every_tensor(self.config.network)
         }
+        self.weights = {name: self.every[name] for name in learned_tensors(self.config.network)}
         self.optimiser, self.takes = Soap(self.weights.values(), self.ranks), self.threads
         if (device := self.ranks.device).type != CPU:
             pixels = min(batch_bytes(device) // DEVICE_BYTES, _MOST_PIXELS)
@@ -131,7 +135,7 @@ class PhotoTrainer(Trainer):
                 on_device([x.planes for x in own], device),
             )
             shares = on_device([x.weight / len(examples) for x in own], device)
-            gradients, found = by_weights(self.weights, self.config.network, batch, planes, shares)
+            gradients, found = by_weights(self.every, self.config.network, batch, planes, shares)
             torch._foreach_add_(sums, gradients)
             figures.append(torch.stack(found, 1))
         return sums, lambda: torch.cat(figures)
@@ -160,12 +164,27 @@ class PhotoTrainer(Trainer):
         return self.ranks.agree(sum(costs)) if self.held else None
 
     def finish(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
-        """Fit what only reads the networks: the head for their error, and the SIREN's prior."""
-        count = min(self.optimiser.count // _STEPS_AN_ERROR_EXAMPLE, _MOST_ERROR_EXAMPLES)
+        """Fit what only reads the networks: the lookahead, the error head and the SIREN's prior."""
+        count = min(self.optimiser.count // _STEPS_AN_EXAMPLE, _MOST_EXAMPLES)
+        if (
+            self.config.network.lookahead_hidden
+            and not self.tuning
+            and count >= _FEWEST_FOR_LOOKAHEAD
+        ):
+            for _ in range(_LOOKAHEAD_ROUNDS):
+                tensors = tensors | self._lookahead(tensors, count // _LOOKAHEAD_ROUNDS)
         # After so few steps of tuning, the head that it came with is the better one.
         if self.config.network.error_hidden and (count >= _FEWEST_TO_TUNE or not self.tuning):
             tensors = tensors | self._error_head(tensors, max(count, 1))
         return tensors | self._siren_prior(tensors, go_on)
+
+    def _lookahead(self, tensors: Tensors, count: int) -> Tensors:
+        networks, samples = Networks(self.config.network, tensors), Samples(list)
+        for _ in range(count):
+            for example in self._with_references(self.examples.take(), tensors):
+                with np.errstate(all="ignore"):  # A fit may diverge.
+                    add_samples(samples, networks, example, self.pool.rng)
+        return fitted_lookahead(tensors, samples, count, self.pool.rng)
 
     def _error_head(self, tensors: Tensors, count: int) -> Tensors:
         networks, rng, examples = Networks(self.config.network, tensors), self.pool.rng, []

@@ -46,17 +46,18 @@ _ROWS = 256  # That are squashed at once.
 
 
 class Coded(NamedTuple):
-    """A run's luma or its chroma, with a row a site. Outside the band, the last three are 0."""
+    """A run's luma or its chroma, with a row a site. Outside the band, the last four are 0."""
 
     head: np.ndarray  # The network's outputs, which start with the parameters.
     mean: np.ndarray
     offsets: np.ndarray  # From the mean.
     quantisers: np.ndarray  # 0 or 1.
     values: np.ndarray
+    targets: np.ndarray  # What the trellis came near, in an encoder.
 
     @classmethod
     def blank(cls, sites: int, network: Network, colours: int) -> "Coded":
-        rest = np.zeros((4, sites, colours), np.float32)
+        rest = np.zeros((5, sites, colours), np.float32)
         return cls(np.empty((sites, network.width), np.int16), *rest)
 
     def rows(self, part: slice) -> "Coded":
@@ -67,15 +68,27 @@ class Slot(NamedTuple):
     """Which coefficients are being coded."""
 
     level: int  # 0 is the finest.
-    band: int
+    number: int  # Of the pass.
+    places: np.ndarray
     cells: np.ndarray
     colours: slice
     ratios: np.ndarray  # (cells, 3): their local steps, in the file's.
+
+    @property
+    def band(self) -> int:
+        return PASSES[self.number].band
+
+    def rows(self, part: slice) -> "Slot":
+        """For the lookahead, which reads no ratios."""
+        return self._replace(places=self.places[part], cells=self.cells[part])
 
 
 class Latents(Protocol):
     def average(self) -> np.ndarray:
         """The coarsest low band, (1, 1, 3)."""
+
+    def begin(self, level: "Level") -> None:
+        """See a level before any of it is coded."""
 
     def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
         """A flag for each of the level's blocks."""
@@ -242,6 +255,7 @@ class Level:
         return is_skipped[:, 0]
 
     def code(self, latents: Latents, threads: Threads) -> None:
+        latents.begin(self)
         skips = self.networks.network.skip_blocks and self.index < SKIPPED_LEVELS
         is_skipped = self._skip(latents, threads) if skips else None
         for number, (band, phase, _) in enumerate(PASSES):
@@ -266,7 +280,7 @@ class Level:
         known, trusted = self.known, None if self.known is None else referring.Trusted.blank(count)
 
         def take_in(coded: Coded, part: slice) -> None:
-            _, mean, offsets, quantisers, values = coded.rows(part)
+            _, mean, offsets, quantisers, values, _ = coded.rows(part)
             decoded = places[inside][part], self.planes[band], values, news[part]
             at_sites.take_in(mean, offsets, quantisers, SQUASHED, *decoded)
 
@@ -297,7 +311,14 @@ class Level:
             take_in(chroma if self.canvas.colour else luma, part)
             networks.absorb(state, places[part], extra=news[part], add_to=state, at=places[part])
 
-        slot = Slot(self.index, band, sites.cells, slice(0, 1), self.ratios(places[inside]))
+        slot = Slot(
+            self.index,
+            number,
+            places[inside],
+            sites.cells,
+            slice(0, 1),
+            self.ratios(places[inside]),
+        )
         threads.share(predict_luma, count)
         latents.code(slot, luma.rows(inside))
         if self.canvas.colour:

@@ -4,6 +4,7 @@ from bayesinr.codecs.interface import Codec
 
 CODEC = Codec(
     kind="siren",
+    opens_in_c=False,
     held_side=64,
     held_pixels=4 * 64**2,
     validates=False,

@@ -9,8 +9,9 @@ from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.devices import Machine
 
-# The rest is squared error under the step map. Alone, the measure would give up fine colour.
-_MEASURE_SHARE = 0.4
+# The rest is squared error under the step map. With more, files gain little by this measure
+# and lose by Butteraugli.
+MEASURE_SHARE = 0.5
 _FINE_LEVELS = 2
 
 
@@ -27,7 +28,7 @@ class EyeObjective:
             (gradient,) = torch.autograd.grad(self.measure(given), given)
             return np.nan_to_num(gradient.cpu().numpy())
 
-    def _slopes(self, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    def slopes(self, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Of half the squared error and of the measure, and the measure's weight.
 
         That makes it pull as hard in all as the squared error does, so that the size stays.
@@ -44,22 +45,20 @@ class EyeObjective:
 
     def slope(self, drawn: np.ndarray) -> np.ndarray:
         """The cost's gradient, in units in which that of plain squared error is the error."""
-        by_error, by_measure, weight = self._slopes(drawn)
+        by_error, by_measure, weight = self.slopes(drawn)
         if weight:
-            by_error += _MEASURE_SHARE * (by_measure * np.float32(weight) - by_error)
+            by_error += MEASURE_SHARE * (by_measure * np.float32(weight) - by_error)
         return by_error
 
     def rise(self, before: np.ndarray, after: np.ndarray, by_error: float) -> float:
         """Of the cost, given that of the squared error, and in its units."""
-        weight = self._slopes(before)[2]
+        weight = self.slopes(before)[2]
         with self.machine.torch() as device:
             old, new = (
                 float(self.measure(torch.from_numpy(x).to(device))) for x in (before, after)
             )
         return (
-            by_error + _MEASURE_SHARE * (2 * weight * (new - old) - by_error)
-            if weight
-            else by_error
+            by_error + MEASURE_SHARE * (2 * weight * (new - old) - by_error) if weight else by_error
         )
 
     def tangent(self, drawn: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ def error_gradient(
         _through_detail(tile, by_patches, by_planes)
         return tile.region, by_planes, by_own_state
 
-    for region, by_planes, by_own_state in threads.map(of_tile, windows(level)):
+    for region, by_planes, by_own_state in threads.imap(of_tile, windows(level)):
         by_picture[tuple(slice(2 * x.start, 2 * (x.stop + BORDER)) for x in region)] += by_planes
         level.grid.view(by_state)[region] += by_own_state
     for length in level.size:  # The picture repeats at its edges.

@@ -27,7 +27,6 @@ def _through_squash(x: float, by_squashed: float, by_size: float) -> float:
 @kernel
 def through_coded(
     coded: tuple[np.ndarray, ...],
-    wanted: np.ndarray,
     luma: tuple[np.ndarray, ...],
     by_news: np.ndarray,
     yes: np.ndarray,
@@ -39,17 +38,17 @@ def through_coded(
 ) -> None:
     """For chroma and then for luma, whose gradient chroma adds to.
 
-    The wanted coefficient moves the decoded value and its offset alike, so `by_values` stands for
-    both. It, `wanted` and `by_means` have all three colours. With `fits_scale`, a scale also
+    The target moves the decoded value and its offset alike, so `by_values` stands for
+    both. It and `by_means` have all three colours. With `fits_scale`, a scale also
     answers for its mean's misses.
     """
-    head, mean, offsets, quantisers, values = coded
+    head, mean, offsets, quantisers, values, targets = coded
     colours = mean.shape[1]
     first = colours - 1
     for site in range(len(mean)):
         for n in range(colours):
             colour, at, new = first + n, n * COLOUR_STRIDE, first * SEEN + n
-            value, offset, target = values[site, n], offsets[site, n], wanted[site, colour]
+            value, offset, target = values[site, n], offsets[site, n], targets[site, n]
             by_own = by_news[site, new]
             if first:
                 by_both, lead = by_news[site, 3 * SEEN + n] / 2, luma[4][site, 0]

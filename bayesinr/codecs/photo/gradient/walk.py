@@ -13,7 +13,7 @@ from bayesinr.codecs.photo.gradient import sites as at_sites
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.latents import Search
 from bayesinr.codecs.photo.layout import PASSES, SEEN, WEIGHTS
-from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Passed, Slot
+from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Passed
 from bayesinr.entropy.symbols import COLOUR_STRIDE, TABLES
 from bayesinr.kernels.lanes import LANES, aligned_zeros
 from bayesinr.kernels.network import Network
@@ -76,9 +76,6 @@ class LevelGradient:
             self.level.taps(number),
         )
         planes, inside = self.level.coded.reshape(-1, 3), slice(len(cells))
-        wanted = self.search.wanted(
-            Slot(self.level.index, band, cells, slice(3), self.level.ratios(places[inside]))
-        )
         by_news = networks.absorb.back(self.by_state, places)
         by_values = self.by_planes[band].take(places[inside], 0)
         by_means = np.zeros((len(places), 3), np.float32)
@@ -86,7 +83,7 @@ class LevelGradient:
         def to_head(coded: tuple[np.ndarray, ...]) -> np.ndarray:
             by_head = np.zeros(coded[0].shape, np.float32)
             own, lead = (tuple(x[inside] for x in rows) for rows in (coded, luma))
-            given = own, wanted, lead, by_news, TABLES.yes, SCALES, self.fits_scale
+            given = own, lead, by_news, TABLES.yes, SCALES, self.fits_scale
             at_sites.through_coded(*given, by_values, by_means, by_head)
             return by_head
 

@@ -36,10 +36,17 @@ Weights = Mapping[str, Tensor]
 class Slot(NamedTuple):
     level: int
     lattice: Lattice
-    band: int
-    phase: int
+    number: int  # Of the pass.
     colours: slice
     valid: Tensor  # (1, sites): 1 where the band has a coefficient, and 0 in the padding.
+
+    @property
+    def band(self) -> int:
+        return PASSES[self.number].band
+
+    @property
+    def phase(self) -> int:
+        return PASSES[self.number].phase
 
     def of(self, band: Tensor) -> Tensor:
         """Its (colours, sites) of a band."""
@@ -56,6 +63,9 @@ class Decoded(NamedTuple):
 
 class Latents(Protocol):
     def average(self) -> Tensor: ...
+
+    def begin(self, level: "Level", low: Tensor) -> None:
+        """See a level and its low band, before any of it is coded."""
 
     def skipped(self, level: int, logits: Tensor) -> Tensor:
         """A flag for each block, (batch, 1, rows, columns). `logits` has three channels."""
@@ -75,7 +85,7 @@ def limited(x: Tensor, low: float = -LIMIT / UNIT) -> Tensor:
     return F.hardtanh(x, low, LIMIT / UNIT)
 
 
-def _squash(x: Tensor) -> Tensor:
+def squash(x: Tensor) -> Tensor:
     sign = torch.ones_like(x).copysign_(x.detach())  # Never 0, so that 0 keeps its gradient.
     return (x * sign).log1p() * sign
 
@@ -85,7 +95,7 @@ def _on_grid(x: Tensor) -> Tensor:
 
 
 def _seen(decoded: Decoded) -> Tensor:
-    squashed = _squash(torch.cat([decoded.value, decoded.offset]))
+    squashed = squash(torch.cat([decoded.value, decoded.offset]))
     return torch.cat([squashed, squashed.abs(), decoded.quantiser / 2])
 
 
@@ -103,7 +113,8 @@ def walk(
     sizes = level_sizes(batch.height, batch.width)
     low, level = latents.average(), None
     for index in reversed(range(len(sizes) - 1)):
-        level = _Level(weights, network, batch, index, low, level)
+        level = Level(weights, network, batch, index, low, level)
+        latents.begin(level, low)
         bands = [low, *level.code(latents)]
         if index:
             bands = latents.corrected(index, level.correct(bands))
@@ -114,7 +125,7 @@ def walk(
     return low, level.lattice.join(level.state)
 
 
-class _Level:
+class Level:
     def __init__(
         self,
         weights: Weights,
@@ -122,7 +133,7 @@ class _Level:
         batch: Batch,
         index: int,
         low: Tensor,
-        parent: "_Level | None",
+        parent: "Level | None",
     ) -> None:
         sizes = level_sizes(batch.height, batch.width)
         self.weights, self.index, self.colour = weights, index, batch.colour
@@ -169,7 +180,7 @@ class _Level:
         lattice, shapes = self.lattice, []
         for dim, plane in ((2, BEND_X), (1, BEND_Y)):
             slope, bend = (_on_grid(x / self.ratios) for x in _differences(low, dim))
-            shapes += [_squash(slope), _squash(bend)]
+            shapes += [squash(slope), squash(bend)]
             self.planes[plane] = lattice.split(torch.cat([bend, shapes[-1][..., :1]], 3), True)
         together = (
             shapes[0][..., :1] * shapes[0][..., 1:] + shapes[2][..., :1] * shapes[2][..., 1:]
@@ -204,7 +215,7 @@ class _Level:
             self.known[number] = lattice.split(own := _on_grid(band / self.ratios_of(band)), True)
             halves.append(lattice.split(own))
         for phase, own_halves in enumerate(zip(*halves, strict=True)):
-            signed = _squash(torch.cat(own_halves))
+            signed = squash(torch.cat(own_halves))
             self._store(phase, self._dense("refer", signed, signed.abs()) + self.state[phase])
 
     def _skip(self, latents: Latents) -> None:
@@ -230,9 +241,7 @@ class _Level:
     def _pass(self, number: int, latents: Latents) -> Tensor:
         (band, phase, offsets), lattice, name = PASSES[number], self.lattice, f"passes.{number}"
         before, is_coded = self.state[phase], self.is_coded[phase]
-        slot = Slot(
-            self.index, lattice, band, phase, slice(0, 1), self.masks[band][phase] * is_coded
-        )
+        slot = Slot(self.index, lattice, number, slice(0, 1), self.masks[band][phase] * is_coded)
         taps = torch.stack([lattice.tap(self.planes[p], phase, y, x) for p, y, x in offsets])
         if self.known:
             known = lattice.tap(self.known[band], phase, 0, 0)
@@ -240,7 +249,7 @@ class _Level:
                 [lattice.tap(self.known[p], phase, y, x) for p, y, x in offsets]
             )
             changes = (taps[:, 0].detach() - known_taps[:, 0]).abs()
-            features = _squash(torch.cat([known[:1], known.abs(), changes]))
+            features = squash(torch.cat([known[:1], known.abs(), changes]))
             self._store(phase, self._dense(f"{name}.refer", features) + before)
         state = limited(self._advance(f"{name}.block", phase, taps[:, 3]))
 
@@ -269,7 +278,7 @@ class _Level:
         self._store(phase, torch.where(is_coded > 0, state, before))
         values = torch.cat([luma.value, chroma.value])
         values = torch.where(is_coded > 0, values, known if self.known else 0)
-        written = torch.cat([values, _squash(values[:1])])
+        written = torch.cat([values, squash(values[:1])])
         self.planes.setdefault(band, []).append(F.pad(written, (lattice.margin, lattice.margin)))
         return written[:3]
 

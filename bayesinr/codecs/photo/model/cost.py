@@ -9,7 +9,8 @@ from bayesinr.codecs.photo.latents import AVERAGE_STEP
 from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, SKIP_ENERGY, SKIP_SIDE
 from bayesinr.codecs.photo.model import trellis
 from bayesinr.codecs.photo.model.batch import Batch
-from bayesinr.codecs.photo.model.context import Decoded, Slot, Weights, scale_of, walk
+from bayesinr.codecs.photo.model.context import Decoded, Level, Slot, Weights, scale_of, walk
+from bayesinr.codecs.photo.model.lookahead import Lookahead
 from bayesinr.codecs.photo.model.objective import index_nats, misfit_nats
 from bayesinr.codecs.photo.model.synthesis import picture_of, pixel_ratios
 from bayesinr.settings import ERROR_WEIGHT
@@ -26,6 +27,7 @@ class Quantiser:
     def __init__(self, pyramid: Pyramid, batch: Batch) -> None:
         self.pyramid, self.batch = pyramid, batch
         self.nats = self.cost = torch.zeros_like(batch.steps).flatten()
+        self.lookahead: Lookahead | None = None
 
     def _by_picture(self, values: Tensor) -> Tensor:
         return values.sum(0).view(len(self.cost), -1).sum(1)
@@ -36,6 +38,12 @@ class Quantiser:
 
     def average(self) -> Tensor:
         return (self.pyramid[-1][0] / (self.batch.steps * AVERAGE_STEP)).round() * AVERAGE_STEP
+
+    def begin(self, level: Level, low: Tensor) -> None:
+        if level.network.lookahead_hidden:
+            own = low * self.batch.steps, *self.pyramid[level.index]
+            low, *bands = (self._in_local_steps(level.index, x) for x in own)
+            self.lookahead = Lookahead(level, low, bands)
 
     def quiet_blocks(self, level: int) -> Tensor:
         """As `skipping.quiet_blocks`."""
@@ -67,19 +75,28 @@ class Quantiser:
     def scale(self, log_scale: Tensor) -> Tensor:
         return scale_of(log_scale)
 
-    def wanted(self, slot: Slot) -> Tensor:
-        return slot.of(self._in_local_steps(slot.level, self.pyramid[slot.level][slot.band]))
+    def targets(self, slot: Slot, wanted: Tensor, mean: Tensor, parameters: Tensor) -> Tensor:
+        if not self.lookahead:
+            return wanted
+        return wanted + self.lookahead.shifts(slot, wanted, mean, parameters)
+
+    def probed(self, slot: Slot, decoded: Decoded, targets: Tensor) -> Decoded:
+        return decoded
 
     def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
-        wanted, parameters = self.wanted(slot), parameters.transpose(0, 1)
-        decoded = self.choose(slot, wanted, mean.detach(), parameters.detach())
+        wanted = slot.of(self._in_local_steps(slot.level, self.pyramid[slot.level][slot.band]))
+        targets = self.targets(slot, wanted, mean, parameters)
+        parameters = parameters.transpose(0, 1)
+        decoded = self.choose(slot, targets, mean.detach(), parameters.detach())
+        if self.lookahead:
+            self.lookahead.take_errors(slot, wanted - decoded.value)
         nats = index_nats(parameters, decoded.offset, decoded.quantiser) * slot.valid
         # The quantiser's own mean, which may have been rounded, with the gradient of this one.
-        residual = wanted - (decoded.value - decoded.offset) - (mean - mean.detach())
+        residual = targets - (decoded.value - decoded.offset) - (mean - mean.detach())
         misfit = misfit_nats(residual, self.scale(parameters[0])) * slot.valid
         self.nats = self.nats + self._by_picture(nats.detach())
         self.cost = self.cost + self._by_picture(nats + misfit)
-        return decoded
+        return self.probed(slot, decoded, targets)
 
     def corrected(self, level: int, bands: list[Tensor]) -> list[Tensor]:
         return bands
@@ -110,10 +127,10 @@ class Refining(Quantiser):
     def scale(self, log_scale: Tensor) -> Tensor:
         return scale_of(log_scale.detach())
 
-    def code(self, slot: Slot, mean: Tensor, parameters: Tensor) -> Decoded:
-        value, offset, quantiser = super().code(slot, mean, parameters)
+    def probed(self, slot: Slot, decoded: Decoded, targets: Tensor) -> Decoded:
+        value, offset, quantiser = decoded
         probe = slot.of(self.probes[slot.level][slot.band]) * slot.valid
-        seen = 2 * ERROR_WEIGHT * (value - self.wanted(slot))  # The trellis has this slope already.
+        seen = 2 * ERROR_WEIGHT * (value - targets)  # The trellis has this slope already.
         self.cost = self.cost - self._by_picture(probe * seen)
         return Decoded(value + probe, offset + probe, quantiser)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesinr.codecs.photo.config import PhotoNetwork
+from bayesinr.codecs.photo.layout import learned_tensors
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.context import Weights
 from bayesinr.codecs.photo.model.cost import (
@@ -58,10 +59,11 @@ def by_coefficients(
 def by_weights(
     weights: Weights, network: PhotoNetwork, batch: Batch, planes: Tensor, shares: Tensor
 ) -> tuple[list[Tensor], Figures]:
-    """Of the sum of each picture's cost times its share."""
+    """Of the sum of each picture's cost times its share, by each of the `learned_tensors`."""
     with torch.enable_grad():
-        leaves = {name: x.detach().requires_grad_() for name, x in weights.items()}
-        picture = forward(leaves, network, quantiser := Learning(analyse(planes), batch))
+        quantiser = Learning(analyse(planes), batch)
+        leaves = {x: weights[x].detach().requires_grad_() for x in learned_tensors(network)}
+        picture = forward({**weights, **leaves}, network, quantiser)
         error = error_nats(picture, planes, batch)
         total = (quantiser.cost + error) @ shares
         found = torch.autograd.grad(total, [*leaves.values()], materialize_grads=True)
