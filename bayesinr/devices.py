@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
 from bayesinr import memory
-from bayesinr.errors import ConfigError, DeviceError, explaining_memory
+from bayesinr.errors import ConfigError, DeviceError, explaining_shortage
 from bayesinr.kernels.threads import available_cores
 from bayesinr.settings import AUTO, CPU, check_device
 
@@ -122,7 +123,7 @@ class Machine:
 
         Unless it `looks`, `auto` takes no GPU: for quick work, importing torch would cost more.
         """
-        is_found = (looks or self.device != AUTO) and self.device != CPU
+        is_found = looks and bool(find_spec("torch")) if self.device == AUTO else self.device != CPU
         return self.forces_torch or (is_found and self._device.type != CPU)
 
     def on_cpu(self) -> Machine:
@@ -131,7 +132,7 @@ class Machine:
     def or_on_cpu(self, work: Callable[[Machine], T]) -> T:
         """With `auto`, work that the device fails at is done again on the CPU."""
         try:
-            with explaining_memory():
+            with explaining_shortage():
                 return work(self)
         except (RuntimeError, DeviceError) as error:
             if self.device != AUTO or "_device" not in vars(self) or not self.uses_torch():
@@ -144,7 +145,7 @@ class Machine:
         """Set aside, in this thread, a caller's autocast, gradient mode and default device."""
         torch, device = need_torch(), self._device
         with ExitStack() as stack:
-            stack.enter_context(explaining_memory())
+            stack.enter_context(explaining_shortage())
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
             stack.enter_context(torch.autocast(device.type, enabled=False))

@@ -82,9 +82,12 @@ def naming(source: object) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_memory() -> Iterator[None]:
+def explaining_shortage() -> Iterator[None]:
+    """Of memory, or of a package that a small install left out."""
     try:
         yield
+    except ModuleNotFoundError as error:
+        raise DeviceError(f"this needs {error.name}, which is not installed; install it") from error
     except MemoryError as error:
         raise DeviceError(_NO_MEMORY) from error
     except RuntimeError as error:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from bayesinr.errors import BayesinrError, ImageError, attempt, explaining_memory, or_raise
+from bayesinr.errors import BayesinrError, ImageError, attempt, explaining_shortage, or_raise
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -79,4 +79,4 @@ def serve() -> None:
 
 def _answer(setup: Callable[[], None], function: Callable, args: tuple, kwargs: dict) -> Any:
     setup()
-    return attempt(explaining_memory()(lambda: function(*args, **kwargs)))
+    return attempt(explaining_shortage()(lambda: function(*args, **kwargs)))

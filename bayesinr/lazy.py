@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesinr.blobs import Blob
-from bayesinr.errors import ImageError, LossWarning, explaining_memory, naming
+from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.images.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
 from bayesinr.images.writing import array_of
 from bayesinr.kernels.threads import available_cores
@@ -60,7 +60,7 @@ class LazyArray:
         self, data: Blob, path: Path | None, prior: Prior | PriorFile | None, how: Drawing
     ) -> None:
         self._given = data, path, prior, how
-        with naming(path or "the file"), explaining_memory():
+        with naming(path or "the file"), explaining_shortage():
             self._opened: Opened = open_file(data, prior, path and path.parent, how)
             self._stored = stored_form(self._opened)
 
@@ -162,7 +162,7 @@ class LazyArray:
         part = form._replace(shape=tuple(map(len, indices)))
         if not math.prod(part.shape):
             return np.empty(part.shape, self.dtype)[picks]
-        with naming(self._given[1] or "the file"), explaining_memory():
+        with naming(self._given[1] or "the file"), explaining_shortage():
             if not self._stored and not self._opened.container.has_tiles:
                 return self._whole[key].copy()
             flat = []

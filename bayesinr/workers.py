@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
-from bayesinr.errors import BayesinrError, explaining_memory
+from bayesinr.errors import BayesinrError, explaining_shortage
 from bayesinr.settings import Progress
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ def run_in_order(
                 progress(done)
 
         try:
-            with explaining_memory():
+            with explaining_shortage():
                 results = work.run(threads, report)
         except BayesinrError as error:
             results = [error] * work.results

@@ -44,7 +44,7 @@ def test_only_a_whole_file_of_that_picture_counts_as_done(cli, prior, has_manife
     os.utime(save("in/2.png", photo(32, 32, 300, 300)), ns=(times.st_atime_ns, times.st_mtime_ns))
     before, ran = Path("out/2.bin").read_bytes(), cli(*command)
     assert ran.status == 1 and "3 failed, 1 done before" in ran.err
-    assert "another picture" in ran.err and Path("out/2.bin").read_bytes() == before
+    assert "another file" in ran.err and Path("out/2.bin").read_bytes() == before
     assert cli(*command, "--force").status == 0 and "4 done before" in cli(*command).err
 
 

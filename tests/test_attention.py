@@ -320,3 +320,8 @@ def test_a_focus_falls_into_its_separate_parts():
     assert [x.sum() for x in islands_of(plane, 8)] == [5, 2, 1, 1]
     assert [x.sum() for x in islands_of(plane, 3)] == [5, 2, 2]
     assert (sum(islands_of(plane, 3)) == plane).all()
+
+
+def test_a_measurement_with_no_target_stays_lossless_and_says_so(cli):
+    ran = cli("compress", save("deep.png", photo().sum(2, dtype=np.uint16)), "--tune", "eye")
+    assert "lossless" in ran.out and "--tune eye and --focus are not used" in ran.err

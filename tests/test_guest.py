@@ -1,10 +1,12 @@
 """The library in someone else's process, and on someone else's machine."""
 
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import PINNED, QUICK_PHOTO, QUICK_SIREN, ROOT, photo, python, quick, save
@@ -159,6 +161,7 @@ for call in (lambda: bayesinr.SirenPrior, lambda: bayesinr.fit_prior([image])):
         (("decompress", PINNED / "small-siren.bin", "-o", "b.png"), True),
         (("info", PINNED / "small-photo.bin", "--bits-map", "b.png"), True),
         (("info", "siren"), True),
+        (("compress", "deep.png", "deep.tif", "-o", "out", "--copy-others"), True),
         (("compress", "a.png"), False),
         (("compress", "a.png", "--prior", "siren", "--effort", "fast"), False),
         (("fit-prior",), False),
@@ -168,10 +171,21 @@ for call in (lambda: bayesinr.SirenPrior, lambda: bayesinr.fit_prior([image])):
 )
 def test_without_torch_a_command_works_or_says_so_in_one_line(tmp_path, arguments, works):
     save(tmp_path / "a.png")
+    for name in ("deep.png", "deep.tif"):
+        save(tmp_path / name, photo().sum(2, dtype=np.uint16))
     program = WITHOUT_TORCH + "from bayesinr.cli.app import main; main()"
     ran = python("-c", program, *arguments, cwd=tmp_path)
     assert ran.returncode == (0 if works else 1), ran.stderr.decode()
     assert [b"needs torch" in line for line in ran.stderr.splitlines()] == [True] * (not works)
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("a.jpg", "imagecodecs"), ("a.tif", "tifffile")], ids=str
+)
+def test_a_missing_package_is_named_in_one_line(cli, monkeypatch, name, package):
+    save(name)
+    monkeypatch.setitem(sys.modules, package, None)
+    assert cli("compress", name, "--lossless").refused(name, package, "install it")
 
 
 def test_the_plugin_works_in_a_forked_worker_and_imports_no_torch():

@@ -12,7 +12,7 @@ from helpers import picture_in, png, quick, save
 import bayesinr
 from bayesinr import memory
 from bayesinr.cli import common
-from bayesinr.errors import explaining_memory
+from bayesinr.errors import explaining_shortage
 from bayesinr.images.formats.png import chunk
 from bayesinr.kernels.notices import compiled
 from bayesinr.pipeline import decode
@@ -69,7 +69,7 @@ def test_the_size_of_a_recompressed_jpeg_is_read_from_its_header(tmp_path, size)
 
 
 def test_torchs_words_on_windows_mean_no_memory_too():
-    with pytest.raises(bayesinr.DeviceError, match="out of memory"), explaining_memory():
+    with pytest.raises(bayesinr.DeviceError, match="out of memory"), explaining_shortage():
         raise RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 9 bytes.")
 
 

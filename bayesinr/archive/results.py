@@ -74,7 +74,7 @@ class Results:
         standing = manifest.standing(digest_of(task.output), digest_of(task.source), self.request)
         if standing == Standing.OTHER_SOURCE:
             raise OutputError(
-                f"{task.output} is of another picture; rename one, or --force overwrites it"
+                f"{task.output} was made from another file; rename one, or --force overwrites it"
             )
         if standing == Standing.OTHER_REQUEST:
             raise OutputError(f"{task.output} was made with other options; --force makes it again")

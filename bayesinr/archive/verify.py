@@ -19,7 +19,7 @@ from bayesinr.errors import (
     BayesinrError,
     ImageError,
     attempt,
-    explaining_memory,
+    explaining_shortage,
     naming,
 )
 from bayesinr.format.container import claimed_area, read_path, version_of
@@ -202,7 +202,7 @@ class Verifier:
 
         def work_for(path: Path, candidates: list[Path], run: Runner) -> Work[Verdict]:
             data = (
-                attempt(explaining_memory()(partial(read_path, path)))
+                attempt(explaining_shortage()(partial(read_path, path)))
                 if os.path.isfile(path)
                 else b""
             )

@@ -129,7 +129,7 @@ class _Report:
             fields = {"input": str(verdict.path), "ok": not error} | self._fields(verdict, is_file)
             say(as_json(fields | ({"error": error} if error else {})))
         elif is_file and not error and not self.quiet:
-            prior = f"prior {verdict.prior}" if verdict.prior else "no prior needed"
+            prior = f"prior {verdict.prior}" if verdict.prior else "no prior of yours needed"
             prior += f", reference {verdict.reference}" if verdict.reference else ""
             say(f"{verdict.path}: ok, " + f"{_nearness(verdict)}, " * self.has_originals + prior)
 

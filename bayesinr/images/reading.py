@@ -152,6 +152,8 @@ def explained() -> Iterator[None]:
         yield
     except (BayesinrError, MemoryError):
         raise
+    except ModuleNotFoundError as error:
+        raise ImageError(f"reading it needs {error.name}; install it") from error
     except Image.DecompressionBombError as error:
         raise LimitError(f"over the pixel limit, which --max-pixels raises: {error}") from error
     except UnidentifiedImageError as error:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import repeat
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 from bayesinr.blobs import Blob
 from bayesinr.codecs import CODECS
 from bayesinr.devices import Machine
-from bayesinr.errors import BayesinrError, attempt, explaining_memory, or_raise
+from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_raise
 from bayesinr.format.container import claimed_area
 from bayesinr.images.inputs import Array
 from bayesinr.images.picture import Picture
@@ -62,10 +62,10 @@ def read_source(
     if isinstance(given, Picture | BayesinrError):
         return or_raise(given)
     if isinstance(given, Array):
-        with explaining_memory():
+        with explaining_shortage():
             return open_array(given, request.keeping, request.limits(max_pixels))
     name, limits = given.name if isinstance(given, Path) else "", request.limits(max_pixels)
-    with explaining_memory():
+    with explaining_shortage():
         if isinstance(given, Path):  # A child has neither our pipes nor, maybe, our folder.
             given = given.absolute() if os.path.isfile(given) else file_bytes(given, limits)
         return run(open_source, given, name, request.keeping, limits)
@@ -119,19 +119,21 @@ def encode_all(
                 work = Work(partial(run, done, [source]), 1, source.pixels)
                 yield from run_in_order([work], machine.threads, within(progress, done, done + 1))
             return
-        groups = _grouped(
-            waiting, CODECS[request.prior.kind].together_pixels(machine, request.effort)
-        )
+        most = partial(CODECS[request.prior.kind].together_pixels, machine, request.effort)
+        groups = _grouped(waiting, cache(most))
         works = (Work(partial(run, 0, x), len(x), sum(own.pixels for own in x)) for x in groups)
         yield from run_in_order(works, machine.threads, progress)
 
 
-def _grouped(sources: Iterable[_Waiting], most_pixels: int) -> Iterator[list[_Waiting]]:
+def _grouped(
+    sources: Iterable[_Waiting], most_pixels: Callable[[], int]
+) -> Iterator[list[_Waiting]]:
+    """`most_pixels` may import torch, so it is not asked for a lone source."""
     group: list[_Waiting] = []
     pixels = 0
     for source in sources:
         pixels += (own := max(source.pixels, _LEAST_PIXELS))
-        if group and pixels > most_pixels:
+        if group and pixels > most_pixels():
             yield group
             group, pixels = [], own
         group.append(source)
@@ -156,7 +158,7 @@ def decode_all(
     drawn = math.prod(size) if isinstance(size, tuple | list) else int(size or 0) ** 2
 
     def work_for(file: Packed[R], apart: Runner) -> Work[Timed[R]]:
-        data = attempt(explaining_memory()(file.read))
+        data = attempt(explaining_shortage()(file.read))
 
         def run(threads: int, progress: Progress) -> list[Timed[R] | BayesinrError]:
             began, result = (

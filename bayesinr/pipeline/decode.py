@@ -11,7 +11,7 @@ import numpy as np
 from bayesinr.blobs import Blob
 from bayesinr.codecs import EXACT, codec_of
 from bayesinr.codecs.loading import as_prior, exact_coding
-from bayesinr.errors import explaining_memory
+from bayesinr.errors import explaining_shortage
 from bayesinr.format.container import NEEDS_TIFF, Container, Section
 from bayesinr.images.cropping import alone, check_page, cropped, ranges_of
 from bayesinr.images.formats import npy
@@ -68,7 +68,7 @@ def draw(
 ) -> Picture:
     """As it was opened to be drawn, or else `how`. A region is cut out before it is resized."""
     how, threads = how or opened.how, threads or available_cores()
-    with explaining_memory():
+    with explaining_shortage():
         if opened.container.source:
             picture = _resized(source_picture(opened, how, threads, run), how)
         elif how.region or opened.container.tiles:
@@ -183,7 +183,7 @@ def draw_array(
 ) -> tuple[np.ndarray | list[np.ndarray], list[Loss]]:
     how, form = opened.how, stored_form(opened)
     if form and form.is_shown and how.size is None:
-        with explaining_memory():
+        with explaining_shortage():
             volume, form = stored_array(opened, form, how, threads or available_cores())
             return form.array_of(volume), opened.losses
     picture = draw(opened, threads)
@@ -214,7 +214,7 @@ def restore(
     own, threads = (container.width, container.height), threads or available_cores()
     is_whole = how.is_all and (how.size is None or size_for(how.size, *own, how.max_pixels) == own)
     if source and is_whole and _is_same_format(suffix, source.suffix):
-        with explaining_memory():
+        with explaining_shortage():
             data = joined_file(opened, volumes_of(opened, threads), run)
         size = form.volume[1:3] if (form := container.form) and own == (1, 1) else container.size
         return Restored(data, size, tuple(opened.losses))

@@ -10,7 +10,7 @@ from bayesinr.codecs.interface import Codec
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.devices import Machine
-from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_memory, or_raise
+from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_shortage, or_raise
 from bayesinr.format.coding import LOSSLESS
 from bayesinr.format.container import Container, Section, file_of
 from bayesinr.images.colour import in_srgb
@@ -68,7 +68,7 @@ def encode_together(
     progress: Progress = no_progress,
 ) -> list[Encoded | BayesinrError]:
     """A source that fails gets an error, and does not stop the others."""
-    with explaining_memory():
+    with explaining_shortage():
         encoder = _Encoder(request.after(request.reference), machine)
         count = len(sources)
         shares = [within(progress, n / count, (n + 1) / count) for n in range(count)]
@@ -106,6 +106,9 @@ def _noting_reference(made: Encoded, request: Request) -> Encoded:
 
 
 def _noted(made: Encoded, request: Request) -> Encoded:
+    if request.target.map_options and made.target.max_error is not None:
+        note = "--tune eye and --focus are not used: with no target, it is lossless"
+        made = made._replace(notes=(*made.notes, note))
     if made.uses_prior or not request.is_named:
         return made
     cause = "a lossless copy was smaller, or fitted the budget"

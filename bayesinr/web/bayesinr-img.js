@@ -25,7 +25,7 @@ const decoders = [...Array(Math.min(navigator.hardwareConcurrency || 1, 4))].map
 );
 const style = new CSSStyleSheet();
 style.replaceSync(`
-  :host { display: inline-block; max-width: 100% }
+  :host { display: inline-grid; grid-template: minmax(0, 1fr) / minmax(0, 1fr); max-width: 100% }
   :host([hidden]), img[hidden] { display: none }
   img { display: block; width: 100%; height: 100%; object-fit: inherit }
 `);

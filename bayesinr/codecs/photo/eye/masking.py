@@ -4,8 +4,9 @@ import numpy as np
 
 from bayesinr.images.planes import MID_GREY
 
-# Eighths of an octave, for luma and for chroma, from the finest level.
-LEVEL_WEIGHTS = np.array([[6, 12], [2, 6], [-2, 0], [-3, -3], [-3, -5], [-2, -5]])
+# Eighths of an octave, for luma and for chroma, from the finest level. Coarser steps for fine
+# chroma would save little, since it is mostly zeros, and would blur coloured lettering.
+LEVEL_WEIGHTS = np.array([[6, 6], [2, 3], [-2, 0], [-3, -3], [-3, -5], [-2, -5]])
 _POWER = 0.3  # Theory says 0.5, which measures worse: a cell is not alike all over.
 _FLAT_VARIANCE = 0.0009
 _FINE_SHARE = 0.3  # Of the sensitivity at half size, beside that at a quarter.
