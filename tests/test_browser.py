@@ -275,14 +275,14 @@ def site(cli, page, tmp_path):
     server.gates = threading.Event(), threading.Event()
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    def opened(body):
+    def opened(body, doctype="<!doctype html>"):
         notes = "".join(
             f"document.addEventListener('{x}', ({{target: {{dataset: d}}}}) => "
             f"d.{x} = ++d.{x} || 1, true);"
             for x in ("progress", "load", "error")
         )
         script = '<script type="module" src="bayesinr/bayesinr-img.js"></script>'
-        Path("index.html").write_text(f"<!doctype html><script>{notes}</script>{body}{script}")
+        Path("index.html").write_text(f"{doctype}<script>{notes}</script>{body}{script}")
         page.goto(f"http://127.0.0.1:{server.server_port}/", wait_until="domcontentloaded")
         return page.locator("bayesinr-img"), server.gates
 
@@ -304,6 +304,18 @@ def test_the_element_draws_a_photo_coarse_to_fine_as_it_arrives(site):
     expect(element).to_have_attribute("data-load", "1")
     assert 15 < steps[0] < steps[1] - 3 < psnr(original, pixels_of(image)) - 6
     assert np.abs(pixels_of(image) - bayesinr.decompress_array(data)).max() <= 1
+
+
+@pytest.mark.parametrize("doctype", ["<!doctype html>", ""])
+def test_the_element_is_sized_as_an_image_is(site, doctype):
+    Path("a.bin").write_bytes(quick(photo(40, 60)))
+    styles = {"": (60, 40), "width: 600px": (600, 400), "width: 90px; height: 20px": (90, 20)}
+    tags = (f'<bayesinr-img src="a.bin" style="{x}"></bayesinr-img>' for x in styles)
+    elements, _ = site("".join(tags), doctype)
+    for number, size in enumerate(styles.values()):
+        expect(element := elements.nth(number)).to_have_attribute("data-load", "1")
+        for box in (element.bounding_box(), element.locator("img").bounding_box()):
+            assert (box["width"], box["height"]) == size
 
 
 def test_the_element_takes_priors_and_references_and_tells_of_errors(site):
