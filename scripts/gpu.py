@@ -23,7 +23,7 @@ from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.devices import Machine
 from bayesinr.errors import or_raise
 from bayesinr.settings import MAX_PIXELS
-from bayesinr.training.pool import Pool, forgiving_reader
+from bayesinr.training.pool import ForgivingReader, Pool
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
 
@@ -52,7 +52,7 @@ def training_rate(paths: list[Path], machine: Machine, seconds: float) -> float:
     The first step, which warms up, is not counted.
     """
     prior, pixels = bayesinr.load_prior("photo"), []
-    pool = Pool([*paths], forgiving_reader(MAX_PIXELS, print), np.random.default_rng(0))
+    pool = Pool([*paths], ForgivingReader(MAX_PIXELS, print), np.random.default_rng(0))
     with machine.torch() as device:
         setup = Setup(
             prior.config,

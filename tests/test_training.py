@@ -82,7 +82,7 @@ def test_a_fitted_prior_is_ready_and_is_found_by_its_id(cli, data_folder, text):
     Path("in/bad.jpg").write_text("no image")
     ran = cli("fit-prior", "in", "--config", config(text))
     assert ran.status == 0 and "cannot be opened without it" in ran.err
-    assert ran.err.count("bad.jpg") == 1
+    assert ran.err.count("bad.jpg") == 1 and "from 5 images" in ran.out
     options = (
         "--prior",
         "prior.safetensors",

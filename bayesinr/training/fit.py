@@ -25,7 +25,7 @@ from bayesinr.priors.store import PriorFile, known_priors, write_prior
 from bayesinr.settings import CPU, DEFAULT_PRIOR, EXACT_PRIOR, Progress
 from bayesinr.training import gain
 from bayesinr.training.log import FitLog
-from bayesinr.training.pool import Pool, Reader, Source, area_of, forgiving_reader, random_window
+from bayesinr.training.pool import ForgivingReader, Pool, Reader, Source, area_of, random_window
 from bayesinr.training.ranks import Ranks, joined, world_size
 from bayesinr.training.trainer import Setup, Trainer
 
@@ -128,8 +128,7 @@ def fit(
     """Under `torchrun`, the first rank alone writes."""
     began = time.monotonic()
     paths = [*sources]
-    is_exact, images = CODECS[plan.config.kind].is_exact, len(paths)
-    read = forgiving_reader(max_pixels, note, as_clips=is_exact)
+    read = ForgivingReader(max_pixels, note, as_clips=CODECS[plan.config.kind].is_exact)
     held, scale = _hold_aside(paths, plan, read)
     log = FitLog() if is_logged else None
     run: _Run | None = None
@@ -186,6 +185,7 @@ def fit(
                     "held aside", math.nan, 8 * measured.size / len(held), math.nan, measured.psnr
                 )
             )
+        images = len(sources) - len(read.skipped)
         return Fitted(prior, len(file.data), images, measured, saving, points)
 
     # One rank cannot leave for the CPU while the others wait for it on their GPUs.

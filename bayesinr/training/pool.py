@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,28 +23,29 @@ Source = Path | Picture
 Reader = Callable[[Source], list[Picture]]
 
 
-def forgiving_reader(
-    max_pixels: int, note: Callable[[str], None], *, as_clips: bool = False
-) -> Reader:
+@dataclass
+class ForgivingReader:
     """Reads as `compress` does. It gives every band and page, or names a bad file once.
 
     They come each alone, or `as_clips` a few together and with their values as they are stored.
     """
-    bad: set[Path] = set()
 
-    def read(path: Source) -> list[Picture]:
-        if isinstance(path, Picture) and as_clips:
+    max_pixels: int
+    note: Callable[[str], None]
+    as_clips: bool = False
+    skipped: set[Path] = field(default_factory=set)
+
+    def __call__(self, path: Source) -> list[Picture]:
+        if isinstance(path, Picture) and self.as_clips:
             return [*clips_of(path)]
         if isinstance(path, Picture):
             return [replace(x.with_hidden_filled(), scale=None, stored=None) for x in path.parts()]
         try:
-            return [] if path in bad else read(read_picture(path, max_pixels))
+            return [] if path in self.skipped else self(read_picture(path, self.max_pixels))
         except BayesinrError as error:
-            bad.add(path)
-            note(f"{path}: skipped: {error}")
+            self.skipped.add(path)
+            self.note(f"{path}: skipped: {error}")
             return []
-
-    return read
 
 
 def area_of(piece: Picture) -> int:
