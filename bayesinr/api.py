@@ -333,7 +333,7 @@ def _refuse_one(items: object, function: str, most_axes: int = 3) -> None:
 
 
 def decompress(
-    data: AnyBytes,
+    data: AnyBytes | PathLike,
     *,
     prior: Prior | PathLike | None = None,
     reference: Reference | None = None,
@@ -346,7 +346,8 @@ def decompress(
 ) -> Image.Image:
     """The picture in a compressed file, in mode L, LA, RGB, RGBA or I;16.
 
-    With no `prior`, it is found by its id among the shipped ones and in the user's data folder.
+    `data` is its bytes or its path. With no `prior`, that is found by its id among the shipped
+    ones, in the user's data folder, and beside a path.
     `size` is a width, which keeps the shape, or (width, height): a `photo` file is resampled, and
     others are redrawn on that grid. `partial` draws what a cut `photo` file holds so far.
     Of a file of tiles, it gives those that are intact. `region` is (x, y, width, height), and
@@ -359,7 +360,7 @@ def decompress(
 
 
 def decompress_array(
-    data: AnyBytes,
+    data: AnyBytes | PathLike,
     *,
     prior: Prior | PathLike | None = None,
     reference: Reference | None = None,
@@ -383,7 +384,7 @@ def decompress_array(
 
 
 def decompress_file(
-    data: AnyBytes,
+    data: AnyBytes | PathLike,
     *,
     format: str | None = None,
     prior: Prior | PathLike | None = None,
@@ -409,7 +410,10 @@ def decompress_file(
     return bytes(restored.data)
 
 
-def _opened(data: AnyBytes, prior: Prior | PathLike | None, how: Drawing) -> Opened:
+def _opened(data: AnyBytes | PathLike, prior: Prior | PathLike | None, how: Drawing) -> Opened:
+    if isinstance(data, str | os.PathLike):
+        with naming(data):
+            return open_file(read_path(Path(data)), _named(prior), Path(data).parent, how)
     return open_file(memoryview(data).tobytes(), _named(prior), None, how)
 
 

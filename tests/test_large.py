@@ -17,7 +17,7 @@ from bayesinr.codecs.exact.arrays import might_fit
 from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.format.container import unpack
-from bayesinr.format.lossy_tiles import OVERLAP, Tiling, tiling_of
+from bayesinr.format.lossy_tiles import OVERLAP, LossyTiles, Tiling, tiling_of
 from bayesinr.images.blending import Blend
 from bayesinr.images.picture import Picture
 from bayesinr.pipeline import encode
@@ -127,6 +127,13 @@ def test_the_start_of_a_file_draws_the_whole_picture():
         bayesinr.decompress(data[:-1])
     with pytest.raises(bayesinr.FormatError, match="left over"):
         bayesinr.decompress(data + b"\1")
+
+
+def test_a_plain_tile_has_its_coarse_levels_in_the_first_layer():
+    payloads = [bytes(30000), bytes(1000), bytes(100), bytes(6)]
+    tiles = LossyTiles.of(Tiling(128, 128, 64, 64), payloads)
+    assert [*map(tiles.payload, range(4))] == payloads and min(tiles.index.lengths) == 1
+    assert tiles.index.lengths[:4] == [1875, 252, 96, 2]
 
 
 def test_damage_costs_only_its_tile():

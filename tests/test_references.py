@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from helpers import film, photo, psnr, quick, save
 from PIL import Image
 
@@ -161,6 +162,72 @@ def test_force_loses_no_frame_by_replacing_its_reference(cli, mishap):
     assert is_same == (mishap != "none")
 
 
+def test_force_keeps_a_reference_for_a_file_in_a_folder_below(cli):
+    saved_film(2), cli("compress", "film/8.png", "-o", "key.bin", *FAST)
+    Path("day/hour").mkdir(parents=True), shutil.copy("key.bin", "film/same.bin")
+    cli("compress", "film/9.png", "-o", "day/hour/9.bin", "--reference", "key.bin", *FAST)
+    assert "keeps" in cli("compress", "film/9.png", "-o", "key.bin", "--force", *FAST).err
+    assert cli("verify", "day/hour/9.bin").status == 0
+
+
+def test_frames_may_be_deleted_once_they_are_coded(cli):
+    given = "compress", "film", "--sequence", *FAST
+    saved_film(4), cli(*given, "-o", "whole")
+    shutil.move("film", "waiting"), Path("film").mkdir()
+    for name in ("8", "9", "10", "11"):
+        shutil.move(f"waiting/{name}.png", "film"), cli(*given, "-o", "out")
+        Path(f"film/{name}.png").unlink()
+        assert Path(f"out/{name}.bin").read_bytes() == Path(f"whole/{name}.bin").read_bytes()
+
+
+def test_a_sequence_that_is_made_again_does_not_rest_on_the_old_one(cli):
+    given = "compress", "film", "-o", "out", "--sequence", *FAST
+    saved_film(4), cli(*given), Path("film/10.png").unlink()
+    assert cli(*given, "--force", "--quality", 50).status == 0
+    for path in (Path("out/10.bin"), *Path("out").glob("replaced-*")):
+        path.unlink()
+    assert cli("verify", "out").status == 0
+
+
+def test_a_rerun_counts_each_frame_once_and_deleting_a_damaged_file_mends_it(cli):
+    given = "compress", "film", "-o", "out", "--sequence", *FAST
+    saved_film(4), cli(*given)
+    Path("out/9.bin").write_bytes(Path("out/9.bin").read_bytes()[:-1] + b"damage")
+    ran = cli(*given)
+    assert "3 failed, 1 done before" in ran.err and "delete a damaged one" in ran.err
+    Path("out/9.bin").unlink()
+    assert cli(*given).status == 0 and cli("verify", "out").status == 0
+
+
+def test_a_sequence_of_measurements_says_that_it_needs_a_target(cli):
+    for number, frame in enumerate(film(2, 24, 32)):
+        save(f"film/{number}.png", frame.sum(2).astype(np.uint16))
+    assert "lossless unless a target" in cli("compress", "film", "--sequence", *FAST).err
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "axes"),
+    [((3, 24, 32, 3), "u1", "TYXS"), ((24, 32, 6), "u2", "YXC"), ((3, 24, 32), "f4", "ZYX")],
+)
+def test_a_cut_stack_gives_its_first_picture_and_says_so(cli, shape, dtype, axes):
+    samples = np.resize(photo(24, 32), shape).astype(dtype)
+    kind, planar = "rgb" if "S" in axes else "minisblack", None if axes == "ZYX" else "contig"
+    tifffile.imwrite(
+        "a.tif", samples, metadata={"axes": axes}, photometric=kind, planarconfig=planar
+    )
+    assert cli("compress", "a.tif", "--psnr", 30, *FAST).status == 0
+    data, first = Path("a.bin").read_bytes(), shape[1:] if axes != "YXC" else shape[:2]
+    for length in (len(data) // 2, len(data) - 6, len(data) - 1):
+        Path("cut.bin").write_bytes(data[:length])
+        ran = cli("decompress", "cut.bin", "--partial", "-o", "cut.tif", "--force")
+        assert "bands and pages are left out" in ran.err
+        with tifffile.TiffFile("cut.tif") as file:
+            assert file.asarray().shape == first
+            assert all(x["shape"] == [*first] for x in file.shaped_metadata or ())
+        with pytest.warns(bayesinr.LossWarning):
+            assert bayesinr.decompress_array("cut.bin", partial=True).shape == first
+
+
 def test_a_bad_file_does_not_break_a_sequence_and_no_file_depends_unasked(cli):
     saved_film(3)
     Path("film/9.png").write_bytes(Path("film/9.png").read_bytes()[:200])
@@ -168,6 +235,14 @@ def test_a_bad_file_does_not_break_a_sequence_and_no_file_depends_unasked(cli):
     assert "error" in rows[1] and rows[2]["reference_id"] and not cli("verify", "out").status
     rows = cli("compress", "film", "-o", "plain", "--json", *FAST).rows
     assert not any(x.get("reference_id") for x in rows)
+
+
+def test_a_path_is_decompressed_with_the_reference_beside_it(cli):
+    frames = saved_film(2)
+    _, row = cli("compress", "film", "--sequence", "--json", *FAST).rows
+    assert psnr(frames[1], bayesinr.decompress("film/9.bin")) == pytest.approx(row["psnr"])
+    with pytest.raises(bayesinr.FormatError, match="10.bin"):
+        bayesinr.decompress_file(Path("film/10.bin"))
 
 
 def test_a_sequence_from_python_takes_no_frame_ahead():

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from bayesinr.archive.plan import STREAM, Plan, Task
+from bayesinr.archive.replaced import COPY_PREFIX
 from bayesinr.errors import BayesinrError, OutputError, attempt
 from bayesinr.format.container import read_path
 from bayesinr.pipeline.opened import Opened, reference_to_code_against
@@ -29,11 +29,15 @@ def named_reference(path: Path, plan: Plan, prior: Prior | None, max_pixels: int
     return opened
 
 
-def _in_name_order(task: Task) -> tuple[Path, list[tuple[int, str]], str]:
+def _in_name_order(result: Path) -> tuple[Path, list[tuple[int, str]], str]:
     """With numbers by their value, so that frame 9 comes before frame 10."""
-    words = re.split(r"([0-9]+)", task.source.name)
+    words = re.split(r"([0-9]+)", result.name)
     own = [(int(word), "") if n % 2 else (0, word) for n, word in enumerate(words)]
-    return task.output.parent, own, task.source.name
+    return result.parent, own, result.name
+
+
+def _is_replaced(path: Path | None) -> bool:
+    return path is not None and path.name.startswith(COPY_PREFIX)
 
 
 class Sequence:
@@ -43,29 +47,41 @@ class Sequence:
         self.plan, self.request, self.max_pixels = plan, request, max_pixels
         self.references = request.reference.references if request.reference else References()
         for tasks in (plan.tasks, plan.existing):
-            tasks.sort(key=_in_name_order)
-        self._every = sorted([*plan.tasks, *plan.existing], key=_in_name_order)
-        self._numbers = {task: number for number, task in enumerate(self._every)}
+            tasks.sort(key=lambda task: _in_name_order(task.output))
+        results = {task.output for task in (*plan.tasks, *plan.existing)}
+        if not request.reference:  # A camera's frames may be deleted once they are coded.
+            folders = {x.parent for x in results - {STREAM}}
+            results |= {x for own in folders for x in own.glob("*.bin") if not _is_replaced(x)}
+        self._results = sorted(results, key=_in_name_order)
+        self._numbers = {result: number for number, result in enumerate(self._results)}
 
-    def _opened(self, task: Task) -> Opened:
-        found = Found(read_path(task.output), task.output)
+    def _opened(self, result: Path) -> Opened:
+        found = Found(read_path(result), result)
         return reference_to_code_against(
             found, self.references, self.request.prior, self.max_pixels
         )
 
     def before(self, task: Task) -> Opened | None:
-        """The last result before it. After a damaged one, the sequence starts again."""
-        for number in reversed(range(self._numbers[task])):
-            if (earlier := self._every[number]).output.parent != task.output.parent:
+        """The last result before it, unless that is left from a sequence which has been replaced.
+
+        After a damaged one, the sequence starts again.
+        """
+        for number in reversed(range(self._numbers[task.output])):
+            if (earlier := self._results[number]).parent != task.output.parent:
                 break
-            if os.path.isfile(earlier.output):
-                with suppress(BayesinrError):
-                    return self._opened(earlier)
-                return None
+            if os.path.isfile(earlier):
+                if isinstance(opened := attempt(partial(self._opened, earlier)), BayesinrError):
+                    return None
+                if not any(_is_replaced(x.path) for x in opened.chain()):
+                    return opened
         return self.request.reference
 
     def broken(self) -> Iterator[tuple[Task, OutputError]]:
         """Results of an earlier run whose references are gone, or were made again differently."""
         for task in self.plan.existing:
-            if isinstance(error := attempt(partial(self._opened, task)), BayesinrError):
-                yield task, OutputError(f"{error}; or --force makes the sequence again")
+            if isinstance(attempt(partial(self._opened, task.output)), BayesinrError):
+                text = (
+                    f"{task.output} rests on a file that is missing, damaged or made differently; "
+                    "delete a damaged one and run this again, or --force makes the sequence again"
+                )
+                yield task, OutputError(text)

@@ -38,6 +38,8 @@ class Report:
     quiet: bool
     is_batch: bool
     counts: Counter[str] = field(default_factory=Counter)
+    done: set[Task] = field(default_factory=set)  # By an earlier run.
+    failed: set[Task] = field(default_factory=set)
     is_unsaid: bool = False
     routine: dict[str, list[Path]] = field(default_factory=dict)  # The files with each such loss.
 
@@ -48,7 +50,10 @@ class Report:
             self.is_unsaid = True
 
     def fail(self, task: Task, error: BayesinrError) -> None:
-        self.counts["failed"] += 1
+        """It is told once, and then no longer counts as done."""
+        if task in self.failed:
+            return
+        self.failed.add(task)
         warn(f"error: {_name(task.source)}: {error}")
         if self.json and task.output != STREAM:
             self.line(as_json({"input": str(task.source), "error": str(error)}))
@@ -84,13 +89,13 @@ class Report:
         if self.is_batch and not self.quiet:
             counts = {
                 "copied unchanged": self.counts["copied"],
-                "failed": self.counts["failed"],
-                "done before (--force redoes them)": self.counts["done"],
+                "failed": len(self.failed),
+                "done before (--force redoes them)": len(self.done - self.failed),
                 f"skipped as not files to {self.verb}": skipped,
             }
             parts = [f"{count} {words}" for words, count in counts.items() if count]
             warn(", ".join([f"{counted(self.counts['written'], 'file')} written", *parts]))
-        if self.counts["failed"] or self.is_unsaid:
+        if self.failed or self.is_unsaid:
             raise typer.Exit(1)
 
 
@@ -105,7 +110,7 @@ def _undecided(plan: Plan, results: Results, report: Report) -> list[Task]:
         for number, task in enumerate(plan.existing):
             with report.trying(task):
                 if results.is_done(task):
-                    report.counts["done"] += 1
+                    report.done.add(task)
                 else:
                     tasks.append(task)
             progress(number / len(plan.existing))
@@ -135,7 +140,7 @@ def run_plan(
         report.fail(Task(entry.path, entry.path), ImageError(entry.cause))
     (results := Results(plan, request)).prepare()
     tasks = [*plan.tasks, *_undecided(plan, results, report)]
-    for task in plan.existing if report.counts["done"] else ():
+    for task in plan.existing if report.done else ():
         bring_prior(task)
     stamps = [stamp_of(task.source) for task in tasks]
     with progress_bar(report.verb, report.quiet) as progress:
@@ -156,7 +161,7 @@ def run_plan(
                         bring_prior(task)
                     if number >= len(plan.tasks):
                         results.confirm(task, result.data, stamp)
-                        report.counts["done"] += 1
+                        report.done.add(task)
                         continue
                     if task.output == STREAM:
                         to_standard_output(result.data)
@@ -165,5 +170,8 @@ def run_plan(
                     report.tell(task, result, seconds)
     for task in plan.copies:
         with report.trying(task):
-            report.counts["copied" if results.copy(task) else "done"] += 1
+            if results.copy(task):
+                report.counts["copied"] += 1
+            else:
+                report.done.add(task)
     report.end(plan.search.skipped)

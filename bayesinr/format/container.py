@@ -420,19 +420,27 @@ def _with_lossy_tiles(container: Container, index: Tiles) -> Container:
     return with_parts(parts, [len(page.bands) for page in (container, *container.pages)])
 
 
-def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, str]:
-    """What the start of a file holds of its first part, and some words on what is missing."""
+def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, int | None]:
+    """What the start of a file holds of its first part.
+
+    If sections follow the payload, also how many percent of the payload it has.
+    """
     if _is_tiled(data):
         raise damaged("its index of tiles is cut, or fails its checksum")
     container, has_trailing = _opening(cursor := _after_id(data), max_pixels)
     if not has_trailing:
-        return replace(container, payload=cursor.rest(), is_cut=True), ""
-    length = cursor.varint()
+        return replace(container, payload=cursor.rest(), is_cut=True), None
+    length, sections = cursor.varint(), container.sections
     payload = cursor.take(min(length, len(cursor.data) - cursor.position))
     with suppress(FormatError):
-        _read_sections(cursor, container.sections)
-    share = f" ({100 * len(payload) // max(length, 1)}% of its colours; all else follows those)"
-    return replace(container, payload=payload, is_cut=True), share
+        _read_sections(cursor, sections)
+    # What describes all the bands and pages would not fit the first alone.
+    channels = (1 if container.colour == Colour.GREY else 3) + container.has_alpha
+    if (form := container.form) and form.volume != (1, *container.size, channels):
+        del sections[Section.FORM]
+    if sections.keys() & {Section.BANDS, Section.PAGES}:
+        sections.pop(Section.TAGS, None)
+    return replace(container, payload=payload, is_cut=True), 100 * len(payload) // max(length, 1)
 
 
 def claimed_area(data: Blob) -> int:

@@ -62,7 +62,11 @@ class LossyTiles:
         layers = max(min(worthwhile, *lengths, MOST_LAYERS), 1)
 
         def cut(payload: bytes) -> list[bytes]:
-            ends = (max(len(payload) >> layers - n, n) for n in range(1, layers + 1))
+            # A plain tile is short, but its coarse levels are not much shorter than another's.
+            ends = (
+                max(len(payload) >> later, min(_LAYER_BYTES, len(payload)) - later)
+                for later in reversed(range(layers))
+            )
             return [payload[start:stop] for start, stop in pairwise((0, *ends))]
 
         pieces = [x for layer in zip(*map(cut, payloads), strict=True) for x in layer]

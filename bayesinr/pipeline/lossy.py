@@ -87,7 +87,7 @@ def check_tiles(place: Place, numbers: list[int]) -> None:
         text += f": tile {listing([n + 1 for n in bad], 4)}"
         if not place.file.how.partial:
             raise FormatError(f"{text}; get another copy, or decompress --partial draws the rest")
-        place.file.note_damage(f"{text}; those are drawn from what is intact")
+        place.file.note_damage(f"{text}; those are drawn from what is intact, or left black")
 
 
 def exact_planes(place: Place | None, tile: int, threads: Threads) -> np.ndarray | None:

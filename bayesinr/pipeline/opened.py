@@ -184,10 +184,15 @@ def open_reference(found: Found, named: Prior | PriorFile | None, how: Drawing) 
 
 
 def _open_start(data: bytes, prior: Prior, beside: Path | None, how: Drawing) -> Opened:
-    container, arrived = unpack_start(data, how.max_pixels)
+    container, percent = unpack_start(data, how.max_pixels)
     is_exact = bool(container.exact or container.source)
     if is_exact or not CODECS[prior.kind].draws_start:
         kind = "a lossless or bounded file of one tile" if is_exact else f"a {prior.kind} file"
         raise FormatError(f"it is cut or damaged, and only the whole of {kind} can be drawn")
-    note = f"drawn from the {len(data):,} bytes that arrived{arrived}, which could not be checked"
+    note = f"drawn from the {len(data):,} bytes that arrived, which could not be checked"
+    if percent is not None:
+        note += (
+            f"; they hold {percent}% of its colours, which any alpha and metadata follow, "
+            "and any further bands and pages are left out"
+        )
     return Opened(container, prior, how, data, beside, prior, Loss(LossKind.SAMPLES, note))
