@@ -21,12 +21,15 @@ from helpers import (
 from PIL import Image
 
 import bayesinr
+from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import load_config
 from bayesinr.images.picture import Picture
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import write_prior
-from bayesinr.training import gain, pool
+from bayesinr.training import alternation, gain, pool
 from bayesinr.training.pool import Pool
+from bayesinr.training.ranks import Ranks
+from bayesinr.training.trainer import Setup
 
 
 def config(text):
@@ -234,3 +237,14 @@ def test_a_prior_that_is_named_from_the_data_folder_has_its_earlier_versions(dat
     assert (
         bayesinr.decompress(data, prior="mine").size == Image.open(PINNED / "small-user.png").size
     )
+
+
+@pytest.mark.parametrize("name", ["photo", "bayes"])
+def test_a_fast_machine_does_not_widen_the_sirens_prior_without_end(monkeypatch, name):
+    prior, rounds = bayesinr.load_prior(name), []
+    pictures = Pool([Picture(pixels=photo(128, 128))], lambda x: [x], np.random.default_rng(0))
+    setup = Setup(prior.config, prior, True, pictures, [], Ranks(CPU), 1, False, None)
+    monkeypatch.setattr(alternation, "_CROPS", 1)
+    monkeypatch.setattr(alternation.SteeredPool, "round", lambda _, steps: rounds.append(steps))
+    CODECS[name].training.TRAINER(setup).finish(prior.tensors, lambda: len(rounds) < 1000)
+    assert 0 < len(rounds) <= 250

@@ -99,13 +99,16 @@ def fitted_deviations(
     go_on: Callable[[], bool],
     *,
     area_scale: float,
+    most_rounds: int,
     most_std: np.ndarray | None = None,
-    most_rounds: float = math.inf,
 ) -> Tensors:
     """Of the prior over a SIREN that corrects pictures. Its mean stays at the trained weights.
 
     `pixels_of` codes a crop at a share of the range of qualities. A crop's error counts as that of
     a picture `area_scale` times its area. With too little time or area, there are no tensors.
+
+    Adam's noise in the posteriors' means counts as spread, so every round widens the prior a
+    little. Rounds must therefore be bounded by `most_rounds`, and not by time alone.
     """
     crops = setup.pool.crops(CROP_SIDE, _CROPS * CROP_SIDE**2, _CROPS, least_area=SMALLEST_AREA)
     ranks, parts = setup.ranks, []

@@ -4,7 +4,7 @@
 
 #ifdef PRIORS
 #define SHIPPED(EACH)                                                                \
-    EACH(photo3, "862487acd38ba0e9ab35dda22220ea64ec6ad7a71b92a4bff3b962561fcc8280") \
+    EACH(photo3, "1b97b2e479b239ffc7fc0ab328816993d79b6f01a72505a87346129f5ae2f153") \
     EACH(photo2, "92e8b5655d54a857141e20b4796be2070a8a47fc9c2c4fa6139142afe9eeb5c3") \
     EACH(photo1, "843006daf94b9f192f298d9819f71cbeb135c42f200c824d1fbf9a499bb5cd90") \
     EACH(bayes2, "dc3b306a6ffe9b775f5eb3c503f7144d1c3c4038d12d8910dfcf6231cd8ec3b6") \

@@ -43,6 +43,7 @@ _FEWEST_FOR_LOOKAHEAD = 20  # Examples. With fewer, it would learn mostly their 
 _LOOKAHEAD_ROUNDS = 2  # Its shifts change the gaps that it reads.
 _MOST_PIXELS = 2**21  # In a step on a GPU. More would leave a short fit too few steps.
 _SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
+_MOST_ROUNDS = 250  # Of the SIREN's prior. Far more leave a posterior with nothing to save.
 _MOST_RADIANS = (3.0, 1.0)  # A deviation's turn of each layer's sines, for an input of 1.
 
 
@@ -204,7 +205,13 @@ class PhotoTrainer(Trainer):
 
         prior, most = networks.siren, most_deviations(networks.siren.shape)
         return fitted_deviations(
-            prior, pixels_at, self.setup, go_on, area_scale=_SIREN_AREA_SCALE, most_std=most
+            prior,
+            pixels_at,
+            self.setup,
+            go_on,
+            area_scale=_SIREN_AREA_SCALE,
+            most_rounds=_MOST_ROUNDS,
+            most_std=most,
         )
 
     def tensors(self) -> Tensors:
