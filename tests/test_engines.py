@@ -102,7 +102,8 @@ def trainer_on(device, uses_torch):
         Setup(config, None, False, pool, [], Ranks(CPU), 1, uses_torch, FitLog())
     )
     trainer.ranks = Ranks(device)
-    trainer.weights = {name: x.to(device) for name, x in trainer.weights.items()}
+    trainer.every = {name: x.to(device) for name, x in trainer.every.items()}
+    trainer.weights = {name: trainer.every[name] for name in trainer.weights}
     trainer.optimiser = type(trainer.optimiser)(trainer.weights.values(), trainer.ranks)
     return trainer
 

@@ -161,7 +161,7 @@ for call in (lambda: bayesinr.SirenPrior, lambda: bayesinr.fit_prior([image])):
         (("decompress", PINNED / "small-siren.bin", "-o", "b.png"), True),
         (("info", PINNED / "small-photo.bin", "--bits-map", "b.png"), True),
         (("info", "siren"), True),
-        (("compress", "deep.png", "deep.tif", "-o", "out", "--copy-others"), True),
+        (("compress", "deep.png", "deep.tif", "-o", "out", "--copy-others", "--quiet"), True),
         (("compress", "a.png"), False),
         (("compress", "a.png", "--prior", "siren", "--effort", "fast"), False),
         (("fit-prior",), False),

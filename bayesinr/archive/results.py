@@ -85,7 +85,7 @@ class Results:
         if digest_of(task.output) != digest_of(data):
             raise OutputError(
                 f"{task.output} exists, and is not what this run makes: it is damaged, of another "
-                "picture, or from other options or another release; --force overwrites it"
+                "file, or from other options or another release; --force overwrites it"
             )
         self._record(task, data, stamp)
 
