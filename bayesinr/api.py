@@ -148,16 +148,17 @@ def _drawing(
     return Drawing(size, partial, texture, region_of(region), page, max_pixels, references=found)
 
 
+def _path_or_bytes(file: AnyBytes | PathLike) -> Path | bytes:
+    return Path(file) if isinstance(file, str | os.PathLike) else memoryview(file).tobytes()
+
+
 def _references(given: Reference | None) -> References:
     every = [given] if isinstance(given, str | os.PathLike | AnyBytes) else given
     if not isinstance(every, Sequence | None) or not all(
         isinstance(x, str | os.PathLike | AnyBytes) for x in every or ()
     ):
         raise ConfigError("reference must be a compressed file's bytes or path, or a list of those")
-    return References(
-        Path(x) if isinstance(x, str | os.PathLike) else memoryview(x).tobytes()
-        for x in every or ()
-    )
+    return References(map(_path_or_bytes, every or ()))
 
 
 def _to_code_against(references: References, prior: Prior | None, max_pixels: int) -> Opened | None:
@@ -411,10 +412,10 @@ def decompress_file(
 
 
 def _opened(data: AnyBytes | PathLike, prior: Prior | PathLike | None, how: Drawing) -> Opened:
-    if isinstance(data, str | os.PathLike):
-        with naming(data):
-            return open_file(read_path(Path(data)), _named(prior), Path(data).parent, how)
-    return open_file(memoryview(data).tobytes(), _named(prior), None, how)
+    if isinstance(given := _path_or_bytes(data), bytes):
+        return open_file(given, _named(prior), None, how)
+    with naming(given):
+        return open_file(read_path(given), _named(prior), given.parent, how)
 
 
 def open(
@@ -431,11 +432,11 @@ def open(
     stored values, in the shape that tifffile gives. With `partial`, a damaged tile reads as zeros.
     """
     how = Drawing(partial=partial, max_pixels=max_pixels, references=_references(reference))
-    if not isinstance(file, str | os.PathLike):
-        return LazyArray(memoryview(file).tobytes(), None, _named(prior), how)
-    with naming(file):
-        data = read_path(Path(file), is_lazy=True)
-    return LazyArray(data, Path(file).absolute(), _named(prior), how)
+    if isinstance(given := _path_or_bytes(file), bytes):
+        return LazyArray(given, None, _named(prior), how)
+    with naming(given):
+        data = read_path(given, is_lazy=True)
+    return LazyArray(data, given.absolute(), _named(prior), how)
 
 
 def _as_image(picture: Picture) -> Image.Image:
@@ -466,13 +467,12 @@ def decompress_many(
         return draw(open_file(data, named, beside, how), threads, run)
 
     def packed(file: AnyBytes | PathLike) -> Packed[Picture]:
-        if isinstance(file, str | os.PathLike):
-            return Packed(bind(read_path, Path(file)), bind(drawn, Path(file).parent))
-        data = memoryview(file).tobytes()
+        if isinstance(given := _path_or_bytes(file), Path):
+            return Packed(bind(read_path, given), bind(drawn, given.parent))
         with suppress(FormatError):
             if how.references:
-                how.references.add(Found(data))
-        return Packed(lambda: data, bind(drawn, None))
+                how.references.add(Found(given))
+        return Packed(lambda: given, bind(drawn, None))
 
     def results(outcomes: Iterator[Timed[Picture] | BayesinrError]) -> Iterator[Any]:
         for outcome in outcomes:

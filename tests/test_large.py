@@ -136,13 +136,16 @@ def test_a_plain_tile_has_its_coarse_levels_in_the_first_layer():
     assert tiles.index.lengths[:4] == [1875, 252, 96, 2]
 
 
-def test_damage_costs_only_its_tile():
+def test_damage_costs_only_its_tile(cli):
     data = bytearray(quick(PICTURE))
     whole, index = bayesinr.decompress_array(data), unpack(bytes(data), 10**9).lossy_tiles.index
     data[-index.starts[-1]] ^= 1
-    with pytest.raises(bayesinr.FormatError, match=r"1 of its 6 tiles is .* tile 1;"):
+    with pytest.raises(bayesinr.FormatError, match=r"1 of its 6 tiles is .* tile 1 \(region 0,0,"):
         bayesinr.decompress(data)
-    with pytest.warns(bayesinr.LossWarning, match="tile 1;"):
+    Path("damaged.bin").write_bytes(data)
+    ran = cli("info", "damaged.bin")
+    assert ran.status == 1 and "damaged: 1;" in ran.err and "--partial" in ran.err
+    with pytest.warns(bayesinr.LossWarning, match=r"tile 1 \(region 0,0,144,144\);"):
         back = bayesinr.decompress_array(data, partial=True)
     assert (back[144:] == whole[144:]).all() and (back[:, 144:] == whole[:, 144:]).all()
 

@@ -1,6 +1,5 @@
 """Running a plan: one line for each result as it comes, and going on past a bad file."""
 
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -37,7 +36,8 @@ class Report:
     json: bool
     quiet: bool
     is_batch: bool
-    counts: Counter[str] = field(default_factory=Counter)
+    written: int = 0
+    copied: int = 0
     done: set[Task] = field(default_factory=set)  # By an earlier run.
     failed: set[Task] = field(default_factory=set)
     is_unsaid: bool = False
@@ -66,7 +66,7 @@ class Report:
             self.fail(task, error)
 
     def tell(self, task: Task, result: Result, seconds: float) -> None:
-        self.counts["written"] += 1
+        self.written += 1
         texts = [(x.text, x.is_routine) for x in result.losses] + [(x, True) for x in result.notes]
         for text, is_routine in texts:
             if self.is_batch and is_routine:
@@ -88,13 +88,13 @@ class Report:
             warn(f"in {counted(len(files), 'file')} ({listing(files, 3)}), {text}")
         if self.is_batch and not self.quiet:
             counts = {
-                "copied unchanged": self.counts["copied"],
+                "copied unchanged": self.copied,
                 "failed": len(self.failed),
                 "done before (--force redoes them)": len(self.done - self.failed),
                 f"skipped as not files to {self.verb}": skipped,
             }
             parts = [f"{count} {words}" for words, count in counts.items() if count]
-            warn(", ".join([f"{counted(self.counts['written'], 'file')} written", *parts]))
+            warn(", ".join([f"{counted(self.written, 'file')} written", *parts]))
         if self.failed or self.is_unsaid:
             raise typer.Exit(1)
 
@@ -171,7 +171,7 @@ def run_plan(
     for task in plan.copies:
         with report.trying(task):
             if results.copy(task):
-                report.counts["copied"] += 1
+                report.copied += 1
             else:
                 report.done.add(task)
     report.end(plan.search.skipped)

@@ -12,7 +12,7 @@ from bayesinr.blobs import Blob
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, codec_of, kind_of
-from bayesinr.errors import ConfigError, damaged, naming
+from bayesinr.errors import ConfigError, FormatError, naming
 from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.format import container
 from bayesinr.format.form import dtype_of
@@ -156,7 +156,10 @@ def _contents(found: container.Container) -> dict[str, Any]:
 
 def _check_tiles(intact: list[bool]) -> None:
     if bad := [number for number, is_intact in enumerate(intact, 1) if not is_intact]:
-        raise damaged(f"of its {len(intact):,} tiles, these fail their checksums: {listing(bad)}")
+        raise FormatError(
+            f"of its {len(intact):,} tiles, these are cut or damaged: {listing(bad)}; get another "
+            "copy, or decompress --partial gives the rest"
+        )
 
 
 def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, Any]:

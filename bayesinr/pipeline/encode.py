@@ -92,17 +92,17 @@ def encode_together(
 
 def _noting_reference(made: Encoded, request: Request) -> Encoded:
     if (request.reference or request.is_sequence) and made.target.max_error is not None:
-        note = "the reference is not used: a measurement is lossless unless a target is given"
-        return made._replace(notes=(*made.notes, note))
-    if not request.reference or request.is_sequence or made.reference:
+        cause = "a measurement is lossless unless a target is given"
+    elif not request.reference or request.is_sequence or made.reference:
         return made
-    cause = "it does not make the file smaller"
-    if not request.after(request.reference).reference:
+    elif not request.after(request.reference).reference:
         cause = f"a key picture is due after {request.key_interval}"
     elif not (place := place_in(request.reference, -1, 0)) or not place.can_be_referred:
         cause = "it is not a lossy photo file"
     elif place.part.size != made.size:
         cause = "it is of another size"
+    else:
+        cause = "it does not make the file smaller"
     return made._replace(notes=(*made.notes, f"the reference is not used: {cause}"))
 
 

@@ -79,12 +79,17 @@ def place_in(file: Opened, page: int, band: int) -> Place | None:
 
 def check_tiles(place: Place, numbers: list[int]) -> None:
     """Before the work, so that one error names them all."""
+
+    def name(number: int) -> str:
+        y, x = place.boxes[number]
+        return f"{number + 1} (region {x.start},{y.start},{x.stop - x.start},{y.stop - y.start})"
+
     if not (tiles := place.part.lossy_tiles):
         return
     if bad := [n for n in numbers if len(tiles.payload(n)) < tiles.size_of(n)]:
         count = f"{len(bad):,} of its {tiles.tiling.total:,} tiles"
         text = f"{count} {'is' if len(bad) == 1 else 'are'} cut or damaged"
-        text += f": tile {listing([n + 1 for n in bad], 4)}"
+        text += f": tile {listing(map(name, bad), 4)}"
         if not place.file.how.partial:
             raise FormatError(f"{text}; get another copy, or decompress --partial draws the rest")
         place.file.note_damage(f"{text}; those are drawn from what is intact, or left black")
