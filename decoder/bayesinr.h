@@ -74,18 +74,19 @@ typedef struct {
     int pages_in_file; /* of these. */
     bool has_form;     /* Not if the pages differ in shape or type. */
     bayesinr_form form;
-    /* The first page's colour space: an ICC profile, and the contents of PNG's chunks. */
+    /* The first decoded page's colour space: an ICC profile, and the contents of PNG's chunks. */
     bool is_srgb;
     bayesinr_bytes profile, gamma, primaries, code_points;
     /* Its metadata. Keys and texts take turns, and should be UTF-8. */
     bayesinr_bytes exif, xmp, *texts;
-    int text_count;     /* Of the pairs. */
-    const char *codec;  /* "photo", "bayes" or "exact". */
-    double max_error;   /* Of an exact file. */
-    char source[12];    /* The extension of the file that it can restore, if any. */
-    bool has_reference; /* Whether it needed another file. */
-    bool has_texture;   /* Which is not drawn. */
-    bool is_incomplete; /* With `partial`: whether anything was missing. */
+    int text_count;        /* Of the pairs. */
+    const char *codec;     /* "photo", "bayes" or "exact". */
+    double max_error;      /* Of an exact file. */
+    char source[12];       /* The extension of the file that it can restore, if any. */
+    bool has_reference;    /* Whether it needed another file. */
+    bool has_texture;      /* Which is not drawn. */
+    bool has_later_frames; /* Of an animation, which are not drawn either. */
+    bool is_incomplete;    /* With `partial`: whether anything was missing. */
 } bayesinr_image;
 
 /* It keeps priors and recent references between calls. Give each thread its own. */

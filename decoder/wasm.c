@@ -50,6 +50,7 @@ EXPORT("decode") void decode_page(const uint8_t *data, size_t size, int number, 
                    {"maxError", image->max_error},
                    {"hasReference", image->has_reference},
                    {"hasTexture", image->has_texture},
+                   {"hasLaterFrames", image->has_later_frames},
                    {"isIncomplete", image->is_incomplete},
                    {"profileBytes", image->profile.size}};
     for (size_t n = 0; n < sizeof numbers / sizeof *numbers; n++)

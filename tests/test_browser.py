@@ -176,6 +176,11 @@ def test_deep_pages_have_a_contrast_control_at_a_phones_width(viewer):
     expected = ((own - own.min()) * 510 / np.ptp(own)).clip(0, 255)
     assert np.abs(pixels_of(settled(page))[..., 0] - expected).max() <= 0.51
     assert np.abs(saved(page, "Save with this contrast") - expected).max() <= 0.51
+    page.get_by_label("White").press("PageDown")
+    expect(box := page.get_by_label("Page", exact=True)).to_have_value("3")
+    settled(page), box.fill("2"), settled(page), box.fill("99")
+    page.get_by_label("Band").focus()
+    expect(box).to_have_value("2")
     page.get_by_label("Band").fill("2")
     band = pixels_of(settled(page))[..., 0]
     assert np.corrcoef(band.ravel(), stack[1, ..., 1].ravel())[0, 1] > 0.999
@@ -218,6 +223,8 @@ def test_an_album_draws_cut_files_and_hands_out_those_that_it_cannot_draw(cli, v
     siren = Path(shutil.copy(PINNED / "small-siren.bin", "folder"))
     warned = cli("viewer", "--embed", "folder", "-o", "other.html").err
     assert "camera.bin" in warned and siren.name in warned
+    siren.write_bytes((PINNED / "arrays/tiles.bin").read_bytes()[:-1])
+    assert cli("viewer", "--embed", "folder").refused(siren.name, "cut or damaged")
     siren.unlink()
     page = viewer("--embed", "folder")
     with page.expect_download() as download:
@@ -325,15 +332,18 @@ def test_the_element_takes_priors_and_references_and_tells_of_errors(site):
         '<bayesinr-img src="p/sequence/film-2.bin" '
         'reference="p/sequence/film-0.bin p/sequence/film-1.bin"></bayesinr-img>'
         '<bayesinr-img src="p/sequence/film-1.bin" alt="Road"></bayesinr-img>'
+        '<bayesinr-img src="p/small-photo.bin" page="0"></bayesinr-img>'
         '<bayesinr-img src="absent.bin"></bayesinr-img>'
     )
     for number, name in enumerate(["small-user.bin", "sequence/film-2.bin"]):
         expect(elements.nth(number)).to_have_attribute("data-load", "1")
         image = elements.nth(number).locator("img")
         assert np.abs(pixels_of(image) - samples_of(PINNED / name)).max() <= 1
-    for number, words in ((2, "needs the reference"), (3, "404")):
+    for number, words in ((2, "needs the reference"), (3, "a number from 1"), (4, "404")):
         expect(elements.nth(number)).to_have_attribute("data-error", "1")
         expect(elements.nth(number)).to_contain_text(words)
         assert elements.nth(number).bounding_box()["height"] > 10
     elements.last.evaluate("x => x.src = 'p/small-photo.bin'")
     expect(elements.last).to_have_attribute("data-load", "1")
+    elements.last.evaluate("x => x.removeAttribute('src')")
+    expect(elements.last.locator("img")).to_be_hidden()

@@ -8,6 +8,7 @@ import subprocess
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
@@ -24,6 +25,10 @@ from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import exact_prior_of
 from bayesinr.format.container import Colour, Container, Exact, Section, pack, unpack
 from bayesinr.format.deflate import deflate
+from bayesinr.format.source import Packing
+from bayesinr.pipeline import stored
+from bayesinr.pipeline.c_decoder import left_out
+from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.priors.store import shipped_priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
@@ -99,6 +104,8 @@ def test_the_conformance_files(build, tmp_path):
     program = program_of(built(build))
     for path in FILES:
         ran = program(path, tmp_path / "out.npy", "--force", "--threads", 3)
+        opened = open_file(path.read_bytes(), None, path.parent, Drawing())
+        assert bool(left_out(opened)) == (path.stem in LEFT_OUT)
         if path.stem in LEFT_OUT:
             assert ran.refused(path.name, LEFT_OUT[path.stem], "bayesinr decompress")
         else:
@@ -183,6 +190,114 @@ def test_sources_come_out_as_a_viewer_shows_them(agrees, tmp_path):
         if unpack(data, 10**9).source.packing > 2:
             agrees(data)
         agrees(quick(path, quality=80))
+
+
+def page(samples, orientation=1, **options):
+    return {"data": samples, "extratags": [(274, "H", 1, orientation)], "metadata": None} | options
+
+
+GREY, COLOUR = photo(20, 28)[..., 1], photo(20, 28)
+RGBA, MAP = np.dstack([COLOUR, GREY]), np.arange(768, dtype="u2").reshape(3, 256) * 85
+WHITE, PLANAR = {"photometric": "miniswhite"}, {"planarconfig": "separate"}
+TIFFS = {
+    "a later page is inverted": [page(GREY), page(GREY, **WHITE)],
+    "all are inverted": [page(GREY > 99, **WHITE)] * 3,
+    "a later page is turned": [page(COLOUR), page(COLOUR, 3)],
+    "a later page is on its side": [page(GREY), page(GREY, 6)],
+    "palettes": [page(GREY, colormap=MAP), page(GREY, colormap=MAP[::-1])],
+    "sizes and types": [
+        page(COLOUR, tile=(16, 16)),
+        page(GREY[:9], compression="lzw"),
+        page(COLOUR[::-1], tile=(16, 16)),
+        page(deep(1)[..., 0], 8, **WHITE),
+        page(GREY.astype("f4") / 3),
+        page(GREY.astype("i4") - 7),
+        page(RGBA, extrasamples=["unassalpha"]),
+    ],
+    "thumbnails": [
+        page(GREY[::2], subfiletype=1),
+        page(COLOUR, 2),
+        page(GREY, subfiletype=1),
+        page(GREY),
+    ],
+    "only a thumbnail": [page(GREY, 5, subfiletype=1)],
+    "a pyramid": [page(GREY, 4, subifds=1), page(GREY[::2, ::2], subfiletype=1)],
+    "planar bands": [page(RGBA.T.astype("i4"), photometric="minisblack", **PLANAR)],
+    "opaque alpha": [page(np.dstack([COLOUR, GREY | 255]), 2, extrasamples=["unassalpha"])],
+    "twelve bits": [page(deep(1)[..., 0] >> 4, bitspersample=12), page(deep(1)[..., 0])],
+}
+LEFT_OUT_TIFFS = {
+    "CMYK": [page(GREY), page(RGBA, photometric="separated")],
+    "premultiplied": [page(COLOUR), page(RGBA, extrasamples=["assocalpha"])],
+    "not held as samples": [
+        page(
+            COLOUR,
+            compression="jpeg",
+            photometric="rgb",
+            compressionargs={"outcolorspace": "rgb"},
+            subsampling=(1, 1),
+        ),
+        page(COLOUR),
+    ],
+    "a page that": [page(GREY[::2, ::2], subfiletype=1, subifds=1), page(GREY, 3, subfiletype=2)],
+}
+
+
+def tiff_file(pages, **options):
+    with tifffile.TiffWriter("in.tif", **options) as writer:
+        for own in pages:
+            writer.write(**own)
+    with patch.object(stored, "_size_of", lambda own: own.source.packing != Packing.RASTERS):
+        return quick("in.tif", lossless=True)
+
+
+def cause_of(data):
+    return left_out(open_file(data, None, None, Drawing()))
+
+
+@pytest.mark.parametrize("name", TIFFS)
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}], ids=str)
+def test_each_page_of_a_tiff_is_shown_by_its_own_tags(agrees, name, options):
+    data = tiff_file(TIFFS[name], **options)
+    with tifffile.TiffFile("in.tif") as tiff:
+        count = max(sum(not x.is_reduced for x in tiff.pages), 1)
+    for number in range(1, count + 1):
+        agrees(data, page=number)
+    if isinstance(bayesinr.decompress_array(data), np.ndarray):
+        agrees(data)
+    assert cause_of(data) is None
+
+
+def test_a_later_page_is_upright_in_the_array(program):
+    array = bayesinr.decompress_array(tiff_file(TIFFS["a later page is turned"]))
+    assert (array == [COLOUR, COLOUR[::-1, ::-1]]).all()
+
+
+@pytest.mark.parametrize("words", LEFT_OUT_TIFFS)
+def test_a_tiff_that_is_left_out_is_named_by_both_decoders(program, words):
+    Path("in.bin").write_bytes(data := tiff_file(LEFT_OUT_TIFFS[words]))
+    assert program("in.bin", "out.npy").refused(words, "bayesinr decompress")
+    assert words in cause_of(data)
+
+
+@pytest.mark.parametrize("orientation", [1, 3])
+def test_a_lossless_tiffs_page_keeps_its_profile(program, orientation):
+    pages = [page(COLOUR), page(COLOUR, orientation, iccprofile=swapped_profile())]
+    for own, expected in ((pages, [None, swapped_profile()]), (pages[1:], [swapped_profile()])):
+        Path("in.bin").write_bytes(tiff_file(own))
+        for number, profile in enumerate(expected, 1):
+            assert program("in.bin", "out.png", "--force", "--page", number).status == 0
+            assert Image.open("out.png").info.get("icc_profile") == profile
+
+
+def test_an_animation_is_said_to_have_later_frames(program):
+    later = [Image.fromarray(photo()[::-1])]
+    for is_hidden in (False, True):
+        save("in.png", save_all=True, append_images=later, default_image=is_hidden)
+        Path("in.bin").write_bytes(data := quick("in.png", lossless=True))
+        ran = program("in.bin", "out.npy")
+        assert ran.status == is_hidden == bool(cause_of(data)) and "animation" in ran.err
+        Path("out.npy").unlink(missing_ok=True)
 
 
 def test_cut_files_and_damaged_tiles(agrees, program, monkeypatch):
@@ -270,6 +385,8 @@ def test_bad_input_gets_one_line_and_leaves_nothing(program):
     assert os.listdir() == ["in.bin"]
     Path("out.png").write_text("mine")
     assert program("in.bin", "out.png").refused("--force") and Path("out.png").read_text() == "mine"
+    Path("out.png").write_bytes(good)
+    assert program("out.png", "./out.png", "--force").refused("the input too")
 
 
 def test_nonsense_with_a_right_checksum_ends_cleanly(program):

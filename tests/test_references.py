@@ -142,7 +142,50 @@ def test_a_sequence_has_key_pictures_so_a_lost_file_costs_a_bounded_run(cli):
     Path("out/9.bin").unlink()
     save("film/9.png", frames[4])
     ran = cli("compress", *given)
-    assert ran.status == 1 and "10.png" in ran.err and "--force" in ran.err
+    assert ran.status == 1 and "10.png" in ran.err and "delete it" in ran.err
+    Path("out/10.bin").unlink()
+    assert cli("compress", *given).status == cli("verify", "out").status == 0
+
+
+def test_a_rerun_tells_of_a_broken_file_whose_frame_is_deleted(cli):
+    given = "compress", "film", "-o", "out", "--sequence", *FAST
+    frames, _ = saved_film(4), cli(*given)
+    for name in ("out/9.bin", "film/10.png", "film/11.png"):
+        Path(name).unlink()
+    Path("out/12.bin").write_text("another program's")
+    save("film/9.png", frames[3])
+    ran = cli(*given)
+    assert ran.status == 1 and "10.bin" in ran.err and "2 failed" in ran.err
+    save("film/13.png", frames[3])
+    assert cli(*given).status == 0
+
+
+def test_a_reference_that_a_decoder_would_not_find_is_told_of(cli):
+    saved_film(2), cli("compress", "film/8.png", "-o", "key/", *FAST)
+    for folder, is_found in (("key", True), ("key/below", True), ("other", False)):
+        ran = cli("compress", "film/9.png", "-o", f"{folder}/", "--reference", "key/8.bin", *FAST)
+        assert ("--reference" not in ran.err) == is_found == (cli("verify", folder).status == 0)
+
+
+@pytest.mark.parametrize(
+    ("samples", "options"),
+    [
+        (np.zeros((8, 8), "u2"), {}),
+        (photo(8, 8)[..., 0].repeat(2, 0).reshape(2, 8, 8), {"layout": "pages"}),
+        (np.zeros((96, 128, 3), "u1"), {"bytes": 1000}),
+    ],
+)
+def test_a_picture_that_is_kept_exactly_leaves_its_reference_unused(samples, options):
+    with pytest.warns(RuntimeWarning, match="the reference is not used"):
+        data = quick(samples, reference=quick(film(1)[0]), **options)
+    assert (bayesinr.decompress_array(data) == samples).all()
+
+
+@pytest.mark.parametrize("effort", ["fast", "default"])
+def test_a_small_budget_is_filled_after_a_reference_of_that_size(effort):
+    first, second = film(2)
+    before = quick(first, bytes=340)
+    assert 0.9 * 340 <= len(quick(second, bytes=340, reference=before, effort=effort)) <= 340
 
 
 @pytest.mark.parametrize("mishap", ["none", "deleted", "damaged", "one file"])
@@ -194,7 +237,7 @@ def test_a_rerun_counts_each_frame_once_and_deleting_a_damaged_file_mends_it(cli
     saved_film(4), cli(*given)
     Path("out/9.bin").write_bytes(Path("out/9.bin").read_bytes()[:-1] + b"damage")
     ran = cli(*given)
-    assert "3 failed, 1 done before" in ran.err and "delete a damaged one" in ran.err
+    assert "3 failed, 1 done before" in ran.err and "any damaged file" in ran.err
     Path("out/9.bin").unlink()
     assert cli(*given).status == 0 and cli("verify", "out").status == 0
 

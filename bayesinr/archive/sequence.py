@@ -10,7 +10,7 @@ from bayesinr.archive.plan import STREAM, Plan, Task
 from bayesinr.archive.replaced import COPY_PREFIX
 from bayesinr.errors import BayesinrError, OutputError, attempt
 from bayesinr.format.container import read_path
-from bayesinr.pipeline.opened import Opened, reference_to_code_against
+from bayesinr.pipeline.opened import Drawing, Opened, open_reference, reference_to_code_against
 from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
@@ -27,6 +27,13 @@ def named_reference(path: Path, plan: Plan, prior: Prior | None, max_pixels: int
                 f"{task.output} is a reference that its result needs; give another -o"
             )
     return opened
+
+
+def lacking(reference: Opened, plan: Plan) -> list[Path]:
+    """The folders of results from which a decoder would not find it."""
+    folders, references = {x.output.parent for x in plan.tasks if x.output != STREAM}, References()
+    found = {x: attempt(partial(references.find, reference.id, x)) for x in sorted(folders)}
+    return [folder for folder, own in found.items() if isinstance(own, BayesinrError)]
 
 
 def _in_name_order(result: Path) -> tuple[Path, list[tuple[int, str]], str]:
@@ -61,6 +68,10 @@ class Sequence:
             found, self.references, self.request.prior, self.max_pixels
         )
 
+    def _alone(self, result: Path) -> Opened:
+        how = Drawing(max_pixels=self.max_pixels, references=self.references)
+        return open_reference(Found(read_path(result), result), self.request.prior, how)
+
     def before(self, task: Task) -> Opened | None:
         """The last result before it, unless that is left from a sequence which has been replaced.
 
@@ -77,11 +88,25 @@ class Sequence:
         return self.request.reference
 
     def broken(self) -> Iterator[tuple[Task, OutputError]]:
-        """Results of an earlier run whose references are gone, or were made again differently."""
+        """Results of an earlier run whose references are gone, or were made again differently.
+
+        One with no source counts only if it follows a result of this run.
+        """
+        cause = "rests on a file that is missing, damaged or made differently"
         for task in self.plan.existing:
-            if isinstance(attempt(partial(self._opened, task.output)), BayesinrError):
-                text = (
-                    f"{task.output} rests on a file that is missing, damaged or made differently; "
-                    "delete a damaged one and run this again, or --force makes the sequence again"
-                )
-                yield task, OutputError(text)
+            if self._is_broken(task.output):
+                way = "delete it and any damaged file, and run this again"
+                yield task, OutputError(f"{task.output} {cause}; {way}")
+        planned = {x.output for x in (*self.plan.tasks, *self.plan.existing)}
+        first = {x.output.parent: self._numbers[x.output] for x in reversed(self.plan.tasks)}
+        for result, number in self._numbers.items():
+            is_later = number > first.get(result.parent, number) and result not in planned
+            if is_later and self._is_broken(result):
+                text = f"it {cause}, and its source is not here; restore that file from a copy"
+                yield Task(result, result), OutputError(text)
+
+    def _is_broken(self, result: Path) -> bool:
+        """A file that is itself damaged, or is not one of ours, is not."""
+        if isinstance(own := attempt(partial(self._alone, result)), BayesinrError):
+            return False
+        return isinstance(attempt(own.chain), BayesinrError)

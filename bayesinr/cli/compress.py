@@ -23,6 +23,7 @@ from bayesinr.cli.common import (
 )
 from bayesinr.curves import FILE_STAGE, Curves, check_log, write_log
 from bayesinr.errors import ConfigError
+from bayesinr.losses import listing
 from bayesinr.priors.store import shipped_priors
 from bayesinr.settings import (
     AUTO,
@@ -172,7 +173,7 @@ def compress(
         )
 
     from bayesinr.archive.replaced import keeping_references
-    from bayesinr.archive.sequence import Sequence, named_reference
+    from bayesinr.archive.sequence import Sequence, lacking, named_reference
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
     from bayesinr.devices import Machine
@@ -194,6 +195,8 @@ def compress(
         is_sequence=sequence,
         reference=named_reference(reference, plan, named, max_pixels) if reference else None,
     )
+    if request.reference and (folders := lacking(request.reference, plan)):
+        warn(f"{reference} is not in or above {listing(folders, 3)}; decompress with --reference")
     frames = Sequence(plan, request, max_pixels) if sequence else None
     file = request.prior.file
     is_own = not file.shipped_as and all(x.hash != file.hash for x in shipped_priors())

@@ -12,11 +12,10 @@ from bayesinr.blobs import Blob
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, codec_of, kind_of
-from bayesinr.errors import ConfigError, FormatError, naming
+from bayesinr.errors import ConfigError, naming
 from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.format import container
 from bayesinr.format.form import dtype_of
-from bayesinr.losses import listing
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.settings import MAX_PIXELS
 
@@ -154,25 +153,16 @@ def _contents(found: container.Container) -> dict[str, Any]:
     }
 
 
-def _check_tiles(intact: list[bool]) -> None:
-    if bad := [number for number, is_intact in enumerate(intact, 1) if not is_intact]:
-        raise FormatError(
-            f"of its {len(intact):,} tiles, these are cut or damaged: {listing(bad)}; get another "
-            "copy, or decompress --partial gives the rest"
-        )
-
-
 def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, Any]:
     found, kind = container.unpack(data, max_pixels), kind_of(prior)
+    found.check_tiles()
     sizes, coding, bits = Counter[str](), dict[str, Any](), defaultdict[str, float](float)
     for part in reversed(found.parts()):  # So that the facts are the first one's.
         if source := part.source:
             coding = {"max_error": source.max_error, "packing": source.packing.name.lower()}
             sizes.update(samples=len(part.payload))
             continue
-        pieces = part.with_one_payload_each()
-        _check_tiles([not x.is_cut for x in pieces])
-        for piece in reversed(pieces):
+        for piece in reversed(part.with_one_payload_each()):
             coding, own, shares = codec_of(part, kind).payload.describe(
                 piece, lambda: _loaded(prior)
             )
@@ -185,7 +175,6 @@ def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, A
         coding = coding | {"tiles": lossy.tiling.total, "tile_shape": shape}
     sizes.update(container.section_sizes(found))
     if tiles := found.tiles:
-        _check_tiles([tiles.intact(n) is not None for n in range(len(tiles.lengths))])
         sizes.update(samples=len(tiles.data), index=len(tiles.pack_index()))
         coding = coding | {
             "tiles": len(tiles.lengths),

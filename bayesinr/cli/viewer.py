@@ -77,9 +77,8 @@ def viewer(
 def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Contents:
     from bayesinr.archive.finding import Search
     from bayesinr.archive.results import Archive
-    from bayesinr.codecs import CODECS, kind_of
     from bayesinr.format.container import read_path
-    from bayesinr.format.source import Packing
+    from bayesinr.pipeline.c_decoder import left_out
     from bayesinr.pipeline.opened import Drawing, open_with_any_prior
     from bayesinr.pipeline.references import References
 
@@ -87,8 +86,7 @@ def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Con
     entries, how = search.files([folder]), Drawing(references=References(places))
     for entry in search.unreadable:
         raise FormatError(f"{entry.path}: {entry.cause}")
-    for note in search.notes:
-        warn(note)
+    notes = [*search.notes]
     priors, pictures = [read_prior(DEFAULT_PRIOR), read_prior(EXACT_PRIOR)], dict[str, bytes]()
     needed, held, size = dict[bytes, Path](), set[bytes](), 0
     for entry in entries:
@@ -96,16 +94,17 @@ def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Con
             if (size := size + len(data := read_path(entry.path))) > _MOST_EMBEDDED_BYTES:
                 raise LimitError(f"a page holds at most {_MOST_EMBEDDED_BYTES >> 20} MiB of files")
             chain = open_with_any_prior(data, named, entry.path.parent, how).chain()
+            chain[0].container.check_tiles()
+            cause = left_out(chain[0])
         own = [x.prior if isinstance(x.prior, PriorFile) else x.prior.file for x in chain]
-        undrawn = f"{entry.path}: the page can hand out, but not draw,"
-        if (source := chain[0].container.source) and source.packing <= Packing.JPEG_XL:
-            warn(f"{undrawn} a file that is kept as bytes")
-        elif not CODECS[kind := kind_of(own[0])].opens_in_c:
-            warn(f"{undrawn} a {kind} file")
+        if cause:
+            notes.append(f"{entry.path}: the page can hand out, but not draw, {cause}")
         pictures[entry.relative.as_posix()] = bytes(data)
         priors += own
         needed |= {x.digest: x.path for x in chain if x.path}
         held.add(chain[0].digest)
+    for note in notes:
+        warn(note)
     others = [path for digest, path in needed.items() if digest not in held]
     statuses = map(os.stat, (*(x.path for x in entries), *others))
     like = min(statuses, key=lambda x: x.st_mode & 0o77, default=None)

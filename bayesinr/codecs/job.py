@@ -39,6 +39,7 @@ class Job:
     # The exact planes of the pictures that it may be coded against, and whether its own are wanted.
     references: Mapping[Referred, Any] = field(default_factory=dict)
     is_referred: bool = False
+    must_refer: bool = False  # To one of any references, even if it would cost less with none.
     step_index: float | None = None  # In place of the quality's, or to start a search from.
     attention: Any = None  # A tile's part of the step map of the whole, in the codec's own form.
 

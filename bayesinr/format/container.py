@@ -18,6 +18,7 @@ from bayesinr.format.lossy_tiles import LossyTiles, joined_index, shared_out
 from bayesinr.format.source import SourceHeader
 from bayesinr.format.tiles import Tiles
 from bayesinr.images.form import Form
+from bayesinr.losses import listing
 from bayesinr.settings import check_parts, check_size, streamed_limit
 
 MAGIC = b"\xb1\x9e"
@@ -134,6 +135,18 @@ class Container:
         if len(content) != FILE_ID_BYTES:
             raise damaged("its reference's id has the wrong length")
         return content
+
+    def check_tiles(self) -> None:
+        """Against their own checksums, which the file's does not stand for."""
+        own = (part.with_one_payload_each() for part in self.parts() if part.lossy_tiles)
+        intact = [not x.is_cut for pieces in own for x in pieces]
+        if tiles := self.tiles:
+            intact = [tiles.intact(n) is not None for n in range(len(tiles.lengths))]
+        if bad := [number for number, is_intact in enumerate(intact, 1) if not is_intact]:
+            raise FormatError(
+                f"of its {len(intact):,} tiles, these are cut or damaged: {listing(bad)}; get "
+                "another copy, or decompress --partial gives the rest"
+            )
 
     def with_one_payload_each(self) -> list["Container"]:
         """Its lossy tiles, or else itself."""
@@ -426,7 +439,7 @@ def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, int | None]:
     If sections follow the payload, also how many percent of the payload it has.
     """
     if _is_tiled(data):
-        raise damaged("its index of tiles is cut, or fails its checksum")
+        raise FormatError("too little of it has arrived to draw, or its index of tiles is damaged")
     container, has_trailing = _opening(cursor := _after_id(data), max_pixels)
     if not has_trailing:
         return replace(container, payload=cursor.rest(), is_cut=True), None

@@ -92,7 +92,8 @@ def check_tiles(place: Place, numbers: list[int]) -> None:
         text += f": tile {listing(map(name, bad), 4)}"
         if not place.file.how.partial:
             raise FormatError(f"{text}; get another copy, or decompress --partial draws the rest")
-        place.file.note_damage(f"{text}; those are drawn from what is intact, or left black")
+        black = ", or left black" * (not all(map(tiles.payload, bad)))
+        place.file.note_damage(f"{text}; those are drawn from what is intact{black}")
 
 
 def exact_planes(place: Place | None, tile: int, threads: Threads) -> np.ndarray | None:

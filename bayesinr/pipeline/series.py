@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def _tiling(job: Job, request: Request) -> Tiling | None:
 
 def is_series(jobs: list[Job], request: Request) -> bool:
     """Whether they cannot be coded all at once."""
-    is_linked = request.links and (len(jobs) > 1 or bool(request.reference))
+    is_linked = request.links and len(jobs) + bool(request.reference) > 1
     return is_linked or any(_tiling(job, request) for job in jobs)
 
 
@@ -135,11 +136,9 @@ class Series:
             for tile, job in enumerate(tiles):
                 known = {x: held[n][tile] for x, n in earlier[number].items() if n in held}
                 references = {**self._in_reference(number, tile), **known}
-                job = replace(
-                    asked(job, made), references=references, is_referred=number in last_use
-                )
+                job = replace(job, references=references, is_referred=number in last_use)
                 share = within(progress, done / whole, (done := done + job.picture.area) / whole)
-                payload = or_raise(self.run([job], effort, share)[0])
+                payload = or_raise(self.run([asked(job, made)], effort, share)[0])
                 planes.append(payload.planes)
                 made.append(payload._replace(planes=None))
             container = or_exact(self.jobs[number], self._container(number, made[-len(tiles) :]))
@@ -168,7 +167,7 @@ class Series:
 
     def _psnr(self, parts: list[Part]) -> float:
         """At least: where tiles overlap, the errors of both count in full."""
-        pairs = zip(self._every(), (x for part in parts for x in part.payloads), strict=True)
+        pairs = zip(self._every(), _payloads(parts), strict=True)
         errors = sum(_samples(job.picture) * 10 ** (-x.psnr / 10) for job, x in pairs)
         samples = sum(_samples(job.picture) for job in self.jobs)
         return 10 * math.log10(samples / errors) if errors else math.inf
@@ -190,15 +189,16 @@ class Series:
     def _at_one_step(self, budget: int | None, progress: Progress) -> tuple[float, list[Part]]:
         """With the step that meets the target, at `fast`. It shares a budget as the parts need."""
         target, tried = self.jobs[0].target, dict[float, list[Part]]()
-        plain = replace(target, bytes=None, bpp=None, psnr=None)
+        plain, chosen = replace(target, bytes=None, bpp=None, psnr=None), list[Payload]()
+        halves = (within(progress, 1 - 0.5**n, 1 - 0.5 ** (n + 1)) for n in count())
 
         def margin(index: float) -> float:
-            def asked(job: Job, _: object) -> Job:
+            def asked(job: Job, made: list[Payload]) -> Job:
+                job = _referring_as(chosen[len(made)], job) if chosen else job
                 return replace(job, target=plain, payload_budget=None, step_index=index, log=None)
 
             if index not in tried:
-                share = within(progress, 1 - 0.5 ** len(tried), 1 - 0.5 ** (len(tried) + 1))
-                tried[index] = self._coded(Effort.FAST, asked, share)
+                tried[index] = self._coded(Effort.FAST, asked, next(halves))
             if budget is None:
                 return self._psnr(tried[index]) - (target.psnr or 0)
             return math.log(max(budget, 1) / self._size(tried[index]))
@@ -208,7 +208,12 @@ class Series:
             goal = Goal(margin, forecast.psnr - (target.psnr or 0), _PSNR_WINDOW, -1)
         else:
             goal = Goal(margin, math.log(max(budget, 1)) - forecast.log_bytes, _SIZE_WINDOW, 1)
-        if margin(index := find_step(goal, forecast, 0, None)) >= 0:
+        index = find_step(goal, forecast, 0, None)
+        # The size jumps at a step where a reference is given up. So search on with it kept.
+        if margin(index) > goal.window and any(x.referred for x in _payloads(tried[index])):
+            chosen, tried = _payloads(tried[index]), {index: tried[index]}
+            index = find_step(goal, forecast, 0, index)
+        if margin(index) >= 0:
             return index, tried[index]
         if budget is None:
             raise self.jobs[0].too_fine(self._psnr(tried[index]))
@@ -217,13 +222,13 @@ class Series:
     def _improved(
         self, index: float, plain: list[Part], budget: int | None, progress: Progress
     ) -> list[Part]:
-        """Each tile is held to the size, or to the PSNR, that it had at `fast`."""
-        before = [x for part in plain for x in part.payloads]
+        """Each tile is held to the reference, and the size or the PSNR, that it had at `fast`."""
+        before = _payloads(plain)
         spare = 0 if budget is None else budget - self._size(plain)
         surplus = self._psnr(plain) - (self.jobs[0].target.psnr or 0)
 
         def asked(job: Job, made: list[Payload]) -> Job:
-            own = before[len(made)]
+            job = _referring_as(own := before[len(made)], job)
             if budget is None:
                 floor = max(min(own.psnr - surplus, 200), 1)
                 return replace(job, target=replace(job.target, psnr=floor), step_index=index)
@@ -239,6 +244,15 @@ class Series:
         except TargetError:  # A tile's reference has changed, and may have left it short.
             return plain
         return parts if budget is None or self._size(parts) <= budget else plain
+
+
+def _payloads(parts: list[Part]) -> list[Payload]:
+    return [x for part in parts for x in part.payloads]
+
+
+def _referring_as(earlier: Payload, job: Job) -> Job:
+    kept = {kind: x for kind, x in job.references.items() if kind == earlier.referred}
+    return replace(job, references=kept, must_refer=True)
 
 
 def _samples(picture: Picture) -> int:

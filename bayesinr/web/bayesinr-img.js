@@ -80,13 +80,15 @@ export class BayesinrImage extends HTMLElement {
   async #restart() {
     const own = (this.#load = ++loads);
     await null; // Other attributes may be about to change.
-    if (own !== this.#load || !this.src) return;
-    [this.error, this.#message.data, this.#image.hidden] = ["", "", false];
+    if (own !== this.#load) return;
+    [this.error, this.#message.data, this.#image.hidden] = ["", "", !this.src];
+    if (!this.src) return;
     try {
       await this.#stream(own);
       if (own === this.#load) this.dispatchEvent(new Event("load"));
     } catch (error) {
       if (own !== this.#load) return;
+      this.#load = 0; // A rough picture may still be on its way.
       this.error = `${this.src}: ${error instanceof Error ? error.message : error}`;
       this.#image.removeAttribute("src");
       this.#image.hidden = true;
@@ -107,7 +109,8 @@ export class BayesinrImage extends HTMLElement {
   /** @param {number} own @param {Uint8Array<ArrayBuffer>[]} chunks @param {boolean} partial */
   async #draw(own, chunks, partial) {
     const read = async () => new Uint8Array(await new Blob(chunks).arrayBuffer());
-    const view = { partial, page: Number(this.getAttribute("page")) || 1 };
+    const view = { partial, page: Number(this.getAttribute("page") ?? 1) };
+    if (!/^[1-9]\d{0,8}$/.test(`${view.page}`)) throw new Error("page must be a number from 1");
     const decoder = decoders[own % decoders.length];
     const drawn = await decoder.draw(`${own}`, read, view, this.#find, () => own === this.#load);
     if (!drawn || own !== this.#load) return;

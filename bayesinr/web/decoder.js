@@ -11,7 +11,7 @@ const PRIOR_ID_DIGITS = 4;
 export class DecodeError extends Error {
   /** @param {string} message @param {"prior" | "reference" | null} missing */
   constructor(message, missing = null) {
-    super(message);
+    super(message.replaceAll("`", ""));
     this.missing = missing;
   }
 }

@@ -73,6 +73,7 @@ export function factsInWords(facts, fileBytes) {
     ],
     ["Reference", facts.hasReference && "It is coded against an earlier file"],
     ["Texture", facts.hasTexture && "Not drawn here. bayesinr decompress --texture adds it"],
+    ["Animation", facts.hasLaterFrames && "Only its first frame is drawn here"],
     ["Colour profile", facts.profileBytes && `${facts.profileBytes.toLocaleString("en")} bytes`],
     ...exifTexts(facts.exif),
     ...texts.flatMap((key, n) => (n % 2 ? [] : [[key.split("\0")[0], texts[n + 1]]])),

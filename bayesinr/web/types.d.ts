@@ -34,6 +34,7 @@ export interface Facts {
   source: string;
   hasReference: number;
   hasTexture: number;
+  hasLaterFrames: number;
   isIncomplete: number;
   profileBytes: number;
   exif: Uint8Array;

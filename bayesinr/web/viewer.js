@@ -54,12 +54,16 @@ const shown = {
 
 /** @param {unknown} error */
 function inWords(error) {
-  const text = error instanceof Error ? error.message.replaceAll("`", "") : "it cannot be read";
+  const text = error instanceof Error ? error.message : "it cannot be read";
   const hint =
     error instanceof DecodeError && error.missing
       ? ` Drop that ${error.missing} on this page.`
       : "";
-  return `${text[0].toUpperCase()}${text.slice(1)}.${hint}`;
+  const isAlbum = hint.includes("prior") && document.querySelector("[data-picture]");
+  const shipped = isAlbum
+    ? " If it ships with bayesinr, a viewer with no pictures in it has it."
+    : "";
+  return `${text[0].toUpperCase()}${text.slice(1)}.${hint}${shipped}`;
 }
 
 /** @param {HTMLImageElement} image @param {Blob | null} png */
@@ -322,7 +326,7 @@ dialog.onkeydown = (/** @type {KeyboardEvent} */ event) => {
   const isPanning = event.target === stage && shown.zoom && event.key.startsWith("Arrow");
   const isTaken =
     isPanning ||
-    event.target instanceof HTMLInputElement ||
+    (event.target instanceof HTMLInputElement && !event.key.startsWith("Page")) ||
     event.ctrlKey ||
     event.metaKey ||
     event.altKey;
@@ -336,6 +340,8 @@ stage.onpointermove = (/** @type {PointerEvent} */ event) => {
     stage.scrollBy(-event.movementX, -event.movementY);
 };
 pageInput.oninput = () => turnTo(pageInput.valueAsNumber);
+pageInput.onblur = () => (pageInput.value = `${shown.view.page ?? 1}`);
+bandInput.onblur = () => (bandInput.value = `${1 + (shown.view.band ?? 0)}`);
 bandInput.oninput = () => {
   if (bandInput.value && bandInput.validity.valid)
     redraw({ band: bandInput.valueAsNumber - 1, window: undefined });

@@ -163,16 +163,22 @@ static int write_image(const Request *request, const bayesinr_image *image) {
             image->pages_in_file);
     if (request->format != PNG && (image->profile.size || image->code_points.size))
         say("%s: only a PNG holds its colour space", name);
+    if (image->has_later_frames)
+        say("%s: only its first frame is drawn; `bayesinr decompress` restores the animation",
+            name);
     if (image->is_incomplete)
         say("%s: it is cut or damaged, and is drawn from what is there", name);
     return 0;
 }
 
 static int run(Request *request, bayesinr_decoder *decoder) {
-    struct stat status;
+    struct stat input, status;
     if (!request->force && !lstat(request->output, &status))
         return say("error: %s exists; --force overwrites it", request->output);
     request->search.input = strcmp(request->input, "-") ? request->input : NULL;
+    if (request->search.input && !stat(request->input, &input) && !stat(request->output, &status) &&
+        input.st_dev == status.st_dev && input.st_ino == status.st_ino)
+        return say("error: %s is the input too; give another output", request->output);
     bayesinr_bytes file = read_whole(&request->search, request->search.input, "\xB1\x9E");
     if (!file.data || !decoder) return say("error: %s: %s", request->input, strerror(errno));
     bayesinr_options options = request->options;
@@ -186,6 +192,7 @@ static int run(Request *request, bayesinr_decoder *decoder) {
     const char *hint =
         outcome == BAYESINR_NO_PRIOR       ? "; put it beside the file, or name it with --prior"
         : outcome == BAYESINR_NO_REFERENCE ? "; put it beside the file, or name it with --reference"
+        : outcome == BAYESINR_LIMIT        ? " (see --max-pixels and --max-bytes)"
         : outcome == BAYESINR_DAMAGED && !options.partial && file.size > 2 && file.data[0] == 0xB1
             ? ". --partial may draw some of it"
             : "";

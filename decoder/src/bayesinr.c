@@ -29,14 +29,14 @@ void choose_pages(Work *work, Decoder *decoder, int64_t count, int *first, int *
     decoder->image.pages = TAKE(bayesinr_page, *stop - *first + 1);
 }
 
-void count_pixels(Work *work, const Decoder *decoder, const int64_t sides[4]) {
-    double pixels = (double)sides[SLICES] * (double)sides[ROWS] * (double)sides[COLUMNS] *
-                    (sides[CHANNELS] > 4 ? (double)sides[CHANNELS] : 1);
-    if (pixels > (double)decoder->options.max_pixels)
+void count_pixels(Work *work, Decoder *decoder, const int64_t sides[4]) {
+    decoder->pixels += (double)sides[SLICES] * (double)sides[ROWS] * (double)sides[COLUMNS] *
+                       (sides[CHANNELS] > 4 ? (double)sides[CHANNELS] : 1);
+    if (decoder->pixels > (double)decoder->options.max_pixels)
         fail(work, BAYESINR_LIMIT,
-             "it is over the limit of %llu pixels; take a page at a time, or raise the limit if "
-             "you trust the file",
-             (unsigned long long)decoder->options.max_pixels);
+             "it is over the limit of %llu pixels; %sraise the limit if you trust the file",
+             (unsigned long long)decoder->options.max_pixels,
+             decoder->options.page ? "" : "take a page at a time, or ");
 }
 
 /* Gives the pages that were decoded a form, if they are alike. One page has no axis of pages. */
@@ -90,7 +90,7 @@ bayesinr_status bayesinr_decode(Decoder *decoder, Bytes file, const bayesinr_opt
     empty(&decoder->work.pool);
     decoder->room = (int64_t)own->max_bytes;
     decoder->work = (Work){.room = &decoder->room, .threads = own->threads};
-    decoder->image = (bayesinr_image){0};
+    decoder->image = (bayesinr_image){0}, decoder->pixels = 0;
     *image = NULL;
 #ifndef __wasm__
     if (setjmp(decoder->work.failed)) {

@@ -218,7 +218,9 @@ Container container_of(Work *work, Bytes file, uint64_t max_pixels) {
 }
 
 Container start_of(Work *work, Bytes file, uint64_t max_pixels) {
-    if (is_tiled(file)) damaged(work, "its index of tiles is cut, or fails its checksum");
+    if (is_tiled(file))
+        fail(work, BAYESINR_DAMAGED,
+             "too little of it has arrived to draw, or its index of tiles is damaged");
     int flags = bytes_of(work, &file, START_BYTES).data[2];
     Container container = {.count = 1, .page_count = 1, .parts = TAKE(Part, 1)};
     Part *part = container.parts;

@@ -127,6 +127,6 @@ File *reference_of(Work *work, File *file) {
         return file->reference;
     }
     fail(work, BAYESINR_NO_REFERENCE,
-         "it needs the reference with id %012llx, which is missing or damaged",
-         (unsigned long long)big(id.data, id.size));
+         "%s needs the reference with id %012llx, which is missing or damaged",
+         file->depth ? "a file that it rests on" : "it", (unsigned long long)big(id.data, id.size));
 }

@@ -33,6 +33,7 @@ struct bayesinr_decoder {
     Held *held;
     bayesinr_options options;
     bayesinr_image image;
+    double pixels; /* Of the image's volumes so far. */
 };
 typedef bayesinr_decoder Decoder;
 
@@ -66,8 +67,8 @@ void read_source(Work *work, File *file);
 
 /* The pages that are asked for, of these. It makes room for them in the image. */
 void choose_pages(Work *work, Decoder *decoder, int64_t count, int *first, int *stop);
-/* Checks the limit on pixels. */
-void count_pixels(Work *work, const Decoder *decoder, const int64_t sides[4]);
+/* Adds a volume's pixels to the image's, and checks their limit. */
+void count_pixels(Work *work, Decoder *decoder, const int64_t sides[4]);
 
 /* How a viewer turns stored values into a picture, as TIFF's tags say. */
 typedef struct {

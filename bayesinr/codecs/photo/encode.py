@@ -195,7 +195,7 @@ class _Encoder:
         }
         kind = min(each, key=lambda x: each[x].misfit)
         self.referred, self.reference = kind, each[kind].reference
-        if each[kind].misfit > _SURE_MISFIT:
+        if each[kind].misfit > _SURE_MISFIT and not self.job.must_refer:
             size, drawn, last = len(self._payload(index)), self._drawn(index), self._last
             self.referred, self.reference, self._last = Referred.NOTHING, None, None
             nats = math.log(256) * (len(self._payload(index)) - size - _NAMING_BYTES)

@@ -161,7 +161,8 @@ def _planes(page: Any, count: int, data: bytes, is_scientific: bool) -> Iterator
         stored = stored.astype(page.dtype).reshape(count, *page.shaped)
     # Pillow saves its mode I in 32 bits, and with no description.
     is_pillows = page.dtype.str[1:] in ("i4", "u4") and not (page.description or is_scientific)
-    if is_pillows and len(page.parent.pages) == 1 and 0 <= stored.min() <= stored.max() < 2**16:
+    is_pillows &= len(page.parent.pages) == page.samplesperpixel == 1
+    if is_pillows and 0 <= stored.min() <= stored.max() < 2**16:
         stored = stored.astype(np.uint16)
     for volume in stored:  # (samples in planes, depth, height, width, samples in pixels)
         yield from (x.reshape(*x.shape[:2], -1) for x in np.moveaxis(volume, 0, -1))

@@ -82,6 +82,16 @@ def colours_of(page: Any) -> int:
     return 1 if is_other_inks or page.samplesperpixel < count else count
 
 
+def _is_plain(page: Any) -> bool:
+    """Whether a viewer shows its samples as they are stored."""
+    return (
+        page.photometric in (BLACK_IS_ZERO, RGB)
+        and page.bitspersample in (8, 16)
+        and page.tags.valueof(calibration.ORIENTATION, 1) == 1
+        and PREMULTIPLIED not in extras_of(page)
+    )
+
+
 def _parts(page: Any) -> int:
     has_alpha = any(x in (PREMULTIPLIED, ALPHA) for x in extras_of(page))
     return int(page.imagedepth * max(1 + page.samplesperpixel - colours_of(page) - has_alpha, 1))
@@ -156,13 +166,7 @@ class Listing(NamedTuple):
             return None
         is_shown = first.dtype is not None and (
             needs_scale(first.dtype)
-            or (
-                first.photometric in (BLACK_IS_ZERO, RGB)
-                and first.bitspersample in (8, 16)
-                and first.tags.valueof(calibration.ORIENTATION, 1) == 1
-                and PREMULTIPLIED not in extras_of(first)
-                and (self.is_measured or first.shaped[0] == 1)
-            )
+            or (all(map(_is_plain, self.pages)) and (self.is_measured or first.shaped[0] == 1))
         )
         return tiff_axes.form_of(first, sum(self.counts), is_shown)
 
