@@ -62,8 +62,8 @@ def main(
         "no trellis (one state)": (prior, replace(fast, states=1)),
         "no SIREN": (without(prior, *no_siren), fast),
         "no SIREN and no synthesis": (without(prior, *no_siren, "synthesis.head"), fast),
-        f"{default.states} states": (prior, Recipe(states=default.states)),
-        "and the posterior": (prior, replace(default, refinements=(0, 0))),
+        "32 states": (prior, replace(fast, states=32)),
+        "with the posterior": (prior, replace(default, refinements=(0, 0))),
         "and refinement (`default`)": (prior, default),
         "more of all three (`max`)": (prior, most),
     }

@@ -126,9 +126,11 @@ class RangeCoder:
 
     def reserve(self, flags: int) -> None:
         """Make room, since a kernel does not check. A flag takes at most 16 bits."""
-        needed = int(self.registers[_POSITION]) + 3 * flags + 1
-        if not self.reading and needed > len(self.data):
-            self.data = np.concatenate([self.data, np.zeros(needed, np.uint8)])
+        used = int(self.registers[_POSITION])
+        if not self.reading and (needed := used + 3 * flags + 1) > len(self.data):
+            # Most of the room is never written, and so takes no memory.
+            old, self.data = self.data, np.zeros(2 * needed, np.uint8)
+            self.data[:used] = old[:used]
 
     def check(self) -> None:
         overrun = self.reading and self.registers[_POSITION] > len(self.data) + _LOOKAHEAD

@@ -55,7 +55,7 @@ class Recipe:
 
 
 RECIPES = {
-    Effort.FAST: Recipe(states=32),
+    Effort.FAST: Recipe(states=256),
     Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 4)),
     Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 32)),
 }
