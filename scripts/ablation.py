@@ -65,7 +65,7 @@ def main(
         "32 states": (prior, replace(fast, states=32)),
         "with the posterior": (prior, replace(default, refinements=(0, 0))),
         "and refinement (`default`)": (prior, default),
-        "more of all three (`max`)": (prior, most),
+        "more states, and more of both (`max`)": (prior, most),
     }
     print(f"`fast`: {base[0]:.0f} bytes, {base[1]:.2f} dB, on {len(pictures)} images")
     for label, (used, recipe) in cases.items():

@@ -183,9 +183,9 @@ def test_a_picture_that_is_kept_exactly_leaves_its_reference_unused(samples, opt
 
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_a_small_budget_is_filled_after_a_reference_of_that_size(effort):
-    first, second = film(2)
-    before = quick(first, bytes=340)
-    assert 0.9 * 340 <= len(quick(second, bytes=340, reference=before, effort=effort)) <= 340
+    first, second = film(2, 192, 256)
+    before = quick(first, bytes=170)
+    assert 0.95 * 170 <= len(quick(second, bytes=170, reference=before, effort=effort)) <= 170
 
 
 @pytest.mark.parametrize("mishap", ["none", "deleted", "damaged", "one file"])
