@@ -161,9 +161,15 @@ def _references(given: Reference | None) -> References:
     return References(map(_path_or_bytes, every or ()))
 
 
-def _to_code_against(references: References, prior: Prior | None, max_pixels: int) -> Opened | None:
-    found = references.last()
-    return reference_to_code_against(found, references, prior, max_pixels) if found else None
+def _to_code_against(
+    references: References, prior: Prior | None, max_pixels: int, found: Found | None = None
+) -> Opened | None:
+    """`found`, or else the last that was named."""
+    if not (found := found or references.last()):
+        return None
+    opened = reference_to_code_against(found, references, prior, max_pixels)
+    opened.chain()  # A missing link is found out before the work.
+    return opened
 
 
 def compress(
@@ -288,7 +294,7 @@ def compress_many(
     def before(_: int) -> Opened | None:
         if not last:
             return request.reference
-        return reference_to_code_against(last[0], references, named, max_pixels)
+        return _to_code_against(references, named, max_pixels, last[0])
 
     def taken(image: AnyImage) -> Input:
         """At once, since the caller may close or reuse it as soon as the next is asked for."""

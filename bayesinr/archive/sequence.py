@@ -10,7 +10,7 @@ from bayesinr.archive.plan import STREAM, Plan, Task
 from bayesinr.archive.replaced import COPY_PREFIX
 from bayesinr.errors import BayesinrError, OutputError, attempt
 from bayesinr.format.container import read_path
-from bayesinr.pipeline.opened import Drawing, Opened, open_reference, reference_to_code_against
+from bayesinr.pipeline.opened import Opened, reference_to_code_against
 from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
@@ -68,10 +68,6 @@ class Sequence:
             found, self.references, self.request.prior, self.max_pixels
         )
 
-    def _alone(self, result: Path) -> Opened:
-        how = Drawing(max_pixels=self.max_pixels, references=self.references)
-        return open_reference(Found(read_path(result), result), self.request.prior, how)
-
     def before(self, task: Task) -> Opened | None:
         """The last result before it, unless that is left from a sequence which has been replaced.
 
@@ -81,10 +77,12 @@ class Sequence:
             if (earlier := self._results[number]).parent != task.output.parent:
                 break
             if os.path.isfile(earlier):
-                if isinstance(opened := attempt(partial(self._opened, earlier)), BayesinrError):
+                try:
+                    chain = self._opened(earlier).chain()
+                except BayesinrError:
                     return None
-                if not any(_is_replaced(x.path) for x in opened.chain()):
-                    return opened
+                if not any(_is_replaced(x.path) for x in chain):
+                    return chain[0]
         return self.request.reference
 
     def broken(self) -> Iterator[tuple[Task, OutputError]]:
@@ -107,6 +105,6 @@ class Sequence:
 
     def _is_broken(self, result: Path) -> bool:
         """A file that is itself damaged, or is not one of ours, is not."""
-        if isinstance(own := attempt(partial(self._alone, result)), BayesinrError):
+        if isinstance(own := attempt(partial(self._opened, result)), BayesinrError):
             return False
         return isinstance(attempt(own.chain), BayesinrError)

@@ -96,11 +96,10 @@ def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Con
             chain = open_with_any_prior(data, named, entry.path.parent, how).chain()
             chain[0].container.check_tiles()
             cause = left_out(chain[0])
-        own = [x.prior if isinstance(x.prior, PriorFile) else x.prior.file for x in chain]
         if cause:
             notes.append(f"{entry.path}: the page can hand out, but not draw, {cause}")
         pictures[entry.relative.as_posix()] = bytes(data)
-        priors += own
+        priors += [x.prior_file for x in chain]
         needed |= {x.digest: x.path for x in chain if x.path}
         held.add(chain[0].digest)
     for note in notes:

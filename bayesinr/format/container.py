@@ -138,10 +138,11 @@ class Container:
 
     def check_tiles(self) -> None:
         """Against their own checksums, which the file's does not stand for."""
-        own = (part.with_one_payload_each() for part in self.parts() if part.lossy_tiles)
-        intact = [not x.is_cut for pieces in own for x in pieces]
         if tiles := self.tiles:
             intact = [tiles.intact(n) is not None for n in range(len(tiles.lengths))]
+        else:
+            own = (part.with_one_payload_each() for part in self.parts() if part.lossy_tiles)
+            intact = [not x.is_cut for pieces in own for x in pieces]
         if bad := [number for number, is_intact in enumerate(intact, 1) if not is_intact]:
             raise FormatError(
                 f"of its {len(intact):,} tiles, these are cut or damaged: {listing(bad)}; get "

@@ -6,7 +6,6 @@ from bayesinr.images.formats.tiff_pages import ALPHA, PREMULTIPLIED, extras_of
 from bayesinr.images.reading import explained
 from bayesinr.images.scale import needs_scale
 from bayesinr.pipeline.opened import Opened
-from bayesinr.priors.store import PriorFile
 from bayesinr.sources.array import Npy
 from bayesinr.sources.png import Png
 from bayesinr.sources.rasters import Rasters, Skeleton
@@ -27,9 +26,9 @@ def _of_tiff(layout: Rasters, max_pixels: int) -> str | None:
 
 def left_out(opened: Opened) -> str | None:
     """What kind of file it is, if it is left out."""
-    source, form, prior = opened.container.source, opened.container.form, opened.prior
+    source, form = opened.container.source, opened.container.form
     if not source:
-        kind = kind_of(prior) if isinstance(prior, PriorFile) else prior.kind
+        kind = kind_of(opened.prior_file)
         return None if CODECS[kind].opens_in_c else f"a {kind} file"
     layout = opened.layout
     if isinstance(layout, Npy) or (isinstance(layout, Rasters) and form and form.is_shown):

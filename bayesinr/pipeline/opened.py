@@ -70,6 +70,10 @@ class Opened:
     def digest(self) -> bytes:
         return hashlib.sha256(self.head).digest()
 
+    @property
+    def prior_file(self) -> PriorFile:
+        return self.prior if isinstance(self.prior, PriorFile) else self.prior.file
+
     @cached_property
     def pages(self) -> list[list[Container]]:
         return pages_of(self.container)
@@ -168,9 +172,7 @@ def reference_to_code_against(
     found: Found, references: References, prior: Prior | None, max_pixels: int
 ) -> Opened:
     references.add(found)
-    opened = open_reference(found, prior, Drawing(max_pixels=max_pixels, references=references))
-    opened.chain()  # A missing link is found out before the work.
-    return opened
+    return open_reference(found, prior, Drawing(max_pixels=max_pixels, references=references))
 
 
 def open_reference(found: Found, named: Prior | PriorFile | None, how: Drawing) -> Opened:

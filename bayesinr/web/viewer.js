@@ -55,11 +55,9 @@ const shown = {
 /** @param {unknown} error */
 function inWords(error) {
   const text = error instanceof Error ? error.message : "it cannot be read";
-  const hint =
-    error instanceof DecodeError && error.missing
-      ? ` Drop that ${error.missing} on this page.`
-      : "";
-  const isAlbum = hint.includes("prior") && document.querySelector("[data-picture]");
+  const missing = error instanceof DecodeError && error.missing;
+  const hint = missing ? ` Drop that ${missing} on this page.` : "";
+  const isAlbum = missing === "prior" && document.querySelector("[data-picture]");
   const shipped = isAlbum
     ? " If it ships with bayesinr, a viewer with no pictures in it has it."
     : "";
