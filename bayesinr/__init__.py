@@ -35,12 +35,12 @@ if TYPE_CHECKING:
         siren_priors,
     )
     from bayesinr.api import open as open
+    from bayesinr.inr.layers import VarSirenLayer
+    from bayesinr.inr.siren import SirenPosterior, SirenPrior
     from bayesinr.lazy import LazyArray
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
     from bayesinr.signals import decode_sample, encode_posterior, fit_posterior, learn_prior
-    from bayesinr.variational.layers import VarSirenLayer
-    from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
 __version__ = "3.0.0"
 __all__ = [
@@ -83,11 +83,11 @@ _HOMES = {
     **dict.fromkeys(
         ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"
     ),
-    **dict.fromkeys(["SirenPosterior", "SirenPrior"], "variational.siren"),
+    **dict.fromkeys(["SirenPosterior", "SirenPrior"], "inr.siren"),
     "decompress_file": "api",
     "open": "api",
     "LazyArray": "lazy",
-    "VarSirenLayer": "variational.layers",
+    "VarSirenLayer": "inr.layers",
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",
 }
@@ -96,6 +96,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bayesinr' has no attribute {name!r}")
-    if _HOMES[name].startswith(("variational", "signals")):
-        import_module("bayesinr.devices").need_torch()
+    if _HOMES[name].startswith(("inr", "signals")):
+        import_module("bayesinr.runtime.devices").need_torch()
     return getattr(import_module(f"bayesinr.{_HOMES[name]}"), name)

@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from PIL import Image
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import read_path
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.curves import check_log, write_log
-from bayesinr.devices import Machine, need_torch
 from bayesinr.errors import (
     BayesinrError,
     ConfigError,
@@ -29,13 +28,10 @@ from bayesinr.errors import (
     attempt,
     naming,
 )
-from bayesinr.files import refuse_existing
-from bayesinr.format.container import read_path
-from bayesinr.images.focus import regions_of
-from bayesinr.images.inputs import Array, any_picture, input_of
-from bayesinr.images.picture import Picture
-from bayesinr.images.writing import as_pillow_holds, image_of
-from bayesinr.isolation import Runner
+from bayesinr.image.focus import regions_of
+from bayesinr.image.inputs import Array, any_picture, input_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.writing import as_pillow_holds, image_of
 from bayesinr.lazy import LazyArray
 from bayesinr.losses import Loss
 from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source
@@ -46,6 +42,10 @@ from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.devices import Machine, need_torch
+from bayesinr.runtime.files import refuse_existing
+from bayesinr.runtime.isolation import Runner
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     KEY_INTERVAL,
@@ -61,7 +61,7 @@ from bayesinr.settings import (
 )
 
 if TYPE_CHECKING:
-    from bayesinr.variational.siren import SirenPrior
+    from bayesinr.inr.siren import SirenPrior
 
 PathLike = str | os.PathLike[str]
 DeviceName = str  # "auto", "cpu", "cuda", "cuda:N" or "mps".

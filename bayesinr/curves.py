@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.errors import ConfigError, OutputError
-from bayesinr.files import refuse_existing, write_atomically
+from bayesinr.runtime.files import refuse_existing, write_atomically
 
 FILE_STAGE = "file"  # Of a picture's last row, which is its result and no step.
 _COLUMNS = "image", "stage", "step", "loss", "kl_bits", "beta", "psnr"

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from bayesinr.blobs import Blob
 from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
-from bayesinr.images.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
-from bayesinr.images.writing import array_of
-from bayesinr.kernels.threads import available_cores
+from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
+from bayesinr.image.writing import array_of
 from bayesinr.pipeline.decode import draw
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.restoring import stored_form
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.threads import available_cores
 from bayesinr.settings import Rectangle
 
 

@@ -6,9 +6,9 @@ from typing import IO, Any
 
 from PIL import Image, ImageFile
 
+from bayesinr.bitstream import container
 from bayesinr.errors import BayesinrError, LossWarning
-from bayesinr.format import container
-from bayesinr.images.writing import as_pillow_holds, image_of, info_of
+from bayesinr.image.writing import as_pillow_holds, image_of, info_of
 from bayesinr.pipeline.decode import draw
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.sections import SectionReader

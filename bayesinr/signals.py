@@ -14,21 +14,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesinr.devices import Machine, seeded
 from bayesinr.entropy.message import Message
 from bayesinr.errors import ConfigError, FormatError
-from bayesinr.kernels.threads import Threads
+from bayesinr.inr.budget import code_posteriors, fit_to_kl
+from bayesinr.inr.coders import Trellises
+from bayesinr.inr.embedding import Embedding, top_frequency_of
+from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.layers import run_siren
+from bayesinr.inr.shape import WeightPrior
+from bayesinr.inr.siren import SirenPosterior, SirenPrior
 from bayesinr.priors.config import PosteriorSettings
+from bayesinr.runtime.devices import Machine, seeded
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Progress, no_progress
 from bayesinr.training.alternation import SteeredPool
 from bayesinr.training.ranks import Ranks
-from bayesinr.variational.budget import code_posteriors, fit_to_kl
-from bayesinr.variational.coders import Trellises
-from bayesinr.variational.embedding import Embedding, top_frequency_of
-from bayesinr.variational.fit import Points, Posteriors
-from bayesinr.variational.layers import run_siren
-from bayesinr.variational.shape import WeightPrior
-from bayesinr.variational.siren import SirenPosterior, SirenPrior
 
 Values = Tensor | np.ndarray
 Signal = tuple[Values, Values]

@@ -14,10 +14,9 @@ from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer, NDBuffer
 
 from bayesinr.codecs.loading import as_prior
-from bayesinr.devices import Machine
 from bayesinr.errors import ConfigError, PriorError, damaged
-from bayesinr.images.formats.npy import form_of
-from bayesinr.images.inputs import Array
+from bayesinr.image.formats.npy import form_of
+from bayesinr.image.inputs import Array
 from bayesinr.pipeline.batch import read_source
 from bayesinr.pipeline.decode import draw_array
 from bayesinr.pipeline.encode import encode
@@ -25,6 +24,7 @@ from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import CPU, MAX_PIXELS, Effort, Target
 from bayesinr.sources.opening import SourceFile
 

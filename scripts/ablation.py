@@ -13,16 +13,16 @@ import typer
 
 import bayesinr
 from bayesinr.archive.finding import find_images
+from bayesinr.bitstream.container import unpack
 from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.devices import Machine
-from bayesinr.format.container import unpack
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import read_picture
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import read_picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
 

@@ -15,19 +15,19 @@ import typer
 
 import bayesinr
 from bayesinr.archive.finding import find_images
+from bayesinr.bitstream.container import unpack
 from bayesinr.codecs.bayes import posterior, weights
 from bayesinr.codecs.bayes.encode import RECIPES, Recipe
 from bayesinr.codecs.bayes.payload import describe
-from bayesinr.devices import Machine
 from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, most_blocks
 from bayesinr.entropy.message import Message
 from bayesinr.entropy.viterbi import Search
-from bayesinr.format.container import unpack
-from bayesinr.images.reading import read_picture
+from bayesinr.image.reading import read_picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
 

@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 
 import bayesinr
 from bayesinr.evaluation.others import EYE_ANCHOR, others
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.images.reading import read_picture
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.image.reading import read_picture
 
 GAP, CAPTION = 3, 22
 

@@ -20,8 +20,8 @@ import bayesinr
 from bayesinr.archive.finding import find_images
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.train import PhotoTrainer
-from bayesinr.devices import Machine
 from bayesinr.errors import or_raise
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import MAX_PIXELS
 from bayesinr.training.pool import ForgivingReader, Pool
 from bayesinr.training.ranks import Ranks

@@ -16,12 +16,12 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.archive.finding import find_images
-from bayesinr.devices import Machine
 from bayesinr.evaluation.metrics import EYE_SPAN, Curve, bd_rate, ssimulacra2_of
 from bayesinr.evaluation.others import EYE_ANCHOR, Codec, others
 from bayesinr.evaluation.ours import ours
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import read_picture
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import read_picture
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Tune
 
 AVIF_QUALITIES = (24, 40, 56, 72, 88)

@@ -8,14 +8,14 @@ from dataclasses import replace
 from helpers import photo, png, quick
 
 import bayesinr
-from bayesinr.format import container
-from bayesinr.format.container import Section
-from bayesinr.format.deflate import deflate
-from bayesinr.format.fields import framed, varint, varints
-from bayesinr.format.form import pack_form
-from bayesinr.format.source import Packing, SourceHeader
-from bayesinr.format.tiles import Tiles, grid_of
-from bayesinr.images.form import Form
+from bayesinr.bitstream import container
+from bayesinr.bitstream.container import Section
+from bayesinr.bitstream.deflate import deflate
+from bayesinr.bitstream.fields import framed, varint, varints
+from bayesinr.bitstream.form import pack_form
+from bayesinr.bitstream.source import Packing, SourceHeader
+from bayesinr.bitstream.tiles import Tiles, grid_of
+from bayesinr.image.form import Form
 
 
 def _changed(change):

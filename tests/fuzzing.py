@@ -11,13 +11,13 @@ import safetensors.numpy
 from helpers import PINNED, photo
 
 import bayesinr
+from bayesinr.bitstream import container
+from bayesinr.bitstream.container import Section
+from bayesinr.bitstream.deflate import deflate, inflate
+from bayesinr.bitstream.fields import Cursor, framed
+from bayesinr.bitstream.source import Packing
+from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.loading import as_prior
-from bayesinr.format import container
-from bayesinr.format.container import Section
-from bayesinr.format.deflate import deflate, inflate
-from bayesinr.format.fields import Cursor, framed
-from bayesinr.format.source import Packing
-from bayesinr.format.tiles import Tiles
 from bayesinr.pipeline.decode import draw_array, restore
 from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior

@@ -14,12 +14,12 @@ import torch
 from PIL import Image
 
 import bayesinr
-from bayesinr.devices import Machine
-from bayesinr.images import reading
-from bayesinr.images.formats.found import Limits
-from bayesinr.images.inputs import any_picture
+from bayesinr.image import reading
+from bayesinr.image.formats.found import Limits
+from bayesinr.image.inputs import any_picture
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
 ROOT = Path(__file__).parents[1]

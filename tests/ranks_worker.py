@@ -10,11 +10,11 @@ from helpers import CPU, QUICK_PHOTO, photo
 from bayesinr.codecs.loading import parse_config
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.train import PhotoTrainer
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
+from bayesinr.inr.shape import WeightPrior
 from bayesinr.training.alternation import best_prior
 from bayesinr.training.ranks import joined
 from bayesinr.training.trainer import Setup
-from bayesinr.variational.shape import WeightPrior
 
 
 def results(ranks):

@@ -20,8 +20,8 @@ from bayesinr.archive.finding import find_images
 from bayesinr.archive.manifest import MANIFEST
 from bayesinr.cli import app
 from bayesinr.codecs.photo import walk
-from bayesinr.files import _partial_stem
 from bayesinr.pipeline import batch
+from bayesinr.runtime.files import _partial_stem
 
 FAST = ("--effort", "fast")
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 import bayesinr
+from bayesinr.bitstream import container
 from bayesinr.codecs.photo import step_map as maps
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import deviation_by_pixel
@@ -20,14 +21,13 @@ from bayesinr.codecs.photo.eye.measure import Measure
 from bayesinr.codecs.photo.eye.reweighting import reweighted
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.side import code_map
-from bayesinr.devices import Machine
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.evaluation.metrics import ssimulacra2_of
-from bayesinr.format import container
-from bayesinr.images.focus import islands_of
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.focus import islands_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Rectangle
 
 

@@ -22,12 +22,12 @@ from bayesinr.codecs.bayes.posterior import tempered
 from bayesinr.codecs.bayes.screening import DeviceChooser
 from bayesinr.codecs.bayes.side_models import Choices
 from bayesinr.codecs.bayes.synthesis import synthesise
-from bayesinr.devices import Machine
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
 from bayesinr.priors.store import read_prior
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 
 
 def made(pixels, **options):
@@ -144,8 +144,8 @@ def test_the_bits_written_are_about_the_kl_and_info_accounts_for_all(cli):
 
 
 def test_the_predicted_deviation_follows_the_true_error(cli):
+    from bayesinr.bitstream.container import unpack
     from bayesinr.codecs.bayes.decode import deviation_by_pixel
-    from bayesinr.format.container import unpack
 
     pixels = photo(256, 256, 0, 200)
     data, _ = made(pixels, quality=45)

@@ -12,14 +12,14 @@ from torch.distributions import Normal
 from bayesinr.codecs.siren.config import SirenNetwork
 from bayesinr.codecs.siren.counts import pack_counts, unpack_counts
 from bayesinr.codecs.siren.tiles import Tiling
-from bayesinr.devices import seeded
 from bayesinr.entropy.blocks import CANDIDATES, Blocks, most_blocks, sequence
+from bayesinr.inr.budget import code_posteriors
+from bayesinr.inr.coders import Candidates
+from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.layers import gaussian_kl
+from bayesinr.inr.shape import SirenShape, WeightPrior
 from bayesinr.priors.config import PosteriorSettings
-from bayesinr.variational.budget import code_posteriors
-from bayesinr.variational.coders import Candidates
-from bayesinr.variational.fit import Points, Posteriors
-from bayesinr.variational.layers import gaussian_kl
-from bayesinr.variational.shape import SirenShape, WeightPrior
+from bayesinr.runtime.devices import seeded
 
 
 def blocks_of(shares, counts):

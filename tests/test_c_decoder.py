@@ -21,11 +21,11 @@ from helpers import PINNED, ROOT, by_method, deep, film, photo, png, quick, save
 from PIL import Image, PngImagePlugin
 
 import bayesinr
+from bayesinr.bitstream.container import Colour, Container, Exact, Section, pack, unpack
+from bayesinr.bitstream.deflate import deflate
+from bayesinr.bitstream.source import Packing
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import exact_prior_of
-from bayesinr.format.container import Colour, Container, Exact, Section, pack, unpack
-from bayesinr.format.deflate import deflate
-from bayesinr.format.source import Packing
 from bayesinr.pipeline import stored
 from bayesinr.pipeline.c_decoder import left_out
 from bayesinr.pipeline.opened import Drawing, open_file

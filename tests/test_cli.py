@@ -13,9 +13,9 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.archive.manifest import MANIFEST
+from bayesinr.bitstream.container import unpack
 from bayesinr.codecs import CODECS
-from bayesinr.format.container import unpack
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 FAST = ("--effort", "fast")
 

@@ -5,7 +5,7 @@ from test_block_coding import small_fit
 from test_engines import EXAMPLES, trainer_on
 
 import bayesinr
-from bayesinr.variational.coders import Candidates
+from bayesinr.inr.coders import Candidates
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

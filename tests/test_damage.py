@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesinr
+from bayesinr.bitstream import container
+from bayesinr.bitstream.container import Section
 from bayesinr.codecs.loading import as_prior
-from bayesinr.format import container
-from bayesinr.format.container import Section
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import PriorFile
 

@@ -11,7 +11,6 @@ import torch
 from helpers import CPU, QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr, save, save_several
 
 import bayesinr
-from bayesinr import devices
 from bayesinr.codecs.loading import parse_config
 from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.canvas import Canvas
@@ -21,14 +20,15 @@ from bayesinr.codecs.photo.model.cost import Refining
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.train import PhotoTrainer
-from bayesinr.devices import Machine
 from bayesinr.entropy.message import Message, Tails
 from bayesinr.entropy.viterbi import Search
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
+from bayesinr.inr import search
+from bayesinr.runtime import devices
+from bayesinr.runtime.devices import Machine
 from bayesinr.training.log import FitLog
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
-from bayesinr.variational import search
 
 META = torch.device("meta")
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays as any_arrays
 
+from bayesinr.bitstream.coding import Bound
 from bayesinr.codecs.exact import arrays, learned, simple
 from bayesinr.codecs.exact.config import LAYERS
 from bayesinr.codecs.exact.layout import Stack
@@ -17,7 +18,6 @@ from bayesinr.codecs.exact.network import unit_limits
 from bayesinr.codecs.exact.shuffled import as_zstd
 from bayesinr.codecs.loading import exact_coding
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.format.coding import Bound
 
 DTYPES = [np.dtype(x) for x in ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]]
 LEARNED, LINEAR = exact_coding(), exact_coding(is_fast=True)

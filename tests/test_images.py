@@ -10,7 +10,7 @@ from helpers import photo, png, psnr, quick, save, swapped_profile
 from PIL import Image, ImageCms, ImageOps
 
 import bayesinr
-from bayesinr.images import reading
+from bayesinr.image import reading
 
 
 @pytest.fixture

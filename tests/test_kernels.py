@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from bayesinr.inr.drawing import Siren
+from bayesinr.inr.layers import run_siren
+from bayesinr.inr.shape import SirenShape
 from bayesinr.kernels.lanes import padded
 from bayesinr.kernels.network import Dense, Network
-from bayesinr.variational.drawing import Siren
-from bayesinr.variational.layers import run_siren
-from bayesinr.variational.shape import SirenShape
 
 
 @pytest.mark.parametrize(("sites", "channels", "hidden"), [(1, 4, 5), (77, 48, 96), (33, 70, 131)])

@@ -10,7 +10,7 @@ from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr, quick, s
 from PIL import Image
 
 import bayesinr
-from bayesinr.variational import budget
+from bayesinr.inr import budget
 
 
 def table(path):

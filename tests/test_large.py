@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import bayesinr
+from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.lossy_tiles import OVERLAP, LossyTiles, Tiling, tiling_of
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.exact.arrays import might_fit
 from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.format.container import unpack
-from bayesinr.format.lossy_tiles import OVERLAP, LossyTiles, Tiling, tiling_of
-from bayesinr.images.blending import Blend
-from bayesinr.images.picture import Picture
+from bayesinr.image.blending import Blend
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline import encode
 from bayesinr.pipeline.bounded import might_fit_in_tiles
 

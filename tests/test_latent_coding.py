@@ -21,9 +21,9 @@ from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy import symbols, trellis
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
 
 

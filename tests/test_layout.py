@@ -9,12 +9,13 @@ from bayesinr.codecs import CODECS, EXACT
 # A part may import itself, and those of earlier layers.
 LAYERS = [
     {"errors", "losses"},
-    {"files", "settings", "memory", "isolation", "blobs"},
-    {"kernels", "images", "workers", "curves"},
-    {"devices", "entropy"},
-    {"format"},
+    {"settings"},
+    {"runtime"},
+    {"kernels", "image", "curves"},
+    {"entropy"},
+    {"bitstream"},
     {"priors", "sources"},
-    {"variational", "web"},
+    {"inr", "web"},
     {"training"},
     {"codecs", "signals"},
     {"pipeline"},

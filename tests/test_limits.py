@@ -10,12 +10,12 @@ from bombs import BOMBS
 from helpers import picture_in, png, quick, save
 
 import bayesinr
-from bayesinr import memory
 from bayesinr.cli import common
 from bayesinr.errors import explaining_shortage
-from bayesinr.images.formats.png import chunk
+from bayesinr.image.formats.png import chunk
 from bayesinr.kernels.notices import compiled
 from bayesinr.pipeline import decode
+from bayesinr.runtime import memory
 from bayesinr.sources.whole import _jpeg_xl_size
 
 

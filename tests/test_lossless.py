@@ -15,8 +15,8 @@ from judging import largest_error
 from PIL import Image
 
 import bayesinr
-from bayesinr.format.container import unpack
-from bayesinr.format.source import Packing
+from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.source import Packing
 from bayesinr.sources.opening import split_of
 from bayesinr.sources.rasters import Rasters
 

@@ -34,11 +34,11 @@ from bayesinr.codecs.photo.synthesis import Tile, box_sums, finish, windows
 from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
 from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy.symbols import CERTAIN, TABLES
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
 from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import LIMIT
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
 from bayesinr.training.pool import Pool
 from bayesinr.training.ranks import Ranks

@@ -13,8 +13,8 @@ from judging import largest_error, tiff_tags
 from PIL import Image
 
 import bayesinr
-from bayesinr.format.container import Section, unpack
-from bayesinr.format.source import Packing
+from bayesinr.bitstream.container import Section, unpack
+from bayesinr.bitstream.source import Packing
 from bayesinr.pipeline.decode import draw_array
 from bayesinr.pipeline.opened import Drawing, open_file
 
@@ -22,7 +22,7 @@ FILES, ARRAYS = sorted(PINNED.glob("*.bin")), PINNED / "arrays"
 LATENTS = """
 import hashlib, json, sys
 import numpy as np
-from bayesinr import workers
+from bayesinr.runtime import workers
 from bayesinr.cli.app import run
 from bayesinr.codecs.photo import decode
 

@@ -12,9 +12,9 @@ from helpers import film, photo, psnr, quick, save
 from PIL import Image
 
 import bayesinr
+from bayesinr.bitstream.container import unpack
 from bayesinr.codecs.interface import Referred
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.format.container import unpack
 
 FAST = "--effort", "fast"
 

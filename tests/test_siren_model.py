@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
 from bayesinr import SirenPosterior, SirenPrior, VarSirenLayer
-from bayesinr.variational.layers import fourier_embedding, run_siren
+from bayesinr.inr.layers import fourier_embedding, run_siren
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,9 @@ from helpers import by_method, photo, psnr, quick, save, save_several
 from PIL import Image, ImageDraw
 
 import bayesinr
+from bayesinr.bitstream import container
 from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.format import container
 
 
 def measured(pixels, data):

@@ -16,10 +16,10 @@ from hypothesis.extra import numpy as numpy_st
 from PIL import Image, ImageOps
 
 import bayesinr
-from bayesinr import blobs
+from bayesinr.bitstream import container
 from bayesinr.codecs.exact import arrays
-from bayesinr.format import container
 from bayesinr.pipeline import tiling, untiling
+from bayesinr.runtime import blobs
 from bayesinr.sources import layout, opening, segments
 
 FAST = ("--effort", "fast")

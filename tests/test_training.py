@@ -23,7 +23,7 @@ from PIL import Image
 import bayesinr
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import load_config
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import write_prior
 from bayesinr.training import alternation, gain, pool

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
 from bayesinr.errors import ImageError
-from bayesinr.format.container import Container
-from bayesinr.images import annotations
-from bayesinr.images.colour import in_srgb
-from bayesinr.images.comparing import (
+from bayesinr.image import annotations
+from bayesinr.image.colour import in_srgb
+from bayesinr.image.comparing import (
     HIDDEN_COLOUR,
     alpha_error,
     errors_of,
@@ -21,14 +20,15 @@ from bayesinr.images.comparing import (
     largest_error,
     worst_block,
 )
-from bayesinr.images.display import shown
-from bayesinr.images.metadata import metadata_lost
-from bayesinr.images.picture import Picture
-from bayesinr.images.resampling import resampled
-from bayesinr.images.writing import fitted
+from bayesinr.image.display import shown
+from bayesinr.image.metadata import metadata_lost
+from bayesinr.image.picture import Picture
+from bayesinr.image.resampling import resampled
+from bayesinr.image.writing import fitted
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.stored import errors_between
+from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import step_of
 from bayesinr.sources.layout import Layout, Samples, Volume, shape_of
 from bayesinr.sources.opening import split_of

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.errors import ImageError
-from bayesinr.files import OWN_PREFIX
 from bayesinr.losses import listing
+from bayesinr.runtime.files import OWN_PREFIX
 
 
 class Kind(Enum):
@@ -138,7 +138,7 @@ def find_images(
     sources: Iterable[Path], note: Callable[[str], None] = lambda text: None
 ) -> list[Path]:
     """Every image that `compress -r` would read."""
-    from bayesinr.images.reading import is_image
+    from bayesinr.image.reading import is_image
 
     search, sources = Search(is_image, "image", recursive=True), [*sources]
     for source in (source for source in sources if not os.path.exists(source)):

@@ -9,9 +9,9 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import cast
 
-from bayesinr.blobs import Blob, stream_of
 from bayesinr.errors import OutputError
-from bayesinr.files import OWN_PREFIX, carry_access
+from bayesinr.runtime.blobs import Blob, stream_of
+from bayesinr.runtime.files import OWN_PREFIX, carry_access
 
 MANIFEST = f"{OWN_PREFIX}manifest"
 _DIGITS = 32

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bayesinr.archive.finding import Entry, Search
 from bayesinr.errors import OutputError, UsageError
-from bayesinr.files import refuse_existing
+from bayesinr.runtime.files import refuse_existing
 
 STREAM = Path("-")
 

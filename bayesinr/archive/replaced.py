@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
+from bayesinr.bitstream.container import file_id, read_path, unpack
 from bayesinr.errors import BayesinrError
-from bayesinr.files import write_atomically
-from bayesinr.format.container import file_id, read_path, unpack
+from bayesinr.runtime.files import write_atomically
 
 COPY_PREFIX = "replaced-"
 _MOST_FOLDERS = 1000  # So that replacing one file in a home folder does not read all of it.

@@ -10,11 +10,17 @@ from typing import BinaryIO
 
 from bayesinr.archive.manifest import COPIED, MANIFEST, Manifest, Standing, digest_of, record
 from bayesinr.archive.plan import STREAM, Plan, Task
-from bayesinr.blobs import Blob, chunks_of
+from bayesinr.bitstream import container
 from bayesinr.errors import FormatError, OutputError
-from bayesinr.files import make_folder, refuse_existing, remove_leftovers, write_atomically, writing
-from bayesinr.format import container
 from bayesinr.priors.store import PriorFile, travelling_name
+from bayesinr.runtime.blobs import Blob, chunks_of
+from bayesinr.runtime.files import (
+    make_folder,
+    refuse_existing,
+    remove_leftovers,
+    write_atomically,
+    writing,
+)
 
 Stamp = tuple[int, int] | None  # A source's size and time, to tell whether it changes.
 

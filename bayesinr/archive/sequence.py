@@ -8,8 +8,8 @@ from pathlib import Path
 
 from bayesinr.archive.plan import STREAM, Plan, Task
 from bayesinr.archive.replaced import COPY_PREFIX
+from bayesinr.bitstream.container import read_path
 from bayesinr.errors import BayesinrError, OutputError, attempt
-from bayesinr.format.container import read_path
 from bayesinr.pipeline.opened import Opened, reference_to_code_against
 from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Request

@@ -14,7 +14,7 @@ from bayesinr.archive.compare import Match, match_picture, match_source
 from bayesinr.archive.finding import Entry, Kind, walk
 from bayesinr.archive.manifest import digest_of
 from bayesinr.archive.results import Archive, is_separate_copy
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import claimed_area, read_path, version_of
 from bayesinr.errors import (
     BayesinrError,
     ImageError,
@@ -22,10 +22,7 @@ from bayesinr.errors import (
     explaining_shortage,
     naming,
 )
-from bayesinr.format.container import claimed_area, read_path, version_of
-from bayesinr.images.reading import is_image, other_kind, read_picture
-from bayesinr.isolation import Runner, directly
-from bayesinr.kernels.threads import available_cores
+from bayesinr.image.reading import is_image, other_kind, read_picture
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.batch import reader_runner
 from bayesinr.pipeline.decode import draw
@@ -33,9 +30,12 @@ from bayesinr.pipeline.opened import Drawing, Opened, open_with_any_prior
 from bayesinr.pipeline.references import References
 from bayesinr.pipeline.restoring import joined_file, volumes_of
 from bayesinr.priors.store import PriorFile, is_travelling, shipped_priors
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.isolation import Runner, directly
+from bayesinr.runtime.threads import available_cores
+from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Progress
 from bayesinr.sources.opening import source_bytes
-from bayesinr.workers import Work, run_in_order
 
 _NO_FILE = "it has no compressed file"
 

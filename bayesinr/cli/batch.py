@@ -10,12 +10,12 @@ import typer
 
 from bayesinr.archive.plan import STREAM, Plan, Task
 from bayesinr.archive.results import Results, stamp_of
-from bayesinr.blobs import Blob
 from bayesinr.cli.common import as_json, counted, progress_bar, say, to_standard_output, warn
 from bayesinr.errors import BayesinrError, ImageError, LimitError, attempt, or_raise
 from bayesinr.losses import Loss, listing
 from bayesinr.pipeline.batch import Timed
 from bayesinr.priors.store import PriorFile
+from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import Progress, within
 
 R = TypeVar("R")

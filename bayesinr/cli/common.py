@@ -12,9 +12,9 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from bayesinr.blobs import Blob, chunks_of
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.kernels.notices import compiled
+from bayesinr.runtime.blobs import Blob, chunks_of
 from bayesinr.settings import Progress, check_device
 
 _BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"

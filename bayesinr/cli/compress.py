@@ -138,8 +138,8 @@ def compress(
     With no target, measurements (16-bit grey, bands, floats, stacks, and .npy, ImageJ, OME and
     GeoTIFF files) are lossless, and photos get quality 60.
     """
-    from bayesinr.images.focus import regions_of
-    from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.image.focus import regions_of
+    from bayesinr.image.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     regions = regions_of(focus, max_pixels)
@@ -176,9 +176,9 @@ def compress(
     from bayesinr.archive.sequence import Sequence, lacking, named_reference
     from bayesinr.cli.batch import Report, Result, run_plan
     from bayesinr.codecs.loading import as_prior
-    from bayesinr.devices import Machine
     from bayesinr.pipeline.batch import Timed, encode_all
     from bayesinr.pipeline.request import Request
+    from bayesinr.runtime.devices import Machine
 
     folder = next((x.output.parent for x in plan.tasks if x.output != STREAM), None)
     machine, named = (

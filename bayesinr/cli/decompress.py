@@ -11,12 +11,12 @@ import typer
 from bayesinr.archive.finding import Search
 from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
 from bayesinr.archive.results import Archive
-from bayesinr.blobs import Blob
+from bayesinr.bitstream import container
 from bayesinr.cli.common import CopyOthers, Force, Json, MaxPixels, Quiet, Recursive, References
 from bayesinr.cli.sources import read_compressed
 from bayesinr.errors import BayesinrError, ConfigError, OutputError
-from bayesinr.format import container
 from bayesinr.priors.store import is_travelling, read_prior
+from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import MAX_PIXELS, Progress, Size, check_size, region_of
 
 
@@ -78,8 +78,8 @@ def decompress(
     except ConfigError as error:
         raise typer.BadParameter(f"--{error}") from error
 
-    from bayesinr.images.reading import use_own_pixel_limit
-    from bayesinr.images.writing import format_for, format_of
+    from bayesinr.image.reading import use_own_pixel_limit
+    from bayesinr.image.writing import format_for, format_of
 
     try:
         format_for(Path(f"x{asked or '.png'}"))
@@ -89,11 +89,11 @@ def decompress(
         ) from error
 
     from bayesinr.cli.batch import Report, Result, run_plan
-    from bayesinr.isolation import Runner
     from bayesinr.pipeline import references
     from bayesinr.pipeline.batch import Packed, decode_all
     from bayesinr.pipeline.decode import restore, usual_suffix
     from bayesinr.pipeline.opened import Drawing, open_file
+    from bayesinr.runtime.isolation import Runner
 
     found = references.References(reference or ())
     how = Drawing(drawn, partial, texture, rectangle, page, max_pixels, references=found)

@@ -10,7 +10,7 @@ import typer
 
 from bayesinr.cli.common import DeviceOption, MaxPixels, Quiet, counted, progress_bar, say, warn
 from bayesinr.errors import BayesinrError, ImageError
-from bayesinr.files import write_atomically
+from bayesinr.runtime.files import write_atomically
 from bayesinr.settings import AUTO, DEFAULT_PRIOR, MAX_PIXELS, Effort, Tune
 
 _QUALITIES = (28, 42, 55, 68, 82)
@@ -50,7 +50,7 @@ def evaluate(
     if not all(map(find_spec, ("matplotlib", "pytorch_msssim", "scipy", "ssimulacra2"))):
         raise BayesinrError("eval needs the eval extra: pip install '.[eval]' in the checkout")
 
-    from bayesinr.devices import Machine, need_torch
+    from bayesinr.runtime.devices import Machine, need_torch
 
     need_torch()
 
@@ -60,7 +60,7 @@ def evaluate(
     from bayesinr.evaluation.others import others
     from bayesinr.evaluation.ours import ours
     from bayesinr.evaluation.sweep import colours_of, curve_of, eye_curves_of, sweep
-    from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.image.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     warnings.filterwarnings("ignore", "Glyph .* missing")

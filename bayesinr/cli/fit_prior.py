@@ -59,11 +59,11 @@ def fit_prior(
     if minutes is not None and not 0 < minutes < 1e6:
         raise typer.BadParameter(f"--minutes must be above 0, not {minutes}")
 
-    from bayesinr.devices import Machine, need_torch
+    from bayesinr.runtime.devices import Machine, need_torch
 
     need_torch()
 
-    from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.image.reading import use_own_pixel_limit
     from bayesinr.training.fit import fit, plan_fit, sources_in, usual_start
 
     use_own_pixel_limit(max_pixels)

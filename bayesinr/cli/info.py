@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bayesinr.archive.plan import STREAM
-from bayesinr.blobs import Blob
+from bayesinr.bitstream import container
+from bayesinr.bitstream.form import dtype_of
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, codec_of, kind_of
 from bayesinr.errors import ConfigError, naming
-from bayesinr.files import refuse_existing, write_atomically
-from bayesinr.format import container
-from bayesinr.format.form import dtype_of
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.files import refuse_existing, write_atomically
 from bayesinr.settings import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -214,10 +214,10 @@ def _opened(
 
 
 def _draw(opened: "Opened", path: Path, function: str) -> tuple[bytes, float]:
-    from bayesinr.images.heat import heat_picture
-    from bayesinr.images.writing import format_for, image_file
-    from bayesinr.kernels.threads import Threads, available_cores
+    from bayesinr.image.heat import heat_picture
+    from bayesinr.image.writing import format_for, image_file
     from bayesinr.pipeline.lossy import by_pixel
+    from bayesinr.runtime.threads import Threads, available_cores
 
     kind = format_for(path)
     if opened.container.exact or opened.container.source:

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from bayesinr.archive.plan import STREAM
-from bayesinr.blobs import Blob
-from bayesinr.format import container
+from bayesinr.bitstream import container
+from bayesinr.runtime.blobs import Blob
 
 
 def read_compressed(source: Path) -> Blob:

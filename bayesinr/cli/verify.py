@@ -62,7 +62,7 @@ def verify(
         raise typer.BadParameter("--allow needs --against")
 
     from bayesinr.archive.verify import Originals, Verdict, Verifier
-    from bayesinr.images.reading import use_own_pixel_limit
+    from bayesinr.image.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     archive, tops = Archive(), [path for path in files if os.path.isdir(path)]

@@ -8,8 +8,8 @@ import typer
 
 from bayesinr.cli.common import Force, References, counted, say, warn
 from bayesinr.errors import FormatError, LimitError, naming
-from bayesinr.files import refuse_existing, write_atomically
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
+from bayesinr.runtime.files import refuse_existing, write_atomically
 from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR
 
 _MOST_EMBEDDED_BYTES = 2**28  # A browser holds a page several times over.
@@ -77,7 +77,7 @@ def viewer(
 def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Contents:
     from bayesinr.archive.finding import Search
     from bayesinr.archive.results import Archive
-    from bayesinr.format.container import read_path
+    from bayesinr.bitstream.container import read_path
     from bayesinr.pipeline.c_decoder import left_out
     from bayesinr.pipeline.opened import Drawing, open_with_any_prior
     from bayesinr.pipeline.references import References

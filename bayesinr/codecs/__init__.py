@@ -1,9 +1,9 @@
 """The registry: the only place that knows which kinds of prior exist."""
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs import bayes, exact, photo, siren
 from bayesinr.codecs.interface import Codec
 from bayesinr.errors import PriorError, damaged
-from bayesinr.format.container import Container
 from bayesinr.priors.store import PriorFile, newer_prior
 
 CODECS = {folder.CODEC.kind: folder.CODEC for folder in (bayes, exact, photo, siren)}

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from bayesinr.codecs.job import Job, Payload
-from bayesinr.devices import Machine, batch_bytes, need_torch
 from bayesinr.errors import TargetError
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.devices import Machine, batch_bytes, need_torch
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort, Progress, within
 
 DEVICE_BYTES = 7000  # For each pixel, to take the gradient through a decoder in torch.

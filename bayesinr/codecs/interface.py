@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     import numpy as np
 
+    from bayesinr.bitstream.coding import Bound
+    from bayesinr.bitstream.container import Container
+    from bayesinr.bitstream.lossy_tiles import Box
     from bayesinr.codecs.job import Coding, Job, Payload
     from bayesinr.codecs.step_search import Forecast
-    from bayesinr.devices import Machine
     from bayesinr.errors import TargetError
-    from bayesinr.format.coding import Bound
-    from bayesinr.format.container import Container
-    from bayesinr.format.lossy_tiles import Box
-    from bayesinr.images.picture import Picture
-    from bayesinr.kernels.threads import Threads
+    from bayesinr.image.picture import Picture
+    from bayesinr.inr.shape import SirenShape
+    from bayesinr.inr.siren import SirenPrior
     from bayesinr.priors.config import Config
     from bayesinr.priors.prior import Expected, Prior, Tensors
+    from bayesinr.runtime.devices import Machine
+    from bayesinr.runtime.threads import Threads
     from bayesinr.settings import Effort, Progress
     from bayesinr.training.trainer import Setup, Trainer
-    from bayesinr.variational.shape import SirenShape
-    from bayesinr.variational.siren import SirenPrior
 
 
 class Referred(IntEnum):
@@ -208,7 +208,7 @@ class Codec:
             return import_module(f"bayesinr.codecs.{self.kind}.{name}")
         except ImportError as error:
             if error.name == "torch":
-                import_module("bayesinr.devices").need_torch()
+                import_module("bayesinr.runtime.devices").need_torch()
             raise
 
     @property

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.interface import Referred
 from bayesinr.curves import Point
 from bayesinr.errors import TargetError
-from bayesinr.format.container import Container
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import Target
 

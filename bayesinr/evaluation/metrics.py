@@ -11,7 +11,7 @@ from pytorch_msssim import ms_ssim
 from scipy.interpolate import PchipInterpolator
 from ssimulacra2 import compute_ssimulacra2
 
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 
 Curve = Sequence[tuple[float, float]]  # Of bpp and a measure, such as PSNR.
 EYE_SPAN = (50.0, 80.0)  # Of SSIMULACRA2: from medium to very high quality.

@@ -9,8 +9,8 @@ import imagecodecs
 import numpy as np
 from PIL import Image
 
-from bayesinr.images.picture import Picture
-from bayesinr.images.writing import image_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.writing import image_of
 
 ANCHOR, EYE_ANCHOR = "AVIF", "AVIF for looks"
 

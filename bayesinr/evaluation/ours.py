@@ -6,13 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bayesinr.devices import Machine
 from bayesinr.evaluation.others import Codec
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target, Tune
 
 

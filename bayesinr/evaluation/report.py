@@ -17,7 +17,7 @@ from bayesinr.evaluation.metrics import (
     smoothed,
 )
 from bayesinr.evaluation.others import ANCHOR, EYE_ANCHOR, Codec
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 
 PLOT, CROPS = "rate-distortion.png", "crops-*.png"
 _CROP = 160

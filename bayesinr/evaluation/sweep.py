@@ -13,9 +13,9 @@ from bayesinr.curves import as_cell
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.evaluation.metrics import Curve, is_scored, ms_ssim_of, ssimulacra2_of
 from bayesinr.evaluation.others import Codec
-from bayesinr.files import write_atomically
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import read_picture
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import read_picture
+from bayesinr.runtime.files import write_atomically
 from bayesinr.settings import Progress
 
 _SAVE_SECONDS = 5

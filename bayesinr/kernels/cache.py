@@ -18,8 +18,8 @@ import llvmlite
 from llvmlite import binding
 
 from bayesinr.errors import OutputError
-from bayesinr.files import write_atomically
 from bayesinr.kernels.notices import before_compiling, compiled
+from bayesinr.runtime.files import write_atomically
 
 ENTRY = "bayesinr_kernel"  # The symbol that each one's code is called by.
 _ROOT = Path(__file__).parents[2]

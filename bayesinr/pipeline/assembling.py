@@ -1,10 +1,10 @@
 """From the containers of a picture's bands and pages to a file."""
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import Container, file_of, with_parts
 from bayesinr.codecs.loading import exact_prior_of
-from bayesinr.format.container import Container, file_of, with_parts
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.blobs import Blob
 
 
 def exact_file(container: Container, prior: Prior | None) -> Blob:

@@ -11,22 +11,22 @@ from itertools import repeat
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import claimed_area
 from bayesinr.codecs import CODECS
-from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_raise
-from bayesinr.format.container import claimed_area
-from bayesinr.images.inputs import Array
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import area_of, child_setup, file_bytes
-from bayesinr.isolation import Isolated, Runner, directly
-from bayesinr.kernels.threads import available_cores
+from bayesinr.image.inputs import Array
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import area_of, child_setup, file_bytes
 from bayesinr.pipeline.encode import encode_together
 from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.isolation import Isolated, Runner, directly
+from bayesinr.runtime.threads import available_cores
+from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Progress, Size, within
 from bayesinr.sources.opening import SourceFile, open_array, open_source
-from bayesinr.workers import Work, run_in_order
 
 R = TypeVar("R")
 _LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.

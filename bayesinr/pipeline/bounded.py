@@ -6,15 +6,15 @@ from itertools import groupby
 
 import numpy as np
 
+from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.container import Container, Exact, Section
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
-from bayesinr.devices import Machine
-from bayesinr.format.coding import Bound
-from bayesinr.format.container import Container, Exact, Section
-from bayesinr.images import calibration
-from bayesinr.images.picture import Picture
+from bayesinr.image import calibration
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline.sections import dtype_of_part, header_of
 from bayesinr.pipeline.tiling import Packed, pack_volumes
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Progress
 from bayesinr.sources.layout import Samples, Shape
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesinr.format.container import Container, Section
-from bayesinr.images.metadata import selected
-from bayesinr.images.picture import Picture
+from bayesinr.bitstream.container import Container, Section
+from bayesinr.image.metadata import selected
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.sections import header_of
 from bayesinr.settings import Keep

@@ -1,10 +1,10 @@
 """Which files the C decoder, and so the browser, leaves to this package."""
 
 from bayesinr.codecs import CODECS, kind_of
-from bayesinr.images.formats import plain, png, tiff_pages
-from bayesinr.images.formats.tiff_pages import ALPHA, PREMULTIPLIED, extras_of
-from bayesinr.images.reading import explained
-from bayesinr.images.scale import needs_scale
+from bayesinr.image.formats import plain, png, tiff_pages
+from bayesinr.image.formats.tiff_pages import ALPHA, PREMULTIPLIED, extras_of
+from bayesinr.image.reading import explained
+from bayesinr.image.scale import needs_scale
 from bayesinr.pipeline.opened import Opened
 from bayesinr.sources.array import Npy
 from bayesinr.sources.png import Png

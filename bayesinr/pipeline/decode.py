@@ -8,20 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import NEEDS_TIFF, Container, Section
 from bayesinr.codecs import EXACT, codec_of
 from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.errors import explaining_shortage
-from bayesinr.format.container import NEEDS_TIFF, Container, Section
-from bayesinr.images.cropping import alone, check_page, cropped, ranges_of
-from bayesinr.images.formats import npy
-from bayesinr.images.picture import Picture, joined
-from bayesinr.images.resizing import RESAMPLED, resized
-from bayesinr.images.writing import array_of, format_for, format_of, image_file
-from bayesinr.isolation import Runner, directly
-from bayesinr.kernels.threads import Threads, available_cores
+from bayesinr.image.cropping import alone, check_page, cropped, ranges_of
+from bayesinr.image.formats import npy
+from bayesinr.image.picture import Picture, joined
+from bayesinr.image.resizing import RESAMPLED, resized
+from bayesinr.image.writing import array_of, format_for, format_of, image_file
 from bayesinr.losses import Loss, LossKind
-from bayesinr.memory import require_memory
 from bayesinr.pipeline import lossy
 from bayesinr.pipeline.bounded import runs_of, samples_of_parts
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
@@ -36,6 +32,10 @@ from bayesinr.pipeline.restoring import (
 from bayesinr.pipeline.sections import SectionReader, with_samples
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.isolation import Runner, directly
+from bayesinr.runtime.memory import require_memory
+from bayesinr.runtime.threads import Threads, available_cores
 from bayesinr.settings import check_parts, size_for, within
 
 _NO_EXTREMES = Loss(LossKind.SAMPLES, "its rare extreme samples are kept only at its own size")

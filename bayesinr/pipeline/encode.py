@@ -5,22 +5,19 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from bayesinr.bitstream.coding import LOSSLESS
+from bayesinr.bitstream.container import Container, Section, file_of
 from bayesinr.codecs import CODECS, EXACT
 from bayesinr.codecs.interface import Codec
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.curves import FILE_STAGE, Point
-from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_shortage, or_raise
-from bayesinr.format.coding import LOSSLESS
-from bayesinr.format.container import Container, Section, file_of
-from bayesinr.images.colour import in_srgb
-from bayesinr.images.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
-from bayesinr.images.focus import misfit_of
-from bayesinr.images.metadata import metadata_lost
-from bayesinr.images.picture import Picture
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.colour import in_srgb
+from bayesinr.image.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
+from bayesinr.image.focus import misfit_of
+from bayesinr.image.metadata import metadata_lost
+from bayesinr.image.picture import Picture
 from bayesinr.losses import Loss, LossKind
-from bayesinr.memory import require_memory
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.bounded import bounded_parts, might_fit_in_tiles
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
@@ -31,6 +28,9 @@ from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.pipeline.series import Part, Series, is_series
 from bayesinr.pipeline.stored import encode_file
 from bayesinr.pipeline.tiling import Packed
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.memory import require_memory
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort, Keep, Progress, Target, no_progress, within
 from bayesinr.sources.opening import SourceFile
 

@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
+from bayesinr.bitstream.container import Container, Exact, Section
 from bayesinr.codecs.job import Coding, Job
-from bayesinr.format.container import Container, Exact, Section
-from bayesinr.images.comparing import hides_picture
-from bayesinr.images.picture import Picture
+from bayesinr.image.comparing import hides_picture
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline import overrides
 from bayesinr.pipeline.budget import kl_budgets, payload_budgets
 from bayesinr.pipeline.sections import alpha_section, header_of

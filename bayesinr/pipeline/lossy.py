@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
+from bayesinr.bitstream.lossy_tiles import OVERLAP, Box
 from bayesinr.codecs import CODECS, codec_of
 from bayesinr.codecs.interface import Link, Referred
 from bayesinr.codecs.loading import as_prior
 from bayesinr.errors import FormatError, damaged
-from bayesinr.format.container import Container
-from bayesinr.format.lossy_tiles import OVERLAP, Box
-from bayesinr.images.blending import Blend
-from bayesinr.images.picture import Picture
-from bayesinr.images.resampling import resampled
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.blending import Blend
+from bayesinr.image.picture import Picture
+from bayesinr.image.resampling import resampled
 from bayesinr.losses import listing
-from bayesinr.memory import require_memory
 from bayesinr.pipeline.opened import Drawing, Opened
+from bayesinr.runtime.memory import require_memory
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import MAX_KEY_INTERVAL, Rectangle
 
 PLANE_BYTES = 12  # Of a reference, for each pixel.

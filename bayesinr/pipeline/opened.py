@@ -8,19 +8,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.container import (
+    Container,
+    file_id,
+    head_of,
+    made_whole,
+    unpack,
+    unpack_start,
+)
+from bayesinr.bitstream.fields import Cursor
+from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs import CODECS, kind_of
 from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.errors import FormatError, PriorError, damaged, naming
-from bayesinr.format.container import Container, file_id, head_of, made_whole, unpack, unpack_start
-from bayesinr.format.fields import Cursor
-from bayesinr.format.tiles import Tiles
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.bounded import pages_of, runs_of
 from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.untiling import TileReader
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, find_prior, priors_named_by
+from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import MAX_KEY_INTERVAL, MAX_PIXELS, Progress, Rectangle, Size, no_progress
 from bayesinr.sources.layout import Layout
 from bayesinr.sources.opening import layout_of

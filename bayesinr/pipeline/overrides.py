@@ -7,15 +7,15 @@ import copy
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container, Section
+from bayesinr.bitstream.deflate import deflate, inflate
+from bayesinr.bitstream.fields import Cursor, varint
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.loading import exact_coding
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container, Section
-from bayesinr.format.deflate import deflate, inflate
-from bayesinr.format.fields import Cursor, varint
-from bayesinr.images.picture import Picture
-from bayesinr.images.resampling import resampled
-from bayesinr.images.resizing import mark_no_data
+from bayesinr.image.picture import Picture
+from bayesinr.image.resampling import resampled
+from bayesinr.image.resizing import mark_no_data
 
 _BYTE, _MASKS = np.dtype(np.uint8), exact_coding(is_fast=True)
 # A pure colour is a background if it covers this much of the picture, and this much of its rim.

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.blobs import Blob, FileBytes
+from bayesinr.bitstream.container import CHECKSUM_BYTES, MAGIC, checksum_of, file_id, read_path
 from bayesinr.errors import BayesinrError, ConfigError, FormatError, naming
-from bayesinr.format.container import CHECKSUM_BYTES, MAGIC, checksum_of, file_id, read_path
 from bayesinr.priors.store import data_folder
+from bayesinr.runtime.blobs import Blob, FileBytes
 from bayesinr.settings import KEY_INTERVAL, MAX_KEY_INTERVAL
 
 _HELD_BYTES = 2**27

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.coding import Bound
 from bayesinr.codecs import CODECS, EXACT
 from bayesinr.codecs.job import Coding
 from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
-from bayesinr.format.coding import Bound
-from bayesinr.images.comparing import Errors
-from bayesinr.images.formats.found import Limits, Memory
+from bayesinr.image.comparing import Errors
+from bayesinr.image.formats.found import Limits, Memory
 from bayesinr.losses import Loss
 from bayesinr.pipeline.opened import Opened
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     EXACT_PRIOR,

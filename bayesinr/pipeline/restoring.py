@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesinr.blobs import Blob
 from bayesinr.errors import FormatError, ImageError, damaged
-from bayesinr.images.cropping import check_page, cropped, ranges_of, selected
-from bayesinr.images.form import Form
-from bayesinr.images.formats import plain, tiff, tiff_pages
-from bayesinr.images.formats.found import Limits, picture_of_pages
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import explained, found_in, picture_in, picture_of_form
-from bayesinr.isolation import Runner
+from bayesinr.image.cropping import check_page, cropped, ranges_of, selected
+from bayesinr.image.form import Form
+from bayesinr.image.formats import plain, tiff, tiff_pages
+from bayesinr.image.formats.found import Limits, picture_of_pages
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import explained, found_in, picture_in, picture_of_form
 from bayesinr.pipeline.opened import Drawing, Opened
+from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.isolation import Runner
 from bayesinr.settings import within
 from bayesinr.sources.array import Npy
 from bayesinr.sources.layout import Layout, Volume, check_room

@@ -8,19 +8,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bayesinr.bitstream.container import NEEDS_TIFF, Colour, Container, Section
+from bayesinr.bitstream.deflate import deflate, inflate
+from bayesinr.bitstream.fields import Cursor, framed, varint, varints
+from bayesinr.bitstream.form import dtype_code, dtype_of, pack_form
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
 from bayesinr.errors import LimitError, damaged
-from bayesinr.format.container import NEEDS_TIFF, Colour, Container, Section
-from bayesinr.format.deflate import deflate, inflate
-from bayesinr.format.fields import Cursor, framed, varint, varints
-from bayesinr.format.form import dtype_code, dtype_of, pack_form
-from bayesinr.images import calibration, ifd
-from bayesinr.images.formats.jpeg import SEGMENT_BYTES
-from bayesinr.images.formats.tiff_tags import IPTC
-from bayesinr.images.picture import Home, Metadata, Picture, Resolution, Tag, plain
-from bayesinr.images.scale import Scale, needs_scale
-from bayesinr.images.writing import needs_tiff
+from bayesinr.image import calibration, ifd
+from bayesinr.image.formats.jpeg import SEGMENT_BYTES
+from bayesinr.image.formats.tiff_tags import IPTC
+from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag, plain
+from bayesinr.image.scale import Scale, needs_scale
+from bayesinr.image.writing import needs_tiff
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
 T = TypeVar("T")

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container, Section
+from bayesinr.bitstream.lossy_tiles import Box, LossyTiles, Tiling, tiling_of
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.interface import Referred
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.step_search import Goal, find_step
 from bayesinr.errors import TargetError, or_raise
-from bayesinr.format.container import Container, Section
-from bayesinr.format.lossy_tiles import Box, LossyTiles, Tiling, tiling_of
-from bayesinr.images.picture import Picture
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.lossy import exact_planes, place_in
 from bayesinr.pipeline.overrides import Overrides
 from bayesinr.pipeline.request import Request
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort, Progress, within
 
 _SIZE_WINDOW, _PSNR_WINDOW = 0.025, 0.095  # In log bytes, and in dB.

@@ -4,15 +4,15 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from bayesinr.devices import Machine
+from bayesinr.bitstream.container import Colour, Container, Section, pack
+from bayesinr.bitstream.fields import framed
+from bayesinr.bitstream.form import pack_form
 from bayesinr.errors import BayesinrError, TargetError
-from bayesinr.format.container import Colour, Container, Section, pack
-from bayesinr.format.fields import framed
-from bayesinr.format.form import pack_form
-from bayesinr.images.comparing import NO_ERRORS, Errors, Tally
+from bayesinr.image.comparing import NO_ERRORS, Errors, Tally
 from bayesinr.pipeline.assembling import exact_file
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.pipeline.tiling import pack_volumes
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import MAX_SIDE, Progress, Target
 from bayesinr.sources.layout import Samples, Split, Volume, blocks_of, shape_of
 from bayesinr.sources.opening import SourceFile, layout_of

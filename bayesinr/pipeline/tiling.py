@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.blobs import HELD_BYTES, Spool
+from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.tiles import MOST_SAMPLES, Box, Tiles, boxes_of, grid_of
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
-from bayesinr.devices import Machine
 from bayesinr.errors import TargetError
-from bayesinr.format.coding import Bound
-from bayesinr.format.tiles import MOST_SAMPLES, Box, Tiles, boxes_of, grid_of
-from bayesinr.images.comparing import Errors, Tally
-from bayesinr.images.form import Shape4
+from bayesinr.image.comparing import Errors, Tally
+from bayesinr.image.form import Shape4
+from bayesinr.runtime.blobs import HELD_BYTES, Spool
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.workers import map_in_order
 from bayesinr.settings import Progress
 from bayesinr.sources.layout import Samples, Shape, blocks_of, shape_of
-from bayesinr.workers import map_in_order
 
 # The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
 # cost bytes, and larger ones make a region slower to read.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.errors import FormatError, PriorError
-from bayesinr.format.deflate import deflate, inflate
 
 _SUFFIX = ".deflated"
 _LEAST_BYTES = 2**15

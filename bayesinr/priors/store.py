@@ -13,9 +13,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from bayesinr.bitstream import container
 from bayesinr.errors import FormatError, PriorError
-from bayesinr.files import write_atomically
-from bayesinr.format import container
+from bayesinr.runtime.files import write_atomically
 
 SHIPPED = Path(__file__).parent / "shipped"
 SUFFIX = ".safetensors"

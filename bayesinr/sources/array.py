@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesinr.blobs import Blob, Spool
+from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
-from bayesinr.format.source import Packing
-from bayesinr.images.form import Form
-from bayesinr.images.formats import npy
-from bayesinr.memory import require_memory
+from bayesinr.image.form import Form
+from bayesinr.image.formats import npy
+from bayesinr.runtime.blobs import Blob, Spool
+from bayesinr.runtime.memory import require_memory
 from bayesinr.sources.layout import Samples, Shape, Split, Volume, blocks_of, deflated, inflated
 
 

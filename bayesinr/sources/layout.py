@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesinr.blobs import HELD_BYTES, Blob
+from bayesinr.bitstream.deflate import deflate, inflate
+from bayesinr.bitstream.fields import Cursor, varint
+from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
-from bayesinr.format.deflate import deflate, inflate
-from bayesinr.format.fields import Cursor, varint
-from bayesinr.format.source import Packing
-from bayesinr.images.form import Form, Shape4
-from bayesinr.memory import require_memory
+from bayesinr.image.form import Form, Shape4
+from bayesinr.runtime.blobs import HELD_BYTES, Blob
+from bayesinr.runtime.memory import require_memory
 from bayesinr.settings import check_file_size
 
 

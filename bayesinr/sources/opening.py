@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.blobs import HELD_BYTES, Blob, FileBytes
+from bayesinr.bitstream.container import Container
+from bayesinr.bitstream.source import SUFFIX, Packing, SourceHeader
 from bayesinr.errors import ImageError, LimitError
-from bayesinr.format.container import Container
-from bayesinr.format.source import SUFFIX, Packing, SourceHeader
-from bayesinr.images.form import Form
-from bayesinr.images.formats import jpeg, npy, tiff_pages
-from bayesinr.images.formats import png as png_format
-from bayesinr.images.formats import tiff as tiff_format
-from bayesinr.images.formats.found import Limits, Undrawn
-from bayesinr.images.inputs import Array
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import (
+from bayesinr.image.form import Form
+from bayesinr.image.formats import jpeg, npy, tiff_pages
+from bayesinr.image.formats import png as png_format
+from bayesinr.image.formats import tiff as tiff_format
+from bayesinr.image.formats.found import Limits, Undrawn
+from bayesinr.image.inputs import Array
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import (
     explained,
     file_bytes,
     is_image,
@@ -27,6 +26,7 @@ from bayesinr.images.reading import (
     other_kind,
     picture_in,
 )
+from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 from bayesinr.settings import (
     MAX_SIDE,
     Keep,

@@ -4,7 +4,7 @@ import io
 
 from PIL import Image
 
-from bayesinr.images.formats.plain import is_pnm, pnm_header
+from bayesinr.image.formats.plain import is_pnm, pnm_header
 from bayesinr.sources.layout import Samples, Split
 from bayesinr.sources.raster import Raster
 from bayesinr.sources.rasters import Rasters

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.fields import Cursor, framed, varints
+from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
-from bayesinr.format.fields import Cursor, framed, varints
-from bayesinr.format.source import Packing
-from bayesinr.images.bits import dtype_for, pack_rows
-from bayesinr.images.formats.png import HEADER_END, MAGIC, chunk, chunks, is_sound
-from bayesinr.images.picture import row_slices
+from bayesinr.image.bits import dtype_for, pack_rows
+from bayesinr.image.formats.png import HEADER_END, MAGIC, chunk, chunks, is_sound
+from bayesinr.image.picture import row_slices
+from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import check_size
 from bayesinr.sources.layout import Samples, Shape, Split, Volume, check_room, deflated, inflated
 

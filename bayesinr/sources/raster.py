@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.images.bits import dtype_for, pack_rows, unpack_rows
+from bayesinr.image.bits import dtype_for, pack_rows, unpack_rows
 from bayesinr.sources.layout import Shape
 
 UNSIGNED, SIGNED, FLOATING = 1, 2, 3  # TIFF's sample formats,

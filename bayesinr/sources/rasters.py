@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesinr.blobs import Blob, LazyBytes, Spool
+from bayesinr.bitstream.fields import Cursor, varints
+from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
-from bayesinr.format.fields import Cursor, varints
-from bayesinr.format.source import Packing
+from bayesinr.runtime.blobs import Blob, LazyBytes, Spool
 from bayesinr.settings import MAX_PARTS, check_file_size, streamed_limit
 from bayesinr.sources.layout import Shape, Volume, check_room, deflated, inflated
 from bayesinr.sources.raster import Raster

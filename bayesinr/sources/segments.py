@@ -14,11 +14,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from bayesinr.blobs import HELD_BYTES, Blob, Spool
 from bayesinr.errors import ImageError
-from bayesinr.images import ifd
-from bayesinr.images.ifd import Entry, Style
-from bayesinr.memory import require_memory
+from bayesinr.image import ifd
+from bayesinr.image.ifd import Entry, Style
+from bayesinr.runtime.blobs import HELD_BYTES, Blob, Spool
+from bayesinr.runtime.memory import require_memory
 from bayesinr.sources.layout import Volume, blocks_of
 from bayesinr.sources.raster import Compression, Raster
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesinr.blobs import Blob
-from bayesinr.images import calibration, ifd
-from bayesinr.images.display import WHITE_IS_ZERO
-from bayesinr.images.formats import tiff_pages
-from bayesinr.images.formats.tiff_pages import Listing
-from bayesinr.images.formats.tiff_tags import directory_spans
-from bayesinr.images.ifd import Entry
+from bayesinr.image import calibration, ifd
+from bayesinr.image.display import WHITE_IS_ZERO
+from bayesinr.image.formats import tiff_pages
+from bayesinr.image.formats.tiff_pages import Listing
+from bayesinr.image.formats.tiff_tags import directory_spans
+from bayesinr.image.ifd import Entry
+from bayesinr.runtime.blobs import Blob
 from bayesinr.sources.layout import Samples, Split
 from bayesinr.sources.raster import FLOATING, UNSIGNED, Compression, Raster
 from bayesinr.sources.rasters import Rasters

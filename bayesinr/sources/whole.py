@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bayesinr.blobs import Blob
+from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
-from bayesinr.format.source import Packing
-from bayesinr.images.formats import jpeg
-from bayesinr.images.formats.boxes import inside
-from bayesinr.images.formats.found import Limits, Memory
+from bayesinr.image.formats import jpeg
+from bayesinr.image.formats.boxes import inside
+from bayesinr.image.formats.found import Limits, Memory
+from bayesinr.runtime.blobs import Blob
 from bayesinr.sources.layout import Shape, Volume, deflated, inflated
 
 _JPEG_XL_BYTES = 24  # Of memory, for each pixel.

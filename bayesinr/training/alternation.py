@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from bayesinr.devices import seeded
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
+from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.history import History, curve_of
+from bayesinr.inr.layers import gaussian_kl
+from bayesinr.inr.points import SMALLEST_AREA, Pixels
+from bayesinr.inr.shape import SHARES_PER_NAT, WeightPrior
 from bayesinr.priors.prior import MAX_SHARE, Tensors
+from bayesinr.runtime.devices import seeded
 from bayesinr.training.log import FitLog
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
-from bayesinr.variational.fit import Points, Posteriors
-from bayesinr.variational.history import History, curve_of
-from bayesinr.variational.layers import gaussian_kl
-from bayesinr.variational.points import SMALLEST_AREA, Pixels
-from bayesinr.variational.shape import SHARES_PER_NAT, WeightPrior
 
 _BETA_RANGE = 1e4
 _SMALLEST_STD = 1e-10

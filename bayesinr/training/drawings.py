@@ -5,7 +5,7 @@ import string
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 
 _LETTERS = [*string.ascii_lowercase * 3, *string.ascii_uppercase, *string.digits, *" " * 18, *".,-"]
 

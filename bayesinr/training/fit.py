@@ -14,14 +14,14 @@ from bayesinr.archive.finding import find_images
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior, is_usable, load_config
 from bayesinr.curves import Point
-from bayesinr.devices import Machine
 from bayesinr.errors import BayesinrError, ConfigError, ImageError, PriorError
-from bayesinr.files import refuse_existing
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import read_picture
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import read_picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
 from bayesinr.priors.store import PriorFile, known_priors, write_prior
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.files import refuse_existing
 from bayesinr.settings import CPU, DEFAULT_PRIOR, EXACT_PRIOR, Progress
 from bayesinr.training import gain
 from bayesinr.training.log import FitLog

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs import CODECS
-from bayesinr.devices import Machine
 from bayesinr.errors import or_raise
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode_together
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 from bayesinr.training.pool import area_of
 

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from bayesinr.errors import BayesinrError, ImageError
-from bayesinr.images.picture import Picture
-from bayesinr.images.reading import read_picture
-from bayesinr.images.stacks import clips_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.reading import read_picture
+from bayesinr.image.stacks import clips_of
 
 PIECE = 512  # Of a larger image, a window of this side is held.
 _POOL_PIXELS = 96 * PIECE**2

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bayesinr.images.picture import Picture
+from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior, Tensors
 from bayesinr.training.log import FitLog
 from bayesinr.training.pool import Pool

@@ -26,7 +26,7 @@ from bayesinr.codecs.bayes.side import LEAST_SPIKE_BITS, MOST_SPIKE_BITS, Side
 from bayesinr.codecs.bayes.side_models import Choices
 from bayesinr.codecs.bayes.tiles import cut, lap, neighbour_turnings, neighbours, tilted
 from bayesinr.kernels.product import product
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 ROUNDS = 3  # Of choosing each tile, given its neighbours' last choices.
 _ROUGHEST = 8.0  # The finest detail that the classes cover, in the noise's deviations.

@@ -12,9 +12,9 @@ from bayesinr.codecs.bayes.layout import (
     HyperpriorRows,
     table_shapes,
 )
+from bayesinr.inr.shape import SirenShape
 from bayesinr.priors.config import Config, FitSettings, Settings
 from bayesinr.priors.prior import Expected, Tensors
-from bayesinr.variational.shape import SirenShape
 
 
 class BayesNetwork(Settings):

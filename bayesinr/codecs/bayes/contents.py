@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.bayes.coarse import Coarse
 from bayesinr.codecs.bayes.field import Field
 from bayesinr.codecs.bayes.layout import NOISE_INDEX_BITS
@@ -12,7 +13,6 @@ from bayesinr.codecs.bayes.tiles import grid_of
 from bayesinr.entropy.message import STATE_BITS
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container
 
 SIREN_STATE_BITS = 16
 _STATE_FIELD_BITS = 4

@@ -16,7 +16,7 @@ from bayesinr.codecs.bayes.layout import (
 from bayesinr.codecs.bayes.side_models import CountModel, NetworkModel, SideModel
 from bayesinr.codecs.bayes.tiles import neighbour_turnings, turnings
 from bayesinr.kernels.product import product
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 _LEADING = 88  # Every basis and turn is first judged by this many slots, and the rest's energy.
 _SCREENED_AT_ONCE = 48

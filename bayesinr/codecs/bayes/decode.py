@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.bayes.contents import SIREN_STATE_BITS, Contents
 from bayesinr.codecs.bayes.features import source_between, source_of
 from bayesinr.codecs.bayes.field import Field, coded_log_variances, field_of, siren_prior
@@ -11,15 +12,14 @@ from bayesinr.codecs.bayes.layout import noise_of
 from bayesinr.codecs.bayes.synthesis import Drawn, synthesise
 from bayesinr.codecs.bayes.weights import Weights
 from bayesinr.entropy.message import Message
-from bayesinr.format.container import Container
-from bayesinr.images.heat import over_pixels
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import paint
-from bayesinr.images.resampling import resampled
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.heat import over_pixels
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import paint
+from bayesinr.image.resampling import resampled
+from bayesinr.inr.drawing import Siren
+from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.prior import Prior
-from bayesinr.variational.drawing import Siren
-from bayesinr.variational.shape import WeightPrior
+from bayesinr.runtime.threads import Threads
 
 _WINDOW = 128, 208  # Rows and columns that are drawn together,
 _ROWS_AT_ONCE = 16  # and the rows whose features stay in the cache.

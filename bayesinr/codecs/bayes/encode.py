@@ -24,13 +24,13 @@ from bayesinr.codecs.bayes.side import Side
 from bayesinr.codecs.driver import device_pixels, encode_jobs
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.step_search import Forecast, Goal, find_step
-from bayesinr.devices import Machine
 from bayesinr.errors import TargetError
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.points import MOST_POINTS, SMALLEST_AREA, Pixels
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import INDICES_PER_OCTAVE, Effort, Progress, within
-from bayesinr.variational.points import MOST_POINTS, SMALLEST_AREA, Pixels
 
 QUALITY_SHIFT = 12  # In step indices. It brings a quality's PSNR to about `photo`'s.
 _SIZE_WINDOW, _PSNR_WINDOW = 0.02, 0.095
@@ -111,9 +111,9 @@ def _fit_sirens(
     machine: Machine, encoders: list["_Encoder"], threads: Threads, progress: Progress
 ) -> None:
     """The file will hold another draw of the field, so a third judges whether a posterior pays."""
-    from bayesinr.variational.coders import Trellises
-    from bayesinr.variational.correction import Logged, fit_corrections
-    from bayesinr.variational.fit import Points
+    from bayesinr.inr.coders import Trellises
+    from bayesinr.inr.correction import Logged, fit_corrections
+    from bayesinr.inr.fit import Points
 
     prior, recipe = encoders[0].siren_prior, encoders[0].recipe
     settings = encoders[0].prior.config.posterior.lengthened(recipe.posterior)

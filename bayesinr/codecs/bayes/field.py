@@ -14,8 +14,8 @@ from bayesinr.codecs.bayes.layout import (
     LOG_VARIANCE_PER_BIT,
     LOG_VARIANCE_ZERO,
 )
+from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.prior import Prior, Tensors
-from bayesinr.variational.shape import WeightPrior
 
 _TILES_AT_ONCE = 256
 

@@ -20,8 +20,8 @@ from bayesinr.codecs.bayes.side_models import Choices
 from bayesinr.codecs.bayes.start import first_field, lap_matrix
 from bayesinr.codecs.bayes.tiles import tilted
 from bayesinr.entropy.adaptive import ROW_TOTAL, nearness
-from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.threads import Threads
 from bayesinr.training.ranks import Ranks
 
 # How many tiles' worth of evidence holds each thing where it was.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bayesinr.codecs.bayes.layout import COLOURS, REACH, SHAPE_TAPS, SOFT_TAPS, SOFTNESS
-from bayesinr.variational.layers import run_siren
+from bayesinr.inr.layers import run_siren
 
 
 def features_of(planes: Tensor) -> Tensor:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.bayes.layout import NOISE_INDEX_STRIDE
 from bayesinr.codecs.interface import Description, layer_bits
-from bayesinr.format.container import Container
 
 if TYPE_CHECKING:
     from bayesinr.priors.prior import Prior

@@ -7,8 +7,8 @@ import numpy as np
 from bayesinr.codecs.bayes.features import Source, source_of
 from bayesinr.codecs.bayes.layout import noise_of
 from bayesinr.codecs.bayes.synthesis import Drawn
+from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
 from bayesinr.kernels.lanes import LANES
-from bayesinr.variational.points import MOST_POINTS, Pixels, some_of
 
 _WINDOW = 256
 

@@ -10,8 +10,8 @@ from bayesinr.codecs.bayes.field import coded_log_variances
 from bayesinr.codecs.bayes.layout import LOG_VARIANCE_PER_BIT, noise_of
 from bayesinr.codecs.bayes.side import Side
 from bayesinr.codecs.bayes.weights import Segment, Weights
-from bayesinr.devices import Machine
 from bayesinr.entropy.viterbi import Search
+from bayesinr.runtime.devices import Machine
 
 _BETA_OCTAVES = 12
 
@@ -91,7 +91,7 @@ def code_field(
 
         if not machine:
             return sum(tiled.threads.map(lambda x: written(x, *search_for(x)), segments))
-        from bayesinr.variational.search import settle_together
+        from bayesinr.inr.search import settle_together
 
         searches = tiled.threads.map(search_for, segments)
         with machine.torch() as device:

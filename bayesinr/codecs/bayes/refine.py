@@ -19,9 +19,9 @@ from bayesinr.codecs.bayes.side import Side
 from bayesinr.codecs.bayes.synthesis import Drawn, synthesise
 from bayesinr.codecs.bayes.tiles import lap
 from bayesinr.curves import Point, rate_point
-from bayesinr.devices import Machine, batch_bytes
-from bayesinr.kernels.threads import Threads
-from bayesinr.variational.drawing import Siren, SirenGradient
+from bayesinr.inr.drawing import Siren, SirenGradient
+from bayesinr.runtime.devices import Machine, batch_bytes
+from bayesinr.runtime.threads import Threads
 
 _STRIP_PIXELS, _RUNS_AT_ONCE = 2**16, 128  # For a thread, and for its cache.
 _DEVICE_BYTES = 4000  # For each pixel.

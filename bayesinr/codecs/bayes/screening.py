@@ -7,8 +7,8 @@ from torch import Tensor
 from bayesinr.codecs.bayes.costs import SHORTLIST, Chooser
 from bayesinr.codecs.bayes.field import Field
 from bayesinr.codecs.bayes.layout import NEIGHBOURS
-from bayesinr.devices import batch_bytes
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.devices import batch_bytes
+from bayesinr.runtime.threads import Threads
 
 _CPU_BYTES = 2**24  # More would leave the cache.
 

@@ -9,7 +9,7 @@ from bayesinr.codecs.bayes.side import Side
 from bayesinr.codecs.bayes.smoothing import even_out
 from bayesinr.codecs.bayes.tiles import lap, neighbour_turnings, neighbours, place, tilted, turnings
 from bayesinr.kernels.product import product
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 
 class Drawn(NamedTuple):

@@ -22,20 +22,20 @@ from bayesinr.codecs.bayes.posterior import code_field, expected_bits
 from bayesinr.codecs.bayes.start import grown
 from bayesinr.codecs.bayes.synthesis import Drawn
 from bayesinr.codecs.loading import as_prior
-from bayesinr.devices import batch_bytes, on_device
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.fit import Points
+from bayesinr.inr.layers import run_siren
+from bayesinr.inr.points import Pixels
 from bayesinr.kernels.lanes import LANES
-from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.devices import batch_bytes, on_device
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import CPU, Target
 from bayesinr.training.alternation import fitted_deviations
 from bayesinr.training.pool import random_window
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
-from bayesinr.variational.fit import Points
-from bayesinr.variational.layers import run_siren
-from bayesinr.variational.points import Pixels
 
 _FIELD_SIDE, _EXAMPLE_SIDE = 128, 128
 _STATE_BITS = 12

@@ -7,7 +7,7 @@ import numpy as np
 from bayesinr.codecs.bayes.field import variances
 from bayesinr.codecs.bayes.layout import LEAST_LOG_VARIANCE
 from bayesinr.entropy.message import Message, Tails
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 # Slots in one of the tiles' messages. They are searched side by side, in bounded memory.
 _SEGMENT = 2**18

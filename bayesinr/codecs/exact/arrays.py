@@ -11,14 +11,14 @@ from itertools import groupby
 
 import numpy as np
 
+from bayesinr.bitstream.coding import LOSSLESS, Bound
+from bayesinr.bitstream.deflate import RAW, deflate
+from bayesinr.bitstream.fields import Cursor, framed, varint
 from bayesinr.codecs.exact import simple
 from bayesinr.codecs.exact.config import LAYERS
 from bayesinr.codecs.exact.shuffled import as_zstd, from_zstd
 from bayesinr.codecs.job import Coding
 from bayesinr.errors import FormatError, damaged
-from bayesinr.format.coding import LOSSLESS, Bound
-from bayesinr.format.deflate import RAW, deflate
-from bayesinr.format.fields import Cursor, framed, varint
 
 _THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
 _MOST_WEBP_PIXELS = 2**24  # It takes about 30 bytes of memory for each.

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.exact.arrays import unpack
 from bayesinr.codecs.loading import exact_coding
-from bayesinr.format.container import Container
-from bayesinr.images.picture import Picture
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.threads import Threads
 
 
 def decode(

@@ -5,9 +5,9 @@ import numpy as np
 from bayesinr.codecs.exact import arrays
 from bayesinr.codecs.job import Coding, Job, Payload, TooSmall
 from bayesinr.codecs.loading import exact_coding
-from bayesinr.devices import Machine
 from bayesinr.errors import TargetError
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Progress
 
 

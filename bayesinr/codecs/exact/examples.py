@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.coding import Bound
 from bayesinr.codecs.exact.layout import Stack
 from bayesinr.codecs.exact.predicted import stack_of
 from bayesinr.codecs.exact.values import codes_of
-from bayesinr.format.coding import Bound
-from bayesinr.images.picture import Picture
-from bayesinr.images.stacks import channels_of
+from bayesinr.image.picture import Picture
+from bayesinr.image.stacks import channels_of
 
 _BOUNDED_SHARE, _SIMULATED_SHARE = 0.2, 0.3
 

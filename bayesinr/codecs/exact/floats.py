@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.fields import Cursor, varints
 from bayesinr.codecs.exact import remainders
 from bayesinr.codecs.exact.shuffled import little
 from bayesinr.errors import damaged
-from bayesinr.format.fields import Cursor, varints
 
 _LARGEST_INDEX = 2.0**53
 _TRIED_VALUES, _FITTING_SHARE = 512, 0.97

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.interface import Description
-from bayesinr.format.container import Container
 
 
 def describe(container: Container, load: Callable[[], Any]) -> Description:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.deflate import inflate
+from bayesinr.bitstream.fields import Cursor, framed, varints
 from bayesinr.codecs.exact.layout import MOST_BITS, Stack
 from bayesinr.codecs.exact.learned import code_planes
 from bayesinr.codecs.exact.predictor import code_samples, code_slices, green_first
 from bayesinr.codecs.exact.values import codes_of, samples_of
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.errors import damaged
-from bayesinr.format.coding import Bound
-from bayesinr.format.deflate import inflate
-from bayesinr.format.fields import Cursor, framed, varints
 
 MOST_PERIOD = 16
 

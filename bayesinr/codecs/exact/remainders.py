@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesinr.format.fields import Cursor
+from bayesinr.bitstream.fields import Cursor
 from bayesinr.kernels.compiling import kernel
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bayesinr.bitstream.deflate import deflate, inflate
+from bayesinr.bitstream.fields import Cursor, framed, varint
 from bayesinr.errors import damaged
-from bayesinr.format.deflate import deflate, inflate
-from bayesinr.format.fields import Cursor, framed, varint
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 

@@ -6,11 +6,11 @@ import struct
 import numpy as np
 from PIL import Image
 
+from bayesinr.bitstream.deflate import inflate
+from bayesinr.bitstream.fields import Cursor
 from bayesinr.codecs.exact.floats import bits_of
 from bayesinr.codecs.exact.shuffled import little
 from bayesinr.errors import damaged
-from bayesinr.format.deflate import inflate
-from bayesinr.format.fields import Cursor
 
 _WEBP_SIDE, _WEBP_PIXELS, _WEBP_HEADER = 16383, 2**26, 25
 

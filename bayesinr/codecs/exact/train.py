@@ -18,8 +18,8 @@ from bayesinr.codecs.exact.layout import AT_LOG_SCALES, FACTS, INPUTS, LOGISTICS
 from bayesinr.codecs.exact.learned import Record, recorded
 from bayesinr.codecs.exact.model import nats_of, outputs_of
 from bayesinr.codecs.exact.network import unit_limits
-from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.threads import Threads
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.fields import Cursor, framed, varint
 from bayesinr.codecs.exact import remainders
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, grid_of, some_of
 from bayesinr.codecs.exact.layout import MOST_BITS
 from bayesinr.codecs.exact.shuffled import listed, take_list
 from bayesinr.errors import damaged
-from bayesinr.format.coding import Bound
-from bayesinr.format.fields import Cursor, framed, varint
 
 _REPEATING_SHARE = 0.25
 _EXCEPTIONS = 4  # A flag beside the mapping. The shift is above it.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.lossy_tiles import Box
 from bayesinr.codecs.job import Job
 from bayesinr.codecs.photo.eye.grain import ceilings_of
 from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, block_means, masking_octaves
@@ -13,8 +14,7 @@ from bayesinr.codecs.photo.side import code_ceilings, code_map
 from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap, cells_of
 from bayesinr.codecs.step_search import LAST_INDEX, Forecast
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.format.lossy_tiles import Box
-from bayesinr.images.focus import importance_of, islands_of
+from bayesinr.image.focus import importance_of, islands_of
 from bayesinr.settings import INDICES_PER_OCTAVE, Target
 
 _LEAST_OCTAVES, _MOST_OCTAVES = 2.0, 4.0  # How much finer a focus's step may be than the rest's.

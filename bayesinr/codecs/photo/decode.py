@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.interface import Link, Referred
 from bayesinr.codecs.photo.latents import Reader
 from bayesinr.codecs.photo.networks import Networks, networks_of
@@ -15,14 +16,13 @@ from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.message import whitened_of
 from bayesinr.errors import FormatError, damaged
-from bayesinr.format.container import Container
-from bayesinr.images.heat import over_pixels
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import painted
-from bayesinr.images.resampling import resampled
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.heat import over_pixels
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import painted
+from bayesinr.image.resampling import resampled
+from bayesinr.inr.drawing import Siren
 from bayesinr.priors.prior import Prior
-from bayesinr.variational.drawing import Siren
+from bayesinr.runtime.threads import Threads
 
 WEIGHT_STATE_BITS = 16
 _ALONE = Link()

@@ -25,14 +25,14 @@ from bayesinr.codecs.photo.side import code_ceilings
 from bayesinr.codecs.photo.synthesis import draw, draw_planes
 from bayesinr.codecs.photo.walk import Level, walk
 from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
-from bayesinr.devices import Machine
 from bayesinr.errors import TargetError
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.drawing import Siren
+from bayesinr.inr.points import SMALLEST_AREA
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, step_of, within
-from bayesinr.variational.drawing import Siren
-from bayesinr.variational.points import SMALLEST_AREA
 
 _SIZE_WINDOW = 0.025  # In log bytes.
 _PSNR_WINDOW = 0.095

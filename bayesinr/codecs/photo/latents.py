@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.photo.arithmetic import snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
@@ -16,9 +17,8 @@ from bayesinr.codecs.photo.walk import Coded, Level, Slot
 from bayesinr.entropy import trellis
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.format.container import Container
 from bayesinr.kernels.lanes import LANES
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 AVERAGE_STEP = 2  # The coarsest low band is plainly rounded, to this many steps.
 

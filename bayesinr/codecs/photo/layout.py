@@ -7,7 +7,7 @@ from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
-from bayesinr.variational.shape import SirenShape
+from bayesinr.inr.shape import SirenShape
 
 if TYPE_CHECKING:
     from bayesinr.codecs.photo.config import PhotoNetwork

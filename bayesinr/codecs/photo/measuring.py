@@ -10,8 +10,8 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import walk
+from bayesinr.inr.drawing import Siren
 from bayesinr.settings import ERROR_WEIGHT
-from bayesinr.variational.drawing import Siren
 
 
 def figures_of(

@@ -18,9 +18,9 @@ from bayesinr.codecs.photo.layout import (
     siren_shape,
     tiers,
 )
+from bayesinr.inr.shape import WeightPrior
 from bayesinr.kernels.network import Dense, Network
 from bayesinr.priors.prior import Prior
-from bayesinr.variational.shape import WeightPrior
 
 _PARTS = ("weight", "bias")
 

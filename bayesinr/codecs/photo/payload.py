@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from bayesinr.bitstream.container import Container
+from bayesinr.bitstream.fields import Cursor, varint
 from bayesinr.codecs.interface import Description, Referred, layer_bits
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container
-from bayesinr.format.fields import Cursor, varint
 
 TRELLIS_STATES = (1, 8, 32, 256, 1024)
 _BLOCK_BYTES = 2

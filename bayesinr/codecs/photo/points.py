@@ -6,9 +6,9 @@ import numpy as np
 
 from bayesinr.codecs.photo.synthesis import Tile, Window, windows
 from bayesinr.codecs.photo.walk import Level
-from bayesinr.kernels.threads import Threads
+from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
-from bayesinr.variational.points import MOST_POINTS, Pixels, some_of
 
 
 def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:

@@ -13,15 +13,15 @@ from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import Level
 from bayesinr.curves import Point
-from bayesinr.devices import Machine
 from bayesinr.entropy.blocks import BLOCK_BITS, Blocks
-from bayesinr.kernels.threads import Threads
+from bayesinr.inr.budget import Coded
+from bayesinr.inr.coders import Candidates, Coder, Trellises
+from bayesinr.inr.correction import Logged, fit_corrections
+from bayesinr.inr.fit import Points
 from bayesinr.priors.config import PosteriorSettings
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress
-from bayesinr.variational.budget import Coded
-from bayesinr.variational.coders import Candidates, Coder, Trellises
-from bayesinr.variational.correction import Logged, fit_corrections
-from bayesinr.variational.fit import Points
 
 _STAGE_BLOCKS = 3  # A stage of the trellis has at least this many blocks' bits.
 _EYE_COUNT = 0.7  # A SIREN mends fine detail, which counts for less under the eye's weights.

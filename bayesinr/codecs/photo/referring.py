@@ -9,7 +9,7 @@ from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT, snap_to_grid, squas
 from bayesinr.codecs.photo.layout import BEND_X, LOW, PASSES, REFERENCE_FEATURES
 from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.kernels.lanes import LANES, padded
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 if TYPE_CHECKING:
     from bayesinr.codecs.photo.walk import Level

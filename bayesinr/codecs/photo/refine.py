@@ -31,12 +31,12 @@ from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise, update_l
 from bayesinr.codecs.photo.synthesis import draw_planes
 from bayesinr.codecs.photo.walk import levels
 from bayesinr.curves import Point, rate_point
-from bayesinr.devices import Machine, batch_bytes, on_device
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.drawing import Siren
+from bayesinr.runtime.devices import Machine, batch_bytes, on_device
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress, within
-from bayesinr.variational.drawing import Siren
 
 # The kernels' gradient takes about 250 bytes a pixel, so a large picture is refined in parts.
 # Smaller parts give larger files: their coarse coefficients are not those of the whole.

@@ -21,12 +21,12 @@ from bayesinr.codecs.photo.layout import (
 )
 from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.codecs.photo.walk import Level
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import paint
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import paint
+from bayesinr.inr.drawing import Siren
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import FLOAT, LANES, Array, Int, Lanes, aligned_zeros, padded, steps
-from bayesinr.kernels.threads import Threads
-from bayesinr.variational.drawing import Siren
+from bayesinr.runtime.threads import Threads
 
 TILE_PLACES = 128  # A side, at most.
 BORDER = 2  # The pixels around a tile that its filters read.

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesinr.bitstream.lossy_tiles import Box
 from bayesinr.codecs.job import Job
 from bayesinr.codecs.photo.attention import Piece, attention_of
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.step_search import Forecast
-from bayesinr.format.lossy_tiles import Box
-from bayesinr.images.planes import planes_of
+from bayesinr.image.planes import planes_of
 from bayesinr.priors.prior import Prior
 
 

@@ -26,16 +26,16 @@ from bayesinr.codecs.photo.model.gradients import by_weights
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.points import pixels_of
 from bayesinr.codecs.photo.walk import walk
-from bayesinr.devices import batch_bytes, on_device
-from bayesinr.images.picture import Picture
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
+from bayesinr.inr.points import Pixels
+from bayesinr.inr.shape import SirenShape
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.devices import batch_bytes, on_device
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import CPU
 from bayesinr.training.alternation import CROP_SIDE, fitted_deviations
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
-from bayesinr.variational.points import Pixels
-from bayesinr.variational.shape import SirenShape
 
 _HELD_INDICES = (840, 1100)
 _STEPS_AN_EXAMPLE, _FEWEST_TO_TUNE, _MOST_EXAMPLES = 30, 8, 160

@@ -38,7 +38,7 @@ from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, l
 from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, ratio_of
 from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.kernels.network import Network
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 L = TypeVar("L", bound="Level")
 CORRECTION_SCALE = 1 / 512

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from bayesinr.inr.shape import SirenShape, WeightPrior
 from bayesinr.priors.config import Config, FitSettings, PosteriorSettings, Settings
 from bayesinr.priors.prior import Expected, Prior, Tensors
 from bayesinr.settings import Target
-from bayesinr.variational.shape import SirenShape, WeightPrior
 
 _MOST_RATES = 16
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesinr.bitstream.container import Container
 from bayesinr.codecs.siren.config import network_of, rate_of
 from bayesinr.codecs.siren.counts import unpack_counts
 from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
@@ -9,13 +10,12 @@ from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
 from bayesinr.entropy.message import whitened_of
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container
-from bayesinr.images.heat import over_pixels
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import painted
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.heat import over_pixels
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import painted
+from bayesinr.inr.drawing import Siren
 from bayesinr.priors.prior import Prior
-from bayesinr.variational.drawing import Siren
+from bayesinr.runtime.threads import Threads
 
 
 def _opened(container: Container, prior: Prior) -> tuple[Tiling, SirenPayload, np.ndarray]:

@@ -15,18 +15,18 @@ from bayesinr.codecs.siren.counts import pack_counts
 from bayesinr.codecs.siren.decode import decode
 from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
 from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
-from bayesinr.devices import Machine, batch_bytes, seeded
 from bayesinr.entropy.blocks import Blocks, most_blocks
 from bayesinr.errors import TargetError
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.budget import Coded, code_posteriors, pace_at, steered
+from bayesinr.inr.coders import Candidates, Coder, Trellises
+from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.history import History, curve_of
+from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.devices import Machine, batch_bytes, seeded
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import STEP_PER_NOISE, Effort, Progress, step_of, within
-from bayesinr.variational.budget import Coded, code_posteriors, pace_at, steered
-from bayesinr.variational.coders import Candidates, Coder, Trellises
-from bayesinr.variational.fit import Points, Posteriors
-from bayesinr.variational.history import History, curve_of
-from bayesinr.variational.shape import WeightPrior
 
 _STEP_SHARES = {Effort.FAST: 0.25, Effort.DEFAULT: 1.0, Effort.MAX: 3.0}
 _STATE_BITS = {Effort.FAST: 12, Effort.DEFAULT: 14, Effort.MAX: 16}

@@ -9,10 +9,10 @@ from bayesinr.codecs.loading import parse_config
 from bayesinr.codecs.siren.config import network_of, rate_of
 from bayesinr.codecs.siren.train import FIRST_BETA, tensors_of
 from bayesinr.errors import ConfigError
+from bayesinr.inr.embedding import Embedding
+from bayesinr.inr.shape import SHARES_PER_NAT
+from bayesinr.inr.siren import SirenPrior
 from bayesinr.priors.prior import History, Prior, prior_bytes
-from bayesinr.variational.embedding import Embedding
-from bayesinr.variational.shape import SHARES_PER_NAT
-from bayesinr.variational.siren import SirenPrior
 
 
 def modules_of(prior: Prior) -> list[SirenPrior]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from bayesinr.bitstream.container import Container
+from bayesinr.bitstream.fields import Cursor, varint
 from bayesinr.codecs.interface import Description, layer_bits
 from bayesinr.errors import damaged
-from bayesinr.format.container import Container
-from bayesinr.format.fields import Cursor, varint
 
 BLOCK_BYTES = 2
 _STATE_BITS = (0, 12, 14, 16, 18)

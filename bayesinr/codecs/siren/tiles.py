@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.siren.config import SirenNetwork
-from bayesinr.variational.drawing import Siren
-from bayesinr.variational.shape import REACH, frequencies
+from bayesinr.inr.drawing import Siren
+from bayesinr.inr.shape import REACH, frequencies
 
 OUTPUT_LEVELS = 256.0  # A SIREN's output of 1 is this many levels.
 _POINTS_AT_ONCE = 2**14

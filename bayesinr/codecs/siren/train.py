@@ -6,14 +6,14 @@ import numpy as np
 
 from bayesinr.codecs.siren.config import SirenConfig, rate_of
 from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
-from bayesinr.devices import seeded
-from bayesinr.images.planes import planes_of
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.devices import seeded
 from bayesinr.training.alternation import SteeredPool
 from bayesinr.training.pool import PIECE, Pool
 from bayesinr.training.trainer import Setup, Trainer
-from bayesinr.variational.fit import Points, Posteriors
-from bayesinr.variational.shape import WeightPrior
 
 _CATCH_UP_ROUNDS = 20  # New posteriors take this long to be worth setting a fitted prior by.
 _MOST_OVER = 1.5

@@ -10,10 +10,10 @@ from bayesinr.codecs.photo.side import MOST_CEILING
 from bayesinr.codecs.photo.synthesis import Tile, Window, box_sums, windows
 from bayesinr.codecs.photo.texture import GAIN_UNIT, Texture, deviations
 from bayesinr.codecs.photo.walk import Level
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
-from bayesinr.variational.drawing import Siren
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.inr.drawing import Siren
+from bayesinr.runtime.threads import Threads
 
 _PATCH = 4  # Pixels a side.
 _CALM_SHARE = 0.15

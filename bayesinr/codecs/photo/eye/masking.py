@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesinr.images.planes import MID_GREY
+from bayesinr.image.planes import MID_GREY
 
 # Eighths of an octave, for luma and for chroma, from the finest level. Coarser steps for fine
 # chroma would save little, since it is mostly zeros, and would blur coloured lettering.

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bayesinr.images.planes import MID_GREY, OPPONENT
+from bayesinr.image.planes import MID_GREY, OPPONENT
 
 X, Y, B = range(3)
 STRUCTURE, ADDED, LOST = range(3)

@@ -7,7 +7,7 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.eye.measure import Measure
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import ratio_of
-from bayesinr.devices import Machine
+from bayesinr.runtime.devices import Machine
 
 # The rest is squared error under the step map. With more, files gain little by this measure
 # and lose by Butteraugli.

@@ -12,7 +12,7 @@ from bayesinr.codecs.photo.eye.objective import MEASURE_SHARE, EyeObjective
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.step_map import WEIGHED_LEVELS, StepMap
-from bayesinr.devices import Machine
+from bayesinr.runtime.devices import Machine
 
 _FLOOR = 0.15  # Of a cell's mean error. One with next to none says little, and stays as it is.
 _MOST_OCTAVES = 1.5

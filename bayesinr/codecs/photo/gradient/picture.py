@@ -7,11 +7,11 @@ import numpy as np
 from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBOURS
 from bayesinr.codecs.photo.synthesis import BORDER, Piece, Tile, Window, box_sums, finish, windows
 from bayesinr.codecs.photo.walk import Level
+from bayesinr.inr.drawing import Siren, SirenGradient
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
-from bayesinr.variational.drawing import Siren, SirenGradient
 
 _NEIGHBOURS = np.array(NEIGHBOURS)
 

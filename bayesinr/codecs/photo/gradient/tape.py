@@ -6,7 +6,7 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.walk import Advanced, Level, Passed
 from bayesinr.kernels.network import Network
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 
 class TapedLevel(Level):

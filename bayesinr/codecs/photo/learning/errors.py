@@ -10,8 +10,8 @@ from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import Tile, draw_planes, windows
 from bayesinr.codecs.photo.texture import told_steps
 from bayesinr.codecs.photo.walk import Level
-from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.threads import Threads
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.soap import Soap
 

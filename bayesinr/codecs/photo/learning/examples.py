@@ -11,9 +11,9 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.config import PhotoConfig
 from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, masking_octaves
 from bayesinr.codecs.photo.step_map import FLAT, StepMap
-from bayesinr.images.picture import Picture
-from bayesinr.images.planes import planes_of
-from bayesinr.kernels.threads import Threads
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import STEP_PER_NOISE
 from bayesinr.training.drawings import drawing
 from bayesinr.training.pool import Pool

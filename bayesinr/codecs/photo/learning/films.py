@@ -15,7 +15,7 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.reference import matched
 from bayesinr.codecs.photo.walk import walk
-from bayesinr.kernels.threads import Threads
+from bayesinr.runtime.threads import Threads
 
 _RUNNING = 6
 _FRAMES, _STILL_FRAMES = (1, 6), (3, 28)  # The fewest and the most after the key picture.

@@ -17,8 +17,8 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import moves_of, unseen_gradient
 from bayesinr.codecs.photo.walk import Coded, Slot
-from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.soap import Soap

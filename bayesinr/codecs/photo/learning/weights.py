@@ -22,13 +22,13 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.synthesis import Tile, windows
 from bayesinr.codecs.photo.walk import levels
+from bayesinr.inr.drawing import Siren, SirenGradient
 from bayesinr.kernels.lanes import aligned_zeros
 from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import Dense
-from bayesinr.kernels.threads import Threads
 from bayesinr.priors.prior import Tensors
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
-from bayesinr.variational.drawing import Siren, SirenGradient
 
 STATES = 32
 

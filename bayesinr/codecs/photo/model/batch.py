@@ -10,7 +10,7 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.layout import MIDDLE_STEP, TOLD_STEPS
 from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
 from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE
-from bayesinr.devices import on_device
+from bayesinr.runtime.devices import on_device
 
 
 class LevelInputs(NamedTuple):

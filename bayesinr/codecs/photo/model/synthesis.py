@@ -14,8 +14,8 @@ from bayesinr.codecs.photo.layout import (
 )
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.context import Weights, limited
-from bayesinr.devices import mixed_precision
-from bayesinr.variational.layers import run_siren
+from bayesinr.inr.layers import run_siren
+from bayesinr.runtime.devices import mixed_precision
 
 
 def _learned(

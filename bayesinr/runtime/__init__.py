@@ -1,0 +1,1 @@
+"""What every job needs of the machine: files, memory, threads, child processes and devices."""
