@@ -17,10 +17,10 @@ from bayesinr.bitstream import container
 from bayesinr.codecs.photo import step_map as maps
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import deviation_by_pixel
-from bayesinr.codecs.photo.eye.measure import Measure
-from bayesinr.codecs.photo.eye.reweighting import reweighted
+from bayesinr.codecs.photo.eye.metric import PerceptualMetric
+from bayesinr.codecs.photo.eye.reweighting import reweighted_step_map
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.side import code_map
+from bayesinr.codecs.photo.side_information import code_map
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.evaluation.metrics import ssimulacra2_of
 from bayesinr.image.focus import islands_of
@@ -83,7 +83,7 @@ def test_the_measure_is_ssimulacra2s():
     drawn = pixels.copy()
     drawn[128:384, 128:384] = decoded(quick(pixels[128:384, 128:384], quality=40))
     original, copy = (torch.tensor(planes_of(Picture(pixels=x))) for x in (pixels, drawn))
-    total = 0.95624 * float(Measure(original)(copy))
+    total = 0.95624 * float(PerceptualMetric(original)(copy))
     ours = 100 - 10 * (2.32677 * total - 0.0208845 * total**2 + 6.2485e-5 * total**3) ** 0.627634
     assert ours == pytest.approx(ssimulacra2_of(Picture(pixels=pixels), drawn), abs=2)
 
@@ -105,7 +105,9 @@ def test_reweighting_gives_a_finer_step_where_the_same_errors_show_more():
     planes[:, 128:, 0] = rng.normal(0, 50, (64, 32)).repeat(4, 0).repeat(4, 1)
     drawn = planes + rng.normal(0, 4, planes.shape).astype("f4")
     first = maps.StepMap(5, np.zeros((8, 8), int), np.ones((6, 2), int))
-    cells = reweighted(planes, drawn, Canvas(256, 256, True, 1000, first), Machine("cpu")).cells
+    cells = reweighted_step_map(
+        planes, drawn, Canvas(256, 256, True, 1000, first), Machine("cpu")
+    ).cells
     assert cells[:, :3].max() < 0 < cells[:, 5:].min() and abs(cells.mean()) < 0.5
 
 

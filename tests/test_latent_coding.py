@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 import bayesinr
 from bayesinr.codecs.photo import arithmetic, synthesis
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.latents import Search
+from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.model.objective import index_nats
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import TRELLIS_STATES
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
+from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.refine import parts_of
-from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy import symbols, trellis
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.range_coder import RangeCoder
@@ -110,15 +110,15 @@ def test_every_sum_of_the_integer_model_is_below_two_to_the_24(size):
 def test_tiles_change_no_pixel(monkeypatch):
     networks, canvas = networks_of(bayesinr.load_prior()), Canvas(91, 57, True, 1100)
     pyramid = analyse(planes_of(Picture(pixels=photo(91, 57))))
-    search = Search(pyramid, canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
-    level, drawn = walk(networks, canvas, search, Threads()), np.zeros((2, 59, 91, 57))
+    search = TrellisSearch(pyramid, canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
+    level, drawn = run_context_model(networks, canvas, search, Threads()), np.zeros((2, 59, 91, 57))
     for features, side in zip(drawn, (1000, 5), strict=True):
         monkeypatch.setattr(synthesis, "TILE_PLACES", side)
-        for tile in (synthesis.Tile(level, window) for window in synthesis.windows(level)):
+        for tile in (synthesis.Tile(level, window) for window in synthesis.tile_windows(level)):
             for rows, base, _, own in tile.pieces():
                 own = own.reshape(-1, *base.shape[1:])[..., : tile.size[1]]
                 features[:, *tile.pixels][:, rows] = own
-    assert len(synthesis.windows(level)) > 50
+    assert len(synthesis.tile_windows(level)) > 50
     np.testing.assert_allclose(*drawn, atol=1e-4, rtol=1e-4)
 
 

@@ -10,29 +10,30 @@ from helpers import CPU, PINNED, photo
 
 import bayesinr
 from bayesinr.codecs.loading import load_config
+from bayesinr.codecs.photo.architecture import learned_tensors
 from bayesinr.codecs.photo.arithmetic import SCALES, UNIT, quantise_rows, snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import learned_tensors
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.growth import grown
 from bayesinr.codecs.photo.learning.lookahead import Samples, add_samples, fitted_lookahead
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
-from bayesinr.codecs.photo.measuring import figures_of
 from bayesinr.codecs.photo.model import context, cost, synthesis
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Learning, Quantiser, Refining, error_nats, forward
 from bayesinr.codecs.photo.model.lookahead import shifts_of
 from bayesinr.codecs.photo.model.synthesis import picture_of
 from bayesinr.codecs.photo.networks import Networks, networks_of
+from bayesinr.codecs.photo.pooling import box_sums
 from bayesinr.codecs.photo.pyramid import analyse
+from bayesinr.codecs.photo.quantiser import TrellisSearch
+from bayesinr.codecs.photo.rate_distortion import measure_rate_distortion
 from bayesinr.codecs.photo.reference import reference_of
 from bayesinr.codecs.photo.refine import unseen_gradient
 from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
-from bayesinr.codecs.photo.synthesis import Tile, box_sums, finish, windows
+from bayesinr.codecs.photo.synthesis import Tile, finish, tile_windows
 from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
-from bayesinr.codecs.photo.walk import walk
 from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
@@ -45,7 +46,7 @@ from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
 
 
-class Noted(Search):
+class Noted(TrellisSearch):
     """Keeps the kernels' means and choices, band by band."""
 
     def __init__(self, planes, canvas):
@@ -55,7 +56,7 @@ class Noted(Search):
     def code(self, slot, coded):
         super().code(slot, coded)
         notes = self.notes[slot.level][slot.band].reshape(4, -1, 3)
-        notes[:, slot.cells, slot.colours] = (
+        notes[:, slot.band_indices, slot.colours] = (
             coded.mean,
             coded.offsets,
             coded.quantisers,
@@ -115,7 +116,7 @@ def rms(x):
 
 def both_walks(networks, weights, planes, canvas, kind=Refining):
     noted = Noted(planes, canvas)
-    level, replayed = walk(networks, canvas, noted, Threads()), replaying(kind, noted)
+    level, replayed = run_context_model(networks, canvas, noted, Threads()), replaying(kind, noted)
     rough, state = context.walk(weights, networks.network, replayed.batch, replayed)
     picture = picture_of(weights, networks.network, rough, state, replayed.batch)
     error = error_nats(picture * canvas.step, torch.from_numpy(planes), replayed.batch)
@@ -148,7 +149,7 @@ def test_the_two_walks_agree(arguments):
         rms(level.grid.view(level.state)[..., : state.shape[2]] / UNIT - state.detach().numpy())
         < 0.03
     )
-    for tile in (Tile(level, window) for window in windows(level)):
+    for tile in (Tile(level, window) for window in tile_windows(level)):
         drawn = np.concatenate([finish(x, siren) for x in tile.pieces()], 1)[..., : tile.size[1]]
         assert rms(drawn.transpose(1, 2, 0) - picture[tile.pixels].detach().numpy()) < 0.02
 
@@ -276,7 +277,8 @@ def test_the_models_own_search_costs_what_the_kernels_does_for_each_of_a_batch()
         for top, index in ((0, 900), (150, 1100), (300, 1000))
     ]
     real = [
-        sum(figures_of(networks, search_of(*x), coded_siren(networks), x[0])[:2]) for x in cases
+        sum(measure_rate_distortion(networks, search_of(*x), coded_siren(networks), x[0])[:2])
+        for x in cases
     ]
     np.testing.assert_allclose(batch_costs(networks, weights, cases), real, rtol=0.015)
 
@@ -346,7 +348,10 @@ def test_the_shipped_lookahead_saves_a_percent_of_the_bytes():
     plain = Networks(own.network.model_copy(update={"lookahead_hidden": 0}), own.tensors)
     examples = [Example.of(Picture(pixels=photo(512, 512, 0, 0)), x) for x in (1000, 1150)]
     before, after = (
-        np.sum([figures_of(x, search_of(*y), coded_siren(x), y.planes) for y in examples], 0)
+        np.sum(
+            [measure_rate_distortion(x, search_of(*y), coded_siren(x), y.planes) for y in examples],
+            0,
+        )
         for x in (plain, own)
     )
     assert (before - after)[:2].sum() > 0.01 * before[0]

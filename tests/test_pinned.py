@@ -26,7 +26,7 @@ from bayesinr.runtime import workers
 from bayesinr.cli.app import run
 from bayesinr.codecs.photo import decode
 
-def walk(*arguments, real=decode.walk):
+def walk(*arguments, real=decode.run_context_model):
     level = real(*arguments)
     planes = level.picture(*map(range, level.size)).transpose(2, 0, 1) + 0.0  # No minus zero.
     (rows, columns), channels = level.grid, level.networks.network.channels
@@ -36,7 +36,7 @@ def walk(*arguments, real=decode.walk):
     hashes.append(hashlib.sha256(planes.tobytes() + halves.tobytes()).hexdigest())
     return level
 
-decode.walk, hashes = walk, []
+decode.run_context_model, hashes = walk, []
 try:
     workers._PIXELS_AT_ONCE = 0  # So that all threads share each picture.
     run(["decompress", sys.argv[1], "-o", sys.argv[2], "--texture", "--format", "png", "--quiet"])

@@ -41,7 +41,8 @@ class Job:
     is_referred: bool = False
     must_refer: bool = False  # To one of any references, even if it would cost less with none.
     step_index: float | None = None  # In place of the quality's, or to start a search from.
-    attention: Any = None  # A tile's part of the step map of the whole, in the codec's own form.
+    # A tile's part of the step map of the whole picture, in a form that only the codec reads.
+    adaptive_quantisation: Any = None
 
     def psnr(self, drawn: np.ndarray) -> float:
         """Of the picture that a decoder makes of these samples, which it changes."""

@@ -4,26 +4,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from bayesinr.codecs.photo.layout import every_tensor, siren_shape
-from bayesinr.priors.config import Config, FitSettings, Settings
+from bayesinr.codecs.photo.architecture import PhotoNetwork, every_tensor, siren_shape
+from bayesinr.priors.config import Config, FitSettings
 from bayesinr.priors.prior import Expected, Tensors
-
-
-class PhotoNetwork(Settings):
-    channels: int = Field(default=48, ge=4, le=256)
-    hidden: int = Field(default=96, ge=4, le=512)
-    synthesis_blocks: int = Field(default=3, ge=0, le=16)
-    siren_hidden: int = Field(default=24, ge=1, le=128)
-    coarse_channels: int = Field(default=0, ge=0, le=256)
-    coarse_hidden: int = Field(default=192, ge=4, le=512)
-    coarse_openings: int = Field(default=1, ge=1, le=8)
-    step_map: bool = False
-    error_hidden: int = Field(default=0, ge=0, le=256)
-    weight_trellis: bool = False
-    references: bool = False
-    skip_blocks: bool = False
-    integer_synthesis: bool = False
-    lookahead_hidden: int = Field(default=0, ge=0, le=256)
 
 
 class PhotoFit(FitSettings):

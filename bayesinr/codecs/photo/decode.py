@@ -4,14 +4,16 @@ import numpy as np
 
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.interface import Link, Referred
-from bayesinr.codecs.photo.latents import Reader
+from bayesinr.codecs.photo.context_model import run_context_model
+from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes, low_gain
-from bayesinr.codecs.photo.side import code_ceilings
-from bayesinr.codecs.photo.synthesis import Tile, Window, draw, windows
+from bayesinr.codecs.photo.reader import LatentReader
+from bayesinr.codecs.photo.runs import CodedRun, RunLocation
+from bayesinr.codecs.photo.side_information import code_ceilings
+from bayesinr.codecs.photo.synthesis import Tile, Window, reconstruct_pixels, tile_windows
 from bayesinr.codecs.photo.texture import Texture, at_pixels, deviations
-from bayesinr.codecs.photo.walk import Coded, Level, Slot, walk
 from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.message import whitened_of
@@ -66,8 +68,8 @@ def _opened(container: Container, networks: Networks) -> PhotoPayload:
 def exact_planes(
     container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
 ) -> np.ndarray:
-    reader = Reader(container, _opened(container, networks := networks_of(prior)), reference)
-    return walk(networks, reader.canvas, reader, threads).exact_planes()
+    reader = LatentReader(container, _opened(container, networks := networks_of(prior)), reference)
+    return run_context_model(networks, reader.canvas, reader, threads).exact_planes()
 
 
 def decode(
@@ -82,12 +84,12 @@ def decode(
     payload = _opened(container, networks := networks_of(prior))
     siren, reader = (
         coded_siren(networks, payload.blocks),
-        Reader(container, payload, link.reference),
+        LatentReader(container, payload, link.reference),
     )
     sizes = level_sizes(*container.size)
     enough = [n for n, own in enumerate(sizes[:-1]) if own[0] >= size[0] and own[1] >= size[1]]
     index = max(enough) if enough and size != container.size else 0
-    level = walk(networks, reader.canvas, reader, threads, index)
+    level = run_context_model(networks, reader.canvas, reader, threads, index)
     if index:
         return _thumbnail(level, like, size)
     if link.keep:
@@ -96,7 +98,7 @@ def decode(
     if payload.gains and not container.is_cut:
         noise = Texture(payload.gains, code_ceilings(reader.coder, reader.canvas.map, 0)).noise
     reader.coder.expect_end()
-    return draw(level, siren, like, threads, noise if texture else None)
+    return reconstruct_pixels(level, siren, like, threads, noise if texture else None)
 
 
 def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray:
@@ -111,7 +113,7 @@ def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray
     )
 
 
-class _Tally(Reader):
+class _Tally(LatentReader):
     def __init__(
         self, container: Container, payload: PhotoPayload, reference: np.ndarray | None
     ) -> None:
@@ -119,11 +121,11 @@ class _Tally(Reader):
         self.sizes = level_sizes(*container.size)
         self.bits = [np.zeros(size, np.float32) for size in self.sizes[1:]]
 
-    def code(self, slot: Slot, coded: Coded) -> None:
-        bits = np.zeros(len(slot.cells), np.float32)
+    def code(self, slot: RunLocation, coded: CodedRun) -> None:
+        bits = np.zeros(len(slot.band_indices), np.float32)
         code_indices(self.coder, self.states, coded.head, coded.offsets, coded.quantisers, bits)
         columns = band_sizes(*self.sizes[slot.level])[slot.band][1]
-        self.bits[slot.level][np.divmod(slot.cells, max(columns, 1))] += bits
+        self.bits[slot.level][np.divmod(slot.band_indices, max(columns, 1))] += bits
 
 
 def bits_by_pixel(
@@ -131,7 +133,7 @@ def bits_by_pixel(
 ) -> np.ndarray:
     payload, size = _opened(container, networks := networks_of(prior)), container.size
     tally = _Tally(container, payload, reference)
-    walk(networks, tally.canvas, tally, threads)
+    run_context_model(networks, tally.canvas, tally, threads)
     bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
     for level, cells in enumerate(tally.bits):
         bits += over_pixels(cells, (2 << level, 2 << level), size)
@@ -141,12 +143,15 @@ def bits_by_pixel(
 def deviation_by_pixel(
     container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
 ) -> np.ndarray:
-    reader = Reader(container, _opened(container, networks := networks_of(prior)), reference)
-    level, result = walk(networks, reader.canvas, reader, threads), np.empty(container.size, "f4")
+    reader = LatentReader(container, _opened(container, networks := networks_of(prior)), reference)
+    level, result = (
+        run_context_model(networks, reader.canvas, reader, threads),
+        np.empty(container.size, "f4"),
+    )
 
     def of_tile(window: Window) -> None:
         tile = Tile(level, window)
         result[tile.pixels] = at_pixels(deviations(tile)[..., -1], tile)
 
-    threads.map(of_tile, windows(level))
+    threads.map(of_tile, tile_windows(level))
     return result

@@ -10,20 +10,28 @@ import numpy as np
 from bayesinr.codecs.driver import device_pixels, encode_jobs
 from bayesinr.codecs.interface import Referred
 from bayesinr.codecs.job import Job, Payload, TooSmall
-from bayesinr.codecs.photo.attention import Attention, Piece, attention_of, forecast_under
+from bayesinr.codecs.photo.adaptive_quantisation import (
+    AdaptiveQuantisation,
+    AnalysedTile,
+    choose_adaptive_quantisation,
+    forecast_under,
+)
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.eye.grain import gains_of
-from bayesinr.codecs.photo.latents import Search, Writer
+from bayesinr.codecs.photo.eye.grain import texture_gains
+from bayesinr.codecs.photo.gain_estimation import match_reference
 from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
-from bayesinr.codecs.photo.measuring import squared_error
+from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
-from bayesinr.codecs.photo.reference import Reference, matched
-from bayesinr.codecs.photo.side import code_ceilings
-from bayesinr.codecs.photo.synthesis import draw, draw_planes
-from bayesinr.codecs.photo.walk import Level, walk
+from bayesinr.codecs.photo.quantiser import TrellisSearch
+from bayesinr.codecs.photo.rate_distortion import squared_error
+from bayesinr.codecs.photo.reference import Reference
+from bayesinr.codecs.photo.side_information import code_ceilings
+from bayesinr.codecs.photo.synthesis import reconstruct_pixels, reconstruct_planes
+from bayesinr.codecs.photo.writer import LatentWriter
 from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
 from bayesinr.errors import TargetError
 from bayesinr.image.planes import planes_of
@@ -140,23 +148,25 @@ class _Encoder:
         self._plain: tuple[int, np.ndarray] | None = None  # Its bytes and samples, unimproved.
         self.take_target(planes := planes_of(self.source))
         self.index: float = job.target.step_index if job.step_index is None else job.step_index
-        self.attention: Attention = job.attention or Attention()
+        self.adaptive_quantisation: AdaptiveQuantisation = (
+            job.adaptive_quantisation or AdaptiveQuantisation()
+        )
         self.forecast: Forecast | None = None
         self.referred, self.reference = Referred.NOTHING, cast(Reference | None, None)
         box = slice(0, job.container.height), slice(0, job.container.width)
-        if job.target.map_options and not job.attention:
+        if job.target.map_options and not job.adaptive_quantisation:
             piece, textured = (
-                Piece(box, planes, self.pyramid),
+                AnalysedTile(box, planes, self.pyramid),
                 self.networks.network.error_hidden > 0,
             )
-            self.attention, self.index = attention_of(
+            self.adaptive_quantisation, self.index = choose_adaptive_quantisation(
                 job, [piece].copy, self.index, textured=textured
             )
             del piece
         del planes
         self.index = max(self.index, self.first_index)
         if job.payload_budget is not None or job.target.psnr:
-            self.forecast = forecast_under(self.attention, [(box, self.pyramid)])
+            self.forecast = forecast_under(self.adaptive_quantisation, [(box, self.pyramid)])
             if job.step_index is None:
                 self.index = first_guess(self._goal(self.forecast), self.forecast, self.first_index)
         if job.references:
@@ -169,28 +179,32 @@ class _Encoder:
         """A coefficient of full scale must stay below 2**23 steps."""
         gain = low_gain(level_sizes(*self.job.container.size))
         finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
-        finest -= min(self.attention.map.finest_indices, 0)
+        finest -= min(self.adaptive_quantisation.map.finest_indices, 0)
         return max(finest, 0 if self.job.picture.used else _LOSSLESS_INDEX)
 
     def reweigh(self, planes: np.ndarray, machine: Machine) -> None:
         """Suit the eye's map to a pass's errors, unless it serves tiles, a focus or a chain too."""
-        from bayesinr.codecs.photo.eye.reweighting import reweighted
+        from bayesinr.codecs.photo.eye.reweighting import reweighted_step_map
 
         job = self.job
-        is_shared = job.attention or job.target.focus or job.is_referred or self.reference
-        if is_shared or self.attention.map.is_flat:
+        is_shared = (
+            job.adaptive_quantisation or job.target.focus or job.is_referred or self.reference
+        )
+        if is_shared or self.adaptive_quantisation.map.is_flat:
             return
-        drawn = draw_planes(self.level(), self.siren, self.threads)
+        drawn = reconstruct_planes(self.level(), self.siren, self.threads)
         self._last = None
-        if not (own := reweighted(planes, drawn, self.canvas(self.index), machine)).is_flat:
-            self.attention = self.attention._replace(map=own)
+        if not (
+            own := reweighted_step_map(planes, drawn, self.canvas(self.index), machine)
+        ).is_flat:
+            self.adaptive_quantisation = self.adaptive_quantisation._replace(map=own)
             self.index = max(self.index, self.first_index)
 
     def _choose_reference(self, planes: np.ndarray, index: float) -> None:
         """The likeliest, unless a pass at this step costs less with none."""
         step, colour = step_of(round(index)), self.job.container.has_colour
         each = {
-            kind: matched(known, self.pyramid, step, colour=colour)
+            kind: match_reference(known, self.pyramid, step, colour=colour)
             for kind, known in self.job.references.items()
         }
         kind = min(each, key=lambda x: each[x].misfit)
@@ -257,15 +271,15 @@ class _Encoder:
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
         if job.payload_budget is not None and len(payload) > job.payload_budget:
-            if self.attention.map.is_flat:
+            if self.adaptive_quantisation.map.is_flat:
                 return TooSmall(len(payload))
-            self.attention, self._last = Attention(), None
+            self.adaptive_quantisation, self._last = AdaptiveQuantisation(), None
             return self.finish()
         psnr = self._psnr(index)
         if psnr < (job.target.psnr or 0):
             return job.too_fine(psnr)
-        if (ceilings := self.attention.ceilings) is not None:
-            gains = gains_of(
+        if (ceilings := self.adaptive_quantisation.ceilings) is not None:
+            gains = texture_gains(
                 self._pass(index).level, self.siren, self.source, ceilings, self.threads
             )
             payload = self._payload(index, gains)
@@ -291,7 +305,7 @@ class _Encoder:
         )
 
     def canvas(self, index: float) -> Canvas:
-        container, step_map = self.job.container, self.attention.map
+        container, step_map = self.job.container, self.adaptive_quantisation.map
         return Canvas(*container.size, container.has_colour, round(index), step_map, self.reference)
 
     def _pass(self, index: float) -> _Pass:
@@ -299,22 +313,26 @@ class _Encoder:
         if self._last is None or self._last.index != index:
             self._last, states = None, self.recipe.states
             canvas, weight = self.canvas(index), ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
-            search = Search(self.pyramid, canvas, self.threads, states=states, error_weight=weight)
-            writer = Writer(search)
-            level = walk(self.networks, canvas, writer, self.threads)
-            if self.attention.ceilings is not None:
-                code_ceilings(writer.coder, canvas.map, self.attention.ceilings)
+            search = TrellisSearch(
+                self.pyramid, canvas, self.threads, states=states, error_weight=weight
+            )
+            writer = LatentWriter(search)
+            level = run_context_model(self.networks, canvas, writer, self.threads)
+            if self.adaptive_quantisation.ceilings is not None:
+                code_ceilings(writer.coder, canvas.map, self.adaptive_quantisation.ceilings)
             self._last = _Pass(index, level, writer.coder.written())
         return self._last
 
     def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
-        step_map, ceilings = self.attention
+        step_map, ceilings = self.adaptive_quantisation
         given = round(index), self.recipe.states, self.blocks, self._pass(index).latents
         gains = () if ceilings is None else gains
         return PhotoPayload(*given, not step_map.is_flat, gains, self.referred).pack()
 
     def _drawn(self, index: float) -> np.ndarray:
-        return draw(self._pass(index).level, self.siren, self.job.picture, self.threads)
+        return reconstruct_pixels(
+            self._pass(index).level, self.siren, self.job.picture, self.threads
+        )
 
     def _psnr(self, index: float) -> float:
         if (done := self._pass(index)).psnr is None:

@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     def offsets(self, steps: Iterable[tuple[int, int]]) -> np.ndarray:
         return np.array([down * self.pitch + right for down, right in steps])
 
-    def places(self) -> np.ndarray:
+    def positions(self) -> np.ndarray:
         starts = self.origin + self.pitch * np.arange(self.rows, dtype=np.int32)
         return (starts[:, None] + np.arange(self.columns, dtype=np.int32)).ravel()
 

@@ -9,6 +9,7 @@ is its error, and elsewhere it is what remains to be coded.
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT
+from bayesinr.codecs.photo.context_kernels import squash_one
 from bayesinr.codecs.photo.layout import (
     GAP_TAPS,
     LOOKAHEAD_FEATURES,
@@ -17,8 +18,8 @@ from bayesinr.codecs.photo.layout import (
     SHIFT_SCALE,
     SIZED_GAPS,
 )
-from bayesinr.codecs.photo.sites import squash_one
-from bayesinr.codecs.photo.walk import Coded, Level, Slot
+from bayesinr.codecs.photo.level import Level
+from bayesinr.codecs.photo.runs import CodedRun, RunLocation
 from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
 from bayesinr.kernels.compiling import kernel
 
@@ -71,7 +72,7 @@ class Lookahead:
         """`bands` are the target's, in levels."""
         self.index, self.grid, self.networks = level.index, level.grid, level.context.lookahead
         self.gaps, canvas = np.zeros((level.grid.size, _COLUMNS), np.int16), level.canvas
-        places = level.grid.places().reshape(level.grid)
+        places = level.grid.positions().reshape(level.grid)
         for number, band in enumerate(bands):
             own, gaps = places[: len(band), : band.shape[1]].ravel(), band.reshape(-1, 3)
             gaps = gaps * np.float32(1 / canvas.step)
@@ -83,7 +84,7 @@ class Lookahead:
                 gaps -= level.known[number].take(own, 0)
             _put_gaps(gaps, own, 3 * number, SQUASHED, self.gaps)
 
-    def features(self, slot: Slot, coded: Coded) -> np.ndarray:
+    def features(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
         """(sites, LOOKAHEAD_FEATURES), as activations."""
         bands, colours, *steps = zip(*GAP_TAPS[slot.band, slot.colours.start], strict=True)
         taps = _COLUMNS * self.grid.offsets(zip(*steps, strict=True))
@@ -94,15 +95,15 @@ class Lookahead:
         _features(self.gaps.reshape(-1), slot.places, taps, level, *own, SQUASHED, out)
         return out
 
-    def shifts(self, slot: Slot, coded: Coded) -> np.ndarray:
+    def shifts(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
         """(sites, colours), in local steps."""
         network, features = (
-            self.networks[slot.number][slot.colours.start],
+            self.networks[slot.pass_number][slot.colours.start],
             self.features(slot, coded),
         )
         outputs = network(features, extra=features)[:, : coded.mean.shape[1]]
         return outputs * np.float32(SHIFT_SCALE / UNIT)
 
-    def take_errors(self, slot: Slot, errors: np.ndarray) -> None:
+    def take_errors(self, slot: RunLocation, errors: np.ndarray) -> None:
         """Once all of a slot has been quantised."""
         _put_gaps(errors, slot.places, 3 * slot.band + slot.colours.start, SQUASHED, self.gaps)

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.photo.arithmetic import UNIT, quantise_rows
-from bayesinr.codecs.photo.config import PhotoNetwork
-from bayesinr.codecs.photo.layout import (
+from bayesinr.codecs.photo.architecture import (
     ERROR_LAYERS,
-    PASSES,
-    SIREN_SCALES,
+    PhotoNetwork,
     Tier,
     lookahead_name,
     siren_shape,
     tiers,
 )
+from bayesinr.codecs.photo.arithmetic import UNIT, quantise_rows
+from bayesinr.codecs.photo.layout import PASSES, SIREN_SCALES
 from bayesinr.inr.shape import WeightPrior
 from bayesinr.kernels.network import Dense, Network
 from bayesinr.priors.prior import Prior
@@ -60,7 +59,7 @@ class Context:
         self.correct = [self._layers(channels, f"correct.{phase}") for phase in phases]
         layer = self._exact("enter")
         self.enter = [  # One for each kind of level.
-            owner.made([f"{tier.name}.enter"], 0, [layer._replace(offset=level)], np.int16)
+            owner.make_network([f"{tier.name}.enter"], 0, [layer._replace(offset=level)], np.int16)
             for level in np.rint(owner.tensors[f"{tier.name}.levels"] * UNIT)
         ]
 
@@ -103,7 +102,7 @@ class Context:
 
     def _layers(self, channels: Any, *names: str) -> Network:
         whole_names = [f"{self._tier.name}.{name}" for name in names]
-        return self._owner.made(whole_names, channels, [*map(self._exact, names)], np.int16)
+        return self._owner.make_network(whole_names, channels, [*map(self._exact, names)], np.int16)
 
     def _block(self, name: str) -> Network:
         cross = self._owner.tensors[f"{self._tier.name}.{name}.cross"]
@@ -116,7 +115,7 @@ class Networks:
     network: PhotoNetwork
     tensors: dict[str, np.ndarray]
 
-    def made(self, names: list[str], mix: Any, layers: list[Dense], dtype: type) -> Network:
+    def make_network(self, names: list[str], mix: Any, layers: list[Dense], dtype: type) -> Network:
         """Every network comes from here. `names` are its layers'."""
         return Network(mix, layers, dtype)
 
@@ -137,11 +136,11 @@ class Networks:
 
     def _synthesis(self, names: list[str], mix: Any, layers: list[Dense]) -> Network:
         if not self.network.integer_synthesis:
-            return self.made(names, mix, layers, np.float32)
+            return self.make_network(names, mix, layers, np.float32)
         if isinstance(mix, np.ndarray):
             mix = quantise_rows(mix, 0 * mix[:, :1]).matrix
         whole = [quantise_rows(x.weight, np.reshape(x.bias, (-1, 1)) * UNIT) for x in layers]
-        return self.made(names, mix, whole, np.int16)
+        return self.make_network(names, mix, whole, np.int16)
 
     @cached_property
     def stem(self) -> Network:
@@ -167,7 +166,9 @@ class Networks:
     @cached_property
     def errors(self) -> Network:
         names = [f"synthesis.{name}" for name in ERROR_LAYERS]
-        return self.made(names, self.network.channels, [*map(self._layer, names)], np.float32)
+        return self.make_network(
+            names, self.network.channels, [*map(self._layer, names)], np.float32
+        )
 
     @cached_property
     def siren(self) -> WeightPrior:

@@ -59,7 +59,7 @@ def describe(container: Container, load: Callable[[], object]) -> Description:
     facts = {"step_index": payload.step_index, "trellis_states": payload.states}
     facts |= {"step_map": payload.has_map, "texture": bool(payload.gains)}
     if payload.has_map:
-        from bayesinr.codecs.photo.side import code_map
+        from bayesinr.codecs.photo.side_information import code_map
         from bayesinr.codecs.photo.step_map import FLAT
         from bayesinr.entropy.range_coder import RangeCoder
 
@@ -67,7 +67,7 @@ def describe(container: Container, load: Callable[[], object]) -> Description:
         facts["coarsest_step_index"] = payload.step_index + step_map.coarsest_indices
     bits: dict[str, float] = {}
     if payload.blocks:
-        from bayesinr.codecs.photo.layout import siren_shape
+        from bayesinr.codecs.photo.architecture import siren_shape
 
         prior: Any = load()
         bits = layer_bits(

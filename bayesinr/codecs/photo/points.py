@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from bayesinr.codecs.photo.synthesis import Tile, Window, windows
-from bayesinr.codecs.photo.walk import Level
+from bayesinr.codecs.photo.level import Level
+from bayesinr.codecs.photo.synthesis import Tile, Window, tile_windows
 from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
@@ -26,5 +26,5 @@ def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:
             pairs.append((features.T[places], wanted.reshape(-1, 3)[chosen]))
         return pairs
 
-    pairs = (pair for tile in threads.map(of_tile, windows(level)) for pair in tile)
+    pairs = (pair for tile in threads.map(of_tile, tile_windows(level)) for pair in tile)
     return Pixels.of(pairs, area, canvas.colour, ERROR_WEIGHT)

@@ -8,10 +8,10 @@ import numpy as np
 
 from bayesinr.codecs.photo.decode import WEIGHT_STATE_BITS, coded_siren
 from bayesinr.codecs.photo.eye.objective import EyeObjective
+from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.points import pixels_of
 from bayesinr.codecs.photo.refine import parts_of
-from bayesinr.codecs.photo.synthesis import draw_planes
-from bayesinr.codecs.photo.walk import Level
+from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.curves import Point
 from bayesinr.entropy.blocks import BLOCK_BITS, Blocks
 from bayesinr.inr.budget import Coded
@@ -34,7 +34,9 @@ class Corrected(NamedTuple):
     log: list[Point] | None
 
     def drawn(self, weights: bytes = b"") -> np.ndarray:
-        return draw_planes(self.level, coded_siren(self.level.networks, weights), self.threads)
+        return reconstruct_planes(
+            self.level, coded_siren(self.level.networks, weights), self.threads
+        )
 
     def by_eye(
         self,

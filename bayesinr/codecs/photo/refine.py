@@ -17,19 +17,19 @@ from torch import Tensor
 
 from bayesinr.codecs.driver import DEVICE_BYTES
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.context_model import coded_levels
 from bayesinr.codecs.photo.eye.objective import EyeObjective
 from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
-from bayesinr.codecs.photo.gradient.picture import error_gradient
+from bayesinr.codecs.photo.gradient.synthesis import error_gradient
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
-from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.measuring import figures_of, squared_error
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Pyramid, Refining
 from bayesinr.codecs.photo.model.gradients import Figures, by_coefficients
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise, update_lows
-from bayesinr.codecs.photo.synthesis import draw_planes
-from bayesinr.codecs.photo.walk import levels
+from bayesinr.codecs.photo.quantiser import TrellisSearch
+from bayesinr.codecs.photo.rate_distortion import measure_rate_distortion, squared_error
+from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.curves import Point, rate_point
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
@@ -74,7 +74,7 @@ def parts_of(canvas: Canvas, side: int = _WINDOW) -> list[tuple[tuple[slice, sli
 
 
 def unseen_gradient(
-    search: Search,
+    search: TrellisSearch,
     wanted: np.ndarray | Callable[[np.ndarray], np.ndarray],
     networks: Networks,
     siren: Siren,
@@ -83,14 +83,18 @@ def unseen_gradient(
 
     `wanted` is the picture to come near, or gives it for the one that was decoded.
     """
-    walked = list(levels(networks, search.canvas, search, search.threads, TapedLevel))
-    planes = wanted(draw_planes(walked[-1], siren, search.threads)) if callable(wanted) else wanted
+    walked = list(coded_levels(networks, search.canvas, search, search.threads, TapedLevel))
+    planes = (
+        wanted(reconstruct_planes(walked[-1], siren, search.threads))
+        if callable(wanted)
+        else wanted
+    )
     by_picture, by_state = error_gradient(walked[-1], siren, planes, search.threads)
     gradients: list[list[np.ndarray]] = []
     while walked:
         level = CoefficientGradient(walked.pop(), search, by_state)
-        gradients.append(level.by_coefficients(corners(by_picture)))
-        by_picture, by_state = level.by_low(), level.by_parent_state()
+        gradients.append(level.coefficient_gradients(corners(by_picture)))
+        by_picture, by_state = level.low_band_gradient(), level.parent_state_gradient()
     return gradients
 
 
@@ -164,13 +168,15 @@ class Refiner:
 
     def _by_kernels(self, picture: Refined, steps: range, progress: Progress) -> None:
         pyramid, canvas = analyse(picture.target), picture.canvas
-        search = Search(
+        search = TrellisSearch(
             pyramid, canvas, self.threads, states=self.states, error_weight=ERROR_WEIGHT
         )
         wanted = self._tangent(picture) if self.for_eye else picture.planes
         for step in steps:
             if picture.log is not None:
-                figures = figures_of(self.networks, search, picture.siren, picture.planes)
+                figures = measure_rate_distortion(
+                    self.networks, search, picture.siren, picture.planes
+                )
                 picture.log.append(rate_point("refinement", *figures))
             gradients = unseen_gradient(search, wanted, self.networks, picture.siren)
             for level, (bands, by_bands) in enumerate(zip(pyramid, gradients, strict=True)):

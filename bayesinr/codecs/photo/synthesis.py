@@ -19,8 +19,9 @@ from bayesinr.codecs.photo.layout import (
     NEIGHBOURS,
     WINDOW,
 )
+from bayesinr.codecs.photo.level import Level
+from bayesinr.codecs.photo.pooling import box_sums
 from bayesinr.codecs.photo.step_map import ratio_of
-from bayesinr.codecs.photo.walk import Level
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import paint
 from bayesinr.inr.drawing import Siren
@@ -87,7 +88,7 @@ def _features(
                 out[colour + FEATURES, row, x] = own * to_colour
 
 
-def windows(level: Level) -> list[Window]:
+def tile_windows(level: Level) -> list[Window]:
     """The places of each tile."""
     counts = [-(-length // TILE_PLACES) for length in level.grid]
     rows, columns = (
@@ -95,11 +96,6 @@ def windows(level: Level) -> list[Window]:
         for length, count in zip(level.grid, counts, strict=True)
     )
     return list(itertools.product(rows, columns))
-
-
-def box_sums(planes: np.ndarray) -> np.ndarray:
-    rows = planes[:-2] + planes[1:-1] + planes[2:]
-    return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
 
 
 class Tile:
@@ -119,7 +115,7 @@ class Tile:
         self.size = tuple(x.stop - x.start for x in self.pixels)
         self.top, self.left = 2 * (own[0].start - rows.start), 2 * (own[1].start - columns.start)
         self.grid = grid = Grid(rows.stop - rows.start, columns.stop - columns.start)
-        self.places, self.near = places, near = grid.places(), grid.offsets(WINDOW)
+        self.places, self.near = places, near = grid.positions(), grid.offsets(WINDOW)
         self.gates = [block.new_gates(len(places) * taped) for block in networks.blocks]
 
         self.planes = level.picture(
@@ -148,7 +144,7 @@ class Tile:
         self.learned = networks.head(x, places, into=learned).reshape(*grid, -1)
 
     @property
-    def last(self) -> np.ndarray:
+    def last_activations(self) -> np.ndarray:
         """What the head reads, in floats."""
         return self._last * np.float32(1 / self.level.networks.synthesis_unit)
 
@@ -178,7 +174,7 @@ def finish(piece: Piece, siren: Siren) -> np.ndarray:
     return piece.base + piece.ratios * siren(piece.features).reshape(piece.base.shape)
 
 
-def draw(
+def reconstruct_pixels(
     level: Level,
     siren: Siren,
     like: Picture,
@@ -196,11 +192,11 @@ def draw(
                 planes[0] += noise(tile)
             paint(pixels[tile.pixels], planes, like, level.canvas.colour)
 
-    threads.map(draw_tile, windows(level))
+    threads.map(draw_tile, tile_windows(level))
     return pixels
 
 
-def draw_planes(level: Level, siren: Siren, threads: Threads) -> np.ndarray:
+def reconstruct_planes(level: Level, siren: Siren, threads: Threads) -> np.ndarray:
     """(height, width, 3) in levels."""
     planes = np.empty((*level.size, 3), np.float32)
 
@@ -208,5 +204,5 @@ def draw_planes(level: Level, siren: Siren, threads: Threads) -> np.ndarray:
         tile = Tile(level, window)
         planes[tile.pixels] = tile.drawn(siren).transpose(1, 2, 0)
 
-    threads.map(draw_tile, windows(level))
+    threads.map(draw_tile, tile_windows(level))
     return planes

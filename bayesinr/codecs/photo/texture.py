@@ -10,7 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import ERROR_EXTRAS, MIDDLE_STEP, TEXTURED_LEVELS, TOLD_STEPS
+from bayesinr.codecs.photo.layout import (
+    ERROR_EXTRAS,
+    MIDDLE_STEP,
+    STEP_FEATURE_RANGE,
+    TEXTURED_LEVELS,
+)
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import stretched
 from bayesinr.codecs.photo.synthesis import Tile
@@ -27,9 +32,9 @@ def ceiling_levels(codes: np.ndarray) -> np.ndarray:
     return np.where(codes > 0, 2.0**codes, 0).astype(np.float32)
 
 
-def told_steps(canvas: Canvas) -> np.ndarray:
+def error_head_extras(canvas: Canvas) -> np.ndarray:
     """What the head reads besides the synthesis network's last activations."""
-    coarseness = np.clip(canvas.step_index - MIDDLE_STEP, *TOLD_STEPS) / 256
+    coarseness = np.clip(canvas.step_index - MIDDLE_STEP, *STEP_FEATURE_RANGE) / 256
     return np.array([coarseness, *canvas.map.weights.ravel()[:3] / 8], np.float32)
 
 
@@ -40,8 +45,10 @@ def deviations(tile: Tile) -> np.ndarray:
     """
     level, (height, width) = tile.level, tile.size
     extra = np.zeros((len(tile.places), LANES), np.float32)
-    extra[:, :ERROR_EXTRAS] = told_steps(level.canvas)
-    logs = level.networks.errors(tile.last, tile.places, extra=extra).reshape(*tile.grid, -1)
+    extra[:, :ERROR_EXTRAS] = error_head_extras(level.canvas)
+    logs = level.networks.errors(tile.last_activations, tile.places, extra=extra).reshape(
+        *tile.grid, -1
+    )
     steps = level.canvas.step * tile.ratios[::2, ::2]
     every = (
         np.exp(np.nan_to_num(logs[..., : 3 * TEXTURED_LEVELS + 1]).clip(*_LOG_DEVIATIONS)) * steps

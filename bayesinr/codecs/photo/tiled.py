@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesinr.bitstream.lossy_tiles import Box
 from bayesinr.codecs.job import Job
-from bayesinr.codecs.photo.attention import Piece, attention_of
+from bayesinr.codecs.photo.adaptive_quantisation import AnalysedTile, choose_adaptive_quantisation
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.step_search import Forecast
@@ -27,13 +27,18 @@ def forecast_of(jobs: Iterable[Job]) -> Forecast:
 def with_one_step_map(whole: Job, tiles: list[Job], boxes: list[Box], prior: Prior) -> list[Job]:
     """A map of each tile's own would give alike places unlike steps, and the seams would show."""
 
-    def pieces() -> Iterator[Piece]:
+    def pieces() -> Iterator[AnalysedTile]:
         for box, planes in zip(boxes, map(_planes, tiles), strict=True):
-            yield Piece(box, planes, analyse(planes))
+            yield AnalysedTile(box, planes, analyse(planes))
 
     if not whole.target.map_options:
         return tiles
     textured = networks_of(prior).network.error_hidden > 0
-    attention, index = attention_of(whole, pieces, whole.target.step_index, textured=textured)
+    attention, index = choose_adaptive_quantisation(
+        whole, pieces, whole.target.step_index, textured=textured
+    )
     pairs = zip(tiles, boxes, strict=True)
-    return [replace(job, attention=attention.window(box), step_index=index) for job, box in pairs]
+    return [
+        replace(job, adaptive_quantisation=attention.window(box), step_index=index)
+        for job, box in pairs
+    ]

@@ -11,21 +11,21 @@ from torch import Tensor
 
 from bayesinr.codecs.driver import DEVICE_BYTES
 from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.photo.architecture import every_tensor, learned_tensors
 from bayesinr.codecs.photo.config import PhotoConfig
+from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.layout import every_tensor, learned_tensors
 from bayesinr.codecs.photo.learning.errors import error_examples, fitted_head
 from bayesinr.codecs.photo.learning.examples import Example, Examples, step_index_at
 from bayesinr.codecs.photo.learning.films import Films
 from bayesinr.codecs.photo.learning.growth import grown, unfitted
 from bayesinr.codecs.photo.learning.lookahead import Samples, add_samples, fitted_lookahead
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
-from bayesinr.codecs.photo.measuring import figures_of
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.gradients import by_weights
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.points import pixels_of
-from bayesinr.codecs.photo.walk import walk
+from bayesinr.codecs.photo.rate_distortion import measure_rate_distortion
 from bayesinr.image.picture import Picture
 from bayesinr.inr.points import Pixels
 from bayesinr.inr.shape import SirenShape
@@ -67,7 +67,9 @@ def most_deviations(shape: SirenShape) -> np.ndarray:
 
 
 def _figures(networks: Networks, example: Example) -> tuple[float, float, float]:
-    return figures_of(networks, search_of(*example), coded_siren(networks), example.planes)
+    return measure_rate_distortion(
+        networks, search_of(*example), coded_siren(networks), example.planes
+    )
 
 
 def cost_of(networks: Networks, example: Example) -> float:
@@ -191,7 +193,7 @@ class PhotoTrainer(Trainer):
         networks, rng, examples = Networks(self.config.network, tensors), self.pool.rng, []
         for _ in range(count):
             planes, canvas = self._with_references(self.examples.take(0.5), tensors)[0]
-            level = walk(networks, canvas, search_of(planes, canvas), Threads())
+            level = run_context_model(networks, canvas, search_of(planes, canvas), Threads())
             examples.append(error_examples(level, planes, rng))
         return fitted_head(tensors, examples, rng)
 
@@ -200,7 +202,7 @@ class PhotoTrainer(Trainer):
 
         def pixels_at(crop: Picture, share: float) -> Pixels:
             planes, canvas = Example.of(crop, step_index_at(share))
-            level = walk(networks, canvas, search_of(planes, canvas), Threads())
+            level = run_context_model(networks, canvas, search_of(planes, canvas), Threads())
             return pixels_of(level, planes, Threads())
 
         prior, most = networks.siren, most_deviations(networks.siren.shape)

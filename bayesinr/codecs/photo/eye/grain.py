@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from bayesinr.codecs.photo.eye.masking import block_means
 from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
+from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.payload import MOST_GAIN
+from bayesinr.codecs.photo.pooling import block_means, box_sums
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.side import MOST_CEILING
-from bayesinr.codecs.photo.synthesis import Tile, Window, box_sums, windows
+from bayesinr.codecs.photo.side_information import MOST_CEILING
+from bayesinr.codecs.photo.synthesis import Tile, Window, tile_windows
 from bayesinr.codecs.photo.texture import GAIN_UNIT, Texture, deviations
-from bayesinr.codecs.photo.walk import Level
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.drawing import Siren
@@ -41,7 +41,7 @@ def ceilings_of(planes: np.ndarray, cell_bits: int) -> np.ndarray:
     return np.minimum(codes, calmest.clip(min=1) + 1).astype(int)
 
 
-def gains_of(
+def texture_gains(
     level: Level, siren: Siren, source: Picture, ceilings: np.ndarray, threads: Threads
 ) -> tuple[int, ...]:
     """So that noise restores a share of the energy that each level lost where there is texture."""
@@ -59,7 +59,7 @@ def gains_of(
                 sums[:, index] += wanted - drawn, expected
         return sums
 
-    every = windows(level)
+    every = tile_windows(level)
     some = [every[n] for n in np.random.default_rng(0).permutation(len(every))[:_MOST_TILES]]
     lost, expected = np.sum(threads.map(energies, some), 0)
     gains = _LOST_SHARE * np.sqrt(np.nan_to_num(lost / (expected + 1e-6)).clip(0, 1.5))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesinr.codecs.photo.pooling import block_means
 from bayesinr.image.planes import MID_GREY
 
 # Eighths of an octave, for luma and for chroma, from the finest level. Coarser steps for fine
@@ -10,16 +11,6 @@ LEVEL_WEIGHTS = np.array([[6, 6], [2, 3], [-2, 0], [-3, -3], [-3, -5], [-2, -5]]
 _POWER = 0.3  # Theory says 0.5, which measures worse: a cell is not alike all over.
 _FLAT_VARIANCE = 0.0009
 _FINE_SHARE = 0.3  # Of the sensitivity at half size, beside that at a quarter.
-
-
-def block_means(plane: np.ndarray, side: int) -> np.ndarray:
-    """Of square blocks, which may be cut at the far edges."""
-    for _ in range(2):
-        starts = np.arange(0, len(plane), side)
-        plane = (
-            np.add.reduceat(plane, starts, dtype="f4").T / np.diff(starts, append=len(plane))
-        ).astype("f4")
-    return plane
 
 
 def _blurred(plane: np.ndarray) -> np.ndarray:

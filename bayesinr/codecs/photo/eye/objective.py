@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.eye.measure import Measure
+from bayesinr.codecs.photo.eye.metric import PerceptualMetric
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.runtime.devices import Machine
@@ -20,7 +20,7 @@ class EyeObjective:
         """`planes` is the original, (height, width, 3) in levels."""
         self.planes, self.canvas, self.machine = planes, canvas, machine
         with machine.torch() as device:
-            self.measure = Measure(torch.from_numpy(planes).to(device))
+            self.measure = PerceptualMetric(torch.from_numpy(planes).to(device))
 
     def _by_measure(self, drawn: np.ndarray) -> np.ndarray:
         with self.machine.torch() as device, torch.enable_grad():

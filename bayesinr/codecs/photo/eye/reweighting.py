@@ -7,8 +7,8 @@ Where the eye's cost rises faster with them than their squares do, the step beco
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.eye.masking import block_means
 from bayesinr.codecs.photo.eye.objective import MEASURE_SHARE, EyeObjective
+from bayesinr.codecs.photo.pooling import block_means
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.step_map import WEIGHED_LEVELS, StepMap
@@ -35,7 +35,9 @@ def _octaves(squares: np.ndarray, measures: np.ndarray, floor: float) -> np.ndar
     return octaves - np.average(octaves, weights=squares + 1e-12)
 
 
-def reweighted(planes: np.ndarray, drawn: np.ndarray, canvas: Canvas, machine: Machine) -> StepMap:
+def reweighted_step_map(
+    planes: np.ndarray, drawn: np.ndarray, canvas: Canvas, machine: Machine
+) -> StepMap:
     """`drawn` is what the original's `planes` decode to. Both are (height, width, 3) in levels."""
     pixels, levels = np.zeros((2, *canvas[:2]), np.float32), np.zeros((2, WEIGHED_LEVELS, 2))
     for window, part in parts_of(canvas):

@@ -3,41 +3,41 @@
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import UNIT
-from bayesinr.codecs.photo.gradient import sites as at_sites
-from bayesinr.codecs.photo.gradient.walk import LevelGradient
+from bayesinr.codecs.photo.gradient import kernels as at_sites
+from bayesinr.codecs.photo.gradient.context_model import LevelGradient
 from bayesinr.codecs.photo.layout import BEND_X, BEND_Y, LOW, PASSES, WINDOW, Entry
+from bayesinr.codecs.photo.level import Passed, differences
 from bayesinr.codecs.photo.pyramid import unlift_transposed
-from bayesinr.codecs.photo.walk import Passed, differences
 
 
 class CoefficientGradient(LevelGradient):
     fits_scale = False
 
-    def by_coefficients(self, by_corners: list[np.ndarray]) -> list[np.ndarray]:
+    def coefficient_gradients(self, by_corners: list[np.ndarray]) -> list[np.ndarray]:
         """By the three detail bands, in local steps. `by_corners` is by the finer picture."""
         level = self.level
-        for band, corner in zip(level.bands(self.by_planes), by_corners, strict=True):
+        for band, corner in zip(level.bands(self.grad_planes), by_corners, strict=True):
             band[:] = corner
-        unlift_transposed(level.bands(self.by_planes))
-        level.scale_up(self.by_planes[1:4])
+        unlift_transposed(level.bands(self.grad_planes))
+        level.scale_up(self.grad_planes[1:4])
         self._results = [np.zeros((*shape, 3), np.float32) for shape in level.shapes[1:]]
-        self.go_back()
+        self.backpropagate()
         return self._results
 
     def _reached(
         self, passed: Passed, by_values: np.ndarray, by_means: np.ndarray, by_inputs: np.ndarray
     ) -> None:
         number, (places, cells), luma = passed[:3]
-        planes, by_planes = self.level.coded.reshape(-1, 3), self.by_planes.reshape(-1, 3)
+        planes, by_planes = self.level.coded.reshape(-1, 3), self.grad_planes.reshape(-1, 3)
         given = planes, places, self.level.taps(number), luma.head
         at_sites.to_taps(*given, by_means, by_inputs, self.width, by_planes)
         by_values[:, 3 if self.level.canvas.colour else 1 :] = 0
         self._results[PASSES[number].band - 1].reshape(-1, 3)[cells] = by_values
 
-    def by_low(self) -> np.ndarray:
+    def low_band_gradient(self) -> np.ndarray:
         """By the low band, which is the coarser level's picture."""
         grid, level = self.grid, self.level
-        by_features = level.entry.back(self.by_state, grid.places()).reshape(*grid, -1)
+        by_features = level.entry.back(self.by_state, grid.positions()).reshape(*grid, -1)
         by_lumas = np.zeros((grid.rows + 2, grid.columns + 2, 4), np.float32)
         for number, (down, right) in enumerate(WINDOW):
             shifted = by_lumas[1 + down :, 1 + right :][: grid.rows, : grid.columns]
@@ -61,13 +61,13 @@ class CoefficientGradient(LevelGradient):
         by_raw[::2, 0] += (slopes[:, 1:] * by_together).sum(1) / 4
         by_raw[::2, 1:] += slopes[:, :1] * by_together / 4
         by_raw /= size
-        by_low = grid.view(self.by_planes[LOW]).transpose(2, 0, 1) + by_colour * (
+        by_low = grid.view(self.grad_planes[LOW]).transpose(2, 0, 1) + by_colour * (
             level.to_colour / UNIT
         )
         for axis, plane, by_slope, by_bend in zip(
             (2, 1), (BEND_X, BEND_Y), by_raw[::2], by_raw[1::2], strict=True
         ):
-            by_bend += grid.view(self.by_planes[plane]).transpose(2, 0, 1)
+            by_bend += grid.view(self.grad_planes[plane]).transpose(2, 0, 1)
             samples, by_slopes, by_bends = (
                 x.swapaxes(0, axis) for x in (by_low, by_slope / ratios, by_bend / ratios)
             )

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.level import Advanced, Level, Passed
 from bayesinr.codecs.photo.networks import Networks
-from bayesinr.codecs.photo.walk import Advanced, Level, Passed
 from bayesinr.kernels.network import Network
 from bayesinr.runtime.threads import Threads
 

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from bayesinr.codecs.photo.architecture import ERROR_LAYERS
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.layout import ERROR_LAYERS, TEXTURED_LEVELS
+from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
+from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.synthesis import Tile, draw_planes, windows
-from bayesinr.codecs.photo.texture import told_steps
-from bayesinr.codecs.photo.walk import Level
+from bayesinr.codecs.photo.synthesis import Tile, reconstruct_planes, tile_windows
+from bayesinr.codecs.photo.texture import error_head_extras
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.threads import Threads
 from bayesinr.training.ranks import Ranks
@@ -24,9 +25,9 @@ def error_examples(
     level: Level, planes: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """At some places of the first tile: what the head reads, and the squares that it predicts."""
-    tile = Tile(level, windows(level)[0])
+    tile = Tile(level, tile_windows(level)[0])
     error = (
-        draw_planes(level, coded_siren(level.networks), Threads()) - planes
+        reconstruct_planes(level, coded_siren(level.networks), Threads()) - planes
     ) / level.canvas.step
     error[..., 3 if level.canvas.colour else 1 :] = 0
     y, x = (rng.integers((length + 1) // 2, size=_PLACES) for length in tile.size)
@@ -41,8 +42,8 @@ def error_examples(
     corner = rng.integers(2, size=2)
     squares.append(at(error[corner[0] :: 2, corner[1] :: 2], 0).mean(1))
     ratios = np.broadcast_to(tile.ratios[::2, ::2], (*tile.grid, 1))[y, x]
-    features = tile.grid.view(tile.last)[y, x, : level.networks.network.channels]
-    told = np.tile(told_steps(level.canvas), (_PLACES, 1))
+    features = tile.grid.view(tile.last_activations)[y, x, : level.networks.network.channels]
+    told = np.tile(error_head_extras(level.canvas), (_PLACES, 1))
     return np.hstack([features, told]), np.stack(squares, 1) / ratios**2
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesinr.codecs.photo.context_model import run_context_model
+from bayesinr.codecs.photo.gain_estimation import match_reference
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.frames import Film
 from bayesinr.codecs.photo.learning.weights import search_of
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.reference import matched
-from bayesinr.codecs.photo.walk import walk
 from bayesinr.runtime.threads import Threads
 
 _RUNNING = 6
@@ -50,8 +50,10 @@ class Films:
         def advanced(own: _Running) -> Example:
             (planes, canvas), frame = own.last, own.film.frame()
             with np.errstate(all="ignore"):  # A fit may diverge.
-                known = walk(networks, canvas, search_of(planes, canvas), Threads()).exact_planes()
-                match = matched(
+                known = run_context_model(
+                    networks, canvas, search_of(planes, canvas), Threads()
+                ).exact_planes()
+                match = match_reference(
                     np.nan_to_num(known), analyse(frame), canvas.step, colour=canvas.colour
                 )
             canvas = canvas._replace(step_index=own.step_index, reference=match.reference)

@@ -8,8 +8,8 @@ from typing import cast
 
 import numpy as np
 
-from bayesinr.codecs.photo.config import PhotoConfig, PhotoNetwork
-from bayesinr.codecs.photo.layout import every_tensor, siren_shape, tiers
+from bayesinr.codecs.photo.architecture import PhotoNetwork, every_tensor, siren_shape, tiers
+from bayesinr.codecs.photo.config import PhotoConfig
 from bayesinr.errors import ConfigError
 from bayesinr.priors.prior import Prior, Tensors
 

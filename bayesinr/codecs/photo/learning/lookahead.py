@@ -6,17 +6,17 @@ from itertools import product
 import numpy as np
 import torch
 
+from bayesinr.codecs.photo.architecture import lookahead_name
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import lookahead_name
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.weights import STATES
 from bayesinr.codecs.photo.model.lookahead import shifts_of
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
+from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.refine import moves_of, unseen_gradient
-from bayesinr.codecs.photo.walk import Coded, Slot
+from bayesinr.codecs.photo.runs import CodedRun, RunLocation
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT
@@ -34,15 +34,15 @@ _HELD_SHARE, _PACE = 0.8, 0.6
 Samples = defaultdict[str, list[tuple[np.ndarray, np.ndarray]]]
 
 
-class _Recording(Search):
+class _Recording(TrellisSearch):
     def __init__(self, example: Example) -> None:
         pyramid = analyse(example.planes)
         super().__init__(
             pyramid, example.canvas, Threads(), states=STATES, error_weight=ERROR_WEIGHT
         )
-        self.slots = list[tuple[Slot, np.ndarray, np.ndarray]]()
+        self.slots = list[tuple[RunLocation, np.ndarray, np.ndarray]]()
 
-    def shifts(self, slot: Slot, coded: Coded) -> np.ndarray:
+    def shifts(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
         assert self.lookahead
         shifts = super().shifts(slot, coded)
         self.slots.append((slot, self.lookahead.features(slot, coded), shifts))
@@ -55,10 +55,14 @@ def add_samples(
     search = _Recording(example)
     gradients = unseen_gradient(search, example.planes, networks, coded_siren(networks))
     for slot, features, shifts in search.slots:
-        gradient = gradients[slot.level][slot.band - 1].reshape(-1, 3)[slot.cells, slot.colours]
+        gradient = gradients[slot.level][slot.band - 1].reshape(-1, 3)[
+            slot.band_indices, slot.colours
+        ]
         better = _HELD_SHARE * shifts + _PACE * moves_of(gradient)
         kept = rng.random(len(shifts)) < _KEPT_SHARES[slot.level > 0]
-        name = lookahead_name(networks.context(slot.level).name, slot.number, slot.colours.start)
+        name = lookahead_name(
+            networks.context(slot.level).name, slot.pass_number, slot.colours.start
+        )
         if kept.any():
             samples[name].append((features[kept], better[kept]))
 

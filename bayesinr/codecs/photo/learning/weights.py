@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from bayesinr.codecs.photo.architecture import PhotoNetwork, learned_tensors, tiers
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.config import PhotoNetwork
+from bayesinr.codecs.photo.context_model import coded_levels
 from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.gradient.picture import through_network, through_siren
+from bayesinr.codecs.photo.gradient.context_model import LevelGradient
+from bayesinr.codecs.photo.gradient.synthesis import through_network, through_siren
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
-from bayesinr.codecs.photo.gradient.walk import LevelGradient
-from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import SIREN_SCALES, learned_tensors, tiers
+from bayesinr.codecs.photo.layout import SIREN_SCALES
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.synthesis import Tile, windows
-from bayesinr.codecs.photo.walk import levels
+from bayesinr.codecs.photo.quantiser import TrellisSearch
+from bayesinr.codecs.photo.synthesis import Tile, tile_windows
 from bayesinr.inr.drawing import Siren, SirenGradient
 from bayesinr.kernels.lanes import aligned_zeros
 from bayesinr.kernels.learning import LearningNetwork
@@ -48,7 +48,9 @@ class _LearningSiren(SirenGradient):
 class _LearningNetworks(Networks):
     _named: list[tuple[list[str], LearningNetwork]] = field(default_factory=list)
 
-    def made(self, names: list[str], mix: Any, layers: list[Dense], dtype: type) -> LearningNetwork:
+    def make_network(
+        self, names: list[str], mix: Any, layers: list[Dense], dtype: type
+    ) -> LearningNetwork:
         self._named.append((names, network := LearningNetwork(mix, layers, dtype)))
         return network
 
@@ -74,7 +76,7 @@ class _LearningNetworks(Networks):
         return {name: x.reshape(self.tensors[name].shape) for name, x in found.items()}
 
 
-def _by_corrected(level: TapedLevel, search: Search, by_planes: np.ndarray) -> None:
+def _by_corrected(level: TapedLevel, search: TrellisSearch, by_planes: np.ndarray) -> None:
     ratios = level.canvas.map.ratios(level.index, level.grid)
     rows = level.bands(by_planes), level.bands(level.corrected), search.pyramid[level.index]
     for number, (by_band, band, wanted) in enumerate(zip(*rows, strict=True)):
@@ -82,33 +84,35 @@ def _by_corrected(level: TapedLevel, search: Search, by_planes: np.ndarray) -> N
         by_band[:] = ERROR_WEIGHT * (band - wanted / own if number else (band - wanted) / own**2)
 
 
-def search_of(planes: np.ndarray, canvas: Canvas) -> Search:
-    return Search(analyse(planes), canvas, Threads(), states=STATES, error_weight=ERROR_WEIGHT)
+def search_of(planes: np.ndarray, canvas: Canvas) -> TrellisSearch:
+    return TrellisSearch(
+        analyse(planes), canvas, Threads(), states=STATES, error_weight=ERROR_WEIGHT
+    )
 
 
 def weight_gradients(
-    network: PhotoNetwork, tensors: Tensors, search: Search, planes: np.ndarray
+    network: PhotoNetwork, tensors: Tensors, search: TrellisSearch, planes: np.ndarray
 ) -> Tensors:
     """`planes` is the picture of `search`'s pyramid, (height, width, 3) in levels."""
     networks = _LearningNetworks(network, tensors)
-    walked = list(levels(networks, search.canvas, search, search.threads, TapedLevel))
+    walked = list(coded_levels(networks, search.canvas, search, search.threads, TapedLevel))
     finest, siren = walked[-1], coded_siren(networks)
     by_siren, by_state = _LearningSiren(siren), aligned_zeros(finest.state.shape, np.float32)
-    for tile in (Tile(finest, window, taped=True) for window in windows(finest)):
+    for tile in (Tile(finest, window, taped=True) for window in tile_windows(finest)):
         by_head = through_siren(tile, siren, by_siren, planes[tile.pixels])
         finest.grid.view(by_state)[tile.region] += through_network(tile, by_head)[0]
     while walked:
         level = walked.pop()
         gradient = LevelGradient(level, search, by_state)
         if level.index:
-            _by_corrected(level, search, gradient.by_planes)
-        gradient.go_back()
+            _by_corrected(level, search, gradient.grad_planes)
+        gradient.backpropagate()
         if level.canvas.reference:
-            level.context.refer.back(by_state, level.grid.places())
+            level.context.refer.back(by_state, level.grid.positions())
         for places, _ in reversed([*level.grid.runs(0), *level.grid.runs(1)]):
             level.entry.back(by_state, places)
         if walked:
-            by_state = gradient.by_parent_state()
+            by_state = gradient.parent_state_gradient()
     found = networks.gradients()
     for number, (by_layer, scale) in enumerate(zip(by_siren.by_layers, SIREN_SCALES, strict=True)):
         is_sine = number < len(siren.layers) - 1

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import MIDDLE_STEP, TOLD_STEPS
+from bayesinr.codecs.photo.layout import MIDDLE_STEP, STEP_FEATURE_RANGE
 from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
 from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE
 from bayesinr.runtime.devices import on_device
@@ -61,6 +61,6 @@ def _inputs(
     return (
         canvas.map.ratios(index, grid),
         np.full((1, 1, 1), canvas.step / (128 * low_gain(sizes[: index + 1]))),
-        (step_index - MIDDLE_STEP).clip(*TOLD_STEPS) / 256,
+        (step_index - MIDDLE_STEP).clip(*STEP_FEATURE_RANGE) / 256,
         np.dstack([shifts, weights]) / SHIFTS_PER_OCTAVE,
     )

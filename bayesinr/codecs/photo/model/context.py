@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bayesinr.codecs.photo.architecture import PhotoNetwork, tiers
 from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UNIT
-from bayesinr.codecs.photo.config import PhotoNetwork
 from bayesinr.codecs.photo.layout import (
     BEND_X,
     BEND_Y,
@@ -22,7 +22,6 @@ from bayesinr.codecs.photo.layout import (
     SKIPPED_LEVELS,
     WINDOW,
     Entry,
-    tiers,
 )
 from bayesinr.codecs.photo.model.batch import Batch, LevelInputs
 from bayesinr.codecs.photo.model.lattice import CrossMix, Lattice

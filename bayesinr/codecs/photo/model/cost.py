@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bayesinr.codecs.photo.config import PhotoNetwork
-from bayesinr.codecs.photo.latents import AVERAGE_STEP
+from bayesinr.codecs.photo.architecture import PhotoNetwork
 from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, SKIP_ENERGY, SKIP_SIDE
 from bayesinr.codecs.photo.model import trellis
 from bayesinr.codecs.photo.model.batch import Batch
@@ -13,6 +12,7 @@ from bayesinr.codecs.photo.model.context import Decoded, Level, Slot, Weights, s
 from bayesinr.codecs.photo.model.lookahead import Lookahead
 from bayesinr.codecs.photo.model.objective import index_nats, misfit_nats
 from bayesinr.codecs.photo.model.synthesis import picture_of, pixel_ratios
+from bayesinr.codecs.photo.side_information import AVERAGE_STEP
 from bayesinr.settings import ERROR_WEIGHT
 
 Pyramid = list[list[Tensor]]  # As `pyramid.analyse` gives it, in levels.

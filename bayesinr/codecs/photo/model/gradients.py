@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bayesinr.codecs.photo.config import PhotoNetwork
-from bayesinr.codecs.photo.layout import learned_tensors
+from bayesinr.codecs.photo.architecture import PhotoNetwork, learned_tensors
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.context import Weights
 from bayesinr.codecs.photo.model.cost import (

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bayesinr.codecs.photo.architecture import lookahead_name
 from bayesinr.codecs.photo.layout import (
     GAP_TAPS,
     LOOKAHEAD_FEATURES,
@@ -11,7 +12,6 @@ from bayesinr.codecs.photo.layout import (
     LOW,
     SHIFT_SCALE,
     SIZED_GAPS,
-    lookahead_name,
 )
 from bayesinr.codecs.photo.model.context import Level, Slot, Weights, limited, squash
 

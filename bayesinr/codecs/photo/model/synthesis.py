@@ -4,14 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bayesinr.codecs.photo.config import PhotoNetwork
-from bayesinr.codecs.photo.layout import (
-    CHANGE_SCALE,
-    LEARNED_FEATURES,
-    NEIGHBOURS,
-    SIREN_SCALES,
-    siren_shape,
-)
+from bayesinr.codecs.photo.architecture import PhotoNetwork, siren_shape
+from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBOURS, SIREN_SCALES
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.context import Weights, limited
 from bayesinr.inr.layers import run_siren

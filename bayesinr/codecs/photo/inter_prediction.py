@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.photo import sites as at_sites
+from bayesinr.codecs.photo import context_kernels as at_sites
 from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT, snap_to_grid, squash
 from bayesinr.codecs.photo.layout import BEND_X, LOW, PASSES, REFERENCE_FEATURES
 from bayesinr.entropy.symbols import CERTAIN, TABLES
@@ -12,7 +12,7 @@ from bayesinr.kernels.lanes import LANES, padded
 from bayesinr.runtime.threads import Threads
 
 if TYPE_CHECKING:
-    from bayesinr.codecs.photo.walk import Level
+    from bayesinr.codecs.photo.level import Level
 
 _TRUSTS = (TABLES.yes / CERTAIN).repeat(8)  # By an activation, plus 2048.
 
@@ -51,7 +51,7 @@ def reference_planes(level: "Level", bands: list[np.ndarray]) -> np.ndarray:
 
 def enter(level: "Level", known: np.ndarray, threads: Threads) -> None:
     """Add to the state how the low band has changed, and the reference's detail. Sets its bends."""
-    grid, places = level.grid, level.grid.places()
+    grid, places = level.grid, level.grid.positions()
     changes = level.describe(grid.view(level.planes[LOW] - known[LOW]), known).reshape(-1, 12)
     np.subtract(level.planes[BEND_X:], known[BEND_X:], out=known[BEND_X:])
 

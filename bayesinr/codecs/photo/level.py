@@ -5,12 +5,12 @@ reading a file. The low band is in the file's steps, and all that a network sees
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesinr.codecs.photo import referring, skipping
-from bayesinr.codecs.photo import sites as at_sites
+from bayesinr.codecs.photo import context_kernels as at_sites
+from bayesinr.codecs.photo import inter_prediction, skip_blocks
 from bayesinr.codecs.photo.arithmetic import (
     SCALES,
     SQUASHED,
@@ -21,66 +21,29 @@ from bayesinr.codecs.photo.arithmetic import (
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.grid import Grid, Sites
 from bayesinr.codecs.photo.layout import (
+    ABSORBED_FEATURES,
     BEND_X,
     BEND_Y,
     CROSS,
     LEVEL_KINDS,
     LOW,
     MAPPED_ENTRY_FEATURES,
-    NEWS,
     PASSES,
     SKIP_SIDE,
     SKIPPED_LEVELS,
     WINDOW,
 )
 from bayesinr.codecs.photo.networks import Networks
+from bayesinr.codecs.photo.pooling import stretched_blocks
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
+from bayesinr.codecs.photo.runs import CodedRun, RunLocation
 from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, ratio_of
 from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.kernels.network import Network
 from bayesinr.runtime.threads import Threads
 
-L = TypeVar("L", bound="Level")
 CORRECTION_SCALE = 1 / 512
 _ROWS = 256  # That are squashed at once.
-
-
-class Coded(NamedTuple):
-    """A run's luma or its chroma, with a row a site. Outside the band, the last four are 0."""
-
-    head: np.ndarray  # The network's outputs, which start with the parameters.
-    mean: np.ndarray
-    offsets: np.ndarray  # From the mean.
-    quantisers: np.ndarray  # 0 or 1.
-    values: np.ndarray
-    targets: np.ndarray  # What the trellis came near, in an encoder.
-
-    @classmethod
-    def blank(cls, sites: int, network: Network, colours: int) -> "Coded":
-        rest = np.zeros((5, sites, colours), np.float32)
-        return cls(np.empty((sites, network.width), np.int16), *rest)
-
-    def rows(self, part: slice) -> "Coded":
-        return Coded(*(column[part] for column in self))
-
-
-class Slot(NamedTuple):
-    """Which coefficients are being coded."""
-
-    level: int  # 0 is the finest.
-    number: int  # Of the pass.
-    places: np.ndarray
-    cells: np.ndarray
-    colours: slice
-    ratios: np.ndarray  # (cells, 3): their local steps, in the file's.
-
-    @property
-    def band(self) -> int:
-        return PASSES[self.number].band
-
-    def rows(self, part: slice) -> "Slot":
-        """For the lookahead, which reads no ratios."""
-        return self._replace(places=self.places[part], cells=self.cells[part])
 
 
 class Latents(Protocol):
@@ -93,7 +56,7 @@ class Latents(Protocol):
     def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
         """A flag for each of the level's blocks."""
 
-    def code(self, slot: Slot, coded: Coded) -> None:
+    def code(self, slot: RunLocation, coded: CodedRun) -> None:
         """Fill in the offsets and the quantisers."""
 
 
@@ -102,10 +65,10 @@ class Passed(NamedTuple):
 
     number: int
     sites: Sites
-    luma: Coded
-    chroma: Coded
+    luma: CodedRun
+    chroma: CodedRun
     gates: list[np.ndarray]  # The block's, and chroma's hidden layer's.
-    trusted: referring.Trusted | None
+    trusted: inter_prediction.Trusted | None
 
 
 class Advanced(NamedTuple):
@@ -146,8 +109,8 @@ class Level:
         self.planes = np.zeros((6, self.grid.size, 3), np.float32)
         self.known: np.ndarray | None = None  # The reference's planes.
         if canvas.reference:
-            self.known = referring.reference_planes(self, canvas.reference.pyramid[index])
-        self.skips: skipping.Skips | None = None
+            self.known = inter_prediction.reference_planes(self, canvas.reference.pyramid[index])
+        self.skips: skip_blocks.Skips | None = None
 
     def bands(self, planes: np.ndarray) -> list[np.ndarray]:
         return [self.grid.view(x, shape) for x, shape in zip(planes, self.shapes, strict=False)]
@@ -233,19 +196,19 @@ class Level:
 
         threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
         if self.known is not None:
-            referring.enter(self, self.known, threads)
+            inter_prediction.enter(self, self.known, threads)
         for number, block in enumerate(self.context.openings):
             self.advance_phase(block, 1 - number % 2, threads)
 
     def _skip(self, latents: Latents, threads: Threads) -> np.ndarray:
         """Code the blocks' flags, and finish the skipped places. Gives whether each place is."""
-        asked, network, state = skipping.asked_places(self.grid), self.context.skip, self.state
+        asked, network, state = skip_blocks.asked_places(self.grid), self.context.skip, self.state
         outputs = self.context.flag(state, asked.ravel()).reshape(*asked.shape, -1)
-        flags = latents.skipped(self.index, logits := skipping.block_logits(outputs))
+        flags = latents.skipped(self.index, logits := skip_blocks.block_logits(outputs))
         is_skipped = np.zeros((self.grid.size, 1), bool)
-        self.grid.view(is_skipped)[..., 0] = skipping.stretched_blocks(flags, SKIP_SIDE, self.grid)
+        self.grid.view(is_skipped)[..., 0] = stretched_blocks(flags, SKIP_SIDE, self.grid)
         places = np.flatnonzero(is_skipped).astype(np.int32)
-        self.skips = skipping.Skips(logits, flags, places, gates := self._gates(network, places))
+        self.skips = skip_blocks.Skips(logits, flags, places, gates := self._gates(network, places))
         threads.share(
             lambda x: network(state, places[x], add_to=state, at=places[x], record=gates[x]),
             len(places),
@@ -274,12 +237,18 @@ class Level:
         networks, band, taps = self.context.passes[number], PASSES[number].band, self.taps(number)
         state, planes, places = self.state, self.planes.reshape(-1, 3), sites.places
         count, inside = len(places), slice(len(sites.cells))
-        luma, chroma = Coded.blank(count, networks.luma, 1), Coded.blank(count, networks.chroma, 2)
+        luma, chroma = (
+            CodedRun.blank(count, networks.luma, 1),
+            CodedRun.blank(count, networks.chroma, 2),
+        )
         gates = [self._gates(network, places) for network in (networks.block, networks.chroma)]
-        guided, news = np.empty((count, 3)), np.zeros((count, padded(NEWS)), np.int16)
-        known, trusted = self.known, None if self.known is None else referring.Trusted.blank(count)
+        guided, news = np.empty((count, 3)), np.zeros((count, padded(ABSORBED_FEATURES)), np.int16)
+        known, trusted = (
+            self.known,
+            None if self.known is None else inter_prediction.Trusted.blank(count),
+        )
 
-        def take_in(coded: Coded, part: slice) -> None:
+        def take_in(coded: CodedRun, part: slice) -> None:
             _, mean, offsets, quantisers, values, _ = coded.rows(part)
             decoded = places[inside][part], self.planes[band], values, news[part]
             at_sites.take_in(mean, offsets, quantisers, SQUASHED, *decoded)
@@ -289,12 +258,14 @@ class Level:
             tapped = np.zeros((len(here), LANES), np.int16)
             at_sites.squash_taps(planes, here, taps, SQUASHED, tapped)
             if known is not None:
-                referring.before_block(self, known, number, here)
+                inter_prediction.before_block(self, known, number, here)
             self._advance(networks.block, here, gates[0][part], tapped)
             networks.luma(state, here, into=head)
             at_sites.weigh_taps(planes, here, taps, head, guided[part])
             if known is not None and trusted:
-                guided[part] += referring.trust(self, known, number, here, head, trusted.rows(part))
+                guided[part] += inter_prediction.trust(
+                    self, known, number, here, head, trusted.rows(part)
+                )
             at_sites.luma_means(head, SCALES, guided[part], luma.mean[part])
 
         def predict_chroma(part: slice) -> None:
@@ -311,7 +282,7 @@ class Level:
             take_in(chroma if self.canvas.colour else luma, part)
             networks.absorb(state, places[part], extra=news[part], add_to=state, at=places[part])
 
-        slot = Slot(
+        slot = RunLocation(
             self.index,
             number,
             places[inside],
@@ -360,35 +331,3 @@ class Level:
         if self.canvas.reference:
             self.canvas.reference.restore_unchanged(planes, self.canvas.step)
         return planes
-
-
-def levels(
-    networks: Networks, canvas: Canvas, latents: Latents, threads: Threads, kind: type[L]
-) -> Iterator[L]:
-    """Each level once it is finished, from the coarsest."""
-    low, level = latents.average(), None
-    for index in reversed(range(len(level_sizes(canvas.height, canvas.width)) - 1)):
-        parent, level = level, kind(networks, canvas, index)
-        if parent:
-            level.inherit(parent, threads)
-            low = interleave(parent.bands(parent.planes), np.empty((*parent.size, 3), np.float32))
-        del parent
-        level.grid.view(level.planes[LOW])[:] = low
-        del low
-        level.enter(threads)
-        level.code(latents, threads)
-        level.drop_bends()
-        if index:
-            level.correct(threads)
-        level.undo()
-        yield level
-
-
-def walk(
-    networks: Networks, canvas: Canvas, latents: Latents, threads: Threads, index: int = 0
-) -> Level:
-    """The finest level, or that of this index. No other is held for longer than it is needed."""
-    finished = filter(
-        lambda level: level.index == index, levels(networks, canvas, latents, threads, Level)
-    )
-    return next(finished)

@@ -9,8 +9,9 @@ import numpy as np
 from bayesinr.bitstream.lossy_tiles import Box
 from bayesinr.codecs.job import Job
 from bayesinr.codecs.photo.eye.grain import ceilings_of
-from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, block_means, masking_octaves
-from bayesinr.codecs.photo.side import code_ceilings, code_map
+from bayesinr.codecs.photo.eye.masking import LEVEL_WEIGHTS, masking_octaves
+from bayesinr.codecs.photo.pooling import block_means
+from bayesinr.codecs.photo.side_information import code_ceilings, code_map
 from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap, cells_of
 from bayesinr.codecs.step_search import LAST_INDEX, Forecast
 from bayesinr.entropy.range_coder import RangeCoder
@@ -30,11 +31,11 @@ _SMALL_SIDE_BYTES = 40
 _LEAST_BYTES = 100  # In a smaller file a map costs more than it gives, even within a focus.
 
 
-class Attention(NamedTuple):
+class AdaptiveQuantisation(NamedTuple):
     map: StepMap = FLAT
     ceilings: np.ndarray | None = None  # Of the texture.
 
-    def window(self, box: Box) -> "Attention":
+    def window(self, box: Box) -> "AdaptiveQuantisation":
         bits, (rows, columns) = self.map.cell_bits, box
         if self.map.is_flat:
             return self
@@ -46,12 +47,12 @@ class Attention(NamedTuple):
             )
         )
         step_map = StepMap(bits, self.map.cells[own], self.map.weights)
-        return Attention(
+        return AdaptiveQuantisation(
             step_map, None if self.ceilings is None or step_map.is_flat else self.ceilings[own]
         )
 
 
-class Piece(NamedTuple):
+class AnalysedTile(NamedTuple):
     """A picture, or one of its tiles."""
 
     box: Box
@@ -59,11 +60,11 @@ class Piece(NamedTuple):
     pyramid: list[list[np.ndarray]]
 
 
-Pieces = Callable[[], Iterable[Piece]]  # A large picture's are made anew each time.
+Pieces = Callable[[], Iterable[AnalysedTile]]  # A large picture's are made anew each time.
 
 
 def forecast_under(
-    attention: Attention, pyramids: Iterable[tuple[Box, list[list[np.ndarray]]]]
+    attention: AdaptiveQuantisation, pyramids: Iterable[tuple[Box, list[list[np.ndarray]]]]
 ) -> Forecast:
     return Forecast(
         band if attention.map.is_flat else band / ratios
@@ -101,7 +102,7 @@ def _faded(cells: np.ndarray) -> np.ndarray:
 def _forecast(pieces: Pieces, importance: np.ndarray, inside: bool) -> Forecast:
     """Of the coefficients inside a focus, or of the others."""
 
-    def chosen(piece: Piece) -> Iterable[np.ndarray]:
+    def chosen(piece: AnalysedTile) -> Iterable[np.ndarray]:
         own = importance[piece.box]
         for bands in piece.pyramid:
             own = block_means(own, 2)
@@ -170,24 +171,24 @@ def _focus_of(job: Job, pieces: Pieces, file_bytes: float) -> np.ndarray:
     return np.max([*map(np.multiply, _strengths(each, rest, file_bytes), cells)], 0)
 
 
-def _bytes_of(attention: Attention, size: tuple[int, int]) -> int:
+def _bytes_of(attention: AdaptiveQuantisation, size: tuple[int, int]) -> int:
     code_map(coder := RangeCoder(), size, attention.map)
     if attention.ceilings is not None:
         code_ceilings(coder, attention.map, attention.ceilings)
     return len(coder.written())
 
 
-def attention_of(
+def choose_adaptive_quantisation(
     job: Job, pieces: Pieces, index: float, *, textured: bool
-) -> tuple[Attention, float]:
+) -> tuple[AdaptiveQuantisation, float]:
     """Also the step index at which a quality's file is as large as at `index` with no map."""
 
-    def forecast(attention: Attention) -> Forecast:
+    def forecast(attention: AdaptiveQuantisation) -> Forecast:
         return forecast_under(attention, ((x.box, x.pyramid) for x in pieces()))
 
     if job.payload_budget is not None:
         return _affordable(job, pieces, job.payload_budget, textured), index
-    plain = forecast(Attention())
+    plain = forecast(AdaptiveQuantisation())
     log_bytes = float(np.interp(index, plain.indices, plain.log_bytes))
     if (attention := _affordable(job, pieces, math.exp(log_bytes), textured)).map.is_flat:
         return attention, index
@@ -196,10 +197,12 @@ def attention_of(
     return attention, round(min(same, index + 3 * INDICES_PER_OCTAVE, LAST_INDEX))
 
 
-def _affordable(job: Job, pieces: Pieces, file_bytes: float, textured: bool) -> Attention:
+def _affordable(
+    job: Job, pieces: Pieces, file_bytes: float, textured: bool
+) -> AdaptiveQuantisation:
     target, size = job.target, job.container.size
     if file_bytes < _LEAST_BYTES:
-        return Attention()
+        return AdaptiveQuantisation()
     focus = _focus_of(job, pieces, file_bytes) if target.focus else None
     share = _SIDE_SHARE * (target.is_for_eye + bool(target.focus))
     room = max(share * file_bytes, min(_SMALL_SIDE_BYTES, _MOST_SIDE_SHARE * file_bytes))
@@ -217,9 +220,9 @@ def _affordable(job: Job, pieces: Pieces, file_bytes: float, textured: bool) -> 
             # The file's own step lies between, since the coefficients' grid is a share of it.
             octaves = octaves - finer + np.rint(finer.max()) / 4
         step_map = StepMap.of(bits, octaves, LEVEL_WEIGHTS * target.is_for_eye)
-        attention = Attention(step_map, ceilings if ceilings.any() else None)
+        attention = AdaptiveQuantisation(step_map, ceilings if ceilings.any() else None)
         if step_map.is_flat:
             break
         if _bytes_of(attention, size) <= room:
             return attention
-    return Attention()
+    return AdaptiveQuantisation()

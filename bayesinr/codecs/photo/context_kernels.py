@@ -5,10 +5,10 @@ import numpy as np
 from bayesinr.codecs.photo.arithmetic import GRID, LARGEST_COEFFICIENT, UNIT
 from bayesinr.codecs.photo.layout import (
     CHANGED_TAPS,
+    COEFFICIENT_FEATURES,
     MIDDLE_STEP,
-    SEEN,
     SHARE,
-    TOLD_STEPS,
+    STEP_FEATURE_RANGE,
     WEIGHTS,
     Entry,
 )
@@ -18,7 +18,7 @@ from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT
 
 _, _CHROMA, _BENDS, _TOGETHER, _LOW, _COARSENESS, _ODD_ROW, _STEP_MAP = (x.at.start for x in Entry)
-(_FINEST, _COARSEST), _PER_SHIFT = TOLD_STEPS, UNIT / SHIFTS_PER_OCTAVE
+(_FINEST, _COARSEST), _PER_SHIFT = STEP_FEATURE_RANGE, UNIT / SHIFTS_PER_OCTAVE
 
 
 @part
@@ -167,10 +167,10 @@ def take_in(
             value = _grid(mean[site, colour] + offsets[site, colour])
             values[site, colour] = band[places[site], first + colour] = value
             own, offset = squash_one(value, squashed), squash_one(offsets[site, colour], squashed)
-            at = first * SEEN + colour
+            at = first * COEFFICIENT_FEATURES + colour
             news[site, at], news[site, at + colours] = own, offset
             news[site, at + 2 * colours], news[site, at + 3 * colours] = abs(own), abs(offset)
             news[site, at + 4 * colours] = quantisers[site, colour] * (UNIT // 2)
             if first:
                 together = np.rint(news[site, 0] * own / (2 * UNIT))
-                news[site, 3 * SEEN + colour] = _clamp(together, float(LIMIT))
+                news[site, 3 * COEFFICIENT_FEATURES + colour] = _clamp(together, float(LIMIT))

@@ -5,21 +5,24 @@ import math
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.latents import Search, Writer
+from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.synthesis import draw_planes
-from bayesinr.codecs.photo.walk import walk
+from bayesinr.codecs.photo.quantiser import TrellisSearch
+from bayesinr.codecs.photo.synthesis import reconstruct_planes
+from bayesinr.codecs.photo.writer import LatentWriter
 from bayesinr.inr.drawing import Siren
 from bayesinr.settings import ERROR_WEIGHT
 
 
-def figures_of(
-    networks: Networks, search: Search, siren: Siren, planes: np.ndarray
+def measure_rate_distortion(
+    networks: Networks, search: TrellisSearch, siren: Siren, planes: np.ndarray
 ) -> tuple[float, float, float]:
     """The nats of the real stream, those of the error, and a sample's mean square error."""
-    writer, canvas = Writer(search), search.canvas
-    drawn = draw_planes(walk(networks, canvas, writer, search.threads), siren, search.threads)
+    writer, canvas = LatentWriter(search), search.canvas
+    drawn = reconstruct_planes(
+        run_context_model(networks, canvas, writer, search.threads), siren, search.threads
+    )
     squares = float(np.square((drawn - planes)[..., : 3 if canvas.colour else 1]).sum(dtype=float))
     nats = math.log(256) * len(writer.coder.written())
     return nats, ERROR_WEIGHT * squares / canvas.step**2, squares / planes.size

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UNIT
-from bayesinr.codecs.photo.layout import MEAN_DEGREES, SEEN, SHARE, WEIGHTS
+from bayesinr.codecs.photo.layout import COEFFICIENT_FEATURES, MEAN_DEGREES, SHARE, WEIGHTS
 from bayesinr.entropy.symbols import CERTAIN, COLOUR_STRIDE, LOG_SCALE, ONE, ZERO, logit_row
 from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT
@@ -47,11 +47,11 @@ def through_coded(
     first = colours - 1
     for site in range(len(mean)):
         for n in range(colours):
-            colour, at, new = first + n, n * COLOUR_STRIDE, first * SEEN + n
+            colour, at, new = first + n, n * COLOUR_STRIDE, first * COEFFICIENT_FEATURES + n
             value, offset, target = values[site, n], offsets[site, n], targets[site, n]
             by_own = by_news[site, new]
             if first:
-                by_both, lead = by_news[site, 3 * SEEN + n] / 2, luma[4][site, 0]
+                by_both, lead = by_news[site, 3 * COEFFICIENT_FEATURES + n] / 2, luma[4][site, 0]
                 by_own += by_both * np.sign(lead) * np.log1p(abs(lead))
                 by_news[site, 0] += by_both * np.sign(value) * np.log1p(abs(value))
             by_values[site, colour] += (

@@ -65,7 +65,7 @@ class _Seen(NamedTuple):
     variance: Tensor
 
 
-class Measure:
+class PerceptualMetric:
     def __init__(self, original: Tensor) -> None:
         views, self.seen = _views(original), {}
         for scale, colour in _TERMS:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBOURS
-from bayesinr.codecs.photo.synthesis import BORDER, Piece, Tile, Window, box_sums, finish, windows
-from bayesinr.codecs.photo.walk import Level
+from bayesinr.codecs.photo.level import Level
+from bayesinr.codecs.photo.pooling import box_sums
+from bayesinr.codecs.photo.synthesis import BORDER, Piece, Tile, Window, finish, tile_windows
 from bayesinr.inr.drawing import Siren, SirenGradient
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
@@ -118,7 +119,7 @@ def error_gradient(
         _through_detail(tile, by_patches, by_planes)
         return tile.region, by_planes, by_own_state
 
-    for region, by_planes, by_own_state in threads.imap(of_tile, windows(level)):
+    for region, by_planes, by_own_state in threads.imap(of_tile, tile_windows(level)):
         by_picture[tuple(slice(2 * x.start, 2 * (x.stop + BORDER)) for x in region)] += by_planes
         level.grid.view(by_state)[region] += by_own_state
     for length in level.size:  # The picture repeats at its edges.

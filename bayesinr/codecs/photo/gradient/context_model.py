@@ -7,13 +7,13 @@ The features that compare a picture with its reference count as constants.
 
 import numpy as np
 
-from bayesinr.codecs.photo import skipping
+from bayesinr.codecs.photo import skip_blocks
 from bayesinr.codecs.photo.arithmetic import SCALES, UNIT
-from bayesinr.codecs.photo.gradient import sites as at_sites
+from bayesinr.codecs.photo.gradient import kernels as at_sites
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
-from bayesinr.codecs.photo.latents import Search
-from bayesinr.codecs.photo.layout import PASSES, SEEN, WEIGHTS
-from bayesinr.codecs.photo.walk import CORRECTION_SCALE, Advanced, Passed
+from bayesinr.codecs.photo.layout import COEFFICIENT_FEATURES, PASSES, WEIGHTS
+from bayesinr.codecs.photo.level import CORRECTION_SCALE, Advanced, Passed
+from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.entropy.symbols import COLOUR_STRIDE, TABLES
 from bayesinr.kernels.lanes import LANES, aligned_zeros
 from bayesinr.kernels.network import Network
@@ -24,10 +24,10 @@ class LevelGradient:
 
     fits_scale = True
 
-    def __init__(self, level: TapedLevel, search: Search, by_state: np.ndarray) -> None:
+    def __init__(self, level: TapedLevel, search: TrellisSearch, by_state: np.ndarray) -> None:
         self.level, self.search, self.by_state = level, search, by_state
         self.networks, self.grid, self.width = level.context, level.grid, level.state.shape[1]
-        self.by_planes = np.zeros_like(self.level.coded)
+        self.grad_planes = np.zeros_like(self.level.coded)
 
     def _add(self, network: Network, gradient: np.ndarray, places: np.ndarray) -> None:
         network.back(gradient, add_to=self.by_state, at=places)
@@ -37,7 +37,7 @@ class LevelGradient:
         block.unmix(by_inputs, step.places, self.level.cross, self.by_state)
         return by_inputs
 
-    def go_back(self) -> None:
+    def backpropagate(self) -> None:
         """`by_planes` holds the gradient by the corrected bands."""
         if self.level.index:
             self._uncorrect()
@@ -49,17 +49,17 @@ class LevelGradient:
             for step in reversed(self.level.advanced.pop()):
                 self._retreat(block, step)
 
-    def _unskip(self, skips: skipping.Skips) -> None:
-        by_state, places, asked = self.by_state, skips.places, skipping.asked_places(self.grid)
+    def _unskip(self, skips: skip_blocks.Skips) -> None:
+        by_state, places, asked = self.by_state, skips.places, skip_blocks.asked_places(self.grid)
         self.networks.skip.back(by_state, places, replay=skips.gates, add_to=by_state, at=places)
         by_outputs = np.zeros((*asked.shape, LANES), np.float32)
-        by_outputs[..., :3] = skipping.by_outputs(skips, asked.shape)
+        by_outputs[..., :3] = skip_blocks.by_outputs(skips, asked.shape)
         self._add(self.networks.flag, by_outputs.reshape(-1, LANES), asked.ravel())
 
     def _uncorrect(self) -> None:
         by_changes = np.zeros((self.grid.size, LANES), np.float32)
         colours = 3 if self.level.canvas.colour else 1
-        by_bands = self.by_planes[:4] * (CORRECTION_SCALE * UNIT)
+        by_bands = self.grad_planes[:4] * (CORRECTION_SCALE * UNIT)
         self.level.scale_up(by_bands[:1])
         for number, by_band in enumerate(by_bands):
             by_changes[:, 3 * number : 3 * number + colours] = by_band[:, :colours]
@@ -77,7 +77,7 @@ class LevelGradient:
         )
         planes, inside = self.level.coded.reshape(-1, 3), slice(len(cells))
         by_news = networks.absorb.back(self.by_state, places)
-        by_values = self.by_planes[band].take(places[inside], 0)
+        by_values = self.grad_planes[band].take(places[inside], 0)
         by_means = np.zeros((len(places), 3), np.float32)
 
         def to_head(coded: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -99,7 +99,9 @@ class LevelGradient:
                 by_trusts[:, 1] -= (by_lumas * chroma.head[follows]).sum(1) / UNIT
             by_inputs = networks.chroma.back(by_head, replay=gates[1])
             networks.chroma.unmix(by_inputs, places, self.level.cross[:1], self.by_state)
-            by_news[:, :SEEN] += by_inputs[:, self.width : self.width + SEEN]
+            by_news[:, :COEFFICIENT_FEATURES] += by_inputs[
+                :, self.width : self.width + COEFFICIENT_FEATURES
+            ]
         by_head = to_head(luma)
         at_sites.to_tap_weights(planes, places, taps, by_means, by_head)
         if trusted and (known := self.level.referred) is not None:
@@ -121,7 +123,7 @@ class LevelGradient:
     ) -> None:
         """The gradient by a run's coefficients, by their means, and by its block's inputs."""
 
-    def by_parent_state(self) -> np.ndarray:
+    def parent_state_gradient(self) -> np.ndarray:
         grid, parent = self.grid, self.grid.parent
         by_handed = aligned_zeros((parent.size, self.width), np.float32)
         for y, x in np.ndindex(2, 2):

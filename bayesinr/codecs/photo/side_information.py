@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
+from bayesinr.codecs.photo.reference import GAIN_UNIT, MOST_GAIN
 from bayesinr.codecs.photo.step_map import (
     CELL_BITS,
     MOST_CELL,
@@ -58,3 +61,21 @@ def code_map(coder: RangeCoder, size: tuple[int, int], given: StepMap) -> StepMa
 def code_ceilings(coder: RangeCoder, step_map: StepMap, given: np.ndarray | int) -> np.ndarray:
     """One for each of the map's cells. A reader gives 0."""
     return _code_cells(coder, np.broadcast_to(given, step_map.cells.shape), 0, MOST_CEILING)
+
+
+AVERAGE_STEP = 2  # The coarsest low band is plainly rounded, to this many steps.
+
+
+def code_average(coder: RangeCoder, canvas: Canvas, counts: list[int]) -> list[int]:
+    """The three counts of `AVERAGE_STEP`."""
+    gain = low_gain(level_sizes(canvas.height, canvas.width))
+    order = int(16 * gain / canvas.step).bit_length()
+    coded = [coder.signed(count, order) for count in (counts if canvas.colour else counts[:1])]
+    coder.check()
+    return coded + [0] * (3 - len(coded))
+
+
+def code_gain(coder: RangeCoder, gain: int) -> int:
+    if not coder.bits(gain != GAIN_UNIT, 1):
+        return GAIN_UNIT
+    return min(max(GAIN_UNIT + coder.signed(gain - GAIN_UNIT, 7), -MOST_GAIN), MOST_GAIN)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesinr.codecs.photo.grid import Grid
 from bayesinr.codecs.photo.layout import SKIP_ENERGY, SKIP_SIDE
+from bayesinr.codecs.photo.pooling import block_sums, stretched_blocks
 from bayesinr.entropy.range_coder import RangeCoder, code_bit, has_run_out
 from bayesinr.entropy.symbols import CERTAIN, TABLES, logit_row
 from bayesinr.kernels.compiling import kernel
@@ -25,19 +26,9 @@ class Skips(NamedTuple):
     gates: np.ndarray
 
 
-def block_sums(values: np.ndarray, side: int) -> np.ndarray:
-    for axis in (0, 1):
-        values = np.add.reduceat(values, np.arange(0, values.shape[axis], side), axis)
-    return values
-
-
-def stretched_blocks(blocks: np.ndarray, side: int, size: tuple[int, ...]) -> np.ndarray:
-    return blocks.repeat(side, 0).repeat(side, 1)[: size[0], : size[1]]
-
-
 def asked_places(grid: Grid) -> np.ndarray:
     """(rows, columns): those in an even row and an even column."""
-    return np.ascontiguousarray(grid.places().reshape(grid)[::2, ::2])
+    return np.ascontiguousarray(grid.positions().reshape(grid)[::2, ::2])
 
 
 def _counts(size: tuple[int, ...]) -> np.ndarray:
