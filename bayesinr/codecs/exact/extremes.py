@@ -1,0 +1,96 @@
+"""Quantising under a bound so that a tile's least and greatest values keep their meaning.
+
+An extreme is often no measurement: it is a fill value that nobody declared, or a saturated pixel.
+So the extremes never move, and no other sample reaches or passes them. A declared no-data value,
+a *key*, is kept in the same way wherever it lies.
+
+A decoder knows nothing of this. Both quantisers end in tables and lists that the format has anyway.
+"""
+
+import numpy as np
+
+from bayesinr.codecs.exact.floats import Grid
+
+
+def guarded_levels(values: np.ndarray, error: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a code for each integer in `values`, and the table of the value of every code.
+
+    The predictor may move a code by `error`. The table repeats each extreme, and the value next to
+    it, often enough that no such move changes an extreme or makes one. `values` must have at least
+    three distinct numbers.
+    """
+    least = values.min()
+    greatest = values.max()
+    inner = values[(values != least) & (values != greatest)]
+    inner_least = inner.min()
+    inner_levels = np.arange(int(inner_least), int(inner.max()) + 1, dtype=values.dtype)
+    table = np.concatenate(
+        [
+            np.full(error + 1, least),
+            np.pad(inner_levels, error, "edge"),
+            np.full(error + 1, greatest),
+        ]
+    )
+    # The subtraction may wrap in a signed type, which reading it as unsigned undoes.
+    offsets = (values - inner_least).view(f"u{values.itemsize}")
+    codes = offsets.astype(np.int32) + (2 * error + 1)
+    codes[values == least] = 0
+    codes[values == greatest] = len(table) - 1
+    return codes, table
+
+
+def snapped_to_grid(
+    samples: np.ndarray, grid: Grid, error: float, keys: tuple[float, ...]
+) -> np.ndarray:
+    """Return (..., channels) `samples` with each on its nearest point of `grid`, where it may be.
+
+    `keys` has one value for each channel, or none. Keys, extremes, NaN and infinities stay as they
+    are. A sample whose point is a key, or is at or past an extreme, takes the median of the samples
+    that share its point and lie on its side of it.
+
+    So a sample never leaves its half of its cell, and one that is on the grid never moves again.
+    However often the result is quantised, among whatever other samples, it stays within `error` of
+    the original.
+    """
+    key_values = np.array(keys).astype(samples.dtype)
+    is_free = np.isfinite(samples)
+    if keys:
+        is_free &= samples != key_values
+    if not is_free.any():
+        return samples
+    least = samples[is_free].min()
+    greatest = samples[is_free].max()
+    is_free &= (samples != least) & (samples != greatest)
+
+    indices = grid.indices(np.where(is_free, samples, least))
+    points = indices * float(grid.step)
+    snapped = grid.values(indices)
+    is_blocked = (snapped <= least) | (snapped >= greatest)
+    if keys:
+        is_blocked |= snapped == key_values
+    is_blocked &= is_free
+    half_cells = 2 * indices[is_blocked] + (samples[is_blocked] > points[is_blocked])
+    snapped[is_blocked] = _group_medians(samples[is_blocked], half_cells)
+
+    # Rounding to the samples' type can break the bound, and one channel's median can be another's
+    # key. Such samples stay as they are.
+    is_free &= _distances(snapped, samples) <= error
+    if keys:
+        is_free &= snapped != key_values
+    return np.where(is_free, snapped, samples)
+
+
+def _group_medians(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return, for each value, the median of the values in its group. It is one of them."""
+    medians = np.empty_like(values)
+    for group in np.unique(groups):
+        members = np.sort(values[groups == group])
+        medians[groups == group] = members[len(members) // 2]
+    return medians
+
+
+def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the absolute differences, which are exact for integers of any width."""
+    if first.dtype.kind == "f":
+        return np.abs(first.astype(np.float64) - second)
+    return (np.maximum(first, second) - np.minimum(first, second)).view(f"u{first.itemsize}")
