@@ -13,6 +13,7 @@ from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
 from bayesinr.image.writing import array_of
 from bayesinr.pipeline.decode import draw
+from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.restoring import stored_form
 from bayesinr.priors.prior import Prior
@@ -53,6 +54,8 @@ def _selection(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tupl
 class LazyArray:
     """What `bayesinr.open` gives. Indexing it, as a numpy array, gives a numpy array.
 
+    That is a masked array if the source has a mask of valid pixels.
+
     It may be read by several threads, and be sent to other processes that can read its path.
     """
 
@@ -77,6 +80,10 @@ class LazyArray:
     def _whole(self) -> np.ndarray:
         """Of a file that has no tiles."""
         return self._drawn()
+
+    @cached_property
+    def _masks(self) -> StoredMasks:
+        return StoredMasks(self._opened)
 
     @cached_property
     def _form(self) -> Form:
@@ -145,7 +152,8 @@ class LazyArray:
     def _volume(self, indices: list[np.ndarray]) -> np.ndarray:
         """Of these slices, rows, columns and channels."""
         if self._stored:
-            return self._opened.reader.read(0, indices, available_cores())
+            volume = self._opened.reader.read(0, indices, available_cores())
+            return self._masks.applied(volume, indices)
         slices, rows, columns, channels = indices
         top, left = int(rows[0]), int(columns[0])
         region = Rectangle(left, top, int(columns[-1]) + 1 - left, int(rows[-1]) + 1 - top)
@@ -155,7 +163,8 @@ class LazyArray:
             form.volume_of(self._drawn(region=region, page=int(n) + 1).reshape(form.shape))[0]
             for n in slices
         )
-        return np.stack([x[np.ix_(rows - top, columns - left, channels)] for x in pages])
+        parts = [page[np.ix_(rows - top, columns - left, channels)] for page in pages]
+        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.stack(parts)
 
     def __getitem__(self, key: Any) -> Any:
         form, (indices, picks) = self._form, _selection(key, self.shape)

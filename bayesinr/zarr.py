@@ -45,7 +45,8 @@ def _as_stored(prior: Prior | str | os.PathLike[str]) -> str:
 class BayesinrCodec(ArrayBytesCodec):
     """`prior` is an `exact` one: a shipped one's name, or a file, which the store then holds.
 
-    Under `max_error`, samples go to a fixed grid, so writing a chunk again moves none further.
+    Under `max_error`, samples go to a fixed grid, so errors do not add up when a chunk is written
+    again.
     """
 
     max_error: float
@@ -106,10 +107,10 @@ class BayesinrCodec(ArrayBytesCodec):
         raise NotImplementedError("a chunk's size depends on its samples")
 
     def _written(self, chunk: np.ndarray, fill: Any) -> bytes:
-        """Cells that were never written must keep `fill`. A fixed grid keeps 0 as it is."""
+        """Return a chunk's file, in which exactly the same cells have the value `fill`."""
         given = Array(chunk, form_of(chunk.shape, chunk.dtype))
         source = read_source(given, self._request, MAX_PIXELS)
-        if self.max_error and fill and np.isfinite(fill):
+        if self.max_error and np.isfinite(fill):
             assert isinstance(source, SourceFile)
             keys = (fill.item(),) * given.form.volume[3]
             samples = [x._replace(keys=keys) for x in source.split.samples]

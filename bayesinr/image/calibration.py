@@ -54,6 +54,11 @@ def as_entries(tags: tuple[Tag, ...]) -> dict[int, Entry]:
     return {tag.code: Entry(tag.type, tag.data) for tag in tags if tag.home == Home.TIFF}
 
 
+def is_georeferenced(tags: tuple[Tag, ...]) -> bool:
+    """Return whether these tags place a picture on a map."""
+    return any(tag.home == Home.TIFF and tag.code in _GEOTIFF for tag in tags)
+
+
 def is_imagej(description: bytes) -> bool:
     return description.startswith((b"ImageJ=", b"SCIFIO="))
 

@@ -106,6 +106,9 @@ class Tally:
 
 
 def alpha_error(a: Picture, b: Picture) -> float:
+    """Return the largest difference of two parts' alphas. It is infinite if their masks differ."""
+    if not np.array_equal(np.asarray(a.mask), np.asarray(b.mask)):
+        return math.inf
     if a.alpha is None or b.alpha is None:
         return 0 if a.alpha is b.alpha else math.inf
     return largest_error(a.alpha, b.alpha)
@@ -124,7 +127,7 @@ def errors_of(original: Picture, decoded: Picture) -> Errors:
             total = float(np.square(errors / step).sum())
         squares, relative = squares + total * step * step, relative + total / ours.span**2
         count += samples
-        largest = max(largest, largest_error(ours.values, theirs.values, ours.alpha))
+        largest = max(largest, largest_error(ours.values, theirs.values, ours.visible))
     psnr = 10 * math.log10(count / relative) if relative else math.inf
     return Errors(psnr, math.sqrt(squares / max(count, 1)), largest)
 

@@ -33,14 +33,16 @@ def ranges_of(region: Rectangle | None, width: int, height: int) -> tuple[range,
 
 def _cropped_part(part: Picture, size: tuple[int, int], region: Rectangle) -> Picture:
     rows, columns = ranges_of(region, *size)
+    box = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
     if part.pixels.shape[1::-1] == size:
-        box = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
         part = replace(
             part,
             pixels=np.ascontiguousarray(part.pixels[box]),
             alpha=None if part.alpha is None else part.alpha[box],
             stored=part.values[box] if part.scale else None,
         )
+    if part.mask is not None and part.mask.shape[::-1] == size:
+        part = replace(part, mask=part.mask[box])
     return retagged(part, calibration.Change(size, region[2:], (1, 1), region[:2]))
 
 

@@ -62,9 +62,9 @@ def _shown_page(page: Picture) -> Picture:
             pixels = ~pixels
         alpha = None if part.alpha is None else upright(widened(part.alpha, top), turn)
         pixels = upright(pixels, turn)
-        return replace(
-            part, pixels=pixels, alpha=alpha, used=usual_range(pixels, alpha), no_data=None
-        )
+        mask = None if part.mask is None else upright(part.mask, turn)
+        used = usual_range(pixels, alpha)
+        return replace(part, pixels=pixels, alpha=alpha, mask=mask, used=used, no_data=None)
 
     rest = (x for x in page.calibration if x.home != Home.TIFF or x.code not in tags)
     bands = tuple(map(part_shown, page.bands))

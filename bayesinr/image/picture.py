@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.image.form import Form
+from bayesinr.image.labels import is_label_map
 from bayesinr.image.scale import MISSING, Scale, needs_scale, scaled
 from bayesinr.losses import Loss
 
@@ -85,6 +86,7 @@ class Picture:
     # rare extremes.
     used: tuple[int, int] | None = None
     alpha: np.ndarray | None = None  # (height, width), of the pixels' type.
+    mask: np.ndarray | None = None  # (height, width), of whether each pixel is valid.
     no_data: int | None = None  # The value of the samples that were not measured.
     # Where the source's type is another, `pixels` stand in for its values.
     scale: Scale | None = None
@@ -102,7 +104,9 @@ class Picture:
     pages: tuple["Picture", ...] = ()  # Further ones. They may have bands, but no pages.
     losses: tuple[Loss, ...] = ()  # What the source had and this has not.
     is_as_stored: bool = True  # Whether no palette, scaling or turn lies between it and its source.
-    is_scientific: bool = False  # Whether it is from an ImageJ, OME or GeoTIFF file, or the like.
+    is_scientific: bool = (
+        False  # Whether it is from an ImageJ, OME or GeoTIFF file, or a grey TIFF.
+    )
 
     @property
     def area(self) -> int:
@@ -139,12 +143,17 @@ class Picture:
     def is_deep_grey(self) -> bool:
         return bool(self.used) and self.pixels.shape[2] == 1
 
-    @property
+    @cached_property
     def is_measurement(self) -> bool:
         """Whether its numbers matter, and not only its looks."""
-        return bool(
-            self.is_deep_grey or self.bands or self.pages or self.is_scientific or self.scale
-        )
+        if self.is_deep_grey or self.bands or self.pages or self.is_scientific or self.scale:
+            return True
+        return is_label_map(self.pixels)
+
+    @property
+    def visible(self) -> np.ndarray | None:
+        """Its alpha with 0 for each masked pixel, as (height, width). `None` if it has neither."""
+        return _visible(self.alpha, self.mask)
 
     @property
     def span(self) -> int:
@@ -179,6 +188,8 @@ class Picture:
         """Whether each sample is visible, measured and no rare extreme. It broadcasts to them."""
         pixels, alpha = self.pixels[rows], self.alpha
         typical = np.ones((1, 1, 1), bool) if alpha is None else alpha[rows, :, None] > 0
+        if self.mask is not None:
+            typical = typical & self.mask[rows, :, None]
         if self.used:
             typical = typical & (pixels >= self.used[0]) & (pixels <= self.used[1])
         return typical if self.no_data is None else typical & (pixels != self.no_data)
@@ -223,17 +234,28 @@ def joined(pages: list[Picture]) -> Picture:
     )
 
 
+def _visible(alpha: np.ndarray | None, mask: np.ndarray | None) -> np.ndarray | None:
+    if alpha is None or mask is None:
+        return mask if alpha is None else alpha
+    return alpha * mask
+
+
 def plain(
-    pixels: np.ndarray, alpha: np.ndarray | None = None, no_data: float | None = None
+    pixels: np.ndarray,
+    alpha: np.ndarray | None = None,
+    no_data: float | None = None,
+    mask: np.ndarray | None = None,
 ) -> Picture:
-    """With no tags. Only 8-bit and 16-bit unsigned samples may have alpha."""
+    """Return a picture with no tags. Only 8-bit and 16-bit unsigned samples may have alpha."""
     scale = stored = None
     if needs_scale(pixels.dtype):
-        stored, (pixels, scale) = pixels, scaled(pixels, no_data)
+        stored, (pixels, scale) = pixels, scaled(pixels, no_data, mask)
         no_data = MISSING if len(scale.exceptions) else None
     key = None if no_data is None else int(no_data)
-    used = usual_range(pixels, alpha, key)
-    return Picture(pixels=pixels, used=used, alpha=alpha, no_data=key, scale=scale, stored=stored)
+    used = usual_range(pixels, _visible(alpha, mask), key)
+    return Picture(
+        pixels=pixels, used=used, alpha=alpha, mask=mask, no_data=key, scale=scale, stored=stored
+    )
 
 
 def usual_range(

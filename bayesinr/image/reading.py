@@ -172,6 +172,7 @@ def found_in_image(image: Image.Image, data: bytes | None, limits: Limits) -> Fo
         found = Found.of_image(image)
     if image.format == "TIFF":
         found.orientation = 1  # Pillow applied it.
+        found.is_scientific = found.pixels.shape[2] == 1
     frames = getattr(image, "n_frames", 1) if image.format != "PSD" else 1
     if image.format == "MPO":
         found.losses += [jpeg.EXTRA_PICTURES] * (frames > 1)

@@ -61,10 +61,16 @@ def range_of(values: np.ndarray) -> tuple[float, float]:
 
 
 @np.errstate(all="ignore")
-def scaled(values: np.ndarray, no_data: float | None) -> tuple[np.ndarray, Scale]:
-    """Whole numbers whose range fits keep a step of 1."""
+def scaled(
+    values: np.ndarray, no_data: float | None, mask: np.ndarray | None = None
+) -> tuple[np.ndarray, Scale]:
+    """Return the 16-bit samples that stand in for (height, width, channels), and their scale.
+
+    It spans the pixels that `mask` has as valid. Whole numbers whose range fits keep a step of 1.
+    """
     usual = measured(values, no_data)
-    (low, high), numbers = range_of(values[usual]), values.astype(np.float64)
+    low, high = range_of(values[usual if mask is None else usual & mask[..., None]])
+    numbers = values.astype(np.float64)
     usual &= (numbers >= low) & (numbers <= high)
     step = high / (MISSING - 1) - low / (MISSING - 1)
     step = (

@@ -17,6 +17,7 @@ from bayesinr.image.colour import tags_as_info
 from bayesinr.image.display import shown
 from bayesinr.image.form import Form
 from bayesinr.image.formats import heif, jpeg, jpeg2000, npy, plain, png, tiff_writer
+from bayesinr.image.masks import has_mask, valid_samples, with_mask_as_alpha
 from bayesinr.image.picture import Home, Picture, in_eight_bits
 from bayesinr.image.stacks import channels_of
 from bayesinr.losses import Loss, LossKind
@@ -40,7 +41,7 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     "PNG": _Format("alpha depth profile gamma points resolution exif xmp text iptc", png.write),
-    "TIFF": _Format("alpha depth profile parts resolution exif xmp text iptc", None),
+    "TIFF": _Format("alpha mask depth profile parts resolution exif xmp text iptc", None),
     "NPY": _Format("alpha depth parts", None),
     "WEBP": _Format("alpha profile exif xmp", _write_webp),
     "JPEG2000": _Format("alpha depth profile", jpeg2000.write),
@@ -85,16 +86,26 @@ def _samples(page: Picture) -> np.ndarray:
     return np.ascontiguousarray(samples[..., 0] if samples.shape[2] == 1 else samples)
 
 
+def _masked_samples(page: Picture) -> np.ndarray:
+    samples = _samples(page)
+    return np.ma.masked_array(samples, ~valid_samples(page).reshape(samples.shape))
+
+
 def array_of(picture: Picture) -> np.ndarray | list[np.ndarray]:
+    """Return its samples, or each page's if those differ. With a mask, they are masked arrays."""
     picture = shown(picture)
-    pages = [*map(_samples, (picture, *picture.pages))]
+    is_masked = has_mask(picture)
+    pages = [*map(_masked_samples if is_masked else _samples, (picture, *picture.pages))]
     if len({(x.shape, x.dtype) for x in pages}) > 1:
         return pages
-    if picture.form:
-        if sum(x.size for x in pages) != math.prod(picture.form.shape):
-            raise damaged("its array's shape does not fit its samples")
-        return picture.form.array_of(np.stack(pages))
-    return np.stack(pages) if picture.pages else pages[0]
+    if not picture.form and not picture.pages:
+        return pages[0]
+    stack = np.ma.stack(pages) if is_masked else np.stack(pages)
+    if not picture.form:
+        return stack
+    if stack.size != math.prod(picture.form.shape):
+        raise damaged("its array's shape does not fit its samples")
+    return picture.form.array_of(stack)
 
 
 def _is_deep_grey(picture: Picture) -> bool:
@@ -117,6 +128,11 @@ def fitted(picture: Picture, holder: str, holds: list[str], way: str) -> tuple[P
             lost = f"{holder} takes only the first {noun} of {len(more) + 1}; {way}"
             losses += [Loss(LossKind.FRAMES, lost)] * bool(more)
         picture = shown(replace(picture, bands=(), pages=(), form=None))
+        if "alpha" in holds and ("depth" in holds or not _is_deep_grey(picture)):
+            picture = with_mask_as_alpha(picture)
+    if has_mask(picture) and "mask" not in holds:
+        lost = f"{holder} cannot hold its mask of missing pixels; {way}"
+        losses.append(Loss(LossKind.CALIBRATION, lost))
     if picture.used and "depth" not in holds and not _is_deep_grey(picture):
         lost = f"{holder} cannot hold its 16-bit samples, so they are written at 8 bits; {way}"
         picture, losses = in_eight_bits(picture), [*losses, Loss(LossKind.DEPTH, lost)]
@@ -124,7 +140,7 @@ def fitted(picture: Picture, holder: str, holds: list[str], way: str) -> tuple[P
 
 
 def as_pillow_holds(picture: Picture) -> tuple[Picture, list[Loss]]:
-    return fitted(picture, "a Pillow image", [], "decompress_array gives all")
+    return fitted(picture, "a Pillow image", ["alpha"], "decompress_array gives all")
 
 
 def info_of(picture: Picture) -> dict[str, Any]:
@@ -151,8 +167,9 @@ def holds_resolution(picture: Picture, name: str) -> bool:
 
 
 def needs_tiff(picture: Picture) -> bool:
-    """For its calibration."""
-    return any(x.kind == LossKind.CALIBRATION for x in _carried_lost(picture, "PNG"))
+    """Return whether only a TIFF can hold its calibration or its mask."""
+    losses = _carried_lost(picture, "PNG")
+    return has_mask(picture) or any(x.kind == LossKind.CALIBRATION for x in losses)
 
 
 def _carried_lost(picture: Picture, name: str) -> list[Loss]:
@@ -211,7 +228,9 @@ def _with_tags_held(picture: Picture, name: str, holds: list[str]) -> tuple[Pict
 def _as_npy(picture: Picture) -> bytes:
     if isinstance(array := array_of(picture), list):
         raise OutputError("its pages differ in shape or type, so they are no array; write a .tif")
-    return npy.usual_header(Form.of(array.shape, array.dtype.str)) + array.tobytes()
+    if array.dtype.kind == "f":
+        array = np.ma.filled(array, np.nan)
+    return npy.usual_header(Form.of(array.shape, array.dtype.str)) + np.asarray(array).tobytes()
 
 
 def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:

@@ -79,17 +79,19 @@ def bounded_parts(
     """A container for each of its parts. The first has the samples of all."""
     pages = [picture, *picture.pages]
 
-    def container_of(part: Picture) -> Container:
-        exact = Exact(bound.error, part.alpha is not None)
+    def container_of(part: Picture, error: float) -> Container:
+        exact = Exact(error, part.alpha is not None)
         return header_of(part, is_exact=True).adding({Section.EXACT: exact.pack()})
 
-    headers = [[*map(container_of, (page, *page.bands))] for page in pages]
+    headers = [[container_of(x, bound.error) for x in (page, *page.bands)] for page in pages]
     period = picture.form.period if picture.form else 1
     volumes = [
         _samples(pages[n : n + x.size[0]], headers[n][0], period) for x, n in runs_of(headers)
     ]
     packed = pack_volumes(volumes, bound, coding, machine, progress)
     first, *others = (part for page in headers for part in page)
+    if packed.has_labels and not packed.errors.largest:
+        first, *others = (container_of(part, 0) for part in picture.parts())
     if others or len(packed.tiles.lengths) > 1:
         return [replace(first, tiles=packed.tiles), *others], packed
     return [replace(first, payload=bytes(packed.tiles.data))], packed

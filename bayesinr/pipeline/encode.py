@@ -294,8 +294,11 @@ class _Encoder:
                 f"its KL reached only {kl_bits:,.0f} of the {posterior_bits:,} bits that code it; "
                 "a higher effort may use them better"
             )
-        is_lossless = not (payloads or bound or losses or asked) and picture.is_as_stored
-        errors = packed.errors if (packed := draft.packed) else None
+        packed = draft.packed
+        has_labels = bool(packed and packed.has_labels)
+        may_have_moved = packed.errors.largest if packed and has_labels else bound
+        is_lossless = not (payloads or may_have_moved or losses or asked) and picture.is_as_stored
+        errors = packed.errors if packed else None
         uses_prior = bool(payloads) or bool(packed and packed.uses_prior and self.request.is_exact)
         marked = _marked(parts) if is_lossless else parts
         data = assembled(picture, marked, prior if uses_prior else None)
@@ -324,6 +327,7 @@ class _Encoder:
             kl_bits=kl_bits,
             posterior_bits=posterior_bits,
             reference=parts[0].reference,
+            has_labels=has_labels,
         )
 
 

@@ -39,8 +39,9 @@ def extremes_of(picture: Picture) -> dict[Section, bytes]:
     if not picture.used:
         return {}
     outside = (picture.pixels < picture.used[0]) | (picture.pixels > picture.used[1])
-    if picture.alpha is not None:
-        outside &= picture.alpha[..., None] > 0
+    visible = picture.visible
+    if visible is not None:
+        outside &= visible[..., None] > 0
     if picture.no_data is not None:
         outside &= picture.pixels != picture.no_data
     places = np.flatnonzero(outside)

@@ -176,4 +176,5 @@ class Encoded(NamedTuple):
     kl_bits: float = 0
     posterior_bits: int = 0
     reference: bytes | None = None  # Its id, if the file needs one.
+    has_labels: bool = False  # Whether a bound left any channel exact because it holds labels.
     log: tuple[Point, ...] = ()  # Each part's steps in turn, and last the file's own figures.

@@ -12,6 +12,7 @@ from bayesinr.image.formats import plain, tiff, tiff_pages
 from bayesinr.image.formats.found import Limits, picture_of_pages
 from bayesinr.image.picture import Picture
 from bayesinr.image.reading import explained, found_in, picture_in, picture_of_form
+from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner
@@ -68,7 +69,8 @@ def stored_array(opened: Opened, form: Form, how: Drawing, threads: int) -> tupl
     form = form if how.page is None else form.of_one_slice()
     form = form.resized(len(columns), len(rows)) or form
     indices = pages, rows, columns, range(channels)
-    return opened.reader.read(0, indices, threads, how.progress), form
+    volume = opened.reader.read(0, indices, threads, how.progress)
+    return StoredMasks(opened).applied(volume, indices), form
 
 
 def _of_tiff(opened: Opened, layout: Rasters, how: Drawing, threads: int) -> Picture | None:
@@ -92,7 +94,11 @@ def _of_tiff(opened: Opened, layout: Rasters, how: Drawing, threads: int) -> Pic
             how.progress((number - numbers[0] + 1) / len(numbers))
             return samples
 
-        picture = picture_of_pages(tiff.read_with(own, samples_of, only, how.as_stored))
+        masks = StoredMasks(opened)
+        founds = tiff.read_with(
+            own, samples_of, only, how.as_stored, lambda n: masks.valid(n, *boxes[n])
+        )
+        picture = picture_of_pages(founds)
     return cropped(picture, [*sizes.values()], how.region)
 
 

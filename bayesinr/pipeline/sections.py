@@ -14,6 +14,7 @@ from bayesinr.bitstream.fields import Cursor, framed, varint, varints
 from bayesinr.bitstream.form import dtype_code, dtype_of, pack_form
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
+from bayesinr.codecs.loading import exact_coding
 from bayesinr.errors import LimitError, damaged
 from bayesinr.image import calibration, ifd
 from bayesinr.image.formats.jpeg import SEGMENT_BYTES
@@ -32,6 +33,7 @@ _LENGTHS = {
     Section.RESOLUTION: 9,
 }
 _NO_TAGS: tuple[tuple[Tag, ...], ...] = ((), ())
+_MASK = 65021  # A private TIFF tag, under which a part's mask is stored with its calibration.
 _PROFILES = 16  # A file's pages may have this many distinct profiles of the largest size.
 
 
@@ -40,12 +42,30 @@ def _pack_metadata(own: Metadata) -> bytes:
     return deflate(b"".join(map(framed, fields))) if own.exif or own.xmp or own.text else b""
 
 
+def _mask_tags(part: Picture) -> tuple[Tag, ...]:
+    """Return the tag that holds a part's mask, if it has one."""
+    if part.mask is None:
+        return ()
+    data = EXACT.arrays.pack(part.mask[..., None].astype(np.uint8), exact_coding(is_fast=True))
+    return (Tag(Home.TIFF, _MASK, data, ifd.UNDEFINED),)
+
+
+def _mask_in(tags: tuple[Tag, ...], size: tuple[int, int]) -> np.ndarray | None:
+    """Return the mask of (height, width) that a part's calibration tags hold, if any."""
+    for tag in tags:
+        if tag[:2] == (Home.TIFF, _MASK):
+            coding = exact_coding(is_fast=True)
+            bits = EXACT.arrays.unpack(tag.data, (*size, 1), np.dtype(np.uint8), "mask", coding)
+            return bits[..., 0] > 0
+    return None
+
+
 def _pack_tags(picture: Picture) -> bytes:
     own = picture.metadata
     others = own.tags + (Tag(Home.TIFF, IPTC, own.iptc, ifd.UNDEFINED),) * bool(own.iptc)
     records = b"".join(
         varints(2 * tag.home + is_calibration, tag.code, tag.type) + framed(tag.data)
-        for is_calibration, tags in enumerate((others, picture.calibration))
+        for is_calibration, tags in enumerate((others, picture.calibration + _mask_tags(picture)))
         for tag in tags
     )
     return records and bytes([NEEDS_TIFF * needs_tiff(picture)]) + deflate(records)
@@ -92,7 +112,8 @@ def with_samples(container: Container, blank: Picture, samples: np.ndarray) -> P
     if not blank.scale:
         return replace(blank, pixels=np.require(samples, requirements="W"))
     keys = calibration.no_data_values(calibration.as_entries(blank.calibration))
-    own = plain(samples, None, next(iter(keys), None))
+    is_whole = samples.shape[:2] == container.size
+    own = plain(samples, None, next(iter(keys), None), blank.mask if is_whole else None)
     return replace(
         blank, **{x: getattr(own, x) for x in ("pixels", "used", "no_data", "scale", "stored")}
     )
@@ -244,6 +265,7 @@ class SectionReader:
             primaries=sections.get(Section.PRIMARIES, b""),
             code_points=sections.get(Section.CODE_POINTS, b""),
             resolution=resolution,
-            calibration=meaning,
+            mask=_mask_in(meaning, container.size),
+            calibration=tuple(x for x in meaning if x[:2] != (Home.TIFF, _MASK)),
             metadata=metadata,
         )

@@ -68,11 +68,12 @@ def encode_file(
 ) -> Encoded:
     """The smaller of the file taken apart and the file whole."""
     split, made = source.split, list[tuple[Container, Errors, bool]]()
+    has_labels = False
     if not split.samples:
         made.append((_container(source, split, 0), NO_ERRORS, False))
     elif _comes_back(source):
         bound = request.bound_of(target)
-        tiles, errors, uses_prior = pack_volumes(
+        tiles, errors, uses_prior, has_labels = pack_volumes(
             split.samples, bound, request.coding, machine, progress
         )
         apart = _container(source, split, bound.error if errors.largest else 0)
@@ -98,6 +99,7 @@ def encode_file(
         errors=errors,
         is_lossless=not errors.largest,
         uses_prior=uses_prior and request.is_exact,
+        has_labels=has_labels,
         notes=(_UNMOVED,) * bool(target.max_error and source.is_measurement and not split.samples),
     )
 

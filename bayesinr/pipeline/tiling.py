@@ -19,6 +19,7 @@ from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.workers import map_in_order
 from bayesinr.settings import Progress
+from bayesinr.sources.labels import with_labels_exact
 from bayesinr.sources.layout import Samples, Shape, blocks_of, shape_of
 
 # The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
@@ -34,6 +35,7 @@ class Packed(NamedTuple):
     tiles: Tiles
     errors: Errors
     uses_prior: bool
+    has_labels: bool  # Whether the bound left any channel exact because it holds labels.
 
 
 def _even(size: int, most: int) -> int:
@@ -140,6 +142,10 @@ class _Packer:
 def pack_volumes(
     volumes: list[Samples], bound: Bound, coding: Coding, machine: Machine, progress: Progress
 ) -> Packed:
+    exact_channels = [{*volume.exact} for volume in volumes]
+    if bound.error:
+        volumes = [with_labels_exact(volume) for volume in volumes]
+    has_labels = exact_channels != [{*volume.exact} for volume in volumes]
     packer, shapes = _Packer(volumes, bound, coding), [shape_of(x.values) for x in volumes]
     cut = [*packer.shapes]
     total = sum(
@@ -165,4 +171,5 @@ def pack_volumes(
             checksums.append(zlib.crc32(data))
             tally.merge(more)
             uses_prior |= EXACT.arrays.is_learned(data)
-    return Packed(Tiles(packer.shapes, lengths, checksums, file.done()), tally.errors(), uses_prior)
+    tiles = Tiles(packer.shapes, lengths, checksums, file.done())
+    return Packed(tiles, tally.errors(), uses_prior, has_labels)

@@ -119,15 +119,21 @@ def split(file: Blob, max_pixels: int) -> Split | None:
         return split_listed(own, max_pixels)
 
 
+def place_of(listing: Listing, layout: Rasters, page: Any, count: int) -> tuple[int, int] | None:
+    """Return the volume and the first slice of a page of `count` slices, if it is a raster."""
+    try:
+        return layout.places[raster_of(listing, page, count).position]
+    except (ValueError, KeyError):
+        return None
+
+
 def slices_of(own: Listing, layout: Rasters) -> list[tuple[int, int]] | None:
     """The volume and the slice of each of its main pages' slices, if they all have one."""
     found = []
     for page, count in zip(own.pages, own.counts, strict=True):
-        try:
-            number, first = layout.places[raster_of(own, page, count).position]
-        except (ValueError, KeyError):
+        place = place_of(own, layout, page, count)
+        if not place or page.photometric > tiff_pages.INKS or not _is_number(page):
             return None
-        if page.photometric > tiff_pages.INKS or not _is_number(page):
-            return None
+        number, first = place
         found += [(number, first + n) for n in range(count)]
     return found

@@ -13,12 +13,15 @@ import numpy as np
 from bayesinr.bitstream.coding import Bound
 from bayesinr.bitstream.fields import Cursor, framed, varint
 from bayesinr.codecs.exact import remainders
+from bayesinr.codecs.exact.extremes import guarded_levels, snapped_to_grid
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, grid_of, some_of
 from bayesinr.codecs.exact.layout import MOST_BITS
 from bayesinr.codecs.exact.shuffled import listed, take_list
 from bayesinr.errors import damaged
 
 _REPEATING_SHARE = 0.25
+_MOST_GUARDED_LEVELS = 2**17  # A table costs about a byte for each 250 levels.
+_EXCEPTION_RUN_BYTES = 2  # About what it costs to enter a run of exceptions and to leave it.
 _EXCEPTIONS = 4  # A flag beside the mapping. The shift is above it.
 _FAR, _FAR_IF_COMMON = 64, 4  # Times the range of the other values.
 _TABLE_BITS, _FLOAT_TABLE_BITS = (
@@ -38,6 +41,7 @@ class _Numbers(NamedTuple):
     mapping: _Mapping
     numbers: np.ndarray
     content: bytes = b""  # What undoes the mapping.
+    error: int = 0  # By how much the predictor may move a number.
 
 
 class Codes(NamedTuple):
@@ -60,6 +64,11 @@ def _unordered(keys: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f":
         return np.where(keys >= sign, keys ^ sign, ~keys).view(dtype)
     return (keys ^ sign if dtype.kind == "i" else keys).view(dtype)
+
+
+def _packed_table(table: np.ndarray) -> bytes:
+    """Return the fields of a mapping by ranks, from its `_ordered` values."""
+    return listed(np.diff(table, prepend=table.dtype.type(0)))
 
 
 def _as_ranks(
@@ -85,7 +94,7 @@ def _as_ranks(
     cost = np.maximum(gained, 0).sum() + len(table) * (_FLOAT_TABLE_BITS if own else _TABLE_BITS)
     if not gained @ counts > cost + 0.02 * counts.sum():
         return None
-    content = listed(np.diff(table, prepend=table.dtype.type(0)))
+    content = _packed_table(table)
     if values.itemsize <= 2:
         return _Numbers(_Mapping.RANKS, ((every > 0).cumsum(dtype=np.int32) - 1)[keys], content)
     return _Numbers(_Mapping.RANKS, np.searchsorted(table, keys), content)
@@ -124,16 +133,45 @@ def _bounded_grid(values: np.ndarray, bound: Bound, own: Grid | None) -> Grid | 
     return Grid(step, 1, ends) if step > least else None
 
 
-def _on_grid(samples: np.ndarray, usual: np.ndarray, grid: Grid, bound: Bound) -> _Numbers:
-    """It takes out of `usual` those that would break the bound, or land on a key."""
+def _on_grid(samples: np.ndarray, usual: np.ndarray, grid: Grid) -> _Numbers:
+    """Return the indices of the samples that are on `grid`, and take the others out of `usual`."""
     indices = grid.indices(np.where(usual.reshape(samples.shape), samples, grid.ends[0]))
-    moved = grid.values(indices)
-    fits = bits_of(moved) == bits_of(samples)
-    if bound.error:
-        fits |= np.abs(moved.astype(np.float64) - samples) <= bound.error
-        fits &= moved != _keys(samples.dtype, bound) if bound.keys else True
-    usual &= fits.ravel()
+    usual &= (bits_of(grid.values(indices)) == bits_of(samples)).ravel()
     return _Numbers(_Mapping.GRID, indices.ravel()[usual], grid.pack())
+
+
+def _of_snapped(snapped: np.ndarray, usual: np.ndarray, grid: Grid) -> _Numbers:
+    """Return the numbers of samples that are mostly on `grid`, and set `usual` to match.
+
+    Those that are off it are exceptions, unless a table of all the values costs less.
+    """
+    is_finite = np.isfinite(snapped).ravel()
+    by_grid = _on_grid(snapped, usual, grid)
+    is_listed = is_finite & ~usual
+    runs = np.count_nonzero(is_listed[1:] & ~is_listed[:-1])
+    keys = _ordered(snapped.ravel()[is_finite])
+    table = np.unique(keys)
+    content = _packed_table(table)
+    is_cheaper = len(content) <= len(by_grid.content) + _EXCEPTION_RUN_BYTES * runs
+    if not is_cheaper or len(table) >= 2**MOST_BITS - 1:
+        return by_grid
+    usual[:] = is_finite
+    return _Numbers(_Mapping.RANKS, np.searchsorted(table, keys), content)
+
+
+def _as_guarded(values: np.ndarray, bound: Bound) -> _Numbers | None:
+    """Return codes that the predictor may move, unless none can move or their table is long."""
+    least = values.min()
+    greatest = values.max()
+    inner = values[(values != least) & (values != greatest)]
+    if not len(inner):
+        return None
+    span = int(inner.max()) - int(inner.min())
+    error = min(int(bound.error), span)
+    if span + 4 * error > _MOST_GUARDED_LEVELS:
+        return None
+    codes, table = guarded_levels(values, error)
+    return _Numbers(_Mapping.RANKS, codes, _packed_table(_ordered(table)), error)
 
 
 def _repeats(samples: np.ndarray, error: float) -> bool:
@@ -146,36 +184,52 @@ def _repeats(samples: np.ndarray, error: float) -> bool:
     return bool(np.count_nonzero(after_edges == 0) > _REPEATING_SHARE * len(after_edges))
 
 
-def _numbers_of(samples: np.ndarray, usual: np.ndarray, bound: Bound) -> tuple[_Numbers, int]:
-    """Of the `usual` samples. Also how far the predictor may move them."""
+def _quantised(
+    samples: np.ndarray, usual: np.ndarray, grid: Grid, bound: Bound
+) -> tuple[np.ndarray, _Numbers]:
+    """Return the samples as the exceptions will list them, and the numbers of the `usual` ones."""
+    # Moving each sample towards its prediction gives smaller files than a fixed grid does.
+    needs_grid = samples.dtype.kind == "f" or bound.keys or bound.is_stable or not usual.all()
+    if not needs_grid and not _repeats(samples, bound.error):
+        guarded = _as_guarded(samples.ravel(), bound)
+        if guarded:
+            return samples, guarded
+    snapped = snapped_to_grid(samples, grid, bound.error, bound.keys)
+    return snapped, _of_snapped(snapped, usual, grid)
+
+
+def _numbers_of(
+    samples: np.ndarray, usual: np.ndarray, bound: Bound
+) -> tuple[np.ndarray, _Numbers]:
+    """Return the samples as the exceptions will list them, and the numbers of the `usual` ones.
+
+    `usual` is changed in place where the mapping has other exceptions.
+    """
     values = samples.ravel() if usual.all() else samples.ravel()[usual]
     if not len(values):
-        return _Numbers(_Mapping.ITSELF, np.zeros(0, np.int32)), 0
-    own = grid_of(values) if values.dtype.kind == "f" else None
-    coarse = _bounded_grid(values, bound, own) if bound.error else None
-    grid = coarse or own
-    is_on_grid = bool(grid) or values.dtype.kind != "f"
-    if ranks := _as_ranks(
-        values, grid.step / grid.divisor if grid else 1, is_on_grid, bool(coarse)
-    ):
-        return ranks, 0
-    if not is_on_grid:
-        return _Numbers(_Mapping.CELLS, *Cells.of(values).split(values)), 0
-    if values.dtype.kind != "f":
-        numbers = values.astype(np.int32 if values.itemsize <= 2 else np.int64)
-        # Moving each sample towards its prediction gives smaller files than a fixed grid does.
-        is_narrow = int(values.max()) - int(values.min()) < 2**MOST_BITS - 1
-        may_move = is_narrow and usual.all() and not bound.keys and not bound.is_stable
-        if not grid or (may_move and not _repeats(samples, bound.error)):
-            return _Numbers(_Mapping.ITSELF, numbers), int(bound.error) if grid else 0
-    assert grid
-    return _on_grid(samples, usual, grid, bound if coarse else Bound()), 0
+        return samples, _Numbers(_Mapping.ITSELF, np.zeros(0, np.int32))
+    is_float = values.dtype.kind == "f"
+    exact_grid = grid_of(values) if is_float else None
+    coarse_grid = _bounded_grid(values, bound, exact_grid) if bound.error else None
+    grid = coarse_grid or exact_grid
+    unit = grid.step / grid.divisor if grid else 1
+    ranks = _as_ranks(values, unit, bool(grid) or not is_float, bool(coarse_grid))
+    if ranks:
+        return samples, ranks
+    if coarse_grid:
+        return _quantised(samples, usual, coarse_grid, bound)
+    if exact_grid:
+        return samples, _on_grid(samples, usual, exact_grid)
+    if is_float:
+        return samples, _Numbers(_Mapping.CELLS, *Cells.of(values).split(values))
+    numbers = values.astype(np.int32 if values.itemsize <= 2 else np.int64)
+    return samples, _Numbers(_Mapping.ITSELF, numbers)
 
 
 @np.errstate(all="ignore")
 def codes_of(samples: np.ndarray, bound: Bound) -> Codes:
     usual = _usual(samples, bound)
-    (mapping, numbers, content), error = _numbers_of(samples, usual, bound)
+    samples, (mapping, numbers, content, error) = _numbers_of(samples, usual, bound)
     low, high = (int(numbers.min()), int(numbers.max())) if len(numbers) else (0, 0)
     shift, has_exceptions = max((high - low + 1).bit_length() - MOST_BITS, 0), not usual.all()
     codes, top = numbers - low, high - low >> shift

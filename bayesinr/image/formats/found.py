@@ -92,6 +92,7 @@ class Found:
     info: dict[Any, Any] = field(default_factory=dict)  # With Pillow's keys, and `iptc`.
     losses: list[Loss] = field(default_factory=list)
     bands: list[np.ndarray] = field(default_factory=list)
+    masks: list[np.ndarray] = field(default_factory=list)  # If any: its own, then each band's.
     orientation: int | None = None  # Where it is not the EXIF's.
     calibration: list[Tag] = field(default_factory=list)
     tags: list[Tag] = field(default_factory=list)  # Metadata that is carried unread.
@@ -165,13 +166,19 @@ class Found:
         if resolution and turn > 4:
             resolution = resolution._replace(across=resolution.down, down=resolution.across)
         alpha = None if self.alpha is None else upright(self.alpha, turn)
+        masks: list[np.ndarray | None] = [upright(mask, turn) for mask in self.masks]
+        masks = masks or [None] * (1 + len(self.bands))
+        bands = tuple(
+            plain(upright(band, turn)[..., None], None, self.no_data, mask)
+            for band, mask in zip(self.bands, masks[1:], strict=True)
+        )
         picture = replace(
-            plain(upright(self.pixels, turn), alpha, self.no_data),
+            plain(upright(self.pixels, turn), alpha, self.no_data, masks[0]),
             form=self.form,
             resolution=resolution,
             calibration=tuple(self.calibration),
             metadata=metadata,
-            bands=tuple(plain(upright(x, turn)[..., None], None, self.no_data) for x in self.bands),
+            bands=bands,
             is_as_stored=self.is_as_stored and not self.is_rescaled and turn == 1,
             is_scientific=self.is_scientific,
         )

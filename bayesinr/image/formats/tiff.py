@@ -10,7 +10,7 @@ from PIL import Image
 
 from bayesinr.image import calibration
 from bayesinr.image.colour import converted
-from bayesinr.image.display import PALETTE, WHITE_IS_ZERO, through_palette, widened
+from bayesinr.image.display import PALETTE, WHITE_IS_ZERO, through_palette, upright, widened
 from bayesinr.image.formats import tiff_tags
 from bayesinr.image.formats.found import (
     INDICES,
@@ -20,11 +20,14 @@ from bayesinr.image.formats.found import (
     pictures_lost,
     undrawn_samples,
 )
+from bayesinr.image.formats.tiff_lerc import LERC, read_lerc
+from bayesinr.image.formats.tiff_masks import mask_pages, read_mask
 from bayesinr.image.formats.tiff_pages import (
     ALPHA,
     BLACK_IS_ZERO,
     INKS,
     IS_MASK,
+    IS_REDUCED,
     JPEG,
     PREMULTIPLIED,
     RGB,
@@ -33,6 +36,7 @@ from bayesinr.image.formats.tiff_pages import (
     colours_of,
     end_of_samples,
     extras_of,
+    is_grey,
     listed,
     main_pages,
 )
@@ -140,12 +144,14 @@ def _of_samples(page: Any, samples: np.ndarray, tags: PageTags) -> Found:
         no_data=int(min(no_data)) if len(no_data) == 1 else None,
         is_rescaled=not keeps_values and top > 1 and (top != full or kind == WHITE_IS_ZERO),
         is_as_stored=(keeps_values or is_plain) and not is_premultiplied,
-        is_scientific=tags.is_scientific,
+        is_scientific=tags.is_scientific or is_grey(page),
     )
 
 
-def _planes(page: Any, count: int, data: bytes, is_scientific: bool) -> Iterator[np.ndarray]:
-    """Each is (height, width, samples)."""
+def _planes(
+    page: Any, count: int, data: bytes, tags: PageTags
+) -> tuple[Iterator[np.ndarray], np.ndarray | None]:
+    """Return each plane's (height, width, samples), and any mask that is coded with them."""
     size = page.imagewidth, page.imagelength
     if page.dtype is None:
         raise undrawn_samples(
@@ -153,19 +159,39 @@ def _planes(page: Any, count: int, data: bytes, is_scientific: bool) -> Iterator
         )
     if page.dtype.kind == "c":
         raise undrawn_samples(page.dtype, size)
-    if count == 1:
+    valid = None
+    if page.compression == LERC and page.imagedepth == 1:
+        keys = calibration.no_data_keys(
+            calibration.as_entries(calibration.as_tags(tags.calibration)), page.dtype
+        )
+        samples, valid = read_lerc(page, data, tags.no_data if page.dtype.kind == "f" else keys)
+        stored = samples[None, None, None]
+    elif count == 1:
         stored = page.asarray(squeeze=False, maxworkers=1)[None]
     else:
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
         stored = np.frombuffer(data, dtype, count * page.size, page.dataoffsets[0])
         stored = stored.astype(page.dtype).reshape(count, *page.shaped)
     # Pillow saves its mode I in 32 bits, and with no description.
-    is_pillows = page.dtype.str[1:] in ("i4", "u4") and not (page.description or is_scientific)
+    is_pillows = page.dtype.str[1:] in ("i4", "u4") and not (page.description or tags.is_scientific)
     is_pillows &= len(page.parent.pages) == page.samplesperpixel == 1
     if is_pillows and 0 <= stored.min() <= stored.max() < 2**16:
         stored = stored.astype(np.uint16)
-    for volume in stored:  # (samples in planes, depth, height, width, samples in pixels)
-        yield from (x.reshape(*x.shape[:2], -1) for x in np.moveaxis(volume, 0, -1))
+    # A volume is (samples in planes, depth, height, width, samples in pixels).
+    layers = (layer for volume in stored for layer in np.moveaxis(volume, 0, -1))
+    return (layer.reshape(*layer.shape[:2], -1) for layer in layers), valid
+
+
+def _masked(found: Found, valid: np.ndarray | None) -> Found:
+    """Return `found` with any mask, of (height, width, 1 or all its stored samples)."""
+    if valid is None:
+        return found
+    band_count = len(found.bands)
+    if valid.shape[2] == 1:
+        return replace(found, masks=[valid[..., 0]] * (1 + band_count))
+    first_band = valid.shape[2] - band_count
+    band_masks = np.moveaxis(valid[..., first_band:], 2, 0)
+    return replace(found, masks=[valid[..., :first_band].min(axis=2), *band_masks])
 
 
 def _of_planes(page: Any, planes: Iterator[np.ndarray], tags: PageTags) -> list[Found]:
@@ -177,16 +203,23 @@ def _of_planes(page: Any, planes: Iterator[np.ndarray], tags: PageTags) -> list[
     return [first, *(replace(x, calibration=shared, tags=[], info=info) for x in rest)]
 
 
-def _of_page(data: bytes, page: Any, count: int, tags: PageTags) -> list[Found]:
+def _of_page(data: bytes, page: Any, count: int, tags: PageTags, mask: Any) -> list[Found]:
+    """Return the planes of a main page. `mask` is the page of its internal mask, or `None`."""
     kind = page.photometric
+    valid = None if mask is None else read_mask(mask)
     if kind <= INKS or (kind == YCBCR and page.compression == JPEG and page.planarconfig == 1):
-        return _of_planes(page, _planes(page, count, data, tags.is_scientific), tags)
+        planes, coded_valid = _planes(page, count, data, tags)
+        if coded_valid is not None:
+            valid = coded_valid if valid is None else valid & coded_valid
+        return [_masked(found, valid) for found in _of_planes(page, planes, tags)]
     try:  # Lab, and YCbCr outside JPEG. Pillow turns these upright as it loads them.
         (image := Image.open(io.BytesIO(data), formats=["TIFF"])).seek(page.index)
     except (OSError, SyntaxError) as error:
         cause = f"{page.bitspersample}-bit {getattr(kind, 'name', kind)} is not read"
         raise Undrawn(cause, size=(page.imagewidth, page.imagelength)) from error
     found = Found.of_image(image)
+    if valid is not None:
+        found = _masked(found, upright(valid, page.tags.valueof(calibration.ORIENTATION, 1)))
     return [
         replace(
             found,
@@ -204,9 +237,13 @@ def _of_page(data: bytes, page: Any, count: int, tags: PageTags) -> list[Found]:
 def _of_file(data: Blob, style: Style, pages: list[Any], counts: list[int]) -> list[Loss]:
     """The losses of what lies beside the main pages."""
     main = {id(page): count for page, count in zip(main_pages(pages), counts, strict=False)}
-    kinds = [page.subfiletype & IS_MASK for page in pages if id(page) not in main]
-    losses = [pictures_lost("a separate transparency mask")] * any(kinds)
-    losses += [pictures_lost("thumbnails or a pyramid's coarser levels")] * (not all(kinds))
+    kept = {*main, *map(id, mask_pages(pages).values())}
+    kinds = {page.subfiletype & (IS_MASK | IS_REDUCED) for page in pages if id(page) not in kept}
+    losses = []
+    if IS_MASK in kinds:
+        losses.append(pictures_lost("a transparency mask that fits no page"))
+    if kinds - {IS_MASK}:
+        losses.append(pictures_lost("thumbnails or a pyramid's coarser levels"))
     end = max(x for _, x in tiff_tags.directory_spans(data, style, [x.offset for x in pages]))
     end = max(end, *(end_of_samples(page, main.get(id(page), 1)) for page in pages))
     # tifffile ends a stack with a spare copy of the values that its pages share.
@@ -245,20 +282,26 @@ def read(
 ) -> list[Found]:
     """Every page, or `only` the one of this number."""
     with listed(data, limits.max_pixels, only, limits) as own:
-        pages = zip(own.pages, own.counts, strict=True)
-        founds = [
-            x for page, n in pages for x in _of_page(data, page, n, own.tags_of(page, as_stored))
-        ]
+        masks = mask_pages(own.every)
+        founds = []
+        for page, count in zip(own.pages, own.counts, strict=True):
+            tags = own.tags_of(page, as_stored)
+            founds += _of_page(data, page, count, tags, masks.get(page.offset))
         return _finished(own, founds, only is None)
 
 
 def read_with(
-    own: Listing, samples_of: Callable[[int], np.ndarray], only: int | None, as_stored: bool = False
+    own: Listing,
+    samples_of: Callable[[int], np.ndarray],
+    only: int | None,
+    as_stored: bool = False,
+    mask_of: Callable[[int], np.ndarray | None] = lambda number: None,
 ) -> list[Found]:
-    """Every slice of the main pages, or `only` one, with stored samples from elsewhere."""
+    """Return every slice of the main pages, or `only` one, with samples and masks by number."""
     founds, first = list[Found](), 0
     for page, count in zip(own.pages, own.counts, strict=True):
         if numbers := [n for n in range(first, first + count) if only in (None, n)]:
-            founds += _of_planes(page, map(samples_of, numbers), own.tags_of(page, as_stored))
+            planes = _of_planes(page, map(samples_of, numbers), own.tags_of(page, as_stored))
+            founds += map(_masked, planes, map(mask_of, numbers))
         first += count
     return _finished(own, founds, only is None or first == 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesinr.errors import ImageError
 from bayesinr.image import calibration
+from bayesinr.image.display import PALETTE
 from bayesinr.image.form import Form
 from bayesinr.image.formats import tiff_axes, tiff_tags
 from bayesinr.image.formats.found import (
@@ -26,7 +27,7 @@ RAW = "it is a camera's raw file"
 BLACK_IS_ZERO, RGB, INKS, YCBCR = 1, 2, 5, 6
 PREMULTIPLIED, ALPHA = 1, 2
 _MOSAICS, _OLD_JPEG, JPEG, _DNG_VERSION = (32803, 34892), 6, 7, 50706
-_REDUCED, IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
+IS_REDUCED, IS_MASK = 1, 4  # Bits of a page's NewSubfileType.
 _MOST_PADDING = 16
 _TRUNCATED = "cannot read the image: the file is truncated"
 
@@ -52,7 +53,7 @@ def is_raw(pages: list[Any], start: Blob) -> bool:
 
 def main_pages(pages: list[Any]) -> list[Any]:
     """Without the thumbnails, the coarser copies and the masks."""
-    return [x for x in pages if not x.subfiletype & (_REDUCED | IS_MASK)] or pages[:1]
+    return [x for x in pages if not x.subfiletype & (IS_REDUCED | IS_MASK)] or pages[:1]
 
 
 def planes_of(page: Any, is_alone: bool) -> int:
@@ -80,6 +81,11 @@ def colours_of(page: Any) -> int:
     count = {RGB: 3, YCBCR: 3, INKS: 4, 8: 3, 9: 3}.get(page.photometric, 1)
     is_other_inks = page.photometric == INKS and page.tags.valueof(332, 1) != 1
     return 1 if is_other_inks or page.samplesperpixel < count else count
+
+
+def is_grey(page: Any) -> bool:
+    """Return whether it is shown in grey. Instruments write such pages, and cameras do not."""
+    return colours_of(page) == 1 and page.photometric != PALETTE
 
 
 def _is_plain(page: Any) -> bool:
@@ -192,7 +198,8 @@ def listed(
         is_part = counts[0] > 1 == len(every) and end_of_samples(pages[0], 2) > len(data)
         told = counts[0] if is_part and _is_saved_alone(pages[0], len(data)) else 0
         own = Listing(data, style, every, pages, [1] if told else counts, told)
-        parts, pixels, is_measured = sum(own.parts), own.pixels, own.is_measured
+        parts, pixels = sum(own.parts), own.pixels
+        is_measured = own.is_measured or is_grey(pages[0])
         for width, height in {(x.imagewidth, x.imagelength) for x in pages} if limits else ():
             assert limits
             limits.check(width, height, parts=parts, pixels=pixels, is_measured=is_measured)

@@ -2,19 +2,23 @@
 
 import json
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
 from bayesinr.image import calibration, exif, ifd
 from bayesinr.image.bits import pack_rows
-from bayesinr.image.formats.tiff_pages import ALPHA, BLACK_IS_ZERO, RGB
+from bayesinr.image.formats.tiff_pages import ALPHA, BLACK_IS_ZERO, IS_MASK, RGB
 from bayesinr.image.formats.tiff_tags import IPTC, PROFILE, XMP
 from bayesinr.image.ifd import Directory, Entry, Style
+from bayesinr.image.masks import has_mask, valid_samples
 from bayesinr.image.picture import Picture
 from bayesinr.losses import Loss, LossKind
 
 _STRIP_BYTES = 2**18
 _DEFLATE = 8
+_SUBFILE_TYPE = 254
+_TRANSPARENCY_MASK = 4  # A photometric interpretation.
 _TEXT_TAGS = {"Description": 270, "Author": 315, "Copyright": 33432, "Software": 305, "Title": 269}
 _TEXT_TAGS |= {"Comment": 270}
 
@@ -103,6 +107,30 @@ def _append_samples(
     return storage | ({338: _short(*extras)} if extras else {})
 
 
+def _append_mask(file: bytearray, page: Picture, style: Style) -> Directory:
+    """Append a page's mask as GDAL's internal one, and return the tags of the mask's own page."""
+    valid = valid_samples(page)
+    if (valid == valid[..., :1]).all():
+        valid = valid[..., :1]
+    first, *others = (Picture(pixels=x.view(np.uint8)) for x in np.dsplit(valid, valid.shape[2]))
+    tags: Directory = {
+        calibration.BITS: _short(1),
+        calibration.PHOTOMETRIC: _short(_TRANSPARENCY_MASK),
+        calibration.PLANAR: _short(2 if others else 1),
+    }
+    bits = replace(first, bands=tuple(others))
+    storage = _append_samples(file, bits, valid.view(np.uint8), style, tags)
+    return storage | {_SUBFILE_TYPE: Entry.of(ifd.LONG, IS_MASK)}
+
+
+def _append_directory(file: bytearray, tags: Directory, link: int, style: Style) -> int:
+    """Append a page's directory and point `link` at it. Return the place of its own link."""
+    start = len(file)
+    style.word.pack_into(file, link, start)
+    file += ifd.write_directory(tags, start, style)
+    return ifd.link_of(file, start, style)
+
+
 def write(pages: list[tuple[Picture, np.ndarray]]) -> tuple[bytes, list[Loss]]:
     """Each page comes with its samples: the colours, any alpha, and then the bands."""
     first = pages[0][0]
@@ -118,7 +146,8 @@ def write(pages: list[tuple[Picture, np.ndarray]]) -> tuple[bytes, list[Loss]]:
         elif note:
             tags, lost = exif.without_note(tags), [*lost, exif.NOTE_LOST]
         tags |= _append_samples(file, page, samples, style, tags)
-        style.word.pack_into(file, link, start := len(file))
-        file += ifd.write_directory(tags, start, style)
-        link, losses = ifd.link_of(file, start, style), losses + lost
+        link = _append_directory(file, tags, link, style)
+        if has_mask(replace(page, pages=())):
+            link = _append_directory(file, _append_mask(file, page, style), link, style)
+        losses += lost
     return bytes(file), losses
