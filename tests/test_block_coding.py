@@ -138,7 +138,9 @@ def test_fitting_and_scoring_stay_on_the_device(sampling, selection, monkeypatch
     "shape", [SirenShape(32, 16, 4), SirenShape(21, 19, 3, 5, 1.0, 6.0, 2), SirenShape(4, 3, 1)]
 )
 @pytest.mark.parametrize("shared_inputs", [True, False])
-def test_the_kernel_gives_autograd_s_gradient(shape, shared_inputs, monkeypatch):
+@pytest.mark.parametrize("engine", ["", "torch"])
+def test_the_formula_gives_autograd_s_gradient(shape, shared_inputs, engine, monkeypatch):
+    monkeypatch.setenv("BAYESINR_ENGINE", engine)
     generator = seeded(CPU)
     inputs, targets, counts = (
         torch.rand(3, 100, width, generator=generator)
@@ -153,7 +155,7 @@ def test_the_kernel_gives_autograd_s_gradient(shape, shared_inputs, monkeypatch)
     monkeypatch.setattr(torch, "randn", lambda size, **_: torch.full(size, 0.7))
     given = torch.tensor(0.3), torch.arange(5, 75), 2.0
     for ours, theirs in zip(
-        posteriors.by_kernel(*given), posteriors.by_autograd(*given), strict=True
+        posteriors.by_formula(*given), posteriors.by_autograd(*given), strict=True
     ):
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3 * float(theirs.abs().max()))
 

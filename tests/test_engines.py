@@ -197,6 +197,7 @@ def test_a_fit_goes_on_on_the_cpu_from_its_checkpoint(cli, torch_engine, monkeyp
 def test_workers_and_ranks_take_their_own_gpu(monkeypatch):
     current, probed = threading.local(), []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(current, "index", 0))
     monkeypatch.setattr(devices, "_fault_of", probed.append)
     current.index = 2

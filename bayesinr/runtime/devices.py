@@ -1,15 +1,19 @@
 """What a call may use: threads for the kernels, and a device for what torch fits.
 
-Torch is imported only when a device is asked for, and no process-wide setting is changed.
+Torch is imported only when a device is asked for, and CUDA is initialised only for work that goes
+to a GPU, since a process that has done so cannot use it after a fork. No process-wide setting is
+changed.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -27,10 +31,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 ENGINE = "BAYESINR_ENGINE"
-_MEMORY_SHARE = 0.4  # Of what is free on a device. Two batches may be at work on it at once.
+_MEMORY_SHARE = 0.4  # Of a device's free memory. A batch's needs are only estimated.
+_OLDEST_TORCH_FOR_MPS = "2.10"  # Older ones lack operations on an Apple GPU, or pool wrongly.
+_turns: defaultdict[torch.device, threading.RLock] = defaultdict(threading.RLock)  # One a GPU.
 
 
 def need_torch() -> ModuleType:
+    """Return the torch module, or raise a `DeviceError` that says what works without it."""
     try:
         import torch
     except ImportError as error:
@@ -42,27 +49,36 @@ def need_torch() -> ModuleType:
 
 
 def _callers_gpu() -> int:
-    """The current device belongs to a thread, so it is read before any worker starts."""
-    if (rank := os.environ.get("LOCAL_RANK", "")).isdecimal():
+    """Return the number of the calling thread's CUDA GPU, without initialising CUDA.
+
+    The current device belongs to a thread, so it is read before any worker starts.
+    """
+    rank = os.environ.get("LOCAL_RANK", "")
+    if rank.isdecimal():
         return int(rank)
-    with suppress(RuntimeError, AssertionError):
-        if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
-            return int(torch.cuda.current_device())
+    if sys.modules.get("torch") and need_torch().cuda.is_initialized():
+        return int(need_torch().cuda.current_device())
     return 0
 
 
-def _forces_torch() -> bool:
-    if (engine := os.environ.get(ENGINE, "")) not in ("", "torch"):
+def is_torch_forced() -> bool:
+    """Return whether the environment asks for a GPU's code to run on the CPU too."""
+    engine = os.environ.get(ENGINE, "")
+    if engine not in ("", "torch"):
         raise ConfigError(f"{ENGINE} must be torch, or not set, and not {engine!r}")
     return bool(engine)
 
 
 def _is_listed(kind: str) -> bool:
+    """Return whether torch finds a device of this kind, "cuda" or "mps"."""
     return bool(getattr(need_torch(), kind).is_available())
 
 
 def _fault_of(device: torch.device) -> str | None:
-    """Torch also lists a GPU that its build has no code for, or that another process has filled."""
+    """Return why torch cannot compute on a device that it lists, or `None` if it can.
+
+    Torch also lists a GPU that its build has no code for, or that another process has filled.
+    """
     try:
         need_torch().ones(1, device=device).add(1).item()
     except (RuntimeError, AssertionError) as error:
@@ -80,70 +96,105 @@ def _warn(text: str) -> None:
 
 @dataclass(frozen=True)
 class Machine:
+    """The device and the threads that one call may use. A named GPU is checked at once."""
+
     device: str = AUTO
     threads: int = field(default_factory=available_cores)
-    note: Callable[[str], None] = _warn  # Is told when `auto` goes on on the CPU.
-    gpu: int = field(default_factory=_callers_gpu)
-    forces_torch: bool = field(default_factory=_forces_torch)  # The device's path, even on a CPU.
+    note: Callable[[str], None] = _warn  # It is told when `auto` gives up a GPU for the CPU.
+    gpu: int = field(default_factory=_callers_gpu)  # The one that "cuda" and `auto` mean.
+    forces_torch: bool = field(default_factory=is_torch_forced)  # A GPU's code, even on a CPU.
     spool_folder: Path | None = None  # For what is too large to hold. `None` is the system's.
-    _said: set[str] = field(default_factory=set)
+    _noted_causes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         if check_device(self.device) not in (AUTO, CPU):
             self.torch_device()
 
-    def _say(self, cause: str) -> None:
-        if cause not in self._said:
-            self._said.add(cause)
+    def _note_once(self, cause: str) -> None:
+        if cause not in self._noted_causes:
+            self._noted_causes.add(cause)
             self.note(f"{cause}, so the work goes on on the CPU")
 
     @cached_property
     def _device(self) -> torch.device:
-        torch, (kind, _, index) = need_torch(), self.device.partition(":")
-        if kind == AUTO:
-            kind = next(filter(_is_listed, ("cuda", "mps")), CPU)
+        torch = need_torch()
+        kind, _, index = self.device.partition(":")
+        if kind == AUTO:  # It takes no Apple GPU, since nothing has been measured on one.
+            kind = "cuda" if _is_listed("cuda") else CPU
         if kind == CPU:
             return torch.device(CPU)
         if not _is_listed(kind):
             raise DeviceError(
                 f"torch finds no {kind.upper()} GPU; use --device cpu, or install a build for it"
             )
+        if kind == "mps" and torch.__version__ < _OLDEST_TORCH_FOR_MPS:
+            raise DeviceError(
+                f"an Apple GPU needs torch {_OLDEST_TORCH_FOR_MPS} or later, and this is "
+                f"{torch.__version__}; upgrade it, or use --device cpu"
+            )
         device = torch.device(kind, int(index or self.gpu) if kind == "cuda" else 0)
-        if (fault := _fault_of(device)) and self.device != AUTO:
+        fault = _fault_of(device)
+        if not fault:
+            return device
+        if self.device != AUTO:
             raise DeviceError(f"{fault}; use --device cpu")
-        if fault:
-            self._say(fault)
-        return torch.device(CPU) if fault else device
+        self._note_once(fault)
+        return torch.device(CPU)
 
     def torch_device(self) -> torch.device:
+        """Return the device for torch's work. Finding a CUDA GPU initialises CUDA."""
         return self._device
 
-    def uses_torch(self, *, looks: bool = True) -> bool:
-        """Whether the model in torch takes the kernels' place.
+    def may_use_torch(self) -> bool:
+        """Return whether `uses_torch` might be true, without initialising CUDA."""
+        if self.forces_torch or self.device not in (AUTO, CPU):
+            return True
+        if self.device == CPU or not find_spec("torch"):
+            return False
+        return bool(need_torch().cuda.device_count())
 
-        Unless it `looks`, `auto` takes no GPU: for quick work, importing torch would cost more.
-        """
-        is_found = looks and bool(find_spec("torch")) if self.device == AUTO else self.device != CPU
-        return self.forces_torch or (is_found and self._device.type != CPU)
+    def uses_torch(self, *, looks: bool = True) -> bool:
+        """Return whether the model in torch takes the kernels' place."""
+        if self.forces_torch:
+            return True
+        if self.device == AUTO and not looks:
+            return False
+        return self.may_use_torch() and self._device.type != CPU
+
+    def for_work(self, *, is_faster_on_gpu: bool) -> Machine:
+        """Return the machine for a piece of work: `auto` takes a GPU only where that is faster."""
+        if self.device != AUTO or self.forces_torch or is_faster_on_gpu:
+            return self
+        return self.on_cpu()
 
     def on_cpu(self) -> Machine:
+        """Return this machine with the CPU and its kernels in place of any device."""
         return replace(self, device=CPU, forces_torch=False)
 
     def or_on_cpu(self, work: Callable[[Machine], T]) -> T:
-        """With `auto`, work that the device fails at is done again on the CPU."""
+        """Return the result of `work`. If the GPU that `auto` took fails, the CPU starts again."""
         try:
             with explaining_shortage():
                 return work(self)
         except (RuntimeError, DeviceError) as error:
-            if self.device != AUTO or "_device" not in vars(self) or not self.uses_torch():
+            has_taken_device = "_device" in vars(self) and self.uses_torch()
+            if self.device != AUTO or not has_taken_device:
                 raise
-            self._say(f"{self._device} failed ({_first_line(error).partition(';')[0]})")
+            self._note_once(f"{self._device} failed ({_first_line(error).partition(';')[0]})")
         return work(self.on_cpu())
+
+    def turn(self) -> AbstractContextManager:
+        """Return a lock that keeps the GPU for this thread, which may then plan for its memory."""
+        return nullcontext() if self._device.type == CPU else _turns[self._device]
 
     @contextmanager
     def torch(self) -> Iterator[torch.device]:
-        """Set aside, in this thread, a caller's autocast, gradient mode and default device."""
-        torch, device = need_torch(), self._device
+        """Yield the device, with a caller's autocast, gradient mode and default device set aside.
+
+        Those settings are changed for this thread only.
+        """
+        torch = need_torch()
+        device = self._device
         with ExitStack() as stack:
             stack.enter_context(explaining_shortage())
             stack.enter_context(torch.inference_mode(False))
@@ -161,7 +212,7 @@ class Machine:
 
 
 def batch_bytes(device: torch.device) -> int:
-    """The memory that one batch may take."""
+    """Return the memory that one batch may take on a device, in bytes."""
     torch = need_torch()
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -174,7 +225,10 @@ def batch_bytes(device: torch.device) -> int:
 
 
 def on_device(arrays: object, device: torch.device) -> torch.Tensor:
-    """A copy in float32, which does not wait for a CUDA GPU's queue."""
+    """Return a float32 copy of an array, or of a list of like arrays, on a device.
+
+    The copy does not wait for the work that a CUDA GPU has queued.
+    """
     import numpy as np
 
     tensor: torch.Tensor = need_torch().from_numpy(np.array(arrays, np.float32))
@@ -182,13 +236,19 @@ def on_device(arrays: object, device: torch.device) -> torch.Tensor:
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager:
-    """bfloat16 where the hardware has it. It has float32's range, so no gradient needs scaling."""
+    """Return a context that computes in bfloat16, on a GPU whose hardware has that type.
+
+    It has float32's range, so no gradient needs scaling.
+    """
     torch = need_torch()
-    is_native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.autocast(device.type, torch.bfloat16) if is_native else nullcontext()
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        return nullcontext()
+    # A CUDA graph must record each cast, so none may come from autocast's cache.
+    autocast: AbstractContextManager = torch.autocast("cuda", torch.bfloat16, cache_enabled=False)
+    return autocast
 
 
 def seeded(device: torch.device, seed: int = 0) -> torch.Generator:
-    """A stream of its own, so that a result depends on no other thread, and disturbs none."""
+    """Return a generator of its own for a fit, which depends on no thread and disturbs none."""
     generator: torch.Generator = need_torch().Generator(CPU if device.type == "meta" else device)
     return generator.manual_seed(seed)
