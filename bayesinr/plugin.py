@@ -8,12 +8,14 @@ from PIL import Image, ImageFile
 
 from bayesinr.bitstream import container
 from bayesinr.errors import BayesinrError, LossWarning
+from bayesinr.image.metadata import shareable
 from bayesinr.image.writing import as_pillow_holds, image_of, info_of
-from bayesinr.pipeline.decode import draw
+from bayesinr.pipeline.decode import draw, holds_all_metadata
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.sections import SectionReader
 
 FORMAT = "BAYESINR"
+_METADATA_KEYS = ("exif", "xmp", "text")
 _OPTIONS = (
     "quality",
     "bytes",
@@ -62,10 +64,19 @@ class _File(ImageFile.ImageFile):
         self._size, self._mode = (width, height), "I;16" if picture.used and mode == "L" else mode
         self.info |= info_of(picture).items()
         self._is_drawn = drawn is not None
+        self._thumbnail_info = info_of(shareable(picture)) if holds_all_metadata(opened) else None
         self.tile = [ImageFile._Tile(FORMAT, (0, 0, width, height), 0, (opened, drawn))]
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> Any:
-        """Halve it while it stays at least `size`, so that decoding stops at a coarse level."""
+        """Halve it while it stays at least `size`, so that decoding stops at a coarse level.
+
+        Pillow's `thumbnail` calls this too, so a lossless file's private metadata is dropped here.
+        """
+        if size and self._thumbnail_info is not None:
+            for key in _METADATA_KEYS:
+                self.info.pop(key, None)
+            self.info.update(self._thumbnail_info.items())
+            self._exif = None  # Pillow holds what `getexif` has parsed.
         if not size or not self.tile or self.decoderconfig or self._is_drawn:
             return None
         room = min(self.width // max(size[0], 1), self.height // max(size[1], 1))

@@ -19,6 +19,7 @@ from conftest import Ran
 from filelock import FileLock
 from helpers import PINNED, ROOT, by_method, deep, film, photo, png, quick, save, swapped_profile
 from PIL import Image, PngImagePlugin
+from test_light import LINEAR_GAMMA, png_with
 
 import bayesinr
 from bayesinr.bitstream.container import Colour, Container, Exact, Section, pack, unpack
@@ -123,6 +124,20 @@ def test_every_shipped_prior_is_built_in_under_its_own_hash():
 def test_pictures_of_awkward_sizes(agrees, prior, size):
     agrees(by_method(photo(*size), prior, quality=70))
     agrees(by_method(photo(*size)[..., 1], prior, quality=30))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("prior", ["photo", "bayes", "tiles"])
+def test_linear_light_is_taken_off_its_curve(agrees, monkeypatch, prior, dtype):
+    if prior == "tiles":
+        monkeypatch.setitem(CODECS, "photo", replace(CODECS["photo"], most_untiled=1, tile_side=64))
+    light = (photo(48, 150) / 255) ** 2.2 * 0.9 + 0.001
+    samples = np.rint(light * np.iinfo(dtype).max).astype(dtype)
+    Path("linear.png").write_bytes(png_with(samples, LINEAR_GAMMA))
+    data = quick("linear.png", quality=50, prior=prior.replace("tiles", "photo"))
+    assert Section.CURVE in unpack(data, 10**6).sections
+    assert unpack(data, 10**6).has_tiles == (prior == "tiles")
+    agrees(data)
 
 
 def exact_file(pixels, payload):

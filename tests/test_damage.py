@@ -43,7 +43,7 @@ def test_the_message_names_the_file_and_the_cause(cli, data):
     cases = {
         "checksum": data[:-9],
         "empty": b"",
-        "newer": data[:2] + b"\x80" + data[3:],
+        "newer": data[:2] + b"\xa0" + data[3:],
         "left over": repacked(data, payload=container.unpack(data, 10**6).payload + bytes(9)),
         "does not fit": repacked(data, width=9000, height=9000),
         "--max-pixels": repacked(data, width=60000, height=60000),

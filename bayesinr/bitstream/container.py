@@ -22,11 +22,13 @@ from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes, joined
 from bayesinr.settings import check_parts, check_size, streamed_limit
 
 MAGIC = b"\xb1\x9e"
-VERSION = 3
+VERSION = 4  # The newest that is read. Only a file that has a curve is written with it.
+_USUAL_VERSION = 3
 ID_BYTES, FILE_ID_BYTES = 2, 6
 NEEDS_TIFF = 1  # In the first byte of the tags: only a TIFF holds their calibration.
+SRGB_CURVE = b"\1"  # The only content that the curve's section may have.
 _SRGB, _LEADING, _TRAILING = 0x04, 0x08, 0x10
-_TILED = bytes([VERSION << 5 | 3])  # In the flags' place.
+_TILED = 3  # In the colour's place among the flags.
 _LAST_SECTION = 0x80
 CHECKSUM_BYTES = 4
 _NEWER = "upgrade bayesinr to read it (or the file is damaged)"
@@ -59,6 +61,7 @@ class Section(IntEnum):
     FORM = 18
     SCALE = 19
     REFERENCE = 20
+    CURVE = 21
 
 
 # In a further page, one of these that is empty stands for that of the page before.
@@ -226,6 +229,12 @@ def section_sizes(container: Container) -> Counter[str]:
     )
 
 
+def _version_bits(container: Container) -> int:
+    """Return the oldest version that holds all its parts, in its place among the flags."""
+    has_curve = any(Section.CURVE in part.sections for part in container.parts())
+    return (VERSION if has_curve else _USUAL_VERSION) << 5
+
+
 def _body(container: Container) -> bytes:
     """All but the magic, the prior's id and the checksum."""
     sections, lists = dict(container.sections), [b"", b""]
@@ -243,9 +252,8 @@ def _body(container: Container) -> bytes:
         | _LEADING * bool(lists[0])
         | _TRAILING * bool(lists[1])
     )
-    start = (
-        bytes([VERSION << 5 | flags]) + varint(container.width - 1) + varint(container.height - 1)
-    )
+    size = varint(container.width - 1) + varint(container.height - 1)
+    start = bytes([_version_bits(container) | flags]) + size
     return b"".join(
         [start, lists[0], framed(container.payload) if lists[1] else container.payload, lists[1]]
     )
@@ -260,7 +268,8 @@ def pack(container: Container, prior_hash: bytes) -> bytes:
     """All but any tiles."""
     body = _body(container)
     if tiles := _index_of(container):
-        body = _TILED + framed(framed(tiles.pack_index()) + body)
+        flags = bytes([_version_bits(container) | _TILED])
+        body = flags + framed(framed(tiles.pack_index()) + body)
     body = MAGIC + body[:1] + prior_hash[:ID_BYTES] + body[1:]
     return body + _checksum(body, prior_hash)
 
@@ -271,7 +280,8 @@ def file_of(container: Container, prior_hash: bytes) -> Blob:
 
 
 def _is_tiled(data: Blob) -> bool:
-    return data[:3] == MAGIC + _TILED
+    starts = [MAGIC + bytes([version << 5 | _TILED]) for version in (_USUAL_VERSION, VERSION)]
+    return data[:3] in starts
 
 
 def _head_length(data: Blob) -> int:

@@ -120,6 +120,15 @@ def upright(exif: bytes, is_transposed: bool) -> bytes:
     return _without_thumbnail(_edited(exif, change), style) if (style := style_of(exif)) else b""
 
 
+def as_stored(exif: bytes, turn: int) -> bytes:
+    """Return an upright picture's block for samples that are stored in the orientation `turn`."""
+    if turn == 1:
+        return exif
+    directory = parse(upright(exif, is_transposed=turn > 4))
+    directory[ORIENTATION] = Entry.of(ifd.SHORT, turn)
+    return build(directory, (style_of(exif) or Style()).order)[0]
+
+
 def resized(exif: bytes, size: tuple[int, int], scales: tuple[float, float]) -> bytes:
     """`size` is the new (width, height), and `scales` its ratios to the old."""
 
@@ -142,17 +151,4 @@ def _without_thumbnail(exif: bytes, style: Style) -> bytes:
                 del data[start:]
             elif start:
                 data[start : start + length] = bytes(length)
-    return bytes(data)
-
-
-def without_orientation(exif: bytes) -> bytes:
-    """Pillow lays out a block with that tag afresh when it writes an AVIF."""
-    data, style = bytearray(exif), style_of(exif)
-    if style:
-        first, size = ifd.first_directory(exif, style), style.entry.size
-        for found in reversed([*ifd.fields(exif, first, style)]):
-            if found.code == ORIENTATION:
-                end = min(ifd.link_of(data, first, style) + style.word.size, len(data))
-                data[found.position : end] = data[found.position + size : end] + bytes(size)
-                style.length.pack_into(data, first, style.length.unpack_from(data, first)[0] - 1)
     return bytes(data)

@@ -23,6 +23,8 @@ _PRIVATE_WORDS = {
     ),
     _NOTES: re.compile(r"makernote", re.I),
 }
+_COORDINATE = re.compile(r"latitude|longt?itude", re.I)  # One maker of drones spells it so.
+_GPS_COORDINATES = ((ifd.GPS, 2), (ifd.GPS, 4))
 _PRIVATE_EXIF = {316: _OWNER, 42032: _OWNER, exif.MAKER_NOTE: _NOTES, 50740: _NOTES}
 _PRIVATE_EXIF |= dict.fromkeys((42016, 42033, 42037, 50735), _SERIALS)
 _PRIVATE_IPTC = dict.fromkeys((26, 27, 90, 92, 95, 100, 101), _PLACE) | {118: _OWNER}
@@ -130,13 +132,35 @@ def _usual(own: Metadata) -> Metadata:
     )
 
 
+def _with_usual_metadata(page: Picture) -> Picture:
+    tags = annotations.filtered(page.calibration, lambda x: not _private(x.name))
+    return replace(page, calibration=tags, metadata=_usual(page.metadata))
+
+
+def shareable(picture: Picture) -> Picture:
+    """Return the picture with only the default set of metadata. The rest is among its losses."""
+    kept = picture.each_page(_with_usual_metadata)
+    return kept.losing(*metadata_lost(picture, kept))
+
+
+def has_position(picture: Picture) -> bool:
+    """Return whether the EXIF, the XMP or a text of any page has a latitude or a longitude."""
+    for metadata in {page.metadata for page in (picture, *picture.pages)}:
+        if any(path in _GPS_COORDINATES for path, _ in exif.entries(exif.parse(metadata.exif))):
+            return True
+        names = [x.names if x.namespace else x.value for x in xmp.properties(metadata.xmp)]
+        names += [key for key, _ in metadata.text]
+        if any(map(_COORDINATE.search, names)):
+            return True
+    return False
+
+
 def selected(picture: Picture, keep: Keep) -> Picture:
     """With that much of its metadata, or with less if that is past a file's limits."""
 
     def of_page(page: Picture) -> Picture:
         if keep == Keep.DEFAULT:
-            tags = annotations.filtered(page.calibration, lambda x: not _private(x.name))
-            return replace(page, calibration=tags, metadata=_usual(page.metadata))
+            return _with_usual_metadata(page)
         page = replace(page, calibration=annotations.bare(page.calibration))
         own = page.resolution
         is_scale = own and (picture.is_measurement or own.is_scale)

@@ -12,6 +12,7 @@ import numpy as np
 from bayesinr.image.form import Form
 from bayesinr.image.labels import is_label_map
 from bayesinr.image.scale import MISSING, Scale, needs_scale, scaled
+from bayesinr.image.transfer import level_table, linear_samples
 from bayesinr.losses import Loss
 
 _RAREST = 1000  # One sample in this many may be left out at each end of a deep picture's range,
@@ -85,6 +86,7 @@ class Picture:
     # The range of a 16-bit picture that the codec's 255 levels stand for. Any samples beyond it are
     # rare extremes.
     used: tuple[int, int] | None = None
+    has_curve: bool = False  # Whether the levels are the samples' linear light on the sRGB curve.
     alpha: np.ndarray | None = None  # (height, width), of the pixels' type.
     mask: np.ndarray | None = None  # (height, width), of whether each pixel is valid.
     no_data: int | None = None  # The value of the samples that were not measured.
@@ -160,8 +162,16 @@ class Picture:
         """What the PSNR refers to."""
         return max(self.used[1] - self.used[0], 1) if self.used else 255
 
+    @property
+    def peak(self) -> int:
+        """The largest sample that its depth holds."""
+        return 65535 if self.used else 255
+
     def levels(self) -> np.ndarray:
         """The samples in float32, from 0 to 255."""
+        if self.has_curve:
+            low, high = self.used or (0, 255)
+            return level_table(low, high, self.peak)[self.pixels]
         samples = self.pixels.astype(np.float32)
         return (
             (samples.clip(*self.used) - self.used[0]) * (255 / self.span) if self.used else samples
@@ -170,7 +180,10 @@ class Picture:
     def samples(self, levels: np.ndarray) -> np.ndarray:
         """Undo `levels`."""
         low, high = self.used or (0, 255)
-        scaled = levels * (self.span / 255) + low if self.used else levels
+        if self.has_curve:
+            scaled = linear_samples(levels, low, high, self.peak)
+        else:
+            scaled = levels * (self.span / 255) + low if self.used else levels
         return np.rint(scaled).clip(low, high).astype(self.pixels.dtype)
 
     def window(self, top: int, left: int, height: int, width: int) -> "Picture":
@@ -179,6 +192,7 @@ class Picture:
         return Picture(
             pixels=self.pixels[box].copy(),
             used=self.used,
+            has_curve=self.has_curve,
             scale=None if self.stored is None else self.scale,
             stored=None if self.stored is None else self.stored[box].copy(),
             pages=tuple(page.window(top, left, height, width) for page in self.pages),

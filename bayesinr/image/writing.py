@@ -13,10 +13,10 @@ from PIL import Image
 
 from bayesinr.errors import OutputError, damaged
 from bayesinr.image import calibration, exif, iptc
-from bayesinr.image.colour import tags_as_info
+from bayesinr.image.colour import tags_as_info, with_gamma_as_code_points
 from bayesinr.image.display import shown
 from bayesinr.image.form import Form
-from bayesinr.image.formats import heif, jpeg, jpeg2000, npy, plain, png, tiff_writer
+from bayesinr.image.formats import avif_writer, jpeg, jpeg2000, npy, plain, png, tiff_writer
 from bayesinr.image.masks import has_mask, valid_samples, with_mask_as_alpha
 from bayesinr.image.picture import Home, Picture, in_eight_bits
 from bayesinr.image.stacks import channels_of
@@ -48,7 +48,7 @@ _FORMATS = {
     "PPM": _Format("depth", plain.write_pnm),
     "BMP": _Format("profile resolution", plain.write_bmp),
     "JPEG": _Format("profile resolution exif xmp text iptc", jpeg.write, lossy=True),
-    "AVIF": _Format("alpha profile exif xmp", heif.write_avif, lossy=True),
+    "AVIF": _Format("alpha depth profile points exif xmp", avif_writer.write, lossy=True),
 }
 _TAGS = {
     "profile": (LossKind.COLOUR, "colour profile"),
@@ -179,7 +179,10 @@ def _carried_lost(picture: Picture, name: str) -> list[Loss]:
         picture.resolution and picture.resolution.per_inch and holds_resolution(picture, name)
     )
     implied = (calibration.PLANAR, *(calibration.RESOLUTION if is_shown else ()))
-    meaning = [x for x in picture.calibration if x.home != Home.TIFF or x.code not in implied]
+    held = {(Home.TIFF, code) for code in implied}
+    if name == "AVIF":
+        held |= {(Home.PNG, int.from_bytes(chunk)) for chunk in avif_writer.HELD_CHUNKS}
+    meaning = [tag for tag in picture.calibration if (tag.home, tag.code) not in held]
     groups = (
         (LossKind.CALIBRATION, "calibration, such as scale, axes or light levels", meaning),
         (LossKind.METADATA, "unread tags", picture.metadata.tags),
@@ -206,6 +209,8 @@ def _with_tags_held(picture: Picture, name: str, holds: list[str]) -> tuple[Pict
         holds = [x for x in holds if x != "resolution"]
     # These formats would hold a grey picture as colours, which a grey profile does not fit.
     if name in ("WEBP", "BMP") and picture.pixels.shape[2] == 1:
+        holds = [x for x in holds if x != "profile"]
+    if name == "AVIF" and picture.code_points:  # An AVIF's profile would override them.
         holds = [x for x in holds if x != "profile"]
     has = tags | {
         "profile": picture.profile,
@@ -239,8 +244,14 @@ def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:
     picture, losses = fitted(picture, name, holds, "a .tif holds all")
     if picture.alpha is not None and "alpha" not in holds:
         raise OutputError(f"{name} cannot hold this picture's alpha; write a .png")
-    if _is_deep_grey(picture) and "depth" not in holds:
+    if name == "AVIF":
+        picture = with_gamma_as_code_points(picture)
+    is_narrowed = name == "AVIF" and avif_writer.significant_bits(picture) > avif_writer.MOST_BITS
+    if _is_deep_grey(picture) and ("depth" not in holds or is_narrowed):
         raise OutputError(f"{name} cannot hold this picture's 16-bit depth; write a .png")
+    if is_narrowed:
+        lost = f"{name} cannot hold its 16-bit samples, so they are written at 12 bits"
+        losses.append(Loss(LossKind.DEPTH, f"{lost}; a .png holds all"))
     if kind.lossy:
         lost = f"{name} is lossy, so this is not exactly the decoded picture"
         losses.append(Loss(LossKind.SAMPLES, lost, is_routine=True))

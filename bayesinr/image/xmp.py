@@ -74,4 +74,5 @@ def filtered(xmp: bytes, is_kept: Callable[[Property], bool]) -> bytes:
         remove()
     if len(removals) == len(found):
         return b""
-    return _PACKET.format(document.documentElement.toxml()).encode()
+    text = document.documentElement.toxml()
+    return (_PACKET.format(text) if b"<?xpacket" in xmp else text).encode()

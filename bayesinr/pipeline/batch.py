@@ -17,7 +17,8 @@ from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_rais
 from bayesinr.image.inputs import Array
 from bayesinr.image.picture import Picture
 from bayesinr.image.reading import area_of, child_setup, file_bytes
-from bayesinr.pipeline.encode import encode_together
+from bayesinr.pipeline.encode import Source, encode_together
+from bayesinr.pipeline.fallback import Original
 from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.runtime.blobs import Blob
@@ -26,7 +27,7 @@ from bayesinr.runtime.isolation import Isolated, Runner, directly
 from bayesinr.runtime.threads import available_cores
 from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Progress, Size, within
-from bayesinr.sources.opening import SourceFile, open_array, open_source
+from bayesinr.sources.opening import open_array, open_source
 
 R = TypeVar("R")
 _LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.
@@ -42,7 +43,7 @@ class Timed(NamedTuple, Generic[R]):
 class _Waiting(NamedTuple):
     """A source that is not read until its turn comes."""
 
-    read: Callable[[], Picture | SourceFile]
+    read: Callable[[], Source]
     pixels: int  # 0 if that is not known.
 
 
@@ -56,19 +57,20 @@ def reader_runner(is_batch: bool) -> Iterator[Runner]:
         isolated.close()
 
 
-def read_source(
-    given: Input, request: Request, max_pixels: int, run: Runner = directly
-) -> Picture | SourceFile:
+def read_source(given: Input, request: Request, max_pixels: int, run: Runner = directly) -> Source:
+    """Return an input as a picture to code, or as a file to give back."""
     if isinstance(given, Picture | BayesinrError):
         return or_raise(given)
-    if isinstance(given, Array):
-        with explaining_shortage():
-            return open_array(given, request.keeping, request.limits(max_pixels))
-    name, limits = given.name if isinstance(given, Path) else "", request.limits(max_pixels)
+    name = given.name if isinstance(given, Path) else ""
+    limits = request.limits(max_pixels)
     with explaining_shortage():
         if isinstance(given, Path):  # A child has neither our pipes nor, maybe, our folder.
             given = given.absolute() if os.path.isfile(given) else file_bytes(given, limits)
-        return run(open_source, given, name, request.keeping, limits)
+        if isinstance(given, Array):
+            source = open_array(given, request.keeping, limits)
+        else:
+            source = run(open_source, given, name, request.keeping, limits)
+    return Original(source, given, name, limits) if isinstance(source, Picture) else source
 
 
 def _pixels_of(given: Input, run: Runner) -> int:

@@ -14,6 +14,7 @@ from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.errors import explaining_shortage
 from bayesinr.image.cropping import alone, check_page, cropped, ranges_of
 from bayesinr.image.formats import npy
+from bayesinr.image.metadata import shareable
 from bayesinr.image.picture import Picture, joined
 from bayesinr.image.resizing import RESAMPLED, resized
 from bayesinr.image.writing import array_of, format_for, format_of, image_file
@@ -66,8 +67,28 @@ def decode(
 def draw(
     opened: Opened, threads: int | None = None, run: Runner = directly, how: Drawing | None = None
 ) -> Picture:
-    """As it was opened to be drawn, or else `how`. A region is cut out before it is resized."""
-    how, threads = how or opened.how, threads or available_cores()
+    """Return the picture as the file was opened to be drawn, or else as `how` says.
+
+    A lossless or bounded file holds all of its source's metadata. A region, a page or a thumbnail
+    of it is made to be passed on, so that gets only the metadata that a lossy file would keep.
+    """
+    how = how or opened.how
+    picture = draw_with_all_metadata(opened, threads, run, how)
+    return shareable(picture) if how.is_derived and holds_all_metadata(opened) else picture
+
+
+def holds_all_metadata(opened: Opened) -> bool:
+    """Return whether the file is of a kind that keeps private metadata without being asked to."""
+    container = opened.container
+    return bool(container.source) or all(part.exact for part in container.parts())
+
+
+def draw_with_all_metadata(
+    opened: Opened, threads: int | None = None, run: Runner = directly, how: Drawing | None = None
+) -> Picture:
+    """Return the picture with all that the file holds. A region is cut before it is resized."""
+    how = how or opened.how
+    threads = threads or available_cores()
     with explaining_shortage():
         if opened.container.source:
             picture = _resized(source_picture(opened, how, threads, run), how)
@@ -186,7 +207,7 @@ def draw_array(
         with explaining_shortage():
             volume, form = stored_array(opened, form, how, threads or available_cores())
             return form.array_of(volume), opened.losses
-    picture = draw(opened, threads)
+    picture = draw_with_all_metadata(opened, threads)
     return array_of(picture), [*picture.losses]
 
 
@@ -194,7 +215,7 @@ def usual_suffix(container: Container, how: Drawing) -> str:
     """Of a file that holds all that it decodes to."""
     form = container.form
     if source := container.source:
-        if (how.size is None and how.is_all) or not source.is_drawable:
+        if not how.is_derived or not source.is_drawable:
             return source.suffix
         needs_tiff = bool(source.pixels) or format_of(source.suffix) == "TIFF"
     else:
@@ -212,8 +233,7 @@ def restore(
     container, source, how = opened.container, opened.container.source, opened.how
     suffix = usual_suffix(container, how) if suffix is None else suffix
     own, threads = (container.width, container.height), threads or available_cores()
-    is_whole = how.is_all and (how.size is None or size_for(how.size, *own, how.max_pixels) == own)
-    if source and is_whole and _is_same_format(suffix, source.suffix):
+    if source and not how.is_derived and _is_same_format(suffix, source.suffix):
         with explaining_shortage():
             data = joined_file(opened, volumes_of(opened, threads), run)
         size = form.volume[1:3] if (form := container.form) and own == (1, 1) else container.size

@@ -1,6 +1,7 @@
 """The steps of `compress`: choose each part's codec, run it, and measure the file."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -12,16 +13,17 @@ from bayesinr.codecs.interface import Codec
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_shortage, or_raise
-from bayesinr.image.colour import in_srgb
+from bayesinr.image.colour import in_srgb, with_coding_curve
 from bayesinr.image.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
 from bayesinr.image.focus import misfit_of
-from bayesinr.image.metadata import metadata_lost
+from bayesinr.image.metadata import has_position, metadata_lost
 from bayesinr.image.picture import Picture
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.bounded import bounded_parts, might_fit_in_tiles
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
 from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.fallback import Original, metadata_losses, smaller_lossless
 from bayesinr.pipeline.jobs import lossless_job_within, lossy_jobs
 from bayesinr.pipeline.lossy import place_in
 from bayesinr.pipeline.request import Encoded, Request
@@ -38,7 +40,14 @@ _OVERRIDE_SHARE = 0.25
 _OVERRUN, _SPARE_BITS = 1.2, 32  # A posterior whose KL is past its bits by both is told of,
 _UNDERRUN = 1.15  # as is one that falls this far short of a budget of KL.
 
+_NO_LIMIT = 2**40  # In bytes.
+_POSITION_NOTE = (
+    "it holds a GPS position, since a lossless file keeps all metadata; "
+    "--strip-metadata leaves it out"
+)
+
 Outcome = Payload | TargetError
+Source = Picture | Original | SourceFile
 
 
 class _Draft(NamedTuple):
@@ -53,7 +62,7 @@ class _Draft(NamedTuple):
 
 
 def encode(
-    source: Picture | SourceFile,
+    source: Source,
     request: Request,
     machine: Machine,
     progress: Progress = no_progress,
@@ -62,7 +71,7 @@ def encode(
 
 
 def encode_together(
-    sources: list[Picture | SourceFile] | list[Picture],
+    sources: Sequence[Source],
     request: Request,
     machine: Machine,
     progress: Progress = no_progress,
@@ -72,7 +81,8 @@ def encode_together(
         encoder = _Encoder(request.after(request.reference), machine)
         count = len(sources)
         shares = [within(progress, n / count, (n + 1) / count) for n in range(count)]
-        drafts = [attempt(partial(encoder.start, *x)) for x in zip(sources, shares, strict=True)]
+        contents = [x.picture if isinstance(x, Original) else x for x in sources]
+        drafts = [attempt(partial(encoder.start, *x)) for x in zip(contents, shares, strict=True)]
         alone = [
             x.jobs if isinstance(x, _Draft) and not is_series(x.jobs, request) else []
             for x in drafts
@@ -84,10 +94,25 @@ def encode_together(
             else x
             for x, jobs, share in zip(drafts, alone, shares, strict=True)
         ]
-        return [
-            _noted(_noting_reference(x, request), request) if isinstance(x, Encoded) else x
-            for x in results
+        results = [
+            attempt(partial(encoder.no_larger_than_lossless, source, result))
+            for source, result in zip(sources, results, strict=True)
         ]
+        return [
+            _with_notes(result, content, request) if isinstance(result, Encoded) else result
+            for content, result in zip(contents, results, strict=True)
+        ]
+
+
+def _with_notes(encoded: Encoded, source: Picture | SourceFile, request: Request) -> Encoded:
+    """Return the result with a note for each thing about it that the request would not suggest."""
+    encoded = _noted(_noting_reference(encoded, request), request)
+    is_lossless_by_default = request.target.is_default and encoded.target.max_error is not None
+    if not is_lossless_by_default or request.keep != Keep.DEFAULT:
+        return encoded
+    if source.has_position if isinstance(source, SourceFile) else has_position(source):
+        return encoded._replace(notes=(*encoded.notes, _POSITION_NOTE))
+    return encoded
 
 
 def _noting_reference(made: Encoded, request: Request) -> Encoded:
@@ -159,12 +184,38 @@ class _Encoder:
             return _Draft(source, picture, target, [], filled, packed)
         if budget is not None and (fitting := self._lossless_within(picture, budget)):
             return _Draft(source, picture, target, [], fitting)
+        picture = with_coding_curve(picture)
         jobs = self._lossy_jobs(picture, target, _OVERRIDE_SHARE)
         if budget is not None and not affords_profiles(
             picture, [x.container for x in jobs], budget
         ):
             jobs = self._lossy_jobs(picture := in_srgb(picture), target, _OVERRIDE_SHARE)
         return _Draft(source, picture, target, jobs, [])
+
+    def no_larger_than_lossless(self, source: Source, lossy: Encoded | BayesinrError) -> Encoded:
+        """Return the lossy file, or a lossless one that is smaller or meets a missed target."""
+        request = self.request
+        if isinstance(source, SourceFile) or request.is_method_only:
+            return or_raise(lossy)
+        original = source if isinstance(source, Original) else Original(source)
+        target = request.target_for(original.picture.is_measurement)
+        budget = target.budget_bytes(sum(part.area for part in original.picture.parts()))
+        if target.max_error is not None:
+            return or_raise(lossy)
+        if isinstance(lossy, Encoded):
+            limit = len(lossy.data) - 1
+        elif isinstance(lossy, TargetError) and budget is not None:
+            limit = budget
+        else:
+            raise lossy
+        lossless = Request.of(None, Target(max_error=0), request.effort, Keep.ALL)
+        encode_lossless = partial(encode, request=lossless, machine=self.machine)
+        smaller = smaller_lossless(original, request.keep, limit, encode_lossless)
+        if not smaller:
+            return or_raise(lossy)
+        last = Point(FILE_STAGE, math.nan, 0, math.nan, smaller.psnr)
+        log = (last,) if request.is_logged else ()
+        return smaller._replace(target=target, uses_prior=False, notes=(), log=log)
 
     def _lossy_jobs(self, picture: Picture, target: Target, share: float) -> list[Job]:
         is_pure, is_logged = self.request.may_be_exact, self.request.is_logged
@@ -216,7 +267,7 @@ class _Encoder:
     def _part(self, picture: Picture, job: Job, outcome: Outcome) -> Part:
         if isinstance(outcome, TargetError):  # A PSNR that is out of reach is met without loss.
             if job.payload_budget is None and (
-                lossless := self._lossless(picture, job.picture, 2**40)
+                lossless := self._lossless(picture, job.picture, _NO_LIMIT)
             ):
                 return Part(lossless, [])
             raise outcome
@@ -267,12 +318,10 @@ class _Encoder:
         original, is_bounded = draft.original, draft.target.max_error is not None
         losses = [*draft.picture.losses]
         losses += [HIDDEN_COLOUR] * (not is_bounded and any(map(hides_picture, original.parts())))
-        left_out = metadata_lost(original, draft.picture)
         if self.request.keep == Keep.NONE:
-            return losses, left_out
-        keeps_all = is_bounded or self.request.keep == Keep.ALL
-        hint = "it is past the limits" if keeps_all else "--keep-metadata keeps it"
-        return losses + [x._replace(text=f"{x.text}; {hint}") for x in left_out], []
+            return losses, metadata_lost(original, draft.picture)
+        keep = Keep.ALL if is_bounded else self.request.keep
+        return losses + metadata_losses(original, draft.picture, keep), []
 
     def _measured(self, draft: _Draft, parts: list[Container], payloads: list[Payload]) -> Encoded:
         """Tiles and a lone lossy payload have been measured already. Any other file is decoded."""

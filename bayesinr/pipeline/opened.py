@@ -51,6 +51,11 @@ class Drawing(NamedTuple):
     def is_all(self) -> bool:
         return self.region is None and self.page is None
 
+    @property
+    def is_derived(self) -> bool:
+        """Whether a region, a page or a size was asked for."""
+        return not self.is_all or self.size is not None
+
     def fingerprint(self) -> bytes:
         return repr(self[: self._fields.index("max_pixels")]).encode()
 

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bayesinr.bitstream.container import NEEDS_TIFF, Colour, Container, Section
+from bayesinr.bitstream.container import NEEDS_TIFF, SRGB_CURVE, Colour, Container, Section
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, framed, varint, varints
 from bayesinr.bitstream.form import dtype_code, dtype_of, pack_form
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
 from bayesinr.codecs.loading import exact_coding
-from bayesinr.errors import LimitError, damaged
+from bayesinr.errors import FormatError, LimitError, damaged
 from bayesinr.image import calibration, ifd
 from bayesinr.image.formats.jpeg import SEGMENT_BYTES
 from bayesinr.image.formats.tiff_tags import IPTC
@@ -135,6 +135,8 @@ def header_of(picture: Picture, *, is_exact: bool = False) -> Container:
         Section.FORM: pack_form(picture.form) if picture.form else b"",
         Section.SCALE: _pack_scale(picture.scale, is_exact) if picture.scale else b"",
     }
+    if picture.has_curve and not is_exact:
+        sections[Section.CURVE] = SRGB_CURVE
     if picture.scale and is_exact:  # These are of the samples that stand in.
         sections |= {Section.RANGE: bytes(4), Section.NO_DATA: b""}
     neutral = Colour.GREY if channels == 1 else Colour.NEUTRAL
@@ -231,6 +233,8 @@ class SectionReader:
         for kind, length in _LENGTHS.items():
             if kind in sections and len(sections[kind]) != length:
                 raise damaged(f"its {kind.name.lower()} section has the wrong length")
+        if sections.get(Section.CURVE, SRGB_CURVE) != SRGB_CURVE:
+            raise FormatError("its curve is from a newer release; upgrade bayesinr to read it")
         used = resolution = no_data = None
         if Section.RANGE in sections:
             used = low, high = struct.unpack("<HH", sections[Section.RANGE])
@@ -255,6 +259,7 @@ class SectionReader:
         return Picture(
             pixels=np.broadcast_to(zero, (*container.size, channels)),
             used=used,
+            has_curve=Section.CURVE in sections,
             alpha=np.broadcast_to(zero, container.size) if container.has_alpha else None,
             no_data=no_data,
             scale=_scale_of(container),

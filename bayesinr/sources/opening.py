@@ -17,6 +17,7 @@ from bayesinr.image.formats import png as png_format
 from bayesinr.image.formats import tiff as tiff_format
 from bayesinr.image.formats.found import Limits, Undrawn
 from bayesinr.image.inputs import Array
+from bayesinr.image.metadata import has_position
 from bayesinr.image.picture import Picture
 from bayesinr.image.reading import (
     explained,
@@ -84,6 +85,7 @@ class SourceFile(NamedTuple):
     is_grey: bool
     is_measurement: bool
     split: Split
+    has_position: bool = False  # Whether its metadata gives a GPS position.
 
 
 def split_of(data: Blob, max_pixels: int) -> Split:
@@ -159,8 +161,9 @@ def _streamed_tiff(data: Blob, suffix: str, keeping: Keeping, max_pixels: int) -
             return None
         header = _header_of(first, suffix)._replace(pages=sum(own.counts) - 1, pixels=own.pixels)
         size = (page.imagewidth, page.imagelength)[:: -1 if found.turn > 4 else 1]
+        is_grey = first.pixels.shape[2] == 1
         return SourceFile(
-            None, header, (size[0], size[1]), first.pixels.shape[2] == 1, is_measurement, split
+            None, header, (size[0], size[1]), is_grey, is_measurement, split, has_position(first)
         )
 
 
@@ -207,15 +210,17 @@ def open_source(
         if not keeping.takes(is_measurement := error.is_measurement):
             raise ImageError(f"{error}; {_KEPT_WHOLE}") from error
         header, size, is_grey = SourceHeader(Packing.STORED, suffix), error.size, False
+        is_located = False
     else:
         if not keeping.takes(is_measurement := picture.is_measurement):
             return picture
         header, size = _header_of(picture, suffix), picture.pixels.shape[1::-1]
         is_grey = picture.pixels.shape[2] == 1
+        is_located = has_position(picture)
         del picture
     check_file_size(len(data), limits.max_pixels)
     split = split_of(data, limits.max_pixels)
-    return SourceFile(data, header, (size[0], size[1]), is_grey, is_measurement, split)
+    return SourceFile(data, header, (size[0], size[1]), is_grey, is_measurement, split, is_located)
 
 
 def layout_of(container: Container, content: bytes, max_pixels: int) -> Layout:

@@ -86,7 +86,12 @@ def _length(spans: list[Span]) -> int:
 
 
 def split_listed(own: Listing, max_pixels: int) -> Split | None:
-    """Pages that are alike share a volume, and the first main page's is the first."""
+    """Pages that are alike share a volume, and the first main page's is the first.
+
+    A file with a main page in a compression that is not undone, such as JPEG, is not split.
+    """
+    if any(page.compression not in (*Compression, _OLD_DEFLATE) for page in own.pages):
+        return None
     counts = {id(page): count for page, count in zip(own.pages, own.counts, strict=True)}
     rasters, holes, kinds = list[Raster](), list[Span](), dict[tuple, int]()
     others = [*directory_spans(own.data, own.style, [page.offset for page in own.every])]

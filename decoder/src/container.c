@@ -2,8 +2,10 @@
 
 #include "bytes.h"
 
-#define VERSION 3
-#define TILED (VERSION << 5 | 3)
+#define VERSION 4
+#define FIRST_TILED_VERSION 3
+#define TILED 3 /* In the colour's place among the flags. */
+#define SRGB_CURVE 1
 #define START_BYTES 5 /* The magic, the flags and the prior's id. */
 #define CHECKSUM_BYTES 4
 #define MOST_SIDE 65535
@@ -11,7 +13,11 @@
 
 enum { SRGB = 4, LEADING = 8, TRAILING = 16 };
 
-static bool is_tiled(Bytes file) { return file.size > START_BYTES && file.data[2] == TILED; }
+static bool is_tiled(Bytes file) {
+    if (file.size <= START_BYTES) return false;
+    int version = file.data[2] >> 5;
+    return file.data[2] % 32 == TILED && version >= FIRST_TILED_VERSION && version <= VERSION;
+}
 
 Bytes head_of(Bytes file) {
     uint64_t length = 0, at = START_BYTES;
@@ -70,6 +76,8 @@ static void read_sections(Work *work, Bytes *from, Part *part) {
         if (kind >= SECTIONS) newer(work);
         if (kind <= before || has(part, kind)) damaged(work, "its sections are out of order");
         part->sections[kind] = framed_of(work, from);
+        Bytes content = part->sections[kind];
+        if (kind == CURVE && (content.size != 1 || content.data[0] != SRGB_CURVE)) newer(work);
     }
 }
 

@@ -28,6 +28,7 @@ enum {
     FORM,
     SCALE,
     REFERENCE,
+    CURVE,
     SECTIONS
 };
 enum { RGB, GREY, NEUTRAL };

@@ -112,7 +112,9 @@ static void draw_part(Work *work, File *file, int number, const bayesinr_page *p
                      part->colour == RGB,
                      range ? (int)little(range, 2) : 0,
                      range ? (int)little(range + 2, 2) : 255,
-                     NULL};
+                     NULL,
+                     0};
+    if (has(part, CURVE)) canvas.linear_peak = range ? 65535 : 255;
     canvas.samples = TAKE(uint16_t, (int64_t)part->height * part->width * canvas.channels);
     draw_lossy(work, file, number, &canvas);
     void *start = mark(work);

@@ -223,7 +223,7 @@ def distortion_rise(
     rise = 0.0
     for window, part in parts_of(canvas):
         planes, old, new = (
-            planes_of(Picture(pixels=x[window], used=source.used))
+            planes_of(Picture(pixels=x[window], used=source.used, has_curve=source.has_curve))
             for x in (source.pixels, before, after)
         )
         squares = squared_error(new - planes, part) - squared_error(old - planes, part)

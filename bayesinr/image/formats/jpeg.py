@@ -12,7 +12,7 @@ from PIL import Image
 
 from bayesinr.image import exif, iptc
 from bayesinr.image.formats.found import Found, Limits, pictures_lost
-from bayesinr.image.picture import Home, Picture, Tag
+from bayesinr.image.picture import Home, Metadata, Picture, Tag
 from bayesinr.losses import Loss, LossKind, trailing, unread
 
 MAGIC = b"\xff\xd8\xff"
@@ -29,6 +29,9 @@ _JFIF, _APP1, _APP2, _APP3, _PICTURE_INFO, _PHOTOSHOP, _ADOBE = (
 )
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
 _MORE_XMP = b"http://ns.adobe.com/xmp/extension/\0"
+_PROFILE = b"ICC_PROFILE\0"
+_SQUARE_PIXELS = b"\0\0\1\0\1"  # JFIF's unit and densities, where there is no resolution.
+_METADATA_MARKER = re.compile(rb"\xff[\xe0-\xef\xfe]")
 _THERMAL = Loss(LossKind.UNKNOWN, "its thermal data is not kept")
 
 
@@ -81,7 +84,7 @@ class _Application:
             unit, *both = struct.unpack_from(">BHH", content, 7)
             info["dpi" if unit else "aspect"] = [x * (2.54 if unit == 2 else 1) for x in both]
             return True
-        if marker == _APP2 and content.startswith(b"ICC_PROFILE\0"):
+        if marker == _APP2 and content.startswith(_PROFILE):
             self.profile.append(content[12:])
             return True
         if marker == _ADOBE and content.startswith(b"Adobe"):
@@ -164,19 +167,62 @@ def comment_of(picture: Picture) -> bytes:
     return "\n".join(lines).replace("\0", " ").encode(errors="replace")
 
 
+def _carried_segments(metadata: Metadata) -> bytes:
+    """Return the segments of the IPTC fields, and of the JPEG tags that are carried unread."""
+    carried = [tag for tag in metadata.tags if tag.home == Home.JPEG]
+    resources = iptc.resource(iptc.RESOURCE, metadata.iptc) if metadata.iptc else b""
+    resources += b"".join(tag.data for tag in carried if tag.code == _PHOTOSHOP)
+    segments = [_segment(tag.code, tag.data) for tag in carried if tag.code != _PHOTOSHOP]
+    for start in range(0, len(resources), SEGMENT_BYTES):
+        piece = resources[start : start + SEGMENT_BYTES]
+        segments.append(_segment(_PHOTOSHOP, iptc.PHOTOSHOP + piece))
+    return b"".join(segments)
+
+
+def _metadata_segments(metadata: Metadata, turn: int) -> bytes:
+    """Return the segments of all this metadata, for samples stored in the orientation `turn`."""
+    stored_exif = exif.as_stored(metadata.exif, turn)
+    segments = []
+    if stored_exif:
+        segments.append(_segment(_APP1, exif.PREFIX + stored_exif))
+    if metadata.xmp:
+        segments.append(_segment(_APP1, _XMP + metadata.xmp))
+    segments.append(_carried_segments(metadata))
+    segments += [_segment(_COMMENT, comment.encode()) for _, comment in metadata.text]
+    return b"".join(segments)
+
+
+def with_metadata(data: bytes, picture: Picture) -> bytes:
+    """Return the file with its coded picture as it is, and with only `picture`'s metadata."""
+    *segments, (_, rest) = _segments(data)
+    scans, end, _ = rest.partition(_END)
+    if _METADATA_MARKER.search(scans):
+        raise ValueError("it has metadata between its scans")
+    application = _Application()
+    jfif = b""
+    coding = []
+    for marker, segment in segments:
+        content = segment[4:]
+        if marker >= _JFIF and not application.take(marker, content):
+            continue
+        if marker == _JFIF:
+            density = content[7:12] if picture.resolution else _SQUARE_PIXELS
+            no_thumbnail = bytes(2)
+            jfif = _segment(_JFIF, content[:7] + density + no_thumbnail)
+        else:
+            coding.append(segment)
+    turn = exif.orientation(application.info.get("exif", b"").removeprefix(exif.PREFIX))
+    metadata = _metadata_segments(picture.metadata, turn)
+    return b"".join([data[:2], jfif, metadata, *coding, scans, end])
+
+
 def write(picture: Picture, samples: np.ndarray) -> bytes:
     own, options = picture.metadata, dict[str, Any](quality=95, subsampling=0)
     if picture.resolution:
         *both, per_inch = picture.resolution
         options["dpi"] = [min(x * (1 if per_inch else 72 / min(both)), 65535) for x in both]
-    carried = [tag for tag in own.tags if tag.home == Home.JPEG]
-    resources = iptc.resource(iptc.RESOURCE, own.iptc) if own.iptc else b""
-    resources += b"".join(tag.data for tag in carried if tag.code == _PHOTOSHOP)
-    extra = [_segment(tag.code, tag.data) for tag in carried if tag.code != _PHOTOSHOP]
-    for start in range(0, len(resources), SEGMENT_BYTES):
-        extra.append(_segment(_PHOTOSHOP, iptc.PHOTOSHOP + resources[start:][:SEGMENT_BYTES]))
     tags = {"icc_profile": picture.profile, "exif": own.exif and exif.PREFIX + own.exif}
-    tags |= {"xmp": own.xmp, "comment": comment_of(picture), "extra": b"".join(extra)}
+    tags |= {"xmp": own.xmp, "comment": comment_of(picture), "extra": _carried_segments(own)}
     options |= {key: x for key, x in tags.items() if x}
     Image.fromarray(samples).save(file := io.BytesIO(), "JPEG", **options)
     return file.getvalue()

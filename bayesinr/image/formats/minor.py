@@ -8,10 +8,10 @@ from dataclasses import replace
 from PIL import Image
 
 from bayesinr.image import iptc
+from bayesinr.image.formats import webp
 from bayesinr.image.formats.found import Found, Undrawn, pictures_lost
 from bayesinr.losses import Loss, LossKind, trailing, unread
 
-_WEBP_CHUNKS = (b"VP8 ", b"VP8L", b"VP8X", b"ALPH", b"ICCP", b"EXIF", b"XMP ", b"ANIM", b"ANMF")
 _GIF_IMAGE, _GIF_EXTENSION, _GIF_CONTROL, _GIF_COMMENT = 0x2C, 0x21, 0xF9, 0xFE
 _GIF_LOOPS = (b"NETSCAPE", b"ANIMEXTS")
 _DDS_CUBE_OR_VOLUME = 0x200200
@@ -19,15 +19,6 @@ _PSD_COLOURS = {0: 1, 1: 1, 2: 1, 3: 3, 4: 4, 9: 3}  # By its mode.
 _PSD_INFO = {iptc.RESOURCE: "iptc", 1058: "exif", 1060: "xmp"}
 _PSD_PROFILE = 1039
 _TGA_FOOTER = b"TRUEVISION-XFILE.\0"
-
-
-def _webp(data: bytes) -> list[Loss]:
-    start, end, unknown = 12, 8 + int.from_bytes(data[4:8], "little"), []
-    while start + 8 <= min(end, len(data)):
-        name, length = struct.unpack_from("<4sI", data, start)
-        unknown += [name.decode("latin-1")] * (name not in _WEBP_CHUNKS)
-        start += 8 + length + length % 2
-    return unread("WebP chunks", unknown) + trailing(data[end:])
 
 
 def _gif(data: bytes) -> list[Loss]:
@@ -98,5 +89,5 @@ def _read_psd(image: Image.Image, data: bytes) -> Found:
     return replace(found, is_as_stored=False)
 
 
-_LOSSES = {"WEBP": _webp, "GIF": _gif, "ICO": _ico, "DDS": _dds, "TGA": _tga, "QOI": _qoi}
+_LOSSES = {"WEBP": webp.losses, "GIF": _gif, "ICO": _ico, "DDS": _dds, "TGA": _tga, "QOI": _qoi}
 READERS = {name: _reader(losses_of) for name, losses_of in _LOSSES.items()} | {"PSD": _read_psd}

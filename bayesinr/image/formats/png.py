@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bayesinr.image import calibration, iptc
+from bayesinr.image import calibration, exif, iptc
 from bayesinr.image.formats.found import Found, Limits, frames_lost, pictures_lost
-from bayesinr.image.picture import Home, Picture, Tag
+from bayesinr.image.picture import Home, Metadata, Picture, Tag
 from bayesinr.losses import Loss, LossKind, trailing, unread
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS
 
@@ -22,6 +22,8 @@ XMP_KEY = "XML:com.adobe.xmp"
 _METRES_AN_INCH = 0.0254
 _COLOUR_CHUNKS = (b"iCCP", b"gAMA", b"cHRM", b"cICP", b"sRGB")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+# These hold the picture and say how to show it. No metadata is among them.
+_PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
 _PALETTE = 3
 # These say how a file was laid out or quantised, and hold nothing of their own.
 _HINTS = (b"hIST", b"sPLT", b"iDOT")
@@ -200,27 +202,59 @@ def write(picture: Picture, samples: np.ndarray) -> bytes:
     else:
         Image.fromarray(samples).save(file := io.BytesIO(), "PNG", compress_type=zlib.Z_RLE)
         data = file.getvalue()
-    own = picture.metadata
     tags = [
         (b"cICP", picture.code_points),
         (b"iCCP", picture.profile and b"ICC Profile\0\0" + zlib.compress(picture.profile)),
         (b"sRGB", b"\0" * picture.srgb),
         (b"gAMA", picture.gamma),
         (b"cHRM", picture.primaries),
-        (b"eXIf", own.exif),
+        (b"eXIf", picture.metadata.exif),
+        *_carried(picture.calibration + picture.metadata.tags),
     ]
-    carried = (x for x in (*picture.calibration, *own.tags) if x.home == Home.PNG)
-    tags += [(x.code.to_bytes(4), x.data) for x in carried]
     if picture.resolution:
         *both, per_inch = picture.resolution
         is_whole = all(x % 1 == 0 for x in both)
         scale = 1 / _METRES_AN_INCH if per_inch else 1 if is_whole else 1e4 / min(both)
         counts = (min(max(round(x * scale), 1), 2**31 - 1) for x in both)
         tags.append((b"pHYs", struct.pack(">IIB", *counts, per_inch)))
-    texts = [(key, x.encode(errors="replace")) for key, x in (*own.text, *iptc.as_text(own.iptc))]
-    for key, value in texts + [(XMP_KEY, own.xmp)] * bool(own.xmp):
-        name, language, translated, *_ = key.encode("latin-1", "replace").split(b"\0") + [b""] * 2
-        fields = name[:79] or b"Comment", b"\0\0" + language, translated, value
-        tags.append((b"iTXt", b"\0".join(fields)))
+    tags += _texts(picture.metadata)
     written = (chunk(name, content) for name, content in tags if content)
     return b"".join([data[:HEADER_END], *written, data[HEADER_END:]])
+
+
+def _carried(tags: tuple[Tag, ...]) -> list[tuple[bytes, bytes]]:
+    """Return the name and the content of each tag that is a PNG chunk."""
+    return [(tag.code.to_bytes(4), tag.data) for tag in tags if tag.home == Home.PNG]
+
+
+def _texts(metadata: Metadata) -> list[tuple[bytes, bytes]]:
+    """Return the name and the content of a chunk for each text, IPTC field and XMP packet."""
+    pairs = (*metadata.text, *iptc.as_text(metadata.iptc))
+    texts = [(key, text.encode(errors="replace")) for key, text in pairs]
+    if metadata.xmp:
+        texts.append((XMP_KEY, metadata.xmp))
+    contents = []
+    for key, text in texts:
+        name, language, translated, *_ = key.encode("latin-1", "replace").split(b"\0") + [b""] * 2
+        contents.append(b"\0".join([name[:79] or b"Comment", b"\0\0" + language, translated, text]))
+    return [(b"iTXt", content) for content in contents]
+
+
+def with_metadata(data: bytes, picture: Picture) -> bytes:
+    """Return the file with its coded picture as it is, and with only `picture`'s metadata."""
+    kept_names = {*_PICTURE_CHUNKS, *_COLOUR_CHUNKS, *calibration.CHUNKS}
+    kept_names.update(name for name, _ in _carried(picture.metadata.tags))
+    if picture.resolution:
+        kept_names.add(b"pHYs")
+    ancillary = _Ancillary(depth=data[24], colour_type=data[25])
+    kept = []
+    for name, whole in chunks(data):
+        if name in kept_names:
+            kept.append(whole)
+        else:
+            ancillary.take(name, whole)
+    turn = exif.orientation(ancillary.info.get("exif", b"").removeprefix(exif.PREFIX))
+    metadata = [(b"eXIf", exif.as_stored(picture.metadata.exif, turn)), *_texts(picture.metadata)]
+    written = [chunk(name, content) for name, content in metadata if content]
+    header, *others = kept
+    return b"".join([MAGIC, header, *written, *others])

@@ -17,9 +17,9 @@ from bayesinr.settings import MAX_METADATA_BYTES, MAX_PARTS, check_parts, scaled
 
 XMP, IPTC, PROFILE, SUB_PAGES = 700, 33723, 34675, 330
 _LOCATORS = (273, 279, 324, 325, 288, 289)
-_STORAGE = {254, 255, 256, 257, 258, 259, 262, 263, 266, 274, 277, 278, 284, 292, 293, 297, 317}
-_STORAGE |= {320, 322, 323, 326, 327, 328, 330, 332, 338, 339, 347, 32997, 32998, 50674}
-_STORAGE |= {*range(512, 522), *range(529, 533)}
+STORAGE = {254, 255, 256, 257, 258, 259, 262, 263, 266, 274, 277, 278, 284, 292, 293, 297, 317}
+STORAGE |= {320, 322, 323, 326, 327, 328, 330, 332, 338, 339, 347, 32997, 32998, 50674}
+STORAGE |= {*range(512, 522), *range(529, 533)}
 _VENDORS = {33628: "MetaMorph", 33629: "MetaMorph", 33630: "MetaMorph", 33631: "MetaMorph"}
 _VENDORS |= {34412: "Zeiss LSM"}
 _LAYERS = 37724
@@ -98,12 +98,17 @@ def _take_description(tags: PageTags, directory: Directory, is_stack: bool) -> N
     del directory[calibration.DESCRIPTION]
 
 
+def _is_aperio(tiff: Any) -> bool:
+    """Return whether it is Aperio's, in tiles or in strips. tifffile's `is_svs` asks for tiles."""
+    return bool(tiff.pages.first.description.startswith("Aperio"))
+
+
 def _vendor_pixel_size(tiff: Any) -> tuple[float, ...] | None:
     """In microns."""
     with suppress(Exception):  # A vendor's tags may hold anything.
         if tiff.is_lsm:
             return tuple(1e6 * tiff.lsm_metadata[f"VoxelSize{axis}"] for axis in "XY")
-        if tiff.is_svs and (found := re.search(r"MPP = ([\d.]+)", tiff.pages[0].description)):
+        if _is_aperio(tiff) and (found := re.search(r"MPP = ([\d.]+)", tiff.pages[0].description)):
             return (float(found[1]),) * 2
         if tiff.is_fei:
             return tuple(1e6 * tiff.fei_metadata["Scan"][f"Pixel{x}"] for x in ("Width", "Height"))
@@ -119,7 +124,7 @@ def _vendor_pixel_size(tiff: Any) -> tuple[float, ...] | None:
 
 def _take_resolution(tags: PageTags, directory: Directory, page: Any, is_measured: bool) -> None:
     tiff = page.parent
-    is_instruments = tiff.is_lsm or tiff.is_stk or tiff.is_svs or tiff.is_fei or tiff.is_sem
+    is_instruments = tiff.is_lsm or tiff.is_stk or _is_aperio(tiff) or tiff.is_fei or tiff.is_sem
     tags.is_scientific |= is_instruments
     is_full_size = is_instruments and page.shape == tiff.pages.first.shape
     own = {
@@ -166,9 +171,9 @@ def tags_of(data: Blob, style: Style, page: Any, is_stack: bool, is_measured: bo
             tags.losses.append(Loss(LossKind.CALIBRATION, lost))
         elif code == _LAYERS:
             tags.losses.append(Loss(LossKind.LAYERS, "its layers are flattened"))
-        elif code not in _STORAGE and entry.type in _OFFSET_TYPES:
+        elif code not in STORAGE and entry.type in _OFFSET_TYPES:
             unknown.append(code)
-        elif code not in _STORAGE:
+        elif code not in STORAGE:
             tags.others[code] = entry
     tags.losses += unread("TIFF tags", unknown)
     return tags
