@@ -60,9 +60,9 @@ def test_graphics_are_copied_but_only_by_the_default_prior(cli):
             np.testing.assert_equal(bayesinr.decompress_array(data), pixels)
             assert len(data) <= webp_bytes(pixels) + 16
     assert "lossless" in cli("compress", save("a.png", stripes), "--effort", "fast").out
-    assert min(len(quick(stripes, prior="bayes")), len(by_method(stripes))) > 10 * webp_bytes(
-        stripes
-    )
+    assert min(
+        len(quick(stripes, prior="bayes", quality=60)), len(by_method(stripes))
+    ) > 10 * webp_bytes(stripes)
 
 
 def test_a_photo_is_not_even_tried(monkeypatch):

@@ -125,7 +125,15 @@ def test_a_channel_is_predicted_from_its_own_moment_before():
 @pytest.mark.parametrize(("error", "most_bytes"), [(0, 111_800), (4, 28_260)])
 def test_the_network_gets_no_worse(error, most_bytes):
     """The sizes when the prior was shipped. JPEG XL takes 121,680 bytes without loss."""
-    assert size_of(photo(300, 300, 0, 100), bound=Bound(error)) <= most_bytes
+    codes = photo(300, 300, 0, 100)[None].astype(np.int32)
+    layers = [LEARNED.prior().tensors[name] for name in LAYERS]
+    coder = RangeCoder()
+    learned.code_planes(coder, codes, Stack(255, error, is_colour=True), layers)
+    assert len(coder.written()) <= most_bytes
+
+
+def test_keeping_a_photos_black_and_white_under_a_bound_costs_little():
+    assert size_of(photo(300, 300, 0, 100), bound=Bound(4)) <= 1.03 * 28_260
 
 
 def test_the_coder_spends_what_torch_says_until_it_learns_and_then_less(monkeypatch):

@@ -20,6 +20,7 @@ from bayesinr.codecs.exact.shuffled import listed, take_list
 from bayesinr.errors import damaged
 
 _REPEATING_SHARE = 0.25
+_RAGGED_SHARE = 0.2
 _MOST_GUARDED_LEVELS = 2**17  # A table costs about a byte for each 250 levels.
 _EXCEPTION_RUN_BYTES = 2  # About what it costs to enter a run of exceptions and to leave it.
 _EXCEPTIONS = 4  # A flag beside the mapping. The shift is above it.
@@ -184,13 +185,23 @@ def _repeats(samples: np.ndarray, error: float) -> bool:
     return bool(np.count_nonzero(after_edges == 0) > _REPEATING_SHARE * len(after_edges))
 
 
+def _has_ragged_extremes(samples: np.ndarray) -> bool:
+    """Return whether the rows often enter and leave an extreme, as clipped noise does.
+
+    Saying where that happens is then most of the cost, which is less on a fixed grid.
+    """
+    is_extreme = (samples == samples.min()) | (samples == samples.max())
+    changes = np.count_nonzero(is_extreme[:, :, 1:] != is_extreme[:, :, :-1])
+    return bool(changes > _RAGGED_SHARE * samples.size)
+
+
 def _quantised(
     samples: np.ndarray, usual: np.ndarray, grid: Grid, bound: Bound
 ) -> tuple[np.ndarray, _Numbers]:
     """Return the samples as the exceptions will list them, and the numbers of the `usual` ones."""
     # Moving each sample towards its prediction gives smaller files than a fixed grid does.
     needs_grid = samples.dtype.kind == "f" or bound.keys or bound.is_stable or not usual.all()
-    if not needs_grid and not _repeats(samples, bound.error):
+    if not needs_grid and not _repeats(samples, bound.error) and not _has_ragged_extremes(samples):
         guarded = _as_guarded(samples.ravel(), bound)
         if guarded:
             return samples, guarded

@@ -106,10 +106,11 @@ class Found:
     def of_array(cls, samples: np.ndarray, top: int | None = None) -> "Found":
         """Grey or RGB, and then any alpha. They are widened from `top`."""
         samples = np.atleast_3d(samples if top is None else widened(samples, top))
-        is_rescaled = top not in (None, 255, 65535)
+        # Single bits are widened too, but they have no values to lose.
+        found = cls(samples, is_as_stored=top != 1, is_rescaled=top not in (None, 1, 255, 65535))
         if samples.shape[2] % 2:
-            return cls(samples, is_rescaled=is_rescaled)
-        return cls(samples[..., :-1], samples[..., -1], is_rescaled=is_rescaled)
+            return found
+        return replace(found, pixels=samples[..., :-1], alpha=samples[..., -1])
 
     @classmethod
     def of_image(cls, image: Image.Image) -> "Found":
