@@ -12,7 +12,7 @@ import numpy as np
 from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
 from bayesinr.image.writing import array_of
-from bayesinr.pipeline.decode import draw
+from bayesinr.pipeline.decode import draw_with_all_metadata
 from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.restoring import stored_form
@@ -71,7 +71,8 @@ class LazyArray:
         return LazyArray, self._given
 
     def _drawn(self, **part: Any) -> np.ndarray:
-        samples = array_of(draw(self._opened, how=self._opened.how._replace(**part)))
+        how = self._opened.how._replace(**part)
+        samples = array_of(draw_with_all_metadata(self._opened, how=how))
         if isinstance(samples, list):
             raise ImageError("its pages differ in shape or type; decompress_array gives each")
         return samples

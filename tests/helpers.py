@@ -8,6 +8,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import skimage.data
 import torch
@@ -16,6 +17,7 @@ from PIL import Image
 import bayesinr
 from bayesinr.image import reading
 from bayesinr.image.formats.found import Limits
+from bayesinr.image.formats.png import HEADER_END, chunk
 from bayesinr.image.inputs import any_picture
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
@@ -25,6 +27,7 @@ from bayesinr.settings import Effort, Target
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "pinned"
 CPU = torch.device("cpu")
+LINEAR_GAMMA = (b"gAMA", struct.pack(">I", 100_000))
 
 QUICK_SIREN = """
 kind = "siren"
@@ -114,6 +117,12 @@ def by_method(pixels, prior="photo", effort="fast", **target):
     """As `eval` compresses: never as an exact copy."""
     request = Request.for_measuring(bayesinr.load_prior(prior), Target(**target), Effort(effort))
     return encode(any_picture(pixels, 10**9), request, Machine("cpu")).data
+
+
+def png_with(samples, *chunks):
+    """Return a PNG of any depth with these further chunks, each a name and a content."""
+    data = bytes(imagecodecs.png_encode(samples))
+    return data[:HEADER_END] + b"".join(chunk(*x) for x in chunks) + data[HEADER_END:]
 
 
 def picture_in(data):

@@ -17,9 +17,21 @@ import tifffile
 from conformance import FILES, LEFT_OUT, assert_conforms, samples_of
 from conftest import Ran
 from filelock import FileLock
-from helpers import PINNED, ROOT, by_method, deep, film, photo, png, quick, save, swapped_profile
+from helpers import (
+    LINEAR_GAMMA,
+    PINNED,
+    ROOT,
+    by_method,
+    deep,
+    film,
+    photo,
+    png,
+    png_with,
+    quick,
+    save,
+    swapped_profile,
+)
 from PIL import Image, PngImagePlugin
-from test_light import LINEAR_GAMMA, png_with
 
 import bayesinr
 from bayesinr.bitstream.container import Colour, Container, Exact, Section, pack, unpack

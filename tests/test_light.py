@@ -9,16 +9,13 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from helpers import photo, picture_in, psnr, quick
+from helpers import LINEAR_GAMMA, photo, picture_in, png_with, psnr, quick
 from PIL import Image, ImageCms
 
 import bayesinr
 from bayesinr.bitstream.container import version_of
-from bayesinr.image.formats.png import HEADER_END, chunk
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
-
-LINEAR_GAMMA = (b"gAMA", struct.pack(">I", 100_000))
 
 
 def to_light(signal):
@@ -36,11 +33,6 @@ def scene():
 
 def linear_samples(dtype=np.uint16):
     return np.rint(to_light(scene()) * np.iinfo(dtype).max).astype(dtype)
-
-
-def png_with(samples, *chunks):
-    data = bytes(imagecodecs.png_encode(samples))
-    return data[:HEADER_END] + b"".join(chunk(*x) for x in chunks) + data[HEADER_END:]
 
 
 def linear_profile():
