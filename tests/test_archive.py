@@ -19,7 +19,7 @@ import bayesinr
 from bayesinr.archive.finding import find_images
 from bayesinr.archive.manifest import MANIFEST
 from bayesinr.cli import app
-from bayesinr.codecs.photo import level
+from bayesinr.codecs.photo import context_model
 from bayesinr.pipeline import batch
 from bayesinr.runtime.files import _partial_stem
 
@@ -300,9 +300,11 @@ def test_a_fit_that_diverges_fails_and_a_flipped_bit_is_found(cli):
 
 
 def test_a_thumbnail_stops_at_a_coarse_level(monkeypatch):
-    pixels, seen, enter = photo(300, 411, 0, 0), [], level.Level.enter
+    pixels, seen, enter = photo(300, 411, 0, 0), [], context_model.enter_level
     data = quick(pixels)
-    monkeypatch.setattr(level.Level, "enter", lambda x, y: (seen.append(x.index), enter(x, y)))
+    monkeypatch.setattr(
+        context_model, "enter_level", lambda x, y: (seen.append(x.index), enter(x, y))
+    )
     with pytest.warns(bayesinr.LossWarning, match="resampled"):
         small = bayesinr.decompress(data, size=40)
     right = Image.fromarray(pixels).resize((40, 29), Image.Resampling.LANCZOS)

@@ -113,9 +113,9 @@ def test_tiles_change_no_pixel(monkeypatch):
     search = TrellisSearch(pyramid, canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
     level, drawn = run_context_model(networks, canvas, search, Threads()), np.zeros((2, 59, 91, 57))
     for features, side in zip(drawn, (1000, 5), strict=True):
-        monkeypatch.setattr(synthesis, "TILE_PLACES", side)
+        monkeypatch.setattr(synthesis, "TILE_POSITIONS", side)
         for tile in (synthesis.Tile(level, window) for window in synthesis.tile_windows(level)):
-            for rows, base, _, own in tile.pieces():
+            for rows, base, _, own in tile.strips():
                 own = own.reshape(-1, *base.shape[1:])[..., : tile.size[1]]
                 features[:, *tile.pixels][:, rows] = own
     assert len(synthesis.tile_windows(level)) > 50

@@ -32,7 +32,7 @@ from bayesinr.codecs.photo.rate_distortion import measure_rate_distortion
 from bayesinr.codecs.photo.reference import reference_of
 from bayesinr.codecs.photo.refine import unseen_gradient
 from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
-from bayesinr.codecs.photo.synthesis import Tile, finish, tile_windows
+from bayesinr.codecs.photo.synthesis import Tile, tile_windows
 from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
 from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.image.picture import Picture
@@ -150,7 +150,7 @@ def test_the_two_walks_agree(arguments):
         < 0.03
     )
     for tile in (Tile(level, window) for window in tile_windows(level)):
-        drawn = np.concatenate([finish(x, siren) for x in tile.pieces()], 1)[..., : tile.size[1]]
+        drawn = tile.reconstruct(siren) / level.canvas.step
         assert rms(drawn.transpose(1, 2, 0) - picture[tile.pixels].detach().numpy()) < 0.02
 
 

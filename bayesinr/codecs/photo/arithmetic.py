@@ -1,8 +1,12 @@
-"""The context model's integers, which give the same bits on every machine.
+"""The context model's fixed-point arithmetic, which gives the same bits on every machine.
 
-An activation is an integer of at most `LIMIT`, standing for itself over `UNIT`. Each row of weights
-is integers times one power of two, small enough that its sum of absolute products stays below
-2**24. So a sum fits an int32, and float32 holds it exactly.
+One wrong probability would ruin the rest of a file, so all that steers the range coder is exact.
+
+- An *activation* is an integer of at most `LIMIT`, which stands for itself over `UNIT`.
+- A wavelet *coefficient* is counted in quantiser steps, and is a multiple of `1 / GRID`.
+- Each row of weights is integers times one power of two, small enough that its sum of absolute
+  products stays below 2**24. So a sum fits an int32, and float32 holds it exactly.
+- Logarithms and exponentials are tables.
 """
 
 import numpy as np
@@ -11,76 +15,103 @@ from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT, Dense
 
 UNIT = 128
-GRID = 32  # Coefficients are multiples of 1/GRID.
-LARGEST_COEFFICIENT = 2.0**24
+GRID = 32
+LARGEST_COEFFICIENT = 2.0**24  # A damaged file's values are clamped to this, and so stay finite.
+# A distribution's scale, in steps, is this floor plus the exponential of a clamped log scale.
 SMALLEST_SCALE = 0.5
 LOG_SCALE_RANGE = (-4, 12)
-_FINEST_POWER = 16
+_SCALE_GRID = 64  # A scale is a multiple of one over this.
+_FINEST_POWER = 16  # A weight has at most this many binary places.
+_EXACT_SUMS = 2**24  # float32 holds every integer below this.
 
 
 def unrounded_tables() -> dict[str, np.ndarray]:
-    """No entry is near a tie (a test checks), so every maths library rounds them alike."""
+    """Return the entries of `SQUASHED` and `SCALES`, as they are before rounding to integers.
+
+    No entry is near a tie (a test checks), so every maths library rounds them alike.
+    """
     log_scales = (np.arange(2 * LIMIT + 1) - LIMIT) / UNIT
     return {
         "squash": UNIT * np.log1p(np.arange(2**16) / GRID),
-        "scale": 64 * (SMALLEST_SCALE + np.exp(log_scales.clip(*LOG_SCALE_RANGE))),
+        "scale": _SCALE_GRID * (SMALLEST_SCALE + np.exp(log_scales.clip(*LOG_SCALE_RANGE))),
     }
 
 
-_WHOLE = {name: np.rint(table) for name, table in unrounded_tables().items()}
-SQUASHED = _WHOLE["squash"].astype(np.int16)  # By a coefficient's size, times GRID.
-SCALES = _WHOLE["scale"] / 64  # By an activation, plus LIMIT.
+_ROUNDED = {name: np.rint(table) for name, table in unrounded_tables().items()}
+SQUASHED = _ROUNDED["squash"].astype(np.int16)  # Indexed by a coefficient's size times GRID.
+SCALES = _ROUNDED["scale"] / _SCALE_GRID  # Indexed by a log scale's activation plus LIMIT.
 
 
 def activation(x: np.ndarray) -> np.ndarray:
+    """Return `x` rounded to whole numbers and clamped to an activation's range, in its own type."""
     return np.rint(x).clip(-LIMIT, LIMIT)
 
 
-def squash(x: np.ndarray) -> np.ndarray:
-    """A coefficient as an activation: sign(x) log(1 + |x|)."""
-    size = SQUASHED.take(np.minimum(np.abs(x) * GRID, len(SQUASHED) - 1).astype(np.intp))
-    return np.copysign(size, x)
+def squash(coefficients: np.ndarray) -> np.ndarray:
+    """Return the activation that a network reads for each coefficient: sign(x) log(1 + |x|)."""
+    indices = np.minimum(np.abs(coefficients) * GRID, len(SQUASHED) - 1).astype(np.intp)
+    return np.copysign(SQUASHED.take(indices), coefficients)
 
 
-def round_to_grid(x: np.ndarray) -> None:
-    x *= GRID
-    np.rint(x, out=x)
-    x *= 1 / GRID
+def round_to_grid(coefficients: np.ndarray) -> None:
+    """Round coefficients to multiples of `1 / GRID`, in place."""
+    coefficients *= GRID
+    np.rint(coefficients, out=coefficients)
+    coefficients *= 1 / GRID
 
 
-def snap_to_grid(x: np.ndarray) -> None:
-    round_to_grid(x)
-    x.clip(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT, out=x)
-
-
-@part
-def _round_row(row: np.ndarray, bias: float, factor: float, whole: np.ndarray) -> bool:
-    """Gives whether its sums are exact."""
-    total, largest = abs(np.rint(bias * factor)), 0.0
-    for column in range(len(row)):
-        whole[column] = np.rint(row[column] * factor)
-        total, largest = total + LIMIT * abs(whole[column]), max(largest, abs(whole[column]))
-    return bool(total < 2**24 and largest <= LIMIT)
-
-
-@kernel
-def _round_rows(weight: np.ndarray, bias: np.ndarray, whole: np.ndarray, scale: np.ndarray) -> None:
-    """A row that never fits becomes zeros, as does its scale."""
-    for row in range(len(weight)):
-        factor, largest = 2.0**_FINEST_POWER, 0.0
-        for column in range(weight.shape[1]):
-            largest = max(largest, abs(weight[row, column]))
-        while factor >= 1 and largest * factor > 2 * LIMIT:
-            factor /= 2
-        while factor >= 1 and not _round_row(weight[row], bias[row], factor, whole[row]):
-            factor /= 2
-        scale[row] = 1 / factor if factor >= 1 else 0
-        for column in range(0 if factor >= 1 else weight.shape[1]):
-            whole[row, column] = 0
+def snap_to_grid(coefficients: np.ndarray) -> None:
+    """Round coefficients to multiples of `1 / GRID` and clamp them to their range, in place."""
+    round_to_grid(coefficients)
+    coefficients.clip(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT, out=coefficients)
 
 
 def quantise_rows(weight: np.ndarray, bias: np.ndarray) -> Dense:
-    """Round each row as finely as exact sums allow. `bias` is (rows, 1), in activation units."""
-    weight, bias = (np.ascontiguousarray(x, np.float64) for x in (weight, bias[:, 0]))
-    _round_rows(weight, bias, whole := np.empty_like(weight), scale := np.empty_like(bias))
-    return Dense(whole, np.rint(bias / np.where(scale, scale, np.inf)) * scale, scale)
+    """Return a layer in which each row is rounded as finely as exact sums allow.
+
+    `weight` is (outputs, inputs). `bias` is (outputs, 1), and is already multiplied by `UNIT`.
+    """
+    weight = np.ascontiguousarray(weight, np.float64)
+    bias = np.ascontiguousarray(bias[:, 0], np.float64)
+    integers = np.empty_like(weight)
+    scales = np.empty_like(bias)
+    _round_rows(weight, bias, integers, scales)
+    rounded_bias = np.rint(bias / np.where(scales, scales, np.inf)) * scales
+    return Dense(integers, rounded_bias, scales)
+
+
+@part
+def _round_row(row: np.ndarray, bias: float, factor: float, integers: np.ndarray) -> bool:
+    """Fill `integers` with `row * factor`, rounded, and return whether its sums will be exact."""
+    largest_sum = abs(np.rint(bias * factor))
+    largest_weight = 0.0
+    for column in range(len(row)):
+        integers[column] = np.rint(row[column] * factor)
+        largest_sum += LIMIT * abs(integers[column])
+        largest_weight = max(largest_weight, abs(integers[column]))
+    return bool(largest_sum < _EXACT_SUMS and largest_weight <= LIMIT)
+
+
+@kernel
+def _round_rows(
+    weight: np.ndarray, bias: np.ndarray, integers: np.ndarray, scales: np.ndarray
+) -> None:
+    """Write each row of `weight` as `integers` times the smallest power of two that fits.
+
+    The powers go into `scales`. A row that never fits becomes zeros, as does its scale.
+    """
+    for row in range(len(weight)):
+        largest = 0.0
+        for column in range(weight.shape[1]):
+            largest = max(largest, abs(weight[row, column]))
+        factor = 2.0**_FINEST_POWER
+        while factor >= 1 and largest * factor > 2 * LIMIT:  # These cannot fit, and need no trial.
+            factor /= 2
+        while factor >= 1 and not _round_row(weight[row], bias[row], factor, integers[row]):
+            factor /= 2
+        if factor >= 1:
+            scales[row] = 1 / factor
+        else:
+            scales[row] = 0
+            for column in range(weight.shape[1]):
+                integers[row, column] = 0

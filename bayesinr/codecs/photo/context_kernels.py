@@ -1,4 +1,17 @@
-"""What is done at each site, between its networks. `planes` is all of a level's, end to end."""
+"""The compiled steps between the context model's networks: their features, and the predicted means.
+
+Each kernel loops over some *positions* of a level's padded grid, and fills row `i` of its last
+argument for `positions[i]`. All of it is exact. These arguments recur:
+
+- `planes` is all the planes of a level end to end, (planes * positions, 3 colours), in steps.
+- `tap_offsets` lead from a position to its *taps* in `planes`: the known values that predict it.
+- `head` is a network's int16 outputs. An *activation* like these stands for itself over `UNIT`.
+- `squashed` and `scales` are the tables `SQUASHED` and `SCALES` of `arithmetic`.
+
+Indices are cast to unsigned integers, which spares numba's check for a negative one.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,165 +25,242 @@ from bayesinr.codecs.photo.layout import (
     WEIGHTS,
     Entry,
 )
+from bayesinr.codecs.photo.runs import CodedRun
 from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE
 from bayesinr.entropy.symbols import COLOUR_STRIDE, LOG_SCALE
 from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT
 
-_, _CHROMA, _BENDS, _TOGETHER, _LOW, _COARSENESS, _ODD_ROW, _STEP_MAP = (x.at.start for x in Entry)
-(_FINEST, _COARSEST), _PER_SHIFT = STEP_FEATURE_RANGE, UNIT / SHIFTS_PER_OCTAVE
+# Where each group of entry features starts, as plain numbers that a kernel can read.
+_CHROMA = Entry.CHROMA.at.start
+_BENDS = Entry.BENDS.at.start
+_TOGETHER = Entry.TOGETHER.at.start
+_LOW = Entry.LOW.at.start
+_COARSENESS = Entry.COARSENESS.at.start
+_ODD_ROW = Entry.ODD_ROW.at.start
+_STEP_MAP = Entry.STEP_MAP.at.start
+_FINEST_STEP, _COARSEST_STEP = STEP_FEATURE_RANGE
+_ACTIVATION_PER_SHIFT = UNIT / SHIFTS_PER_OCTAVE  # So that a network reads an octave as 1.
+# The low band's four differences: first and second, along the rows and along the columns.
+_SLOPE_X, _BEND_X, _SLOPE_Y, _BEND_Y = range(4)
+
+
+class EntryInputs(NamedTuple):
+    """What the features that start a level's state are made from.
+
+    A *shift* is the logarithm of a local quantiser step over the file's, in 32nds of an octave.
+    """
+
+    differences: np.ndarray  # (positions, 4, 3): the low band's, as activations.
+    window_offsets: np.ndarray  # From a position to each one of the 3x3 around it.
+    low_band: np.ndarray  # (positions, 3), in steps.
+    colour_scale: np.float32  # The low band times this is an activation.
+    shifts: np.ndarray  # (positions, 1): those of the step map's cells.
+    luma_step_index: int  # The file's step index, with this level's weight for luma.
+    # Luma's shift less the coarser level's, the same for chroma, and chroma's less luma's.
+    shift_differences: np.ndarray
+
+
+class ComparedPlanes(NamedTuple):
+    """A level's planes, beside those of the earlier picture that it is predicted from."""
+
+    current: np.ndarray  # (planes * positions, 3)
+    reference: np.ndarray  # (planes * positions, 3)
+    reference_band: np.ndarray  # (positions, 3): the reference's band that is being coded.
 
 
 @part
 def _clamp(x: float, limit: float) -> float:
-    return -limit if x < -limit else limit if x > limit else x
+    """Return the number from `-limit` to `limit` that is nearest to `x`."""
+    if x < -limit:
+        return -limit
+    return limit if x > limit else x
 
 
 @part
-def _grid(x: float) -> np.float32:
+def _snapped(x: float) -> np.float32:
+    """Return the nearest valid coefficient: a multiple of `1 / GRID`, within the range."""
     return np.float32(_clamp(np.rint(x * GRID) * (1 / GRID), LARGEST_COEFFICIENT))
 
 
 @part
+def _activation(x: float | np.float32) -> float:
+    """Return the nearest valid activation: a whole number of at most `LIMIT`."""
+    return _clamp(np.float64(np.rint(x)), float(LIMIT))
+
+
+@part
 def squash_one(x: float | np.float32, squashed: np.ndarray) -> int:
+    """Return the activation that a network reads for a coefficient: sign(x) log(1 + |x|)."""
     size = squashed[np.uint32(_clamp(abs(np.float64(x)) * GRID, len(squashed) - 1.0))]
     return -size if x < 0 else size
 
 
-@part
-def _activation(x: float | np.float32) -> float:
-    return _clamp(np.float64(np.rint(x)), float(LIMIT))
-
-
 @kernel
 def entry_features(
-    described: np.ndarray,
-    window: np.ndarray,
-    low: np.ndarray,
-    to_colour: np.float32,
-    shifts: np.ndarray,
-    told: np.ndarray,
-    places: np.ndarray,
-    rows: np.ndarray,
-    out: np.ndarray,
+    inputs: EntryInputs, positions: np.ndarray, rows: np.ndarray, out: np.ndarray
 ) -> None:
-    """As `Entry` lists them. `told` is luma's step index, and three differences of weights."""
-    for site in range(len(places)):
-        place = np.uint64(places[site])
-        for near in range(len(window)):
-            other = np.uint64(places[site] + window[near])
+    """Fill `out` with the features that `Entry` lists. `rows` has the grid row of each position."""
+    differences = inputs.differences
+    for i in range(len(positions)):
+        position = np.uint64(positions[i])
+        for near in range(len(inputs.window_offsets)):
+            neighbour = np.uint64(positions[i] + inputs.window_offsets[near])
             for kind in range(4):
-                out[site, 4 * near + kind] = described[other, kind, 0]
+                out[i, 4 * near + kind] = differences[neighbour, kind, 0]
         for colour in range(3):
-            out[site, _BENDS + colour] = abs(described[place, 1, colour])
-            out[site, _BENDS + 3 + colour] = abs(described[place, 3, colour])
-            out[site, _LOW + colour] = _activation(low[place, colour] * to_colour)
-            out[site, _STEP_MAP + 1 + colour] = _activation(told[1 + colour] * _PER_SHIFT)
+            out[i, _BENDS + colour] = abs(differences[position, _BEND_X, colour])
+            out[i, _BENDS + 3 + colour] = abs(differences[position, _BEND_Y, colour])
+            out[i, _LOW + colour] = _activation(
+                inputs.low_band[position, colour] * inputs.colour_scale
+            )
+        for number in range(3):
+            octaves = inputs.shift_differences[number] * _ACTIVATION_PER_SHIFT
+            out[i, _STEP_MAP + 1 + number] = _activation(octaves)
         for chroma in range(2):
+            colour = 1 + chroma
             for kind in range(4):
-                out[site, _CHROMA + 2 * kind + chroma] = described[place, kind, 1 + chroma]
-            across = described[place, 0, 0] * described[place, 0, 1 + chroma]
-            down = described[place, 2, 0] * described[place, 2, 1 + chroma]
-            out[site, _TOGETHER + chroma] = _activation((across + down) / (4 * UNIT))
-        distance = told[0] + INDICES_PER_SHIFT * shifts[place, 0] - MIDDLE_STEP
-        out[site, _COARSENESS] = _activation(min(max(distance, _FINEST), _COARSEST) / 2)
-        out[site, _ODD_ROW] = UNIT * (rows[site] & 1)
-        out[site, _STEP_MAP] = _activation(shifts[place, 0] * _PER_SHIFT)
+                out[i, _CHROMA + 2 * kind + chroma] = differences[position, kind, colour]
+            across = differences[position, _SLOPE_X, 0] * differences[position, _SLOPE_X, colour]
+            down = differences[position, _SLOPE_Y, 0] * differences[position, _SLOPE_Y, colour]
+            out[i, _TOGETHER + chroma] = _activation((across + down) / (4 * UNIT))
+        shift = inputs.shifts[position, 0]
+        coarseness = inputs.luma_step_index + INDICES_PER_SHIFT * shift - MIDDLE_STEP
+        out[i, _COARSENESS] = _activation(min(max(coarseness, _FINEST_STEP), _COARSEST_STEP) / 2)
+        out[i, _ODD_ROW] = UNIT * (rows[i] & 1)
+        out[i, _STEP_MAP] = _activation(shift * _ACTIVATION_PER_SHIFT)
 
 
 @kernel
 def squash_taps(
-    planes: np.ndarray, places: np.ndarray, taps: np.ndarray, squashed: np.ndarray, out: np.ndarray
+    planes: np.ndarray,
+    positions: np.ndarray,
+    tap_offsets: np.ndarray,
+    squashed: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    for site in range(len(places)):
-        for tap in range(len(taps)):
-            out[site, tap] = squash_one(planes[np.uint64(places[site] + taps[tap]), 0], squashed)
+    """Fill `out` with the luma of each tap, as an activation."""
+    for i in range(len(positions)):
+        for tap in range(len(tap_offsets)):
+            tapped = np.uint64(positions[i] + tap_offsets[tap])
+            out[i, tap] = squash_one(planes[tapped, 0], squashed)
 
 
 @kernel
 def compare_taps(
-    planes: np.ndarray,
-    known: np.ndarray,
-    band: np.ndarray,
-    places: np.ndarray,
-    taps: np.ndarray,
+    planes: ComparedPlanes,
+    positions: np.ndarray,
+    tap_offsets: np.ndarray,
     squashed: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`known` is the reference's planes, and `band` that of them which is being coded."""
-    for site in range(len(places)):
-        out[site, 0] = squash_one(band[places[site], 0], squashed)
+    """Fill `out` with a pass's features of the reference, as activations.
+
+    They are the reference's luma, the sizes of its three colours, and how far each tap's luma is
+    from the reference's.
+    """
+    band = planes.reference_band
+    for i in range(len(positions)):
+        out[i, 0] = squash_one(band[positions[i], 0], squashed)
         for colour in range(3):
-            out[site, 1 + colour] = squash_one(abs(band[places[site], colour]), squashed)
-        for tap in range(len(taps)):
-            place = np.uint64(places[site] + taps[tap])
-            change = abs(planes[place, 0] - known[place, 0])
-            out[site, CHANGED_TAPS + tap] = squash_one(change, squashed)
+            out[i, 1 + colour] = squash_one(abs(band[positions[i], colour]), squashed)
+        for tap in range(len(tap_offsets)):
+            tapped = np.uint64(positions[i] + tap_offsets[tap])
+            change = abs(planes.current[tapped, 0] - planes.reference[tapped, 0])
+            out[i, CHANGED_TAPS + tap] = squash_one(change, squashed)
 
 
 @kernel
 def weigh_taps(
-    planes: np.ndarray, places: np.ndarray, taps: np.ndarray, head: np.ndarray, guided: np.ndarray
+    planes: np.ndarray,
+    positions: np.ndarray,
+    tap_offsets: np.ndarray,
+    head: np.ndarray,
+    tap_sums: np.ndarray,
 ) -> None:
-    """Each colour's known coefficients under the predicted weights, times `UNIT`."""
-    for site in range(len(places)):
-        y = u = v = 0.0
-        for tap in range(len(taps)):
-            weight, place = head[site, WEIGHTS + tap] / 8, np.uint64(places[site] + taps[tap])
-            y += weight * planes[place, 0]
-            u += weight * planes[place, 1]
-            v += weight * planes[place, 2]
-        guided[site, 0], guided[site, 1], guided[site, 2] = y, u, v
+    """Fill `tap_sums` with each colour's weighted sum of the taps, in steps times `UNIT`.
+
+    All three colours use the weights in luma's `head`, which count eighths.
+    """
+    for i in range(len(positions)):
+        y_sum = u_sum = v_sum = 0.0
+        for tap in range(len(tap_offsets)):
+            weight = head[i, WEIGHTS + tap] / 8
+            tapped = np.uint64(positions[i] + tap_offsets[tap])
+            y_sum += weight * planes[tapped, 0]
+            u_sum += weight * planes[tapped, 1]
+            v_sum += weight * planes[tapped, 2]
+        tap_sums[i, 0] = y_sum
+        tap_sums[i, 1] = u_sum
+        tap_sums[i, 2] = v_sum
 
 
 @kernel
-def luma_means(head: np.ndarray, scales: np.ndarray, guided: np.ndarray, mean: np.ndarray) -> None:
-    for site in range(len(head)):
-        shared = head[site, SHARE] * scales[head[site, LOG_SCALE] + LIMIT]
-        mean[site, 0] = _grid((guided[site, 0] + shared) / UNIT)
+def luma_means(
+    head: np.ndarray, scales: np.ndarray, tap_sums: np.ndarray, mean: np.ndarray
+) -> None:
+    """Fill `mean` with luma's sum of the taps, plus a predicted share of its scale."""
+    for i in range(len(head)):
+        from_scale = head[i, SHARE] * scales[head[i, LOG_SCALE] + LIMIT]
+        mean[i, 0] = _snapped((tap_sums[i, 0] + from_scale) / UNIT)
 
 
 @kernel
 def chroma_means(
     head: np.ndarray,
     scales: np.ndarray,
-    guided: np.ndarray,
+    tap_sums: np.ndarray,
     luma_values: np.ndarray,
     luma_offsets: np.ndarray,
     mean: np.ndarray,
 ) -> None:
-    for site in range(len(head)):
-        value, offset = np.float64(luma_values[site, 0]), np.float64(luma_offsets[site, 0])
-        for colour in range(2):
-            at = colour * COLOUR_STRIDE
-            shared = head[site, at + SHARE] * scales[head[site, at + LOG_SCALE] + LIMIT]
-            led = head[site, at + WEIGHTS] * value + head[site, at + WEIGHTS + 1] * offset
-            mean[site, colour] = _grid((guided[site, 1 + colour] + shared + led / 4) / UNIT)
+    """Fill `mean` for both chromas as `luma_means` does, with a further term that follows luma.
+
+    That term weighs the decoded luma and its offset from its own mean, in quarters.
+    """
+    for i in range(len(head)):
+        luma_value = np.float64(luma_values[i, 0])
+        luma_offset = np.float64(luma_offsets[i, 0])
+        for chroma in range(2):
+            start = chroma * COLOUR_STRIDE
+            from_scale = head[i, start + SHARE] * scales[head[i, start + LOG_SCALE] + LIMIT]
+            from_luma = (
+                head[i, start + WEIGHTS] * luma_value + head[i, start + WEIGHTS + 1] * luma_offset
+            )
+            mean[i, chroma] = _snapped(
+                (tap_sums[i, 1 + chroma] + from_scale + from_luma / 4) / UNIT
+            )
 
 
 @kernel
-def take_in(
-    mean: np.ndarray,
-    offsets: np.ndarray,
-    quantisers: np.ndarray,
+def store_decoded(
+    coded: CodedRun,
+    positions: np.ndarray,
     squashed: np.ndarray,
-    places: np.ndarray,
     band: np.ndarray,
-    values: np.ndarray,
-    news: np.ndarray,
+    features: np.ndarray,
 ) -> None:
-    """Luma's or chroma's decoded coefficients: into their band, and as `absorb` reads them."""
-    colours = mean.shape[1]
-    first = colours - 1  # Luma is one colour from 0, and chroma two from 1.
-    for site in range(len(places)):
-        for colour in range(colours):
-            value = _grid(mean[site, colour] + offsets[site, colour])
-            values[site, colour] = band[places[site], first + colour] = value
-            own, offset = squash_one(value, squashed), squash_one(offsets[site, colour], squashed)
-            at = first * COEFFICIENT_FEATURES + colour
-            news[site, at], news[site, at + colours] = own, offset
-            news[site, at + 2 * colours], news[site, at + 3 * colours] = abs(own), abs(offset)
-            news[site, at + 4 * colours] = quantisers[site, colour] * (UNIT // 2)
-            if first:
-                together = np.rint(news[site, 0] * own / (2 * UNIT))
-                news[site, 3 * COEFFICIENT_FEATURES + colour] = _clamp(together, float(LIMIT))
+    """Add luma's or chroma's offsets to their means, into `coded.values` and into the `band`.
+
+    `features` gets what the networks read of them: the values, the offsets, the sizes of both, and
+    the quantisers. Luma's five come first, then the chromas' in pairs, and last the product of luma
+    with each chroma. So luma must be stored before chroma.
+    """
+    colour_count = coded.mean.shape[1]
+    first_colour = colour_count - 1  # Luma is one colour from 0, and chroma is two from 1.
+    for i in range(len(positions)):
+        for n in range(colour_count):
+            value = _snapped(coded.mean[i, n] + coded.offsets[i, n])
+            coded.values[i, n] = value
+            band[positions[i], first_colour + n] = value
+            value_feature = squash_one(value, squashed)
+            offset_feature = squash_one(coded.offsets[i, n], squashed)
+            start = first_colour * COEFFICIENT_FEATURES + n
+            features[i, start] = value_feature
+            features[i, start + colour_count] = offset_feature
+            features[i, start + 2 * colour_count] = abs(value_feature)
+            features[i, start + 3 * colour_count] = abs(offset_feature)
+            features[i, start + 4 * colour_count] = coded.quantisers[i, n] * (UNIT // 2)
+            if first_colour:
+                product = np.rint(features[i, 0] * value_feature / (2 * UNIT))
+                features[i, 3 * COEFFICIENT_FEATURES + n] = _clamp(product, float(LIMIT))

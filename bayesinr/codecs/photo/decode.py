@@ -1,4 +1,12 @@
-"""Reading a `photo` payload."""
+"""The photo codec's decoder.
+
+A payload holds *latents*, which are the picture's quantised wavelet coefficients, and the coded
+weights of a SIREN. The context model reads the latents from coarse to fine, and then the synthesis
+network and the SIREN turn them into pixels.
+
+A payload may be predicted from a *reference*. That is an earlier picture's *exact planes*: its luma
+and chromas before synthesis, (height, width, 3) on the scale of 8-bit samples.
+"""
 
 import numpy as np
 
@@ -8,14 +16,12 @@ from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes, low_gain
-from bayesinr.codecs.photo.reader import LatentReader
-from bayesinr.codecs.photo.runs import CodedRun, RunLocation
+from bayesinr.codecs.photo.pyramid import level_sizes, low_gain
+from bayesinr.codecs.photo.reader import BitCountingReader, LatentReader
 from bayesinr.codecs.photo.side_information import code_ceilings
 from bayesinr.codecs.photo.synthesis import Tile, Window, reconstruct_pixels, tile_windows
-from bayesinr.codecs.photo.texture import Texture, at_pixels, deviations
+from bayesinr.codecs.photo.texture import Texture, at_pixels, predicted_deviations
 from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
-from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.message import whitened_of
 from bayesinr.errors import FormatError, damaged
 from bayesinr.image.heat import over_pixels
@@ -26,50 +32,8 @@ from bayesinr.inr.drawing import Siren
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.threads import Threads
 
-WEIGHT_STATE_BITS = 16
-_ALONE = Link()
-
-
-def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:
-    prior, data = networks.siren, np.frombuffer(blocks, np.uint8)
-    if (count := 8 * len(data) // BLOCK_BITS) > most_blocks(prior.shape.size):
-        raise damaged("it has more blocks than its prior allows")
-    if not blocks:
-        return Siren.of(prior.shape, prior.mu)
-    state_bits = WEIGHT_STATE_BITS * networks.network.weight_trellis
-    (whitened,) = whitened_of(prior.kl_shares, state_bits, np.array([count]), data)
-    return Siren.of(prior.shape, prior.weights(whitened))
-
-
-def _unpacked(container: Container) -> PhotoPayload:
-    try:
-        return PhotoPayload.unpack(container.payload)
-    except FormatError as error:
-        if container.is_cut:
-            raise FormatError("too little of it has arrived to draw; wait for more") from error
-        raise
-
-
-def referred(container: Container) -> Referred:
-    return _unpacked(container).referred
-
-
-def _opened(container: Container, networks: Networks) -> PhotoPayload:
-    payload, network = _unpacked(container), networks.network
-    if payload.referred and not network.references:
-        raise damaged("it has a reference, which its prior cannot take")
-    if payload.has_map > network.step_map or bool(payload.gains) > (
-        payload.has_map and network.error_hidden > 0
-    ):
-        raise damaged("it has a step map or a texture that its prior cannot draw")
-    return payload
-
-
-def exact_planes(
-    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
-) -> np.ndarray:
-    reader = LatentReader(container, _opened(container, networks := networks_of(prior)), reference)
-    return run_context_model(networks, reader.canvas, reader, threads).exact_planes()
+WEIGHT_STATE_BITS = 16  # Of the trellis that codes the SIREN's weights. It is part of the format.
+_NO_LINK = Link()
 
 
 def decode(
@@ -79,79 +43,146 @@ def decode(
     size: tuple[int, int],
     threads: Threads,
     texture: bool = False,
-    link: Link = _ALONE,
+    link: Link = _NO_LINK,
 ) -> np.ndarray:
-    payload = _opened(container, networks := networks_of(prior))
-    siren, reader = (
-        coded_siren(networks, payload.blocks),
-        LatentReader(container, payload, link.reference),
-    )
-    sizes = level_sizes(*container.size)
-    enough = [n for n, own in enumerate(sizes[:-1]) if own[0] >= size[0] and own[1] >= size[1]]
-    index = max(enough) if enough and size != container.size else 0
-    level = run_context_model(networks, reader.canvas, reader, threads, index)
-    if index:
+    """Return the picture's samples, with the channels and the depth of `like`.
+
+    If `size` is at most about half the picture's own, decoding stops at a coarser level and the
+    result has that size. Otherwise it has the picture's own. With `texture`, noise is added where
+    the file asks for it. `link` brings any reference, and may ask for this picture's exact planes.
+    """
+    networks = networks_of(prior)
+    payload = _checked_payload(container, networks)
+    siren = coded_siren(networks, payload.blocks)
+    reader = LatentReader(container, payload, link.reference)
+    last_index = _coarsest_sufficient_level(container.size, size)
+    level = run_context_model(networks, reader.canvas, reader, threads, last_index)
+    if last_index:
         return _thumbnail(level, like, size)
     if link.keep:
         link.keep(level.exact_planes())
     noise = None
     if payload.gains and not container.is_cut:
-        noise = Texture(payload.gains, code_ceilings(reader.coder, reader.canvas.map, 0)).noise
+        ceilings = code_ceilings(reader.coder, reader.canvas.map, 0)
+        noise = Texture(payload.gains, ceilings).noise
     reader.coder.expect_end()
     return reconstruct_pixels(level, siren, like, threads, noise if texture else None)
 
 
-def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray:
-    """A coarse sample lies at the first of the pixels that it stands for, not at their middle."""
-    canvas, scale, (rows, columns) = level.canvas, 2**level.index, level.size
-    gain = low_gain(level_sizes(canvas.height, canvas.width)[: level.index])
-    planes = level.picture(range(rows + 1), range(columns + 1)).transpose(2, 0, 1)
-    start = 0.5 - 0.5 / scale
-    box = start, start, start + canvas.width / scale, start + canvas.height / scale
-    return resampled(
-        painted(planes * (canvas.step / gain), like, canvas.colour), size[1], size[0], box
-    )
+def referred(container: Container) -> Referred:
+    """Return which earlier picture, if any, the payload is predicted from."""
+    return _payload(container).referred
 
 
-class _Tally(LatentReader):
-    def __init__(
-        self, container: Container, payload: PhotoPayload, reference: np.ndarray | None
-    ) -> None:
-        super().__init__(container, payload, reference)
-        self.sizes = level_sizes(*container.size)
-        self.bits = [np.zeros(size, np.float32) for size in self.sizes[1:]]
-
-    def code(self, slot: RunLocation, coded: CodedRun) -> None:
-        bits = np.zeros(len(slot.band_indices), np.float32)
-        code_indices(self.coder, self.states, coded.head, coded.offsets, coded.quantisers, bits)
-        columns = band_sizes(*self.sizes[slot.level])[slot.band][1]
-        self.bits[slot.level][np.divmod(slot.band_indices, max(columns, 1))] += bits
+def exact_planes(
+    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
+) -> np.ndarray:
+    """Return the payload's exact planes, for a later picture to take as its reference."""
+    return _finest_level(container, prior, threads, reference).exact_planes()
 
 
 def bits_by_pixel(
     container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
 ) -> np.ndarray:
-    payload, size = _opened(container, networks := networks_of(prior)), container.size
-    tally = _Tally(container, payload, reference)
-    run_context_model(networks, tally.canvas, tally, threads)
+    """Return where the payload's bits went, as (height, width).
+
+    A coefficient's bits are spread over the pixels that it stands for, and the SIREN's over all.
+    """
+    networks = networks_of(prior)
+    payload = _checked_payload(container, networks)
+    reader = BitCountingReader(container, payload, reference)
+    run_context_model(networks, reader.canvas, reader, threads)
+    size = container.size
     bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
-    for level, cells in enumerate(tally.bits):
-        bits += over_pixels(cells, (2 << level, 2 << level), size)
+    for level, level_bits in enumerate(reader.bits):
+        side = 2 << level
+        bits += over_pixels(level_bits, (side, side), size)
     return bits
 
 
 def deviation_by_pixel(
     container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
 ) -> np.ndarray:
-    reader = LatentReader(container, _opened(container, networks := networks_of(prior)), reference)
-    level, result = (
-        run_context_model(networks, reader.canvas, reader, threads),
-        np.empty(container.size, "f4"),
-    )
+    """Return the RMS error that the decoder expects: (height, width), on the 8-bit scale."""
+    level = _finest_level(container, prior, threads, reference)
+    deviations = np.empty(container.size, np.float32)
 
-    def of_tile(window: Window) -> None:
+    def fill_tile(window: Window) -> None:
+        """Fill in one tile's part of `deviations`."""
         tile = Tile(level, window)
-        result[tile.pixels] = at_pixels(deviations(tile)[..., -1], tile)
+        deviations[tile.pixels] = at_pixels(predicted_deviations(tile)[..., -1], tile)
 
-    threads.map(of_tile, tile_windows(level))
-    return result
+    threads.map(fill_tile, tile_windows(level))
+    return deviations
+
+
+def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:
+    """Return the SIREN whose weights `blocks` code. With no bytes, they are the prior's mean."""
+    prior = networks.siren
+    block_count = 8 * len(blocks) // BLOCK_BITS
+    if block_count > most_blocks(prior.shape.size):
+        raise damaged("it has more blocks than its prior allows")
+    if not blocks:
+        return Siren.of(prior.shape, prior.mu)
+    state_bits = WEIGHT_STATE_BITS if networks.network.weight_trellis else 0
+    data = np.frombuffer(blocks, np.uint8)
+    (whitened,) = whitened_of(prior.kl_shares, state_bits, np.array([block_count]), data)
+    return Siren.of(prior.shape, prior.weights(whitened))
+
+
+def _payload(container: Container) -> PhotoPayload:
+    """Return the payload's fields. A file that is still arriving may be too short to have them."""
+    try:
+        return PhotoPayload.unpack(container.payload)
+    except FormatError as error:
+        if container.is_cut:
+            raise FormatError("too little of it has arrived to draw; wait for more") from error
+        raise
+
+
+def _checked_payload(container: Container, networks: Networks) -> PhotoPayload:
+    """Return the payload's fields, and refuse any that the prior has no networks for."""
+    payload = _payload(container)
+    network = networks.network
+    if payload.referred and not network.references:
+        raise damaged("it has a reference, which its prior cannot take")
+    allows_texture = payload.has_map and network.error_hidden > 0
+    if (payload.has_map and not network.step_map) or (payload.gains and not allows_texture):
+        raise damaged("it has a step map or a texture that its prior cannot draw")
+    return payload
+
+
+def _finest_level(
+    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
+) -> Level:
+    """Read all of a payload's latents, and return the finest level of its pyramid."""
+    networks = networks_of(prior)
+    reader = LatentReader(container, _checked_payload(container, networks), reference)
+    return run_context_model(networks, reader.canvas, reader, threads)
+
+
+def _coarsest_sufficient_level(full_size: tuple[int, int], size: tuple[int, int]) -> int:
+    """Return the coarsest level whose picture is at least `size`, or else 0, the finest."""
+    if size == full_size:
+        return 0
+    sufficient = [
+        index
+        for index, (height, width) in enumerate(level_sizes(*full_size)[:-1])
+        if height >= size[0] and width >= size[1]
+    ]
+    return max(sufficient, default=0)
+
+
+def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray:
+    """Return a coarser level's picture as samples like those of `like`, resampled to `size`."""
+    canvas = level.canvas
+    rows, columns = level.size
+    planes = level.picture(range(rows + 1), range(columns + 1)).transpose(2, 0, 1)
+    gain = low_gain(level_sizes(canvas.height, canvas.width)[: level.index])
+    samples = painted(planes * (canvas.step / gain), like, canvas.colour)
+    # A coarse sample lies at the first of the pixels that it stands for, not at their middle. So
+    # the picture starts within the first sample, and needs the further row and column above.
+    scale = 2**level.index
+    start = 0.5 - 0.5 / scale
+    box = (start, start, start + canvas.width / scale, start + canvas.height / scale)
+    return resampled(samples, size[1], size[0], box)

@@ -1,92 +1,92 @@
-"""What a level takes from the reference: features for its state, and a part of each mean."""
+"""Inter prediction: how the context model uses a *reference*, which is an earlier picture.
 
-from typing import TYPE_CHECKING, NamedTuple
+The reference's wavelet coefficients are further inputs to the model's *state*, once as a level of
+the pyramid begins and again in each of its passes. Without a reference, a coefficient's mean is a
+weighted sum of its *taps*, the values nearby that are already known. With one, the model also gives
+a *trust* from 0 to 1. The mean moves that far towards the reference's own coefficient, plus the
+change that the taps predict.
+
+Every function here takes a level that has `reference_planes`.
+"""
 
 import numpy as np
 
-from bayesinr.codecs.photo import context_kernels as at_sites
-from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT, snap_to_grid, squash
-from bayesinr.codecs.photo.layout import BEND_X, LOW, PASSES, REFERENCE_FEATURES
+from bayesinr.codecs.photo import context_kernels
+from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT, squash
+from bayesinr.codecs.photo.layout import BEND_X, DETAIL_BANDS, LOW, PASSES, REFERENCE_FEATURES
+from bayesinr.codecs.photo.level import Level
+from bayesinr.codecs.photo.runs import InterPrediction
 from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.kernels.lanes import LANES, padded
 from bayesinr.runtime.threads import Threads
 
-if TYPE_CHECKING:
-    from bayesinr.codecs.photo.level import Level
-
-_TRUSTS = (TABLES.yes / CERTAIN).repeat(8)  # By an activation, plus 2048.
-
-
-class Trusted(NamedTuple):
-    """Of a run, with a row a site."""
-
-    trusts: np.ndarray  # Each colour's, from 0 to 1.
-    misses: np.ndarray  # Of the taps' prediction of the reference itself, times `UNIT`.
-    luma: np.ndarray  # The reference's.
-
-    @classmethod
-    def blank(cls, sites: int) -> "Trusted":
-        return cls(np.empty((sites, 3)), np.empty((sites, 3)), np.empty((sites, 1)))
-
-    def rows(self, part: slice) -> "Trusted":
-        return Trusted(*(column[part] for column in self))
-
-    def luma_change(self, values: np.ndarray) -> np.ndarray:
-        """Luma less the trusted part of the reference's, for chroma's mean to follow."""
-        change = (values - self.trusts[:, 1:2] * self.luma).astype(np.float32)
-        snap_to_grid(change)
-        return change
+# A sigmoid, from the range coder's exact table, which has an entry for every eighth activation.
+_TRUSTS = (TABLES.yes / CERTAIN).repeat(8)
+_TRUSTS_MIDDLE = len(_TRUSTS) // 2  # The entry for an activation of 0.
+_CHANGE_FEATURES = 4 * 3  # The low band's four differences, in three colours.
+_SIGNED_FEATURES = REFERENCE_FEATURES // 2  # The other half are the sizes of these.
 
 
-def reference_planes(level: "Level", bands: list[np.ndarray]) -> np.ndarray:
-    """Like the level's own, and in its local steps. `bands` are in levels."""
-    planes = np.zeros_like(level.planes)
-    for number, (view, band) in enumerate(zip(level.bands(planes), bands, strict=True)):
-        np.multiply(band, np.float32(1 / level.canvas.step), out=view)
-        for colour in range(3) if number != LOW and not level.canvas.map.is_flat else ():
-            view[..., colour] /= level.grid_ratios(colour)[: len(band), : band.shape[1]]
-    snap_to_grid(planes)
-    return planes
+def enter_level(level: Level, threads: Threads) -> None:
+    """Add to the state how the low band has changed, and what the reference's detail bands hold.
+
+    This also fills in the reference's bends, which are its low band's second differences.
+    """
+    reference = level.reference_planes
+    assert reference is not None
+    changes = level.squashed_differences(
+        level.grid.view(level.planes[LOW] - reference[LOW]), reference
+    ).reshape(-1, _CHANGE_FEATURES)
+    # That left the bends of the change in `reference`. Its own are the picture's less those.
+    np.subtract(level.planes[BEND_X:], reference[BEND_X:], out=reference[BEND_X:])
+    all_positions = level.grid.positions()
+
+    def enter_part(part: slice) -> None:
+        """Update the state at a part of the positions."""
+        positions = all_positions[part]
+        features = np.zeros((len(positions), padded(REFERENCE_FEATURES)), np.int16)
+        features[:, :_CHANGE_FEATURES] = changes.take(positions, 0)
+        details = np.hstack([reference[band].take(positions, 0) for band in DETAIL_BANDS])
+        features[:, _CHANGE_FEATURES:_SIGNED_FEATURES] = squash(details)
+        np.abs(features[:, :_SIGNED_FEATURES], out=features[:, _SIGNED_FEATURES:REFERENCE_FEATURES])
+        level.context.refer(
+            level.state, positions, extra=features, add_to=level.state, at=positions
+        )
+
+    threads.share(enter_part, len(all_positions))
 
 
-def enter(level: "Level", known: np.ndarray, threads: Threads) -> None:
-    """Add to the state how the low band has changed, and the reference's detail. Sets its bends."""
-    grid, places = level.grid, level.grid.positions()
-    changes = level.describe(grid.view(level.planes[LOW] - known[LOW]), known).reshape(-1, 12)
-    np.subtract(level.planes[BEND_X:], known[BEND_X:], out=known[BEND_X:])
-
-    def enter_some(part: slice) -> None:
-        here, signed = places[part], REFERENCE_FEATURES // 2
-        features = np.zeros((len(here), padded(REFERENCE_FEATURES)), np.int16)
-        features[:, :12] = changes.take(here, 0)
-        features[:, 12:signed] = squash(np.hstack([x.take(here, 0) for x in known[1:BEND_X]]))
-        np.abs(features[:, :signed], out=features[:, signed:REFERENCE_FEATURES])
-        level.context.refer(level.state, here, extra=features, add_to=level.state, at=here)
-
-    threads.share(enter_some, len(places))
-
-
-def before_block(level: "Level", known: np.ndarray, number: int, places: np.ndarray) -> None:
-    features, band = np.zeros((len(places), LANES), np.int16), known[PASSES[number].band]
-    planes = level.planes.reshape(-1, 3), known.reshape(-1, 3), band
-    at_sites.compare_taps(*planes, places, level.taps(number), SQUASHED, features)
-    refer = level.context.references[number].refer
-    refer(level.state, places, extra=features, add_to=level.state, at=places)
+def enter_pass(level: Level, pass_number: int, positions: np.ndarray) -> None:
+    """Add to the state at some positions the reference's coefficient, and how each tap changed."""
+    reference = level.reference_planes
+    assert reference is not None
+    planes = context_kernels.ComparedPlanes(
+        current=level.planes.reshape(-1, 3),
+        reference=reference.reshape(-1, 3),
+        reference_band=reference[PASSES[pass_number].band],
+    )
+    features = np.zeros((len(positions), LANES), np.int16)
+    context_kernels.compare_taps(
+        planes, positions, level.tap_offsets(pass_number), SQUASHED, features
+    )
+    network = level.context.references[pass_number].refer
+    network(level.state, positions, extra=features, add_to=level.state, at=positions)
 
 
-def trust(
-    level: "Level",
-    known: np.ndarray,
-    number: int,
-    places: np.ndarray,
-    head: np.ndarray,
-    out: Trusted,
+def predict(
+    level: Level, pass_number: int, positions: np.ndarray, head: np.ndarray, out: InterPrediction
 ) -> np.ndarray:
-    """Fill `out`, and give what the reference adds to the taps' prediction."""
-    logits = level.context.references[number].trust(level.state, places)
-    out.trusts[:] = _TRUSTS.take(logits[:, [0, 1, 1]] + 2048)
-    own = known[PASSES[number].band].take(places, 0)
-    at_sites.weigh_taps(known.reshape(-1, 3), places, level.taps(number), head, out.misses)
-    np.subtract(own * UNIT, out.misses, out=out.misses)
-    out.luma[:] = own[:, :1]
+    """Fill `out`, and return what the reference adds to the weighted sum of the taps.
+
+    `head` holds the taps' weights. The result is (positions, 3), in local steps times `UNIT`.
+    """
+    reference = level.reference_planes
+    assert reference is not None
+    logits = level.context.references[pass_number].trust(level.state, positions)
+    out.trusts[:] = _TRUSTS.take(logits[:, [0, 1, 1]] + _TRUSTS_MIDDLE)  # The chromas share one.
+    coefficients = reference[PASSES[pass_number].band].take(positions, 0)
+    tap_offsets = level.tap_offsets(pass_number)
+    context_kernels.weigh_taps(reference.reshape(-1, 3), positions, tap_offsets, head, out.misses)
+    np.subtract(coefficients * UNIT, out.misses, out=out.misses)
+    out.luma[:] = coefficients[:, :1]
     return out.trusts * out.misses

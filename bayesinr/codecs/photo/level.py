@@ -1,332 +1,263 @@
-"""The exact walk over the pyramid, coarse to fine, that encoding and decoding share.
+"""One level of the wavelet pyramid, with the context model's state, while it is being coded.
 
-The walk predicts. A `Latents` supplies the coefficients: by searching the trellis, or by
-reading a file. The low band is in the file's steps, and all that a network sees in local steps.
+The level's arrays have a row for each *position* of its padded grid.
+
+- Its *planes* are the four bands (low, across, down and diagonal), and then the low band's two
+  *bends*, which are its second differences along the rows and along the columns.
+- Its *state* is the context model's memory: some int16 activations at each position. A *block* is a
+  network that updates the state from itself and its four neighbours. It runs on one *phase* at a
+  time, which is the black or the white squares of a checkerboard.
+
+The low band is counted in the file's quantiser steps. The other planes are in *local steps*, which
+a step map may vary, and a *ratio* is a local step over the file's.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.photo import context_kernels as at_sites
-from bayesinr.codecs.photo import inter_prediction, skip_blocks
-from bayesinr.codecs.photo.arithmetic import (
-    SCALES,
-    SQUASHED,
-    round_to_grid,
-    snap_to_grid,
-    squash,
-)
+from bayesinr.codecs.photo.arithmetic import round_to_grid, snap_to_grid, squash
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.grid import Grid, Sites
+from bayesinr.codecs.photo.grid import Grid
 from bayesinr.codecs.photo.layout import (
-    ABSORBED_FEATURES,
     BEND_X,
     BEND_Y,
     CROSS,
+    DETAIL_BANDS,
     LEVEL_KINDS,
     LOW,
-    MAPPED_ENTRY_FEATURES,
     PASSES,
-    SKIP_SIDE,
-    SKIPPED_LEVELS,
-    WINDOW,
 )
 from bayesinr.codecs.photo.networks import Networks
-from bayesinr.codecs.photo.pooling import stretched_blocks
 from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
-from bayesinr.codecs.photo.runs import CodedRun, RunLocation
-from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, ratio_of
-from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
+from bayesinr.codecs.photo.runs import RunRecord
+from bayesinr.codecs.photo.skip_blocks import Skips
+from bayesinr.codecs.photo.step_map import ratio_of
+from bayesinr.kernels.lanes import LANES, aligned_zeros
 from bayesinr.kernels.network import Network
 from bayesinr.runtime.threads import Threads
 
-CORRECTION_SCALE = 1 / 512
-_ROWS = 256  # That are squashed at once.
+CORRECTION_SCALE = 1 / 512  # The change, in local steps, for each unit of a correction's int16.
+_SQUASHED_ROWS = 256  # Squashing this many rows at a time keeps its temporary arrays small.
+_BEND_PLANES = {1: BEND_X, 3: BEND_Y}  # By their numbers among the four `differences`.
 
 
-class Latents(Protocol):
-    def average(self) -> np.ndarray:
-        """The coarsest low band, (1, 1, 3)."""
+class BlockRecord(NamedTuple):
+    """The positions that a block has updated, and which of its hidden units were active there."""
 
-    def begin(self, level: "Level") -> None:
-        """See a level before any of it is coded."""
-
-    def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
-        """A flag for each of the level's blocks."""
-
-    def code(self, slot: RunLocation, coded: CodedRun) -> None:
-        """Fill in the offsets and the quantisers."""
-
-
-class Passed(NamedTuple):
-    """A run of a pass."""
-
-    number: int
-    sites: Sites
-    luma: CodedRun
-    chroma: CodedRun
-    gates: list[np.ndarray]  # The block's, and chroma's hidden layer's.
-    trusted: inter_prediction.Trusted | None
-
-
-class Advanced(NamedTuple):
-    """A block's step over some places."""
-
-    places: np.ndarray
+    positions: np.ndarray
     gates: np.ndarray
 
 
 def differences(low: np.ndarray) -> Iterator[np.ndarray]:
-    """Along the rows and then the columns: the slope to the next sample, and the bend."""
+    """Yield a low band's slope and bend along the rows, and then those along the columns.
+
+    A slope is the next sample less this one, and 0 at the last. A bend is this slope less the one
+    before. Each has the shape of `low`, which is (rows, columns, ...).
+    """
     for axis in (1, 0):
-        slope, bend = np.zeros_like(low), np.empty_like(low)
-        samples, slopes, bends = (x.swapaxes(0, axis) for x in (low, slope, bend))
+        slope = np.zeros_like(low)
+        bend = np.empty_like(low)
+        samples, slopes, bends = (array.swapaxes(0, axis) for array in (low, slope, bend))
         np.subtract(samples[1:], samples[:-1], out=slopes[:-1])
         np.subtract(slopes[1:], slopes[:-1], out=bends[1:])
         bends[0] = slopes[0]
-        yield from (slope, bend)
+        yield slope
+        yield bend
 
 
 class Level:
-    """One level's decoder. `gradient.tape` adds a record of its steps, through the two hooks."""
+    """The coefficients and the state of level `index`, where 0 is the finest.
+
+    It keeps nothing of how they came about. A subclass that needs that for a gradient overrides
+    `new_gates` and `record_run`.
+    """
 
     def __init__(self, networks: Networks, canvas: Canvas, index: int) -> None:
-        sizes = level_sizes(canvas.height, canvas.width)
-        self.networks, self.canvas, self.index = networks, canvas, index
-        self.size, self.grid = sizes[index], Grid(*sizes[index + 1])
-        self.shapes = band_sizes(*self.size)
-        self.to_colour = np.float32(canvas.step) * np.float32(1 / low_gain(sizes[: index + 1]))
-        self.cross = self.grid.offsets([(0, 0), *CROSS])
+        """Start with zeros for the state and the planes."""
+        self.networks = networks
+        self.canvas = canvas
+        self.index = index
         self.context = networks.context(index)
-        self.entry = self.context.enter[min(index, LEVEL_KINDS - 1)]
-        self.state = aligned_zeros((self.grid.size, self.entry.width), np.int16)
+        self.entry = self.context.enter[min(index, LEVEL_KINDS - 1)]  # It starts the state.
+
+        sizes = level_sizes(canvas.height, canvas.width)
+        self.size = sizes[index]  # Of the picture that this level splits into bands.
+        self.band_sizes = band_sizes(*self.size)
+        self.grid = Grid(*sizes[index + 1])
+        self.cross_offsets = self.grid.offsets([(0, 0), *CROSS])
+        # The low band times this is about the picture's colour, on the scale of 8-bit samples.
+        self.colour_scale = np.float32(canvas.step) * np.float32(1 / low_gain(sizes[: index + 1]))
+
+        # A ratio's logarithm is the sum of its position's shift and its colour's.
         self.shifts = np.zeros((self.grid.size, 1), np.int16)
         self.colour_shifts = canvas.map.colour_shifts(index)
         if canvas.map.cells.any():
             self.grid.view(self.shifts)[..., 0] = canvas.map.shifts(index, self.grid)
+
+        self.state = aligned_zeros((self.grid.size, self.entry.width), np.int16)
         self.planes = np.zeros((6, self.grid.size, 3), np.float32)
-        self.known: np.ndarray | None = None  # The reference's planes.
+        self.reference_planes: np.ndarray | None = None  # The same planes of an earlier picture.
         if canvas.reference:
-            self.known = inter_prediction.reference_planes(self, canvas.reference.pyramid[index])
-        self.skips: skip_blocks.Skips | None = None
+            self.reference_planes = self._planes_of(canvas.reference.pyramid[index])
+        self.skips: Skips | None = None
+
+    def _planes_of(self, bands: list[np.ndarray]) -> np.ndarray:
+        """Return four bands on the 8-bit scale as planes like this level's, and in its steps.
+
+        Their bends are left as zeros.
+        """
+        planes = np.zeros_like(self.planes)
+        views = self.bands(planes)
+        for view, band in zip(views, bands, strict=True):
+            np.multiply(band, np.float32(1 / self.canvas.step), out=view)
+        if not self.canvas.map.is_flat:
+            for number in DETAIL_BANDS:
+                rows, columns = self.band_sizes[number]
+                for colour in range(3):
+                    views[number][..., colour] /= self.grid_ratios(colour)[:rows, :columns]
+        snap_to_grid(planes)
+        return planes
 
     def bands(self, planes: np.ndarray) -> list[np.ndarray]:
-        return [self.grid.view(x, shape) for x, shape in zip(planes, self.shapes, strict=False)]
+        """Return (rows, columns, 3) views of the four bands in an array shaped like the planes."""
+        return [self.grid.view(planes[number], size) for number, size in enumerate(self.band_sizes)]
 
-    def ratios(self, places: np.ndarray) -> np.ndarray:
-        """(places, 3)."""
+    def ratios(self, positions: np.ndarray) -> np.ndarray:
+        """Return the ratios at some positions, as (positions, 3), or (1, 3) with no step map."""
         if self.canvas.map.is_flat:
             return np.ones((1, 3), np.float32)
-        return ratio_of(self.shifts.take(places, 0) + self.colour_shifts)
+        return ratio_of(self.shifts.take(positions, 0) + self.colour_shifts)
 
     def grid_ratios(self, colour: int) -> np.ndarray:
-        """(rows, columns), or one number for all."""
+        """Return one colour's ratios, as (rows, columns), or (1, 1) with no step map."""
         if self.canvas.map.is_flat:
             return np.ones((1, 1), np.float32)
         return ratio_of(self.grid.view(self.shifts)[..., 0] + self.colour_shifts[colour])
 
     def scale_up(self, planes: np.ndarray) -> None:
-        """In place: some planes, (count, size, 3), times their local steps."""
-        for colour in () if self.canvas.map.is_flat else range(3):
+        """Multiply some planes, (count, positions, 3), by their ratios, in place."""
+        if self.canvas.map.is_flat:
+            return
+        for colour in range(3):
             planes[..., colour] *= ratio_of(self.shifts[:, 0] + self.colour_shifts[colour])
 
-    def taps(self, number: int) -> np.ndarray:
-        """Offsets into all the planes, end to end."""
-        planes, *steps = zip(*PASSES[number].taps, strict=True)
-        return self.grid.offsets(zip(*steps, strict=True)) + self.grid.size * np.array(planes)
+    def tap_offsets(self, pass_number: int) -> np.ndarray:
+        """Return how far from a position each value is that a pass predicts from.
 
-    def _gates(self, network: Network, places: np.ndarray) -> np.ndarray:
-        """Room for a bit of each hidden unit, of which decoding keeps none."""
-        return network.new_gates(0)
+        The offsets count rows of `planes.reshape(-1, 3)`, in which the planes lie end to end.
+        """
+        taps = PASSES[pass_number].taps
+        plane_starts = self.grid.size * np.array([plane for plane, _, _ in taps])
+        return plane_starts + self.grid.offsets((down, right) for _, down, right in taps)
 
-    def _passed(self, passed: Passed) -> None:
-        """A run of a pass is done."""
+    def squashed_differences(self, low: np.ndarray, planes: np.ndarray) -> np.ndarray:
+        """Return a low band's four `differences` as activations, (positions, 4, 3 colours).
 
-    def _advance(
-        self, block: Network, places: np.ndarray, gates: np.ndarray, extra: np.ndarray | None = None
-    ) -> None:
-        state = self.state
-        block(state, places, near=self.cross, extra=extra, add_to=state, at=places, record=gates)
-
-    def advance_phase(self, block: Network, phase: int, threads: Threads) -> list[Advanced]:
-        steps = [Advanced(x.places, self._gates(block, x.places)) for x in self.grid.runs(phase)]
-        threads.map(lambda step: self._advance(block, *step), steps)
-        return steps
-
-    def describe(self, low: np.ndarray, planes: np.ndarray) -> np.ndarray:
-        """A low band's squashed differences, (places, 4, colours). Its bends go into `planes`."""
-        described = np.zeros((self.grid.size, 12), np.int16)
-        view = self.grid.view
+        `low` is (rows, columns, 3). Its two bends are also stored in `planes`, in local steps.
+        """
+        squashed = np.zeros((self.grid.size, 4 * 3), np.int16)
+        squashed_grid = self.grid.view(squashed)
         for colour in range(3):  # One at a time: this is where a large picture's memory peaks.
             ratios = self.grid_ratios(colour)
             for kind, difference in enumerate(differences(low[..., colour])):
                 if not self.canvas.map.is_flat:
-                    round_to_grid(np.divide(difference, ratios, out=difference))
-                for rows in (slice(n, n + _ROWS) for n in range(0, len(difference), _ROWS)):
-                    view(described)[rows, :, 3 * kind + colour] = squash(difference[rows])
-                if kind % 2:
-                    view(planes[(BEND_X, BEND_Y)[kind // 2]])[..., colour] = difference
-        return described.reshape(-1, 4, 3)
+                    difference /= ratios
+                    round_to_grid(difference)
+                for top in range(0, len(difference), _SQUASHED_ROWS):
+                    rows = slice(top, top + _SQUASHED_ROWS)
+                    squashed_grid[rows, :, 3 * kind + colour] = squash(difference[rows])
+                if kind in _BEND_PLANES:
+                    self.grid.view(planes[_BEND_PLANES[kind]])[..., colour] = difference
+        return squashed.reshape(-1, 4, 3)
 
-    def inherit(self, parent: "Level", threads: Threads) -> None:
-        handed = np.empty((parent.grid.size, self.entry.width), np.int16)
-        threads.share(
-            lambda part: self.context.inherit(parent.state[part], into=handed[part]), len(handed)
+    def new_gates(self, network: Network, positions: np.ndarray) -> np.ndarray:
+        """Return the array in which a network notes its active hidden units. Here it is empty."""
+        return network.new_gates(0)
+
+    def record_run(self, record: RunRecord) -> None:
+        """Take note of a run of coefficients that has just been coded. Here nothing is kept."""
+
+    def apply_block(
+        self,
+        block: Network,
+        positions: np.ndarray,
+        gates: np.ndarray,
+        extra: np.ndarray | None = None,
+    ) -> None:
+        """Add a block's output to the state at some positions, which are all of one phase.
+
+        `gates` is from `new_gates`. `extra` has a row of further inputs for each position.
+        """
+        block(
+            self.state,
+            positions,
+            near=self.cross_offsets,
+            extra=extra,
+            add_to=self.state,
+            at=positions,
+            record=gates,
         )
-        for y, x in np.ndindex(2, 2):
-            children = self.grid.view(self.state)[y::2, x::2]
-            children[:] = parent.grid.view(handed, children.shape[:2])
 
-    def enter(self, threads: Threads) -> None:
-        """Start the state from the low band."""
-        grid, network = self.grid, self.entry
-        own, above = (self.canvas.map.colour_shifts(self.index + n) for n in (0, 1))
-        weights = np.array([own[0] - above[0], own[1] - above[1], own[1] - own[0]])
-        described = self.describe(grid.view(self.planes[LOW]), self.planes)
-        told = np.array([self.canvas.step_index + INDICES_PER_SHIFT * int(own[0]), *weights])
-        given = described, grid.offsets(WINDOW), self.planes[LOW], self.to_colour, self.shifts, told
-
-        def enter_run(sites: Sites) -> None:
-            places = sites.places
-            features = np.zeros((len(places), padded(MAPPED_ENTRY_FEATURES)), np.int16)
-            at_sites.entry_features(*given, places, grid.position(places)[0], features)
-            network(self.state, places, extra=features, add_to=self.state, at=places)
-
-        threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
-        if self.known is not None:
-            inter_prediction.enter(self, self.known, threads)
-        for number, block in enumerate(self.context.openings):
-            self.advance_phase(block, 1 - number % 2, threads)
-
-    def _skip(self, latents: Latents, threads: Threads) -> np.ndarray:
-        """Code the blocks' flags, and finish the skipped places. Gives whether each place is."""
-        asked, network, state = skip_blocks.asked_places(self.grid), self.context.skip, self.state
-        outputs = self.context.flag(state, asked.ravel()).reshape(*asked.shape, -1)
-        flags = latents.skipped(self.index, logits := skip_blocks.block_logits(outputs))
-        is_skipped = np.zeros((self.grid.size, 1), bool)
-        self.grid.view(is_skipped)[..., 0] = stretched_blocks(flags, SKIP_SIDE, self.grid)
-        places = np.flatnonzero(is_skipped).astype(np.int32)
-        self.skips = skip_blocks.Skips(logits, flags, places, gates := self._gates(network, places))
-        threads.share(
-            lambda x: network(state, places[x], add_to=state, at=places[x], record=gates[x]),
-            len(places),
-        )
-        if self.known is not None:
-            np.copyto(self.planes[1:BEND_X], self.known[1:BEND_X], where=is_skipped)
-        return is_skipped[:, 0]
-
-    def code(self, latents: Latents, threads: Threads) -> None:
-        latents.begin(self)
-        skips = self.networks.network.skip_blocks and self.index < SKIPPED_LEVELS
-        is_skipped = self._skip(latents, threads) if skips else None
-        for number, (band, phase, _) in enumerate(PASSES):
-            for every in self.grid.runs(phase, self.shapes[band]):
-                sites = every if is_skipped is None else every.without(is_skipped)
-                if len(sites.places):
-                    self._pass(number, sites, latents, threads)
+    def apply_to_phase(self, block: Network, phase: int, threads: Threads) -> list[BlockRecord]:
+        """Add a block's output to the state in a whole phase, and return a record for each run."""
+        records = [
+            BlockRecord(run.positions, self.new_gates(block, run.positions))
+            for run in self.grid.runs(phase)
+        ]
+        threads.map(lambda record: self.apply_block(block, record.positions, record.gates), records)
+        return records
 
     def drop_bends(self) -> None:
-        # A copy without them would take more memory than it gives back, and no view of the planes
-        # outlives a pass.
-        self.planes.resize((len(self.shapes), *self.planes.shape[1:]), refcheck=False)
-        self.known = None
-
-    def _pass(self, number: int, sites: Sites, latents: Latents, threads: Threads) -> None:
-        networks, band, taps = self.context.passes[number], PASSES[number].band, self.taps(number)
-        state, planes, places = self.state, self.planes.reshape(-1, 3), sites.places
-        count, inside = len(places), slice(len(sites.cells))
-        luma, chroma = (
-            CodedRun.blank(count, networks.luma, 1),
-            CodedRun.blank(count, networks.chroma, 2),
-        )
-        gates = [self._gates(network, places) for network in (networks.block, networks.chroma)]
-        guided, news = np.empty((count, 3)), np.zeros((count, padded(ABSORBED_FEATURES)), np.int16)
-        known, trusted = (
-            self.known,
-            None if self.known is None else inter_prediction.Trusted.blank(count),
-        )
-
-        def take_in(coded: CodedRun, part: slice) -> None:
-            _, mean, offsets, quantisers, values, _ = coded.rows(part)
-            decoded = places[inside][part], self.planes[band], values, news[part]
-            at_sites.take_in(mean, offsets, quantisers, SQUASHED, *decoded)
-
-        def predict_luma(part: slice) -> None:
-            here, head = places[part], luma.head[part]
-            tapped = np.zeros((len(here), LANES), np.int16)
-            at_sites.squash_taps(planes, here, taps, SQUASHED, tapped)
-            if known is not None:
-                inter_prediction.before_block(self, known, number, here)
-            self._advance(networks.block, here, gates[0][part], tapped)
-            networks.luma(state, here, into=head)
-            at_sites.weigh_taps(planes, here, taps, head, guided[part])
-            if known is not None and trusted:
-                guided[part] += inter_prediction.trust(
-                    self, known, number, here, head, trusted.rows(part)
-                )
-            at_sites.luma_means(head, SCALES, guided[part], luma.mean[part])
-
-        def predict_chroma(part: slice) -> None:
-            take_in(luma, part)
-            head, values = chroma.head[part], luma.values[part]
-            decoded = (
-                trusted.rows(part).luma_change(values) if trusted else values,
-                luma.offsets[part],
-            )
-            networks.chroma(state, places[part], extra=news[part], into=head, record=gates[1][part])
-            at_sites.chroma_means(head, SCALES, guided[part], *decoded, chroma.mean[part])
-
-        def absorb(part: slice) -> None:
-            take_in(chroma if self.canvas.colour else luma, part)
-            networks.absorb(state, places[part], extra=news[part], add_to=state, at=places[part])
-
-        slot = RunLocation(
-            self.index,
-            number,
-            places[inside],
-            sites.cells,
-            slice(0, 1),
-            self.ratios(places[inside]),
-        )
-        threads.share(predict_luma, count)
-        latents.code(slot, luma.rows(inside))
-        if self.canvas.colour:
-            threads.share(predict_chroma, count)
-            latents.code(slot._replace(colours=slice(1, 3)), chroma.rows(inside))
-        threads.share(absorb, count)
-        self._passed(Passed(number, sites, luma, chroma, gates, trusted))
+        """Free the bends and the reference's planes, which only the coding of the bands needs."""
+        # A copy without the bends would take more memory than it gives back. Resizing in place is
+        # safe, since no view of the planes outlives a pass.
+        self.planes.resize((len(self.band_sizes), *self.planes.shape[1:]), refcheck=False)
+        self.reference_planes = None
 
     def correct(self, threads: Threads) -> None:
-        """Move every coefficient, the low band's too, to where the whole level suggests."""
-        changes = np.zeros((self.grid.size, LANES), np.int16)
+        """Move every decoded coefficient, the low band's too, to where the whole level suggests."""
+        corrections = np.zeros((self.grid.size, LANES), np.int16)
         for phase in (0, 1):
-            for places, _ in self.advance_phase(self.context.closing[phase], phase, threads):
-                self.context.correct[phase](self.state, places, into=changes, at=places)
-        colours = 3 if self.canvas.colour else 1
+            for positions, _ in self.apply_to_phase(self.context.closing[phase], phase, threads):
+                self.context.correct[phase](self.state, positions, into=corrections, at=positions)
+        colours = slice(self.canvas.colour_count)
         for number, band in enumerate(self.bands(self.planes)):
-            change = changes[None, :, 3 * number : 3 * number + 3] * np.float32(CORRECTION_SCALE)
+            change = corrections[:, 3 * number : 3 * number + 3] * np.float32(CORRECTION_SCALE)
             if number == LOW:
-                self.scale_up(change)
-            band[..., :colours] += self.grid.view(change[0], band.shape[:2])[..., :colours]
+                self.scale_up(change[None])
+            band[..., colours] += self.grid.view(change, band.shape[:2])[..., colours]
 
-    def undo(self) -> None:
-        """Turn the bands into the corners of the finer picture."""
+    def inverse_transform(self) -> None:
+        """Turn the four bands into the finer picture, in place and in the file's steps.
+
+        Each plane then holds one corner of every 2x2 of that picture's samples.
+        """
         self.scale_up(self.planes[1:])
         unlift(self.bands(self.planes))
         snap_to_grid(self.planes)
 
+    def whole_picture(self) -> np.ndarray:
+        """Return the finer picture after `inverse_transform`, as (height, width, 3) in steps."""
+        return interleave(self.bands(self.planes), np.empty((*self.size, 3), np.float32))
+
     def picture(self, rows: range, columns: range) -> np.ndarray:
-        """A window on the finer picture, which repeats at its edges."""
-        y, x = (np.array(r).clip(0, n - 1) for r, n in zip((rows, columns), self.size, strict=True))
-        size, grid = self.grid.size, self.grid
-        y, x = (y & 1) * 2 * size + (y >> 1) * grid.pitch, (x & 1) * size + (x >> 1) + grid.origin
-        return self.planes.reshape(-1, 3).take(y[:, None] + x, 0)
+        """Return some rows and columns of `whole_picture`, which repeats past its edges."""
+        height, width = self.size
+        y = np.array(rows).clip(0, height - 1)
+        x = np.array(columns).clip(0, width - 1)
+        # The last bit of each coordinate picks the plane, and the other bits the position in it.
+        row_starts = (y & 1) * 2 * self.grid.size + (y >> 1) * self.grid.pitch
+        column_offsets = (x & 1) * self.grid.size + (x >> 1) + self.grid.origin
+        return self.planes.reshape(-1, 3).take(row_starts[:, None] + column_offsets, 0)
 
     def exact_planes(self) -> np.ndarray:
-        """The finer picture in levels, which every machine agrees on: a later one's reference."""
-        planes = interleave(self.bands(self.planes), np.empty((*self.size, 3), np.float32))
+        """Return the picture that a later one may take as its reference. All machines agree on it.
+
+        It is (height, width, 3), on the scale of 8-bit samples.
+        """
+        planes = self.whole_picture()
         planes *= np.float32(self.canvas.step)
         if self.canvas.reference:
             self.canvas.reference.restore_unchanged(planes, self.canvas.step)

@@ -1,10 +1,15 @@
-"""The encoder's network. It shifts each coefficient before the trellis quantises it.
+"""The lookahead: the encoder's network that shifts each coefficient before it is quantised.
 
-The trellis sees only a coefficient's own rate and error. Refinement finds the rest by gradient,
-and this network predicts what it would find. It reads what no decoder knows: the *gaps* around a
-site, from the picture so far to the quantiser's target. Where a coefficient has been coded its gap
-is its error, and elsewhere it is what remains to be coded.
+The trellis quantiser sees only a coefficient's own rate and error. Refinement finds its other
+effects by gradient, and this network predicts what refinement would find.
+
+It reads what no decoder knows: the *gaps* around a position, which lead from the picture so far to
+the quantiser's target. Where a coefficient has been coded its gap is its error, and elsewhere it is
+what remains to be coded. Gaps and shifts are in *local steps*, the quantiser's at each position.
+A *run* is the coefficients of one band that are quantised at once.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,87 +28,102 @@ from bayesinr.codecs.photo.runs import CodedRun, RunLocation
 from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
 from bayesinr.kernels.compiling import kernel
 
-_COLUMNS = 4 * 3  # Of a place: each band's colours.
+_GAPS_PER_POSITION = 4 * 3  # Four bands, each in three colours.
+_COLOUR_FEATURES = 4 + PARAMETERS  # The residual, the mean, their sizes, and the distribution.
 
 
-@kernel
-def _put_gaps(
-    values: np.ndarray, places: np.ndarray, first: int, squashed: np.ndarray, gaps: np.ndarray
-) -> None:
-    for site in range(len(places)):
-        for colour in range(values.shape[1]):
-            gaps[places[site], first + colour] = squash_one(values[site, colour], squashed)
+class _GapTaps(NamedTuple):
+    """Where the gaps around each position of a run are."""
 
-
-@kernel
-def _features(
-    gaps: np.ndarray,
-    places: np.ndarray,
-    taps: np.ndarray,
-    level: int,
-    head: np.ndarray,
-    mean: np.ndarray,
-    targets: np.ndarray,
-    squashed: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """The gaps and the first ones' sizes, each colour's own features, and last the level."""
-    for site in range(len(places)):
-        start = _COLUMNS * np.int64(places[site])
-        for tap in range(len(taps)):
-            out[site, tap] = gaps[np.uint64(start + taps[tap])]
-        for tap in range(SIZED_GAPS):
-            out[site, len(taps) + tap] = abs(out[site, tap])
-        for colour in range(mean.shape[1]):
-            at = len(taps) + SIZED_GAPS + colour * (4 + PARAMETERS)
-            residual = squash_one(targets[site, colour] - mean[site, colour], squashed)
-            own = squash_one(mean[site, colour], squashed)
-            out[site, at], out[site, at + 1] = residual, own
-            out[site, at + 2], out[site, at + 3] = abs(residual), abs(own)
-            for number in range(PARAMETERS):
-                out[site, at + 4 + number] = head[site, colour * COLOUR_STRIDE + number] >> 2
-        out[site, LOOKAHEAD_FEATURES - 1] = level
+    gaps: np.ndarray  # All of a level's, as one flat array of activations.
+    positions: np.ndarray
+    offsets: np.ndarray  # From a position's first gap to each one that it reads.
 
 
 class Lookahead:
-    """For one level, from before its first pass."""
+    """The gaps of one level of the pyramid, and the networks that read them."""
 
     def __init__(self, level: Level, bands: list[np.ndarray]) -> None:
-        """`bands` are the target's, in levels."""
-        self.index, self.grid, self.networks = level.index, level.grid, level.context.lookahead
-        self.gaps, canvas = np.zeros((level.grid.size, _COLUMNS), np.int16), level.canvas
-        places = level.grid.positions().reshape(level.grid)
+        """Find the gaps of a level before its first pass.
+
+        `bands` are the four that the quantiser aims at, on the scale of 8-bit samples.
+        """
+        self.index = level.index
+        self.grid = level.grid
+        self.networks = level.context.lookahead
+        self.gaps = np.zeros((level.grid.size, _GAPS_PER_POSITION), np.int16)
+        grid_positions = level.grid.positions().reshape(level.grid)
         for number, band in enumerate(bands):
-            own, gaps = places[: len(band), : band.shape[1]].ravel(), band.reshape(-1, 3)
-            gaps = gaps * np.float32(1 / canvas.step)
+            positions = grid_positions[: len(band), : band.shape[1]].ravel()
+            gaps = band.reshape(-1, 3) * np.float32(1 / level.canvas.step)
             if number == LOW:
-                gaps -= level.planes[LOW].take(own, 0)
-            if not canvas.map.is_flat:
-                gaps /= level.ratios(own)
-            if number != LOW and level.known is not None:
-                gaps -= level.known[number].take(own, 0)
-            _put_gaps(gaps, own, 3 * number, SQUASHED, self.gaps)
+                gaps -= level.planes[LOW].take(positions, 0)
+            if not level.canvas.map.is_flat:
+                gaps /= level.ratios(positions)
+            if number != LOW and level.reference_planes is not None:
+                gaps -= level.reference_planes[number].take(positions, 0)
+            _store_gaps(gaps, positions, 3 * number, SQUASHED, self.gaps)
 
-    def features(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
-        """(sites, LOOKAHEAD_FEATURES), as activations."""
-        bands, colours, *steps = zip(*GAP_TAPS[slot.band, slot.colours.start], strict=True)
-        taps = _COLUMNS * self.grid.offsets(zip(*steps, strict=True))
-        taps += 3 * np.array(bands) + colours
-        out = np.zeros((len(slot.places), LOOKAHEAD_FEATURES), np.int16)
-        level = UNIT * min(self.index, LOOKAHEAD_LEVELS) // 2
-        own = coded.head, coded.mean, coded.targets
-        _features(self.gaps.reshape(-1), slot.places, taps, level, *own, SQUASHED, out)
-        return out
-
-    def shifts(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
-        """(sites, colours), in local steps."""
-        network, features = (
-            self.networks[slot.pass_number][slot.colours.start],
-            self.features(slot, coded),
+    def features(self, location: RunLocation, coded: CodedRun) -> np.ndarray:
+        """Return the network's inputs for a run: (positions, LOOKAHEAD_FEATURES) activations."""
+        bands, colours, downs, rights = zip(
+            *GAP_TAPS[location.band, location.colours.start], strict=True
         )
+        offsets = _GAPS_PER_POSITION * self.grid.offsets(zip(downs, rights, strict=True))
+        offsets += 3 * np.array(bands) + colours
+        taps = _GapTaps(self.gaps.reshape(-1), location.positions, offsets)
+        level_feature = UNIT * min(self.index, LOOKAHEAD_LEVELS) // 2
+        features = np.zeros((len(location.positions), LOOKAHEAD_FEATURES), np.int16)
+        _fill_features(taps, coded, level_feature, SQUASHED, features)
+        return features
+
+    def shifts(self, location: RunLocation, coded: CodedRun) -> np.ndarray:
+        """Return what to add to a run's targets, as (positions, colours)."""
+        network = self.networks[location.pass_number][location.colours.start]
+        features = self.features(location, coded)
         outputs = network(features, extra=features)[:, : coded.mean.shape[1]]
         return outputs * np.float32(SHIFT_SCALE / UNIT)
 
-    def take_errors(self, slot: RunLocation, errors: np.ndarray) -> None:
-        """Once all of a slot has been quantised."""
-        _put_gaps(errors, slot.places, 3 * slot.band + slot.colours.start, SQUASHED, self.gaps)
+    def take_errors(self, location: RunLocation, errors: np.ndarray) -> None:
+        """Replace the gaps of a run that has been quantised by its (positions, colours) errors."""
+        first_column = 3 * location.band + location.colours.start
+        _store_gaps(errors, location.positions, first_column, SQUASHED, self.gaps)
+
+
+@kernel
+def _store_gaps(
+    values: np.ndarray,
+    positions: np.ndarray,
+    first_column: int,
+    squashed: np.ndarray,
+    gaps: np.ndarray,
+) -> None:
+    """Put each row of `values` into its position's row of `gaps`, through the table `squashed`."""
+    for i in range(len(positions)):
+        for colour in range(values.shape[1]):
+            gaps[positions[i], first_column + colour] = squash_one(values[i, colour], squashed)
+
+
+@kernel
+def _fill_features(
+    taps: _GapTaps, coded: CodedRun, level_feature: int, squashed: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `out` with the gaps, the first ones' sizes, each colour's features, and the level."""
+    tap_count = len(taps.offsets)
+    for i in range(len(taps.positions)):
+        first_gap = _GAPS_PER_POSITION * np.int64(taps.positions[i])
+        for tap in range(tap_count):
+            out[i, tap] = taps.gaps[np.uint64(first_gap + taps.offsets[tap])]
+        for tap in range(SIZED_GAPS):
+            out[i, tap_count + tap] = abs(out[i, tap])
+        for colour in range(coded.mean.shape[1]):
+            start = tap_count + SIZED_GAPS + colour * _COLOUR_FEATURES
+            residual = squash_one(coded.targets[i, colour] - coded.mean[i, colour], squashed)
+            mean = squash_one(coded.mean[i, colour], squashed)
+            out[i, start] = residual
+            out[i, start + 1] = mean
+            out[i, start + 2] = abs(residual)
+            out[i, start + 3] = abs(mean)
+            for number in range(PARAMETERS):  # A quarter of each is about as large as the others.
+                out[i, start + 4 + number] = coded.head[i, colour * COLOUR_STRIDE + number] >> 2
+        out[i, LOOKAHEAD_FEATURES - 1] = level_feature

@@ -1,4 +1,8 @@
-"""What the SIREN reads at a picture's pixels, and what it should add there."""
+"""The training points of one picture's SIREN: what it reads at a pixel, and what it should add.
+
+The SIREN is the last stage of decoding. It corrects what the wavelet coefficients and the synthesis
+network have made, in *local steps*, which are the quantiser's steps at each pixel.
+"""
 
 import math
 
@@ -12,19 +16,30 @@ from bayesinr.settings import ERROR_WEIGHT
 
 
 def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:
-    """`planes` is (height, width, 3) in levels."""
-    area, canvas = math.prod(level.size), level.canvas
+    """Return the points at a picture's pixels, or at a fixed random choice of them if it is large.
 
-    def of_tile(window: Window) -> list[tuple[np.ndarray, np.ndarray]]:
-        tile, pairs = Tile(level, window), []
-        rng, width = np.random.default_rng([x.start for x in window]), tile.size[1]
-        for rows, base, ratios, features in tile.pieces():
-            wanted = planes[tile.pixels][rows] / canvas.step - base[..., :width].transpose(1, 2, 0)
-            wanted /= ratios[:, :width, None]
-            chosen = some_of(len(wanted) * width, MOST_POINTS / area, rng)
-            places = chosen + chosen // width * (base.shape[2] - width)
-            pairs.append((features.T[places], wanted.reshape(-1, 3)[chosen]))
-        return pairs
+    `level` is the coded finest level of the pyramid. `planes` is the picture that the SIREN should
+    come near: (height, width, 3), on the scale of 8-bit samples.
+    """
+    area = math.prod(level.size)
 
-    pairs = (pair for tile in threads.map(of_tile, tile_windows(level)) for pair in tile)
-    return Pixels.of(pairs, area, canvas.colour, ERROR_WEIGHT)
+    def tile_points(window: Window) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the (points, features) inputs and (points, 3) targets of each strip of a tile."""
+        tile = Tile(level, window)
+        width = tile.size[1]
+        rng = np.random.default_rng([span.start for span in window])
+        points = []
+        for strip in tile.strips():
+            base = strip.base[..., :width].transpose(1, 2, 0)
+            targets = planes[tile.pixels][strip.rows] / level.canvas.step - base
+            targets /= strip.ratios[:, :width, None]
+            chosen = some_of(len(targets) * width, MOST_POINTS / area, rng)
+            row_padding = (
+                strip.base.shape[2] - width
+            )  # The features have it, and the targets do not.
+            inputs = strip.features.T[chosen + chosen // width * row_padding]
+            points.append((inputs, targets.reshape(-1, 3)[chosen]))
+        return points
+
+    strips = (strip for tile in threads.map(tile_points, tile_windows(level)) for strip in tile)
+    return Pixels.of(strips, area, level.canvas.colour, ERROR_WEIGHT)

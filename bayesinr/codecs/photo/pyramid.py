@@ -1,4 +1,8 @@
-"""The CDF 9/7 pyramid. Planes are (..., rows, columns, colours), as arrays or as tensors.
+"""The CDF 9/7 wavelet transform, by lifting, on numpy arrays and torch tensors alike.
+
+*Planes* are a picture of shape (..., rows, columns, colours). One *level* of the transform splits
+them into four half-sized *bands*: low, across, down and diagonal. The low band is split again until
+it is one sample, and the list of all levels, from the finest, is a *pyramid*.
 
 The transform is close to orthonormal, so an error in a coefficient is the same error in the
 picture. Every step is a lone IEEE addition or multiplication, never a fused one, so all machines
@@ -11,65 +15,59 @@ from typing import Any
 
 import numpy as np
 
+# The factors of the four lifting steps, which change the high and the low samples by turns.
 _LIFTS = (-1.586134342, -0.052980118, 0.882911075, 0.443506852)
-_GAIN = 1.149604398
-_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # Where each band's samples lie among the pixels.
-# The pairs of bands that are lifted, with their axis: first along the columns, then the rows.
+_GAIN = 1.149604398  # Scaling the two halves by this makes the transform nearly orthonormal.
+_ROOT_TWO = 1.4140625  # To seven binary places, so that a gain is exact in float32.
+_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # Where each band's samples lie in a 2x2 of pixels.
+# The bands that are lifted together, as (low, high, axis): along the columns, and then the rows.
 _PAIRS = ((0, 2, -3), (1, 3, -3), (0, 1, -2), (2, 3, -2))
 
 Bands = Sequence[Any]  # Low, across, down and diagonal.
 
 
 def level_sizes(height: int, width: int) -> list[tuple[int, int]]:
-    """The picture's size, then each low band's, down to a single sample."""
+    """Return the picture's size and then each low band's, down to 1x1. There are at least two."""
     sizes = [(height, width)]
     while len(sizes) == 1 or sizes[-1] != (1, 1):
-        height, width = (height + 1) // 2, (width + 1) // 2
+        height = (height + 1) // 2
+        width = (width + 1) // 2
         sizes.append((height, width))
     return sizes
 
 
 def band_sizes(height: int, width: int) -> list[tuple[int, int]]:
-    """Along an odd side the low band has one sample more than the high band."""
+    """Return the sizes of a picture's four bands. The low half of an odd side is the longer one."""
     return [((height + 1 - y) // 2, (width + 1 - x) // 2) for y, x in _CORNERS]
 
 
 def low_gain(sizes: list[tuple[int, int]]) -> float:
-    """About how much a flat colour grows when pictures of these sizes are each split once."""
+    """Return about how much a flat colour grows when pictures of these sizes are each split once.
+
+    It grows by the root of two for each side that is halved.
+    """
     halvings = sum(side > 1 for size in sizes for side in size)
-    return float(2 ** (halvings // 2) * (1.4140625 if halvings % 2 else 1))
+    return float(2 ** (halvings // 2) * (_ROOT_TWO if halvings % 2 else 1))
 
 
 def corners(planes: Any) -> list[Any]:
-    """Views of the samples that become each band."""
+    """Return four views of `planes`, each with the samples that lifting turns into one band."""
     return [planes[..., y::2, x::2, :] for y, x in _CORNERS]
 
 
-def _copy(planes: Any) -> Any:
-    return planes.copy() if isinstance(planes, np.ndarray) else planes.clone()
-
-
-def _halves(bands: Bands, pairs: Sequence[tuple[int, int, int]]) -> Iterator[tuple[Any, Any]]:
-    for low, high, axis in pairs:
-        if bands[high].shape[axis]:
-            yield bands[low].swapaxes(axis, 0), bands[high].swapaxes(axis, 0)
-
-
-def _neighbours(low: Any, high: Any, step: int) -> list[tuple[Any, Any, Any]]:
-    """Views of the samples that a step changes, and of their two neighbours. The ends repeat."""
-    count, inner = len(high), len(low) - 1
-    if step % 2 == 0:
-        ends = low[inner:count]
-        return [(high[:inner], low[:inner], low[1:]), (high[inner:], ends, ends)]
-    first, last = high[:1], high[-1:]
-    return [(low[:1], first, first), (low[1:count], high[:-1], high[1:]), (low[count:], last, last)]
+def interleave(bands: Bands, planes: Any) -> Any:
+    """Fill `planes` from its four `corners`, and return it."""
+    for (y, x), band in zip(_CORNERS, bands, strict=True):
+        planes[..., y::2, x::2, :] = band
+    return planes
 
 
 def analyse(planes: Any) -> list[list[Any]]:
-    """Every level's bands, the finest first."""
+    """Return the pyramid of a picture: every level's four bands, the finest level first."""
     levels = []
-    for _ in level_sizes(*planes.shape[-3:-1])[1:]:
-        bands = [*map(_copy, corners(planes))]
+    level_count = len(level_sizes(*planes.shape[-3:-1])) - 1
+    for _ in range(level_count):
+        bands = [_copy(corner) for corner in corners(planes)]
         for low, high in _halves(bands, _PAIRS):
             for step, factor in enumerate(_LIFTS):
                 for changed, before, after in _neighbours(low, high, step):
@@ -81,18 +79,31 @@ def analyse(planes: Any) -> list[list[Any]]:
     return levels
 
 
+def synthesise(levels: list[list[np.ndarray]]) -> np.ndarray:
+    """Return the picture of a pyramid, in float32. Of the low bands, only the coarsest is read."""
+    planes = levels[-1][0]
+    for _, *details in reversed(levels):
+        bands = [band.copy() for band in (planes, *details)]
+        unlift(bands)
+        rows = bands[0].shape[-3] + bands[3].shape[-3]
+        columns = bands[0].shape[-2] + bands[3].shape[-2]
+        shape = (*planes.shape[:-3], rows, columns, planes.shape[-1])
+        planes = interleave(bands, np.empty(shape, np.float32))
+    return planes
+
+
 def unlift(bands: Bands) -> None:
-    """Undo one level, in place: the bands become the `corners` of the finer picture."""
+    """Undo one level, in place, so that its bands become the `corners` of the finer picture."""
     for low, high in _halves(bands, _PAIRS[::-1]):
         low *= 1 / _GAIN
         high *= _GAIN
-        for step, factor in reversed([*enumerate(_LIFTS)]):
+        for step, factor in reversed(list(enumerate(_LIFTS))):
             for changed, before, after in _neighbours(low, high, step):
                 changed += (before + after) * -factor
 
 
 def unlift_transposed(gradients: Bands) -> None:
-    """In place, from the gradient by `unlift`'s result to that by its bands."""
+    """Turn the gradient of `unlift`'s result into that of the bands that it took, in place."""
     for low, high in _halves(gradients, _PAIRS):
         for step, factor in enumerate(_LIFTS):
             for changed, before, after in _neighbours(low, high, step):
@@ -104,28 +115,44 @@ def unlift_transposed(gradients: Bands) -> None:
         high *= _GAIN
 
 
-def interleave(bands: Bands, planes: Any) -> Any:
-    """Fill `planes` from its corners."""
-    for (y, x), band in zip(_CORNERS, bands, strict=True):
-        planes[..., y::2, x::2, :] = band
-    return planes
-
-
 def update_lows(levels: list[list[Any]]) -> None:
-    """In place, after the other bands have changed."""
+    """Rebuild each low band from the coarser levels, in place, after detail bands have changed."""
     for coarser, finer in pairwise(reversed(levels)):
-        unlift(bands := [*map(_copy, coarser)])
+        bands = [_copy(band) for band in coarser]
+        unlift(bands)
         interleave(bands, finer[0])
 
 
-def synthesise(levels: list[list[np.ndarray]]) -> np.ndarray:
-    """Undo `analyse`, from the coarsest low band and all the others."""
-    planes = levels[-1][0]
-    for _, *details in reversed(levels):
-        bands = [band.copy() for band in (planes, *details)]
-        unlift(bands)
-        size = bands[0].shape[-3] + bands[3].shape[-3], bands[0].shape[-2] + bands[3].shape[-2]
-        planes = interleave(
-            bands, np.empty((*planes.shape[:-3], *size, planes.shape[-1]), np.float32)
-        )
-    return planes
+def _copy(planes: Any) -> Any:
+    """Return a copy of an array or of a tensor."""
+    return planes.copy() if isinstance(planes, np.ndarray) else planes.clone()
+
+
+def _halves(bands: Bands, pairs: Sequence[tuple[int, int, int]]) -> Iterator[tuple[Any, Any]]:
+    """Yield views of each pair's low and high band, with the axis that is lifted first.
+
+    A side of one sample has no high half, and its pair is left out.
+    """
+    for low, high, axis in pairs:
+        if bands[high].shape[axis]:
+            yield bands[low].swapaxes(axis, 0), bands[high].swapaxes(axis, 0)
+
+
+def _neighbours(low: Any, high: Any, step: int) -> list[tuple[Any, Any, Any]]:
+    """Return views of the samples that a lifting step changes, and of those before and after them.
+
+    An even step changes `high`, and an odd one `low`. Each signal repeats past its ends, so the
+    samples at an end are a triple of their own, which may be empty.
+    """
+    count = len(high)
+    if step % 2 == 0:
+        inner = len(low) - 1
+        last_low = low[inner:count]
+        return [(high[:inner], low[:inner], low[1:]), (high[inner:], last_low, last_low)]
+    first_high = high[:1]
+    last_high = high[-1:]
+    return [
+        (low[:1], first_high, first_high),
+        (low[1:count], high[:-1], high[1:]),
+        (low[count:], last_high, last_high),
+    ]

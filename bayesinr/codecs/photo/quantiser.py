@@ -1,20 +1,30 @@
-"""The walk's three partners: one searches the trellis, one also writes, and one reads."""
+"""The encoder's quantiser, which chooses a picture's latents by trellis-coded quantisation.
+
+The *latents* are the quantised wavelet coefficients. The context model predicts a *run* of them at
+a time, and the trellis then finds the values that cost the least: their nats under that prediction,
+plus a weight times their squared error. Errors count in *local steps*, which are the quantiser's
+steps at each position.
+"""
 
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import CHROMA_WEIGHT
+from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, DETAIL_BANDS, SKIP_ENERGY, SKIP_SIDE
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.lookahead import Lookahead
-from bayesinr.codecs.photo.runs import CodedRun, RunLocation
+from bayesinr.codecs.photo.pooling import block_sums
+from bayesinr.codecs.photo.runs import CHROMA_COLOURS, CodedRun, RunLocation
 from bayesinr.codecs.photo.side_information import AVERAGE_STEP
-from bayesinr.codecs.photo.skip_blocks import quiet_blocks
 from bayesinr.entropy import trellis
 from bayesinr.kernels.lanes import LANES
 from bayesinr.runtime.threads import Threads
 
+_LARGEST_SKIPPED = 99  # In steps. Far less rules out a skip, and far more would overflow float32.
+
 
 class TrellisSearch:
+    """Supplies the context model with a picture's latents. It writes nothing."""
+
     def __init__(
         self,
         pyramid: list[list[np.ndarray]],
@@ -24,47 +34,76 @@ class TrellisSearch:
         states: int,
         error_weight: float,
     ) -> None:
-        """`pyramid` is in levels."""
-        self.pyramid, self.canvas, self.threads = pyramid, canvas, threads
-        self.states, self.error_weight = states, error_weight
+        """Aim at the wavelet bands of `pyramid`, which are on the scale of 8-bit samples.
+
+        The trellis has this many `states`. A squared error of 1 costs `error_weight` nats.
+        """
+        self.pyramid = pyramid
+        self.canvas = canvas
+        self.threads = threads
+        self.states = states
+        self.error_weight = error_weight
         self.lookahead: Lookahead | None = None
 
+    def average(self) -> np.ndarray:
+        """Return the coarsest low band, (1, 1, 3), in steps and rounded to `AVERAGE_STEP`."""
+        return np.rint(self.pyramid[-1][0] / (self.canvas.step * AVERAGE_STEP)) * AVERAGE_STEP
+
     def begin(self, level: Level) -> None:
+        """Start a level's lookahead, if the prior has that network for shifting the targets."""
         if level.networks.network.lookahead_hidden:
             self.lookahead = Lookahead(level, self.pyramid[level.index])
 
-    def wanted(self, slot: RunLocation) -> np.ndarray:
-        """(cells, 3), in local steps."""
-        wanted = self.pyramid[slot.level][slot.band].reshape(-1, 3).take(slot.band_indices, 0)
-        wanted *= 1 / self.canvas.step
-        return wanted if self.canvas.map.is_flat else wanted / slot.ratios
-
-    def average(self) -> np.ndarray:
-        return np.rint(self.pyramid[-1][0] / (self.canvas.step * AVERAGE_STEP)) * AVERAGE_STEP
-
     def skipped(self, level: int, logits: np.ndarray) -> np.ndarray:
-        canvas, bands = self.canvas, self.pyramid[level]
-        known = canvas.reference.pyramid[level][1:] if canvas.reference else (0, 0, 0)
-        pairs = zip(canvas.map.with_ratios(level, bands), known, strict=True)
-        left_out = ((band - x) * (1 / (canvas.step * ratios)) for (band, ratios), x in pairs)
-        return quiet_blocks(left_out, (len(bands[1]), bands[2].shape[1]))
+        """Return a uint8 flag for each block of a level, which is 1 if it is not worth coding.
 
-    def shifts(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
-        """Of the targets that `coded` has."""
-        assert self.lookahead
-        return self.lookahead.shifts(slot, coded)
+        That is so where the fourth powers of what a skip would leave out add up to little.
+        """
+        canvas = self.canvas
+        bands = self.pyramid[level]
+        _, across, down, _ = bands
+        energy = np.zeros((len(across), down.shape[1], 3), np.float32)
+        details = canvas.map.with_ratios(level, bands)
+        for number, (band, ratios) in zip(DETAIL_BANDS, details, strict=True):
+            if_skipped = canvas.reference.pyramid[level][number] if canvas.reference else 0
+            left_out = (band - if_skipped) * (1 / (canvas.step * ratios))
+            left_out.clip(-_LARGEST_SKIPPED, _LARGEST_SKIPPED, out=left_out)
+            energy[: len(band), : band.shape[1]] += np.square(np.square(left_out))
+        return (block_sums(energy, SKIP_SIDE).sum(2) < SKIP_ENERGY).astype(np.uint8)
 
-    def code(self, slot: RunLocation, coded: CodedRun) -> None:
-        coded.targets[:] = wanted = self.wanted(slot)[:, slot.colours]
-        weight = self.error_weight * (CHROMA_WEIGHT if slot.colours.start else 1)
+    def code(self, location: RunLocation, coded: CodedRun) -> None:
+        """Quantise a run, and fill in its targets, offsets and quantisers."""
+        coefficients = self._coefficients(location)[:, location.colours]
+        coded.targets[:] = coefficients
+        error_weight = self.error_weight
+        if location.colours == CHROMA_COLOURS:
+            error_weight *= CHROMA_WEIGHT
 
-        def search(part: slice) -> None:
-            head, mean, offsets, quantisers, _, targets = own = coded.rows(part)
+        def search_part(part: slice) -> None:
+            """Shift the targets of a part of the run, and search the trellis for it."""
+            rows = coded.rows(part)
+            targets = rows.targets
             if self.lookahead:
-                targets += self.shifts(slot.rows(part), own)
-            trellis.search(targets - mean, head, self.states, weight, offsets, quantisers)
+                targets += self.shifts(location.rows(part), rows)
+            residuals = targets - rows.mean
+            trellis.search(
+                residuals, rows.head, self.states, error_weight, rows.offsets, rows.quantisers
+            )
 
+        # The trellis restarts after each stretch, and searches a stretch in each vector lane.
         grain = trellis.STRETCH * LANES // coded.mean.shape[1]
-        self.threads.share(search, len(slot.band_indices), grain)
+        self.threads.share(search_part, len(location.band_indices), grain)
         if self.lookahead:
-            self.lookahead.take_errors(slot, wanted - coded.mean - coded.offsets)
+            self.lookahead.take_errors(location, coefficients - coded.mean - coded.offsets)
+
+    def shifts(self, location: RunLocation, coded: CodedRun) -> np.ndarray:
+        """Return what the lookahead adds to a run's targets: (positions, colours) local steps."""
+        assert self.lookahead
+        return self.lookahead.shifts(location, coded)
+
+    def _coefficients(self, location: RunLocation) -> np.ndarray:
+        """Return the pyramid's coefficients for a run, as (positions, 3), in local steps."""
+        band = self.pyramid[location.level][location.band]
+        coefficients = band.reshape(-1, 3).take(location.band_indices, 0)
+        coefficients *= 1 / self.canvas.step
+        return coefficients if self.canvas.map.is_flat else coefficients / location.ratios

@@ -1,6 +1,13 @@
-"""A step that varies with the place, the level and the colour. Every stage of it is exact.
+"""The step map: a quantiser step that varies with the position, the level and the colour.
 
-A *shift* is the local step's logarithm against the file's own, in 32nds of an octave.
+A file has one step. Its map changes that in two ways, which add up:
+
+- Each *cell*, a square of pixels, has a number of quarter octaves.
+- Each level of the wavelet pyramid has a *weight* for luma and one for chroma, in eighths.
+
+The result is a *local step*. Its *ratio* is the local step over the file's, and its *shift* is the
+logarithm of that ratio, in 32nds of an octave. The context model reads shifts, so every stage from
+the map to a ratio is exact.
 """
 
 from dataclasses import dataclass, field
@@ -11,111 +18,148 @@ import numpy as np
 from bayesinr.settings import INDICES_PER_OCTAVE
 
 SHIFTS_PER_OCTAVE = 32
-INDICES_PER_SHIFT = INDICES_PER_OCTAVE // SHIFTS_PER_OCTAVE
-CELL_SHIFTS, MOST_CELL = 8, 16  # A cell counts quarter octaves, up to this many either way.
-WEIGHT_SHIFTS, MOST_WEIGHT = 4, 32  # And a level's weight eighths.
-WEIGHED_LEVELS = 6  # Coarser levels than this take the last one's weights.
-CELL_BITS = range(3, 11)
+INDICES_PER_SHIFT = INDICES_PER_OCTAVE // SHIFTS_PER_OCTAVE  # A file stores its step as an index.
+CELL_SHIFTS = 8  # A cell counts quarter octaves,
+MOST_CELL = 16  # up to this many either way.
+WEIGHT_SHIFTS = 4  # A weight counts eighths of an octave,
+MOST_WEIGHT = 32  # up to this many either way.
+WEIGHED_LEVELS = 6  # Coarser levels than these take the last one's weights.
+CELL_BITS = range(3, 11)  # A cell is from 2**3 to 2**10 pixels a side.
 _MOST_SHIFT = CELL_SHIFTS * MOST_CELL + WEIGHT_SHIFTS * MOST_WEIGHT
+_RATIO_BITS = 12  # A ratio between 1 and 2 has this many binary places.
 
 
 def unrounded_tables() -> dict[str, np.ndarray]:
-    """No entry is near a tie (a test checks), so every maths library rounds them alike."""
-    gaps = np.arange(2 * CELL_SHIFTS * MOST_CELL + 1)
+    """Return the tables of ratios and of pooling, as they are before rounding to integers.
+
+    "ratio" covers one octave of shifts. "pooling" is indexed by the difference of two shifts, and
+    gives what to add to the smaller for the step whose inverse square is the mean of theirs.
+    No entry is near a tie (a test checks), so every maths library rounds them alike.
+    """
+    differences = np.arange(2 * CELL_SHIFTS * MOST_CELL + 1)
     return {
-        "ratio": 4096 * 2 ** (np.arange(SHIFTS_PER_OCTAVE) / SHIFTS_PER_OCTAVE),
-        "pooling": -16 * np.log2((1 + 2 ** (-gaps / 16)) / 2),
+        "ratio": 2**_RATIO_BITS * 2 ** (np.arange(SHIFTS_PER_OCTAVE) / SHIFTS_PER_OCTAVE),
+        "pooling": -16 * np.log2((1 + 2 ** (-differences / 16)) / 2),
     }
 
 
-_WHOLE = {name: np.rint(table) for name, table in unrounded_tables().items()}
-_POOLING = _WHOLE["pooling"].astype(np.int16)
-_OCTAVES, _PARTS = np.divmod(np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1), SHIFTS_PER_OCTAVE)
-_RATIOS = np.ldexp(_WHOLE["ratio"][_PARTS], _OCTAVES - 12).astype(np.float32)
+_ROUNDED = {name: np.rint(table) for name, table in unrounded_tables().items()}
+_POOLING = _ROUNDED["pooling"].astype(np.int16)
+_OCTAVES, _FRACTIONS = np.divmod(np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1), SHIFTS_PER_OCTAVE)
+_RATIOS = np.ldexp(_ROUNDED["ratio"][_FRACTIONS], _OCTAVES - _RATIO_BITS).astype(np.float32)
 
 
 def ratio_of(shifts: np.ndarray) -> np.ndarray:
-    """Local steps, in the file's own."""
+    """Return the local step over the file's step, for each shift, in float32."""
     return _RATIOS.take(shifts + _MOST_SHIFT)
 
 
 def cells_of(height: int, width: int, cell_bits: int) -> tuple[int, int]:
-    return -(-height >> cell_bits), -(-width >> cell_bits)
+    """Return how many rows and columns of cells, `2**cell_bits` pixels a side, cover a picture."""
+    side = 1 << cell_bits
+    return (height + side - 1) // side, (width + side - 1) // side
+
+
+def stretched(values: np.ndarray, bits: int, rows: np.ndarray) -> np.ndarray:
+    """Return some `rows` of `values` enlarged to `2**bits` times its height, rounded to int16.
+
+    They lie on straight lines between the middles of the original rows, whose ends repeat.
+    """
+    factor = 1 << bits
+    row_above, fraction = np.divmod(2 * rows.astype(np.int32) + 1 - factor, 2 * factor)
+    above = values[row_above.clip(0, len(values) - 1)]
+    below = values[(row_above + 1).clip(0, len(values) - 1)]
+    rise = ((below - above) * fraction[:, None] + factor) >> (bits + 1)
+    return (above + rise).astype(np.int16)
 
 
 def _pooled(shifts: np.ndarray) -> np.ndarray:
-    """Pairs of rows as one, whose error counts as theirs does on average."""
+    """Return one row for each pair of rows, under which an error counts as theirs do on average.
+
+    A last odd row is paired with itself.
+    """
     first = shifts[::2]
     second = shifts[np.minimum(np.arange(1, len(shifts) + 1, 2), len(shifts) - 1)]
     return np.minimum(first, second) + _POOLING[np.abs(first - second)]
 
 
-def stretched(shifts: np.ndarray, bits: int, rows: np.ndarray) -> np.ndarray:
-    """Some rows, of `2**bits` for each one, on straight lines between the cells' middles."""
-    before, part = np.divmod(2 * rows.astype(np.int32) + 1 - (1 << bits), 2 << bits)
-    low, high = (shifts[(before + n).clip(0, len(shifts) - 1)] for n in (0, 1))
-    return (low + ((high - low) * part[:, None] + (1 << bits) >> bits + 1)).astype(np.int16)
-
-
 @dataclass(frozen=True, eq=False)
 class StepMap:
+    """A picture's cells and weights. The default is flat: it changes no step."""
+
     cell_bits: int = CELL_BITS[-1]  # A cell is two to this many pixels a side.
+    # (rows, columns), in quarter octaves.
     cells: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), int))
-    # For each level from the finest, luma's and chroma's.
+    # For each level from the finest, luma's and chroma's, in eighths of an octave.
     weights: np.ndarray = field(default_factory=lambda: np.zeros((WEIGHED_LEVELS, 2), int))
 
     @classmethod
     def of(cls, cell_bits: int, octaves: np.ndarray, weights: np.ndarray) -> "StepMap":
+        """Return the map whose cells come nearest to being this many `octaves` coarser."""
         cells = np.rint(octaves * (SHIFTS_PER_OCTAVE / CELL_SHIFTS)).clip(-MOST_CELL, MOST_CELL)
         return cls(cell_bits, cells.astype(int), weights)
 
     def coarser(self, cell_octaves: np.ndarray, level_octaves: np.ndarray) -> "StepMap":
+        """Return this map with some octaves added to each cell and to each weight."""
         octaves = cell_octaves + self.cells * (CELL_SHIFTS / SHIFTS_PER_OCTAVE)
         weights = np.rint(self.weights + level_octaves * (SHIFTS_PER_OCTAVE / WEIGHT_SHIFTS))
         return self.of(self.cell_bits, octaves, weights.clip(-MOST_WEIGHT, MOST_WEIGHT).astype(int))
 
     @cached_property
     def is_flat(self) -> bool:
+        """Whether every local step is the file's own."""
         return not (self.cells.any() or self.weights.any())
 
     @property
     def finest_indices(self) -> int:
-        """How far the finest local step may lie from the file's, in step indices."""
-        least = CELL_SHIFTS * self.cells.min() + WEIGHT_SHIFTS * self.weights.min()
-        return INDICES_PER_SHIFT * int(least)
+        """What the finest local step adds to the file's step index. It is negative if finer."""
+        least_shift = CELL_SHIFTS * self.cells.min() + WEIGHT_SHIFTS * self.weights.min()
+        return INDICES_PER_SHIFT * int(least_shift)
 
     @property
     def coarsest_indices(self) -> int:
-        """And the coarsest cell's, without the weights."""
+        """What the coarsest cell adds to the file's step index. The weights are not counted."""
         return INDICES_PER_SHIFT * CELL_SHIFTS * int(self.cells.max())
 
     def shifts(self, level: int, size: tuple[int, int]) -> np.ndarray:
-        """At the places of a level's grid, without its weights. Level -1 is the pixels."""
-        shifts, bits = (CELL_SHIFTS * self.cells).astype(np.int16), self.cell_bits - level - 1
-        for _ in range(-bits):
+        """Return the cells' shifts on a level's grid of this size, without the weights.
+
+        Level 0 has a position for each 2x2 pixels, and level -1 stands for the pixels themselves.
+        """
+        shifts = (CELL_SHIFTS * self.cells).astype(np.int16)
+        bits = self.cell_bits - level - 1  # A cell is two to this many positions a side.
+        while bits < 0:
             shifts = _pooled(_pooled(shifts).T).T
-        bits, (rows, columns) = max(bits, 0), map(np.arange, size)
-        return stretched(stretched(shifts.T, bits, columns).T, bits, rows)
+            bits += 1
+        rows, columns = size
+        widened = stretched(shifts.T, bits, np.arange(columns)).T
+        return stretched(widened, bits, np.arange(rows))
 
     def colour_shifts(self, level: int) -> np.ndarray:
-        """A level's weights, for the three colours."""
+        """Return the shift that a level's weights give each of the three colours."""
         luma, chroma = WEIGHT_SHIFTS * self.weights[min(level, WEIGHED_LEVELS - 1)]
         return np.array([luma, chroma, chroma], np.int16)
 
     def ratios(self, level: int, size: tuple[int, int]) -> np.ndarray:
-        """(rows, columns, 3) for a band of this size."""
+        """Return the ratios on a level's grid of this size, as (rows, columns, 3)."""
         return ratio_of(self.shifts(level, size)[..., None] + self.colour_shifts(level))
 
     def with_ratios(self, level: int, bands: list[np.ndarray]) -> list[tuple[np.ndarray, ...]]:
-        """Each detail band of a level, and its ratios."""
-        size = len(bands[1]), bands[2].shape[1]
-        ratios = np.ones((1, 1, 1), np.float32) if self.is_flat else self.ratios(level, size)
+        """Return (band, its ratios) for the three detail bands among a level's four `bands`.
+
+        The ratios of a flat map are a single 1, which broadcasts.
+        """
+        _, across, down, _ = bands
+        grid_size = (len(across), down.shape[1])
+        ratios = np.ones((1, 1, 1), np.float32) if self.is_flat else self.ratios(level, grid_size)
         return [(band, ratios[: len(band), : band.shape[1]]) for band in bands[1:]]
 
     def window(self, top: int, left: int) -> "StepMap":
-        """For a picture that starts at these pixels, or as near as its cells allow."""
-        first = np.minimum(np.array([top, left]) >> self.cell_bits, np.array(self.cells.shape) - 1)
-        return StepMap(self.cell_bits, self.cells[first[0] :, first[1] :], self.weights)
+        """Return the map of the picture from this pixel on, or as near to it as the cells allow."""
+        rows, columns = self.cells.shape
+        first_row = min(top >> self.cell_bits, rows - 1)
+        first_column = min(left >> self.cell_bits, columns - 1)
+        return StepMap(self.cell_bits, self.cells[first_row:, first_column:], self.weights)
 
 
 FLAT = StepMap()

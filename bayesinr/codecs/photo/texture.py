@@ -1,7 +1,11 @@
-"""The error that the decoder expects, and a draw from it: noise where detail was lost.
+"""The error that the decoder expects, and *texture*: noise of that size where detail was lost.
 
-The noise is luma alone, in each band of the three finest levels. Its size is the predicted error's,
-times the file's gain for the level, under the ceiling that the file gives each cell.
+A small network, the *error head*, predicts the RMS error from the synthesis network's activations.
+It runs at each *position* of a tile, which stands for 2x2 pixels.
+
+The noise is luma alone, in each detail band of the three finest wavelet levels. Its size is the
+predicted error times the file's *gain* for the level, held under the *ceiling* that the file gives
+each cell of its step map. Errors and noise are on the scale of 8-bit samples.
 """
 
 from functools import cache
@@ -16,76 +20,92 @@ from bayesinr.codecs.photo.layout import (
     STEP_FEATURE_RANGE,
     TEXTURED_LEVELS,
 )
+from bayesinr.codecs.photo.pooling import stretched_blocks
 from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import stretched
 from bayesinr.codecs.photo.synthesis import Tile
 from bayesinr.entropy.blocks import scramble
 from bayesinr.kernels.lanes import LANES
 
-GAIN_UNIT = 16
+GAIN_UNIT = 16  # The stored gain that stands for 1.
 _PERIOD = 256  # The noise repeats after this many pixels, which no eye notices.
-_LOG_DEVIATIONS = (-8, 3)
-
-
-def ceiling_levels(codes: np.ndarray) -> np.ndarray:
-    """The most RMS that noise may have in the luma plane."""
-    return np.where(codes > 0, 2.0**codes, 0).astype(np.float32)
+_LOG_DEVIATION_RANGE = (-8, 3)  # The error head's outputs are clamped to this.
+_CEILING_UNIT = 64  # Ceilings are interpolated as integers, in which this stands for 1.
 
 
 def error_head_extras(canvas: Canvas) -> np.ndarray:
-    """What the head reads besides the synthesis network's last activations."""
+    """Return the error head's four further inputs: the step, and the step map's first weights."""
     coarseness = np.clip(canvas.step_index - MIDDLE_STEP, *STEP_FEATURE_RANGE) / 256
-    return np.array([coarseness, *canvas.map.weights.ravel()[:3] / 8], np.float32)
+    weight_octaves = canvas.map.weights.ravel()[:3] / 8
+    return np.array([coarseness, *weight_octaves], np.float32)
 
 
-def deviations(tile: Tile) -> np.ndarray:
-    """The predicted RMS errors at the tile's own places, in levels.
+def predicted_deviations(tile: Tile) -> np.ndarray:
+    """Return the RMS errors that are expected at a tile's positions, as (rows, columns, 10).
 
-    Each textured level's three bands of luma come first, and last is that of a pixel's samples.
+    The first nine are those of luma's three bands in each textured level. The last is a sample's.
     """
-    level, (height, width) = tile.level, tile.size
-    extra = np.zeros((len(tile.places), LANES), np.float32)
-    extra[:, :ERROR_EXTRAS] = error_head_extras(level.canvas)
-    logs = level.networks.errors(tile.last_activations, tile.places, extra=extra).reshape(
-        *tile.grid, -1
-    )
-    steps = level.canvas.step * tile.ratios[::2, ::2]
-    every = (
-        np.exp(np.nan_to_num(logs[..., : 3 * TEXTURED_LEVELS + 1]).clip(*_LOG_DEVIATIONS)) * steps
-    )
-    return every[tile.top // 2 :, tile.left // 2 :][: (height + 1) // 2, : (width + 1) // 2]
+    level = tile.level
+    extras = np.zeros((len(tile.positions), LANES), np.float32)
+    extras[:, :ERROR_EXTRAS] = error_head_extras(level.canvas)
+    outputs = level.networks.errors(tile.last_activations, tile.positions, extra=extras)
+    log_deviations = outputs.reshape(*tile.grid, -1)[..., : 3 * TEXTURED_LEVELS + 1]
+    local_steps = level.canvas.step * tile.ratios[::2, ::2]
+    deviations = np.exp(np.nan_to_num(log_deviations).clip(*_LOG_DEVIATION_RANGE)) * local_steps
+    # The network ran over a margin too, which is cut off.
+    height, width = tile.size
+    return deviations[tile.top // 2 :, tile.left // 2 :][: (height + 1) // 2, : (width + 1) // 2]
 
 
-def at_pixels(places: np.ndarray, tile: Tile) -> np.ndarray:
-    return places.repeat(2, 0).repeat(2, 1)[: tile.size[0], : tile.size[1]]
-
-
-@cache
-def _noises() -> np.ndarray:
-    """(rows, columns, bands): the picture of each band alone, with coefficients of variance 1."""
-    pyramid, count = analyse(np.zeros((TEXTURED_LEVELS, _PERIOD, _PERIOD, 3), np.float32)), 0
-    for level, bands in enumerate(pyramid[:TEXTURED_LEVELS]):
-        for number, band in enumerate(bands[1:]):
-            words = scramble(count + np.arange(band[0, ..., 0].size)).reshape(band.shape[1:3])
-            band[level, ..., number] = ((words >> 16) + (words & 0xFFFF)) / 2**16 * 6**0.5 - 6**0.5
-            count += words.size
-    return np.concatenate(synthesise(pyramid), 2)
+def at_pixels(values: np.ndarray, tile: Tile) -> np.ndarray:
+    """Return the values at a tile's positions, repeated for each of its pixels."""
+    return stretched_blocks(values, 2, tile.size)
 
 
 class Texture(NamedTuple):
-    gains: tuple[int, ...]  # By level, over `GAIN_UNIT`.
-    ceilings: np.ndarray  # A code for each of the step map's cells.
+    """What a file says of the noise that a decoder may add."""
+
+    gains: tuple[int, ...]  # For each textured level, over `GAIN_UNIT`.
+    ceilings: (
+        np.ndarray
+    )  # A code for each cell. 0 allows no noise, and any other an RMS of 2**code.
 
     def ceiling_at(self, tile: Tile) -> np.ndarray:
-        rows, columns = (np.arange(x.start // 2, (x.stop + 1) // 2) for x in tile.pixels)
-        bits, fine = tile.level.canvas.map.cell_bits - 1, 64 * ceiling_levels(self.ceilings)
-        return stretched(stretched(fine.astype(np.int16), bits, rows).T, bits, columns).T / 64
+        """Return the most RMS that noise may have at a tile's positions, as (rows, columns)."""
+        rows, columns = (np.arange(span.start // 2, (span.stop + 1) // 2) for span in tile.pixels)
+        bits = tile.level.canvas.map.cell_bits - 1  # A cell is two to this many positions a side.
+        cells = np.where(self.ceilings > 0, _CEILING_UNIT * 2**self.ceilings, 0).astype(np.int16)
+        at_rows = stretched(cells, bits, rows)
+        return stretched(at_rows.T, bits, columns).T / _CEILING_UNIT
 
     def noise(self, tile: Tile) -> np.ndarray:
-        """To add to the tile's luma, in levels."""
-        sizes = deviations(tile)[..., :-1] * np.repeat(self.gains, 3).astype("f4") / GAIN_UNIT
+        """Return the noise to add to a tile's luma, as (rows, columns) of pixels."""
+        band_gains = np.repeat(self.gains, 3).astype(np.float32)
+        band_sizes = predicted_deviations(tile)[..., :-1] * band_gains / GAIN_UNIT
+        # A band of the finest level has a quarter as many samples as there are pixels, and so on.
         shares = np.repeat(0.25 ** np.arange(1, TEXTURED_LEVELS + 1, dtype=np.float32), 3)
-        total = np.sqrt((np.square(sizes) * shares).sum(2)) + 1e-6
-        sizes *= np.minimum(self.ceiling_at(tile) / total, 1)[..., None]
-        rows, columns = (np.arange(x.start, x.stop) % _PERIOD for x in tile.pixels)
-        return np.einsum("yxb,yxb->yx", at_pixels(sizes, tile), _noises()[rows][:, columns])
+        total_rms = np.sqrt((np.square(band_sizes) * shares).sum(2)) + 1e-6
+        band_sizes *= np.minimum(self.ceiling_at(tile) / total_rms, 1)[..., None]
+        rows, columns = (np.arange(span.start, span.stop) % _PERIOD for span in tile.pixels)
+        return np.einsum(
+            "yxb,yxb->yx", at_pixels(band_sizes, tile), _band_noises()[rows][:, columns]
+        )
+
+
+@cache
+def _band_noises() -> np.ndarray:
+    """Return (rows, columns, 9): for each textured band, the picture of noise in that band alone.
+
+    The coefficients come from a fixed hash, and have a triangular distribution of variance 1.
+    """
+    # One transform makes all nine, as a batch with a picture for a level and a colour for a band.
+    pyramid = analyse(np.zeros((TEXTURED_LEVELS, _PERIOD, _PERIOD, 3), np.float32))
+    count = 0
+    for level, bands in enumerate(pyramid[:TEXTURED_LEVELS]):
+        for number, band in enumerate(bands[1:]):
+            _, rows, columns, _ = band.shape
+            words = scramble(count + np.arange(rows * columns)).reshape(rows, columns)
+            two_uniforms = ((words >> 16) + (words & 0xFFFF)) / 2**16
+            band[level, ..., number] = two_uniforms * 6**0.5 - 6**0.5
+            count += words.size
+    return np.concatenate(synthesise(pyramid), 2)

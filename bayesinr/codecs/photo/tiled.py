@@ -1,4 +1,7 @@
-"""What a large picture's tiles must agree on, found with one of them in memory at a time."""
+"""What the tiles of a large picture must agree on: one quantiser step, and one map that varies it.
+
+Each tile is coded as a picture of its own. Only one tile's planes are in memory at a time.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,30 +18,39 @@ from bayesinr.image.planes import planes_of
 from bayesinr.priors.prior import Prior
 
 
-def _planes(job: Job) -> np.ndarray:
-    return planes_of(job.picture.with_hidden_filled())
-
-
 def forecast_of(jobs: Iterable[Job]) -> Forecast:
-    """Of them all at one step, with no map and no reference."""
-    return Forecast(x for job in jobs for bands in analyse(_planes(job)) for x in bands[1:])
+    """Return the rough size and PSNR of all the jobs together, by the step that they share.
+
+    It assumes no step map and no reference.
+    """
+    return Forecast(band for job in jobs for bands in analyse(_planes(job)) for band in bands[1:])
 
 
 def with_one_step_map(whole: Job, tiles: list[Job], boxes: list[Box], prior: Prior) -> list[Job]:
-    """A map of each tile's own would give alike places unlike steps, and the seams would show."""
+    """Return the tiles' jobs, each with its part of one step map, if the target asks for a map.
 
-    def pieces() -> Iterator[AnalysedTile]:
-        for box, planes in zip(boxes, map(_planes, tiles), strict=True):
-            yield AnalysedTile(box, planes, analyse(planes))
-
+    `boxes` says where each tile lies in the `whole`. A map of each tile's own would give similar
+    areas different steps, and the seams would show.
+    """
     if not whole.target.map_options:
         return tiles
+
+    def analysed_tiles() -> Iterator[AnalysedTile]:
+        """Yield each tile's planes and wavelet pyramid, which are made anew for each call."""
+        for box, job in zip(boxes, tiles, strict=True):
+            planes = _planes(job)
+            yield AnalysedTile(box, planes, analyse(planes))
+
     textured = networks_of(prior).network.error_hidden > 0
-    attention, index = choose_adaptive_quantisation(
-        whole, pieces, whole.target.step_index, textured=textured
+    adaptation, step_index = choose_adaptive_quantisation(
+        whole, analysed_tiles, whole.target.step_index, textured=textured
     )
-    pairs = zip(tiles, boxes, strict=True)
     return [
-        replace(job, adaptive_quantisation=attention.window(box), step_index=index)
-        for job, box in pairs
+        replace(job, adaptive_quantisation=adaptation.window(box), step_index=step_index)
+        for job, box in zip(tiles, boxes, strict=True)
     ]
+
+
+def _planes(job: Job) -> np.ndarray:
+    """Return the luma and chromas that a job codes, as (height, width, 3)."""
+    return planes_of(job.picture.with_hidden_filled())

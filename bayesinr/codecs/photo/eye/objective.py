@@ -1,4 +1,12 @@
-"""The cost that `--tune eye` lowers, in forms that a fit by squared error can follow."""
+"""The distortion that `--tune eye` lowers, in forms that a fit by squared error can follow.
+
+It is a blend of two terms. One is the squared error in *local steps*, the quantiser's steps under
+the picture's step map. The other is a perceptual metric, which is scaled to pull equally hard.
+
+Every picture here is luma and two chromas: (height, width, 3), on the scale of 8-bit samples.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,72 +17,93 @@ from bayesinr.codecs.photo.pyramid import analyse, synthesise
 from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.runtime.devices import Machine
 
-# The rest is squared error under the step map. With more, files gain little by this measure
-# and lose by Butteraugli.
-MEASURE_SHARE = 0.5
-_FINE_LEVELS = 2
+# The metric's share of the blend. With more, files gain little by it and lose by Butteraugli.
+METRIC_SHARE = 0.5
+_FINE_LEVELS = 2  # The wavelet levels in which `nearby` follows the slope.
+
+
+class Slopes(NamedTuple):
+    """The gradients of the two terms, with respect to a decoded picture."""
+
+    of_error: np.ndarray  # Of half the squared error.
+    of_metric: np.ndarray
+    # The factor that makes the metric pull as hard along the error as the squared error does, so
+    # that the file keeps its size. It is 0 if either does not rise with the error.
+    metric_weight: float
 
 
 class EyeObjective:
+    """The distortion of decoded pictures against one original."""
+
     def __init__(self, planes: np.ndarray, canvas: Canvas, machine: Machine) -> None:
-        """`planes` is the original, (height, width, 3) in levels."""
-        self.planes, self.canvas, self.machine = planes, canvas, machine
+        """Prepare for the original `planes`. The metric runs on the machine's torch device."""
+        self.planes = planes
+        self.canvas = canvas
+        self.machine = machine
         with machine.torch() as device:
-            self.measure = PerceptualMetric(torch.from_numpy(planes).to(device))
+            self.metric = PerceptualMetric(torch.from_numpy(planes).to(device))
 
-    def _by_measure(self, drawn: np.ndarray) -> np.ndarray:
-        with self.machine.torch() as device, torch.enable_grad():
-            given = torch.from_numpy(drawn).to(device).requires_grad_()
-            (gradient,) = torch.autograd.grad(self.measure(given), given)
-            return np.nan_to_num(gradient.cpu().numpy())
-
-    def slopes(self, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Of half the squared error and of the measure, and the measure's weight.
-
-        That makes it pull as hard in all as the squared error does, so that the size stays.
-        """
-        colours = np.arange(3) < (3 if self.canvas.colour else 1)
-        error = drawn * colours - self.planes
+    def slopes(self, decoded: np.ndarray) -> Slopes:
+        """Return the gradient of each term at a decoded picture, and the metric's weight there."""
+        is_coded = np.arange(3) < self.canvas.colour_count
+        error = decoded * is_coded - self.planes
         pyramid = analyse(error)
         for level, bands in enumerate(pyramid):
             for band, ratios in self.canvas.map.with_ratios(level, bands):
                 band /= ratios**2
-        by_error, by_measure = synthesise(pyramid), self._by_measure(drawn * colours) * colours
-        own, other = (np.einsum("yxc,yxc->", x, error, dtype=float) for x in (by_error, by_measure))
-        return by_error, by_measure, own / other if min(own, other) > 0 else 0
+        of_error = synthesise(pyramid)
+        of_metric = self._metric_gradient(decoded * is_coded) * is_coded
+        error_pull = np.einsum("yxc,yxc->", of_error, error, dtype=float)
+        metric_pull = np.einsum("yxc,yxc->", of_metric, error, dtype=float)
+        weight = error_pull / metric_pull if min(error_pull, metric_pull) > 0 else 0
+        return Slopes(of_error, of_metric, weight)
 
-    def slope(self, drawn: np.ndarray) -> np.ndarray:
-        """The cost's gradient, in units in which that of plain squared error is the error."""
-        by_error, by_measure, weight = self.slopes(drawn)
+    def slope(self, decoded: np.ndarray) -> np.ndarray:
+        """Return the blend's gradient, scaled so that plain squared error's would be the error."""
+        gradient, of_metric, weight = self.slopes(decoded)
         if weight:
-            by_error += MEASURE_SHARE * (by_measure * np.float32(weight) - by_error)
-        return by_error
+            gradient += METRIC_SHARE * (of_metric * np.float32(weight) - gradient)
+        return gradient
 
-    def rise(self, before: np.ndarray, after: np.ndarray, by_error: float) -> float:
-        """Of the cost, given that of the squared error, and in its units."""
-        weight = self.slopes(before)[2]
-        with self.machine.torch() as device:
-            old, new = (
-                float(self.measure(torch.from_numpy(x).to(device))) for x in (before, after)
-            )
-        return (
-            by_error + MEASURE_SHARE * (2 * weight * (new - old) - by_error) if weight else by_error
-        )
+    def rise(self, before: np.ndarray, after: np.ndarray, error_rise: float) -> float:
+        """Return how much the blend rises from one decoded picture to another.
 
-    def tangent(self, drawn: np.ndarray) -> np.ndarray:
-        """The picture whose squared distance, in local steps, has the same slope here."""
-        ratios = ratio_of(self.canvas.map.shifts(-1, drawn.shape[:2]))[..., None]
-        return drawn - self.slope(drawn) * ratios**2
-
-    def nearby(self, drawn: np.ndarray) -> np.ndarray:
-        """A picture to move toward in one long stride, which `tangent` would overshoot.
-
-        Fine detail goes down the slope, but no further than it is off. The rest is the original.
+        `error_rise` is how much the squared error rises, and the result is in the same units.
         """
-        moves, slopes = analyse(drawn - self.planes), analyse(self.slope(drawn))
+        weight = self.slopes(before).metric_weight
+        if not weight:
+            return error_rise
+        metric_rise = self._metric_value(after) - self._metric_value(before)
+        return error_rise + METRIC_SHARE * (2 * weight * metric_rise - error_rise)
+
+    def tangent(self, decoded: np.ndarray) -> np.ndarray:
+        """Return the picture whose squared distance, in local steps, has the blend's gradient."""
+        ratios = ratio_of(self.canvas.map.shifts(-1, decoded.shape[:2]))[..., None]
+        return decoded - self.slope(decoded) * ratios**2
+
+    def nearby(self, decoded: np.ndarray) -> np.ndarray:
+        """Return a picture to move toward in one long stride, where `tangent` would overshoot.
+
+        Its fine detail goes down the slope, but no further than it is off. In the coarser levels it
+        is the original.
+        """
+        moves = analyse(decoded - self.planes)
+        slopes = analyse(self.slope(decoded))
         for level in range(min(_FINE_LEVELS, len(moves))):
-            own = self.canvas.map.with_ratios(level, slopes[level])
-            for move, (slope, ratios) in zip(moves[level][1:], own, strict=True):
+            slope_bands = self.canvas.map.with_ratios(level, slopes[level])
+            for move, (slope, ratios) in zip(moves[level][1:], slope_bands, strict=True):
                 slope *= ratios**2
                 move[:] = slope.clip(-np.abs(move), np.abs(move))
-        return drawn - synthesise(moves)
+        return decoded - synthesise(moves)
+
+    def _metric_value(self, decoded: np.ndarray) -> float:
+        """Return the perceptual metric of a decoded picture."""
+        with self.machine.torch() as device:
+            return float(self.metric(torch.from_numpy(decoded).to(device)))
+
+    def _metric_gradient(self, decoded: np.ndarray) -> np.ndarray:
+        """Return the perceptual metric's gradient at a decoded picture."""
+        with self.machine.torch() as device, torch.enable_grad():
+            picture = torch.from_numpy(decoded).to(device).requires_grad_()
+            (gradient,) = torch.autograd.grad(self.metric(picture), picture)
+            return np.nan_to_num(gradient.cpu().numpy())

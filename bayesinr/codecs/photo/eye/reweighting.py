@@ -1,52 +1,75 @@
-"""A step map that suits one decoded picture: a round of reweighted least squares.
+"""Correcting a step map from a decoded picture's errors: one round of reweighted least squares.
 
+A *step map* gives each cell of the picture, and each wavelet level, a quantiser step of its own.
 The first map guesses from the original where an error will show. This one has seen the errors.
-Where the eye's cost rises faster with them than their squares do, the step becomes finer.
+
+A term's *pull* in a cell or a level is the inner product there of its gradient and the error. Where
+the perceptual metric pulls harder than the squared error does, the step becomes finer.
 """
 
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.eye.objective import MEASURE_SHARE, EyeObjective
+from bayesinr.codecs.photo.eye.objective import METRIC_SHARE, EyeObjective
 from bayesinr.codecs.photo.pooling import block_means
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.step_map import WEIGHED_LEVELS, StepMap
 from bayesinr.runtime.devices import Machine
 
-_FLOOR = 0.15  # Of a cell's mean error. One with next to none says little, and stays as it is.
-_MOST_OCTAVES = 1.5
-
-
-def _by_level(slope: np.ndarray, errors: list[list[np.ndarray]]) -> np.ndarray:
-    """Their inner products, (WEIGHED_LEVELS, 2): luma's and chroma's."""
-    sums = np.zeros((WEIGHED_LEVELS, 3))
-    for level, (bands, others) in enumerate(zip(analyse(slope), errors, strict=True)):
-        for band, other in zip(bands[1:], others[1:], strict=True):
-            sums[min(level, WEIGHED_LEVELS - 1)] += np.einsum("yxc,yxc->c", band, other)
-    return np.add.reduceat(sums, [0, 1], 1)
-
-
-def _octaves(squares: np.ndarray, measures: np.ndarray, floor: float) -> np.ndarray:
-    """How much coarser each step should be, with about as many bytes in all."""
-    squares = squares.clip(0)
-    ratios = (measures.clip(0) + floor + 1e-12) / (squares + floor + 1e-12)
-    octaves = (-np.log2(1 + MEASURE_SHARE * (ratios - 1)) / 2).clip(-_MOST_OCTAVES)
-    return octaves - np.average(octaves, weights=squares + 1e-12)
+# This share of the cells' mean pull is added to each. A cell with next to no error says little, and
+# so stays as it is.
+_FLOOR_SHARE = 0.15
+_MOST_FINER_OCTAVES = 1.5
+_TINY = 1e-12  # It keeps a perfect picture from dividing by zero.
 
 
 def reweighted_step_map(
-    planes: np.ndarray, drawn: np.ndarray, canvas: Canvas, machine: Machine
+    planes: np.ndarray, decoded: np.ndarray, canvas: Canvas, machine: Machine
 ) -> StepMap:
-    """`drawn` is what the original's `planes` decode to. Both are (height, width, 3) in levels."""
-    pixels, levels = np.zeros((2, *canvas[:2]), np.float32), np.zeros((2, WEIGHED_LEVELS, 2))
+    """Return the canvas's step map, corrected for the errors of what `planes` has `decoded` to.
+
+    Both pictures are (height, width, 3), on the scale of 8-bit samples.
+    """
+    # Along the first axis of each are the squared error's pulls, and then the metric's.
+    pixel_pulls = np.zeros((2, canvas.height, canvas.width), np.float32)
+    level_pulls = np.zeros((2, WEIGHED_LEVELS, 2))
     for window, part in parts_of(canvas):
-        objective = EyeObjective(planes[window], part, machine)
-        by_error, by_measure, weight = objective.slopes(drawn[window])
-        errors = analyse(error := drawn[window] - planes[window])
-        for number, slope in enumerate((by_error, by_measure * weight if weight else by_error)):
-            pixels[number][window] = np.einsum("yxc,yxc->yx", slope, error)
-            levels[number] += _by_level(slope, errors)
-    squares, measures = (block_means(x, 1 << canvas.map.cell_bits) for x in pixels)
-    cells = _octaves(squares, measures, _FLOOR * abs(squares.mean()))
-    return canvas.map.coarser(cells, _octaves(levels[0], levels[1], 0))
+        of_error, of_metric, weight = EyeObjective(planes[window], part, machine).slopes(
+            decoded[window]
+        )
+        error = decoded[window] - planes[window]
+        error_pyramid = analyse(error)
+        gradients = (of_error, of_metric * weight if weight else of_error)
+        for term, gradient in enumerate(gradients):
+            pixel_pulls[term][window] = np.einsum("yxc,yxc->yx", gradient, error)
+            level_pulls[term] += _pulls_by_level(gradient, error_pyramid)
+    cell_side = 1 << canvas.map.cell_bits
+    error_pulls = block_means(pixel_pulls[0], cell_side)
+    metric_pulls = block_means(pixel_pulls[1], cell_side)
+    cell_octaves = _coarser_octaves(
+        error_pulls, metric_pulls, _FLOOR_SHARE * abs(error_pulls.mean())
+    )
+    level_octaves = _coarser_octaves(level_pulls[0], level_pulls[1], 0)
+    return canvas.map.coarser(cell_octaves, level_octaves)
+
+
+def _pulls_by_level(gradient: np.ndarray, error_pyramid: list[list[np.ndarray]]) -> np.ndarray:
+    """Return a gradient's pull in each level's luma and chroma, as (WEIGHED_LEVELS, 2)."""
+    pulls = np.zeros((WEIGHED_LEVELS, 3))
+    for level, (bands, error_bands) in enumerate(
+        zip(analyse(gradient), error_pyramid, strict=True)
+    ):
+        for band, error in zip(bands[1:], error_bands[1:], strict=True):
+            pulls[min(level, WEIGHED_LEVELS - 1)] += np.einsum("yxc,yxc->c", band, error)
+    return np.add.reduceat(pulls, [0, 1], 1)  # This adds the two chromas.
+
+
+def _coarser_octaves(error_pulls: np.ndarray, metric_pulls: np.ndarray, floor: float) -> np.ndarray:
+    """Return how many octaves coarser each step should be, for about as many bytes in all."""
+    error_pulls = error_pulls.clip(0)
+    pull_ratios = (metric_pulls.clip(0) + floor + _TINY) / (error_pulls + floor + _TINY)
+    error_weights = 1 + METRIC_SHARE * (pull_ratios - 1)
+    # The best step goes as the inverse root of its error's weight.
+    octaves = (-np.log2(error_weights) / 2).clip(-_MOST_FINER_OCTAVES)
+    return octaves - np.average(octaves, weights=error_pulls + _TINY)
