@@ -1,48 +1,30 @@
-// <bayesinr-img src alt>: a compressed file on a web page. docs/browser.md describes it.
-import { Decoder } from "./decoder.js";
+// <bayesinr-img src alt> shows a compressed file on a web page. docs/browser.md describes it.
+import { Transfer } from "./transfer.js";
 
-const GROWTH = 1.5; // A file that is arriving is drawn again once it is this many times as long.
+const PAGE_NUMBER = /^[1-9]\d{0,8}$/;
 
-/** @param {string | URL} url */
-async function fetched(url, name = url) {
-  const response = await fetch(url);
-  if (!response.ok) throw new Error(`${name} could not be fetched (${response.status})`);
-  return response;
-}
-
-/** @param {string | URL} url */
-async function bytesAt(url) {
-  return new Uint8Array(await (await fetched(url)).arrayBuffer());
-}
-
-const beside = (/** @type {string} */ name) => new URL(name, import.meta.url);
-const load = async () => ({
-  script: beside("worker.js"),
-  module: await bytesAt(beside("decoder.wasm")),
-});
-const decoders = [...Array(Math.min(navigator.hardwareConcurrency || 1, 4))].map(
-  () => new Decoder(load),
-);
-const style = new CSSStyleSheet();
-style.replaceSync(`
+const styleSheet = new CSSStyleSheet();
+styleSheet.replaceSync(`
   :host { display: inline-grid; grid-template: minmax(0, 1fr) / minmax(0, 1fr); max-width: 100% }
   :host([hidden]), img[hidden] { display: none }
   img { display: block; width: 100%; height: 100%; object-fit: inherit }
 `);
-let loads = 0;
 
 export class BayesinrImage extends HTMLElement {
   static observedAttributes = ["src", "alt", "prior", "reference", "page"];
   #image = new Image();
   #message = document.createTextNode("");
-  #load = 0;
-  /** Why it could not be drawn, once an `error` event has been sent. */
+  /** Aborting this abandons the load that is under way. */
+  #loading = new AbortController();
+  /** This tells whether the image is of the current load, and not left from an earlier one. */
+  #hasPicture = false;
+  /** This says why the load failed, once an `error` event has been sent. */
   error = "";
 
   constructor() {
     super();
     const root = this.attachShadow({ mode: "open" });
-    root.adoptedStyleSheets = [style];
+    root.adoptedStyleSheets = [styleSheet];
     root.append(this.#image, this.#message);
   }
 
@@ -63,92 +45,93 @@ export class BayesinrImage extends HTMLElement {
   }
 
   connectedCallback() {
-    this.#restart();
+    this.#load();
   }
 
   disconnectedCallback() {
-    this.#load = 0;
+    this.#loading.abort();
     URL.revokeObjectURL(this.#image.src);
   }
 
   /** @param {string} name */
   attributeChangedCallback(name) {
     if (name === "alt") this.#image.alt = this.alt;
-    else if (this.isConnected) this.#restart();
+    else if (this.isConnected) this.#load();
   }
 
-  async #restart() {
-    const own = (this.#load = ++loads);
-    await null; // Other attributes may be about to change.
-    if (own !== this.#load) return;
-    [this.error, this.#message.data, this.#image.hidden] = ["", "", !this.src];
+  /** Abandons any earlier load, shows what the attributes name, and sends `load` or `error`. */
+  async #load() {
+    this.#loading.abort();
+    this.#loading = new AbortController();
+    const signal = this.#loading.signal;
+    await Promise.resolve(); // The caller may be about to change other attributes.
+    if (signal.aborted) return;
+    this.error = "";
+    this.#message.data = "";
+    this.#hasPicture = false;
+    this.#image.removeAttribute("title");
+    this.#image.hidden = !this.src;
     if (!this.src) return;
     try {
-      await this.#stream(own);
-      if (own === this.#load) this.dispatchEvent(new Event("load"));
+      await this.#newTransfer(signal).run();
+      if (!signal.aborted) this.dispatchEvent(new Event("load"));
     } catch (error) {
-      if (own !== this.#load) return;
-      this.#load = 0; // A rough picture may still be on its way.
-      this.error = `${this.src}: ${error instanceof Error ? error.message : error}`;
+      if (!signal.aborted) this.#fail(error instanceof Error ? error.message : `${error}`);
+    }
+  }
+
+  /**
+   * Returns a transfer of what the attributes name.
+   * @param {AbortSignal} signal
+   */
+  #newTransfer(signal) {
+    const page = Number(this.getAttribute("page") ?? 1);
+    if (!PAGE_NUMBER.test(`${page}`)) throw new Error(`${this.src}: page must be a number from 1`);
+    return new Transfer({
+      url: this.src,
+      page,
+      dependencyUrls: { prior: this.#urlsIn("prior"), reference: this.#urlsIn("reference") },
+      signal,
+      show: (png, isRough) => this.#show(png, isRough),
+    });
+  }
+
+  /**
+   * Returns the addresses that an attribute lists with spaces between.
+   * @param {string} attribute
+   */
+  #urlsIn(attribute) {
+    return this.getAttribute(attribute)?.match(/\S+/g) ?? [];
+  }
+
+  /**
+   * Replaces the picture, and sends `progress` if it is a rough one.
+   * @param {Blob} png
+   * @param {boolean} isRough
+   */
+  async #show(png, isRough) {
+    const earlierUrl = this.#image.src;
+    this.#image.src = URL.createObjectURL(png);
+    this.#hasPicture = true;
+    await this.#image.decode().finally(() => URL.revokeObjectURL(earlierUrl));
+    if (isRough) this.dispatchEvent(new Event("progress"));
+  }
+
+  /**
+   * Sends `error`. A rough picture stays on show, and without one the cause is shown as text.
+   * @param {string} cause
+   */
+  #fail(cause) {
+    this.error = cause;
+    if (this.#hasPicture) {
+      this.#image.title = cause;
+    } else {
+      URL.revokeObjectURL(this.#image.src);
       this.#image.removeAttribute("src");
       this.#image.hidden = true;
-      this.#message.data = this.alt ? `${this.alt} (${this.error})` : this.error;
-      this.dispatchEvent(new ErrorEvent("error", { message: this.error }));
+      this.#message.data = this.alt ? `${this.alt} (${cause})` : cause;
     }
-  }
-
-  /** @type {import("./types").Finder} */
-  #find = async (id, isPrior) => {
-    const named = (this.getAttribute(isPrior ? "prior" : "reference") ?? "")
-      .split(/\s+/)
-      .filter(Boolean);
-    const shipped = isPrior ? [bytesAt(beside(`priors/${id}.safetensors`)).catch(() => null)] : [];
-    return (await Promise.all([...named.map(bytesAt), ...shipped])).filter((x) => x !== null);
-  };
-
-  /** @param {number} own @param {Uint8Array<ArrayBuffer>[]} chunks @param {boolean} partial */
-  async #draw(own, chunks, partial) {
-    const read = async () => new Uint8Array(await new Blob(chunks).arrayBuffer());
-    const view = { partial, page: Number(this.getAttribute("page") ?? 1) };
-    if (!/^[1-9]\d{0,8}$/.test(`${view.page}`)) throw new Error("page must be a number from 1");
-    const decoder = decoders[own % decoders.length];
-    const drawn = await decoder.draw(`${own}`, read, view, this.#find, () => own === this.#load);
-    if (!drawn || own !== this.#load) return;
-    const before = this.#image.src;
-    this.#image.src = URL.createObjectURL(drawn.png);
-    await this.#image.decode().finally(() => URL.revokeObjectURL(before));
-    if (partial) this.dispatchEvent(new Event("progress"));
-  }
-
-  /** @param {number} own */
-  async #stream(own) {
-    const reader = /** @type {ReadableStream<Uint8Array<ArrayBuffer>>} */ (
-      (await fetched(this.src, "it")).body
-    ).getReader();
-    const chunks = /** @type {Uint8Array<ArrayBuffer>[]} */ ([]);
-    let [size, drawnSize, isBusy, drawing] = [0, 0, false, Promise.resolve()];
-    for (let next = reader.read(); own === this.#load;) {
-      // It draws only while it waits, so a file that arrives at once is decoded once.
-      const isDue = !isBusy && size > GROWTH * drawnSize;
-      const pause = isDue ? new Promise((resolve) => setTimeout(resolve, 30)) : drawing;
-      const arrived = await Promise.race([
-        next,
-        ...(isDue || isBusy ? [pause.then(() => null)] : []),
-      ]);
-      if (arrived?.done) return drawing.then(() => this.#draw(own, chunks, false));
-      if (arrived) {
-        size += arrived.value.length;
-        chunks.push(arrived.value);
-        next = reader.read();
-      } else if (isDue) {
-        [drawnSize, isBusy] = [size, true];
-        // Too little may have arrived, and only some kinds of file can be drawn in part.
-        drawing = this.#draw(own, chunks, true)
-          .catch(() => {})
-          .finally(() => (isBusy = false));
-      }
-    }
-    return reader.cancel();
+    this.dispatchEvent(new ErrorEvent("error", { message: cause }));
   }
 }
 

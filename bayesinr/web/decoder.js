@@ -1,74 +1,102 @@
-// Decoding in a worker, one request after another, so that the page stays responsive.
+// The page's side of decoding. It sends requests to worker.js, one after another, so that the page
+// stays responsive, and it hands the worker any prior or reference that a file turns out to need.
 
-/**
- * @typedef {import("./types").Drawn} Drawn
- * @typedef {import("./types").Finder} Finder
- * @typedef {import("./types").View} View
- */
+/** @import { Dependency, DecoderCode, Rendering, Reply, Request, Source, View } from "./types" */
 
-const PRIOR_ID_DIGITS = 4;
-
+/** The decoder refused a file. */
 export class DecodeError extends Error {
-  /** @param {string} message @param {"prior" | "reference" | null} missing */
+  /**
+   * @param {string} message
+   * @param {Dependency | null} missing The prior or reference that could not be had, if any.
+   */
   constructor(message, missing = null) {
     super(message.replaceAll("`", ""));
     this.missing = missing;
   }
 }
 
+/** One worker, which is started by the first request, and its queue. */
 export class Decoder {
   /** @type {Worker | null} */
   #worker = null;
   /** @type {Promise<unknown>} */
-  #last = Promise.resolve();
-  #load;
+  #endOfQueue = Promise.resolve();
+  #loadCode;
 
-  /** @param {() => Promise<{script: string | URL, module: Uint8Array<ArrayBuffer>}>} load */
-  constructor(load) {
-    this.#load = load;
+  /** @param {() => Promise<DecoderCode>} loadCode */
+  constructor(loadCode) {
+    this.#loadCode = loadCode;
   }
 
   /**
-   * Gives null if by its turn it is no longer wanted.
-   * @param {string} key @param {() => Promise<Uint8Array>} read @param {View} view @param {Finder} find
-   * @returns {Promise<Drawn | null>}
+   * Decodes one view of a file to a PNG. Returns null if by its turn it is no longer wanted.
+   * @param {Source} source
+   * @param {View} view
+   * @returns {Promise<Rendering | null>}
    */
-  draw(key, read, view, find, isWanted = () => true) {
-    const drawn = this.#last.then(async () =>
-      isWanted() ? this.#drawn(key, await read(), view, find) : null,
+  render(source, view, isWanted = () => true) {
+    const rendering = this.#endOfQueue.then(() =>
+      isWanted() ? this.#renderNow(source, view) : null,
     );
-    this.#last = drawn.catch(() => {});
-    return drawn;
+    this.#endOfQueue = rendering.catch(() => {});
+    return rendering;
   }
 
-  /** @param {string} key @param {Uint8Array} data @param {View} view @param {Finder} find */
-  async #drawn(key, data, view, find) {
-    const asked = new Set();
-    for (let found; ;) {
-      const reply = await this.#ask({ key, data, view, found });
-      if (!reply.error) return /** @type {Drawn} */ (reply);
-      const isPrior = reply.wanted?.length === PRIOR_ID_DIGITS;
-      if (!reply.wanted) throw new DecodeError(reply.error);
-      if (asked.has(reply.wanted))
-        throw new DecodeError(reply.error, isPrior ? "prior" : "reference");
-      asked.add(reply.wanted);
-      found = { id: reply.wanted, files: await find(reply.wanted, isPrior) };
+  /**
+   * Works as `render` does, but shows as much as it can of a file that is cut or damaged.
+   * If nothing can be shown, it throws the error of the attempt to decode the whole.
+   * @param {Source} source
+   * @param {View} view
+   */
+  async renderWhatIsThere(source, view, isWanted = () => true) {
+    try {
+      return await this.render(source, view, isWanted);
+    } catch (error) {
+      if (view.partial) throw error;
+      const partialRendering = this.render(source, { ...view, partial: true }, isWanted);
+      return partialRendering.catch(() => Promise.reject(error));
     }
   }
 
-  /** @param {import("./types").Request} request @returns {Promise<{error?: string, wanted?: string}>} */
+  /**
+   * Asks the worker for a view, and asks again with each dependency that the worker reports.
+   * @param {Source} source
+   * @param {View} view
+   */
+  async #renderNow(source, view) {
+    /** @type {Request} */
+    const request = { key: source.key, data: await source.read(), view };
+    const searchedIds = new Set();
+    while (true) {
+      const reply = await this.#ask(request);
+      if (!("error" in reply)) return reply;
+      const missing = reply.missing;
+      if (!missing || searchedIds.has(missing.id)) throw new DecodeError(reply.error, missing);
+      searchedIds.add(missing.id);
+      request.candidates = { id: missing.id, files: await source.find(missing) };
+    }
+  }
+
+  /**
+   * Sends one request to the worker, starting it if need be, and returns its reply.
+   * @param {Request} request
+   * @returns {Promise<Reply>}
+   */
   async #ask(request) {
     if (!this.#worker) {
-      const { script, module } = await this.#load();
-      [this.#worker, request] = [new Worker(script), { ...request, module }];
+      const { script, module } = await this.#loadCode();
+      this.#worker = new Worker(script);
+      request = { ...request, module };
     }
     const worker = this.#worker;
-    return new Promise((resolve) => {
-      worker.onmessage = ({ data }) => resolve(data);
-      worker.onerror = () => {
+    return new Promise((resolve, reject) => {
+      worker.onmessage = (event) => resolve(event.data);
+      worker.onerror = (event) => {
         this.#worker = null;
         worker.terminate();
-        resolve({ error: "the decoder could not run in this browser" });
+        // The event has a message only if the script began to run.
+        const cause = event.message ?? "its script could not be loaded";
+        reject(new Error(`the decoder did not start: ${cause}`));
       };
       worker.postMessage(request);
     });

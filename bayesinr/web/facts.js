@@ -1,6 +1,10 @@
-// What a file holds, in words.
+// What a file holds, in words, for the list beside the open picture.
+import { furtherBandCount } from "./channels.js";
 
-const EXIF_TEXTS = new Map([
+/** @import { Facts } from "./types" */
+/** @typedef {[name: string, text: string]} Row */
+
+const EXIF_TEXT_TAGS = new Map([
   [270, "Description"],
   [271, "Camera maker"],
   [272, "Camera"],
@@ -8,78 +12,106 @@ const EXIF_TEXTS = new Map([
   [315, "Artist"],
   [33432, "Copyright"],
 ]);
+const EXIF_ENTRY_BYTES = 12; // An entry is a tag (2), a type (2), a count (4) and a value (4).
+const SAMPLE_KINDS = { u: "unsigned", i: "signed", f: "floating point", b: "true or false" };
+// These two limits keep a file with vast metadata from stalling the page.
 const MOST_TEXTS = 200;
 const MOST_LETTERS = 20000;
 
-/** Those of its first directory. @param {Uint8Array} exif @returns {string[][]} */
-function exifTexts(exif) {
-  const [view, isLittle, rows] = [
-    new DataView(exif.buffer),
-    exif[0] === 0x49,
-    /** @type {string[][]} */ ([]),
-  ];
+/**
+ * Returns the captions and credits in the first directory of an EXIF block.
+ * @param {Uint8Array} exif
+ */
+function exifRows(exif) {
+  const numbers = new DataView(exif.buffer);
+  const isLittleEndian = exif[0] === "I".charCodeAt(0);
+  /** @type {Row[]} */
+  const rows = [];
   try {
-    const start = view.getUint32(4, isLittle);
-    for (
-      let number = 0, at = start + 2;
-      number < view.getUint16(start, isLittle);
-      number++, at += 12
-    ) {
-      const [name, size] = [
-        EXIF_TEXTS.get(view.getUint16(at, isLittle)),
-        view.getUint32(at + 4, isLittle),
-      ];
-      const first = size > 4 ? view.getUint32(at + 8, isLittle) : at + 8;
-      if (name)
-        rows.push([
-          name,
-          new TextDecoder().decode(exif.subarray(first, first + size)).split("\0")[0],
-        ]);
+    const directory = numbers.getUint32(4, isLittleEndian);
+    const entryCount = numbers.getUint16(directory, isLittleEndian);
+    for (let index = 0; index < entryCount; index++) {
+      const entry = directory + 2 + index * EXIF_ENTRY_BYTES;
+      const name = EXIF_TEXT_TAGS.get(numbers.getUint16(entry, isLittleEndian));
+      if (!name) continue;
+      const size = numbers.getUint32(entry + 4, isLittleEndian);
+      // A text that fits the entry's four bytes lies there, in place of its offset.
+      const start = size > 4 ? numbers.getUint32(entry + 8, isLittleEndian) : entry + 8;
+      const text = new TextDecoder().decode(exif.subarray(start, start + size));
+      rows.push([name, text.split("\0")[0]]);
     }
   } catch {
-    // It is absent or cut short.
+    // The block is absent or cut short, and the rows that were read so far are kept.
   }
   return rows;
 }
 
-/** @param {import("./types").Facts} facts */
-function codingOf({ codec, maxError }) {
+/**
+ * Returns a row for each of a file's keyed texts, such as a PNG's title.
+ * @param {string[]} texts Keys and their texts take turns.
+ */
+function textRows(texts) {
+  /** @type {Row[]} */
+  const rows = [];
+  for (let index = 0; index < Math.min(texts.length, 2 * MOST_TEXTS); index += 2) {
+    const key = texts[index].split("\0")[0];
+    rows.push([key, texts[index + 1]]);
+  }
+  return rows;
+}
+
+/**
+ * Says how faithful a file's samples are.
+ * @param {Facts} facts
+ */
+function codingInWords({ codec, maxError }) {
   if (codec !== "exact") return `Lossy, with the ${codec} codec`;
   return maxError ? `Every sample is within ${maxError} of its original` : "Exact samples";
 }
 
-/** Pairs of a name and a text. @param {import("./types").Facts} facts @param {number} fileBytes */
+/**
+ * Names a page's channels.
+ * @param {Facts} facts
+ */
+function channelsInWords(facts) {
+  const names = [facts.colours > 1 ? "RGB" : "Grey"];
+  if (facts.hasAlpha) names.push("alpha");
+  const bandCount = furtherBandCount(facts);
+  if (bandCount === 1) names.push("1 further band");
+  if (bandCount > 1) names.push(`${bandCount} further bands`);
+  return names.join(", ");
+}
+
+/**
+ * Returns the rows that describe a page and its file, in the order in which they are shown.
+ * @param {Facts} facts
+ * @param {number} fileBytes
+ */
 export function factsInWords(facts, fileBytes) {
-  const bands = facts.channels - facts.colours - facts.hasAlpha;
-  const kind = { u: "unsigned", i: "signed", f: "floating point", b: "true or false" }[facts.kind];
-  const channels = [
-    facts.colours > 1 ? "RGB" : "Grey",
-    facts.hasAlpha && "alpha",
-    bands && `${bands} further bands`,
-  ];
-  const bitsEach = (8 * fileBytes) / (facts.width * facts.height * facts.pages);
-  const texts = facts.texts.slice(0, 2 * MOST_TEXTS);
-  const rows = [
-    ["Size", `${facts.width} × ${facts.height} pixels`],
-    ["Pages", facts.pages > 1 && `${facts.pages}`],
-    ["Channels", channels.filter(Boolean).join(", ")],
-    ["Samples", `${8 * facts.sampleBytes}-bit, ${kind}`],
-    ["Coding", codingOf(facts)],
-    ["File", `${fileBytes.toLocaleString("en")} bytes, ${bitsEach.toPrecision(3)} bits a pixel`],
-    [
-      "Source",
-      facts.source &&
-        `A .${facts.source} file with all its tags, which bayesinr decompress restores`,
-    ],
-    ["Reference", facts.hasReference && "It is coded against an earlier file"],
-    ["Texture", facts.hasTexture && "Not drawn here. bayesinr decompress --texture adds it"],
-    ["Animation", facts.hasLaterFrames && "Only its first frame is drawn here"],
-    ["Colour profile", facts.profileBytes && `${facts.profileBytes.toLocaleString("en")} bytes`],
-    ...exifTexts(facts.exif),
-    ...texts.flatMap((key, n) => (n % 2 ? [] : [[key.split("\0")[0], texts[n + 1]]])),
-    ["XMP", facts.xmp.trim()],
-  ];
-  return rows
-    .filter(([, text]) => text)
-    .map((row) => row.map((x) => `${x}`.slice(0, MOST_LETTERS)));
+  const bitsPerPixel = (8 * fileBytes) / (facts.width * facts.height * facts.pages);
+  const fileSize = `${fileBytes.toLocaleString("en")} bytes`;
+  /** @type {Row[]} */
+  const rows = [["Size", `${facts.width} × ${facts.height} pixels`]];
+  if (facts.pages > 1) rows.push(["Pages", `${facts.pages}`]);
+  rows.push(
+    ["Channels", channelsInWords(facts)],
+    ["Samples", `${8 * facts.sampleBytes}-bit, ${SAMPLE_KINDS[facts.kind]}`],
+    ["Coding", codingInWords(facts)],
+    ["File", `${fileSize}, ${bitsPerPixel.toPrecision(3)} bits a pixel`],
+  );
+  if (facts.source) {
+    const text = `A .${facts.source} file with all its tags, which bayesinr decompress restores`;
+    rows.push(["Source", text]);
+  }
+  if (facts.hasReference) rows.push(["Reference", "It is coded against an earlier file"]);
+  if (facts.hasTexture) {
+    rows.push(["Texture", "Not drawn here. bayesinr decompress --texture adds it"]);
+  }
+  if (facts.hasLaterFrames) rows.push(["Animation", "Only its first frame is drawn here"]);
+  if (facts.profileBytes) {
+    rows.push(["Colour profile", `${facts.profileBytes.toLocaleString("en")} bytes`]);
+  }
+  rows.push(...exifRows(facts.exif), ...textRows(facts.texts), ["XMP", facts.xmp.trim()]);
+  const filledRows = rows.filter(([, text]) => text);
+  return filledRows.map((row) => row.map((text) => text.slice(0, MOST_LETTERS)));
 }

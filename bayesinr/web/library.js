@@ -1,127 +1,119 @@
 // The files that the viewer knows of: those in the page, and those that were dropped on it.
+import { embeddedBytes } from "./dom.js";
+import { hexOf } from "./hex.js";
 
-/** @typedef {{key: string, name: string, size: number, read: () => Promise<Uint8Array<ArrayBuffer>>, end: string}} Entry */
+/** @import { Additions, Dependency, NamedFile, Picture } from "./types" */
 
 const MAGIC = [0xb1, 0x9e];
+const HEAD_BYTES = 9; // These tell a compressed file from a prior.
+const CHECKSUM_BYTES = 4;
 const MOST_PRIOR_BYTES = 64 * 2 ** 20;
 const MOST_FILE_BYTES = 2 ** 30;
+const HIDDEN_PATH = /(^|\/)\./;
 
-/** @param {Uint8Array} bytes */
-function hexOf(bytes) {
-  return [...bytes].map((x) => x.toString(16).padStart(2, "0")).join("");
-}
-
-/** Of an element whose text is base64. @param {Element} element */
-export function bytesIn(element) {
-  const text = atob(element.textContent ?? "");
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return bytes;
-}
-
-/** With those of any folder. @param {FileSystemEntry} entry @returns {Promise<[string, File][]>} */
-async function filesUnder(entry) {
-  if (entry.isFile) {
-    const file = await new Promise((...ends) =>
-      /** @type {FileSystemFileEntry} */ (entry).file(...ends),
-    );
-    return [[entry.fullPath.slice(1), file]];
-  }
-  const reader = /** @type {FileSystemDirectoryEntry} */ (entry).createReader();
-  const found = [];
-  for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length;) {
-    found.push(...(await Promise.all(some.map(filesUnder))).flat());
-  }
-  return found;
-}
-
-/** @param {FileSystemHandle} handle @param {string} path @returns {Promise<[string, File][]>} */
-async function filesOfHandle(handle, path) {
-  if (handle instanceof FileSystemFileHandle) return [[path, await handle.getFile()]];
-  const found = [];
-  for await (const [name, inner] of /** @type {FileSystemDirectoryHandle} */ (handle)) {
-    found.push(...(await filesOfHandle(inner, `${path}/${name}`)));
-  }
-  return found;
+/**
+ * Returns all the bytes of a file.
+ * @param {Blob} contents
+ */
+async function readBlob(contents) {
+  if (contents.size > MOST_FILE_BYTES) throw new Error("it is over 1 GiB");
+  return new Uint8Array(await contents.arrayBuffer());
 }
 
 /**
- * Each with its path. Chromium cannot read entries for a page from disk, and only it has handles.
- * @param {DataTransfer} transfer
+ * Tells whether a file starts as safetensors does: with a small 64-bit length, and then JSON.
+ * @param {Uint8Array} head
  */
-export async function droppedFiles(transfer) {
-  const each = [...transfer.items].map(async (item) => {
-    const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
-    if (!entry?.isDirectory) return file ? [[file.name, file]] : [];
-    const handle = await item.getAsFileSystemHandle?.();
-    return handle ? filesOfHandle(handle, handle.name) : filesUnder(entry);
-  });
-  return /** @type {[string, File][]} */ ((await Promise.all(each)).flat());
+function startsAsPrior(head) {
+  return head[6] === 0 && head[7] === 0 && head[8] === "{".charCodeAt(0);
+}
+
+/**
+ * Tells whether a file starts as a compressed file does.
+ * @param {Uint8Array} head
+ */
+function startsAsPicture(head) {
+  return MAGIC.every((byte, index) => head[index] === byte);
+}
+
+/**
+ * Tells whether a compressed file is in tiles, which the low bits of its third byte say.
+ * @param {Uint8Array} head
+ */
+function isInTiles(head) {
+  return head[2] % 4 === 3;
 }
 
 export class Library {
-  /** @type {Entry[]} */
-  #files = [];
+  /**
+   * The key is made of a file's path, size, date and checksum.
+   * @type {Map<string, Picture>}
+   */
+  #pictures = new Map();
   /** @type {Blob[]} */
   #priors = [];
-  /** By their files' names, sizes, dates and checksums. @type {Map<string, Entry>} */
-  #known = new Map();
 
   /**
-   * Sorts them into compressed files, priors and others. `again` is those that it had already.
-   * @param {[string, Blob][]} files
+   * Takes in the pictures and priors among some files, in the order of their names.
+   * @param {NamedFile[]} files
    */
   async add(files) {
-    const added = {
-      entries: /** @type {Entry[]} */ ([]),
-      again: /** @type {Entry[]} */ ([]),
-      priors: 0,
-      others: /** @type {string[]} */ ([]),
-    };
-    const order = new Intl.Collator("en", { numeric: true });
-    for (const [name, file] of [...files].sort(([a], [b]) => order.compare(a, b))) {
-      const part = async (/** @type {Blob} */ blob) => new Uint8Array(await blob.arrayBuffer());
-      const start = await part(file.slice(0, 9)).catch(() => new Uint8Array());
-      const identity = JSON.stringify([name, file.size, file instanceof File && file.lastModified]);
-      const end = hexOf(await part(file.slice(-4)).catch(() => start));
-      const known = this.#known.get(identity + end);
-      if (known) {
-        added.again.push(known);
-      } else if (
-        start[8] === "{".charCodeAt(0) &&
-        !start[7] &&
-        !start[6] &&
-        file.size <= MOST_PRIOR_BYTES
-      ) {
-        added.priors++;
-        this.#priors.push(file);
-      } else if (MAGIC.every((x, n) => start[n] === x) || /\.bin$/i.test(name)) {
-        const read = () =>
-          file.size > MOST_FILE_BYTES ? Promise.reject(new Error("it is over 1 GiB")) : part(file);
-        const entry = { key: `${this.#files.length}`, name, size: file.size, read, end };
-        // A file's id starts with its last four bytes, unless it is in tiles.
-        if (start[2] % 4 === 3) entry.end = "";
-        added.entries.push(entry);
-        this.#files.push(entry);
-        this.#known.set(identity + end, entry);
-      } else if (!/(^|\/)\./.test(name)) {
-        added.others.push(name);
-      }
+    /** @type {Additions} */
+    const additions = { pictures: [], repeats: [], priorCount: 0, others: [], unreadable: [] };
+    const collator = new Intl.Collator("en", { numeric: true });
+    for (const file of files.toSorted((a, b) => collator.compare(a.path, b.path))) {
+      await this.#addOne(file, additions).catch(() => additions.unreadable.push(file.path));
     }
-    return added;
+    return additions;
   }
 
-  /** @type {import("./types").Finder} */
-  find = async (id, isPrior) => {
-    if (!isPrior) {
-      const [sure, tiled] = [id.slice(0, 8), ""].map((end) =>
-        this.#files.filter((x) => x.end === end),
-      );
-      return Promise.all((sure.length ? sure : tiled).map((x) => x.read()));
+  /**
+   * Takes in one file, and records in `additions` what it was.
+   * @param {NamedFile} file
+   * @param {Additions} additions
+   */
+  async #addOne({ path, contents }, additions) {
+    const head = await readBlob(contents.slice(0, HEAD_BYTES));
+    const checksum = hexOf(await readBlob(contents.slice(-CHECKSUM_BYTES)));
+    const date = contents instanceof File ? contents.lastModified : null;
+    const key = JSON.stringify([path, contents.size, date, checksum]);
+    const knownPicture = this.#pictures.get(key);
+    if (knownPicture) {
+      additions.repeats.push(knownPicture);
+    } else if (startsAsPrior(head) && contents.size <= MOST_PRIOR_BYTES) {
+      this.#priors.push(contents);
+      additions.priorCount++;
+    } else if (startsAsPicture(head) || /\.bin$/i.test(path)) {
+      /** @type {Picture} */
+      const picture = {
+        key: `${this.#pictures.size}`,
+        path,
+        contents,
+        idStart: isInTiles(head) ? null : checksum,
+        read: () => readBlob(contents),
+        find: (dependency) => this.#candidatesFor(dependency),
+      };
+      this.#pictures.set(key, picture);
+      additions.pictures.push(picture);
+    } else if (!HIDDEN_PATH.test(path)) {
+      additions.others.push(path);
     }
-    const dropped = await Promise.all(
-      this.#priors.map(async (x) => new Uint8Array(await x.arrayBuffer())),
-    );
-    return [...[...document.querySelectorAll(`[data-prior="${id}"]`)].map(bytesIn), ...dropped];
-  };
+  }
+
+  /**
+   * Returns the files that may be a prior or a reference. The decoder checks which one is.
+   * @param {Dependency} dependency
+   */
+  async #candidatesFor({ kind, id }) {
+    if (kind === "prior") {
+      const embedded = [...document.querySelectorAll(`[data-prior="${id}"]`)].map(embeddedBytes);
+      const dropped = await Promise.all(this.#priors.map(readBlob));
+      return [...embedded, ...dropped];
+    }
+    const pictures = [...this.#pictures.values()];
+    const matching = pictures.filter(({ idStart }) => idStart && id.startsWith(idStart));
+    const tiled = pictures.filter(({ idStart }) => idStart === null);
+    const candidates = matching.length ? matching : tiled;
+    return Promise.all(candidates.map((picture) => picture.read()));
+  }
 }

@@ -1,4 +1,6 @@
-/** What decoder/wasm.c exports. */
+// The types that the scripts in this folder share. Only the type checker reads this file.
+
+/** These are what decoder/wasm.c exports. */
 export interface Exports {
   memory: WebAssembly.Memory;
   __stack_pointer: WebAssembly.Global;
@@ -15,22 +17,29 @@ export interface Exports {
     colours: number,
     hasAlpha: number,
     sampleBytes: number,
-    isOwn: boolean,
+    withMetadata: boolean,
   ): boolean;
 }
 
-/** Of one page. A truth is 0 or 1. */
-export interface Facts {
+/** This is the shape of some samples. A truth that comes from the C code is 0 or 1. */
+export interface Layout {
   height: number;
   width: number;
+  /** This counts the colours, any alpha and any further bands. */
   channels: number;
   colours: number;
   hasAlpha: number;
-  kind: string;
   sampleBytes: number;
+}
+
+/** This is what the decoder reports of one page and of its file. */
+export interface Facts extends Layout {
+  /** The samples are unsigned, signed, floating point or boolean. */
+  kind: "u" | "i" | "f" | "b";
   pages: number;
   codec: string;
   maxError: number;
+  /** This is the extension of the source file that can be restored, or is empty. */
   source: string;
   hasReference: number;
   hasTexture: number;
@@ -39,42 +48,119 @@ export interface Facts {
   profileBytes: number;
   exif: Uint8Array;
   xmp: string;
-  /** Keys and texts, by turns. */
+  /** Keys and their texts take turns. */
   texts: string[];
 }
 
-export interface View {
-  /** From 1. */
-  page?: number;
-  /** 0 for the colours. */
-  band?: number;
-  partial?: boolean;
-  /** The most pixels along a side. */
-  side?: number;
-  /** The values that are shown as black and as white. */
-  window?: { low: number; high: number };
-  /** For unsigned samples of 16 bits: not narrowed to 8. */
-  asStored?: boolean;
-}
-
-export interface Request {
-  /** With the file's length, it tells files apart. */
-  key: string;
-  data: Uint8Array;
-  view: View;
-  module?: Uint8Array<ArrayBuffer>;
-  found?: { id: string; files: Uint8Array[] };
-}
-
-export interface Drawn {
+/** This is a decoded page in the worker. */
+export interface Page {
   facts: Facts;
-  /** Of deep samples. */
-  range: { least: number; most: number; low: number; high: number } | null;
+  sampleAt(index: number): number;
+}
+
+/** These are the values that are shown as black and as white. */
+export interface Levels {
+  black: number;
+  white: number;
+}
+
+/** This is the range that a band uses, without its hot pixels and no-data values. */
+export interface ValueRange {
+  least: number;
+  most: number;
+  automatic: Levels;
+}
+
+/** This says what to show of a file, and how. */
+export interface View {
+  /** Pages count from 1. */
+  page?: number;
+  /** Band 0 is the colours. */
+  band?: number;
+  /** A cut or damaged file is decoded as far as it can be. */
+  partial?: boolean;
+  /** The picture is shrunk to at most this many pixels a side. */
+  side?: number;
+  levels?: Levels;
+  /** Samples that a 16-bit PNG can hold are not narrowed to 8 bits. */
+  keepsDepth?: boolean;
+}
+
+/** This is a view as a PNG, with the page and band that it really shows. */
+export interface Rendering {
+  facts: Facts;
+  page: number;
+  band: number;
+  /** It is null unless the samples were stretched between two levels. */
+  range: ValueRange | null;
   png: Blob;
 }
 
-/** Gives the priors, or the compressed files, that may have this id. */
-export type Finder = (id: string, isPrior: boolean) => Promise<Uint8Array[]>;
+/** This is another file that a compressed file needs. */
+export interface Dependency {
+  kind: "prior" | "reference";
+  id: string;
+}
+
+/** This is a compressed file as a Decoder takes it. */
+export interface Source {
+  /** The key and the file's length together tell one file from another. */
+  key: string;
+  read(): Promise<Uint8Array>;
+  /** Returns the files that may be the dependency. */
+  find(dependency: Dependency): Promise<Uint8Array[]>;
+}
+
+/** This is the address of the worker's script, and the WebAssembly that it runs. */
+export interface DecoderCode {
+  script: string | URL;
+  module: Uint8Array<ArrayBuffer>;
+}
+
+/** This is a message to the worker. */
+export interface Request {
+  key: string;
+  data: Uint8Array;
+  view: View;
+  /** Only a worker's first request has this. */
+  module?: Uint8Array<ArrayBuffer>;
+  /** These may be the dependency that the last reply found missing. */
+  candidates?: { id: string; files: Uint8Array[] };
+}
+
+/** This is the worker's answer to a request. */
+export type Reply = Rendering | { error: string; missing?: Dependency | null };
+
+/** This is a file that was embedded in the viewer, chosen or dropped. */
+export interface NamedFile {
+  path: string;
+  contents: Blob;
+}
+
+/** This is a compressed file in the viewer's library. */
+export interface Picture extends NamedFile, Source {
+  /** A file's id starts with its last four bytes. This is null for a file in tiles, whose does not. */
+  idStart: string | null;
+}
+
+/** This is what the browser listed of a drop or a choice of files. */
+export interface Listing {
+  files: NamedFile[];
+  unreadable: string[];
+  /** The browser listed a folder in a way that leaves some names out. */
+  mayLackFiles: boolean;
+}
+
+/** This is what the library made of some files. */
+export interface Additions {
+  pictures: Picture[];
+  /** The library had these pictures already. */
+  repeats: Picture[];
+  priorCount: number;
+  /** These are the paths of the files that are neither pictures nor priors. */
+  others: string[];
+  unreadable: string[];
+}
 
 declare global {
   interface DataTransferItem {

@@ -1,0 +1,197 @@
+// The C decoder as a WebAssembly instance. decoder/wasm.c is the other half of this file.
+//
+// The C code returns nothing: it reports a page's facts, and a PNG's bytes, by calling the imports
+// below. It refuses a file by calling `fail`, which throws through the C frames, so its stack
+// pointer has to be put back afterwards.
+import { hexOf } from "./hex.js";
+
+/** @import { Dependency, Exports, Facts, Layout } from "./types" */
+
+/**
+ * These are the statuses of decoder/bayesinr.h that mean that another file is needed.
+ * @type {Map<number, Dependency["kind"]>}
+ */
+const MISSING_KINDS = new Map([
+  [3, "prior"],
+  [4, "reference"],
+]);
+
+/** The C decoder refused a file, and is still fit to decode another. */
+export class Refusal extends Error {
+  /** @type {Dependency | null} */
+  missing = null;
+}
+
+export class WasmDecoder {
+  #exports = /** @type {Exports} */ ({});
+  /**
+   * These are the files that may be a prior or a reference, by the id that is looked for.
+   * @type {Map<string, Uint8Array[]>}
+   */
+  candidates = new Map();
+  #lastIdSought = "";
+  /** @type {Record<string, number>} */
+  #reportedNumbers = {};
+  /** @type {Record<string, Uint8Array<ArrayBuffer>[]>} */
+  #reportedBytes = {};
+  /**
+   * These are the addresses of the copies that are freed when the present call ends.
+   * @type {number[]}
+   */
+  #temporaries = [];
+
+  /**
+   * Returns a decoder with a fresh instance of the module.
+   * @param {WebAssembly.Module} module
+   */
+  static async start(module) {
+    const decoder = new WasmDecoder();
+    // The C library's formatting links a few calls of the system, and never makes them.
+    const system = new Proxy({}, { get: () => () => 0 });
+    const imports = { page: decoder.#imports(), wasi_snapshot_preview1: system };
+    const instance = await WebAssembly.instantiate(module, imports);
+    decoder.#exports = /** @type {Exports} */ (/** @type {unknown} */ (instance.exports));
+    return decoder;
+  }
+
+  /** Returns the instance's memory, which is another buffer after each time that it grows. */
+  get memory() {
+    return /** @type {ArrayBuffer} */ (this.#exports.memory.buffer);
+  }
+
+  /**
+   * Decodes a page, or throws a Refusal. Its samples lie at `address` until the next decode.
+   * @param {Uint8Array} data
+   * @param {number} pageNumber It counts from 1.
+   * @param {boolean} partial Whether a cut or damaged file is decoded as far as it can be.
+   */
+  decode(data, pageNumber, partial) {
+    this.#call(() => this.#exports.decode(this.#copyIn(data), data.length, pageNumber, partial));
+    this.candidates.clear();
+    const bytes = this.#reportedBytes;
+    const textOf = (/** @type {Uint8Array} */ encoded) => new TextDecoder().decode(encoded);
+    const facts = /** @type {Facts} */ ({
+      ...this.#reportedNumbers,
+      kind: textOf(bytes.kind[0]),
+      codec: textOf(bytes.codec[0]),
+      source: textOf(bytes.source[0]),
+      xmp: textOf(bytes.xmp[0]),
+      exif: bytes.exif[0],
+      texts: (bytes.texts ?? []).map(textOf),
+    });
+    return { facts, address: this.#reportedNumbers.samples };
+  }
+
+  /**
+   * Returns unsigned samples as a PNG.
+   * @param {Uint8Array | number} samples They are bytes, or an address in the instance's memory.
+   * @param {Layout} layout
+   * @param {boolean} withMetadata Whether the PNG gets the last decoded file's colour space and tags.
+   */
+  png(samples, { height, width, channels, colours, hasAlpha, sampleBytes }, withMetadata) {
+    const isWritten = this.#call(() =>
+      this.#exports.png(
+        typeof samples === "number" ? samples : this.#copyIn(samples),
+        height,
+        width,
+        channels,
+        colours,
+        hasAlpha,
+        sampleBytes,
+        withMetadata,
+      ),
+    );
+    if (!isWritten) throw new Error("out of memory");
+    return new Blob(this.#reportedBytes.png, { type: "image/png" });
+  }
+
+  /**
+   * Makes one call of the C code, frees its copies, and fills in the cause of any Refusal.
+   * @template T
+   * @param {() => T} callExport
+   */
+  #call(callExport) {
+    this.#reportedNumbers = {};
+    this.#reportedBytes = {};
+    const stackPointer = this.#exports.__stack_pointer.value;
+    try {
+      return callExport();
+    } catch (error) {
+      this.#exports.__stack_pointer.value = stackPointer;
+      if (error instanceof Refusal) {
+        error.message = this.#textAt(this.#exports.message());
+        const kind = MISSING_KINDS.get(this.#exports.status());
+        if (kind) error.missing = { kind, id: this.#lastIdSought };
+      }
+      throw error;
+    } finally {
+      for (const address of this.#temporaries.splice(0)) this.#exports.free(address);
+    }
+  }
+
+  /** Returns the functions that decoder/wasm.c imports. */
+  #imports() {
+    return {
+      fail: () => {
+        throw new Refusal();
+      },
+      find: this.#offerCandidate.bind(this),
+      /** @type {(name: number, value: number) => void} */
+      number: (name, value) => {
+        this.#reportedNumbers[this.#textAt(name)] = value;
+      },
+      /** @type {(name: number, address: number, size: number) => void} */
+      bytes: (name, address, size) => {
+        const key = this.#textAt(name);
+        this.#reportedBytes[key] ??= [];
+        this.#reportedBytes[key].push(this.#bytesAt(address, size).slice());
+      },
+    };
+  }
+
+  /**
+   * Hands the C code one candidate for an id, and tells whether there was one.
+   * @param {number} idAddress
+   * @param {number} idSize
+   * @param {number} attempt It counts the candidates from 0.
+   * @param {number} resultAddress The candidate's address and size are written here.
+   */
+  #offerCandidate(idAddress, idSize, attempt, resultAddress) {
+    this.#lastIdSought = hexOf(this.#bytesAt(idAddress, idSize));
+    const candidate = this.candidates.get(this.#lastIdSought)?.[attempt];
+    if (!candidate) return false;
+    const address = this.#copyIn(candidate);
+    new Uint32Array(this.memory, resultAddress >>> 0, 2).set([address, candidate.length]);
+    return true;
+  }
+
+  /**
+   * Copies bytes into the instance's memory for the present call, and returns their address.
+   * @param {Uint8Array} data
+   */
+  #copyIn(data) {
+    const address = this.#exports.malloc(data.length + 1); // A size of 0 might give no address.
+    if (!address) throw new Error("out of memory");
+    this.#temporaries.push(address);
+    this.#bytesAt(address, data.length).set(data);
+    return address;
+  }
+
+  /**
+   * Returns a view of the instance's memory. C's numbers arrive signed, and `>>> 0` undoes that.
+   * @param {number} address
+   * @param {number} size
+   */
+  #bytesAt(address, size) {
+    return new Uint8Array(this.memory, address >>> 0, size >>> 0);
+  }
+
+  /**
+   * Returns the C string at an address.
+   * @param {number} address
+   */
+  #textAt(address) {
+    const rest = new Uint8Array(this.memory, address >>> 0);
+    return new TextDecoder().decode(rest.subarray(0, rest.indexOf(0)));
+  }
+}
