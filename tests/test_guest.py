@@ -221,7 +221,8 @@ print(coder.written().hex())
 
     def run(self, first=""):
         home = str(self.folder / "home")
-        ran = python("-B", "-c", first + self.CODE, cwd=self.folder, XDG_CACHE_HOME=home, HOME=home)
+        folders = {"XDG_CACHE_HOME": home, "HOME": home, "NUMBA_CACHE_DIR": ""}
+        ran = python("-B", "-c", first + self.CODE, cwd=self.folder, **folders)
         assert ran.returncode == 0 and not ran.stderr, ran.stderr.decode()
         return ran.stdout.decode().split()
 

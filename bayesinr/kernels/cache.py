@@ -1,103 +1,136 @@
-"""Compiled kernels on disk.
+"""The cache of compiled kernels on disk.
 
-An entry is named by all the source that it was compiled from, and carries a checksum. Any entry
-that cannot be read or written is compiled again.
+An entry is a file `<module>.<kernel>.<code key>.<build key>.nbc`, which holds a checksum and then
+the machine code. Between them, the two keys cover all that the machine code depends on:
+
+- The *code key* is a fingerprint of the kernel's bytecode, of all that this reaches, and of our
+  code generator. It is taken from memory, so it needs no source files.
+- The *build key* covers the arguments' types, the CPU, numba's settings, and the versions of
+  Python, numpy, numba and llvmlite.
+
+A kernel whose entry cannot be named, read or written is compiled again.
 """
 
 import hashlib
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import Any
 
 import llvmlite
+import numpy as np
 from llvmlite import binding
 
 from bayesinr.errors import OutputError
-from bayesinr.kernels.notices import before_compiling, compiled
+from bayesinr.kernels.codegen import compile_kernel
+from bayesinr.kernels.definition import KernelDefinition, Signature, signature_text
+from bayesinr.kernels.fingerprint import Fingerprint, UnknownValue
 from bayesinr.runtime.files import write_atomically
 
-ENTRY = "bayesinr_kernel"  # The symbol that each one's code is called by.
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from (bayesinr[\w.]*) import (\w*)", re.MULTILINE)
-_CHECKSUM_BYTES = 32
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_KEY_DIGITS = 16  # With 64 bits, two versions of a kernel do not share a key by chance.
+# The environment variables that change what numba generates begin with these.
+_NUMBA_SETTINGS = ("NUMBA_CPU", "NUMBA_ENABLE", "NUMBA_BOUNDS", "NUMBA_OPT")
+
+
+def numba_version() -> str:
+    """Return the version of the numba that would be imported, if possible without importing it.
+
+    Only numba's small `_version` module is run. The package's metadata would take longer to find
+    than a kernel takes to load, and a bundled program may have none.
+    """
+    package = find_spec("numba")
+    folders = package.submodule_search_locations if package else None
+    spec = PathFinder.find_spec("numba._version", folders) if folders else None
+    if spec and spec.loader:
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return str(module.get_versions()["version"])
+    import numba
+
+    return str(numba.__version__)
 
 
 @cache
-def _source(module: str) -> bytes:
-    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    return path.read_bytes() if path.is_file() else b""
-
-
-@cache
-def _imports(module: str) -> set[str]:
-    found = _IMPORT.findall(_source(module))
-    return {name.decode() for home, first in found for name in (home, home + b"." + first)}
-
-
-@cache
-def _source_digest(module: str) -> str:
-    """Of a module, and of all of ours that it imports, however indirectly."""
-    reached = [module, "bayesinr.kernels.building"]
-    for name in reached:
-        reached += _imports(name) - {*reached}
-    return hashlib.sha256(b"".join(map(_source, sorted(reached)))).hexdigest()[:16]
-
-
-@cache
-def _build() -> str:
-    """All else that the code depends on."""
-    settings = (x for x in os.environ.items() if re.match("NUMBA_(CPU|ENABLE|BOUNDS|OPT)", x[0]))
+def _platform() -> str:
+    """Return, as text, the CPU, numba's settings, and the versions of Python and the libraries."""
     try:
         features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # As on some ARM systems. The name then stands for them.
+    except RuntimeError:  # Some ARM systems list none. The CPU's name then stands for them.
         features = ""
-    host = binding.get_process_triple(), binding.get_host_cpu_name(), features
-    return repr((host, sorted(settings), sys.version, llvmlite.__version__))
+    cpu = binding.get_process_triple(), binding.get_host_cpu_name(), features
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_NUMBA_SETTINGS))
+    versions = sys.version, np.__version__, numba_version(), llvmlite.__version__
+    return repr((cpu, settings, versions))
 
 
-class KernelCache:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.stem = f"{function.__module__.removeprefix('bayesinr.')}.{function.__name__}"
-        # Now, as it is imported: by its first call, an upgrade may have replaced the files.
-        self.source = _source_digest(function.__module__)
+@cache
+def _generator_fingerprint() -> Fingerprint:
+    """Return the fingerprint of the code generator, from which each kernel's goes on."""
+    fingerprint = Fingerprint()
+    fingerprint.add(compile_kernel)
+    return fingerprint
+
+
+def code_key(kernel: KernelDefinition) -> str | None:
+    """Return a kernel's code key, or `None` if it reaches a value that cannot be hashed."""
+    try:
+        fingerprint = _generator_fingerprint().copy()
+        fingerprint.add(kernel)
+    except UnknownValue:
+        return None
+    return fingerprint.hexdigest()[:_KEY_DIGITS]
+
+
+class CacheEntry:
+    """The place in the cache of one kernel, compiled for one signature."""
+
+    def __init__(self, kernel: KernelDefinition, signature: Signature) -> None:
+        """Work out the entry's name, from the kernel's code as it now stands."""
+        function = kernel.function
+        self.kernel_name = f"{function.__module__.removeprefix('bayesinr.')}.{function.__name__}"
+        self._module_file = function.__globals__.get("__file__")
+        self._code_key = code_key(kernel)
+        build = f"{signature_text(signature)} {_platform()}"
+        build_key = hashlib.sha256(build.encode()).hexdigest()[:_KEY_DIGITS]
+        self._file_name = f"{self.kernel_name}.{self._code_key}.{build_key}.nbc"
 
     def _folders(self) -> Iterator[Path]:
-        """In order of preference. Any that can be read is used, though it cannot be written."""
+        """Yield the folders that may hold the entry, in order of preference."""
+        if self._code_key is None:
+            return
         if chosen := os.environ.get("NUMBA_CACHE_DIR"):
             yield Path(chosen, "bayesinr")
             return
-        yield Path(self.function.__code__.co_filename).parent / "__pycache__"
+        if self._module_file:
+            yield Path(self._module_file).parent / "__pycache__"
         from platformdirs import user_cache_path
 
         yield user_cache_path("bayesinr", appauthor=False)
 
-    def _name(self, kinds: object) -> str:
-        build = hashlib.sha256(f"{kinds!r} {_build()}".encode()).hexdigest()[:16]
-        return f"{self.stem}.{self.source}.{build}.nbc"
-
-    def load(self, kinds: object) -> bytes | None:
+    def read(self) -> bytes | None:
+        """Return the compiled code from the first folder that has it undamaged, or `None`."""
         for folder in self._folders():
             with suppress(OSError):
-                content = (folder / self._name(kinds)).read_bytes()
-                checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-                if hashlib.sha256(code).digest() == checksum:
+                content = (folder / self._file_name).read_bytes()
+                code = content[_CHECKSUM_BYTES:]
+                if hashlib.sha256(code).digest() == content[:_CHECKSUM_BYTES]:
                     return code
-        for notify in before_compiling:
-            notify()
         return None
 
-    def save(self, kinds: object, code: bytes) -> None:
-        compiled.append(self.stem)
+    def write(self, code: bytes) -> None:
+        """Store compiled code in the first folder that takes it, if any does.
+
+        That folder's entries for other versions of the kernel's code are deleted.
+        """
         for folder in self._folders():
             with suppress(OSError, OutputError):
-                write_atomically(folder / self._name(kinds), hashlib.sha256(code).digest() + code)
-                for other in folder.glob(f"{self.stem}.*.nbc"):
-                    if self.source not in other.name:
-                        other.unlink(missing_ok=True)
+                write_atomically(folder / self._file_name, hashlib.sha256(code).digest() + code)
+                for entry in folder.glob(f"{self.kernel_name}.*.nbc"):
+                    if f".{self._code_key}." not in entry.name:
+                        entry.unlink(missing_ok=True)
                 return

@@ -1,6 +1,7 @@
-"""A `Network` that also adds up the gradient by its own weights.
+"""A `Network` that also adds up the gradient by its own weights, for fitting a prior on a CPU.
 
-Each call must be followed by its `back`, the last first.
+It remembers each call, so each must later be followed by its `back`, the last call first. A name
+`by_x` is the gradient of the loss by `x`. `network` defines sites, places, taps and the mix.
 """
 
 from collections.abc import Sequence
@@ -9,25 +10,121 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesinr.kernels.compiling import vector_kernel
-from bayesinr.kernels.lanes import LANES, Array, Lanes, padded, scratch, steps
+from bayesinr.kernels.lanes import LANES, AnyArray, Array, padded, scratch, steps
 from bayesinr.kernels.network import LIMIT, Dense, Network, in_order
 from bayesinr.kernels.tile import multiply
 
-_SITES_AT_ONCE = 64
+_SITES_AT_ONCE = 64  # Their rows are copied to the stack, where they stay in the cache.
+
+
+class _FilterInputs(NamedTuple):
+    """What a call's depthwise filter read."""
+
+    source: AnyArray  # A copy, since the caller may overwrite the original.
+    places: AnyArray
+    near: AnyArray
+
+
+class _Call(NamedTuple):
+    """What `back` needs to know of a call."""
+
+    layer_inputs: np.ndarray  # (layers, sites, inputs)
+    clamped_sites: np.ndarray  # With `clamped_outputs`, the results that met their limit.
+    clamped_outputs: np.ndarray
+    filter_inputs: _FilterInputs | None
+
+
+class LearningNetwork(Network):
+    """A network whose `back` also adds to `by_mix`, and to the gradients that `by_layers` gives."""
+
+    def __init__(self, mix: np.ndarray | int, layers: Sequence[Dense], dtype: Any) -> None:
+        """Pack the weights as `Network` does, and start their gradients at zero."""
+        super().__init__(mix, layers, dtype)
+        self._calls: list[_Call] = []
+        self._by_weights = [
+            np.zeros((outputs, padded(inputs)), np.float32) for inputs, outputs in self.sizes
+        ]
+        self._by_biases = [np.zeros(outputs, np.float32) for _, outputs in self.sizes]
+        self.by_mix = np.zeros_like(self.mix)
+
+    def __call__(
+        self, source: np.ndarray, places: np.ndarray | None = None, **options: Any
+    ) -> np.ndarray:
+        """Run the network as `Network` does, and remember the call for `back`."""
+        if places is None:
+            places = in_order(len(source))
+        filter_inputs = None
+        if "near" in options:
+            filter_inputs = _FilterInputs(source.copy(), places, options["near"])
+        layer_inputs = _room_for_inputs(self, len(places), source.dtype)
+        result = super().__call__(source, places, **options, keep=layer_inputs)
+
+        clamped = np.zeros(0, int)
+        if result.dtype == np.int16:
+            outputs = result.take(options["at"], 0) if "at" in options else result
+            clamped = np.flatnonzero(np.abs(outputs) == LIMIT)
+        clamped_sites, clamped_outputs = np.divmod(clamped, result.shape[1])
+        self._calls.append(_Call(layer_inputs, clamped_sites, clamped_outputs, filter_inputs))
+        return result
+
+    def back(
+        self, gradient: np.ndarray, places: np.ndarray | None = None, **options: Any
+    ) -> np.ndarray:
+        """Return the gradient by the latest call's inputs, and add to those by the weights.
+
+        An output at its limit has no slope, so its entry of `gradient` is cleared in place.
+        """
+        call = self._calls.pop()
+        if places is None:
+            places = in_order(len(gradient))
+        gradient[places[call.clamped_sites], call.clamped_outputs] = 0
+
+        # The inputs of the transposed network's layers are the gradients by this one's sums.
+        by_sums = _room_for_inputs(self._transposed, len(places), np.float32)
+        by_inputs = super().back(gradient, places, **options, keep=by_sums)
+        for layer, by_layer_sums in enumerate(by_sums[::-1]):
+            inputs = call.layer_inputs[layer]
+            _add_by_layer(by_layer_sums, inputs, self._by_weights[layer], self._by_biases[layer])
+        if call.filter_inputs is not None:
+            _add_by_mix(by_inputs, call.layer_inputs[0], call.filter_inputs, self.by_mix)
+        return by_inputs
+
+    def by_layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the gradients by each layer's weight and bias, in the shapes that those had."""
+        gradients = []
+        for number, layer in enumerate(self.layers):
+            outputs, inputs = layer.weight.shape
+            by_weight = self._by_weights[number][:outputs, :inputs]
+            if number == 0:  # Its inputs have padding after the filtered channels.
+                by_weight = np.delete(by_weight, slice(self.channels, padded(self.channels)), 1)
+            gradients.append((by_weight, self._by_biases[number][:outputs]))
+        return gradients
+
+
+def _room_for_inputs(network: Network, sites: int, dtype: Any) -> np.ndarray:
+    """Return an empty (layers, sites, inputs) array, for a call to `keep` its layers' inputs in."""
+    most_inputs = network.sizes[:, 0].max()
+    return np.empty((len(network.sizes), sites, padded(most_inputs)), dtype)
 
 
 @vector_kernel
-def _add_products(by_sums: Array, inputs: Array, by_weight: Array, by_bias: Array) -> None:
-    """The first two have a row a site, of which `by_weight`'s shape says how much counts."""
-    sites, (rows, columns) = inputs.shape[0], by_weight.shape
-    left, right = scratch(_SITES_AT_ONCE, rows), scratch(_SITES_AT_ONCE, columns)
+def _add_by_layer(by_sums: Array, inputs: Array, by_weight: Array, by_bias: Array) -> None:
+    """Add `by_sums.T @ inputs` to `by_weight`, and the sum of `by_sums`' rows to `by_bias`.
+
+    The first two have a row for each site. `by_weight`'s shape says how many columns of each count.
+    """
+    sites = inputs.shape[0]
+    rows, columns = by_weight.shape
+    left = scratch(_SITES_AT_ONCE, rows)
+    right = scratch(_SITES_AT_ONCE, columns)
     sums = scratch(rows, columns)
     for start in steps(sites, _SITES_AT_ONCE):
         count = (sites - start).at_most(_SITES_AT_ONCE)
         for site in steps(count):
             for row in steps(rows, LANES):
-                left[site, row] = value = by_sums[start + site, row]
-                by_bias[row] += value
+                by_sum = by_sums[start + site, row]
+                left[site, row] = by_sum
+                by_bias[row] += by_sum
             for column in steps(columns, LANES):
                 right[site, column] = inputs[start + site, column]
         multiply(left.transposed(), right, sums, rows, count, columns)
@@ -37,75 +134,21 @@ def _add_products(by_sums: Array, inputs: Array, by_weight: Array, by_bias: Arra
 
 
 @vector_kernel
-def _add_taps(
-    by_mixed: Array, mixed: Array, source: Array, places: Array, near: Array, by_mix: Array
-) -> None:
-    """Also clears `by_mixed` where the mix met its limit."""
-    for site in steps(places.shape[0]):
-        if mixed.is_whole:
-            for column in steps(by_mix.shape[1], LANES):
-                value = mixed[site, column]
-                is_free = value * value < LIMIT**2
-                by_mixed[site, column] = is_free.choose(by_mixed[site, column], Lanes(0))
-        for tap in steps(by_mix.shape[0]):
-            place = places.integer(site) + near.integer(tap)
-            for column in steps(by_mix.shape[1], LANES):
-                share = by_mixed[site, column]
-                by_mix[tap, column] = share.times_plus(source[place, column], by_mix[tap, column])
+def _add_by_mix(by_filtered: Array, filtered: Array, inputs: _FilterInputs, by_mix: Array) -> None:
+    """Add the gradient by the filter's weights to `by_mix`, which is (taps, channels).
 
-
-class _Call(NamedTuple):
-    inputs: np.ndarray  # Each layer's.
-    limited: tuple[np.ndarray, np.ndarray]  # The sites and the outputs that met their limit.
-    mixed: tuple[np.ndarray, ...]  # The source as it was, the places and the taps.
-
-
-def _room_for_inputs(network: Network, sites: int, dtype: Any) -> np.ndarray:
-    return np.empty((len(network.sizes), sites, padded(network.sizes[:, 0].max())), dtype)
-
-
-class LearningNetwork(Network):
-    def __init__(self, mix: np.ndarray | int, layers: Sequence[Dense], dtype: Any) -> None:
-        super().__init__(mix, layers, dtype)
-        self._calls: list[_Call] = []
-        self._by_weights = [np.zeros((rows, padded(inner)), "f4") for inner, rows in self.sizes]
-        self.by_biases = [np.zeros(rows, np.float32) for _, rows in self.sizes]
-        self.by_mix = np.zeros_like(self.mix)
-
-    def __call__(
-        self, source: np.ndarray, places: np.ndarray | None = None, **how: Any
-    ) -> np.ndarray:
-        places = in_order(len(source)) if places is None else places
-        mixed = (source.copy(), places, how["near"]) if "near" in how else ()
-        inputs = _room_for_inputs(self, len(places), source.dtype)
-        result = super().__call__(source, places, **how, keep=inputs)
-        limited = np.zeros(0, int)
-        if result.dtype == np.int16:
-            own = result.take(how["at"], 0) if "at" in how else result
-            limited = np.flatnonzero(np.abs(own) == LIMIT)
-        self._calls.append(_Call(inputs, np.divmod(limited, result.shape[1]), mixed))
-        return result
-
-    def back(
-        self, gradient: np.ndarray, places: np.ndarray | None = None, **how: Any
-    ) -> np.ndarray:
-        """An output at its limit has no slope, so its `gradient` is cleared in place."""
-        inputs, (sites, outputs), mixed = self._calls.pop()
-        places = in_order(len(gradient)) if places is None else places
-        gradient[places[sites], outputs] = 0
-        by_sums = _room_for_inputs(self._transposed, len(places), np.float32)
-        by_inputs = super().back(gradient, places, **how, keep=by_sums)
-        for given in zip(by_sums[::-1], inputs, self._by_weights, self.by_biases, strict=True):
-            _add_products(*given)
-        if mixed:
-            _add_taps(by_inputs, inputs[0], *mixed, self.by_mix)
-        return by_inputs
-
-    def by_layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """By each layer's weight and bias, in the shapes that it was given."""
-        rows = zip(self.layers, self._by_weights, self.by_biases, strict=True)
-        (first, bias), *rest = (
-            (weight[: len(x.weight), : x.weight.shape[1]], bias[: len(x.weight)])
-            for x, weight, bias in rows
-        )
-        return [(np.delete(first, slice(self.channels, padded(self.channels)), 1), bias), *rest]
+    The first two have a row for each site. `by_filtered` is cleared where `filtered` met its limit.
+    """
+    taps, channels = by_mix.shape
+    for site in steps(inputs.places.shape[0]):
+        if filtered.is_integer:
+            for column in steps(channels, LANES):
+                value = filtered[site, column]
+                has_slope = value * value < LIMIT**2
+                by_filtered[site, column] = has_slope.choose(by_filtered[site, column], 0)
+        for tap in steps(taps):
+            place = inputs.places.integer(site) + inputs.near.integer(tap)
+            for column in steps(channels, LANES):
+                share = by_filtered[site, column]
+                source = inputs.source[place, column]
+                by_mix[tap, column] = share.times_plus(source, by_mix[tap, column])

@@ -1,7 +1,13 @@
-"""A small network at many places of a grid: a depthwise mix, then one or two dense layers.
+"""A small network, run at many positions of a grid: a depthwise filter, then dense layers.
 
-Activations are (places, channels). A few places at a time go through all of it, so that nothing
-leaves the first-level cache. In int16 every stage is rounded and clamped, and in float32 none is.
+A grid's activations are (places, channels), where a *place* is an index into the flattened grid.
+One call evaluates a list of places, and a *site* is a position in that list. The filter, or *mix*,
+sums each channel over a few *taps*: places at fixed offsets from the site's. One or two dense
+layers follow, with a ReLU between them. A hidden unit's *gate* is one bit, which says whether its
+ReLU had a slope.
+
+A few sites at a time go through all of it, so that nothing leaves the first-level cache. In int16
+every stage is rounded and clamped, so that all machines agree. In float32 none is.
 """
 
 from collections.abc import Sequence
@@ -13,10 +19,11 @@ import numpy as np
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import (
     LANES,
+    AnyArray,
     Array,
-    Held,
     Int,
     Lanes,
+    Variable,
     aligned_zeros,
     padded,
     scratch,
@@ -25,15 +32,19 @@ from bayesinr.kernels.lanes import (
 )
 from bayesinr.kernels.tile import multiply
 
-LIMIT = 2047  # Of an int16 activation.
-_PLACES_AT_ONCE = 32
-_SCALE, _BIAS, _OFFSET = range(3)
+LIMIT = 2047  # The largest int16 activation. It leaves room for sums to be exact in float32.
+_SITES_AT_ONCE = 32  # Their activations fit in the first-level cache, beside the weights.
+_SCALE, _BIAS, _OFFSET = range(3)  # The rows of a layer's `terms`.
 _NO_GATES = np.zeros((0, 0), np.uint16)
-_HERE = np.zeros(1, np.int64)
+_CENTRE_TAP = np.zeros(1, np.int64)
 
 
 class Dense(NamedTuple):
-    """`(weight @ x) * scale + bias`, and `offset` after the rounding. Each has a row an output."""
+    """A dense layer, which computes `(weight @ x) * scale + bias`.
+
+    `weight` is (outputs, inputs), and each other field is a number or has one for each output.
+    `offset` is added after the rounding, and only by the last layer of an int16 network.
+    """
 
     weight: np.ndarray
     bias: np.ndarray | float = 0.0
@@ -42,165 +53,67 @@ class Dense(NamedTuple):
 
     @property
     def matrix(self) -> np.ndarray:
+        """Return the weights with each output's scale multiplied in, as (outputs, inputs)."""
         return self.weight * np.reshape(self.scale, (-1, 1))
 
 
-def _settled(value: Lanes, like: Array, low: int = -LIMIT) -> Lanes:
-    if like.is_whole:
-        return value.round().clamp(low, LIMIT)
-    return value if low else (value > 0).choose(value, 0)
+class _Parameters(NamedTuple):
+    """A network as its kernel reads it. Channels and outputs are padded to whole vectors."""
+
+    mix: AnyArray  # (taps, channels)
+    weights: AnyArray  # (layers, inputs, outputs), with int16 rows interleaved for `multiply`.
+    terms: AnyArray  # (layers, 3, outputs): each output's scale, bias and offset.
+    sizes: AnyArray  # (layers, 2): each layer's inputs and outputs.
 
 
-@vector_kernel
-def _run(
-    source: Array,
-    places: Array,
-    near: Array,
-    mix: Array,
-    extra: Array,
-    weights: Array,
-    terms: Array,
-    sizes: Array,
-    gates: Array,
-    obeys_gates: Int,
-    base: Array,
-    target: Array,
-    destinations: Array,
-    kept: Array,
-) -> None:
-    channels, last = mix.shape[1], sizes.shape[0] - 1
-    inputs = scratch(_PLACES_AT_ONCE, channels + extra.shape[1] + terms.shape[2], source.element)
-    sums = scratch(_PLACES_AT_ONCE, terms.shape[2])
-    for row in steps(_PLACES_AT_ONCE):  # A short batch's spare rows must hold no slow denormals.
-        for column in steps(inputs.shape[1], LANES):
-            inputs[row, column] = Lanes(0)
+class _Inputs(NamedTuple):
+    """What one call reads. `Network.__call__` explains the fields."""
 
-    def gather(row: Int, site: Int) -> None:
-        place = places.integer(site)
-        with when(mix.shape[0] < 2):  # A lone tap is 1.
-            for column in steps(channels, LANES):
-                inputs[row, column] = source[place, column]
-        with when(mix.shape[0] > 1):
-            for column in steps(channels, LANES):
-                total = Held(Lanes(0).value)
-                for tap in steps(mix.shape[0]):
-                    value = source[place + near.integer(tap), column]
-                    total.value = value.times_plus(mix[tap, column], Lanes(total)).value
-                inputs[row, column] = _settled(Lanes(total), inputs)
-        for column in steps(extra.shape[1], LANES):
-            inputs[row, channels + column] = extra[site, column]
-
-    def output(layer: Int, row: Int, column: Int) -> Lanes:
-        return sums[row, column].times_plus(
-            terms[layer, _SCALE, column], terms[layer, _BIAS, column]
-        )
-
-    def rectify(layer: Int, row: Int, site: Int) -> None:
-        width = sizes.integer(layer, 1)
-        with when(obeys_gates > 0):
-            for column in steps(width, LANES):
-                is_open = gates.mask(site, column // LANES)
-                inputs[row, column] = is_open.choose(output(layer, row, column), 0)
-        with when(obeys_gates < 1):
-            for column in steps(width, LANES):
-                inputs[row, column] = value = _settled(output(layer, row, column), inputs, 0)
-                with when(gates.shape[0] > 0):
-                    gates[site, column // LANES] = (
-                        value * (Lanes(LIMIT) - value if inputs.is_whole else 1) > 0
-                    )
-
-    def deliver(row: Int, site: Int) -> None:
-        place = destinations.integer(site)
-        for column in steps(sizes.integer(last, 1), LANES):
-            value = output(last, row, column)
-            value = value.round() + terms[last, _OFFSET, column] if target.is_whole else value
-            total = Held(value.value)
-            with when(base.shape[0] > 0):
-                total.value = (value + base[place, column]).value
-            result = Lanes(total)
-            target[place, column] = result.clamp(-LIMIT, LIMIT) if target.is_whole else result
-
-    for start in steps(places.shape[0], _PLACES_AT_ONCE):
-        count = (places.shape[0] - start).at_most(_PLACES_AT_ONCE)
-        for row in steps(count):
-            gather(row, start + row)
-        for layer in steps(sizes.shape[0]):
-            inner, width = sizes.integer(layer, 0), sizes.integer(layer, 1)
-            with when(kept.shape[0] > 0):
-                for row in steps(count):
-                    for column in steps(inner, LANES):
-                        kept[layer, start + row, column] = inputs[row, column]
-            multiply(inputs, weights.part(layer), sums, count, inner, width)
-            with when(layer < last):
-                for row in steps(count):
-                    rectify(layer, row, start + row)
-        for row in steps(count):
-            deliver(row, start + row)
+    source: AnyArray
+    places: AnyArray
+    near: AnyArray
+    extra: AnyArray
 
 
-@vector_kernel
-def _unmix(gradient: Array, places: Array, near: Array, mix: Array, target: Array) -> None:
-    for site in steps(places.shape[0]):
-        for tap in steps(mix.shape[0]):
-            place = places.integer(site) + near.integer(tap)
-            for column in steps(mix.shape[1], LANES):
-                share = gradient[site, column]
-                target[place, column] = share.times_plus(mix[tap, column], target[place, column])
+class _Outputs(NamedTuple):
+    """Where one call's results go. `Network.__call__` explains the fields."""
 
-
-@cache
-def _counting(count: int) -> np.ndarray:
-    return np.arange(count, dtype=np.int32)
-
-
-def in_order(count: int) -> np.ndarray:
-    """The places of an array that has a row a site."""
-    return _counting(1 << count.bit_length())[:count]
+    add_to: AnyArray
+    into: AnyArray
+    at: AnyArray
+    keep: AnyArray
 
 
 class Network:
-    def __init__(self, mix: np.ndarray | int, layers: Sequence[Dense], dtype: Any) -> None:
-        """`mix` is (channels, taps), or the number of channels that are read as they are.
+    """A depthwise filter and one or two dense layers, laid out for the kernel that runs them."""
 
-        The first layer reads the mixed channels, and then any others.
+    def __init__(self, mix: np.ndarray | int, layers: Sequence[Dense], dtype: Any) -> None:
+        """Pack the weights for activations of `dtype`, which is int16 or float32.
+
+        `mix` is the filter, as (channels, taps), or the number of channels if there is no filter.
+        The first layer's inputs are the filtered channels, and then any extra ones.
         """
         filters = np.ones((mix, 1)) if isinstance(mix, int) else mix
-        channels, pack = len(filters), 4 // np.dtype(dtype).itemsize
-        self.channels, spaced = channels, layers[0].weight
-        if channels % LANES:
-            spaced = np.insert(spaced, [channels] * (-channels % LANES), 0, axis=1)
-        self.layers = [layers[0]._replace(weight=spaced), *layers[1:]]
-        shapes = [layer.weight.shape for layer in self.layers]
-        self.sizes = np.array([(padded(inputs, pack), padded(rows)) for rows, inputs in shapes])
-        inner, width = self.sizes.max(0)
-        self.weights = aligned_zeros((len(layers), inner // pack, width * pack), dtype)
-        self.terms = aligned_zeros((len(layers), 3, width), np.float32)
-        for layer, weights, terms in zip(self.layers, self.weights, self.terms, strict=True):
-            full, (rows, inputs) = np.zeros((width, inner), dtype), layer.weight.shape
-            full[:rows, :inputs] = layer.weight
-            weights[:] = full.reshape(width, -1, pack).swapaxes(0, 1).reshape(weights.shape)
-            for row, term in ((_SCALE, layer.scale), (_BIAS, layer.bias), (_OFFSET, layer.offset)):
-                terms[row, :rows] = np.ravel(term)
-        self.mix = aligned_zeros((filters.shape[1], padded(channels)), np.float32)
-        self.mix[:, :channels] = filters.T
+        self.channels = len(filters)
+        self.mix = aligned_zeros((filters.shape[1], padded(self.channels)), np.float32)
+        self.mix[:, : self.channels] = filters.T
 
-    @cached_property
-    def _transposed(self) -> "Network":
-        layers = [Dense(layer.matrix.T) for layer in reversed(self.layers)]
-        return Network(len(self.layers[-1].weight), layers, np.float32)
+        # The filtered channels are padded to whole vectors, and the padding gets weights of 0.
+        first_weight = layers[0].weight
+        if padding := -self.channels % LANES:
+            first_weight = np.insert(first_weight, [self.channels] * padding, 0, axis=1)
+        self.layers = [layers[0]._replace(weight=first_weight), *layers[1:]]
 
-    def back(
-        self, gradient: np.ndarray, places: np.ndarray | None = None, **how: Any
-    ) -> np.ndarray:
-        """From the gradient by the outputs to that by the first layer's inputs, given the gates."""
-        return self._transposed(gradient, places, **how)
+        self.sizes, self.weights, self.terms = _packed_layers(self.layers, dtype)
+        self._parameters = _Parameters(self.mix, self.weights, self.terms, self.sizes)
 
     @property
     def width(self) -> int:
+        """Return the number of outputs, padded to whole vectors."""
         return int(self.sizes[-1, 1])
 
     def new_gates(self, sites: int) -> np.ndarray:
-        """A bit for each hidden unit: all that the gradient needs of a rectified network."""
+        """Return room for the gates of so many sites, which are all that `back` needs of a call."""
         return np.empty((sites, self.sizes[0, 1] // LANES), np.uint16)
 
     def __call__(
@@ -208,7 +121,7 @@ class Network:
         source: np.ndarray,
         places: np.ndarray | None = None,
         *,
-        near: np.ndarray = _HERE,
+        near: np.ndarray = _CENTRE_TAP,
         extra: np.ndarray | None = None,
         add_to: np.ndarray | None = None,
         into: np.ndarray | None = None,
@@ -217,30 +130,216 @@ class Network:
         replay: np.ndarray | None = None,
         keep: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Read `source` at `places + near`, and the rows of `extra`.
+        """Run the network at some places of a grid, and return the array that has its outputs.
 
-        The result, plus `add_to`, goes `into` an array `at` some places. That is `add_to` or else
-        a new array, and its first rows, by default. Hidden units are rectified, and `record` takes
-        which were open. With `replay`, those are open and no others. `keep` takes each layer's
-        inputs, as (layers, sites, inputs).
+        Args:
+            source: The grid's activations, as (places, padded channels).
+            places: Each site's place. By default, every row of `source` is a site.
+            near: Each tap's offset from the site's place.
+            extra: More inputs for the first layer, with a row for each site.
+            add_to: An array like `into`, whose rows are added to the outputs.
+            into: The array that takes the outputs. By default it is `add_to`, or else a new one.
+            at: Each site's row of `into`. By default they are its first rows, in order.
+            record: An array from `new_gates`, which takes the hidden units' gates.
+            replay: Recorded gates, which take the ReLU's place: a unit passes if its gate is set.
+            keep: An array that takes each layer's inputs, as (layers, sites, inputs).
         """
-        places = in_order(len(source)) if places is None else places
-        nothing = np.empty((0, 0), source.dtype)
+        if places is None:
+            places = in_order(len(source))
+        if at is None:
+            at = in_order(len(places))
         if into is None:
             into = np.empty((len(places), self.width), source.dtype) if add_to is None else add_to
         gates = replay if record is None else record
-        _run(
-            *(source, places, near, self.mix, nothing if extra is None else extra),
-            *(self.weights, self.terms, self.sizes),
-            *(_NO_GATES if gates is None else gates, int(replay is not None)),
-            *(nothing if add_to is None else add_to, into),
-            in_order(len(places)) if at is None else at,
-            nothing.reshape(0, 0, 0) if keep is None else keep,
+
+        # The kernel takes an empty array for one that is absent.
+        absent = np.empty((0, 0), source.dtype)
+        inputs = _Inputs(source, places, near, absent if extra is None else extra)
+        outputs = _Outputs(
+            absent if add_to is None else add_to,
+            into,
+            at,
+            absent.reshape(0, 0, 0) if keep is None else keep,
         )
+        gates = _NO_GATES if gates is None else gates
+        _run(self._parameters, inputs, outputs, gates, int(replay is not None))
         return into
+
+    @cached_property
+    def _transposed(self) -> "Network":
+        """Return the float32 network that carries a gradient back through the dense layers."""
+        layers = [Dense(layer.matrix.T) for layer in reversed(self.layers)]
+        return Network(len(self.layers[-1].weight), layers, np.float32)
+
+    def back(
+        self, gradient: np.ndarray, places: np.ndarray | None = None, **options: Any
+    ) -> np.ndarray:
+        """Return the gradient by the first layer's inputs, from the gradient by the outputs.
+
+        The options are those of a call. With a hidden layer, `replay` must be the recorded gates.
+        """
+        return self._transposed(gradient, places, **options)
 
     def unmix(
         self, gradient: np.ndarray, places: np.ndarray, near: np.ndarray, target: np.ndarray
     ) -> None:
-        """Add the gradient by the mixed channels, a row a site, to that by the source."""
+        """Carry a gradient back through the filter, and add it to `target`.
+
+        `gradient` is by the filtered channels, with a row for each site. `target` is by the source.
+        """
         _unmix(gradient, places, near, self.mix, target)
+
+
+def in_order(count: int) -> np.ndarray:
+    """Return the places 0 to `count - 1`, in an array that is shared and must not be changed."""
+    return _shared_range(1 << count.bit_length())[:count]
+
+
+@cache
+def _shared_range(count: int) -> np.ndarray:
+    """Return the numbers below `count` as int32. Only powers of two are asked for."""
+    return np.arange(count, dtype=np.int32)
+
+
+def _packed_layers(
+    layers: Sequence[Dense], dtype: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the layers as the `sizes`, `weights` and `terms` of `_Parameters`."""
+    per_lane = 4 // np.dtype(dtype).itemsize  # Two int16 take the room of one float32.
+    shapes = [layer.weight.shape for layer in layers]
+    sizes = np.array([(padded(inputs, per_lane), padded(outputs)) for outputs, inputs in shapes])
+    most_inputs, most_outputs = sizes.max(0)
+    weights = aligned_zeros((len(layers), most_inputs // per_lane, most_outputs * per_lane), dtype)
+    terms = aligned_zeros((len(layers), 3, most_outputs), np.float32)
+    for number, layer in enumerate(layers):
+        outputs, inputs = layer.weight.shape
+        matrix = np.zeros((most_outputs, most_inputs), dtype)
+        matrix[:outputs, :inputs] = layer.weight
+        interleaved = matrix.reshape(most_outputs, -1, per_lane).swapaxes(0, 1)
+        weights[number] = interleaved.reshape(weights.shape[1:])
+        terms[number, _SCALE, :outputs] = np.ravel(layer.scale)
+        terms[number, _BIAS, :outputs] = np.ravel(layer.bias)
+        terms[number, _OFFSET, :outputs] = np.ravel(layer.offset)
+    return sizes, weights, terms
+
+
+class _Batch:
+    """The steps of the kernel `_run`, on the few sites that it holds at once.
+
+    Each method emits vector code. A `row` is a site's row in the batch's two scratch arrays.
+    """
+
+    def __init__(self, parameters: _Parameters, element: Any, extra_channels: Int) -> None:
+        """Make room on the stack for a layer's inputs, of LLVM type `element`, and its sums."""
+        self.mix, self.weights, self.terms, self.sizes = parameters
+        self.channels = self.mix.shape[1]
+        self.last_layer = self.sizes.shape[0] - 1
+        most_outputs = self.terms.shape[2]
+        columns = self.channels + extra_channels + most_outputs
+        self.activations = scratch(_SITES_AT_ONCE, columns, element)
+        self.sums = scratch(_SITES_AT_ONCE, most_outputs)
+        for row in steps(_SITES_AT_ONCE):  # A short batch's spare rows must hold no slow denormals.
+            for column in steps(columns, LANES):
+                self.activations[row, column] = Lanes(0)
+
+    def gather(self, inputs: _Inputs, row: Int, site: Int) -> None:
+        """Set a row to the first layer's inputs: the filtered channels, and then the extra ones."""
+        place = inputs.places.integer(site)
+        taps = self.mix.shape[0]
+        with when(taps < 2):  # A lone tap has the weight 1.
+            for column in steps(self.channels, LANES):
+                self.activations[row, column] = inputs.source[place, column]
+        with when(taps > 1):
+            for column in steps(self.channels, LANES):
+                total = Variable(Lanes(0).value)
+                for tap in steps(taps):
+                    value = inputs.source[place + inputs.near.integer(tap), column]
+                    total.value = value.times_plus(self.mix[tap, column], Lanes(total)).value
+                filtered = Lanes(total)
+                if self.activations.is_integer:
+                    filtered = filtered.round().clamp(-LIMIT, LIMIT)
+                self.activations[row, column] = filtered
+        for column in steps(inputs.extra.shape[1], LANES):
+            self.activations[row, self.channels + column] = inputs.extra[site, column]
+
+    def output(self, layer: Int, row: Int, column: Int) -> Lanes:
+        """Return sixteen of a layer's sums, times their scales and plus their biases."""
+        scale = self.terms[layer, _SCALE, column]
+        bias = self.terms[layer, _BIAS, column]
+        return self.sums[row, column].times_plus(scale, bias)
+
+    def rectify(self, layer: Int, row: Int, site: Int, gates: Array) -> None:
+        """Set a row to the ReLU of a hidden layer's outputs, and record any gates."""
+        for column in steps(self.sizes.integer(layer, 1), LANES):
+            value = self.output(layer, row, column)
+            if self.activations.is_integer:
+                value = value.round().clamp(0, LIMIT)
+                has_slope = value * (Lanes(LIMIT) - value) > 0
+            else:
+                value = (value > 0).choose(value, 0)
+                has_slope = value > 0
+            self.activations[row, column] = value
+            with when(gates.shape[0] > 0):
+                gates[site, column // LANES] = has_slope
+
+    def replay(self, layer: Int, row: Int, site: Int, gates: Array) -> None:
+        """Set a row to those of a hidden layer's outputs whose gates are set, and 0 elsewhere."""
+        for column in steps(self.sizes.integer(layer, 1), LANES):
+            is_open = gates.mask(site, column // LANES)
+            self.activations[row, column] = is_open.choose(self.output(layer, row, column), 0)
+
+    def deliver(self, outputs: _Outputs, row: Int, site: Int) -> None:
+        """Store the last layer's outputs for a site, plus any row that they are to be added to."""
+        place = outputs.at.integer(site)
+        for column in steps(self.sizes.integer(self.last_layer, 1), LANES):
+            value = self.output(self.last_layer, row, column)
+            if outputs.into.is_integer:
+                value = value.round() + self.terms[self.last_layer, _OFFSET, column]
+            total = Variable(value.value)
+            with when(outputs.add_to.shape[0] > 0):
+                total.value = (value + outputs.add_to[place, column]).value
+            result = Lanes(total)
+            if outputs.into.is_integer:
+                result = result.clamp(-LIMIT, LIMIT)
+            outputs.into[place, column] = result
+
+
+@vector_kernel
+def _run(
+    parameters: _Parameters, inputs: _Inputs, outputs: _Outputs, gates: Array, replays: Int
+) -> None:
+    """Run a network at every site. It reads `gates` if `replays` is 1, and else records them."""
+    batch = _Batch(parameters, inputs.source.element, inputs.extra.shape[1])
+    sites = inputs.places.shape[0]
+    for start in steps(sites, _SITES_AT_ONCE):
+        rows = (sites - start).at_most(_SITES_AT_ONCE)
+        for row in steps(rows):
+            batch.gather(inputs, row, start + row)
+        for layer in steps(parameters.sizes.shape[0]):
+            layer_inputs = parameters.sizes.integer(layer, 0)
+            layer_outputs = parameters.sizes.integer(layer, 1)
+            with when(outputs.keep.shape[0] > 0):
+                for row in steps(rows):
+                    for column in steps(layer_inputs, LANES):
+                        outputs.keep[layer, start + row, column] = batch.activations[row, column]
+            weights = parameters.weights.part(layer)
+            multiply(batch.activations, weights, batch.sums, rows, layer_inputs, layer_outputs)
+            with when(layer < batch.last_layer):
+                for row in steps(rows):
+                    with when(replays > 0):
+                        batch.replay(layer, row, start + row, gates)
+                    with when(replays < 1):
+                        batch.rectify(layer, row, start + row, gates)
+        for row in steps(rows):
+            batch.deliver(outputs, row, start + row)
+
+
+@vector_kernel
+def _unmix(gradient: Array, places: Array, near: Array, mix: Array, target: Array) -> None:
+    """Add each site's gradient, times each tap's weights, to `target` at that tap's place."""
+    for site in steps(places.shape[0]):
+        for tap in steps(mix.shape[0]):
+            place = places.integer(site) + near.integer(tap)
+            for column in steps(mix.shape[1], LANES):
+                share = gradient[site, column]
+                target[place, column] = share.times_plus(mix[tap, column], target[place, column])

@@ -1,4 +1,4 @@
-"""A plain matrix product on the calling thread. numpy's would start threads of its own."""
+"""A matrix product of numpy arrays on the calling thread. numpy's would start threads."""
 
 import numpy as np
 
@@ -7,22 +7,31 @@ from bayesinr.kernels.lanes import LANES, Array, padded
 from bayesinr.kernels.tile import ROW_MULTIPLE, multiply
 
 
-@vector_kernel
-def _product(left: Array, right: Array, sums: Array) -> None:
-    multiply(left, right, sums, left.shape[0], left.shape[1], right.shape[1])
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return `left @ right` in float32. `left` is (..., inner), and `right` (inner, columns)."""
+    left_rows = left.reshape(-1, left.shape[-1])
+    inner, columns = right.shape
+    padded_rows = padded(len(left_rows), ROW_MULTIPLE)
+    padded_columns = padded(columns, LANES)
+    sums = np.empty((padded_rows, padded_columns), np.float32)
+    _product(
+        _zero_padded(left_rows, (padded_rows, inner)),
+        _zero_padded(right, (inner, padded_columns)),
+        sums,
+    )
+    return sums[: len(left_rows), :columns].reshape(*left.shape[:-1], columns)
 
 
-def _widened(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def _zero_padded(matrix: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Return a matrix as contiguous float32, with zeros added below and to the right to `shape`."""
     if matrix.shape == shape:
         return np.ascontiguousarray(matrix, np.float32)
-    wider = np.zeros(shape, np.float32)
-    wider[: len(matrix), : matrix.shape[1]] = matrix
-    return wider
+    larger = np.zeros(shape, np.float32)
+    larger[: len(matrix), : matrix.shape[1]] = matrix
+    return larger
 
 
-def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """`left @ right` in float32, where `right` is one matrix."""
-    flat, (inner, columns) = left.reshape(-1, left.shape[-1]), right.shape
-    sums = np.empty((padded(len(flat), ROW_MULTIPLE), padded(columns, LANES)), np.float32)
-    _product(_widened(flat, (len(sums), inner)), _widened(right, (inner, sums.shape[1])), sums)
-    return sums[: len(flat), :columns].reshape(*left.shape[:-1], columns)
+@vector_kernel
+def _product(left: Array, right: Array, sums: Array) -> None:
+    """Set `sums` to `left @ right`, for matrices that are padded as `multiply` needs."""
+    multiply(left, right, sums, left.shape[0], left.shape[1], right.shape[1])

@@ -109,7 +109,7 @@ def _masses_below(
         is_below = facts.repeated(AT_CANDIDATES + number, site) < edges
         mass += is_below.choose(mixtures.repeated(site, LOGISTICS + number), 0)
     mass = (edges > facts.repeated(TOP, site)).choose(1, (edges > 0).choose(mass.clamp(0, 1), 0))
-    counts.put_wholes(0, mass * _COUNTS)
+    counts.store_int32(0, mass * _COUNTS)
 
 
 @part

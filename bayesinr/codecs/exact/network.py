@@ -76,13 +76,13 @@ def forward(
         (inputs.after(0, start).transposed(), layer_0, first, width),
         (first, layer_1, second, first.shape[1]),
     ):
-        multiply(given, layer.part(Int(0)), units, sites, inner, units.shape[1], fuses=False)
+        multiply(given, layer.part(Int(0)), units, sites, inner, units.shape[1], may_fuse=False)
         for site in steps(sites):
             for column in steps(units.shape[1], LANES):
                 units[site, column] = units[site, column].clamp(
                     limits[0, column], limits[1, column]
                 )
-    multiply(second, layer_2.part(Int(0)), outputs, sites, second.shape[1], OUTPUTS, fuses=False)
+    multiply(second, layer_2.part(Int(0)), outputs, sites, second.shape[1], OUTPUTS, may_fuse=False)
     for site in steps(sites):
         outputs[site, 0] = output = outputs[site, 0].clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
         powers[site, 0] = exponential(output)
@@ -118,7 +118,7 @@ def learn(
         (by_second, transposed_1, first, by_first),
     ):
         multiply(
-            by_next, transposed, by_units, sites, by_next.shape[1], units.shape[1], fuses=False
+            by_next, transposed, by_units, sites, by_next.shape[1], units.shape[1], may_fuse=False
         )
         for site in steps(sites):
             for column in steps(units.shape[1], LANES):
@@ -131,7 +131,7 @@ def learn(
         (second.transposed(), second.shape[1], by_outputs, layer_2, transposed_2),
     ):
         columns = by_sums.shape[1]
-        multiply(given, by_sums, layer.part(Int(1)), rows, sites, columns, fuses=False)
+        multiply(given, by_sums, layer.part(Int(1)), rows, sites, columns, may_fuse=False)
         for row in steps(rows):
             for column in steps(columns, LANES):
                 weight, gradient, mean, variance = (layer[n, row, column] for n in range(4))
