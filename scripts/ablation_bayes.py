@@ -1,13 +1,14 @@
-"""What each part of the `bayes` codec is worth: python scripts/ablation_bayes.py FOLDER.
+"""Measure what each part of the `bayes` codec is worth: python scripts/ablation_bayes.py FOLDER.
 
-Each row is the change in size at equal PSNR against the default effort, from real files, decoded.
+The codec has a linear field in tiles, and a SIREN that corrects it. Each case takes some part away,
+and prints a row of a Markdown table: the change in size at equal PSNR, against the default effort.
+Every figure comes from real files, decoded.
 """
 
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -16,12 +17,14 @@ import typer
 import bayesinr
 from bayesinr.archive.finding import find_images
 from bayesinr.bitstream.container import unpack
-from bayesinr.codecs.bayes import posterior, weights
-from bayesinr.codecs.bayes.encode import RECIPES, Recipe
+from bayesinr.codecs.bayes import messages
 from bayesinr.codecs.bayes.payload import describe
+from bayesinr.codecs.bayes.search import posterior
+from bayesinr.codecs.bayes.search.recipes import RECIPES, Recipe
 from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, most_blocks
-from bayesinr.entropy.message import Message
+from bayesinr.entropy.message import Message, Tails
 from bayesinr.entropy.viterbi import Search
+from bayesinr.image.picture import Picture
 from bayesinr.image.reading import read_picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode
@@ -30,48 +33,118 @@ from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
+# Weights that expect more KL than this, in sixteenths of a bit, are too few to a block to suit one.
+LARGEST_MEAN_SHARE_IN_BLOCKS = 40
+QUALITY_STEP = 4  # The slope of size against PSNR is measured over this many points of quality.
 
-class InBlocks(Blocks):
-    """Stands in for the `Message` of a segment of tiles: each 16 bits are the best of 2**16."""
+
+class Case(NamedTuple):
+    """One way to compress the pictures."""
+
+    prior: Prior
+    recipe: Recipe
+    uses_blocks: bool = False  # Whether the field is coded in blocks, in place of the trellis.
+
+
+class Result(NamedTuple):
+    """The means over the pictures of what a case gives."""
+
+    size: float  # In bytes.
+    psnr: float
+    part_sizes: np.ndarray  # The bytes of the field, of the SIREN and of the side information.
+
+
+class BlockMessage(Blocks):
+    """A stand-in for a trellis's `Message`, in which each 16 bits pick one of 2**16 samples."""
 
     def __init__(self, shares: np.ndarray, bits: int) -> None:
+        """Cut weights that expect these shares of the KL into as many blocks as `bits` can hold."""
         super().__init__(shares, np.array([bits // BLOCK_BITS]))
         self.bits = bits
 
     def whitened(self, stream: np.ndarray) -> np.ndarray:
-        whole = np.packbits(stream[: self.counts[0] * BLOCK_BITS])
-        return super().whitened(whole.view(INDEX_TYPE))[0]
-
-    def encode(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
-        order, indices = np.lexsort((self.slot[0], self.block[0])), []
-        for own in np.split(order, np.flatnonzero(np.diff(self.block[0, order])) + 1):
-            values, precision = self.sequence[: CANDIDATES + len(own) - 1], std[own] ** -2
-            linear = np.correlate(values, mean[own] * precision)
-            indices.append((linear + np.correlate(values**2, (1 - precision) / 2)).argmax())
-        stream = np.unpackbits(np.array(indices, INDEX_TYPE).view(np.uint8))
-        return np.pad(stream, (0, self.bits - len(stream)))
+        """Return the weights that an array of bits names, in units of their prior's deviation."""
+        index_bytes = np.packbits(stream[: self.counts[0] * BLOCK_BITS])
+        return super().whitened(index_bytes.view(INDEX_TYPE))[0]
 
 
-def in_blocks(stack: ExitStack) -> None:
-    """The coarse field keeps the trellis: its weights have too many bits each for a block."""
+class BlockSearch:
+    """A stand-in for a trellis's `Search`, which finds the bits of a `BlockMessage`."""
 
-    def message(shares: np.ndarray, bits: int, *rest: int) -> Message | InBlocks:
-        usual = BLOCK_BITS <= bits <= BLOCK_BITS * most_blocks(len(shares)) and shares.mean() < 40
-        return InBlocks(shares, bits) if usual else Message(shares, bits, *rest)
+    def __init__(self, message: BlockMessage) -> None:
+        """Start with a stream of zeros. Any bits after the last whole block stay so."""
+        self.message = message
+        self.stream = np.zeros(message.bits, np.uint8)
 
-    def search(own: Message | InBlocks) -> object:
-        if isinstance(own, Message):
-            return Search(own)
-        stream = np.zeros(own.bits, np.uint8)
-        return SimpleNamespace(stream=stream, settle=lambda *x: np.copyto(stream, own.encode(*x)))
+    def settle(self, mean: np.ndarray, std: np.ndarray) -> None:
+        """Write, for each block, the sample that this whitened posterior favours most."""
+        message = self.message
+        order = np.lexsort((message.slot[0], message.block[0]))
+        block_starts = np.flatnonzero(np.diff(message.block[0, order])) + 1
+        indices = []
+        for weights in np.split(order, block_starts):
+            # The candidates are overlapping windows of one sequence, so correlations give each
+            # one's log density ratio of the posterior to the prior.
+            sequence = message.sequence[: CANDIDATES + len(weights) - 1]
+            precisions = std[weights] ** -2
+            linear_terms = np.correlate(sequence, mean[weights] * precisions)
+            square_terms = np.correlate(sequence**2, (1 - precisions) / 2)
+            indices.append((linear_terms + square_terms).argmax())
+        bits = np.unpackbits(np.array(indices, INDEX_TYPE).view(np.uint8))
+        self.stream[: len(bits)] = bits
 
-    stack.enter_context(patch.object(weights, "Message", message))
-    stack.enter_context(patch.object(posterior, "Search", search))
+
+def message_in_blocks(
+    shares: np.ndarray, bits: int, state_bits: int, tails: Tails
+) -> Message | BlockMessage:
+    """Return a message in blocks if those suit the weights. The tiles' means keep the trellis."""
+    fits_blocks = BLOCK_BITS <= bits <= BLOCK_BITS * most_blocks(len(shares))
+    if fits_blocks and shares.mean() < LARGEST_MEAN_SHARE_IN_BLOCKS:
+        return BlockMessage(shares, bits)
+    return Message(shares, bits, state_bits, tails)
 
 
-def with_counts(prior: Prior) -> Prior:
-    """The tables of counts in place of the hyperprior."""
-    return replace(prior, tensors={k: x for k, x in prior.tensors.items() if "hyperprior" not in k})
+def search_for(message: Message | BlockMessage) -> Search | BlockSearch:
+    """Return the search that finds the bits of either kind of message."""
+    return BlockSearch(message) if isinstance(message, BlockMessage) else Search(message)
+
+
+def without_hyperprior(prior: Prior) -> Prior:
+    """Return the prior with its tables of counts left to code all the side information."""
+    tensors = {name: tensor for name, tensor in prior.tensors.items() if "hyperprior" not in name}
+    return replace(prior, tensors=tensors)
+
+
+def without_siren(prior: Prior) -> Prior:
+    """Return the prior with a SIREN whose mean weights are 0, so that it corrects nothing."""
+    return replace(prior, tensors=prior.tensors | {"prior_mu": 0 * prior.tensors["prior_mu"]})
+
+
+def without_refinement(recipe: Recipe) -> Recipe:
+    """Return the recipe with no gradient steps for the field's posterior."""
+    return replace(
+        recipe,
+        usual=replace(recipe.usual, refinements=0),
+        small=replace(recipe.small, refinements=0),
+    )
+
+
+def measure(pictures: list[Picture], case: Case, quality: float) -> Result:
+    """Compress and decode every picture in one way, and return the means of the results."""
+    request = Request.for_measuring(case.prior, Target(quality=quality), Effort.MAX)
+    rows = []
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(RECIPES, {Effort.MAX: case.recipe}))
+        if case.uses_blocks:
+            stack.enter_context(patch.object(messages, "Message", message_in_blocks))
+            stack.enter_context(patch.object(posterior, "Search", search_for))
+        for picture in pictures:
+            data = encode(picture, request, Machine()).data
+            psnr = picture.psnr(decode(data, case.prior).pixels)
+            part_sizes = describe(unpack(data, picture.area), lambda: case.prior).sizes
+            rows.append((len(data), psnr, *part_sizes.values()))
+    means = np.mean(rows, 0)
+    return Result(size=means[0], psnr=means[1], part_sizes=means[2:])
 
 
 def main(
@@ -79,42 +152,34 @@ def main(
     every: Annotated[int, typer.Option(help="Use only every so many images.")] = 1,
     quality: float = 48,
 ) -> None:
+    """Print what each part of the codec is worth on the images in a folder."""
     pictures = [read_picture(path) for path in find_images([folder])[::every]]
-    prior, default = bayesinr.load_prior("bayes"), RECIPES[Effort.DEFAULT]
+    prior = bayesinr.load_prior("bayes")
+    default = RECIPES[Effort.DEFAULT]
+    fast = RECIPES[Effort.FAST]
 
-    def measure(used: Prior, recipe: Recipe, blocks: bool = False, more: float = 0) -> np.ndarray:
-        """The means of the bytes, the PSNR, and the bytes of the three parts."""
-        rows, target = [], Target(quality=quality + more)
-        with ExitStack() as stack:
-            stack.enter_context(patch.dict(RECIPES, {Effort.MAX: recipe}))
-            if blocks:
-                in_blocks(stack)
-            for picture in pictures:
-                data = encode(
-                    picture, Request.for_measuring(used, target, Effort.MAX), Machine()
-                ).data
-                parts = describe(unpack(data, picture.area), lambda: used).sizes.values()
-                rows.append((len(data), picture.psnr(decode(data, used).pixels), *parts))
-        return np.mean(rows, 0)
+    baseline = measure(pictures, Case(prior, default), quality)
+    part_shares = baseline.part_sizes / baseline.size
+    print(f"{baseline.size:.0f} bytes at {baseline.psnr:.2f} dB. Field, SIREN, side: {part_shares}")
 
-    plain, quick = replace(default, posterior=0), RECIPES[Effort.FAST]
-    base, low, high = measure(prior, default), measure(prior, quick), measure(prior, quick, more=4)
-    slope = np.log(high[0] / low[0]) / (high[1] - low[1])
-    print(f"{base[0]:.0f} bytes at {base[1]:.2f} dB. Field, SIREN, side: {base[2:] / base[0]}")
-    silent = replace(prior, tensors=prior.tensors | {"prior_mu": 0 * prior.tensors["prior_mu"]})
+    # A case's PSNR differs a little from the baseline's, and this slope corrects its size for that.
+    lower = measure(pictures, Case(prior, fast), quality)
+    higher = measure(pictures, Case(prior, fast), quality + QUALITY_STEP)
+    log_size_per_db = np.log(higher.size / lower.size) / (higher.psnr - lower.psnr)
+
+    unfitted = replace(default, fit_length=0)
     cases = {
-        "The field's posterior in closed form": (prior, replace(default, refinements=0)),
-        "That, and no posterior over the SIREN": (prior, plain),
-        "Neither fit, and no SIREN": (silent, plain),
-        "Neither, and counts in place of the hyperprior": (with_counts(prior), plain),
-        "Neither, and a state of 12 bits: `fast`": (prior, quick),
-        "Neither, and blocks in place of the trellis": (prior, plain, True),
+        "The field's posterior in closed form": Case(prior, without_refinement(default)),
+        "That, and no posterior over the SIREN": Case(prior, unfitted),
+        "Neither fit, and no SIREN": Case(without_siren(prior), unfitted),
+        "Neither, and counts in place of the hyperprior": Case(without_hyperprior(prior), unfitted),
+        "Neither, and a state of 12 bits: `fast`": Case(prior, fast),
+        "Neither, and blocks in place of the trellis": Case(prior, unfitted, uses_blocks=True),
     }
     for name, case in cases.items():
-        size, psnr, *_ = measure(*case)
-        print(
-            f"| {name} | {size / base[0] * np.exp(slope * (base[1] - psnr)) - 1:+.1%} |", flush=True
-        )
+        result = measure(pictures, case, quality)
+        correction = np.exp(log_size_per_db * (baseline.psnr - result.psnr))
+        print(f"| {name} | {result.size / baseline.size * correction - 1:+.1%} |", flush=True)
 
 
 if __name__ == "__main__":

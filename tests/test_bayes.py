@@ -10,18 +10,21 @@ from test_targets import line_art
 from torch.distributions import Normal, kl_divergence
 
 import bayesinr
-from bayesinr.codecs.bayes import refine
-from bayesinr.codecs.bayes.choosing import Tiled
-from bayesinr.codecs.bayes.coarse import Coarse
-from bayesinr.codecs.bayes.costs import chooser_of
-from bayesinr.codecs.bayes.decode import coded_siren
-from bayesinr.codecs.bayes.field import field_of, siren_prior
-from bayesinr.codecs.bayes.hyperprior import code_tiles
-from bayesinr.codecs.bayes.layout import noise_of
-from bayesinr.codecs.bayes.posterior import tempered
-from bayesinr.codecs.bayes.screening import DeviceChooser
-from bayesinr.codecs.bayes.side_models import Choices
-from bayesinr.codecs.bayes.synthesis import synthesise
+from bayesinr.codecs.bayes.coarse_field import CoarseField
+from bayesinr.codecs.bayes.deblocking import deblock
+from bayesinr.codecs.bayes.decode import decode_siren
+from bayesinr.codecs.bayes.field_prior import field_prior_of, siren_prior_of
+from bayesinr.codecs.bayes.fitting.shortlist import DeviceTileCosts
+from bayesinr.codecs.bayes.hyperprior import code_tiles, unrounded_tables
+from bayesinr.codecs.bayes.noise import noise_of
+from bayesinr.codecs.bayes.search.analysis import TiledPictures
+from bayesinr.codecs.bayes.search.gradient import gradient_by_kernels, gradient_by_torch
+from bayesinr.codecs.bayes.search.mode_decision import choose_orientations, choose_side_information
+from bayesinr.codecs.bayes.search.posterior import tempered_posterior
+from bayesinr.codecs.bayes.search.rate_models import Choices
+from bayesinr.codecs.bayes.search.refinement import refine_target, sample_field
+from bayesinr.codecs.bayes.search.tile_costs import tile_costs_of
+from bayesinr.codecs.bayes.synthesis import FieldWeights, synthesise
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
@@ -38,11 +41,9 @@ def made(pixels, **options):
 
 
 def test_faint_steps_are_evened_out_and_edges_are_not():
-    from bayesinr.codecs.bayes.smoothing import even_out
-
     step = np.float32(np.arange(300) >= 128)[:, None].repeat(40, 1)
     for height, low, high in ((0.1, 0, 0.2), (10, 0.99, 1.01)):
-        even_out(plane := height * step)
+        deblock(plane := height * step)
         assert low < np.diff(plane, axis=0).max() / height < high
 
 
@@ -52,25 +53,28 @@ def test_the_prior_is_small():
 
 @pytest.mark.parametrize("grid", [(1, 1), (1, 9), (8, 8), (13, 70), (65, 2)])
 def test_the_coarse_field_inverts(grid):
-    coarse, means = Coarse(grid, 16, 3), np.random.default_rng(0).normal(size=(3, *grid))
+    coarse, means = CoarseField(grid, 16, 3), np.random.default_rng(0).normal(size=(3, *grid))
     weights = coarse.analyse(means)
     assert len(weights) == coarse.size
     np.testing.assert_allclose(coarse.synthesise(weights), means, atol=1e-9)
 
 
 def test_exact_weights_draw_the_exact_picture_though_the_means_are_off(monkeypatch):
-    monkeypatch.setattr("bayesinr.codecs.bayes.synthesis.even_out", lambda plane: None)
-    field, planes = field_of(bayesinr.load_prior("bayes")), planes_of(Picture(pixels=photo(70, 90)))
-    tiled, noise = (
-        Tiled(chooser_of(field), planes.transpose(2, 0, 1)[None], Threads()),
-        noise_of(120),
+    monkeypatch.setattr("bayesinr.codecs.bayes.synthesis.deblock", lambda plane: None)
+    field, planes = (
+        field_prior_of(bayesinr.load_prior("bayes")),
+        planes_of(Picture(pixels=photo(70, 90))),
     )
-    tiled.orient([120], noise)
-    side = tiled.side(120)
+    tiled = TiledPictures(tile_costs_of(field), planes.transpose(2, 0, 1)[None], Threads())
+    noise = noise_of(120)
+    choose_orientations(tiled, [120], noise)
+    side = choose_side_information(tiled, 120)
     assert len(np.unique(side.turns)) > 4 and len(np.unique(side.tilts)) > 3
     for error, most in ((0, 0.01), (3, 1)):
-        coarse = tiled.coarse_values(noise) + error * np.cos(np.arange(side.coarse.size))
-        weights = coarse, tiled.fine_values(side, side.coarse.synthesise(coarse))
+        coarse = tiled.ideal_coarse_weights(120) + error * np.cos(np.arange(side.coarse.size))
+        weights = FieldWeights(
+            coarse, tiled.ideal_tile_weights(side, side.coarse.synthesise(coarse))
+        )
         drawn = synthesise(field, side, side.log_variances(field), weights, (70, 90), Threads())
         assert np.abs(drawn.planes.transpose(1, 2, 0) - planes / noise).max() < most
 
@@ -177,19 +181,19 @@ def test_it_is_redrawn_on_any_grid_with_no_tile_edges():
 
 def drawn_example(height, width):
     prior, planes = bayesinr.load_prior("bayes"), planes_of(Picture(pixels=photo(height, width)))
-    field, planes = field_of(prior), planes.transpose(2, 0, 1)
-    tiled = Tiled(chooser_of(field), planes[None], Threads())
-    tiled.orient([130], noise_of(130))
-    siren = coded_siren(siren_prior(field.network, prior.tensors), np.zeros(0, np.uint8))
-    return tiled, tiled.side(130), planes, siren
+    field, planes = field_prior_of(prior), planes.transpose(2, 0, 1)
+    tiled = TiledPictures(tile_costs_of(field), planes[None], Threads())
+    choose_orientations(tiled, [130], noise_of(130))
+    siren = decode_siren(siren_prior_of(field.network, prior.tensors), np.zeros(0, np.uint8))
+    return tiled, choose_side_information(tiled, 130), planes, siren
 
 
 def test_the_kernels_gradient_through_the_siren_is_autograds():
     tiled, side, planes, siren = drawn_example(45, 70)
-    drawn, _ = refine.sampled(tiled, side, (45, 70), np.random.default_rng(0))
+    drawn, _ = sample_field(tiled, side, (45, 70), np.random.default_rng(0))
     ours, theirs = (
         way(drawn, siren, planes / np.float32(noise_of(130)), where)
-        for way, where in ((refine.by_kernels, Threads()), (refine.by_torch, CPU))
+        for way, where in ((gradient_by_kernels, Threads()), (gradient_by_torch, CPU))
     )
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-3)
     assert ours[1] == pytest.approx(theirs[1], rel=1e-4)
@@ -197,7 +201,7 @@ def test_the_kernels_gradient_through_the_siren_is_autograds():
 
 def test_the_gradient_lowers_the_cost_of_the_closed_form():
     log, (tiled, side, planes, siren) = [], drawn_example(192, 192)
-    refine.refined(tiled, side, planes, siren, 12, Machine("cpu"), log)
+    refine_target(tiled, side, planes, siren, steps=12, machine=Machine("cpu"), log=log)
     assert np.mean([x.loss for x in log[-4:]]) < 0.997 * log[0].loss
 
 
@@ -212,31 +216,36 @@ def test_beta_holds_the_fields_kl_to_its_bits(share, fills):
         return float(kl_divergence(posterior, Normal(0.0, 1.0)).sum())
 
     free = kl(values * (variance - 1) ** 0.5 / variance, variance**-0.5)
-    found = kl(*tempered(values, variance, share * free, fills))
+    found = kl(*tempered_posterior(values, variance, share * free, fills))
     assert found == pytest.approx(free * (share if fills else min(share, 1)), rel=1e-3)
 
 
 def test_a_device_shortlists_as_the_kernels_do():
     tiled, *_ = drawn_example(96, 96)
-    rows = tiled.rows[:, 0] / np.float32(noise_of(130))
-    choosers = tiled.chooser, DeviceChooser(tiled.field, CPU)
-    ours, theirs = (x.shortlist(rows, Threads()) for x in choosers)
+    rows = tiled.vectors[:, 0] / np.float32(noise_of(130))
+    both_costs = tiled.costs, DeviceTileCosts(tiled.prior, CPU)
+    ours, theirs = (x.shortlist(rows, Threads()) for x in both_costs)
     assert np.mean(ours == theirs) > 0.98
 
 
 def test_the_hyperprior_in_integers_takes_the_bits_that_its_floats_promise():
     tiled, side, *_ = drawn_example(256, 256)
-    field, symbols = tiled.field, side.symbols(tiled.field)
+    field, symbols = tiled.prior, side.symbols(tiled.prior)
     code_tiles(coder := RangeCoder(), field.hyperprior, field.activities, 130, symbols)
     data, back = coder.written(), np.zeros_like(symbols)
     code_tiles(RangeCoder(data), field.hyperprior, field.activities, 130, back)
     assert (back == symbols).all()
     last, each = Choices(symbols[:, None], np.array([130])), symbols.reshape(8, -1)
-    luma = tiled.chooser.model.luma_nats(last, each[0, :, None], each[1, :, None])[:, 0]
+    luma = tiled.costs.rate_model.luma_nats(last, each[0, :, None], each[1, :, None])[:, 0]
     given = np.where(np.arange(field.network.chroma_profiles) == each[4:6].T[..., None], 0, 1e9)
-    chroma = tiled.chooser.model.choose_chroma(last, each.copy(), given.astype(np.float32))
+    chroma = tiled.costs.rate_model.choose_chroma(last, each.copy(), given.astype(np.float32))
     nats = luma[np.arange(len(luma)), each[2]].sum() + chroma.sum()
     assert 8 * len(data) == pytest.approx(nats / math.log(2), rel=0.05)
+
+
+def test_no_entry_of_the_hyperprior_s_table_is_near_a_tie():
+    for name, table in unrounded_tables().items():
+        assert (np.abs(table % 1 - 0.5) > 1e-12 * np.maximum(table, 1)).all(), name
 
 
 def test_a_fit_from_nothing_learns_and_a_tuned_prior_suits_its_collection(tmp_path):
@@ -267,6 +276,6 @@ def test_an_encoder_is_freed_without_the_cyclic_collector():
     gc.disable()
     try:
         quick(photo(), prior="bayes")
-        assert not any(type(x) is Tiled for x in gc.get_objects())
+        assert not any(type(x) is TiledPictures for x in gc.get_objects())
     finally:
         gc.enable()

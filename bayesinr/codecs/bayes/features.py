@@ -1,157 +1,191 @@
-"""What the SIREN reads at a point: the field there and around it, and its prior's variances."""
+"""The SIREN's inputs, computed by a vector kernel at a picture's pixels or between them.
+
+The SIREN is the network that corrects the decoded linear field, one point at a time. Its inputs are
+called *features*, and `taps.py` lists them. They are read from a stack of *input planes*: the
+field's three, and nine of context. A *tap* is a (plane, down, right) at which a point reads that
+stack. Points are handled in *runs* of `LANES` neighbours along a row, which fill one vector.
+`model.py` defines the same features in torch.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.bayes.layout import (
-    COLOURS,
+from bayesinr.codecs.bayes.noise import noise_of
+from bayesinr.codecs.bayes.synthesis import DecodedField
+from bayesinr.codecs.bayes.taps import (
+    ALL_TAPS,
+    CENTRE_TAPS,
+    COLOUR_PLANES,
     FEATURES,
-    PLAIN,
+    INPUT_PLANES,
+    NORMALISED_TAPS,
     REACH,
-    SHAPE_TAPS,
-    SOFT_TAPS,
+    SOFT_SIGN_TAPS,
     SOFTNESS,
-    noise_of,
+    Tap,
 )
-from bayesinr.codecs.bayes.synthesis import Drawn
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, padded, steps
 from bayesinr.kernels.product import product
 
-_CENTRES = [(plane, 0, 0) for plane in range(COLOURS + PLAIN)]
-_TAPS = _CENTRES + SOFT_TAPS
-_LOBES = 3
+# The places of the input planes in their stack. Each phase is a cosine and then a sine.
+_UNKNOWN_VARIANCES = slice(3, 5)
+_CODED_VARIANCE = 5
+_ROW_PHASE = 6
+_COLUMN_PHASE = 8
+_BRIGHTNESS = 10
+_NOISE = 11
+
+_LANCZOS_LOBES = 3
 
 
 @vector_kernel
-def _features(source: Array, taps: Array, starts: Array, out: Array) -> None:
-    for run in steps(starts.shape[0]):
-        start, column = starts.integer(run), run * LANES
+def _compute_features(values: Array, tap_offsets: Array, run_starts: Array, out: Array) -> None:
+    """Fill `out`, (features, points), for some runs. The other arrays are a `FeatureSource`'s.
 
-        def at(tap: tuple[int, int, int], start: Int = start) -> Lanes:
-            return source[start + taps.integer(_TAPS.index(tap))]
+    Only the loop over `steps` happens at run time. The rest is unrolled as the kernel is compiled.
+    """
 
-        centres = [at(tap) for tap in _CENTRES]
-        shape = [at(tap) - centres[0] for tap in SHAPE_TAPS]
-        energy = sum((x * x for x in shape), Lanes(0)) * (1 / len(shape)) + SOFTNESS
-        gain = energy.inverse_root()
-        rows = [*centres[COLOURS:], gain.root() * 4 - 1.5, *(x * gain * 0.5 for x in shape)]
-        for row, value in enumerate(rows):
-            out[row, column] = value
-        for row, tap in enumerate(SOFT_TAPS, len(rows)):
-            x = at(tap) - centres[tap[0]]
-            out[row, column] = x * x.times_plus(x, SOFTNESS).inverse_root()
+    def read(run_start: Int, tap: Tap) -> Lanes:
+        """Return the value at one tap for each point of a run."""
+        return values[run_start + tap_offsets.integer(ALL_TAPS.index(tap))]
 
+    for run in steps(run_starts.shape[0]):
+        start = run_starts.integer(run)
+        column = run * LANES
+        centres = [read(start, tap) for tap in CENTRE_TAPS]
+        pattern = [read(start, tap) - centres[0] for tap in NORMALISED_TAPS]
+        sum_of_squares = sum((difference * difference for difference in pattern), Lanes(0))
+        gain = (sum_of_squares * (1 / len(pattern)) + SOFTNESS).inverse_root()
+        leading_features = [
+            *centres[COLOUR_PLANES:],
+            gain.root() * 4 - 1.5,
+            *(difference * gain * 0.5 for difference in pattern),
+        ]
+        for row, feature in enumerate(leading_features):
+            out[row, column] = feature
 
-@vector_kernel
-def _features_back(
-    source: Array, taps: Array, starts: Array, by_features: Array, by_field: Array, out: Array
-) -> None:
-    """Add to `out`, which is like `source`, the gradient by the field's three planes."""
-    for run in steps(starts.shape[0]):
-        start, column = starts.integer(run), run * LANES
-        place = {tap: start + taps.integer(number) for number, tap in enumerate(_TAPS)}
-        gaps = {tap: source[place[tap]] - source[place[_CENTRES[tap[0]]]] for tap in SOFT_TAPS}
-        by_gain, *rows = (by_features[row, column] for row in range(PLAIN, FEATURES))
-        by_shape = dict(zip(SHAPE_TAPS, rows, strict=False))
-        energy = sum((gaps[x] * gaps[x] for x in SHAPE_TAPS), Lanes(0)) * (1 / len(SHAPE_TAPS))
-        gain = (energy + SOFTNESS).inverse_root()
-        by_gain = sum(
-            (by_shape[x] * gaps[x] * 0.5 for x in SHAPE_TAPS), 2 * by_gain * gain.inverse_root()
-        )
-        by_energy = by_gain * gain * gain * gain * (-1 / len(SHAPE_TAPS))
-        by_centres = [by_field[plane, column] for plane in range(COLOURS)]
-        for tap, by_soft in zip(SOFT_TAPS, rows[len(SHAPE_TAPS) :], strict=True):
-            soft = gaps[tap].times_plus(gaps[tap], SOFTNESS).inverse_root()
-            by_gap = by_soft * soft * soft * soft * SOFTNESS
-            if tap in by_shape:
-                by_gap += by_shape[tap] * gain * 0.5 + by_energy * gaps[tap]
-            out[place[tap]] += by_gap
-            by_centres[tap[0]] -= by_gap
-        for tap, by_centre in zip(_CENTRES, by_centres, strict=False):
-            out[place[tap]] += by_centre
+        for row, tap in enumerate(SOFT_SIGN_TAPS, len(leading_features)):
+            plane, _, _ = tap
+            difference = read(start, tap) - centres[plane]
+            softened_square = difference.times_plus(difference, SOFTNESS)
+            out[row, column] = difference * softened_square.inverse_root()
 
 
-class Source(NamedTuple):
-    """Planes as one flat array, and how far each tap lies from a point's place in it."""
+class FeatureSource(NamedTuple):
+    """All that a grid of points reads, laid out so that a tap is one offset from any point."""
 
-    values: np.ndarray
-    taps: np.ndarray
-    starts: np.ndarray  # (rows, runs): the places of runs of `LANES` points along a row.
-
-    def features(self, starts: np.ndarray) -> np.ndarray:
-        out = np.empty((FEATURES, starts.size * LANES), np.float32)
-        _features(self.values, self.taps, starts.ravel(), out)
-        return out
+    values: np.ndarray  # One flat float32 array.
+    tap_offsets: np.ndarray  # For each of `ALL_TAPS`, its index in `values` less the point's.
+    run_starts: np.ndarray  # (rows, runs): the index of the first point of each run.
 
     @property
-    def width(self) -> int:
-        return self.starts.shape[1] * LANES
+    def padded_width(self) -> int:
+        """Return the number of points in a row, which is rounded up to whole runs."""
+        return self.run_starts.shape[1] * LANES
 
-    def add_gradient(
-        self,
-        starts: np.ndarray,
-        by_features: np.ndarray,
-        by_field: np.ndarray,
-        by_values: np.ndarray,
-    ) -> None:
-        _features_back(self.values, self.taps, starts.ravel(), by_features, by_field, by_values)
+    def features(self, run_starts: np.ndarray) -> np.ndarray:
+        """Return the SIREN's inputs, (features, points), for some of this source's runs."""
+        out = np.empty((FEATURES, run_starts.size * LANES), np.float32)
+        _compute_features(self.values, self.tap_offsets, run_starts.ravel(), out)
+        return out
 
-    def field(self, starts: np.ndarray) -> np.ndarray:
-        """(3, points)."""
-        places = (starts.reshape(-1, 1) + np.arange(LANES)).ravel()
-        return np.array([self.values[places + tap] for tap in self.taps[:COLOURS]])
+    def field(self, run_starts: np.ndarray) -> np.ndarray:
+        """Return the field's planes, (3, points), for some of this source's runs."""
+        points = (run_starts.reshape(-1, 1) + np.arange(LANES)).ravel()
+        offsets = self.tap_offsets[:COLOUR_PLANES]
+        return np.array([self.values[points + offset] for offset in offsets])
 
 
-def planes_at(drawn: Drawn, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """At these pixels. Outside the picture, the nearest within it stands in."""
-    rows, columns = (
-        x.clip(0, n - 1) for x, n in zip((rows, columns), drawn.planes.shape[1:], strict=True)
+def input_planes(field: DecodedField, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return the input planes, (12, rows, columns), at these rising pixel coordinates.
+
+    A pixel outside the picture takes the values of the nearest within it. The constants here bring
+    each context plane to about the range from -1 to 1, and are part of the format.
+    """
+    _, height, width = field.planes.shape
+    rows = rows.clip(0, height - 1)
+    columns = columns.clip(0, width - 1)
+
+    def gather(whole_planes: np.ndarray) -> np.ndarray:
+        """Return the chosen rows and columns of (planes, height, width)."""
+        box = whole_planes[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return box.take(rows - rows[0], 1).take(columns - columns[0], 2)
+
+    planes = np.empty((INPUT_PLANES, len(rows), len(columns)), np.float32)
+    planes[:COLOUR_PLANES] = gather(field.planes)
+    planes[COLOUR_PLANES:_ROW_PHASE] = gather(field.variance_planes)
+    planes[_UNKNOWN_VARIANCES] = 2 * np.sqrt(planes[_UNKNOWN_VARIANCES]) - 1
+    planes[_CODED_VARIANCE] = np.log(planes[_CODED_VARIANCE] + np.float32(1 / 16)) / 4
+    for phase, coordinates in ((_ROW_PHASE, rows[:, None]), (_COLUMN_PHASE, columns)):
+        angles = (coordinates + 0.5) * (2 * np.pi / field.tile)
+        planes[phase] = np.cos(angles) / 2
+        planes[phase + 1] = np.sin(angles) / 2
+    planes[_BRIGHTNESS] = planes[0] * (noise_of(field.noise_index) / 256)
+    planes[_NOISE] = (min(max(field.noise_index, 64), 208) - 136) / 48
+    return planes
+
+
+def with_margin(first: int, count: int) -> np.ndarray:
+    """Return `count` coordinates from `first`, with those that their taps reach on either side."""
+    return np.arange(first - REACH, first + count + REACH)
+
+
+def source_at_pixels(field: DecodedField, rows: range, columns: range) -> FeatureSource:
+    """Return the source for a rectangle of the picture's own pixels."""
+    padded_width = padded(len(columns))
+    planes = input_planes(
+        field, with_margin(rows.start, len(rows)), with_margin(columns.start, padded_width)
     )
-    out, box = (
-        np.empty((COLOURS + PLAIN, len(rows), len(columns)), np.float32),
-        np.s_[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1],
-    )
-    for target, planes in ((out[:3], drawn.planes), (out[3:6], drawn.spreads)):
-        target[:] = planes[box].take(rows - rows[0], 1).take(columns - columns[0], 2)
-    out[3:5] = 2 * np.sqrt(out[3:5]) - 1
-    out[5] = np.log(out[5] + np.float32(1 / 16)) / 4
-    for first, pixels in ((6, rows[:, None]), (8, columns)):
-        angles = (pixels + 0.5) * (2 * np.pi / drawn.tile)
-        out[first], out[first + 1] = np.cos(angles) / 2, np.sin(angles) / 2
-    out[10] = out[0] * (noise_of(drawn.noise_index) / 256)
-    out[11] = (min(max(drawn.noise_index, 64), 208) - 136) / 48
-    return out
-
-
-def source_of(drawn: Drawn, rows: range, columns: range) -> Source:
-    """For some of the picture's own pixels."""
-    width = padded(len(columns))
-    down = np.arange(rows.start - REACH, rows.stop + REACH)
-    planes = planes_at(drawn, down, columns.start + np.arange(-REACH, width + REACH))
     strides = np.array(planes.strides) // planes.itemsize
-    starts = np.add.outer(np.arange(len(rows)) * strides[1], np.arange(0, width, LANES))
-    return Source(planes.ravel(), (np.array(_TAPS) + (0, REACH, REACH)) @ strides, starts)
+    tap_offsets = (np.array(ALL_TAPS) + (0, REACH, REACH)) @ strides
+    row_starts = np.arange(len(rows)) * strides[1]
+    run_starts = np.add.outer(row_starts, np.arange(0, padded_width, LANES))
+    return FeatureSource(planes.ravel(), tap_offsets, run_starts)
 
 
-def _interpolation(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels that Lanczos reads, and a matrix from those to the places. Both sum to one."""
-    pixels = np.arange(np.floor(places[0]) - _LOBES + 1, np.floor(places[-1]) + _LOBES + 1)
-    distance = places[:, None] - pixels
-    matrix = np.sinc(distance) * np.sinc(distance / _LOBES) * (np.abs(distance) < _LOBES)
-    return pixels.astype(int), (matrix / matrix.sum(1, keepdims=True)).astype(np.float32)
+def _lanczos(coordinates: np.ndarray) -> tuple[int, np.ndarray]:
+    """Return what interpolates at rising coordinates: the first pixel that is read, and a matrix.
+
+    The matrix is (coordinates, pixels from that one on), and each of its rows adds up to 1.
+    """
+    first = np.floor(coordinates[0]) - _LANCZOS_LOBES + 1
+    pixels = np.arange(first, np.floor(coordinates[-1]) + _LANCZOS_LOBES + 1)
+    distances = coordinates[:, None] - pixels
+    is_in_reach = np.abs(distances) < _LANCZOS_LOBES
+    matrix = np.sinc(distances) * np.sinc(distances / _LANCZOS_LOBES) * is_in_reach
+    return int(first), (matrix / matrix.sum(1, keepdims=True)).astype(np.float32)
 
 
-def source_between(drawn: Drawn, rows: np.ndarray, columns: np.ndarray) -> Source:
-    """For a grid of any rising coordinates, in pixels. A pixel's centre is a whole number."""
+def source_between_pixels(
+    field: DecodedField, rows: np.ndarray, columns: np.ndarray
+) -> FeatureSource:
+    """Return the source for a grid of any rising coordinates, by Lanczos interpolation.
+
+    Coordinates are in pixels, and a pixel's centre is a whole number. A tap stays a whole number of
+    the picture's pixels from its point, so each tap gets an interpolated plane to itself.
+    """
     columns = np.pad(columns, (0, -len(columns) % LANES), "edge")
-    (above, down), (left, across) = _interpolation(rows), _interpolation(columns)
-    planes = planes_at(drawn, *(np.arange(x[0] - REACH, x[-1] + REACH + 1) for x in (above, left)))
-    wide = {
-        (plane, x): product(planes[plane, :, REACH + x :][:, : len(left)], across.T)
-        for plane, x in {(plane, x) for plane, _, x in _TAPS}
-    }
-    values = np.array([product(down, wide[n, x][REACH + y :][: len(above)]) for n, y, x in _TAPS])
-    starts = np.arange(0, values[0].size, LANES).reshape(len(rows), -1)
-    return Source(values.ravel(), np.arange(len(_TAPS)) * values[0].size, starts)
+    top, row_matrix = _lanczos(rows)
+    left, column_matrix = _lanczos(columns)
+    height = row_matrix.shape[1]
+    width = column_matrix.shape[1]
+    planes = input_planes(field, with_margin(top, height), with_margin(left, width))
+
+    # Taps that differ only in how far down they lie share the interpolation along the rows.
+    along_rows = {}
+    for plane, right in {(plane, right) for plane, _, right in ALL_TAPS}:
+        shifted = planes[plane, :, REACH + right : REACH + right + width]
+        along_rows[plane, right] = product(shifted, column_matrix.T)
+    tap_planes = np.array(
+        [
+            product(row_matrix, along_rows[plane, right][REACH + down : REACH + down + height])
+            for plane, down, right in ALL_TAPS
+        ]
+    )
+
+    point_count = tap_planes[0].size
+    tap_offsets = np.arange(len(ALL_TAPS)) * point_count
+    run_starts = np.arange(0, point_count, LANES).reshape(len(rows), -1)
+    return FeatureSource(tap_planes.ravel(), tap_offsets, run_starts)

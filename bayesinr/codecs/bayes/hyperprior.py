@@ -1,163 +1,243 @@
-"""A network that gives each tile's side information its probabilities, from the tiles before it.
+"""The hyperprior: a network that range codes each tile's side information, from the tiles before.
 
-It has one hidden layer, whose input is a sum of embeddings: of the noise, of six neighbours'
-symbols, and of the tile's own symbols so far, as in NADE (Larochelle and Murray, 2011). It steers
-the range coder, so this file runs it in integers. `side_models.py` has it in floats.
+A tile has eight *symbols*, which choose the prior of its weights, and they are coded one after
+another. The network has one hidden layer. Its input is a sum of *embeddings*, as in NADE
+(Larochelle and Murray, 2011): one for the noise, one for each of the tile's symbols so far, and one
+for each *token* of six neighbouring tiles. A tile's tokens are its basis and turn as one number,
+its activity (how busy it is), and its four chroma symbols. A *head* is a row of weights that turns
+the hidden layer into the logit of one value of a symbol.
+
+The network steers the range coder, so this file runs it in integers, on which all machines agree.
+The encoder's estimates, in `search/rate_models.py`, run the same network in floats.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.bayes.layout import (
-    BASIS,
-    NEAR_TILES,
-    PROFILE,
-    SYMBOLS,
-    TURN,
-    TURNS,
-    HyperpriorRows,
-    U,
+from bayesinr.codecs.bayes.layout import BASIS, PROFILE, SYMBOLS, TURN, TURNS, U
+from bayesinr.codecs.bayes.table_rows import (
+    ACTIVITY_TOKEN,
+    CONTEXT_REACH,
+    CONTEXT_TILES,
+    LUMA_TOKENS,
+    ORIENTATION_TOKEN,
+    TOKENS,
+    TableRows,
+    noise_row,
 )
 from bayesinr.entropy.range_coder import RangeCoder, code_bit
 from bayesinr.entropy.symbols import CERTAIN
 from bayesinr.kernels.compiling import kernel, part
 
-UNIT = 1024  # Of an embedding, a weight and a hidden unit.
-_LOGIT_SHIFT = 14  # From a product of two of those to a 64th of a nat.
-_LARGEST_HIDDEN, _SUREST = 2**15 - 1, 16
-_ADAPTATION = 24 * UNIT  # A symbol raises its own logit by up to this: 3/128 of a nat.
-_NEAR = np.array(NEAR_TILES)
+UNIT = 1024  # The integer that stands for 1.0 in an embedding, a head and a hidden unit.
+_LOGIT_SHIFT = 14  # This turns a product of two such integers into 64ths of a nat.
+_LARGEST_HIDDEN = 2**15 - 1  # So a hidden unit times an int16 weight fits an int32.
+_LEAST_PROBABILITY = 16  # Out of `CERTAIN`. It bounds the cost of a bit that surprises the network.
+# Coding a value raises its logit in later tiles by up to this much, which is 3/128 of a nat. So the
+# network adapts to the picture.
+_ADAPTATION = 24 * UNIT
+_CONTEXT_OFFSETS = np.array(CONTEXT_TILES)
 
 
 def unrounded_tables() -> dict[str, np.ndarray]:
-    """No entry is near a tie (a test checks), so every maths library rounds them alike."""
+    """Return, by name, the tables of floats that this module rounds to integers.
+
+    `weight` is the softmax's exponential, by the 64ths of a nat that a logit lies below the
+    largest. A test checks that no entry is near a tie, so every maths library rounds them alike.
+    """
     return {"weight": 2**16 * np.exp(-np.arange(768) / 64)}
 
 
-_WEIGHTS = np.maximum(np.rint(unrounded_tables()["weight"]), 1).astype(np.int64)
+_EXPONENTIALS = np.maximum(np.rint(unrounded_tables()["weight"]), 1).astype(np.int64)
 
 
 class Hyperprior(NamedTuple):
-    rows: HyperpriorRows
-    embeddings: np.ndarray  # (rows, hidden), in int16.
+    """The network's two int16 tables, in which `UNIT` stands for 1.0."""
+
+    rows: TableRows  # Which of their rows belongs to what.
+    embeddings: np.ndarray  # (rows, hidden)
     heads: np.ndarray  # (rows, hidden + 1): a logit's weights, and then its bias.
 
 
+class _Tables(NamedTuple):
+    """The arrays that the kernel only reads."""
+
+    embeddings: np.ndarray
+    heads: np.ndarray
+    symbol_rows: np.ndarray  # (symbols, 4): the fields of each symbol's `SymbolRows`.
+    context_offsets: np.ndarray  # (neighbours, 2): how far down and right each neighbour lies.
+    neighbour_rows: np.ndarray  # (neighbours, tokens): the first embedding of each token.
+    activities: np.ndarray  # By class, which is `basis * profiles + profile`.
+    exponentials: np.ndarray
+
+
+class _Workspace(NamedTuple):
+    """The arrays that the kernel writes. They all start as zeros."""
+
+    sums: np.ndarray  # (hidden), in int32: the embeddings that the tile has read so far.
+    hidden: np.ndarray  # (hidden), in int32: those sums after the ReLU.
+    logits: np.ndarray  # (values), in 64ths of a nat.
+    cumulative: np.ndarray  # (values + 1): the running total of the values' weights, from 0.
+    biases: np.ndarray  # (symbols, values): what the tiles so far have added to each logit.
+    # (rows, columns, tokens): one more than each token of the tiles so far. A margin of
+    # `CONTEXT_REACH` above, left and right stays 0, which stands for a tile outside the picture.
+    tokens: np.ndarray
+
+
 @part
-def _add(sums: np.ndarray, embeddings: np.ndarray, row: int) -> None:
+def _add_embedding(sums: np.ndarray, embeddings: np.ndarray, row: int) -> None:
+    """Add one row of the embeddings to `sums`."""
     for unit in range(len(sums)):
         sums[unit] += embeddings[row, unit]
 
 
 @part
-def _code_symbol(
-    registers: np.ndarray, data: np.ndarray, totals: np.ndarray, size: int, symbol: int
+def _add_neighbours(
+    tables: _Tables, workspace: _Workspace, row: int, column: int, first_token: int, end_token: int
+) -> None:
+    """Add to the sums the embeddings of a range of tokens, for each of a tile's neighbours."""
+    for neighbour in range(len(tables.context_offsets)):
+        y = CONTEXT_REACH + row + tables.context_offsets[neighbour, 0]
+        x = CONTEXT_REACH + column + tables.context_offsets[neighbour, 1]
+        for token in range(first_token, end_token):
+            embedding = tables.neighbour_rows[neighbour, token] + workspace.tokens[y, x, token]
+            _add_embedding(workspace.sums, tables.embeddings, embedding)
+
+
+@part
+def _predict(
+    tables: _Tables, workspace: _Workspace, symbol: int, first_head: int, size: int
+) -> None:
+    """Fill `workspace.cumulative` with the distribution over a symbol's `size` values."""
+    hidden = workspace.hidden
+    logits = workspace.logits
+    width = len(workspace.sums)
+    for unit in range(width):
+        hidden[unit] = min(max(workspace.sums[unit], 0), _LARGEST_HIDDEN)
+
+    largest_logit = -(1 << 62)
+    for value in range(size):
+        head = tables.heads[first_head + value]
+        total = workspace.biases[symbol, value] + np.int64(head[width]) * UNIT
+        for unit in range(width):
+            total += np.int32(head[unit] * hidden[unit])
+        logits[value] = total >> _LOGIT_SHIFT
+        largest_logit = max(largest_logit, logits[value])
+
+    for value in range(size):
+        gap = min(largest_logit - logits[value], len(tables.exponentials) - 1)
+        workspace.cumulative[value + 1] = workspace.cumulative[value] + tables.exponentials[gap]
+
+
+@part
+def _code_value(
+    registers: np.ndarray, data: np.ndarray, cumulative: np.ndarray, size: int, value: int
 ) -> int:
-    """By bisection. `totals` has the running sums of the symbols' weights, from 0."""
-    low, high = 0, size
+    """Write or read a value below `size` by bisection, one bit for each halving, and return it.
+
+    `registers` and `data` are the range coder's. A reader ignores the `value` that it is passed.
+    """
+    low = 0
+    high = size
     while high - low > 1:
         middle = (low + high) // 2
-        probability = CERTAIN * (totals[high] - totals[middle]) // (totals[high] - totals[low])
-        if code_bit(
-            registers, data, symbol >= middle, min(max(probability, _SUREST), CERTAIN - _SUREST)
-        ):
+        upper_weight = cumulative[high] - cumulative[middle]
+        probability = CERTAIN * upper_weight // (cumulative[high] - cumulative[low])
+        probability = min(max(probability, _LEAST_PROBABILITY), CERTAIN - _LEAST_PROBABILITY)
+        if code_bit(registers, data, value >= middle, probability):
             low = middle
         else:
             high = middle
     return low
 
 
+@part
+def _adapt(workspace: _Workspace, symbol: int, size: int, coded_value: int) -> None:
+    """Move a symbol's biases by one gradient step toward the value that was just coded."""
+    cumulative = workspace.cumulative
+    for value in range(size):
+        expected = _ADAPTATION * (cumulative[value + 1] - cumulative[value]) // cumulative[size]
+        observed = _ADAPTATION if value == coded_value else 0
+        workspace.biases[symbol, value] += observed - expected
+
+
 @kernel
 def _code_tiles(
     registers: np.ndarray,
     data: np.ndarray,
-    embeddings: np.ndarray,
-    heads: np.ndarray,
-    plan: np.ndarray,
-    near: np.ndarray,
-    near_rows: np.ndarray,
-    noise_row: int,
-    activities: np.ndarray,
-    weights: np.ndarray,
-    units: np.ndarray,
-    biases: np.ndarray,
-    work: np.ndarray,
-    tokens: np.ndarray,
+    tables: _Tables,
+    workspace: _Workspace,
+    noise_embedding: int,
     symbols: np.ndarray,
 ) -> None:
-    """`tokens` has a margin of two tiles, and holds what a tile tells those after it."""
-    sums, hidden, logits, totals = units[0], units[1], work[0], work[1]
-    width = len(sums)
+    """Write (symbols, rows, columns) tile by tile, or read into them.
+
+    `registers` and `data` are the range coder's. `noise_embedding` is a row of the embeddings.
+    """
+    sums = workspace.sums
     for row in range(symbols.shape[1]):
         for column in range(symbols.shape[2]):
-            for unit in range(width):
-                sums[unit] = embeddings[noise_row, unit]
-            for number in range(len(symbols)):
-                size, head, own, is_by_basis = plan[number]
-                if number in (BASIS, U):  # The neighbours' luma, and later their chroma.
-                    for tile in range(len(near)):
-                        y, x = row + 2 + near[tile, 0], column + 2 + near[tile, 1]
-                        for kind in range(2 if number == U else 0, 6 if number == U else 2):
-                            _add(sums, embeddings, near_rows[tile, kind] + tokens[y, x, kind])
-                first = is_by_basis * symbols[BASIS, row, column] * size
-                for unit in range(width):
-                    hidden[unit] = min(max(sums[unit], 0), _LARGEST_HIDDEN)
-                most = -(1 << 62)
-                for choice in range(size):
-                    line = heads[head + first + choice]
-                    total = biases[number, choice] + np.int64(line[width]) * UNIT
-                    for unit in range(width):
-                        total += np.int32(line[unit] * hidden[unit])
-                    logits[choice] = total >> _LOGIT_SHIFT
-                    most = max(most, logits[choice])
-                for choice in range(size):
-                    gap = min(most - logits[choice], len(weights) - 1)
-                    totals[choice + 1] = totals[choice] + weights[gap]
-                symbol = _code_symbol(registers, data, totals, size, symbols[number, row, column])
-                symbols[number, row, column] = symbol
-                for choice in range(size):
-                    share = _ADAPTATION * (totals[choice + 1] - totals[choice]) // totals[size]
-                    biases[number, choice] += _ADAPTATION * (choice == symbol) - share
-                _add(sums, embeddings, own + first + symbol)
-                told = tokens[row + 2, column + 2]
-                if number == TURN:
-                    told[0] = 1 + symbols[BASIS, row, column] * TURNS + symbol
-                elif number == PROFILE:
-                    told[1] = 1 + activities[first + symbol]
-                elif number >= U:
-                    told[number - U + 2] = 1 + symbol
+            for unit in range(len(sums)):
+                sums[unit] = tables.embeddings[noise_embedding, unit]
+            for symbol in range(len(symbols)):
+                if symbol == BASIS:
+                    _add_neighbours(tables, workspace, row, column, 0, LUMA_TOKENS)
+                elif symbol == U:
+                    _add_neighbours(tables, workspace, row, column, LUMA_TOKENS, TOKENS)
+
+                size, first_head, first_embedding, is_per_basis = tables.symbol_rows[symbol]
+                basis = symbols[BASIS, row, column]
+                basis_offset = basis * size if is_per_basis else 0
+                _predict(tables, workspace, symbol, first_head + basis_offset, size)
+                value = _code_value(
+                    registers, data, workspace.cumulative, size, symbols[symbol, row, column]
+                )
+                symbols[symbol, row, column] = value
+                _adapt(workspace, symbol, size, value)
+                _add_embedding(sums, tables.embeddings, first_embedding + basis_offset + value)
+
+                tokens = workspace.tokens[CONTEXT_REACH + row, CONTEXT_REACH + column]
+                if symbol == TURN:
+                    tokens[ORIENTATION_TOKEN] = 1 + basis * TURNS + value
+                elif symbol == PROFILE:
+                    tokens[ACTIVITY_TOKEN] = 1 + tables.activities[basis_offset + value]
+                elif symbol >= U:
+                    tokens[LUMA_TOKENS + symbol - U] = 1 + value
 
 
 def code_tiles(
     coder: RangeCoder,
-    network: Hyperprior,
+    hyperprior: Hyperprior,
     activities: np.ndarray,
     noise_index: int,
     symbols: np.ndarray,
 ) -> None:
-    """Write `symbols`, (kinds, rows, columns), or read into them. Grey has only luma's kinds."""
-    rows, (_, down, across) = network.rows, symbols.shape
-    most = max(size for size, *_ in rows.plan)
-    coder.reserve(symbols.size * most.bit_length())
-    _code_tiles(
-        *(coder.registers, coder.data, network.embeddings, network.heads),
-        *(np.array(rows.plan), _NEAR, np.array(rows.near), rows.of_noise(noise_index)),
-        *(activities, _WEIGHTS, np.zeros((2, network.embeddings.shape[1]), np.int32)),
-        *(np.zeros((SYMBOLS, most), np.int64), np.zeros((2, most + 1), np.int64)),
-        *(np.zeros((down + 2, across + 4, 6), np.int64), symbols),
-    )
-    coder.check()
+    """Write the symbols of a picture's tiles, or read into them if the coder is reading.
 
-
-def near_rows(rows: HyperpriorRows, activities: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-    """(tiles, neighbours, 6): the embeddings that each tile reads of its neighbours.
-
-    `symbols` is (8, pictures, rows, columns).
+    `symbols` is (8, rows, columns) of tiles, or only the first four for a grey picture.
+    `activities` has the activity of each class.
     """
-    classes = symbols[BASIS] * rows.plan[PROFILE].size + symbols[PROFILE]
-    told = [symbols[BASIS] * TURNS + symbols[TURN], activities[classes], *symbols[U:]]
-    tokens, (down, across) = np.stack(told, -1) + 1, classes.shape[1:]
-    padded = np.pad(tokens, ((0, 0), (2, 0), (2, 2), (0, 0)))
-    each = [padded[:, 2 + y :, 2 + x :][:, :down, :across] for y, x in NEAR_TILES]
-    return (np.stack(each, 3) + np.array(rows.near)).reshape(-1, len(NEAR_TILES), 6)
+    _, rows, columns = symbols.shape
+    width = hyperprior.embeddings.shape[1]
+    most_values = max(symbol_rows.size for symbol_rows in hyperprior.rows.symbols)
+    tables = _Tables(
+        embeddings=hyperprior.embeddings,
+        heads=hyperprior.heads,
+        symbol_rows=np.array(hyperprior.rows.symbols),
+        context_offsets=_CONTEXT_OFFSETS,
+        neighbour_rows=np.array(hyperprior.rows.neighbours),
+        activities=activities,
+        exponentials=_EXPONENTIALS,
+    )
+    workspace = _Workspace(
+        sums=np.zeros(width, np.int32),
+        hidden=np.zeros(width, np.int32),
+        logits=np.zeros(most_values, np.int64),
+        cumulative=np.zeros(most_values + 1, np.int64),
+        biases=np.zeros((SYMBOLS, most_values), np.int64),
+        tokens=np.zeros((rows + CONTEXT_REACH, columns + 2 * CONTEXT_REACH, TOKENS), np.int64),
+    )
+    coder.reserve(symbols.size * most_values.bit_length())
+    _code_tiles(coder.registers, coder.data, tables, workspace, noise_row(noise_index), symbols)
+    coder.check()

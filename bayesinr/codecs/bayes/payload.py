@@ -1,4 +1,9 @@
-"""What `info` says of a `bayes` payload. Its parts have no lengths, so the prior must read them."""
+"""What the `info` command reports of a `bayes` payload.
+
+The payload has three parts: side information, the bits of the SIREN's weights, and the bits of the
+linear field's. The side information states no length, so it must be read with the prior to find
+where the others start.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from bayesinr.bitstream.container import Container
-from bayesinr.codecs.bayes.layout import NOISE_INDEX_STRIDE
+from bayesinr.codecs.bayes.noise import NOISE_INDEX_STRIDE
 from bayesinr.codecs.interface import Description, layer_bits
 
 if TYPE_CHECKING:
@@ -14,18 +19,28 @@ if TYPE_CHECKING:
 
 
 def describe(container: Container, load: Callable[[], Prior]) -> Description:
+    """Return the payload's settings, the bytes of its parts, and the bits of each posterior.
+
+    `load` returns the file's prior.
+    """
+    # These import numpy, which a caller that only imports this module should not wait for.
     from bayesinr.codecs.bayes.contents import Contents
-    from bayesinr.codecs.bayes.field import field_of
+    from bayesinr.codecs.bayes.field_prior import field_prior_of
 
     prior = load()
-    contents = Contents.unpack(container, field_of(prior))
-    bits: dict[str, float] = {"field": len(contents.field)}
-    if len(contents.siren):
-        bits |= layer_bits(
-            field_of(prior).network.shape, prior.tensors["kl_shares"], len(contents.siren)
-        )
-    step_index = NOISE_INDEX_STRIDE * contents.side.noise_index
-    field, weights = len(contents.field) // 8, len(contents.siren) // 8
-    side = len(container.payload) - field - weights
-    facts = {"step_index": step_index, "trellis_state_bits": contents.state_bits}
-    return Description(facts, {"field": field, "weights": weights, "side_information": side}, bits)
+    field_prior = field_prior_of(prior)
+    contents = Contents.unpack(container, field_prior)
+    field_length = len(contents.field_bits)
+    siren_length = len(contents.siren_bits)
+
+    facts = {
+        "step_index": NOISE_INDEX_STRIDE * contents.side.noise_index,
+        "trellis_state_bits": contents.state_bits,
+    }
+    sizes = {"field": field_length // 8, "weights": siren_length // 8}
+    sizes["side_information"] = len(container.payload) - sum(sizes.values())
+    posterior_bits: dict[str, float] = {"field": field_length}
+    if siren_length:
+        kl_shares = prior.tensors["kl_shares"]
+        posterior_bits |= layer_bits(field_prior.network.shape, kl_shares, siren_length)
+    return Description(facts, sizes, posterior_bits)

@@ -1,49 +1,75 @@
-"""What the SIREN reads at some of a picture's pixels, and what it should add there."""
+"""Training points for the SIREN: what it reads at some pixels, and what it should add there.
+
+The SIREN is the network that corrects the decoded linear field. So its target at a pixel is the
+original picture less that field, in units of the noise's standard deviation. Pixels are chosen in
+*runs* of `LANES` neighbours along a row, since the kernel computes the inputs of a run at once.
+"""
 
 import itertools
 
 import numpy as np
 
-from bayesinr.codecs.bayes.features import Source, source_of
-from bayesinr.codecs.bayes.layout import noise_of
-from bayesinr.codecs.bayes.synthesis import Drawn
+from bayesinr.codecs.bayes.features import source_at_pixels
+from bayesinr.codecs.bayes.noise import noise_of
+from bayesinr.codecs.bayes.synthesis import DecodedField
 from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
 from bayesinr.kernels.lanes import LANES
 
-_WINDOW = 256
+_WINDOW_SIDE = 256  # A large picture is sampled in windows of this side, which bounds the memory.
+_NATS_PER_SQUARED_ERROR = 0.5  # The noise is Gaussian, and its variance is 1 in these units.
 
 
 class Window:
-    """Part of a picture: the field as it was coded, beside the original."""
+    """A rectangle of a picture, from which training points can be taken."""
 
-    def __init__(self, drawn: Drawn, planes: np.ndarray, rows: range, columns: range) -> None:
-        """`planes` is (3, height, width), in levels."""
-        self.source: Source = source_of(drawn, rows, columns)
-        self.starts, box = (
-            self.source.starts.ravel(),
-            np.s_[:, rows.start : rows.stop, columns.start : columns.stop],
-        )
-        missing = planes[box] / np.float32(noise_of(drawn.noise_index)) - drawn.planes[box]
-        # The source repeats the last column to fill its last run.
-        missing = np.pad(missing, ((0, 0), (0, 0), (0, -len(columns) % LANES)), "edge")
-        self.targets = missing.reshape(3, -1, LANES)
-        self.inside = (np.arange(missing.shape[2]) < len(columns)).reshape(-1, LANES)
+    def __init__(
+        self, field: DecodedField, original: np.ndarray, rows: range, columns: range
+    ) -> None:
+        """Cut these rows and columns from the field and from the original.
+
+        `original` is the whole picture as (3, height, width), in 8-bit levels.
+        """
+        self._source = source_at_pixels(field, rows, columns)
+        self._run_starts = self._source.run_starts.ravel()
+        self.run_count = len(self._run_starts)
+
+        box = np.s_[:, rows.start : rows.stop, columns.start : columns.stop]
+        residual = original[box] / np.float32(noise_of(field.noise_index)) - field.planes[box]
+        # A row's last run may reach past the window. `points` drops what lies outside.
+        padding = self._source.padded_width - len(columns)
+        residual = np.pad(residual, ((0, 0), (0, 0), (0, padding)), "edge")
+        self._targets = residual.reshape(3, self.run_count, LANES)
+        is_inside = np.arange(self._source.padded_width) < len(columns)
+        self._is_inside = is_inside.reshape(-1, LANES)  # For each run of a row.
 
     def points(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(features, points) and (3, points)."""
-        inputs, targets = (
-            self.source.features(self.starts[runs]),
-            self.targets[:, runs].reshape(3, -1),
-        )
-        inside = self.inside[runs % len(self.inside)].ravel()
-        return (inputs, targets) if inside.all() else (inputs[:, inside], targets[:, inside])
+        """Return the inputs, (features, points), and the targets, (3, points), of some runs.
+
+        Runs are numbered row by row, from 0 to below `run_count`.
+        """
+        inputs = self._source.features(self._run_starts[runs])
+        targets = self._targets[:, runs].reshape(3, -1)
+        runs_per_row = len(self._is_inside)
+        is_inside = self._is_inside[runs % runs_per_row].ravel()
+        if is_inside.all():
+            return inputs, targets
+        return inputs[:, is_inside], targets[:, is_inside]
 
 
-def pixels_of(drawn: Drawn, planes: np.ndarray, most: int = MOST_POINTS) -> Pixels:
-    (height, width), rng, pairs = planes.shape[1:], np.random.default_rng(0), []
-    for top, left in itertools.product(range(0, height, _WINDOW), range(0, width, _WINDOW)):
-        rows, columns = range(height)[top : top + _WINDOW], range(width)[left : left + _WINDOW]
-        window = Window(drawn, planes, rows, columns)
-        inputs, targets = window.points(some_of(len(window.starts), most / (height * width), rng))
-        pairs.append((inputs.T, targets.T))
-    return Pixels.of(pairs, height * width, drawn.colour, 0.5)
+def pixels_of(field: DecodedField, original: np.ndarray, most: int = MOST_POINTS) -> Pixels:
+    """Return about `most` training points from all over a picture, or all that it has.
+
+    `original` is the picture as (3, height, width), in 8-bit levels. The choice is seeded.
+    """
+    _, height, width = original.shape
+    area = height * width
+    rng = np.random.default_rng(0)
+    pieces = []
+    corners = itertools.product(range(0, height, _WINDOW_SIDE), range(0, width, _WINDOW_SIDE))
+    for top, left in corners:
+        rows = range(top, min(top + _WINDOW_SIDE, height))
+        columns = range(left, min(left + _WINDOW_SIDE, width))
+        window = Window(field, original, rows, columns)
+        inputs, targets = window.points(some_of(window.run_count, most / area, rng))
+        pieces.append((inputs.T, targets.T))
+    return Pixels.of(pieces, area, field.has_colour, _NATS_PER_SQUARED_ERROR)
