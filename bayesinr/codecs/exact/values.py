@@ -20,7 +20,7 @@ from bayesinr.codecs.exact.shuffled import listed, take_list
 from bayesinr.errors import damaged
 
 _REPEATING_SHARE = 0.25
-_RAGGED_SHARE = 0.2
+_RAGGED_SHARE = 0.1
 _MOST_GUARDED_LEVELS = 2**17  # A table costs about a byte for each 250 levels.
 _EXCEPTION_RUN_BYTES = 2  # About what it costs to enter a run of exceptions and to leave it.
 _EXCEPTIONS = 4  # A flag beside the mapping. The shift is above it.
