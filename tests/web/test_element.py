@@ -37,9 +37,12 @@ def site(cli, page, server):
 
 
 def test_the_element_draws_a_photo_coarse_to_fine_as_it_arrives(site, server):
-    Path("slow.bin").write_bytes(data := quick(original := photo(160, 200), quality=70))
+    original = photo(160, 200)
+    data = quick(original, quality=70)
+    Path("slow.bin").write_bytes(data)
     element = site('<bayesinr-img src="slow.bin" alt="A portrait"></bayesinr-img>')
-    image, steps = element.get_by_role("img", name="A portrait"), []
+    image = element.get_by_role("img", name="A portrait")
+    steps = []
     for number, gate in enumerate(server.gates, 1):
         expect(element).to_have_attribute("data-progress", str(number))
         steps.append(psnr(original, pixels_of(image)))
@@ -56,7 +59,8 @@ def test_the_element_is_sized_as_an_image_is(site, doctype):
     tags = (f'<bayesinr-img src="a.bin" style="{x}"></bayesinr-img>' for x in styles)
     elements = site("".join(tags), doctype)
     for number, size in enumerate(styles.values()):
-        expect(element := elements.nth(number)).to_have_attribute("data-load", "1")
+        element = elements.nth(number)
+        expect(element).to_have_attribute("data-load", "1")
         for box in (element.bounding_box(), element.locator("img").bounding_box()):
             assert (box["width"], box["height"]) == size
 

@@ -34,13 +34,15 @@ def test_the_conformance_files_are_saved_with_their_samples(viewer):
     page = viewer("--embed", PINNED)
     expect(page.locator("#gallery button")).to_have_count(len(FILES))
     page.locator("#gallery button").first.click()
-    paths, checked = {x.relative_to(PINNED).as_posix(): x for x in FILES}, 0
+    paths = {path.relative_to(PINNED).as_posix(): path for path in FILES}
+    checked = 0
     while paths:
         settled(page)
         path = paths.pop(page.locator("#name").inner_text())
+        expected = samples_of(path)
         if path.stem in LEFT_OUT:
             expect(page.locator("#status")).to_contain_text("bayesinr decompress")
-        elif (expected := samples_of(path)).dtype.str in ("|u1", "<u2"):
+        elif expected.dtype.str in ("|u1", "<u2"):
             back = saved(page)
             if back.shape == expected.shape:
                 is_exact = "Lossy" not in page.locator("#facts").inner_text()
@@ -55,7 +57,8 @@ def test_the_conformance_files_are_saved_with_their_samples(viewer):
 def test_a_dropped_folder_becomes_a_gallery_that_works_by_keyboard(viewer):
     Path("folder/inner").mkdir(parents=True)
     Path("folder/notes.txt").write_text("other")
-    frames, names = film(3), ["folder/9.bin", "folder/10.bin", "folder/inner/11.bin"]
+    frames = film(3)
+    names = ["folder/9.bin", "folder/10.bin", "folder/inner/11.bin"]
     files = [*bayesinr.compress_many([*frames], sequence=True, effort="fast")]
     for name, data in zip(names, files, strict=True):
         Path(name).write_bytes(data)
@@ -141,14 +144,16 @@ def test_what_is_missing_or_damaged_gets_a_plain_message(viewer):
         (b"words", "Not a bayesinr file", False),
         (quick(photo()), "", True),
     ):
-        Path(name := f"{len(data)}-{len(words)}.bin").write_bytes(data)
+        name = f"{len(data)}-{len(words)}.bin"
+        Path(name).write_bytes(data)
         drop(page, name)
         expect(page.locator("#name")).to_have_text(name)
         assert settled(page).is_visible() == is_drawn and words in status.inner_text()
 
 
 def test_the_automatic_contrast_passes_over_a_no_data_value(viewer):
-    (values := np.tile(np.arange(200, 1000, 10, "u2"), (40, 1)))[:10] = 65535
+    values = np.tile(np.arange(200, 1000, 10, "u2"), (40, 1))
+    values[:10] = 65535
     Path("map.bin").write_bytes(quick(values, lossless=True))
     page = viewer()
     drop(page, "map.bin")
@@ -158,7 +163,8 @@ def test_the_automatic_contrast_passes_over_a_no_data_value(viewer):
 
 def test_an_album_draws_cut_files_and_hands_out_those_that_it_cannot_draw(cli, viewer):
     Path("folder").mkdir()
-    Path("folder/camera.bin").write_bytes(data := quick(save("in.jpg"), lossless=True))
+    data = quick(save("in.jpg"), lossless=True)
+    Path("folder/camera.bin").write_bytes(data)
     siren = Path(shutil.copy(PINNED / "small-siren.bin", "folder"))
     warned = cli("viewer", "--embed", "folder", "-o", "other.html").err
     assert "camera.bin" in warned and siren.name in warned
@@ -176,7 +182,8 @@ def test_an_album_draws_cut_files_and_hands_out_those_that_it_cannot_draw(cli, v
 
 
 def test_names_and_metadata_stay_text(viewer):
-    (text := PngImagePlugin.PngInfo()).add_text("Title", f"</script>{MARKUP}")
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Title", f"</script>{MARKUP}")
     Path("folder").mkdir()
     Path("folder", f"{MARKUP}.bin").write_bytes(quick(save("in.png", pnginfo=text)))
     page = viewer("--embed", "folder")
