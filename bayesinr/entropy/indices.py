@@ -1,4 +1,11 @@
-"""Writing trellis indices with the range coder, and reading them back."""
+"""Writing the indices of trellis-coded quantisation with the range coder, and reading them back.
+
+A *site* is one position in a band, and has an index for each colour. `state_machine` says which
+offset an index stands for, and `symbols` gives the chain of decisions that codes its *size*, or
+magnitude.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +17,7 @@ from bayesinr.entropy.range_coder import (
     has_run_out,
     plain_bits,
 )
+from bayesinr.entropy.state_machine import STRETCH, transitions
 from bayesinr.entropy.symbols import (
     CERTAIN,
     COLOUR_STRIDE,
@@ -22,61 +30,20 @@ from bayesinr.entropy.symbols import (
     logit_row,
     scale_row,
 )
-from bayesinr.entropy.trellis import STRETCH, transitions
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.compiling import kernel, part
 
-_MOST_QUESTIONS = 128  # For one index: 3, the groups, an Exp-Golomb code and a group's bits.
-_NO_TALLY = np.zeros(0, np.float32)
+# One index takes at most three decisions, then the groups, an Exp-Golomb code and a group's bits.
+_MOST_DECISIONS = 128
+_NOT_COUNTED = np.zeros(0, np.float32)
 
 
-@kernel
-def _code(
-    registers: np.ndarray,
-    data: np.ndarray,
-    parameters: np.ndarray,
-    following: np.ndarray,
-    tables: Tables,
-    offsets: np.ndarray,
-    quantisers: np.ndarray,
-    bits: np.ndarray,
-) -> None:
-    sites, colours = offsets.shape
-    spent = bits_so_far(registers)
-    for colour in range(colours):
-        state, at = 0, colour * COLOUR_STRIDE
-        for site in range(sites):
-            if site % STRETCH == 0:
-                state = 0
-            quantiser = state & 1
-            size = (int(abs(offsets[site, colour])) + quantiser) >> 1
-            probability = tables.yes[logit_row(parameters[site, at + ZERO + quantiser])]
-            if code_bit(registers, data, size == 0, probability):
-                size = 0
-            else:
-                negative = code_bit(registers, data, offsets[site, colour] < 0, CERTAIN // 2)
-                probability = tables.yes[logit_row(parameters[site, at + ONE + quantiser])]
-                if code_bit(registers, data, size == 1, probability):
-                    size = 1
-                else:
-                    scale = scale_row(parameters[site, at + LOG_SCALE])
-                    group, shift = 0, tables.group_bits[scale]
-                    wanted = (size - 2) >> shift
-                    while group < GROUPS and code_bit(
-                        registers, data, wanted > group, tables.further[scale, quantiser, group]
-                    ):
-                        group += 1
-                    if group == GROUPS:
-                        group += exp_golomb(registers, data, wanted - GROUPS)
-                    size = 2 + (group << shift) + plain_bits(registers, data, size - 2, shift)
-                offsets[site, colour] = quantiser - 2 * size if negative else 2 * size - quantiser
-            if has_run_out(registers):
-                offsets[site, colour] = 0
-                return
-            quantisers[site, colour] = quantiser
-            state = following[state, size & 1]
-            if len(bits):
-                before, spent = spent, bits_so_far(registers)
-                bits[site] += spent - before
+class _Sites(NamedTuple):
+    """The arrays that have a row for each site. `code_indices` explains them."""
+
+    parameters: np.ndarray
+    offsets: np.ndarray
+    quantisers: np.ndarray
+    bits: np.ndarray
 
 
 def code_indices(
@@ -85,10 +52,77 @@ def code_indices(
     parameters: np.ndarray,
     offsets: np.ndarray,
     quantisers: np.ndarray,
-    bits: np.ndarray = _NO_TALLY,
+    bits: np.ndarray = _NOT_COUNTED,
 ) -> None:
-    """Write `offsets`, (sites, colours), or read into its zeros. `bits` gains each cost."""
-    coder.reserve(_MOST_QUESTIONS * offsets.size)
-    following = transitions(states)
-    _code(coder.registers, coder.data, parameters, following, TABLES, offsets, quantisers, bits)
+    """Write some sites' indices, or read them. A stream that was cut leaves the rest at zero.
+
+    Args:
+        coder: The writer or the reader.
+        states: The number of states in the trellis.
+        parameters: The context model's int16 outputs, with a row for each site.
+        offsets: The offsets to write, as (sites, colours), or zeros to read them into.
+        quantisers: An array of that shape, which takes each index's quantiser.
+        bits: If it is passed, each site's cost in bits is added to it.
+    """
+    coder.reserve(_MOST_DECISIONS * offsets.size)
+    sites = _Sites(parameters, offsets, quantisers, bits)
+    _code_sites(coder.registers, coder.data, transitions(states), TABLES, sites)
     coder.check()
+
+
+@kernel
+def _code_sites(
+    registers: np.ndarray, data: np.ndarray, next_state: np.ndarray, tables: Tables, sites: _Sites
+) -> None:
+    """Code every site's index for the first colour, and then for each other one."""
+    parameters, offsets, quantisers, bits = sites
+    site_count, colours = offsets.shape
+    bits_before = bits_so_far(registers)
+    for colour in range(colours):
+        first = colour * COLOUR_STRIDE
+        state = 0
+        for site in range(site_count):
+            if site % STRETCH == 0:
+                state = 0
+            quantiser = state & 1
+            size = (int(abs(offsets[site, colour])) + quantiser) >> 1
+            probability = tables.yes[logit_row(parameters[site, first + ZERO + quantiser])]
+            if code_bit(registers, data, size == 0, probability):
+                size = 0
+            else:
+                is_negative = code_bit(registers, data, offsets[site, colour] < 0, CERTAIN // 2)
+                probability = tables.yes[logit_row(parameters[site, first + ONE + quantiser])]
+                if code_bit(registers, data, size == 1, probability):
+                    size = 1
+                else:
+                    scale = scale_row(parameters[site, first + LOG_SCALE])
+                    size = _code_large_size(registers, data, tables, scale, quantiser, size)
+                distance = 2 * size - quantiser
+                offsets[site, colour] = -distance if is_negative else distance
+            if has_run_out(registers):
+                offsets[site, colour] = 0
+                return
+            quantisers[site, colour] = quantiser
+            state = next_state[state, size & 1]
+            if len(bits):
+                bits_after = bits_so_far(registers)
+                bits[site] += bits_after - bits_before
+                bits_before = bits_after
+
+
+@part
+def _code_large_size(
+    registers: np.ndarray, data: np.ndarray, tables: Tables, scale: int, quantiser: int, size: int
+) -> int:
+    """Code a size of 2 or more as its group and its place in that, and return it."""
+    group_bits = tables.group_bits[scale]
+    group_to_write = (size - 2) >> group_bits
+    group = 0
+    while group < GROUPS:
+        probability = tables.further[scale, quantiser, group]
+        if not code_bit(registers, data, group_to_write > group, probability):
+            break
+        group += 1
+    if group == GROUPS:
+        group += exp_golomb(registers, data, group_to_write - GROUPS)
+    return 2 + (group << group_bits) + plain_bits(registers, data, size - 2, group_bits)

@@ -1,14 +1,23 @@
-"""Trellis-coded quantisation (Marcellin and Fischer, 1990), searched for the least true cost.
+"""The encoder's search for trellis-coded quantisation, by the Viterbi algorithm.
 
-In state `s` the quantiser is `s & 1`, and index `k` stands for `2k - quantiser * sign(k)` steps
-from the predicted mean. The parity of `k` picks the next state.
+It finds the indices with the least true cost: their nats under the tables of `symbols`, plus a
+weight times their squared error. `state_machine` defines the states, quantisers and offsets.
+
+A *site* is one position in a band, and an index's *size* is its magnitude. A *branch* leaves a
+state by one parity, and is numbered `2 * state + parity`. Its lowest two bits are its *subset*,
+`2 * quantiser + parity`, and all the branches of a subset have the same best size at a site.
+
+The state returns to 0 at the start of each *stretch* of sites. So sixteen stretches, each of one
+colour, are searched at once, with one in each lane of a vector.
 """
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.entropy.state_machine import STRETCH, transitions
 from bayesinr.entropy.symbols import (
     COLOUR_STRIDE,
     GROUPS,
@@ -23,24 +32,24 @@ from bayesinr.entropy.symbols import (
 from bayesinr.kernels.compiling import kernel, part, vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, aligned_zeros, scratch, steps
 
-# Ungerboeck's parity checks (h0, h1), by number of states.
-CODES = {8: (0o13, 0o04), 32: (0o45, 0o10), 256: (0o515, 0o362), 1024: (0o2327, 0o1162)}
-STRETCH = 512  # The state returns to 0 this often, so that stretches are searched side by side.
+_SUBSETS = 4
 _FARTHEST = 2.0**23  # An offset must be a whole number in float32.
-_LN2 = 0.6931472
+_LN2 = 0.6931472  # The nats of one bit, such as a sign.
+_UNREACHABLE = 1e30  # The cost of starting in any state but 0.
 
 
-@cache
-def transitions(states: int) -> np.ndarray:
-    """The next state, by state and parity. One state is plain quantisation, with no trellis."""
-    feedback, feed = CODES[states] if states > 1 else (0, 0)
-    state = np.arange(states)[:, None]
-    return (state >> 1) ^ (state & 1) * (feedback >> 1) ^ np.arange(2) * (feed >> 1)
+class _Sites(NamedTuple):
+    """The arrays that have a row for each site. `search` explains them."""
+
+    residual: np.ndarray
+    parameters: np.ndarray
+    offsets: np.ndarray
+    quantisers: np.ndarray
 
 
 @cache
 def arrivals(states: int) -> np.ndarray:
-    """Each state is reached by two branches, numbered 2 * state + parity."""
+    """Return the two branches that lead into each state, as (states, 2)."""
     return np.argsort(transitions(states).ravel(), kind="stable").reshape(states, 2)
 
 
@@ -52,116 +61,151 @@ def search(
     offsets: np.ndarray,
     quantisers: np.ndarray,
 ) -> None:
-    """Fill `offsets` and `quantisers` so as to minimise nats + weight * error**2.
+    """Fill `offsets` and `quantisers` so as to minimise `nats + weight * error**2`.
 
-    They and `residual` are (sites, colours) in float32. `parameters` is int16 activations.
+    Those two and `residual` are (sites, colours) in float32. The residual is the value to be coded
+    less its predicted mean, in quantisation steps. `parameters` is the context model's int16
+    outputs, with a row for each site.
     """
-    (sites, colours), branches = residual.shape, arrivals(states)
-    length = min(STRETCH, sites)
-    # A subset is 2 * quantiser + parity. Each holds its best size, and that size's cost.
-    costs, sizes = aligned_zeros((2, length, 4, LANES), np.float32)
-    taken, totals = np.empty((length, states), np.uint16), np.empty((states, LANES), np.float32)
-    for first in range(0, -(-sites // STRETCH) * colours, LANES):
-        _branch_costs(residual, parameters, first, weight, TABLES, costs, sizes)
-        _viterbi(costs, branches, taken, totals)
-        _trace_back(residual, first, branches, taken, totals.argmin(0), sizes, offsets, quantisers)
+    sites = _Sites(residual, parameters, offsets, quantisers)
+    site_count, colours = residual.shape
+    stretches = -(-site_count // STRETCH) * colours
+    length = min(STRETCH, site_count)
+    branches = arrivals(states)
+    costs, sizes = aligned_zeros((2, length, _SUBSETS, LANES), np.float32)
+    decisions = np.empty((length, states), np.uint16)
+    totals = np.empty((states, LANES), np.float32)
+    for first_stretch in range(0, stretches, LANES):
+        _set_subset_costs(sites, first_stretch, weight, TABLES, costs, sizes)
+        _viterbi(costs, branches, decisions, totals)
+        _trace_back(sites, first_stretch, branches, decisions, totals.argmin(0), sizes)
 
 
 @part
-def _far_nats(size: int, quantiser: int, scale: int, tables: Tables) -> float:
+def _locate(stretch: int, colours: int) -> tuple[int, int]:
+    """Return a stretch's first site and its colour. The colours' stretches take turns."""
+    return stretch // colours * STRETCH, stretch % colours
+
+
+@part
+def _large_size_nats(size: int, quantiser: int, scale: int, tables: Tables) -> float:
+    """Return the cost of a size, once it is known to be 2 or more. `scale` is a row of `tables`."""
     group = (size - 2) >> tables.group_bits[scale]
     if group < GROUPS:
         return tables.group_nats[scale, quantiser, group]
+    # This is a smooth form of the Exp-Golomb code's length.
     return tables.group_nats[scale, quantiser, GROUPS] + _LN2 + 2 * math.log(group - GROUPS + 1)
 
 
 @kernel
-def _branch_costs(
-    residual: np.ndarray,
-    parameters: np.ndarray,
-    first: int,
+def _set_subset_costs(
+    sites: _Sites,
+    first_stretch: int,
     weight: float,
     tables: Tables,
     costs: np.ndarray,
     sizes: np.ndarray,
 ) -> None:
-    """Lane `n` takes stretch `first + n`, where the colours' stretches alternate."""
-    sites, colours = residual.shape
+    """Set each subset's best size and its cost, both as (step, subset, lane).
+
+    Lane `n` takes the stretch `first_stretch + n`.
+    """
+    residual = sites.residual
+    parameters = sites.parameters
+    site_count, colours = residual.shape
     for lane in range(LANES):
-        start, colour = (first + lane) // colours * STRETCH, (first + lane) % colours
-        at = colour * COLOUR_STRIDE
+        start, colour = _locate(first_stretch + lane, colours)
+        first = colour * COLOUR_STRIDE
         for step in range(len(costs)):
             site = start + step
-            if site >= sites:  # A short stretch goes on for free.
-                for subset in range(4):
+            if site >= site_count:  # A short stretch goes on for free.
+                for subset in range(_SUBSETS):
                     costs[step, subset, lane] = 0
                 continue
             distance = abs(residual[site, colour])
-            distance = distance if distance < _FARTHEST else _FARTHEST
+            distance = distance if distance < _FARTHEST else _FARTHEST  # This takes a NaN too.
             for quantiser in range(2):
-                zero = logit_row(parameters[site, at + ZERO + quantiser])
-                one = logit_row(parameters[site, at + ONE + quantiser])
-                as_zero = tables.yes_nats[zero] + weight * distance * distance
-                below = int((distance + quantiser) * 0.5)
-                for size in range(below, below + 2):
+                zero_row = logit_row(parameters[site, first + ZERO + quantiser])
+                one_row = logit_row(parameters[site, first + ONE + quantiser])
+                cost_of_zero = tables.yes_nats[zero_row] + weight * distance * distance
+                # The sizes on either side of the residual have one parity each.
+                size_below = int((distance + quantiser) * 0.5)
+                for size in range(size_below, size_below + 2):
                     error = distance - (2 * size - quantiser)
-                    cost, chosen = tables.no_nats[zero] + _LN2 + weight * error * error, size
+                    cost = tables.no_nats[zero_row] + _LN2 + weight * error * error
                     if size > 1:
-                        scale = scale_row(parameters[site, at + LOG_SCALE])
-                        cost += tables.no_nats[one] + _far_nats(size, quantiser, scale, tables)
+                        scale = scale_row(parameters[site, first + LOG_SCALE])
+                        tail_nats = _large_size_nats(size, quantiser, scale, tables)
+                        cost += tables.no_nats[one_row] + tail_nats
                     else:
-                        cost += tables.yes_nats[one]
-                    if size == 0 or (size == 2 and as_zero < cost):
-                        cost, chosen = as_zero, 0
+                        cost += tables.yes_nats[one_row]
+                    best_size = size
+                    # Zero has the parity of 2, and is often so much cheaper that it wins.
+                    if size == 0 or (size == 2 and cost_of_zero < cost):
+                        cost = cost_of_zero
+                        best_size = 0
                     subset = 2 * quantiser + (size & 1)
-                    costs[step, subset, lane], sizes[step, subset, lane] = cost, chosen
+                    costs[step, subset, lane] = cost
+                    sizes[step, subset, lane] = best_size
 
 
 @vector_kernel
-def _viterbi(costs: Array, arrivals: Array, taken: Array, totals: Array) -> None:
-    """`taken` gets a bit a lane for the better arrival, and `totals` each state's last cost."""
+def _viterbi(costs: Array, arrivals: Array, decisions: Array, totals: Array) -> None:
+    """Find the cheapest path into each state, step by step, in every lane.
+
+    `decisions` is (step, state), and gets a bit for each lane that is set if the second arrival was
+    the cheaper. `totals` is (state, lane), and gets the cost of each path after the last step.
+    """
+    length = costs.shape[0]
     states = arrivals.shape[0]
-    both = scratch(2 * states, LANES)  # This step's totals and the next's, by turns.
+    path_costs = scratch(2 * states, LANES)  # Its halves are this step's and the next's, by turns.
     for state in steps(states):
-        both[state, 0] = Lanes(1e30)
-    both[0, 0] = Lanes(0)
+        path_costs[state, 0] = Lanes(_UNREACHABLE)
+    path_costs[0, 0] = Lanes(0)
 
-    def half(step: Int) -> Int:
-        return (step & 1) * states
+    def row_of(step: Int, state: Int) -> Int:
+        """Return the row of `path_costs` that has a state's cost before this step."""
+        return (step & 1) * states + state
 
-    for step in steps(costs.shape[0]):
+    def cost_through(step: Int, branch: Int) -> Lanes:
+        """Return the cost of the best path that takes this branch at this step."""
+        return path_costs[row_of(step, branch >> 1), 0] + costs[step, branch & 3, 0]
+
+    for step in steps(length):
         for state in steps(states):
-            first, second = (
-                both[half(step) + (branch >> 1), 0] + costs[step, branch & 3, 0]
-                for branch in (arrivals.integer(state, 0), arrivals.integer(state, 1))
-            )
-            taken[step, state] = better = second < first
-            both[half(step + 1) + state, 0] = better.choose(second, first)
+            first = cost_through(step, arrivals.integer(state, 0))
+            second = cost_through(step, arrivals.integer(state, 1))
+            second_is_cheaper = second < first
+            decisions[step, state] = second_is_cheaper
+            path_costs[row_of(step + 1, state), 0] = second_is_cheaper.choose(second, first)
     for state in steps(states):
-        totals[state, 0] = both[half(costs.shape[0]) + state, 0]
+        totals[state, 0] = path_costs[row_of(length, state), 0]
 
 
 @kernel
 def _trace_back(
-    residual: np.ndarray,
-    first: int,
+    sites: _Sites,
+    first_stretch: int,
     arrivals: np.ndarray,
-    taken: np.ndarray,
-    states: np.ndarray,
+    decisions: np.ndarray,
+    last_states: np.ndarray,
     sizes: np.ndarray,
-    offsets: np.ndarray,
-    quantisers: np.ndarray,
 ) -> None:
-    """From each lane's best last state, in `states`."""
-    sites, colours = residual.shape
+    """Follow each lane's decisions back from its last state, and set its offsets and quantisers."""
+    residual, _, offsets, quantisers = sites
+    site_count, colours = residual.shape
     for lane in range(LANES):
-        start, colour = (first + lane) // colours * STRETCH, (first + lane) % colours
-        state = states[lane]
-        for step in range(len(taken) - 1 if start < sites else -1, -1, -1):
-            branch = arrivals[state, taken[step, state] >> lane & 1]
-            state, site = branch >> 1, start + step
-            if site < sites:
+        start, colour = _locate(first_stretch + lane, colours)
+        if start >= site_count:
+            continue
+        state = last_states[lane]
+        for step in range(len(decisions) - 1, -1, -1):
+            branch = arrivals[state, (decisions[step, state] >> lane) & 1]
+            state = branch >> 1
+            site = start + step
+            if site < site_count:
+                quantiser = state & 1
                 size = sizes[step, branch & 3, lane]
-                reach = 2 * size - (state & 1) if size else 0
-                offsets[site, colour] = -reach if residual[site, colour] < 0 else reach
-                quantisers[site, colour] = state & 1
+                distance = 2 * size - quantiser if size else 0
+                offsets[site, colour] = -distance if residual[site, colour] < 0 else distance
+                quantisers[site, colour] = quantiser
