@@ -16,7 +16,6 @@ from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.model.batch import Batch
-from bayesinr.codecs.photo.model.cost import Refining
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.train import PhotoTrainer
@@ -54,7 +53,9 @@ def test_both_engines_give_files_of_one_size(prior, side, monkeypatch):
 
 def test_pictures_of_one_size_go_through_the_device_together(cli, torch_engine, monkeypatch):
     batches, real = [], refine.step_on_device
-    monkeypatch.setattr(refine, "step_on_device", lambda *x: batches.append(len(x[4])) or real(*x))
+    monkeypatch.setattr(
+        refine, "step_on_device", lambda *x: batches.append(len(x[0].planes)) or real(*x)
+    )
     save_several("in", 3, 40, 48)
     save("in/other.png", photo(33, 20))
     rows = cli("compress", "in", "-o", "out/", "--psnr", 34, "--json").rows
@@ -94,28 +95,18 @@ def test_every_kind_of_prior_is_fitted_in_torch(tmp_path, text, torch_engine):
 
 
 def trainer_on(device, uses_torch):
-    config, pool = (
-        parse_config(tomllib.loads(QUICK_PHOTO)),
-        SimpleNamespace(rng=np.random.default_rng(0)),
-    )
-    trainer = PhotoTrainer(
-        Setup(config, None, False, pool, [], Ranks(CPU), 1, uses_torch, FitLog())
-    )
-    trainer.ranks = Ranks(device)
-    trainer.every = {name: x.to(device) for name, x in trainer.every.items()}
-    trainer.weights = {name: trainer.every[name] for name in trainer.weights}
-    trainer.optimiser = type(trainer.optimiser)(trainer.weights.values(), trainer.ranks)
-    return trainer
+    config = parse_config(tomllib.loads(QUICK_PHOTO))
+    pool = SimpleNamespace(rng=np.random.default_rng(0), reuse=1)
+    setup = Setup(config, None, False, pool, [], Ranks(device), 1, uses_torch, FitLog())
+    return PhotoTrainer(setup)
 
 
 EXAMPLES = [Example.of(Picture(pixels=photo(48, 40, 60 * n)), 900 + 50 * n) for n in range(4)]
 
 
 def test_both_engines_train_in_one_direction():
-    ours, theirs = (
-        torch.cat([x.flatten() for x in way(EXAMPLES)[0]])
-        for way in (trainer_on(CPU, False)._by_kernels, trainer_on(CPU, True)._by_torch)
-    )
+    ours, _ = trainer_on(CPU, False)._by_kernels(EXAMPLES)
+    theirs, _ = trainer_on(CPU, True)._by_torch(EXAMPLES)
     assert torch.cosine_similarity(ours, theirs, 0) > 0.95
     assert float(ours.norm()) == pytest.approx(float(theirs.norm()), rel=0.15)
 
@@ -128,9 +119,11 @@ def test_no_step_waits_for_the_host():
 
     networks, planes = networks_of(bayesinr.load_prior("photo")), torch.zeros(2, 4, 3, 3).to(META)
     weights = {name: torch.tensor(x).to(META) for name, x in networks.tensors.items()}
-    quantiser = Refining(analyse(planes), Batch.of([Canvas(4, 3, True, 900)] * 2, META))
+    batch = Batch.of([Canvas(4, 3, True, 900)] * 2, META)
     siren = networks.siren.shape.layers(torch.zeros(2, networks.siren.shape.size, device=META))
-    assert refine.step_on_device(weights, networks, quantiser, siren, planes, 0).nats.is_meta
+    pictures = refine.DeviceBatch(weights, networks.network, batch, siren, planes)
+    _, figures = refine.step_on_device(pictures, analyse(planes), planes.new_ones(()))
+    assert figures.nats.is_meta
 
     steps, ends = torch.zeros(5, 2, 6, device=META), torch.zeros(3, 2, dtype=int, device=META)
     assert search.best_bits(steps, ends, 10, Tails.LIGHT).shape == (15, 2)

@@ -17,7 +17,7 @@ from bayesinr.image.stacks import clips_of
 PIECE = 512  # Of a larger image, a window of this side is held.
 _POOL_PIXELS = 96 * PIECE**2
 _POOL_PIECES = 4096
-_USES = 24  # A piece is replaced once crops have covered about this share of it, in percent.
+_REUSE = 0.24  # A piece is replaced once crops have covered about this share of it.
 
 Source = Path | Picture
 Reader = Callable[[Source], list[Picture]]
@@ -64,6 +64,7 @@ class Pool:
         self.pieces: list[Picture] = []
         self._stream, self._due = self._pieces_forever(), 0.0
         self._holds_all = False
+        self.reuse = _REUSE  # A trainer that outruns the reading of images may raise it.
         self._grow(8 * PIECE**2)
 
     def _pieces_forever(self) -> Iterator[Picture]:
@@ -113,13 +114,13 @@ class Pool:
         ]
         count = min(max(pixels // (height * width), 1), most)
         crops = [self._crop(self._any(large), height, width, vary) for _ in range(count)]
-        self._grow(count * height * width * 100 / _USES)
+        self._grow(count * height * width / self.reuse)
         return crops
 
     def window(self, side: int) -> Picture:
         """As it is, with all its pages."""
         window = random_window(self._any(self.pieces), side, side, self.rng)
-        self._grow(area_of(window) * 100 / _USES)
+        self._grow(area_of(window) / self.reuse)
         return window
 
     def _any(self, pieces: list[Picture]) -> Picture:

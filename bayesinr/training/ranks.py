@@ -13,24 +13,28 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's place among those that fit one prior, and what they do together."""
+
     device: torch.device
     rank: int = 0
     count: int = 1
     group: Any = None
 
     def mean(self, tensor: Tensor) -> Tensor:
+        """Return the mean of every rank's tensor."""
         if self.count > 1:
             tensor = tensor / self.count
             dist.all_reduce(tensor, group=self.group)
         return tensor
 
     def agree(self, number: float) -> float:
-        """One value for all, so that all take the same branch."""
+        """Return the mean of every rank's number, so that all take the same branch."""
         if self.count == 1:
             return number
         return float(self.mean(torch.tensor(number, dtype=torch.float64, device=self.device)))
 
     def average_gradients(self, parameters: list[Tensor]) -> None:
+        """Replace each parameter's `grad` with its mean over the ranks."""
         if self.count > 1:
             flat = self.mean(torch.cat([cast(Tensor, p.grad).flatten() for p in parameters]))
             parts = flat.split([p.numel() for p in parameters])
@@ -49,12 +53,13 @@ def _has_callers_group() -> bool:
 
 
 def world_size() -> int:
+    """Return the number of ranks, before they have been joined."""
     return dist.get_world_size() if _has_callers_group() else int(os.environ.get("WORLD_SIZE", "1"))
 
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
-    """`device` is this rank's own. Unless every rank has a CUDA GPU, all of them take the CPU.
+    """Yield the ranks. Each takes its `device` if all have a CUDA GPU, and otherwise the CPU.
 
     A caller's process group is left as it was, and carries none of our messages.
     """
@@ -67,7 +72,8 @@ def joined(device: torch.device) -> Iterator[Ranks]:
             stack.callback(dist.destroy_process_group)
 
         def group_on(backend: str) -> Any:
-            stack.callback(dist.destroy_process_group, group := dist.new_group(backend=backend))
+            group = dist.new_group(backend=backend)
+            stack.callback(dist.destroy_process_group, group)
             return group
 
         ranks = Ranks(torch.device("cpu"), dist.get_rank(), dist.get_world_size(), group_on("gloo"))

@@ -18,7 +18,7 @@ _WARM_STEPS, _ALIGN_STEPS = 50, 100
 
 
 class _Matrices:
-    """Those of one shape, stacked, so that a step is a few kernels for all of them."""
+    """The parameters of one shape, stacked, so that a step is a few kernels for all of them."""
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
@@ -26,17 +26,20 @@ class _Matrices:
         count, *shape = rows.shape
         # Biases and depthwise filters have nothing worth rotating between channels.
         sides = (0, 1) if shape[1] > 9 or shape[0] < 10 else (1,)
-        self.mean, self.variance = torch.zeros_like(rows), torch.zeros_like(rows)
+        self.mean = torch.zeros_like(rows)
+        self.variance = torch.zeros_like(rows)  # Unlike the mean, it is kept in the eigenbases.
         self.moments = {side: rows.new_zeros(count, shape[side], shape[side]) for side in sides}
         self.bases = {side: torch.eye(shape[side]).to(rows).repeat(count, 1, 1) for side in sides}
 
     def _rotated(self, x: Tensor, back: bool = False) -> Tensor:
+        """Return `x` in the eigenbases, or with `back`, out of them."""
         for side, basis in self.bases.items():
             turn = basis.mT if back else basis
             x = x @ turn if side else turn.mT @ x
         return x
 
     def direction(self, gradient: Tensor) -> Tensor:
+        """Take in the stacked gradients, and return Adam's step for a learning rate of 1."""
         self.mean.lerp_(gradient, 1 - _MOMENTUM)
         self.variance.lerp_(self._rotated(gradient).square(), 1 - _VARIANCE)
         for side, moment in self.moments.items():
@@ -45,11 +48,11 @@ class _Matrices:
         return self._rotated(self._rotated(self.mean) / self.variance.sqrt().add_(1e-12), back=True)
 
     def refresh(self) -> None:
+        """Take the eigenbases of the gradients' recent second moments."""
         for side, moment in self.moments.items():
             # On the host: a GPU is slower at matrices this small, and Apple's has no float64.
-            basis = (
-                torch.linalg.eigh(moment.cpu().double().nan_to_num(0, 0, 0))[1].float().to(moment)
-            )
+            _, vectors = torch.linalg.eigh(moment.cpu().double().nan_to_num(0, 0, 0))
+            basis = vectors.float().to(moment)
             # Carry each variance over to the new directions that overlap its old one.
             share = (self.bases[side].mT @ basis).square()
             self.variance = self.variance @ share if side else share.mT @ self.variance
@@ -57,7 +60,7 @@ class _Matrices:
 
 
 class Soap:
-    """With all that the trainers do around a step: averaging, clipping, warming up and decay."""
+    """The optimiser. It also averages over ranks, clips, warms up and decays the rate."""
 
     def __init__(
         self, parameters: Iterable[Tensor], ranks: Ranks, *, warm_steps: int = _WARM_STEPS
@@ -67,11 +70,13 @@ class Soap:
         for number, parameter in enumerate(self.parameters):
             alike[len(parameter), parameter[0].numel()].append(number)
         self._groups = [(x, _Matrices([self.parameters[n] for n in x])) for x in alike.values()]
-        self._usual_norm, self.count = self.parameters[0].new_full((), math.inf), 0
+        self._usual_norm = self.parameters[0].new_full((), math.inf)
+        self.count = 0  # The steps so far.
 
     def _clipped(self, gradient: Tensor) -> Tensor:
-        """To a little over the usual norm. One that is not finite counts as none."""
-        norm, usual = gradient.norm(), self._usual_norm
+        """Return the gradient cut to a little over the usual norm, or zeros if it is not finite."""
+        norm = gradient.norm()
+        usual = self._usual_norm
         moved = torch.where(
             usual.isfinite(), usual + 0.05 * (norm.minimum(3 * usual) - usual), norm
         )
@@ -80,7 +85,10 @@ class Soap:
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], learning_rate: float, left: float) -> None:
-        """`left` falls to 0 as the fit ends, and the rate with it from where it passes 1."""
+        """Move the parameters in place. The gradients may be cut up in any way, in their order.
+
+        `left` falls to 0 as the fit ends. Once it is below 1, the rate falls with it.
+        """
         self.count += 1
         whole = self._clipped(self.ranks.mean(torch.cat([x.flatten() for x in gradients])))
         parts = whole.split([x.numel() for x in self.parameters])
@@ -92,9 +100,14 @@ class Soap:
             torch._foreach_mul_(group.parameters, 1 - rate * _WEIGHT_DECAY)
             torch._foreach_add_(group.parameters, shaped, alpha=-rate * unbias)
 
+    @property
+    def is_refresh_due(self) -> bool:
+        """Return whether the last step is followed by new eigenbases, which wait for the device."""
+        return self.count % _REFRESH == 0 or self.count in (2, 5, 10)
+
     def between_steps(self) -> None:
-        """What waits for the host, or for the other ranks. It is seldom due."""
-        if self.count % _REFRESH == 0 or self.count in (2, 5, 10):
+        """Do the rare work that waits: refresh the eigenbases, and align the ranks."""
+        if self.is_refresh_due:
             for _, group in self._groups:
                 group.refresh()
         if self.count % _ALIGN_STEPS == 1:

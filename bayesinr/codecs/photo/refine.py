@@ -7,8 +7,9 @@ that repair the picture. The target moves until the trellis's gradient is, on av
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor
 
 from bayesinr.codecs.driver import DEVICE_BYTES
+from bayesinr.codecs.photo.architecture import PhotoNetwork
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.context_model import coded_levels
 from bayesinr.codecs.photo.eye.objective import EyeObjective
@@ -23,6 +25,7 @@ from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
 from bayesinr.codecs.photo.gradient.synthesis import error_gradient
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.model.batch import Batch
+from bayesinr.codecs.photo.model.context import Weights
 from bayesinr.codecs.photo.model.cost import Pyramid, Refining
 from bayesinr.codecs.photo.model.gradients import Figures, by_coefficients
 from bayesinr.codecs.photo.networks import Networks
@@ -35,6 +38,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.drawing import Siren
 from bayesinr.runtime.devices import Machine, batch_bytes, on_device
+from bayesinr.runtime.graphs import Graphed
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, Progress, within
 
@@ -45,9 +49,9 @@ _REACH = 0.4  # In steps: the most that one gradient may ask for.
 
 
 class Refined(NamedTuple):
-    """A picture, or a window on it. Its arrays are (height, width, 3) in levels."""
+    """A picture to refine, or a window on it. Its arrays are (height, width, 3) in levels."""
 
-    target: np.ndarray  # The quantiser's. It is moved in place.
+    target: np.ndarray  # What the quantiser is given. It is moved in place.
     planes: np.ndarray  # The original.
     canvas: Canvas
     siren: Siren
@@ -55,21 +59,28 @@ class Refined(NamedTuple):
 
 
 def _spans(length: int, most: int) -> list[slice]:
-    """The fewest, and about equal. Each starts where the finer levels' coefficients do."""
-    count, unit = -(-length // most), min(most, _LEAST_WINDOW) // 2
+    """Return the fewest spans of about equal length, and about `most` at most, along a side.
+
+    Each starts where the finer levels' coefficients do.
+    """
+    count = -(-length // most)
+    unit = min(most, _LEAST_WINDOW) // 2
     starts = (-(-n * length // (count * unit)) * unit for n in range(count))
     return [slice(*ends) for ends in itertools.pairwise((*starts, length))]
 
 
 def parts_of(canvas: Canvas, side: int = _WINDOW) -> list[tuple[tuple[slice, slice], Canvas]]:
-    """Windows on a picture, each with a canvas of its own."""
+    """Return windows that cover a picture, each with a canvas of its own."""
     parts = []
-    for window in itertools.product(_spans(canvas.height, side), _spans(canvas.width, side)):
-        (height, width), corner = (x.stop - x.start for x in window), (x.start for x in window)
-        own = canvas._replace(height=height, width=width, map=canvas.map.window(*corner))
-        if canvas.reference and own[:2] != canvas[:2]:
-            own = own._replace(reference=canvas.reference.window(window))
-        parts.append((window, own))
+    for rows, columns in itertools.product(_spans(canvas.height, side), _spans(canvas.width, side)):
+        part = canvas._replace(
+            height=rows.stop - rows.start,
+            width=columns.stop - columns.start,
+            map=canvas.map.window(rows.start, columns.start),
+        )
+        if canvas.reference and part[:2] != canvas[:2]:
+            part = part._replace(reference=canvas.reference.window((rows, columns)))
+        parts.append(((rows, columns), part))
     return parts
 
 
@@ -79,61 +90,69 @@ def unseen_gradient(
     networks: Networks,
     siren: Siren,
 ) -> list[list[np.ndarray]]:
-    """By each level's three detail bands, in nats a step: that of all that the trellis misses.
+    """Return the gradient of all that the trellis misses, by each level's three detail bands.
 
-    `wanted` is the picture to come near, or gives it for the one that was decoded.
+    It is in nats for a local step, and the kernels compute it. `wanted` is the picture to come
+    near, or a function that returns it for the picture that was decoded.
     """
-    walked = list(coded_levels(networks, search.canvas, search, search.threads, TapedLevel))
-    planes = (
-        wanted(reconstruct_planes(walked[-1], siren, search.threads))
-        if callable(wanted)
-        else wanted
-    )
-    by_picture, by_state = error_gradient(walked[-1], siren, planes, search.threads)
+    levels = list(coded_levels(networks, search.canvas, search, search.threads, TapedLevel))
+    if callable(wanted):
+        wanted = wanted(reconstruct_planes(levels[-1], siren, search.threads))
+    grad_picture, grad_state = error_gradient(levels[-1], siren, wanted, search.threads)
     gradients: list[list[np.ndarray]] = []
-    while walked:
-        level = CoefficientGradient(walked.pop(), search, by_state)
-        gradients.append(level.coefficient_gradients(corners(by_picture)))
-        by_picture, by_state = level.low_band_gradient(), level.parent_state_gradient()
+    while levels:
+        level = CoefficientGradient(levels.pop(), search, grad_state)
+        gradients.append(level.coefficient_gradients(corners(grad_picture)))
+        grad_picture = level.low_band_gradient()
+        grad_state = level.parent_state_gradient()
     return gradients
 
 
 def moves_of(gradient: np.ndarray) -> np.ndarray:
-    """Of the targets, in local steps: those that would make the trellis's gradient the true one."""
+    """Return the targets' moves in local steps that make the trellis's gradient the true one."""
     return np.nan_to_num(gradient / (-2 * ERROR_WEIGHT)).clip(-_REACH, _REACH)
 
 
 def _pace(step: int) -> float:
-    """Each gradient holds one search's rounding noise, which a falling pace averages out."""
+    """Return the share of the moves that is taken. It falls, to average out rounding's noise."""
     return 0.7 / (1 + 0.4 * step)
 
 
+class DeviceBatch(NamedTuple):
+    """What stays the same on a device while some pictures are refined."""
+
+    weights: Weights
+    network: PhotoNetwork
+    batch: Batch
+    siren: list[Tensor]  # Each picture's own layers.
+    planes: Tensor  # The originals.
+    tangent: Callable[[Tensor], Tensor] | None = None  # As `by_coefficients` takes it.
+
+
 def step_on_device(
-    weights: dict[str, Tensor],
-    networks: Networks,
-    quantiser: Refining,
-    siren: list[Tensor],
-    planes: Tensor,
-    step: int,
-    tangent: Callable[[Tensor], Tensor] | None = None,
-) -> Figures:
-    """Move the quantiser's pyramid, in place. Only a `tangent` would wait for the host."""
-    gradients, figures = by_coefficients(
-        weights, networks.network, quantiser, siren, planes, tangent
-    )
-    batch = quantiser.batch
-    for bands, by_bands, level in zip(quantiser.pyramid, gradients, batch.levels, strict=True):
-        for band, gradient in zip(bands[1:], by_bands, strict=True):
-            move = (gradient / (2 * ERROR_WEIGHT)).nan_to_num().clamp(-_REACH, _REACH)
-            band -= (
-                _pace(step) * batch.steps * move * level.ratios[:, : band.shape[1], : band.shape[2]]
-            )
-    update_lows(quantiser.pyramid)
-    return figures
+    pictures: DeviceBatch, targets: Pyramid, pace: Tensor
+) -> tuple[Pyramid, Figures]:
+    """Return the targets after one step, and the figures before it.
+
+    It never waits for the device, unless there is a `tangent`.
+    """
+    weights, network, batch, siren, planes, tangent = pictures
+    quantiser = Refining(targets, batch)
+    gradients, figures = by_coefficients(weights, network, quantiser, siren, planes, tangent)
+    moved = []
+    for level, (low, *details) in enumerate(targets):
+        moved.append([low.clone()])
+        for band, gradient in zip(details, gradients[level], strict=True):
+            move = (gradient / (-2 * ERROR_WEIGHT)).nan_to_num().clamp(-_REACH, _REACH)
+            moved[-1].append(band + pace * move * batch.local_steps(level, band))
+    update_lows(moved)
+    return moved, figures
 
 
 @dataclass(frozen=True, kw_only=True)
 class Refiner:
+    """Refines pictures by the kernels or on a device, whichever the machine has."""
+
     networks: Networks
     states: int  # Of the trellis that will code the target: some gain is lost on any other.
     for_eye: bool  # Whether a better picture is one that looks better, and not a nearer one.
@@ -141,33 +160,23 @@ class Refiner:
     threads: Threads
 
     def refine(self, pictures: list[Refined], steps: range, progress: Progress) -> None:
-        """The pictures are of one size. Of one that is refined in parts, the first is logged."""
-        side, uses_torch = _WINDOW, self.machine.uses_torch()
-        if uses_torch:
-            pixels = batch_bytes(self.machine.torch_device()) // (DEVICE_BYTES * len(pictures))
-            if pixels < pictures[0].planes[..., 0].size:
-                side = min(max(math.isqrt(pixels) // _LEAST_WINDOW, 1) * _LEAST_WINDOW, side)
-        parts = [*zip(*(parts_of(x.canvas, side) for x in pictures), strict=True)]
-        for number, windows in enumerate(parts):
-            own = [
-                Refined(
-                    x.target[window], x.planes[window], canvas, x.siren, None if number else x.log
-                )
-                for x, (window, canvas) in zip(pictures, windows, strict=True)
-            ]
-            share = within(progress, number / len(parts), (number + 1) / len(parts))
-            if uses_torch:
-                with self.machine.torch() as device:
-                    self._on_device(own, steps, device, share)
-            else:
-                for picture in own:
-                    self._by_kernels(picture, steps, share)
+        """Move the targets of some pictures of one size, in place."""
+        if self.machine.uses_torch():
+            with self.machine.turn(), self.machine.torch() as device:
+                side = _side_on(device, pictures)
+                for windows, share in _windows(pictures, side, progress):
+                    self._on_device(windows, steps, device, share)
+        else:
+            for windows, share in _windows(pictures, _WINDOW, progress):
+                for window in windows:
+                    self._by_kernels(window, steps, share)
 
     def _tangent(self, picture: Refined) -> Callable[[np.ndarray], np.ndarray]:
         return EyeObjective(picture.planes, picture.canvas, self.machine).tangent
 
     def _by_kernels(self, picture: Refined, steps: range, progress: Progress) -> None:
-        pyramid, canvas = analyse(picture.target), picture.canvas
+        canvas = picture.canvas
+        pyramid = analyse(picture.target)
         search = TrellisSearch(
             pyramid, canvas, self.threads, states=self.states, error_weight=ERROR_WEIGHT
         )
@@ -179,47 +188,84 @@ class Refiner:
                 )
                 picture.log.append(rate_point("refinement", *figures))
             gradients = unseen_gradient(search, wanted, self.networks, picture.siren)
-            for level, (bands, by_bands) in enumerate(zip(pyramid, gradients, strict=True)):
-                own = canvas.map.with_ratios(level, bands)
-                for (band, ratios), gradient in zip(own, by_bands, strict=True):
+            for level, (bands, grad_bands) in enumerate(zip(pyramid, gradients, strict=True)):
+                details = canvas.map.with_ratios(level, bands)
+                for (band, ratios), gradient in zip(details, grad_bands, strict=True):
                     band += _pace(step) * canvas.step * moves_of(gradient) * ratios
             update_lows(pyramid)
             progress((step + 1 - steps.start) / len(steps))
         picture.target[:] = synthesise(pyramid)
 
+    def _device_batch(self, pictures: list[Refined], device: torch.device) -> DeviceBatch:
+        tangents = [self._tangent(x) for x in pictures if self.for_eye]
+
+        def tangent(decoded: Tensor) -> Tensor:
+            pairs = zip(tangents, decoded.contiguous().cpu().numpy(), strict=True)
+            return on_device([tangent_at(planes) for tangent_at, planes in pairs], device)
+
+        layers = zip(*([*x.siren.layers, x.siren.skip] for x in pictures), strict=True)
+        return DeviceBatch(
+            weights={name: on_device(x, device) for name, x in self.networks.tensors.items()},
+            network=self.networks.network,
+            batch=Batch.of([x.canvas for x in pictures], device),
+            siren=[on_device(x, device) for x in layers],
+            planes=on_device([x.planes for x in pictures], device),
+            tangent=tangent if self.for_eye else None,
+        )
+
     def _on_device(
         self, pictures: list[Refined], steps: range, device: torch.device, progress: Progress
     ) -> None:
-        batch, figures = Batch.of([x.canvas for x in pictures], device), []
-        weights = {name: on_device(x, device) for name, x in self.networks.tensors.items()}
-        layers = zip(*([*x.siren.layers, x.siren.skip] for x in pictures), strict=True)
-        siren = [on_device(x, device) for x in layers]
-        planes = on_device([x.planes for x in pictures], device)
-        pyramid: Pyramid = analyse(on_device([x.target for x in pictures], device))
-        tangents = [*map(self._tangent, pictures if self.for_eye else ())]
-
-        def tangent(drawn: Tensor) -> Tensor:
-            each = zip(tangents, drawn.contiguous().cpu().numpy(), strict=True)
-            return on_device([own(x) for own, x in each], device)
-
+        take_step: Callable[[Pyramid, Tensor], tuple[Pyramid, Figures]]
+        take_step = partial(step_on_device, self._device_batch(pictures, device))
+        if not self.for_eye:  # The eye's tangent goes through the host.
+            take_step = Graphed(take_step)
+        pyramid = analyse(on_device([x.target for x in pictures], device))
+        figures = []
         for step in steps:
-            quantiser, own = Refining(pyramid, batch), tangent if tangents else None
-            figures.append(
-                step_on_device(weights, self.networks, quantiser, siren, planes, step, own)
-            )
+            pyramid, step_figures = take_step(pyramid, on_device(_pace(step), device))
+            figures.append(torch.stack(step_figures))
             progress((step + 1 - steps.start) / len(steps))
-        targets = synthesise([[x.cpu().numpy() for x in bands] for bands in pyramid])
-        rows = torch.stack([torch.stack(x) for x in figures]).permute(2, 0, 1).tolist()
-        for picture, target, own_rows in zip(pictures, targets, rows, strict=True):
+        finest = pyramid[0]
+        targets = synthesise([[band.cpu().numpy() for band in finest]])
+        logged = torch.stack(figures).permute(2, 0, 1).tolist()
+        for picture, target, rows in zip(pictures, targets, logged, strict=True):
             picture.target[:] = target
             if picture.log is not None:
-                picture.log.extend(rate_point("refinement", *row) for row in own_rows)
+                picture.log.extend(rate_point("refinement", *row) for row in rows)
+
+
+def _side_on(device: torch.device, pictures: list[Refined]) -> int:
+    """Return the side of the largest windows that fit in a device's memory together."""
+    pixels = batch_bytes(device) // (DEVICE_BYTES * len(pictures))
+    if pixels >= pictures[0].planes[..., 0].size:
+        return _WINDOW
+    return min(max(math.isqrt(pixels) // _LEAST_WINDOW, 1) * _LEAST_WINDOW, _WINDOW)
+
+
+def _windows(
+    pictures: list[Refined], side: int, progress: Progress
+) -> Iterator[tuple[list[Refined], Progress]]:
+    """Yield the same window of every picture, with its share of the progress, for each window.
+
+    Only the first window is logged.
+    """
+    parts = [*zip(*(parts_of(x.canvas, side) for x in pictures), strict=True)]
+    for number, part in enumerate(parts):
+        windows = [
+            Refined(x.target[window], x.planes[window], canvas, x.siren, None if number else x.log)
+            for x, (window, canvas) in zip(pictures, part, strict=True)
+        ]
+        yield windows, within(progress, number / len(parts), (number + 1) / len(parts))
 
 
 def distortion_rise(
     source: Picture, before: np.ndarray, after: np.ndarray, canvas: Canvas, eye: Machine | None
 ) -> float:
-    """In nats: how much more the distortion that refinement lowers is for the second samples."""
+    """Return how many more nats the distortion costs for the samples `after` than for `before`.
+
+    The distortion is the squared error, or with a machine in `eye`, what `--tune eye` lowers.
+    """
     rise = 0.0
     for window, part in parts_of(canvas):
         planes, old, new = (

@@ -1,1 +1,1 @@
-"""The parts of a prior's fit."""
+"""The parts of a `photo` prior's fit: its examples, its gradients and its last stages."""

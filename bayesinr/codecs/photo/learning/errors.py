@@ -24,27 +24,30 @@ _FLOOR = 1e-3  # Of a squared error in local steps, so that perfect places do no
 def error_examples(
     level: Level, planes: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At some places of the first tile: what the head reads, and the squares that it predicts."""
+    """Return what the head reads and the squared errors that it should predict, at some places.
+
+    Each has a row for a place of the first tile. `planes` is the original of the coded `level`.
+    """
     tile = Tile(level, tile_windows(level)[0])
-    error = (
-        reconstruct_planes(level, coded_siren(level.networks), Threads()) - planes
-    ) / level.canvas.step
-    error[..., 3 if level.canvas.colour else 1 :] = 0
+    decoded = reconstruct_planes(level, coded_siren(level.networks), Threads())
+    error = (decoded - planes) / level.canvas.step
+    if not level.canvas.colour:
+        error[..., 1:] = 0
     y, x = (rng.integers((length + 1) // 2, size=_PLACES) for length in tile.size)
 
-    def at(band: np.ndarray, index: int) -> np.ndarray:
+    def squares_at(band: np.ndarray, index: int) -> np.ndarray:
         grown = np.pad(band, [(0, 1), (0, 1), (0, 0)])  # A high band may be one sample short.
         return np.square(grown[y >> index, x >> index])
 
     pyramid = analyse(error[..., :1])
     pyramid += pyramid[-1:] * TEXTURED_LEVELS
-    squares = [at(band, n)[:, 0] for n in range(TEXTURED_LEVELS) for band in pyramid[n][1:]]
+    squares = [squares_at(band, n)[:, 0] for n in range(TEXTURED_LEVELS) for band in pyramid[n][1:]]
     corner = rng.integers(2, size=2)
-    squares.append(at(error[corner[0] :: 2, corner[1] :: 2], 0).mean(1))
+    squares.append(squares_at(error[corner[0] :: 2, corner[1] :: 2], 0).mean(1))
     ratios = np.broadcast_to(tile.ratios[::2, ::2], (*tile.grid, 1))[y, x]
     features = tile.grid.view(tile.last_activations)[y, x, : level.networks.network.channels]
-    told = np.tile(error_head_extras(level.canvas), (_PLACES, 1))
-    return np.hstack([features, told]), np.stack(squares, 1) / ratios**2
+    extras = np.tile(error_head_extras(level.canvas), (_PLACES, 1))
+    return np.hstack([features, extras]), np.stack(squares, 1) / ratios**2
 
 
 def fitted_head(
@@ -52,17 +55,20 @@ def fitted_head(
     examples: list[tuple[np.ndarray, np.ndarray]],
     rng: np.random.Generator,
 ) -> Tensors:
-    """By the likelihood of a Gaussian error, whose log deviation the head gives."""
+    """Return the head's tensors, fitted to give the log deviation of a Gaussian error.
+
+    If the fit diverges, there are none.
+    """
     features, squares = (torch.from_numpy(np.concatenate(x)) for x in zip(*examples, strict=True))
     names = [f"synthesis.{layer}.{part}" for layer in ERROR_LAYERS for part in ("weight", "bias")]
     weights = [torch.tensor(tensors[name], requires_grad=True) for name in names]
     optimiser = Soap(weights, Ranks(features.device), warm_steps=20)
     steps = min(_STEPS_AN_EXAMPLE * len(examples), _MOST_STEPS)
     for step in range(steps):
-        some = torch.from_numpy(rng.integers(len(features), size=_PLACES))
+        rows = torch.from_numpy(rng.integers(len(features), size=_PLACES))
         with torch.enable_grad():
-            logs = F.linear(F.linear(features[some], *weights[:2]).relu(), *weights[2:])
-            misfit = (squares[some] + _FLOOR) * (-2 * logs.clamp(min=-5)).exp() / 2
+            logs = F.linear(F.linear(features[rows], *weights[:2]).relu(), *weights[2:])
+            misfit = (squares[rows] + _FLOOR) * (-2 * logs.clamp(min=-5)).exp() / 2
             gradients = torch.autograd.grad((logs.clamp(min=-5) + misfit).mean(), weights)
         optimiser.step(gradients, _RATE, 1 - step / steps)
         optimiser.between_steps()

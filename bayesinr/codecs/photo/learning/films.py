@@ -17,52 +17,56 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.runtime.threads import Threads
 
-_RUNNING = 6
+_RUNNING = 6  # Films that go on side by side.
 _FRAMES, _STILL_FRAMES = (1, 6), (3, 28)  # The fewest and the most after the key picture.
-_KEY_STEPS = 0, 0, 0, -40, -160, 60  # The most that its step index differs by.
+_KEY_STEPS = 0, 0, 0, -40, -160, 60  # The most that a key picture's step index differs by.
 
 
 @dataclass
-class _Running:
+class _RunningFilm:
     film: Film
-    last: Example
+    last: Example  # The frame that the next one refers to.
     step_index: int
-    left: int
+    frames_left: int
+
+
+def _next_frame(running: _RunningFilm, networks: Networks) -> Example:
+    """Advance a film, and return its new frame with the decoded last one as its reference."""
+    planes, canvas = running.last
+    frame = running.film.frame()
+    with np.errstate(all="ignore"):  # A fit may diverge.
+        level = run_context_model(networks, canvas, search_of(planes, canvas), Threads())
+        decoded = np.nan_to_num(level.exact_planes())
+        match = match_reference(decoded, analyse(frame), canvas.step, colour=canvas.colour)
+    canvas = canvas._replace(step_index=running.step_index, reference=match.reference)
+    running.last = Example(frame, canvas)
+    running.frames_left -= 1
+    return running.last
 
 
 class Films:
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng, self._running = rng, list[_Running]()
+    """The films that are running. When one ends, an ordinary example is the scene of the next."""
 
-    def _started(self, scene: Example) -> _Running:
-        (rng,), canvas = self.rng.spawn(1), scene.canvas
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self._running: list[_RunningFilm] = []
+
+    def _started(self, scene: Example) -> _RunningFilm:
+        (rng,) = self.rng.spawn(1)
+        canvas = scene.canvas
         film = Film(scene.planes, canvas.step, rng, colour=canvas.colour)
         index = max(canvas.step_index + int(rng.choice(_KEY_STEPS) * rng.random()), 0)
         key = Example(film.frame(), canvas._replace(colour=film.colour, step_index=index))
         frames = rng.integers(*_STILL_FRAMES if film.is_still else _FRAMES, endpoint=True)
-        return _Running(film, key, canvas.step_index, int(frames))
+        return _RunningFilm(film, key, canvas.step_index, int(frames))
 
     def in_place_of(
         self, scenes: list[Example], networks: Networks, threads: Threads
     ) -> list[Example]:
-        """Each is the scene of a new film, if there is room for one."""
-
-        def advanced(own: _Running) -> Example:
-            (planes, canvas), frame = own.last, own.film.frame()
-            with np.errstate(all="ignore"):  # A fit may diverge.
-                known = run_context_model(
-                    networks, canvas, search_of(planes, canvas), Threads()
-                ).exact_planes()
-                match = match_reference(
-                    np.nan_to_num(known), analyse(frame), canvas.step, colour=canvas.colour
-                )
-            canvas = canvas._replace(step_index=own.step_index, reference=match.reference)
-            own.last, own.left = Example(frame, canvas), own.left - 1
-            return own.last
-
+        """Return as many frames as there are scenes. A scene starts a film if there is room."""
         room = max(_RUNNING, len(scenes)) - len(self._running)
         self._running += map(self._started, scenes[: max(room, 0)])
         chosen = self.rng.permutation(len(self._running))[: len(scenes)]
-        examples = threads.map(advanced, (self._running[n] for n in chosen))
-        self._running = [x for x in self._running if x.left]
-        return examples
+        frames = threads.map(lambda n: _next_frame(self._running[n], networks), chosen)
+        self._running = [x for x in self._running if x.frames_left]
+        return frames

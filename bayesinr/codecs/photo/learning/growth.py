@@ -17,7 +17,9 @@ _FIRST_STD = 0.01  # As a share of each layer's scale.
 
 
 def unfitted(config: PhotoConfig) -> Tensors:
-    rng, shape = np.random.default_rng(config.fit.seed), siren_shape(config.network)
+    """Return random tensors for a prior that starts from nothing."""
+    rng = np.random.default_rng(config.fit.seed)
+    shape = siren_shape(config.network)
     tensors = {
         name: rng.normal(0, std, size).astype(np.float32)
         for name, (size, std) in every_tensor(config.network).items()
@@ -30,14 +32,19 @@ def unfitted(config: PhotoConfig) -> Tensors:
 
 
 def _insert(old: np.ndarray, new: np.ndarray, last: int) -> None:
-    """Rows are outputs. The `last` columns stay at the end."""
-    rows, first = len(old), old.shape[1] - last
+    """Write a matrix into a larger one, whose new inputs then do not reach the old outputs.
+
+    Rows are outputs. The `last` columns stay at the end, and the others at the start.
+    """
+    rows = len(old)
+    first = old.shape[1] - last
     new[:rows] = 0
-    new[:rows, :first], new[:rows, new.shape[1] - last :] = old[:, :first], old[:, first:]
+    new[:rows, :first] = old[:, :first]
+    new[:rows, new.shape[1] - last :] = old[:, first:]
 
 
 def _kept(config: PhotoConfig, small: Prior) -> Iterator[tuple[str, np.ndarray]]:
-    """The small prior's tensors, under each name that they must have in the grown one."""
+    """Yield the small prior's tensors, under each name that they must have in the grown one."""
     splits = len(tiers(config.network)) > len(tiers(cast(PhotoNetwork, small.network)))
     for name, tensor in small.tensors.items():
         if splits and name.startswith("context"):
@@ -47,9 +54,12 @@ def _kept(config: PhotoConfig, small: Prior) -> Iterator[tuple[str, np.ndarray]]
 
 
 def grown(config: PhotoConfig, small: Prior) -> Tensors:
-    if not isinstance(network := small.network, PhotoNetwork):
+    """Return tensors of the config's shapes that code a picture just as `small` does."""
+    network = small.network
+    if not isinstance(network, PhotoNetwork):
         raise ConfigError(f"grown_from must name a photo prior, and {small.name} is {small.kind}")
-    tensors, kept = unfitted(config), dict(_kept(config, small))
+    tensors = unfitted(config)
+    kept = dict(_kept(config, small))
     if any(
         name not in tensors or np.greater(x.shape, tensors[name].shape).any()
         for name, x in kept.items()
@@ -57,9 +67,11 @@ def grown(config: PhotoConfig, small: Prior) -> Tensors:
         raise ConfigError(f"the network is smaller than {small.name}'s, so it cannot grow")
     for name in every_tensor(config.network):
         tier = tiers(network)[-1 if name.startswith("coarse") else 0]
-        old, new = kept.get(name), tensors[name]
+        old = kept.get(name)
+        new = tensors[name]
         if old is None:
-            new *= ".project." not in name
+            if ".project." in name:  # A new residual block starts by adding nothing.
+                new[:] = 0
         elif name.startswith("siren"):
             _insert(old.T, new.T, 1)
         elif name.endswith("levels") or old.ndim != 2:

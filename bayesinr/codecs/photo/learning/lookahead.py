@@ -35,6 +35,8 @@ Samples = defaultdict[str, list[tuple[np.ndarray, np.ndarray]]]
 
 
 class _Recording(TrellisSearch):
+    """A search that keeps the features that the lookahead read, and the shifts that it gave."""
+
     def __init__(self, example: Example) -> None:
         pyramid = analyse(example.planes)
         super().__init__(
@@ -43,6 +45,7 @@ class _Recording(TrellisSearch):
         self.slots = list[tuple[RunLocation, np.ndarray, np.ndarray]]()
 
     def shifts(self, slot: RunLocation, coded: CodedRun) -> np.ndarray:
+        """Return the lookahead's shifts, and record them."""
         assert self.lookahead
         shifts = super().shifts(slot, coded)
         self.slots.append((slot, self.lookahead.features(slot, coded), shifts))
@@ -52,12 +55,12 @@ class _Recording(TrellisSearch):
 def add_samples(
     samples: Samples, networks: Networks, example: Example, rng: np.random.Generator
 ) -> None:
+    """Code an example, and add a random share of its sites to `samples`."""
     search = _Recording(example)
     gradients = unseen_gradient(search, example.planes, networks, coded_siren(networks))
     for slot, features, shifts in search.slots:
-        gradient = gradients[slot.level][slot.band - 1].reshape(-1, 3)[
-            slot.band_indices, slot.colours
-        ]
+        grad_band = gradients[slot.level][slot.band - 1].reshape(-1, 3)
+        gradient = grad_band[slot.band_indices, slot.colours]
         better = _HELD_SHARE * shifts + _PACE * moves_of(gradient)
         kept = rng.random(len(shifts)) < _KEPT_SHARES[slot.level > 0]
         name = lookahead_name(
@@ -70,11 +73,15 @@ def add_samples(
 def fitted_lookahead(
     tensors: Tensors, samples: Samples, examples: int, rng: np.random.Generator
 ) -> Tensors:
+    """Return the lookahead's tensors, fitted to the samples of this many examples.
+
+    If there are no samples, or the fit diverges, there are none.
+    """
     if not samples:
         return {}
     pairs = {
-        name: [torch.from_numpy(np.concatenate(x)) for x in zip(*own, strict=True)]
-        for name, own in samples.items()
+        name: [torch.from_numpy(np.concatenate(x)) for x in zip(*parts, strict=True)]
+        for name, parts in samples.items()
     }
     names = map(".".join, product(pairs, ("expand", "project"), ("weight", "bias")))
     weights = {name: torch.tensor(tensors[name], requires_grad=True) for name in names}
@@ -84,9 +91,9 @@ def fitted_lookahead(
         with torch.enable_grad():
             misfit = torch.zeros(())
             for name, (features, wanted) in pairs.items():
-                some = torch.from_numpy(rng.integers(len(wanted), size=min(_SITES, len(wanted))))
-                shifts = shifts_of(weights, name, features[some].T / UNIT)
-                misfit = misfit + (shifts - wanted[some].T).square().sum()
+                rows = torch.from_numpy(rng.integers(len(wanted), size=min(_SITES, len(wanted))))
+                shifts = shifts_of(weights, name, features[rows].T / UNIT)
+                misfit = misfit + (shifts - wanted[rows].T).square().sum()
             gradients = torch.autograd.grad(misfit, [*weights.values()])
         optimiser.step(gradients, _RATE, 1 - step / steps)
         optimiser.between_steps()

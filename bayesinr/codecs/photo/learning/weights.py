@@ -34,6 +34,8 @@ STATES = 32
 
 
 class _LearningSiren(SirenGradient):
+    """The SIREN's backward pass, which also adds up the gradient by each of its layers."""
+
     def __init__(self, siren: Siren) -> None:
         super().__init__(siren)
         assert siren.skip is not None
@@ -46,45 +48,57 @@ class _LearningSiren(SirenGradient):
 
 @dataclass(frozen=True, eq=False)
 class _LearningNetworks(Networks):
+    """Networks whose backward passes also add up the gradients by their weights."""
+
     _named: list[tuple[list[str], LearningNetwork]] = field(default_factory=list)
 
     def make_network(
         self, names: list[str], mix: Any, layers: list[Dense], dtype: type
     ) -> LearningNetwork:
-        self._named.append((names, network := LearningNetwork(mix, layers, dtype)))
+        network = LearningNetwork(mix, layers, dtype)
+        self._named.append((names, network))
         return network
 
     def gradients(self) -> Tensors:
-        found: Tensors = {}
+        """Return the gradients so far, under the names and in the shapes of a prior's tensors."""
+        by_name: Tensors = {}
         for names, network in self._named:
             unit = 1 / UNIT if network.weights.dtype == np.int16 else 1
             for name, (weight, bias) in zip(names, network.by_layers(), strict=True):
                 for key, part in ((f"{name}.weight", weight * unit), (f"{name}.bias", bias)):
-                    found[key] = found.get(key, 0) + part
+                    by_name[key] = by_name.get(key, 0) + part
             if len(network.mix) > 1:
                 mix = names[0].replace(
                     "expand", "mix.weight" if "synthesis" in names[0] else "cross"
                 )
-                found[mix] = network.by_mix.T[: network.channels] * unit
+                by_name[mix] = network.by_mix.T[: network.channels] * unit
         for tier in tiers(self.network):
             entries = [x for names, x in self._named if names == [f"{tier.name}.enter"]]
-            found[f"{tier.name}.levels"] = np.stack([x.by_layers()[0][1] for x in entries])
-        state, picture = np.split(found.pop("stem.weight"), [self.network.channels], 1)
-        found["synthesis.from_state.weight"] = state
-        found["synthesis.from_state.bias"] = found.pop("stem.bias")
-        found["synthesis.from_picture.weight"] = picture.reshape(-1, 4, 4, 3).transpose(0, 3, 1, 2)
-        return {name: x.reshape(self.tensors[name].shape) for name, x in found.items()}
+            by_name[f"{tier.name}.levels"] = np.stack([x.by_layers()[0][1] for x in entries])
+        state, picture = np.split(by_name.pop("stem.weight"), [self.network.channels], 1)
+        by_name["synthesis.from_state.weight"] = state
+        by_name["synthesis.from_state.bias"] = by_name.pop("stem.bias")
+        by_name["synthesis.from_picture.weight"] = picture.reshape(-1, 4, 4, 3).transpose(
+            0, 3, 1, 2
+        )
+        return {name: x.reshape(self.tensors[name].shape) for name, x in by_name.items()}
 
 
-def _by_corrected(level: TapedLevel, search: TrellisSearch, by_planes: np.ndarray) -> None:
+def _corrected_gradient(level: TapedLevel, search: TrellisSearch, grad_planes: np.ndarray) -> None:
+    """Fill `grad_planes` with the gradient of half the error of a corrected level."""
     ratios = level.canvas.map.ratios(level.index, level.grid)
-    rows = level.bands(by_planes), level.bands(level.corrected), search.pyramid[level.index]
-    for number, (by_band, band, wanted) in enumerate(zip(*rows, strict=True)):
-        own, wanted = ratios[: len(band), : band.shape[1]], wanted / level.canvas.step
-        by_band[:] = ERROR_WEIGHT * (band - wanted / own if number else (band - wanted) / own**2)
+    rows = level.bands(grad_planes), level.bands(level.corrected), search.pyramid[level.index]
+    for number, (grad_band, band, wanted) in enumerate(zip(*rows, strict=True)):
+        band_ratios = ratios[: len(band), : band.shape[1]]
+        wanted = wanted / level.canvas.step
+        if number:  # A detail band is in local steps, and the low band in the file's.
+            grad_band[:] = ERROR_WEIGHT * (band - wanted / band_ratios)
+        else:
+            grad_band[:] = ERROR_WEIGHT * ((band - wanted) / band_ratios**2)
 
 
 def search_of(planes: np.ndarray, canvas: Canvas) -> TrellisSearch:
+    """Return the search that quantises a training example, which has a small trellis."""
     return TrellisSearch(
         analyse(planes), canvas, Threads(), states=STATES, error_weight=ERROR_WEIGHT
     )
@@ -93,28 +107,35 @@ def search_of(planes: np.ndarray, canvas: Canvas) -> TrellisSearch:
 def weight_gradients(
     network: PhotoNetwork, tensors: Tensors, search: TrellisSearch, planes: np.ndarray
 ) -> Tensors:
-    """`planes` is the picture of `search`'s pyramid, (height, width, 3) in levels."""
+    """Return the gradient of a picture's cost by each of the `learned_tensors`.
+
+    `planes` is the picture of `search`'s pyramid, (height, width, 3) in levels.
+    """
     networks = _LearningNetworks(network, tensors)
-    walked = list(coded_levels(networks, search.canvas, search, search.threads, TapedLevel))
-    finest, siren = walked[-1], coded_siren(networks)
-    by_siren, by_state = _LearningSiren(siren), aligned_zeros(finest.state.shape, np.float32)
+    levels = list(coded_levels(networks, search.canvas, search, search.threads, TapedLevel))
+    finest = levels[-1]
+    siren = coded_siren(networks)
+    siren_gradient = _LearningSiren(siren)
+    grad_state = aligned_zeros(finest.state.shape, np.float32)
     for tile in (Tile(finest, window, taped=True) for window in tile_windows(finest)):
-        by_head = through_siren(tile, siren, by_siren, planes[tile.pixels])
-        finest.grid.view(by_state)[tile.region] += through_network(tile, by_head)[0]
-    while walked:
-        level = walked.pop()
-        gradient = LevelGradient(level, search, by_state)
+        grad_head = through_siren(tile, siren, siren_gradient, planes[tile.pixels])
+        finest.grid.view(grad_state)[tile.region] += through_network(tile, grad_head)[0]
+    while levels:
+        level = levels.pop()
+        gradient = LevelGradient(level, search, grad_state)
         if level.index:
-            _by_corrected(level, search, gradient.grad_planes)
+            _corrected_gradient(level, search, gradient.grad_planes)
         gradient.backpropagate()
         if level.canvas.reference:
-            level.context.refer.back(by_state, level.grid.positions())
+            level.context.refer.back(grad_state, level.grid.positions())
         for places, _ in reversed([*level.grid.runs(0), *level.grid.runs(1)]):
-            level.entry.back(by_state, places)
-        if walked:
-            by_state = gradient.parent_state_gradient()
-    found = networks.gradients()
-    for number, (by_layer, scale) in enumerate(zip(by_siren.by_layers, SIREN_SCALES, strict=True)):
+            level.entry.back(grad_state, places)
+        if levels:
+            grad_state = gradient.parent_state_gradient()
+    by_name = networks.gradients()
+    for number, (by_layer, scale) in enumerate(
+        zip(siren_gradient.by_layers, SIREN_SCALES, strict=True)
+    ):
         is_sine = number < len(siren.layers) - 1
-        found[f"siren.{number}"] = by_layer * (scale * siren.w0 if is_sine else scale)
-    return {x: found.get(x, 0 * tensors[x]) for x in learned_tensors(network)}
+        by_name[f"siren.{number}"] = by_layer * (scale * siren.w0 if is_sine else scale)
+    return {x: by_name.get(x, 0 * tensors[x]) for x in learned_tensors(network)}

@@ -1,4 +1,4 @@
-"""All that the networks are told about some pictures of one size, already on the device."""
+"""All that the networks are told about some pictures of one size, as tensors on the device."""
 
 from typing import NamedTuple
 
@@ -14,30 +14,38 @@ from bayesinr.runtime.devices import on_device
 
 
 class LevelInputs(NamedTuple):
-    """Each broadcasts to (pictures, rows, columns, channels) of the level's grid."""
+    """One level's inputs. Each broadcasts to (pictures, rows, columns, channels) of its grid."""
 
-    ratios: Tensor  # The three colours' local steps, in the file's.
-    to_colour: Tensor  # From the low band to about -1 to 1.
-    coarseness: Tensor
+    ratios: Tensor  # The three colours' local steps, as multiples of the file's step.
+    to_colour: Tensor  # The factor that takes the low band to about -1 to 1.
+    coarseness: Tensor  # The local step index, centred and scaled.
     step_map: Tensor  # The local step's octaves, and three differences of the levels' weights.
 
 
 class Batch(NamedTuple):
+    """Pictures of one size. All have colour or none has, and the same holds for a reference."""
+
     height: int
     width: int
     colour: bool
-    steps: Tensor  # (pictures, 1, 1, 1), in levels.
-    levels: list[LevelInputs]  # From the finest.
-    reference: list[list[Tensor]] | None = None  # Its pyramid, in levels. All have one, or none.
+    steps: Tensor  # The quantiser's, (pictures, 1, 1, 1), in levels of a sample.
+    levels: list[LevelInputs]  # The finest comes first.
+    reference: list[list[Tensor]] | None = None  # The references' pyramid, in levels of a sample.
 
     @classmethod
-    def of(cls, canvases: list[Canvas], device: torch.device) -> "Batch":
+    def of(cls, canvases: list[Canvas], device: torch.device, *, mapped: bool = False) -> "Batch":
+        """Return the batch of these canvases.
+
+        `mapped` gives the inputs a whole grid even if no step varies, so that their shapes stay
+        the same from one batch to the next.
+        """
         height, width, colour = canvases[0][:3]
-        sizes, is_mapped = level_sizes(height, width), any(x.map.cells.any() for x in canvases)
+        sizes = level_sizes(height, width)
+        mapped = mapped or any(x.map.cells.any() for x in canvases)
         levels = []
         for index, grid in enumerate(sizes[1:]):
-            each = (_inputs(x, index, grid if is_mapped else (1, 1), sizes) for x in canvases)
-            levels.append(LevelInputs(*(on_device(x, device) for x in zip(*each, strict=True))))
+            inputs = [_level_inputs(x, index, grid if mapped else (1, 1), sizes) for x in canvases]
+            levels.append(LevelInputs(*(on_device(x, device) for x in zip(*inputs, strict=True))))
         steps = on_device([x.step for x in canvases], device).view(-1, 1, 1, 1)
         pyramids = [x.reference.pyramid for x in canvases if x.reference]
         reference = [
@@ -50,17 +58,23 @@ class Batch(NamedTuple):
     def colours(self) -> int:
         return 3 if self.colour else 1
 
+    def local_steps(self, level: int, band: Tensor) -> Tensor:
+        """Return the step of each of a band's coefficients, in levels of a sample."""
+        return self.steps * self.levels[level].ratios[:, : band.shape[1], : band.shape[2]]
 
-def _inputs(
+
+def _level_inputs(
     canvas: Canvas, index: int, grid: tuple[int, int], sizes: list[tuple[int, int]]
 ) -> tuple[np.ndarray, ...]:
+    """Return one picture's part of each of the `LevelInputs` of level `index`."""
     shifts = canvas.map.shifts(index, grid)[..., None]
-    (luma, chroma, _), above = (canvas.map.colour_shifts(index + n) for n in (0, 1))
+    luma, chroma, _ = canvas.map.colour_shifts(index)
+    coarser_luma, coarser_chroma, _ = canvas.map.colour_shifts(index + 1)
     step_index = canvas.step_index + INDICES_PER_SHIFT * (shifts + luma)
-    weights = np.broadcast_to([luma - above[0], chroma - above[1], chroma - luma], (*grid, 3))
+    differences = [luma - coarser_luma, chroma - coarser_chroma, chroma - luma]
     return (
         canvas.map.ratios(index, grid),
         np.full((1, 1, 1), canvas.step / (128 * low_gain(sizes[: index + 1]))),
         (step_index - MIDDLE_STEP).clip(*STEP_FEATURE_RANGE) / 256,
-        np.dstack([shifts, weights]) / SHIFTS_PER_OCTAVE,
+        np.dstack([shifts, np.broadcast_to(differences, (*grid, 3))]) / SHIFTS_PER_OCTAVE,
     )

@@ -21,11 +21,11 @@ from bayesinr.codecs.photo.pyramid import analyse
 
 
 class Figures(NamedTuple):
-    """Each is (pictures,), and stays on the device."""
+    """What a log records of a step. Each is (pictures,), and stays on the device."""
 
-    nats: Tensor  # Of the indices.
+    nats: Tensor  # The rate of the indices.
     error_nats: Tensor
-    mean_square: Tensor  # In levels.
+    mean_square: Tensor  # The error of a sample, in levels squared.
 
 
 def _figures(quantiser: Quantiser, error: Tensor, picture: Tensor, planes: Tensor) -> Figures:
@@ -41,29 +41,33 @@ def by_coefficients(
     planes: Tensor,
     tangent: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Pyramid, Figures]:
-    """By each level's three detail bands, in nats a local step: of all that the trellis misses.
+    """Return the gradient of all that the trellis misses, by each level's three detail bands.
 
-    `tangent` takes the decoded pictures, and gives those to come near in place of `planes`.
+    It is in nats for a local step. `tangent` takes the decoded pictures, and returns those to come
+    near in place of the originals in `planes`.
     """
     with torch.enable_grad():
         picture = forward(weights, network, quantiser, siren)
         wanted = tangent(picture.detach()) if tangent else planes
         error = error_nats(picture, wanted, quantiser.batch)
         probes = [x for bands in quantiser.probes for x in bands[1:]]
-        found = torch.autograd.grad((quantiser.cost + error).sum(), probes, materialize_grads=True)
-    gradients = [[*found[n : n + 3]] for n in range(0, len(found), 3)]
+        flat = torch.autograd.grad((quantiser.cost + error).sum(), probes, materialize_grads=True)
+    gradients = [[*flat[n : n + 3]] for n in range(0, len(flat), 3)]
     return gradients, _figures(quantiser, error, picture, planes)
 
 
 def by_weights(
     weights: Weights, network: PhotoNetwork, batch: Batch, planes: Tensor, shares: Tensor
-) -> tuple[list[Tensor], Figures]:
-    """Of the sum of each picture's cost times its share, by each of the `learned_tensors`."""
+) -> tuple[Tensor, Figures]:
+    """Return the gradient of the sum of each picture's cost times its share.
+
+    The gradient is one vector, with the `learned_tensors` end to end.
+    """
     with torch.enable_grad():
         quantiser = Learning(analyse(planes), batch)
         leaves = {x: weights[x].detach().requires_grad_() for x in learned_tensors(network)}
         picture = forward({**weights, **leaves}, network, quantiser)
         error = error_nats(picture, planes, batch)
-        total = (quantiser.cost + error) @ shares
-        found = torch.autograd.grad(total, [*leaves.values()], materialize_grads=True)
-    return [*found], _figures(quantiser, error, picture, planes)
+        total = ((quantiser.cost + error) * shares).sum()
+        gradients = torch.autograd.grad(total, [*leaves.values()], materialize_grads=True)
+    return torch.cat([x.flatten() for x in gradients]), _figures(quantiser, error, picture, planes)

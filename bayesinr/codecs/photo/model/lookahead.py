@@ -1,4 +1,8 @@
-"""The encoder's network, as `photo.lookahead` has it. No gradient passes through it."""
+"""The encoder's network that shifts the trellis's targets, in torch. It passes no gradient on.
+
+It reads *gaps*: how far the decoder's picture is from the target so far, at nearby coefficients.
+`photo/lookahead.py` is the same network for the kernels.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +21,10 @@ from bayesinr.codecs.photo.model.context import Level, Slot, Weights, limited, s
 
 
 def shifts_of(weights: Weights, name: str, features: Tensor) -> Tensor:
-    """From (LOOKAHEAD_FEATURES, sites) to (colours, sites), in local steps."""
+    """Return the named network's shifts in local steps, (colours, sites).
+
+    `features` is (LOOKAHEAD_FEATURES, sites).
+    """
 
     def dense(layer: str, inputs: Tensor) -> Tensor:
         bias, weight = (weights[f"{name}.{layer}.{part}"] for part in ("bias", "weight"))
@@ -27,31 +34,39 @@ def shifts_of(weights: Weights, name: str, features: Tensor) -> Tensor:
 
 
 class Lookahead:
+    """The gaps of one level, which it keeps up to date as the passes are coded."""
+
     @torch.no_grad()
     def __init__(self, level: Level, low: Tensor, bands: list[Tensor]) -> None:
         """`bands` are the target's and `low` is the decoder's, all in local steps."""
         self.weights, self.tier, self.lattice = level.weights, level.tier.name, level.lattice
-        self.gaps = [self.lattice.split(squash(bands[LOW] - low), True)]
+        # By band and phase. Until a coefficient is coded, the decoder has the reference's, or 0.
+        self.gaps = [self.lattice.split(squash(bands[LOW] - low), margins=True)]
         for number, band in enumerate(bands[1:], 1):
-            halves = self.lattice.split(band, True)
-            if level.known:
-                torch._foreach_sub_(halves, level.known[number])
+            halves = self.lattice.split(band, margins=True)
+            if level.reference:
+                torch._foreach_sub_(halves, level.reference[number])
             self.gaps.append([*map(squash, halves)])
 
     @torch.no_grad()
     def shifts(self, slot: Slot, wanted: Tensor, mean: Tensor, parameters: Tensor) -> Tensor:
-        """`parameters` is (colours, PARAMETERS, sites)."""
-        taps = GAP_TAPS[slot.band, slot.colours.start]
-        gaps = torch.stack([self.lattice.tap(self.gaps[b], slot.phase, *x)[c] for b, c, *x in taps])
-        own = squash(torch.stack([wanted - mean, mean], 1))
-        own = torch.cat([own, own.abs(), parameters / 4], 1).flatten(0, 1)
-        features = torch.cat([gaps, gaps[:SIZED_GAPS].abs(), own])
+        """Return the shifts of a slot's targets. `parameters` is (colours, PARAMETERS, sites)."""
+        gaps = torch.stack(
+            [
+                self.lattice.tap(self.gaps[band], slot.phase, down, right)[colour]
+                for band, colour, down, right in GAP_TAPS[slot.band, slot.colours.start]
+            ]
+        )
+        signed = squash(torch.stack([wanted - mean, mean], 1))
+        of_site = torch.cat([signed, signed.abs(), parameters / 4], 1).flatten(0, 1)
+        features = torch.cat([gaps, gaps[:SIZED_GAPS].abs(), of_site])
         features = F.pad(features, (0, 0, 0, LOOKAHEAD_FEATURES - len(features)))
-        features[-1] = min(slot.level, LOOKAHEAD_LEVELS) / 2
+        features[-1].fill_(min(slot.level, LOOKAHEAD_LEVELS) / 2)
         name = lookahead_name(self.tier, slot.number, slot.colours.start)
         return shifts_of(self.weights, name, features) * slot.valid
 
     @torch.no_grad()
     def take_errors(self, slot: Slot, errors: Tensor) -> None:
-        own = self.lattice.tap(self.gaps[slot.band], slot.phase, 0, 0)[slot.colours]
-        own[:] = torch.where(slot.valid > 0, squash(errors), own)
+        """Replace the gaps of a slot that has been coded with its errors."""
+        gaps = self.lattice.tap(self.gaps[slot.band], slot.phase, 0, 0)[slot.colours]
+        gaps[:] = torch.where(slot.valid > 0, squash(errors), gaps)

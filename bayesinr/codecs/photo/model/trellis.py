@@ -1,78 +1,113 @@
-"""Trellis-coded quantisation for a batch: `entropy/trellis.py`, cut into runs searched at once."""
+"""Trellis-coded quantisation for a batch: `entropy/trellis.py`, rearranged for a GPU.
 
-from functools import lru_cache
+A Viterbi search is sequential, and a GPU pays for each operation however small it is. So the
+coefficients are cut into runs that are searched side by side, and the search moves in *strides* of
+five coefficients. Exactly one path of that length leads from any of the 32 states to any other.
+"""
 
+import itertools
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bayesinr.codecs.photo.model.objective import index_nats
-from bayesinr.entropy.trellis import arrivals
+from bayesinr.codecs.photo.model.objective import size_nats
+from bayesinr.entropy.trellis import transitions
 
-STATES = 32
-# Paths merge within a few times the state's five bits. So a run that starts and ends this far
-# outside its own sites picks for them nearly what one long search would. It starts in state 0:
-# among zeros paths never merge, and a free start would promise 4% more than a real file can have.
-_RUN, _MARGIN = 48, 16
+_STRIDE = 5
+STATES = 2**_STRIDE
+_SUBSETS = 4  # A subset of the offsets is numbered 2 * quantiser + parity.
+# Paths merge within a few strides. So a run that starts and ends this far outside its own sites
+# picks for them nearly what one long search would. It starts in state 0: among zeros paths never
+# merge, and a free start would promise 4% more than a real file can have.
+_RUN, _MARGIN = 10 * _STRIDE, 3 * _STRIDE
 _NEVER = 1e9
 
 
-@lru_cache(maxsize=8)
-def branches_on(device: torch.device) -> Tensor:
-    """The first branch into each state, and then the second, as `2 * state + parity`."""
-    return torch.from_numpy(arrivals(STATES).T.flatten()).to(device)
+class _Tables(NamedTuple):
+    subsets: Tensor  # (first state, last state, _STRIDE): those along the path of a stride.
+    summing: Tensor  # (STATES**2, _STRIDE * _SUBSETS): it adds up each path's costs.
+    quantisers: Tensor  # (2, 1): 0 and 1.
+    padding_costs: Tensor  # (_SUBSETS, 1): a path crosses the padding as it would a zero, for free.
 
 
-def _subsets(distance: Tensor, parameters: Tensor, weight: float) -> tuple[Tensor, Tensor]:
-    """Each is (4, sites), by `2 * quantiser + parity`: the best offset's cost, and its size."""
-    quantiser = (torch.arange(6, device=distance.device) // 3).to(distance)[:, None]
-    below = ((distance + quantiser[::3]) / 2).floor()
-    odd = below + (below + 1) % 2
-    even = 2 * below + 1 - odd
-    indices = torch.stack([even, odd, 0 * odd], 1).flatten(0, 1)
-    sizes = (2 * indices - quantiser).clamp(min=0)
-    costs = index_nats(parameters[:, None], sizes, quantiser) + weight * (distance - sizes).square()
-    (costs, sizes), is_zero = (
-        (x.unflatten(0, (2, 3)) for x in (costs, sizes)),
-        costs[2::3] < costs[::3],
-    )
-    costs[:, 0], sizes[:, 0] = costs[:, 0].minimum(costs[:, 2]), sizes[:, 0] * ~is_zero
-    return costs[:, :2].flatten(0, 1), sizes[:, :2].flatten(0, 1)
+@cache  # Never emptied, since a CUDA graph keeps the tables' addresses.
+def _tables_on(device: torch.device) -> _Tables:
+    subsets = np.empty((STATES, STATES, _STRIDE), np.int64)
+    for first, *parities in itertools.product(range(STATES), *[range(2)] * _STRIDE):
+        state, path = first, []
+        for parity in parities:
+            path.append(2 * (state & 1) + parity)
+            state = transitions(STATES)[state, parity]
+        subsets[first, state] = path
+    summing = np.eye(_SUBSETS, dtype=np.float32)[subsets].reshape(STATES**2, -1)
+    quantisers = np.array([[0], [1]], np.float32)
+    padding_costs = np.array([[0], [_NEVER], [0], [_NEVER]], np.float32)
+    arrays = subsets, summing, quantisers, padding_costs
+    return _Tables(*(torch.from_numpy(x).to(device) for x in arrays))
+
+
+def _best_of_subsets(distance: Tensor, parameters: Tensor, weight: float) -> tuple[Tensor, Tensor]:
+    """Return the cost of each subset's best offset, and that offset's size. Each is (4, sites).
+
+    `distance` is (sites,): how far each coefficient lies from its predicted mean, in steps.
+    """
+    quantiser = _tables_on(distance.device).quantisers
+    below = (distance + quantiser).mul_(0.5).floor_()
+    is_odd = below % 2
+    # The nearest even index, the nearest odd one, and zero, which may be cheaper than either.
+    indices = torch.stack([below + is_odd, (below - is_odd).add_(1), torch.zeros_like(below)])
+    sizes = torch.add(-quantiser, indices, alpha=2).clamp_(min=0)
+    errors = distance - sizes
+    costs = size_nats(parameters, indices, quantiser).addcmul_(errors, errors, value=weight)
+    sizes[0].masked_fill_(costs[2] < costs[0], 0)
+    costs[0].clamp_(max=costs[2])
+    return costs[:2].transpose(0, 1).flatten(0, 1), sizes[:2].transpose(0, 1).flatten(0, 1)
 
 
 def _viterbi(costs: Tensor) -> Tensor:
-    """From (steps, 4, runs) to each step's subset on the best path, (steps, runs)."""
-    branches = branches_on(costs.device)
-    sources, subsets = branches >> 1, branches & 3
-    totals, taken = costs.new_zeros(STATES, costs.shape[2]), []
-    totals[1:] = _NEVER
-    for step in costs:
-        first, second = totals.index_select(0, sources).add_(step.index_select(0, subsets)).chunk(2)
-        taken.append(second < first)
-        totals = torch.minimum(first, second)
-    state, path = totals.argmin(0, keepdim=True), []
-    for choices in reversed(taken):
-        path.append(branches[state + STATES * choices.gather(0, state)])
-        state = path[-1] >> 1
-    return torch.cat(path[::-1]) & 3
+    """Return the subsets along each run's cheapest path from state 0, as (runs, steps).
+
+    `costs` is (steps, 4, runs), and the steps make whole strides.
+    """
+    tables = _tables_on(costs.device)
+    by_stride = costs.reshape(-1, _STRIDE * _SUBSETS, costs.shape[2])
+    summing = tables.summing.expand(len(by_stride), -1, -1)
+    first, *others = torch.bmm(summing, by_stride).unflatten(1, (STATES, STATES))
+    totals = first[0]
+    sources = []  # For each stride after the first: the best state to come from, by state and run.
+    for path_costs in others:
+        totals, source = path_costs.add_(totals[:, None]).min(0)
+        sources.append(source)
+    states = [totals.argmin(0, keepdim=True)]
+    for source in reversed(sources):
+        states.append(source.gather(0, states[-1]))
+    states.append(torch.zeros_like(states[0]))
+    path = torch.cat(states[::-1]).T
+    return tables.subsets[path[:, :-1], path[:, 1:]].flatten(1)
 
 
 @torch.no_grad()
 def search(
     residual: Tensor, parameters: Tensor, valid: Tensor, weight: float
 ) -> tuple[Tensor, Tensor]:
-    """The offsets and the quantisers of least `nats + weight * error**2`.
+    """Return the offsets and the quantisers of least `nats + weight * error**2`.
 
-    They and `residual` are (colours, sites), and `parameters` is (5, colours, sites). `valid` is 0
-    at the padding, where the path goes on as through a zero, for free.
+    They and `residual` are (colours, sites), and `parameters` is (5, colours, sites). `valid` is
+    (1, sites), and 0 in the padding.
     """
-    count, is_valid = residual.numel(), valid.expand_as(residual).flatten() > 0
-    costs, sizes = _subsets(residual.abs().flatten(), parameters.flatten(1), weight)
-    parity = (torch.arange(4, device=costs.device) % 2)[:, None]
-    costs = torch.where(is_valid, costs, _NEVER * parity)
-    run = min(count, _RUN)
-    margin = _MARGIN * (count > _RUN)
+    count = residual.numel()
+    costs, sizes = _best_of_subsets(residual.abs().flatten(), parameters.flatten(1), weight)
+    is_valid = (valid.expand_as(residual) > 0).flatten()
+    costs = torch.where(is_valid, costs, _tables_on(costs.device).padding_costs)
+    if count > _RUN:
+        run, margin = _RUN, _MARGIN
+    else:
+        run, margin = count + -count % _STRIDE, 0
     runs = F.pad(costs, (margin, margin + -count % run)).unfold(1, run + 2 * margin, run)
-    chosen = _viterbi(runs.permute(2, 0, 1).contiguous())[margin : margin + run].T.flatten()[:count]
-    offsets = sizes.gather(0, chosen[None]).view_as(residual).copysign(residual)
-    return offsets * valid, (chosen >> 1).view_as(residual) * valid
+    subsets = _viterbi(runs.permute(2, 0, 1))[:, margin : margin + run].flatten()[:count]
+    offsets = sizes.gather(0, subsets[None]).view_as(residual).copysign(residual)
+    return offsets * valid, (subsets >> 1).view_as(residual) * valid
