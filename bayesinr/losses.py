@@ -8,6 +8,8 @@ from typing import NamedTuple
 class LossKind(StrEnum):
     """The values are what `verify --allow` takes."""
 
+    LOSSY = "lossy"
+    BOUNDED = "bounded"
     SAMPLES = "samples"
     FRAMES = "frames"
     PICTURES = "pictures"
@@ -20,6 +22,7 @@ class LossKind(StrEnum):
     METADATA = "metadata"
     PRIVATE = "private"
     UNKNOWN = "unknown"
+    ATTRIBUTES = "attributes"
     OTHER_FILES = "other-files"
     HIDDEN_FILES = "hidden-files"
 

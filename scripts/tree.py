@@ -28,10 +28,11 @@ def main(photo: Path, count: int = 2000) -> None:
             if share:
                 child.kill()
             _, status, usage = os.wait4(child.pid, 0)
-            files = [x for x in output.rglob("*") if x.is_file() and "manifest" not in x.name]
+            files = [x for x in output.rglob("*") if x.is_file() and "catalogue" not in x.name]
             print(f"status {status}: {len(files)} files, peak {usage.ru_maxrss / 1024:.0f} MB")
         subprocess.run(
-            [*PROGRAM, "verify", "-r", output, "--against", source, "--quiet"], check=True
+            [*PROGRAM, "verify", "-r", output, "--against", source, "--allow=lossy", "--quiet"],
+            check=True,
         )
         print("verified")
 

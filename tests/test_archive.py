@@ -16,27 +16,28 @@ from helpers import PINNED, QUICK_PHOTO, photo, psnr, python, quick, save, save_
 from PIL import Image, ImageCms
 
 import bayesinr
+from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.archive.finding import find_images
-from bayesinr.archive.manifest import MANIFEST
 from bayesinr.cli import app
 from bayesinr.codecs.photo import context_model
 from bayesinr.pipeline import batch
-from bayesinr.runtime.files import _partial_stem
+from bayesinr.runtime.files import partial_stem
 
 FAST = ("--effort", "fast")
+LOSSY = ("--allow", "lossy")
 
 
 def forget(folder):
     """As release 1 left a folder."""
-    Path(folder, MANIFEST).unlink()
+    Path(folder, CATALOGUE).unlink()
 
 
-@pytest.mark.parametrize("has_manifest", [True, False])
+@pytest.mark.parametrize("has_catalogue", [True, False])
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
-def test_only_a_whole_file_of_that_picture_counts_as_done(cli, prior, has_manifest):
+def test_only_a_whole_file_of_that_picture_counts_as_done(cli, prior, has_catalogue):
     command = ("compress", save_several("in", 4), "-o", "out", "--prior", prior, *FAST)
     assert cli(*command).status == 0
-    if not has_manifest:
+    if not has_catalogue:
         forget("out")
     Path("out/0.bin").write_bytes(b"")
     Path("out/1.bin").write_bytes(Path("out/1.bin").read_bytes()[:-9])
@@ -48,20 +49,17 @@ def test_only_a_whole_file_of_that_picture_counts_as_done(cli, prior, has_manife
     assert cli(*command, "--force").status == 0 and "4 done before" in cli(*command).err
 
 
-def test_the_manifest_tells_apart_pictures_that_are_nearly_alike(cli):
+def test_the_catalogue_tells_apart_pictures_that_are_nearly_alike(cli):
     save("d1/a.png")
     save("d2/a.png", photo() ^ 1)
     assert cli("compress", "d1", "-o", "out", *FAST).status == 0
     assert cli("compress", "d2", "-o", "out", *FAST).status == 1
-    assert cli("verify", "out", "--against", "d2").status == 1
+    assert cli("verify", "out", "--against", "d2", *LOSSY).status == 1
 
 
-@pytest.mark.parametrize("has_manifest", [True, False])
-def test_decompress_checks_what_exists_too(cli, has_manifest):
+def test_decompress_checks_what_exists_too(cli):
     cli("compress", save_several("in", 3), "-o", "out", *FAST)
     assert cli("decompress", "out", "-o", "back").status == 0
-    if not has_manifest:
-        forget("back")
     Path("back/0.png").write_bytes(Path("back/0.png").read_bytes()[:500])
     shutil.copy("back/2.png", "back/1.png")
     assert "2 failed, 1 done before" in cli("decompress", "out", "-o", "back").err
@@ -75,7 +73,7 @@ def test_a_tree_is_mirrored_both_ways_with_its_times(cli):
     ran = cli("compress", "in", "-o", "flat", *FAST)
     assert ran.status == 0 and "-r" in ran.err and "1 file written" in ran.err
     Path("out/x").mkdir(parents=True)
-    left = Path("out/x", f"{_partial_stem(Path('a.bin'))}.0.partial")
+    left = Path("out/x", f"{partial_stem(Path('a.bin'))}.0.partial")
     left.touch()
     assert cli("compress", "-r", "in", "-o", "out", *FAST).status == 0 and not left.exists()
     assert cli("decompress", "-r", "out", "-o", "back", "--format", "tif").status == 0
@@ -88,7 +86,7 @@ def test_verify(cli):
     save_several("in/x", 3)
     rows = cli("compress", "-r", "in", "-o", "out", *FAST, "--json").rows
     before = {x: x.stat().st_mtime_ns for x in Path().rglob("*")}
-    ran = cli("verify", "-r", "out", "--against", "in", "--json")
+    ran = cli("verify", "-r", "out", "--against", "in", *LOSSY, "--json")
     assert ran.status == 0 and [x["psnr"] for x in ran.rows] == pytest.approx(
         [x["psnr"] for x in rows]
     )
@@ -96,7 +94,7 @@ def test_verify(cli):
     save("in/x/0.jpg")
     Path("out/x/1.bin").write_bytes(Path("out/x/1.bin").read_bytes()[:-1])
     shutil.copy(PINNED / "small-user.bin", "out/x/2.bin")
-    ran = cli("verify", "-r", "out", "--against", "in", "--json")
+    ran = cli("verify", "-r", "out", "--against", "in", *LOSSY, "--json")
     faults = {Path(x["input"]).name: x["error"] for x in ran.rows if not x["ok"]}
     assert ran.status == 1 and faults.keys() == {"0.jpg", "1.bin", "2.bin"}
     assert (
@@ -110,7 +108,7 @@ def test_verify_pairs_a_named_file_by_the_end_of_its_path(cli):
     save("in/a.png", photo(top=200))
     save("in/x/a.png")
     cli("compress", "-r", "in", "-o", "out", *FAST)
-    ran = cli("verify", "-r", "out/x/a.bin", "out/a.bin", "--against", "in", "--json")
+    ran = cli("verify", "-r", "out/x/a.bin", "out/a.bin", "--against", "in", *LOSSY, "--json")
     assert ran.status == 0
     assert [Path(x["original"]) for x in ran.rows] == [Path("in/x/a.png"), Path("in/a.png")]
 
@@ -126,10 +124,10 @@ def test_a_batch_says_once_what_its_options_lose(cli):
 def test_verify_approves_no_original_that_holds_more(cli):
     save("in/a.gif", save_all=True, append_images=[Image.fromarray(photo(top=300))])
     assert cli("compress", "in", "-o", "out", *FAST).status == 0
-    ran = cli("verify", "out", "--against", "in")
+    ran = cli("verify", "out", "--against", "in", *LOSSY)
     assert ran.status == 1 and "first frame of 2" in ran.err
-    assert cli("verify", "out", "--against", "in", "--allow", "pictures").status == 1
-    assert cli("verify", "out", "--against", "in", "--allow", "frames").status == 0
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,pictures").status == 1
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,frames").status == 0
 
 
 @pytest.mark.parametrize(
@@ -140,7 +138,7 @@ def test_a_picture_that_is_not_read_is_not_archived(cli, name, start, status):
     ran = cli("compress", "in", "-o", "out", *FAST)
     assert ran.status == 0 and (name in ran.err) == status
     assert name in cli("verify", "out", "--against", "in").err
-    ran = cli("verify", "out", "--against", "in", "--allow", "other-files", "--json")
+    ran = cli("verify", "out", "--against", "in", "--allow", "lossy,other-files", "--json")
     assert ran.status == status == sum(not x["ok"] for x in ran.rows)
 
 
@@ -149,7 +147,7 @@ def test_originals_in_the_output_folder_are_named(cli):
     save("in/out/b.png")
     assert "output folder" in cli("compress", "-r", "in", "-o", "in/out", *FAST).err
     ran = cli("verify", "-r", "in/out", "--against", "in")
-    assert ran.status == 1 and "b.png: it has no compressed file" in ran.err
+    assert ran.status == 1 and "inside the originals" in ran.err
 
 
 def test_a_source_that_changes_during_a_run_gets_no_result(cli, monkeypatch):
@@ -163,10 +161,10 @@ def test_a_source_that_changes_during_a_run_gets_no_result(cli, monkeypatch):
     assert ran.status == 1 and "a.png: it changed" in ran.err and not Path("out/a.bin").exists()
 
 
-def test_a_single_file_keeps_its_folders_manifest_true(cli):
+def test_a_single_file_keeps_its_folders_catalogue_true(cli):
     cli("compress", save("in/a.jpg").parent, "-o", "out", *FAST)
     cli("compress", save("in/a.jpg", comment="new"), "-o", "out/a.bin", "--force", *FAST)
-    assert cli("verify", "out", "--against", "in").status == 0
+    assert cli("verify", "out", "--against", "in", *LOSSY).status == 0
 
 
 @pytest.mark.parametrize("hidden", [(200, 7, 200), photo(48, 48)], ids=["flat", "a picture"])
@@ -190,7 +188,7 @@ def test_verify_says_what_reading_an_original_lost(cli):
     Path("in").mkdir()
     Image.fromarray(photo()).convert("CMYK").save("in/a.tif")
     cli("compress", "in", "-o", "out", *FAST)
-    ran = cli("verify", "out", "--against", "in")
+    ran = cli("verify", "out", "--against", "in", *LOSSY)
     assert ran.status == 1 and "a.tif: converted from CMYK" in ran.err
 
 
@@ -203,8 +201,8 @@ def test_verify_converts_every_page_as_compress_did(cli):
             long = swapped + np.random.default_rng(0).bytes(2000)
             tiff.write(photo(top=top), iccprofile=long, metadata=None)
     assert "sRGB" in cli("compress", "in/a.tif", "-o", "out/a.bin", "--bytes", "1500", *FAST).err
-    assert cli("verify", "out", "--against", "in").status == 1
-    assert cli("verify", "out", "--against", "in", "--allow", "colour").status == 0
+    assert cli("verify", "out", "--against", "in", *LOSSY).status == 1
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,colour").status == 0
 
 
 def test_a_disk_that_sets_no_times_is_written_to(cli, monkeypatch):
@@ -336,13 +334,13 @@ def test_more_bytes_give_a_better_picture(cli):
     assert cli("decompress", "b.bin", "--partial").refused("b.bin", "whole")
 
 
-@pytest.mark.parametrize("has_manifest", [True, False])
-def test_a_rerun_skips_only_what_the_same_request_made(cli, has_manifest):
+@pytest.mark.parametrize("has_catalogue", [True, False])
+def test_a_rerun_skips_only_what_the_same_request_made(cli, has_catalogue):
     save("in/a.jpg", comment="A caption")
     given, others = ("compress", "in", "-o", "out", *FAST), [("--psnr", 50), ("--lossless",)]
     others += [("--psnr", 24, *x) for x in (("--strip-metadata",), ("--prior", "photo1"))]
     assert cli(*given, "--psnr", 24).status == 0
-    if not has_manifest:
+    if not has_catalogue:
         forget("out")
     before = Path("out/a.bin").read_bytes()
     for options in others:
@@ -357,7 +355,7 @@ def test_of_two_runs_at_once_one_fails(cli, monkeypatch):
         Path("a.bin").write_text("the other run's")
         return real(*given)
 
-    def no_links(*given):
+    def no_links(*given, **options):
         raise OSError(errno.EPERM, "Operation not permitted")
 
     monkeypatch.setattr(batch, "encode_together", overtaken)
@@ -380,7 +378,7 @@ def test_a_result_is_no_more_readable_than_its_source(cli):
     for name, mode in modes.items():
         paths = Path("out", name.replace(".png", ".bin")), Path("back", name)
         assert [x.stat().st_mode & 0o777 for x in paths] == [mode, mode], name
-    assert Path("out/x", MANIFEST).stat().st_mode & 0o777 == 0o600
+    assert Path("out", CATALOGUE).stat().st_mode & 0o777 == 0o600
     Path("open.bin").touch(0o666)
     assert cli("compress", "in/x/a.png", "-o", "open.bin", "--force", *FAST).status == 0
     assert Path("open.bin").stat().st_mode & 0o777 == 0o600
@@ -393,7 +391,7 @@ def test_an_own_prior_travels_with_its_files(cli):
     mine.unlink()
     (copy,) = Path("out").rename("moved").glob("*.safetensors")
     assert cli("decompress", "moved/x/y/a.bin").status == 0
-    ran = cli("verify", "-r", "moved", "--against", "in")
+    ran = cli("verify", "-r", "moved", "--against", "in", *LOSSY)
     assert ran.status == 0 and copy.name in ran.out
     assert cli("compress", "-r", "in", "-o", "shipped", *FAST).status == 0
     assert not [*Path("shipped").rglob("*.safetensors")]
@@ -420,13 +418,13 @@ def test_all_that_has_no_file_is_a_fault(cli):
     assert cli("compress", "-r", "in", "-o", "out", "--lossless").status == 0
     given = "out", "--against", "in"
     assert faults_of(cli, "-r", *given) == others
-    assert faults_of(cli, *given) == others | {"b.png"}
+    assert faults_of(cli, *given) == others | {"b.png", "empty"}
     assert faults_of(cli, "-r", *given, "--allow", "other-files") == {".profile", "c.png"}
     assert not faults_of(cli, "-r", *given, "--allow", "other-files,hidden-files")
     assert cli("verify", *given, "--allow", "all").status == 2
-    Path("out/empty").rmdir()
+    Path("in/new").mkdir()
     Path("out/a.xmp").symlink_to("../in/a.xmp")  # It would not outlive the original.
-    assert faults_of(cli, "-r", *given) == others | {"empty"}
+    assert faults_of(cli, "-r", *given) == others | {"new"}
 
 
 def test_the_other_files_are_carried_there_and_back(cli):
@@ -435,10 +433,7 @@ def test_the_other_files_are_carried_there_and_back(cli):
     assert "5 copied" in cli(*command).err and "7 done before" in cli(*command).err
     assert not faults_of(cli, "-r", "out", "--against", "in") and not faults_of(cli, "-r", "out")
     assert cli("decompress", "-r", "out", "-o", "back", "--copy-others").status == 0
-    ours, theirs = (
-        {x.relative_to(top) for x in Path(top).rglob("*") if x.name != MANIFEST}
-        for top in ("in", "back")
-    )
+    ours, theirs = ({x.relative_to(top) for x in Path(top).rglob("*")} for top in ("in", "back"))
     assert ours == theirs and Path("back/x/firmware.bin").read_text() == "x/firmware.bin"
     Path("in/a.xmp").write_text("A.xmp")
     assert faults_of(cli, "-r", "out", "--against", "in") == {"a.xmp"}
@@ -448,7 +443,8 @@ def test_the_other_files_are_carried_there_and_back(cli):
 def test_files_beside_their_originals_are_no_copies_of_the_others(cli):
     save("in/a.png").with_name("notes.txt").touch()
     assert cli("compress", "in", "--lossless").status == 0
-    assert faults_of(cli, "in", "--against", "in") == {"notes.txt"}
+    assert faults_of(cli, "in", "--against", "in") == {"in"}
+    assert faults_of(cli, "in/a.bin", "--against", "in") >= {"a.bin", "notes.txt"}
 
 
 def test_an_unreadable_folder_fails_alone(cli, monkeypatch):
@@ -461,7 +457,9 @@ def test_an_unreadable_folder_fails_alone(cli, monkeypatch):
     monkeypatch.setattr(Path, "iterdir", listed)
     ran = cli("compress", "-r", "in", "-o", "out", *FAST)
     assert ran.status == 1 and "locked: Permission" in ran.err and Path("out/open/b.bin").exists()
-    assert faults_of(cli, "-r", "out", "--against", "in", "--allow", "other-files") == {"locked"}
+    assert faults_of(cli, "-r", "out", "--against", "in", "--allow", "lossy,other-files") == {
+        "locked"
+    }
 
 
 def test_fit_prior_reads_the_linked_folders_that_compress_does(cli):
@@ -491,12 +489,12 @@ def test_an_archive_takes_shared_stems_and_damaged_images(cli):
     ran = cli("compress", "in", "-o", "out", "--lossless", "--copy-others")
     assert ran.status == 1 and "cut.jpg" in ran.err and not faults_of(cli, "out", "--against", "in")
     assert cli("decompress", "out", "-o", "back", "--copy-others").status == 0
-    assert {*os.listdir("back")} == names | {MANIFEST}
+    assert {*os.listdir("back")} == names
 
 
 def test_files_that_would_go_with_their_originals_are_named(cli):
     assert cli("compress", save("in/x/a.png"), "--lossless").status == 0
-    assert "do not delete the whole folder" in cli("verify", "-r", "in", "--against", "in").err
+    assert faults_of(cli, "-r", "in", "--against", "in") == {"in"}
     Path("out").mkdir(), Path("out/x").symlink_to("../in/x")
     assert "a.bin" in faults_of(cli, "-r", "out", "--against", "in")
 

@@ -179,7 +179,7 @@ def test_every_psnr_is_the_means(cli, scene):
     assert cli("decompress", "out/a.bin", "-o", "mean.png").status == 0
     assert cli("decompress", "out/a.bin", "--texture", "-o", "drawn.png").status == 0
     mean, drawn = (psnr(scene[0], Image.open(f"{x}.png")) for x in ("mean", "drawn"))
-    (checked,) = cli("verify", "out", "--against", "in", "--json").rows
+    (checked,) = cli("verify", "out", "--against", "in", "--allow=lossy", "--json").rows
     assert made["psnr"] == pytest.approx(mean) == checked["psnr"] and drawn < mean
     (told,) = cli("info", "out/a.bin", "--json").rows
     assert told["texture"] and told["step_map"]
@@ -287,13 +287,16 @@ def test_a_mapped_file_sharpens_as_it_arrives_and_has_a_thumbnail(scene):
 
 
 @pytest.mark.parametrize("option", [("--tune", "eye"), ("--focus", "8,8,40,40")])
-def test_an_archive_knows_a_mapped_file_with_no_manifest(cli, option):
+def test_an_archive_knows_a_mapped_file_with_no_catalogue(cli, option):
     save("in/a.png", photo(128, 128))
     given = "compress", "in", "-o", "out", "--effort", "fast", *option
     assert cli(*given).status == 0
-    Path("out/.bayesinr-manifest").unlink()
-    assert cli(*given).status == 0 and cli("verify", "out", "--against", "in").status == 0
-    Path("out/.bayesinr-manifest").unlink(missing_ok=True)
+    Path("out/.bayesinr-catalogue").unlink()
+    assert (
+        cli(*given).status == 0
+        and cli("verify", "out", "--against", "in", "--allow=lossy").status == 0
+    )
+    Path("out/.bayesinr-catalogue").unlink(missing_ok=True)
     save("in/a.png", photo(128, 128, 104, 174))
     assert cli(*given).status == 1
 

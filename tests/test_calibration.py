@@ -151,9 +151,11 @@ def test_a_format_that_cannot_hold_the_calibration_says_so(cli):
     assert cli("compress", "a.tif", "--quality", 60, "--effort", "fast").status == 0
     assert cli("decompress", "a.bin").err == "" and Path("a.decoded.tif").exists()
     assert "calibration" in cli("decompress", "a.bin", "-o", "a.png").err
-    assert cli("verify", "a.bin", "--against", "a.tif").status == 0
+    assert cli("verify", "a.bin", "--against", "a.tif", "--allow=lossy").status == 0
     geotiff("a.tif", {33550: (10, 11, 0)})
-    assert "--allow calibration" in cli("verify", "a.bin", "--against", "a.tif").err
+    assert (
+        "--allow calibration" in cli("verify", "a.bin", "--against", "a.tif", "--allow=lossy").err
+    )
 
 
 def test_a_pngs_light_levels_and_scale(tmp_path):
@@ -279,7 +281,12 @@ def test_the_notes_inside_calibration_are_metadata(cli, kind):
         )
         data = bayesinr.decompress_file(Path("a.bin").read_bytes(), format="tif")
         assert {x for x in ("SECRET", "CAPTION") if x.encode() in data.replace(b"\0", b"")} == kept
-        assert cli("verify", "a.bin", "--against", "a.tif", "--allow", allowed).status == 0
-        assert cli("verify", "a.bin", "--against", "a.tif").status == (len(kept) < 2)
+        assert (
+            cli("verify", "a.bin", "--against", "a.tif", "--allow=lossy", "--allow", allowed).status
+            == 0
+        )
+        assert cli("verify", "a.bin", "--against", "a.tif", "--allow=lossy").status == (
+            len(kept) < 2
+        )
         if kind == "ImageJ":
             assert tifffile.TiffFile(io.BytesIO(data)).imagej_metadata["Ranges"] == (1, 2.5)

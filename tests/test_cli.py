@@ -12,7 +12,7 @@ from helpers import photo, png, psnr, python, quick, save, save_several
 from PIL import Image
 
 import bayesinr
-from bayesinr.archive.manifest import MANIFEST
+from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.bitstream.container import unpack
 from bayesinr.codecs import CODECS
 from bayesinr.runtime.threads import Threads
@@ -21,7 +21,7 @@ FAST = ("--effort", "fast")
 
 
 def names(folder="."):
-    return sorted(path.name for path in Path(folder).iterdir() if path.name != MANIFEST)
+    return sorted(path.name for path in Path(folder).iterdir() if path.name != CATALOGUE)
 
 
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])

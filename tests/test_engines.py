@@ -60,7 +60,7 @@ def test_pictures_of_one_size_go_through_the_device_together(cli, torch_engine, 
     save("in/other.png", photo(33, 20))
     rows = cli("compress", "in", "-o", "out/", "--psnr", 34, "--json").rows
     assert sorted(set(batches)) == [1, 3] and min(x["psnr"] for x in rows) >= 34
-    assert cli("verify", "out", "--against", "in", "--allow", "samples").status == 0
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,samples").status == 0
 
 
 def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):

@@ -71,7 +71,7 @@ def test_no_seam_has_more_error_than_the_picture_has_there_in_one_piece(cli, mon
     for corner in (128, 256):
         assert np.divide(*jumps)[corner - 1 : corner + OVERLAP].max() < 1.15
     assert cli("info", "a.bin", "--json", "--bits-map", "map.png").rows[0]["tiles"] == 6
-    assert cli("verify", "a.bin", "--against", "a.png").status == 0
+    assert cli("verify", "a.bin", "--against", "a.png", "--allow=lossy").status == 0
 
 
 @pytest.mark.parametrize("effort", ["fast", "default"])

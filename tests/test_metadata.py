@@ -60,7 +60,12 @@ def test_metadata_is_kept_upright_and_private_only_if_asked(cli, name, output, k
 def test_verify_counts_what_was_left_out(cli):
     def status(*allowed):
         return cli(
-            "verify", "a.bin", "--against", "a.jpg", *(f"--allow={x}" for x in allowed)
+            "verify",
+            "a.bin",
+            "--against",
+            "a.jpg",
+            "--allow=lossy",
+            *(f"--allow={x}" for x in allowed),
         ).status
 
     exif = Image.Exif()

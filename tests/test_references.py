@@ -128,7 +128,7 @@ def test_a_sequence_has_key_pictures_so_a_lost_file_costs_a_bounded_run(cli):
     rows = cli("compress", *given, "--json").rows
     assert [Path(x["input"]).stem for x in rows] == [str(n) for n in range(8, 15)]
     assert [x["reference_id"] is None for x in rows] == [n % 3 == 0 for n in range(7)]
-    assert cli("verify", "out", "--against", "film").status == 0
+    assert cli("verify", "out", "--against", "film", "--allow=lossy").status == 0
     assert cli("decompress", "out", "-o", "back").status == 0
     for number, (frame, row) in enumerate(zip(frames, rows, strict=True), 8):
         assert psnr(frame, Image.open(f"back/{number}.png")) == pytest.approx(row["psnr"])
@@ -136,7 +136,7 @@ def test_a_sequence_has_key_pictures_so_a_lost_file_costs_a_bounded_run(cli):
     lost = Path("out/9.bin").read_bytes()
     Path("out/9.bin").unlink()
     faults = [x["input"] for x in cli("verify", "out", "--json").rows if not x["ok"]]
-    assert faults == [str(Path("out/10.bin"))]
+    assert sorted(faults) == [str(Path("out/10.bin")), str(Path("out/9.bin"))]
     assert cli("compress", *given).status == 0 and Path("out/9.bin").read_bytes() == lost
 
     Path("out/9.bin").unlink()
@@ -229,7 +229,8 @@ def test_a_sequence_that_is_made_again_does_not_rest_on_the_old_one(cli):
     assert cli(*given, "--force", "--quality", 50).status == 0
     for path in (Path("out/10.bin"), *Path("out").glob("replaced-*")):
         path.unlink()
-    assert cli("verify", "out").status == 0
+    assert cli("verify", "out", "--quiet").refused("10.bin", "missing")
+    assert cli("forget", "out").status == cli("verify", "out").status == 0
 
 
 def test_a_rerun_counts_each_frame_once_and_deleting_a_damaged_file_mends_it(cli):

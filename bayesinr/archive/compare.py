@@ -1,159 +1,223 @@
-"""Whether a compressed file is of a given original, and what it lacks of it."""
+"""Whether a decoded file is of a given original, and what its content lacks of that original's."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from bayesinr.bitstream.container import Container
-from bayesinr.codecs import CODECS
-from bayesinr.codecs.loading import as_prior
+from bayesinr.archive.fingerprints import sha256_of
+from bayesinr.archive.likeness import could_be_coded_from
+from bayesinr.archive.restore import Decoded
+from bayesinr.bitstream.container import Container, version_of
 from bayesinr.errors import ImageError
 from bayesinr.image import annotations
 from bayesinr.image.colour import in_srgb
 from bayesinr.image.comparing import (
     HIDDEN_COLOUR,
+    NO_ERRORS,
+    Errors,
     alpha_error,
     errors_of,
     have_one_shape,
     hides_picture,
     largest_error,
-    worst_block,
 )
 from bayesinr.image.display import shown
+from bayesinr.image.formats.found import Limits
 from bayesinr.image.metadata import metadata_lost
 from bayesinr.image.picture import Picture
-from bayesinr.image.resampling import resampled
+from bayesinr.image.reading import is_image, picture_in, read_picture
 from bayesinr.image.writing import fitted
 from bayesinr.losses import Loss, LossKind
-from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.stored import errors_between
 from bayesinr.runtime.blobs import Blob
-from bayesinr.settings import step_of
-from bayesinr.sources.layout import Layout, Samples, Volume, shape_of
-from bayesinr.sources.opening import split_of
+from bayesinr.runtime.isolation import Runner, directly
+from bayesinr.sources.layout import Layout, Samples, shape_of
+from bayesinr.sources.opening import source_bytes, split_of
 
-_BLOCK = 16
-_STEPS, _SPARE_LEVELS = 0.9, 1.0  # No block of a true file is further off than this.
-_COARSE_LEVELS = 20.0  # Nor is a block's mean, in a file that names no step.
-# A step map may make the finest levels this much coarser, so there the means are held closer.
-_FINE_LEVELS, _MEAN_STEPS = 2.5, 0.25
 _SAFE_DEFAULTS_VERSION = 3  # Before it, a measurement was lossy even if nobody had asked for that.
 _UNASKED = Loss(LossKind.SAMPLES, "it is a measurement, and an earlier release made its file lossy")
+_SCRUBBED = Loss(LossKind.METADATA, "some of its metadata is not kept")
 _COLOUR_TAGS = ("profile", "srgb", "gamma", "primaries", "code_points")
 
 
 class Match(NamedTuple):
+    """How near a decoded file is to the original that it was made from."""
+
     psnr: float
     max_error: float
     is_lossless: bool
     losses: tuple[Loss, ...] = ()
 
 
-def match_source(
-    layout: Layout, volumes: list[Volume], original: Blob, bound: float, max_pixels: int
-) -> Match | None:
-    """For a file that holds its source. `None` if that is not this original."""
+def match_decoded(decoded: Decoded, original: Path, is_vouched: bool, run: Runner) -> Match | None:
+    """Return how near a decoded file is to an original, or `None` if it is of another file.
+
+    `is_vouched` says that the archive's records have the original's hash as this file's source.
+    """
+    restored_picture = decoded.restored.picture
+    if restored_picture is None and (match := _match_source_file(decoded, original, run)):
+        return match
+    if not is_image(original):
+        return None
+    original_picture = run(read_picture, original.absolute(), decoded.opened.how.max_pixels)
+    if restored_picture is None:
+        return _match_scrubbed_file(decoded, original_picture, is_vouched, run)
+    return _match_picture(decoded, restored_picture, original_picture, is_vouched)
+
+
+def _match_source_file(decoded: Decoded, original: Path, run: Runner) -> Match | None:
+    """Compare a file that came back in its source's format with an original."""
+    opened = decoded.opened
+    restored = decoded.restored.data
+    assert opened.container.source
+    bound = opened.container.source.max_error
+    errors: Errors | None = NO_ERRORS
+    if sha256_of(restored) != sha256_of(original):
+        # Bytes that stay on disk cannot go to another process.
+        runner = run if isinstance(restored, bytes) else directly
+        content = source_bytes(original)
+        errors = runner(_sample_errors, opened.layout, restored, content, opened.how.max_pixels)
+    if errors is None or errors.largest > bound:
+        return None
+    if not errors.largest:
+        return Match(errors.psnr, 0, True)
+    return Match(errors.psnr, errors.largest, False, (_bounded_loss(errors),))
+
+
+def _sample_errors(
+    layout: Layout, restored: Blob, original: Blob, max_pixels: int
+) -> Errors | None:
+    """Return the errors of a restored file's samples, or `None` if anything else differs.
+
+    The two files may pack the same samples in different bytes.
+    """
     with suppress(ValueError, OSError, RuntimeError, SyntaxError, ImageError):
-        if not layout.describes(original):
+        if not layout.shapes or not layout.describes(original):
             return None
-        samples = [*map(Samples, layout.read(original))]
-        meant = split_of(original, max_pixels).samples if bound else []
-        is_alike = [shape_of(x.values) for x in meant] == layout.shapes
-        psnr, _, error = errors_between(meant if is_alike else samples, volumes)
-        return Match(psnr, error, not error) if error <= bound else None
+        volumes = layout.read(restored)
+        errors = errors_between([Samples(volume) for volume in layout.read(original)], volumes)
+        if not errors.largest:
+            return errors
+        # Splitting the original again says which samples are alpha or no-data, and so do not count.
+        samples = split_of(original, max_pixels).samples
+        if [shape_of(volume.values) for volume in samples] == layout.shapes:
+            return errors_between(samples, volumes)
+        return errors
     return None
 
 
-def match_picture(
-    opened: Opened, version: int, decoded: Picture, original: Picture, is_vouched: bool
+def _match_scrubbed_file(
+    decoded: Decoded, original: Picture, is_vouched: bool, run: Runner
 ) -> Match | None:
-    """`None` if it is further from the original than its own header allows."""
-    container, whole = opened.container, original
-    if version < _SAFE_DEFAULTS_VERSION:
-        original = shown(original)
-    for holds in (["depth"], []):  # Earlier releases read no more of some files.
-        if not have_one_shape(original, decoded):
-            original, lacking = fitted(original, "its file", holds, "compress it again")
-            original = original.losing(*lacking)
-    if not have_one_shape(original, decoded):
+    """Compare a source file that may have been stored without some of its original's metadata.
+
+    Such a file takes the place of a lossy one that would have been larger.
+    """
+    opened = decoded.opened
+    assert opened.container.source
+    if not opened.container.source.is_drawable or opened.container.source.max_error:
         return None
-    if any(ours.profile and theirs.srgb for ours, theirs in _pages(original, decoded)):
-        original = in_srgb(original)
-    parts = [*zip(original.parts(), decoded.parts(), container.parts(), strict=True)]
-    if not all(_is_near(*part, opened, is_vouched) for part in parts):
+    picture = run(picture_in, bytes(decoded.restored.data), Limits(opened.how.max_pixels))
+    if not have_one_shape(original, picture) or errors_of(original, picture).largest:
         return None
-    errors, is_lossy = errors_of(original, decoded), not all(x.exact for x in container.parts())
-    losses = [*original.losses, *(loss for part in parts for loss in _samples_lost(*part))]
-    losses += [x for pair in _pages(original, decoded) for x in _tags_lost(*pair)]
-    losses += metadata_lost(original, decoded)
-    if whole.is_measurement and version < _SAFE_DEFAULTS_VERSION and is_lossy and errors.largest:
-        losses.append(_UNASKED)
-    is_lossless = not (is_lossy or errors.largest or losses) and whole.is_as_stored
+    if any(map(alpha_error, original.parts(), picture.parts())):
+        return None
+    losses = metadata_lost(original, picture)
+    # What a reader leaves out of both pictures is the same only if the records say so.
+    losses += [loss for loss in original.losses if not (is_vouched and loss in picture.losses)]
+    for original_page, decoded_page in _pages(original, picture):
+        losses += _tags_lost(original_page, decoded_page)
+    if is_vouched:
+        return Match(NO_ERRORS.psnr, 0, False, tuple(losses) or (_SCRUBBED,))
+    is_explained = any(loss not in picture.losses for loss in losses)
+    return Match(NO_ERRORS.psnr, 0, False, tuple(losses)) if is_explained else None
+
+
+def _bounded_loss(errors: Errors) -> Loss:
+    """Return the loss of a file whose samples have moved within a bound."""
+    return Loss(LossKind.BOUNDED, f"its samples have moved by up to {errors.largest:g}")
+
+
+def _match_picture(
+    decoded: Decoded, picture: Picture, original: Picture, is_vouched: bool
+) -> Match | None:
+    """Compare a decoded picture with an original's, and return `None` if it is of another."""
+    container = decoded.opened.container
+    is_old = version_of(decoded.compressed) < _SAFE_DEFAULTS_VERSION
+    comparable = _as_compress_saw_it(shown(original) if is_old else original, picture)
+    if comparable is None:
+        return None
+    losses = [*comparable.losses, *decoded.restored.losses[len(picture.losses) :]]
+    parts = zip(comparable.parts(), picture.parts(), container.parts(), strict=True)
+    for original_part, decoded_part, coded_part in parts:
+        if not could_be_coded_from(
+            original_part, decoded_part, coded_part, decoded.opened, is_vouched=is_vouched
+        ):
+            return None
+        losses += _samples_lost(original_part, decoded_part, coded_part)
+    for original_page, decoded_page in _pages(comparable, picture):
+        losses += _tags_lost(original_page, decoded_page)
+    losses += metadata_lost(comparable, picture)
+    errors = errors_of(comparable, picture)
+    is_lossy = not all(part.exact for part in container.parts())
+    if errors.largest and is_lossy:
+        losses.insert(0, Loss(LossKind.LOSSY, f"it is lossy, at {errors.psnr:.2f} dB"))
+        if original.is_measurement and is_old:
+            losses.append(_UNASKED)
+    elif errors.largest:
+        losses.insert(0, _bounded_loss(errors))
+    is_lossless = not (is_lossy or losses) and original.is_as_stored
     return Match(errors.psnr, errors.largest, is_lossless, tuple(dict.fromkeys(losses)))
 
 
-def _pages(a: Picture, b: Picture) -> list[tuple[Picture, Picture]]:
-    return [*zip((a, *a.pages), (b, *b.pages), strict=False)]
+def _as_compress_saw_it(original: Picture, decoded: Picture) -> Picture | None:
+    """Return an original in the shape and the colours of a decoded picture, if it can take them.
+
+    Earlier releases read less of some files, and a small budget converts colours to sRGB. What
+    that leaves out is among the result's losses.
+    """
+    for features_kept in (["depth"], []):
+        if not have_one_shape(original, decoded):
+            original, lacking = fitted(original, "its file", features_kept, "compress it again")
+            original = original.losing(*lacking)
+    if not have_one_shape(original, decoded):
+        return None
+    if any(before.profile and after.srgb for before, after in _pages(original, decoded)):
+        return in_srgb(original)
+    return original
 
 
-def _samples_lost(ours: Picture, theirs: Picture, own: Container) -> list[Loss]:
-    losses = [Loss(LossKind.SAMPLES, "its alpha differs")] * bool(alpha_error(ours, theirs))
-    if hides_picture(ours):
-        is_kept = own.exact and largest_error(ours.pixels, theirs.pixels) <= own.exact.max_error
-        losses += [HIDDEN_COLOUR] * (not is_kept)
-    if (
-        ours.no_data is not None
-        and not (own.exact and ours.scale)
-        and ((ours.pixels == ours.no_data) != (theirs.pixels == ours.no_data)).any()
-    ):
-        losses.append(Loss(LossKind.CALIBRATION, "its no-data cells differ"))
+def _pages(original: Picture, decoded: Picture) -> Iterator[tuple[Picture, Picture]]:
+    """Yield the pages of two pictures in pairs."""
+    return zip((original, *original.pages), (decoded, *decoded.pages), strict=False)
+
+
+def _samples_lost(original: Picture, decoded: Picture, coded: Container) -> list[Loss]:
+    """Return what one band or page lacks in its alpha, its hidden colours and its no-data cells."""
+    losses = []
+    if alpha_error(original, decoded):
+        losses.append(Loss(LossKind.SAMPLES, "its alpha differs"))
+    if hides_picture(original):
+        error = largest_error(original.pixels, decoded.pixels)
+        if not coded.exact or error > coded.exact.max_error:
+            losses.append(HIDDEN_COLOUR)
+    has_own_values = coded.exact and original.scale
+    if original.no_data is not None and not has_own_values:
+        was_missing = original.pixels == original.no_data
+        is_missing = decoded.pixels == original.no_data
+        if (was_missing != is_missing).any():
+            losses.append(Loss(LossKind.CALIBRATION, "its no-data cells differ"))
     return losses
 
 
-def _tags_lost(ours: Picture, theirs: Picture) -> list[Loss]:
+def _tags_lost(original: Picture, decoded: Picture) -> list[Loss]:
+    """Return what one page lacks of its colour tags and its calibration."""
     losses = []
-    if any(getattr(ours, x) and getattr(ours, x) != getattr(theirs, x) for x in _COLOUR_TAGS):
+    tags = ((getattr(original, name), getattr(decoded, name)) for name in _COLOUR_TAGS)
+    if any(before and before != after for before, after in tags):
         losses.append(Loss(LossKind.COLOUR, "its colour profile or colour tags are not kept"))
-    had, has = ({*annotations.bare(x.calibration)} for x in (ours, theirs))
-    if had - has:
+    calibration_before = set(annotations.bare(original.calibration))
+    if not calibration_before.issubset(annotations.bare(decoded.calibration)):
         losses.append(Loss(LossKind.CALIBRATION, "its calibration is not kept"))
     return losses
-
-
-def _is_near(
-    ours: Picture, theirs: Picture, own: Container, opened: Opened, is_vouched: bool
-) -> bool:
-    if alpha_error(ours, theirs) > 1:
-        return False
-    if own.exact:
-        return largest_error(ours.values, theirs.values, ours.alpha) <= own.exact.max_error
-    if ours.scale and theirs.scale and not ours.scale.is_same(theirs.scale):
-        return False
-    if is_vouched:
-        return True
-    prior = as_prior(opened.prior)
-    describe = CODECS[prior.kind].payload.describe
-    each = (describe(x, lambda: prior).facts for x in own.with_one_payload_each())
-    facts = max(each, key=lambda x: x.get("coarsest_step_index", x.get("step_index", 0)))
-    errors, means = _limits(facts, theirs.span / ours.span)
-    return (errors is None or worst_block(ours, theirs.pixels, _BLOCK) <= errors) and (
-        means is None or _worst_mean(ours, theirs) <= means
-    )
-
-
-def _limits(facts: dict[str, Any], scale: float) -> tuple[float | None, float | None]:
-    """How far a block of a true file may be off, and how far its mean. `None` is no limit."""
-    if "coarsest_step_index" in facts:
-        step = step_of(facts["coarsest_step_index"])
-        errors = _STEPS * step * _FINE_LEVELS + _SPARE_LEVELS
-        return errors * scale, (_MEAN_STEPS * step + 2 * _SPARE_LEVELS) * scale
-    if "step_index" in facts:
-        return (_STEPS * step_of(facts["step_index"]) + _SPARE_LEVELS) * scale, None
-    return None, _COARSE_LEVELS
-
-
-def _worst_mean(ours: Picture, theirs: Picture) -> float:
-    height, width = (-(-side // _BLOCK) for side in ours.pixels.shape[:2])
-    a, b = (resampled(x.with_hidden_filled().pixels, width, height) for x in (ours, theirs))
-    return float(np.abs(a.astype(float) - b).max() * 255 / ours.span)

@@ -1,80 +1,64 @@
-"""A folder's record of what each result was made from, and with which request."""
+"""Reading the manifests that releases 2 and 3 left in each folder of an archive.
 
-import hashlib
-import os
+A manifest names no file. Each line has the hashes of a compressed file, of its source and of the
+options, cut to 32 digits. Release 2 wrote no options, and release 3 wrote zeros for them if a file
+that looks compressed was only copied.
+"""
+
 from collections import defaultdict
 from contextlib import suppress
-from enum import Enum, auto
-from io import BufferedIOBase
 from pathlib import Path
-from typing import cast
 
-from bayesinr.errors import OutputError
-from bayesinr.runtime.blobs import Blob, stream_of
-from bayesinr.runtime.files import OWN_PREFIX, carry_access
+from bayesinr.runtime.files import OWN_PREFIX
 
 MANIFEST = f"{OWN_PREFIX}manifest"
-_DIGITS = 32
-COPIED = "0" * _DIGITS  # The request of a file that was carried over unchanged.
-
-
-def digest_of(data: Blob | Path) -> str:
-    try:
-        with data.open("rb") if isinstance(data, Path) else stream_of(data) as file:
-            return hashlib.file_digest(cast(BufferedIOBase, file), "sha256").hexdigest()[:_DIGITS]
-    except OSError as error:
-        raise OutputError(f"cannot read {error.filename}: {error.strerror}") from error
-
-
-class Standing(Enum):
-    UNKNOWN = auto()
-    SAME = auto()
-    OTHER_SOURCE = auto()
-    OTHER_REQUEST = auto()
+DIGITS = 32
+_COPIED = "0" * DIGITS
 
 
 class Manifest:
-    """A line has the digests of a result, its source and its request. Release 2 wrote no request.
-
-    It spares making a result again, and tells apart sources that are nearly alike. It may be
-    deleted.
-    """
+    """The manifest of one folder. It is empty if the folder has none."""
 
     def __init__(self, folder: Path) -> None:
-        self._made = defaultdict[str, set[tuple[str, ...]]](set)
-        with (
-            suppress(OSError),
-            (folder / MANIFEST).open(encoding="ascii", errors="replace") as file,
-        ):
-            for words in map(str.split, file):
-                if len(words) in (2, 3) and {*map(len, words)} == {_DIGITS}:
-                    self._made[words[0]].add(tuple(words[1:]))
-        self._copies = {result for result, made in self._made.items() if (result, COPIED) in made}
-
-    def vouches(self, result: str, source: str) -> bool | None:
-        """`None` for a result that it does not know."""
-        return any(x[0] == source for x in self._made[result]) if result in self._made else None
-
-    def standing(self, result: str, source: str, request: str) -> Standing:
-        if not (made := {x for x in self._made.get(result, ()) if len(x) == 2}):
-            return Standing.UNKNOWN
-        if (source, request) in made:
-            return Standing.SAME
-        return Standing.OTHER_REQUEST if self.vouches(result, source) else Standing.OTHER_SOURCE
-
-    def is_copied(self, path: Path) -> bool:
-        """Whether it is another program's file, whatever it looks like."""
-        return bool(self._copies) and digest_of(path) in self._copies
-
-
-def record(folder: Path, result: str, source: str, request: str, like: os.stat_result) -> None:
-    """A digest can confirm a guess at a file, so the manifest is no more readable than `like`."""
-    with suppress(OSError):
-        os.makedirs(folder, exist_ok=True)
+        self._origins = defaultdict[str, set[tuple[str, str]]](set)
+        self._copies: set[str] = set()
         path = folder / MANIFEST
-        mode = (path.stat().st_mode if path.exists() else 0o666) & like.st_mode & 0o666 | 0o600
-        with open(
-            path, "a", encoding="ascii", opener=lambda x, flags: os.open(x, flags, 0o600)
-        ) as file:
-            file.write(f"\n{result} {source} {request}")  # A line that was cut spoils no other.
-        carry_access(path, like, mode)
+        with suppress(OSError), path.open(encoding="ascii", errors="replace") as file:
+            for line in file:
+                self._read_line(line.split())
+
+    def _read_line(self, hashes: list[str]) -> None:
+        """Take in a line, unless it is damaged."""
+        if len(hashes) not in (2, 3) or any(len(digits) != DIGITS for digits in hashes):
+            return
+        result, source, options = (*hashes, "")[:3]
+        if options == _COPIED:
+            self._copies.add(result)
+        else:
+            self._origins[result].add((source, options))
+
+    @property
+    def has_results(self) -> bool:
+        """Whether it lists any compressed file."""
+        return bool(self._origins)
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether it lists any file that looks compressed and was only copied."""
+        return bool(self._copies)
+
+    def lists_result(self, result_sha256: str) -> bool:
+        """Return whether `compress` made a file with this hash."""
+        return result_sha256[:DIGITS] in self._origins
+
+    def lists_copy(self, sha256: str) -> bool:
+        """Return whether `compress` copied a file with this hash."""
+        return sha256[:DIGITS] in self._copies
+
+    def options_used(self, result_sha256: str, source_sha256: str) -> set[str]:
+        """Return the hashes of the options with which this source gave this result.
+
+        The set is empty if the source did not. It holds an empty string for release 2.
+        """
+        origins = self._origins.get(result_sha256[:DIGITS], set())
+        return {options for source, options in origins if source == source_sha256[:DIGITS]}

@@ -1,4 +1,4 @@
-"""Which compressed file each of a plan's pictures is coded against."""
+"""Which compressed file each of a plan's pictures is coded against: its reference."""
 
 import os
 import re
@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bayesinr.archive.plan import STREAM, Plan, Task
+from bayesinr.archive.destination import STREAM
+from bayesinr.archive.names import COMPRESSED_SUFFIX
+from bayesinr.archive.outcomes import Outcome, failure
+from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.replaced import COPY_PREFIX
 from bayesinr.bitstream.container import read_path
 from bayesinr.errors import BayesinrError, OutputError, attempt
@@ -15,12 +18,16 @@ from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 
+_BROKEN = "rests on a file that is missing, damaged or made differently"
 
-def named_reference(path: Path, plan: Plan, prior: Prior | None, max_pixels: int) -> Opened:
-    found = (references := References([path])).last()
-    assert found
-    opened = reference_to_code_against(found, references, prior, max_pixels)
-    needed = {os.path.realpath(x.path) for x in opened.chain() if x.path}
+
+def named_reference(path: Path, plan: PackPlan, prior: Prior | None, max_pixels: int) -> Opened:
+    """Open the reference that the user named, and refuse a plan that would overwrite its chain."""
+    references = References([path])
+    last = references.last()
+    assert last
+    opened = reference_to_code_against(last, references, prior, max_pixels)
+    needed = {os.path.realpath(file.path) for file in opened.chain() if file.path}
     for task in plan.tasks:
         if task.output != STREAM and os.path.realpath(task.output) in needed:
             raise OutputError(
@@ -29,82 +36,98 @@ def named_reference(path: Path, plan: Plan, prior: Prior | None, max_pixels: int
     return opened
 
 
-def lacking(reference: Opened, plan: Plan) -> list[Path]:
-    """The folders of results from which a decoder would not find it."""
-    folders, references = {x.output.parent for x in plan.tasks if x.output != STREAM}, References()
-    found = {x: attempt(partial(references.find, reference.id, x)) for x in sorted(folders)}
-    return [folder for folder, own in found.items() if isinstance(own, BayesinrError)]
+def folders_lacking(reference: Opened, plan: PackPlan) -> list[Path]:
+    """Return the folders of results from which a decoder would not find this reference."""
+    folders = {task.output.parent for task in plan.tasks if task.output != STREAM}
+    references = References()
+    return [
+        folder
+        for folder in sorted(folders)
+        if isinstance(attempt(partial(references.find, reference.id, folder)), BayesinrError)
+    ]
 
 
 def _in_name_order(result: Path) -> tuple[Path, list[tuple[int, str]], str]:
-    """With numbers by their value, so that frame 9 comes before frame 10."""
-    words = re.split(r"([0-9]+)", result.name)
-    own = [(int(word), "") if n % 2 else (0, word) for n, word in enumerate(words)]
-    return result.parent, own, result.name
+    """Return a key that sorts numbers by their value, so that frame 9 comes before frame 10."""
+    words = re.split(r"([0-9]+)", result.name)  # Text and numbers take turns.
+    keys = [(int(word), "") if place % 2 else (0, word) for place, word in enumerate(words)]
+    return result.parent, keys, result.name
 
 
 def _is_replaced(path: Path | None) -> bool:
+    """Return whether a file is the copy that `--force` kept of a reference which it replaced."""
     return path is not None and path.name.startswith(COPY_PREFIX)
 
 
 class Sequence:
-    """Each folder of results is one. This puts the plan's tasks in their order."""
+    """The frames of `compress --sequence`. Each folder of results is a sequence of its own."""
 
-    def __init__(self, plan: Plan, request: Request, max_pixels: int) -> None:
-        self.plan, self.request, self.max_pixels = plan, request, max_pixels
-        self.references = request.reference.references if request.reference else References()
+    def __init__(self, plan: PackPlan, request: Request, max_pixels: int) -> None:
+        """Put the plan's tasks in the order of their frames."""
+        self._plan = plan
+        self._request = request
+        self._max_pixels = max_pixels
+        self._references = request.reference.references if request.reference else References()
         for tasks in (plan.tasks, plan.existing):
             tasks.sort(key=lambda task: _in_name_order(task.output))
         results = {task.output for task in (*plan.tasks, *plan.existing)}
         if not request.reference:  # A camera's frames may be deleted once they are coded.
-            folders = {x.parent for x in results - {STREAM}}
-            results |= {x for own in folders for x in own.glob("*.bin") if not _is_replaced(x)}
+            for folder in {result.parent for result in results - {STREAM}}:
+                earlier = folder.glob(f"*{COMPRESSED_SUFFIX}")
+                results.update(path for path in earlier if not _is_replaced(path))
         self._results = sorted(results, key=_in_name_order)
         self._numbers = {result: number for number, result in enumerate(self._results)}
 
-    def _opened(self, result: Path) -> Opened:
-        found = Found(read_path(result), result)
-        return reference_to_code_against(
-            found, self.references, self.request.prior, self.max_pixels
-        )
+    def _open(self, result: Path) -> Opened:
+        """Open a compressed file as a reference."""
+        file = Found(read_path(result), result)
+        prior = self._request.prior
+        return reference_to_code_against(file, self._references, prior, self._max_pixels)
 
-    def before(self, task: Task) -> Opened | None:
-        """The last result before it, unless that is left from a sequence which has been replaced.
+    def reference_for(self, task: Task) -> Opened | None:
+        """Return the last result before a task's, for its frame to be coded against.
 
-        After a damaged one, the sequence starts again.
+        Results that are left from a sequence which has been replaced are passed over. After a
+        damaged one, the sequence starts again with no reference.
         """
         for number in reversed(range(self._numbers[task.output])):
-            if (earlier := self._results[number]).parent != task.output.parent:
+            earlier = self._results[number]
+            if earlier.parent != task.output.parent:
                 break
-            if os.path.isfile(earlier):
-                try:
-                    chain = self._opened(earlier).chain()
-                except BayesinrError:
-                    return None
-                if not any(_is_replaced(x.path) for x in chain):
-                    return chain[0]
-        return self.request.reference
+            if not os.path.isfile(earlier):
+                continue
+            try:
+                chain = self._open(earlier).chain()
+            except BayesinrError:
+                return None
+            if not any(_is_replaced(file.path) for file in chain):
+                return chain[0]
+        return self._request.reference
 
-    def broken(self) -> Iterator[tuple[Task, OutputError]]:
-        """Results of an earlier run whose references are gone, or were made again differently.
+    def broken_results(self) -> Iterator[Outcome]:
+        """Yield a failure for each earlier result whose reference is gone or was made anew.
 
-        One with no source counts only if it follows a result of this run.
+        A result whose frame is not among the inputs counts only if it follows one of this run.
         """
-        cause = "rests on a file that is missing, damaged or made differently"
-        for task in self.plan.existing:
+        for task in self._plan.existing:
             if self._is_broken(task.output):
-                way = "delete it and any damaged file, and run this again"
-                yield task, OutputError(f"{task.output} {cause}; {way}")
-        planned = {x.output for x in (*self.plan.tasks, *self.plan.existing)}
-        first = {x.output.parent: self._numbers[x.output] for x in reversed(self.plan.tasks)}
+                text = (
+                    f"{task.output} {_BROKEN}; delete it and any damaged file, and run this again"
+                )
+                yield failure(task.source, task.output, OutputError(text))
+        planned = {task.output for task in (*self._plan.tasks, *self._plan.existing)}
+        first_in_folder: dict[Path, int] = {}
+        for task in self._plan.tasks:
+            first_in_folder.setdefault(task.output.parent, self._numbers[task.output])
         for result, number in self._numbers.items():
-            is_later = number > first.get(result.parent, number) and result not in planned
-            if is_later and self._is_broken(result):
-                text = f"it {cause}, and its source is not here; restore that file from a copy"
-                yield Task(result, result), OutputError(text)
+            is_later = number > first_in_folder.get(result.parent, number)
+            if is_later and result not in planned and self._is_broken(result):
+                text = f"it {_BROKEN}, and its source is not here; restore that file from a copy"
+                yield failure(result, result, OutputError(text))
 
     def _is_broken(self, result: Path) -> bool:
-        """A file that is itself damaged, or is not one of ours, is not."""
-        if isinstance(own := attempt(partial(self._opened, result)), BayesinrError):
+        """Return whether an intact file lacks one of the references that it rests on."""
+        opened = attempt(partial(self._open, result))
+        if isinstance(opened, BayesinrError):
             return False
-        return isinstance(attempt(own.chain), BayesinrError)
+        return isinstance(attempt(opened.chain), BayesinrError)

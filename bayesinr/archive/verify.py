@@ -1,219 +1,312 @@
-"""Checking compressed files, and whether they stand in for all that is under their originals."""
+"""Verifying an archive by restoring it into a sink that writes nothing.
+
+Without originals, the restore itself is the check: it fails on any member that is missing, damaged
+or not the one that the catalogue records. With originals, each entry that it makes is compared
+with its original, and the restore may use only files that would outlive the originals.
+"""
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from bayesinr.archive.compare import Match, match_picture, match_source
-from bayesinr.archive.finding import Entry, Kind, walk
-from bayesinr.archive.manifest import digest_of
-from bayesinr.archive.results import Archive, is_separate_copy
-from bayesinr.bitstream.container import claimed_area, read_path, version_of
-from bayesinr.errors import (
-    BayesinrError,
-    ImageError,
-    attempt,
-    explaining_shortage,
-    naming,
-)
-from bayesinr.image.reading import is_image, other_kind, read_picture
+from bayesinr.archive.compare import Match, match_decoded
+from bayesinr.archive.destination import Destination
+from bayesinr.archive.differences import attribute_losses
+from bayesinr.archive.finding import Entry, Kind
+from bayesinr.archive.fingerprints import sha256_of
+from bayesinr.archive.members import Contents, Member
+from bayesinr.archive.originals import Originals
+from bayesinr.archive.outcomes import Outcome, Status
+from bayesinr.archive.restore import Decoded, Entity, Restore
+from bayesinr.archive.restore_plan import Step, plan_restore
+from bayesinr.errors import ImageError, attempt, naming
+from bayesinr.image.reading import is_image, other_kind
 from bayesinr.losses import Loss, LossKind
-from bayesinr.pipeline.batch import reader_runner
-from bayesinr.pipeline.decode import draw
-from bayesinr.pipeline.opened import Drawing, Opened, open_with_any_prior
+from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.pipeline.references import References
-from bayesinr.pipeline.restoring import joined_file, volumes_of
-from bayesinr.priors.store import PriorFile, is_travelling, shipped_priors
-from bayesinr.runtime.blobs import Blob
-from bayesinr.runtime.isolation import Runner, directly
-from bayesinr.runtime.threads import available_cores
-from bayesinr.runtime.workers import Work, run_in_order
+from bayesinr.priors.store import PriorFile, is_shipped
+from bayesinr.runtime.isolation import Runner
 from bayesinr.settings import Progress
-from bayesinr.sources.opening import source_bytes
 
-_NO_FILE = "it has no compressed file"
+_INSIDE = "it lies inside the originals, and would go with them; move the archive out"
+_LINKED_OUT = "it is a link that leads out of the archive; put the file itself there"
+_CHANGED = "it changed during this run; run again"
 
 
 class Verdict(NamedTuple):
+    """What `verify` found about one file of the archive, or about one original."""
+
     path: Path
     error: str | None = None  # A fault that nothing allows.
-    losses: tuple[Loss, ...] = ()  # Faults, unless their kinds are allowed.
-    prior: str | None = None  # `None` if it needs none.
+    losses: tuple[Loss, ...] = ()  # These are faults unless their kinds are allowed.
+    is_compressed: bool = False
     original: Path | None = None
     match: Match | None = None
+    prior: str | None = None  # `None` if it needs none that the user could lose.
     reference: Path | None = None
 
 
-class Originals:
-    """All that is under the folder which the files are to replace."""
-
-    def __init__(self, root: Path, files: list[Entry], tops: list[Path]) -> None:
-        """`tops` are the folders of compressed files, where copies of the others may lie."""
-        if not os.path.exists(root):
-            raise ImageError(f"{root}: no such folder")
-        self.root, self.tops = root, tops
-        self.is_lone_pair = len(files) == 1 and not os.path.isdir(root)
-        found = walk(root, lambda _: True) if os.path.isdir(root) else [Entry(root)]
-        ours = {os.path.realpath(entry.path) for entry in files}  # They may lie among them.
-        self.entries = [
-            x for x in found if x.path.is_symlink() or os.path.realpath(x.path) not in ours
-        ]
-        self._by_place = defaultdict[Path, list[Path]](list)
-        for path, inside, kind, _ in self.entries:
-            for name in {path.stem, path.name} if kind == Kind.FILE else ():
-                self._by_place[inside / name].append(path)
-
-    def candidates(self, entry: Entry, is_named: bool) -> list[Path]:
-        """A file that is named itself may lie in any part of the tree: the longest match is it."""
-        if is_named and not self.tops and self.is_lone_pair:
-            return [self.root]
-        whole = Path(os.path.abspath(entry.path)).with_name(entry.path.stem).parts
-        places = [Path(*whole[n:]) for n in range(1, len(whole))] if is_named else []
-        places.append(entry.inside / entry.path.stem)
-        found = next((self._by_place[x] for x in places if x in self._by_place), [])
-        return [x for x in found if is_image(x)] + [x for x in found if not is_image(x)]
-
-    def holds(self, path: Path) -> bool:
-        """Whether deleting the originals' folder would delete it."""
-        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.root))
-
-    def would_take(self, reference: Path, path: Path) -> bool:
-        """Whether deleting them would delete a file's reference, and not the file."""
-        return self.holds(reference) and not self.holds(path)
-
-    def is_linked_into(self, path: Path) -> bool:
-        """Whether it only seems to lie elsewhere."""
-        tops = [top for top in self.tops if path.is_relative_to(top)] or [path.parent]
-        return self.holds(path) and not any(map(self.holds, tops))
-
-    def _is_carried(self, entry: Entry, copy: Path) -> bool:
-        if entry.kind == Kind.FILE:
-            return is_separate_copy(entry.path, copy) and not self.is_linked_into(copy)
-        if os.path.abspath(copy) == os.path.abspath(entry.path):
-            return entry.kind == Kind.FOLDER
-        with suppress(OSError):
-            if entry.kind == Kind.LINK:
-                return copy.readlink() == entry.path.readlink()
-        return entry.kind == Kind.FOLDER and os.path.isdir(copy)
-
-    def _needs_no_file(self, entry: Entry, filled: set[Path]) -> bool:
-        """`filled` has the folders that are not empty, for which their contents speak."""
-        tops = {os.path.realpath(top) for top in self.tops}
-        if entry.kind == Kind.FOLDER and (
-            entry.relative in filled or os.path.realpath(entry.path) in tops
-        ):
-            return True
-        if is_travelling(entry.path) and os.path.realpath(entry.path.parent) in tops:
-            return True
-        return any(self._is_carried(entry, top / entry.relative) for top in self.tops)
-
-    def left_over(self, matched: set[Path], hint: str) -> Iterator[Verdict]:
-        """For all that neither a compressed file nor a copy stands in for."""
-        filled = {entry.inside for entry in self.entries}
-        for entry in (x for x in self.entries if x.path not in matched):
-            path = entry.path
-            if entry.kind == Kind.UNREADABLE:
-                yield Verdict(path, f"it cannot be read: {entry.cause}")
-            elif self._needs_no_file(entry, filled):
-                continue
-            elif (
-                not entry.is_hidden
-                and entry.kind == Kind.FILE
-                and (is_image(path) or other_kind(path))
-            ):
-                yield Verdict(path, _NO_FILE + hint * (entry.inside != Path()))
-            else:
-                kind = LossKind.HIDDEN_FILES if entry.is_hidden else LossKind.OTHER_FILES
-                what = {Kind.FOLDER: "empty folder", Kind.LINK: "broken link"}.get(
-                    entry.kind, "file"
-                )
-                text = f"this {what} has no copy among the files; compress --copy-others makes one"
-                if any(
-                    os.path.lexists(top / entry.relative) and not self.holds(top)
-                    for top in self.tops
-                ):
-                    text = f"the copy of this {what} differs from it, or only links to it"
-                yield Verdict(path, losses=(Loss(kind, text),))
-
-
 class Verifier:
-    def __init__(
-        self, prior: PriorFile | None, max_pixels: int, archive: Archive, references: list[Path]
-    ) -> None:
-        self.prior, self.archive = prior, archive
-        self.how = Drawing(max_pixels=max_pixels, references=References(references))
+    """One run of `verify`. It is the sink of its own restore."""
 
-    def _matcher(
-        self, opened: Opened, data: Blob, folder: Path, threads: int, run: Runner
-    ) -> Callable[[Path], Match | None]:
-        """This decodes the file."""
-        limit = self.how.max_pixels
-        if source := opened.container.source:
-            volumes, layout = volumes_of(opened, threads), opened.layout
-            joined_file(opened, volumes, run, compact=False)
-            # Volumes on disk cannot go to another process.
-            own = run if all(isinstance(x, np.ndarray) for x in volumes) else directly
-            return lambda path: own(
-                match_source, layout, volumes, source_bytes(path), source.max_error, limit
+    def __init__(self, contents: Contents, originals: Originals | None, max_pixels: int) -> None:
+        self._contents = contents
+        self._originals = originals
+        self._max_pixels = max_pixels
+        # The archive reaches up to the top of any catalogue that lists what was named.
+        self._real_tops = {*contents.catalogues_used}
+        for member in contents.members:
+            if member.top is None:
+                self._real_tops |= self._tops_around(member.path)
+            elif member.path == member.top:
+                self._real_tops.add(Path(os.path.realpath(member.top)))
+        self.files_checked = 0
+        self._answered: set[Path] = set()  # The originals that some verdict speaks for.
+        self._restored_as: dict[Path, Path] = {}  # For each original, the first name of its file.
+
+    def _tops_around(self, file: Path) -> set[Path]:
+        """Return the real folder of a file that was named, and those of its catalogues."""
+        folder = Path(os.path.realpath(file.parent))
+        return {folder} | {lister.top for lister, _ in self._contents.catalogues.listing(folder)}
+
+    def run(
+        self, prior: PriorFile | None, references: list[Path], progress: Progress
+    ) -> Iterator[Verdict]:
+        """Yield a verdict for each member, and then for each original that the archive lacks."""
+        for path, fault in self._contents.faults:
+            yield Verdict(path, str(fault))
+        originals = self._originals
+        if originals and (inside := self._archives_inside(originals)):
+            yield from (Verdict(top, _INSIDE) for top in inside)
+            return
+        scope = self._outlives_originals if originals else None
+        how = Drawing(max_pixels=self._max_pixels, references=References(references, scope))
+        steps = self._plan(how)
+        is_batch = sum(step.member.is_compressed for step in steps) > 1
+        restore = Restore(self, how, prior, is_batch=is_batch)
+        step_of = {(step.member.path, step.output): step for step in steps}
+        with closing(restore.run(steps, progress)) as outcomes:
+            for outcome in outcomes:
+                step = step_of[outcome.source, outcome.output]
+                if step.member.kind == Kind.FILE:
+                    self.files_checked += 1
+                yield outcome.result or self._failed(step, outcome)
+        if originals:
+            yield from self._hard_links_lost(originals)
+            yield from self._left_over(originals)
+            yield from (Verdict(path, _CHANGED) for path in originals.changed())
+
+    def _plan(self, how: Drawing) -> list[Step]:
+        """Return the steps that restore each named file or folder by itself, under its names."""
+        groups = defaultdict[Path, list[Member]](list)
+        for member in self._contents.members:
+            # Nothing is known of a file that no catalogue lists, but for what an original says.
+            if member.record or member.is_compressed or self._originals:
+                groups[member.top or member.path].append(member)
+        nowhere = Destination(is_batch=True, force=False, folder=Path())
+        steps = []
+        for members in groups.values():
+            steps += plan_restore(members, nowhere, how, is_on_disk=False)
+        return steps
+
+    def _archives_inside(self, originals: Originals) -> list[Path]:
+        """Return the named folders and the catalogues that lie among the originals."""
+        named = dict.fromkeys(member.top for member in self._contents.members if member.top)
+        if inside := [top for top in named if originals.would_take(top)]:
+            return inside
+        catalogues = (catalogue.path for catalogue in self._contents.catalogues_used.values())
+        return [path for path in catalogues if originals.would_take(path)]
+
+    def _outlives_originals(self, path: Path) -> bool:
+        """Return whether a file is really in the archive, and is not among the originals."""
+        assert self._originals
+        real = Path(os.path.realpath(path))
+        is_in_archive = os.path.isfile(real) and not self._real_tops.isdisjoint(real.parents)
+        return is_in_archive and not self._originals.would_take(real)
+
+    def _failed(self, step: Step, outcome: Outcome[Verdict]) -> Verdict:
+        """Return the verdict on a member that was not restored, or that is not its original."""
+        names = self._names_of_original(step)
+        original = None
+        if self._originals and names:
+            self._answered.add(names[0])
+            original = self._originals.root / names[0]
+        member = step.member
+        return Verdict(member.path, str(outcome.error), (), member.is_compressed, original)
+
+    def _names_of_original(self, step: Step) -> list[Path]:
+        """Return the originals that a member may stand for, as paths from their root.
+
+        A file that no catalogue lists is paired by the name that it comes back under, or else by
+        its stem. One that was named itself may lie in any part of the tree, so the longest end of
+        its path that fits counts.
+        """
+        originals = self._originals
+        member = step.member
+        if originals is None:
+            return []
+        if not originals.is_folder:
+            is_paired = member.kind == Kind.FILE and (
+                len(self._contents.members) == 1
+                or member.path.stem in (originals.root.stem, originals.root.name)
             )
-        decoded = draw(opened, threads)
+            return [Path()] if is_paired else []
+        if member.record and member.kind != Kind.FOLDER:
+            names = [member.inside / member.record.name]
+        elif not member.is_compressed:
+            names = [step.output]
+        else:
+            parts = Path(os.path.abspath(member.path)).with_name(member.path.stem).parts
+            ends = [Path(*parts[start:]) for start in range(1, len(parts))]
+            stems = [member.inside / member.path.stem] if member.top else ends
+            names = next(filter(None, map(originals.files_with_stem, stems)), [])
+            names = [name for name in names if _is_picture(originals.root / name)]
+            names.sort(key=lambda name: name.name != step.output.name)
+        return [name for name in names if name in originals.entries]
 
-        def match(path: Path) -> Match | None:
-            is_vouched = self.archive.manifest_of(folder).vouches(digest_of(data), digest_of(path))
-            if is_vouched is False or not is_image(path):
-                return None
-            original = run(read_picture, path.absolute(), limit)
-            return match_picture(opened, version_of(data), decoded, original, bool(is_vouched))
+    def open_folder(self, folder: Entity) -> None:
+        """Do nothing, since a folder is compared when it is closed."""
 
+    def close_folder(self, folder: Entity) -> Outcome[Verdict]:
+        """Compare a folder with its original."""
+        return self.put(folder)
+
+    def put(self, entity: Entity) -> Outcome[Verdict]:
+        """Compare what the restore made with its original, if it has one."""
+        step = entity.step
+        member = step.member
+        verdict = Verdict(member.path, is_compressed=member.is_compressed)
+        if entity.decoded:
+            opened = entity.decoded.opened
+            reference = opened.reference.path if opened.reference else None
+            verdict = verdict._replace(prior=_prior_needed(opened), reference=reference)
+        if self._originals and member.kind == Kind.FILE:
+            if self._originals.would_take(member.path):
+                raise ImageError(_INSIDE)
+            if not self._outlives_originals(member.path):
+                raise ImageError(_LINKED_OUT)
+        errors = []
+        for name in self._names_of_original(step):
+            compared = attempt(partial(self._compare, entity, name, verdict))
+            if isinstance(compared, Verdict):
+                return Outcome(member.path, step.output, Status.WRITTEN, compared)
+            errors.append(compared)
+        if errors:
+            raise errors[0]
+        return Outcome(member.path, step.output, Status.WRITTEN, verdict)
+
+    def _compare(self, entity: Entity, name: Path, verdict: Verdict) -> Verdict:
+        """Return a verdict with what an entity lacks of an original, or raise if it is another."""
+        assert self._originals
+        member = entity.step.member
+        original = self._originals.entries[name]
+        match = None
+        losses: list[Loss] = []
+        if original.kind == Kind.UNREADABLE:  # `_left_over` reports it.
+            return verdict
+        if original.kind == Kind.LINK and member.kind != Kind.LINK:
+            text = (
+                f"it is a link, and would come back as a {member.kind}; --copy-others keeps links"
+            )
+            losses.append(Loss(LossKind.ATTRIBUTES, text))
+        else:
+            if entity.decoded and original.kind == Kind.FILE:
+                match = self._match(member, entity.decoded, original.path, entity.run)
+                losses += match.losses
+            elif not _has_same_content(entity, original):
+                raise ImageError(f"it differs from {original.path} as that is now")
+            losses += attribute_losses(entity, original, has_other_losses=bool(losses))
+        self._answered.add(name)
+        if original.kind == Kind.FILE and member.top:
+            self._restored_as[name] = member.top / (entity.same_file_as or entity.step.output)
+        return verdict._replace(original=original.path, match=match, losses=tuple(losses))
+
+    def _match(self, member: Member, decoded: Decoded, original: Path, run: Runner) -> Match:
+        """Return how near a decoded file is to an original, or raise if it is of another file."""
+        with naming(original):
+            is_vouched = self._is_made_from(member, decoded, original)
+            match = None
+            if is_vouched is not False:
+                match = match_decoded(decoded, original, bool(is_vouched), run)
+        if match is None:
+            raise ImageError(f"it was not made from {original} as that is now")
         return match
 
-    def _check(
-        self, path: Path, candidates: list[Path], threads: int, run: Runner, progress: Progress
-    ) -> Verdict:
-        data, how = read_path(path), self.how._replace(progress=progress)
-        opened = open_with_any_prior(data, self.prior, path.parent, how)
-        prior, container = opened.prior, opened.container
-        name = (isinstance(prior, PriorFile) and prior.shipped_as) or prior.name
-        needs_none = container.source or all(part.exact for part in container.parts())
-        needs_none = needs_none and any(x.hash == prior.hash for x in shipped_priors())
-        reference = next((x.path for x in opened.chain()[1:2]), None)
-        verdict = Verdict(path, prior=None if needs_none else name, reference=reference)
-        match_of, errors = self._matcher(opened, data, path.parent, threads, run), []
-        for original in candidates:
-            found = attempt(naming(original)(partial(match_of, original)))
-            if isinstance(found, Match):
-                return verdict._replace(original=original, match=found, losses=found.losses)
-            errors += [str(found)] if found else []
-        if blamed := [x for x in candidates if is_image(x) or other_kind(x)]:
-            errors.append(f"it was not made from {blamed[0]} as that is now")
-            return verdict._replace(original=blamed[0], error=errors[0])
-        return verdict
+    def _is_made_from(self, member: Member, decoded: Decoded, original: Path) -> bool | None:
+        """Return whether the records say that this original gave this file, or `None` if silent."""
+        if member.record:
+            return member.record.sha256 == sha256_of(original)
+        sha256 = sha256_of(decoded.compressed)
+        if member.top is None:
+            folder = Path(os.path.realpath(member.path.parent))
+            record = self._contents.catalogues.record_of_stored(folder, member.path.name)
+            if record and record.stored and record.stored.sha256 == sha256:
+                return record.sha256 == sha256_of(original)
+        manifest = self._contents.manifest_of(member.path.parent)
+        if manifest.lists_result(sha256):
+            return bool(manifest.options_used(sha256, sha256_of(original)))
+        return None
 
-    def verdicts(
-        self, files: list[tuple[Path, list[Path]]], progress: Progress
-    ) -> Iterator[Verdict]:
-        """Each file comes with the originals that it may be of."""
+    def _hard_links_lost(self, originals: Originals) -> Iterator[Verdict]:
+        """Yield a verdict for each original that would not share its file with the same others."""
+        first_by_inode: dict[tuple[int, int], Path] = {}
+        first_by_restored: dict[Path, Path] = {}
+        for name, restored in sorted(self._restored_as.items()):
+            if stamp := originals.stamp_at_start(name):
+                linked_now = first_by_inode.setdefault((stamp.device, stamp.inode), name)
+                linked_after = first_by_restored.setdefault(restored, name)
+                if linked_now != linked_after:
+                    text = "its hard links would not come back as they are; run compress again"
+                    yield Verdict(originals.root / name, losses=(Loss(LossKind.ATTRIBUTES, text),))
 
-        def work_for(path: Path, candidates: list[Path], run: Runner) -> Work[Verdict]:
-            data = (
-                attempt(explaining_shortage()(partial(read_path, path)))
-                if os.path.isfile(path)
-                else b""
-            )
-            pixels = max(claimed_area(data), len(data) // 2) if isinstance(data, Blob) else 0
-            return Work(
-                lambda threads, own: [self._check(path, candidates, threads, run, own)], 1, pixels
-            )
+    def _left_over(self, originals: Originals) -> Iterator[Verdict]:
+        """Yield a verdict for each original that no member stands for."""
+        # A folder that holds anything is spoken for by what it holds.
+        filled = {name.parent for name in originals.entries if name != Path()}
+        for name, entry in originals.entries.items():
+            if entry.kind == Kind.UNREADABLE:
+                yield Verdict(entry.path, f"it cannot be read: {entry.cause}")
+            elif name in self._answered or (entry.kind == Kind.FOLDER and name in filled):
+                continue
+            elif entry.kind == Kind.FILE and not entry.is_hidden and _is_picture(entry.path):
+                needs_recursion = entry.inside != Path() and not self._contents.recursive
+                hint = "; add -r" if needs_recursion else ""
+                yield Verdict(entry.path, f"it has no compressed file{hint}")
+            else:
+                kind = LossKind.HIDDEN_FILES if entry.is_hidden else LossKind.OTHER_FILES
+                text = f"this {entry.kind} is not in the archive"
+                hint = "" if entry.kind == Kind.DEVICE else "; compress --copy-others puts it there"
+                yield Verdict(entry.path, losses=(Loss(kind, text + hint),))
 
-        with reader_runner(len(files) > 1) as run:
-            outcomes = run_in_order((work_for(*x, run) for x in files), available_cores(), progress)
-            for (path, candidates), outcome in zip(files, outcomes, strict=True):
-                if isinstance(outcome, BayesinrError):
-                    outcome = Verdict(path, str(outcome), original=next(iter(candidates), None))
-                yield outcome
+
+def _is_picture(path: Path) -> bool:
+    """Return whether a file is one that `compress --lossless` takes."""
+    return is_image(path) or other_kind(path) is not None
+
+
+def _has_same_content(entity: Entity, original: Entry) -> bool:
+    """Return whether an entity that was not decoded has the kind and the content of an original."""
+    member = entity.step.member
+    if member.kind != original.kind:
+        return False
+    if member.kind == Kind.LINK:
+        return os.path.islink(original.path) and os.readlink(original.path) == entity.link_target
+    if member.kind != Kind.FILE:
+        return True
+    # The restore has checked a recorded copy against this hash.
+    stored = member.record.stored if member.record else None
+    return sha256_of(original.path) == (stored.sha256 if stored else sha256_of(member.path))
+
+
+def _prior_needed(opened: Opened) -> str | None:
+    """Return the name of a lossy file's prior, or of a prior of the user's own."""
+    prior = opened.prior_file
+    container = opened.container
+    is_exact = bool(container.source) or all(part.exact for part in container.parts())
+    if is_exact and is_shipped(prior):
+        return None
+    return prior.shipped_as or prior.name

@@ -16,6 +16,7 @@ from bayesinr.cli.compress import compress
 from bayesinr.cli.decompress import decompress
 from bayesinr.cli.evaluate import evaluate
 from bayesinr.cli.fit_prior import fit_prior
+from bayesinr.cli.forget import forget
 from bayesinr.cli.info import info
 from bayesinr.cli.verify import verify
 from bayesinr.cli.viewer import viewer
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compress, decompress, verify, fit_prior, info, viewer):
+for command in (compress, decompress, verify, forget, fit_prior, info, viewer):
     app.command()(command)
 app.command("eval")(evaluate)
 

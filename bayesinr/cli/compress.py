@@ -2,14 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayesinr.archive.finding import Search
-from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
+from bayesinr.archive.destination import STREAM, destination_of
 from bayesinr.cli.common import (
     CopyOthers,
     DeviceOption,
@@ -19,12 +19,14 @@ from bayesinr.cli.common import (
     MaxPixels,
     Quiet,
     Recursive,
+    progress_bar,
     warn,
 )
+from bayesinr.cli.report import Description, Report
 from bayesinr.curves import FILE_STAGE, Curves, check_log, write_log
-from bayesinr.errors import ConfigError
+from bayesinr.errors import BayesinrError, ConfigError, OutputError
 from bayesinr.losses import listing
-from bayesinr.priors.store import shipped_priors
+from bayesinr.priors.store import is_shipped, travelling_name
 from bayesinr.settings import (
     AUTO,
     DEFAULT_QUALITY,
@@ -39,6 +41,8 @@ from bayesinr.settings import (
 )
 
 if TYPE_CHECKING:
+    from bayesinr.archive.pack_plan import PackPlan
+    from bayesinr.pipeline.opened import Opened
     from bayesinr.pipeline.request import Encoded
 
 
@@ -159,32 +163,36 @@ def compress(
     except ConfigError as error:
         raise typer.BadParameter(str(error)) from error
 
-    from bayesinr.sources.opening import Keeping, is_source, why_skipped
+    destination = destination_of(images, output, force=force, copies_others=copy_others)
 
-    keeping = Keeping.of(target, keep)
-    search = Search(lambda x: is_source(x, keeping), "image", recursive, why_skipped, copy_others)
-    # An archive has to take what is there, and cannot ask for an original to be renamed.
-    naming = Naming(lambda _: ".bin", gives_way=lambda _: copy_others or keeping == Keeping.ALL)
-    plan = plan_tasks(images, output, search, naming, force=force)
-
-    if log:
-        check_log(
-            log, force, *(path for x in plan.tasks + plan.existing for path in (x.source, x.output))
-        )
-
+    from bayesinr.archive.finding import Scan
+    from bayesinr.archive.pack import Packer, PackOptions
+    from bayesinr.archive.pack_plan import Task, plan_pack
     from bayesinr.archive.replaced import keeping_references
-    from bayesinr.archive.sequence import Sequence, lacking, named_reference
-    from bayesinr.cli.batch import Report, Result, run_plan
+    from bayesinr.archive.sequence import Sequence, named_reference
     from bayesinr.codecs.loading import as_prior
     from bayesinr.pipeline.batch import Timed, encode_all
     from bayesinr.pipeline.request import Request
     from bayesinr.runtime.devices import Machine
+    from bayesinr.sources.opening import Keeping, is_source, why_skipped
 
-    folder = next((x.output.parent for x in plan.tasks if x.output != STREAM), None)
-    machine, named = (
-        Machine(device, note=warn, spool_folder=folder),
-        None if prior is None else as_prior(prior),
+    named = None if prior is None else as_prior(prior)
+    own_prior = named.file if named and not is_shipped(named.file) else None
+    keeping = Keeping.of(target, keep)
+    # An archive has to take what is there, and cannot ask for an original to be renamed.
+    is_archive = copy_others or keeping == Keeping.ALL
+    plan = plan_pack(
+        images,
+        destination,
+        Scan(lambda path: is_source(path, keeping), recursive, why_skipped, copy_others),
+        takes_shared_stems=is_archive,
+        prior_name=travelling_name(own_prior) if own_prior else None,
     )
+    if log:
+        tasks = plan.tasks + plan.existing
+        check_log(log, force, *(path for task in tasks for path in (task.source, task.output)))
+    outputs = [task.output for task in plan.tasks if task.output != STREAM]
+    machine = Machine(device, note=warn, spool_folder=outputs[0].parent if outputs else None)
     request = Request.of(
         named,
         target,
@@ -195,51 +203,74 @@ def compress(
         is_sequence=sequence,
         reference=named_reference(reference, plan, named, max_pixels) if reference else None,
     )
-    if request.reference and (folders := lacking(request.reference, plan)):
-        warn(f"{reference} is not in or above {listing(folders, 3)}; decompress with --reference")
+    if reference and request.reference:
+        _note_distant_results(reference, request.reference, plan)
     frames = Sequence(plan, request, max_pixels) if sequence else None
-    file = request.prior.file
-    is_own = not file.shipped_as and all(x.hash != file.hash for x in shipped_priors())
-
     curves: Curves = []
 
-    def start(tasks: list[Task], progress: Progress) -> Iterator[Any]:
-        inputs = (sys.stdin.buffer.read() if x.source == STREAM else x.source for x in tasks)
+    def encode(
+        tasks: list[Task], progress: Progress
+    ) -> "Generator[Timed[Encoded] | BayesinrError, None, None]":
+        """Compress the tasks' sources, and gather the curves of their fits."""
         results = encode_all(
-            inputs,
+            (sys.stdin.buffer.read() if task.source == STREAM else task.source for task in tasks),
             request,
             max_pixels,
             machine,
             progress,
-            is_batch=plan.is_batch,
-            before=lambda number: frames.before(tasks[number]) if frames else None,
+            is_batch=destination.is_batch,
+            before=lambda number: frames.reference_for(tasks[number]) if frames else None,
         )
         for task, result in zip(tasks, results, strict=True):
             if isinstance(result, Timed):
                 curves.extend((str(task.source), point) for point in result.result.log)
             yield result
-        for broken in frames.broken() if frames else ():
-            report.fail(*broken)
 
-    def describe(made: "Encoded") -> Result:
-        return Result(
-            made.data,
-            _summary(made, target, request.is_exact),
-            _fields(made),
-            made.losses,
-            made.uses_prior,
-            made.notes,
-        )
+    def describe(encoded: "Encoded") -> Description:
+        """Return what is printed of a compressed file."""
+        summary = _summary(encoded, target, request.is_exact)
+        return Description(encoded.data, summary, _fields(encoded), encoded.notes)
 
-    report = Report(verb="compress", json=json, quiet=quiet, is_batch=plan.is_batch)
+    options = PackOptions(
+        fingerprint=request.fingerprint(),
+        own_prior=own_prior,
+        strips_metadata=keep == Keep.NONE,
+        keeps_extended_attributes=keep == Keep.ALL or (is_archive and keep != Keep.NONE),
+    )
+    report = Report(
+        verb="compress", describe=describe, json=json, quiet=quiet, is_batch=destination.is_batch
+    )
+    for note in plan.scan.notes:
+        warn(note)
     try:
-        with keeping_references((x.output for x in plan.tasks if x.output != STREAM), warn):
-            run_plan(plan, request.fingerprint(), start, describe, report, file if is_own else None)
+        with (
+            keeping_references(outputs, warn),
+            progress_bar("compress", quiet) as progress,
+            closing(Packer(plan, options, warn).run(encode, progress)) as outcomes,
+        ):
+            report.tell_all(outcomes)
+            if frames:
+                report.tell_all(frames.broken_results())
     finally:
         if log and curves:
             write_log(log, curves, force)
+    report.end(plan.scan.skipped)
     if log and all(point.stage == FILE_STAGE for _, point in curves):
         warn(f"{log}: {'it has no steps' if curves else 'it is not written'}: nothing was fitted")
+
+
+def _note_distant_results(path: Path, reference: "Opened", plan: "PackPlan") -> None:
+    """Tell the user, and the reference's folder, of results that lie out of its reach."""
+    from bayesinr.archive.replaced import note_dependents
+    from bayesinr.archive.sequence import folders_lacking
+
+    folders = folders_lacking(reference, plan)
+    if not folders:
+        return
+    warn(f"{path} is not in or above {listing(folders, 3)}; decompress with --reference")
+    # A folder that cannot be written to holds nothing that --force could replace.
+    with suppress(OutputError):
+        note_dependents(path.parent, folders)
 
 
 def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:

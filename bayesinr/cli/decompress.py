@@ -1,23 +1,33 @@
 """`bayesinr decompress`."""
 
-import functools
+import os
 import re
-from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bayesinr.archive.finding import Search
-from bayesinr.archive.plan import STREAM, Naming, Task, plan_tasks
-from bayesinr.archive.results import Archive
-from bayesinr.bitstream import container
-from bayesinr.cli.common import CopyOthers, Force, Json, MaxPixels, Quiet, Recursive, References
-from bayesinr.cli.sources import read_compressed
-from bayesinr.errors import BayesinrError, ConfigError, OutputError
-from bayesinr.priors.store import is_travelling, read_prior
-from bayesinr.runtime.blobs import Blob
-from bayesinr.settings import MAX_PIXELS, Progress, Size, check_size, region_of
+from bayesinr.archive.destination import destination_of
+from bayesinr.archive.outcomes import failure
+from bayesinr.cli.common import (
+    CopyOthers,
+    Force,
+    Json,
+    MaxPixels,
+    Quiet,
+    Recursive,
+    References,
+    progress_bar,
+    warn,
+)
+from bayesinr.cli.report import Description, Report
+from bayesinr.errors import ConfigError, OutputError
+from bayesinr.priors.store import read_prior
+from bayesinr.settings import MAX_PIXELS, Size, check_size, region_of
+
+if TYPE_CHECKING:
+    from bayesinr.archive.restore import Decoded
 
 
 def decompress(
@@ -72,75 +82,86 @@ def decompress(
     A lossless or bounded file comes back in its source's format. A lossy one becomes a PNG, or a
     TIFF if it has bands, pages or calibration, and an array becomes a .npy.
     """
-    drawn, asked = _size(size, max_pixels), kind and f".{kind.lower().lstrip('.')}"
+    new_size = _size(size, max_pixels)
     try:
         rectangle = region_of(region)
     except ConfigError as error:
         raise typer.BadParameter(f"--{error}") from error
+    format_suffix = _format_suffix(kind)
+    destination = destination_of(files, output, force=force, copies_others=copy_others)
 
+    from bayesinr.archive.members import Contents
+    from bayesinr.archive.restore import Restore
+    from bayesinr.archive.restore_plan import plan_restore
+    from bayesinr.archive.unpack import Unpacker
     from bayesinr.image.reading import use_own_pixel_limit
-    from bayesinr.image.writing import format_for, format_of
+    from bayesinr.pipeline import references
+    from bayesinr.pipeline.opened import Drawing
 
+    use_own_pixel_limit(max_pixels)
+    how = Drawing(
+        size=new_size,
+        partial=partial,
+        texture=texture,
+        region=rectangle,
+        page=page,
+        max_pixels=max_pixels,
+        references=references.References(reference or ()),
+    )
+    contents = Contents(recursive, takes_others=copy_others)
+    if destination.folder:
+        contents.output_folder = os.path.realpath(destination.folder)
+    contents.add(files)
+    steps = plan_restore(contents.members, destination, how, format_suffix)
+    restore = Restore(
+        Unpacker(destination, steps),
+        how,
+        read_prior(prior) if prior else None,
+        is_batch=destination.is_batch,
+        tries_other_priors=destination.is_batch,
+        is_output_named=bool(destination.file),
+        spools_beside_output=True,
+    )
+    report = Report(
+        verb="decompress", describe=_describe, json=json, quiet=quiet, is_batch=destination.is_batch
+    )
+    for note in contents.notes:
+        warn(note)
+    report.tell_all(failure(path, path, error) for path, error in contents.faults)
+    with (
+        progress_bar("decompress", quiet) as progress,
+        closing(restore.run(steps, progress)) as outcomes,
+    ):
+        report.tell_all(outcomes)
+    report.end(contents.skipped)
+
+
+def _describe(decoded: "Decoded") -> Description:
+    """Return what is printed of a decoded file."""
+    height, width = decoded.restored.size
+    source = decoded.opened.container.source
+    summary = "the source file" if source and not source.is_drawable else f"{width}x{height}"
+    return Description(decoded.restored.data, summary, {"width": width, "height": height})
+
+
+def _format_suffix(name: str | None) -> str | None:
+    """Return the extension of the format that `--format` names, if it was given."""
+    from bayesinr.image.writing import format_for
+
+    if not name:
+        return None
+    suffix = f".{name.lower().lstrip('.')}"
     try:
-        format_for(Path(f"x{asked or '.png'}"))
+        format_for(Path(f"x{suffix}"))
     except (OutputError, ValueError) as error:
         raise typer.BadParameter(
-            f"--format must be png, tif, webp, jp2, ppm, pgm, bmp, jpg, avif or npy, not {kind!r}"
+            f"--format must be png, tif, webp, jp2, ppm, pgm, bmp, jpg, avif or npy, not {name!r}"
         ) from error
-
-    from bayesinr.cli.batch import Report, Result, run_plan
-    from bayesinr.pipeline import references
-    from bayesinr.pipeline.batch import Packed, decode_all
-    from bayesinr.pipeline.decode import restore, usual_suffix
-    from bayesinr.pipeline.opened import Drawing, open_file
-    from bayesinr.runtime.isolation import Runner
-
-    found = references.References(reference or ())
-    how = Drawing(drawn, partial, texture, rectangle, page, max_pixels, references=found)
-
-    def suffix_of(path: Path) -> str:
-        """A file that will not open gets its error when its turn comes."""
-        try:
-            is_known = asked or not path.is_file()
-            return (
-                asked or ".png"
-                if is_known
-                else usual_suffix(container.unpack(read_compressed(path), max_pixels), how)
-            )
-        except (BayesinrError, OSError):
-            return ".png"
-
-    search = Search(Archive().is_compressed, "compressed file", recursive, takes_others=copy_others)
-    plan = plan_tasks(files, output, search, Naming(suffix_of, ".decoded"), force=force)
-    plan.copies = [task for task in plan.copies if not is_travelling(task.source)]
-    named = None if prior is None else read_prior(prior)
-    use_own_pixel_limit(max_pixels)
-
-    def finish(task: Task, data: Blob, threads: int, run: Runner, progress: Progress) -> Result:
-        folder = None if task.output == STREAM else task.output.parent
-        own = how._replace(spool_folder=folder, progress=progress)
-        opened = open_file(data, named, task.source.parent, own)
-        source, suffix = opened.container.source, task.output.suffix
-        if asked and task.output != STREAM and format_of(suffix) != format_of(asked):
-            raise OutputError(f"{task.output} does not end as --format {kind} says; give only one")
-        is_free = task.output == STREAM or (source and not source.suffix and not format_of(suffix))
-        if not is_free and not (source and source.suffix.lower() == suffix.lower()):
-            format_for(task.output)  # For an error with its name.
-        restored = restore(opened, asked or None if is_free else suffix, threads, run)
-        height, width = restored.size
-        summary = f"{width}x{height}" if not source or source.is_drawable else "the source file"
-        return Result(restored.data, summary, {"width": width, "height": height}, restored.losses)
-
-    def start(tasks: list[Task], progress: Progress) -> Iterator[Any]:
-        bind = functools.partial
-        packed = (Packed(bind(read_compressed, x.source), bind(finish, x)) for x in tasks)
-        return decode_all(packed, drawn, progress, is_batch=plan.is_batch)
-
-    report = Report(verb="decompress", json=json, quiet=quiet, is_batch=plan.is_batch)
-    run_plan(plan, how.fingerprint(), start, lambda result: result, report)
+    return suffix
 
 
 def _size(text: str | None, max_pixels: int) -> Size | None:
+    """Return the width, or the width and the height, that `--size` gives."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"0*([1-9]\d{0,17})(?:[xX×]0*([1-9]\d{0,17}))?", text)):

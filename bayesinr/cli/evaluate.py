@@ -10,6 +10,7 @@ import typer
 
 from bayesinr.cli.common import DeviceOption, MaxPixels, Quiet, counted, progress_bar, say, warn
 from bayesinr.errors import BayesinrError, ImageError
+from bayesinr.runtime.attributes import read_attributes
 from bayesinr.runtime.files import write_atomically
 from bayesinr.settings import AUTO, DEFAULT_PRIOR, MAX_PIXELS, Effort, Tune
 
@@ -87,9 +88,8 @@ def evaluate(
     shown = [name for name in images if name in measured][:_CROPPED_IMAGES]
     for number, name in enumerate(shown, 1):
         crops = report.crops(name, colours_of(images[name], max_pixels)[0], compared, _CROP_QUALITY)
-        write_atomically(
-            output / report.CROPS.replace("*", str(number)), crops, like=images[name].stat()
-        )
+        like = read_attributes(images[name]).for_derived_file()
+        write_atomically(output / report.CROPS.replace("*", str(number)), crops, like=like)
     if not quiet:
         for line in [*lines, f"From {title}. The points, the plot and the crops are in {output}."]:
             say(line)

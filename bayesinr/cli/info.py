@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayesinr.archive.plan import STREAM
+from bayesinr.archive.destination import STREAM
 from bayesinr.bitstream import container
 from bayesinr.bitstream.form import dtype_of
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
@@ -15,6 +15,7 @@ from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs import CODECS, codec_of, kind_of
 from bayesinr.errors import ConfigError, naming
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
+from bayesinr.runtime.attributes import read_attributes
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.files import refuse_existing, write_atomically
 from bayesinr.settings import MAX_PIXELS
@@ -75,7 +76,7 @@ def info(
                 key, function = _MAPS[flag]
                 opened = _opened(data, found, file.parent, reference or [], max_pixels)
                 image, fields[key] = _draw(opened, path, function)
-                like = os.stat(file) if os.path.isfile(file) else None
+                like = read_attributes(file).for_derived_file() if os.path.isfile(file) else None
                 write_atomically(path, image, like=like, replace=force)
     fields = {"file": str(file)} | fields
     lines = [f"{key.replace('_', ' ')}: {value}" for key, value in fields.items()]

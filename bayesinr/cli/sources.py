@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from bayesinr.archive.plan import STREAM
+from bayesinr.archive.destination import STREAM
 from bayesinr.bitstream import container
 from bayesinr.runtime.blobs import Blob
 

@@ -1,15 +1,12 @@
 """`bayesinr verify`. It writes nothing."""
 
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayesinr.archive.finding import Search
-from bayesinr.archive.results import Archive, is_separate_copy
 from bayesinr.cli.common import (
     Json,
     MaxPixels,
@@ -24,7 +21,7 @@ from bayesinr.cli.common import (
 )
 from bayesinr.losses import LossKind
 from bayesinr.priors.store import read_prior
-from bayesinr.settings import MAX_PIXELS, within
+from bayesinr.settings import MAX_PIXELS
 
 if TYPE_CHECKING:
     from bayesinr.archive.verify import Verdict
@@ -54,111 +51,106 @@ def verify(
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Check that compressed files are intact, and that they hold all that their originals do."""
+    """Restore an archive without writing it, and compare it with its catalogue or originals."""
     kinds = {word.strip() for text in allow or () for word in text.split(",")}
     if wrong := kinds - {*LossKind}:
         raise typer.BadParameter(f"--allow takes {', '.join(LossKind)}, not {min(wrong)!r}")
     if kinds and against is None:
         raise typer.BadParameter("--allow needs --against")
 
-    from bayesinr.archive.verify import Originals, Verdict, Verifier
+    from bayesinr.archive.members import Contents
+    from bayesinr.archive.originals import Originals
+    from bayesinr.archive.verify import Verifier
     from bayesinr.image.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
-    archive, tops = Archive(), [path for path in files if os.path.isdir(path)]
-    # With originals, a folder of nothing but copies is an archive too.
-    search = Search(archive.is_compressed, "compressed file", recursive, takes_others=bool(against))
-    entries = search.files(files)
-    if against:  # Another program's file may be called .bin.
-        entries = [x for x in entries if not is_separate_copy(against / x.relative, x.path)]
-    originals = None if against is None else Originals(against, entries, tops)
-    verifier = Verifier(read_prior(prior) if prior else None, max_pixels, archive, reference or [])
-    report, matched = _Report({*map(LossKind, kinds)}, bool(against), json, quiet), set[Path]()
-    for note in search.notes:
+    originals = None if against is None else Originals(against)
+    contents = Contents(recursive, takes_others=True, takes_copies_alone=originals is not None)
+    contents.add(files)
+    verifier = Verifier(contents, originals, max_pixels)
+    named_prior = read_prior(prior) if prior else None
+    report = _Report(set(map(LossKind, kinds)), originals is not None, json, quiet)
+    for note in contents.notes:
         warn(note)
-    for entry in search.unreadable:
-        report.tell(Verdict(entry.path, entry.cause))
-    paired = [
-        (x.path, originals.candidates(x, x.path in files) if originals else []) for x in entries
-    ]
     with progress_bar("verify", quiet) as progress:
-        for verdict in verifier.verdicts(paired, within(progress, 0, 1 / max(len(entries), 1))):
-            if originals and originals.is_linked_into(verdict.path):
-                verdict = verdict._replace(
-                    error="it is a link into the originals, and would go with them"
-                )
-            if (
-                originals
-                and verdict.reference
-                and originals.would_take(verdict.reference, verdict.path)
-            ):
-                verdict = verdict._replace(
-                    error=f"its reference {verdict.reference} would go with the originals"
-                )
-            report.tell(verdict, is_file=True)
-            matched |= {verdict.original} if verdict.original else set()
-    for verdict in originals.left_over(matched, "; add -r" * (not recursive)) if originals else ():
-        report.tell(verdict)
-    if originals and any(originals.holds(entry.path) for entry in entries):
-        warn(f"warning: {against} holds compressed files too, so do not delete the whole folder")
+        for verdict in verifier.run(named_prior, reference or [], progress):
+            report.tell(verdict)
     if not quiet:
-        warn(f"{counted(len(entries), 'file')} checked, {counted(report.faults, 'fault')}")
+        checked = counted(verifier.files_checked, "file")
+        warn(f"{checked} checked, {counted(report.faults, 'fault')}")
     if report.faults:
         raise typer.Exit(1)
 
 
 @dataclass
 class _Report:
+    """Prints verdicts, and counts those that are faults."""
+
     allowed: set[LossKind]
     has_originals: bool
     json: bool
     quiet: bool
     faults: int = 0
 
-    def tell(self, verdict: "Verdict", *, is_file: bool = False) -> None:
-        """`is_file` says that it is about a compressed file, and not about an original."""
-        refused = [x for x in verdict.losses if not x.kind.is_within(self.allowed)]
-        error = verdict.error or "; ".join(f"{x.text} (--allow {x.kind})" for x in refused)
-        self.faults += bool(error)
+    def tell(self, verdict: "Verdict") -> None:
+        """Print a verdict. Only a compressed file gets a line when there is nothing against it."""
+        if not (verdict.is_compressed or verdict.error or verdict.losses):
+            return
+        refused = [loss for loss in verdict.losses if not loss.kind.is_within(self.allowed)]
+        error = verdict.error or "; ".join(f"{loss.text} (--allow {loss.kind})" for loss in refused)
         if error:
-            against = f"against {verdict.original}: " * bool(refused and verdict.original)
+            self.faults += 1
+            against = f"against {verdict.original}: " if refused and verdict.original else ""
             warn(f"error: {verdict.path}: {against}{error}")
-        for loss in (x for x in verdict.losses if x not in refused and not self.quiet):
-            warn(f"{verdict.original or verdict.path}: allowed: {loss.text}")
+        for loss in verdict.losses:
+            # The file's own line gives its PSNR or its largest error.
+            is_in_line = loss.kind in (LossKind.LOSSY, LossKind.BOUNDED)
+            if loss not in refused and not is_in_line and not self.quiet:
+                warn(f"{verdict.original or verdict.path}: allowed: {loss.text}")
         if self.json:
-            fields = {"input": str(verdict.path), "ok": not error} | self._fields(verdict, is_file)
-            say(as_json(fields | ({"error": error} if error else {})))
-        elif is_file and not error and not self.quiet:
-            prior = f"prior {verdict.prior}" if verdict.prior else "no prior of yours needed"
-            prior += f", reference {verdict.reference}" if verdict.reference else ""
-            say(f"{verdict.path}: ok, " + f"{_nearness(verdict)}, " * self.has_originals + prior)
+            say(as_json(self._fields(verdict, error)))
+        elif verdict.is_compressed and not error and not self.quiet:
+            say(f"{verdict.path}: {self._summary(verdict)}")
 
-    def _fields(self, verdict: "Verdict", is_file: bool) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
-        if is_file and not verdict.error:
-            fields |= {
-                "prior": verdict.prior,
-                "reference": verdict.reference and str(verdict.reference),
-            }
-        if self.has_originals and is_file:
-            fields["original"] = verdict.original and str(verdict.original)
-        if match := verdict.match:
-            fields |= {
-                "psnr": match.psnr,
-                "max_error": match.max_error,
-                "lossless": match.is_lossless,
-            }
+    def _summary(self, verdict: "Verdict") -> str:
+        """Return the line for a compressed file that has no fault."""
+        words = ["ok"]
+        if self.has_originals:
+            words.append(_nearness(verdict))
+        words.append(f"prior {verdict.prior}" if verdict.prior else "no prior of yours needed")
+        if verdict.reference:
+            words.append(f"reference {verdict.reference}")
+        return ", ".join(words)
+
+    def _fields(self, verdict: "Verdict", error: str) -> dict[str, Any]:
+        """Return the fields of a verdict's line of JSON."""
+        fields: dict[str, Any] = {"input": str(verdict.path), "ok": not error}
+        if verdict.is_compressed and not verdict.error:
+            fields["prior"] = verdict.prior
+            fields["reference"] = str(verdict.reference) if verdict.reference else None
+        if self.has_originals and verdict.is_compressed:
+            fields["original"] = str(verdict.original) if verdict.original else None
+        if verdict.match:
+            fields["psnr"] = verdict.match.psnr
+            fields["max_error"] = verdict.match.max_error
+            fields["lossless"] = verdict.match.is_lossless
         if self.has_originals:
             fields["losses"] = [loss.text for loss in verdict.losses]
             fields["loss_kinds"] = sorted({loss.kind for loss in verdict.losses})
+        if error:
+            fields["error"] = error
         return fields
 
 
 def _nearness(verdict: "Verdict") -> str:
-    if not (match := verdict.match):
+    """Return a few words on how near a compressed file is to its original."""
+    match = verdict.match
+    if match is None:
         return "no original"
     if match.is_lossless:
         return "exact"
     if math.isinf(match.psnr):
         return f"largest error {match.max_error}" if match.max_error else "same pixels"
+    if any(loss.kind == LossKind.BOUNDED for loss in match.losses):
+        return f"{match.psnr:.2f} dB, largest error {match.max_error:g}"
     return f"{match.psnr:.2f} dB"

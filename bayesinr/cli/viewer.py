@@ -1,6 +1,5 @@
 """`bayesinr viewer`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -9,6 +8,7 @@ import typer
 from bayesinr.cli.common import Force, References, counted, say, warn
 from bayesinr.errors import FormatError, LimitError, naming
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
+from bayesinr.runtime.attributes import Attributes, read_attributes
 from bayesinr.runtime.files import refuse_existing, write_atomically
 from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR
 
@@ -19,7 +19,7 @@ class _Contents(NamedTuple):
     priors: list[PriorFile]
     pictures: dict[str, bytes]  # By their names.
     references: list[bytes]  # Those that lie elsewhere.
-    like: os.stat_result | None  # Of the most private of them all.
+    like: Attributes | None  # Of the most private of them all.
 
 
 def viewer(
@@ -75,18 +75,19 @@ def viewer(
 
 
 def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Contents:
-    from bayesinr.archive.finding import Search
-    from bayesinr.archive.results import Archive
+    from bayesinr.archive.members import Contents
     from bayesinr.bitstream.container import read_path
     from bayesinr.pipeline.c_decoder import left_out
     from bayesinr.pipeline.opened import Drawing, open_with_any_prior
     from bayesinr.pipeline.references import References
 
-    search = Search(Archive().is_compressed, "compressed file", True)
-    entries, how = search.files([folder]), Drawing(references=References(places))
-    for entry in search.unreadable:
-        raise FormatError(f"{entry.path}: {entry.cause}")
-    notes = [*search.notes]
+    contents = Contents(recursive=True, takes_others=False)
+    contents.add([folder])
+    for path, fault in contents.faults:
+        raise FormatError(f"{path}: {fault}")
+    entries = [member for member in contents.members if member.is_compressed]
+    how = Drawing(references=References(places))
+    notes = [*contents.notes]
     priors, pictures = [read_prior(DEFAULT_PRIOR), read_prior(EXACT_PRIOR)], dict[str, bytes]()
     needed, held, size = dict[bytes, Path](), set[bytes](), 0
     for entry in entries:
@@ -98,13 +99,15 @@ def _embedded(folder: Path, named: PriorFile | None, places: list[Path]) -> _Con
             cause = left_out(chain[0])
         if cause:
             notes.append(f"{entry.path}: the page can hand out, but not draw, {cause}")
-        pictures[entry.relative.as_posix()] = bytes(data)
+        pictures[(entry.inside / entry.path.name).as_posix()] = bytes(data)
         priors += [x.prior_file for x in chain]
         needed |= {x.digest: x.path for x in chain if x.path}
         held.add(chain[0].digest)
     for note in notes:
         warn(note)
     others = [path for digest, path in needed.items() if digest not in held]
-    statuses = map(os.stat, (*(x.path for x in entries), *others))
-    like = min(statuses, key=lambda x: x.st_mode & 0o77, default=None)
+    like = None
+    for path in (*(entry.path for entry in entries), *others):
+        attributes = read_attributes(path).for_derived_file()
+        like = attributes if like is None else like.as_private_as(attributes)
     return _Contents(priors, pictures, [bytes(read_path(x)) for x in others], like)

@@ -20,7 +20,7 @@ from bayesinr.image.formats.found import Found, Limits, Undrawn, frames_lost, pi
 from bayesinr.image.picture import Picture
 from bayesinr.image.stacks import picture_of_volume
 from bayesinr.losses import trailing
-from bayesinr.runtime.blobs import HELD_BYTES, FileBytes
+from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 from bayesinr.runtime.memory import require_memory
 from bayesinr.settings import MAX_PIXELS, check_file_size, check_parts
 
@@ -55,6 +55,7 @@ class OtherKind(NamedTuple):
 
 
 _RAW = OtherKind(tiff_pages.RAW)
+DICOM_OR_FITS = OtherKind("DICOM and FITS are not read", True)
 _NO_HEIF = OtherKind("HEIC needs the heif extra: pip install '.[heif]' in the checkout")
 _OTHER_KINDS = {
     rb"FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|....ftypcrx |II.{4}HEAPCCDR": _RAW,
@@ -63,7 +64,7 @@ _OTHER_KINDS = {
     rb"8BPS": OtherKind("a PSD of this depth or mode is not read; export a TIFF"),
     rb"v/1\x01|#\?R(ADIANCE|GBE)|P[Ff]\s": OtherKind("its samples are floating point", True),
     rb"\xff\x0a|\0\0\0\x0cJXL ": OtherKind("JPEG XL is not read"),
-    rb".{128}DICM|SIMPLE  =": OtherKind("DICOM and FITS are not read", True),
+    rb".{128}DICM|SIMPLE  =": DICOM_OR_FITS,
 }
 _DOCUMENT = rb"%PDF|%!PS|.*<svg"
 
@@ -83,6 +84,11 @@ def formats() -> tuple[str, ...]:
 
 def is_raw(name: Path | str) -> bool:
     return Path(name).suffix.lower() in _RAW_SUFFIXES.split()
+
+
+def is_dicom(data: Blob) -> bool:
+    """Return whether a file is a DICOM. Its first 128 bytes are free, and may be a TIFF's start."""
+    return data[128:134] == b"DICM\x02\x00"  # The mark, and the group of its first element.
 
 
 def _kind_by_start(start: bytes) -> OtherKind | None:

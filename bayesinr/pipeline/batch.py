@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -156,7 +156,7 @@ def decode_all(
     progress: Progress,
     *,
     is_batch: bool = True,
-) -> Iterator[Timed[R] | BayesinrError]:
+) -> Generator[Timed[R] | BayesinrError, None, None]:
     drawn = math.prod(size) if isinstance(size, tuple | list) else int(size or 0) ** 2
 
     def work_for(file: Packed[R], apart: Runner) -> Work[Timed[R]]:

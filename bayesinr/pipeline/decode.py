@@ -50,6 +50,7 @@ class Restored(NamedTuple):
     data: Blob
     size: tuple[int, int]  # Height and width.
     losses: tuple[Loss, ...]
+    picture: Picture | None = None  # What `data` was written from, unless it is the source file.
 
 
 def decode(
@@ -241,9 +242,8 @@ def restore(
     name = format_for(Path(f"x{suffix}"))  # An unknown extension is found out before the work.
     picture = draw(opened, threads, run, how._replace(as_stored=name == "TIFF"))
     data, losses = image_file(picture, name)
-    return Restored(
-        data, (len(picture.pixels), picture.pixels.shape[1]), (*picture.losses, *losses)
-    )
+    size = (len(picture.pixels), picture.pixels.shape[1])
+    return Restored(data, size, (*picture.losses, *losses), picture)
 
 
 def _is_same_format(a: str, b: str) -> bool:

@@ -56,9 +56,6 @@ class Drawing(NamedTuple):
         """Whether a region, a page or a size was asked for."""
         return not self.is_all or self.size is not None
 
-    def fingerprint(self) -> bytes:
-        return repr(self[: self._fields.index("max_pixels")]).encode()
-
 
 @dataclass(frozen=True, eq=False)
 class Opened:
@@ -160,7 +157,8 @@ def open_file(
         if not (whole := made_whole(head, [x.hash for x in suspects])):
             return _open_start(head.rstrip(b"\0"), as_prior(suspects[0]), beside, how)
         data, head = whole if len(head) == len(data) else data, whole
-    prior = find_prior(head, beside, named)
+    scope = how.references.scope if how.references else None
+    prior = find_prior(head, beside, named, scope)
     container = unpack(data, how.max_pixels)
     for tiles in filter(None, (part.lossy_tiles for part in container.parts())):
         if not CODECS[kind_of(prior.file if isinstance(prior, Prior) else prior)].links:

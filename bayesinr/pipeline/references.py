@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesinr.bitstream.container import CHECKSUM_BYTES, MAGIC, checksum_of, file_id, read_path
 from bayesinr.errors import BayesinrError, ConfigError, FormatError, naming
-from bayesinr.priors.store import data_folder
+from bayesinr.priors.store import Scope, data_folder, out_of_scope
 from bayesinr.runtime.blobs import Blob, FileBytes
 from bayesinr.settings import KEY_INTERVAL, MAX_KEY_INTERVAL
 
@@ -50,8 +50,9 @@ class _Folder:
 class References:
     """For one run. It also holds what was last decoded, which the next picture most often needs."""
 
-    def __init__(self, named: Iterable[bytes | Path] = ()) -> None:
-        """A path is a file's, or that of a folder to look in."""
+    def __init__(self, named: Iterable[bytes | Path] = (), scope: Scope | None = None) -> None:
+        """A path is a file's, or that of a folder to look in. `scope` limits what may be used."""
+        self.scope = scope
         self._given, self._lock = [*named], threading.RLock()
         self._folders, self._files = dict[Path, _Folder](), OrderedDict[bytes, Found]()
         self._held, self._held_bytes, self._room = OrderedDict[Hashable, np.ndarray](), 0, 0
@@ -93,17 +94,30 @@ class References:
         for path, pattern in (*near, *((x, "*.bin") for x in (data_folder(), *above))):
             yield self._folders.setdefault(path, _Folder(path, pattern))
 
+    def _with_id(self, wanted: bytes, beside: Path | None) -> Iterator[Found]:
+        """Yield the files that have this id: those named, those in memory, then those on disk."""
+        if wanted in self._named:
+            yield self._named[wanted]
+        if wanted in self._files:
+            self._files.move_to_end(wanted)
+            yield self._files[wanted]
+        for folder in self._places(beside):
+            for path in folder.paths(wanted[:CHECKSUM_BYTES]):
+                with suppress(BayesinrError):
+                    data = read_path(path)
+                    if file_id(data) == wanted:
+                        yield Found(data, path)
+
     def find(self, wanted: bytes, beside: Path | None) -> Found:
+        """Return the file with this id, for one in the folder `beside`, or raise an error."""
+        outside = None
         with self._lock:
-            if found := self._named.get(wanted) or self._files.get(wanted):
-                if wanted in self._files:
-                    self._files.move_to_end(wanted)
-                return found
-            for folder in self._places(beside):
-                for path in folder.paths(wanted[:CHECKSUM_BYTES]):
-                    with suppress(BayesinrError):
-                        if file_id(data := read_path(path)) == wanted:
-                            return Found(data, path)
+            for found in self._with_id(wanted, beside):
+                if not (self.scope and found.path) or self.scope(found.path):
+                    return found
+                outside = found.path
+        if outside:
+            raise FormatError(out_of_scope(outside))
         others = [
             f"; {x.path or 'the one given'} has id {file_id(x.data).hex()}" for x in self.named
         ]

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -32,6 +32,7 @@ class Hashed(Protocol):
 
 
 H = TypeVar("H", bound=Hashed)
+Scope = Callable[[Path], bool]  # Says whether a file may serve as a prior or as a reference.
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,19 @@ def shipped_priors() -> Iterator[PriorFile]:
     return (_shipped(family_of(path.stem), path.stem) for path in SHIPPED.glob(f"*{SUFFIX}"))
 
 
+def is_shipped(prior: Hashed) -> bool:
+    """Return whether a prior is one of those that ship with the package, wherever it was read."""
+    return any(shipped.hash == prior.hash for shipped in shipped_priors())
+
+
+def out_of_scope(path: Path | str) -> str:
+    """Return the message for a prior or a reference that was found, but that may not be used."""
+    return (
+        f"it needs {path}, which is outside the archive or would go with the originals; "
+        "put a copy in the archive"
+    )
+
+
 def read_prior(name: str | Path) -> PriorFile:
     """A shipped prior by its name, a file, or one in the user's data folder by its name."""
     if stem := shipped_names().get(str(name)):
@@ -143,7 +157,9 @@ def is_travelling(path: Path) -> bool:
     return bool(re.fullmatch(rf"prior-[0-9a-f]{{16}}\{SUFFIX}", path.name))
 
 
-def _suspects(data: bytes, beside: Path | None, named: H | None) -> Iterator[H | PriorFile]:
+def _suspects(
+    data: bytes, beside: Path | None, named: H | None, scope: Scope | None = None
+) -> Iterator[H | PriorFile]:
     """Those with the file's id. With one `named`, only the shipped ones and its own earlier
     versions are tried besides."""
     wanted, is_found = container.prior_id(data), False
@@ -152,10 +168,17 @@ def _suspects(data: bytes, beside: Path | None, named: H | None) -> Iterator[H |
         candidates = itertools.chain(
             [named], shipped_priors(), _readable(_earlier(_path_of(named.name)))
         )
+    outside = None
     for prior in candidates:
-        if prior.hash.startswith(wanted):
-            is_found = True
-            yield prior
+        if not prior.hash.startswith(wanted):
+            continue
+        if scope and not is_shipped(prior) and not scope(Path(prior.name)):
+            outside = prior
+            continue
+        is_found = True
+        yield prior
+    if outside and not is_found:
+        raise PriorError(out_of_scope(outside.name))
     if named and not is_found:
         raise PriorError(
             f"it needs the prior with id {wanted.hex()}, but {named.name} has id "
@@ -173,9 +196,11 @@ def priors_named_by(data: bytes, beside: Path | None, named: H | None) -> list[H
     return list(_suspects(data, beside, named))
 
 
-def find_prior(data: bytes, beside: Path | None, named: H | None = None) -> H | PriorFile:
+def find_prior(
+    data: bytes, beside: Path | None, named: H | None = None, scope: Scope | None = None
+) -> H | PriorFile:
     """The prior that a compressed file was made with. This also proves the file intact."""
-    for prior in _suspects(data, beside, named):
+    for prior in _suspects(data, beside, named, scope):
         if container.is_intact(data, prior.hash):
             return prior
     raise FormatError(

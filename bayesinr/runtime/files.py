@@ -1,117 +1,131 @@
 """Writing a file whole or not at all, and no more readable than its source."""
 
 import hashlib
-import itertools
 import os
 import secrets
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace as with_fields
 from pathlib import Path
 from typing import BinaryIO
 
 from bayesinr.errors import OutputError
+from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
 
-OWN_PREFIX = ".bayesinr-"  # Of the hidden files that this program leaves in a folder.
-_PARTIAL = ".partial"
+OWN_PREFIX = ".bayesinr-"  # The hidden files that this program leaves in a folder start so.
+_PARTIAL_SUFFIX = ".partial"
+
+Content = bytes | Callable[[BinaryIO], object]  # A file's bytes, or a function that writes them.
 
 
-def _exists(path: Path) -> OutputError:
+def _exists_error(path: Path) -> OutputError:
+    """Return the error for an output whose name is taken."""
     return OutputError(f"{path} exists; add --force to overwrite it")
 
 
 def refuse_existing(path: Path, force: bool) -> None:
-    if os.path.isdir(path):  # Path's own test raises on a name that is too long.
+    """Raise `OutputError` if `path` is a folder, or if it exists and may not be replaced."""
+    # Path's own tests raise on a name that is too long.
+    if os.path.isdir(path) and not os.path.islink(path):
         raise OutputError(f"{path} is a folder; name a file")
     if os.path.lexists(path) and not force:
-        raise _exists(path)
+        raise _exists_error(path)
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn the system's errors into an `OutputError` that names `path`."""
     try:
         yield
     except OSError as error:
         raise OutputError(f"cannot write {path}: {error.strerror}") from error
 
 
-def _partial_stem(path: Path) -> str:
-    return f"{OWN_PREFIX}{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}"
-
-
-def carry_access(path: Path, like: os.stat_result, mode: int) -> None:
-    """Give `path` the owner and group of `like` where that is allowed, and this mode."""
-    for owner in (like.st_uid, -1):
-        with suppress(OSError, AttributeError):  # Only some users and systems can.
-            os.chown(path, owner, like.st_gid)
-            break
-    with suppress(OSError):  # A FAT disk has no modes.
-        if path.stat().st_gid != like.st_gid:  # Another group gets only what everybody has.
-            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-        path.chmod(mode)
-
-
-def make_folder(path: Path, like: os.stat_result) -> None:
-    """With the permissions of `like`, if it is new. Its owner can always write in it."""
-    with writing(path), suppress(FileExistsError):
-        path.mkdir(stat.S_IRWXU, parents=True)
-        carry_access(path, like, stat.S_IMODE(like.st_mode) | stat.S_IRWXU)
+def make_folder(path: Path, like: Attributes) -> None:
+    """Make a folder with the permissions of `like`, unless it exists. Its owner can write in it."""
+    with writing(path):
+        if os.path.isdir(path):
+            return
+        path.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
+        mode = like.mode | stat.S_IRWXU
+        apply_attributes(path, with_fields(like, mode=mode, modified_ns=None, extended=like.acls))
 
 
 def write_atomically(
     path: Path,
-    content: bytes | Callable[[BinaryIO], object],
+    content: Content,
     *,
-    like: os.stat_result | None = None,
+    like: Attributes | None = None,
     replace: bool = True,
-) -> None:
-    """The file gets the permissions and times of `like`, and none that a replaced one lacked.
+    may_stream: bool = True,
+) -> list[str]:
+    """Write a file whole or not at all, and return the names of attributes that were refused.
 
-    `content` is its bytes, or writes them. Without `replace`, of two writers only one succeeds.
+    The file gets the attributes `like`, but stays as private as any file that it replaces. A link
+    at `path` is replaced, and never written through. With `may_stream`, a pipe or a device at
+    `path` is written to instead. Without `replace`, only one of two writers succeeds.
     """
     fill = content if callable(content) else lambda file: file.write(content)
     with writing(path):
-        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-            with path.open("wb") as file:
-                fill(file)
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f"{_partial_stem(target)}.{secrets.token_hex(6)}{_PARTIAL}")
-        old = target.stat() if target.exists() else None
-        model = old or like
-        mode = 0o600 if model else 0o666
-        try:
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        if may_stream and path.exists() and not path.is_file() and not path.is_dir():
+            with path.open("wb") as stream:
+                fill(stream)
+            return []
+        attributes = _attributes_for(path, like)
+        first_mode = 0o600 if attributes else 0o666
+        with putting_in_place(path, replace=replace) as partial:
+            with open(
+                partial, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)
+            ) as file:
                 fill(file)
                 file.flush()
                 os.fsync(file.fileno())
-            with suppress(OSError):  # Some mounts set no times.
-                if like:
-                    os.utime(partial, ns=(like.st_atime_ns, like.st_mtime_ns))
-            if model:
-                carry_access(
-                    partial, like or model, model.st_mode & (like or model).st_mode & 0o777
-                )
-            if replace:
-                partial.replace(target)
-            elif not _moved_unless_taken(partial, target):
-                raise _exists(path)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+            return apply_attributes(partial, attributes) if attributes else []
 
 
-def _moved_unless_taken(partial: Path, target: Path) -> bool:
+def _attributes_for(path: Path, like: Attributes | None) -> Attributes | None:
+    """Return the attributes for a new file at `path`, given any file that it will replace."""
+    if path.is_symlink() or not path.is_file():
+        return like
+    replaced = read_attributes(path).for_derived_file()
+    if like is None:
+        return with_fields(replaced, modified_ns=None)
+    return like.as_private_as(replaced)
+
+
+@contextmanager
+def putting_in_place(path: Path, *, replace: bool) -> Iterator[Path]:
+    """Yield a hidden name beside `path`, and then rename to `path` what was made under it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{partial_stem(path)}.{secrets.token_hex(6)}{_PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        if replace:
+            partial.replace(path)
+        elif not _move_unless_taken(partial, path):
+            raise _exists_error(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def partial_stem(path: Path) -> str:
+    """Return how the names of the unfinished versions of `path` start."""
+    return OWN_PREFIX + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]
+
+
+def _move_unless_taken(partial: Path, target: Path) -> bool:
+    """Give `partial` the name `target`, and return false if another file has that name."""
     try:
         if os.name == "nt":  # There, renaming never replaces.
             partial.rename(target)
             return True
         try:
-            os.link(partial, target)
-        except (
-            OSError
-        ):  # It is taken, or the disk has no hard links. Claiming the name tells which.
+            os.link(partial, target, follow_symlinks=False)
+        except OSError:
+            # The name is taken, or the disk has no hard links. Claiming the name tells which.
             target.touch(0o600, exist_ok=False)
             partial.replace(target)
     except FileExistsError:
@@ -120,10 +134,12 @@ def _moved_unless_taken(partial: Path, target: Path) -> bool:
 
 
 def remove_leftovers(paths: Iterable[Path]) -> None:
-    """What a process that was killed had begun to write of these."""
-    for folder, own in itertools.groupby(paths, lambda path: path.parent):
-        stems = {*map(_partial_stem, own)}
+    """Delete what a process that was killed had begun to write of these files."""
+    stems_by_folder = defaultdict[Path, set[str]](set)
+    for path in paths:
+        stems_by_folder[path.parent].add(partial_stem(path))
+    for folder, stems in stems_by_folder.items():
         with suppress(OSError):
-            for found in folder.glob(f".*{_PARTIAL}"):
-                if found.name.rsplit(".", 2)[0] in stems:
-                    found.unlink()
+            for leftover in folder.glob(f"{OWN_PREFIX}*{_PARTIAL_SUFFIX}"):
+                if leftover.name.rsplit(".", 2)[0] in stems:
+                    leftover.unlink()

@@ -20,8 +20,10 @@ from bayesinr.image.inputs import Array
 from bayesinr.image.metadata import has_position
 from bayesinr.image.picture import Picture
 from bayesinr.image.reading import (
+    DICOM_OR_FITS,
     explained,
     file_bytes,
+    is_dicom,
     is_image,
     is_raw,
     other_kind,
@@ -90,6 +92,8 @@ class SourceFile(NamedTuple):
 
 def split_of(data: Blob, max_pixels: int) -> Split:
     """Whatever goes wrong in taking it apart, the file can still be kept whole."""
+    if is_dicom(data):
+        return Split(Whole.of(bytes(data), max_pixels), [])
     start = data[:8]
     splitter: Callable[[], Split | None]
     if start.startswith(tiff_pages.MAGICS):
@@ -201,10 +205,13 @@ def open_source(
     suffix = suffix if SUFFIX.fullmatch(suffix) else ""
     if not name:  # It came through a pipe.
         suffix = next((x for x, magic in _MAGICS.items() if lazy[:8].startswith(magic)), "")
-    if not is_raw(name) and (streamed := _streamed(lazy, suffix, keeping, limits.max_pixels)):
+    may_be_drawn = not is_raw(name) and not is_dicom(lazy)
+    if may_be_drawn and (streamed := _streamed(lazy, suffix, keeping, limits.max_pixels)):
         return streamed
     data = lazy if isinstance(lazy, bytes) else file_bytes(source, limits)
     try:
+        if is_dicom(data):
+            raise DICOM_OR_FITS.error()
         picture = picture_in(data, limits, name)
     except Undrawn as error:
         if not keeping.takes(is_measurement := error.is_measurement):
