@@ -12,7 +12,7 @@ import numpy as np
 import typer
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.bitstream.container import unpack
 from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload

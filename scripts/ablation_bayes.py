@@ -15,7 +15,7 @@ import numpy as np
 import typer
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.bitstream.container import unpack
 from bayesinr.codecs.bayes import messages
 from bayesinr.codecs.bayes.payload import describe

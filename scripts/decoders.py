@@ -13,7 +13,7 @@ import typer
 from playwright.sync_api import Browser, sync_playwright
 from speed import FAST, PROGRAM, QUALITY, Bench, run
 
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 
 DECODER = Path(__file__).parent.parent / "decoder"
 # A child's peak memory starts from its parent's, so a small process starts it.

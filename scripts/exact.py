@@ -19,7 +19,7 @@ import typer
 from PIL import Image
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 
 
 def timed(work: Callable[[], list[bytes]]) -> tuple[list[bytes], float]:

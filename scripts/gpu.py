@@ -17,7 +17,7 @@ import typer
 from PIL import Image
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.errors import or_raise

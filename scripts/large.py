@@ -17,7 +17,7 @@ from PIL import Image
 from speed import run
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.pipeline import tiling
 
 PROGRAM = sys.executable, "-m", "bayesinr"

@@ -15,7 +15,7 @@ import typer
 from PIL import Image
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.evaluation.metrics import EYE_SPAN, Curve, bd_rate, ssimulacra2_of
 from bayesinr.evaluation.others import EYE_ANCHOR, Codec, others
 from bayesinr.evaluation.ours import ours

@@ -19,7 +19,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 
 PROGRAM = (sys.executable, "-m", "bayesinr")
 # These run in processes of their own, since a child's peak memory starts from its parent's.

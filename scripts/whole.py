@@ -13,7 +13,7 @@ from pathlib import Path
 import typer
 
 import bayesinr
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.image.reading import is_raw
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

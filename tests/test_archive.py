@@ -17,7 +17,7 @@ from PIL import Image, ImageCms
 
 import bayesinr
 from bayesinr.archive.catalogue import CATALOGUE
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.cli import app
 from bayesinr.codecs.photo import context_model
 from bayesinr.pipeline import batch

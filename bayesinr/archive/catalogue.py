@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from bayesinr.archive.finding import Kind
 from bayesinr.archive.records import Record, checked_line, fields_in, line_of, record_in
+from bayesinr.archive.scan import Kind
 from bayesinr.errors import FormatError, OutputError
 from bayesinr.losses import listing
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes

@@ -2,9 +2,9 @@
 
 import os
 
-from bayesinr.archive.finding import Entry, Kind
 from bayesinr.archive.fingerprints import sha256_of_names
 from bayesinr.archive.restore import Entity
+from bayesinr.archive.scan import Entry, Kind
 from bayesinr.errors import ImageError
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.runtime.attributes import Attributes, read_attributes

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from bayesinr.archive.finding import Kind
 from bayesinr.archive.members import Contents
+from bayesinr.archive.scan import Kind
 from bayesinr.errors import FormatError
 
 

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.archive.catalogue import CATALOGUE, Catalogue, Catalogues
-from bayesinr.archive.finding import Entry, Kind, list_folder, nothing_found, subfolders_warning
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.manifest import Manifest
 from bayesinr.archive.names import COMPRESSED_SUFFIX
 from bayesinr.archive.records import FOLDER_ITSELF, Record
+from bayesinr.archive.scan import Entry, Kind, list_folder, nothing_found, subfolders_warning
 from bayesinr.bitstream.container import MAGIC
 from bayesinr.errors import BayesinrError, FormatError
 from bayesinr.priors.store import is_travelling

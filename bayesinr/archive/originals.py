@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from bayesinr.archive.finding import Entry, Kind, walk
 from bayesinr.archive.fingerprints import Stamp, stamp_of
+from bayesinr.archive.scan import Entry, Kind, walk
 from bayesinr.errors import ImageError
 
 

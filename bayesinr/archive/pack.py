@@ -15,12 +15,12 @@ from typing import BinaryIO
 
 from bayesinr.archive.catalogue import CATALOGUE, Catalogue
 from bayesinr.archive.destination import STREAM, refuse_links_below
-from bayesinr.archive.finding import Kind
 from bayesinr.archive.fingerprints import Stamp, sha256_of, sha256_of_names, stamp_of
 from bayesinr.archive.manifest import DIGITS
 from bayesinr.archive.outcomes import Outcome, Status, failure
 from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.records import FOLDER_ITSELF, Record, Storage, StoredFile
+from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.container import read_path, unpack
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
 from bayesinr.image.reading import area_of, other_kind

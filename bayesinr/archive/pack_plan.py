@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from bayesinr.archive.catalogue import Catalogues, FolderRecords
 from bayesinr.archive.destination import STREAM, Destination, refuse_overwriting_inputs
-from bayesinr.archive.finding import Entry, Kind, Scan
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.manifest import Manifest
 from bayesinr.archive.names import COMPRESSED_SUFFIX, Places, candidate_names, stem_of
+from bayesinr.archive.scan import Entry, Kind, Scan
 from bayesinr.bitstream.container import read_path, unpack
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.runtime.files import OWN_PREFIX, refuse_existing

@@ -13,7 +13,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bayesinr.archive.finding import Kind
+from bayesinr.archive.scan import Kind
 from bayesinr.runtime.attributes import Attributes
 
 T = TypeVar("T")

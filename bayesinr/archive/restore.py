@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from bayesinr.archive.destination import STREAM
-from bayesinr.archive.finding import Kind
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.members import Member
 from bayesinr.archive.outcomes import Outcome, Status, failure
 from bayesinr.archive.records import Record, Storage
 from bayesinr.archive.restore_plan import Step
+from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.container import read_file, read_path
 from bayesinr.errors import BayesinrError, FormatError, OutputError, attempt
 from bayesinr.image.writing import format_for, format_of

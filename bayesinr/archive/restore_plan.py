@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.archive.destination import Destination, refuse_overwriting_inputs
-from bayesinr.archive.finding import Kind
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.members import Member
 from bayesinr.archive.names import COMPRESSED_SUFFIX, Places, candidate_names, stem_of
 from bayesinr.archive.records import Storage
+from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.container import read_path, unpack
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.pipeline.decode import usual_suffix

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bayesinr.archive.destination import STREAM, Destination, refuse_links_below
-from bayesinr.archive.finding import Kind, entry_at
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.outcomes import Outcome, Status
 from bayesinr.archive.restore import Decoded, Entity
 from bayesinr.archive.restore_plan import Step
+from bayesinr.archive.scan import Kind, entry_at
 from bayesinr.errors import FormatError, OutputError
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.runtime.attributes import apply_attributes, read_attributes

@@ -16,13 +16,13 @@ from typing import NamedTuple
 from bayesinr.archive.compare import Match, match_decoded
 from bayesinr.archive.destination import Destination
 from bayesinr.archive.differences import attribute_losses
-from bayesinr.archive.finding import Entry, Kind
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.members import Contents, Member
 from bayesinr.archive.originals import Originals
 from bayesinr.archive.outcomes import Outcome, Status
 from bayesinr.archive.restore import Decoded, Entity, Restore
 from bayesinr.archive.restore_plan import Step, plan_restore
+from bayesinr.archive.scan import Entry, Kind
 from bayesinr.errors import ImageError, attempt, naming
 from bayesinr.image.reading import is_image, other_kind
 from bayesinr.losses import Loss, LossKind

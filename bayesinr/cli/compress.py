@@ -165,10 +165,10 @@ def compress(
 
     destination = destination_of(images, output, force=force, copies_others=copy_others)
 
-    from bayesinr.archive.finding import Scan
     from bayesinr.archive.pack import Packer, PackOptions
     from bayesinr.archive.pack_plan import Task, plan_pack
     from bayesinr.archive.replaced import keeping_references
+    from bayesinr.archive.scan import Scan
     from bayesinr.archive.sequence import Sequence, named_reference
     from bayesinr.codecs.loading import as_prior
     from bayesinr.pipeline.batch import Timed, encode_all

@@ -55,7 +55,7 @@ def evaluate(
 
     need_torch()
 
-    from bayesinr.archive.finding import find_images
+    from bayesinr.archive.scan import find_images
     from bayesinr.codecs.loading import as_prior
     from bayesinr.evaluation import report
     from bayesinr.evaluation.others import others

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesinr.archive.finding import find_images
+from bayesinr.archive.scan import find_images
 from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior, is_usable, load_config
 from bayesinr.curves import Point
