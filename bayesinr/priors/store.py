@@ -73,7 +73,7 @@ def data_folder() -> Path:
 
 def shipped_names() -> dict[str, str]:
     """Each name's file. A family's name, such as `photo`, stands for its newest: `photo3`."""
-    stems = sorted((path.stem for path in SHIPPED.glob(f"*{SUFFIX}")), key=lambda x: (len(x), x))
+    stems = _shipped_stems()
     return {family_of(stem): stem for stem in stems} | {x: x for x in stems if x != family_of(x)}
 
 
@@ -100,8 +100,16 @@ def _shipped(name: str, stem: str) -> PriorFile:
     return replace(_read(name, SHIPPED / f"{stem}{SUFFIX}"), shipped_as=stem)
 
 
+@cache
+def _shipped_stems() -> list[str]:
+    """Return the names of the shipped priors' files, each family's newest last."""
+    stems = (path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
+    return sorted(stems, key=lambda stem: (len(stem), stem))
+
+
 def shipped_priors() -> Iterator[PriorFile]:
-    return (_shipped(family_of(path.stem), path.stem) for path in SHIPPED.glob(f"*{SUFFIX}"))
+    """Yield the shipped priors, the newest first. Each file is read only when it is reached."""
+    return (_shipped(family_of(stem), stem) for stem in reversed(_shipped_stems()))
 
 
 def is_shipped(prior: Hashed) -> bool:
