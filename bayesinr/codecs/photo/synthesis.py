@@ -17,7 +17,7 @@ result. Nothing here steers the range coder, so it need not be the same to the b
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -38,7 +38,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.image.planes import paint
 from bayesinr.inr.drawing import Siren
 from bayesinr.kernels.compiling import vector_kernel
-from bayesinr.kernels.lanes import FLOAT, LANES, Array, Int, Lanes, aligned_zeros, padded, steps
+from bayesinr.kernels.lanes import FLOAT, LANES, Array, Int, aligned_zeros, padded, steps
 from bayesinr.runtime.threads import Threads
 
 TILE_POSITIONS = 128  # The most along a tile's side. It bounds the memory that a thread takes.
@@ -66,6 +66,16 @@ class Strip(NamedTuple):
     def reconstruct(self, siren: Siren) -> np.ndarray:
         """Return the finished pixels, as (3, rows, columns) in steps."""
         return self.base + self.ratios * siren(self.features).reshape(self.base.shape)
+
+
+class _StripInputs(NamedTuple):
+    """What a tile's strips are made from. The kernel sees arrays as `Array`, floats as `Lanes`."""
+
+    planes: Any  # (5, rows, columns) with a border: three colours, the ratios and their inverses.
+    neighbours: Any  # A row of (colour, down, right) for each difference that is a feature.
+    head_outputs: Any  # (rows, columns, outputs), at the tile's positions.
+    head_scale: Any  # An output times this is a real number.
+    colour_scale: Any  # A pixel's colour, in steps, times this is a feature.
 
 
 class Tile:
@@ -168,8 +178,13 @@ class Tile:
         ratios, inverse_ratios = planar[_RATIO:, BORDER:-BORDER, BORDER:]
         ratios[:, : columns - 2 * BORDER] = self.ratios[..., 0]
         np.reciprocal(ratios, out=inverse_ratios)
-        head_scale = 1 / self.level.networks.synthesis_unit
-        colour_scale = self.level.canvas.step / COLOUR_UNIT
+        inputs = _StripInputs(
+            planes=planar,
+            neighbours=_NEIGHBOURS,
+            head_outputs=self.head_outputs,
+            head_scale=1 / self.level.networks.synthesis_unit,
+            colour_scale=self.level.canvas.step / COLOUR_UNIT,
+        )
 
         padded_width = padded(width)
         strip_height = (
@@ -179,16 +194,7 @@ class Tile:
             top = self.top + start
             row_count = min(strip_height, height - start)
             out = np.empty((3 + FEATURES, row_count, padded_width), np.float32)
-            _fill_strip(
-                planar,
-                _NEIGHBOURS,
-                self.head_outputs,
-                head_scale,
-                top,
-                self.left,
-                colour_scale,
-                out,
-            )
+            _fill_strip(inputs, top, self.left, out)
             yield Strip(
                 rows=slice(start, start + strip_height),
                 base=out[:3],
@@ -253,23 +259,12 @@ def reconstruct_planes(level: Level, siren: Siren, threads: Threads) -> np.ndarr
 
 
 @vector_kernel
-def _fill_strip(
-    planes: Array,
-    neighbours: Array,
-    head_outputs: Array,
-    head_scale: Lanes,
-    top: Int,
-    left: Int,
-    colour_scale: Lanes,
-    out: Array,
-) -> None:
+def _fill_strip(inputs: _StripInputs, top: Int, left: Int, out: Array) -> None:
     """Fill `out`, (3 + FEATURES, rows, columns), with a strip's base and then its features.
 
-    `planes` is (5, rows, columns) with a border: the three colours, the ratios and their inverses.
-    `neighbours` has a row of (colour, down, right) for each difference that is a feature. The strip
-    starts `top` and `left` pixels into the region that `head_outputs` covers. The two scales turn
-    those outputs, and a pixel's own colour, into features.
+    The strip starts `top` and `left` pixels into the region that the head's outputs cover.
     """
+    planes, neighbours, head_outputs, head_scale, colour_scale = inputs
     _, rows, columns = out.shape
     for row in steps(rows):
         # The head's outputs are spread from positions to pixels.
