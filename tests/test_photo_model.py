@@ -1,12 +1,19 @@
-"""The kernels against the model in torch, and their gradients against autograd."""
+"""The photo codec's kernels against its model in torch, and their gradients against autograd.
+
+The two engines would quantise a picture a little differently, and then drift apart. So the kernels
+code it first, and the model is made to take the same quantised values.
+"""
 
 import gc
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import CPU, PINNED, photo
+from torch.overrides import TorchFunctionMode
 
 import bayesinr
 from bayesinr.codecs.loading import load_config
@@ -19,7 +26,7 @@ from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.learning.growth import grown
 from bayesinr.codecs.photo.learning.lookahead import Samples, add_samples, fitted_lookahead
 from bayesinr.codecs.photo.learning.weights import search_of, weight_gradients
-from bayesinr.codecs.photo.model import context, cost, synthesis
+from bayesinr.codecs.photo.model import context, cost
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.cost import Learning, Quantiser, Refining, error_nats, forward
 from bayesinr.codecs.photo.model.lookahead import shifts_of
@@ -46,241 +53,306 @@ from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
 
 
-class Noted(TrellisSearch):
-    """Keeps the kernels' means and choices, band by band."""
+class Case(NamedTuple):
+    """A prior's networks, and a picture to code with them."""
 
-    def __init__(self, planes, canvas):
-        super().__init__(analyse(planes), canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
-        self.notes = [[np.zeros((4, *x.shape), "f4") for x in bands] for bands in self.pyramid]
+    networks: Networks
+    planes: np.ndarray
+    canvas: Canvas
 
-    def code(self, slot, coded):
-        super().code(slot, coded)
-        notes = self.notes[slot.level][slot.band].reshape(4, -1, 3)
-        notes[:, slot.band_indices, slot.colours] = (
-            coded.mean,
-            coded.offsets,
-            coded.quantisers,
-            coded.targets,
-        )
+    def weights(self):
+        """Return a copy of the prior's tensors, for the model in torch."""
+        return {name: torch.tensor(tensor) for name, tensor in self.networks.tensors.items()}
 
 
-def as_if(x, value):
-    """With the gradient of `x`."""
-    return x + (value - x).detach()
-
-
-def replaying(kind, noted):
-    """A quantiser of the model's that takes the kernels' choices in place of its own search."""
-
-    class Replayed(kind):
-        def noted_at(self, slot):
-            return [*map(slot.of, torch.from_numpy(noted.notes[slot.level][slot.band])[:, None])]
-
-        def targets(self, slot, *given):
-            own, theirs = super().targets(slot, *given), self.noted_at(slot)[3]
-            self.strays.append((own - theirs)[:, slot.valid[0] > 0].flatten())
-            return torch.where(slot.valid > 0, theirs, own)
-
-        def choose(self, slot, wanted, mean, parameters):
-            exact, offset, quantiser, _ = self.noted_at(slot)
-            misses = (mean - exact) / context.scale_of(parameters[0])
-            self.misses.append(misses[:, slot.valid[0] > 0].flatten())
-            return context.Decoded(exact + offset, offset, quantiser)
-
-    pyramid = [[torch.tensor(x)[None] for x in bands] for bands in noted.pyramid]
-    quantiser = Replayed(pyramid, Batch.of([noted.canvas], CPU))
-    quantiser.noted, quantiser.misses, quantiser.strays = noted, [], []
-    return quantiser
-
-
-def case(prior, height, width, colour, is_mapped=False, refers=False):
+def make_case(prior, height, width, *, colour=True, has_map=False, has_reference=False):
+    """Return a crop of a photo, with a random step map or a partly moved reference if asked."""
     prior = bayesinr.load_prior(prior)
     planes = planes_of(Picture(pixels=photo(height, width)[..., : 3 if colour else 1]))
-    weights = {name: torch.tensor(x) for name, x in prior.tensors.items()}
     rng = np.random.default_rng(0)
-    cells, levels = rng.integers(-3, 4, cells_of(height, width, 3)), rng.integers(-6, 7, (6, 2))
-    step_map = StepMap(3, cells, levels) if is_mapped else FLAT
+    cells = rng.integers(-3, 4, cells_of(height, width, 3))
+    level_weights = rng.integers(-6, 7, (6, 2))
+    step_map = StepMap(3, cells, level_weights) if has_map else FLAT
     canvas = Canvas(height, width, colour, 1000, step_map)
-    if prior.network.skip_blocks:
+    if prior.network.skip_blocks:  # A faint half has blocks to skip.
         planes[:, : width // 2] *= 0.05
-    if refers:
+    if has_reference:
         earlier = planes + rng.normal(0, 2, planes.shape).astype("f4")
         earlier[height // 2 :] = np.roll(earlier[height // 2 :], 3, 1)
         canvas = canvas._replace(reference=reference_of(earlier, 1000, colour=colour))
-    return networks_of(prior), weights, planes, canvas
+    return Case(networks_of(prior), planes, canvas)
 
 
-def rms(x):
-    return float(np.sqrt(np.mean(np.square(np.asarray(x)))))
+CASES = {
+    "two tiles": lambda: make_case("photo1", 45, 270),
+    "grey": lambda: make_case("photo1", 38, 27, colour=False),
+    "step map": lambda: make_case("photo2", 75, 54, has_map=True),
+    "narrow network": lambda: make_case(PINNED / "user.safetensors", 21, 34),
+    "skips": lambda: make_case("photo3", 53, 141),
+    "reference": lambda: make_case("photo3", 91, 78, has_map=True, has_reference=True),
+    "grey reference": lambda: make_case("photo3", 70, 85, colour=False, has_reference=True),
+}
 
 
-def both_walks(networks, weights, planes, canvas, kind=Refining):
-    noted = Noted(planes, canvas)
-    level, replayed = run_context_model(networks, canvas, noted, Threads()), replaying(kind, noted)
-    rough, state = context.walk(weights, networks.network, replayed.batch, replayed)
-    picture = picture_of(weights, networks.network, rough, state, replayed.batch)
-    error = error_nats(picture * canvas.step, torch.from_numpy(planes), replayed.batch)
-    replayed.cost = (replayed.cost + error).sum()
-    return level, replayed, state[0], picture[0]
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]()
 
 
-CASES = pytest.mark.parametrize(
-    "arguments",
-    [
-        ("photo1", 45, 270, True),
-        ("photo1", 38, 27, False),
-        ("photo2", 75, 54, True, True),
-        (PINNED / "user.safetensors", 21, 34, True),
-        ("photo3", 53, 141, True),
-        ("photo3", 91, 78, True, True, True),
-        ("photo3", 70, 85, False, False, True),
-    ],
-    ids=["two tiles", "grey", "step map", "narrow network", "skips", "reference", "grey reference"],
-)
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(np.asarray(values)))))
 
 
-@CASES
-def test_the_two_walks_agree(arguments):
-    level, replayed, state, picture = both_walks(*case(*arguments))
-    siren = coded_siren(level.networks)
-    assert rms(torch.cat(replayed.misses)) < 0.03
-    assert rms(torch.cat(replayed.strays)) < 0.01
-    assert (
-        rms(level.grid.view(level.state)[..., : state.shape[2]] / UNIT - state.detach().numpy())
-        < 0.03
-    )
-    for tile in (Tile(level, window) for window in tile_windows(level)):
-        drawn = tile.reconstruct(siren) / level.canvas.step
-        assert rms(drawn.transpose(1, 2, 0) - picture[tile.pixels].detach().numpy()) < 0.02
+class RecordingSearch(TrellisSearch):
+    """The kernels' quantiser, which keeps its means, offsets, quantisers and targets by band."""
+
+    def __init__(self, case):
+        pyramid = analyse(case.planes)
+        super().__init__(pyramid, case.canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
+        self.records = [[np.zeros((4, *band.shape), "f4") for band in bands] for bands in pyramid]
+
+    def code(self, location, coded):
+        super().code(location, coded)
+        record = self.records[location.level][location.band].reshape(4, -1, 3)
+        arrays = (coded.mean, coded.offsets, coded.quantisers, coded.targets)
+        record[:, location.band_indices, location.colours] = arrays
 
 
-def round_synthesis(weights, networks):
-    def put(name, matrix, bias=None):
-        weights[f"{name}.weight"].flatten(1)[:] = torch.tensor(matrix)
-        if bias is not None:
-            weights[f"{name}.bias"][:] = torch.tensor(bias / UNIT)
-
-    (stem,), channels = networks.stem.layers, networks.network.channels
-    put("synthesis.from_state", stem.matrix[:, :channels], stem.bias)
-    patches = stem.matrix[:, channels:].reshape(-1, 4, 4, 3).transpose(0, 3, 1, 2)
-    put("synthesis.from_picture", patches.reshape(channels, -1))
-    put("synthesis.head", networks.head.layers[0].matrix, networks.head.layers[0].bias)
-    for number, block in enumerate(networks.blocks):
-        put(f"synthesis.blocks.{number}.mix", block.mix.T)
-        for name, layer in zip(("expand", "project"), block.layers, strict=True):
-            put(f"synthesis.blocks.{number}.{name}", layer.matrix, layer.bias)
+def code_with_kernels(case):
+    """Return the finest level as the kernels code it, and the record of their choices."""
+    search = RecordingSearch(case)
+    return run_context_model(case.networks, case.canvas, search, Threads()), search
 
 
-def round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=False):
-    """So that the same hidden units are open."""
+class Replaying:
+    """Makes one of the model's quantisers take the kernels' choices in place of its own search."""
 
-    def rounded(function):
-        return lambda *given: as_if(x := function(*given), (x * UNIT).round() / UNIT)
+    def __init__(self, search):
+        pyramid = [[torch.tensor(band)[None] for band in bands] for bands in search.pyramid]
+        super().__init__(pyramid, Batch.of([search.canvas], CPU))
+        self.records = search.records
+        self.mean_errors = []  # How far the model's means were from the kernels', in scales.
+        self.target_errors = []  # The same for the targets that the lookahead shifted, in steps.
 
-    def limited(x, low=-LIMIT / UNIT):
-        whole = (x * UNIT).round().clamp(low * UNIT, LIMIT) / UNIT
-        x = x * (whole.abs() < LIMIT / UNIT) if limits_stop or not low else x
-        return as_if(x if low else x * (whole > 0), whole)
+    def recorded(self, slot):
+        """Return the kernels' means, offsets, quantisers and targets for some coefficients."""
+        return [
+            slot.of(torch.from_numpy(band)[None]) for band in self.records[slot.level][slot.band]
+        ]
 
-    def unlift(bands, real=context.unlift):
-        real(bands)
+    def targets(self, slot, wanted, mean, parameters):
+        model_targets = super().targets(slot, wanted, mean, parameters)
+        *_, kernel_targets = self.recorded(slot)
+        self.target_errors.append((model_targets - kernel_targets)[:, slot.valid[0] > 0].flatten())
+        return torch.where(slot.valid > 0, kernel_targets, model_targets)
+
+    def choose(self, slot, wanted, mean, parameters):
+        kernel_mean, offset, quantiser, _ = self.recorded(slot)
+        errors = (mean - kernel_mean) / context.scale_of(parameters[0])
+        self.mean_errors.append(errors[:, slot.valid[0] > 0].flatten())
+        return context.Decoded(kernel_mean + offset, offset, quantiser)
+
+
+class ReplayedRefining(Replaying, Refining):
+    """For the gradient with respect to the coefficients."""
+
+
+class ReplayedLearning(Replaying, Learning):
+    """For the gradient with respect to the weights."""
+
+
+def model_cost(case, weights, quantiser):
+    """Return the picture's whole cost by the model in torch, as a scalar with a gradient."""
+    picture = forward(weights, case.networks.network, quantiser)
+    return (
+        quantiser.cost + error_nats(picture, torch.from_numpy(case.planes), quantiser.batch)
+    ).sum()
+
+
+def test_the_kernels_and_the_model_agree(case):
+    level, search = code_with_kernels(case)
+    weights, network = case.weights(), case.networks.network
+    quantiser = ReplayedRefining(search)
+    with torch.no_grad():
+        rough, state = context.walk(weights, network, quantiser.batch, quantiser)
+        picture = picture_of(weights, network, rough, state, quantiser.batch)[0].numpy()
+    assert rms(torch.cat(quantiser.mean_errors)) < 0.03
+    assert rms(torch.cat(quantiser.target_errors)) < 0.01
+    kernel_state = level.grid.view(level.state)[..., : network.channels] / UNIT
+    assert rms(kernel_state - state[0].numpy()) < 0.03
+    for window in tile_windows(level):
+        tile = Tile(level, window)
+        in_steps = tile.reconstruct(coded_siren(case.networks)) / case.canvas.step
+        assert rms(in_steps.transpose(1, 2, 0) - picture[tile.pixels]) < 0.02
+
+
+# Two gradients agree only if the same hidden units are active. So for the next two tests, the model
+# rounds its weights and its activations as the format says, and rounding has a slope of 1.
+
+
+def round_layer(matrices, bias=None):
+    """Round the weights of one layer in place. It reads the inputs of all the `matrices`."""
+    rows = [matrix.flatten(1) for matrix in matrices]
+    bias = torch.zeros(len(rows[0])) if bias is None else bias.view(-1)
+    layer = quantise_rows(torch.hstack(rows).numpy(), bias.numpy()[:, None] * UNIT)
+    parts = torch.tensor(layer.matrix).split([part.shape[1] for part in rows], 1)
+    for matrix, part in zip(matrices, parts, strict=True):
+        matrix[:] = part.reshape(matrix.shape)
+    bias[:] = torch.tensor(layer.bias / UNIT)
+
+
+def rounded_weights(case):
+    """Return the prior's tensors for the model, rounded wherever the kernels hold integers."""
+    weights = case.weights()
+    prefixes = ("context.", "coarse.")
+    if case.networks.network.integer_synthesis:
+        prefixes += ("synthesis.blocks.", "synthesis.head.")
+        stem = [weights["synthesis.from_state.weight"], weights["synthesis.from_picture.weight"]]
+        round_layer(stem, weights["synthesis.from_state.bias"])
+    for name, weight in weights.items():
+        if name.endswith("levels"):
+            weight[:] = nearest_activation(weight)
+        elif name.startswith(prefixes) and name.endswith(("weight", "cross")):
+            round_layer([weight], weights.get(name.removesuffix("weight") + "bias"))
+    return weights
+
+
+def nearest_activation(x):
+    return (x * UNIT).round() / UNIT
+
+
+def with_value(x, value):
+    """Return `value`, with the gradient of `x`."""
+    return x + (value - x).detach()
+
+
+def tabled_probability(logit):
+    """Return the range coder's probability for a logit, with no gradient."""
+    table = torch.tensor(TABLES.yes / CERTAIN, dtype=logit.dtype)
+    return table[((logit.detach() * UNIT).round().long() + 2048) // 8]
+
+
+class RoundedOperations(TorchFunctionMode):
+    """Within this, torch's layers, limits, sigmoids and 3x3 means give what the kernels' do."""
+
+    def __init__(self, weights, *, integer_synthesis, limits_stop_gradient):
+        super().__init__()
+        self.integer_synthesis = integer_synthesis
+        self.limits_stop_gradient = limits_stop_gradient
+        # The layers whose outputs are rounded at once: the context model's, and any in synthesis
+        # that are added to its activations.
+        self.rounded_layers = {
+            id(weight)
+            for name, weight in weights.items()
+            if name.startswith(("context.", "coarse."))
+            or (integer_synthesis and name.startswith("synthesis.") and "project" in name)
+        }
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is F.hardtanh:
+            return self.limited(args[0], kwargs["min_val"])
+        if function is torch.Tensor.sigmoid:
+            probability = tabled_probability(args[0])
+            return with_value(args[0] * probability * (1 - probability), probability)
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.addmm, F.linear) and id(args[1]) in self.rounded_layers:
+            return with_value(result, nearest_activation(result))
+        if function is F.avg_pool2d and args[1] == 3 and self.integer_synthesis:
+            sums = box_sums(args[0].detach().numpy().transpose(2, 3, 0, 1))
+            return with_value(result, torch.tensor(sums / 9).permute(2, 3, 0, 1))
+        return result
+
+    def limited(self, x, low):
+        """Return `x` as an activation of at least `low`. A `low` of 0 makes it a hidden unit."""
+        rounded = nearest_activation(x).clamp(low, LIMIT / UNIT)
+        is_hidden_unit = low == 0
+        if is_hidden_unit or self.limits_stop_gradient:
+            x = x * (rounded.abs() < LIMIT / UNIT)
+        if is_hidden_unit:
+            x = x * (rounded > 0)
+        return with_value(x, rounded)
+
+
+@pytest.fixture
+def tabled_functions(monkeypatch):
+    """Give the model the kernels' values for the four of its functions that they round or table."""
+
+    def squash(x, unrounded=context.squash):
+        squashed = unrounded(x)
+        return with_value(squashed, nearest_activation(squashed))
+
+    def scale_of(log_scale, unrounded=context.scale_of):
+        rows = (log_scale.detach() * UNIT).round().long() + LIMIT
+        return with_value(unrounded(log_scale), torch.tensor(SCALES, dtype=log_scale.dtype)[rows])
+
+    def index_nats(parameters, offset, quantiser, unrounded=cost.index_nats):
+        logits = with_value(parameters[1:], tabled_probability(parameters[1:]).logit())
+        return unrounded(torch.cat([parameters[:1], logits]), offset, quantiser)
+
+    def unlift(bands, unrounded=context.unlift):
+        unrounded(bands)
         for band in bands:
             snap_to_grid(band.detach().numpy())
 
-    def probability(logit):
-        table = torch.tensor(TABLES.yes / CERTAIN, dtype=logit.dtype)
-        return table[((logit.detach() * UNIT).round().long() + 2048) // 8]
-
-    def sigmoid(x):
-        return as_if(x * probability(x) * (1 - probability(x)), probability(x))
-
-    def index_nats(parameters, *indices, real=cost.index_nats):
-        logits = as_if(parameters[1:], probability(parameters[1:]).logit())
-        return real(torch.cat([parameters[:1], logits]), *indices)
-
-    def scale_of(x, real=context.scale_of):
-        rows = (x.detach() * UNIT).round().long() + LIMIT
-        return as_if(real(x), torch.tensor(SCALES, dtype=x.dtype)[rows])
-
+    monkeypatch.setattr(context, "squash", squash)
     monkeypatch.setattr(context, "scale_of", scale_of)
+    monkeypatch.setattr(context, "unlift", unlift)
     monkeypatch.setattr(cost, "scale_of", scale_of)
     monkeypatch.setattr(cost, "index_nats", index_nats)
-    monkeypatch.setattr(torch.Tensor, "sigmoid", sigmoid)
-    monkeypatch.setattr(context, "limited", limited)
-    monkeypatch.setattr(synthesis, "limited", limited)
-    monkeypatch.setattr(context, "unlift", unlift)
-    monkeypatch.setattr(context, "squash", rounded(context.squash))
-    monkeypatch.setattr(context.Level, "_dense", rounded(context.Level._dense))
-    if networks.network.integer_synthesis:
-        round_synthesis(weights, networks)
-        projections = [x for name, x in weights.items() if name.endswith("project.weight")]
-
-        def linear(x, weight, bias, real=synthesis.F.linear):
-            is_added = any(weight is other for other in projections)
-            return (rounded(real) if is_added else real)(x, weight, bias)
-
-        def pooled(x, side, *rest, real=synthesis.F.avg_pool2d, **options):
-            means = real(x, side, *rest, **options)
-            if side != 3:
-                return means
-            sums = box_sums(x.detach().numpy().transpose(2, 3, 0, 1))
-            return as_if(means, torch.tensor(sums / 9).permute(2, 3, 0, 1))
-
-        monkeypatch.setattr(synthesis.F, "linear", linear)
-        monkeypatch.setattr(synthesis.F, "avg_pool2d", pooled)
-    for name, weight in weights.items():
-        if name.endswith("levels"):
-            weight.mul_(UNIT).round_().div_(UNIT)
-        if name.startswith(("context", "coarse")) and name.endswith(("weight", "cross")):
-            bias = weights.get(name.removesuffix("weight") + "bias", 0 * weight[:, :1])
-            layer = quantise_rows(weight.numpy(), bias.numpy() * UNIT)
-            weight[:], bias[:, 0] = torch.tensor(layer.matrix), torch.tensor(layer.bias / UNIT)
 
 
-@CASES
-def test_the_written_gradient_is_autograds(arguments, monkeypatch):
-    networks, weights, planes, canvas = case(*arguments)
-    round_as_the_kernels_do(monkeypatch, weights, networks)
-    _, replayed, _, _ = both_walks(networks, weights, planes, canvas)
-    replayed.cost.backward()
-    gradients = unseen_gradient(replayed.noted, planes, networks, coded_siren(networks))
-    for bands, probes in list(zip(gradients, replayed.probes, strict=True))[:4]:
-        for ours, probe in zip(bands, probes[1:], strict=True):
-            assert rms(ours - probe.grad[0].numpy()) < 0.03 * rms(probe.grad)
+def backpropagate_rounded_model(case, weights, quantiser, *, limits_stop_gradient):
+    """Have autograd find the gradient of the picture's cost, with the kernels' rounding."""
+    rounding = RoundedOperations(
+        weights,
+        integer_synthesis=case.networks.network.integer_synthesis,
+        limits_stop_gradient=limits_stop_gradient,
+    )
+    with rounding:
+        total = model_cost(case, weights, quantiser)
+    total.backward()
 
 
-@CASES
-def test_the_gradient_by_every_weight_is_autograds(arguments, monkeypatch):
-    networks, weights, planes, canvas = case(*arguments)
-    round_as_the_kernels_do(monkeypatch, weights, networks, limits_stop=True)
-    learned = {x: weights[x].requires_grad_() for x in learned_tensors(networks.network)}
-    _, replayed, _, _ = both_walks(networks, weights, planes, canvas, Learning)
-    replayed.cost.backward()
-    ours = weight_gradients(networks.network, networks.tensors, replayed.noted, planes)
-    assert ours.keys() == learned.keys()
+@pytest.mark.usefixtures("tabled_functions")
+def test_the_written_gradient_is_autograds(case):
+    _, search = code_with_kernels(case)
+    quantiser = ReplayedRefining(search)
+    backpropagate_rounded_model(case, rounded_weights(case), quantiser, limits_stop_gradient=False)
+    gradients = unseen_gradient(search, case.planes, case.networks, coded_siren(case.networks))
+    for bands, probes in list(zip(gradients, quantiser.probes, strict=True))[:4]:
+        for gradient, probe in zip(bands, probes[1:], strict=True):
+            assert rms(gradient - probe.grad[0].numpy()) < 0.03 * rms(probe.grad)
+
+
+@pytest.mark.usefixtures("tabled_functions")
+def test_the_gradient_by_every_weight_is_autograds(case):
+    network = case.networks.network
+    _, search = code_with_kernels(case)
+    weights = rounded_weights(case)
+    learned = {name: weights[name].requires_grad_() for name in learned_tensors(network)}
+    backpropagate_rounded_model(case, weights, ReplayedLearning(search), limits_stop_gradient=True)
+    gradients = weight_gradients(network, case.networks.tensors, search, case.planes)
+    assert gradients.keys() == learned.keys()
     for name, weight in learned.items():
-        theirs = np.zeros(weight.shape) if weight.grad is None else weight.grad.numpy()
-        assert rms(ours[name] - theirs) <= 0.05 * rms(theirs), name
-
-
-def batch_costs(networks, weights, cases):
-    batch = Batch.of([canvas for _, canvas in cases], CPU)
-    planes = torch.tensor(np.array([x for x, _ in cases]))
-    picture = forward(weights, networks.network, quantiser := Quantiser(analyse(planes), batch))
-    return (quantiser.nats + error_nats(picture, planes, batch)).numpy()
+        expected = np.zeros(weight.shape) if weight.grad is None else weight.grad.numpy()
+        assert rms(gradients[name] - expected) <= 0.05 * rms(expected), name
 
 
 def test_the_models_own_search_costs_what_the_kernels_does_for_each_of_a_batch():
-    networks, weights, _, canvas = case("photo2", 150, 131, True)
-    cases = [
-        (planes_of(Picture(pixels=photo(150, 131, top))), canvas._replace(step_index=index))
+    case = make_case("photo2", 150, 131)
+    examples = [
+        Example(
+            planes_of(Picture(pixels=photo(150, 131, top))), case.canvas._replace(step_index=index)
+        )
         for top, index in ((0, 900), (150, 1100), (300, 1000))
     ]
-    real = [
-        sum(measure_rate_distortion(networks, search_of(*x), coded_siren(networks), x[0])[:2])
-        for x in cases
-    ]
-    np.testing.assert_allclose(batch_costs(networks, weights, cases), real, rtol=0.015)
+    batch = Batch.of([example.canvas for example in examples], CPU)
+    planes = torch.tensor(np.array([example.planes for example in examples]))
+    quantiser = Quantiser(analyse(planes), batch)
+    pictures = forward(case.weights(), case.networks.network, quantiser)
+    model_costs = quantiser.nats + error_nats(pictures, planes, batch)
+    kernel_costs = [cost_of(case.networks, example) for example in examples]
+    np.testing.assert_allclose(model_costs.numpy(), kernel_costs, rtol=0.015)
 
 
 def test_a_grown_prior_starts_as_the_equal_of_the_small_one():
@@ -314,13 +386,13 @@ def test_no_sine_of_a_fitted_prior_is_free_to_become_noise():
 
 def test_a_training_step_leaves_nothing_for_the_collector():
     """The program collects seldom, and each step's networks take tens of megabytes."""
-    networks, _, planes, canvas = case("photo3", 32, 32, True)
-    given = networks.network, networks.tensors, search_of(planes, canvas), planes
-    weight_gradients(*given)
+    networks, planes, canvas = make_case("photo3", 32, 32)
+    arguments = (networks.network, networks.tensors, search_of(planes, canvas), planes)
+    weight_gradients(*arguments)
     gc.collect()
     gc.disable()
     try:
-        weight_gradients(*given)
+        weight_gradients(*arguments)
         assert not any(type(x) is LearningNetwork for x in gc.get_objects())
     finally:
         gc.enable()
@@ -329,29 +401,35 @@ def test_a_training_step_leaves_nothing_for_the_collector():
 def test_a_lookahead_learns_refinements_moves_on_a_picture_that_it_never_saw():
     config = load_config("photo3")
     tensors = grown(config, bayesinr.load_prior("photo2"))
-    seen, unseen, rng = Samples(list), Samples(list), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    seen = Samples(list)
+    unseen = Samples(list)
     for samples, top, left in ((seen, 0, 0), (seen, 0, 256), (seen, 256, 0), (unseen, 256, 256)):
         example = Example.of(Picture(pixels=photo(256, 256, top, left)), 1000)
         add_samples(samples, Networks(config.network, tensors), example, rng)
-    weights = {k: torch.tensor(x) for k, x in fitted_lookahead(tensors, seen, 12, rng).items()}
+    fitted = fitted_lookahead(tensors, seen, 12, rng)
+    weights = {name: torch.tensor(tensor) for name, tensor in fitted.items()}
     pairs = [
         (shifts_of(weights, name, torch.tensor(features.T / np.float32(UNIT))).T.numpy(), moves)
-        for name, own in unseen.items()
-        for features, moves in own
+        for name, runs in unseen.items()
+        for features, moves in runs
     ]
-    shifts, moves = (np.concatenate(x, None) for x in zip(*pairs, strict=True))
+    shifts, moves = (np.concatenate(arrays, None) for arrays in zip(*pairs, strict=True))
     assert rms(shifts - moves) ** 2 < 0.9 * rms(moves) ** 2
 
 
 def test_the_shipped_lookahead_saves_a_percent_of_the_bytes():
-    own = networks_of(bayesinr.load_prior("photo3"))
-    plain = Networks(own.network.model_copy(update={"lookahead_hidden": 0}), own.tensors)
-    examples = [Example.of(Picture(pixels=photo(512, 512, 0, 0)), x) for x in (1000, 1150)]
-    before, after = (
-        np.sum(
-            [measure_rate_distortion(x, search_of(*y), coded_siren(x), y.planes) for y in examples],
-            0,
-        )
-        for x in (plain, own)
-    )
-    assert (before - after)[:2].sum() > 0.01 * before[0]
+    shipped = networks_of(bayesinr.load_prior("photo3"))
+    plain = Networks(shipped.network.model_copy(update={"lookahead_hidden": 0}), shipped.tensors)
+    examples = [Example.of(Picture(pixels=photo(512, 512, 0, 0)), index) for index in (1000, 1150)]
+
+    def total_nats(networks):
+        """Return the examples' total rate, and their total error, both in nats."""
+        siren = coded_siren(networks)
+        costs = [
+            measure_rate_distortion(networks, search_of(*x), siren, x.planes) for x in examples
+        ]
+        return sum(x.rate_nats for x in costs), sum(x.error_nats for x in costs)
+
+    plain_rate, plain_error = total_nats(plain)
+    assert plain_rate + plain_error - sum(total_nats(shipped)) > 0.01 * plain_rate
