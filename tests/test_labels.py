@@ -153,4 +153,4 @@ def test_the_result_line_says_that_labels_are_exact(tmp_path, capsys):
     with pytest.raises(SystemExit):
         run(["compress", str(tmp_path / "objects.tif"), "--max-error", "2", "--effort", "fast"])
     printed = capsys.readouterr()
-    assert "exact, lossless" in printed.out + printed.err
+    assert "exact, lossless (the bound does not move labels)" in printed.out + printed.err

@@ -281,6 +281,8 @@ def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:
         words.append("same pixels" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB")
     if (errors := made.errors) and errors.largest:
         words.append(f"RMS error {errors.rms:.3g} and largest {errors.largest:g}")
+    if made.has_labels:
+        words[-1] += " (the bound does not move labels)"
     if made.reference:
         words.append("against its reference")
     if asked.kl_bits is not None:
