@@ -32,7 +32,9 @@ static bool find_reference(void *user, const uint8_t *id, int attempt, bayesinr_
 }
 
 static void discard(void *user, const void *data, size_t size) {
-    for (size_t n = 0; n < size; n++) *(uint8_t *)user ^= ((const uint8_t *)data)[n];
+    for (size_t n = 0; n < size; n++) {
+        *(uint8_t *)user ^= ((const uint8_t *)data)[n];
+    }
 }
 
 static Input split(const uint8_t *data, size_t size) {
@@ -59,8 +61,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     bayesinr_decoder *decoder =
         input.count > 1 && input.files[1].size > 8 && !input.files[1].data[7] ? bayesinr_new()
                                                                               : lasting;
-    if (decoder != lasting && input.files[0].size >= 5)
+    if (decoder != lasting && input.files[0].size >= 5) {
         bayesinr_prior_id(input.files[1], (uint8_t *)input.files[0].data + 3);
+    }
     bayesinr_options options = {.page = data[0] % 4,
                                 .partial = data[0] & 4,
                                 .max_pixels = 1 << 12,
@@ -74,10 +77,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         uint8_t sum = 0;
         if (image->has_form) write_npy(nowhere, image);
         if (page->type.kind == 'u' && page->type.bytes <= 2 && page->height && page->width &&
-            page->channels)
+            page->channels) {
             write_png(discard, &sum, image, page);
+        }
     }
     if (decoder != lasting) bayesinr_free(decoder);
-    for (int n = 0; n < input.count; n++) free((void *)input.files[n].data);
+    for (int n = 0; n < input.count; n++) {
+        free((void *)input.files[n].data);
+    }
     return 0;
 }

@@ -24,7 +24,9 @@ static bool find_reference(void *user, const uint8_t *id, int attempt, Bytes *fo
     return page_find(id, BAYESINR_FILE_ID_BYTES, attempt, found);
 }
 
-static void tell_text(const char *name, const char *text) { page_bytes(name, text, strlen(text)); }
+static void tell_text(const char *name, const char *text) {
+    page_bytes(name, text, strlen(text));
+}
 
 /* Tells the page what one page of the file holds, or makes it throw. */
 EXPORT("decode") void decode_page(const uint8_t *data, size_t size, int number, bool partial) {
@@ -53,20 +55,28 @@ EXPORT("decode") void decode_page(const uint8_t *data, size_t size, int number, 
                    {"hasLaterFrames", image->has_later_frames},
                    {"isIncomplete", image->is_incomplete},
                    {"profileBytes", image->profile.size}};
-    for (size_t n = 0; n < sizeof numbers / sizeof *numbers; n++)
+    for (size_t n = 0; n < sizeof numbers / sizeof *numbers; n++) {
         page_number(numbers[n].name, numbers[n].value);
+    }
     page_bytes("kind", &page->type.kind, 1);
     tell_text("codec", image->codec), tell_text("source", image->source);
     page_bytes("exif", image->exif.data, image->exif.size),
         page_bytes("xmp", image->xmp.data, image->xmp.size);
-    for (int n = 0; n < 2 * image->text_count; n++)
+    for (int n = 0; n < 2 * image->text_count; n++) {
         page_bytes("texts", image->texts[n].data, image->texts[n].size);
+    }
 }
 
-EXPORT("status") int failure_status(void) { return (int)decoder->work.status; }
-EXPORT("message") const char *failure_message(void) { return bayesinr_message(decoder); }
+EXPORT("status") int failure_status(void) {
+    return (int)decoder->work.status;
+}
+EXPORT("message") const char *failure_message(void) {
+    return bayesinr_message(decoder);
+}
 
-static void to_page(void *name, const void *data, size_t size) { page_bytes(name, data, size); }
+static void to_page(void *name, const void *data, size_t size) {
+    page_bytes(name, data, size);
+}
 
 /* With the last image's metadata. Its colour space goes only with its own colours. */
 EXPORT("png")

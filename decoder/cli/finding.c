@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #define MAGIC "\xB1\x9E"
-#define MOST_PRIOR_BYTES (64 << 20)
+#define MAX_PRIOR_BYTES (64 << 20)
 
 struct Read {
     Read *before;
@@ -44,7 +44,9 @@ static void forget_last(Search *search) {
 }
 
 void end_search(Search *search) {
-    while (search->read) forget_last(search);
+    while (search->read) {
+        forget_last(search);
+    }
 }
 
 typedef struct {
@@ -69,14 +71,16 @@ static bool may_be_reference(const char *path, const uint8_t *id) {
 static bool try_file(Wanted *wanted, const char *path) {
     struct stat status;
     if (stat(path, &status) || !S_ISREG(status.st_mode)) return false;
-    if (wanted->is_prior ? status.st_size > MOST_PRIOR_BYTES : !may_be_reference(path, wanted->id))
+    if (wanted->is_prior ? status.st_size > MAX_PRIOR_BYTES : !may_be_reference(path, wanted->id)) {
         return false;
+    }
     if (!(*wanted->found = read_whole(wanted->search, path, "")).data) return false;
     uint8_t id[BAYESINR_FILE_ID_BYTES];
     (wanted->is_prior ? bayesinr_prior_id : bayesinr_file_id)(*wanted->found, id);
     if (!memcmp(id, wanted->id, wanted->is_prior ? BAYESINR_PRIOR_ID_BYTES : sizeof id) &&
-        !wanted->to_pass--)
+        !wanted->to_pass--) {
         return true;
+    }
     forget_last(wanted->search);
     return false;
 }
@@ -91,10 +95,12 @@ static bool try_folder(Wanted *wanted, const char *folder, const char *suffix) {
     for (struct dirent *entry; entries && !is_found && (entry = readdir(entries));) {
         char path[PATH_MAX];
         if (snprintf(path, sizeof path, "%s/%s", folder, entry->d_name) >= PATH_MAX) continue;
-        if (ends_with(entry->d_name, suffix)) is_found = try_file(wanted, path);
-        else if (wanted->is_prior && ends_with(entry->d_name, ".checkpoints") &&
-                 !ends_with(folder, ".checkpoints"))
+        if (ends_with(entry->d_name, suffix)) {
+            is_found = try_file(wanted, path);
+        } else if (wanted->is_prior && ends_with(entry->d_name, ".checkpoints") &&
+                   !ends_with(folder, ".checkpoints")) {
             is_found = try_folder(wanted, path, suffix);
+        }
     }
     if (entries) closedir(entries);
     return is_found;
@@ -107,8 +113,9 @@ static bool try_around(Wanted *wanted, const char *file, const char *suffix) {
     snprintf(own, sizeof own, "%.*s.", slash ? (int)(slash + 1 - file) : 0, file);
     if (!realpath(own, whole)) return false;
     if (try_folder(wanted, whole, wanted->is_prior ? suffix : "")) return true;
-    for (char *end; (end = strrchr(whole, '/'));)
+    for (char *end; (end = strrchr(whole, '/'));) {
         if (*end = 0, try_folder(wanted, whole, suffix)) return true;
+    }
     return false;
 }
 
@@ -120,19 +127,24 @@ static bool try_data_folder(Wanted *wanted, const char *suffix) {
 #else
     const char *usual = ".local/share";
 #endif
-    if (chosen && *chosen) snprintf(folder, sizeof folder, "%s/bayesinr", chosen);
-    else snprintf(folder, sizeof folder, "%s/%s/bayesinr", home ? home : "", usual);
+    if (chosen && *chosen) {
+        snprintf(folder, sizeof folder, "%s/bayesinr", chosen);
+    } else {
+        snprintf(folder, sizeof folder, "%s/%s/bayesinr", home ? home : "", usual);
+    }
     return try_folder(wanted, folder, suffix);
 }
 
 static bool find(Wanted wanted) {
     const char *suffix = wanted.is_prior ? ".safetensors" : ".bin";
     const char *const *named = wanted.is_prior ? wanted.search->priors : wanted.search->references;
-    for (; *named; named++)
+    for (; *named; named++) {
         if (try_file(&wanted, *named) ||
             try_folder(&wanted, *named, wanted.is_prior ? suffix : "") ||
-            try_around(&wanted, *named, suffix))
+            try_around(&wanted, *named, suffix)) {
             return true;
+        }
+    }
     return (wanted.search->input && try_around(&wanted, wanted.search->input, suffix)) ||
            try_data_folder(&wanted, suffix);
 }

@@ -51,7 +51,9 @@ __attribute__((format(printf, 1, 2))) static int say(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    for (char *at = line; *at; at++) *at = (unsigned char)*at < ' ' || *at == 127 ? '?' : *at;
+    for (char *at = line; *at; at++) {
+        *at = (unsigned char)*at < ' ' || *at == 127 ? '?' : *at;
+    }
     fprintf(stderr, "%s\n", line);
     return 1;
 }
@@ -68,14 +70,18 @@ static bool take_option(Request *request, const char *name, const char *value) {
     if (is_prior || !strcmp(name, "--reference")) {
         const char **named = is_prior ? request->search.priors : request->search.references;
         int count = 0;
-        while (named[count]) count++;
+        while (named[count]) {
+            count++;
+        }
         if (access(value, R_OK)) exit(say("error: %s: %s", value, strerror(errno)));
         return count + 1 < MOST_NAMED && (named[count] = value);
     }
-    if (!strcmp(name, "--max-pixels"))
+    if (!strcmp(name, "--max-pixels")) {
         return is_number(value, INT64_MAX, &request->options.max_pixels);
-    if (!strcmp(name, "--max-bytes"))
+    }
+    if (!strcmp(name, "--max-bytes")) {
         return is_number(value, INT64_MAX, &request->options.max_bytes);
+    }
     if (!is_number(value, INT_MAX, &number)) return false;
     if (!strcmp(name, "--page")) return (request->options.page = (int)number);
     return !strcmp(name, "--threads") && (request->options.threads = (int)number);
@@ -86,35 +92,46 @@ static int parse(int count, char **arguments, Request *request) {
     for (int n = 1; n < count; n++) {
         const char *own = arguments[n];
         if (!strcmp(own, "--help") || !strcmp(own, "-h")) return fputs(USAGE, stdout) < 0;
-        if (!strcmp(own, "--partial")) request->options.partial = true;
-        else if (!strcmp(own, "--force")) request->force = true;
-        else if (!strcmp(own, "--texture"))
+        if (!strcmp(own, "--partial")) {
+            request->options.partial = true;
+        } else if (!strcmp(own, "--force")) {
+            request->force = true;
+        } else if (!strcmp(own, "--texture")) {
             return 1 + say("error: this decoder draws no texture; `bayesinr decompress --texture` "
                            "does");
-        else if (own[0] == '-' && own[1]) {
+        } else if (own[0] == '-' && own[1]) {
             char listed[32];
             snprintf(listed, sizeof listed, "\n  %s ", own);
-            if (!strstr(USAGE, listed))
+            if (!strstr(USAGE, listed)) {
                 return 1 + say("error: there is no option %s; see --help", own);
-            if (n + 1 == count || !take_option(request, own, arguments[++n]))
+            }
+            if (n + 1 == count || !take_option(request, own, arguments[++n])) {
                 return 1 + say("error: %s needs %s", own,
                                strstr(USAGE, listed)[strlen(listed)] == 'N'
                                    ? "a whole number from 1, in digits"
                                    : "a path");
-        } else if (!request->input) request->input = own;
-        else if (!request->output) request->output = own;
-        else return 1 + say("error: give one input and one output; see --help");
+            }
+        } else if (!request->input) {
+            request->input = own;
+        } else if (!request->output) {
+            request->output = own;
+        } else {
+            return 1 + say("error: give one input and one output; see --help");
+        }
     }
     if (!request->output) return fputs(USAGE, stderr), 2;
     const char *suffix = strrchr(request->output, '.'), *suffixes[] = {".png", ".pam", ".npy"};
-    for (Format format = PNG; suffix && format <= NPY; format++)
+    for (Format format = PNG; suffix && format <= NPY; format++) {
         if (!strcasecmp(suffix, suffixes[format])) return request->format = format, -1;
+    }
     return 1 + say("error: %s must end in .png, .pam or .npy; `bayesinr decompress` writes other "
                    "formats",
                    request->output);
 }
 
-static void to_file(void *file, const void *data, size_t size) { fwrite(data, 1, size, file); }
+static void to_file(void *file, const void *data, size_t size) {
+    fwrite(data, 1, size, file);
+}
 
 /* Whole or not at all, and no more readable than the input or a file that it replaces. */
 static int write_file(const Request *request, const bayesinr_image *image) {
@@ -139,8 +156,9 @@ static int write_file(const Request *request, const bayesinr_image *image) {
         is_done &= !fclose(out);
     }
     /* A link fails if the name is taken. Some file systems have none. */
-    if (is_done && (request->force || link(unfinished, request->output)))
+    if (is_done && (request->force || link(unfinished, request->output))) {
         is_done = (request->force || errno != EEXIST) && !rename(unfinished, request->output);
+    }
     int error = errno;
     if (descriptor >= 0) unlink(unfinished);
     return is_done ? 0 : say("error: cannot write %s: %s", request->output, strerror(error));
@@ -149,36 +167,45 @@ static int write_file(const Request *request, const bayesinr_image *image) {
 static int write_image(const Request *request, const bayesinr_image *image) {
     const bayesinr_page *page = image->pages;
     const char *name = request->input, *format = request->format == PNG ? "a PNG" : "a PAM";
-    if (request->format == NPY && !image->has_form)
+    if (request->format == NPY && !image->has_form) {
         return say("error: %s: its pages differ in shape or type; take one with --page", name);
+    }
     if (request->format != NPY && (page->type.kind != 'u' || page->type.bytes > 2 ||
-                                   !page->height || !page->width || !page->channels))
+                                   !page->height || !page->width || !page->channels)) {
         return say("error: %s: %s cannot hold its samples; write a .npy", name, format);
+    }
     if (write_file(request, image)) return 1;
     int bands = page->channels - page->colours - page->has_alpha;
-    if (request->format == PNG && bands)
+    if (request->format == PNG && bands) {
         say("%s: %s takes only the first band of %d; a .npy holds all", name, format, bands + 1);
-    if (request->format != NPY && image->pages_in_file > 1 && !request->options.page)
+    }
+    if (request->format != NPY && image->pages_in_file > 1 && !request->options.page) {
         say("%s: %s takes only the first page of %d; give --page, or write a .npy", name, format,
             image->pages_in_file);
-    if (request->format != PNG && (image->profile.size || image->code_points.size))
+    }
+    if (request->format != PNG && (image->profile.size || image->code_points.size)) {
         say("%s: only a PNG holds its colour space", name);
-    if (image->has_later_frames)
+    }
+    if (image->has_later_frames) {
         say("%s: only its first frame is drawn; `bayesinr decompress` restores the animation",
             name);
-    if (image->is_incomplete)
+    }
+    if (image->is_incomplete) {
         say("%s: it is cut or damaged, and is drawn from what is there", name);
+    }
     return 0;
 }
 
 static int run(Request *request, bayesinr_decoder *decoder) {
     struct stat input, status;
-    if (!request->force && !lstat(request->output, &status))
+    if (!request->force && !lstat(request->output, &status)) {
         return say("error: %s exists; --force overwrites it", request->output);
+    }
     request->search.input = strcmp(request->input, "-") ? request->input : NULL;
     if (request->search.input && !stat(request->input, &input) && !stat(request->output, &status) &&
-        input.st_dev == status.st_dev && input.st_ino == status.st_ino)
+        input.st_dev == status.st_dev && input.st_ino == status.st_ino) {
         return say("error: %s is the input too; give another output", request->output);
+    }
     bayesinr_bytes file = read_whole(&request->search, request->search.input, "\xB1\x9E");
     if (!file.data || !decoder) return say("error: %s: %s", request->input, strerror(errno));
     bayesinr_options options = request->options;

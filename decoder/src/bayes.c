@@ -15,29 +15,30 @@ static Counts counts_of(Work *work, const PriorFile *prior, const char *name, in
 static uint8_t *activities_of(Work *work, const Bayes *bayes) {
     static const int edges[15] = {1, 2, 4, 7, 11, 16, 24, 34, 48, 66, 92, 128, 180, 260, 400};
     int classes = bayes->bases * bayes->profiles, count = bayes->tile * bayes->tile - 1;
-    uint8_t *activities = TAKE(uint8_t, classes);
+    uint8_t *activities = ALLOCATE(uint8_t, classes);
     for (int number = 0; number < classes; number++) {
         int sum = 0;
         for (int n = 0; n < count; n++) {
             int level = bayes->luma_levels[number * count + n] - LOG_VARIANCE_ZERO;
             sum += level < LEAST_CODED ? 0 : level;
         }
-        for (int n = 0; n < 15; n++)
+        for (int n = 0; n < 15; n++) {
             activities[number] = (uint8_t)(activities[number] + (edges[n] <= sum / 16));
+        }
     }
     return activities;
 }
 
-const Bayes *bayes_of(Work *work, const PriorFile *prior) {
+const Bayes *load_bayes(Work *work, const PriorFile *prior) {
     check_keys(
         work, prior,
         "tile overlap bases profiles chroma_profiles siren_hidden siren_layers hyperprior_hidden ");
-    Bayes *own = TAKE(Bayes, 1);
+    Bayes *own = ALLOCATE(Bayes, 1);
     int side = own->tile = setting(work, prior, "tile", 16, 8, 32), count = side * side - 1;
     int bases = own->bases = setting(work, prior, "bases", 24, 1, 128);
     int profiles = own->profiles = setting(work, prior, "profiles", 32, 2, 256);
     int chromas = own->chroma_profiles = setting(work, prior, "chroma_profiles", 12, 2, 64);
-    if (side % 4) damaged_prior(work, "a setting is out of range");
+    if (side % 4) fail_damaged_prior(work, "a setting is out of range");
     own->overlap = setting(work, prior, "overlap", 3, 1, side / 2);
     memcpy(own->values, (int[]){bases, 8, profiles, 16, chromas, chromas, 15, 15},
            sizeof own->values);
@@ -80,16 +81,18 @@ typedef struct {
 typedef float Window[3][2 * BORDER + 1][SPAN];
 
 static float *differences(Window window, int colour, int down, int right, float *out) {
-    for (int n = 0; n < SIREN_POINTS; n++)
+    for (int n = 0; n < SIREN_POINTS; n++) {
         out[n] =
             window[colour][BORDER + down][BORDER + right + n] - window[colour][BORDER][BORDER + n];
+    }
     return out + SIREN_POINTS;
 }
 
 static float *ring(Window window, int colour, int reach, float *out) {
-    for (int n = 0; n < 9; n++)
+    for (int n = 0; n < 9; n++) {
         out = n == 4 ? out
                      : differences(window, colour, (n / 3 - 1) * reach, (n % 3 - 1) * reach, out);
+    }
     return out;
 }
 
@@ -97,22 +100,32 @@ static void near_features(Window window, float *stack) {
     float *scaled = stack + 10 * SIREN_POINTS,
           *soft = ring(window, 0, 2, ring(window, 0, 1, scaled)), *out = soft;
     float factors[SIREN_POINTS] = {0};
-    for (int row = 0; row < 16; row++)
-        for (int n = 0; n < SIREN_POINTS; n++)
+    for (int row = 0; row < 16; row++) {
+        for (int n = 0; n < SIREN_POINTS; n++) {
             factors[n] += scaled[row * SIREN_POINTS + n] * scaled[row * SIREN_POINTS + n];
-    for (int n = 0; n < SIREN_POINTS; n++)
+        }
+    }
+    for (int n = 0; n < SIREN_POINTS; n++) {
         stack[9 * SIREN_POINTS + n] = 4 * sqrtf(factors[n] = 1 / sqrtf(9 + factors[n] / 16)) - 1.5f;
-    for (int row = 0; row < 16; row++)
-        for (int n = 0; n < SIREN_POINTS; n++) scaled[row * SIREN_POINTS + n] *= factors[n] / 2;
-    for (int n = 0; n < 25; n++)
+    }
+    for (int row = 0; row < 16; row++) {
+        for (int n = 0; n < SIREN_POINTS; n++) {
+            scaled[row * SIREN_POINTS + n] *= factors[n] / 2;
+        }
+    }
+    for (int n = 0; n < 25; n++) {
         out = n == 12 ? out : differences(window, 0, n / 5 - 2, n % 5 - 2, out);
+    }
     out = ring(window, 0, 3, out);
     for (int colour = 1; colour < 3; colour++) {
         out = ring(window, colour, 1, out);
-        for (int n = 1; n < 9; n += 2)
+        for (int n = 1; n < 9; n += 2) {
             out = differences(window, colour, 2 * (n / 3 - 1), 2 * (n % 3 - 1), out);
+        }
     }
-    for (int n = 0; n < BAYES_SKIPPED * SIREN_POINTS; n++) soft[n] /= sqrtf(9 + soft[n] * soft[n]);
+    for (int n = 0; n < BAYES_SKIPPED * SIREN_POINTS; n++) {
+        soft[n] /= sqrtf(9 + soft[n] * soft[n]);
+    }
 }
 
 static void draw_rows(Work *work, void *context, int64_t first, int64_t stop) {
@@ -120,21 +133,24 @@ static void draw_rows(Work *work, void *context, int64_t first, int64_t stop) {
     const Canvas *canvas = drawing->canvas;
     int side = drawing->field->bayes->tile;
     int64_t pitch = drawing->field->columns * side, size = drawing->field->rows * side * pitch;
-    float *stack = TAKE(float, siren_rows(&drawing->siren) * SIREN_POINTS), planes[3][SIREN_POINTS];
+    float *stack = ALLOCATE(float, siren_rows(&drawing->siren) * SIREN_POINTS),
+          planes[3][SIREN_POINTS];
     Window window;
-    for (int y = (int)first; y < stop; y++)
+    for (int y = (int)first; y < stop; y++) {
         for (int left = 0; left < canvas->width; left += SIREN_POINTS) {
-            for (int colour = 0; colour < 3; colour++)
+            for (int colour = 0; colour < 3; colour++) {
                 for (int down = 0; down <= 2 * BORDER; down++) {
                     const float *row = drawing->planes + colour * size +
-                                       within(y + down - BORDER, 0, canvas->height - 1) * pitch;
-                    for (int n = 0; n < SPAN; n++)
+                                       clamp64(y + down - BORDER, 0, canvas->height - 1) * pitch;
+                    for (int n = 0; n < SPAN; n++) {
                         window[colour][down][n] =
-                            row[within(left + n - BORDER, 0, canvas->width - 1)];
+                            row[clamp64(left + n - BORDER, 0, canvas->width - 1)];
+                    }
                 }
+            }
             for (int n = 0; n < SIREN_POINTS; n++) {
                 const float *further =
-                    drawing->planes + 3 * size + y * pitch + least(left + n, canvas->width - 1);
+                    drawing->planes + 3 * size + y * pitch + min64(left + n, canvas->width - 1);
                 const float *down = drawing->phases[y % side],
                             *across = drawing->phases[(left + n) % side];
                 const float own[9] = {
@@ -146,32 +162,37 @@ static void draw_rows(Work *work, void *context, int64_t first, int64_t stop) {
                     across[0],
                     across[1],
                     window[0][BORDER][BORDER + n] * drawing->noise / 256,
-                    (float)(within(drawing->field->noise_index, 64, 208) - 136) / 48};
-                for (int row = 0; row < 9; row++) stack[row * SIREN_POINTS + n] = own[row];
+                    (float)(clamp64(drawing->field->noise_index, 64, 208) - 136) / 48};
+                for (int row = 0; row < 9; row++) {
+                    stack[row * SIREN_POINTS + n] = own[row];
+                }
             }
             near_features(window, stack);
             const float *added = kernels()->siren(&drawing->siren, stack);
-            for (int colour = 0; colour < 3; colour++)
-                for (int n = 0; n < SIREN_POINTS; n++)
+            for (int colour = 0; colour < 3; colour++) {
+                for (int n = 0; n < SIREN_POINTS; n++) {
                     planes[colour][n] = drawing->noise * (window[colour][BORDER][BORDER + n] +
                                                           added[colour * SIREN_POINTS + n]);
-            paint(canvas, y, left, (int)least(SIREN_POINTS, canvas->width - left),
-                  (const float *)planes, SIREN_POINTS);
+                }
+            }
+            paint_row(canvas, y, left, (int)min64(SIREN_POINTS, canvas->width - left),
+                      (const float *)planes, SIREN_POINTS);
         }
+    }
 }
 
 void decode_bayes(Work *work, const Bayes *bayes, Bytes payload, const Canvas *canvas) {
-    void *start = mark(work);
+    void *start = mark_memory(work);
     Field field = read_field(work, bayes, payload, canvas);
     Drawing drawing = {.field = &field,
                        .canvas = canvas,
                        .planes = field_planes(work, &field, canvas),
                        .siren = siren_of(work, &bayes->siren, field.siren_weights),
-                       .noise = (float)(step_of(8 * field.noise_index) / 2.1)};
+                       .noise = (float)(step_size(8 * field.noise_index) / 2.1)};
     for (int n = 0; n < bayes->tile; n++) {
         double angle = 2 * PI * (n + 0.5) / bayes->tile;
         drawing.phases[n][0] = (float)cos(angle) / 2, drawing.phases[n][1] = (float)sin(angle) / 2;
     }
-    share(work, canvas->height, 16, draw_rows, &drawing);
-    give_since(work, start);
+    run_in_parallel(work, canvas->height, 16, draw_rows, &drawing);
+    release_since(work, start);
 }

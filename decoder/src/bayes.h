@@ -7,7 +7,7 @@
 
 typedef struct Bayes Bayes;
 
-const Bayes *bayes_of(Work *work, const PriorFile *prior);
+const Bayes *load_bayes(Work *work, const PriorFile *prior);
 void decode_bayes(Work *work, const Bayes *bayes, Bytes payload, const Canvas *canvas);
 
 #endif

@@ -7,29 +7,34 @@
 /* Each tile's mean, plane by plane. */
 static float *tile_means(Work *work, const Field *field) {
     const Depth *last = &field->depths[field->depth_count];
-    float *means = TAKE(float, 3);
+    float *means = ALLOCATE(float, 3);
     double cosines[COARSE_SIDE + 1][COARSE_SIDE][COARSE_SIDE];
-    for (int size = 1; size <= COARSE_SIDE; size++)
-        for (int n = 0; n < size * size; n++)
+    for (int size = 1; size <= COARSE_SIDE; size++) {
+        for (int n = 0; n < size * size; n++) {
             cosines[size][n / size][n % size] = sqrt((n < size ? 1.0 : 2.0) / size) *
                                                 cos(PI * (n / size) * (n % size + 0.5) / size);
-    for (int plane = 0; plane < field->planes; plane++)
+        }
+    }
+    for (int plane = 0; plane < field->planes; plane++) {
         means[plane] = (float)(field->weights[last->start + plane] / sqrt((double)last->area));
+    }
     for (const Depth *above = last; above > field->depths; above--) {
         const Depth *depth = above - 1;
         int count = depth->rows * depth->columns;
-        float *finer = TAKE(float, 3 * (int64_t)count);
+        float *finer = ALLOCATE(float, 3 * (int64_t)count);
         for (int n = 0; n < field->planes * count; n++) {
             int plane = n / count, row = n % count / depth->columns, column = n % depth->columns,
                 y = row % 8, x = column % 8;
-            int64_t height = least(depth->rows - row + y, 8),
-                    width = least(depth->columns - column + x, 8);
+            int64_t height = min64(depth->rows - row + y, 8),
+                    width = min64(depth->columns - column + x, 8);
             const float *weights = field->weights + depth->start + n - y * depth->columns - x;
             double sum = 0;
-            for (int down = 0; down < height; down++)
-                for (int right = !down; right < width; right++)
+            for (int down = 0; down < height; down++) {
+                for (int right = !down; right < width; right++) {
                     sum += weights[down * depth->columns + right] * cosines[height][down][y] *
                            cosines[width][right][x];
+                }
+            }
             finer[n] = means[(plane * above->rows + row / 8) * above->columns + column / 8] +
                        (float)(sum / sqrt((double)depth->area));
         }
@@ -46,7 +51,7 @@ static void turned(int turn, int side, int at, int *y, int *x) {
 
 static float from_half(uint16_t bits) {
     int exponent = bits >> 10 & 31, mantissa = bits & 1023;
-    return ldexpf((float)(exponent ? mantissa + 1024 : mantissa), (int)most(exponent, 1) - 25) *
+    return ldexpf((float)(exponent ? mantissa + 1024 : mantissa), (int)max64(exponent, 1) - 25) *
            (bits >> 15 ? -1 : 1);
 }
 
@@ -76,27 +81,31 @@ static void tile_weights(const Tiles *tiles, int tile, const float *predictor, f
     int count = field->bayes->tile * field->bayes->tile - 1;
     float *further = weights + 4 * count;
     memset(weights, 0, sizeof *weights * 8 * (size_t)count);
-    for (int plane = 0; plane < field->planes; plane++)
+    for (int plane = 0; plane < field->planes; plane++) {
         for (int n = 0; n < count; n++) {
             int64_t at =
                 field->tiles_start + ((int64_t)tile * field->planes + plane) * (count + 1) + 1 + n;
             float variance = tiles->variances[LOG_VARIANCE_ZERO + field->log_variances[at]];
             weights[plane * count + n] = field->weights[at];
             further[(plane > 0) * count + n] += fminf(variance, 1) / (plane ? 2 : 1);
-            if (!plane && field->log_variances[at] >= LEAST_CODED)
+            if (!plane && field->log_variances[at] >= LEAST_CODED) {
                 further[2 * count + n] = variance - 1;
+            }
         }
+    }
     if (field->planes > 1) tilt(field, tile, weights, count);
-    for (int plane = 0; plane < field->planes; plane++)
+    for (int plane = 0; plane < field->planes; plane++) {
         for (int near = 0, y, x; near < 8; near++) {
             const float *means = tiles->means + (ptrdiff_t)plane * field->rows * field->columns;
             turned(field->symbols[TURN][tile], 3, near + (near > 3), &y, &x);
-            int64_t row = within(tile / field->columns + y - 1, 0, field->rows - 1),
-                    column = within(tile % field->columns + x - 1, 0, field->columns - 1);
+            int64_t row = clamp64(tile / field->columns + y - 1, 0, field->rows - 1),
+                    column = clamp64(tile % field->columns + x - 1, 0, field->columns - 1);
             float gap = means[row * field->columns + column] - means[tile];
-            for (int n = 0; n < count; n++)
+            for (int n = 0; n < count; n++) {
                 weights[plane * count + n] += gap * predictor[near * count + n];
+            }
         }
+    }
 }
 
 static void draw_bases(Work *work, void *context, int64_t first, int64_t stop) {
@@ -105,9 +114,9 @@ static void draw_bases(Work *work, void *context, int64_t first, int64_t stop) {
     const Bayes *bayes = field->bayes;
     int side = bayes->tile, area = side * side, count = area - 1,
         every = field->rows * field->columns;
-    float *functions = TAKE(float, 2 * count * area), *squares = functions + count * area;
-    float *predictor = TAKE(float, 8 * count), *weights = TAKE(float, 8 * count),
-          *sums = TAKE(float, 8 * area);
+    float *functions = ALLOCATE(float, 2 * count * area), *squares = functions + count * area;
+    float *predictor = ALLOCATE(float, 8 * count), *weights = ALLOCATE(float, 8 * count),
+          *sums = ALLOCATE(float, 8 * area);
     for (int64_t basis = first; basis < stop; basis++) {
         bool is_ready = false;
         for (int tile = 0; tile < every; tile++) {
@@ -115,20 +124,25 @@ static void draw_bases(Work *work, void *context, int64_t first, int64_t stop) {
             for (int slot = 0; !is_ready && slot < count; slot++) {
                 const int8_t *own = bayes->functions + (basis * count + slot) * area;
                 int sum = 0, square = 0;
-                for (int n = 0; n < area; n++) sum += own[n], square += own[n] * own[n];
+                for (int n = 0; n < area; n++) {
+                    sum += own[n], square += own[n] * own[n];
+                }
                 float mean = (float)sum / (float)area,
                       length = (float)sqrt(fmax(square - (double)sum * sum / area, 1));
-                for (int n = 0, at = slot * area; n < area; n++, at++)
+                for (int n = 0, at = slot * area; n < area; n++, at++) {
                     functions[at] = (own[n] - mean) / length,
                     squares[at] = functions[at] * functions[at];
-                for (int n = 8 * slot; n < 8 * slot + 8; n++)
+                }
+                for (int n = 8 * slot; n < 8 * slot + 8; n++) {
                     predictor[n] = from_half(bayes->predictors[8 * basis * count + n]);
+                }
             }
             is_ready = true;
             tile_weights(tiles, tile, predictor, weights);
-            for (int n = 0; n < 2; n++)
+            for (int n = 0; n < 2; n++) {
                 kernels()->multiply(weights + 4 * n * count, count, 1, 4, count,
                                     n ? squares : functions, area, sums + 4 * n * area);
+            }
             for (int at = 0, y, x; at < area; at++) {
                 turned(field->symbols[TURN][tile], side, at, &y, &x);
                 float *out = tiles->planes +
@@ -136,10 +150,11 @@ static void draw_bases(Work *work, void *context, int64_t first, int64_t stop) {
                               tile % field->columns) *
                                  side +
                              x;
-                for (ptrdiff_t plane = 0; plane < 6; plane++)
+                for (ptrdiff_t plane = 0; plane < 6; plane++) {
                     out[plane * every * area] =
                         plane < 3 ? sums[plane * area + at] + tiles->means[plane * every + tile]
                                   : sums[(plane + 1) * area + at];
+                }
             }
         }
     }
@@ -152,63 +167,78 @@ static void lap(const Field *field, float *plane, bool is_squared) {
     for (int row = 0; row < taps; row++) {
         const float *own = field->bayes->lap + row * taps;
         float total = 0;
-        for (int n = 0; n < taps; n++) total += own[n] * own[n];
-        for (int n = 0; n < taps; n++)
+        for (int n = 0; n < taps; n++) {
+            total += own[n] * own[n];
+        }
+        for (int n = 0; n < taps; n++) {
             filter[row][n] = is_squared ? own[n] * own[n] / total : own[n];
+        }
     }
     for (int is_across = 0; is_across < 2; is_across++) {
         ptrdiff_t stride = is_across ? 1 : width;
-        for (ptrdiff_t y = is_across ? 0 : side; y < height; y += is_across ? 1 : side)
+        for (ptrdiff_t y = is_across ? 0 : side; y < height; y += is_across ? 1 : side) {
             for (ptrdiff_t x = is_across ? side : 0; x < width; x += is_across ? side : 1) {
                 float *start = plane + y * width + x - overlap * stride;
-                for (int n = 0; n < taps; n++) old[n] = start[n * stride];
+                for (int n = 0; n < taps; n++) {
+                    old[n] = start[n * stride];
+                }
                 for (int row = 0; row < taps; row++) {
                     float sum = 0;
-                    for (int n = 0; n < taps; n++) sum += filter[row][n] * old[n];
+                    for (int n = 0; n < taps; n++) {
+                        sum += filter[row][n] * old[n];
+                    }
                     start[row * stride] = sum;
                 }
             }
+        }
     }
 }
 
 /* In place, by a triangle. The result starts where the plane does, and is `2 * REACH` smaller. */
 static void blur(float *plane, ptrdiff_t height, ptrdiff_t width, ptrdiff_t pitch,
                  float *restrict line) {
-    for (int is_across = 0; is_across < 2; is_across++)
+    for (int is_across = 0; is_across < 2; is_across++) {
         for (ptrdiff_t y = 0, count = width - is_across * 2 * REACH; y < height - 2 * REACH; y++) {
             memset(line, 0, sizeof *line * (size_t)count);
             for (int tap = 0; tap <= 2 * REACH; tap++) {
                 const float *own = plane + y * pitch + tap * (is_across ? 1 : pitch);
-                float weight = (float)least(tap + 1, 2 * REACH + 1 - tap) / 64;
-                for (ptrdiff_t x = 0; x < count; x++) line[x] += weight * own[x];
+                float weight = (float)min64(tap + 1, 2 * REACH + 1 - tap) / 64;
+                for (ptrdiff_t x = 0; x < count; x++) {
+                    line[x] += weight * own[x];
+                }
             }
             memcpy(plane + y * pitch, line, sizeof *line * (size_t)count);
         }
+    }
 }
 
 static void even_out(Work *work, float *plane, ptrdiff_t pitch, const Canvas *canvas) {
     ptrdiff_t height = canvas->height + 4 * REACH, width = canvas->width + 4 * REACH;
-    float *wide = TAKE(float, (int64_t)height *width), *gaps = TAKE(float, (int64_t)height *width),
-          *line = TAKE(float, width);
-    for (ptrdiff_t y = 0; y < height; y++)
-        for (ptrdiff_t x = 0; x < width; x++)
+    float *wide = ALLOCATE(float, (int64_t)height *width),
+          *gaps = ALLOCATE(float, (int64_t)height *width), *line = ALLOCATE(float, width);
+    for (ptrdiff_t y = 0; y < height; y++) {
+        for (ptrdiff_t x = 0; x < width; x++) {
             gaps[y * width + x] = wide[y * width + x] =
-                plane[within(y - 2 * REACH, 0, canvas->height - 1) * pitch +
-                      within(x - 2 * REACH, 0, canvas->width - 1)];
+                plane[clamp64(y - 2 * REACH, 0, canvas->height - 1) * pitch +
+                      clamp64(x - 2 * REACH, 0, canvas->width - 1)];
+        }
+    }
     blur(wide, height, width, width, line);
-    for (ptrdiff_t y = 0; y < height - 2 * REACH; y++)
+    for (ptrdiff_t y = 0; y < height - 2 * REACH; y++) {
         for (ptrdiff_t x = 0, at = y * width; x < width - 2 * REACH; x++, at++) {
             float gap = gaps[at + REACH * width + REACH] -= wide[at];
             wide[at] = gap * gap;
         }
+    }
     blur(wide, height - 2 * REACH, width - 2 * REACH, width, line);
-    for (ptrdiff_t y = 0; y < canvas->height; y++)
+    for (ptrdiff_t y = 0; y < canvas->height; y++) {
         for (ptrdiff_t x = 0; x < canvas->width; x++) {
             float busy = wide[y * width + x] / 0.008f;
             plane[y * pitch + x] -=
                 gaps[(y + 2 * REACH) * width + x + 2 * REACH] / (1 + busy * busy);
         }
-    give(work, wide), give(work, gaps), give(work, line);
+    }
+    release(work, wide), release(work, gaps), release(work, line);
 }
 
 typedef struct {
@@ -231,11 +261,13 @@ static void finish_colours(Work *work, void *context, int64_t first, int64_t sto
 float *field_planes(Work *work, const Field *field, const Canvas *canvas) {
     int64_t size = (int64_t)field->rows * field->columns * field->bayes->tile * field->bayes->tile;
     Tiles tiles = {
-        .field = field, .means = tile_means(work, field), .planes = TAKE(float, 6 * size)};
-    for (int n = -LOG_VARIANCE_ZERO; n <= MOST_LOG_VARIANCE; n++)
+        .field = field, .means = tile_means(work, field), .planes = ALLOCATE(float, 6 * size)};
+    for (int n = -LOG_VARIANCE_ZERO; n <= MOST_LOG_VARIANCE; n++) {
         tiles.variances[LOG_VARIANCE_ZERO + n] = (float)exp2(n / 8.0);
-    share(work, field->bayes->bases, size < 1 << 16 ? field->bayes->bases : 1, draw_bases, &tiles);
-    share(work, 3, size < 1 << 16 ? 3 : 1, finish_colours,
-          &(Finishing){field, canvas, tiles.planes});
+    }
+    run_in_parallel(work, field->bayes->bases, size < 1 << 16 ? field->bayes->bases : 1, draw_bases,
+                    &tiles);
+    run_in_parallel(work, 3, size < 1 << 16 ? 3 : 1, finish_colours,
+                    &(Finishing){field, canvas, tiles.planes});
     return tiles.planes;
 }

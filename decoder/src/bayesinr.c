@@ -1,104 +1,175 @@
-/* The library's entry. */
+/* The library's entry points, which bayesinr.h declares. docs/format.md specifies what they read.
+ *
+ * - `bayesinr_decode` is where every failure lands, by `longjmp`. It then frees all that the call
+ *   had allocated.
+ * - The image is not copied out. It stays in the decoder's pool until the next call frees that.
+ * - Priors and cached planes live in other pools, and last until the decoder is freed. */
 #include <stdlib.h>
 
 #include "file.h"
 
-#define USUAL_PIXELS 250000000
-#define USUAL_BYTES (UINT64_C(1) << 32)
-#define MOST_PAGES (1 << 24)
+#define DEFAULT_MAX_PIXELS 250000000
+#define DEFAULT_MAX_BYTES (UINT64_C(1) << 32)
+#define MAX_PAGES (1 << 24)
 
-bayesinr_decoder *bayesinr_new(void) { return calloc(1, sizeof(Decoder)); }
+/* A pixel of up to this many channels, such as RGBA, counts once against the limit. With more, each
+ * channel is a band, and counts by itself. */
+#define MAX_CHANNELS_IN_ONE_PIXEL 4
 
+/* Returns a new decoder, or NULL if there is no memory for one. */
+bayesinr_decoder *bayesinr_new(void) {
+    return calloc(1, sizeof(Decoder));
+}
+
+/* Frees a decoder, with its last image, its priors and its cache. It may be NULL. */
 void bayesinr_free(Decoder *decoder) {
     if (!decoder) return;
-    forget_planes(decoder, 0);
-    empty(&decoder->work.pool);
-    empty(&decoder->kept);
+    clear_plane_cache(&decoder->plane_cache);
+    free_pool(&decoder->work.pool);
+    free_pool(&decoder->prior_memory);
     free(decoder);
 }
 
-const char *bayesinr_message(const Decoder *decoder) { return decoder->work.message; }
-
-void choose_pages(Work *work, Decoder *decoder, int64_t count, int *first, int *stop) {
-    int page = decoder->options.page;
-    if (count > MOST_PAGES) fail(work, BAYESINR_LIMIT, "it has more than %d pages", MOST_PAGES);
-    if (page < 0 || page > count)
-        fail(work, BAYESINR_NO_PAGE, "it has no page %d: its pages are 1 to %d", page, (int)count);
-    *first = page ? page - 1 : 0, *stop = page ? page : (int)count;
-    decoder->image.pages_in_file = (int)count, decoder->image.page_count = *stop - *first;
-    decoder->image.pages = TAKE(bayesinr_page, *stop - *first + 1);
+/* Returns one line on why the last call failed. */
+const char *bayesinr_message(const Decoder *decoder) {
+    return decoder->work.message;
 }
 
-void count_pixels(Work *work, Decoder *decoder, const int64_t sides[4]) {
-    decoder->pixels += (double)sides[SLICES] * (double)sides[ROWS] * (double)sides[COLUMNS] *
-                       (sides[CHANNELS] > 4 ? (double)sides[CHANNELS] : 1);
-    if (decoder->pixels > (double)decoder->options.max_pixels)
+/* Returns the pages that the options ask for, counted from 0, of the `count` that the file has. It
+ * also allocates the image's array of pages. */
+Span choose_pages(Work *work, Decoder *decoder, int64_t count) {
+    int page = decoder->options.page;
+    if (count > MAX_PAGES) fail(work, BAYESINR_LIMIT, "it has more than %d pages", MAX_PAGES);
+    if (page < 0 || page > count) {
+        fail(work, BAYESINR_NO_PAGE, "it has no page %d: its pages are 1 to %d", page, (int)count);
+    }
+    Span wanted = page == 0 ? (Span){0, count} : (Span){page - 1, page};
+    bayesinr_image *image = &decoder->image;
+    image->pages_in_file = (int)count;
+    image->page_count = (int)(wanted.stop - wanted.first);
+    /* With one to spare, even an array of no pages has a first one to look at. */
+    image->pages = ALLOCATE(bayesinr_page, image->page_count + 1);
+    return wanted;
+}
+
+/* Adds a volume's pixels to those of the image, and fails if they pass the caller's limit. */
+void count_pixels(Work *work, Decoder *decoder, const int64_t sides[AXIS_COUNT]) {
+    double bands = sides[CHANNELS] > MAX_CHANNELS_IN_ONE_PIXEL ? (double)sides[CHANNELS] : 1;
+    decoder->counted_pixels +=
+        (double)sides[SLICES] * (double)sides[ROWS] * (double)sides[COLUMNS] * bands;
+    if (decoder->counted_pixels > (double)decoder->options.max_pixels) {
         fail(work, BAYESINR_LIMIT,
              "it is over the limit of %llu pixels; %sraise the limit if you trust the file",
              (unsigned long long)decoder->options.max_pixels,
              decoder->options.page ? "" : "take a page at a time, or ");
-}
-
-/* Gives the pages that were decoded a form, if they are alike. One page has no axis of pages. */
-static void settle_form(bayesinr_image *image, bool is_one_page) {
-    const bayesinr_page *first = image->pages;
-    bayesinr_form *form = &image->form, own = {.is_big_endian = form->is_big_endian};
-    if (!image->has_form) {
-        *form = (bayesinr_form){4,
-                                {(uint64_t)image->page_count, (uint64_t)first->height,
-                                 (uint64_t)first->width, (uint64_t)first->channels},
-                                "dhwc",
-                                "",
-                                false};
-        form->axes -= first->channels == 1;
-        is_one_page |= image->page_count == 1;
     }
-    image->has_form = true;
-    for (const bayesinr_page *page = first; page < first + image->page_count; page++)
-        image->has_form &= page->height == first->height && page->width == first->width &&
-                           page->channels == first->channels &&
-                           page->type.kind == first->type.kind &&
-                           page->type.bytes == first->type.bytes;
-    for (int n = 0; n < form->axes; n++)
-        if (!is_one_page || form->roles[n] != 'd')
-            own.shape[own.axes] = form->shape[n], own.roles[own.axes] = form->roles[n],
-            own.names[own.axes++] = form->names[n];
-    *form = own;
 }
 
-static void decode(Decoder *decoder, Bytes data) {
+/* Returns whether all the decoded pages have one shape and type, and so make an array. */
+static bool pages_make_an_array(const bayesinr_image *image) {
+    const bayesinr_page *first = &image->pages[0];
+    for (int n = 1; n < image->page_count; n++) {
+        const bayesinr_page *page = &image->pages[n];
+        if (page->height != first->height || page->width != first->width ||
+            page->channels != first->channels || page->type.kind != first->type.kind ||
+            page->type.bytes != first->type.bytes) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Returns the form of an image whose file gives none: (pages, height, width, channels), without the
+ * last axis if there is one channel. */
+static bayesinr_form default_form(const bayesinr_image *image) {
+    const bayesinr_page *first = &image->pages[0];
+    return (bayesinr_form){
+        .axes = first->channels == 1 ? 3 : 4,
+        .shape = {(uint64_t)image->page_count, (uint64_t)first->height, (uint64_t)first->width,
+                  (uint64_t)first->channels},
+        .roles = "dhwc",
+    };
+}
+
+/* Returns a copy of a form with nothing after its last axis, and with or without its axes of pages.
+ */
+static bayesinr_form copy_axes(const bayesinr_form *form, bool drops_pages) {
+    bayesinr_form copy = {0};
+    for (int axis = 0; axis < form->axes; axis++) {
+        if (drops_pages && form->roles[axis] == 'd') continue;
+        copy.shape[copy.axes] = form->shape[axis];
+        copy.roles[copy.axes] = form->roles[axis];
+        copy.names[copy.axes] = form->names[axis];
+        copy.axes++;
+    }
+    copy.is_big_endian = form->is_big_endian;
+    return copy;
+}
+
+/* Gives the image the form of the pages that were decoded. It has no axis of pages if one page was
+ * asked for, or if a file with no form of its own has only one. */
+static void finish_form(bayesinr_image *image, bool one_page_was_asked_for) {
+    bool drops_pages = one_page_was_asked_for;
+    if (!image->has_form) {
+        image->form = default_form(image);
+        drops_pages |= image->page_count == 1;
+    }
+    image->form = copy_axes(&image->form, drops_pages);
+    image->has_form = pages_make_an_array(image);
+}
+
+/* Points a view at a copy of its bytes, so that it outlives the caller's file. */
+static void detach_from_file(Work *work, Bytes *view) {
+    if (view->size == 0) return;
+    uint8_t *copy = ALLOCATE(uint8_t, view->size);
+    memcpy(copy, view->data, view->size);
+    view->data = copy;
+}
+
+/* Decodes a file into the decoder's image. */
+static void decode_file(Decoder *decoder, Bytes data) {
     Work *work = &decoder->work;
+    bayesinr_image *image = &decoder->image;
     File *file = open_file(work, decoder, data, decoder->options.partial);
-    (has(file->container.parts, SOURCE) ? read_source : read_parts)(work, file);
-    settle_form(&decoder->image, decoder->options.page);
-    /* The caller's bytes need not outlive the call. */
-    Bytes *carried[] = {&decoder->image.gamma, &decoder->image.primaries,
-                        &decoder->image.code_points};
-    for (size_t n = 0; n < sizeof carried / sizeof *carried; n++)
-        if (carried[n]->size)
-            carried[n]->data =
-                memcpy(TAKE(uint8_t, carried[n]->size), carried[n]->data, carried[n]->size);
+    if (has_section(&file->container.parts[0], SECTION_SOURCE)) {
+        read_source(work, file);
+    } else {
+        read_parts(work, file);
+    }
+    finish_form(image, decoder->options.page != 0);
+    /* The other views are of inflated copies already. */
+    detach_from_file(work, &image->gamma);
+    detach_from_file(work, &image->primaries);
+    detach_from_file(work, &image->code_points);
 }
 
+/* Returns the caller's options, which may be NULL, with their defaults filled in. */
+static bayesinr_options complete_options(const bayesinr_options *requested) {
+    bayesinr_options options = {0};
+    if (requested) options = *requested;
+    if (options.max_pixels == 0) options.max_pixels = DEFAULT_MAX_PIXELS;
+    if (options.max_bytes == 0) options.max_bytes = DEFAULT_MAX_BYTES;
+    if (options.max_bytes > SIZE_MAX / 2) options.max_bytes = SIZE_MAX / 2;
+    return options;
+}
+
+/* Frees the last image, and decodes a file. On success `*image` points to the result. */
 bayesinr_status bayesinr_decode(Decoder *decoder, Bytes file, const bayesinr_options *options,
                                 const bayesinr_image **image) {
-    bayesinr_options *own = &decoder->options;
-    *own = options ? *options : (bayesinr_options){0};
-    own->max_pixels = own->max_pixels ? own->max_pixels : USUAL_PIXELS;
-    own->max_bytes = own->max_bytes ? own->max_bytes : USUAL_BYTES;
-    own->max_bytes = own->max_bytes < SIZE_MAX / 2 ? own->max_bytes : SIZE_MAX / 2;
-    empty(&decoder->work.pool);
-    decoder->room = (int64_t)own->max_bytes;
-    decoder->work = (Work){.room = &decoder->room, .threads = own->threads};
-    decoder->image = (bayesinr_image){0}, decoder->pixels = 0;
+    decoder->options = complete_options(options);
+    free_pool(&decoder->work.pool);
+    decoder->bytes_left = (int64_t)decoder->options.max_bytes;
+    decoder->work = (Work){.bytes_left = &decoder->bytes_left, .threads = decoder->options.threads};
+    decoder->image = (bayesinr_image){0};
+    decoder->counted_pixels = 0;
     *image = NULL;
 #ifndef __wasm__
-    if (setjmp(decoder->work.failed)) {
-        empty(&decoder->work.pool);
+    if (setjmp(decoder->work.on_failure)) {
+        free_pool(&decoder->work.pool);
         return decoder->work.status;
     }
 #endif
-    decode(decoder, file);
+    decode_file(decoder, file);
     *image = &decoder->image;
     return BAYESINR_OK;
 }

@@ -1,70 +1,165 @@
-/* From stored values to what a viewer shows: depth, inversion, palette and orientation. */
-#include "file.h"
+/* Turns a page's stored values into the picture that a viewer shows. It applies TIFF's tags for
+ * depth, palette, inversion and orientation, as docs/format.md asks under "The container".
+ *
+ * - Only unsigned samples of 8 or 16 bits are changed. Any others are data, and stay as they are.
+ * - A step that changes the page's shape gives it new samples. The old ones are not released,
+ *   because they may be a slice of a larger volume. */
+#include "display.h"
 
-#define WHITE_IS_ZERO 0
-#define PALETTE 3
+#include "exact.h"
 
-static int64_t pixels_of(const bayesinr_page *page) { return (int64_t)page->height * page->width; }
-static uint64_t full_of(const bayesinr_page *page) { return page->type.bytes == 1 ? 255 : 65535; }
+/* The numbers of TIFF's unsigned integer types. */
+enum { TIFF_BYTE = 1, TIFF_SHORT = 3, TIFF_LONG = 4, TIFF_LONG8 = 16 };
 
-void widen(bayesinr_page *page, int top) {
-    double scale = (double)full_of(page) / top;
-    for (int64_t n = 0; scale != 1 && n < pixels_of(page) * page->channels; n++) {
-        double value = (double)least((int64_t)sample_at(page->samples, page->type.bytes, n), top);
-        set_sample(page->samples, page->type.bytes, n, (uint64_t)nearest(value * scale));
+/* An orientation, as the steps that lead from a shown pixel to the stored one. */
+typedef struct {
+    bool flips_rows;
+    bool flips_columns;
+    bool transposes; /* This applies after the flips. */
+} Orientation;
+
+#define UPRIGHT 1
+#define LAST_ORIENTATION 8
+
+static const Orientation ORIENTATIONS[LAST_ORIENTATION + 1] = {
+    [2] = {.flips_columns = true},
+    [3] = {.flips_rows = true, .flips_columns = true},
+    [4] = {.flips_rows = true},
+    [5] = {.transposes = true},
+    [6] = {.flips_columns = true, .transposes = true},
+    [7] = {.flips_rows = true, .flips_columns = true, .transposes = true},
+    [8] = {.flips_rows = true, .transposes = true},
+};
+
+/* Returns the size of one of TIFF's unsigned integer types, or 0 for any other type. */
+size_t tiff_integer_bytes(uint64_t type) {
+    switch (type) {
+    case TIFF_BYTE:
+        return 1;
+    case TIFF_SHORT:
+        return 2;
+    case TIFF_LONG:
+        return 4;
+    case TIFF_LONG8:
+        return 8;
+    default:
+        return 0;
     }
 }
 
-static void turn(Work *work, bayesinr_page *page, int orientation) {
-    bayesinr_page old = *page;
-    size_t size = (size_t)page->channels * (size_t)page->type.bytes;
-    if (orientation > 4) page->height = old.width, page->width = old.height;
-    uint8_t *out = page->samples = take(work, (uint64_t)pixels_of(page), size);
-    for (int row = 0; row < page->height; row++)
-        for (int column = 0; column < page->width; column++, out += size) {
-            size_t y = (size_t)((orientation - 1) & 2 ? page->height - 1 - row : row);
-            size_t x = (size_t)(orientation & 2 ? page->width - 1 - column : column);
-            memcpy(out,
-                   (uint8_t *)old.samples +
-                       (orientation > 4 ? x * (size_t)old.width + y : y * (size_t)old.width + x) *
-                           size,
-                   size);
+/* Gives a page new samples, all zero, for its size, channels and type. */
+void allocate_samples(Work *work, bayesinr_page *page) {
+    size_t pixel_bytes = (size_t)page->channels * (size_t)page->type.bytes;
+    page->samples = allocate(work, (uint64_t)pixel_count(page), pixel_bytes);
+}
+
+/* Scales the samples in place, so that `max_value` and any above it become 255 or 65,535. */
+void stretch_to_full_depth(bayesinr_page *page, int max_value) {
+    int bytes = page->type.bytes;
+    int full_scale = bytes == 1 ? UINT8_MAX : UINT16_MAX;
+    if (max_value == full_scale) return;
+    double scale = (double)full_scale / max_value;
+    int64_t count = pixel_count(page) * page->channels;
+    for (int64_t n = 0; n < count; n++) {
+        int64_t value = min64((int64_t)sample_at(page->samples, bytes, n), max_value);
+        set_sample(page->samples, bytes, n, (uint64_t)round_even((double)value * scale));
+    }
+}
+
+/* Returns the factor that brings a palette to 16 bits. TIFF asks for 16, but old programs wrote 8.
+ */
+static uint64_t palette_gain(const Display *display) {
+    for (int n = 0; n < 3 * display->palette_size; n++) {
+        if (display->palette[n] > UINT8_MAX) return 1;
+    }
+    return UINT16_MAX / UINT8_MAX;
+}
+
+/* Replaces a page's indices with the palette's three colours. Its other channels, such as alpha,
+ * are kept, and are stretched from `max_value` to their full depth. */
+static void apply_palette(Work *work, bayesinr_page *page, const Display *display, int max_value) {
+    const bayesinr_page stored = *page;
+    int bytes = page->type.bytes;
+    int other_channels = stored.channels - stored.colours;
+    int64_t pixels = pixel_count(page);
+    page->colours = 3;
+    page->channels = 3 + other_channels;
+    allocate_samples(work, page);
+
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        for (int n = 0; n < other_channels; n++) {
+            uint64_t value =
+                sample_at(stored.samples, bytes, pixel * stored.channels + stored.colours + n);
+            set_sample(page->samples, bytes, pixel * page->channels + 3 + n, value);
         }
+    }
+    stretch_to_full_depth(page, max_value);
+
+    uint64_t gain = palette_gain(display);
+    int dropped_bits = 16 - 8 * bytes;
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        int64_t index = (int64_t)sample_at(stored.samples, bytes, pixel * stored.channels);
+        index = min64(index, display->palette_size - 1);
+        for (int channel = 0; channel < 3; channel++) {
+            uint64_t colour = gain * display->palette[channel * display->palette_size + index];
+            set_sample(page->samples, bytes, pixel * page->channels + channel,
+                       colour >> dropped_bits);
+        }
+    }
 }
 
-void show(Work *work, bayesinr_page *page, const Display *display) {
-    int bytes = page->type.bytes, depth = 8 * bytes;
-    if (page->type.kind != 'u' || bytes > 2) return;
-    int top =
-        (1 << (display->bits > depth - 8 && display->bits <= depth ? display->bits : depth)) - 1;
-    if (display->photometric == PALETTE && display->palette_size) {
-        bayesinr_page old = *page;
-        int largest = 0, others = old.channels - old.colours;
-        for (int n = 0; n < 3 * display->palette_size; n++) largest |= display->palette[n];
-        page->colours = 3, page->channels = 3 + others;
-        page->samples =
-            take(work, (uint64_t)pixels_of(page), (size_t)page->channels * (size_t)bytes);
-        for (int64_t n = 0; n < pixels_of(page); n++)
-            for (int c = 0; c < others; c++)
-                set_sample(page->samples, bytes, n * page->channels + 3 + c,
-                           sample_at(old.samples, bytes, n * old.channels + old.colours + c));
-        widen(page, top);
-        for (int64_t n = 0; n < pixels_of(page); n++)
-            for (int c = 0; c < 3; c++) {
-                int64_t index = least((int64_t)sample_at(old.samples, bytes, n * old.channels),
-                                      display->palette_size - 1);
-                /* Old programs wrote a palette of 8 bits. */
-                uint64_t colour = display->palette[c * display->palette_size + index] *
-                                  (largest < 256 ? 257u : 1u);
-                set_sample(page->samples, bytes, n * page->channels + c, colour >> (16 - depth));
-            }
-    } else {
-        widen(page, top);
-    }
-    for (int64_t n = 0;
-         display->photometric == WHITE_IS_ZERO && n < pixels_of(page) * page->channels; n++)
-        if (n % page->channels < page->colours)
+/* Inverts a page's colours in place, and leaves its alpha and further bands alone. */
+static void invert_colours(bayesinr_page *page) {
+    int bytes = page->type.bytes;
+    int64_t count = pixel_count(page) * page->channels;
+    for (int64_t n = 0; n < count; n++) {
+        if (n % page->channels < page->colours) {
             set_sample(page->samples, bytes, n, ~sample_at(page->samples, bytes, n));
-    if (display->orientation > 1 && display->orientation <= 8)
-        turn(work, page, display->orientation);
+        }
+    }
+}
+
+/* Flips and transposes a page so that it is upright. */
+static void make_upright(Work *work, bayesinr_page *page, Orientation orientation) {
+    const bayesinr_page stored = *page;
+    if (orientation.transposes) {
+        page->height = stored.width;
+        page->width = stored.height;
+    }
+    allocate_samples(work, page);
+
+    size_t pixel_bytes = (size_t)page->channels * (size_t)page->type.bytes;
+    size_t stored_width = (size_t)stored.width;
+    const uint8_t *input = stored.samples;
+    uint8_t *output = page->samples;
+    for (int row = 0; row < page->height; row++) {
+        size_t y = (size_t)(orientation.flips_rows ? page->height - 1 - row : row);
+        for (int column = 0; column < page->width; column++) {
+            size_t x = (size_t)(orientation.flips_columns ? page->width - 1 - column : column);
+            size_t stored_pixel =
+                orientation.transposes ? x * stored_width + y : y * stored_width + x;
+            memcpy(output, input + stored_pixel * pixel_bytes, pixel_bytes);
+            output += pixel_bytes;
+        }
+    }
+}
+
+/* Makes a page what a viewer would show: of full depth, in true colours, and upright. */
+void apply_display(Work *work, bayesinr_page *page, const Display *display) {
+    if (!is_displayable(page->type)) return;
+
+    /* A count of bits is ignored unless it needs just as many bytes as the samples have. */
+    int depth = 8 * page->type.bytes;
+    bool bits_fit = display->bits > depth - 8 && display->bits <= depth;
+    int max_value = (1 << (bits_fit ? display->bits : depth)) - 1;
+
+    if (display->photometric == PHOTOMETRIC_PALETTE && display->palette_size > 0) {
+        apply_palette(work, page, display, max_value);
+    } else {
+        stretch_to_full_depth(page, max_value);
+    }
+    if (display->photometric == PHOTOMETRIC_WHITE_IS_ZERO) invert_colours(page);
+    if (display->orientation > UPRIGHT && display->orientation <= LAST_ORIENTATION) {
+        make_upright(work, page, ORIENTATIONS[display->orientation]);
+    }
 }

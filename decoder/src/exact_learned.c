@@ -13,15 +13,17 @@ struct Exact {
     float *layers[3];
 };
 
-const Exact *exact_of(Work *work, const PriorFile *prior) {
+const Exact *load_exact(Work *work, const PriorFile *prior) {
     check_keys(work, prior, "first_hidden second_hidden ");
-    Exact *own = TAKE(Exact, 1);
+    Exact *own = ALLOCATE(Exact, 1);
     *own = (Exact){.widths = {MOST_INPUTS, setting(work, prior, "first_hidden", 64, 16, 256),
                               setting(work, prior, "second_hidden", 32, 16, 256), OUTPUTS}};
-    if (own->widths[1] % 16 || own->widths[2] % 16)
-        damaged_prior(work, "a setting is out of range");
-    for (int n = 0; n < 3; n++)
+    if (own->widths[1] % 16 || own->widths[2] % 16) {
+        fail_damaged_prior(work, "a setting is out of range");
+    }
+    for (int n = 0; n < 3; n++) {
         own->layers[n] = FLOATS(NETWORKS * own->widths[n] * own->widths[n + 1], "layers.%d", n);
+    }
     return own;
 }
 
@@ -43,14 +45,17 @@ typedef struct {
 static void start_learner(Work *work, const Exact *exact, int network, Learner *learner) {
     for (int number = 0; number < 3; number++) {
         int count = exact->widths[number] * exact->widths[number + 1];
-        float *weights = learner->weights[number] = TAKE(float, 3 * count);
+        float *weights = learner->weights[number] = ALLOCATE(float, 3 * count);
         learner->means[number] = weights + count, learner->variances[number] = weights + 2 * count;
-        for (int n = 0; n < count; n++)
+        for (int n = 0; n < count; n++) {
             weights[n] = (exact->layers[number][network * count + n] + TINY) - TINY;
+        }
     }
 }
 
-static float lowest(int unit) { return unit < 4 ? -64 : 0; }
+static float lowest(int unit) {
+    return unit < 4 ? -64 : 0;
+}
 
 static void predict(const Coding *own, const Learner *learner, int inputs, int count) {
     const int *widths = own->exact->widths;
@@ -61,7 +66,9 @@ static void predict(const Coding *own, const Learner *learner, int inputs, int c
                             widths[number], 1, (count + 3) & ~3, number ? widths[number] : inputs,
                             learner->weights[number], width, sums);
         for (int row = 0; number < 2 && row < count; row++, sums += width) {
-            for (int n = 0; n < width; n++) sums[n] = clampf(sums[n], lowest(n), 64);
+            for (int n = 0; n < width; n++) {
+                sums[n] = clampf(sums[n], lowest(n), 64);
+            }
             sums[0] = 1;
         }
     }
@@ -73,15 +80,17 @@ static void take_step(const Coding *own, Learner *learner, int inputs) {
     for (int number = 2; number > 0; number--) {
         int width = widths[number], after = widths[number + 1];
         float *gradient = own->gradients[number - 1];
-        for (int n = 0; n < width * after; n++)
+        for (int n = 0; n < width * after; n++) {
             own->spare[n % after * width + n / after] = learner->weights[number][n];
+        }
         kernels()->multiply(own->gradients[number], after, 1, (count + 3) & ~3, after, own->spare,
                             width, gradient);
-        for (int row = 0; row < count; row++, gradient += width)
+        for (int row = 0; row < count; row++, gradient += width) {
             for (int n = 0; n < width; n++) {
                 float value = own->activations[number][row * width + n];
                 gradient[n] = n && value > lowest(n) && value < 64 ? snapped(gradient[n]) : 0;
             }
+        }
     }
     double step = (double)++learner->steps;
     float rate = (float)((0.0007 + 0.001 * 200 / (200 + step)) * fmin(step / 16, 1));
@@ -106,8 +115,9 @@ static void put_value(const Coding *own, float *values, int y, int x, float valu
     for (int n = 1; n <= MARGIN; n++) {
         if (!x) here[-n] = here[own->pitch - n] = value;
         if (x + 1 == own->codes->columns) here[n] = value;
-        for (int right = x ? 0 : -MARGIN; !y && right <= MARGIN; right++)
+        for (int right = x ? 0 : -MARGIN; !y && right <= MARGIN; right++) {
             here[right - n * own->pitch] = value;
+        }
     }
 }
 
@@ -118,16 +128,17 @@ static void read_plane(Work *work, Coding *own, Learner *learner, const Plane *p
         inputs = input_counts[references];
     Surroundings around[RUN];
     own->waiting = 0;
-    for (int front = 0; front < columns + 3 * (rows - 1); front++, check_range(work, own->coder))
-        for (int top = (int)most(floor_div(front - columns, 3) + 1, 0),
-                 stop = (int)least(front / 3 + 1, rows);
+    for (int front = 0; front < columns + 3 * (rows - 1); front++, check_range(work, own->coder)) {
+        for (int top = (int)max64(floor_div(front - columns, 3) + 1, 0),
+                 stop = (int)min64(front / 3 + 1, rows);
              top < stop; top += RUN) {
-            int count = (int)least(stop - top, RUN);
+            int count = (int)min64(stop - top, RUN);
             bool learns = learner->batches < EAGER_BATCHES || learner->batches % 2;
-            for (int n = 0; n < count; n++)
+            for (int n = 0; n < count; n++) {
                 around[n] =
                     read_inputs(planes, references, own->pitch, top + n, front - 3 * (top + n),
                                 own->codes, own->activations[0] + (own->waiting + n) * MOST_INPUTS);
+            }
             predict(own, learner, inputs, count);
             for (int n = 0; n < count; n++, own->waiting++) {
                 int y = top + n, x = front - 3 * y, at = own->waiting * OUTPUTS;
@@ -141,11 +152,14 @@ static void read_plane(Work *work, Coding *own, Learner *learner, const Plane *p
             if (learns) take_step(own, learner, inputs);
             learner->batches++, own->waiting = 0;
         }
-    for (int y = -MARGIN; y < rows + MARGIN; y++)
+    }
+    for (int y = -MARGIN; y < rows + MARGIN; y++) {
         for (int x = -MARGIN; x < columns + MARGIN;
-             x += x == -1 && y >= 0 && y < rows ? columns + 1 : 1)
+             x += x == -1 && y >= 0 && y < rows ? columns + 1 : 1) {
             planes->values[y * own->pitch + x] =
-                planes->values[within(y, 0, rows - 1) * own->pitch + within(x, 0, columns - 1)];
+                planes->values[clamp64(y, 0, rows - 1) * own->pitch + clamp64(x, 0, columns - 1)];
+        }
+    }
 }
 
 /* How far back each of a plane's references is. Gives their number. */
@@ -158,26 +172,31 @@ static int references_of(int64_t number, const Codes *codes, int64_t back[3]) {
                                  : codes->channels == 1       ? 2
                                                               : 3];
     int count = 0;
-    for (int n = 0; n < 3; n++)
+    for (int n = 0; n < 3; n++) {
         if (own[n] <= number) back[count++] = own[n];
+    }
     return count;
 }
 
 void read_learned(Work *work, const Exact *exact, Range *coder, const Codes *codes) {
-    if (most(codes->rows, codes->columns) > MOST_TILE_SAMPLES)
-        damaged(work, "its method does not suit its samples");
+    if (max64(codes->rows, codes->columns) > MAX_TILE_SAMPLES) {
+        fail_damaged(work, "its method does not suit its samples");
+    }
     Coding own = {.exact = exact,
                   .codes = codes,
                   .coder = coder,
                   .pitch = (ptrdiff_t)codes->columns + 2 * MARGIN};
-    for (int n = 0; n < 4; n++) own.activations[n] = TAKE(float, (2 * RUN + 4) * exact->widths[n]);
-    for (int n = 0; n < 3; n++)
-        own.gradients[n] = TAKE(float, (2 * RUN + 4) * exact->widths[n + 1]);
-    own.spare = TAKE(float, exact->widths[1] * most(exact->widths[2], MOST_INPUTS));
+    for (int n = 0; n < 4; n++) {
+        own.activations[n] = ALLOCATE(float, (2 * RUN + 4) * exact->widths[n]);
+    }
+    for (int n = 0; n < 3; n++) {
+        own.gradients[n] = ALLOCATE(float, (2 * RUN + 4) * exact->widths[n + 1]);
+    }
+    own.spare = ALLOCATE(float, exact->widths[1] * max64(exact->widths[2], MOST_INPUTS));
     int64_t total = codes->slices * codes->channels, cycle = codes->channels * codes->period;
-    int64_t size = (codes->rows + 2 * MARGIN) * own.pitch, held = least(total, 2 * cycle + 2),
+    int64_t size = (codes->rows + 2 * MARGIN) * own.pitch, held = min64(total, 2 * cycle + 2),
             back[3];
-    float *memory = TAKE(float, 2 * held * size);
+    float *memory = ALLOCATE(float, 2 * held * size);
     Learner learners[NETWORKS][4] = {0};
     for (int64_t number = 0; number < total; number++) {
         int network =
@@ -192,10 +211,12 @@ void read_learned(Work *work, const Exact *exact, Range *coder, const Codes *cod
                                MARGIN * own.pitch + MARGIN;
             planes[n].residuals = planes[n].values + size;
         }
-        for (int y = -MARGIN; y <= 0; y++)
-            for (int x = -MARGIN; x <= MARGIN; x++)
+        for (int y = -MARGIN; y <= 0; y++) {
+            for (int x = -MARGIN; x <= MARGIN; x++) {
                 planes->values[y * own.pitch + x] =
                     references ? planes[1].values[0] : (float)(codes->top / 2);
+            }
+        }
         read_plane(work, &own, learner, planes, references,
                    codes->values +
                        number / codes->channels * codes->rows * codes->columns * codes->channels +

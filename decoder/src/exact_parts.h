@@ -29,8 +29,11 @@ void map_codes(Work *work, Bytes mapping, const Codes *codes, const Volume *volu
 
 /* From byte planes, the lowest first. */
 static inline void unshuffle(const uint8_t *planes, int64_t count, int bytes, uint8_t *samples) {
-    for (int byte = 0; byte < bytes; byte++)
-        for (int64_t n = 0; n < count; n++) samples[n * bytes + byte] = planes[byte * count + n];
+    for (int byte = 0; byte < bytes; byte++) {
+        for (int64_t n = 0; n < count; n++) {
+            samples[n * bytes + byte] = planes[byte * count + n];
+        }
+    }
 }
 
 /* What the network is told of one sample, besides its inputs. */
@@ -51,6 +54,8 @@ Surroundings read_inputs(const Plane *planes, int references, ptrdiff_t pitch, i
 int read_code(Work *work, Range *coder, const Codes *codes, Surroundings around,
               const float *outputs, float *residual, float *gradient);
 
-static inline float snapped(float x) { return (clampf(x, -8, 8) + 384) - 384; }
+static inline float snapped(float x) {
+    return (clampf(x, -8, 8) + 384) - 384;
+}
 
 #endif

@@ -4,9 +4,15 @@
 
 enum { ITSELF, RANKS, GRID, CELLS };
 
-static int mantissa_bits(Type type) { return type.bytes == 2 ? 10 : type.bytes == 4 ? 23 : 52; }
-static int exponent_bias(Type type) { return type.bytes == 2 ? 15 : type.bytes == 4 ? 127 : 1023; }
-static uint64_t top_bit(Type type) { return UINT64_C(1) << (8 * type.bytes - 1); }
+static int mantissa_bits(Type type) {
+    return type.bytes == 2 ? 10 : type.bytes == 4 ? 23 : 52;
+}
+static int exponent_bias(Type type) {
+    return type.bytes == 2 ? 15 : type.bytes == 4 ? 127 : 1023;
+}
+static uint64_t top_bit(Type type) {
+    return UINT64_C(1) << (8 * type.bytes - 1);
+}
 
 uint64_t bits_of_value(Type type, double value) {
     if (type.kind != 'f') {
@@ -17,7 +23,7 @@ uint64_t bits_of_value(Type type, double value) {
     int bits = mantissa_bits(type), bias = exponent_bias(type), exponent;
     double size = clampd(fabs(value), 0, ldexp(2 - ldexp(1, -bits), bias));
     frexp(size, &exponent);
-    exponent = size > 0 ? (int)most(exponent - 1, 1 - bias) : 1 - bias;
+    exponent = size > 0 ? (int)max64(exponent - 1, 1 - bias) : 1 - bias;
     /* A mantissa that rounds up carries into the exponent. */
     return (signbit(value) ? top_bit(type) : 0) + ((uint64_t)(exponent + bias - 1) << bits) +
            (uint64_t)rint(ldexp(size, bits - exponent));
@@ -25,26 +31,27 @@ uint64_t bits_of_value(Type type, double value) {
 
 double value_of_bits(Type type, uint64_t bits) {
     bool is_negative = type.kind != 'u' && bits & top_bit(type);
-    if (type.kind != 'f')
+    if (type.kind != 'f') {
         return is_negative ? -(double)((~bits & (top_bit(type) - 1)) + 1) : (double)bits;
+    }
     int width = mantissa_bits(type), bias = exponent_bias(type),
         exponent = (int)((bits & (top_bit(type) - 1)) >> width);
     uint64_t one = UINT64_C(1) << width, mantissa = bits % one;
     double size = exponent > 2 * bias ? (mantissa ? NAN : INFINITY)
                                       : ldexp((double)(mantissa + (exponent ? one : 0)),
-                                              (int)most(exponent, 1) - bias - width);
+                                              (int)max64(exponent, 1) - bias - width);
     return is_negative ? -size : size;
 }
 
-static uint64_t remainder_of(Work *work, Bits *bits, int count) {
-    uint64_t low = bits_of(work, bits, (int)least(count, 32));
-    return count > 32 ? low | bits_of(work, bits, count - 32) << 32 : low;
+static uint64_t remainder_of(Work *work, BitReader *bits, int count) {
+    uint64_t low = read_bits(work, bits, (int)min64(count, 32));
+    return count > 32 ? low | read_bits(work, bits, count - 32) << 32 : low;
 }
 
 static uint8_t *list_of(Work *work, Bytes *from, int bytes, int64_t limit, int64_t *count) {
-    if ((*count = varint_of(work, from)) > limit) damaged(work, "a list in it is too long");
-    uint8_t *values = TAKE(uint8_t, *count * bytes);
-    unshuffle(inflated_whole(work, framed_of(work, from), (uint64_t)(*count * bytes)), *count,
+    if ((*count = read_varint(work, from)) > limit) fail_damaged(work, "a list in it is too long");
+    uint8_t *values = ALLOCATE(uint8_t, *count * bytes);
+    unshuffle(inflate_exactly(work, read_framed(work, from), (uint64_t)(*count * bytes)), *count,
               bytes, values);
     return values;
 }
@@ -52,11 +59,12 @@ static uint8_t *list_of(Work *work, Bytes *from, int bytes, int64_t limit, int64
 static void from_ranks(Work *work, Bytes *mapping, Type type, uint64_t *numbers, int64_t count) {
     int64_t length;
     uint8_t *keys = list_of(work, mapping, type.bytes, (1 << 22) + 1, &length);
-    for (int64_t n = 1; n < length; n++)
+    for (int64_t n = 1; n < length; n++) {
         set_sample(keys, type.bytes, n,
                    sample_at(keys, type.bytes, n) + sample_at(keys, type.bytes, n - 1));
+    }
     for (int64_t n = 0; n < count; n++) {
-        if (numbers[n] >= (uint64_t)length) damaged(work, "a rank in it has no value");
+        if (numbers[n] >= (uint64_t)length) fail_damaged(work, "a rank in it has no value");
         uint64_t key = sample_at(keys, type.bytes, (int64_t)numbers[n]);
         numbers[n] = type.kind == 'u'                          ? key
                      : type.kind == 'i' || key & top_bit(type) ? key ^ top_bit(type)
@@ -65,9 +73,9 @@ static void from_ranks(Work *work, Bytes *mapping, Type type, uint64_t *numbers,
 }
 
 static void from_grid(Work *work, Bytes *mapping, Type type, uint64_t *numbers, int64_t count) {
-    double step = double_of(work, mapping), divisor = double_of(work, mapping);
-    double low = value_of_bits(type, little_of(work, mapping, (size_t)type.bytes));
-    double high = value_of_bits(type, little_of(work, mapping, (size_t)type.bytes));
+    double step = read_double(work, mapping), divisor = read_double(work, mapping);
+    double low = value_of_bits(type, read_little_endian(work, mapping, (size_t)type.bytes));
+    double high = value_of_bits(type, read_little_endian(work, mapping, (size_t)type.bytes));
     for (int64_t n = 0; n < count; n++) {
         double value = (double)(int64_t)numbers[n] * step / divisor;
         numbers[n] = bits_of_value(type, value < low ? low : value > high ? high : value);
@@ -75,12 +83,12 @@ static void from_grid(Work *work, Bytes *mapping, Type type, uint64_t *numbers, 
 }
 
 static void from_cells(Work *work, Bytes *mapping, Type type, uint64_t *numbers, int64_t count) {
-    if (type.kind != 'f') damaged(work, "its method does not suit its samples");
+    if (type.kind != 'f') fail_damaged(work, "its method does not suit its samples");
     int width = mantissa_bits(type), bias = exponent_bias(type),
-        floor = varint_up_to(work, mapping, 2 * bias + 1);
-    int kept = varint_up_to(work, mapping, width),
-        zeros = varint_up_to(work, mapping, width - kept);
-    Bits bits = {*mapping, 0};
+        floor = read_varint_up_to(work, mapping, 2 * bias + 1);
+    int kept = read_varint_up_to(work, mapping, width),
+        zeros = read_varint_up_to(work, mapping, width - kept);
+    BitReader bits = {*mapping, 0};
     for (int64_t n = 0; n < count; n++) {
         if (!numbers[n]) continue;
         bool is_negative = numbers[n] >> 63;
@@ -92,35 +100,40 @@ static void from_cells(Work *work, Bytes *mapping, Type type, uint64_t *numbers,
                         ((cell - dense) << (width - kept)) + (remainder << zeros);
         numbers[n] = size | (is_negative ? top_bit(type) : 0);
     }
-    bytes_of(work, mapping, (bits.place + 7) / 8);
+    read_bytes(work, mapping, (bits.position + 7) / 8);
 }
 
 void map_codes(Work *work, Bytes mapping, const Codes *codes, const Volume *volume) {
-    int head = varint_up_to(work, &mapping, 8 * 64 - 1), kind = head % 4,
+    int head = read_varint_up_to(work, &mapping, 8 * 64 - 1), kind = head % 4,
         has_exceptions = head >> 2 & 1, shift = head / 8;
-    Bytes start = framed_of(work, &mapping);
-    if (start.size > 8) damaged(work, "a number in it is too long");
-    uint64_t low = little(start.data, start.size);
+    Bytes start = read_framed(work, &mapping);
+    if (start.size > 8) fail_damaged(work, "a number in it is too long");
+    uint64_t low = little_endian(start.data, start.size);
     if (start.size % 8 && start.data[start.size - 1] >= 128) low |= UINT64_MAX << 8 * start.size;
-    int64_t size = count_of(volume), count = 0, exceptions = 0;
-    uint64_t *numbers = TAKE(uint64_t, size);
-    Bits bits = {mapping, 0};
-    for (int64_t n = 0; n < size; n++)
-        if (codes->values[n] >= has_exceptions)
+    int64_t size = sample_count(volume), count = 0, exceptions = 0;
+    uint64_t *numbers = ALLOCATE(uint64_t, size);
+    BitReader bits = {mapping, 0};
+    for (int64_t n = 0; n < size; n++) {
+        if (codes->values[n] >= has_exceptions) {
             numbers[count++] = ((uint64_t)(codes->values[n] - has_exceptions) << shift) +
                                remainder_of(work, &bits, shift) + low;
-    bytes_of(work, &mapping, (bits.place + 7) / 8);
-    if (kind != ITSELF)
+        }
+    }
+    read_bytes(work, &mapping, (bits.position + 7) / 8);
+    if (kind != ITSELF) {
         (kind == RANKS  ? from_ranks
          : kind == GRID ? from_grid
                         : from_cells)(work, &mapping, volume->type, numbers, count);
+    }
     int bytes = volume->type.bytes;
     const uint8_t *listed =
         has_exceptions ? list_of(work, &mapping, bytes, size, &exceptions) : NULL;
-    if (mapping.size || count + exceptions != size)
-        damaged(work, "its mapping does not fit its samples");
-    for (int64_t n = 0, next = 0; n < size; n++)
+    if (mapping.size || count + exceptions != size) {
+        fail_damaged(work, "its mapping does not fit its samples");
+    }
+    for (int64_t n = 0, next = 0; n < size; n++) {
         set_sample(
             volume->samples, bytes, n,
             codes->values[n] >= has_exceptions ? *numbers++ : sample_at(listed, bytes, next++));
+    }
 }

@@ -1,83 +1,98 @@
-/* An opened file, and the decoder that keeps priors and references between files. */
+/* The decoder's state, an opened file, and the steps that turn a file into an image.
+ *
+ * bayesinr.c opens a file, and then calls `read_parts`, or `read_source` if the file holds a whole
+ * source file. Both fill the decoder's image. The other functions here are steps of those two,
+ * grouped by the file that defines them. docs/format.md specifies them all. */
 #ifndef FILE_H
 #define FILE_H
 
 #include "bayes.h"
 #include "container.h"
 #include "photo.h"
+#include "plane_cache.h"
 
+/* A prior that has been loaded. The decoder keeps a list of them until it is freed. */
 typedef struct Prior {
     uint8_t hash[HASH_BYTES];
     Kind kind;
-    const void *model; /* A Photo, a Bayes or an Exact. */
+    const void *model; /* It is a Photo, a Bayes or an Exact, as `kind` says. */
     struct Prior *next;
 } Prior;
 
-/* A tile's exact planes, which a later picture may refer to. */
-typedef struct Held {
-    struct {
-        uint8_t hash[HASH_BYTES];
-        int32_t part, tile;
-    } key;
-    float *planes;
-    int64_t bytes;
-    struct Held *next; /* They run from the last used. */
-    Pool pool;
-} Held;
-
+/* What the library keeps between calls, and the state of the call in progress. */
 struct bayesinr_decoder {
-    Work work; /* Its pool holds the last image. */
-    _Atomic int64_t room;
-    Pool kept;
+    Work work;                  /* Its pool holds the last image. */
+    _Atomic int64_t bytes_left; /* This is the budget that `work` points to. */
+    Pool prior_memory;
     Prior *priors;
-    Held *held;
-    bayesinr_options options;
+    PlaneCache plane_cache;
+    bayesinr_options options; /* Their defaults have been filled in. */
     bayesinr_image image;
-    double pixels; /* Of the image's volumes so far. */
+    double counted_pixels; /* The image's exact volumes have had this many so far. */
 };
 typedef bayesinr_decoder Decoder;
 
+/* A file that has been parsed, and whose prior has been found. */
 typedef struct File {
     Decoder *decoder;
     Container container;
     const Prior *prior;
-    uint8_t hash[HASH_BYTES]; /* Of its head. */
-    int depth;                /* How many files refer to it in turn. */
-    struct File *reference;   /* Once it has been needed. */
+    uint8_t hash[HASH_BYTES]; /* This is the SHA-256 of its head. */
+    int depth;                /* It is 0 for the file asked for, 1 for its reference, and so on. */
+    struct File *reference;   /* This is NULL until it is first needed. */
 } File;
 
+/* The numbers from `first` up to, but not including, `stop`. It is empty unless `first < stop`. */
+typedef struct {
+    int64_t first;
+    int64_t stop;
+} Span;
+
+/* bayesinr.c */
+
+/* Returns the pages that the caller asked for, of `count`, and makes room for them in the image. */
+Span choose_pages(Work *work, Decoder *decoder, int64_t count);
+
+/* Adds a volume's pixels to those of the image, and fails if they pass the caller's limit. */
+void count_pixels(Work *work, Decoder *decoder, const int64_t sides[AXIS_COUNT]);
+
+/* file.c */
+
+/* Finds a file's prior, and parses the file. If `partial` is set, it may be cut or damaged. */
 File *open_file(Work *work, Decoder *decoder, Bytes data, bool partial);
-/* NULL if it has none. */
-File *reference_of(Work *work, File *file);
-/* The network for a file's exact samples, if these need one. */
-const Exact *network_for(Work *work, const File *file, Bytes samples);
 
-/* A lossy part's samples. */
-void draw_lossy(Work *work, File *file, int part, const Canvas *canvas);
-void forget_planes(Decoder *decoder, int64_t most_bytes);
+/* Returns the file that this one was coded against, or NULL if it names none. */
+File *open_reference(Work *work, File *file);
 
-/* Some slices of one of the index's volumes. `whole` has its shape and type, and `first_tile` is
- * moved past it. With no slices it decodes nothing. */
-Volume read_tiles(Work *work, File *file, int64_t volume, Volume whole, int64_t first, int64_t stop,
-                  int64_t *first_tile);
+/* Returns the network that some exact samples of this file need, or NULL if they need none. */
+const Exact *exact_network_for(Work *work, const File *file, Bytes coded_samples);
 
-/* Both fill the decoder's image. */
+/* parts.c and source.c */
+
+/* Fills the decoder's image from a file of bands and pages. */
 void read_parts(Work *work, File *file);
+
+/* Fills the decoder's image from a file that holds a whole source file. */
 void read_source(Work *work, File *file);
 
-/* The pages that are asked for, of these. It makes room for them in the image. */
-void choose_pages(Work *work, Decoder *decoder, int64_t count, int *first, int *stop);
-/* Adds a volume's pixels to the image's, and checks their limit. */
-void count_pixels(Work *work, Decoder *decoder, const int64_t sides[4]);
+/* lossy.c and overrides.c */
 
-/* How a viewer turns stored values into a picture, as TIFF's tags say. */
-typedef struct {
-    int bits, photometric, orientation; /* 0, -1 and 0 if they are not given. */
-    int palette_size;
-    uint16_t *palette; /* Its reds, then its greens, then its blues. */
-} Display;
+/* Decodes the payload or the tiles of a lossy part onto a canvas of its size. */
+void decode_lossy(Work *work, File *file, int part_number, const Canvas *canvas);
 
-void show(Work *work, bayesinr_page *page, const Display *display);
-void widen(bayesinr_page *page, int top);
+/* Replaces those samples of a lossy part that its sections give exactly. */
+void apply_overrides(Work *work, const File *file, const Part *part, const Canvas *canvas);
+
+/* tiles.c */
+
+/* Decodes exact samples of a part's height and width, and returns them in new memory. */
+uint8_t *read_exact_picture(Work *work, const File *file, const Part *part, Bytes coded_samples,
+                            int channels, Type type);
+
+/* Decodes some slices of a volume of exact tiles, whose shape and type `whole` gives. `*next_entry`
+ * is the volume's first entry in the index, and is moved past its last, even if `slices` is empty.
+ */
+Volume read_exact_tiles(Work *work, File *file, int64_t volume_number, Volume whole, Span slices,
+                        int64_t *next_entry);
 
 #endif

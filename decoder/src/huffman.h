@@ -16,6 +16,6 @@ typedef struct {
 
 /* `symbols` has room for `count`, which is below 4,096. */
 void huffman_of(Work *work, Huffman *code, const uint8_t *lengths, int count, uint16_t *symbols);
-int huffman_symbol(Work *work, const Huffman *code, Bits *bits);
+int huffman_symbol(Work *work, const Huffman *code, BitReader *bits);
 
 #endif

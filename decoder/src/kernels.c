@@ -46,50 +46,63 @@ INLINE Wholes pair_products(Wholes a, Wholes b) {
 #endif
 }
 
-INLINE int whole_tiles(int rows) { return (rows + ROWS - 1) / ROWS * ROWS; }
+INLINE int whole_tiles(int rows) {
+    return (rows + ROWS - 1) / ROWS * ROWS;
+}
 
 PRODUCT static void multiply_wholes(const int16_t *left, int rows, const Layer *layer,
                                     float *sums) {
     int width = layer->width;
     REACHES(left, (whole_tiles(rows) - 1) * WIDEST + layer->inputs);
-    REACHES((const int16_t *)layer->weights, (layer->inputs + 1) / 2 * 2 * padded(width));
-    REACHES(sums, whole_tiles(rows) * padded(width));
-    for (int column = 0; column < width; column += 2 * LANES)
+    REACHES((const int16_t *)layer->weights, (layer->inputs + 1) / 2 * 2 * pad_to_16(width));
+    REACHES(sums, whole_tiles(rows) * pad_to_16(width));
+    for (int column = 0; column < width; column += 2 * LANES) {
         for (int top = 0; top < rows; top += ROWS) {
             Wholes totals[ROWS][2] = {0};
             const int16_t *right = (const int16_t *)layer->weights + 2 * column;
-            for (int k = 0; k < layer->inputs; k += 2, right += 2 * width)
+            for (int k = 0; k < layer->inputs; k += 2, right += 2 * width) {
                 for (int row = 0; row < ROWS; row++) {
                     int32_t pair;
                     memcpy(&pair, left + (top + row) * WIDEST + k, 4);
-                    for (int n = 0; n < 2; n++)
+                    for (int n = 0; n < 2; n++) {
                         totals[row][n] +=
                             pair_products((Wholes){0} + pair, ((const Wholes *)right)[n]);
+                    }
                 }
-            for (int row = 0; row < ROWS; row++)
-                for (int n = 0; n < 2; n++)
+            }
+            for (int row = 0; row < ROWS; row++) {
+                for (int n = 0; n < 2; n++) {
                     ((Floats *)(sums + (top + row) * width + column))[n] =
                         __builtin_convertvector(totals[row][n], Floats);
+                }
+            }
         }
+    }
 }
 
 PRODUCT static void multiply(const float *left, ptrdiff_t row_stride, ptrdiff_t inner_stride,
                              int rows, int inner, const float *right, int width, float *sums) {
     REACHES(left, (whole_tiles(rows) - 1) * row_stride + (inner - 1) * inner_stride + 1);
-    REACHES(right, inner * padded(width));
-    REACHES(sums, whole_tiles(rows) * padded(width));
-    for (int column = 0; column < width; column += 2 * LANES)
+    REACHES(right, inner * pad_to_16(width));
+    REACHES(sums, whole_tiles(rows) * pad_to_16(width));
+    for (int column = 0; column < width; column += 2 * LANES) {
         for (int top = 0; top < rows; top += ROWS) {
             Floats totals[ROWS][2] = {0};
-            for (int k = 0; k < inner; k++)
-                for (int row = 0; row < ROWS; row++)
-                    for (int n = 0; n < 2; n++)
+            for (int k = 0; k < inner; k++) {
+                for (int row = 0; row < ROWS; row++) {
+                    for (int n = 0; n < 2; n++) {
                         totals[row][n] += left[(top + row) * row_stride + k * inner_stride] *
                                           ((const Floats *)(right + k * width + column))[n];
-            for (int row = 0; row < ROWS; row++)
-                for (int n = 0; n < 2; n++)
+                    }
+                }
+            }
+            for (int row = 0; row < ROWS; row++) {
+                for (int n = 0; n < 2; n++) {
                     ((Floats *)(sums + (top + row) * width + column))[n] = totals[row][n];
+                }
+            }
         }
+    }
 }
 
 INLINE float load(const void *array, ptrdiff_t at, bool is_whole) {
@@ -98,8 +111,11 @@ INLINE float load(const void *array, ptrdiff_t at, bool is_whole) {
 
 /* In int16 it is rounded, and clamped from `low`. */
 INLINE void store(void *array, ptrdiff_t at, float value, float low, bool is_whole) {
-    if (is_whole) ((int16_t *)array)[at] = (int16_t)(int32_t)nearestf(clampf(value, low, LIMIT));
-    else ((float *)array)[at] = value;
+    if (is_whole) {
+        ((int16_t *)array)[at] = (int16_t)(int32_t)round_evenf(clampf(value, low, LIMIT));
+    } else {
+        ((float *)array)[at] = value;
+    }
 }
 
 INLINE void gather(const Network *network, const Call *call, int64_t site, void *restrict row,
@@ -107,22 +123,27 @@ INLINE void gather(const Network *network, const Call *call, int64_t site, void 
     size_t size = is_whole ? 2 : 4, channels = (size_t)network->channels,
            extras = (size_t)network->extras;
     ptrdiff_t place = call->places ? call->places[site] : (ptrdiff_t)site;
-    if (extras)
+    if (extras) {
         memcpy((char *)row + size * channels,
                (const char *)call->extra + size * extras * (size_t)site, size * extras);
-    if (channels && !network->mix)
+    }
+    if (channels && !network->mix) {
         memcpy(row, (const char *)call->source + size * channels * (size_t)place, size * channels);
+    }
     for (int block = 0; network->mix && block < network->channels; block += 16) {
         float totals[16] = {0};
         for (int tap = 0; tap < network->taps; tap++) {
             ptrdiff_t at = (place + call->near[tap]) * network->channels + block;
             const float *weights = network->mix + tap * network->channels + block;
 #pragma GCC unroll 1
-            for (int n = 0; n < 16; n++)
+            for (int n = 0; n < 16; n++) {
                 totals[n] += load(call->source, at + n, is_whole) * weights[n];
+            }
         }
 #pragma GCC unroll 1
-        for (int n = 0; n < 16; n++) store(row, block + n, totals[n], -LIMIT, is_whole);
+        for (int n = 0; n < 16; n++) {
+            store(row, block + n, totals[n], -LIMIT, is_whole);
+        }
     }
 }
 
@@ -134,16 +155,31 @@ INLINE void deliver(const Layer *layer, const Call *call, int64_t site, float *r
     const float *scale = layer->scale, *bias = layer->bias, *offset = call->offset;
     const void *added = call->added;
     void *target = call->target;
-    for (int n = 0; n < width; n++) sums[n] = sums[n] * scale[n] + bias[n];
-    if (is_whole && (added || offset))
-        for (int n = 0; n < width; n++) sums[n] = nearestf(clampf(sums[n], -(1 << 21), 1 << 21));
-    if (offset)
-        for (int n = 0; n < width; n++) sums[n] += offset[n];
-    if (added)
-        for (int n = 0; n < width; n++) sums[n] += load(added, place * width + n, is_whole);
-    if (call->to_floats) memcpy((float *)target + at, sums, sizeof(float) * (size_t)width);
-    else
-        for (int n = 0; n < width; n++) store(target, at + n, sums[n], -LIMIT, is_whole);
+    for (int n = 0; n < width; n++) {
+        sums[n] = sums[n] * scale[n] + bias[n];
+    }
+    if (is_whole && (added || offset)) {
+        for (int n = 0; n < width; n++) {
+            sums[n] = round_evenf(clampf(sums[n], -(1 << 21), 1 << 21));
+        }
+    }
+    if (offset) {
+        for (int n = 0; n < width; n++) {
+            sums[n] += offset[n];
+        }
+    }
+    if (added) {
+        for (int n = 0; n < width; n++) {
+            sums[n] += load(added, place * width + n, is_whole);
+        }
+    }
+    if (call->to_floats) {
+        memcpy((float *)target + at, sums, sizeof(float) * (size_t)width);
+    } else {
+        for (int n = 0; n < width; n++) {
+            store(target, at + n, sums[n], -LIMIT, is_whole);
+        }
+    }
 }
 
 INLINE void run_as(const Network *network, const Call *call, int64_t count, bool is_whole) {
@@ -154,18 +190,21 @@ INLINE void run_as(const Network *network, const Call *call, int64_t count, bool
     _Alignas(64) float sums[SITES * WIDEST];
     size_t row_bytes = WIDEST * (is_whole ? 2 : 4);
     for (int64_t first = 0; first < count; first += SITES) {
-        int sites = (int)least(count - first, SITES), rows = whole_tiles(sites);
-        for (int row = 0; row < sites; row++)
+        int sites = (int)min64(count - first, SITES), rows = whole_tiles(sites);
+        for (int row = 0; row < sites; row++) {
             gather(network, call, first + row, (char *)&inputs + (size_t)row * row_bytes, is_whole);
+        }
         memset((char *)&inputs + (size_t)sites * row_bytes, 0, (size_t)(rows - sites) * row_bytes);
         for (int number = 0; number < network->depth; number++) {
             const Layer *layer = &network->layers[number];
             const float *scale = layer->scale, *bias = layer->bias;
             int width = layer->width;
-            if (is_whole) multiply_wholes(inputs.wholes, rows, layer, sums);
-            else
+            if (is_whole) {
+                multiply_wholes(inputs.wholes, rows, layer, sums);
+            } else {
                 multiply(inputs.floats, WIDEST, 1, rows, layer->inputs, layer->weights, width,
                          sums);
+            }
             for (int row = 0; row < sites; row++) {
                 if (number + 1 == network->depth) {
                     deliver(layer, call, first + row, sums + row * width, is_whole);
@@ -181,13 +220,16 @@ INLINE void run_as(const Network *network, const Call *call, int64_t count, bool
 }
 
 static void run(const Network *network, const Call *call, int64_t count) {
-    if (network->is_whole) run_as(network, call, count, true);
-    else run_as(network, call, count, false);
+    if (network->is_whole) {
+        run_as(network, call, count, true);
+    } else {
+        run_as(network, call, count, false);
+    }
 }
 
 /* sin(2 pi turns), by Taylor's series over a quarter turn each way. */
 INLINE float sine(float turns) {
-    float part = turns - nearestf(clampf(turns, -(1 << 21), 1 << 21));
+    float part = turns - round_evenf(clampf(turns, -(1 << 21), 1 << 21));
     part = part < 0.5f - part ? part : 0.5f - part;
     part = part > -0.5f - part ? part : -0.5f - part;
     float x = 6.28318531f * part, square = x * x, total = -1.0f / 39916800;
@@ -199,23 +241,29 @@ INLINE float sine(float turns) {
 }
 
 static const float *run_siren(const Siren *siren, float *stack) {
-    int room = (padded(siren->hidden) + siren->skipped) * SIREN_POINTS, count = siren->features;
+    int room = (pad_to_16(siren->hidden) + siren->skipped) * SIREN_POINTS, count = siren->features;
     float *from = stack, *spare = stack + siren->features * SIREN_POINTS;
     for (int number = 0;; number++) {
         bool is_last = number + 1 == siren->depth;
         float *to = spare + (is_last ? 2 : number % 2) * room;
         int rows = is_last ? 3 : siren->hidden, inputs = count + (is_last ? siren->skipped : 0);
-        if (is_last)
+        if (is_last) {
             memmove(from + count * SIREN_POINTS, spare - siren->skipped * SIREN_POINTS,
                     sizeof(float) * (size_t)siren->skipped * SIREN_POINTS);
+        }
         multiply(siren->layers[number], inputs + 1, 1, (rows + 3) & ~3, inputs, from, SIREN_POINTS,
                  to);
         for (int row = 0; row < rows; row++) {
             float bias = siren->layers[number][row * (inputs + 1) + inputs],
                   *own = to + row * SIREN_POINTS;
-            for (int n = 0; is_last && n < SIREN_POINTS; n++) own[n] += bias;
-            if (!is_last)
-                for (int n = 0; n < SIREN_POINTS; n++) own[n] = sine(own[n] + bias);
+            for (int n = 0; is_last && n < SIREN_POINTS; n++) {
+                own[n] += bias;
+            }
+            if (!is_last) {
+                for (int n = 0; n < SIREN_POINTS; n++) {
+                    own[n] = sine(own[n] + bias);
+                }
+            }
         }
         if (is_last) return to;
         from = to, count = rows;

@@ -56,7 +56,7 @@ typedef struct {
 } Kernels;
 
 static inline int siren_rows(const Siren *siren) {
-    return siren->features + 2 * (padded(siren->hidden) + siren->skipped) + 4;
+    return siren->features + 2 * (pad_to_16(siren->hidden) + siren->skipped) + 4;
 }
 
 const Kernels *kernels(void);

@@ -1,199 +1,314 @@
-/* Drawing a lossy part: tile by tile, and each after the pictures that it refers to. */
+/* Decodes a lossy part: it picks the codec, follows references, and blends tiles. This implements
+ * "Lossy tiles", and the references of "The `photo` payload", in docs/format.md.
+ *
+ * - A part that is not tiled is handled as one tile.
+ * - A `photo` tile may be predicted from the same tile of the band or the page before, which may be
+ *   predicted in turn, even from another file. That chain can be thousands long, so it is followed
+ *   in a loop and not by recursion, back to a tile that is cached or stands alone.
+ * - Tiles are blended one row of tiles at a time, so the sums never cover the whole picture. */
 #include "file.h"
 
-#define HELD_BYTES (1 << 26)
+/* The cache of planes may always hold this much, which is several frames of HD video. */
+#define MIN_CACHE_BYTES (64 << 20)
 
+/* A pixel of the exact planes is three floats. */
+#define PLANE_BYTES_PER_PIXEL (3 * (int64_t)sizeof(float))
+
+/* Along one axis, the weights of the tiles that cover a pixel add up to this. The two axes' weights
+ * are multiplied, which gives 2^10. */
+#define FULL_WEIGHT (2 * TILE_OVERLAP)
+#define WEIGHT_BITS 10
+
+#define NO_PART (-1)
+
+/* One picture in a chain of references, with the payload of the tile that is being decoded. */
 typedef struct Link {
     File *file;
-    int part;
+    int part_number;
     PhotoPayload payload;
-    struct Link *later;
+    struct Link *dependent; /* This is the picture that is predicted from it. */
 } Link;
 
-static Part *part_of(const Link *link) { return &link->file->container.parts[link->part]; }
-
+/* The pixels that a tile covers, with its overlaps. */
 typedef struct {
-    int starts[2], sides[2];
+    int top;
+    int left;
+    int height;
+    int width;
 } Box;
 
-static Box box_of(const Part *part, int tile) {
+/* Returns the part that a link stands for. */
+static const Part *part_of(const Link *link) {
+    return &link->file->container.parts[link->part_number];
+}
+
+/* Returns the pixels that a tile covers. Tiles are numbered row by row. */
+static Box tile_box(const Part *part, int tile) {
     const Tiling *tiling = &part->tiling;
     Box box;
-    for (int axis = 0; axis < 2; axis++) {
-        box.starts[axis] =
-            (axis ? tile % tiling->counts[1] : tile / tiling->counts[1]) * tiling->pitches[axis];
-        box.sides[axis] = (int)least(tiling->pitches[axis] + OVERLAP,
-                                     (axis ? part->width : part->height) - box.starts[axis]);
-    }
+    box.top = tile / tiling->tiles_across * tiling->row_pitch;
+    box.left = tile % tiling->tiles_across * tiling->column_pitch;
+    box.height = (int)min64(tiling->row_pitch + TILE_OVERLAP, part->height - box.top);
+    box.width = (int)min64(tiling->column_pitch + TILE_OVERLAP, part->width - box.left);
     return box;
 }
 
-/* False if too little of it is there to draw from. */
-static bool read_payload(Work *work, Link *link, int tile) {
-    const Part *part = part_of(link);
-    const Index *index = &link->file->container.index;
-    if (!part->tiling.layers)
-        return photo_payload_of(work, part->payload, part->is_cut, &link->payload);
-    int count = part->tiling.counts[0] * part->tiling.counts[1], layers = 0;
-    Bytes pieces[6];
+/* Returns a copy of some pieces, joined end to end. */
+static Bytes concatenate(Work *work, const Bytes *pieces, int count) {
     size_t size = 0;
-    while (layers < part->tiling.layers &&
-           (pieces[layers] = intact_tile(index, part->tiling.first + layers * count + tile)).data)
-        size += pieces[layers++].size;
-    bool is_cut = layers < part->tiling.layers;
-    if (is_cut && (!link->file->decoder->options.partial || link->file->depth))
-        fail(work, BAYESINR_DAMAGED, "tile %d of its %d is cut or damaged; get another copy",
-             tile + 1, count);
-    link->file->decoder->image.is_incomplete |= is_cut;
-    uint8_t *joined = TAKE(uint8_t, size), *out = joined;
-    for (int n = 0; n < layers; out += pieces[n++].size)
-        memcpy(out, pieces[n].data, pieces[n].size);
-    return photo_payload_of(work, (Bytes){joined, size}, is_cut, &link->payload);
-}
-
-static Link *referred(Work *work, Link *link) {
-    const Part *part = part_of(link);
-    Link *other = TAKE(Link, 1);
-    *other = (Link){.file = link->file, .part = part->band ? link->part - 1 : -1, .later = link};
-    if (link->payload.referred == TO_PAGE) {
-        other->file = part->page ? link->file : reference_of(work, link->file);
-        const Container *container = other->file ? &other->file->container : NULL;
-        const int *firsts =
-            container ? container->firsts + (part->page ? part->page : container->page_count) - 1
-                      : NULL;
-        other->part = firsts && firsts[0] + part->band < firsts[1] ? firsts[0] + part->band : -1;
+    for (int n = 0; n < count; n++) {
+        size += pieces[n].size;
     }
-    const Part *known = other->part < 0 ? NULL : part_of(other);
-    bool fits = known && other->file->prior->kind == PHOTO && !has(known, EXACT_SAMPLES) &&
-                !has(known, SOURCE) && known->height == part->height && known->width == part->width;
-    for (int axis = 0; fits && axis < 2; axis++)
-        fits = known->tiling.counts[axis] == part->tiling.counts[axis] &&
-               (part->tiling.counts[axis] == 1 ||
-                known->tiling.pitches[axis] == part->tiling.pitches[axis]);
-    if (!fits) damaged(work, "one of its pictures refers to another that does not fit it");
-    return other;
-}
-
-static Held key_of(const Link *link, int tile) {
-    Held own = {.key = {.part = link->part, .tile = tile}};
-    memcpy(own.key.hash, link->file->hash, HASH_BYTES);
-    return own;
-}
-
-static const float *recalled(const Link *link, int tile) {
-    Held wanted = key_of(link, tile), **first = &link->file->decoder->held;
-    for (Held **at = first, *own; (own = *at); at = &own->next)
-        if (!memcmp(&own->key, &wanted.key, sizeof own->key)) {
-            *at = own->next, own->next = *first, *first = own;
-            return own->planes;
-        }
-    return NULL;
-}
-
-void forget_planes(Decoder *decoder, int64_t most_bytes) {
-    for (Held **at = &decoder->held, *own; (own = *at);) {
-        if ((most_bytes -= own->bytes) >= 0) {
-            at = &own->next;
-            continue;
-        }
-        Pool pool = own->pool;
-        *at = own->next;
-        empty(&pool);
+    uint8_t *joined = ALLOCATE(uint8_t, size);
+    size_t offset = 0;
+    for (int n = 0; n < count; n++) {
+        memcpy(joined + offset, pieces[n].data, pieces[n].size);
+        offset += pieces[n].size;
     }
+    return (Bytes){joined, size};
 }
 
-/* Decodes one tile, and holds its planes if anything is likely to refer to them. */
-static const float *decoded(Work *work, const Link *link, int tile, const float *reference,
-                            const Canvas *like, uint16_t *samples) {
+/* Parses one tile's payload into the link. A tiled part's payload is the tile's layers, up to the
+ * first that is cut or damaged. Returns false if too little is there to decode. */
+static bool read_tile_payload(Work *work, Link *link, int tile) {
     const Part *part = part_of(link);
+    const Tiling *tiling = &part->tiling;
+    if (tiling->layers == 0) {
+        return read_photo_payload(work, part->payload, part->is_cut, &link->payload);
+    }
+
+    int tile_count = tiling->tiles_down * tiling->tiles_across;
+    Bytes layers[MAX_TILE_LAYERS];
+    int intact_layers = 0;
+    while (intact_layers < tiling->layers) {
+        int64_t entry = tiling->first_entry + intact_layers * tile_count + tile;
+        layers[intact_layers] = intact_tile(&link->file->container.index, entry);
+        if (!layers[intact_layers].data) break;
+        intact_layers++;
+    }
+
+    bool is_cut = intact_layers < tiling->layers;
+    if (is_cut) {
+        Decoder *decoder = link->file->decoder;
+        bool is_reference = link->file->depth > 0;
+        if (!decoder->options.partial || is_reference) {
+            fail(work, BAYESINR_DAMAGED, "tile %d of its %d is cut or damaged; get another copy",
+                 tile + 1, tile_count);
+        }
+        decoder->image.is_incomplete = true;
+    }
+    return read_photo_payload(work, concatenate(work, layers, intact_layers), is_cut,
+                              &link->payload);
+}
+
+/* Returns the number of the part that is one band of a page, or NO_PART if it has no such band. */
+static int find_band(const Container *container, int page, int band) {
+    return band < band_count(container, page) ? container->first_parts[page] + band : NO_PART;
+}
+
+/* Returns whether two parts are of one size, and are cut into the same tiles. */
+static bool have_same_tiles(const Part *one, const Part *other) {
+    const Tiling *a = &one->tiling;
+    const Tiling *b = &other->tiling;
+    bool same_rows =
+        a->tiles_down == b->tiles_down && (a->tiles_down == 1 || a->row_pitch == b->row_pitch);
+    bool same_columns = a->tiles_across == b->tiles_across &&
+                        (a->tiles_across == 1 || a->column_pitch == b->column_pitch);
+    return one->height == other->height && one->width == other->width && same_rows && same_columns;
+}
+
+/* Returns whether a link's picture exists, and is one that `part` can be predicted from. */
+static bool can_predict(const Link *reference, const Part *part) {
+    if (reference->part_number == NO_PART || reference->file->prior->kind != PHOTO) return false;
+    const Part *candidate = part_of(reference);
+    return !has_section(candidate, SECTION_EXACT) && !has_section(candidate, SECTION_SOURCE) &&
+           have_same_tiles(candidate, part);
+}
+
+/* Returns a new link for the picture that this link's payload is predicted from. The page before a
+ * file's first is the last page of its reference file. */
+static Link *follow_reference(Work *work, Link *link) {
+    const Part *part = part_of(link);
+    Link *reference = ALLOCATE(Link, 1);
+    *reference = (Link){.file = link->file, .part_number = NO_PART, .dependent = link};
+    if (link->payload.referred == TO_BAND) {
+        if (part->band > 0) reference->part_number = link->part_number - 1;
+    } else if (part->page > 0) {
+        reference->part_number = find_band(&link->file->container, part->page - 1, part->band);
+    } else {
+        reference->file = open_reference(work, link->file);
+        if (reference->file) {
+            const Container *container = &reference->file->container;
+            reference->part_number = find_band(container, container->page_count - 1, part->band);
+        }
+    }
+    if (!can_predict(reference, part)) {
+        fail_damaged(work, "one of its pictures refers to another that does not fit it");
+    }
+    return reference;
+}
+
+/* Returns the key under which one tile of a link's picture is cached. */
+static TileKey tile_key(const Link *link, int tile) {
+    TileKey key = {.part = link->part_number, .tile = tile};
+    memcpy(key.file_hash, link->file->hash, HASH_BYTES);
+    return key;
+}
+
+/* Returns how many bytes the cache may hold. A file of several pages is given room for two whole
+ * pages, if that is within half the limit on memory, so that no page is decoded twice. */
+static int64_t cache_capacity(const Link *link) {
     const Container *container = &link->file->container;
-    Decoder *decoder = link->file->decoder;
-    Box box = box_of(part, tile);
-    Canvas canvas = *like;
-    canvas.height = box.sides[0], canvas.width = box.sides[1],
-    canvas.has_colour = part->colour == RGB, canvas.samples = samples;
-    void *start = mark(work);
-    float *planes =
-        decode_photo(work, link->file->prior->model, &link->payload, reference, &canvas);
-    if (samples && (link->payload.is_cut || (!reference && link->part + 1 == container->count))) {
-        give_since(work, start);
+    const Part *part = part_of(link);
+    if (container->page_count == 1) return MIN_CACHE_BYTES;
+    int64_t page_bytes =
+        PLANE_BYTES_PER_PIXEL * band_count(container, part->page) * part->height * part->width;
+    int64_t half_the_limit = (int64_t)link->file->decoder->options.max_bytes / 2;
+    return max64(MIN_CACHE_BYTES, min64(2 * page_bytes, half_the_limit));
+}
+
+/* Decodes one link's payload, given the planes of its reference if it has one. `target` gives the
+ * channels and the range of the samples. If its samples are NULL, only the planes are wanted.
+ *
+ * Returns the tile's planes, which are now cached, or NULL if nothing is likely to refer to them.
+ */
+static const float *decode_link(Work *work, const Link *link, int tile,
+                                const float *reference_planes, Canvas target) {
+    const Part *part = part_of(link);
+    Box box = tile_box(part, tile);
+    target.height = box.height;
+    target.width = box.width;
+    target.has_colour = part->colour == COLOUR_RGB;
+
+    void *mark = mark_memory(work);
+    const float *planes =
+        decode_photo(work, link->file->prior->model, &link->payload, reference_planes, &target);
+
+    /* A file's last part is only worth keeping if it is itself predicted, as in a sequence. */
+    bool is_last_part = link->part_number + 1 == link->file->container.part_count;
+    bool stands_alone = is_last_part && !reference_planes;
+    if (target.samples && (link->payload.is_cut || stands_alone)) {
+        release_since(work, mark);
         return NULL;
     }
-    int64_t bands = container->firsts[part->page + 1] - container->firsts[part->page],
-            page_bytes = 12 * bands * part->height * part->width;
-    Held *own = TAKE(Held, 1);
-    *own = key_of(link, tile);
-    own->planes = planes, own->bytes = 12 * (int64_t)canvas.height * canvas.width + 4096;
-    keep_since(work, start, &own->pool);
-    own->next = decoder->held, decoder->held = own;
-    forget_planes(decoder, most(most(HELD_BYTES, own->bytes),
-                                container->page_count > 1
-                                    ? least(2 * page_bytes, (int64_t)decoder->options.max_bytes / 2)
-                                    : 0));
+    int64_t bytes = PLANE_BYTES_PER_PIXEL * box.height * box.width;
+    cache_planes(work, &link->file->decoder->plane_cache, tile_key(link, tile), planes, bytes, mark,
+                 cache_capacity(link));
     return planes;
 }
 
-/* False if too little of it has arrived. */
-static bool draw_tile(Work *work, File *file, int number, int tile, const Canvas *like,
-                      uint16_t *samples) {
-    Link own = {.file = file, .part = number}, *link = &own;
+/* Decodes one tile of a `photo` part into the target's samples, after any tiles that it is
+ * predicted from. Returns false if too little of one of them has arrived. */
+static bool decode_tile(Work *work, File *file, int part_number, int tile, Canvas target) {
+    Link wanted = {.file = file, .part_number = part_number};
+    if (!read_tile_payload(work, &wanted, tile)) return false;
+    file->decoder->image.has_texture |= wanted.payload.has_texture;
+
+    /* Go back to the oldest picture that has to be decoded. */
+    Link *link = &wanted;
     const float *planes = NULL;
-    if (!read_payload(work, link, tile)) return false;
-    file->decoder->image.has_texture |= own.payload.has_texture;
-    while (link->payload.referred) {
-        Link *before = referred(work, link);
-        if ((planes = recalled(before, tile))) break;
-        if (!read_payload(work, link = before, tile)) return false;
+    while (link->payload.referred != TO_NOTHING) {
+        Link *reference = follow_reference(work, link);
+        planes = find_cached_planes(&file->decoder->plane_cache, tile_key(reference, tile));
+        if (planes) break;
+        if (!read_tile_payload(work, reference, tile)) return false;
+        link = reference;
     }
-    for (; link != &own; link = link->later) planes = decoded(work, link, tile, planes, like, NULL);
-    decoded(work, link, tile, planes, like, samples);
+
+    /* Then come forward, predicting each from the last. */
+    Canvas planes_only = target;
+    planes_only.samples = NULL;
+    for (; link != &wanted; link = link->dependent) {
+        planes = decode_link(work, link, tile, planes, planes_only);
+    }
+    decode_link(work, &wanted, tile, planes, target);
     return true;
 }
 
-static int weight_at(int at, int start, int side, int length) {
-    if (start && at < OVERLAP) return 2 * at + 1;
-    return start + side < length && at >= side - OVERLAP ? 2 * (side - 1 - at) + 1 : 2 * OVERLAP;
+/* Returns a tile's weight along one axis, at `offset` pixels into it. The tile covers `side` pixels
+ * from `start`, of the picture's `length`. The weight ramps wherever another tile overlaps. */
+static int blend_weight(int offset, int start, int side, int length) {
+    if (start > 0 && offset < TILE_OVERLAP) return 2 * offset + 1;
+    if (start + side < length && offset >= side - TILE_OVERLAP) return 2 * (side - 1 - offset) + 1;
+    return FULL_WEIGHT;
 }
 
-/* The sums hold one row of tiles. Its last rows go on to the next. */
-static void draw_tiles(Work *work, File *file, int number, const Canvas *canvas) {
-    const Part *part = &file->container.parts[number];
-    const int *counts = part->tiling.counts;
-    Box first = box_of(part, 0);
-    int64_t channels = canvas->channels, pitch = canvas->width * channels, drawn = 0;
-    uint32_t *sums = TAKE(uint32_t, first.sides[0] * pitch);
-    uint16_t *samples = TAKE(uint16_t, channels * first.sides[0] * first.sides[1]);
-    for (int tile = 0; tile < counts[0] * counts[1]; tile++) {
-        Box box = box_of(part, tile);
-        bool is_drawn = draw_tile(work, file, number, tile, canvas, samples);
-        drawn += is_drawn;
-        for (int y = 0; is_drawn && y < box.sides[0]; y++)
-            for (int x = 0, down = weight_at(y, box.starts[0], box.sides[0], canvas->height);
-                 x < box.sides[1]; x++)
-                for (int64_t n = 0, weight = down * weight_at(x, box.starts[1], box.sides[1],
-                                                              canvas->width);
-                     n < channels; n++)
-                    sums[y * pitch + (box.starts[1] + x) * channels + n] +=
-                        (uint32_t)(weight *
-                                   samples[((int64_t)y * box.sides[1] + x) * channels + n]);
-        if ((tile + 1) % counts[1]) continue;
-        int64_t count = box.sides[0] * pitch,
-                shared = tile + 1 < counts[0] * counts[1] ? OVERLAP * pitch : 0;
-        for (int64_t n = 0; n < count - shared; n++)
-            canvas->samples[box.starts[0] * pitch + n] = (uint16_t)((sums[n] + 512) >> 10);
-        memmove(sums, sums + count - shared, sizeof *sums * (size_t)shared);
-        memset(sums + shared, 0, sizeof *sums * (size_t)(count - shared));
+/* Adds a tile's weighted samples to the sums of its row of tiles, which are as wide as the canvas.
+ */
+static void add_tile_to_sums(const Canvas *canvas, Box box, const uint16_t *samples,
+                             uint32_t *sums) {
+    int64_t channels = canvas->channels;
+    for (int y = 0; y < box.height; y++) {
+        int row_weight = blend_weight(y, box.top, box.height, canvas->height);
+        const uint16_t *tile_row = samples + (int64_t)y * box.width * channels;
+        uint32_t *sum_row = sums + ((int64_t)y * canvas->width + box.left) * channels;
+        for (int x = 0; x < box.width; x++) {
+            uint32_t weight =
+                (uint32_t)(row_weight * blend_weight(x, box.left, box.width, canvas->width));
+            for (int64_t channel = 0; channel < channels; channel++) {
+                sum_row[x * channels + channel] += weight * tile_row[x * channels + channel];
+            }
+        }
     }
-    if (!drawn) fail(work, BAYESINR_DAMAGED, "too little of it has arrived to draw; wait for more");
-    give(work, sums), give(work, samples);
 }
 
-void draw_lossy(Work *work, File *file, int number, const Canvas *canvas) {
-    const Part *part = &file->container.parts[number];
-    if (file->prior->kind == EXACT || (file->prior->kind == BAYES && part->tiling.layers))
-        damaged(work, "its payload is not of its prior's kind");
-    if (file->prior->kind == BAYES) decode_bayes(work, file->prior->model, part->payload, canvas);
-    else if (part->tiling.layers) draw_tiles(work, file, number, canvas);
-    else if (!draw_tile(work, file, number, 0, canvas, canvas->samples))
+/* Writes the finished rows of a row of tiles to the canvas. The sums of the rows that the next
+ * tiles overlap move to the top, and the rest are cleared. `box` is any tile in the row. */
+static void finish_row_of_tiles(const Canvas *canvas, Box box, bool is_last_row, uint32_t *sums) {
+    int64_t row_samples = (int64_t)canvas->width * canvas->channels;
+    int64_t carried = is_last_row ? 0 : TILE_OVERLAP * row_samples;
+    int64_t finished = box.height * row_samples - carried;
+    uint16_t *output = canvas->samples + box.top * row_samples;
+    for (int64_t n = 0; n < finished; n++) {
+        output[n] = (uint16_t)((sums[n] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS);
+    }
+    memmove(sums, sums + finished, sizeof *sums * (size_t)carried);
+    memset(sums + carried, 0, sizeof *sums * (size_t)finished);
+}
+
+/* Decodes all the tiles of a part, and blends them onto the canvas. A tile that has not arrived
+ * adds nothing. Returns whether any had. */
+static bool decode_tiles(Work *work, File *file, int part_number, const Canvas *canvas) {
+    const Part *part = &file->container.parts[part_number];
+    const Tiling *tiling = &part->tiling;
+    Box largest = tile_box(part, 0);
+    int64_t channels = canvas->channels;
+    uint32_t *sums = ALLOCATE(uint32_t, channels * largest.height * canvas->width);
+    Canvas target = *canvas;
+    target.samples = ALLOCATE(uint16_t, channels * largest.height * largest.width);
+
+    bool has_any_tile = false;
+    for (int row = 0; row < tiling->tiles_down; row++) {
+        int first_tile = row * tiling->tiles_across;
+        for (int tile = first_tile; tile < first_tile + tiling->tiles_across; tile++) {
+            if (decode_tile(work, file, part_number, tile, target)) {
+                add_tile_to_sums(canvas, tile_box(part, tile), target.samples, sums);
+                has_any_tile = true;
+            }
+        }
+        finish_row_of_tiles(canvas, tile_box(part, first_tile), row + 1 == tiling->tiles_down,
+                            sums);
+    }
+    release(work, sums);
+    release(work, target.samples);
+    return has_any_tile;
+}
+
+/* Decodes a lossy part onto a canvas of its size, with the codec that the file's prior is for. */
+void decode_lossy(Work *work, File *file, int part_number, const Canvas *canvas) {
+    const Part *part = &file->container.parts[part_number];
+    Kind kind = file->prior->kind;
+    bool is_tiled = part->tiling.layers > 0;
+    if (kind == EXACT || (kind == BAYES && is_tiled)) {
+        fail_damaged(work, "its payload is not of its prior's kind");
+    }
+    if (kind == BAYES) {
+        decode_bayes(work, file->prior->model, part->payload, canvas);
+        return;
+    }
+    bool is_decoded = is_tiled ? decode_tiles(work, file, part_number, canvas)
+                               : decode_tile(work, file, part_number, 0, *canvas);
+    if (!is_decoded) {
         fail(work, BAYESINR_DAMAGED, "too little of it has arrived to draw; wait for more");
+    }
 }

@@ -1,289 +1,379 @@
-/* A file's pages, from their bands' payloads and sections. */
+/* Assembles a file's pages from their parts, as "The container" in docs/format.md describes them.
+ * `read_parts`, at the end, is the way in.
+ *
+ * - A page's channels are its colours, then any alpha, and then one for each further band. The
+ *   colours are one part, and each band is another. Each part is lossy or exact by itself.
+ * - Alpha is either the last channel of an exact payload, or a section of its own.
+ * - A neutral picture has three colours in the page, but only one in the file.
+ * - In a file of exact tiles the parts have no payloads. There a run of like pages is one volume,
+ *   which is decoded first and then dealt out to the pages. */
 #include "bytes.h"
 #include "file.h"
+#include "metadata.h"
 #include "unpack.h"
 
-#define MOST_METADATA_BYTES (16 << 20)
-#define MOST_TEXTS (1 << 17)
-#define MISSING 65535
+/* The first number of an exact section has this bit set if the payload holds alpha too. */
+#define EXACT_HAS_ALPHA 1
 
-static Type type_of_part(Work *work, const Part *part) {
-    Bytes scale = part->sections[SCALE];
-    if (!scale.data) return (Type){'u', has(part, RANGE) ? 2 : 1};
-    Type type = type_of(work, byte_of(work, &scale));
-    if (!has(part, RANGE) || type.kind == 'b') damaged(work, "its samples' type is impossible");
+/* In a part that has exceptions, a sample of this value stands for the next of them. */
+#define EXCEPTION_MARKER UINT16_MAX
+
+/* One page's exact samples as the file holds them: (height, width, channels), in the page's type.
+ */
+typedef struct {
+    const uint8_t *samples;
+    int64_t channels;
+    int64_t first_channel; /* The part that is being copied starts here. */
+} CodedChannels;
+
+/* How a lossy part's 16-bit samples map to another type: each stands for `offset + step * sample`.
+ */
+typedef struct {
+    double offset;
+    double step;
+    Bytes exceptions; /* These are values that the mapping cannot give, such as NaN. */
+} Scale;
+
+/* Returns the type of a part's samples. Without a scale section, they are unsigned. */
+static Type part_type(Work *work, const Part *part) {
+    bool is_deep = has_section(part, SECTION_RANGE);
+    if (!has_section(part, SECTION_SCALE)) return (Type){.kind = 'u', .bytes = is_deep ? 2 : 1};
+    Bytes section = part->sections[SECTION_SCALE];
+    Type type = sample_type(work, read_byte(work, &section));
+    if (!is_deep || type.kind == 'b') fail_damaged(work, "its samples' type is impossible");
     return type;
 }
 
-static bool has_exact_alpha(const Part *part) {
-    return part->sections[EXACT_SAMPLES].size && part->sections[EXACT_SAMPLES].data[0] & 1;
-}
-static int colours_of(const Part *part) { return part->colour == GREY ? 1 : 3; }
-static int coded_channels(const Part *part) {
-    return (part->colour == RGB ? 3 : 1) + has_exact_alpha(part);
+/* Returns whether two types are the same. */
+static bool is_same_type(Type one, Type other) {
+    return one.kind == other.kind && one.bytes == other.bytes;
 }
 
-static Volume exact_plane(Work *work, const File *file, const Part *part, Bytes data, int channels,
-                          Type type) {
-    Volume volume = {{1, part->height, part->width, channels}, type, NULL};
-    volume.samples = TAKE(uint8_t, count_of(&volume) * type.bytes);
-    decode_exact(work, network_for(work, file, data), data, &volume);
-    return volume;
+/* Returns whether a part's exact payload ends with a channel of alpha. */
+static bool payload_has_alpha(const Part *part) {
+    Bytes section = part->sections[SECTION_EXACT];
+    return section.size > 0 && (section.data[0] & EXACT_HAS_ALPHA);
 }
 
-/* Every pixel's channel `to` of the page, from its channel `from` of `channels` in `samples`. */
-static void copy_channel(const bayesinr_page *page, int to, const uint8_t *samples,
-                         int64_t channels, int64_t from) {
-    for (int64_t n = 0, bytes = page->type.bytes; n < (int64_t)page->height * page->width; n++)
-        set_sample(page->samples, (int)bytes, n * page->channels + to,
-                   sample_at(samples, (int)bytes, n * channels + from));
+/* Returns whether a part has alpha, in its payload or in a section. */
+static bool part_has_alpha(const Part *part) {
+    return has_section(part, SECTION_ALPHA) || payload_has_alpha(part);
 }
 
-static void set_extremes(Work *work, Bytes section, const Canvas *canvas) {
-    int64_t size = (int64_t)canvas->height * canvas->width * canvas->channels,
-            count = varint_of(work, &section), place = -1;
-    if (count > size / 20 + 6) damaged(work, "it has more extremes than it may");
-    Bytes gaps = inflated(work, section, 7 * (uint64_t)count), values = gaps;
-    for (int64_t n = 0; n < count; n++) varint_of(work, &values);
-    for (int64_t n = 0; n < count; n++) {
-        if ((place += varint_of(work, &gaps) + 1) >= size)
-            damaged(work, "one of its extremes lies outside the picture");
-        canvas->samples[place] = (uint16_t)little_of(work, &values, 2);
-    }
+/* Returns how many colour channels a part gives its page. */
+static int colour_count(const Part *part) {
+    return part->colour == COLOUR_GREY ? 1 : 3;
 }
 
-static void override(Work *work, const File *file, const Part *part, const Canvas *canvas) {
-    int64_t channels = canvas->channels, size = (int64_t)canvas->height * canvas->width * channels;
-    int full = has(part, RANGE) ? 65535 : 255;
-    if (has(part, EXTREMES) && has(part, RANGE))
-        set_extremes(work, part->sections[EXTREMES], canvas);
-    for (int kind = WHITE; kind <= BLACK; kind++) {
-        if (!has(part, kind)) continue;
-        const uint8_t *mask =
-            exact_plane(work, file, part, part->sections[kind], 1, (Type){'u', 1}).samples;
-        for (int64_t n = 0; n < size; n++)
-            canvas->samples[n] =
-                mask[n / channels] ? (uint16_t)(kind == WHITE ? full : 0) : canvas->samples[n];
-    }
-    Bytes section = part->sections[NO_DATA];
-    int value = section.data ? varint_up_to(work, &section, full) : 0;
-    if (!section.size) return;
-    const uint8_t *mask =
-        exact_plane(work, file, part, section, canvas->channels, (Type){'u', 1}).samples;
-    for (int64_t n = 0; n < size; n++)
-        if (mask[n] || canvas->samples[n] == value)
-            canvas->samples[n] = (uint16_t)(mask[n]            ? value
-                                            : value > full / 2 ? value - 1
-                                                               : value + 1);
+/* Returns how many channels a part's exact samples have in the file. */
+static int coded_channel_count(const Part *part) {
+    int colours = part->colour == COLOUR_RGB ? 3 : 1;
+    return payload_has_alpha(part) ? colours + 1 : colours;
 }
 
-static void put_drawn(Work *work, const Part *part, const Canvas *canvas, const bayesinr_page *page,
-                      int first) {
-    Bytes scale = part->sections[SCALE], exceptions = {0};
-    int64_t pixels = (int64_t)page->height * page->width;
+/* Copies one of a part's coded channels to a channel of the page. */
+static void copy_channel(CodedChannels coded, int coded_channel, const bayesinr_page *page,
+                         int page_channel) {
     int bytes = page->type.bytes;
-    double offset = 0, step = 1;
-    if (scale.data) {
-        byte_of(work, &scale), offset = double_of(work, &scale), step = double_of(work, &scale);
-        if (scale.size) exceptions = inflated(work, scale, (uint64_t)(3 * pixels * bytes));
+    int page_channels = page->channels;
+    uint8_t *page_samples = page->samples;
+    int64_t pixels = pixel_count(page);
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        uint64_t bits = sample_at(coded.samples, bytes,
+                                  pixel * coded.channels + coded.first_channel + coded_channel);
+        set_sample(page_samples, bytes, pixel * page_channels + page_channel, bits);
     }
-    Bytes left = exceptions;
-    for (int64_t n = 0; n < pixels; n++)
-        for (int c = 0; c < canvas->channels; c++) {
-            uint64_t bits = canvas->samples[n * canvas->channels + c];
-            /* No sum of halves overflows. A cut file may lack the mask that places its exceptions.
-             */
-            if (exceptions.size && bits == MISSING)
-                bits =
-                    little_of(work, left.size ? &left : &(Bytes){exceptions.data, exceptions.size},
-                              (size_t)bytes);
-            else if (scale.data)
-                bits = bits_of_value(page->type, 2 * (offset / 2 + step / 2 * (double)bits));
-            set_sample(page->samples, bytes, n * page->channels + first + c, bits);
-        }
 }
 
-static void draw_part(Work *work, File *file, int number, const bayesinr_page *page, int first) {
-    const Part *part = &file->container.parts[number];
-    const uint8_t *range = part->sections[RANGE].data;
-    Canvas canvas = {part->height,
-                     part->width,
-                     colours_of(part),
-                     part->colour == RGB,
-                     range ? (int)little(range, 2) : 0,
-                     range ? (int)little(range + 2, 2) : 255,
-                     NULL,
-                     0};
-    if (has(part, CURVE)) canvas.linear_peak = range ? 65535 : 255;
-    canvas.samples = TAKE(uint16_t, (int64_t)part->height * part->width * canvas.channels);
-    draw_lossy(work, file, number, &canvas);
-    void *start = mark(work);
-    override(work, file, part, &canvas);
-    put_drawn(work, part, &canvas, page, first);
-    give_since(work, start), give(work, canvas.samples);
+/* Copies an exact part's colours, and any alpha among them, to the page from `first_channel` on. */
+static void copy_exact_part(const Part *part, CodedChannels coded, const bayesinr_page *page,
+                            int first_channel) {
+    int colours = colour_count(part);
+    for (int colour = 0; colour < colours; colour++) {
+        int coded_channel = part->colour == COLOUR_RGB ? colour : 0;
+        copy_channel(coded, coded_channel, page, first_channel + colour);
+    }
+    if (payload_has_alpha(part)) {
+        copy_channel(coded, coded_channel_count(part) - 1, page, first_channel + colours);
+    }
 }
 
-/* `tiled` has the page's samples, if it is in exact tiles. */
-static void read_page(Work *work, File *file, int number, const uint8_t *tiled,
-                      int64_t tiled_channels, bayesinr_page *page) {
-    const int *firsts = file->container.firsts + number;
-    const Part *own = &file->container.parts[firsts[0]];
-    *page = (bayesinr_page){own->height,
-                            own->width,
-                            0,
-                            colours_of(own),
-                            has(own, ALPHA) || has_exact_alpha(own),
-                            type_of_part(work, own),
-                            NULL};
-    page->channels = page->colours + page->has_alpha + firsts[1] - firsts[0] - 1;
-    page->samples = take(work, (uint64_t)page->height * (uint64_t)page->width,
-                         (size_t)(page->channels * page->type.bytes));
-    for (int n = firsts[0], from = 0; n < firsts[1]; n++) {
-        const Part *part = &file->container.parts[n];
-        Type type = type_of_part(work, part);
-        int first = part->band ? page->colours + page->has_alpha + part->band - 1 : 0,
-            count = coded_channels(part);
-        if (type.kind != page->type.kind || type.bytes != page->type.bytes ||
-            (part->band && (has(part, ALPHA) || has_exact_alpha(part))))
-            damaged(work, "one of its bands does not fit the picture");
-        if (!has(part, EXACT_SAMPLES)) draw_part(work, file, n, page, first);
-        uint8_t *samples = NULL;
-        if (has(part, EXACT_SAMPLES)) {
-            if (!tiled)
-                samples = exact_plane(work, file, part, part->payload, count, type).samples,
-                from = 0;
-            for (int c = 0; c < colours_of(part) + has_exact_alpha(part); c++)
-                copy_channel(page, first + c, tiled ? tiled : samples,
-                             tiled ? tiled_channels : count,
-                             from + (c == colours_of(part) ? count - 1
-                                     : part->colour == RGB ? c
-                                                           : 0));
-            from += count;
-            give(work, samples);
-        }
-        if (has(part, ALPHA)) {
-            copy_channel(
-                page, page->colours,
-                samples = exact_plane(work, file, part, part->sections[ALPHA], 1, type).samples, 1,
-                0);
-            give(work, samples);
+/* Decodes a part whose payload is exact samples into the page, from `first_channel` on. */
+static void read_exact_part(Work *work, const File *file, const Part *part,
+                            const bayesinr_page *page, int first_channel) {
+    int channels = coded_channel_count(part);
+    uint8_t *samples = read_exact_picture(work, file, part, part->payload, channels, page->type);
+    copy_exact_part(part, (CodedChannels){.samples = samples, .channels = channels}, page,
+                    first_channel);
+    release(work, samples);
+}
+
+/* Decodes a part's alpha section into the channel that follows the page's colours. */
+static void read_alpha_section(Work *work, const File *file, const Part *part,
+                               const bayesinr_page *page) {
+    uint8_t *alpha =
+        read_exact_picture(work, file, part, part->sections[SECTION_ALPHA], 1, page->type);
+    copy_channel((CodedChannels){.samples = alpha, .channels = 1}, 0, page, page->colours);
+    release(work, alpha);
+}
+
+/* Parses the scale section of a lossy part of this page. */
+static Scale read_scale(Work *work, Bytes section, const bayesinr_page *page) {
+    Scale scale = {0};
+    read_byte(work, &section); /* This is the type, which the page has already. */
+    scale.offset = read_double(work, &section);
+    scale.step = read_double(work, &section);
+    if (section.size) {
+        int64_t max_bytes = 3 * pixel_count(page) * page->type.bytes;
+        scale.exceptions = inflate_up_to(work, section, (uint64_t)max_bytes);
+    }
+    return scale;
+}
+
+/* Converts a canvas's samples to the page's type, and stores them from `first_channel` on. */
+static void store_scaled_canvas(Work *work, const Canvas *canvas, Scale scale,
+                                const bayesinr_page *page, int first_channel) {
+    int bytes = page->type.bytes;
+    int64_t pixels = pixel_count(page);
+    Bytes unused_exceptions = scale.exceptions;
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        for (int channel = 0; channel < canvas->channels; channel++) {
+            uint16_t sample = canvas->samples[pixel * canvas->channels + channel];
+            uint64_t bits;
+            if (scale.exceptions.size && sample == EXCEPTION_MARKER) {
+                /* A cut file may lack the mask that places the markers, and so have too many. Those
+                 * that are left over take the first exception. */
+                Bytes from_the_first = scale.exceptions;
+                Bytes *input = unused_exceptions.size ? &unused_exceptions : &from_the_first;
+                bits = read_little_endian(work, input, (size_t)bytes);
+            } else {
+                /* Halving the terms keeps their sum finite, even across the whole range of float64.
+                 */
+                double half_value = scale.offset / 2 + scale.step / 2 * sample;
+                bits = bits_of_value(page->type, 2 * half_value);
+            }
+            set_sample(page->samples, bytes, pixel * page->channels + first_channel + channel,
+                       bits);
         }
     }
 }
 
-/* Those of the calibration's TIFF tags that say how stored values are shown. */
-static Display display_of(Work *work, Bytes section) {
-    Display display = {.photometric = -1};
-    if (section.size) byte_of(work, &section);
-    for (Bytes records = section.size ? inflated(work, section, MOST_METADATA_BYTES) : section;
-         records.size;) {
-        int64_t home = varint_of(work, &records), tag = varint_of(work, &records),
-                type = varint_of(work, &records);
-        Bytes data = framed_of(work, &records);
-        size_t bytes = type == 1 ? 1 : type == 3 ? 2 : type == 4 ? 4 : type == 16 ? 8 : 0;
-        if (home != 1 || !bytes || data.size < bytes) continue;
-        int first = (int)(little(data.data, bytes) & 0xFFFF);
-        if (tag == 258) display.bits = first;
-        if (tag == 262) display.photometric = first;
-        if (tag == 274) display.orientation = first;
-        if (tag != 320 || data.size / bytes % 3) continue;
-        display.palette_size = (int)(data.size / bytes / 3),
-        display.palette = TAKE(uint16_t, data.size / bytes);
-        for (size_t n = 0; n < data.size / bytes; n++)
-            display.palette[n] = (uint16_t)little(data.data + n * bytes, bytes);
-    }
-    return display;
-}
-
-/* A run of pages that agree in these is one volume of exact tiles. */
-static bool is_like(Work *work, const Container *container, int a, int b) {
-    const int *firsts = container->firsts;
-    const Part *one = &container->parts[firsts[a]], *other = &container->parts[firsts[b]];
-    Type type = type_of_part(work, one), other_type = type_of_part(work, other);
-    Bytes key = one->sections[NO_DATA], other_key = other->sections[NO_DATA];
-    return one->height == other->height && one->width == other->width &&
-           coded_channels(one) == coded_channels(other) &&
-           has_exact_alpha(one) == has_exact_alpha(other) &&
-           firsts[a + 1] - firsts[a] == firsts[b + 1] - firsts[b] && type.kind == other_type.kind &&
-           type.bytes == other_type.bytes && key.size == other_key.size &&
-           (!key.size || !memcmp(key.data, other_key.data, key.size));
-}
-
-static void describe(Work *work, const File *file, const Part *part, bayesinr_image *image) {
-    const Part *first = file->container.parts;
-    image->codec = has(part, EXACT_SAMPLES)     ? "exact"
-                   : file->prior->kind == PHOTO ? "photo"
-                                                : "bayes";
-    image->is_srgb = part->is_srgb, image->has_reference = has(first, REFERENCE);
-    if (part->sections[ICC_PROFILE].size)
-        image->profile = inflated(work, part->sections[ICC_PROFILE], 4 << 20);
-    if (part->sections[GAMMA].size == 4) image->gamma = part->sections[GAMMA];
-    if (part->sections[PRIMARIES].size == 32) image->primaries = part->sections[PRIMARIES];
-    if (part->sections[CODE_POINTS].size == 4) image->code_points = part->sections[CODE_POINTS];
-    if (part->sections[METADATA].size) {
-        Bytes fields = inflated(work, part->sections[METADATA], MOST_METADATA_BYTES);
-        image->exif = framed_of(work, &fields), image->xmp = framed_of(work, &fields);
-        image->texts = TAKE(Bytes, 2 * least(MOST_TEXTS, (int64_t)fields.size));
-        for (Bytes *pair = image->texts; fields.size && image->text_count < MOST_TEXTS;
-             image->text_count++) {
-            *pair++ = framed_of(work, &fields);
-            *pair++ = framed_of(work, &fields);
+/* Stores a canvas's samples, as they are, in the page from `first_channel` on. */
+static void store_canvas(Canvas canvas, bayesinr_page page, int first_channel) {
+    int64_t pixels = pixel_count(&page);
+    for (int channel = 0; channel < canvas.channels; channel++) {
+        for (int64_t pixel = 0; pixel < pixels; pixel++) {
+            uint16_t sample = canvas.samples[pixel * canvas.channels + channel];
+            set_sample(page.samples, page.type.bytes,
+                       pixel * page.channels + first_channel + channel, sample);
         }
     }
-    Bytes bound = part->sections[EXACT_SAMPLES];
-    if (bound.data) image->max_error = (double)(varint_of(work, &bound) / 2);
-    if (bound.size > 1) byte_of(work, &bound), image->max_error = amount_of(work, &bound);
-    if (!has(first, FORM)) return;
-    Form form = form_of(work, first->sections[FORM]);
-    const bayesinr_page *page = image->pages;
-    const int64_t sides[4] = {image->pages_in_file, page->height, page->width, page->channels};
-    /* A palette or a turn may have changed its shape. */
-    if (!(image->has_form = !memcmp(sides, form.volume.sides, sizeof sides))) return;
+}
+
+/* Returns a blank canvas for a lossy part. */
+static Canvas new_canvas(Work *work, const Part *part) {
+    Canvas canvas = {.height = part->height,
+                     .width = part->width,
+                     .channels = colour_count(part),
+                     .has_colour = part->colour == COLOUR_RGB,
+                     .low = 0,
+                     .high = MAX_LEVEL};
+    if (has_section(part, SECTION_RANGE)) {
+        const uint8_t *range = part->sections[SECTION_RANGE].data;
+        canvas.low = (int)little_endian(range, 2);
+        canvas.high = (int)little_endian(range + 2, 2);
+    }
+    if (has_section(part, SECTION_CURVE)) {
+        canvas.linear_peak = has_section(part, SECTION_RANGE) ? UINT16_MAX : UINT8_MAX;
+    }
+    canvas.samples = ALLOCATE(uint16_t, (int64_t)part->height * part->width * canvas.channels);
+    return canvas;
+}
+
+/* Decodes a lossy part, applies its sections, and stores it in the page from `first_channel` on. */
+static void read_lossy_part(Work *work, File *file, int part_number, const bayesinr_page *page,
+                            int first_channel) {
+    const Part *part = &file->container.parts[part_number];
+    Canvas canvas = new_canvas(work, part);
+    decode_lossy(work, file, part_number, &canvas);
+
+    /* The mark comes after the decoding, because a reference that it opened is needed again. */
+    void *mark = mark_memory(work);
+    apply_overrides(work, file, part, &canvas);
+    if (has_section(part, SECTION_SCALE)) {
+        Scale scale = read_scale(work, part->sections[SECTION_SCALE], page);
+        store_scaled_canvas(work, &canvas, scale, page, first_channel);
+    } else {
+        store_canvas(canvas, *page, first_channel);
+    }
+    release_since(work, mark);
+    release(work, canvas.samples);
+}
+
+/* Returns a page of zeros with the size, channels and type of one of the file's pages. */
+static bayesinr_page new_page(Work *work, const Container *container, int page_number) {
+    const Part *part = first_part_of_page(container, page_number);
+    bayesinr_page page = {.height = part->height,
+                          .width = part->width,
+                          .colours = colour_count(part),
+                          .has_alpha = part_has_alpha(part),
+                          .type = part_type(work, part)};
+    int further_bands = band_count(container, page_number) - 1;
+    page.channels = page.colours + page.has_alpha + further_bands;
+    allocate_samples(work, &page);
+    return page;
+}
+
+/* Decodes all the parts of one page. If the file has exact tiles, `from_tiles` holds the page's
+ * samples already. Otherwise its samples are NULL. */
+static bayesinr_page read_page(Work *work, File *file, int page_number, CodedChannels from_tiles) {
+    const Container *container = &file->container;
+    bayesinr_page page = new_page(work, container, page_number);
+    for (int band = 0; band < band_count(container, page_number); band++) {
+        int part_number = container->first_parts[page_number] + band;
+        const Part *part = &container->parts[part_number];
+        if (!is_same_type(part_type(work, part), page.type) || (band > 0 && part_has_alpha(part))) {
+            fail_damaged(work, "one of its bands does not fit the picture");
+        }
+
+        int first_channel = band == 0 ? 0 : page.colours + page.has_alpha + band - 1;
+        if (!has_section(part, SECTION_EXACT)) {
+            read_lossy_part(work, file, part_number, &page, first_channel);
+        } else if (from_tiles.samples) {
+            copy_exact_part(part, from_tiles, &page, first_channel);
+            from_tiles.first_channel += coded_channel_count(part);
+        } else {
+            read_exact_part(work, file, part, &page, first_channel);
+        }
+        if (has_section(part, SECTION_ALPHA)) read_alpha_section(work, file, part, &page);
+    }
+    return page;
+}
+
+/* Returns whether two pages agree in size, channels, alpha, type and no-data. A run of such pages
+ * makes one volume of exact tiles. */
+static bool pages_are_alike(Work *work, const Container *container, int page, int other_page) {
+    const Part *one = first_part_of_page(container, page);
+    const Part *other = first_part_of_page(container, other_page);
+    bool same_type = is_same_type(part_type(work, one), part_type(work, other));
+    bool same_size = one->height == other->height && one->width == other->width;
+    bool same_channels = coded_channel_count(one) == coded_channel_count(other) &&
+                         payload_has_alpha(one) == payload_has_alpha(other) &&
+                         band_count(container, page) == band_count(container, other_page);
+    Bytes no_data = one->sections[SECTION_NO_DATA];
+    Bytes other_no_data = other->sections[SECTION_NO_DATA];
+    bool same_no_data =
+        no_data.size == other_no_data.size &&
+        (no_data.size == 0 || memcmp(no_data.data, other_no_data.data, no_data.size) == 0);
+    return same_type && same_size && same_channels && same_no_data;
+}
+
+/* Returns the shape and type of the volume that the run of like pages from `first_page` makes. */
+static Volume volume_from_page(Work *work, const Container *container, int first_page) {
+    int stop = first_page + 1;
+    while (stop < container->page_count && pages_are_alike(work, container, first_page, stop)) {
+        stop++;
+    }
+    const Part *part = first_part_of_page(container, first_page);
+    int channels = coded_channel_count(part) + band_count(container, first_page) - 1;
+    return (Volume){.sides = {stop - first_page, part->height, part->width, channels},
+                    .type = part_type(work, part)};
+}
+
+/* Decodes the wanted pages into the image, one run of like pages at a time. */
+static void read_wanted_pages(Work *work, File *file, Span wanted) {
+    const Container *container = &file->container;
+    bayesinr_page *pages = file->decoder->image.pages;
+    int64_t next_entry = 0;
+    int run_start = 0;
+    for (int64_t volume_number = 0; run_start < container->page_count; volume_number++) {
+        Volume volume = volume_from_page(work, container, run_start);
+        int run_length = (int)volume.sides[SLICES];
+        Span slices = {max64(wanted.first - run_start, 0),
+                       min64(wanted.stop - run_start, run_length)};
+        if (container->has_exact_tiles) {
+            volume = read_exact_tiles(work, file, volume_number, volume, slices, &next_entry);
+        }
+
+        int64_t slice_bytes =
+            volume.sides[ROWS] * volume.sides[COLUMNS] * volume.sides[CHANNELS] * volume.type.bytes;
+        for (int64_t slice = slices.first; slice < slices.stop; slice++) {
+            CodedChannels from_tiles = {.channels = volume.sides[CHANNELS]};
+            if (volume.samples) {
+                from_tiles.samples = volume.samples + (slice - slices.first) * slice_bytes;
+            }
+            int page_number = run_start + (int)slice;
+            pages[page_number - wanted.first] = read_page(work, file, page_number, from_tiles);
+        }
+        release(work, volume.samples);
+        run_start += run_length;
+    }
+}
+
+/* Turns each decoded page's stored values into what its tags say that a viewer shows. */
+static void display_pages(Work *work, const File *file, Span wanted) {
+    Display display = {.photometric = PHOTOMETRIC_UNKNOWN};
+    const uint8_t *parsed_tags = NULL;
+    for (int page = (int)wanted.first; page < wanted.stop; page++) {
+        /* Pages often share one section, which is then inflated only once. */
+        Bytes tags = first_part_of_page(&file->container, page)->sections[SECTION_TAGS];
+        if (tags.data != parsed_tags) {
+            display = read_display_tags(work, tags);
+            parsed_tags = tags.data;
+        }
+        apply_display(work, &file->decoder->image.pages[page - wanted.first], &display);
+    }
+}
+
+/* Turns a page of bytes into booleans, in place. A page of wider samples is left alone. */
+static void convert_to_booleans(bayesinr_page *page) {
+    if (page->type.bytes != 1) return;
+    page->type.kind = 'b';
+    uint8_t *samples = page->samples;
+    int64_t count = pixel_count(page) * page->channels;
+    for (int64_t n = 0; n < count; n++) {
+        samples[n] = samples[n] > 0;
+    }
+}
+
+/* Gives the image the axes in a form section, unless a palette or a turn has changed its shape.
+ * Booleans were coded as bytes, and become booleans again. */
+static void apply_form(Work *work, Bytes section, bayesinr_image *image) {
+    Form form = read_form(work, section);
+    const bayesinr_page *first = &image->pages[0];
+    const int64_t sides[AXIS_COUNT] = {image->pages_in_file, first->height, first->width,
+                                       first->channels};
+    image->has_form = memcmp(sides, form.volume.sides, sizeof sides) == 0;
+    if (!image->has_form) return;
     image->form = form.axes;
-    for (int n = 0; form.volume.type.kind == 'b' && page->type.bytes == 1 && n < image->page_count;
-         n++) {
-        uint8_t *samples = image->pages[n].samples;
-        if (image->pages[n].type.bytes != 1) continue;
-        image->pages[n].type.kind = 'b';
-        for (int64_t at = 0; at < (int64_t)image->pages[n].height * image->pages[n].width *
-                                      image->pages[n].channels;
-             at++)
-            samples[at] = samples[at] > 0;
+    if (form.volume.type.kind == 'b' && first->type.bytes == 1) {
+        for (int n = 0; n < image->page_count; n++) {
+            convert_to_booleans(&image->pages[n]);
+        }
     }
 }
 
+/* Returns the name of the codec that coded a part. */
+static const char *codec_name(const File *file, const Part *part) {
+    if (has_section(part, SECTION_EXACT)) return "exact";
+    return file->prior->kind == PHOTO ? "photo" : "bayes";
+}
+
+/* Fills the decoder's image with the pages that were asked for, and the first one's metadata. */
 void read_parts(Work *work, File *file) {
     const Container *container = &file->container;
     bayesinr_image *image = &file->decoder->image;
-    int first, stop;
-    int64_t first_tile = 0, volume = 0;
-    choose_pages(work, file->decoder, container->page_count, &first, &stop);
-    for (int start = 0, end; start < container->page_count; start = end, volume++) {
-        const Part *part = &container->parts[container->firsts[start]];
-        for (end = start + 1; end < container->page_count && is_like(work, container, start, end);)
-            end++;
-        int from = (int)most(start, first), to = (int)least(end, stop);
-        int64_t channels =
-            coded_channels(part) + container->firsts[start + 1] - container->firsts[start] - 1;
-        Volume own = {
-            {end - start, part->height, part->width, channels}, type_of_part(work, part), NULL};
-        if (container->has_exact_tiles)
-            own = read_tiles(work, file, volume, own, from - start, to - start, &first_tile);
-        for (int number = from; number < to; number++) {
-            int64_t at =
-                (int64_t)(number - from) * part->height * part->width * channels * own.type.bytes;
-            read_page(work, file, number, own.samples ? own.samples + at : NULL, channels,
-                      &image->pages[number - first]);
-        }
-        give(work, own.samples);
+    Span wanted = choose_pages(work, file->decoder, container->page_count);
+    read_wanted_pages(work, file, wanted);
+    display_pages(work, file, wanted);
+
+    const Part *first_wanted = first_part_of_page(container, (int)wanted.first);
+    image->codec = codec_name(file, first_wanted);
+    read_metadata(work, first_wanted, image);
+
+    const Part *first_in_file = &container->parts[0];
+    image->has_reference = has_section(first_in_file, SECTION_REFERENCE);
+    if (has_section(first_in_file, SECTION_FORM)) {
+        apply_form(work, first_in_file->sections[SECTION_FORM], image);
     }
-    Display display = {.photometric = -1};
-    for (int number = first; number < stop; number++) {
-        Bytes tags = container->parts[container->firsts[number]].sections[TAGS];
-        if (number == first ||
-            tags.data != container->parts[container->firsts[number - 1]].sections[TAGS].data)
-            display = display_of(work, tags);
-        show(work, &image->pages[number - first], &display);
-    }
-    describe(work, file, &container->parts[container->firsts[first]], image);
 }

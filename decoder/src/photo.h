@@ -15,10 +15,10 @@ typedef struct {
     Bytes blocks, latents;
 } PhotoPayload;
 
-const Photo *photo_of(Work *work, const PriorFile *prior);
+const Photo *load_photo(Work *work, const PriorFile *prior);
 
 /* False if a payload that `is_cut` has too little to draw from. */
-bool photo_payload_of(Work *work, Bytes data, bool is_cut, PhotoPayload *payload);
+bool read_photo_payload(Work *work, Bytes data, bool is_cut, PhotoPayload *payload);
 
 /* Gives the exact planes, (height, width, 3), as `reference` is. It draws if the canvas has
  * samples. */

@@ -6,14 +6,20 @@
 /* The largest power of two that keeps the row's sums exact, or 0. The row is then whole numbers. */
 static float rounded_row(float *row, int count, float *bias) {
     float largest = 0;
-    for (int n = 0; n < count; n++) largest = fmaxf(largest, fabsf(row[n]));
+    for (int n = 0; n < count; n++) {
+        largest = fmaxf(largest, fabsf(row[n]));
+    }
     for (float factor = 65536; factor >= 1; factor /= 2) {
         if (largest * factor >= LIMIT + 0.5f) continue;
-        double whole_bias = nearest((double)*bias * factor);
+        double whole_bias = round_even((double)*bias * factor);
         float total = 0;
-        for (int n = 0; n < count; n++) total += fabsf(nearestf(row[n] * factor));
+        for (int n = 0; n < count; n++) {
+            total += fabsf(round_evenf(row[n] * factor));
+        }
         if ((double)total * LIMIT + fabs(whole_bias) >= 1 << 24) continue;
-        for (int n = 0; n < count; n++) row[n] = nearestf(row[n] * factor);
+        for (int n = 0; n < count; n++) {
+            row[n] = round_evenf(row[n] * factor);
+        }
         *bias = (float)(whole_bias / factor);
         return 1 / factor;
     }
@@ -24,23 +30,25 @@ static float rounded_row(float *row, int count, float *bias) {
 /* `weights` is (outputs, channels + extras), and both it and `bias` are used up. */
 static Layer layer_of(Work *work, float *weights, float *bias, int channels, int extras,
                       int outputs, bool is_whole) {
-    int count = channels + extras, width = padded(outputs);
-    Layer layer = {.inputs = ((extras ? padded(channels) + extras : channels) + 1) & ~1,
+    int count = channels + extras, width = pad_to_16(outputs);
+    Layer layer = {.inputs = ((extras ? pad_to_16(channels) + extras : channels) + 1) & ~1,
                    .width = width};
-    layer.weights = take(work, (uint64_t)(layer.inputs * width), is_whole ? 2 : 4);
-    layer.scale = TAKE(float, width), layer.bias = TAKE(float, width);
+    layer.weights = allocate(work, (uint64_t)(layer.inputs * width), is_whole ? 2 : 4);
+    layer.scale = ALLOCATE(float, width), layer.bias = ALLOCATE(float, width);
     for (int row = 0; row < outputs; row++) {
         float *own = weights + row * count;
         layer.bias[row] = bias[row] * (is_whole ? UNIT : 1);
         layer.scale[row] = is_whole ? rounded_row(own, count, &layer.bias[row]) : 1;
         for (int n = 0; n < count; n++) {
-            int k = n < channels ? n : n - channels + padded(channels);
-            if (is_whole)
+            int k = n < channels ? n : n - channels + pad_to_16(channels);
+            if (is_whole) {
                 ((int16_t *)layer.weights)[(k / 2 * width + row) * 2 + k % 2] = (int16_t)own[n];
-            else ((float *)layer.weights)[k * width + row] = own[n];
+            } else {
+                ((float *)layer.weights)[k * width + row] = own[n];
+            }
         }
     }
-    give(work, weights), give(work, bias);
+    release(work, weights), release(work, bias);
     return layer;
 }
 
@@ -64,8 +72,8 @@ static Layer named_layer(const Maker *maker, const char *name, const char *part,
 static Network dense(const Maker *maker, const char *name, const char *part, int channels,
                      int extras, int outputs) {
     return (Network){.is_whole = maker->is_whole,
-                     .channels = padded(channels),
-                     .extras = padded(extras),
+                     .channels = pad_to_16(channels),
+                     .extras = pad_to_16(extras),
                      .depth = 1,
                      .layers = {named_layer(maker, name, part, channels, extras, outputs)}};
 }
@@ -86,14 +94,15 @@ static Network block(const Maker *maker, const char *name, int channels, int ext
     if (!(network.taps = taps)) return network;
     float *filters = FLOATS(channels * taps, "%s.%s.%s", maker->prefix, name,
                             taps == 5 ? "cross" : "mix.weight");
-    network.mix = TAKE(float, taps *network.channels);
+    network.mix = ALLOCATE(float, taps *network.channels);
     for (int channel = 0; channel < channels; channel++) {
         float none = 0, *own = filters + channel * taps,
               scale = maker->is_whole ? rounded_row(own, taps, &none) : 1;
-        for (int tap = 0; tap < taps; tap++)
+        for (int tap = 0; tap < taps; tap++) {
             network.mix[tap * network.channels + channel] = own[tap] * scale;
+        }
     }
-    give(work, filters);
+    release(work, filters);
     return network;
 }
 
@@ -101,12 +110,13 @@ static Tier tier_of(const Maker *maker, const Photo *photo, int channels, int hi
                     int openings, bool corrects) {
     Work *work = maker->work;
     const PriorFile *prior = maker->prior;
-    Tier tier = {.width = padded(channels), .opening_count = openings};
+    Tier tier = {.width = pad_to_16(channels), .opening_count = openings};
     char name[40];
     const float *levels = FLOATS(LEVEL_KINDS * channels, "%s.levels", maker->prefix);
-    tier.levels = TAKE(float, LEVEL_KINDS *tier.width);
-    for (int n = 0; n < LEVEL_KINDS * channels; n++)
-        tier.levels[n / channels * tier.width + n % channels] = nearestf(levels[n] * UNIT);
+    tier.levels = ALLOCATE(float, LEVEL_KINDS *tier.width);
+    for (int n = 0; n < LEVEL_KINDS * channels; n++) {
+        tier.levels[n / channels * tier.width + n % channels] = round_evenf(levels[n] * UNIT);
+    }
     tier.inherit = dense(maker, "inherit", "", above, 0, channels);
     tier.enter = dense(maker, "enter", "", 0, photo->has_map ? 61 : 57, channels);
     if (photo->has_references) tier.refer = dense(maker, "refer", "", 0, 42, channels);
@@ -144,16 +154,18 @@ static void make_synthesis(const Maker *maker, Photo *photo, int channels, int h
     const PriorFile *prior = maker->prior;
     const float *state = FLOATS(channels * channels, "synthesis.from_state.weight");
     const float *picture = FLOATS(channels * 48, "synthesis.from_picture.weight");
-    float *both = TAKE(float, channels *(channels + 48)),
+    float *both = ALLOCATE(float, channels *(channels + 48)),
           *bias = FLOATS(channels, "synthesis.from_state.bias");
     for (int row = 0; row < channels; row++) {
         float *own = both + row * (channels + 48);
         memcpy(own, state + row * channels, sizeof(float) * (size_t)channels);
-        for (int n = 0; n < 48; n++) own[channels + n % 16 * 3 + n / 16] = picture[row * 48 + n];
+        for (int n = 0; n < 48; n++) {
+            own[channels + n % 16 * 3 + n / 16] = picture[row * 48 + n];
+        }
     }
     photo->stem =
         (Network){.is_whole = maker->is_whole,
-                  .channels = padded(channels),
+                  .channels = pad_to_16(channels),
                   .extras = 48,
                   .depth = 1,
                   .layers = {layer_of(work, both, bias, channels, 48, channels, maker->is_whole)}};
@@ -169,46 +181,55 @@ static SirenPrior siren_of_photo(Work *work, const PriorFile *prior, int hidden)
     SirenPrior siren = siren_prior_of(work, prior, LEARNED + LOCAL, hidden, 3, LOCAL, 30);
     const int sizes[4] = {60 * hidden, (hidden + 1) * hidden, 3 * (hidden + 1), 3 * (LOCAL + 1)};
     static const float scales[4] = {1.0f / 30, 1.0f / 30, 0.25f, 0.05f};
-    float *mean = siren.mean = TAKE(float, siren.size);
+    float *mean = siren.mean = ALLOCATE(float, siren.size);
     for (int number = 0; number < 4; number++) {
         const float *own = FLOATS(sizes[number], "siren.%d", number);
-        for (int n = 0; n < sizes[number]; n++) *mean++ = own[n] * scales[number];
+        for (int n = 0; n < sizes[number]; n++) {
+            *mean++ = own[n] * scales[number];
+        }
     }
     return siren;
 }
 
 static uint16_t as_probability(double share) {
-    return (uint16_t)clampd(nearest(CERTAIN * share), 1, CERTAIN - 1);
+    return (uint16_t)clampd(round_even(CERTAIN * share), 1, CERTAIN - 1);
 }
 
-static double tail_root(double u) { return 1 + 3 * u / 16 + 3 * u * u / 32; }
+static double tail_root(double u) {
+    return 1 + 3 * u / 16 + 3 * u * u / 32;
+}
 
 static void make_tables(Photo *photo) {
-    for (int n = 0; n < 65536; n++) photo->squashed[n] = (int16_t)nearest(UNIT * log1p(n / 32.0));
-    for (int n = -LIMIT; n <= LIMIT; n++)
-        photo->scales[n + LIMIT] = nearest(64 * (0.5 + exp(clampd(n, -512, 1536) / UNIT))) / 64;
-    for (int n = 0; n < 512; n++)
+    for (int n = 0; n < 65536; n++) {
+        photo->squashed[n] = (int16_t)round_even(UNIT * log1p(n / 32.0));
+    }
+    for (int n = -LIMIT; n <= LIMIT; n++) {
+        photo->scales[n + LIMIT] = round_even(64 * (0.5 + exp(clampd(n, -512, 1536) / UNIT))) / 64;
+    }
+    for (int n = 0; n < 512; n++) {
         photo->yes[n] = as_probability(1 / (1 + exp(16 - (n + 0.5) / 16)));
+    }
     for (int row = 0; row < SCALE_ROWS; row++) {
         double scale = 0.5 + exp(row / 8.0 - 4);
-        int bits = photo->group_bits[row] = (uint8_t)nearest(fmax(log2(scale / 6) - 0.5, 0));
+        int bits = photo->group_bits[row] = (uint8_t)round_even(fmax(log2(scale / 6) - 0.5, 0));
         for (int n = 0; n < 2 * GROUPS; n++) {
             double edge = 2 * (2 + ((n / 2) << bits)) - 1 - n % 2;
             photo->further[row][n % 2][n / 2] = as_probability(
                 pow(tail_root(edge / scale) / tail_root((edge + (2 << bits)) / scale), 4));
         }
     }
-    for (int n = 0; n <= 2 * MOST_SHIFT; n++)
-        photo->ratios[n] =
-            (float)ldexp(nearest(4096 * exp2(n % 32 / 32.0)), (n - MOST_SHIFT - n % 32) / 32 - 12);
+    for (int n = 0; n <= 2 * MOST_SHIFT; n++) {
+        photo->ratios[n] = (float)ldexp(round_even(4096 * exp2(n % 32 / 32.0)),
+                                        (n - MOST_SHIFT - n % 32) / 32 - 12);
+    }
 }
 
-const Photo *photo_of(Work *work, const PriorFile *prior) {
+const Photo *load_photo(Work *work, const PriorFile *prior) {
     check_keys(work, prior,
                "channels hidden synthesis_blocks siren_hidden coarse_channels coarse_hidden "
                "coarse_openings step_map error_hidden weight_trellis references skip_blocks "
                "integer_synthesis lookahead_hidden ");
-    Photo *photo = TAKE(Photo, 1);
+    Photo *photo = ALLOCATE(Photo, 1);
     int channels = setting(work, prior, "channels", 48, 4, 256),
         hidden = setting(work, prior, "hidden", 96, 4, WIDEST);
     int coarse = setting(work, prior, "coarse_channels", 0, 0, 256);
@@ -222,10 +243,11 @@ const Photo *photo_of(Work *work, const PriorFile *prior) {
     photo->coarse = photo->fine =
         tier_of(&maker, photo, channels, hidden, coarse ? coarse : channels, 1, !coarse);
     maker.prefix = "coarse";
-    if (coarse)
+    if (coarse) {
         photo->coarse =
             tier_of(&maker, photo, coarse, setting(work, prior, "coarse_hidden", 192, 4, WIDEST),
                     coarse, setting(work, prior, "coarse_openings", 1, 1, 8), true);
+    }
     maker = (Maker){work, prior, "synthesis", setting(work, prior, "integer_synthesis", 0, 0, 1)};
     make_synthesis(&maker, photo, channels, hidden);
     photo->siren = siren_of_photo(work, prior, setting(work, prior, "siren_hidden", 24, 1, 128));

@@ -43,14 +43,16 @@ struct Photo {
     float ratios[2 * MOST_SHIFT + 1];
 };
 
-static inline int taps_of(int pass) { return pass % 2 ? 12 : 8; }
+static inline int taps_of(int pass) {
+    return pass % 2 ? 12 : 8;
+}
 
 static inline int probability_of(const Photo *photo, int64_t logit) {
-    return photo->yes[within((logit + 2048) >> 3, 0, 511)];
+    return photo->yes[clamp64((logit + 2048) >> 3, 0, 511)];
 }
 
 static inline float on_grid(double x) {
-    return (float)(nearest(clampd(x, -(1 << 24), 1 << 24) * 32) / 32);
+    return (float)(round_even(clampd(x, -(1 << 24), 1 << 24) * 32) / 32);
 }
 
 static inline int16_t squash(const Photo *photo, float x) {
@@ -58,7 +60,9 @@ static inline int16_t squash(const Photo *photo, float x) {
     return x < 0 ? (int16_t)-size : size;
 }
 
-static inline int16_t activation(double x) { return (int16_t)nearest(clampd(x, -LIMIT, LIMIT)); }
+static inline int16_t activation(double x) {
+    return (int16_t)round_even(clampd(x, -LIMIT, LIMIT));
+}
 
 typedef struct {
     int cell_bits, rows, columns;

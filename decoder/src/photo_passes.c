@@ -67,31 +67,37 @@ static void run_on_state(const Run *run, const Network *network, int64_t first, 
 
 static void weigh_taps(const Run *run, const float *at, const int16_t *head, double sums[3]) {
     sums[0] = sums[1] = sums[2] = 0;
-    for (int tap = 0; tap < run->tap_count; tap++)
-        for (int colour = 0; colour < 3; colour++)
+    for (int tap = 0; tap < run->tap_count; tap++) {
+        for (int colour = 0; colour < 3; colour++) {
             sums[colour] += head[SHARE + 1 + tap] / 8.0 * at[run->taps[tap] + colour];
+        }
+    }
 }
 
 static void predict_luma(Work *work, void *context, int64_t first, int64_t stop) {
     const Run *run = context;
     const Level *level = run->level;
     const Photo *photo = level->photo;
-    int16_t *rows = TAKE(int16_t, 16 * (stop - first)), *row = rows;
+    int16_t *rows = ALLOCATE(int16_t, 16 * (stop - first)), *row = rows;
     for (int64_t n = first; level->known && n < stop; n++, row += 16) {
         ptrdiff_t at = 3 * (ptrdiff_t)run->places[n];
         const float *known = plane_at(level, level->known, run->band, run->places[n]);
         row[0] = squash(photo, known[0]);
-        for (int colour = 0; colour < 3; colour++)
+        for (int colour = 0; colour < 3; colour++) {
             row[1 + colour] = squash(photo, fabsf(known[colour]));
-        for (int tap = 0; tap < run->tap_count; tap++)
+        }
+        for (int tap = 0; tap < run->tap_count; tap++) {
             row[4 + tap] = squash(photo, fabsf(level->planes[at + run->taps[tap]] -
                                                level->known[at + run->taps[tap]]));
+        }
     }
     if (level->known) run_on_state(run, &run->networks->refer, first, stop, rows, NULL);
-    for (int64_t n = first; n < stop; n++)
-        for (int tap = 0; tap < run->tap_count; tap++)
+    for (int64_t n = first; n < stop; n++) {
+        for (int tap = 0; tap < run->tap_count; tap++) {
             rows[16 * (n - first) + tap] =
                 squash(photo, level->planes[3 * (ptrdiff_t)run->places[n] + run->taps[tap]]);
+        }
+    }
     run_on_state(run, &run->networks->block, first, stop, rows, NULL);
     run_on_state(run, &run->networks->luma, first, stop, NULL, run->luma + first * run->luma_width);
     if (level->known) run_on_state(run, &run->networks->trust, first, stop, NULL, rows);
@@ -117,7 +123,7 @@ static void predict_luma(Work *work, void *context, int64_t first, int64_t stop)
 /* Luma's or chroma's decoded coefficients: into their band, and as `absorb` reads them. */
 static void take_in(const Run *run, int64_t first, int64_t stop, bool is_chroma) {
     const Level *level = run->level;
-    for (int64_t n = first; n < least(stop, run->inside); n++)
+    for (int64_t n = first; n < min64(stop, run->inside); n++) {
         for (int colours = 1 + is_chroma, own = 0; own < colours; own++) {
             const Site *site = &run->sites[n];
             int colour = is_chroma + own;
@@ -131,6 +137,7 @@ static void take_in(const Run *run, int64_t first, int64_t stop, bool is_chroma)
             seen[4 * colours] = site->quantiser[colour] ? UNIT / 2 : 0;
             if (is_chroma) news[15 + own] = activation(news[0] * seen[0] / 256.0);
         }
+    }
 }
 
 static void predict_chroma(Work *work, void *context, int64_t first, int64_t stop) {
@@ -140,13 +147,14 @@ static void predict_chroma(Work *work, void *context, int64_t first, int64_t sto
     take_in(run, first, stop, false);
     run_on_state(run, &run->networks->chroma, first, stop, run->news + first * NEWS,
                  run->chroma + first * 16);
-    for (int64_t n = first; n < least(stop, run->inside); n++) {
+    for (int64_t n = first; n < min64(stop, run->inside); n++) {
         Site *site = &run->sites[n];
         double luma = plane_at(level, level->planes, run->band, run->places[n])[0];
-        if (level->known)
+        if (level->known) {
             luma =
                 on_grid((float)(luma - site->chroma_trust * plane_at(level, level->known, run->band,
                                                                      run->places[n])[0]));
+        }
         for (int colour = 1; colour < 3; colour++) {
             const int16_t *head = run->chroma + 16 * n + 8 * (colour - 1);
             double led = head[SHARE + 1] * luma + head[SHARE + 2] * (double)site->offset[0];
@@ -166,11 +174,13 @@ static void absorb(Work *work, void *context, int64_t first, int64_t stop) {
 }
 
 static int64_t read_size(const Photo *photo, Range *coder, const int16_t *head, int quantiser) {
-    if (read_bit(coder, probability_of(photo, head[3 + quantiser]))) return 1;
-    int64_t scale = within((head[0] + 520) >> 4, 0, SCALE_ROWS - 1), group = 0;
-    while (group < GROUPS && read_bit(coder, photo->further[scale][quantiser][group])) group++;
-    if (group == GROUPS) group += read_golomb(coder);
-    return 2 + (group << photo->group_bits[scale]) + read_bits(coder, photo->group_bits[scale]);
+    if (decode_bit(coder, probability_of(photo, head[3 + quantiser]))) return 1;
+    int64_t scale = clamp64((head[0] + 520) >> 4, 0, SCALE_ROWS - 1), group = 0;
+    while (group < GROUPS && decode_bit(coder, photo->further[scale][quantiser][group])) {
+        group++;
+    }
+    if (group == GROUPS) group += decode_golomb(coder);
+    return 2 + (group << photo->group_bits[scale]) + decode_bits(coder, photo->group_bits[scale]);
 }
 
 static void read_colour(Work *work, const Run *run, int colour, const int16_t *head, int stride) {
@@ -181,8 +191,8 @@ static void read_colour(Work *work, const Run *run, int colour, const int16_t *h
         state = n % STRETCH ? state : 0;
         int quantiser = state % 2;
         int64_t size = 0, offset = 0;
-        if (!read_bit(level->coder, probability_of(level->photo, head[1 + quantiser]))) {
-            int sign = read_bit(level->coder, CERTAIN / 2) ? -1 : 1;
+        if (!decode_bit(level->coder, probability_of(level->photo, head[1 + quantiser]))) {
+            int sign = decode_bit(level->coder, CERTAIN / 2) ? -1 : 1;
             size = read_size(level->photo, level->coder, head, quantiser);
             offset = sign * (2 * size - quantiser);
         }
@@ -203,83 +213,95 @@ static void code_run(Work *work, Run *run, int first) {
         for (int at = first, y = first / level->pitch, x = first % level->pitch;
              at < first + 2 * RUN && y < level->rows; at += 2) {
             if (x < level->columns && (y >= rows || x >= columns) == is_outside &&
-                !level->is_skipped[level->origin + at])
+                !level->is_skipped[level->origin + at]) {
                 run->places[run->count++] = level->origin + at;
+            }
             if ((x += 2) >= level->pitch) x -= level->pitch, y++;
         }
     }
     memset(run->news, 0, sizeof(int16_t) * NEWS * (size_t)run->count);
-    share(work, run->count, SITES_A_TASK, predict_luma, run);
+    run_in_parallel(work, run->count, SITES_A_TASK, predict_luma, run);
     read_colour(work, run, 0, run->luma, run->luma_width);
     if (level->has_colour) {
-        share(work, run->count, SITES_A_TASK, predict_chroma, run);
-        for (int colour = 1; colour < 3; colour++)
+        run_in_parallel(work, run->count, SITES_A_TASK, predict_chroma, run);
+        for (int colour = 1; colour < 3; colour++) {
             read_colour(work, run, colour, run->chroma + 8 * (colour - 1), 16);
+        }
     }
-    share(work, run->count, SITES_A_TASK, absorb, run);
+    run_in_parallel(work, run->count, SITES_A_TASK, absorb, run);
 }
 
 static void block_logits(const Level *level, int top, int left, int64_t logits[3]) {
     int32_t places[SKIP_SIDE * SKIP_SIDE / 4];
     int16_t outputs[SKIP_SIDE * SKIP_SIDE / 4][16];
     int count = 0;
-    for (int y = top; y < least(top + SKIP_SIDE, level->rows); y += 2)
-        for (int x = left; x < least(left + SKIP_SIDE, level->columns); x += 2)
+    for (int y = top; y < min64(top + SKIP_SIDE, level->rows); y += 2) {
+        for (int x = left; x < min64(left + SKIP_SIDE, level->columns); x += 2) {
             places[count++] = level->origin + y * level->pitch + x;
+        }
+    }
     kernels()->run(&level->tier->flag,
                    &(Call){.source = level->state, .places = places, .target = outputs}, count);
     for (int own = 0; own < 3; own++) {
         logits[own] = 0;
-        for (int n = 0; n < count; n++) logits[own] += outputs[n][own];
+        for (int n = 0; n < count; n++) {
+            logits[own] += outputs[n][own];
+        }
         logits[own] = floor_div(logits[own], count);
     }
 }
 
 static void skip_rows(Work *work, void *context, int64_t first, int64_t stop) {
     const Level *level = context;
-    int32_t *places = TAKE(int32_t, level->columns);
+    int32_t *places = ALLOCATE(int32_t, level->columns);
     for (int y = (int)first; y < stop; y++) {
         int count = 0;
-        for (int x = 0, place = level->origin + y * level->pitch; x < level->columns; x++, place++)
+        for (int x = 0, place = level->origin + y * level->pitch; x < level->columns;
+             x++, place++) {
             if (level->is_skipped[place]) places[count++] = place;
+        }
         Call call = {.source = level->state,
                      .places = places,
                      .added = level->state,
                      .target = level->state,
                      .to_places = true};
         kernels()->run(&level->tier->skip, &call, count);
-        for (int n = 0; level->known && n < count; n++)
-            for (int band = ACROSS; band <= DIAGONAL; band++)
+        for (int n = 0; level->known && n < count; n++) {
+            for (int band = ACROSS; band <= DIAGONAL; band++) {
                 memcpy(plane_at(level, level->planes, band, places[n]),
                        plane_at(level, level->known, band, places[n]), 3 * sizeof(float));
+            }
+        }
     }
 }
 
 static void skip_blocks(Work *work, Level *level) {
-    for (int top = 0; top < level->rows; top += SKIP_SIDE)
+    for (int top = 0; top < level->rows; top += SKIP_SIDE) {
         for (int left = 0; left < level->columns && !has_run_out(level->coder); left += SKIP_SIDE) {
             uint8_t *corner = level->is_skipped + level->origin + top * level->pitch + left;
             int64_t logits[3];
             block_logits(level, top, left, logits);
             int64_t logit = logits[0] + logits[1] * corner[-1] + logits[2] * corner[-level->pitch];
-            bool is_skipped = read_bit(level->coder, probability_of(level->photo, logit)) &&
+            bool is_skipped = decode_bit(level->coder, probability_of(level->photo, logit)) &&
                               !has_run_out(level->coder);
-            for (int y = 0; y < least(SKIP_SIDE, level->rows - top); y++)
+            for (int y = 0; y < min64(SKIP_SIDE, level->rows - top); y++) {
                 memset(corner + y * level->pitch, is_skipped,
-                       (size_t)least(SKIP_SIDE, level->columns - left));
+                       (size_t)min64(SKIP_SIDE, level->columns - left));
+            }
         }
+    }
     check_range(work, level->coder);
-    share(work, level->rows, SKIP_SIDE, skip_rows, level);
+    run_in_parallel(work, level->rows, SKIP_SIDE, skip_rows, level);
 }
 
 void code_level(Work *work, Level *level) {
-    void *start = mark(work);
-    level->is_skipped = TAKE(uint8_t, level->size);
+    void *start = mark_memory(work);
+    level->is_skipped = ALLOCATE(uint8_t, level->size);
     if (level->photo->has_skips && level->index < 2) skip_blocks(work, level);
-    int64_t room = least(RUN, level->size / 2);
-    Run run = {.level = level, .places = TAKE(int32_t, room), .sites = TAKE(Site, room)};
-    run.luma = TAKE(int16_t, 32 * room), run.chroma = TAKE(int16_t, 16 * room),
-    run.news = TAKE(int16_t, NEWS * room);
+    int64_t room = min64(RUN, level->size / 2);
+    Run run = {.level = level, .places = ALLOCATE(int32_t, room), .sites = ALLOCATE(Site, room)};
+    run.luma = ALLOCATE(int16_t, 32 * room), run.chroma = ALLOCATE(int16_t, 16 * room),
+    run.news = ALLOCATE(int16_t, NEWS * room);
     for (int number = 0; number < PASSES; number++) {
         run.networks = &level->tier->passes[number];
         run.band = ACROSS + number / 2, run.tap_count = taps_of(number),
@@ -288,10 +310,12 @@ void code_level(Work *work, Level *level) {
             const int8_t *tap = TAPS[number / 2][n];
             run.taps[n] = 3 * ((ptrdiff_t)tap[0] * level->size + tap[1] * level->pitch + tap[2]);
         }
-        for (int n = 0; n < 4; n++)
+        for (int n = 0; n < 4; n++) {
             run.taps[8 + n] = 3 * ((ptrdiff_t)run.band * level->size + level->cross[1 + n]);
-        for (int first = number % 2; first < level->rows * level->pitch; first += 2 * RUN)
+        }
+        for (int first = number % 2; first < level->rows * level->pitch; first += 2 * RUN) {
             code_run(work, &run, first);
+        }
     }
-    give_since(work, start);
+    release_since(work, start);
 }

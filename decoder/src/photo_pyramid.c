@@ -11,33 +11,46 @@ static inline void lift(float *signal, int count, ptrdiff_t lanes, int step, flo
         float *restrict own = signal + at * lanes;
         const float *before = at ? own - lanes : own + lanes,
                     *after = at + 1 < count ? own + lanes : own - lanes;
-        for (ptrdiff_t n = 0; n < lanes; n++) own[n] += (before[n] + after[n]) * factor;
+        for (ptrdiff_t n = 0; n < lanes; n++) {
+            own[n] += (before[n] + after[n]) * factor;
+        }
     }
 }
 
 static inline void scale(float *signal, int count, ptrdiff_t lanes, float even, float odd) {
-    for (int at = 0; at < count; at++)
-        for (ptrdiff_t n = 0; n < lanes; n++) signal[at * lanes + n] *= at % 2 ? odd : even;
+    for (int at = 0; at < count; at++) {
+        for (ptrdiff_t n = 0; n < lanes; n++) {
+            signal[at * lanes + n] *= at % 2 ? odd : even;
+        }
+    }
 }
 
 static inline void split(float *signal, int count, ptrdiff_t lanes) {
     if (count < 2) return;
-    for (int step = 0; step < 4; step++) lift(signal, count, lanes, step, LIFTS[step]);
+    for (int step = 0; step < 4; step++) {
+        lift(signal, count, lanes, step, LIFTS[step]);
+    }
     scale(signal, count, lanes, GAIN, INVERSE_GAIN);
 }
 
 static inline void merge(float *signal, int count, ptrdiff_t lanes) {
     if (count < 2) return;
     scale(signal, count, lanes, INVERSE_GAIN, GAIN);
-    for (int step = 3; step >= 0; step--) lift(signal, count, lanes, step, -LIFTS[step]);
+    for (int step = 3; step >= 0; step--) {
+        lift(signal, count, lanes, step, -LIFTS[step]);
+    }
 }
 
 void split_level(float *planes, int height, int width) {
     split(planes, height, 3 * width);
-    for (ptrdiff_t y = 0; y < height; y++) split(planes + 3 * y * width, width, 3);
+    for (ptrdiff_t y = 0; y < height; y++) {
+        split(planes + 3 * y * width, width, 3);
+    }
 }
 
 void merge_level(float *planes, int height, int width) {
-    for (ptrdiff_t y = 0; y < height; y++) merge(planes + 3 * y * width, width, 3);
+    for (ptrdiff_t y = 0; y < height; y++) {
+        merge(planes + 3 * y * width, width, 3);
+    }
     merge(planes, height, 3 * width);
 }

@@ -4,7 +4,7 @@
 
 #include "hashes.h"
 
-#define MOST_PRIOR_BYTES (64 << 20)
+#define MAX_PRIOR_BYTES (64 << 20)
 
 typedef enum { PHOTO, BAYES, EXACT } Kind;
 
@@ -17,7 +17,7 @@ typedef struct {
 /* Those that are built in, counted from 0. False for the one after the last. */
 bool shipped_prior(int number, uint8_t hash[HASH_BYTES], Bytes *file);
 
-PriorFile prior_file_of(Work *work, Bytes file);
+PriorFile parse_prior_file(Work *work, Bytes file);
 
 /* Refuses a key of its network that is not in `known`, which has a space after each. */
 void check_keys(Work *work, const PriorFile *prior, const char *known);
@@ -29,6 +29,6 @@ void *tensor(Work *work, const PriorFile *prior, const char *type, int64_t count
              ...) __attribute__((format(printf, 5, 6)));
 #define FLOATS(count, ...) ((float *)tensor(work, prior, "F32", count, __VA_ARGS__))
 
-_Noreturn void damaged_prior(Work *work, const char *cause);
+_Noreturn void fail_damaged_prior(Work *work, const char *cause);
 
 #endif

@@ -37,9 +37,10 @@ bool shipped_prior(int number, uint8_t hash[HASH_BYTES], Bytes *file) {
         const uint8_t *start, *end;
     } priors[] = {SHIPPED(LIST){0}};
     const char *digits = priors[number].digits;
-    for (int n = 0; digits && n < 2 * HASH_BYTES; n++)
+    for (int n = 0; digits && n < 2 * HASH_BYTES; n++) {
         hash[n / 2] = (uint8_t)((n % 2 ? hash[n / 2] << 4 : 0) |
                                 (digits[n] > '9' ? digits[n] - 'a' + 10 : digits[n] - '0'));
+    }
     *file = (Bytes){priors[number].start,
                     (size_t)((uintptr_t)priors[number].end - (uintptr_t)priors[number].start)};
     return digits;

@@ -1,188 +1,375 @@
-/* The picture in a file that holds its source: docs/format-source.md. */
+/* Reads the picture in a file that holds its whole source: docs/format-source.md. `read_source`, at
+ * the end, is the way in.
+ *
+ * - The source file is not restored. Its samples are decoded, and shown as a viewer would show
+ *   them.
+ * - Arrays and PNM files are finished here. PNG and TIFF have files of their own, which call back
+ *   for their samples.
+ * - A source that was kept as bytes, such as a JPEG, is refused with a message that says so. */
 #include "source.h"
 
 #include "unpack.h"
 
-#define MOST_LAYOUT_BYTES (1 << 28)
-#define MOST_RASTERS (4 * MOST_PARTS)
-#define IMPOSSIBLE "its source's layout is impossible"
-#define MISFIT "its array's shape does not fit its samples"
+#define MAX_LAYOUT_BYTES (1 << 28)
+#define MAX_HOLES (1 << 22)
+#define MAX_EXTENSION_BYTES 10
 
-enum { PNG = 3, RASTERS, ARRAY };
-enum { HEIGHT, WIDTH, SAMPLES, BITS, PLANES = 7, STACK, FORMAT = 10 };
-enum { POSITION = 13, LENGTHS_POSITION, VOLUME, RASTER_FIELDS };
+/* A TIFF's pages may each have thumbnails and masks too. */
+#define MAX_RASTERS (4 * MAX_PARTS)
 
-_Noreturn void left_out(Work *work, const Source *source, const char *which) {
-    const char *suffix = source->file->decoder->image.source;
+/* These limits keep sums of slices and of offsets from overflowing, and a side's bytes within an
+ * int. */
+#define MAX_RASTER_SLICES (INT64_C(1) << 40)
+#define MAX_SOURCE_BYTES (INT64_C(1) << 56)
+#define MAX_PAGE_SIDE (INT32_MAX / 8)
+
+#define MISFIT_ARRAY "its array's shape does not fit its samples"
+
+/* The packings that hold samples. The lower numbers hold the source as bytes. */
+enum { PACKING_PNG = 3, PACKING_RASTERS, PACKING_ARRAY };
+
+/* The fields of a raster, in the order of the format. */
+enum {
+    FIELD_HEIGHT,
+    FIELD_WIDTH,
+    FIELD_CHANNELS,
+    FIELD_BITS,
+    FIELD_ROW_BYTES,
+    FIELD_SEGMENT_HEIGHT,
+    FIELD_SEGMENT_WIDTH,
+    FIELD_PLANES,
+    FIELD_SLICES,
+    FIELD_BIG_ENDIAN,
+    FIELD_SAMPLE_FORMAT,
+    FIELD_PREDICTOR,
+    FIELD_COMPRESSION,
+    FIELD_POSITION,
+    FIELD_LENGTHS_POSITION,
+    FIELD_VOLUME,
+    FIELD_COUNT
+};
+
+/* TIFF's sample formats. */
+enum { FORMAT_UNSIGNED = 1, FORMAT_SIGNED, FORMAT_FLOAT };
+
+/* The binary PNM formats, by the digit that follows their "P". */
+enum { PNM_BITMAP = '4', PNM_GREY, PNM_COLOUR, PNM_PAM };
+
+/* Fails with a message that names the kind of source, and why this decoder leaves it out. */
+_Noreturn void fail_left_out(Work *work, const Source *source, const char *reason) {
+    const char *extension = source->file->decoder->image.source;
     fail(work, BAYESINR_UNSUPPORTED, "it holds a %s%s file %s; `bayesinr decompress` restores that",
-         *suffix ? "." : "source", suffix, which);
+         *extension ? "." : "source", extension, reason);
 }
 
-Bytes deflated_of(Work *work, Bytes data) {
-    if (!data.size) return data;
-    int size = varint_up_to(work, &data, MOST_LAYOUT_BYTES);
-    return (Bytes){inflated_whole(work, data, (uint64_t)size), (size_t)size};
+/* Inflates a field that is a varint length and raw Deflate, or nothing at all. */
+Bytes inflate_field(Work *work, Bytes field) {
+    if (field.size == 0) return field;
+    int size = read_varint_up_to(work, &field, MAX_LAYOUT_BYTES);
+    return (Bytes){inflate_exactly(work, field, (uint64_t)size), (size_t)size};
 }
 
-Volume read_slices(Work *work, Source *source, int64_t number, Volume whole, int64_t first,
-                   int64_t stop) {
+/* Returns the number of samples in a volume whose sides have not been checked yet. */
+static int64_t checked_sample_count(Work *work, const Volume *volume) {
+    int64_t count = 1;
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        bool overflows = __builtin_mul_overflow(count, volume->sides[axis], &count);
+        if (overflows || count >= MAX_VOLUME_SAMPLES) fail_damaged(work, MISFIT_ARRAY);
+    }
+    return count;
+}
+
+/* Decodes some slices of a volume, and returns it with its samples starting at the first of them. A
+ * file without tiles has only one volume, and all of that has to be decoded. */
+Volume read_slices(Work *work, Source *source, int64_t volume_number, Volume whole, Span slices) {
     File *file = source->file;
-    int64_t total = 1;
-    for (int axis = 0; axis < 4; axis++)
-        if (__builtin_mul_overflow(total, whole.sides[axis], &total) || total >> 56)
-            damaged(work, MISFIT);
-    if (file->container.has_index && total)
-        return read_tiles(work, file, number, whole, first, stop, &source->first_tile);
-    if (number) damaged(work, IMPOSSIBLE);
+    int64_t count = checked_sample_count(work, &whole);
+    if (file->container.has_index && count > 0) {
+        return read_exact_tiles(work, file, volume_number, whole, slices, &source->next_entry);
+    }
+    if (volume_number > 0) fail_damaged(work, IMPOSSIBLE_LAYOUT);
+
     count_pixels(work, file->decoder, whole.sides);
-    whole.samples = TAKE(uint8_t, total * whole.type.bytes);
-    if (total) decode_exact(work, network_for(work, file, source->tile), source->tile, &whole);
-    whole.samples += total ? first * (total / whole.sides[SLICES]) * whole.type.bytes : 0;
+    whole.samples = ALLOCATE(uint8_t, count * whole.type.bytes);
+    if (count > 0) {
+        const Exact *network = exact_network_for(work, file, source->coded_samples);
+        decode_exact(work, network, source->coded_samples, &whole);
+        int64_t slice_bytes = count / whole.sides[SLICES] * whole.type.bytes;
+        whole.samples += slices.first * slice_bytes;
+    }
     return whole;
 }
 
-bayesinr_page page_of(Work *work, Volume own, int64_t slice, const int64_t shown[4]) {
-    const int64_t *sides = own.sides;
-    bool is_empty = false;
-    for (int axis = ROWS; axis < 4; axis++) {
-        if (shown[axis] > sides[axis] || shown[axis] > INT32_MAX / 8) damaged(work, MISFIT);
-        is_empty |= !shown[axis];
+/* Returns one slice of a volume as a grey page, which uses the volume's memory. Rows, columns and
+ * channels beyond `shown_sides` are padding, and are squeezed out in place. */
+bayesinr_page crop_to_page(Work *work, Volume volume, int64_t slice,
+                           const int64_t shown_sides[AXIS_COUNT]) {
+    const int64_t *sides = volume.sides;
+    for (int axis = ROWS; axis < AXIS_COUNT; axis++) {
+        if (shown_sides[axis] > sides[axis] || shown_sides[axis] > MAX_PAGE_SIDE) {
+            fail_damaged(work, MISFIT_ARRAY);
+        }
     }
-    size_t pixel = (size_t)(sides[CHANNELS] * own.type.bytes),
-           kept = (size_t)(shown[CHANNELS] * own.type.bytes);
+    bayesinr_page page = {.height = (int)shown_sides[ROWS],
+                          .width = (int)shown_sides[COLUMNS],
+                          .channels = (int)shown_sides[CHANNELS],
+                          .colours = 1,
+                          .type = volume.type,
+                          .samples = volume.samples};
+    if (page.height == 0 || page.width == 0 || page.channels == 0) return page;
+
+    size_t stored_pixel_bytes = (size_t)(sides[CHANNELS] * volume.type.bytes);
+    size_t shown_pixel_bytes = (size_t)(shown_sides[CHANNELS] * volume.type.bytes);
     uint8_t *samples =
-        own.samples + (is_empty ? 0 : (size_t)(slice * sides[ROWS] * sides[COLUMNS]) * pixel);
-    bool is_padded = !is_empty && (kept < pixel || shown[COLUMNS] < sides[COLUMNS]);
-    for (int64_t at = 0; is_padded && at < shown[ROWS] * shown[COLUMNS]; at++) {
-        int64_t from = at / shown[COLUMNS] * sides[COLUMNS] + at % shown[COLUMNS];
-        memmove(samples + (size_t)at * kept, samples + (size_t)from * pixel, kept);
+        volume.samples + (size_t)(slice * sides[ROWS] * sides[COLUMNS]) * stored_pixel_bytes;
+    page.samples = samples;
+    if (page.channels == sides[CHANNELS] && page.width == sides[COLUMNS]) return page;
+
+    for (int64_t row = 0; row < page.height; row++) {
+        for (int64_t column = 0; column < page.width; column++) {
+            size_t stored_pixel = (size_t)(row * sides[COLUMNS] + column);
+            size_t shown_pixel = (size_t)(row * page.width + column);
+            memmove(samples + shown_pixel * shown_pixel_bytes,
+                    samples + stored_pixel * stored_pixel_bytes, shown_pixel_bytes);
+        }
     }
-    return (bayesinr_page){
-        (int)shown[ROWS], (int)shown[COLUMNS], (int)shown[CHANNELS], 1, false, own.type, samples};
+    return page;
 }
 
-void read_pages(Work *work, Source *source, Volume whole, const int64_t shown[4]) {
+/* Fills the image with the wanted slices of the first volume, each as a page. The file's header
+ * says which of their channels are colours and alpha. */
+void read_slices_as_pages(Work *work, Source *source, Volume whole,
+                          const int64_t shown_sides[AXIS_COUNT]) {
     File *file = source->file;
-    int first, stop;
-    if (shown[SLICES] > whole.sides[SLICES]) damaged(work, MISFIT);
-    choose_pages(work, file->decoder, shown[SLICES], &first, &stop);
-    Volume own = read_slices(work, source, 0, whole, first, stop);
-    for (int n = 0; n < stop - first; n++) {
-        bayesinr_page *page = &file->decoder->image.pages[n];
-        *page = page_of(work, own, n, shown);
-        page->colours = file->container.parts->colour != GREY && page->channels >= 3 ? 3 : 1;
-        page->has_alpha = source->flags & WITH_ALPHA && page->channels > page->colours;
+    bayesinr_image *image = &file->decoder->image;
+    if (shown_sides[SLICES] > whole.sides[SLICES]) fail_damaged(work, MISFIT_ARRAY);
+    Span wanted = choose_pages(work, file->decoder, shown_sides[SLICES]);
+    Volume volume = read_slices(work, source, 0, whole, wanted);
+    bool is_grey = file->container.parts[0].colour == COLOUR_GREY;
+    for (int n = 0; n < image->page_count; n++) {
+        bayesinr_page *page = &image->pages[n];
+        *page = crop_to_page(work, volume, n, shown_sides);
+        page->colours = !is_grey && page->channels >= 3 ? 3 : 1;
+        page->has_alpha = (source->flags & SOURCE_HAS_ALPHA) && page->channels > page->colours;
     }
 }
 
-void read_array(Work *work, Source *source, Form form, Volume whole) {
+/* Fills the image with the first volume as it is stored, and gives it the form's axes and type. */
+void read_array(Work *work, Source *source, const Form *form, Volume whole) {
     bayesinr_image *image = &source->file->decoder->image;
-    if (whole.type.bytes != form.volume.type.bytes) damaged(work, MISFIT);
-    read_pages(work, source, whole, form.volume.sides);
-    for (int n = 0; n < image->page_count; n++) image->pages[n].type = form.volume.type;
-    image->has_form = true, image->form = form.axes;
-}
-
-/* Its largest value is the last number of its header, or follows MAXVAL. */
-static void show_pnm(Work *work, Source *source, Bytes header, Volume whole) {
-    int kind = header.data[1] - '0', top = 0;
-    for (size_t at = 2, numbers = 0; at < header.size && numbers < 3; at++) {
-        Bytes rest = {header.data + at, header.size - at};
-        if (starts_with(rest, "MAXVAL", 6)) numbers = 2;
-        if (*rest.data == '#')
-            while (at < header.size && header.data[at] != '\n') at++;
-        if (*rest.data < '0' || *rest.data > '9') continue;
-        for (top = 0; at < header.size && header.data[at] >= '0' && header.data[at] <= '9'; at++)
-            top = (int)least(10 * top + header.data[at] - '0', 65535);
-        numbers += kind < 7 || numbers;
+    if (whole.type.bytes != form->volume.type.bytes) fail_damaged(work, MISFIT_ARRAY);
+    read_slices_as_pages(work, source, whole, form->volume.sides);
+    for (int n = 0; n < image->page_count; n++) {
+        image->pages[n].type = form->volume.type;
     }
-    if (whole.type.kind != 'u' || whole.type.bytes > 2 || (kind > 4 && !top))
-        damaged(work, IMPOSSIBLE);
-    read_pages(work, source, whole, whole.sides);
-    bayesinr_page *page = source->file->decoder->image.pages;
-    widen(page, kind == 4 ? 1 : top);
-    show(work, page, &(Display){.photometric = kind > 4});
+    image->has_form = true;
+    image->form = form->axes;
 }
 
-/* Adds its slices to its volume. */
-static Raster raster_of(Work *work, const int64_t *fields, Rasters *layout) {
-    int64_t bits = fields[BITS], bytes = bits <= 8 ? 1 : bits <= 16 ? 2 : bits / 8;
-    if (!fields[STACK] || fields[STACK] >> 40 || !bits || (bits > 16 && bits != 32 && bits != 64) ||
-        fields[FORMAT] < 1 || fields[FORMAT] > 2 + (bits > 8) || !fields[SAMPLES] ||
-        !fields[PLANES] || most(fields[SAMPLES], fields[PLANES]) > INT32_MAX ||
-        fields[VOLUME] > layout->volume_count)
-        damaged(work, IMPOSSIBLE);
-    Volume *volume = &layout->volumes[fields[VOLUME]];
-    if (fields[VOLUME] == layout->volume_count)
-        layout->volumes[layout->volume_count++] =
-            (Volume){{0, fields[HEIGHT], fields[WIDTH], fields[SAMPLES] * fields[PLANES]},
-                     {"uif"[fields[FORMAT] - 1], (int)bytes},
-                     NULL};
-    Raster raster = {.slices = fields[STACK],
-                     .bits = bits,
-                     .position = fields[POSITION],
-                     .volume = fields[VOLUME],
-                     .first_slice = volume->sides[SLICES],
-                     .is_listed = fields[LENGTHS_POSITION]};
-    volume->sides[SLICES] += raster.slices;
+/* Returns whether a remainder starts as a binary PBM, PGM, PPM or PAM file does. */
+static bool is_pnm(Bytes remainder) {
+    return remainder.size > 2 && remainder.data[0] == 'P' && remainder.data[1] >= PNM_BITMAP &&
+           remainder.data[1] <= PNM_PAM;
+}
+
+/* Returns whether a byte is a decimal digit. */
+static bool is_digit(uint8_t byte) {
+    return byte >= '0' && byte <= '9';
+}
+
+/* Returns the largest sample value in a PNM header. It is the third number, after the width and the
+ * height, or in a PAM file the one that follows MAXVAL. */
+static int pnm_max_value(Bytes header) {
+    bool is_pam = header.data[1] == PNM_PAM;
+    int numbers_before_it = 2;
+    bool is_next = false;
+    int number = 0;
+    for (size_t offset = 2; offset < header.size; offset++) {
+        Bytes rest = {header.data + offset, header.size - offset};
+        if (starts_with(rest, "MAXVAL", 6)) {
+            is_next = true;
+        } else if (rest.data[0] == '#') {
+            while (offset < header.size && header.data[offset] != '\n') {
+                offset++;
+            }
+        } else if (is_digit(rest.data[0])) {
+            number = 0;
+            for (; offset < header.size && is_digit(header.data[offset]); offset++) {
+                number = (int)min64(10 * number + header.data[offset] - '0', UINT16_MAX);
+            }
+            if (is_next) break;
+            if (!is_pam) {
+                numbers_before_it--;
+                is_next = numbers_before_it == 0;
+            }
+        }
+    }
+    return number;
+}
+
+/* Fills the image with a PNM file's picture, at its full depth. In a bitmap, 1 is black. */
+static void read_pnm(Work *work, Source *source, Bytes header, Volume whole) {
+    bool is_bitmap = header.data[1] == PNM_BITMAP;
+    int max_value = is_bitmap ? 1 : pnm_max_value(header);
+    if (!is_displayable(whole.type) || max_value == 0) fail_damaged(work, IMPOSSIBLE_LAYOUT);
+    read_slices_as_pages(work, source, whole, whole.sides);
+    bayesinr_page *page = &source->file->decoder->image.pages[0];
+    stretch_to_full_depth(page, max_value);
+    Display display = {.photometric =
+                           is_bitmap ? PHOTOMETRIC_WHITE_IS_ZERO : PHOTOMETRIC_BLACK_IS_ZERO};
+    apply_display(work, page, &display);
+}
+
+/* Returns the type that holds a raster's samples. Those of odd depths are held in 8 or 16 bits. */
+static Type raster_type(Work *work, const int64_t fields[FIELD_COUNT]) {
+    static const char kinds[] = {
+        [FORMAT_UNSIGNED] = 'u', [FORMAT_SIGNED] = 'i', [FORMAT_FLOAT] = 'f'};
+    int64_t bits = fields[FIELD_BITS];
+    int64_t format = fields[FIELD_SAMPLE_FORMAT];
+    bool is_valid_depth = (bits >= 1 && bits <= 16) || bits == 32 || bits == 64;
+    bool is_valid_format = format == FORMAT_UNSIGNED || format == FORMAT_SIGNED ||
+                           (format == FORMAT_FLOAT && bits > 8);
+    if (!is_valid_depth || !is_valid_format) fail_damaged(work, IMPOSSIBLE_LAYOUT);
+    return (Type){.kind = kinds[format], .bytes = (int)ceil_div(bits, 8)};
+}
+
+/* Returns the raster that these fields describe, and appends its slices to its volume in the
+ * layout. The first raster of a volume gives that its shape and type. */
+static Raster add_raster(Work *work, const int64_t fields[FIELD_COUNT], RasterLayout *layout) {
+    Type type = raster_type(work, fields);
+    int64_t slices = fields[FIELD_SLICES];
+    int64_t channels = fields[FIELD_CHANNELS];
+    int64_t planes = fields[FIELD_PLANES];
+    int64_t volume_number = fields[FIELD_VOLUME];
+    if (slices == 0 || slices >= MAX_RASTER_SLICES || min64(channels, planes) == 0 ||
+        max64(channels, planes) > INT32_MAX || volume_number > layout->volume_count) {
+        fail_damaged(work, IMPOSSIBLE_LAYOUT);
+    }
+
+    Volume *volume = &layout->volumes[volume_number];
+    if (volume_number == layout->volume_count) {
+        *volume =
+            (Volume){.sides = {0, fields[FIELD_HEIGHT], fields[FIELD_WIDTH], channels * planes},
+                     .type = type};
+        layout->volume_count++;
+    }
+    Raster raster = {.slice_count = slices,
+                     .bits = fields[FIELD_BITS],
+                     .position = fields[FIELD_POSITION],
+                     .is_listed = fields[FIELD_LENGTHS_POSITION] != 0,
+                     .volume = volume_number,
+                     .first_slice = volume->sides[SLICES]};
+    volume->sides[SLICES] += slices;
     return raster;
 }
 
-static Rasters rasters_of(Work *work, Bytes data) {
-    varint_of(work, &data);
-    Rasters layout = {.hole_count = varint_up_to(work, &data, 1 << 22)};
-    layout.holes = TAKE(Hole, least(layout.hole_count, (int64_t)data.size));
+/* Reads the list of holes into the layout. */
+static void read_holes(Work *work, Bytes *input, RasterLayout *layout) {
+    layout->hole_count = read_varint_up_to(work, input, MAX_HOLES);
+    /* If there are more holes than bytes, the input runs out before the array does. */
+    layout->holes = ALLOCATE(Hole, min64(layout->hole_count, (int64_t)input->size));
     Hole hole = {0};
-    for (int n = 0; n < layout.hole_count; n++) {
-        int64_t distance = varint_of(work, &data), length = varint_of(work, &data);
-        layout.holes[n] = hole = (Hole){hole.end + distance + length, hole.total + length};
-        if (hole.end >> 56) damaged(work, IMPOSSIBLE);
+    for (int n = 0; n < layout->hole_count; n++) {
+        int64_t distance = read_varint(work, input);
+        int64_t length = read_varint(work, input);
+        hole.end += distance + length;
+        hole.removed_bytes += length;
+        if (hole.end >= MAX_SOURCE_BYTES) fail_damaged(work, IMPOSSIBLE_LAYOUT);
+        layout->holes[n] = hole;
     }
-    int count = layout.count = varint_up_to(work, &data, MOST_RASTERS);
-    if (!count) damaged(work, IMPOSSIBLE);
-    int64_t(*fields)[RASTER_FIELDS] = take(work, (uint64_t)count, sizeof *fields);
-    for (int field = 0; field < RASTER_FIELDS; field++)
-        for (int n = 0; n < count; n++) fields[n][field] = varint_of(work, &data);
-    layout.rasters = TAKE(Raster, count), layout.volumes = TAKE(Volume, count);
-    for (int n = 0; n < count; n++) layout.rasters[n] = raster_of(work, fields[n], &layout);
-    layout.remainder = data;
+}
+
+/* Parses the inflated layout of a source that is packed as rasters. */
+static RasterLayout read_raster_layout(Work *work, Bytes input) {
+    RasterLayout layout = {0};
+    read_varint(work,
+                &input); /* The count of trailing bytes only matters for restoring the file. */
+    read_holes(work, &input, &layout);
+    int count = read_varint_up_to(work, &input, MAX_RASTERS);
+    if (count == 0) fail_damaged(work, IMPOSSIBLE_LAYOUT);
+
+    /* Each field is given for all the rasters in turn, which deflates better. */
+    int64_t(*fields)[FIELD_COUNT] = allocate(work, (uint64_t)count, sizeof *fields);
+    for (int field = 0; field < FIELD_COUNT; field++) {
+        for (int n = 0; n < count; n++) {
+            fields[n][field] = read_varint(work, &input);
+        }
+    }
+
+    layout.raster_count = count;
+    layout.rasters = ALLOCATE(Raster, count);
+    layout.volumes = ALLOCATE(Volume, count);
+    for (int n = 0; n < count; n++) {
+        layout.rasters[n] = add_raster(work, fields[n], &layout);
+    }
+    layout.remainder = input;
     return layout;
 }
 
-static void read_rasters(Work *work, Source *source, Bytes packed, const Form *form) {
-    Rasters layout = rasters_of(work, deflated_of(work, packed));
-    Bytes start = layout.remainder;
-    if (starts_with(start, "II", 2) || starts_with(start, "MM", 2))
+/* Fills the image from a source that is packed as rasters, by the format that its remainder starts
+ * with. `form` is NULL unless the stored samples are shown as they are. */
+static void read_rasters(Work *work, Source *source, Bytes deflated_layout, const Form *form) {
+    RasterLayout layout = read_raster_layout(work, inflate_field(work, deflated_layout));
+    Bytes remainder = layout.remainder;
+    if (starts_with(remainder, "II", 2) || starts_with(remainder, "MM", 2)) {
         read_tiff(work, source, &layout, form);
-    else if (form) read_array(work, source, *form, layout.volumes[0]);
-    else if (start.size > 2 && start.data[0] == 'P' && start.data[1] >= '4' && start.data[1] <= '7')
-        show_pnm(work, source, start, layout.volumes[0]);
-    else left_out(work, source, "that this decoder does not convert");
+    } else if (form) {
+        read_array(work, source, form, layout.volumes[0]);
+    } else if (is_pnm(remainder)) {
+        read_pnm(work, source, remainder, layout.volumes[0]);
+    } else {
+        fail_left_out(work, source, "that this decoder does not convert");
+    }
 }
 
-void read_source(Work *work, File *file) {
-    const Part *part = file->container.parts;
+/* Parses a file's source section, and gives the image its largest error and its extension. */
+static Source read_source_section(Work *work, File *file) {
     bayesinr_image *image = &file->decoder->image;
-    Bytes header = part->sections[SOURCE], payload = part->payload;
-    Source source = {.file = file, .flags = byte_of(work, &header), .pages = 1};
-    if (source.flags & WITH_PARTS)
-        varint_of(work, &header), source.pages += varint_of(work, &header),
-            varint_of(work, &header);
-    if (source.flags & BOUNDED) image->max_error = amount_of(work, &header);
-    if (header.size > 10) damaged(work, "its source's extension is impossible");
-    for (size_t n = 0; n < header.size; n++)
-        image->source[n] =
-            header.data[n] > ' ' && header.data[n] < 127 ? (char)header.data[n] : '?';
-    image->codec = "exact";
-    Bytes layout = framed_of(work, &payload);
-    source.tile = payload;
-    Form form = has(part, FORM) ? form_of(work, part->sections[FORM]) : (Form){0};
-    Volume stored = {.type = {form.volume.type.kind == 'b' ? 'u' : form.volume.type.kind,
-                              form.volume.type.bytes}};
-    memcpy(stored.sides, form.volume.sides, sizeof stored.sides);
-    if (source.flags % 8 == ARRAY && has(part, FORM)) read_array(work, &source, form, stored);
-    else if (source.flags % 8 == RASTERS && (source.flags & DRAWABLE || form.is_shown))
+    Bytes section = file->container.parts[0].sections[SECTION_SOURCE];
+    Source source = {.file = file, .page_count = 1};
+    source.flags = read_byte(work, &section);
+    if (source.flags & SOURCE_HAS_PARTS) {
+        read_varint(work, &section); /* This counts the first page's further bands. */
+        source.page_count += read_varint(work, &section);
+        read_varint(work, &section); /* This counts the pixels of all pages. */
+    }
+    if (source.flags & SOURCE_IS_BOUNDED) image->max_error = read_amount(work, &section);
+
+    /* The rest is the extension. It goes into messages, so it must be printable. */
+    if (section.size > MAX_EXTENSION_BYTES) {
+        fail_damaged(work, "its source's extension is impossible");
+    }
+    for (size_t n = 0; n < section.size; n++) {
+        uint8_t byte = section.data[n];
+        image->source[n] = byte > ' ' && byte <= '~' ? (char)byte : '?';
+    }
+    return source;
+}
+
+/* Fills the decoder's image from a file that holds a whole source, by how that is packed. */
+void read_source(Work *work, File *file) {
+    const Part *part = &file->container.parts[0];
+    Source source = read_source_section(work, file);
+    file->decoder->image.codec = "exact";
+    Bytes payload = part->payload;
+    Bytes layout = read_framed(work, &payload);
+    source.coded_samples = payload;
+
+    bool has_form = has_section(part, SECTION_FORM);
+    Form form = {0};
+    if (has_form) form = read_form(work, part->sections[SECTION_FORM]);
+
+    int packing = source.flags & SOURCE_PACKING_MASK;
+    bool is_picture = source.flags & SOURCE_IS_PICTURE;
+    if (packing == PACKING_ARRAY && has_form) {
+        Volume stored = form.volume;
+        if (stored.type.kind == 'b') stored.type.kind = 'u'; /* Booleans are coded as bytes. */
+        read_array(work, &source, &form, stored);
+    } else if (packing == PACKING_RASTERS && (is_picture || form.is_shown)) {
         read_rasters(work, &source, layout, form.is_shown ? &form : NULL);
-    else if (source.flags % 8 == PNG && source.flags & DRAWABLE) read_png(work, &source, layout);
-    else left_out(work, &source, "as it was stored, and not as samples");
+    } else if (packing == PACKING_PNG && is_picture) {
+        read_png(work, &source, layout);
+    } else {
+        fail_left_out(work, &source, "as it was stored, and not as samples");
+    }
 }

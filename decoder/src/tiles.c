@@ -1,80 +1,147 @@
-/* A volume's exact tiles. */
+/* Reads a file's exact samples: from one payload or section, or from a volume of tiles. The second
+ * implements "A file of tiles" in docs/format.md.
+ *
+ * - Exact tiles do not overlap or depend on each other. So only those that hold a wanted slice are
+ *   decoded, and threads decode them side by side.
+ * - A tile that is cut or damaged leaves zeros, if the caller asked for a partial image. */
 #include "file.h"
 
-typedef struct {
-    const File *file;
-    const Exact *exact;
-    const int64_t *shape;
-    Volume whole, wanted;
-    int64_t counts[4], first_slice, first_number; /* Of the first tile that is wanted. */
-    int64_t first_tile;
-} Reading;
+#define MISFIT_TILES "its tiles do not fit its samples"
 
-static void read_some(Work *work, void *context, int64_t first, int64_t stop) {
-    const Reading *own = context;
-    const int64_t *sides = own->whole.sides, bytes = own->whole.type.bytes;
-    for (int64_t number = own->first_number + first; number < own->first_number + stop; number++) {
-        Bytes data = intact_tile(&own->file->container.index, own->first_tile + number);
-        if (!data.data) continue;
-        Volume tile = own->whole;
-        int64_t corner[4];
-        for (int64_t axis = 3, rest = number; axis >= 0; rest /= own->counts[axis--]) {
-            corner[axis] = rest % own->counts[axis] * own->shape[axis];
-            tile.sides[axis] = least(own->shape[axis], sides[axis] - corner[axis]);
-        }
-        if (count_of(&tile) > MOST_TILE_SAMPLES) damaged(work, "its tiles do not fit its samples");
-        tile.samples = TAKE(uint8_t, count_of(&tile) * bytes);
-        decode_exact(work, own->exact, data, &tile);
-        size_t size = (size_t)(tile.sides[CHANNELS] * bytes);
-        for (int64_t row = 0; row < tile.sides[SLICES] * tile.sides[ROWS]; row++) {
-            int64_t slice = corner[SLICES] + row / tile.sides[ROWS] - own->first_slice;
-            if (slice < 0 || slice >= own->wanted.sides[SLICES]) continue;
-            int64_t pixel =
-                (slice * sides[ROWS] + corner[ROWS] + row % tile.sides[ROWS]) * sides[COLUMNS] +
+/* What the threads share while they decode some slices of one volume. Its tiles are numbered from
+ * 0, with the last axis changing fastest. */
+typedef struct {
+    const TileIndex *index;
+    const Exact *network;            /* It is NULL if no tile needs one. */
+    Volume whole;                    /* This gives the shape and type of the whole volume. */
+    const int64_t *tile_sides;       /* A tile at an edge is cut shorter than these. */
+    int64_t tile_counts[AXIS_COUNT]; /* This many tiles lie along each axis. */
+    int64_t first_entry;             /* Tile 0 has this entry in the index. */
+    int64_t first_wanted_tile;
+    int64_t first_wanted_slice;
+    Volume output; /* It receives the wanted slices. */
+} TileJob;
+
+/* Decodes exact samples of a part's height and width, and returns them in new memory. */
+uint8_t *read_exact_picture(Work *work, const File *file, const Part *part, Bytes coded_samples,
+                            int channels, Type type) {
+    Volume volume = {.sides = {1, part->height, part->width, channels}, .type = type};
+    volume.samples = ALLOCATE(uint8_t, sample_count(&volume) * type.bytes);
+    decode_exact(work, exact_network_for(work, file, coded_samples), coded_samples, &volume);
+    return volume.samples;
+}
+
+/* Returns a tile's shape and type, and sets `corner` to where it starts in the whole volume. */
+static Volume locate_tile(const TileJob *job, int64_t number, int64_t corner[AXIS_COUNT]) {
+    Volume tile = {.type = job->whole.type};
+    for (int axis = AXIS_COUNT - 1; axis >= 0; axis--) {
+        corner[axis] = number % job->tile_counts[axis] * job->tile_sides[axis];
+        tile.sides[axis] = min64(job->tile_sides[axis], job->whole.sides[axis] - corner[axis]);
+        number /= job->tile_counts[axis];
+    }
+    return tile;
+}
+
+/* Copies those slices of a decoded tile that are wanted to their place in the output. */
+static void copy_tile(const TileJob *job, const Volume *tile, const int64_t corner[AXIS_COUNT]) {
+    const int64_t *sides = job->output.sides;
+    int64_t bytes = tile->type.bytes;
+    int64_t tile_pixel_bytes = tile->sides[CHANNELS] * bytes;
+    int64_t output_pixel_bytes = sides[CHANNELS] * bytes;
+    for (int64_t slice = 0; slice < tile->sides[SLICES]; slice++) {
+        int64_t output_slice = corner[SLICES] + slice - job->first_wanted_slice;
+        if (output_slice < 0 || output_slice >= sides[SLICES]) continue;
+        for (int64_t row = 0; row < tile->sides[ROWS]; row++) {
+            int64_t tile_pixel = (slice * tile->sides[ROWS] + row) * tile->sides[COLUMNS];
+            int64_t output_pixel =
+                (output_slice * sides[ROWS] + corner[ROWS] + row) * sides[COLUMNS] +
                 corner[COLUMNS];
-            for (int64_t x = 0; x < tile.sides[COLUMNS]; x++)
-                memcpy(own->wanted.samples +
-                           ((pixel + x) * sides[CHANNELS] + corner[CHANNELS]) * bytes,
-                       tile.samples + (size_t)(row * tile.sides[COLUMNS] + x) * size, size);
+            const uint8_t *input = tile->samples + tile_pixel * tile_pixel_bytes;
+            uint8_t *output =
+                job->output.samples + output_pixel * output_pixel_bytes + corner[CHANNELS] * bytes;
+            for (int64_t x = 0; x < tile->sides[COLUMNS]; x++) {
+                memcpy(output + x * output_pixel_bytes, input + x * tile_pixel_bytes,
+                       (size_t)tile_pixel_bytes);
+            }
         }
-        give(work, tile.samples);
     }
 }
 
-Volume read_tiles(Work *work, File *file, int64_t volume, Volume whole, int64_t first, int64_t stop,
-                  int64_t *first_tile) {
-    const Index *index = &file->container.index;
-    if (volume >= index->volumes) damaged(work, "its tiles do not fit its samples");
-    Reading own = {file,
-                   NULL,
-                   index->shapes[volume],
-                   whole,
-                   whole,
-                   .first_slice = first,
-                   .first_tile = *first_tile};
-    int64_t total = 1;
-    for (int axis = 0; axis < 4; axis++)
-        if (__builtin_mul_overflow(
-                total, own.counts[axis] = parts_of(whole.sides[axis], own.shape[axis]), &total) ||
-            total > index->count - *first_tile)
-            damaged(work, "its tiles do not fit its samples");
-    *first_tile += total;
-    if ((own.wanted.sides[SLICES] = most(stop - first, 0)) == 0) return own.wanted;
-    count_pixels(work, file->decoder, own.wanted.sides);
-    int64_t layer = total / own.counts[SLICES];
-    own.first_number = first / own.shape[SLICES] * layer;
-    int64_t count = parts_of(stop, own.shape[SLICES]) * layer - own.first_number;
-    for (int64_t n = own.first_tile + own.first_number;
-         n < own.first_tile + own.first_number + count; n++) {
-        Bytes data = intact_tile(index, n);
-        if (!data.data && !file->decoder->options.partial)
-            fail(work, BAYESINR_DAMAGED,
-                 "tile %lld of its %lld is cut or damaged; get another copy", (long long)n + 1,
-                 (long long)index->count);
-        file->decoder->image.is_incomplete |= !data.data;
-        own.exact = own.exact ? own.exact : network_for(work, file, data);
+/* Decodes one thread's share of the wanted tiles into the output. The context is a TileJob. */
+static void decode_tiles_task(Work *work, void *context, int64_t first, int64_t stop) {
+    const TileJob *job = context;
+    for (int64_t n = first; n < stop; n++) {
+        int64_t number = job->first_wanted_tile + n;
+        Bytes data = intact_tile(job->index, job->first_entry + number);
+        if (!data.data) continue;
+        int64_t corner[AXIS_COUNT];
+        Volume tile = locate_tile(job, number, corner);
+        if (sample_count(&tile) > MAX_TILE_SAMPLES) fail_damaged(work, MISFIT_TILES);
+        tile.samples = ALLOCATE(uint8_t, sample_count(&tile) * tile.type.bytes);
+        decode_exact(work, job->network, data, &tile);
+        copy_tile(job, &tile, corner);
+        release(work, tile.samples);
     }
-    own.wanted.samples = TAKE(uint8_t, count_of(&own.wanted) * whole.type.bytes);
-    share(work, count, 1, read_some, &own);
-    return own.wanted;
+}
+
+/* Fills in the job's counts of tiles, and returns their product. It fails if the index has too few
+ * entries left for them. */
+static int64_t count_tiles(Work *work, TileJob *job) {
+    int64_t entries_left = job->index->entry_count - job->first_entry;
+    int64_t total = 1;
+    for (int axis = 0; axis < AXIS_COUNT; axis++) {
+        job->tile_counts[axis] = ceil_div(job->whole.sides[axis], job->tile_sides[axis]);
+        bool overflows = __builtin_mul_overflow(total, job->tile_counts[axis], &total);
+        if (overflows || total > entries_left) fail_damaged(work, MISFIT_TILES);
+    }
+    return total;
+}
+
+/* Tests the checksums of the wanted tiles, and loads the network if one of them needs it. Both
+ * change the decoder, so they are done before any threads start. */
+static void prepare_tiles(Work *work, File *file, TileJob *job, int64_t wanted_count) {
+    for (int64_t n = 0; n < wanted_count; n++) {
+        int64_t entry = job->first_entry + job->first_wanted_tile + n;
+        Bytes data = intact_tile(job->index, entry);
+        if (!data.data) {
+            if (!file->decoder->options.partial) {
+                fail(work, BAYESINR_DAMAGED,
+                     "tile %lld of its %lld is cut or damaged; get another copy",
+                     (long long)entry + 1, (long long)job->index->entry_count);
+            }
+            file->decoder->image.is_incomplete = true;
+        }
+        if (!job->network) job->network = exact_network_for(work, file, data);
+    }
+}
+
+/* Decodes some slices of one of the index's volumes, and returns them as a new volume. That has no
+ * samples if `slices` is empty. Either way, `*next_entry` is moved past the volume's tiles. */
+Volume read_exact_tiles(Work *work, File *file, int64_t volume_number, Volume whole, Span slices,
+                        int64_t *next_entry) {
+    const TileIndex *index = &file->container.index;
+    if (volume_number >= index->volume_count) fail_damaged(work, MISFIT_TILES);
+    TileJob job = {.index = index,
+                   .whole = whole,
+                   .tile_sides = index->tile_shapes[volume_number],
+                   .first_entry = *next_entry,
+                   .first_wanted_slice = slices.first,
+                   .output = whole};
+    int64_t tile_count = count_tiles(work, &job);
+    *next_entry += tile_count;
+    job.output.sides[SLICES] = max64(slices.stop - slices.first, 0);
+    if (job.output.sides[SLICES] == 0) return job.output;
+    count_pixels(work, file->decoder, job.output.sides);
+
+    /* A slab is all the tiles that hold the same slices. The wanted slabs follow each other. */
+    int64_t tiles_per_slab = tile_count / job.tile_counts[SLICES];
+    int64_t first_slab = slices.first / job.tile_sides[SLICES];
+    int64_t stop_slab = ceil_div(slices.stop, job.tile_sides[SLICES]);
+    int64_t wanted_count = (stop_slab - first_slab) * tiles_per_slab;
+    job.first_wanted_tile = first_slab * tiles_per_slab;
+
+    prepare_tiles(work, file, &job, wanted_count);
+    job.output.samples = ALLOCATE(uint8_t, sample_count(&job.output) * whole.type.bytes);
+    run_in_parallel(work, wanted_count, 1, decode_tiles_task, &job);
+    return job.output;
 }

@@ -7,9 +7,11 @@
 #define MOST_CODE_BITS 11
 #define MOST_SYMBOLS 64
 
-_Noreturn static void wrong(Work *work) { damaged(work, "its Zstandard data is impossible"); }
+_Noreturn static void wrong(Work *work) {
+    fail_damaged(work, "its Zstandard data is impossible");
+}
 
-/* Bits that are read from the end. Those before the start are zeros. */
+/* BitReader that are read from the end. Those before the start are zeros. */
 typedef struct {
     Bytes data;
     int64_t left;
@@ -23,8 +25,8 @@ static Backward backward_of(Work *work, Bytes data) {
 static uint32_t peek_back(const Backward *stream, int count) {
     int64_t start = stream->left - count;
     if (stream->left <= 0) return 0;
-    Bits bits = {stream->data, (uint64_t)most(start, 0)};
-    return (uint32_t)(peek_bits(&bits, (int)least(count, stream->left)) << most(-start, 0));
+    BitReader bits = {stream->data, (uint64_t)max64(start, 0)};
+    return (uint32_t)(peek_bits(&bits, (int)min64(count, stream->left)) << max64(-start, 0));
 }
 
 static uint32_t read_back(Backward *stream, int count) {
@@ -50,12 +52,14 @@ static void spread(States *states, int bits, const int16_t *counts, int symbols)
         next[n] = counts[n] < 0 ? 1 : counts[n];
         if (counts[n] < 0) states->symbols[--end] = (uint8_t)n;
     }
-    for (int n = 0; n < symbols; n++)
+    for (int n = 0; n < symbols; n++) {
         for (int copy = 0; copy < counts[n]; copy++) {
             states->symbols[at] = (uint8_t)n;
-            do at = (at + size / 2 + size / 8 + 3) % size;
-            while (at >= end);
+            do {
+                at = (at + size / 2 + size / 8 + 3) % size;
+            } while (at >= end);
         }
+    }
     for (int n = 0; n < size; n++) {
         int rank = next[states->symbols[n]]++, width = bits + 1 - bit_length((uint64_t)rank);
         states->widths[n] = (uint8_t)width;
@@ -64,22 +68,24 @@ static void spread(States *states, int bits, const int16_t *counts, int symbols)
 }
 
 static void read_states(Work *work, Bytes *from, States *states, int most_bits, int most_symbols) {
-    Bits stream = {*from, 0};
-    int bits = 5 + (int)bits_of(work, &stream, 4), symbols = 0;
+    BitReader stream = {*from, 0};
+    int bits = 5 + (int)read_bits(work, &stream, 4), symbols = 0;
     int16_t counts[MOST_SYMBOLS] = {0};
     if (bits > most_bits) wrong(work);
     for (int left = 1 << bits; left;) {
         if (symbols >= most_symbols) wrong(work);
         int width = bit_length((uint64_t)left + 1), short_ones = (1 << width) - 2 - left;
-        int value = (int)bits_of(work, &stream, width - 1);
-        if (value >= short_ones && bits_of(work, &stream, 1))
+        int value = (int)read_bits(work, &stream, width - 1);
+        if (value >= short_ones && read_bits(work, &stream, 1)) {
             value += (1 << (width - 1)) - short_ones;
+        }
         counts[symbols++] = (int16_t)(value - 1);
         left -= value ? value - 1 : 1;
-        for (int more = 3; value == 1 && more == 3 && symbols < most_symbols; symbols += more)
-            more = (int)bits_of(work, &stream, 2);
+        for (int more = 3; value == 1 && more == 3 && symbols < most_symbols; symbols += more) {
+            more = (int)read_bits(work, &stream, 2);
+        }
     }
-    bytes_of(work, from, (stream.place + 7) / 8);
+    read_bytes(work, from, (stream.position + 7) / 8);
     spread(states, bits, counts, symbols);
 }
 
@@ -97,19 +103,22 @@ typedef struct {
 } Frame;
 
 static int read_weights(Work *work, Bytes *from, uint8_t weights[258]) {
-    int head = byte_of(work, from), count = 0;
+    int head = read_byte(work, from), count = 0;
     if (head >= 128) {
-        Bytes pairs = bytes_of(work, from, (uint64_t)(head - 126) / 2);
-        for (; count < head - 127; count++)
+        Bytes pairs = read_bytes(work, from, (uint64_t)(head - 126) / 2);
+        for (; count < head - 127; count++) {
             weights[count] = pairs.data[count / 2] >> (count % 2 ? 0 : 4) & 15;
+        }
         return count;
     }
-    Bytes own = bytes_of(work, from, (uint64_t)head);
+    Bytes own = read_bytes(work, from, (uint64_t)head);
     States states;
     read_states(work, &own, &states, 6, MOST_CODE_BITS + 2);
     Backward stream = backward_of(work, own);
     uint32_t both[2];
-    for (int n = 0; n < 2; n++) both[n] = read_back(&stream, states.bits);
+    for (int n = 0; n < 2; n++) {
+        both[n] = read_back(&stream, states.bits);
+    }
     do {
         if (count > 253) wrong(work);
         weights[count] = states.symbols[both[count % 2]];
@@ -122,39 +131,44 @@ static int read_weights(Work *work, Bytes *from, uint8_t weights[258]) {
 static void read_code(Work *work, Frame *frame, Bytes *from) {
     uint8_t weights[258];
     int count = read_weights(work, from, weights), total = 0, at = 0;
-    for (int n = 0; n < count; n++) total += 1 << weights[n] >> 1;
+    for (int n = 0; n < count; n++) {
+        total += 1 << weights[n] >> 1;
+    }
     int bits = bit_length((uint64_t)total), rest = (1 << bits) - total;
     if (!total || bits > MOST_CODE_BITS || rest & (rest - 1)) wrong(work);
     weights[count++] = (uint8_t)bit_length((uint64_t)rest);
     frame->code_bits = bits;
-    for (int weight = 1; weight <= bits; weight++)
-        for (int n = 0; n < count; n++)
+    for (int weight = 1; weight <= bits; weight++) {
+        for (int n = 0; n < count; n++) {
             for (int copy = 0; weights[n] == weight && copy < 1 << (weight - 1); copy++, at++) {
                 frame->code_symbols[at] = (uint8_t)n;
                 frame->code_lengths[at] = (uint8_t)(bits + 1 - weight);
             }
+        }
+    }
 }
 
 static Bytes read_literals(Work *work, Frame *frame, Bytes *from) {
-    int head = byte_of(work, from), kind = head & 3, form = head >> 2 & 3;
+    int head = read_byte(work, from), kind = head & 3, form = head >> 2 & 3;
     uint64_t size = (uint64_t)head >> 3;
     if (kind < 2) {
-        if (form & 1) size = size >> 1 | little_of(work, from, form == 1 ? 1 : 2) << 4;
+        if (form & 1) size = size >> 1 | read_little_endian(work, from, form == 1 ? 1 : 2) << 4;
         if (size > BLOCK_BYTES) wrong(work);
-        if (!kind) return bytes_of(work, from, size);
-        return (Bytes){memset(frame->literals, byte_of(work, from), (size_t)size), (size_t)size};
+        if (!kind) return read_bytes(work, from, size);
+        return (Bytes){memset(frame->literals, read_byte(work, from), (size_t)size), (size_t)size};
     }
     int width = form < 2 ? 10 : 6 + 4 * form, streams = form ? 4 : 1;
-    uint64_t sizes = size >> 1 | little_of(work, from, (size_t)width / 4) << 4;
+    uint64_t sizes = size >> 1 | read_little_endian(work, from, (size_t)width / 4) << 4;
     size = sizes & ((UINT64_C(1) << width) - 1);
-    Bytes own = bytes_of(work, from, sizes >> width);
+    Bytes own = read_bytes(work, from, sizes >> width);
     if (kind == 2) read_code(work, frame, &own);
     if (!frame->code_bits || size > BLOCK_BYTES) wrong(work);
-    Bytes jumps = bytes_of(work, &own, form ? 6 : 0);
-    for (int64_t n = 0, at = 0, each = parts_of((int64_t)size, streams); n < streams; n++) {
-        Bytes part = n < streams - 1 ? bytes_of(work, &own, little_of(work, &jumps, 2)) : own;
+    Bytes jumps = read_bytes(work, &own, form ? 6 : 0);
+    for (int64_t n = 0, at = 0, each = ceil_div((int64_t)size, streams); n < streams; n++) {
+        Bytes part =
+            n < streams - 1 ? read_bytes(work, &own, read_little_endian(work, &jumps, 2)) : own;
         Backward stream = backward_of(work, part);
-        for (; at < least((n + 1) * each, (int64_t)size); at++) {
+        for (; at < min64((n + 1) * each, (int64_t)size); at++) {
             uint32_t ahead = peek_back(&stream, frame->code_bits);
             frame->literals[at] = frame->code_symbols[ahead];
             stream.left -= frame->code_lengths[ahead];
@@ -174,15 +188,17 @@ static void choose_states(Work *work, States *states, Bytes *from, int which, in
          1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1}};
     static const int symbols[3] = {36, 32, 53};
     if (mode == 0) spread(states, which == 1 ? 5 : 6, usual[which], symbols[which]);
-    if (mode == 1) *states = (States){.is_set = true, .symbols = {(uint8_t)byte_of(work, from)}};
+    if (mode == 1) *states = (States){.is_set = true, .symbols = {(uint8_t)read_byte(work, from)}};
     if (mode == 2) read_states(work, from, states, which == 1 ? 8 : 9, symbols[which]);
     if (!states->is_set || states->symbols[0] >= symbols[which]) wrong(work);
 }
 
 /* The first `plain` codes stand for themselves, and each later one for a span of extra bits. */
 static uint32_t length_of(Backward *stream, int code, int plain, const uint8_t *extra) {
-    uint32_t base = (uint32_t)least(code, plain);
-    for (int n = plain; n < code; n++) base += 1u << extra[n - plain];
+    uint32_t base = (uint32_t)min64(code, plain);
+    for (int n = plain; n < code; n++) {
+        base += 1u << extra[n - plain];
+    }
     return base + (code < plain ? 0 : read_back(stream, extra[code - plain]));
 }
 
@@ -206,55 +222,68 @@ static void coded_block(Work *work, Frame *frame, Bytes block) {
     static const uint8_t match_bits[] = {1, 1, 1, 1,  2,  2,  3,  3,  4,  4, 5,
                                          7, 8, 9, 10, 11, 12, 13, 14, 15, 16};
     Bytes literals = read_literals(work, frame, &block);
-    int count = byte_of(work, &block);
-    if (count == 255) count = 0x7F00 + (int)little_of(work, &block, 2);
-    else if (count >= 128) count = (count - 128) << 8 | byte_of(work, &block);
+    int count = read_byte(work, &block);
+    if (count == 255) {
+        count = 0x7F00 + (int)read_little_endian(work, &block, 2);
+    } else if (count >= 128) {
+        count = (count - 128) << 8 | read_byte(work, &block);
+    }
     if (count) {
         States *states = frame->states;
-        int modes = byte_of(work, &block);
-        for (int n = 0; n < 3; n++)
+        int modes = read_byte(work, &block);
+        for (int n = 0; n < 3; n++) {
             choose_states(work, &states[n], &block, n, modes >> (6 - 2 * n) & 3);
+        }
         Backward stream = backward_of(work, block);
         uint32_t at[3];
-        for (int n = 0; n < 3; n++) at[n] = read_back(&stream, states[n].bits);
+        for (int n = 0; n < 3; n++) {
+            at[n] = read_back(&stream, states[n].bits);
+        }
         while (count--) {
             int offset_bits = states[1].symbols[at[1]];
             uint64_t value = (UINT64_C(1) << offset_bits) + read_back(&stream, offset_bits);
             size_t match = 3 + length_of(&stream, states[2].symbols[at[2]], 32, match_bits);
             size_t plain = length_of(&stream, states[0].symbols[at[0]], 16, literal_bits);
             uint64_t distance = distance_of(frame, value, plain);
-            append(work, frame, bytes_of(work, &literals, plain));
-            if (!distance || distance > frame->done || match > frame->size - frame->done)
+            append(work, frame, read_bytes(work, &literals, plain));
+            if (!distance || distance > frame->done || match > frame->size - frame->done) {
                 wrong(work);
-            for (; match--; frame->done++)
+            }
+            for (; match--; frame->done++) {
                 frame->out[frame->done] = frame->out[frame->done - distance];
+            }
             static const int turns[3] = {0, 2, 1};
-            for (int n = 0; count && n < 3; n++) advance(&states[turns[n]], &at[turns[n]], &stream);
+            for (int n = 0; count && n < 3; n++) {
+                advance(&states[turns[n]], &at[turns[n]], &stream);
+            }
         }
         if (stream.left) wrong(work);
     }
     append(work, frame, literals);
 }
 
-uint8_t *from_zstd(Work *work, Bytes data, uint64_t size) {
-    int flags = byte_of(work, &data), is_single = flags >> 5 & 1;
+uint8_t *decode_zstd(Work *work, Bytes data, uint64_t size) {
+    int flags = read_byte(work, &data), is_single = flags >> 5 & 1;
     if (flags & 0x0B) wrong(work);
-    bytes_of(work, &data, (uint64_t)(!is_single + (flags >> 6 ? 1 << (flags >> 6) : is_single)));
-    uint8_t *out = TAKE(uint8_t, size);
-    Frame *frame = TAKE(Frame, 1);
+    read_bytes(work, &data, (uint64_t)(!is_single + (flags >> 6 ? 1 << (flags >> 6) : is_single)));
+    uint8_t *out = ALLOCATE(uint8_t, size);
+    Frame *frame = ALLOCATE(Frame, 1);
     frame->out = out, frame->size = (size_t)size;
     frame->recent[0] = 1, frame->recent[1] = 4, frame->recent[2] = 8;
     for (uint64_t head = 0; !(head & 1);) {
-        head = little_of(work, &data, 3);
+        head = read_little_endian(work, &data, 3);
         size_t kind = head >> 1 & 3, length = (size_t)head >> 3;
         if (kind == 3 || length > BLOCK_BYTES) wrong(work);
-        if (kind == 2) coded_block(work, frame, bytes_of(work, &data, length));
-        else if (kind == 0) append(work, frame, bytes_of(work, &data, length));
-        else
+        if (kind == 2) {
+            coded_block(work, frame, read_bytes(work, &data, length));
+        } else if (kind == 0) {
+            append(work, frame, read_bytes(work, &data, length));
+        } else {
             append(work, frame,
-                   (Bytes){memset(frame->literals, byte_of(work, &data), length), length});
+                   (Bytes){memset(frame->literals, read_byte(work, &data), length), length});
+        }
     }
     if (frame->done != size) wrong(work);
-    give(work, frame);
+    release(work, frame);
     return out;
 }
