@@ -115,7 +115,8 @@ def quick(image, **options):
 
 def by_method(pixels, prior="photo", effort="fast", **target):
     """As `eval` compresses: never as an exact copy."""
-    request = Request.for_measuring(bayesinr.load_prior(prior), Target(**target), Effort(effort))
+    prior = bayesinr.load_prior(prior) if isinstance(prior, str | Path) else prior
+    request = Request.for_measuring(prior, Target(**target), Effort(effort))
     return encode(any_picture(pixels, 10**9), request, Machine("cpu")).data
 
 

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, QUICK_BAYES, photo, psnr, quick, save, save_several
+from helpers import CPU, QUICK_BAYES, by_method, photo, psnr, quick, save, save_several
 from PIL import Image
 from test_targets import line_art
 from torch.distributions import Normal, kl_divergence
@@ -35,7 +35,7 @@ from bayesinr.runtime.threads import Threads
 
 def made(pixels, **options):
     """The file, and the PSNR of what it decodes to."""
-    data = quick(pixels, **{"prior": "bayes"} | options)
+    data = by_method(pixels, **{"prior": "bayes"} | options)
     peak = np.ptp(pixels) if pixels.dtype == np.uint16 else 255
     return data, psnr(pixels, bayesinr.decompress(data, prior=options.get("prior")), float(peak))
 

@@ -52,7 +52,7 @@ def webp_bytes(pixels):
     return len(file.getvalue())
 
 
-def test_graphics_are_copied_but_only_by_the_default_prior(cli):
+def test_graphics_are_copied_unless_a_method_is_measured(cli):
     stripes = np.uint8(255) * (np.indices((200, 200))[1] % 2).astype(np.uint8)
     for pixels in (stripes, line_art(), np.dstack([line_art(), line_art()[..., 0] | 1])):
         for target in ({}, {"bytes": 9000}, {"psnr": 99}):
@@ -60,9 +60,10 @@ def test_graphics_are_copied_but_only_by_the_default_prior(cli):
             np.testing.assert_equal(bayesinr.decompress_array(data), pixels)
             assert len(data) <= webp_bytes(pixels) + 16
     assert "lossless" in cli("compress", save("a.png", stripes), "--effort", "fast").out
-    assert min(
-        len(quick(stripes, prior="bayes", quality=60)), len(by_method(stripes))
-    ) > 10 * webp_bytes(stripes)
+    with pytest.warns(RuntimeWarning, match="a lossless copy was smaller"):
+        assert len(quick(stripes, prior="bayes", quality=60)) <= webp_bytes(stripes) + 16
+    for prior in ("photo", "bayes"):
+        assert len(by_method(stripes, prior)) > 10 * webp_bytes(stripes)
 
 
 def test_a_photo_is_not_even_tried(monkeypatch):

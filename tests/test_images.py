@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import photo, png, psnr, quick, save, swapped_profile
+from helpers import by_method, photo, png, psnr, quick, save, swapped_profile
 from PIL import Image, ImageCms, ImageOps
 
 import bayesinr
@@ -31,13 +31,13 @@ def trip(cli):
 @pytest.mark.parametrize("size", [(1, 1), (1, 97), (333, 2), (67, 129)])
 def test_any_size(prior, size):
     pixels = photo(size[1], size[0])
-    back = bayesinr.decompress(quick(pixels, prior=prior, quality=40 if size[0] > 1 else 70))
+    back = bayesinr.decompress(by_method(pixels, prior, quality=40 if size[0] > 1 else 70))
     assert back.size == size and psnr(back, pixels) > 20
 
 
 def test_a_single_pixel_is_not_left_to_one_samples_luck():
     pixels = photo(1, 1)
-    files = [quick(pixels, prior="siren", quality=quality) for quality in range(62, 78, 2)]
+    files = [by_method(pixels, "siren", quality=quality) for quality in range(62, 78, 2)]
     assert min(psnr(bayesinr.decompress(data), pixels) for data in files) > 24
 
 
