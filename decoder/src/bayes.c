@@ -9,7 +9,7 @@ static Counts counts_of(Work *work, const PriorFile *prior, const char *name, in
                         int symbols) {
     return (Counts){
         givens, nears, symbols,
-        tensor(work, prior, "U16", (int64_t)givens * nears * symbols, "counts.%s", name)};
+        load_tensor(work, prior, "U16", (int64_t)givens * nears * symbols, "counts.%s", name)};
 }
 
 static uint8_t *activities_of(Work *work, const Bayes *bayes) {
@@ -30,23 +30,23 @@ static uint8_t *activities_of(Work *work, const Bayes *bayes) {
 }
 
 const Bayes *load_bayes(Work *work, const PriorFile *prior) {
-    check_keys(
+    check_network_keys(
         work, prior,
         "tile overlap bases profiles chroma_profiles siren_hidden siren_layers hyperprior_hidden ");
     Bayes *own = ALLOCATE(Bayes, 1);
-    int side = own->tile = setting(work, prior, "tile", 16, 8, 32), count = side * side - 1;
-    int bases = own->bases = setting(work, prior, "bases", 24, 1, 128);
-    int profiles = own->profiles = setting(work, prior, "profiles", 32, 2, 256);
-    int chromas = own->chroma_profiles = setting(work, prior, "chroma_profiles", 12, 2, 64);
+    int side = own->tile = network_setting(work, prior, "tile", 16, 8, 32), count = side * side - 1;
+    int bases = own->bases = network_setting(work, prior, "bases", 24, 1, 128);
+    int profiles = own->profiles = network_setting(work, prior, "profiles", 32, 2, 256);
+    int chromas = own->chroma_profiles = network_setting(work, prior, "chroma_profiles", 12, 2, 64);
     if (side % 4) fail_damaged_prior(work, "a setting is out of range");
-    own->overlap = setting(work, prior, "overlap", 3, 1, side / 2);
+    own->overlap = network_setting(work, prior, "overlap", 3, 1, side / 2);
     memcpy(own->values, (int[]){bases, 8, profiles, 16, chromas, chromas, 15, 15},
            sizeof own->values);
-    own->lap = FLOATS(4 * own->overlap * own->overlap, "lap");
-    own->functions = tensor(work, prior, "I8", (int64_t)bases * count * (count + 1), "bases");
-    own->predictors = tensor(work, prior, "F16", bases * 8 * count, "predictors");
-    own->luma_levels = tensor(work, prior, "U8", bases * profiles * count, "luma_levels");
-    own->chroma_levels = tensor(work, prior, "U8", bases * chromas * count, "chroma_levels");
+    own->lap = LOAD_FLOATS(4 * own->overlap * own->overlap, "lap");
+    own->functions = load_tensor(work, prior, "I8", (int64_t)bases * count * (count + 1), "bases");
+    own->predictors = load_tensor(work, prior, "F16", bases * 8 * count, "predictors");
+    own->luma_levels = load_tensor(work, prior, "U8", bases * profiles * count, "luma_levels");
+    own->chroma_levels = load_tensor(work, prior, "U8", bases * chromas * count, "chroma_levels");
     own->activities = activities_of(work, own);
     own->scale = counts_of(work, prior, "scale", 6, 1, 40);
     own->classes = counts_of(work, prior, "class", 1, 16, bases * profiles);
@@ -56,17 +56,18 @@ const Bayes *load_bayes(Work *work, const PriorFile *prior) {
     own->grids[CHROMA_V] = counts_of(work, prior, "v", chromas, chromas, chromas);
     own->grids[TILT_U] = counts_of(work, prior, "tilt_u", 8, 15, 15);
     own->grids[TILT_V] = counts_of(work, prior, "tilt_v", 15, 15, 15);
-    if ((own->hidden = setting(work, prior, "hyperprior_hidden", 0, 0, 256))) {
+    if ((own->hidden = network_setting(work, prior, "hyperprior_hidden", 0, 0, 256))) {
         int heads = bases * (1 + 8 + profiles + 2 * chromas) + 16 + 30,
             neighbour = 6 + 8 * bases + 16 + 2 * chromas + 30;
-        own->heads = tensor(work, prior, "I16", heads * (own->hidden + 1), "hyperprior.heads");
-        own->embeddings = tensor(work, prior, "I16", (32 + heads + 6 * neighbour) * own->hidden,
-                                 "hyperprior.embeddings");
+        own->heads = load_tensor(work, prior, "I16", heads * (own->hidden + 1), "hyperprior.heads");
+        own->embeddings =
+            load_tensor(work, prior, "I16", (32 + heads + 6 * neighbour) * own->hidden,
+                        "hyperprior.embeddings");
     }
-    own->siren = siren_prior_of(work, prior, BAYES_FEATURES,
-                                setting(work, prior, "siren_hidden", 64, 1, 128),
-                                setting(work, prior, "siren_layers", 4, 2, 8), BAYES_SKIPPED, 1);
-    own->siren.mean = FLOATS(own->siren.size, "prior_mu");
+    own->siren = siren_prior_of(
+        work, prior, BAYES_FEATURES, network_setting(work, prior, "siren_hidden", 64, 1, 128),
+        network_setting(work, prior, "siren_layers", 4, 2, 8), BAYES_SKIPPED, 1);
+    own->siren.mean = LOAD_FLOATS(own->siren.size, "prior_mu");
     return own;
 }
 

@@ -8,10 +8,10 @@
 #define NO_WEIGHT INT16_MIN /* The log variance at a coarse block's first place. */
 
 static int64_t chance(int64_t ones, int64_t all) {
-    return clamp64(CERTAIN * ones / all, 16, CERTAIN - 16);
+    return clamp64(PROBABILITY_ONE * ones / all, 16, PROBABILITY_ONE - 16);
 }
 
-static int read_counted(Range *coder, int64_t *counts, int symbols) {
+static int read_counted(RangeDecoder *coder, int64_t *counts, int symbols) {
     int symbol = 0;
     for (int bit = 1 << bit_length((uint64_t)symbols - 1) >> 1; bit; bit /= 2) {
         int64_t sums[2] = {0};
@@ -25,15 +25,15 @@ static int read_counted(Range *coder, int64_t *counts, int symbols) {
 }
 
 /* `given` has each cell's, or else it is 0. `weights` has each symbol's, or it is its own. */
-static uint16_t *read_grid(Work *work, Range *coder, const Counts *table, int rows, int columns,
-                           const uint16_t *given, const uint8_t *weights) {
+static uint16_t *read_grid(Work *work, RangeDecoder *coder, const Counts *table, int rows,
+                           int columns, const uint16_t *given, const uint8_t *weights) {
     uint16_t *grid = ALLOCATE(uint16_t, rows * columns);
     int64_t size = (int64_t)table->givens * table->nears * table->symbols,
             *counts = ALLOCATE(int64_t, size);
     for (int64_t n = 0; n < size; n++) {
         counts[n] = max64(table->counts[n], 1);
     }
-    for (int y = 0, at = 0; y < rows; y++, check_range(work, coder)) {
+    for (int y = 0, at = 0; y < rows; y++, check_range_decoder(work, coder)) {
         for (int x = 0; x < columns; x++, at++) {
             int near = 0;
             if (at && table->nears > 1) {
@@ -48,7 +48,7 @@ static uint16_t *read_grid(Work *work, Range *coder, const Counts *table, int ro
     return grid;
 }
 
-static void read_by_counts(Work *work, Range *coder, Field *field) {
+static void read_by_counts(Work *work, RangeDecoder *coder, Field *field) {
     const Bayes *bayes = field->bayes;
     int rows = field->rows, columns = field->columns;
     uint16_t *classes =
@@ -114,7 +114,7 @@ static void add_neighbours(Hyperprior *own, const Field *field, int y, int x, bo
     }
 }
 
-static int read_predicted(Hyperprior *own, Range *coder, int kind, int basis) {
+static int read_predicted(Hyperprior *own, RangeDecoder *coder, int kind, int basis) {
     int count = own->bayes->values[kind], hidden = own->bayes->hidden, low = 0;
     int64_t first = own->starts[kind] + (is_by_basis(kind) ? basis * count : 0), logits[256],
             totals[257] = {0}, largest = INT64_MIN;
@@ -145,7 +145,7 @@ static int read_predicted(Hyperprior *own, Range *coder, int kind, int basis) {
     return low;
 }
 
-static void read_by_hyperprior(Work *work, Range *coder, Field *field) {
+static void read_by_hyperprior(Work *work, RangeDecoder *coder, Field *field) {
     Hyperprior *own = ALLOCATE(Hyperprior, 1);
     const Bayes *bayes = own->bayes = field->bayes;
     for (int kind = 0; kind < SYMBOLS; kind++) {
@@ -154,10 +154,10 @@ static void read_by_hyperprior(Work *work, Range *coder, Field *field) {
     }
     own->neighbour_rows = 6 + 8 * bayes->bases + 16 + 2 * bayes->chroma_profiles + 30;
     for (int n = 0; n < 768; n++) {
-        own->weights[n] = max64((int64_t)round_even(CERTAIN * exp(-n / 64.0)), 1);
+        own->weights[n] = max64((int64_t)round_even(PROBABILITY_ONE * exp(-n / 64.0)), 1);
     }
     for (int y = 0, at = 0; y < field->rows; y++) {
-        for (int x = 0; x < field->columns; x++, at++, check_range(work, coder)) {
+        for (int x = 0; x < field->columns; x++, at++, check_range_decoder(work, coder)) {
             memset(own->sums, 0, sizeof own->sums);
             add_row(own, clamp64(field->noise_index, 96, 175) >> 3);
             for (int kind = 0; kind < (field->planes > 1 ? SYMBOLS : CHROMA_U); kind++) {
@@ -169,7 +169,7 @@ static void read_by_hyperprior(Work *work, Range *coder, Field *field) {
     }
 }
 
-static void read_scales(Work *work, Range *coder, Field *field) {
+static void read_scales(Work *work, RangeDecoder *coder, Field *field) {
     Depth depth = {field->rows, field->columns, field->bayes->tile * field->bayes->tile, 0, NULL};
     for (; depth.rows * depth.columns > 1; field->depth_count++) {
         int rows = (int)ceil_div(depth.rows, COARSE_SIDE),
@@ -241,7 +241,7 @@ static void set_log_variances(Work *work, Field *field) {
     }
 }
 
-static void read_spikes(Work *work, Range *coder, Field *field) {
+static void read_spikes(Work *work, RangeDecoder *coder, Field *field) {
     int64_t count = decode_number(coder, 0);
     if (count > 4 * (int64_t)coder->data.size) fail_damaged(work, "it has too many spikes");
     int64_t *places = ALLOCATE(int64_t, count);
@@ -258,7 +258,7 @@ static void read_spikes(Work *work, Range *coder, Field *field) {
         if (times > 32) fail_damaged(work, "a spike is too high");
         field->log_variances[places[n]] = raised(field->log_variances[places[n]], times);
     }
-    check_range(work, coder);
+    check_range_decoder(work, coder);
 }
 
 static void read_weights(Work *work, Field *field, Stream stream, int state_bits) {
@@ -296,7 +296,7 @@ static void read_weights(Work *work, Field *field, Stream stream, int state_bits
 }
 
 Field read_field(Work *work, const Bayes *bayes, Bytes payload, const Canvas *canvas) {
-    Range coder = range_of(payload, false);
+    RangeDecoder coder = start_range_decoder(payload, false);
     Field field = {.bayes = bayes,
                    .noise_index = (int)decode_bits(&coder, 8),
                    .planes = canvas->has_colour ? 3 : 1};
@@ -311,7 +311,7 @@ Field read_field(Work *work, const Bayes *bayes, Bytes payload, const Canvas *ca
     (bayes->hidden ? read_by_hyperprior : read_by_counts)(work, &coder, &field);
     set_log_variances(work, &field);
     read_spikes(work, &coder, &field);
-    int64_t first = 8 * (int64_t)coder.place + 2 - bit_length(coder.range),
+    int64_t first = 8 * (int64_t)coder.position + 2 - bit_length(coder.range),
             rest = 8 * (int64_t)payload.size - first - siren_bits;
     if (state_bits > 20 || rest < 0) fail_damaged(work, "its payload does not fit its header");
     const SirenPrior *siren = &bayes->siren;

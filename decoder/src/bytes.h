@@ -124,4 +124,14 @@ static inline uint64_t read_bits(Work *work, BitReader *reader, int count) {
     return number;
 }
 
+/* Reads a field of at most 31 bits, as an int. */
+static inline int read_field(Work *work, BitReader *reader, int count) {
+    return (int)read_bits(work, reader, count);
+}
+
+/* Takes off the front of `*input` the bytes that a reader which started there has touched. */
+static inline void skip_bits_read(Work *work, Bytes *input, const BitReader *reader) {
+    read_bytes(work, input, (reader->position + 7) / 8);
+}
+
 #endif

@@ -1,138 +1,226 @@
-/* The methods that need no model, and the fields of those that do. */
+/* Decodes exact samples, by the method that their first byte names: docs/format-exact.md.
+ * `decode_exact`, at the end, is the way in.
+ *
+ * - The methods that wrap Deflate, WebP and Zstandard are finished here. For those that predict
+ *   each sample, this file reads the fields, and others decode the stream.
+ * - The data does not say what shape or type its samples have. The caller's volume does.
+ * - Methods 0 to 7 take the slices as one tall picture. */
 #include "exact_parts.h"
 #include "unpack.h"
 
-enum { WEBP = 4, FIRST_LINEAR, TWO_COLOURS, ZSTD, LINEAR, LEARNED, GROUPS };
+/* The methods. Those from 0 to 3 are Deflate, and are made of these two flags. */
+enum { SUMS_DOWN_COLUMNS = 1, SUMS_ALONG_ROWS = 2 };
+enum {
+    METHOD_WEBP = 4,
+    METHOD_OLD_LINEAR,
+    METHOD_TWO_COLOURS,
+    METHOD_ZSTD,
+    METHOD_LINEAR,
+    METHOD_LEARNED,
+    METHOD_GROUPS
+};
 
+/* WebP and the old linear filter hold at most RGBA. */
+#define MAX_PICTURE_CHANNELS 4
+#define MAX_WEBP_SIDE 16383
+#define MIN_LEARNED_SIDE 8
+#define MAX_PERIOD 16
+
+#define MISFIT_GROUPS "its groups of channels do not fit"
+
+/* Returns whether coded samples may use the network: by their own method, or in one of their
+ * groups. */
 bool needs_network(Bytes data) {
-    return data.size && data.data[0] >= LEARNED;
+    return data.size > 0 && data.data[0] >= METHOD_LEARNED;
 }
 
-static void from_differences(Work *work, Bytes data, int method, const Volume *volume) {
+/* Adds to a sample the one that lies `distance` before it, modulo their depth. */
+static inline void add_earlier_sample(uint8_t *samples, int bytes, int64_t index,
+                                      int64_t distance) {
+    uint64_t sum = sample_at(samples, bytes, index) + sample_at(samples, bytes, index - distance);
+    set_sample(samples, bytes, index, sum);
+}
+
+/* Decodes methods 0 to 3: Deflate of the samples, or of their differences down or across or both.
+ */
+static void decode_differences(Work *work, Bytes data, int method, const Volume *volume) {
     int bytes = volume->type.bytes;
-    int64_t count = sample_count(volume), channels = volume->sides[CHANNELS],
-            row = volume->sides[COLUMNS] * channels;
-    uint8_t *samples =
-        memcpy(volume->samples, inflate_exactly(work, data, (uint64_t)(count * bytes)),
-               (size_t)(count * bytes));
-    for (int64_t n = row; method & 1 && n < count; n++) {
-        set_sample(samples, bytes, n,
-                   sample_at(samples, bytes, n) + sample_at(samples, bytes, n - row));
+    int64_t count = sample_count(volume);
+    int64_t channels = volume->sides[CHANNELS];
+    int64_t row_samples = volume->sides[COLUMNS] * channels;
+    uint8_t *samples = volume->samples;
+    memcpy(samples, inflate_exactly(work, data, (uint64_t)(count * bytes)),
+           (size_t)(count * bytes));
+    if (method & SUMS_DOWN_COLUMNS) {
+        for (int64_t n = row_samples; n < count; n++) {
+            add_earlier_sample(samples, bytes, n, row_samples);
+        }
     }
-    for (int64_t n = 0; method & 2 && n < count; n++) {
-        if (n % row >= channels) {
-            set_sample(samples, bytes, n,
-                       sample_at(samples, bytes, n) + sample_at(samples, bytes, n - channels));
+    if (method & SUMS_ALONG_ROWS) {
+        for (int64_t row_start = 0; row_start < count; row_start += row_samples) {
+            for (int64_t n = channels; n < row_samples; n++) {
+                add_earlier_sample(samples, bytes, row_start + n, channels);
+            }
         }
     }
 }
 
-static void from_drawing(Work *work, Bytes data, const Volume *volume) {
-    static const int shifts[4][4] = {{8}, {8, 24}, {16, 8, 0}, {16, 8, 0, 24}};
-    int64_t height = volume->sides[SLICES] * volume->sides[ROWS], width = volume->sides[COLUMNS],
-            channels = volume->sides[CHANNELS];
-    if (volume->type.bytes > 1 || channels > 4 || max64(height, width) > 16383) {
-        fail_damaged(work, "its method does not suit its samples");
+/* Decodes method 4: a lossless WebP bitstream. Grey is its green. */
+static void decode_webp_samples(Work *work, Bytes data, const Volume *volume) {
+    /* Each channel lies at this bit of an ARGB pixel, for grey, grey with alpha, RGB and RGBA. */
+    static const int shifts[MAX_PICTURE_CHANNELS][MAX_PICTURE_CHANNELS] = {
+        {8}, {8, 24}, {16, 8, 0}, {16, 8, 0, 24}};
+    int64_t height = volume->sides[SLICES] * volume->sides[ROWS];
+    int64_t width = volume->sides[COLUMNS];
+    int64_t channels = volume->sides[CHANNELS];
+    if (volume->type.bytes > 1 || channels > MAX_PICTURE_CHANNELS ||
+        max64(height, width) > MAX_WEBP_SIDE) {
+        fail_damaged(work, UNSUITABLE_METHOD);
     }
     const uint32_t *pixels = decode_webp(work, data, (int)height, (int)width);
-    for (int64_t n = 0; n < sample_count(volume); n++) {
-        volume->samples[n] = (uint8_t)(pixels[n / channels] >> shifts[channels - 1][n % channels]);
+    uint8_t *samples = volume->samples;
+    for (int64_t channel = 0; channel < channels; channel++) {
+        int shift = shifts[channels - 1][channel];
+        for (int64_t pixel = 0; pixel < height * width; pixel++) {
+            samples[pixel * channels + channel] = (uint8_t)(pixels[pixel] >> shift);
+        }
     }
 }
 
-static Codes codes_for(Work *work, const Volume *volume) {
-    const int64_t *sides = volume->sides;
-    return (Codes){sides[SLICES],   sides[ROWS], sides[COLUMNS],
-                   sides[CHANNELS], .period = 1, .values = ALLOCATE(int32_t, sample_count(volume))};
+/* Decodes method 7: Zstandard of the samples' bytes, with all their lowest bytes first. */
+static void decode_zstd_samples(Work *work, Bytes data, const Volume *volume) {
+    int64_t count = sample_count(volume);
+    const uint8_t *byte_planes = decode_zstd(work, data, (uint64_t)(count * volume->type.bytes));
+    unshuffle(byte_planes, count, volume->type.bytes, volume->samples);
 }
 
-static void from_first_linear(Work *work, Bytes data, const Volume *volume) {
+/* Returns codes of a volume's shape, all zero. */
+static Codes new_codes(Work *work, const Volume *volume) {
+    return (Codes){
+        .slices = volume->sides[SLICES],
+        .rows = volume->sides[ROWS],
+        .columns = volume->sides[COLUMNS],
+        .channels = volume->sides[CHANNELS],
+        .period = 1,
+        .values = ALLOCATE(int32_t, sample_count(volume)),
+    };
+}
+
+/* Reads method 5's table, which has a bit for each of the `depth` possible values. It writes those
+ * that are marked to `values`, and returns how many there are. An empty table marks them all. */
+static int read_value_table(Work *work, Bytes table, int depth, uint16_t *values) {
+    const uint8_t *marks = table.size ? inflate_exactly(work, table, (uint64_t)depth / 8) : NULL;
+    int count = 0;
+    for (int value = 0; value < depth; value++) {
+        if (!marks || (marks[value / 8] & (0x80 >> (value % 8)))) {
+            values[count] = (uint16_t)value;
+            count++;
+        }
+    }
+    if (count == 0) fail_damaged(work, "its table of values is empty");
+    return count;
+}
+
+/* Decodes method 5, which version 2 wrote: the linear filter, on ranks in a table of values. */
+static void decode_old_linear(Work *work, Bytes data, const Volume *volume) {
     int bytes = volume->type.bytes;
-    if (bytes > 2 || volume->sides[CHANNELS] > 4) {
-        fail_damaged(work, "its method does not suit its samples");
+    if (bytes > 2 || volume->sides[CHANNELS] > MAX_PICTURE_CHANNELS) {
+        fail_damaged(work, UNSUITABLE_METHOD);
     }
-    Codes codes = codes_for(work, volume);
-    int every = 1 << 8 * bytes, count = 0;
-    codes.rows *= codes.slices, codes.slices = 1,
-                                codes.error = read_varint_up_to(work, &data, 65535);
-    Bytes table = read_framed(work, &data);
-    const uint8_t *marks = table.size ? inflate_exactly(work, table, (uint64_t)every / 8) : NULL;
-    uint16_t *values = ALLOCATE(uint16_t, every);
-    for (int n = 0; n < every; n++) {
-        if (!marks || marks[n / 8] >> (7 - n % 8) & 1) values[count++] = (uint16_t)n;
-    }
-    if (!count) fail_damaged(work, "its table of values is empty");
-    codes.top = count - 1;
-    Range coder = range_of(data, false);
-    read_linear(work, &coder, &codes);
-    end_range(work, &coder);
-    for (int64_t n = 0; n < sample_count(volume); n++) {
+    Codes codes = new_codes(work, volume);
+    codes.rows *= codes.slices;
+    codes.slices = 1;
+    codes.max_error = read_varint_up_to(work, &data, UINT16_MAX);
+    int depth = 1 << (8 * bytes);
+    uint16_t *values = ALLOCATE(uint16_t, depth);
+    codes.max_code = read_value_table(work, read_framed(work, &data), depth, values) - 1;
+
+    RangeDecoder coder = start_range_decoder(data, false);
+    decode_linear(work, &coder, &codes);
+    finish_range_decoder(work, &coder);
+    int64_t count = sample_count(volume);
+    for (int64_t n = 0; n < count; n++) {
         set_sample(volume->samples, bytes, n, values[codes.values[n]]);
     }
 }
 
-static void from_codes(Work *work, const Exact *exact, Bytes data, bool is_learned,
-                       const Volume *volume) {
-    Codes codes = codes_for(work, volume);
-    codes.top = read_varint_up_to(work, &data, 1 << 22);
-    int both = read_varint_up_to(work, &data, 16 * codes.top + 15);
-    codes.error = both / 16, codes.period = both % 16 + 1;
+/* Decodes methods 8 and 9: codes, by the linear filter or by the network, and their mapping. */
+static void decode_codes(Work *work, const Exact *exact, Bytes data, int method,
+                         const Volume *volume) {
+    Codes codes = new_codes(work, volume);
+    codes.max_code = read_varint_up_to(work, &data, MAX_CODE);
+    int error_and_period = read_varint_up_to(work, &data, MAX_PERIOD * (codes.max_code + 1) - 1);
+    codes.max_error = error_and_period / MAX_PERIOD;
+    codes.period = error_and_period % MAX_PERIOD + 1;
     Bytes mapping = read_framed(work, &data);
-    Range coder = range_of(data, false);
-    if (is_learned && min64(codes.rows, codes.columns) < 8) {
-        fail_damaged(work, "its method does not suit its samples");
-    }
-    if (is_learned) {
-        read_learned(work, exact, &coder, &codes);
+
+    RangeDecoder coder = start_range_decoder(data, false);
+    if (method == METHOD_LEARNED) {
+        if (min64(codes.rows, codes.columns) < MIN_LEARNED_SIDE) {
+            fail_damaged(work, UNSUITABLE_METHOD);
+        }
+        decode_learned(work, exact, &coder, &codes);
     } else {
-        read_linear(work, &coder, &codes);
+        decode_linear(work, &coder, &codes);
     }
-    end_range(work, &coder);
-    map_codes(work, mapping, &codes, volume);
+    finish_range_decoder(work, &coder);
+    map_codes_to_samples(work, mapping, &codes, volume);
 }
 
-static void from_groups(Work *work, const Exact *exact, Bytes data, const Volume *volume) {
-    int64_t channels = volume->sides[CHANNELS], bytes = volume->type.bytes, first = 0;
+/* Copies all the channels of a group into the volume, from `first_channel` on. */
+static void copy_group(const Volume *group, const Volume *volume, int64_t first_channel) {
+    int64_t bytes = volume->type.bytes;
+    int64_t group_pixel_bytes = group->sides[CHANNELS] * bytes;
+    int64_t volume_pixel_bytes = volume->sides[CHANNELS] * bytes;
+    int64_t pixels = volume->sides[SLICES] * volume->sides[ROWS] * volume->sides[COLUMNS];
+    uint8_t *output = volume->samples + first_channel * bytes;
+    for (int64_t pixel = 0; pixel < pixels; pixel++) {
+        memcpy(output + pixel * volume_pixel_bytes, group->samples + pixel * group_pixel_bytes,
+               (size_t)group_pixel_bytes);
+    }
+}
+
+/* Decodes method 10: groups of channels, each by any other method. */
+static void decode_groups(Work *work, const Exact *exact, Bytes data, const Volume *volume) {
+    int64_t first_channel = 0;
     while (data.size) {
-        Volume own = *volume;
-        int64_t count = own.sides[CHANNELS] = read_varint(work, &data);
-        Bytes part = read_framed(work, &data);
-        if (!count || count > channels - first || !part.size || part.data[0] == GROUPS) {
-            fail_damaged(work, "its groups of channels do not fit");
+        int64_t channels = read_varint(work, &data);
+        Bytes coded = read_framed(work, &data);
+        if (channels == 0 || channels > volume->sides[CHANNELS] - first_channel ||
+            coded.size == 0 || coded.data[0] == METHOD_GROUPS) {
+            fail_damaged(work, MISFIT_GROUPS);
         }
-        own.samples = ALLOCATE(uint8_t, sample_count(&own) * bytes);
-        decode_exact(work, exact, part, &own);
-        for (int64_t n = 0; n < sample_count(volume) / channels; n++) {
-            memcpy(volume->samples + (n * channels + first) * bytes,
-                   own.samples + n * count * bytes, (size_t)(count * bytes));
-        }
-        release(work, own.samples);
-        first += count;
+        Volume group = *volume;
+        group.sides[CHANNELS] = channels;
+        group.samples = ALLOCATE(uint8_t, sample_count(&group) * group.type.bytes);
+        decode_exact(work, exact, coded, &group);
+        copy_group(&group, volume, first_channel);
+        release(work, group.samples);
+        first_channel += channels;
     }
-    if (first != channels) fail_damaged(work, "its groups of channels do not fit");
+    if (first_channel != volume->sides[CHANNELS]) fail_damaged(work, MISFIT_GROUPS);
 }
 
+/* Decodes into the volume's samples, and frees all the memory that it needed to do so. */
 void decode_exact(Work *work, const Exact *exact, Bytes data, const Volume *volume) {
-    void *start = mark_memory(work);
+    void *mark = mark_memory(work);
     int method = read_byte(work, &data);
-    int64_t count = sample_count(volume);
-    if (method < WEBP) {
-        from_differences(work, data, method, volume);
-    } else if (method == WEBP) {
-        from_drawing(work, data, volume);
-    } else if (method == FIRST_LINEAR) {
-        from_first_linear(work, data, volume);
-    } else if (method == TWO_COLOURS) {
-        read_two_colours(work, data, volume);
-    } else if (method == ZSTD) {
-        unshuffle(decode_zstd(work, data, (uint64_t)(count * volume->type.bytes)), count,
-                  volume->type.bytes, volume->samples);
-    } else if (method < GROUPS) {
-        from_codes(work, exact, data, method == LEARNED, volume);
-    } else if (method == GROUPS) {
-        from_groups(work, exact, data, volume);
+    if (method < METHOD_WEBP) {
+        decode_differences(work, data, method, volume);
+    } else if (method == METHOD_WEBP) {
+        decode_webp_samples(work, data, volume);
+    } else if (method == METHOD_OLD_LINEAR) {
+        decode_old_linear(work, data, volume);
+    } else if (method == METHOD_TWO_COLOURS) {
+        decode_two_colours(work, data, volume);
+    } else if (method == METHOD_ZSTD) {
+        decode_zstd_samples(work, data, volume);
+    } else if (method == METHOD_LINEAR || method == METHOD_LEARNED) {
+        decode_codes(work, exact, data, method, volume);
+    } else if (method == METHOD_GROUPS) {
+        decode_groups(work, exact, data, volume);
     } else {
         fail_damaged(work, "its samples name an unknown method");
     }
-    release_since(work, start);
+    release_since(work, mark);
 }

@@ -1,225 +1,418 @@
-/* The exact network: its planes and wavefronts, and the steps that it takes as it decodes. */
-#include "exact_parts.h"
+/* Decodes codes that a small network predicts: "The network" in docs/format-exact.md.
+ *
+ * - The decoder trains. It takes steps of Adam on the codes that it has just decoded, exactly as
+ *   the encoder did, so every operation and its order are part of the format.
+ * - Codes do not come row by row, but by *wavefronts* of equal x + 3y. No code on a wavefront is
+ *   another's neighbour, so the network runs on many of them at once, as matrix products.
+ * - Each channel of each slice is a *plane*, and is predicted from up to three earlier planes. */
+#include "exact_network.h"
 #include "kernels.h"
 
-#define MARGIN 3
-#define RUN 128
-#define NETWORKS 4
-#define EAGER_BATCHES 64
-#define TINY 0x1p-60f
+#define LAYER_COUNT 3
+#define MIN_HIDDEN_UNITS 16
+#define MAX_HIDDEN_UNITS 256
 
+/* The prior has networks for green, red and blue, and a last one for every other plane. */
+#define NETWORK_COUNT 4
+#define GENERAL_NETWORK 3
+
+/* If the planes repeat in a cycle of at most this many, each place in it has its own learner. */
+#define MAX_SEPARATE_LEARNERS 4
+
+/* The inputs reach this far. It is also how many columns each row of a wavefront lags the last. */
+#define MARGIN 3
+
+/* The network runs on at most this many codes at once, and learns once this many have gathered. So
+ * a batch has fewer than twice as many, and the matrix kernel may round that up. */
+#define RUN_LENGTH 128
+#define BATCH_CAPACITY (2 * RUN_LENGTH + TILE_ROWS)
+
+/* A learner takes a step for each of its first batches, and then for every second one. */
+#define EAGER_BATCHES 64
+
+/* In a hidden layer, unit 0 is the constant 1. The units up to this one are linear, and the rest
+ * are rectified. All are clamped. */
+#define FIRST_RECTIFIED_UNIT 4
+#define MAX_ACTIVATION 64
+
+/* Adam's moving averages take this much of each new gradient, and of its square. */
+#define MEAN_RATE 0.25f
+#define VARIANCE_RATE (1.0f / 64)
+#define VARIANCE_FLOOR 0x1p-20f
+
+/* The learning rate warms up over the first steps. It has a lasting part, and one that fades. */
+#define WARM_UP_STEPS 16
+#define LASTING_RATE 0.0007
+#define FADING_RATE 0.001
+#define FADING_STEPS 200
+
+/* The networks of an `exact` prior. */
 struct Exact {
-    int widths[4]; /* Of the inputs, and of each layer. */
-    float *layers[3];
+    int widths[LAYER_COUNT +
+               1]; /* The first counts the inputs, and each other a layer's outputs. */
+    float *weights[LAYER_COUNT]; /* Each is (networks, inputs, outputs). */
 };
 
-const Exact *load_exact(Work *work, const PriorFile *prior) {
-    check_keys(work, prior, "first_hidden second_hidden ");
-    Exact *own = ALLOCATE(Exact, 1);
-    *own = (Exact){.widths = {MOST_INPUTS, setting(work, prior, "first_hidden", 64, 16, 256),
-                              setting(work, prior, "second_hidden", 32, 16, 256), OUTPUTS}};
-    if (own->widths[1] % 16 || own->widths[2] % 16) {
-        fail_damaged_prior(work, "a setting is out of range");
-    }
-    for (int n = 0; n < 3; n++) {
-        own->layers[n] = FLOATS(NETWORKS * own->widths[n] * own->widths[n + 1], "layers.%d", n);
-    }
-    return own;
-}
-
+/* A copy of one network that learns as it decodes, with Adam's state for each weight. */
 typedef struct {
-    float *weights[3], *means[3], *variances[3];
-    int64_t batches, steps;
+    float *weights[LAYER_COUNT]; /* They are NULL until it is first used. */
+    float *means[LAYER_COUNT];
+    float *variances[LAYER_COUNT];
+    int64_t batches;
+    int64_t steps;
 } Learner;
 
+/* The codes that have been decoded since the last step. Each has a row in these arrays. */
 typedef struct {
-    const Exact *exact;
+    const int *widths;                   /* These are the network's. */
+    int input_count;                     /* The current plane uses this many of the inputs. */
+    int count;                           /* This many rows are filled. */
+    float *activations[LAYER_COUNT + 1]; /* These are the inputs, and then each layer's outputs. */
+    float *gradients[LAYER_COUNT];       /* These are of the cost, by each layer's sums. */
+    float *scratch;                      /* It has room for any one layer's weights. */
+} Batch;
+
+/* What decoding one plane works with. */
+typedef struct {
     const Codes *codes;
-    Range *coder;
-    ptrdiff_t pitch;
-    /* For the samples since the last batch: each layer's inputs, and the gradient by its sums. */
-    int waiting;
-    float *activations[4], *gradients[3], *spare;
-} Coding;
+    RangeDecoder *coder;
+    Batch batch;
+    Learner *learner;
+    Planes planes;
+    int32_t *output; /* This is the plane's first code, among all the codes' values. */
+} PlaneDecoder;
 
+/* Loads the networks of an `exact` prior. */
+const Exact *load_exact(Work *work, const PriorFile *prior) {
+    check_network_keys(work, prior, "first_hidden second_hidden ");
+    int first_hidden =
+        network_setting(work, prior, "first_hidden", 64, MIN_HIDDEN_UNITS, MAX_HIDDEN_UNITS);
+    int second_hidden =
+        network_setting(work, prior, "second_hidden", 32, MIN_HIDDEN_UNITS, MAX_HIDDEN_UNITS);
+    if (first_hidden != pad_to_16(first_hidden) || second_hidden != pad_to_16(second_hidden)) {
+        fail_damaged_prior(work, "a setting is out of range");
+    }
+    Exact *exact = ALLOCATE(Exact, 1);
+    *exact = (Exact){.widths = {MAX_INPUTS, first_hidden, second_hidden, OUTPUT_COUNT}};
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        int count = NETWORK_COUNT * exact->widths[layer] * exact->widths[layer + 1];
+        exact->weights[layer] = LOAD_FLOATS(count, "layers.%d", layer);
+    }
+    return exact;
+}
+
+/* Rounds a tiny number to zero. Subnormal numbers are slow, and some machines flush them. */
+static inline float flush_tiny(float x) {
+    return (x + 0x1p-60f) - 0x1p-60f;
+}
+
+/* Starts a learner as a copy of one of the prior's networks. */
 static void start_learner(Work *work, const Exact *exact, int network, Learner *learner) {
-    for (int number = 0; number < 3; number++) {
-        int count = exact->widths[number] * exact->widths[number + 1];
-        float *weights = learner->weights[number] = ALLOCATE(float, 3 * count);
-        learner->means[number] = weights + count, learner->variances[number] = weights + 2 * count;
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        int count = exact->widths[layer] * exact->widths[layer + 1];
+        float *memory = ALLOCATE(float, 3 * count);
+        learner->weights[layer] = memory;
+        learner->means[layer] = memory + count;
+        learner->variances[layer] = memory + 2 * count;
         for (int n = 0; n < count; n++) {
-            weights[n] = (exact->layers[number][network * count + n] + TINY) - TINY;
+            learner->weights[layer][n] = flush_tiny(exact->weights[layer][network * count + n]);
         }
     }
 }
 
-static float lowest(int unit) {
-    return unit < 4 ? -64 : 0;
+/* Returns an empty batch for the prior's networks. */
+static Batch new_batch(Work *work, const Exact *exact) {
+    const int *widths = exact->widths;
+    Batch batch = {.widths = widths};
+    for (int n = 0; n <= LAYER_COUNT; n++) {
+        batch.activations[n] = ALLOCATE(float, BATCH_CAPACITY *widths[n]);
+    }
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        batch.gradients[layer] = ALLOCATE(float, BATCH_CAPACITY *widths[layer + 1]);
+    }
+    batch.scratch = ALLOCATE(float, widths[1] * max64(widths[2], MAX_INPUTS));
+    return batch;
 }
 
-static void predict(const Coding *own, const Learner *learner, int inputs, int count) {
-    const int *widths = own->exact->widths;
-    for (int number = 0; number < 3; number++) {
-        int width = widths[number + 1];
-        float *sums = own->activations[number + 1] + own->waiting * width;
-        kernels()->multiply(own->activations[number] + own->waiting * widths[number],
-                            widths[number], 1, (count + 3) & ~3, number ? widths[number] : inputs,
-                            learner->weights[number], width, sums);
-        for (int row = 0; number < 2 && row < count; row++, sums += width) {
-            for (int n = 0; n < width; n++) {
-                sums[n] = clampf(sums[n], lowest(n), 64);
+/* Returns the lowest value that a hidden unit can have. */
+static inline float min_activation(int unit) {
+    return unit < FIRST_RECTIFIED_UNIT ? -MAX_ACTIVATION : 0;
+}
+
+/* Returns how many of a layer's inputs the current plane uses. */
+static int used_inputs(const Batch *batch, int layer) {
+    return layer == 0 ? batch->input_count : batch->widths[layer];
+}
+
+/* Runs the network on the `count` rows of inputs that follow the batch's filled rows. */
+static void run_forward(const Batch *batch, const Learner *learner, int count) {
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        int input_width = batch->widths[layer];
+        int width = batch->widths[layer + 1];
+        const float *inputs = batch->activations[layer] + batch->count * input_width;
+        float *outputs = batch->activations[layer + 1] + batch->count * width;
+        kernels()->multiply(inputs, input_width, 1, pad_to_tile_rows(count),
+                            used_inputs(batch, layer), learner->weights[layer], width, outputs);
+        if (layer == LAYER_COUNT - 1) break;
+        for (int row = 0; row < count; row++) {
+            float *units = outputs + row * width;
+            for (int unit = 0; unit < width; unit++) {
+                units[unit] = clampf(units[unit], min_activation(unit), MAX_ACTIVATION);
             }
-            sums[0] = 1;
+            units[0] = 1;
         }
     }
 }
 
-static void take_step(const Coding *own, Learner *learner, int inputs) {
-    const int *widths = own->exact->widths;
-    int count = own->waiting;
-    for (int number = 2; number > 0; number--) {
-        int width = widths[number], after = widths[number + 1];
-        float *gradient = own->gradients[number - 1];
-        for (int n = 0; n < width * after; n++) {
-            own->spare[n % after * width + n / after] = learner->weights[number][n];
-        }
-        kernels()->multiply(own->gradients[number], after, 1, (count + 3) & ~3, after, own->spare,
-                            width, gradient);
-        for (int row = 0; row < count; row++, gradient += width) {
-            for (int n = 0; n < width; n++) {
-                float value = own->activations[number][row * width + n];
-                gradient[n] = n && value > lowest(n) && value < 64 ? snapped(gradient[n]) : 0;
-            }
+/* Finds the gradient by the sums of the layer before this one, from the gradient by this one's. A
+ * unit that is constant, or is at either of its limits, passes none. */
+static void propagate_back(const Batch *batch, const Learner *learner, int layer) {
+    int input_width = batch->widths[layer];
+    int output_width = batch->widths[layer + 1];
+    const float *weights = learner->weights[layer];
+    float *transposed = batch->scratch;
+    for (int input = 0; input < input_width; input++) {
+        for (int output = 0; output < output_width; output++) {
+            transposed[output * input_width + input] = weights[input * output_width + output];
         }
     }
-    double step = (double)++learner->steps;
-    float rate = (float)((0.0007 + 0.001 * 200 / (200 + step)) * fmin(step / 16, 1));
-    for (int number = 0; number < 3; number++) {
-        int rows = number ? widths[number] : inputs, width = widths[number + 1];
-        float *weights = learner->weights[number], *means = learner->means[number],
-              *variances = learner->variances[number];
-        kernels()->multiply(own->activations[number], 1, widths[number], (rows + 3) & ~3, count,
-                            own->gradients[number], width, own->spare);
-        for (int n = 0; n < rows * width; n++) {
-            float slope = own->spare[n];
-            means[n] = (means[n] + (slope - means[n]) * 0.25f + TINY) - TINY;
-            variances[n] = variances[n] + (slope * slope + 0x1p-20f - variances[n]) * (1.0f / 64);
-            weights[n] = weights[n] - rate * means[n] / sqrtf(variances[n]);
+    kernels()->multiply(batch->gradients[layer], output_width, 1, pad_to_tile_rows(batch->count),
+                        output_width, transposed, input_width, batch->gradients[layer - 1]);
+
+    for (int row = 0; row < batch->count; row++) {
+        const float *units = batch->activations[layer] + row * input_width;
+        float *gradient = batch->gradients[layer - 1] + row * input_width;
+        for (int unit = 0; unit < input_width; unit++) {
+            bool is_free = units[unit] > min_activation(unit) && units[unit] < MAX_ACTIVATION;
+            gradient[unit] = is_free ? snap_gradient(gradient[unit]) : 0;
         }
+        gradient[0] = 0;
     }
 }
 
-static void put_value(const Coding *own, float *values, int y, int x, float value) {
-    float *here = values + y * own->pitch + x;
+/* Takes a step of Adam on those of one layer's weights that the current plane uses. */
+static void update_layer(const Batch *batch, Learner *learner, int layer, float rate) {
+    int inputs = used_inputs(batch, layer);
+    int outputs = batch->widths[layer + 1];
+    float *slopes = batch->scratch;
+    /* The strides transpose the activations, so each sum runs over the batch. */
+    kernels()->multiply(batch->activations[layer], 1, batch->widths[layer],
+                        pad_to_tile_rows(inputs), batch->count, batch->gradients[layer], outputs,
+                        slopes);
+
+    float *weights = learner->weights[layer];
+    float *means = learner->means[layer];
+    float *variances = learner->variances[layer];
+    for (int n = 0; n < inputs * outputs; n++) {
+        float slope = slopes[n];
+        means[n] = flush_tiny(means[n] + (slope - means[n]) * MEAN_RATE);
+        variances[n] =
+            variances[n] + (slope * slope + VARIANCE_FLOOR - variances[n]) * VARIANCE_RATE;
+        weights[n] = weights[n] - rate * means[n] / sqrtf(variances[n]);
+    }
+}
+
+/* Trains the learner on the batch. All the gradients are found before any weight moves. */
+static void take_step(const Batch *batch, Learner *learner) {
+    for (int layer = LAYER_COUNT - 1; layer > 0; layer--) {
+        propagate_back(batch, learner, layer);
+    }
+    learner->steps++;
+    double steps = (double)learner->steps;
+    double full_rate = LASTING_RATE + FADING_RATE * FADING_STEPS / (FADING_STEPS + steps);
+    float rate = (float)(full_rate * fmin(steps / WARM_UP_STEPS, 1));
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        update_layer(batch, learner, layer, rate);
+    }
+}
+
+/* Stores a decoded value in the current plane. One at an edge also goes to the margin, where later
+ * codes will look for their neighbours. */
+static inline void store_value(const Planes *planes, int columns, int y, int x, float value) {
+    ptrdiff_t pitch = planes->pitch;
+    float *here = planes->current.values + y * pitch + x;
     *here = value;
+    if (x == 0) {
+        for (int n = 1; n <= MARGIN; n++) {
+            here[-n] = value;
+            here[pitch - n] = value;
+        }
+    }
+    if (x == columns - 1) {
+        for (int n = 1; n <= MARGIN; n++) {
+            here[n] = value;
+        }
+    }
+    if (y == 0) {
+        for (int up = 1; up <= MARGIN; up++) {
+            for (int right = x == 0 ? -MARGIN : 0; right <= MARGIN; right++) {
+                here[right - up * pitch] = value;
+            }
+        }
+    }
+}
+
+/* Decodes the codes of one wavefront in `count` rows from `top`. If that fills the batch, the
+ * learner may take a step. */
+static void decode_run(Work *work, PlaneDecoder *decoder, int wavefront, int top, int count) {
+    const Codes *codes = decoder->codes;
+    const Planes *planes = &decoder->planes;
+    Batch *batch = &decoder->batch;
+    Learner *learner = decoder->learner;
+    bool will_learn = learner->batches < EAGER_BATCHES || learner->batches % 2 == 1;
+
+    Neighbourhood neighbourhoods[RUN_LENGTH];
+    for (int n = 0; n < count; n++) {
+        int y = top + n;
+        float *inputs = batch->activations[0] + (batch->count + n) * MAX_INPUTS;
+        neighbourhoods[n] = gather_inputs(planes, codes, y, wavefront - MARGIN * y, inputs);
+    }
+    run_forward(batch, learner, count);
+
+    for (int n = 0; n < count; n++) {
+        int y = top + n;
+        int x = wavefront - MARGIN * y;
+        int row_start = (batch->count + n) * OUTPUT_COUNT;
+        const float *outputs = batch->activations[LAYER_COUNT] + row_start;
+        float *gradient = will_learn ? batch->gradients[LAYER_COUNT - 1] + row_start : NULL;
+        float *residual = planes->current.residuals + y * planes->pitch + x;
+        int code = decode_from_mixture(work, decoder->coder, codes, neighbourhoods[n], outputs,
+                                       residual, gradient);
+        store_value(planes, (int)codes->columns, y, x, (float)code);
+        decoder->output[(y * codes->columns + x) * codes->channels] = code;
+    }
+
+    batch->count += count;
+    if (batch->count >= RUN_LENGTH) {
+        if (will_learn) take_step(batch, learner);
+        learner->batches++;
+        batch->count = 0;
+    }
+}
+
+/* Fills the margin of a finished plane with the nearest value inside it, for use as a reference. */
+static void extend_edges(float *values, ptrdiff_t pitch, int rows, int columns) {
+    for (int y = 0; y < rows; y++) {
+        float *row = values + y * pitch;
+        for (int n = 1; n <= MARGIN; n++) {
+            row[-n] = row[0];
+            row[columns - 1 + n] = row[columns - 1];
+        }
+    }
+    float *first_row = values - MARGIN;
+    float *last_row = first_row + (rows - 1) * pitch;
     for (int n = 1; n <= MARGIN; n++) {
-        if (!x) here[-n] = here[own->pitch - n] = value;
-        if (x + 1 == own->codes->columns) here[n] = value;
-        for (int right = x ? 0 : -MARGIN; !y && right <= MARGIN; right++) {
-            here[right - n * own->pitch] = value;
-        }
+        memcpy(first_row - n * pitch, first_row, sizeof *values * (size_t)pitch);
+        memcpy(last_row + n * pitch, last_row, sizeof *values * (size_t)pitch);
     }
 }
 
-static void read_plane(Work *work, Coding *own, Learner *learner, const Plane *planes,
-                       int references, int32_t *out) {
-    static const int input_counts[4] = {37, 63, 78, 88};
-    int rows = (int)own->codes->rows, columns = (int)own->codes->columns,
-        inputs = input_counts[references];
-    Surroundings around[RUN];
-    own->waiting = 0;
-    for (int front = 0; front < columns + 3 * (rows - 1); front++, check_range(work, own->coder)) {
-        for (int top = (int)max64(floor_div(front - columns, 3) + 1, 0),
-                 stop = (int)min64(front / 3 + 1, rows);
-             top < stop; top += RUN) {
-            int count = (int)min64(stop - top, RUN);
-            bool learns = learner->batches < EAGER_BATCHES || learner->batches % 2;
-            for (int n = 0; n < count; n++) {
-                around[n] =
-                    read_inputs(planes, references, own->pitch, top + n, front - 3 * (top + n),
-                                own->codes, own->activations[0] + (own->waiting + n) * MOST_INPUTS);
-            }
-            predict(own, learner, inputs, count);
-            for (int n = 0; n < count; n++, own->waiting++) {
-                int y = top + n, x = front - 3 * y, at = own->waiting * OUTPUTS;
-                int code = read_code(
-                    work, own->coder, own->codes, around[n], own->activations[3] + at,
-                    &planes->residuals[y * own->pitch + x], learns ? own->gradients[2] + at : NULL);
-                put_value(own, planes->values, y, x, (float)code);
-                out[((int64_t)y * columns + x) * own->codes->channels] = code;
-            }
-            if (own->waiting < RUN) continue;
-            if (learns) take_step(own, learner, inputs);
-            learner->batches++, own->waiting = 0;
+/* Decodes the current plane, wavefront by wavefront. Codes that the last plane left in the batch
+ * are dropped. */
+static void decode_plane(Work *work, PlaneDecoder *decoder) {
+    static const int input_counts[MAX_REFERENCES + 1] = {37, 63, 78, MAX_INPUTS};
+    int rows = (int)decoder->codes->rows;
+    int columns = (int)decoder->codes->columns;
+    decoder->batch.input_count = input_counts[decoder->planes.reference_count];
+    decoder->batch.count = 0;
+    for (int wavefront = 0; wavefront < columns + MARGIN * (rows - 1); wavefront++) {
+        int first_row = (int)max64(floor_div(wavefront - columns, MARGIN) + 1, 0);
+        int stop_row = (int)min64(wavefront / MARGIN + 1, rows);
+        for (int top = first_row; top < stop_row; top += RUN_LENGTH) {
+            decode_run(work, decoder, wavefront, top, (int)min64(stop_row - top, RUN_LENGTH));
         }
+        check_range_decoder(work, decoder->coder);
     }
-    for (int y = -MARGIN; y < rows + MARGIN; y++) {
-        for (int x = -MARGIN; x < columns + MARGIN;
-             x += x == -1 && y >= 0 && y < rows ? columns + 1 : 1) {
-            planes->values[y * own->pitch + x] =
-                planes->values[clamp64(y, 0, rows - 1) * own->pitch + clamp64(x, 0, columns - 1)];
-        }
-    }
+    extend_edges(decoder->planes.current.values, decoder->planes.pitch, rows, columns);
 }
 
-/* How far back each of a plane's references is. Gives their number. */
-static int references_of(int64_t number, const Codes *codes, int64_t back[3]) {
-    int64_t cycle = codes->channels * codes->period;
-    const int64_t choices[4][3] = {
-        {1, 2, 3}, {cycle, 2 * cycle, number + 1}, {cycle, 1, cycle + 1}, {1, cycle, cycle + 1}};
-    const int64_t *own = choices[cycle == 1 || number < cycle ? 0
-                                 : number % cycle == 0        ? 1
-                                 : codes->channels == 1       ? 2
-                                                              : 3];
-    int count = 0;
-    for (int n = 0; n < 3; n++) {
-        if (own[n] <= number) back[count++] = own[n];
-    }
-    return count;
+/* Returns how many planes it takes to come back to the same channel. */
+static int64_t cycle_length(const Codes *codes) {
+    return codes->channels * codes->period;
 }
 
-void read_learned(Work *work, const Exact *exact, Range *coder, const Codes *codes) {
+/* How many planes before a plane each of its references lies, the most useful first. */
+typedef struct {
+    int count;
+    int64_t distances[MAX_REFERENCES];
+} References;
+
+/* Returns the references that a plane would have, if enough planes came before it. */
+static References preferred_references(const Codes *codes, int64_t plane) {
+    int64_t cycle = cycle_length(codes);
+    if (cycle == 1 || plane < cycle) return (References){3, {1, 2, 3}};
+    if (plane % cycle == 0) return (References){2, {cycle, 2 * cycle}};
+    if (codes->channels == 1) return (References){3, {cycle, 1, cycle + 1}};
+    return (References){3, {1, cycle, cycle + 1}};
+}
+
+/* The planes that may still be referred to. Each new one takes the place of the oldest. */
+typedef struct {
+    float *memory;
+    int64_t capacity; /* It holds this many planes. */
+    int64_t
+        floats; /* A plane's values take this many, with their margins, and so do its residuals. */
+    ptrdiff_t pitch;
+} PlaneRing;
+
+/* Returns the start of a plane's memory in the ring. */
+static float *plane_memory(const PlaneRing *ring, int64_t plane) {
+    return ring->memory + 2 * (plane % ring->capacity) * ring->floats;
+}
+
+/* Returns a plane in the ring. */
+static Plane plane_in_ring(const PlaneRing *ring, int64_t plane) {
+    float *values = plane_memory(ring, plane) + MARGIN * ring->pitch + MARGIN;
+    return (Plane){.values = values, .residuals = values + ring->floats};
+}
+
+/* Clears a new plane in the ring, and returns it with its references. The neighbours of its first
+ * code are set to a guess: the first reference's first code, or else the middle of the range. */
+static Planes start_plane(const PlaneRing *ring, const Codes *codes, int64_t plane) {
+    memset(plane_memory(ring, plane), 0, 2 * sizeof(float) * (size_t)ring->floats);
+    Planes planes = {.current = plane_in_ring(ring, plane), .pitch = ring->pitch};
+    References references = preferred_references(codes, plane);
+    for (int n = 0; n < references.count; n++) {
+        if (references.distances[n] <= plane) {
+            planes.references[planes.reference_count] =
+                plane_in_ring(ring, plane - references.distances[n]);
+            planes.reference_count++;
+        }
+    }
+
+    float guess =
+        planes.reference_count > 0 ? planes.references[0].values[0] : (float)(codes->max_code / 2);
+    for (int y = -MARGIN; y <= 0; y++) {
+        for (int x = -MARGIN; x <= MARGIN; x++) {
+            planes.current.values[y * ring->pitch + x] = guess;
+        }
+    }
+    return planes;
+}
+
+/* Fills in the codes' values, plane by plane. */
+void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const Codes *codes) {
     if (max64(codes->rows, codes->columns) > MAX_TILE_SAMPLES) {
-        fail_damaged(work, "its method does not suit its samples");
+        fail_damaged(work, UNSUITABLE_METHOD);
     }
-    Coding own = {.exact = exact,
-                  .codes = codes,
-                  .coder = coder,
-                  .pitch = (ptrdiff_t)codes->columns + 2 * MARGIN};
-    for (int n = 0; n < 4; n++) {
-        own.activations[n] = ALLOCATE(float, (2 * RUN + 4) * exact->widths[n]);
-    }
-    for (int n = 0; n < 3; n++) {
-        own.gradients[n] = ALLOCATE(float, (2 * RUN + 4) * exact->widths[n + 1]);
-    }
-    own.spare = ALLOCATE(float, exact->widths[1] * max64(exact->widths[2], MOST_INPUTS));
-    int64_t total = codes->slices * codes->channels, cycle = codes->channels * codes->period;
-    int64_t size = (codes->rows + 2 * MARGIN) * own.pitch, held = min64(total, 2 * cycle + 2),
-            back[3];
-    float *memory = ALLOCATE(float, 2 * held * size);
-    Learner learners[NETWORKS][4] = {0};
-    for (int64_t number = 0; number < total; number++) {
-        int network =
-            (codes->channels == 3 || codes->channels == 4) && number < 3 ? (int)number : 3;
-        int references = references_of(number, codes, back);
-        Learner *learner = &learners[network][cycle <= 4 ? number % cycle : 0];
-        if (!learner->weights[0]) start_learner(work, exact, network, learner);
-        Plane planes[4];
-        memset(memory + 2 * (number % held) * size, 0, 2 * sizeof *memory * (size_t)size);
-        for (int n = 0; n <= references; n++) {
-            planes[n].values = memory + 2 * ((number - (n ? back[n - 1] : 0)) % held) * size +
-                               MARGIN * own.pitch + MARGIN;
-            planes[n].residuals = planes[n].values + size;
-        }
-        for (int y = -MARGIN; y <= 0; y++) {
-            for (int x = -MARGIN; x <= MARGIN; x++) {
-                planes->values[y * own.pitch + x] =
-                    references ? planes[1].values[0] : (float)(codes->top / 2);
-            }
-        }
-        read_plane(work, &own, learner, planes, references,
-                   codes->values +
-                       number / codes->channels * codes->rows * codes->columns * codes->channels +
-                       channel_in_order(number % codes->channels, codes->channels));
+    PlaneDecoder decoder = {.codes = codes, .coder = coder, .batch = new_batch(work, exact)};
+    int64_t plane_count = codes->slices * codes->channels;
+    int64_t cycle = cycle_length(codes);
+
+    /* A reference lies at most two cycles back, or three planes if the cycle is 1. */
+    PlaneRing ring = {.capacity = min64(plane_count, 2 * cycle + 2),
+                      .pitch = (ptrdiff_t)codes->columns + 2 * MARGIN};
+    ring.floats = (codes->rows + 2 * MARGIN) * ring.pitch;
+    ring.memory = ALLOCATE(float, 2 * ring.capacity * ring.floats);
+
+    Learner learners[NETWORK_COUNT][MAX_SEPARATE_LEARNERS] = {0};
+    for (int64_t plane = 0; plane < plane_count; plane++) {
+        int network = is_colour(codes) && plane < GENERAL_NETWORK ? (int)plane : GENERAL_NETWORK;
+        int64_t place_in_cycle = cycle <= MAX_SEPARATE_LEARNERS ? plane % cycle : 0;
+        decoder.learner = &learners[network][place_in_cycle];
+        if (!decoder.learner->weights[0]) start_learner(work, exact, network, decoder.learner);
+        decoder.planes = start_plane(&ring, codes, plane);
+        decoder.output = plane_start(codes, plane);
+        decode_plane(work, &decoder);
     }
 }

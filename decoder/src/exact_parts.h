@@ -1,4 +1,8 @@
-/* What the parts of the exact decoder share. */
+/* What the files of the exact decoder share: docs/format-exact.md.
+ *
+ * The two methods that compress best do not decode samples, but *codes*: small whole numbers that
+ * are predicted from their neighbours, by a linear filter or by a network. A mapping then turns the
+ * codes into samples of any type. */
 #ifndef EXACT_PARTS_H
 #define EXACT_PARTS_H
 
@@ -6,56 +10,51 @@
 #include "exact.h"
 #include "range.h"
 
-#define MOST_INPUTS 88
-#define OUTPUTS 16
-#define CANDIDATES 6
+#define MAX_CODE (1 << 22)
 
-/* Whole numbers from 0 to `top`, in the volume's shape. */
+#define UNSUITABLE_METHOD "its method does not suit its samples"
+
+/* The codes of a volume, which are (slices, rows, columns, channels) as its samples are. */
 typedef struct {
-    int64_t slices, rows, columns, channels;
-    int top, error, period;
+    int64_t slices;
+    int64_t rows;
+    int64_t columns;
+    int64_t channels;
+    int max_code;  /* Codes run from 0 to this, which the format calls `top`. */
+    int max_error; /* The encoder may have moved a code by this much. */
+    int period;    /* Each so many slices are the channels of one moment or depth. */
     int32_t *values;
 } Codes;
 
-/* With three or four channels, the first two change places. */
-static inline int64_t channel_in_order(int64_t number, int64_t channels) {
-    return number < 2 && (channels == 3 || channels == 4) ? 1 - number : number;
+/* Returns the distance between the codes that a residual can reach, which the format calls `s`. */
+static inline int code_step(const Codes *codes) {
+    return 2 * codes->max_error + 1;
 }
 
-void read_two_colours(Work *work, Bytes data, const Volume *volume);
-void read_linear(Work *work, Range *coder, const Codes *codes);
-void read_learned(Work *work, const Exact *exact, Range *coder, const Codes *codes);
-void map_codes(Work *work, Bytes mapping, const Codes *codes, const Volume *volume);
-
-/* From byte planes, the lowest first. */
-static inline void unshuffle(const uint8_t *planes, int64_t count, int bytes, uint8_t *samples) {
-    for (int byte = 0; byte < bytes; byte++) {
-        for (int64_t n = 0; n < count; n++) {
-            samples[n * bytes + byte] = planes[byte * count + n];
-        }
-    }
+/* Returns whether the codes are taken to be RGB or RGBA. */
+static inline bool is_colour(const Codes *codes) {
+    return codes->channels == 3 || codes->channels == 4;
 }
 
-/* What the network is told of one sample, besides its inputs. */
-typedef struct {
-    float base, size, spread, candidates[CANDIDATES];
-} Surroundings;
-
-/* A plane's values and residuals, from its first sample. */
-typedef struct {
-    float *values, *residuals;
-} Plane;
-
-/* `planes` is the plane and its references. */
-Surroundings read_inputs(const Plane *planes, int references, ptrdiff_t pitch, int y, int x,
-                         const Codes *codes, float *inputs);
-
-/* Decodes one code, and finds its residual and the gradient by the network's outputs. */
-int read_code(Work *work, Range *coder, const Codes *codes, Surroundings around,
-              const float *outputs, float *residual, float *gradient);
-
-static inline float snapped(float x) {
-    return (clampf(x, -8, 8) + 384) - 384;
+/* Returns the first code of a plane, which is one channel of one slice. Planes are numbered in the
+ * order that they are coded, in which green comes before red. */
+static inline int32_t *plane_start(const Codes *codes, int64_t plane) {
+    int64_t slice = plane / codes->channels;
+    int64_t channel = plane % codes->channels;
+    if (is_colour(codes) && channel < 2) channel = 1 - channel;
+    return codes->values + slice * codes->rows * codes->columns * codes->channels + channel;
 }
+
+/* Decodes a volume that has only two different pixels (method 6). */
+void decode_two_colours(Work *work, Bytes data, const Volume *volume);
+
+/* Fills in the codes' values by the linear filter (methods 5 and 8). */
+void decode_linear(Work *work, RangeDecoder *coder, const Codes *codes);
+
+/* Fills in the codes' values by the network (method 9). */
+void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const Codes *codes);
+
+/* Fills in the volume's samples from their codes, as the bytes of `mapping` say. */
+void map_codes_to_samples(Work *work, Bytes mapping, const Codes *codes, const Volume *volume);
 
 #endif

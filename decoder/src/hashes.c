@@ -1,80 +1,144 @@
+/* CRC-32, as "The container" in docs/format.md defines it, and SHA-256, as FIPS 180-4 does.
+ *
+ * Neither has a table written out. Each call computes the little that it needs, so there is no
+ * shared state for threads to set up. */
 #include "hashes.h"
 
 #include "bytes.h"
 
+/* This is the polynomial 04C11DB7, with its lowest bit first. */
+#define CRC_POLYNOMIAL 0xEDB88320u
+
+#define BLOCK_BYTES 64
+#define BLOCK_WORDS 16
+#define STATE_WORDS 8
+#define ROUNDS 64
+
+/* The message ends with a 1 bit, then zeros, and then its length in bits, in this many bytes. */
+#define LENGTH_BYTES 8
+
+/* A hash in progress. */
+typedef struct {
+    uint32_t state[STATE_WORDS];
+    uint32_t round_constants[ROUNDS];
+} Sha256;
+
+/* Returns the CRC-32 of the bytes whose CRC is `crc` and then this data. It takes four bits at a
+ * time. */
 uint32_t crc32_of(uint32_t crc, Bytes data) {
     uint32_t table[16];
     for (uint32_t n = 0; n < 16; n++) {
-        table[n] = n;
+        uint32_t remainder = n;
         for (int bit = 0; bit < 4; bit++) {
-            table[n] = table[n] >> 1 ^ (table[n] & 1) * 0xEDB88320u;
+            remainder = (remainder >> 1) ^ (remainder & 1 ? CRC_POLYNOMIAL : 0);
         }
+        table[n] = remainder;
     }
     crc = ~crc;
     for (size_t n = 0; n < data.size; n++) {
         crc ^= data.data[n];
-        crc = crc >> 4 ^ table[crc & 15];
-        crc = crc >> 4 ^ table[crc & 15];
+        crc = (crc >> 4) ^ table[crc & 15];
+        crc = (crc >> 4) ^ table[crc & 15];
     }
     return ~crc;
 }
 
-static uint32_t turned(uint32_t x, int bits) {
+/* Rotates a word to the right, by 1 to 31 bits. */
+static uint32_t rotate(uint32_t x, int bits) {
     return x >> bits | x << (32 - bits);
 }
 
-static void absorb(uint32_t state[8], const uint32_t constants[64], const uint8_t *block) {
-    uint32_t words[64];
-    for (int n = 0; n < 16; n++) {
-        words[n] = (uint32_t)big_endian(block + 4 * n, 4);
+/* Returns whether a number from 2 up is prime. */
+static bool is_prime(int number) {
+    for (int factor = 2; factor * factor <= number; factor++) {
+        if (number % factor == 0) return false;
     }
-    for (int n = 16; n < 64; n++) {
-        uint32_t early = words[n - 15], late = words[n - 2];
-        words[n] = words[n - 16] + words[n - 7] +
-                   (turned(early, 7) ^ turned(early, 18) ^ early >> 3) +
-                   (turned(late, 17) ^ turned(late, 19) ^ late >> 10);
-    }
-    uint32_t a = state[0], b = state[1], c = state[2], d = state[3];
-    uint32_t e = state[4], f = state[5], g = state[6], h = state[7];
-    for (int n = 0; n < 64; n++) {
-        uint32_t first = h + (turned(e, 6) ^ turned(e, 11) ^ turned(e, 25)) + ((e & f) ^ (~e & g)) +
-                         constants[n] + words[n];
-        uint32_t second =
-            (turned(a, 2) ^ turned(a, 13) ^ turned(a, 22)) + ((a & b) | (c & (a | b)));
-        h = g, g = f, f = e, e = d + first, d = c, c = b, b = a, a = first + second;
-    }
-    const uint32_t added[8] = {a, b, c, d, e, f, g, h};
-    for (int n = 0; n < 8; n++) {
-        state[n] += added[n];
+    return true;
+}
+
+/* Returns the first 32 bits of a number's fraction. */
+static uint32_t fraction_bits(double number) {
+    return (uint32_t)(uint64_t)ldexp(number, 32);
+}
+
+/* Starts a hash. The standard takes its first state from the square roots of the first primes, and
+ * its round constants from their cube roots. */
+static void start_sha256(Sha256 *sha) {
+    int count = 0;
+    for (int number = 2; count < ROUNDS; number++) {
+        if (!is_prime(number)) continue;
+        if (count < STATE_WORDS) sha->state[count] = fraction_bits(sqrt(number));
+        sha->round_constants[count] = fraction_bits(cbrt(number));
+        count++;
     }
 }
 
+/* Mixes one block of 64 bytes into the state. The letters are those of the standard. */
+static void hash_block(Sha256 *sha, const uint8_t *block) {
+    uint32_t schedule[ROUNDS];
+    for (int n = 0; n < BLOCK_WORDS; n++) {
+        schedule[n] = (uint32_t)big_endian(block + 4 * n, 4);
+    }
+    for (int n = BLOCK_WORDS; n < ROUNDS; n++) {
+        uint32_t early = schedule[n - 15];
+        uint32_t late = schedule[n - 2];
+        uint32_t sigma0 = rotate(early, 7) ^ rotate(early, 18) ^ (early >> 3);
+        uint32_t sigma1 = rotate(late, 17) ^ rotate(late, 19) ^ (late >> 10);
+        schedule[n] = schedule[n - 16] + schedule[n - 7] + sigma0 + sigma1;
+    }
+
+    uint32_t a = sha->state[0];
+    uint32_t b = sha->state[1];
+    uint32_t c = sha->state[2];
+    uint32_t d = sha->state[3];
+    uint32_t e = sha->state[4];
+    uint32_t f = sha->state[5];
+    uint32_t g = sha->state[6];
+    uint32_t h = sha->state[7];
+    for (int n = 0; n < ROUNDS; n++) {
+        uint32_t choice = (e & f) ^ (~e & g);
+        uint32_t majority = (a & b) | (c & (a | b));
+        uint32_t t1 = h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + choice +
+                      sha->round_constants[n] + schedule[n];
+        uint32_t t2 = (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + majority;
+        h = g;
+        g = f;
+        f = e;
+        e = d + t1;
+        d = c;
+        c = b;
+        b = a;
+        a = t1 + t2;
+    }
+    const uint32_t mixed[STATE_WORDS] = {a, b, c, d, e, f, g, h};
+    for (int n = 0; n < STATE_WORDS; n++) {
+        sha->state[n] += mixed[n];
+    }
+}
+
+/* Writes the SHA-256 of some data. */
 void sha256_of(Bytes data, uint8_t hash[HASH_BYTES]) {
-    /* FIPS 180-4: the fractions of the first primes' square roots and cube roots. */
-    uint32_t state[8], constants[64];
-    for (int count = 0, number = 2; count < 64; number++) {
-        int factor = 2;
-        while (number % factor) {
-            factor++;
-        }
-        if (factor < number) continue;
-        if (count < 8) state[count] = (uint32_t)(uint64_t)ldexp(sqrt(number), 32);
-        constants[count++] = (uint32_t)(uint64_t)ldexp(cbrt(number), 32);
+    Sha256 sha;
+    start_sha256(&sha);
+    size_t rest = data.size % BLOCK_BYTES;
+    for (size_t offset = 0; offset < data.size - rest; offset += BLOCK_BYTES) {
+        hash_block(&sha, data.data + offset);
     }
-    size_t rest = data.size % 64, length = rest < 56 ? 64 : 128;
-    for (size_t at = 0; at + 64 <= data.size; at += 64) {
-        absorb(state, constants, data.data + at);
+
+    /* The last bytes and their padding make one block, or two if the length does not fit. */
+    uint8_t tail[2 * BLOCK_BYTES] = {0};
+    size_t tail_bytes = rest + 1 + LENGTH_BYTES <= BLOCK_BYTES ? BLOCK_BYTES : 2 * BLOCK_BYTES;
+    if (rest) memcpy(tail, data.data + data.size - rest, rest);
+    tail[rest] = 0x80;
+    uint64_t bit_count = 8 * (uint64_t)data.size;
+    for (size_t n = 0; n < LENGTH_BYTES; n++) {
+        tail[tail_bytes - 1 - n] = (uint8_t)(bit_count >> (8 * n));
     }
-    uint8_t last[128] = {0};
-    if (rest) memcpy(last, data.data + data.size - rest, rest);
-    last[rest] = 0x80;
-    for (size_t n = 0; n < 8; n++) {
-        last[length - 1 - n] = (uint8_t)((uint64_t)data.size * 8 >> 8 * n);
+    for (size_t offset = 0; offset < tail_bytes; offset += BLOCK_BYTES) {
+        hash_block(&sha, tail + offset);
     }
-    for (size_t at = 0; at < length; at += 64) {
-        absorb(state, constants, last + at);
-    }
+
     for (int n = 0; n < HASH_BYTES; n++) {
-        hash[n] = (uint8_t)(state[n / 4] >> (24 - 8 * (n % 4)));
+        hash[n] = (uint8_t)(sha.state[n / 4] >> (24 - 8 * (n % 4)));
     }
 }

@@ -10,6 +10,10 @@
 #define SIREN_POINTS 64
 #define MOST_SIREN_LAYERS 16
 
+#define TILE_ROWS 4
+static inline int pad_to_tile_rows(int rows) {
+    return (rows + TILE_ROWS - 1) & ~(TILE_ROWS - 1);
+}
 /* Its outputs are sums times `scale`, plus `bias`. Whole weights have each two rows interleaved. */
 typedef struct {
     int inputs, width;

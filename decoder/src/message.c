@@ -34,8 +34,8 @@ SirenPrior siren_prior_of(Work *work, const PriorFile *prior, int features, int 
         .features = features, .hidden = hidden, .depth = depth, .skipped = skipped, .w0 = w0};
     own.size =
         (features + 1) * hidden + (depth - 2) * (hidden + 1) * hidden + 3 * (hidden + skipped + 2);
-    own.deviations = FLOATS(own.size, "prior_std");
-    own.shares = tensor(work, prior, "I32", own.size, "kl_shares");
+    own.deviations = LOAD_FLOATS(own.size, "prior_std");
+    own.shares = load_tensor(work, prior, "I32", own.size, "kl_shares");
     for (int n = 0; n < own.size; n++) {
         if (own.shares[n] < 1 || own.shares[n] > 1 << 20) {
             fail_damaged_prior(work, "a share is out of range");

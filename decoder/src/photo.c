@@ -48,8 +48,8 @@ static Sizes sizes_of(int height, int width) {
 }
 
 /* Each level's picture, split into interleaved bands. */
-static void split_reference(Work *work, Range *coder, const float *reference, const Sizes *sizes,
-                            bool has_colour, float **pyramid) {
+static void split_reference(Work *work, RangeDecoder *coder, const float *reference,
+                            const Sizes *sizes, bool has_colour, float **pyramid) {
     float gain = decode_bits(coder, 1)
                      ? (float)clamp64(1024 + decode_signed(coder, 7), -32768, 32768) / 1024
                      : 1;
@@ -194,7 +194,7 @@ float *decode_photo(Work *work, const Photo *photo, const PhotoPayload *payload,
     if ((int64_t)canvas->height * canvas->width > MOST_PLACES) {
         fail(work, BAYESINR_LIMIT, "it is too large for this decoder");
     }
-    Range coder = range_of(payload->latents, payload->is_cut);
+    RangeDecoder coder = start_range_decoder(payload->latents, payload->is_cut);
     StepMap map = payload->has_map ? read_step_map(work, &coder, canvas->height, canvas->width)
                                    : (StepMap){0};
     Sizes sizes = sizes_of(canvas->height, canvas->width);
@@ -205,7 +205,7 @@ float *decode_photo(Work *work, const Photo *photo, const PhotoPayload *payload,
     for (int colour = 0; colour < (canvas->has_colour ? 3 : 1); colour++) {
         low[colour] = on_grid(2 * (float)decode_signed(&coder, order));
     }
-    check_range(work, &coder);
+    check_range_decoder(work, &coder);
 
     Level both[2] = {{0},
                      {.photo = photo,
@@ -235,7 +235,7 @@ float *decode_photo(Work *work, const Photo *photo, const PhotoPayload *payload,
         release(work, level->planes);
     }
     if (payload->has_texture && !payload->is_cut) read_cells(work, &coder, &map, map.cells, 0, 5);
-    end_range(work, &coder);
+    finish_range_decoder(work, &coder);
     void *start = mark_memory(work);
     if (canvas->samples) {
         Siren siren = siren_in(work, photo, payload->blocks);

@@ -64,8 +64,8 @@ static Layer named_layer(const Maker *maker, const char *name, const char *part,
     Work *work = maker->work;
     const PriorFile *prior = maker->prior;
     float *weights =
-        FLOATS(outputs * (channels + extras), "%s.%s%s.weight", maker->prefix, name, part);
-    float *bias = FLOATS(outputs, "%s.%s%s.bias", maker->prefix, name, part);
+        LOAD_FLOATS(outputs * (channels + extras), "%s.%s%s.weight", maker->prefix, name, part);
+    float *bias = LOAD_FLOATS(outputs, "%s.%s%s.bias", maker->prefix, name, part);
     return layer_of(work, weights, bias, channels, extras, outputs, maker->is_whole);
 }
 
@@ -92,8 +92,8 @@ static Network block(const Maker *maker, const char *name, int channels, int ext
     Network network = with_layer(maker, dense(maker, name, ".expand", channels, extras, hidden),
                                  name, ".project", hidden, channels);
     if (!(network.taps = taps)) return network;
-    float *filters = FLOATS(channels * taps, "%s.%s.%s", maker->prefix, name,
-                            taps == 5 ? "cross" : "mix.weight");
+    float *filters = LOAD_FLOATS(channels * taps, "%s.%s.%s", maker->prefix, name,
+                                 taps == 5 ? "cross" : "mix.weight");
     network.mix = ALLOCATE(float, taps *network.channels);
     for (int channel = 0; channel < channels; channel++) {
         float none = 0, *own = filters + channel * taps,
@@ -112,7 +112,7 @@ static Tier tier_of(const Maker *maker, const Photo *photo, int channels, int hi
     const PriorFile *prior = maker->prior;
     Tier tier = {.width = pad_to_16(channels), .opening_count = openings};
     char name[40];
-    const float *levels = FLOATS(LEVEL_KINDS * channels, "%s.levels", maker->prefix);
+    const float *levels = LOAD_FLOATS(LEVEL_KINDS * channels, "%s.levels", maker->prefix);
     tier.levels = ALLOCATE(float, LEVEL_KINDS *tier.width);
     for (int n = 0; n < LEVEL_KINDS * channels; n++) {
         tier.levels[n / channels * tier.width + n % channels] = round_evenf(levels[n] * UNIT);
@@ -152,10 +152,10 @@ static Tier tier_of(const Maker *maker, const Photo *photo, int channels, int hi
 static void make_synthesis(const Maker *maker, Photo *photo, int channels, int hidden) {
     Work *work = maker->work;
     const PriorFile *prior = maker->prior;
-    const float *state = FLOATS(channels * channels, "synthesis.from_state.weight");
-    const float *picture = FLOATS(channels * 48, "synthesis.from_picture.weight");
+    const float *state = LOAD_FLOATS(channels * channels, "synthesis.from_state.weight");
+    const float *picture = LOAD_FLOATS(channels * 48, "synthesis.from_picture.weight");
     float *both = ALLOCATE(float, channels *(channels + 48)),
-          *bias = FLOATS(channels, "synthesis.from_state.bias");
+          *bias = LOAD_FLOATS(channels, "synthesis.from_state.bias");
     for (int row = 0; row < channels; row++) {
         float *own = both + row * (channels + 48);
         memcpy(own, state + row * channels, sizeof(float) * (size_t)channels);
@@ -183,7 +183,7 @@ static SirenPrior siren_of_photo(Work *work, const PriorFile *prior, int hidden)
     static const float scales[4] = {1.0f / 30, 1.0f / 30, 0.25f, 0.05f};
     float *mean = siren.mean = ALLOCATE(float, siren.size);
     for (int number = 0; number < 4; number++) {
-        const float *own = FLOATS(sizes[number], "siren.%d", number);
+        const float *own = LOAD_FLOATS(sizes[number], "siren.%d", number);
         for (int n = 0; n < sizes[number]; n++) {
             *mean++ = own[n] * scales[number];
         }
@@ -192,7 +192,7 @@ static SirenPrior siren_of_photo(Work *work, const PriorFile *prior, int hidden)
 }
 
 static uint16_t as_probability(double share) {
-    return (uint16_t)clampd(round_even(CERTAIN * share), 1, CERTAIN - 1);
+    return (uint16_t)clampd(round_even(PROBABILITY_ONE * share), 1, PROBABILITY_ONE - 1);
 }
 
 static double tail_root(double u) {
@@ -225,32 +225,35 @@ static void make_tables(Photo *photo) {
 }
 
 const Photo *load_photo(Work *work, const PriorFile *prior) {
-    check_keys(work, prior,
-               "channels hidden synthesis_blocks siren_hidden coarse_channels coarse_hidden "
-               "coarse_openings step_map error_hidden weight_trellis references skip_blocks "
-               "integer_synthesis lookahead_hidden ");
+    check_network_keys(
+        work, prior,
+        "channels hidden synthesis_blocks siren_hidden coarse_channels coarse_hidden "
+        "coarse_openings step_map error_hidden weight_trellis references skip_blocks "
+        "integer_synthesis lookahead_hidden ");
     Photo *photo = ALLOCATE(Photo, 1);
-    int channels = setting(work, prior, "channels", 48, 4, 256),
-        hidden = setting(work, prior, "hidden", 96, 4, WIDEST);
-    int coarse = setting(work, prior, "coarse_channels", 0, 0, 256);
-    photo->block_count = setting(work, prior, "synthesis_blocks", 3, 0, 16);
-    photo->has_map = setting(work, prior, "step_map", 0, 0, 1);
-    photo->has_errors = setting(work, prior, "error_hidden", 0, 0, 256);
-    photo->has_trellis = setting(work, prior, "weight_trellis", 0, 0, 1);
-    photo->has_references = setting(work, prior, "references", 0, 0, 1);
-    photo->has_skips = setting(work, prior, "skip_blocks", 0, 0, 1);
+    int channels = network_setting(work, prior, "channels", 48, 4, 256),
+        hidden = network_setting(work, prior, "hidden", 96, 4, WIDEST);
+    int coarse = network_setting(work, prior, "coarse_channels", 0, 0, 256);
+    photo->block_count = network_setting(work, prior, "synthesis_blocks", 3, 0, 16);
+    photo->has_map = network_setting(work, prior, "step_map", 0, 0, 1);
+    photo->has_errors = network_setting(work, prior, "error_hidden", 0, 0, 256);
+    photo->has_trellis = network_setting(work, prior, "weight_trellis", 0, 0, 1);
+    photo->has_references = network_setting(work, prior, "references", 0, 0, 1);
+    photo->has_skips = network_setting(work, prior, "skip_blocks", 0, 0, 1);
     Maker maker = {work, prior, "context", true};
     photo->coarse = photo->fine =
         tier_of(&maker, photo, channels, hidden, coarse ? coarse : channels, 1, !coarse);
     maker.prefix = "coarse";
     if (coarse) {
-        photo->coarse =
-            tier_of(&maker, photo, coarse, setting(work, prior, "coarse_hidden", 192, 4, WIDEST),
-                    coarse, setting(work, prior, "coarse_openings", 1, 1, 8), true);
+        photo->coarse = tier_of(
+            &maker, photo, coarse, network_setting(work, prior, "coarse_hidden", 192, 4, WIDEST),
+            coarse, network_setting(work, prior, "coarse_openings", 1, 1, 8), true);
     }
-    maker = (Maker){work, prior, "synthesis", setting(work, prior, "integer_synthesis", 0, 0, 1)};
+    maker = (Maker){work, prior, "synthesis",
+                    network_setting(work, prior, "integer_synthesis", 0, 0, 1)};
     make_synthesis(&maker, photo, channels, hidden);
-    photo->siren = siren_of_photo(work, prior, setting(work, prior, "siren_hidden", 24, 1, 128));
+    photo->siren =
+        siren_of_photo(work, prior, network_setting(work, prior, "siren_hidden", 24, 1, 128));
     make_tables(photo);
     return photo;
 }

@@ -70,9 +70,10 @@ typedef struct {
     int weights[LEVEL_KINDS][2];
 } StepMap;
 
-StepMap read_step_map(Work *work, Range *coder, int height, int width);
+StepMap read_step_map(Work *work, RangeDecoder *coder, int height, int width);
 /* Into (rows, columns) of the map's cells. */
-void read_cells(Work *work, Range *coder, const StepMap *map, int16_t *cells, int low, int high);
+void read_cells(Work *work, RangeDecoder *coder, const StepMap *map, int16_t *cells, int low,
+                int high);
 /* At a level's grid, into rows of this pitch. */
 void fill_shifts(Work *work, const StepMap *map, int level, int rows, int columns, int16_t *shifts,
                  int pitch);
@@ -89,7 +90,7 @@ typedef struct {
     const Photo *photo;
     const Tier *tier;
     const StepMap *map;
-    Range *coder;
+    RangeDecoder *coder;
     int index, step_index, states;
     bool has_colour;
     int height, width; /* Of the picture that it splits. */

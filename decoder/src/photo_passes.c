@@ -109,8 +109,8 @@ static void predict_luma(Work *work, void *context, int64_t first, int64_t stop)
             double guided[3];
             weigh_taps(run, level->known + 3 * (ptrdiff_t)run->places[n], head, guided);
             for (int colour = 0; colour < 3; colour++) {
-                site->chroma_trust =
-                    probability_of(photo, rows[16 * (n - first) + (colour > 0)]) / (double)CERTAIN;
+                site->chroma_trust = probability_of(photo, rows[16 * (n - first) + (colour > 0)]) /
+                                     (double)PROBABILITY_ONE;
                 double known = plane_at(level, level->known, run->band, run->places[n])[colour];
                 site->guided[colour] += site->chroma_trust * (UNIT * known - guided[colour]);
             }
@@ -173,7 +173,8 @@ static void absorb(Work *work, void *context, int64_t first, int64_t stop) {
     run_on_state(run, &run->networks->absorb, first, stop, run->news + first * NEWS, NULL);
 }
 
-static int64_t read_size(const Photo *photo, Range *coder, const int16_t *head, int quantiser) {
+static int64_t read_size(const Photo *photo, RangeDecoder *coder, const int16_t *head,
+                         int quantiser) {
     if (decode_bit(coder, probability_of(photo, head[3 + quantiser]))) return 1;
     int64_t scale = clamp64((head[0] + 520) >> 4, 0, SCALE_ROWS - 1), group = 0;
     while (group < GROUPS && decode_bit(coder, photo->further[scale][quantiser][group])) {
@@ -192,7 +193,7 @@ static void read_colour(Work *work, const Run *run, int colour, const int16_t *h
         int quantiser = state % 2;
         int64_t size = 0, offset = 0;
         if (!decode_bit(level->coder, probability_of(level->photo, head[1 + quantiser]))) {
-            int sign = decode_bit(level->coder, CERTAIN / 2) ? -1 : 1;
+            int sign = decode_bit(level->coder, PROBABILITY_ONE / 2) ? -1 : 1;
             size = read_size(level->photo, level->coder, head, quantiser);
             offset = sign * (2 * size - quantiser);
         }
@@ -201,7 +202,7 @@ static void read_colour(Work *work, const Run *run, int colour, const int16_t *h
         run->sites[n].quantiser[colour] = (uint8_t)quantiser;
         state = state >> 1 ^ (quantiser ? check[0] >> 1 : 0) ^ (size % 2 ? check[1] >> 1 : 0);
     }
-    check_range(work, level->coder);
+    check_range_decoder(work, level->coder);
 }
 
 static void code_run(Work *work, Run *run, int first) {
@@ -290,7 +291,7 @@ static void skip_blocks(Work *work, Level *level) {
             }
         }
     }
-    check_range(work, level->coder);
+    check_range_decoder(work, level->coder);
     run_in_parallel(work, level->rows, SKIP_SIDE, skip_rows, level);
 }
 

@@ -2,14 +2,16 @@
 
 #include "photo_parts.h"
 
-static int tallied(Range *coder, int64_t tally[2]) {
-    int bit = decode_bit(
-        coder, clamp64(CERTAIN * (1 + tally[1]) / (2 + tally[0] + tally[1]), 128, CERTAIN - 128));
+static int tallied(RangeDecoder *coder, int64_t tally[2]) {
+    int bit =
+        decode_bit(coder, clamp64(PROBABILITY_ONE * (1 + tally[1]) / (2 + tally[0] + tally[1]), 128,
+                                  PROBABILITY_ONE - 128));
     tally[bit] += 2;
     return bit;
 }
 
-void read_cells(Work *work, Range *coder, const StepMap *map, int16_t *cells, int low, int high) {
+void read_cells(Work *work, RangeDecoder *coder, const StepMap *map, int16_t *cells, int low,
+                int high) {
     int64_t tallies[4][5][2] = {0};
     for (int y = 0, columns = map->columns; y < map->rows; y++, cells += columns) {
         for (int x = 0; x < columns; x++) {
@@ -31,11 +33,11 @@ void read_cells(Work *work, Range *coder, const StepMap *map, int16_t *cells, in
             }
             cells[x] = (int16_t)clamp64(guess, low, high);
         }
-        check_range(work, coder);
+        check_range_decoder(work, coder);
     }
 }
 
-StepMap read_step_map(Work *work, Range *coder, int height, int width) {
+StepMap read_step_map(Work *work, RangeDecoder *coder, int height, int width) {
     StepMap map = {.cell_bits = 3 + (int)decode_bits(coder, 3)};
     if (decode_bits(coder, 1)) {
         for (int n = 0; n < 2 * LEVEL_KINDS; n++) {

@@ -1,3 +1,9 @@
+/* Reads the settings and tensors in a prior's safetensors file: "A prior" in docs/format.md.
+ *
+ * - JSON is not parsed into a tree. An *item* is the text of one key or value, with its quotes or
+ *   brackets, and an object is searched again for each key.
+ * - The search does not validate. Whatever is malformed simply reads as absent, and so fails later.
+ * - The settings are JSON within a string of the header's own JSON, so they are unescaped first. */
 #include "prior.h"
 
 #include <stdarg.h>
@@ -7,66 +13,97 @@
 #include "bytes.h"
 #include "unpack.h"
 
-#define LARGEST 1e4f
+#define NEWEST_PRIOR_VERSION 3
 
+/* The file starts with its header's length in this many bytes. The least header is "{}". */
+#define LENGTH_BYTES 8
+#define MIN_PRIOR_BYTES (LENGTH_BYTES + 2)
+
+/* The format limits every float to this magnitude. */
+#define MAX_FLOAT 1e4f
+
+/* A number of this many digits cannot overflow, even when it is multiplied by a value's size. */
+#define MAX_DIGITS 15
+
+#define MAX_NAME_BYTES 80
+#define DEFLATED_SUFFIX ".deflated"
+
+/* Fails with the message that the file's prior is damaged, and why. */
 void fail_damaged_prior(Work *work, const char *cause) {
     fail(work, BAYESINR_DAMAGED, "its prior is damaged: %s; get another copy", cause);
 }
 
-static bool is_blank(uint8_t c) {
-    return c <= ' ' || c == ',' || c == ':';
+/* Fails because the prior has a version, a kind or a setting that this release does not know. */
+_Noreturn static void fail_newer(Work *work) {
+    fail(work, BAYESINR_UNSUPPORTED, "its prior is from a newer release; upgrade this decoder");
 }
 
-/* The next JSON value or key, with its quotes or brackets. It is empty after the last. */
+/* Returns whether a character lies between items: it is white space, a comma or a colon. */
+static bool is_separator(uint8_t character) {
+    return character <= ' ' || character == ',' || character == ':';
+}
+
+/* Takes the next item off the front of some JSON, and returns it. It is empty after the last. */
 static Bytes next_item(Bytes *text) {
-    size_t start = 0, depth = 0;
-    while (start < text->size && is_blank(text->data[start])) {
+    size_t start = 0;
+    while (start < text->size && is_separator(text->data[start])) {
         start++;
     }
-    size_t at = start;
-    for (bool is_quoted = false; at < text->size; at++) {
-        uint8_t c = text->data[at];
-        if (is_quoted && c == '\\' && at + 1 < text->size) {
-            at++;
-        } else if (c == '"') {
-            is_quoted = !is_quoted;
-        } else if (is_quoted) {
-            continue;
-        } else if (c == '{' || c == '[') {
+
+    size_t end = start;
+    size_t depth = 0;
+    bool is_in_string = false;
+    for (; end < text->size; end++) {
+        uint8_t character = text->data[end];
+        if (character == '"') {
+            is_in_string = !is_in_string;
+        } else if (is_in_string) {
+            if (character == '\\' && end + 1 < text->size) end++;
+        } else if (character == '{' || character == '[') {
             depth++;
-        } else if (!depth && is_blank(c)) {
-            break;
-        } else if (depth && (c == '}' || c == ']')) {
+        } else if (depth > 0 && (character == '}' || character == ']')) {
             depth--;
+        } else if (depth == 0 && is_separator(character)) {
+            break;
         }
     }
-    if (start == at) return (Bytes){0};
-    Bytes item = {text->data + start, at - start};
-    *text = (Bytes){text->data + at, text->size - at};
+    if (start == end) return (Bytes){0};
+    Bytes item = {text->data + start, end - start};
+    *text = (Bytes){text->data + end, text->size - end};
     return item;
 }
 
-static Bytes inside(Bytes item) {
+/* Returns what is between an item's quotes or brackets. */
+static Bytes contents(Bytes item) {
     return item.size < 2 ? (Bytes){0} : (Bytes){item.data + 1, item.size - 2};
 }
 
-static bool is_text(Bytes item, const char *text) {
-    return item.size == strlen(text) && starts_with(item, text, item.size);
+/* Returns whether some bytes are exactly this text. */
+static bool equals(Bytes bytes, const char *text) {
+    return bytes.size == strlen(text) && starts_with(bytes, text, bytes.size);
 }
 
-/* `members` is what is between an object's brackets. */
-static Bytes member(Bytes members, const char *key) {
-    for (Bytes own; (own = next_item(&members)).size;) {
+/* Returns the item that a key has among an object's members, or an empty one if it is absent. */
+static Bytes find_member(Bytes members, const char *key) {
+    while (true) {
+        Bytes name = next_item(&members);
+        if (name.size == 0) return (Bytes){0};
         Bytes value = next_item(&members);
-        if (is_text(inside(own), key)) return value;
+        if (equals(contents(name), key)) return value;
     }
-    return (Bytes){0};
 }
 
-static int64_t whole_number(Work *work, Bytes item) {
-    if (is_text(item, "true") || is_text(item, "false")) return item.data[0] == 't';
+/* Returns the contents of the object, array or string that a key has among an object's members. */
+static Bytes member_contents(Bytes members, const char *key) {
+    return contents(find_member(members, key));
+}
+
+/* Returns the value of an item that is a whole number from 0 up, or false or true. */
+static int64_t parse_whole_number(Work *work, Bytes item) {
+    if (equals(item, "false")) return 0;
+    if (equals(item, "true")) return 1;
+    if (item.size == 0 || item.size > MAX_DIGITS) fail_damaged_prior(work, "a number is wrong");
     int64_t number = 0;
-    if (!item.size || item.size > 15) fail_damaged_prior(work, "a number is wrong");
     for (size_t n = 0; n < item.size; n++) {
         if (item.data[n] < '0' || item.data[n] > '9') fail_damaged_prior(work, "a number is wrong");
         number = 10 * number + item.data[n] - '0';
@@ -74,102 +111,138 @@ static int64_t whole_number(Work *work, Bytes item) {
     return number;
 }
 
-/* Of JSON within a string: only quotes and backslashes matter to its structure. */
-static Bytes unescaped(Work *work, Bytes text) {
+/* Returns a copy of a string's contents with each escaping backslash dropped. That is right for
+ * quotes and backslashes, and no other escape matters to the structure of the JSON within. */
+static Bytes unescape(Work *work, Bytes text) {
     uint8_t *plain = ALLOCATE(uint8_t, text.size);
     size_t size = 0;
-    for (size_t at = 0; at < text.size; at++) {
-        plain[size++] = text.data[at += text.data[at] == '\\' && at + 1 < text.size];
+    for (size_t n = 0; n < text.size; n++) {
+        if (text.data[n] == '\\' && n + 1 < text.size) n++;
+        plain[size] = text.data[n];
+        size++;
     }
     return (Bytes){plain, size};
 }
 
-_Noreturn static void newer(Work *work) {
-    fail(work, BAYESINR_UNSUPPORTED, "its prior is from a newer release; upgrade this decoder");
-}
-
-PriorFile parse_prior_file(Work *work, Bytes file) {
-    if (file.size < 10 || file.size > MAX_PRIOR_BYTES ||
-        little_endian(file.data, 8) > file.size - 8) {
-        fail_damaged_prior(work, "it is not a bayesinr prior");
-    }
-    Bytes header = read_bytes(work, &file, read_little_endian(work, &file, 8));
-    PriorFile prior = {.header = inside(next_item(&header)), .data = file};
-    Bytes text = member(inside(member(prior.header, "__metadata__")), "bayesinr");
-    Bytes entry = inside(unescaped(work, inside(text))), config = inside(member(entry, "config"));
-    if (whole_number(work, member(entry, "version")) > 3) newer(work);
-    Bytes kind = inside(member(config, "kind"));
-    if (is_text(kind, "siren")) {
+/* Returns the kind of prior that has this name, or fails if this decoder has no codec for it. */
+static Kind parse_kind(Work *work, Bytes name) {
+    if (equals(name, "photo")) return PHOTO;
+    if (equals(name, "bayes")) return BAYES;
+    if (equals(name, "exact")) return EXACT;
+    if (equals(name, "siren")) {
         fail(work, BAYESINR_UNSUPPORTED,
              "it is a siren file, of a network's weights alone; `bayesinr decompress` opens it");
     }
-    if (!is_text(kind, "photo") && !is_text(kind, "bayes") && !is_text(kind, "exact")) newer(work);
-    prior.kind = kind.data[0] == 'p' ? PHOTO : kind.data[0] == 'b' ? BAYES : EXACT;
-    prior.network = inside(member(config, "network"));
+    fail_newer(work);
+}
+
+/* Parses a prior's header, and finds its kind, its network's settings and its tensors' bytes. */
+PriorFile parse_prior_file(Work *work, Bytes file) {
+    if (file.size < MIN_PRIOR_BYTES || file.size > MAX_PRIOR_BYTES ||
+        little_endian(file.data, LENGTH_BYTES) > file.size - LENGTH_BYTES) {
+        fail_damaged_prior(work, "it is not a bayesinr prior");
+    }
+    uint64_t header_bytes = read_little_endian(work, &file, LENGTH_BYTES);
+    Bytes json = read_bytes(work, &file, header_bytes);
+    PriorFile prior = {.header = contents(next_item(&json)), .data = file};
+
+    Bytes metadata = member_contents(prior.header, "__metadata__");
+    Bytes description = contents(unescape(work, member_contents(metadata, "bayesinr")));
+    if (parse_whole_number(work, find_member(description, "version")) > NEWEST_PRIOR_VERSION) {
+        fail_newer(work);
+    }
+    Bytes config = member_contents(description, "config");
+    prior.kind = parse_kind(work, member_contents(config, "kind"));
+    prior.network = member_contents(config, "network");
     return prior;
 }
 
-void check_keys(Work *work, const PriorFile *prior, const char *known) {
-    for (Bytes members = prior->network, key; (key = inside(next_item(&members))).size;
-         next_item(&members)) {
-        const char *own = known;
-        while (*own && !(strcspn(own, " ") == key.size && !memcmp(own, key.data, key.size))) {
-            own = strchr(own, ' ') + 1;
-        }
-        if (!*own) newer(work);
+/* Returns whether a word is in a list, in which each is followed by a space. */
+static bool is_listed(Bytes word, const char *list) {
+    for (; *list; list = strchr(list, ' ') + 1) {
+        if (strcspn(list, " ") == word.size && memcmp(list, word.data, word.size) == 0) return true;
+    }
+    return false;
+}
+
+/* Fails if the network has a setting that is not among `known_keys`. It might change the decoding.
+ */
+void check_network_keys(Work *work, const PriorFile *prior, const char *known_keys) {
+    Bytes members = prior->network;
+    while (true) {
+        Bytes key = contents(next_item(&members));
+        if (key.size == 0) return;
+        if (!is_listed(key, known_keys)) fail_newer(work);
+        next_item(&members);
     }
 }
 
-int setting(Work *work, const PriorFile *prior, const char *key, int usual, int low, int high) {
-    Bytes item = member(prior->network, key);
-    int64_t value = item.size ? whole_number(work, item) : usual;
+/* Returns a setting of the network, or `fallback`, and fails unless it is from `low` to `high`. */
+int network_setting(Work *work, const PriorFile *prior, const char *key, int fallback, int low,
+                    int high) {
+    Bytes item = find_member(prior->network, key);
+    int64_t value = item.size ? parse_whole_number(work, item) : fallback;
     if (value < low || value > high) fail_damaged_prior(work, "a setting is out of range");
     return (int)value;
 }
 
-static Bytes content_of(Work *work, const PriorFile *prior, Bytes entry, const char *type) {
-    Bytes ends = inside(member(inside(entry), "data_offsets"));
-    if (!is_text(inside(member(inside(entry), "dtype")), type)) {
+/* Returns the bytes of the tensor that has this entry in the header. It must have this type. */
+static Bytes tensor_bytes(Work *work, const PriorFile *prior, Bytes entry, const char *type) {
+    Bytes members = contents(entry);
+    if (!equals(member_contents(members, "dtype"), type)) {
         fail_damaged_prior(work, "a tensor is missing, or has the wrong type");
     }
-    int64_t start = whole_number(work, next_item(&ends)),
-            stop = whole_number(work, next_item(&ends));
+    Bytes offsets = member_contents(members, "data_offsets");
+    int64_t start = parse_whole_number(work, next_item(&offsets));
+    int64_t stop = parse_whole_number(work, next_item(&offsets));
     if (start > stop || (uint64_t)stop > prior->data.size) {
         fail_damaged_prior(work, "it ends too soon");
     }
     return (Bytes){prior->data.data + start, (size_t)(stop - start)};
 }
 
-void *tensor(Work *work, const PriorFile *prior, const char *type, int64_t count, const char *name,
-             ...) {
-    char key[96];
+/* Returns the values of a tensor that is held as its shuffled and deflated bytes. */
+static uint8_t *inflate_tensor(Work *work, const PriorFile *prior, const char *name, int64_t count,
+                               int value_bytes) {
+    char key[MAX_NAME_BYTES + sizeof DEFLATED_SUFFIX];
+    snprintf(key, sizeof key, "%s" DEFLATED_SUFFIX, name);
+    Bytes deflated = tensor_bytes(work, prior, find_member(prior->header, key), "U8");
+    uint8_t *byte_planes = inflate_exactly(work, deflated, (uint64_t)(count * value_bytes));
+    uint8_t *values = ALLOCATE(uint8_t, count * value_bytes);
+    unshuffle(byte_planes, count, value_bytes, values);
+    release(work, byte_planes);
+    return values;
+}
+
+/* Fails if any float is too large, or is not a number. */
+static void check_floats(Work *work, const float *values, int64_t count) {
+    for (int64_t n = 0; n < count; n++) {
+        if (!(fabsf(values[n]) <= MAX_FLOAT)) fail_damaged_prior(work, "a value is out of range");
+    }
+}
+
+/* Returns a copy of a tensor, which is held plainly or deflated, and must have `count` values. */
+void *load_tensor(Work *work, const PriorFile *prior, const char *type, int64_t count,
+                  const char *name_format, ...) {
+    char name[MAX_NAME_BYTES];
     va_list arguments;
-    va_start(arguments, name);
-    vsnprintf(key, sizeof key - 16, name, arguments);
+    va_start(arguments, name_format);
+    vsnprintf(name, sizeof name, name_format, arguments);
     va_end(arguments);
-    size_t width = (size_t)atoi(type + 1) / 8;
-    uint64_t size = (uint64_t)count * width;
-    Bytes entry = member(prior->header, key), content = {0};
-    if (entry.size && (content = content_of(work, prior, entry, type)).size != size) {
-        fail_damaged_prior(work, "a tensor has the wrong shape");
-    }
-    uint8_t *planes = NULL;
-    if (!entry.size) {
-        content = content_of(work, prior, member(prior->header, strcat(key, ".deflated")), "U8");
-        planes = inflate_exactly(work, content, size);
-    }
-    uint8_t *values = ALLOCATE(uint8_t, size);
-    if (!planes) memcpy(values, content.data, content.size);
-    for (size_t byte = 0; planes && byte < width; byte++) {
-        for (size_t n = 0; n < (size_t)count; n++) {
-            values[n * width + byte] = planes[byte * (size_t)count + n];
+    int value_bytes = atoi(type + 1) / 8; /* A type is a letter and a count of bits. */
+
+    void *values;
+    Bytes entry = find_member(prior->header, name);
+    if (entry.size) {
+        Bytes stored = tensor_bytes(work, prior, entry, type);
+        if (stored.size != (uint64_t)(count * value_bytes)) {
+            fail_damaged_prior(work, "a tensor has the wrong shape");
         }
+        values = ALLOCATE(uint8_t, stored.size);
+        memcpy(values, stored.data, stored.size);
+    } else {
+        values = inflate_tensor(work, prior, name, count, value_bytes);
     }
-    release(work, planes);
-    for (int64_t n = 0; !strcmp(type, "F32") && n < count; n++) {
-        if (!(fabsf(((float *)values)[n]) <= LARGEST)) {
-            fail_damaged_prior(work, "a value is out of range");
-        }
-    }
+    if (strcmp(type, "F32") == 0) check_floats(work, values, count);
     return values;
 }

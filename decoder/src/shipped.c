@@ -1,8 +1,13 @@
-/* The shipped priors, built in by the assembler. Their hashes are given, so that only the one that
- * a file needs is ever read. */
+/* The shipped priors, built into the library. "A prior" in docs/format.md describes their files.
+ *
+ * - The assembler's `.incbin` includes each file, from the folder that the macro PRIORS names. If
+ *   that is not defined, none are built in.
+ * - Each hash is written out, so that only the prior that a file needs is ever paged in. A test
+ *   checks this list against the files. */
 #include "prior.h"
 
 #ifdef PRIORS
+/* Applies the macro EACH to the name and the SHA-256 of every shipped prior. */
 #define SHIPPED(EACH)                                                                \
     EACH(photo3, "1b97b2e479b239ffc7fc0ab328816993d79b6f01a72505a87346129f5ae2f153") \
     EACH(photo2, "92e8b5655d54a857141e20b4796be2070a8a47fc9c2c4fa6139142afe9eeb5c3") \
@@ -12,6 +17,7 @@
     EACH(exact1, "cf12753d03b7893258c1498578c323ac305067dfeb051b9d98f3be19b0540686") \
     EACH(siren, "c3b2d4132d1145e98fb3aa1b35bcfef5096036dcd84a12692871e059810edf25")
 
+/* Assemblers differ in how they spell a C name, and the section for constants. */
 #ifdef __APPLE__
 #define SYMBOL(name) "_" #name
 #define CONSTANTS ".const_data"
@@ -20,28 +26,45 @@
 #define CONSTANTS ".section .rodata"
 #endif
 
+/* Includes one prior's file between the symbols start_of_NAME and end_of_NAME. */
 #define INCLUDE(name, hash)                                                                    \
     __asm__(CONSTANTS                                                                          \
             "\n" SYMBOL(start_of_##name) ":\n.incbin \"" PRIORS "/" #name                      \
                                          ".safetensors\"\n" SYMBOL(end_of_##name) ":\n.text"); \
     extern const uint8_t start_of_##name[], end_of_##name[];
 SHIPPED(INCLUDE)
-#define LIST(name, hash) {hash, start_of_##name, end_of_##name},
+
+/* Makes one prior's entry in the list below. */
+#define LIST_ENTRY(name, hash) {hash, start_of_##name, end_of_##name},
 #else
 #define SHIPPED(EACH)
 #endif
 
+/* One built-in prior. */
+typedef struct {
+    const char *hash_digits; /* This is its SHA-256 in lower-case hexadecimal. */
+    const uint8_t *start;
+    const uint8_t *end;
+} ShippedPrior;
+
+/* An entry of zeros ends the list. */
+static const ShippedPrior SHIPPED_PRIORS[] = {SHIPPED(LIST_ENTRY){0}};
+
+/* Returns the value of a lower-case hexadecimal digit. */
+static int digit_value(char digit) {
+    return digit > '9' ? digit - 'a' + 10 : digit - '0';
+}
+
+/* Gives the hash and the file of a built-in prior, or returns false for the number after the last.
+ */
 bool shipped_prior(int number, uint8_t hash[HASH_BYTES], Bytes *file) {
-    static const struct {
-        const char *digits;
-        const uint8_t *start, *end;
-    } priors[] = {SHIPPED(LIST){0}};
-    const char *digits = priors[number].digits;
-    for (int n = 0; digits && n < 2 * HASH_BYTES; n++) {
-        hash[n / 2] = (uint8_t)((n % 2 ? hash[n / 2] << 4 : 0) |
-                                (digits[n] > '9' ? digits[n] - 'a' + 10 : digits[n] - '0'));
+    const ShippedPrior *prior = &SHIPPED_PRIORS[number];
+    const char *digits = prior->hash_digits;
+    if (!digits) return false;
+    for (int n = 0; n < HASH_BYTES; n++) {
+        hash[n] = (uint8_t)(16 * digit_value(digits[2 * n]) + digit_value(digits[2 * n + 1]));
     }
-    *file = (Bytes){priors[number].start,
-                    (size_t)((uintptr_t)priors[number].end - (uintptr_t)priors[number].start)};
-    return digits;
+    /* To C the two ends are different arrays, so they are subtracted as integers. */
+    *file = (Bytes){prior->start, (size_t)((uintptr_t)prior->end - (uintptr_t)prior->start)};
+    return true;
 }
