@@ -19,7 +19,7 @@ from bayesinr.errors import ConfigError, FormatError
 from bayesinr.inr.budget import code_posteriors, fit_to_kl
 from bayesinr.inr.coders import Trellises
 from bayesinr.inr.embedding import Embedding, top_frequency_of
-from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.fit import Points, Posteriors, is_faster_on_gpu
 from bayesinr.inr.layers import run_siren
 from bayesinr.inr.shape import WeightPrior
 from bayesinr.inr.siren import SirenPosterior, SirenPrior
@@ -43,6 +43,11 @@ _SPREADS = 1e-5, 1e9  # Of values. A fit squares their squares, which float32 mu
 # A sample's first byte says what the network reads.
 _PRIORS_EMBEDDING, _RAW_FEATURES, _OWN_FREQUENCY = range(3)
 _CHECK_BYTES = 2
+
+
+def _machine_for(prior: SirenPrior, device: str, points: int) -> Machine:
+    """Return the machine for a fit whose steps each take this many points."""
+    return Machine(device).for_work(is_faster_on_gpu=is_faster_on_gpu(prior.shape, points))
 
 
 def _matrix(array: Values, name: str) -> Tensor:
@@ -140,7 +145,8 @@ def learn_prior(
     `top_frequency` times the lowest, which is estimated if it is not given. Of more than 512
     signals, a random 512 are used.
     """
-    machine, nats = Machine(device), _nats(prior, kl_bits)
+    machine = _machine_for(prior, device, _POOL_POINTS)
+    nats = _nats(prior, kl_bits)
     if rounds < 1 or (top_frequency is not None and not 1 <= top_frequency <= 65536):
         raise ConfigError("rounds must be at least 1, and top_frequency from 1 to 65536")
     with machine.torch() as chosen:
@@ -180,7 +186,9 @@ def fit_posterior(
 
     `posterior(coordinates, prior)` gives a sample's outputs, and each layer's KLs in nats.
     """
-    machine, nats, shape = Machine(device), _nats(prior, kl_bits), prior.shape
+    machine = _machine_for(prior, device, _SETTINGS.max_points)
+    nats = _nats(prior, kl_bits)
+    shape = prior.shape
     if steps < 1:
         raise ConfigError(f"steps must be at least 1, not {steps}")
     with machine.torch() as chosen:
@@ -233,7 +241,8 @@ def encode_posterior(
     it is needed. `posterior` stays as it is. A prior that `learn_prior` has not fitted holds no
     embedding, so 4 more bytes name the posterior's.
     """
-    machine, flat = Machine(device), prior.flat()
+    machine = _machine_for(prior, device, _SETTINGS.max_points)
+    flat = prior.flat()
     if [x.shape for x in posterior.parameters()][::2] != flat.shape.shapes:
         raise ConfigError("the posterior must be one network, of the same shape as the prior")
     if not posterior.embed or prior.embedding:
@@ -265,7 +274,7 @@ def encode_posterior(
                 _STATE_BITS,
                 _SETTINGS.stages,
                 chosen,
-                None if machine.uses_torch() else threads,
+                threads,
             ),
             posteriors.mu.new_tensor([beta]),
             settle_steps=300,

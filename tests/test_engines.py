@@ -19,10 +19,7 @@ from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.train import PhotoTrainer
-from bayesinr.entropy.message import Message, Tails
-from bayesinr.entropy.viterbi import Search
 from bayesinr.image.picture import Picture
-from bayesinr.inr import search
 from bayesinr.runtime import devices
 from bayesinr.runtime.devices import Machine
 from bayesinr.training.log import FitLog
@@ -124,26 +121,6 @@ def test_no_step_waits_for_the_host():
     pictures = refine.DeviceBatch(weights, networks.network, batch, siren, planes)
     _, figures = refine.step_on_device(pictures, analyse(planes), planes.new_ones(()))
     assert figures.nats.is_meta
-
-    steps, ends = torch.zeros(5, 2, 6, device=META), torch.zeros(3, 2, dtype=int, device=META)
-    assert search.best_bits(steps, ends, 10, Tails.LIGHT).shape == (15, 2)
-
-
-@pytest.mark.parametrize(("bits", "stop"), [(40, None), (900, 200), (5000, None)])
-def test_the_devices_trellis_finds_as_good_a_message_as_the_kernels(bits, stop):
-    rng, count = np.random.default_rng(0), max(bits // 2, 30)
-    message = Message(rng.integers(1, 9, count), bits, 10)
-    mean, std = rng.normal(size=count), np.full(count, 0.25)
-    ours, theirs = Search(message), Search(message)
-    for until in dict.fromkeys([stop, None]):
-        ours.settle(mean, std, stop=until)
-        search.settle_together([theirs], [(mean, std)], until, CPU)
-
-    def log_ratio(found):
-        values = message.whitened(found.stream)
-        return np.sum(values**2 - ((values - mean) / std) ** 2) / 2
-
-    assert log_ratio(theirs) > log_ratio(ours) - 0.002 * bits
 
 
 @pytest.fixture

@@ -1,63 +1,111 @@
-"""What `photo` and `bayes` both do with their jobs: start each, improve some together, finish."""
+"""What `photo` and `bayes` both do with their jobs: start each, improve some together, finish.
+
+A GPU improves a *batch* of pictures of one size at once. The CPU takes each picture by itself.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Protocol, TypeVar
 
 from bayesinr.codecs.job import Job, Payload
-from bayesinr.errors import TargetError
+from bayesinr.errors import TargetError, or_raise
 from bayesinr.runtime.devices import Machine, batch_bytes, need_torch
 from bayesinr.runtime.threads import Threads
+from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Effort, Progress, within
 
 DEVICE_BYTES = 7000  # For each pixel, to take the gradient through a decoder in torch.
 _MOST_PIXELS = 2**22  # In a batch. The host holds 400 bytes for each.
-_IMPROVING_SHARE = 0.9
+_IMPROVING_SHARE = 0.9  # Of the progress.
 
 
 class PictureEncoder(Protocol):
     def finish(self) -> Payload | TargetError:
-        """The exact pass, on the CPU. It alone writes a payload, and measures it."""
+        """Run the exact pass, on the CPU. It alone writes a payload, and measures it."""
 
 
 E = TypeVar("E", bound=PictureEncoder)
-# Takes encoders of pictures of one size, and the threads to work on those side by side.
-Improve = Callable[[list[E], Threads, Progress], None]
+Outcomes = dict[Job, Payload | TargetError]
+# It takes encoders of pictures of one size, and the threads to work on those side by side.
+Improve = Callable[[Machine, list[E], Threads, Progress], None]
 
 
 def device_pixels(machine: Machine, effort: Effort) -> int:
-    """How many pixels are improved together. The kernels take one picture at a time."""
-    if effort == Effort.FAST or not machine.uses_torch():
-        return 0
-    return min(batch_bytes(machine.torch_device()) // DEVICE_BYTES, _MOST_PIXELS)
+    """Return how many pixels' worth of jobs to gather for `encode_jobs`, or 0 with no GPU."""
+    return _MOST_PIXELS if effort != Effort.FAST and machine.may_use_torch() else 0
 
 
-def _batches(jobs: list[Job], most_pixels: int) -> list[list[Job]]:
-    alike = defaultdict[object, list[Job]](list)
+def _pixels(jobs: list[Job]) -> int:
+    return sum(job.picture.area for job in jobs)
+
+
+def _batches(jobs: list[Job], most_pixels: int) -> Iterator[list[Job]]:
+    """Yield batches of like jobs, each with at most this many pixels unless it has one job."""
+    by_kind = defaultdict[object, list[Job]](list)
     for job in jobs:
-        alike[job.container.size, job.container.has_colour, job.target].append(job)
-    counts = ((own, max(most_pixels // own[0].picture.area, 1)) for own in alike.values())
-    return [own[n : n + count] for own, count in counts for n in range(0, len(own), count)]
+        by_kind[job.container.size, job.container.has_colour, job.target].append(job)
+    for alike in by_kind.values():
+        count = max(most_pixels // alike[0].picture.area, 1)
+        yield from (alike[start : start + count] for start in range(0, len(alike), count))
+
+
+def _device_batches(jobs: list[Job], machine: Machine, least_pixels: float) -> Iterator[list[Job]]:
+    """Yield the batches that go to the device, cut to fit its memory."""
+    for batch in _batches(jobs, _MOST_PIXELS):
+        if machine.for_work(is_faster_on_gpu=_pixels(batch) >= least_pixels).uses_torch():
+            with machine.turn():
+                most_pixels = batch_bytes(machine.torch_device()) // DEVICE_BYTES
+            yield from _batches(batch, most_pixels)
 
 
 def encode_jobs(
     jobs: list[Job],
     start: Callable[[Job, Threads], E],
     improve: Improve[E] | None,
-    most_pixels: int,
     machine: Machine,
     progress: Progress,
+    *,
+    least_gpu_pixels: float,
 ) -> list[Payload | TargetError]:
+    """Return each job's payload, or the error of a target that is out of reach.
+
+    `start` returns a job's encoder. Under `auto`, a GPU takes only the batches that have at least
+    `least_gpu_pixels`.
+    """
+    outcomes: Outcomes = {}
+
+    def encode_batch(batch: list[Job], machine: Machine, progress: Progress) -> Outcomes:
+        """Code a batch. A lone picture has all the threads, and each of several has one."""
+        with Threads(machine.threads) as threads:
+            encoders = threads.map(
+                lambda job: start(job, threads if len(batch) == 1 else Threads()), batch
+            )
+            if improve:
+                improve(machine, encoders, threads, within(progress, 0, _IMPROVING_SHARE))
+            payloads = threads.map(lambda encoder: encoder.finish(), encoders)
+        progress(1)
+        return dict(zip(batch, payloads, strict=True))
+
+    def next_share(count: int) -> Progress:
+        return within(progress, len(outcomes) / len(jobs), (len(outcomes) + count) / len(jobs))
+
+    def encode_on_cpu(job: Job, threads: int, progress: Progress) -> list:
+        return [encode_batch([job], replace(machine.on_cpu(), threads=threads), progress)]
+
     if improve:
         need_torch()
-    made: dict[Job, Payload | TargetError] = {}
-    with Threads(machine.threads) as threads:
-        for batch in _batches(jobs, most_pixels):
-            part = within(progress, len(made) / len(jobs), (len(made) + len(batch)) / len(jobs))
-            own = [threads if len(batch) == 1 else Threads() for _ in batch]
-            encoders = threads.map(lambda given: start(*given), zip(batch, own, strict=True))
-            if improve:
-                improve(encoders, threads, within(part, 0, _IMPROVING_SHARE))
-            made.update(zip(batch, threads.map(lambda x: x.finish(), encoders), strict=True))
-            part(1)
-    return [made[job] for job in jobs]
+    if not (improve and machine.may_use_torch()):
+        for job in jobs:
+            outcomes |= encode_batch([job], machine.on_cpu(), next_share(1))
+        return [outcomes[job] for job in jobs]
+
+    for batch in _device_batches(jobs, machine, least_gpu_pixels):
+        outcomes |= encode_batch(batch, machine, next_share(len(batch)))
+    # The rest were gathered for a GPU in vain, so they now go side by side, as files do.
+    rest = [Work(partial(encode_on_cpu, x), 1, x.picture.area) for x in jobs if x not in outcomes]
+    share = next_share(len(rest))
+    for outcome in run_in_order(rest, machine.threads, lambda done: share(done / len(rest))):
+        outcomes |= or_raise(outcome)
+    return [outcomes[job] for job in jobs]

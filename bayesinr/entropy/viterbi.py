@@ -32,7 +32,7 @@ _FIRST_DECISION = 3  # Where its decisions start, in uint16.
 
 
 @lru_cache(maxsize=4)
-def value_tables(state_bits: int, tails: Tails) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _value_tables(state_bits: int, tails: Tails) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return every shift's table end to end in int16, each one's start, and each one's row length.
 
     A shift's table has a row for each value of the new bits, and a column for the old ones.
@@ -74,27 +74,27 @@ class Search:
         count = len(self.message.order)
         if stop is None:
             stop = count
-        terms = self.terms(mean, std)
+        terms = self._terms(mean, std)
         # With too few at once, the look ahead would be much of the work.
         bits_at_once = min(max(1 << (_DECISION_BITS - self.message.state_bits), 1024), 8192)
         while self.settled < stop:
             until = min(self._place_after(self.settled, bits_at_once), stop)
-            places = self.reach(until)
+            places = self._reach(until)
             self._search(places, terms)
             self.settled = stop if places.stop == count else until
 
-    def reach(self, until: int) -> slice:
+    def _reach(self, until: int) -> slice:
         """Return the places to search in order to settle those before `until`, and a few more."""
         lookahead = _LOOKAHEAD_STATES * self.message.state_bits
         return slice(self.settled, self._place_after(until - 1, lookahead))
 
-    def bits_of(self, places: slice) -> np.ndarray:
+    def _bits_of(self, places: slice) -> np.ndarray:
         """Return a view of the state's bits before these places, and of all that they shift in."""
         message = self.message
         start = message.ends[places.start] - message.shifts[places.start]
         return self._padded[start : message.ends[places.stop - 1] + message.state_bits]
 
-    def known_state(self) -> tuple[int, int]:
+    def _known_state(self) -> tuple[int, int]:
         """Return a mask of the fixed bits of the state before the first open place, and those bits.
 
         Before the first weight, the newest bits are the message's head, and are free.
@@ -102,7 +102,7 @@ class Search:
         state_bits = self.message.state_bits
         if not self.settled:
             return (1 << (state_bits - self.message.head)) - 1, 0
-        bits = self.bits_of(slice(self.settled, self.settled + 1))[:state_bits]
+        bits = self._bits_of(slice(self.settled, self.settled + 1))[:state_bits]
         return (1 << state_bits) - 1, int(bits @ (1 << np.arange(state_bits)))
 
     def _place_after(self, place: int, bits: int) -> int:
@@ -110,7 +110,7 @@ class Search:
         ends = self.message.ends
         return int(np.searchsorted(ends, ends[place] + bits, "right"))
 
-    def terms(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    def _terms(self, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
         """Return each place's cost, `log p - log q`, as a quadratic in its int16 table value.
 
         The result is (places, 3) in float32, for the square, the linear and the constant term.
@@ -166,7 +166,7 @@ class Search:
         """Write the bits of the cheapest path through these places to the stream."""
         message = self.message
         states = 1 << message.state_bits
-        tables, table_starts, table_strides = value_tables(message.state_bits, message.tails)
+        tables, table_starts, table_strides = _value_tables(message.state_bits, message.tails)
         shifts = message.shifts[places]
         decision_starts = np.cumsum(np.append(0, (states - (states >> shifts)) // LANES))
         plan = np.empty((len(shifts), 4), np.int64)
@@ -176,12 +176,12 @@ class Search:
         plan[:, _FIRST_DECISION] = decision_starts[:-1]
         decisions = np.empty(decision_starts[-1], np.uint16)
 
-        known_mask, known_bits = self.known_state()
+        known_mask, known_bits = self._known_state()
         costs = aligned_zeros((states,), np.float32)
         costs[:] = _UNREACHABLE
         costs[known_bits :: known_mask + 1] = 0
         _forward(costs, tables, plan, terms[places], decisions)
-        _backward(int(costs.argmin()), message.state_bits, plan, decisions, self.bits_of(places))
+        _backward(int(costs.argmin()), message.state_bits, plan, decisions, self._bits_of(places))
 
 
 @vector_kernel

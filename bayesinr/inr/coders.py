@@ -10,27 +10,33 @@ from torch import Tensor
 from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks
 from bayesinr.entropy.message import Message
 from bayesinr.entropy.viterbi import Search
-from bayesinr.inr.search import settle_together
 from bayesinr.runtime.threads import Threads
 
-_SCORED_AT_ONCE = 64
+_SCORED_AT_ONCE = 64  # Tiles. Each has a score for every candidate.
 
 
 class Coder(Protocol):
-    stages: np.ndarray  # By tile. It never rises.
+    """Chooses the weights that the tiles' bytes will stand for, some of them in each stage."""
+
+    stages: np.ndarray  # How many each tile takes. No tile takes more than the one before it.
     group: Tensor  # (tiles, weights). Each group's KL is held at its bits.
     group_bits: Tensor  # (tiles, groups)
 
     def code_stage(
         self, number: int, mean: Tensor, std: Tensor, noise: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """For the first tiles: which weights it settles, and at what. All is whitened."""
+        """Code a stage of the first tiles, and return a mask of its weights and their values.
 
-    def written(self) -> list[bytes]: ...
+        The posteriors and the results are (tiles, weights), and whitened. With `noise` the choice
+        is a sample of the posterior, where the coder can draw one.
+        """
+
+    def written(self) -> list[bytes]:
+        """Return each tile's bytes, once all stages are done."""
 
 
 class Trellises:
-    """A message for each tile. With `threads` the kernels search them, and otherwise the device."""
+    """A `Coder` with a message for each tile. The CPU searches them, since that is sequential."""
 
     def __init__(
         self,
@@ -39,32 +45,38 @@ class Trellises:
         state_bits: int,
         stages: int,
         device: torch.device,
-        threads: Threads | None,
+        threads: Threads,
     ) -> None:
         """`sizes` is each tile's bytes, of which it has at least one."""
-        messages = {size: Message(kl_shares, 8 * size, state_bits) for size in sizes.tolist()}
-        self.searches, self.threads = [Search(messages[size]) for size in sizes.tolist()], threads
+        messages = {size: Message(kl_shares, 8 * size, state_bits) for size in set(sizes.tolist())}
+        self.searches = [Search(messages[size]) for size in sizes.tolist()]
+        self.threads = threads
+        self.stages = np.full(len(sizes), stages)
+        # The weights are coded in a shuffled order, and each stage takes an equal share of the KL.
         order = self.searches[0].message.order
         running = np.cumsum(kl_shares[order], dtype=float)
         middles = (running - kl_shares[order] / 2) / running[-1]
-        self.stages = np.full(len(sizes), stages)
         self.stops = np.searchsorted(middles, np.arange(1, stages + 1) / stages)
-        stage = np.searchsorted(self.stops, np.argsort(order), "right")
-        bits = np.outer(8 * sizes, np.bincount(stage, kl_shares, stages) / running[-1])
-        self.group = torch.from_numpy(stage).to(device).expand(len(sizes), -1)
+        stage_of_weight = np.searchsorted(self.stops, np.argsort(order), "right")
+        bits = np.outer(8 * sizes, np.bincount(stage_of_weight, kl_shares, stages) / running[-1])
+        self.group = torch.from_numpy(stage_of_weight).to(device).expand(len(sizes), -1)
         self.group_bits = torch.from_numpy(bits.clip(min=1e-6).astype(np.float32)).to(device)
 
     def code_stage(
         self, number: int, mean: Tensor, std: Tensor, noise: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        first, mask, stop = self.searches[0], np.zeros(mean.shape[1], bool), int(self.stops[number])
+        """Search every message up to the end of this stage. See `Coder`."""
+        first = self.searches[0]
+        stop = int(self.stops[number])
+        mask = np.zeros(mean.shape[1], bool)
         mask[first.message.order[first.settled : stop]] = True
-        posteriors = [*zip(mean.cpu().numpy(), std.cpu().numpy(), strict=True)]
-        if self.threads:
-            each = zip(self.searches, posteriors, strict=True)
-            self.threads.map(lambda x: x[0].settle(*x[1], stop=stop), each)
-        else:
-            settle_together(self.searches, posteriors, stop, mean.device)
+        means = mean.cpu().numpy()
+        stds = std.cpu().numpy()
+
+        def settle(tile: int) -> None:
+            self.searches[tile].settle(means[tile], stds[tile], stop=stop)
+
+        self.threads.map(settle, range(len(self.searches)))
         whitened = [search.message.whitened(search.stream) for search in self.searches]
         values = mean.new_tensor(np.array(whitened, np.float32))
         return torch.from_numpy(mask).to(mean.device).expand_as(mean), values
@@ -74,7 +86,7 @@ class Trellises:
 
 
 class Candidates:
-    """`Blocks` on a device. A stage is one block."""
+    """A `Coder` that scores all the candidates of `Blocks` on a device. A stage is one block."""
 
     def __init__(self, blocks: Blocks, device: torch.device) -> None:
         self.longest = blocks.slot.max(1) + 1  # On the host, so that no step waits for it.
@@ -86,13 +98,13 @@ class Candidates:
         self.group_bits = self.sequence.new_full(self.indices.shape, BLOCK_BITS)
 
     def whitened(self, indices: Tensor) -> Tensor:
-        """The first tiles' weights, given the chosen index of each weight's block."""
+        """Return the first tiles' weights, given the chosen index of each weight's block."""
         return self.sequence[indices + self.slot[: len(indices)]]
 
     def choose(
         self, number: int, mean: Tensor, std: Tensor, noise: torch.Generator | None
     ) -> Tensor:
-        """For each of the first tiles, the candidate with the largest q / p in this block.
+        """Return the index of each of the first tiles' candidate of largest q / p in this block.
 
         `mean` and `std` are the whitened posterior's. With `noise`, Gumbel noise makes the choice
         a sample of the posterior, as in A* coding (Flamich et al., 2022).
@@ -119,7 +131,9 @@ class Candidates:
     def code_stage(
         self, number: int, mean: Tensor, std: Tensor, noise: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        self.indices[: len(mean), number] = chosen = self.choose(number, mean, std, noise)
+        """Choose every tile's candidate for one block. See `Coder`."""
+        chosen = self.choose(number, mean, std, noise)
+        self.indices[: len(mean), number] = chosen
         return self.block[: len(mean)] == number, self.whitened(chosen[:, None])
 
     def written(self) -> list[bytes]:

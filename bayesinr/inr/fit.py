@@ -13,7 +13,7 @@ from bayesinr.inr.gradient import error_gradient
 from bayesinr.inr.history import History
 from bayesinr.inr.layers import gaussian_kl, posterior_moments
 from bayesinr.inr.points import Pixels
-from bayesinr.inr.shape import SHARES_PER_NAT, WeightPrior
+from bayesinr.inr.shape import SHARES_PER_NAT, SirenShape, WeightPrior
 from bayesinr.inr.siren import SirenPosterior, SirenPrior
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import is_torch_forced
@@ -21,6 +21,14 @@ from bayesinr.runtime.threads import Threads
 
 _MOMENTUM, _VARIANCE = 0.9, 0.99  # Adam's two rates of decay.
 _TILES_FOR_A_THREAD = 16  # A thread of the kernel takes a multiple of this many tiles.
+# Products of a point and a weight, in one step. With fewer, the CPU's kernel takes no longer than
+# launching a step on an H100 and starting CUDA do.
+_LEAST_GPU_PRODUCTS = 2**23
+
+
+def is_faster_on_gpu(shape: SirenShape, points: float) -> bool:
+    """Return whether a GPU speeds up a fit whose steps take this many points, of all tiles."""
+    return points * shape.size >= _LEAST_GPU_PRODUCTS
 
 
 def _stacked(arrays: list[np.ndarray]) -> np.ndarray:

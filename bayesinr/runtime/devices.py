@@ -153,13 +153,9 @@ class Machine:
             return False
         return bool(need_torch().cuda.device_count())
 
-    def uses_torch(self, *, looks: bool = True) -> bool:
+    def uses_torch(self) -> bool:
         """Return whether the model in torch takes the kernels' place."""
-        if self.forces_torch:
-            return True
-        if self.device == AUTO and not looks:
-            return False
-        return self.may_use_torch() and self._device.type != CPU
+        return self.forces_torch or (self.may_use_torch() and self._device.type != CPU)
 
     def for_work(self, *, is_faster_on_gpu: bool) -> Machine:
         """Return the machine for a piece of work: `auto` takes a GPU only where that is faster."""

@@ -6,6 +6,7 @@ other efforts improve each picture before its final pass: they fit a posterior o
 then refine the field's through it. Pictures of one size have their SIRENs fitted together.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from bayesinr.codecs.bayes.contents import SIREN_STATE_BITS
 from bayesinr.codecs.bayes.field_prior import field_prior_of, siren_prior_of
 from bayesinr.codecs.bayes.search.rate_control import ROUGH_STATE_BITS, PictureEncoder
 from bayesinr.codecs.bayes.search.recipes import RECIPES, Recipe
-from bayesinr.codecs.driver import device_pixels, encode_jobs
+from bayesinr.codecs.driver import encode_jobs
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.errors import TargetError
@@ -33,15 +34,14 @@ def encode(
 ) -> list[Payload | TargetError]:
     """Return a payload for each job, or an error for one whose target is out of reach."""
     recipe = RECIPES[effort]
-    # A fast encode does not look for a GPU, since importing torch would take longer than it saves.
-    trellis_machine = machine if machine.uses_torch(looks=effort != Effort.FAST) else None
 
     def start(job: Job, threads: Threads) -> PictureEncoder:
         """Return the encoder of one job."""
-        return PictureEncoder(job, prior, recipe, threads, trellis_machine)
+        return PictureEncoder(job, prior, recipe, threads)
 
-    improve = partial(_improve, prior, recipe, machine) if recipe.fit_length else None
-    return encode_jobs(jobs, start, improve, device_pixels(machine, effort), machine, progress)
+    improve = partial(_improve, prior, recipe) if recipe.fit_length else None
+    # Most of the time goes to the trellis on the CPU, so a GPU hardly repays its start.
+    return encode_jobs(jobs, start, improve, machine, progress, least_gpu_pixels=math.inf)
 
 
 def _improve(
@@ -85,19 +85,13 @@ def _fit_sirens(
         mean_square_per_nat = 2 * encoder.noise**2 / (3 * encoder.job.picture.area)
         logs.append(Logged(encoder.job.log, mean_square_per_nat))
 
-    with machine.torch() as device:
+    with machine.turn(), machine.torch() as device:
 
         def coder_for(block_counts: np.ndarray) -> Trellises:
             """Return a coder that gives each posterior as many bits as this many blocks hold."""
             sizes = BLOCK_BITS // 8 * block_counts
-            kernel_threads = None if machine.uses_torch() else threads
             return Trellises(
-                siren_prior.kl_shares,
-                sizes,
-                SIREN_STATE_BITS,
-                settings.stages,
-                device,
-                kernel_threads,
+                siren_prior.kl_shares, sizes, SIREN_STATE_BITS, settings.stages, device, threads
             )
 
         def sample_points(state_bits: int, most: int) -> Points:

@@ -1,13 +1,16 @@
-"""The `photo` encoder: the SIREN's posterior, refinement, and latents through the trellis."""
+"""The `photo` encoder.
+
+A *pass* quantises a picture's wavelet coefficients at one step, and writes them. The `fast` effort
+takes only the passes that find the step. The others first *improve* the picture: they fit a
+posterior over the SIREN, and refine what the quantiser is given.
+"""
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import cast
 
 import numpy as np
 
-from bayesinr.codecs.driver import device_pixels, encode_jobs
+from bayesinr.codecs.driver import encode_jobs
 from bayesinr.codecs.interface import Referred
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.photo.adaptive_quantisation import (
@@ -42,18 +45,24 @@ from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, step_of, within
 
-_SIZE_WINDOW = 0.025  # In log bytes.
-_PSNR_WINDOW = 0.095
+_SIZE_WINDOW = 0.025  # In log bytes: how far under a budget a file may end.
+_PSNR_WINDOW = 0.095  # In dB: how far over a PSNR.
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
 _ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
 _IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
 _SURE_MISFIT = 0.5  # A reference with less is used with no trial.
 _NAMING_BYTES = 8  # What a file's reference takes of its header.
+_POSTERIOR_WORK = 3  # A posterior takes about as long as this many steps of refinement.
+# Pixels times steps of refinement. With fewer, recording a step for an H100 takes longer than the
+# kernels take for all the steps.
+_LEAST_GPU_WORK = 1_200_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    states: int
+    """What an effort does."""
+
+    states: int  # Of the quantiser's trellis.
     posterior: int = 0  # How many times the config's steps it is fitted for.
     refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
 
@@ -71,6 +80,8 @@ RECIPES = {
 
 @dataclass
 class _Pass:
+    """The result of a pass. Its PSNR is measured only when that is asked for."""
+
     index: float
     level: Level
     latents: bytes
@@ -80,14 +91,15 @@ class _Pass:
 def encode(
     jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
 ) -> list[Payload | TargetError]:
+    """Return a payload for each job, or an error for one whose target is out of reach."""
     recipe = RECIPES[effort]
     return encode_jobs(
         jobs,
         lambda job, threads: _Encoder(job, prior, recipe, threads),
-        partial(_improve, machine) if recipe.improves else None,
-        device_pixels(machine, effort),
+        _improve if recipe.improves else None,
         machine,
         progress,
+        least_gpu_pixels=_LEAST_GPU_WORK / max(sum(recipe.refinements), 1),
     )
 
 
@@ -95,12 +107,14 @@ def _improve(
     machine: Machine, encoders: list["_Encoder"], threads: Threads, progress: Progress
 ) -> None:
     """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+    # These import torch, which the fast effort does without.
     from bayesinr.codecs.photo.posterior import Corrected, coded_posteriors
     from bayesinr.codecs.photo.refine import Refined, Refiner
 
     recipe, networks, job = encoders[0].recipe, encoders[0].networks, encoders[0].job
-    (before, after), for_eye = recipe.refinements, job.target.is_for_eye
-    work = before + 3 * recipe.posterior + after  # A posterior takes about three steps.
+    before, after = recipe.refinements
+    for_eye = job.target.is_for_eye
+    work = before + _POSTERIOR_WORK * recipe.posterior + after
     refiner = Refiner(
         networks=networks, states=recipe.states, for_eye=for_eye, machine=machine, threads=threads
     )
@@ -108,6 +122,7 @@ def _improve(
     targets = {x: planes.copy() for x, planes in originals.items()}
 
     def refine(steps: range, progress: Progress) -> None:
+        """Move every picture's target, and give it to its encoder."""
         if steps:
             for encoder in encoders:
                 encoder.forget_target()
@@ -119,14 +134,15 @@ def _improve(
             threads.map(lambda x: x.take_target(targets[x]), encoders)
 
     def fit_posteriors(progress: Progress) -> None:
+        """Fit and code every picture's SIREN, and give it to its encoder."""
         levels = threads.map(_Encoder.level, encoders)
         pictures = [
-            Corrected(own, originals[x], x.threads, x.job.log)
-            for x, own in zip(encoders, levels, strict=True)
+            Corrected(level, originals[x], x.threads, x.job.log)
+            for x, level in zip(encoders, levels, strict=True)
         ]
         settings = encoders[0].prior.config.posterior.lengthened(recipe.posterior)
-        made = coded_posteriors(pictures, for_eye, settings, machine, threads, progress)
-        for encoder, coded in zip(encoders, made, strict=True):
+        posteriors = coded_posteriors(pictures, for_eye, settings, machine, threads, progress)
+        for encoder, coded in zip(encoders, posteriors, strict=True):
             encoder.take_posterior(*coded)
 
     if for_eye:
@@ -140,30 +156,33 @@ def _improve(
 
 
 class _Encoder:
+    """The state of one picture's encoding. `index` is the step index that it is improved at."""
+
     def __init__(self, job: Job, prior: Prior, recipe: Recipe, threads: Threads) -> None:
+        """Choose the step map, the reference and a first step."""
         self.job, self.prior, self.recipe, self.threads = job, prior, recipe, threads
-        self.networks, self.source = networks_of(prior), job.picture.with_hidden_filled()
-        self.blocks, self.kl_bits = b"", 0.0
+        self.networks = networks_of(prior)
+        self.source = job.picture.with_hidden_filled()
+        self.siren_bytes, self.kl_bits = b"", 0.0
         self._last: _Pass | None = None
-        self._plain: tuple[int, np.ndarray] | None = None  # Its bytes and samples, unimproved.
-        self.take_target(planes := planes_of(self.source))
+        self._plain: tuple[int, np.ndarray] | None = None  # Its size and samples, unimproved.
         self.index: float = job.target.step_index if job.step_index is None else job.step_index
-        self.adaptive_quantisation: AdaptiveQuantisation = (
-            job.adaptive_quantisation or AdaptiveQuantisation()
-        )
-        self.forecast: Forecast | None = None
-        self.referred, self.reference = Referred.NOTHING, cast(Reference | None, None)
+        self.adaptive_quantisation = job.adaptive_quantisation or AdaptiveQuantisation()
+        self.forecast: Forecast | None = None  # There is one if a size or a PSNR must be met.
+        self.referred = Referred.NOTHING
+        self.reference: Reference | None = None
+
+        planes = planes_of(self.source)
+        self.take_target(planes)
         box = slice(0, job.container.height), slice(0, job.container.width)
         if job.target.map_options and not job.adaptive_quantisation:
-            piece, textured = (
-                AnalysedTile(box, planes, self.pyramid),
-                self.networks.network.error_hidden > 0,
-            )
             self.adaptive_quantisation, self.index = choose_adaptive_quantisation(
-                job, [piece].copy, self.index, textured=textured
+                job,
+                [AnalysedTile(box, planes, self.pyramid)].copy,
+                self.index,
+                textured=self.networks.network.error_hidden > 0,
             )
-            del piece
-        del planes
+        del planes  # The passes below need the memory.
         self.index = max(self.index, self.first_index)
         if job.payload_budget is not None or job.target.psnr:
             self.forecast = forecast_under(self.adaptive_quantisation, [(box, self.pyramid)])
@@ -176,7 +195,7 @@ class _Encoder:
 
     @property
     def first_index(self) -> int:
-        """A coefficient of full scale must stay below 2**23 steps."""
+        """Return the finest step index. A coefficient of full scale must stay below 2**23 steps."""
         gain = low_gain(level_sizes(*self.job.container.size))
         finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
         finest -= min(self.adaptive_quantisation.map.finest_indices, 0)
@@ -192,81 +211,98 @@ class _Encoder:
         )
         if is_shared or self.adaptive_quantisation.map.is_flat:
             return
-        drawn = reconstruct_planes(self.level(), self.siren, self.threads)
+        decoded = reconstruct_planes(self.level(), self.siren, self.threads)
         self._last = None
-        if not (
-            own := reweighted_step_map(planes, drawn, self.canvas(self.index), machine)
-        ).is_flat:
-            self.adaptive_quantisation = self.adaptive_quantisation._replace(map=own)
+        step_map = reweighted_step_map(planes, decoded, self.canvas(self.index), machine)
+        if not step_map.is_flat:
+            self.adaptive_quantisation = self.adaptive_quantisation._replace(map=step_map)
             self.index = max(self.index, self.first_index)
 
     def _choose_reference(self, planes: np.ndarray, index: float) -> None:
-        """The likeliest, unless a pass at this step costs less with none."""
-        step, colour = step_of(round(index)), self.job.container.has_colour
-        each = {
-            kind: match_reference(known, self.pyramid, step, colour=colour)
-            for kind, known in self.job.references.items()
+        """Take the likeliest reference, unless a pass at this step costs less with none."""
+        step = step_of(round(index))
+        colour = self.job.container.has_colour
+        matches = {
+            kind: match_reference(reference_planes, self.pyramid, step, colour=colour)
+            for kind, reference_planes in self.job.references.items()
         }
-        kind = min(each, key=lambda x: each[x].misfit)
-        self.referred, self.reference = kind, each[kind].reference
-        if each[kind].misfit > _SURE_MISFIT and not self.job.must_refer:
-            size, drawn, last = len(self._payload(index)), self._drawn(index), self._last
-            self.referred, self.reference, self._last = Referred.NOTHING, None, None
-            nats = math.log(256) * (len(self._payload(index)) - size - _NAMING_BYTES)
-            canvas = self.canvas(index)
-            errors = [
-                squared_error(planes_of(replace(self.source, pixels=x)) - planes, canvas)
-                for x in (self._drawn(index), drawn)
-            ]
-            if nats + ERROR_WEIGHT * (errors[0] - errors[1]) / canvas.step**2 > 0:
-                self.referred, self.reference, self._last = kind, each[kind].reference, last
+        kind = min(matches, key=lambda x: matches[x].misfit)
+        best = matches[kind]
+        self.referred, self.reference = kind, best.reference
+        if best.misfit <= _SURE_MISFIT or self.job.must_refer:
+            return
+        size_with = len(self._payload(index))
+        samples_with = self._decoded(index)
+        pass_with = self._last
+        self.referred, self.reference, self._last = Referred.NOTHING, None, None
+        saved_nats = math.log(256) * (len(self._payload(index)) - size_with - _NAMING_BYTES)
+        canvas = self.canvas(index)
+        error_without, error_with = (
+            squared_error(planes_of(replace(self.source, pixels=samples)) - planes, canvas)
+            for samples in (self._decoded(index), samples_with)
+        )
+        if saved_nats + ERROR_WEIGHT * (error_without - error_with) / canvas.step**2 > 0:
+            self.referred, self.reference, self._last = kind, best.reference, pass_with
 
     def take_target(self, planes: np.ndarray) -> None:
-        """The quantiser's: (height, width, 3), in levels."""
+        """Give the quantiser these planes, (height, width, 3) in levels, from now on."""
         self._last = None
         self.pyramid = analyse(planes)
 
-    def take_posterior(self, blocks: bytes, kl_bits: float) -> None:
-        self.blocks, self.kl_bits = blocks, kl_bits
+    def take_posterior(self, siren_bytes: bytes, kl_bits: float) -> None:
+        """Use this coded sample of the SIREN from now on."""
+        self.siren_bytes, self.kl_bits = siren_bytes, kl_bits
         if self._last:
             self._last.psnr = None
 
     def forget_target(self) -> None:
+        """Free the memory of the target and of the last pass, until `take_target` is called."""
         self._last, self.pyramid = None, []
 
     @property
     def siren(self) -> Siren:
-        return coded_siren(self.networks, self.blocks)
+        return coded_siren(self.networks, self.siren_bytes)
 
     def level(self) -> Level:
+        """Return the finest level of a pass at the present step."""
         return self._pass(self.index).level
 
     def keep_plain(self) -> None:
-        """Unless there is a size or a PSNR to meet, where `finish` judges the result instead."""
+        """Note the unimproved result for `judge_against_plain`.
+
+        Where there is a size or a PSNR to meet, `finish` judges the result instead.
+        """
         if not self.forecast:
-            self._plain = len(self._payload(self.index)), self._drawn(self.index)
+            self._plain = len(self._payload(self.index)), self._decoded(self.index)
 
     def judge_against_plain(self, machine: Machine) -> None:
+        """Give up the improvements if rate and distortion together have become worse."""
         from bayesinr.codecs.photo.refine import distortion_rise
 
-        if self._plain:
-            (size, before), self._plain = self._plain, None
-            nats = math.log(256) * (len(self._payload(self.index)) - size)
-            after, eye = self._drawn(self.index), machine if self.job.target.is_for_eye else None
-            if nats + distortion_rise(self.source, before, after, self.canvas(self.index), eye) > 0:
-                self._give_up_improvements()
+        if not self._plain:
+            return
+        size, before = self._plain
+        self._plain = None
+        added_nats = math.log(256) * (len(self._payload(self.index)) - size)
+        after = self._decoded(self.index)
+        eye = machine if self.job.target.is_for_eye else None
+        added_nats += distortion_rise(self.source, before, after, self.canvas(self.index), eye)
+        if added_nats > 0:
+            self._give_up_improvements()
 
     def _give_up_improvements(self) -> None:
-        self.blocks, self.kl_bits = b"", 0.0
+        self.siren_bytes, self.kl_bits = b"", 0.0
         self.take_target(planes_of(self.source))
 
     def finish(self) -> Payload | TargetError:
+        """Find the step that meets the target, and return the payload at that step."""
         job, index = self.job, self.index
         if self.forecast:
-            goal, start = self._goal(self.forecast), index if self.recipe.improves else None
+            goal = self._goal(self.forecast)
             index = find_step(goal, self.forecast, self.first_index, index)
             # Improvements suit the step that they were made at, and may put a target out of reach.
-            if start is not None and (start - index > INDICES_PER_OCTAVE or goal.margin(index) < 0):
+            is_far = self.index - index > INDICES_PER_OCTAVE
+            if self.recipe.improves and (is_far or goal.margin(index) < 0):
                 self._give_up_improvements()
                 index = find_step(goal, self.forecast, self.first_index, None)
         payload = self._payload(index)
@@ -278,23 +314,28 @@ class _Encoder:
         psnr = self._psnr(index)
         if psnr < (job.target.psnr or 0):
             return job.too_fine(psnr)
-        if (ceilings := self.adaptive_quantisation.ceilings) is not None:
+        ceilings = self.adaptive_quantisation.ceilings
+        if ceilings is not None:
             gains = texture_gains(
                 self._pass(index).level, self.siren, self.source, ceilings, self.threads
             )
             payload = self._payload(index, gains)
         planes = self._pass(index).level.exact_planes() if job.is_referred else None
-        return Payload(payload, psnr, self.kl_bits, 8 * len(self.blocks), self.referred, planes)
+        return Payload(
+            payload, psnr, self.kl_bits, 8 * len(self.siren_bytes), self.referred, planes
+        )
 
     def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
-        """About where `goal` will be met once the picture has been improved."""
+        """Return about the step index that will meet `goal` once the picture is improved."""
         window = _ROUGH_WINDOWS * goal.window
         shift = 0.4 * window + (_IMPROVED_DB if self.job.target.psnr else 0)
         rough = Goal(lambda x: goal.margin(x) + shift, goal.forecast + shift, window, goal.sign)
         return find_step(rough, forecast, self.first_index, self.job.step_index and self.index)
 
     def _goal(self, forecast: Forecast) -> Goal:
-        if psnr := self.job.target.psnr:
+        """Return the PSNR or the size to meet, in the form that the step search takes."""
+        psnr = self.job.target.psnr
+        if psnr:
             return Goal(lambda x: self._psnr(x) - psnr, forecast.psnr - psnr, _PSNR_WINDOW, -1)
         budget = math.log(max(self.job.payload_budget or 0, 1))
         return Goal(
@@ -309,12 +350,14 @@ class _Encoder:
         return Canvas(*container.size, container.has_colour, round(index), step_map, self.reference)
 
     def _pass(self, index: float) -> _Pass:
-        """Only the last is kept: a pass over a large picture holds most of the memory."""
+        """Return a pass at this step. Only the last is kept, since it holds most of the memory."""
         if self._last is None or self._last.index != index:
-            self._last, states = None, self.recipe.states
-            canvas, weight = self.canvas(index), ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
+            self._last = None
+            canvas = self.canvas(index)
+            # A file's index is whole. Its fraction goes into the price of an error instead.
+            weight = ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
             search = TrellisSearch(
-                self.pyramid, canvas, self.threads, states=states, error_weight=weight
+                self.pyramid, canvas, self.threads, states=self.recipe.states, error_weight=weight
             )
             writer = LatentWriter(search)
             level = run_context_model(self.networks, canvas, writer, self.threads)
@@ -325,16 +368,18 @@ class _Encoder:
 
     def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
         step_map, ceilings = self.adaptive_quantisation
-        given = round(index), self.recipe.states, self.blocks, self._pass(index).latents
+        head = round(index), self.recipe.states, self.siren_bytes, self._pass(index).latents
         gains = () if ceilings is None else gains
-        return PhotoPayload(*given, not step_map.is_flat, gains, self.referred).pack()
+        return PhotoPayload(*head, not step_map.is_flat, gains, self.referred).pack()
 
-    def _drawn(self, index: float) -> np.ndarray:
+    def _decoded(self, index: float) -> np.ndarray:
+        """Return the samples that a decoder makes of a pass at this step."""
         return reconstruct_pixels(
             self._pass(index).level, self.siren, self.job.picture, self.threads
         )
 
     def _psnr(self, index: float) -> float:
-        if (done := self._pass(index)).psnr is None:
-            done.psnr = self.job.psnr(self._drawn(index))
-        return done.psnr
+        result = self._pass(index)
+        if result.psnr is None:
+            result.psnr = self.job.psnr(self._decoded(index))
+        return result.psnr

@@ -18,6 +18,7 @@ from bayesinr.inr.budget import Coded
 from bayesinr.inr.coders import Candidates, Coder, Trellises
 from bayesinr.inr.correction import Logged, fit_corrections
 from bayesinr.inr.fit import Points
+from bayesinr.inr.points import Pixels
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
@@ -28,31 +29,37 @@ _EYE_COUNT = 0.7  # A SIREN mends fine detail, which counts for less under the e
 
 
 class Corrected(NamedTuple):
+    """A coded picture whose SIREN is to be fitted."""
+
     level: Level  # With the latents that the SIREN reads.
     planes: np.ndarray  # The original, (height, width, 3) in levels.
     threads: Threads
     log: list[Point] | None
 
-    def drawn(self, weights: bytes = b"") -> np.ndarray:
+    def reconstruction(self, weights: bytes = b"") -> np.ndarray:
+        """Return the decoded planes, for the SIREN in these bytes or else the prior's mean."""
         return reconstruct_planes(
             self.level, coded_siren(self.level.networks, weights), self.threads
         )
 
     def by_eye(
         self,
-        way: Callable[[EyeObjective, np.ndarray], np.ndarray],
-        drawn: np.ndarray,
+        method: Callable[[EyeObjective, np.ndarray], np.ndarray],
+        decoded: np.ndarray,
         machine: Machine,
     ) -> np.ndarray:
-        result = np.empty_like(drawn)
+        """Return what a method of `EyeObjective` gives for `decoded`, window by window."""
+        result = np.empty_like(decoded)
         for window, part in parts_of(self.level.canvas):
-            result[window] = way(EyeObjective(self.planes[window], part, machine), drawn[window])
+            result[window] = method(
+                EyeObjective(self.planes[window], part, machine), decoded[window]
+            )
         return result
 
     def repays_the_eye(self, weights: bytes, before: np.ndarray, machine: Machine) -> bool:
-        """The slope halfway says what the eye's own cost has gained."""
-        change = self.drawn(weights) - before
-        slope = self.by_eye(EyeObjective.slope, before + change / 2, machine)
+        """Return whether these bytes lower the eye's cost by more than they cost themselves."""
+        change = self.reconstruction(weights) - before
+        slope = self.by_eye(EyeObjective.slope, before + change / 2, machine)  # Halfway there.
         gain = -2 * ERROR_WEIGHT * np.einsum("yxc,yxc->", slope, change, dtype=float)
         return bool(gain / self.level.canvas.step**2 > len(weights) * math.log(256))
 
@@ -65,36 +72,42 @@ def coded_posteriors(
     threads: Threads,
     progress: Progress,
 ) -> list[Coded]:
-    """The pictures are of one size, and `threads` works on them side by side."""
-    networks, wanted = pictures[0].level.networks, [x.planes for x in pictures]
-    shares, weight = networks.siren.kl_shares, _EYE_COUNT if for_eye else 1
+    """Fit and code a posterior for each of some pictures of one size.
+
+    A picture gets no bytes if they would not repay themselves. `threads` works on the pictures
+    side by side.
+    """
+    networks = pictures[0].level.networks
+    shares = networks.siren.kl_shares
+    weight = _EYE_COUNT if for_eye else 1
+    wanted = [x.planes for x in pictures]
     if for_eye:
-        before = threads.map(Corrected.drawn, pictures)
-        each = zip(pictures, before, strict=True)
-        wanted = [x.by_eye(EyeObjective.nearby, drawn, machine) for x, drawn in each]
-    with machine.torch() as device:
+        before = threads.map(Corrected.reconstruction, pictures)
+        pairs = zip(pictures, before, strict=True)
+        wanted = [x.by_eye(EyeObjective.nearby, decoded, machine) for x, decoded in pairs]
+    logs = [
+        Logged(x.log, x.level.canvas.step**2 / (ERROR_WEIGHT * weight * x.planes.size))
+        for x in pictures
+    ]
 
-        def coder_for(counts: np.ndarray) -> Coder:
-            if not networks.network.weight_trellis:
-                return Candidates(Blocks(shares, counts), device)
-            stages = min(settings.stages, -(-int(counts[0]) // _STAGE_BLOCKS))
-            own = None if machine.uses_torch() else threads
-            return Trellises(
-                shares, counts * BLOCK_BITS // 8, WEIGHT_STATE_BITS, stages, device, own
-            )
+    def pixels_at(number: int) -> Pixels:
+        return pixels_of(pictures[number].level, wanted[number], pictures[number].threads)
 
-        pairs = zip(pictures, wanted, strict=True)
-        points = Points.of(
-            device, threads.map(lambda x: pixels_of(x[0].level, x[1], x[0].threads), pairs), weight
-        )
-        logs = [
-            Logged(x.log, x.level.canvas.step**2 / (ERROR_WEIGHT * weight * x.planes.size))
-            for x in pictures
-        ]
+    def coder_for(block_counts: np.ndarray) -> Coder:
+        """Return a coder that gives each posterior as many bits as this many blocks hold."""
+        device = machine.torch_device()
+        if not networks.network.weight_trellis:
+            return Candidates(Blocks(shares, block_counts), device)
+        stages = min(settings.stages, -(-int(block_counts[0]) // _STAGE_BLOCKS))
+        sizes = block_counts * BLOCK_BITS // 8
+        return Trellises(shares, sizes, WEIGHT_STATE_BITS, stages, device, threads)
+
+    with machine.turn(), machine.torch() as device:
+        points = Points.of(device, threads.map(pixels_at, range(len(pictures))), weight)
         coded = fit_corrections(networks.siren, points, settings, coder_for, logs, progress)
-    for number, picture in enumerate(pictures if for_eye else ()):
-        if (data := coded[number].data) and not picture.repays_the_eye(
-            data, before[number], machine
-        ):
-            coded[number] = Coded(b"", 0.0)
+    if for_eye:
+        for number, picture in enumerate(pictures):
+            data = coded[number].data
+            if data and not picture.repays_the_eye(data, before[number], machine):
+                coded[number] = Coded(b"", 0.0)
     return coded

@@ -20,7 +20,7 @@ from bayesinr.errors import TargetError
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.budget import Coded, code_posteriors, pace_at, steered
 from bayesinr.inr.coders import Candidates, Coder, Trellises
-from bayesinr.inr.fit import Points, Posteriors
+from bayesinr.inr.fit import Points, Posteriors, is_faster_on_gpu
 from bayesinr.inr.history import History, curve_of
 from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.prior import Prior
@@ -82,9 +82,11 @@ def encode(
             groups[picture.rate, picture.tiling.sides].append(picture)
         for number, ((rate, _), group) in enumerate(groups.items()):
             part = within(progress, number / len(groups), (number + 1) / len(groups))
-            with machine.torch() as device, Threads(machine.threads) as threads:
-                own = None if machine.uses_torch() else threads
-                _Fit(group, rate_of(prior, rate), settings, effort, device, own).run(part)
+            weight_prior = rate_of(prior, rate)
+            points = settings.pixel_share * sum(x.job.picture.area for x in group)
+            chosen = machine.for_work(is_faster_on_gpu=is_faster_on_gpu(weight_prior.shape, points))
+            with chosen.turn(), chosen.torch() as device, Threads(machine.threads) as threads:
+                _Fit(group, weight_prior, settings, effort, device, threads).run(part)
         fitted, waiting = waiting, []
         for picture in fitted:
             job, coded = picture.job, [picture.coded[k] for k in sorted(picture.coded)]
@@ -153,9 +155,8 @@ class _Fit:
         settings: SirenPosteriorSettings,
         effort: Effort,
         device: torch.device,
-        threads: Threads | None,
+        threads: Threads,
     ) -> None:
-        """Without `threads`, the device searches the trellis too."""
         self.pictures, self.prior, self.settings = pictures, prior, settings
         self.device, self.share, self.threads = device, _STEP_SHARES[effort], threads
         if settings.takes_trellis:

@@ -18,7 +18,6 @@ from bayesinr.codecs.bayes.messages import FieldMessages, Segment
 from bayesinr.codecs.bayes.search.analysis import TiledPictures
 from bayesinr.codecs.bayes.side_information import SideInformation
 from bayesinr.entropy.viterbi import Search
-from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
 
 # The bisection for log2(beta) runs between these, and stops at this width. At the upper end, a
@@ -92,34 +91,22 @@ def code_field(
     bit_count: int,
     state_bits: int,
     fills_budget: bool = False,
-    machine: Machine | None = None,
 ) -> CodedField:
     """Return exactly `bit_count` bits that code a sample from one picture's posterior.
 
     `log_variances` is `side.log_variances(prior)`, and `state_bits` is the length of the trellis's
-    state. `fills_budget` is as in `tempered_posterior`. With a `machine`, its torch device searches
-    the tiles' segments in place of the CPU's kernels.
+    state. `fills_budget` is as in `tempered_posterior`.
     """
     messages = FieldMessages(log_variances, side.coarse.size, bit_count, state_bits)
     writer = _SegmentWriter(messages, bit_count, fills_budget, tiled.threads)
     coarse_weights = tiled.ideal_coarse_weights(side.noise_index)
-    nats = writer.write(messages.coarse_segments, coarse_weights, first_place=0, machine=None)
+    nats = writer.write(messages.coarse_segments, coarse_weights, first_place=0)
 
     # The tiles' weights are predicted from the means as the decoder will have them.
     decoded_means = side.coarse.synthesise(messages.read_coarse(writer.bits))
     tile_weights = tiled.ideal_tile_weights(side, decoded_means).ravel()
-    nats += writer.write(
-        messages.tile_segments, tile_weights, first_place=side.coarse.size, machine=machine
-    )
+    nats += writer.write(messages.tile_segments, tile_weights, first_place=side.coarse.size)
     return CodedField(writer.bits, nats / math.log(2))
-
-
-class _SegmentSearch(NamedTuple):
-    """A segment, with the search for its path and the posterior that the path should follow."""
-
-    segment: Segment
-    search: Search
-    posterior: WhitenedPosterior
 
 
 class _SegmentWriter:
@@ -134,20 +121,14 @@ class _SegmentWriter:
         self._threads = threads
         self.bits = np.zeros(bit_count, np.uint8)
 
-    def write(
-        self,
-        segments: list[Segment],
-        ideal_weights: np.ndarray,
-        first_place: int,
-        machine: Machine | None,
-    ) -> float:
+    def write(self, segments: list[Segment], ideal_weights: np.ndarray, first_place: int) -> float:
         """Write the bits of some segments, and return their total KL in nats.
 
         `ideal_weights` covers those segments, and starts at `first_place` among all the weights.
         """
 
-        def start(segment: Segment) -> _SegmentSearch:
-            """Return a segment's posterior, with a search that has not run yet."""
+        def write_segment(segment: Segment) -> float:
+            """Search one segment's trellis, write its bits, and return its KL in nats."""
             message, places, variances = self._messages.message_of(segment)
             posterior = tempered_posterior(
                 ideal_weights[places - first_place].astype(float),
@@ -155,22 +136,9 @@ class _SegmentWriter:
                 budget_nats=message.bits * math.log(2),
                 fills_budget=self._fills_budget,
             )
-            return _SegmentSearch(segment, Search(message), posterior)
+            search = Search(message)
+            search.settle(posterior.mean, posterior.std)
+            self.bits[segment.bits] = search.stream
+            return posterior.kl_nats()
 
-        if not machine:
-            return sum(self._threads.map(lambda segment: self._finish(start(segment)), segments))
-
-        from bayesinr.inr.search import settle_together  # It imports torch.
-
-        started = self._threads.map(start, segments)
-        searches = [each.search for each in started]
-        with machine.torch() as device:
-            settle_together(searches, [each.posterior for each in started], None, device)
-        return sum(self._finish(each) for each in started)
-
-    def _finish(self, started: _SegmentSearch) -> float:
-        """Run what is left of a search, write its bits, and return its posterior's KL in nats."""
-        segment, search, posterior = started
-        search.settle(posterior.mean, posterior.std)
-        self.bits[segment.bits] = search.stream
-        return posterior.kl_nats()
+        return sum(self._threads.map(write_segment, segments))

@@ -78,23 +78,12 @@ class PictureEncoder:
     `set_siren_posterior`, and then `refine_field` before it.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        prior: Prior,
-        recipe: Recipe,
-        threads: Threads,
-        trellis_machine: Machine | None,
-    ) -> None:
-        """Cut the picture into tiles, and forecast its sizes if the target will need a search.
-
-        If there is a `trellis_machine`, its torch device runs the full-length trellis searches.
-        """
+    def __init__(self, job: Job, prior: Prior, recipe: Recipe, threads: Threads) -> None:
+        """Cut the picture into tiles, and forecast its sizes if the target will need a search."""
         self.job = job
         self._recipe = recipe
         self._settings = recipe.settings_for(job.picture.area)
         self._threads = threads
-        self._trellis_machine = trellis_machine
         self._field_prior = field_prior_of(prior)
         self._siren_prior = siren_prior_of(self._field_prior.network, prior.tensors)
 
@@ -276,7 +265,6 @@ class PictureEncoder:
         if kl_budget is not None and step_index > self._finest_index:
             estimate = estimate._replace(field_bits=max(kl_budget - len(self._siren_bits), 0))
         side, log_variances = estimate.decision
-        is_full_length = state_bits == self._settings.state_bits
         coded = code_field(
             self._tiled,
             side,
@@ -284,7 +272,6 @@ class PictureEncoder:
             bit_count=8 * (size or estimate.whole_bytes) - estimate.bits_before_field,
             state_bits=state_bits,
             fills_budget=kl_budget is not None,
-            machine=self._trellis_machine if is_full_length else None,
         )
         contents = Contents(side, state_bits, self._siren_bits, coded.bits)
         return contents, coded.kl_bits + self._siren_kl_bits

@@ -121,7 +121,7 @@ def _gradient(
 ) -> ErrorGradient:
     """Return the error and its gradient, from torch or from the kernels as the machine prefers."""
     if machine.uses_torch():
-        with machine.torch() as device:
+        with machine.turn(), machine.torch() as device:
             return gradient_by_torch(field, siren, original, device)
     return gradient_by_kernels(field, siren, original, threads)
 
