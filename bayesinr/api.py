@@ -28,10 +28,10 @@ from bayesinr.errors import (
     attempt,
     naming,
 )
-from bayesinr.image.focus import regions_of
-from bayesinr.image.inputs import Array, any_picture, input_of
 from bayesinr.image.picture import Picture
-from bayesinr.image.writing import as_pillow_holds, image_of
+from bayesinr.io.focus import regions_of
+from bayesinr.io.inputs import Array, any_picture, input_of
+from bayesinr.io.writing import as_pillow_holds, image_of
 from bayesinr.lazy import LazyArray
 from bayesinr.losses import Loss
 from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
-from bayesinr.image.writing import array_of
+from bayesinr.io.writing import array_of
 from bayesinr.pipeline.decode import draw_with_all_metadata
 from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened, open_file

@@ -9,7 +9,7 @@ from PIL import Image, ImageFile
 from bayesinr.bitstream import container
 from bayesinr.errors import BayesinrError, LossWarning
 from bayesinr.image.metadata import shareable
-from bayesinr.image.writing import as_pillow_holds, image_of, info_of
+from bayesinr.io.writing import as_pillow_holds, image_of, info_of
 from bayesinr.pipeline.decode import draw, holds_all_metadata
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.sections import SectionReader

@@ -15,8 +15,9 @@ from zarr.core.buffer import Buffer, NDBuffer
 
 from bayesinr.codecs.loading import as_prior
 from bayesinr.errors import ConfigError, PriorError, damaged
-from bayesinr.image.formats.npy import form_of
-from bayesinr.image.inputs import Array
+from bayesinr.io.formats.npy.header import form_of
+from bayesinr.io.inputs import Array
+from bayesinr.io.opening import SourceFile
 from bayesinr.pipeline.batch import read_source
 from bayesinr.pipeline.decode import draw_array
 from bayesinr.pipeline.encode import encode
@@ -26,7 +27,6 @@ from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import CPU, MAX_PIXELS, Effort, Target
-from bayesinr.sources.opening import SourceFile
 
 NAME = "bayesinr"
 _EMBEDDED = "base64:"

@@ -17,7 +17,7 @@ from bayesinr.bitstream.container import unpack
 from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import read_picture
+from bayesinr.io.reading import read_picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request

@@ -25,7 +25,7 @@ from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, 
 from bayesinr.entropy.message import Message, Tails
 from bayesinr.entropy.viterbi import Search
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import read_picture
+from bayesinr.io.reading import read_picture
 from bayesinr.pipeline.decode import decode
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request

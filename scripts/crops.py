@@ -15,7 +15,7 @@ import bayesinr
 from bayesinr.evaluation.others import EYE_ANCHOR, others
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
-from bayesinr.image.reading import read_picture
+from bayesinr.io.reading import read_picture
 
 GAP, CAPTION = 3, 22
 

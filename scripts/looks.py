@@ -20,7 +20,7 @@ from bayesinr.evaluation.metrics import EYE_SPAN, Curve, bd_rate, ssimulacra2_of
 from bayesinr.evaluation.others import EYE_ANCHOR, Codec, others
 from bayesinr.evaluation.ours import ours
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import read_picture
+from bayesinr.io.reading import read_picture
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Tune
 

@@ -13,7 +13,7 @@ CAP_BYTES = 2 * 10**9
 # In a process of its own, since a child's peak memory starts at its parent's.
 WRITE = """
 import pathlib, bombs, helpers
-from bayesinr.image.formats.png import chunk
+from bayesinr.io.formats.png.chunks import chunk
 for name, (make, _) in bombs.BOMBS.items():
     pathlib.Path(name).write_bytes(make())
 plain, texts = helpers.png(1, 1, 8, 0, [b"a"]), chunk(b"tEXt", b"Comment\\0a") * 20_000

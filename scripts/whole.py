@@ -14,7 +14,7 @@ import typer
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.image.reading import is_raw
+from bayesinr.io.reading import is_raw
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from judging import largest_error  # noqa: E402

@@ -18,11 +18,11 @@ from bayesinr.bitstream.fields import Cursor, framed
 from bayesinr.bitstream.source import Packing
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.loading import as_prior
+from bayesinr.io.layout import deflated, inflated
 from bayesinr.pipeline.decode import draw_array, restore
 from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
 from bayesinr.settings import Rectangle
-from bayesinr.sources.layout import deflated, inflated
 
 ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", None, True, [], {}]
 

@@ -15,10 +15,10 @@ import torch
 from PIL import Image
 
 import bayesinr
-from bayesinr.image import reading
-from bayesinr.image.formats.found import Limits
-from bayesinr.image.formats.png import HEADER_END, chunk
-from bayesinr.image.inputs import any_picture
+from bayesinr.io import reading
+from bayesinr.io.formats.png.chunks import HEADER_END, chunk
+from bayesinr.io.inputs import any_picture
+from bayesinr.io.limits import Limits
 from bayesinr.pipeline.encode import encode
 from bayesinr.pipeline.request import Request
 from bayesinr.runtime.devices import Machine

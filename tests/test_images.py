@@ -10,7 +10,7 @@ from helpers import by_method, photo, png, psnr, quick, save, swapped_profile
 from PIL import Image, ImageCms, ImageOps
 
 import bayesinr
-from bayesinr.image import reading
+from bayesinr.io import reading
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.cli.app import run
-from bayesinr.sources.labels import with_labels_exact
-from bayesinr.sources.layout import Samples
+from bayesinr.io.labels import with_labels_exact
+from bayesinr.io.layout import Samples
 
 RNG = np.random.default_rng(0)
 COLOURS = RNG.integers(0, 256, (4096, 3), np.uint8)

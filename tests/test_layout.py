@@ -14,7 +14,7 @@ LAYERS = [
     {"kernels", "image", "curves"},
     {"entropy"},
     {"bitstream"},
-    {"priors", "sources"},
+    {"priors", "io"},
     {"inr", "web"},
     {"training"},
     {"codecs", "signals"},

@@ -12,11 +12,11 @@ from helpers import picture_in, png, quick, save
 import bayesinr
 from bayesinr.cli import common
 from bayesinr.errors import explaining_shortage
-from bayesinr.image.formats.png import chunk
+from bayesinr.io.formats.png.chunks import chunk
+from bayesinr.io.whole import _jpeg_xl_size
 from bayesinr.kernels.notices import compiled
 from bayesinr.pipeline import decode
 from bayesinr.runtime import memory
-from bayesinr.sources.whole import _jpeg_xl_size
 
 
 @pytest.mark.parametrize("name", BOMBS)

@@ -17,8 +17,8 @@ from PIL import Image
 import bayesinr
 from bayesinr.bitstream.container import unpack
 from bayesinr.bitstream.source import Packing
-from bayesinr.sources.opening import split_of
-from bayesinr.sources.rasters import Rasters
+from bayesinr.io.opening import split_of
+from bayesinr.io.raster.layout import Rasters
 
 FAST = ("--effort", "fast")
 GREY = deep(1, 96, 112)[..., 0]

@@ -18,9 +18,10 @@ from PIL import Image, ImageOps
 import bayesinr
 from bayesinr.bitstream import container
 from bayesinr.codecs.exact import arrays
+from bayesinr.io import layout, opening
+from bayesinr.io.raster import segments
 from bayesinr.pipeline import tiling, untiling
 from bayesinr.runtime import blobs
-from bayesinr.sources import layout, opening, segments
 
 FAST = ("--effort", "fast")
 GREY = deep(1, 96, 112)[..., 0]

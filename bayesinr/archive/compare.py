@@ -23,17 +23,17 @@ from bayesinr.image.comparing import (
     largest_error,
 )
 from bayesinr.image.display import shown
-from bayesinr.image.formats.found import Limits
 from bayesinr.image.metadata import metadata_lost
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import is_image, picture_in, read_picture
-from bayesinr.image.writing import fitted
+from bayesinr.io.layout import Layout, Samples, shape_of
+from bayesinr.io.limits import Limits
+from bayesinr.io.opening import source_bytes, split_of
+from bayesinr.io.reading import is_image, picture_in, read_picture
+from bayesinr.io.writing import fitted
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.stored import errors_between
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
-from bayesinr.sources.layout import Layout, Samples, shape_of
-from bayesinr.sources.opening import source_bytes, split_of
 
 _SAFE_DEFAULTS_VERSION = 3  # Before it, a measurement was lossy even if nobody had asked for that.
 _UNASKED = Loss(LossKind.SAMPLES, "it is a measurement, and an earlier release made its file lossy")

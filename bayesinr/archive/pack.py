@@ -23,7 +23,7 @@ from bayesinr.archive.records import FOLDER_ITSELF, Record, Storage, StoredFile
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.container import read_path, unpack
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
-from bayesinr.image.reading import area_of, other_kind
+from bayesinr.io.reading import area_of, other_kind
 from bayesinr.losses import LossKind
 from bayesinr.pipeline.batch import Timed
 from bayesinr.pipeline.request import Encoded

@@ -22,7 +22,7 @@ from bayesinr.archive.restore_plan import Step
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.container import read_file, read_path
 from bayesinr.errors import BayesinrError, FormatError, OutputError, attempt
-from bayesinr.image.writing import format_for, format_of
+from bayesinr.io.writing import format_for, format_of
 from bayesinr.pipeline.batch import Packed, decode_all
 from bayesinr.pipeline.decode import Restored, restore
 from bayesinr.pipeline.opened import Drawing, Opened, open_file, open_with_any_prior

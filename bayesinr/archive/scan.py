@@ -194,7 +194,7 @@ def find_images(
     sources: Iterable[Path], note: Callable[[str], None] = lambda text: None
 ) -> list[Path]:
     """Return every image that `compress -r` would read, and `note` what could not be read."""
-    from bayesinr.image.reading import is_image
+    from bayesinr.io.reading import is_image
 
     images = []
     for source in sources:

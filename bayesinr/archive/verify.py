@@ -24,7 +24,7 @@ from bayesinr.archive.restore import Decoded, Entity, Restore
 from bayesinr.archive.restore_plan import Step, plan_restore
 from bayesinr.archive.scan import Entry, Kind
 from bayesinr.errors import ImageError, attempt, naming
-from bayesinr.image.reading import is_image, other_kind
+from bayesinr.io.reading import is_image, other_kind
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.pipeline.references import References

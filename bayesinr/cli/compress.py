@@ -142,8 +142,8 @@ def compress(
     With no target, measurements (16-bit grey, bands, floats, stacks, and .npy, ImageJ, OME and
     GeoTIFF files) are lossless, and photos get quality 60.
     """
-    from bayesinr.image.focus import regions_of
-    from bayesinr.image.reading import use_own_pixel_limit
+    from bayesinr.io.focus import regions_of
+    from bayesinr.io.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     regions = regions_of(focus, max_pixels)
@@ -171,10 +171,10 @@ def compress(
     from bayesinr.archive.scan import Scan
     from bayesinr.archive.sequence import Sequence, named_reference
     from bayesinr.codecs.loading import as_prior
+    from bayesinr.io.opening import Keeping, is_source, why_skipped
     from bayesinr.pipeline.batch import Timed, encode_all
     from bayesinr.pipeline.request import Request
     from bayesinr.runtime.devices import Machine
-    from bayesinr.sources.opening import Keeping, is_source, why_skipped
 
     named = None if prior is None else as_prior(prior)
     own_prior = named.file if named and not is_shipped(named.file) else None

@@ -94,7 +94,7 @@ def decompress(
     from bayesinr.archive.restore import Restore
     from bayesinr.archive.restore_plan import plan_restore
     from bayesinr.archive.unpack import Unpacker
-    from bayesinr.image.reading import use_own_pixel_limit
+    from bayesinr.io.reading import use_own_pixel_limit
     from bayesinr.pipeline import references
     from bayesinr.pipeline.opened import Drawing
 
@@ -146,7 +146,7 @@ def _describe(decoded: "Decoded") -> Description:
 
 def _format_suffix(name: str | None) -> str | None:
     """Return the extension of the format that `--format` names, if it was given."""
-    from bayesinr.image.writing import format_for
+    from bayesinr.io.writing import format_for
 
     if not name:
         return None

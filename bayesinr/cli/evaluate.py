@@ -61,7 +61,7 @@ def evaluate(
     from bayesinr.evaluation.others import others
     from bayesinr.evaluation.ours import ours
     from bayesinr.evaluation.sweep import colours_of, curve_of, eye_curves_of, sweep
-    from bayesinr.image.reading import use_own_pixel_limit
+    from bayesinr.io.reading import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -63,7 +63,7 @@ def fit_prior(
 
     need_torch()
 
-    from bayesinr.image.reading import use_own_pixel_limit
+    from bayesinr.io.reading import use_own_pixel_limit
     from bayesinr.training.fit import fit, plan_fit, sources_in, usual_start
 
     use_own_pixel_limit(max_pixels)

@@ -216,7 +216,7 @@ def _opened(
 
 def _draw(opened: "Opened", path: Path, function: str) -> tuple[bytes, float]:
     from bayesinr.image.heat import heat_picture
-    from bayesinr.image.writing import format_for, image_file
+    from bayesinr.io.writing import format_for, image_file
     from bayesinr.pipeline.lossy import by_pixel
     from bayesinr.runtime.threads import Threads, available_cores
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from bayesinr.image.picture import Picture
-from bayesinr.image.writing import image_of
+from bayesinr.io.writing import image_of
 
 ANCHOR, EYE_ANCHOR = "AVIF", "AVIF for looks"
 

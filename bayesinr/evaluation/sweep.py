@@ -14,7 +14,7 @@ from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.evaluation.metrics import Curve, is_scored, ms_ssim_of, ssimulacra2_of
 from bayesinr.evaluation.others import Codec
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import read_picture
+from bayesinr.io.reading import read_picture
 from bayesinr.runtime.files import write_atomically
 from bayesinr.settings import Progress
 

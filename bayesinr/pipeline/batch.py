@@ -14,9 +14,10 @@ from typing import Generic, NamedTuple, TypeVar
 from bayesinr.bitstream.container import claimed_area
 from bayesinr.codecs import CODECS
 from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_raise
-from bayesinr.image.inputs import Array
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import area_of, child_setup, file_bytes
+from bayesinr.io.inputs import Array
+from bayesinr.io.opening import open_array, open_source
+from bayesinr.io.reading import area_of, child_setup, file_bytes
 from bayesinr.pipeline.encode import Source, encode_together
 from bayesinr.pipeline.fallback import Original
 from bayesinr.pipeline.opened import Opened
@@ -27,7 +28,6 @@ from bayesinr.runtime.isolation import Isolated, Runner, directly
 from bayesinr.runtime.threads import available_cores
 from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Progress, Size, within
-from bayesinr.sources.opening import open_array, open_source
 
 R = TypeVar("R")
 _LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.

@@ -12,11 +12,11 @@ from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
 from bayesinr.image import calibration
 from bayesinr.image.picture import Picture
+from bayesinr.io.layout import Samples, Shape
 from bayesinr.pipeline.sections import dtype_of_part, header_of
 from bayesinr.pipeline.tiling import Packed, pack_volumes
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Progress
-from bayesinr.sources.layout import Samples, Shape
 
 _COLUMNS, _COLUMN_PIXELS = 5, 512
 

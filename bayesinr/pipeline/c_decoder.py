@@ -1,15 +1,17 @@
 """Which files the C decoder, and so the browser, leaves to this package."""
 
 from bayesinr.codecs import CODECS, kind_of
-from bayesinr.image.formats import plain, png, tiff_pages
-from bayesinr.image.formats.tiff_pages import ALPHA, PREMULTIPLIED, extras_of
-from bayesinr.image.reading import explained
 from bayesinr.image.scale import needs_scale
+from bayesinr.io.formats import plain
+from bayesinr.io.formats.npy.layout import Npy
+from bayesinr.io.formats.png import chunks as png
+from bayesinr.io.formats.png.layout import Png
+from bayesinr.io.formats.tiff import pages as tiff_pages
+from bayesinr.io.formats.tiff.layout import slices_of
+from bayesinr.io.formats.tiff.pages import ALPHA, PREMULTIPLIED, extras_of
+from bayesinr.io.raster.layout import Rasters, Skeleton
+from bayesinr.io.reading import explained
 from bayesinr.pipeline.opened import Opened
-from bayesinr.sources.array import Npy
-from bayesinr.sources.png import Png
-from bayesinr.sources.rasters import Rasters, Skeleton
-from bayesinr.sources.tiff import slices_of
 
 
 def _of_tiff(layout: Rasters, max_pixels: int) -> str | None:

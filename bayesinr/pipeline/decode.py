@@ -13,11 +13,11 @@ from bayesinr.codecs import EXACT, codec_of
 from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.errors import explaining_shortage
 from bayesinr.image.cropping import alone, check_page, cropped, ranges_of
-from bayesinr.image.formats import npy
 from bayesinr.image.metadata import shareable
 from bayesinr.image.picture import Picture, joined
 from bayesinr.image.resizing import RESAMPLED, resized
-from bayesinr.image.writing import array_of, format_for, format_of, image_file
+from bayesinr.io.formats.npy import header as npy
+from bayesinr.io.writing import array_of, format_for, format_of, image_file
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline import lossy
 from bayesinr.pipeline.bounded import runs_of, samples_of_parts

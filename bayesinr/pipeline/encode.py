@@ -18,6 +18,7 @@ from bayesinr.image.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hide
 from bayesinr.image.focus import misfit_of
 from bayesinr.image.metadata import has_position, metadata_lost
 from bayesinr.image.picture import Picture
+from bayesinr.io.opening import SourceFile
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.bounded import bounded_parts, might_fit_in_tiles
@@ -34,7 +35,6 @@ from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort, Keep, Progress, Target, no_progress, within
-from bayesinr.sources.opening import SourceFile
 
 _OVERRIDE_SHARE = 0.25
 _OVERRUN, _SPARE_BITS = 1.2, 32  # A posterior whose KL is past its bits by both is told of,

@@ -13,17 +13,17 @@ from typing import NamedTuple
 
 from bayesinr.codecs import EXACT
 from bayesinr.errors import BayesinrError
-from bayesinr.image.formats import jpeg
-from bayesinr.image.formats.found import Limits
-from bayesinr.image.inputs import Array
 from bayesinr.image.metadata import metadata_lost, selected
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import explained, file_bytes, picture_in
-from bayesinr.image.scrubbing import scrubber_of
+from bayesinr.io.formats import jpeg
+from bayesinr.io.inputs import Array
+from bayesinr.io.limits import Limits
+from bayesinr.io.opening import Keeping, SourceFile, open_array, open_source
+from bayesinr.io.reading import explained, file_bytes, picture_in
+from bayesinr.io.scrubbing import scrubber_of
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.request import Encoded
 from bayesinr.settings import Keep
-from bayesinr.sources.opening import Keeping, SourceFile, open_array, open_source
 
 # A reader leaves these out of a picture, but they tell nothing more than the picture does.
 _HARMLESS_LOSSES = (

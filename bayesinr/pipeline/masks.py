@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from bayesinr.image.formats import tiff_pages
-from bayesinr.image.formats.tiff_masks import mask_pages, read_mask
-from bayesinr.image.reading import explained
+from bayesinr.io.formats.tiff import pages as tiff_pages
+from bayesinr.io.formats.tiff.layout import place_of
+from bayesinr.io.formats.tiff.masks import mask_pages, read_mask
+from bayesinr.io.raster.layout import Rasters, Skeleton
+from bayesinr.io.reading import explained
 from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.untiling import Indices
 from bayesinr.runtime.memory import require_memory
-from bayesinr.sources.rasters import Rasters, Skeleton
-from bayesinr.sources.tiff import place_of
 
 
 class StoredMasks:

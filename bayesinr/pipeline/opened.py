@@ -21,6 +21,8 @@ from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs import CODECS, kind_of
 from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.errors import FormatError, PriorError, damaged, naming
+from bayesinr.io.layout import Layout
+from bayesinr.io.opening import layout_of
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.bounded import pages_of, runs_of
 from bayesinr.pipeline.references import Found, References
@@ -29,8 +31,6 @@ from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, find_prior, priors_named_by
 from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import MAX_KEY_INTERVAL, MAX_PIXELS, Progress, Rectangle, Size, no_progress
-from bayesinr.sources.layout import Layout
-from bayesinr.sources.opening import layout_of
 
 
 class Drawing(NamedTuple):

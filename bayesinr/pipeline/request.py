@@ -12,7 +12,8 @@ from bayesinr.codecs.loading import as_prior, exact_coding
 from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
 from bayesinr.image.comparing import Errors
-from bayesinr.image.formats.found import Limits, Memory
+from bayesinr.io.limits import Limits, Memory
+from bayesinr.io.opening import Keeping
 from bayesinr.losses import Loss
 from bayesinr.pipeline.opened import Opened
 from bayesinr.priors.prior import Prior
@@ -27,7 +28,6 @@ from bayesinr.settings import (
     Mask,
     Target,
 )
-from bayesinr.sources.opening import Keeping
 
 
 @dataclass(frozen=True)

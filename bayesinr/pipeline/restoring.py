@@ -8,21 +8,24 @@ import numpy as np
 from bayesinr.errors import FormatError, ImageError, damaged
 from bayesinr.image.cropping import check_page, cropped, ranges_of, selected
 from bayesinr.image.form import Form
-from bayesinr.image.formats import plain, tiff, tiff_pages
-from bayesinr.image.formats.found import Limits, picture_of_pages
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import explained, found_in, picture_in, picture_of_form
+from bayesinr.io.formats import plain
+from bayesinr.io.formats.npy.layout import Npy
+from bayesinr.io.formats.png.layout import Png
+from bayesinr.io.formats.tiff import pages as tiff_pages
+from bayesinr.io.formats.tiff import reader as tiff
+from bayesinr.io.formats.tiff.layout import slices_of
+from bayesinr.io.layout import Layout, Volume, check_room
+from bayesinr.io.limits import Limits
+from bayesinr.io.page import picture_of_pages
+from bayesinr.io.raster.layout import Rasters, Skeleton
+from bayesinr.io.reading import explained, found_in, picture_in, picture_of_form
+from bayesinr.io.whole import Whole
 from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner
 from bayesinr.settings import within
-from bayesinr.sources.array import Npy
-from bayesinr.sources.layout import Layout, Volume, check_room
-from bayesinr.sources.png import Png
-from bayesinr.sources.rasters import Rasters, Skeleton
-from bayesinr.sources.tiff import slices_of
-from bayesinr.sources.whole import Whole
 
 _DECODING_SHARE = 0.97  # Of the time. The rest is joining.
 

@@ -17,11 +17,11 @@ from bayesinr.codecs.job import Coding
 from bayesinr.codecs.loading import exact_coding
 from bayesinr.errors import FormatError, LimitError, damaged
 from bayesinr.image import calibration, ifd
-from bayesinr.image.formats.jpeg import SEGMENT_BYTES
-from bayesinr.image.formats.tiff_tags import IPTC
 from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag, plain
 from bayesinr.image.scale import Scale, needs_scale
-from bayesinr.image.writing import needs_tiff
+from bayesinr.io.formats.jpeg import SEGMENT_BYTES
+from bayesinr.io.formats.tiff.tags import IPTC
+from bayesinr.io.writing import needs_tiff
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
 T = TypeVar("T")

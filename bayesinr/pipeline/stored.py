@@ -9,14 +9,14 @@ from bayesinr.bitstream.fields import framed
 from bayesinr.bitstream.form import pack_form
 from bayesinr.errors import BayesinrError, TargetError
 from bayesinr.image.comparing import NO_ERRORS, Errors, Tally
+from bayesinr.io.layout import Samples, Split, Volume, blocks_of, shape_of
+from bayesinr.io.opening import SourceFile, layout_of
+from bayesinr.io.whole import Whole
 from bayesinr.pipeline.assembling import exact_file
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.pipeline.tiling import pack_volumes
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import MAX_SIDE, Progress, Target
-from bayesinr.sources.layout import Samples, Split, Volume, blocks_of, shape_of
-from bayesinr.sources.opening import SourceFile, layout_of
-from bayesinr.sources.whole import Whole
 
 _TRUSTED_PIXELS = 2**50
 _UNMOVED = (

@@ -15,12 +15,12 @@ from bayesinr.codecs.job import Coding
 from bayesinr.errors import TargetError
 from bayesinr.image.comparing import Errors, Tally
 from bayesinr.image.form import Shape4
+from bayesinr.io.labels import with_labels_exact
+from bayesinr.io.layout import Samples, Shape, blocks_of, shape_of
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.workers import map_in_order
 from bayesinr.settings import Progress
-from bayesinr.sources.labels import with_labels_exact
-from bayesinr.sources.layout import Samples, Shape, blocks_of, shape_of
 
 # The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
 # cost bytes, and larger ones make a region slower to read.

@@ -14,13 +14,13 @@ from bayesinr.bitstream.tiles import MOST_SAMPLES, Box, Tiles, box_at, grid_of
 from bayesinr.codecs import EXACT
 from bayesinr.codecs.job import Coding
 from bayesinr.errors import FormatError, damaged
+from bayesinr.io.layout import Shape, Volume
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.pipeline.tiling import thread_count
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.workers import map_in_order
 from bayesinr.settings import Progress, no_progress
-from bayesinr.sources.layout import Shape, Volume
 
 _CACHE_BYTES = 2**28
 _DECODING_BYTES = 24  # Of memory, for each sample of a tile.

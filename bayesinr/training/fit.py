@@ -16,7 +16,7 @@ from bayesinr.codecs.loading import as_prior, is_usable, load_config
 from bayesinr.curves import Point
 from bayesinr.errors import BayesinrError, ConfigError, ImageError, PriorError
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import read_picture
+from bayesinr.io.reading import read_picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
 from bayesinr.priors.store import PriorFile, known_priors, write_prior

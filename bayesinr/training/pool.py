@@ -11,8 +11,8 @@ from PIL import Image
 
 from bayesinr.errors import BayesinrError, ImageError
 from bayesinr.image.picture import Picture
-from bayesinr.image.reading import read_picture
 from bayesinr.image.stacks import clips_of
+from bayesinr.io.reading import read_picture
 
 PIECE = 512  # Of a larger image, a window of this side is held.
 _POOL_PIXELS = 96 * PIECE**2

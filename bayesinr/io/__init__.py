@@ -1,0 +1,1 @@
+"""Files to pictures and back, and files to their stored samples and back."""

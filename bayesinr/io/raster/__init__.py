@@ -1,0 +1,1 @@
+"""Rows of raw samples in a file."""
