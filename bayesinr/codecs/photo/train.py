@@ -46,6 +46,7 @@ _FEWEST_TO_TUNE = 8  # Examples for the error head. With fewer, the one that it 
 _FEWEST_FOR_LOOKAHEAD = 20  # Examples. With fewer, it would learn mostly their noise.
 _LOOKAHEAD_ROUNDS = 2  # Its shifts change the gaps that it reads.
 _MOST_PIXELS = 2**20  # In a step on a GPU. More would leave a short fit too few steps.
+_MOST_DRAWS = 32  # Of examples, in such a step. Each takes the host some time, however small it is.
 _GPU_REUSE = 8  # A GPU's fit crops each image this much more, since reading would hold it up.
 _SIREN_AREA_SCALE = 2.0  # A crop's error counts as that of a picture this many times its area.
 _MOST_ROUNDS = 250  # Of the SIREN's prior. Far more leave a posterior with nothing to save.
@@ -139,7 +140,7 @@ class PhotoTrainer(Trainer):
         if self.ranks.device.type == CPU:
             return Batcher(self.setup.threads, draw_pixels)
         pixels = min(batch_bytes(self.ranks.device) // DEVICE_BYTES, _MOST_PIXELS)
-        return Batcher(max(pixels // draw_pixels, 1), draw_pixels)
+        return Batcher(min(max(pixels // draw_pixels, 1), _MOST_DRAWS), draw_pixels)
 
     def _take_batch(self) -> list[Example]:
         """Return a batch for the model in torch: examples of one size and kind."""
