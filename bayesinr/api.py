@@ -16,15 +16,14 @@ import numpy as np
 from PIL import Image
 
 from bayesinr.bitstream.container import read_path
-from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.registry.trainers import siren_file_of, siren_modules_of
 from bayesinr.curves import check_log, write_log
 from bayesinr.errors import (
     BayesinrError,
     ConfigError,
     FormatError,
     LossWarning,
-    PriorError,
     attempt,
     naming,
 )
@@ -86,12 +85,7 @@ def _loaded(prior: Prior | PathLike) -> Prior:
 
 def siren_priors(prior: Prior | PathLike = "siren") -> "list[SirenPrior]":
     """A `siren` prior's means and deviations, one `SirenPrior` for each of its rates."""
-    codec = CODECS[(loaded := _loaded(prior)).kind]
-    if not codec.weights_alone:
-        raise PriorError(
-            f"{loaded.name}: a {loaded.kind} prior is more than a SIREN's; give a siren one"
-        )
-    return codec.exchange.modules_of(loaded)
+    return siren_modules_of(_loaded(prior))
 
 
 def save_prior(
@@ -107,11 +101,9 @@ def save_prior(
     Each tile of `tile` pixels a side gets a network from its two coordinates to three outputs: the
     opponent colours of `docs/format.md`, over 256.
     """
-    (codec,), path = (x for x in CODECS.values() if x.weights_alone), Path(output)
+    path = Path(output)
     refuse_existing(path, force)
-    data = codec.exchange.file_of(
-        [*priors] if isinstance(priors, Iterable) else [priors], tile, overlap
-    )
+    data = siren_file_of([*priors] if isinstance(priors, Iterable) else [priors], tile, overlap)
     prior = as_prior(PriorFile(str(path), data))
     write_prior(path, data)
     return prior

@@ -16,7 +16,7 @@ import bayesinr
 from bayesinr.bitstream import container
 from bayesinr.codecs.photo import step_map as maps
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.decode import deviation_by_pixel
+from bayesinr.codecs.photo.decode import PhotoDecoder
 from bayesinr.codecs.photo.eye.metric import PerceptualMetric
 from bayesinr.codecs.photo.eye.reweighting import reweighted_step_map
 from bayesinr.codecs.photo.payload import PhotoPayload
@@ -190,7 +190,8 @@ def test_every_psnr_is_the_means(cli, scene):
 def predicted_and_true(pixels):
     """The RMS errors of squares of 15 pixels."""
     data = quick(pixels, quality=40, tune="eye")
-    predicted = deviation_by_pixel(container.unpack(data, 10**6), bayesinr.load_prior(), Threads())
+    decoder = PhotoDecoder(bayesinr.load_prior())
+    predicted = decoder.deviation_by_pixel(container.unpack(data, 10**6), Threads())
     squares = predicted**2, np.square(decoded(data, texture=False) - pixels).mean(2)
     return [x.reshape(17, 15, 17, 15).mean((1, 3)).ravel() ** 0.5 for x in squares]
 

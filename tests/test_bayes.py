@@ -149,11 +149,12 @@ def test_the_bits_written_are_about_the_kl_and_info_accounts_for_all(cli):
 
 def test_the_predicted_deviation_follows_the_true_error(cli):
     from bayesinr.bitstream.container import unpack
-    from bayesinr.codecs.bayes.decode import deviation_by_pixel
+    from bayesinr.codecs.bayes.decode import BayesDecoder
 
     pixels = photo(256, 256, 0, 200)
     data, _ = made(pixels, quality=45)
-    predicted = deviation_by_pixel(unpack(data, 10**6), bayesinr.load_prior("bayes"), Threads())
+    decoder = BayesDecoder(bayesinr.load_prior("bayes"))
+    predicted = decoder.deviation_by_pixel(unpack(data, 10**6), Threads())
     error = np.mean((np.asarray(bayesinr.decompress(data), float) - pixels) ** 2, 2)
     for part in np.split(np.argsort(predicted, None), 4):
         assert math.sqrt(error.flat[part].mean()) == pytest.approx(

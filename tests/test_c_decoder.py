@@ -37,8 +37,8 @@ import bayesinr
 from bayesinr.bitstream.container import Colour, Container, Exact, Section, pack, unpack
 from bayesinr.bitstream.deflate import deflate
 from bayesinr.bitstream.source import Packing
-from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import exact_prior_of
+from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.pipeline import stored
 from bayesinr.pipeline.c_decoder import left_out
 from bayesinr.pipeline.opened import Drawing, open_file
@@ -142,7 +142,8 @@ def test_pictures_of_awkward_sizes(agrees, prior, size):
 @pytest.mark.parametrize("prior", ["photo", "bayes", "tiles"])
 def test_linear_light_is_taken_off_its_curve(agrees, monkeypatch, prior, dtype):
     if prior == "tiles":
-        monkeypatch.setitem(CODECS, "photo", replace(CODECS["photo"], most_untiled=1, tile_side=64))
+        monkeypatch.setattr(PhotoEncoder, "most_untiled_pixels", 1)
+        monkeypatch.setattr(PhotoEncoder, "tile_side", 64)
     light = (photo(48, 150) / 255) ** 2.2 * 0.9 + 0.001
     samples = np.rint(light * np.iinfo(dtype).max).astype(dtype)
     Path("linear.png").write_bytes(png_with(samples, LINEAR_GAMMA))
@@ -336,8 +337,8 @@ def test_cut_files_and_damaged_tiles(agrees, program, monkeypatch):
     tiled[-9] ^= 1
     agrees(bytes(tiled), partial=True)
     assert program("in.bin", "other.npy").refused("in.bin", "tile", "damaged")
-    small = replace(CODECS["photo"], most_untiled=64**2, tile_side=64)
-    monkeypatch.setitem(CODECS, "photo", small)
+    monkeypatch.setattr(PhotoEncoder, "most_untiled_pixels", 64**2)
+    monkeypatch.setattr(PhotoEncoder, "tile_side", 64)
     lossy = quick(photo(100, 150), quality=85)
     agrees(lossy[: len(lossy) // 2], partial=True)
 

@@ -14,7 +14,7 @@ from PIL import Image
 import bayesinr
 from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.bitstream.container import unpack
-from bayesinr.codecs import CODECS
+from bayesinr.codecs.registry.decoders import lossy_decoder
 from bayesinr.runtime.threads import Threads
 
 FAST = ("--effort", "fast")
@@ -42,9 +42,7 @@ def test_the_bits_map_adds_up_and_finds_the_detail(prior):
     pixels = photo(61, 127)
     pixels[:, 64:] = 128
     data = quick(pixels, prior=prior, bytes=600)
-    bits = CODECS[prior].decoder.bits_by_pixel(
-        unpack(data, 10**6), bayesinr.load_prior(prior), Threads()
-    )
+    bits = lossy_decoder(bayesinr.load_prior(prior)).bits_by_pixel(unpack(data, 10**6), Threads())
     assert bits.sum() / 8 == pytest.approx(len(data) - 20, rel=0.03)
     assert bits[:, :64].sum() > 3 * bits[:, 64:].sum()
 

@@ -12,7 +12,7 @@ from PIL import Image
 from test_targets import line_art
 
 import bayesinr
-from bayesinr.codecs.exact import arrays as exact
+from bayesinr.codecs.exact.encode import ExactEncoder, as_deflate
 
 
 @pytest.mark.parametrize("bound", [0, 3])
@@ -32,7 +32,7 @@ def test_lossless_keeps_what_is_hidden_and_a_bound_keeps_alpha():
 
 
 def test_a_bound_is_checked_on_the_decoded_file(monkeypatch):
-    monkeypatch.setattr(exact, "pack", lambda x, *_, **__: exact._as_deflate(x[0] ^ 1))
+    monkeypatch.setattr(ExactEncoder, "encode", lambda self, x, *_, **__: as_deflate(x[0] ^ 1))
     with pytest.raises(bayesinr.TargetError, match="fails its check"):
         quick(photo(), lossless=True)
 
@@ -67,7 +67,7 @@ def test_graphics_are_copied_unless_a_method_is_measured(cli):
 
 
 def test_a_photo_is_not_even_tried(monkeypatch):
-    monkeypatch.setattr(exact, "pack", None)
+    monkeypatch.setattr(ExactEncoder, "encode", None)
     assert quick(photo(256, 256, 0, 100)) == by_method(photo(256, 256, 0, 100))
 
 

@@ -10,22 +10,21 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays as any_arrays
 
 from bayesinr.bitstream.coding import Bound
-from bayesinr.codecs.exact import arrays, learned, simple
-from bayesinr.codecs.exact.config import LAYERS
+from bayesinr.codecs.exact import learned, simple
+from bayesinr.codecs.exact.encode import ExactEncoder, as_deflate
 from bayesinr.codecs.exact.layout import Stack
 from bayesinr.codecs.exact.model import nats_of, outputs_of
 from bayesinr.codecs.exact.network import unit_limits
 from bayesinr.codecs.exact.shuffled import as_zstd
-from bayesinr.codecs.loading import exact_coding
 from bayesinr.entropy.range_coder import RangeCoder
 
 DTYPES = [np.dtype(x) for x in ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]]
-LEARNED, LINEAR = exact_coding(), exact_coding(is_fast=True)
+LEARNED, LINEAR = ExactEncoder(), ExactEncoder(is_fast=True)
 FIELD = deep(1, 96, 112).astype(float)[None]
 
 
 def back_of(data, like):
-    return arrays.unpack(data, like.shape, like.dtype, "test", LEARNED)
+    return LEARNED.decoder().decode(data, like.shape, like.dtype, "test")
 
 
 def assert_within(back, samples, error):
@@ -59,11 +58,11 @@ def tiles(draw):
 def test_every_method_keeps_its_bound(samples, error, is_stable, is_fast):
     rows, bound = samples.reshape(-1, *samples.shape[2:]), Bound(error, is_stable=is_stable)
     two = simple.as_two_colours(rows)
-    made = [arrays._as_deflate(rows), b"\7" + as_zstd(rows, 3), two is not None and b"\6" + two]
+    made = [as_deflate(rows), b"\7" + as_zstd(rows, 3), two is not None and b"\6" + two]
     made += [simple.suits_webp(rows) and b"\4" + simple.as_webp(rows)]
     for data in filter(None, made):
         assert_within(back_of(data, samples), samples, 0)
-    data = arrays._as_predicted(samples, LINEAR if is_fast else LEARNED, bound, 2)
+    data = (LINEAR if is_fast else LEARNED).as_predicted(samples, bound, 2)
     assert_within(back_of(data, samples), samples, error)
 
 
@@ -73,12 +72,12 @@ def test_a_stable_bound_holds_however_often_a_tile_is_written(samples, error, se
     rng, held = np.random.default_rng(seed), np.zeros_like(samples)
     for column in rng.permutation(samples.shape[2]):
         held[:, :, column] = samples[:, :, column]
-        held = back_of(arrays.pack(held, LINEAR, Bound(error, is_stable=True)), held)
+        held = back_of(LINEAR.encode(held, Bound(error, is_stable=True)), held)
     assert_within(held, samples, error)
 
 
-def size_of(samples, coding=LEARNED, **options):
-    return len(arrays.pack(samples, coding, **options))
+def size_of(samples, encoder=LEARNED, **options):
+    return len(encoder.encode(samples, **options))
 
 
 @pytest.mark.parametrize(
@@ -107,18 +106,18 @@ def test_floats_that_cross_zero_beat_zstd_and_their_no_data_is_nearly_free(missi
     assert size_of(samples) < 0.55 * whole
 
 
-@pytest.mark.parametrize("coding", [LEARNED, LINEAR])
-def test_a_slice_is_predicted_from_the_one_before(coding):
+@pytest.mark.parametrize("encoder", [LEARNED, LINEAR])
+def test_a_slice_is_predicted_from_the_one_before(encoder):
     noise = np.random.default_rng(0).integers(0, 2, (6, 96, 96, 1))
     film = (photo(96, 96)[None, ..., 1:2] // 2 + noise).astype("u1")
-    assert size_of(film, coding) < 0.75 * sum(size_of(x, coding) for x in film)
+    assert size_of(film, encoder) < 0.75 * sum(size_of(x, encoder) for x in film)
 
 
 def test_a_channel_is_predicted_from_its_own_moment_before():
     noise = np.random.default_rng(0).integers(0, 2, (4, 5, 64, 64, 1))
     channels = np.stack([photo(64, 64, 70 * n)[..., :1] // 2 for n in range(5)])
     film = (channels + noise).astype("u1").reshape(20, 64, 64, 1)
-    predicted = [len(arrays._as_predicted(film, LEARNED, Bound(), x)) for x in (5, 1)]
+    predicted = [len(LEARNED.as_predicted(film, Bound(), x)) for x in (5, 1)]
     assert predicted[0] < 0.8 * predicted[1]
 
 
@@ -126,7 +125,7 @@ def test_a_channel_is_predicted_from_its_own_moment_before():
 def test_the_network_gets_no_worse(error, most_bytes):
     """The sizes when the prior was shipped. JPEG XL takes 121,680 bytes without loss."""
     codes = photo(300, 300, 0, 100)[None].astype(np.int32)
-    layers = [LEARNED.prior().tensors[name] for name in LAYERS]
+    layers = LEARNED.decoder().layers
     coder = RangeCoder()
     learned.code_planes(coder, codes, Stack(255, error, is_colour=True), layers)
     assert len(coder.written()) <= most_bytes
@@ -138,7 +137,7 @@ def test_keeping_a_photos_black_and_white_under_a_bound_costs_little():
 
 def test_the_coder_spends_what_torch_says_until_it_learns_and_then_less(monkeypatch):
     codes, stack = photo(128, 128)[None].astype(np.int32), Stack(255, is_colour=True)
-    layers = [LEARNED.prior().tensors[name] for name in LAYERS]
+    layers = LEARNED.decoder().layers
     limits, nats = torch.from_numpy(unit_limits(64)), 0
     for network, inputs, facts in learned.recorded(codes, stack, layers):
         own = [torch.tensor(x[network]) for x in layers]

@@ -1,6 +1,5 @@
 """Lossy pictures in tiles. The tiles are made small here, which the format allows."""
 
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -14,8 +13,6 @@ from PIL import Image
 import bayesinr
 from bayesinr.bitstream.container import unpack
 from bayesinr.bitstream.lossy_tiles import OVERLAP, LossyTiles, Tiling, tiling_of
-from bayesinr.codecs import CODECS
-from bayesinr.codecs.exact.arrays import might_fit
 from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.image.blending import Blend
@@ -23,12 +20,15 @@ from bayesinr.image.picture import Picture
 from bayesinr.pipeline import encode
 from bayesinr.pipeline.bounded import might_fit_in_tiles
 
-PHOTO, PICTURE = CODECS["photo"], photo(250, 380, 20, 60)
+PICTURE = photo(250, 380, 20, 60)
+MOST_UNTILED = PhotoEncoder.most_untiled_pixels
+TILE_SIDE = PhotoEncoder.tile_side
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setitem(CODECS, "photo", replace(PHOTO, most_untiled=128**2, tile_side=128))
+    monkeypatch.setattr(PhotoEncoder, "most_untiled_pixels", 128**2)
+    monkeypatch.setattr(PhotoEncoder, "tile_side", 128)
 
 
 def payloads(data):
@@ -38,11 +38,11 @@ def payloads(data):
 
 
 def test_only_a_picture_above_sixteen_megapixels_is_cut_and_its_overlaps_are_small():
-    assert 4000 * 4000 <= PHOTO.most_untiled < 5000 * 3500
+    assert 4000 * 4000 <= MOST_UNTILED < 5000 * 3500
     for size in ((6000, 8000), (4100, 4100), (300, 65535), (15000, 16000)):
-        tiling = tiling_of(*size, PHOTO.tile_side)
+        tiling = tiling_of(*size, TILE_SIDE)
         areas = [(y.stop - y.start) * (x.stop - x.start) for y, x in tiling.boxes]
-        assert max(areas) < 1.1 * PHOTO.tile_side**2 and sum(areas) < 1.02 * size[0] * size[1]
+        assert max(areas) < 1.1 * TILE_SIDE**2 and sum(areas) < 1.02 * size[0] * size[1]
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([64, 128]))
@@ -65,7 +65,7 @@ def test_no_seam_has_more_error_than_the_picture_has_there_in_one_piece(cli, mon
     row = cli("compress", save("a.png", PICTURE), "--quality", 30, "--json", "--effort", "fast")
     back = bayesinr.decompress_array(Path("a.bin").read_bytes())
     assert psnr(PICTURE, back) == pytest.approx(row.rows[0]["psnr"])
-    monkeypatch.setitem(CODECS, "photo", PHOTO)
+    monkeypatch.setattr(PhotoEncoder, "most_untiled_pixels", MOST_UNTILED)
     whole = bayesinr.decompress_array(quick(PICTURE, quality=30))
     jumps = [np.abs(np.diff(x.astype(float) - PICTURE, axis=1)).mean((0, 2)) for x in (back, whole)]
     for corner in (128, 256):
@@ -194,4 +194,4 @@ def test_a_large_drawing_is_kept_exactly_and_a_tile_at_a_time(target, monkeypatc
 def test_no_lossless_copy_is_tried_of_a_large_photo_that_repeats_itself():
     mosaic = Picture(pixels=np.tile(photo(512, 512, 0, 0), (9, 9, 1)))
     size = mosaic.area // 8
-    assert might_fit(mosaic.pixels, size) and not might_fit_in_tiles(mosaic, size)
+    assert sample_encoder().might_fit(mosaic.pixels, size) and not might_fit_in_tiles(mosaic, size)

@@ -4,7 +4,7 @@ import ast
 
 from helpers import PINNED, ROOT, python
 
-from bayesinr.codecs import CODECS, EXACT
+from bayesinr.codecs.registry.kinds import KINDS
 
 # A part may import itself, and those of earlier layers.
 LAYERS = [
@@ -51,8 +51,8 @@ def test_a_part_imports_only_earlier_layers():
 
 
 def test_only_the_registry_imports_a_codec():
-    into = [(a, b) for a, b in imports() if b[0] == "codecs" and b[1] in (*CODECS, EXACT.kind)]
-    assert {a for a, b in into if a[:2] != b[:2]} == {("codecs", "__init__")}
+    into = [(a, b) for a, b in imports() if b[0] == "codecs" and b[1] in KINDS]
+    assert {a[:2] for a, b in into if a[:2] != b[:2]} == {("codecs", "registry")}
 
 
 def test_decoding_imports_nothing_that_fits():
@@ -64,7 +64,7 @@ for path in pathlib.Path({str(PINNED)!r}).glob("small-*.bin"):
 print(*sys.modules)
 """
     modules = python("-c", code).stdout.decode().split()
-    assert {f"bayesinr.codecs.{kind}.decode" for kind in CODECS} <= set(modules)
+    assert {f"bayesinr.codecs.{kind}.decode" for kind in KINDS} <= set(modules)
     fitting = {
         "encode",
         "encoder",

@@ -13,7 +13,7 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.bitstream.container import unpack
-from bayesinr.codecs.interface import Referred
+from bayesinr.codecs.description import Referred
 from bayesinr.codecs.photo.payload import PhotoPayload
 
 FAST = "--effort", "fast"

@@ -7,8 +7,7 @@ import zarr
 
 import bayesinr
 from bayesinr.bitstream.coding import Bound
-from bayesinr.codecs.exact import arrays
-from bayesinr.codecs.loading import exact_coding
+from bayesinr.codecs.registry.encoders import sample_encoder
 
 TYPES = ("u1", "i1", "u2", "i2", "u4", "i4", "i8", "u8", "f2", "f4", "f8")
 
@@ -35,9 +34,9 @@ def assert_extremes_hold(samples, decoded, error):
 
 
 def recoded(samples, bound, is_fast=True):
-    coding = exact_coding(is_fast=is_fast)
-    data = arrays.pack(samples, coding, bound)
-    return arrays.unpack(data, samples.shape, samples.dtype, "tile", coding)
+    encoder = sample_encoder(is_fast=is_fast)
+    data = encoder.encode(samples, bound)
+    return encoder.decoder().decode(data, samples.shape, samples.dtype, "tile")
 
 
 @pytest.mark.parametrize("dtype", TYPES)

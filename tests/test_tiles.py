@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 
 import bayesinr
 from bayesinr.bitstream import container
-from bayesinr.codecs.exact import arrays
+from bayesinr.codecs.exact.decode import ExactDecoder
 from bayesinr.io import layout, opening
 from bayesinr.io.raster import segments
 from bayesinr.pipeline import tiling, untiling
@@ -43,9 +43,11 @@ def small_tiles(monkeypatch):
 @pytest.fixture
 def decoded(monkeypatch):
     """The shape of each tile that is decoded."""
-    shapes, real = [], arrays.unpack
+    shapes, real = [], ExactDecoder.decode
     monkeypatch.setattr(
-        arrays, "unpack", lambda x, shape, *rest: shapes.append(shape) or real(x, shape, *rest)
+        ExactDecoder,
+        "decode",
+        lambda self, x, shape, *rest: shapes.append(shape) or real(self, x, shape, *rest),
     )
     return shapes
 

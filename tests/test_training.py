@@ -21,8 +21,8 @@ from helpers import (
 from PIL import Image
 
 import bayesinr
-from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import load_config
+from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import write_prior
@@ -246,5 +246,5 @@ def test_a_fast_machine_does_not_widen_the_sirens_prior_without_end(monkeypatch,
     setup = Setup(prior.config, prior, True, pictures, [], Ranks(CPU), 1, False, None)
     monkeypatch.setattr(alternation, "_CROPS", 1)
     monkeypatch.setattr(alternation.SteeredPool, "round", lambda _, steps: rounds.append(steps))
-    CODECS[name].training.TRAINER(setup).finish(prior.tensors, lambda: len(rounds) < 1000)
+    trainer_class(name)(setup).finish(prior.tensors, lambda: len(rounds) < 1000)
     assert 0 < len(rounds) <= 250

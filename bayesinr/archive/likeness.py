@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesinr.bitstream.container import Container
-from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.registry.descriptions import describe
 from bayesinr.image.comparing import alpha_error, largest_error, worst_block
 from bayesinr.image.picture import Picture
 from bayesinr.image.resampling import resampled
@@ -60,8 +60,9 @@ def could_be_coded_from(
 def _coarsest_facts(coded: Container, file: Opened) -> dict[str, Any]:
     """Return what the codec says of that one of a part's tiles which has the largest step."""
     prior = as_prior(file.prior)
-    describe = CODECS[prior.kind].payload.describe
-    tiles = (describe(tile, lambda: prior).facts for tile in coded.with_one_payload_each())
+    tiles = (
+        describe(tile, prior.kind, lambda: prior).facts for tile in coded.with_one_payload_each()
+    )
     return max(
         tiles, key=lambda facts: facts.get("coarsest_step_index", facts.get("step_index", 0))
     )

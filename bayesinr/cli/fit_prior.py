@@ -18,7 +18,7 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
-from bayesinr.codecs import CODECS
+from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.curves import check_log, write_log
 from bayesinr.priors.store import data_folder
 from bayesinr.settings import AUTO, MAX_PIXELS
@@ -99,7 +99,7 @@ def fit_prior(
     if log:
         write_log(log, [("", x) for x in fitted.log], force)
     if not quiet:
-        is_exact = CODECS[fitted.prior.kind].is_exact
+        is_exact = fitted.prior.kind == EXACT_KIND
         say(
             f"{output}: {'an' if is_exact else 'a'} {fitted.prior.kind} prior with id "
             f"{fitted.prior.id}, {fitted.size:,} bytes, from {counted(fitted.images, 'image')} in "

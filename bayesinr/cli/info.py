@@ -12,7 +12,8 @@ from bayesinr.bitstream import container
 from bayesinr.bitstream.form import dtype_of
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.sources import read_compressed
-from bayesinr.codecs import CODECS, codec_of, kind_of
+from bayesinr.codecs.registry.descriptions import describe
+from bayesinr.codecs.registry.kinds import EXACT_KIND, kind_of
 from bayesinr.errors import ConfigError, naming
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.runtime.attributes import read_attributes
@@ -23,11 +24,8 @@ from bayesinr.settings import MAX_PIXELS
 if TYPE_CHECKING:
     from bayesinr.pipeline.opened import Opened
 
-# What white stands for, and the decoder's function.
-_MAPS = {
-    "--bits-map": ("bits_map_white_bpp", "bits_by_pixel"),
-    "--uncertainty-map": ("uncertainty_map_white_levels", "deviation_by_pixel"),
-}
+# For each map's option, the field that says what its white stands for.
+_MAPS = {"--bits-map": "bits_map_white_bpp", "--uncertainty-map": "uncertainty_map_white_levels"}
 
 
 def info(
@@ -66,16 +64,14 @@ def info(
             data = read_compressed(file)
             found = find_prior(container.head_of(data), file.parent, named)
             fields = _of_compressed(data, found, max_pixels)
-            codec = CODECS[kind_of(found)]
-            if uncertainty_map and not codec.predicts_error(_loaded(found).network):
+            if uncertainty_map and not _predicts_error(found):
                 raise ConfigError(
                     f"the prior {found.shipped_as or found.name} predicts no error, so there is no "
                     "--uncertainty-map; photo and bayes do"
                 )
             for flag, path in maps.items():
-                key, function = _MAPS[flag]
                 opened = _opened(data, found, file.parent, reference or [], max_pixels)
-                image, fields[key] = _draw(opened, path, function)
+                image, fields[_MAPS[flag]] = _draw(opened, path, flag)
                 like = read_attributes(file).for_derived_file() if os.path.isfile(file) else None
                 write_atomically(path, image, like=like, replace=force)
     fields = {"file": str(file)} | fields
@@ -99,6 +95,14 @@ def _loaded(file: PriorFile) -> Any:
     from bayesinr.codecs.loading import as_prior
 
     return as_prior(file)
+
+
+def _predicts_error(file: PriorFile) -> bool:
+    """Return whether the prior can map the error of the pictures that it decodes."""
+    from bayesinr.codecs.registry.decoders import lossy_decoder
+
+    prior = _loaded(file)
+    return prior.kind != EXACT_KIND and lossy_decoder(prior).error_map() is not None
 
 
 def _of_prior(file: PriorFile) -> dict[str, Any]:
@@ -164,9 +168,7 @@ def _of_compressed(data: Blob, prior: PriorFile, max_pixels: int) -> dict[str, A
             sizes.update(samples=len(part.payload))
             continue
         for piece in reversed(part.with_one_payload_each()):
-            coding, own, shares = codec_of(part, kind).payload.describe(
-                piece, lambda: _loaded(prior)
-            )
+            coding, own, shares = describe(piece, kind, lambda: _loaded(prior))
             sizes.update(own)
             for name, share in shares.items():
                 bits[name] += share
@@ -214,16 +216,16 @@ def _opened(
     )
 
 
-def _draw(opened: "Opened", path: Path, function: str) -> tuple[bytes, float]:
+def _draw(opened: "Opened", path: Path, flag: str) -> tuple[bytes, float]:
     from bayesinr.image.heat import heat_picture
     from bayesinr.io.writing import format_for, image_file
-    from bayesinr.pipeline.lossy import by_pixel
+    from bayesinr.pipeline.lossy import bits_map, error_map
     from bayesinr.runtime.threads import Threads, available_cores
 
     kind = format_for(path)
     if opened.container.exact or opened.container.source:
         raise ConfigError("it is lossless or bounded, and a map is drawn only of a lossy file")
     with Threads(available_cores()) as threads:
-        amounts = by_pixel(opened, function, threads)
+        amounts = bits_map(opened, threads) if flag == "--bits-map" else error_map(opened, threads)
     picture, white = heat_picture(amounts)
     return image_file(picture, kind)[0], round(white, 3)

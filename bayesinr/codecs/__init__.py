@@ -1,26 +1,9 @@
-"""The registry: the only place that knows which kinds of prior exist."""
+"""The codecs, and the two interfaces through which the rest of the package uses them.
 
-from bayesinr.bitstream.container import Container
-from bayesinr.codecs import bayes, exact, photo, siren
-from bayesinr.codecs.interface import Codec
-from bayesinr.errors import PriorError, damaged
-from bayesinr.priors.store import PriorFile, newer_prior
+A *lossy codec* (`photo`, `bayes`, `siren`) codes a picture as a payload that meets a target. A
+*sample codec* (`exact`) codes an array of samples without loss, or within a bound. Each interface
+has a decoding half, in `decoder.py`, and an encoding half, in `encoder.py`.
 
-CODECS = {folder.CODEC.kind: folder.CODEC for folder in (bayes, exact, photo, siren)}
-EXACT = exact.CODEC  # A file may hold its payloads whatever its prior's kind.
-
-
-def codec_of(container: Container, prior_kind: str) -> Codec:
-    if CODECS[prior_kind].is_exact and not (container.exact or container.source):
-        raise damaged("its payload is not of its prior's kind")
-    return EXACT if container.exact else CODECS[prior_kind]
-
-
-def kind_of(prior: PriorFile) -> str:
-    config = prior.metadata().get("config")
-    kind = config.get("kind") if isinstance(config, dict) else None
-    if not isinstance(kind, str):
-        raise PriorError(f"{prior.name}: the prior is damaged: it has no kind; get another copy")
-    if kind not in CODECS:
-        raise newer_prior(prior, f"the kind {kind!r}")
-    return kind
+Code outside a codec's own folder reaches it only through `registry/`. This module imports nothing,
+so that decoding never imports an encoder.
+"""

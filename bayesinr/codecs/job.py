@@ -3,17 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesinr.bitstream.container import Container
-from bayesinr.codecs.interface import Referred
+from bayesinr.codecs.description import Referred
 from bayesinr.curves import Point
 from bayesinr.errors import TargetError
 from bayesinr.image.picture import Picture
-from bayesinr.priors.prior import Prior
 from bayesinr.settings import Target
 
 
@@ -55,20 +53,9 @@ class Job:
         )
 
 
-class Coding(NamedTuple):
-    """How the `exact` codec works."""
-
-    prior: Callable[[], Prior]  # It is loaded only if the network is used.
-    is_fast: bool = False  # Whether the linear filter takes the network's place.
-
-    @property
-    def has_zstd(self) -> bool:
-        return find_spec("imagecodecs") is not None
-
-
 class Payload(NamedTuple):
     data: bytes
-    psnr: float = math.inf  # Of the picture that a decoder draws. `exact` does not measure it.
+    psnr: float = math.inf  # Of the picture that a decoder draws.
     kl_bits: float = 0  # Of all that it sends as a posterior,
     posterior_bits: int = 0  # and the bits that that took.
     referred: Referred = Referred.NOTHING

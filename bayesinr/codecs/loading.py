@@ -1,7 +1,7 @@
 """Priors and configs, read by the codec that their kind names. Every value is checked."""
 
 import tomllib
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import safetensors.numpy
 from pydantic import ValidationError
 
-from bayesinr.codecs import CODECS, EXACT, kind_of
-from bayesinr.codecs.job import Coding
+from bayesinr.codecs.registry.configs import prior_format
+from bayesinr.codecs.registry.kinds import EXACT_KIND, KINDS, kind_of
 from bayesinr.errors import ConfigError, PriorError, attempt, naming
 from bayesinr.priors.config import Config, first_fault
 from bayesinr.priors.deflated import inflated
@@ -27,10 +27,10 @@ from bayesinr.settings import EXACT_PRIOR
 
 
 def parse_config(values: dict[str, Any]) -> Config:
-    if values.get("kind") not in [*CODECS]:
-        raise ConfigError(f"'kind' must be one of {', '.join(CODECS)}")
+    if values.get("kind") not in KINDS:
+        raise ConfigError(f"'kind' must be one of {', '.join(KINDS)}")
     try:
-        return CODECS[values["kind"]].config.CONFIG.model_validate(values)
+        return prior_format(values["kind"]).config_class.model_validate(values)
     except ValidationError as error:
         raise ConfigError(first_fault(error)) from error
 
@@ -64,8 +64,8 @@ def _open(file: PriorFile) -> Prior:
         raise damaged_prior(file.name, PriorError("its checksum is wrong"))
     if isinstance(version := entry.get("version"), int) and version > PRIOR_VERSION:
         raise newer_prior(file, f"version {version}")
-    codec = CODECS[kind_of(file)]
-    config_type, values = codec.config.CONFIG, entry["config"].get("network", {})
+    config_type, expected_tensors = prior_format(kind_of(file))
+    values = entry["config"].get("network", {})
     network_type: Any = config_type.model_fields["network"].annotation
     if isinstance(values, dict) and (unknown := values.keys() - network_type.model_fields):
         raise newer_prior(file, f"the network key {min(unknown)!r}")
@@ -73,7 +73,7 @@ def _open(file: PriorFile) -> Prior:
         if version not in range(1, PRIOR_VERSION + 1):
             raise PriorError("it has no version")
         network, tensors = network_type.model_validate(values), safetensors.numpy.load(file.data)
-        expected = codec.config.expected_tensors(network, tensors)
+        expected = expected_tensors(network, tensors)
         _check(tensors := inflated(tensors, expected), expected)
     except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise damaged_prior(file.name, error) from error
@@ -83,16 +83,12 @@ def _open(file: PriorFile) -> Prior:
 def exact_prior_of(prior: Prior | PriorFile | None) -> Prior | PriorFile:
     """A file's own prior codes its exact samples if it is of that kind, and else a shipped one."""
     kind = prior and (prior.kind if isinstance(prior, Prior) else kind_of(prior))
-    return prior if prior and kind == EXACT.kind else read_prior(EXACT_PRIOR)
-
-
-def exact_coding(prior: Prior | PriorFile | None = None, *, is_fast: bool = False) -> Coding:
-    return Coding(cache(lambda: as_prior(exact_prior_of(prior))), is_fast)
+    return prior if prior and kind == EXACT_KIND else read_prior(EXACT_PRIOR)
 
 
 def is_usable(config: Config, tensors: Tensors) -> bool:
     """Whether a prior with these would load."""
-    expected = CODECS[config.kind].config.expected_tensors(config.network, tensors)
+    expected = prior_format(config.kind).expected_tensors(config.network, tensors)
     return attempt(lambda: _check(tensors, expected)) is None
 
 

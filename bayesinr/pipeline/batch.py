@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from bayesinr.bitstream.container import claimed_area
-from bayesinr.codecs import CODECS
 from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_raise
 from bayesinr.image.picture import Picture
 from bayesinr.io.inputs import Array
@@ -121,7 +120,7 @@ def encode_all(
                 work = Work(partial(run, done, [source]), 1, source.pixels)
                 yield from run_in_order([work], machine.threads, within(progress, done, done + 1))
             return
-        most = partial(CODECS[request.prior.kind].together_pixels, machine, request.effort)
+        most = partial(request.batch_pixels, machine)
         groups = _grouped(waiting, cache(most))
         works = (Work(partial(run, 0, x), len(x), sum(own.pixels for own in x)) for x in groups)
         yield from run_in_order(works, machine.threads, progress)

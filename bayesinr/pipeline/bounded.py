@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesinr.bitstream.coding import Bound
 from bayesinr.bitstream.container import Container, Exact, Section
-from bayesinr.codecs import EXACT
-from bayesinr.codecs.job import Coding
+from bayesinr.codecs.encoder import SampleEncoder
+from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.image import calibration
 from bayesinr.image.picture import Picture
 from bayesinr.io.layout import Samples, Shape
@@ -69,12 +69,12 @@ def might_fit_in_tiles(part: Picture, limit: int) -> bool:
     samples = part.values if height >= width else part.values.swapaxes(0, 1)
     columns = np.array_split(samples, -(-samples.shape[1] // _COLUMN_PIXELS), 1)
     some = columns[:: -(-len(columns) // _COLUMNS)]
-    fits = [EXACT.arrays.might_fit(x, limit * x.size // samples.size) for x in some]
+    fits = [sample_encoder().might_fit(x, limit * x.size // samples.size) for x in some]
     return 2 * sum(fits) >= len(fits)
 
 
 def bounded_parts(
-    picture: Picture, bound: Bound, coding: Coding, machine: Machine, progress: Progress
+    picture: Picture, bound: Bound, encoder: SampleEncoder, machine: Machine, progress: Progress
 ) -> tuple[list[Container], Packed]:
     """A container for each of its parts. The first has the samples of all."""
     pages = [picture, *picture.pages]
@@ -88,7 +88,7 @@ def bounded_parts(
     volumes = [
         _samples(pages[n : n + x.size[0]], headers[n][0], period) for x, n in runs_of(headers)
     ]
-    packed = pack_volumes(volumes, bound, coding, machine, progress)
+    packed = pack_volumes(volumes, bound, encoder, machine, progress)
     first, *others = (part for page in headers for part in page)
     if packed.has_labels and not packed.errors.largest:
         first, *others = (container_of(part, 0) for part in picture.parts())

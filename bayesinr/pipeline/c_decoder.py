@@ -1,6 +1,6 @@
 """Which files the C decoder, and so the browser, leaves to this package."""
 
-from bayesinr.codecs import CODECS, kind_of
+from bayesinr.codecs.registry.kinds import kind_of
 from bayesinr.image.scale import needs_scale
 from bayesinr.io.formats import plain
 from bayesinr.io.formats.npy.layout import Npy
@@ -31,7 +31,7 @@ def left_out(opened: Opened) -> str | None:
     source, form = opened.container.source, opened.container.form
     if not source:
         kind = kind_of(opened.prior_file)
-        return None if CODECS[kind].opens_in_c else f"a {kind} file"
+        return "a siren file" if kind == "siren" else None
     layout = opened.layout
     if isinstance(layout, Npy) or (isinstance(layout, Rasters) and form and form.is_shown):
         return None

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesinr.bitstream.container import NEEDS_TIFF, Container, Section
-from bayesinr.codecs import EXACT, codec_of
-from bayesinr.codecs.loading import as_prior, exact_coding
+from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.registry.decoders import lossy_decoder, sample_decoder
 from bayesinr.errors import explaining_shortage
 from bayesinr.image.cropping import alone, check_page, cropped, ranges_of
 from bayesinr.image.metadata import shareable
@@ -107,7 +107,7 @@ def _draw_pages(opened: Opened, how: Drawing, threads: int) -> Picture:
     own = [(part.width, part.height) for part in parts]
     boxes = [ranges_of(how.region, *size) for size in own]
     sizes = _sizes([(len(x), len(y)) for y, x in boxes] if container.tiles else own, how)
-    work = 0 if container.tiles else max(map(_working_bytes, parts, sizes, repeat(prior.kind)))
+    work = 0 if container.tiles else max(map(_working_bytes, parts, sizes, repeat(prior)))
     require_memory(work + _HELD_BYTES * sum(width * height for width, height in sizes))
     reader = SectionReader(how.max_pixels)
     blanks = [*map(reader.blank_picture, parts)]  # So that every limit is checked first.
@@ -148,13 +148,16 @@ def _sizes(own: list[Size], how: Drawing) -> list[Size]:
     return sizes
 
 
-def _working_bytes(part: Container, size: Size, prior_kind: str) -> int:
-    """Of memory. A file that runs from coarse to fine is decoded only as far as `size` needs."""
-    codec, scale = codec_of(part, prior_kind), 2 * max(size[0] / part.width, size[1] / part.height)
-    share = min(scale, 1) ** 2 if codec.draws_start else 1
+def _working_bytes(part: Container, size: Size, prior: Prior) -> int:
+    """Return the memory that it takes to decode a part at this (width, height)."""
+    if part.exact:
+        bytes_per_pixel: float = sample_decoder().bytes_per_pixel
+    else:
+        scale = max(size[0] / part.width, size[1] / part.height)
+        bytes_per_pixel = lossy_decoder(prior).working_bytes_per_pixel(scale)
     area, tiles = part.width * part.height, part.lossy_tiles
     at_once = min(tiles.tiling.rows * tiles.tiling.columns, area) if tiles else area
-    return round(at_once * codec.decoding_bytes * share + 6 * area * part.has_alpha)
+    return round(at_once * bytes_per_pixel + 6 * area * part.has_alpha)
 
 
 def _regrouped(parts: Iterator[Picture], band_counts: list[int]) -> Picture:
@@ -171,21 +174,24 @@ def _draw_part(
     place: lossy.Place, blank: Picture, size: Size, how: Drawing, threads: Threads
 ) -> Picture:
     container = place.part
-    codec, overrides = (
-        codec_of(container, as_prior(place.file.prior).kind),
-        Overrides(container, blank),
-    )
+    overrides = Overrides(container, blank)
     pixels = lossy.drawn(place, blank, size[::-1], threads, how)
     picture = (
         with_samples(container, blank, pixels) if container.exact else replace(blank, pixels=pixels)
     )
     if (content := container.sections.get(Section.ALPHA)) is not None:
         shape, dtype = (*container.size, 1), blank.pixels.dtype
-        alpha = EXACT.arrays.unpack(content, shape, dtype, "alpha", exact_coding())
+        alpha = sample_decoder().decode(content, shape, dtype, "alpha")
         picture = replace(picture, alpha=alpha[..., 0])
     own = container.width, container.height
     losses = [_NO_EXTREMES] * (len(overrides.places) and size != own)
-    losses += [RESAMPLED] * (size != own and not codec.draws_any_grid)
+    if container.exact:
+        is_resampled = size != own
+    else:
+        decoder = lossy_decoder(as_prior(place.file.prior))
+        is_resampled = decoder.resamples(container.size, size[::-1])
+    if is_resampled:
+        losses.append(RESAMPLED)
     picture = replace(picture, pixels=overrides.apply(picture.pixels))
     return resized(picture.losing(*losses), own, size)
 

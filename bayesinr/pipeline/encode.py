@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from bayesinr.bitstream.coding import LOSSLESS
 from bayesinr.bitstream.container import Container, Section, file_of
-from bayesinr.codecs import CODECS, EXACT
-from bayesinr.codecs.interface import Codec
 from bayesinr.codecs.job import Job, Payload, TooSmall
+from bayesinr.codecs.registry.encoders import lossy_encoder, sample_encoder
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_shortage, or_raise
 from bayesinr.image.colour import in_srgb, with_coding_curve
@@ -24,6 +23,7 @@ from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.bounded import bounded_parts, might_fit_in_tiles
 from bayesinr.pipeline.budget import affords_profiles, with_affordable_metadata
 from bayesinr.pipeline.decode import decode
+from bayesinr.pipeline.exact_payload import exact_payload
 from bayesinr.pipeline.fallback import Original, metadata_losses, smaller_lossless
 from bayesinr.pipeline.jobs import lossless_job_within, lossy_jobs
 from bayesinr.pipeline.lossy import place_in
@@ -151,18 +151,14 @@ class _Encoder:
     def __init__(self, request: Request, machine: Machine) -> None:
         self.request, self.machine = request, machine
 
-    def run(
-        self, jobs: list[Job], effort: Effort, progress: Progress, codec: Codec | None = None
-    ) -> list[Outcome]:
-        """With the prior's codec, unless another is given."""
+    def run(self, jobs: list[Job], effort: Effort, progress: Progress) -> list[Outcome]:
+        """Code the jobs with the prior's lossy encoder, and on the CPU if a GPU fails."""
         prior = self.request.prior
 
         def on(machine: Machine) -> list[Outcome]:
             for job in jobs:
                 (job.log or []).clear()
-            return (codec or CODECS[prior.kind]).encoder.encode(
-                jobs, prior, effort, machine, progress
-            )
+            return lossy_encoder(prior).encode(jobs, effort, machine, progress)
 
         return self.machine.or_on_cpu(on) if jobs else []
 
@@ -179,7 +175,7 @@ class _Encoder:
         picture = with_affordable_metadata(source, Keep.ALL if keeps_all else request.keep, budget)
         if target.max_error is not None:
             filled, packed = bounded_parts(
-                picture, request.bound_of(target), request.coding, self.machine, progress
+                picture, request.bound_of(target), request.sample_encoder, self.machine, progress
             )
             return _Draft(source, picture, target, [], filled, packed)
         if budget is not None and (fitting := self._lossless_within(picture, budget)):
@@ -225,7 +221,7 @@ class _Encoder:
             override_share=share,
             with_backgrounds=is_pure,
             is_logged=is_logged,
-            coding=self.request.coding,
+            encoder=self.request.sample_encoder,
         )
 
     def _lossless(self, picture: Picture, part: Picture, limit: int) -> Container | None:
@@ -234,15 +230,15 @@ class _Encoder:
         if not request.may_be_exact:
             return None
         job = lossless_job_within(part, limit)
-        if part.area > CODECS[request.prior.kind].most_untiled:
+        if request.tiling_for(*part.pixels.shape[:2]):
             if not might_fit_in_tiles(job.picture, limit):
                 return None
             if not (picture.bands or picture.pages):  # Exact tiles hold all parts, or none.
-                given = job.picture, LOSSLESS, request.coding, self.machine, no_progress
+                given = job.picture, LOSSLESS, request.sample_encoder, self.machine, no_progress
                 (container,), packed = bounded_parts(*given)
                 return container if len(packed.tiles.data) <= limit else None
-        (outcome,) = self.run([job], request.effort, no_progress, EXACT)
-        return _filled(job, outcome) if isinstance(outcome, Payload) else None
+        payload = exact_payload(job, sample_encoder(is_fast=request.effort == Effort.FAST))
+        return _filled(job, payload) if payload else None
 
     def _lossless_within(self, picture: Picture, budget: int) -> list[Container]:
         containers, room = [], budget

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from bayesinr.codecs import EXACT
+from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.errors import BayesinrError
 from bayesinr.image.metadata import metadata_lost, selected
 from bayesinr.image.picture import Picture
@@ -153,7 +153,7 @@ def _samples_may_fit(picture: Picture, limit: int) -> bool:
     gain = _MEASUREMENT_GAIN if picture.used or picture.is_measurement else 1
     limit_per_sample = gain * limit / sum(part.pixels.size for part in parts)
     return any(
-        EXACT.arrays.might_fit(part.pixels, round(limit_per_sample * part.pixels.size))
+        sample_encoder().might_fit(part.pixels, round(limit_per_sample * part.pixels.size))
         for part in parts[:: -(-len(parts) // _SAMPLED_PARTS)]
     )
 

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from bayesinr.bitstream.container import Container, Exact, Section
-from bayesinr.codecs.job import Coding, Job
+from bayesinr.codecs.encoder import SampleEncoder
+from bayesinr.codecs.job import Job
 from bayesinr.image.comparing import hides_picture
 from bayesinr.image.picture import Picture
 from bayesinr.pipeline import overrides
@@ -28,7 +29,7 @@ def _size(sections: dict[Section, bytes]) -> int:
 
 
 def _with_sections(
-    part: Picture, target: Target, room: float, with_backgrounds: bool, coding: Coding
+    part: Picture, target: Target, room: float, with_backgrounds: bool, encoder: SampleEncoder
 ) -> tuple[Picture, Container]:
     """`room` is the most bytes that its extremes may take, and its backgrounds."""
     if _size(extremes := overrides.extremes_of(part)) > room:
@@ -36,7 +37,7 @@ def _with_sections(
         part, extremes = replace(part, used=(int(seen.min()), int(seen.max()))), {}
     pure = overrides.backgrounds_of(part) if with_backgrounds else {}
     most = max(_BACKGROUND_BPP * part.area / 8, 32) if target.psnr else room
-    sections = alpha_section(part, coding) | overrides.no_data_of(part) | extremes
+    sections = alpha_section(part, encoder) | overrides.no_data_of(part) | extremes
     return part, header_of(part).adding(sections | (pure if _size(pure) <= most else {}))
 
 
@@ -47,13 +48,13 @@ def lossy_jobs(
     override_share: float,
     with_backgrounds: bool,
     is_logged: bool,
-    coding: Coding,
+    encoder: SampleEncoder,
 ) -> list[Job]:
     """`override_share` is the most of a budget that extremes or backgrounds may take."""
     whole = [*picture.parts()]
     budget = target.budget_bytes(sum(part.area for part in whole))
     room = math.inf if budget is None else override_share * budget / len(whole)
-    described = [_with_sections(part, target, room, with_backgrounds, coding) for part in whole]
+    described = [_with_sections(part, target, room, with_backgrounds, encoder) for part in whole]
     containers = [container for _, container in described]
     shares = [None] * len(whole) if budget is None else payload_budgets(picture, containers, budget)
     bits = [None] * len(whole) if target.kl_bits is None else kl_budgets(whole, target.kl_bits)

@@ -8,15 +8,17 @@ import numpy as np
 
 from bayesinr.bitstream.container import Container
 from bayesinr.bitstream.lossy_tiles import OVERLAP, Box
-from bayesinr.codecs import CODECS, codec_of
-from bayesinr.codecs.interface import Link, Referred
+from bayesinr.codecs.decoder import InterDecoder, Link, LossyDecoder, PixelMap
+from bayesinr.codecs.description import Referred
 from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.registry.decoders import inter_decoder, lossy_decoder, sample_decoder
 from bayesinr.errors import FormatError, damaged
 from bayesinr.image.blending import Blend
 from bayesinr.image.picture import Picture
 from bayesinr.image.resampling import resampled
 from bayesinr.losses import listing
 from bayesinr.pipeline.opened import Drawing, Opened
+from bayesinr.priors.prior import Prior
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import MAX_KEY_INTERVAL, Rectangle
@@ -44,7 +46,14 @@ class Place(NamedTuple):
     @property
     def can_be_referred(self) -> bool:
         is_lossy = not (self.part.exact or self.part.source)
-        return is_lossy and CODECS[as_prior(self.file.prior).kind].links
+        return is_lossy and inter_decoder(as_prior(self.file.prior)) is not None
+
+    @property
+    def inter_decoder(self) -> InterDecoder:
+        """Return the decoder of a part that may have a reference, or be one."""
+        decoder = inter_decoder(as_prior(self.file.prior))
+        assert decoder
+        return decoder
 
     def key(self, tile: int) -> Hashable:
         return self.file.digest, self.page, self.band, tile
@@ -57,7 +66,7 @@ class Place(NamedTuple):
 
     def referred(self, tile: int) -> "Place | None":
         own = self.tile(tile)
-        kind = CODECS[as_prior(self.file.prior).kind].linked_decoder.referred(own)
+        kind = self.inter_decoder.referred(own)
         if kind == Referred.NOTHING:
             return None
         other = self.before(kind)
@@ -107,11 +116,11 @@ def exact_planes(place: Place | None, tile: int, threads: Threads) -> np.ndarray
         with place.file.named():
             place = place.referred(tile)
     for place in reversed(chain):
-        prior, own = as_prior(place.file.prior), place.tile(tile)
-        codec = CODECS[prior.kind]
-        require_memory((codec.decoding_bytes + 4 * PLANE_BYTES) * own.width * own.height)
+        own = place.tile(tile)
+        decoder = place.inter_decoder.linked(Link(planes))
+        require_memory((decoder.bytes_per_pixel + 4 * PLANE_BYTES) * own.width * own.height)
         with place.file.named():
-            planes = codec.linked_decoder.exact_planes(own, prior, threads, planes)
+            planes = decoder.exact_planes(own, threads)
         place.file.references.hold(place.key(tile), planes)
     return planes
 
@@ -132,11 +141,20 @@ def _drawn_tile(
     place: Place, tile: int, like: Picture, size: tuple[int, int], threads: Threads, texture: bool
 ) -> np.ndarray:
     prior, own = as_prior(place.file.prior), place.tile(tile)
-    codec = codec_of(own, prior.kind)
-    if not codec.links:
-        return codec.decoder.decode(own, like, prior, size, threads, texture)
-    link = _link(place, tile, threads)
-    return codec.linked_decoder.decode(own, like, prior, size, threads, texture, link)
+    if own.exact:
+        return _exact_samples(own, like, prior)
+    decoder = lossy_decoder(prior)
+    if isinstance(decoder, InterDecoder):
+        decoder = decoder.linked(_link(place, tile, threads))
+    return decoder.decode(own, like, size, threads, texture)
+
+
+def _exact_samples(part: Container, like: Picture, prior: Prior) -> np.ndarray:
+    """Return a payload of exact samples in the source's type, with any alpha as a last channel."""
+    assert part.exact
+    channels = (3 if part.has_colour else 1) + part.exact.with_alpha
+    dtype = like.scale.exceptions.dtype if like.scale else like.pixels.dtype
+    return sample_decoder(prior).decode(part.payload, (*part.size, channels), dtype, "samples")
 
 
 def reduction(part: Container, size: tuple[int, int]) -> int:
@@ -186,12 +204,30 @@ def drawn(
     return blend.pixels()
 
 
-def by_pixel(file: Opened, function: str, threads: Threads) -> np.ndarray:
-    """One of the decoder's maps of the first part, (height, width)."""
-    place, prior = Place(file, 0, 0), as_prior(file.prior)
-    codec, amounts = CODECS[prior.kind], np.empty(place.part.size, np.float32)
-    of_tile: Callable[..., np.ndarray] = getattr(codec.decoder, function)
+def bits_map(file: Opened, threads: Threads) -> np.ndarray:
+    """Return the bits that each pixel of the file's first part took, as (height, width)."""
+    return _map_of_tiles(file, lambda decoder: decoder.bits_by_pixel, threads)
+
+
+def error_map(file: Opened, threads: Threads) -> np.ndarray:
+    """Return the RMS error that is predicted for each pixel of the file's first part.
+
+    It is (height, width), in 8-bit levels. The file's prior must be one that predicts its error.
+    """
+    return _map_of_tiles(file, lambda decoder: decoder.error_map(), threads)
+
+
+def _map_of_tiles(
+    file: Opened, choose_map: Callable[[LossyDecoder], PixelMap | None], threads: Threads
+) -> np.ndarray:
+    """Return one of the decoder's maps of the file's first part, put together from its tiles."""
+    place = Place(file, 0, 0)
+    amounts = np.empty(place.part.size, np.float32)
     for tile, box in enumerate(place.boxes):
-        link = [exact_planes(place.referred(tile), tile, threads)] if codec.links else []
-        amounts[box] = of_tile(place.tile(tile), prior, threads, *link)
+        decoder = lossy_decoder(as_prior(file.prior))
+        if isinstance(decoder, InterDecoder):
+            decoder = decoder.linked(Link(exact_planes(place.referred(tile), tile, threads)))
+        map_of_tile = choose_map(decoder)
+        assert map_of_tile
+        amounts[box] = map_of_tile(place.tile(tile), threads)
     return amounts

@@ -18,8 +18,9 @@ from bayesinr.bitstream.container import (
 )
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.bitstream.tiles import Tiles
-from bayesinr.codecs import CODECS, kind_of
-from bayesinr.codecs.loading import as_prior, exact_coding
+from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.registry.decoders import inter_decoder, lossy_decoder, sample_decoder
+from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.errors import FormatError, PriorError, damaged, naming
 from bayesinr.io.layout import Layout
 from bayesinr.io.opening import layout_of
@@ -137,7 +138,7 @@ class Opened:
             lengths = [len(tile)] * bool(tile)
             sizes = [x.size for x in shapes if x.nbytes]
             tiles = Tiles(sizes, lengths, [zlib.crc32(tile)] * bool(tile), tile)
-        return TileReader(tiles, shapes, exact_coding(self.prior), self.how.partial)
+        return TileReader(tiles, shapes, sample_decoder(self.prior), self.how.partial)
 
     @property
     def losses(self) -> list[Loss]:
@@ -161,7 +162,7 @@ def open_file(
     prior = find_prior(head, beside, named, scope)
     container = unpack(data, how.max_pixels)
     for tiles in filter(None, (part.lossy_tiles for part in container.parts())):
-        if not CODECS[kind_of(prior.file if isinstance(prior, Prior) else prior)].links:
+        if not inter_decoder(as_prior(prior)):
             raise damaged("it has tiles that its prior cannot draw")
         if len(tiles.index.data) > tiles.index.starts[-1] and not how.partial:
             raise damaged("it has bytes left over")
@@ -197,10 +198,12 @@ def open_reference(found: Found, named: Prior | PriorFile | None, how: Drawing) 
 
 def _open_start(data: bytes, prior: Prior, beside: Path | None, how: Drawing) -> Opened:
     container, percent = unpack_start(data, how.max_pixels)
-    is_exact = bool(container.exact or container.source)
-    if is_exact or not CODECS[prior.kind].draws_start:
-        kind = "a lossless or bounded file of one tile" if is_exact else f"a {prior.kind} file"
-        raise FormatError(f"it is cut or damaged, and only the whole of {kind} can be drawn")
+    if container.exact or container.source or prior.kind == EXACT_KIND:
+        raise FormatError(
+            "it is cut or damaged, and only the whole of a lossless or bounded file of one tile "
+            "can be drawn"
+        )
+    lossy_decoder(prior).check_decodes_prefix()
     note = f"drawn from the {len(data):,} bytes that arrived, which could not be checked"
     if percent is not None:
         note += (

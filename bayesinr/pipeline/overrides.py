@@ -10,14 +10,14 @@ import numpy as np
 from bayesinr.bitstream.container import Container, Section
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, varint
-from bayesinr.codecs import EXACT
-from bayesinr.codecs.loading import exact_coding
+from bayesinr.codecs.registry.decoders import sample_decoder
+from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.errors import damaged
 from bayesinr.image.picture import Picture
 from bayesinr.image.resampling import resampled
 from bayesinr.image.resizing import mark_no_data
 
-_BYTE, _MASKS = np.dtype(np.uint8), exact_coding(is_fast=True)
+_BYTE = np.dtype(np.uint8)
 # A pure colour is a background if it covers this much of the picture, and this much of its rim.
 _LEAST_SHARE, _LEAST_RIM_SHARE = 0.03, 0.2
 _SURE_SHARE = 0.25  # Or this much of the picture, as on a page with a frame.
@@ -31,7 +31,7 @@ def _pure_value(kind: Section, pixels: np.ndarray) -> int:
 def no_data_of(picture: Picture) -> dict[Section, bytes]:
     if picture.no_data is None:
         return {}
-    mask = EXACT.arrays.pack((picture.pixels == picture.no_data).astype(np.uint8), _MASKS)
+    mask = sample_encoder(is_fast=True).encode((picture.pixels == picture.no_data).astype(np.uint8))
     return {Section.NO_DATA: varint(picture.no_data) + mask}
 
 
@@ -65,7 +65,7 @@ def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
             mask = (pixels == value).all(2)
             mask &= True if picture.alpha is None else picture.alpha > 0
             if mask.mean() >= _LEAST_SHARE:
-                packed = EXACT.arrays.pack(mask[..., None].astype(np.uint8), _MASKS)
+                packed = sample_encoder(is_fast=True).encode(mask[..., None].astype(np.uint8))
                 if within >= _SURE_SHARE or 8 * (len(packed) - 50) < _RAGGED_BITS * mask.sum():
                     sections[kind] = packed
     return sections
@@ -75,8 +75,7 @@ class Overrides:
     def __init__(self, container: Container, like: Picture) -> None:
         self.size, sections, shape = container.size, container.sections, (*container.size, 1)
         self.masks = {
-            kind: EXACT.arrays.unpack(sections[kind], shape, _BYTE, "background", _MASKS)[..., 0]
-            > 0
+            kind: sample_decoder().decode(sections[kind], shape, _BYTE, "background")[..., 0] > 0
             for kind in (Section.WHITE, Section.BLACK)
             if kind in sections
         }
@@ -85,7 +84,7 @@ class Overrides:
             (cursor := Cursor(sections[Section.NO_DATA])).varint()
             if mask := cursor.rest():
                 self.missing = (
-                    EXACT.arrays.unpack(mask, like.pixels.shape, _BYTE, "no-data", _MASKS) > 0
+                    sample_decoder().decode(mask, like.pixels.shape, _BYTE, "no-data") > 0
                 )
         self.places = self.values = np.zeros(0, int)
         if Section.EXTREMES in sections:

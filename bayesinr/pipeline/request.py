@@ -6,9 +6,11 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from bayesinr.bitstream.coding import Bound
-from bayesinr.codecs import CODECS, EXACT
-from bayesinr.codecs.job import Coding
-from bayesinr.codecs.loading import as_prior, exact_coding
+from bayesinr.bitstream.lossy_tiles import Tiling
+from bayesinr.codecs.encoder import InterEncoder, SampleEncoder, refuse_kl_budget, refuse_step_map
+from bayesinr.codecs.loading import as_prior
+from bayesinr.codecs.registry.encoders import inter_encoder, lossy_encoder, sample_encoder
+from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
 from bayesinr.image.comparing import Errors
@@ -18,6 +20,7 @@ from bayesinr.losses import Loss
 from bayesinr.pipeline.opened import Opened
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.devices import Machine
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     EXACT_PRIOR,
@@ -72,18 +75,11 @@ class Request:
                 f"{prior.name} is an exact prior, for --lossless and --max-error; for a lossy "
                 f"target, leave it out, or fit one with fit-prior --from {DEFAULT_PRIOR}"
             )
-        if target.max_error is not None and not CODECS[prior.kind].yields_to_exact:
-            raise ConfigError(f"a {prior.kind} prior cannot bound the error; leave out the prior")
-        if target.kl_bits is not None and not CODECS[prior.kind].is_bayesian:
-            raise ConfigError(
-                f"kl_bits cannot go with a {prior.kind} prior, whose latents are not a posterior; "
-                "use the prior bayes or siren"
-            )
-        if target.map_options and not CODECS[prior.kind].maps_steps(prior.network):
-            raise ConfigError(
-                f"{target.map_options} cannot go with the prior {prior.name}, which has no step "
-                f"map; use {DEFAULT_PRIOR}, or a prior fitted from it"
-            )
+        if self.is_exact:
+            refuse_kl_budget(prior, target)
+            refuse_step_map(prior, target)
+        else:
+            lossy_encoder(prior).check_target(target)
         if not (
             isinstance(self.key_interval, Integral) and 1 <= self.key_interval <= MAX_KEY_INTERVAL
         ):
@@ -93,7 +89,7 @@ class Request:
         if option := "sequence" if self.is_sequence else self.reference and "reference":
             if target.max_error is not None:
                 raise ConfigError(f"{option} is for lossy files; leave it out of an exact one")
-            if not CODECS[prior.kind].refers(prior.network):
+            if not self._takes_references:
                 raise ConfigError(
                     f"{option} cannot go with the prior {prior.name}, which takes no reference; "
                     f"use {DEFAULT_PRIOR}, or a prior fitted from it"
@@ -102,7 +98,22 @@ class Request:
     @property
     def links(self) -> bool:
         """Whether a picture may be coded against another."""
-        return CODECS[self.prior.kind].refers(self.prior.network) and self.key_interval > 1
+        return self._takes_references and self.key_interval > 1
+
+    @property
+    def _takes_references(self) -> bool:
+        """Return whether the prior can predict a picture from another."""
+        encoder = inter_encoder(self.prior)
+        return encoder is not None and encoder.takes_references()
+
+    def tiling_for(self, height: int, width: int) -> Tiling | None:
+        """Return the lossy tiles of a picture of this size, or `None` if it is coded whole."""
+        encoder = inter_encoder(self.prior)
+        return encoder.tiling_for(height, width) if encoder else None
+
+    def batch_pixels(self, machine: Machine) -> int:
+        """Return how many pixels of small pictures are best coded together."""
+        return 0 if self.is_exact else lossy_encoder(self.prior).batch_pixels(machine, self.effort)
 
     def after(self, reference: Opened | None) -> "Request":
         """With this reference, unless the next picture is due to be a key picture."""
@@ -112,13 +123,13 @@ class Request:
     @property
     def is_exact(self) -> bool:
         """Whether its prior is."""
-        return CODECS[self.prior.kind].is_exact
+        return self.prior.kind == EXACT_KIND
 
     @property
-    def coding(self) -> Coding:
+    def sample_encoder(self) -> SampleEncoder:
         """An exact prior that was named is used at any effort."""
         is_fast = self.effort == Effort.FAST and not (self.is_named and self.is_exact)
-        return exact_coding(self.prior, is_fast=is_fast)
+        return sample_encoder(self.prior, is_fast=is_fast)
 
     def bound_of(self, target: Target) -> Bound:
         error = float(target.max_error or 0)
@@ -133,7 +144,9 @@ class Request:
     @property
     def may_be_exact(self) -> bool:
         """Whether exact samples may stand in for a lossy payload, where they are smaller."""
-        return CODECS[self.prior.kind].yields_to_exact and not self.is_method_only
+        if self.is_method_only:
+            return False
+        return self.is_exact or lossy_encoder(self.prior).yields_to_exact()
 
     @property
     def keeping(self) -> Keeping:
@@ -143,10 +156,13 @@ class Request:
         return Limits(max_pixels, self._memory(False), self._memory(True))
 
     def _memory(self, is_measurement: bool) -> Memory:
-        is_exact = self.target_for(is_measurement).max_error is not None
-        codec = EXACT if is_exact else CODECS[self.prior.kind]
-        work = codec.encoding_bytes[self.effort != Effort.FAST]
-        return Memory(work, codec.most_untiled, codec.tile_side**2)
+        if self.is_exact or self.target_for(is_measurement).max_error is not None:
+            return Memory(self.sample_encoder.bytes_per_pixel)
+        encoder = lossy_encoder(self.prior)
+        work = encoder.working_bytes_per_pixel(self.effort)
+        if isinstance(encoder, InterEncoder):
+            return Memory(work, encoder.most_untiled_pixels, encoder.tile_side**2)
+        return Memory(work)
 
     def working_bytes(self, pixels: int, is_measurement: bool) -> int:
         return self._memory(is_measurement).bytes_for(pixels)
@@ -159,7 +175,9 @@ class Request:
         ]
         parts = replace(self.target, focus=(), tune=str(self.target.tune)), focus, self.prior.hash
         links = self.key_interval, self.is_sequence, self.reference and self.reference.digest
-        return repr((*parts, str(self.effort), str(self.keep), self.coding.is_fast, links)).encode()
+        return repr(
+            (*parts, str(self.effort), str(self.keep), self.sample_encoder.is_fast, links)
+        ).encode()
 
 
 class Encoded(NamedTuple):

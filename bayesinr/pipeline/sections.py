@@ -12,9 +12,9 @@ from bayesinr.bitstream.container import NEEDS_TIFF, SRGB_CURVE, Colour, Contain
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, framed, varint, varints
 from bayesinr.bitstream.form import dtype_code, dtype_of, pack_form
-from bayesinr.codecs import EXACT
-from bayesinr.codecs.job import Coding
-from bayesinr.codecs.loading import exact_coding
+from bayesinr.codecs.encoder import SampleEncoder
+from bayesinr.codecs.registry.decoders import sample_decoder
+from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.errors import FormatError, LimitError, damaged
 from bayesinr.image import calibration, ifd
 from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag, plain
@@ -46,7 +46,7 @@ def _mask_tags(part: Picture) -> tuple[Tag, ...]:
     """Return the tag that holds a part's mask, if it has one."""
     if part.mask is None:
         return ()
-    data = EXACT.arrays.pack(part.mask[..., None].astype(np.uint8), exact_coding(is_fast=True))
+    data = sample_encoder(is_fast=True).encode(part.mask[..., None].astype(np.uint8))
     return (Tag(Home.TIFF, _MASK, data, ifd.UNDEFINED),)
 
 
@@ -54,8 +54,7 @@ def _mask_in(tags: tuple[Tag, ...], size: tuple[int, int]) -> np.ndarray | None:
     """Return the mask of (height, width) that a part's calibration tags hold, if any."""
     for tag in tags:
         if tag[:2] == (Home.TIFF, _MASK):
-            coding = exact_coding(is_fast=True)
-            bits = EXACT.arrays.unpack(tag.data, (*size, 1), np.dtype(np.uint8), "mask", coding)
+            bits = sample_decoder().decode(tag.data, (*size, 1), np.dtype(np.uint8), "mask")
             return bits[..., 0] > 0
     return None
 
@@ -149,9 +148,9 @@ def header_of(picture: Picture, *, is_exact: bool = False) -> Container:
     )
 
 
-def alpha_section(picture: Picture, coding: Coding) -> dict[Section, bytes]:
+def alpha_section(picture: Picture, encoder: SampleEncoder) -> dict[Section, bytes]:
     alpha = picture.alpha
-    return {} if alpha is None else {Section.ALPHA: EXACT.arrays.pack(alpha[..., None], coding)}
+    return {} if alpha is None else {Section.ALPHA: encoder.encode(alpha[..., None])}
 
 
 def _is_writable(tag: Tag) -> bool:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.bitstream.container import Container, Section
-from bayesinr.bitstream.lossy_tiles import Box, LossyTiles, Tiling, tiling_of
-from bayesinr.codecs import CODECS
-from bayesinr.codecs.interface import Referred
+from bayesinr.bitstream.lossy_tiles import Box, LossyTiles, Tiling
+from bayesinr.codecs.description import Referred
+from bayesinr.codecs.encoder import InterEncoder
 from bayesinr.codecs.job import Job, Payload, TooSmall
+from bayesinr.codecs.registry.encoders import inter_encoder
 from bayesinr.codecs.step_search import Goal, find_step
 from bayesinr.errors import TargetError, or_raise
 from bayesinr.image.picture import Picture
@@ -35,17 +36,10 @@ class Part(NamedTuple):
     payloads: list[Payload]  # None if it is exact.
 
 
-def _tiling(job: Job, request: Request) -> Tiling | None:
-    codec, (height, width) = CODECS[request.prior.kind], job.container.size
-    return (
-        tiling_of(height, width, codec.tile_side) if height * width > codec.most_untiled else None
-    )
-
-
 def is_series(jobs: list[Job], request: Request) -> bool:
     """Whether they cannot be coded all at once."""
     is_linked = request.links and len(jobs) + bool(request.reference) > 1
-    return is_linked or any(_tiling(job, request) for job in jobs)
+    return is_linked or any(request.tiling_for(*job.container.size) for job in jobs)
 
 
 def _windowed(job: Job, box: Box) -> Job:
@@ -66,10 +60,13 @@ class Series:
         self, picture: Picture, jobs: list[Job], request: Request, run: Run, threads: Threads
     ) -> None:
         self.picture, self.jobs, self.request = picture, jobs, request
-        self.run, self.threads, self.codec = run, threads, CODECS[request.prior.kind]
+        self.run, self.threads = run, threads
+        encoder = inter_encoder(request.prior)
+        assert encoder
+        self.encoder: InterEncoder = encoder
         pages = picture, *picture.pages
         self.places = [(n, band) for n, x in enumerate(pages) for band in range(1 + len(x.bands))]
-        self.tilings = [_tiling(job, request) for job in jobs]
+        self.tilings = [request.tiling_for(*job.container.size) for job in jobs]
         self.tiles = [*map(self._tile_jobs, jobs, self.tilings)]
         self._numbers = {place: number for number, place in enumerate(self.places)}
 
@@ -82,9 +79,7 @@ class Series:
             for box in tiling.boxes
         ]
         tiles[0] = replace(tiles[0], log=job.log)
-        return self.codec.tiled_encoder.with_one_step_map(
-            job, tiles, tiling.boxes, self.request.prior
-        )
+        return self.encoder.share_step_map(job, tiles, tiling.boxes)
 
     def _earlier(self, number: int) -> dict[Referred, int]:
         """The parts of this picture that one may refer to."""
@@ -203,7 +198,7 @@ class Series:
                 return self._psnr(tried[index]) - (target.psnr or 0)
             return math.log(max(budget, 1) / self._size(tried[index]))
 
-        forecast = self.codec.tiled_encoder.forecast_of(self._every())
+        forecast = self.encoder.forecast(self._every())
         if budget is None:
             goal = Goal(margin, forecast.psnr - (target.psnr or 0), _PSNR_WINDOW, -1)
         else:

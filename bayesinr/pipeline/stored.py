@@ -74,7 +74,7 @@ def encode_file(
     elif _comes_back(source):
         bound = request.bound_of(target)
         tiles, errors, uses_prior, has_labels = pack_volumes(
-            split.samples, bound, request.coding, machine, progress
+            split.samples, bound, request.sample_encoder, machine, progress
         )
         apart = _container(source, split, bound.error if errors.largest else 0)
         if len(tiles.lengths) == len(tiles.shapes) == 1:  # The file's own checksum serves.

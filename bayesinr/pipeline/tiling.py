@@ -10,8 +10,7 @@ import numpy as np
 
 from bayesinr.bitstream.coding import Bound
 from bayesinr.bitstream.tiles import MOST_SAMPLES, Box, Tiles, boxes_of, grid_of
-from bayesinr.codecs import EXACT
-from bayesinr.codecs.job import Coding
+from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.errors import TargetError
 from bayesinr.image.comparing import Errors, Tally
 from bayesinr.image.form import Shape4
@@ -92,8 +91,8 @@ def _cut(number: int, samples: Samples, tile: Shape4) -> Iterator[_Tile]:
 
 
 class _Packer:
-    def __init__(self, volumes: list[Samples], bound: Bound, coding: Coding) -> None:
-        self.volumes, self.bound, self.coding = volumes, bound, coding
+    def __init__(self, volumes: list[Samples], bound: Bound, encoder: SampleEncoder) -> None:
+        self.volumes, self.bound, self.encoder = volumes, bound, encoder
         self.shapes = [tile_shape(shape_of(x.values), x.period) for x in volumes]
 
     def is_alone(self, number: int) -> bool:
@@ -103,7 +102,7 @@ class _Packer:
 
     def _checked(self, tile: _Tile, data: bytes) -> _Coded:
         own = tile.samples
-        decoded = EXACT.arrays.unpack(data, own.shape, own.dtype, "tile", self.coding)
+        decoded = self.encoder.decoder().decode(data, own.shape, own.dtype, "tile")
         bound, tally = self._bound_of(tile), Tally()
         tally.add((tile.volume, tile.box[0].start), own, decoded, bound.exact, bound.keys)
         if tally.largest > bound.error or (not bound.error and own.tobytes() != decoded.tobytes()):
@@ -119,9 +118,7 @@ class _Packer:
             self.volumes[tile.volume].period,
             math.inf if self.is_alone(tile.volume) else 0,
         )
-        data = EXACT.arrays.pack(
-            tile.samples, self.coding, self._bound_of(tile), period=period, rival=rival
-        )
+        data = self.encoder.encode(tile.samples, self._bound_of(tile), period=period, rival=rival)
         return self._checked(tile, data)
 
     def smaller(self, number: int, tiles: Iterator[_Coded]) -> Iterator[_Coded]:
@@ -131,7 +128,7 @@ class _Packer:
             return tiles
         made, whole = [*tiles], volume.values[:, :].astype(shape.dtype, copy=False)
         size = sum(len(x.data) + 6 for x in made)
-        if not (data := EXACT.arrays.smaller_unpredicted(whole, size, self.coding)):
+        if not (data := self.encoder.encode_untiled(whole, size)):
             return iter(made)
         self.shapes[number] = shape.size
         return iter(
@@ -140,13 +137,17 @@ class _Packer:
 
 
 def pack_volumes(
-    volumes: list[Samples], bound: Bound, coding: Coding, machine: Machine, progress: Progress
+    volumes: list[Samples],
+    bound: Bound,
+    encoder: SampleEncoder,
+    machine: Machine,
+    progress: Progress,
 ) -> Packed:
     exact_channels = [{*volume.exact} for volume in volumes]
     if bound.error:
         volumes = [with_labels_exact(volume) for volume in volumes]
     has_labels = exact_channels != [{*volume.exact} for volume in volumes]
-    packer, shapes = _Packer(volumes, bound, coding), [shape_of(x.values) for x in volumes]
+    packer, shapes = _Packer(volumes, bound, encoder), [shape_of(x.values) for x in volumes]
     cut = [*packer.shapes]
     total = sum(
         math.prod(grid_of(x.size, own)) for x, own in zip(shapes, cut, strict=True) if x.nbytes
@@ -170,6 +171,6 @@ def pack_volumes(
             lengths.append(len(data))
             checksums.append(zlib.crc32(data))
             tally.merge(more)
-            uses_prior |= EXACT.arrays.is_learned(data)
+            uses_prior |= encoder.needs_prior(data)
     tiles = Tiles(packer.shapes, lengths, checksums, file.done())
     return Packed(tiles, tally.errors(), uses_prior, has_labels)

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesinr.bitstream.tiles import MOST_SAMPLES, Box, Tiles, box_at, grid_of
-from bayesinr.codecs import EXACT
-from bayesinr.codecs.job import Coding
+from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.errors import FormatError, damaged
 from bayesinr.io.layout import Shape, Volume
 from bayesinr.losses import Loss, LossKind, listing
@@ -41,8 +40,10 @@ class _Place(NamedTuple):
 class TileReader:
     """With `partial`, a damaged tile is read as zeros, and `losses` names it."""
 
-    def __init__(self, tiles: Tiles, shapes: list[Shape], coding: Coding, partial: bool) -> None:
-        self.tiles, self.shapes, self.coding, self.partial = tiles, shapes, coding, partial
+    def __init__(
+        self, tiles: Tiles, shapes: list[Shape], decoder: SampleDecoder, partial: bool
+    ) -> None:
+        self.tiles, self.shapes, self.decoder, self.partial = tiles, shapes, decoder, partial
         if len(shapes) != len(tiles.shapes) or any(
             math.prod(x) > MOST_SAMPLES for x in tiles.shapes
         ):
@@ -108,7 +109,7 @@ class TileReader:
         if (data := self.tiles.intact(place.number)) is None:
             self.check([place])
             return np.zeros(place.shape, dtype)
-        return EXACT.arrays.unpack(data, place.shape, dtype, "tile", self.coding)
+        return self.decoder.decode(data, place.shape, dtype, "tile")
 
     def _cached(self, place: _Place) -> np.ndarray:
         """The next slice, or the next rows, are most often in the same tiles."""

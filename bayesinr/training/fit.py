@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from bayesinr.archive.scan import find_images
-from bayesinr.codecs import CODECS
 from bayesinr.codecs.loading import as_prior, is_usable, load_config
+from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.curves import Point
 from bayesinr.errors import BayesinrError, ConfigError, ImageError, PriorError
 from bayesinr.image.picture import Picture
@@ -128,7 +129,7 @@ def fit(
     """Under `torchrun`, the first rank alone writes."""
     began = time.monotonic()
     paths = [*sources]
-    read = ForgivingReader(max_pixels, note, as_clips=CODECS[plan.config.kind].is_exact)
+    read = ForgivingReader(max_pixels, note, as_clips=plan.config.kind == EXACT_KIND)
     held, scale = _hold_aside(paths, plan, read)
     log = FitLog() if is_logged else None
     run: _Run | None = None
@@ -143,9 +144,8 @@ def fit(
             own = run.rest_of_plan() if run else plan
             rng = np.random.default_rng([own.config.fit.seed, own.history.steps, ranks.rank])
             pool = Pool(paths[ranks.rank :: ranks.count], read, rng)
-            # With none to hold aside, a crop that is fitted to still shows whether it diverges.
-            codec = CODECS[plan.config.kind]
-            watched = held or pool.crops(codec.held_side, 1, 1) if codec.validates else held
+            trainer_type = trainer_class(plan.config.kind)
+            watched = trainer_type.pictures_to_watch(held, pool)
             uses_torch, is_tuning = (
                 machine.forces_torch or ranks.device.type != CPU,
                 bool(plan.history.parent),
@@ -161,7 +161,7 @@ def fit(
                 uses_torch,
                 log,
             )
-            trainer, has_saved = codec.training.TRAINER(setup), bool(run and run.has_saved)
+            trainer, has_saved = trainer_type(setup), bool(run and run.has_saved)
             run = _Run(trainer, own, output, ranks, began, progress, note)
             run.has_saved = has_saved
             run.save()  # An output that cannot be written is found out now.
@@ -194,7 +194,9 @@ def fit(
 
 def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Picture], float]:
     """Take some images out of `paths`: the same on every run. Also their area over their parts'."""
-    codec, rng = CODECS[plan.config.kind], np.random.default_rng(0)
+    trainer_type = trainer_class(plan.config.kind)
+    is_exact = plan.config.kind == EXACT_KIND
+    rng = np.random.default_rng(0)
     most = min(math.ceil(_HELD_SHARE * len(paths)), len(paths) - 1, _MOST_HELD)
     held: list[Picture] = []
     area = 0
@@ -202,10 +204,10 @@ def _hold_aside(paths: list[Source], plan: Plan, read: Reader) -> tuple[list[Pic
     # One that can be read must be left to fit to.
     spared = next((path for path in reversed(shuffled) if read(path)), None)
     for path in (x for x in shuffled[:most] if x is not spared):
-        if sum(map(area_of, held)) < codec.held_pixels and (parts := read(path)):
+        if sum(map(area_of, held)) < trainer_type.held_pixels and (parts := read(path)):
             picture = parts[len(parts) // 2]
-            held.append(random_window(picture, codec.held_side, codec.held_side, rng))
-            area += sum(map(area_of, parts)) if codec.is_exact else picture.area
+            held.append(random_window(picture, trainer_type.held_side, trainer_type.held_side, rng))
+            area += sum(map(area_of, parts)) if is_exact else picture.area
             paths.remove(path)
     return held, area / max(sum(map(area_of, held)), 1)
 

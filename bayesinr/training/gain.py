@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs import CODECS
+from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.errors import or_raise
 from bayesinr.image.picture import Picture
 from bayesinr.pipeline.decode import decode
@@ -46,7 +46,7 @@ def measured(pictures: list[Picture], prior: Prior, target: Target, machine: Mac
 
 def curve(pictures: list[Picture], prior: Prior, machine: Machine) -> np.ndarray:
     """(2, qualities): the mean PSNR, and the log of all the files' bytes. Lossless is one point."""
-    if CODECS[prior.kind].is_exact:
+    if prior.kind == EXACT_KIND:
         size = measured(pictures, prior, Target(max_error=0), machine).size
         return np.array([[0], [math.log(size)]])
     points = (measured(pictures, prior, Target(quality=x), machine) for x in QUALITIES)

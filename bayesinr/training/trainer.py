@@ -25,6 +25,20 @@ class Setup(NamedTuple):
 
 class Trainer(ABC):
     finishing_share = 0.0  # Of the time, for `finish`.
+    held_side = 384  # `fit-prior` measures the prior on held-aside windows of this side,
+    held_pixels = 3 * 512**2  # which have about this many pixels in all.
+
+    @abstractmethod
+    def __init__(self, setup: Setup) -> None:
+        """Start a fit from the setup's prior, or else from nothing."""
+
+    @classmethod
+    def pictures_to_watch(cls, held: list[Picture], pool: Pool) -> list[Picture]:
+        """Return the pictures to judge checkpoints by.
+
+        With none held aside, a crop that is fitted to still shows whether the fit diverges.
+        """
+        return held or pool.crops(cls.held_side, 1, 1)
 
     @abstractmethod
     def step(self, done: float) -> None:

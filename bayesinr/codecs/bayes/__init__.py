@@ -10,16 +10,3 @@ at `encode.py` and has its parts in `search/`. Fitting a prior starts at `train.
 parts in `fitting/`. Decoding imports neither of those two folders. `docs/format-bayes.md` specifies
 the payload, and `docs/method.md` explains the method.
 """
-
-from bayesinr.codecs.interface import Codec, together_on_device
-
-CODEC = Codec(
-    kind="bayes",
-    held_side=256,
-    held_pixels=8 * 256**2,
-    predicts_error=lambda network: True,
-    is_bayesian=True,
-    together_pixels=together_on_device,
-    decoding_bytes=45,
-    encoding_bytes=(90, 90),
-)

@@ -92,9 +92,6 @@ class BayesConfig(Config):
         return self
 
 
-CONFIG = BayesConfig
-
-
 def expected_tensors(network: BayesNetwork, found: Tensors) -> dict[str, Expected]:
     """Return the shape, range and type that each tensor in a prior's file must have, by its name.
 

@@ -18,6 +18,7 @@ from bayesinr.codecs.bayes.messages import FieldMessages
 from bayesinr.codecs.bayes.noise import noise_of
 from bayesinr.codecs.bayes.synthesis import DecodedField, FieldWeights, synthesise
 from bayesinr.codecs.bayes.variances import coded_log_variances
+from bayesinr.codecs.decoder import LossyDecoder, PixelMap
 from bayesinr.entropy.message import Message
 from bayesinr.image.heat import over_pixels
 from bayesinr.image.picture import Picture
@@ -25,7 +26,6 @@ from bayesinr.image.planes import paint
 from bayesinr.image.resampling import resampled
 from bayesinr.inr.drawing import Siren
 from bayesinr.inr.shape import WeightPrior
-from bayesinr.priors.prior import Prior
 from bayesinr.runtime.threads import Threads
 
 # A thread reconstructs a window of this size at a time, which bounds its memory.
@@ -34,30 +34,72 @@ _WINDOW_COLUMNS = 208
 _ROWS_AT_ONCE = 16  # The SIREN's inputs for this many rows of a window stay in the CPU's cache.
 
 
-def decode(
-    container: Container,
-    like: Picture,
-    prior: Prior,
-    size: tuple[int, int],
-    threads: Threads,
-    texture: bool = False,
-) -> np.ndarray:
-    """Return the file's picture at this (height, width), with samples like those of `like`.
+class BayesDecoder(LossyDecoder):
+    """Decodes the payloads of a `bayes` prior."""
 
-    `texture` has no effect, since this codec adds no noise to a picture.
-    """
-    field_prior = field_prior_of(prior)
-    contents = Contents.unpack(container, field_prior)
-    siren = decode_siren(siren_prior_of(field_prior.network, prior.tensors), contents.siren_bits)
-    pixels = reconstruct_pixels(
-        decode_field(field_prior, contents, container.size, threads),
-        siren,
-        like,
-        _evaluation_size(container.size, size),
-        threads,
-    )
-    height, width = size
-    return resampled(pixels, width, height)
+    bytes_per_pixel = 45
+
+    def decode(
+        self,
+        container: Container,
+        like: Picture,
+        size: tuple[int, int],
+        threads: Threads,
+        texture: bool = False,
+    ) -> np.ndarray:
+        """Return the file's picture at this (height, width), with samples like those of `like`.
+
+        `texture` has no effect, since this codec adds no noise to a picture.
+        """
+        field_prior = field_prior_of(self.prior)
+        contents = Contents.unpack(container, field_prior)
+        siren = decode_siren(
+            siren_prior_of(field_prior.network, self.prior.tensors), contents.siren_bits
+        )
+        pixels = reconstruct_pixels(
+            decode_field(field_prior, contents, container.size, threads),
+            siren,
+            like,
+            _evaluation_size(container.size, size),
+            threads,
+        )
+        height, width = size
+        return resampled(pixels, width, height)
+
+    def bits_by_pixel(self, container: Container, threads: Threads) -> np.ndarray:
+        """Return a (height, width) map of the bits that the payload spends on each pixel.
+
+        A tile has the bits of its own weights. All the other bits are spread evenly.
+        """
+        field_prior = field_prior_of(self.prior)
+        contents = Contents.unpack(container, field_prior)
+        side = contents.side
+        # The weights share the field's bits in proportion to their log variances.
+        shares = coded_log_variances(side.log_variances(field_prior))
+        tile_shares = shares[side.coarse.size :].reshape(*side.classes.shape, -1).sum(2)
+        tile_bits = tile_shares * (len(contents.field_bits) / max(shares.sum(), 1))
+        other_bits = 8 * len(container.payload) - tile_bits.sum()
+        other_bits_per_pixel = other_bits / np.prod(container.size)
+        tile = field_prior.network.tile
+        return over_pixels(tile_bits, (tile, tile), container.size) + np.float32(
+            other_bits_per_pixel
+        )
+
+    def deviation_by_pixel(self, container: Container, threads: Threads) -> np.ndarray:
+        """Return a (height, width) map of the predicted RMS error, in 8-bit levels."""
+        field_prior = field_prior_of(self.prior)
+        contents = Contents.unpack(container, field_prior)
+        field = decode_field(field_prior, contents, container.size, threads)
+        unknown_luma, unknown_chroma, _ = field.variance_planes
+        # Each plane's mean in a tile is known to within the noise, which the tile's pixels share.
+        plane_count = 3 if field.has_colour else 1
+        unknown_means = plane_count / field.tile**2
+        variance = (unknown_luma + 2 * unknown_chroma + unknown_means) / 3
+        return noise_of(field.noise_index) * np.sqrt(variance)
+
+    def error_map(self) -> PixelMap:
+        """Return `deviation_by_pixel`, since every prior of this kind predicts its error."""
+        return self.deviation_by_pixel
 
 
 def _evaluation_size(coded_size: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
@@ -135,33 +177,3 @@ def _window_source(
     row_coordinates = (np.array(rows) + 0.5) * coded_height / height - 0.5
     column_coordinates = (np.array(columns) + 0.5) * coded_width / width - 0.5
     return source_between_pixels(field, row_coordinates, column_coordinates)
-
-
-def bits_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
-    """Return a (height, width) map of the bits that the payload spends on each pixel.
-
-    A tile has the bits of its own weights. All the other bits are spread evenly over the picture.
-    """
-    field_prior = field_prior_of(prior)
-    contents = Contents.unpack(container, field_prior)
-    side = contents.side
-    # The weights share the field's bits in proportion to their log variances.
-    shares = coded_log_variances(side.log_variances(field_prior))
-    tile_shares = shares[side.coarse.size :].reshape(*side.classes.shape, -1).sum(2)
-    tile_bits = tile_shares * (len(contents.field_bits) / max(shares.sum(), 1))
-    other_bits_per_pixel = (8 * len(container.payload) - tile_bits.sum()) / np.prod(container.size)
-    tile = field_prior.network.tile
-    return over_pixels(tile_bits, (tile, tile), container.size) + np.float32(other_bits_per_pixel)
-
-
-def deviation_by_pixel(container: Container, prior: Prior, threads: Threads) -> np.ndarray:
-    """Return a (height, width) map of the RMS error that the prior predicts, in 8-bit levels."""
-    field_prior = field_prior_of(prior)
-    contents = Contents.unpack(container, field_prior)
-    field = decode_field(field_prior, contents, container.size, threads)
-    unknown_luma, unknown_chroma, _ = field.variance_planes
-    # Each plane's mean in a tile is known to within the noise, which the tile's pixels share.
-    plane_count = 3 if field.has_colour else 1
-    unknown_means = plane_count / field.tile**2
-    variance = (unknown_luma + 2 * unknown_chroma + unknown_means) / 3
-    return noise_of(field.noise_index) * np.sqrt(variance)

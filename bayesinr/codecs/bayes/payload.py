@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.bayes.noise import NOISE_INDEX_STRIDE
-from bayesinr.codecs.interface import Description, layer_bits
+from bayesinr.codecs.description import Description, layer_bits
 
 if TYPE_CHECKING:
     from bayesinr.priors.prior import Prior

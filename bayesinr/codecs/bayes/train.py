@@ -91,6 +91,8 @@ class BayesTrainer(Trainer):
     """The state of one fit of a `bayes` prior, which `fit-prior` drives a step at a time."""
 
     finishing_share = 0.1
+    held_side = 256
+    held_pixels = 8 * 256**2
 
     def __init__(self, setup: Setup) -> None:
         """Start from the setup's prior, or from the one that the config grows, or from nothing."""
@@ -319,6 +321,3 @@ def _siren_log_row(examples: list[_Example], loss: torch.Tensor) -> torch.Tensor
     error_nats = 1.5 * area * loss  # Half of the square, in each of three planes.
     noise_variance = math.exp(2 * np.mean([math.log(example.noise) for example in examples]))
     return torch.stack([loss.new_full((), rate_nats), error_nats, noise_variance * loss])[None]
-
-
-TRAINER = BayesTrainer

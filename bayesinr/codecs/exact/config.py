@@ -34,9 +34,6 @@ class ExactConfig(Config):
         return Target(max_error=0)
 
 
-CONFIG = ExactConfig
-
-
 def expected_tensors(network: ExactNetwork, found: Tensors) -> dict[str, Expected]:
     shapes = zip(LAYERS, network.shapes, strict=True)
     return {name: Expected((NETWORKS, *shape), -100, 100) for name, shape in shapes}

@@ -1,25 +1,85 @@
-"""Reading an `exact` payload."""
+"""The `exact` decoder: from a tile's bytes to its samples, by the method that the first byte names.
+
+A *tile* is an array of (rows, columns, channels) samples, which may have slices before those.
+"""
+
+from functools import cached_property
 
 import numpy as np
 
-from bayesinr.bitstream.container import Container
-from bayesinr.codecs.exact.arrays import unpack
-from bayesinr.codecs.loading import exact_coding
-from bayesinr.image.picture import Picture
+from bayesinr.bitstream.fields import Cursor
+from bayesinr.codecs.decoder import SampleDecoder
+from bayesinr.codecs.exact import simple
+from bayesinr.codecs.exact.config import LAYERS
+from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, read_groups, stacked_rows
+from bayesinr.codecs.exact.shuffled import from_zstd
+from bayesinr.codecs.loading import as_prior, exact_prior_of
+from bayesinr.errors import FormatError, damaged
 from bayesinr.priors.prior import Prior
-from bayesinr.runtime.threads import Threads
+from bayesinr.priors.store import PriorFile
 
 
-def decode(
-    container: Container,
-    like: Picture,
-    prior: Prior,
-    size: tuple[int, int],
-    threads: Threads,
-    texture: bool = False,
-) -> np.ndarray:
-    """In the source's type. Any alpha that the payload holds is a last channel."""
-    assert container.exact
-    shape = *container.size, (3 if container.has_colour else 1) + container.exact.with_alpha
-    dtype = like.scale.exceptions.dtype if like.scale else like.pixels.dtype
-    return unpack(container.payload, shape, dtype, "samples", exact_coding(prior))
+class ExactDecoder(SampleDecoder):
+    """Decodes the tiles of a file that has this prior."""
+
+    bytes_per_pixel = 12
+
+    def __init__(self, prior: Prior | PriorFile | None = None) -> None:
+        """Keep the file's prior. Unless it is an exact one, the shipped one takes its place."""
+        self._prior = prior
+
+    @cached_property
+    def layers(self) -> list[np.ndarray]:
+        """Return the network's weights. The prior is loaded only when a tile needs them."""
+        prior = as_prior(exact_prior_of(self._prior))
+        return [prior.tensors[name] for name in LAYERS]
+
+    def decode(self, data: bytes, shape: tuple[int, ...], dtype: np.dtype, name: str) -> np.ndarray:
+        """Return the tile that `data` holds. `name` says in an error what its samples are."""
+        (method,) = Cursor(data).take(1)
+        body = data[1:]
+        like = np.broadcast_to(np.zeros((), dtype), shape)  # It takes no memory.
+        like_rows = stacked_rows(like)
+        if method < Method.WEBP:
+            samples = simple.from_deflate(body, method, like_rows, name)
+        elif method == Method.WEBP:
+            samples = simple.from_webp(body, like_rows, name)
+        elif method == Method.TWO_COLOURS:
+            samples = simple.from_two_colours(body, like_rows)
+        elif method == Method.ZSTD:
+            samples = from_zstd(body, like.size, dtype)
+        elif method == Method.GROUPS:
+            samples = self._decode_groups(data, shape, dtype, name)
+        elif method in list(Method):
+            samples = self._decode_predicted(Method(method), body, like, name)
+        else:
+            raise FormatError(f"its {name} is coded in a newer way, or damaged; upgrade bayesinr")
+        return samples.reshape(shape)
+
+    def _decode_groups(
+        self, data: bytes, shape: tuple[int, ...], dtype: np.dtype, name: str
+    ) -> np.ndarray:
+        """Return a tile whose runs of channels were each coded as a tile."""
+        groups = list(read_groups(data))
+        if sum(channel_count for channel_count, _ in groups) != shape[-1]:
+            raise damaged("its channels' groups are impossible")
+        parts = [
+            self.decode(group_data, (*shape[:-1], channel_count), dtype, name)
+            for channel_count, group_data in groups
+        ]
+        return np.concatenate(parts, -1)
+
+    def _decode_predicted(
+        self, method: Method, body: bytes, like: np.ndarray, name: str
+    ) -> np.ndarray:
+        """Return the samples, with the type of `like`, of a tile that a predictor coded."""
+        from bayesinr.codecs.exact.predicted import from_predicted, from_version_2
+
+        if method == Method.VERSION_2:
+            return from_version_2(body, stacked_rows(like), name)
+        like_slices = like.reshape(-1, *like.shape[-3:])
+        if method == Method.LINEAR:
+            return from_predicted(body, like_slices, None)
+        if min(like_slices.shape[1:3]) < LEAST_LEARNED_SIDE:
+            raise damaged(f"its {name} does not fit the picture")
+        return from_predicted(body, like_slices, self.layers)

@@ -1,33 +1,202 @@
-"""The `exact` encoder, where it stands in for a lossy one: a whole part as one tile."""
+"""The `exact` encoder: it codes a tile by several methods, and keeps the smallest result.
+
+A *tile* is an array of (rows, columns, channels) samples, which may have slices before those. Most
+tiles are smallest when each sample is *predicted* from its neighbours. Drawings, which repeat
+themselves, and noise may be smaller in Deflate, Zstandard or lossless WebP. Those methods are tried
+only where an *excerpt* of a few strips shows that they have a chance.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator
+from importlib.util import find_spec
+from itertools import groupby
 
 import numpy as np
 
-from bayesinr.codecs.exact import arrays
-from bayesinr.codecs.job import Coding, Job, Payload, TooSmall
-from bayesinr.codecs.loading import exact_coding
-from bayesinr.errors import TargetError
+from bayesinr.bitstream.coding import LOSSLESS, Bound
+from bayesinr.bitstream.deflate import RAW, deflate
+from bayesinr.bitstream.fields import framed, varint
+from bayesinr.codecs.encoder import SampleEncoder
+from bayesinr.codecs.exact import simple
+from bayesinr.codecs.exact.decode import ExactDecoder
+from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, read_groups, stacked_rows
+from bayesinr.codecs.exact.shuffled import as_zstd
 from bayesinr.priors.prior import Prior
-from bayesinr.runtime.devices import Machine
-from bayesinr.settings import Effort, Progress
+
+_THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
+_MOST_WEBP_PIXELS = 2**24  # It takes about 30 bytes of memory for each.
+_EXCERPT_PIXELS = 2**13  # An excerpt has at least about this many,
+_EXCERPT_RATIO = 32  # and at least one row in this many,
+_EXCERPT_STRIPS = 4  # in this many strips.
+_SMALL_BYTES = 2**12  # Deflate is always tried on a tile up to this size.
+_FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
+_UNTILED_SHARE = 0.999  # Tiles are given up only for a file below this share of their size.
 
 
-def _payload(job: Job, coding: Coding) -> Payload | TargetError:
-    picture, exact, budget = job.picture, job.container.exact, job.payload_budget
-    assert exact and budget is not None
-    samples = picture.values if picture.has_colour else picture.values[..., :1]
-    if exact.with_alpha and picture.alpha is not None:
-        samples = np.dstack([samples, picture.alpha])
-    if not arrays.might_fit(samples, budget):
-        return TooSmall(budget + 1)
-    data = arrays.pack(samples, coding, rival=budget)
-    return Payload(data) if len(data) <= budget else TooSmall(len(data))
+class ExactEncoder(SampleEncoder):
+    """Codes tiles without loss, or within a bound."""
+
+    bytes_per_pixel = 40
+
+    def __init__(self, prior: Prior | None = None, *, is_fast: bool = False) -> None:
+        """Keep the settings. With `is_fast`, a linear filter takes the place of the network."""
+        self.is_fast = is_fast
+        self._decoder = ExactDecoder(prior)
+
+    def decoder(self) -> ExactDecoder:
+        """Return the decoder that has the same prior."""
+        return self._decoder
+
+    def encode(
+        self, samples: np.ndarray, bound: Bound = LOSSLESS, *, period: int = 1, rival: float = 0
+    ) -> bytes:
+        """Return the tile's bytes by whichever method makes them fewest.
+
+        Each run of `period` slices holds the channels of one moment or depth. WebP takes its
+        slowest effort where that may bring a drawing below `rival` bytes.
+        """
+        groups = _channel_groups(samples.shape[-1], bound)
+        if len(groups) > 1:
+            return self._as_groups(samples, groups, bound, period)
+
+        samples = np.ascontiguousarray(samples)
+        rows = stacked_rows(samples)
+        two_colours = simple.as_two_colours(rows)
+        if two_colours is None:
+            best = self.as_predicted(samples, LOSSLESS if bound.exact else bound, period)
+        else:
+            best = bytes([Method.TWO_COLOURS]) + two_colours
+            is_tiny = len(best) < 20 + 2 * rows[0, 0].nbytes  # It is little more than its colours.
+            if is_tiny:
+                return best
+        return min([best, *self._unpredicted(rows, len(best), rival)], key=len)
+
+    def might_fit(self, samples: np.ndarray, limit: int) -> bool:
+        """Return whether `limit` bytes are worth a try. A photo is refused in milliseconds."""
+        excerpt = _excerpt(samples)
+        scale = samples.size / excerpt.size
+        rough_bytes = _rough_bytes(excerpt)
+        if (rough_bytes - 200) * scale > 10 * limit:
+            return False
+        is_webp = simple.suits_webp(excerpt)
+        excerpt_bytes = len(simple.as_webp(excerpt)) if is_webp else 0.7 * rough_bytes
+        # A drawing repeats itself over greater distances than an excerpt shows.
+        is_drawing = 4 * rough_bytes < excerpt.size
+        allowance = 5 if is_drawing else 1.6
+        return (excerpt_bytes - 100) * scale < allowance * limit
+
+    def encode_untiled(self, samples: np.ndarray, tiled_bytes: int) -> bytes | None:
+        """Return several tiles as one if that is smaller, as it may be for a drawing or floats."""
+        rows = stacked_rows(samples)
+        is_drawing = simple.suits_webp(rows) and _is_flat(_excerpt(rows))
+        if not is_drawing and rows.dtype.kind != "f":
+            return None
+        best = min(self._unpredicted(rows, tiled_bytes, math.inf), key=len, default=None)
+        if best and len(best) < _UNTILED_SHARE * tiled_bytes:
+            return best
+        return None
+
+    def needs_prior(self, data: bytes) -> bool:
+        """Return whether the network coded the tile, or any group of its channels."""
+        if data[0] == Method.GROUPS:
+            return any(group_data[0] == Method.LEARNED for _, group_data in read_groups(data))
+        return data[0] == Method.LEARNED
+
+    def as_predicted(self, samples: np.ndarray, bound: Bound, period: int) -> bytes:
+        """Return the tile coded by the network, or by the linear filter if it is fast or thin."""
+        from bayesinr.codecs.exact.predicted import as_predicted
+
+        slices = samples.reshape(-1, *samples.shape[-3:])
+        if self.is_fast or min(slices.shape[1:3]) < LEAST_LEARNED_SIDE:
+            return bytes([Method.LINEAR]) + as_predicted(slices, bound, period, None)
+        return bytes([Method.LEARNED]) + as_predicted(slices, bound, period, self._decoder.layers)
+
+    def _as_groups(
+        self, samples: np.ndarray, groups: list[slice], bound: Bound, period: int
+    ) -> bytes:
+        """Return the tile with each of these runs of channels coded as a tile."""
+        fields = [bytes([Method.GROUPS])]
+        for channels in groups:
+            data = self.encode(samples[..., channels], bound.of_channels(channels), period=period)
+            fields.append(varint(channels.stop - channels.start) + framed(data))
+        return b"".join(fields)
+
+    def _unpredicted(self, rows: np.ndarray, best_bytes: int, rival: float) -> Iterator[bytes]:
+        """Yield the tile in Deflate, Zstandard and WebP, where each may come below `best_bytes`."""
+        excerpt = _excerpt(rows)
+        scale = rows.size / excerpt.size
+        is_redundant = 3 * best_bytes < rows.nbytes
+
+        is_small = rows.nbytes <= _SMALL_BYTES
+        if is_small or (is_redundant and _rough_bytes(excerpt) * scale < 1.5 * best_bytes):
+            yield as_deflate(rows)
+
+        zstd_bytes = math.inf
+        if find_spec("imagecodecs"):
+            quick_zstd = bytes([Method.ZSTD]) + as_zstd(rows, 3)
+            yield quick_zstd
+            zstd_bytes = len(quick_zstd)
+            if zstd_bytes < (1.5 if is_redundant else 1.08) * best_bytes:
+                yield bytes([Method.ZSTD]) + as_zstd(rows, 9 if self.is_fast else 19)
+
+        pixel_count = rows[..., 0].size
+        if not simple.suits_webp(rows) or pixel_count > _MOST_WEBP_PIXELS:
+            return
+        is_repetitive = zstd_bytes < 1.3 * best_bytes
+        if not is_repetitive and not (is_redundant and _webp_may_win(excerpt, scale, best_bytes)):
+            return
+        quick_webp = bytes([Method.WEBP]) + simple.as_webp(rows)
+        yield quick_webp
+        least_bytes = min(len(quick_webp), best_bytes, zstd_bytes)
+        is_close = len(quick_webp) < 1.3 * least_bytes and 0.8 * least_bytes < rival
+        if is_close and 4 * least_bytes < rows.size and pixel_count <= _THOROUGH_PIXELS:
+            yield bytes([Method.WEBP]) + simple.as_webp(rows, method=6, quality=100)
 
 
-def encode(
-    jobs: list[Job], prior: Prior, effort: Effort, machine: Machine, progress: Progress
-) -> list[Payload | TargetError]:
-    results, coding = [], exact_coding(is_fast=effort == Effort.FAST)
-    for number, job in enumerate(jobs, 1):
-        results.append(_payload(job, coding))
-        progress(number / len(jobs))
-    return results
+def as_deflate(rows: np.ndarray) -> bytes:
+    """Return the tile in Deflate, differenced in whichever of four ways suits its excerpt."""
+    excerpt = _excerpt(rows)
+    best_axes = min(range(4), key=lambda axes: len(deflate(simple.differenced(excerpt, axes))))
+    return bytes([best_axes]) + deflate(simple.differenced(rows, best_axes))
+
+
+def _channel_groups(channel_count: int, bound: Bound) -> list[slice]:
+    """Return the runs of neighbouring channels that are all exact, or all within the bound."""
+
+    def is_exempt(channel: int) -> bool:
+        """Return whether the channel must be exact although the others have a bound."""
+        return bool(bound.error) and channel in bound.exact
+
+    runs = [list(run) for _, run in groupby(range(channel_count), is_exempt)]
+    return [slice(run[0], run[-1] + 1) for run in runs]
+
+
+def _excerpt(rows: np.ndarray) -> np.ndarray:
+    """Return a few strips of rows that are spread over the tile, or the left of a low tile."""
+    height, width = rows.shape[:2]
+    row_count = max(_EXCERPT_PIXELS // width, height // _EXCERPT_RATIO, 4 * _EXCERPT_STRIPS)
+    strip_height = row_count // _EXCERPT_STRIPS
+    if strip_height * _EXCERPT_STRIPS >= height:
+        return rows[:, : max(width // 8, _EXCERPT_PIXELS // height, 1)]
+    starts = (np.arange(_EXCERPT_STRIPS) + 0.5) * (height - strip_height) / _EXCERPT_STRIPS
+    return np.concatenate([rows[start : start + strip_height] for start in starts.astype(int)])
+
+
+def _rough_bytes(excerpt: np.ndarray) -> int:
+    """Return the size of the excerpt in the quickest Deflate, as it is or differenced."""
+    return min(len(zlib.compress(simple.differenced(excerpt, axes), 1, RAW)) for axes in (0, 2))
+
+
+def _is_flat(excerpt: np.ndarray) -> bool:
+    """Return whether most pixels repeat the one to their left or above, as a drawing's do."""
+    pixels = excerpt[1:, 1:]
+    repeats_left = (pixels == excerpt[1:, :-1]).all(2)
+    repeats_above = (pixels == excerpt[:-1, 1:]).all(2)
+    repeats = repeats_left | repeats_above
+    return not repeats.size or repeats.mean() > _FLAT_SHARE
+
+
+def _webp_may_win(excerpt: np.ndarray, scale: float, best_bytes: int) -> bool:
+    """Return whether a tile that is `scale` times its excerpt may be below `best_bytes` in WebP."""
+    return _is_flat(excerpt) or (len(simple.as_webp(excerpt)) - 100) * scale < best_bytes

@@ -66,6 +66,8 @@ class _Buffer:
 
 
 class ExactTrainer(Trainer):
+    held_side = 256
+
     def __init__(self, setup: Setup) -> None:
         self.setup, self.device, fit = setup, setup.ranks.device, setup.config.fit
         if setup.start:
@@ -133,6 +135,3 @@ class ExactTrainer(Trainer):
             sites = (torch.from_numpy(x[rows]).to(self.device) for x in record[1:])
             nats.append(self._nats(record.network, *sites))
         return float(torch.cat(nats).mean()) if nats else None
-
-
-TRAINER = ExactTrainer

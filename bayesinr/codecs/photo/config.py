@@ -38,9 +38,6 @@ class PhotoConfig(Config):
         return self
 
 
-CONFIG = PhotoConfig
-
-
 def expected_tensors(network: PhotoNetwork, stored: Tensors) -> dict[str, Expected]:
     """Return what each of a prior's tensors must be like. No size depends on those `stored`."""
     expected = {name: Expected(spec.shape) for name, spec in every_tensor(network).items()}

@@ -11,7 +11,8 @@ and chromas before synthesis, (height, width, 3) on the scale of 8-bit samples.
 import numpy as np
 
 from bayesinr.bitstream.container import Container
-from bayesinr.codecs.interface import Link, Referred
+from bayesinr.codecs.decoder import InterDecoder, Link, PixelMap
+from bayesinr.codecs.description import Referred
 from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import Networks, networks_of
@@ -36,84 +37,105 @@ WEIGHT_STATE_BITS = 16  # Of the trellis that codes the SIREN's weights. It is p
 _NO_LINK = Link()
 
 
-def decode(
-    container: Container,
-    like: Picture,
-    prior: Prior,
-    size: tuple[int, int],
-    threads: Threads,
-    texture: bool = False,
-    link: Link = _NO_LINK,
-) -> np.ndarray:
-    """Return the picture's samples, with the channels and the depth of `like`.
+class PhotoDecoder(InterDecoder):
+    """Decodes the payloads of a `photo` prior."""
 
-    If `size` is at most about half the picture's own, decoding stops at a coarser level and the
-    result has that size. Otherwise it has the picture's own. With `texture`, noise is added where
-    the file asks for it. `link` brings any reference, and may ask for this picture's exact planes.
-    """
-    networks = networks_of(prior)
-    payload = _checked_payload(container, networks)
-    siren = coded_siren(networks, payload.blocks)
-    reader = LatentReader(container, payload, link.reference)
-    last_index = _coarsest_sufficient_level(container.size, size)
-    level = run_context_model(networks, reader.canvas, reader, threads, last_index)
-    if last_index:
-        return _thumbnail(level, like, size)
-    if link.keep:
-        link.keep(level.exact_planes())
-    noise = None
-    if payload.gains and not container.is_cut:
-        ceilings = code_ceilings(reader.coder, reader.canvas.map, 0)
-        noise = Texture(payload.gains, ceilings).noise
-    reader.coder.expect_end()
-    return reconstruct_pixels(level, siren, like, threads, noise if texture else None)
+    bytes_per_pixel = 40
 
+    def __init__(self, prior: Prior, link: Link = _NO_LINK) -> None:
+        """Keep the prior. `link` brings any reference, and may ask for the exact planes."""
+        super().__init__(prior)
+        self.link = link
 
-def referred(container: Container) -> Referred:
-    """Return which earlier picture, if any, the payload is predicted from."""
-    return _payload(container).referred
+    def linked(self, link: Link) -> "PhotoDecoder":
+        """Return a decoder for the payload that has this place in a chain of pictures."""
+        return PhotoDecoder(self.prior, link)
 
+    def decode(
+        self,
+        container: Container,
+        like: Picture,
+        size: tuple[int, int],
+        threads: Threads,
+        texture: bool = False,
+    ) -> np.ndarray:
+        """Return the picture's samples, with the channels and the depth of `like`.
 
-def exact_planes(
-    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None
-) -> np.ndarray:
-    """Return the payload's exact planes, for a later picture to take as its reference."""
-    return _finest_level(container, prior, threads, reference).exact_planes()
+        If `size` is at most about half the picture's own, decoding stops at a coarser level and
+        the result has that size. Otherwise it has the picture's own. With `texture`, noise is added
+        where the file asks for it.
+        """
+        networks = networks_of(self.prior)
+        payload = _checked_payload(container, networks)
+        siren = coded_siren(networks, payload.blocks)
+        reader = LatentReader(container, payload, self.link.reference)
+        last_index = _coarsest_sufficient_level(container.size, size)
+        level = run_context_model(networks, reader.canvas, reader, threads, last_index)
+        if last_index:
+            return _thumbnail(level, like, size)
+        if self.link.keep:
+            self.link.keep(level.exact_planes())
+        noise = None
+        if payload.gains and not container.is_cut:
+            ceilings = code_ceilings(reader.coder, reader.canvas.map, 0)
+            noise = Texture(payload.gains, ceilings).noise
+        reader.coder.expect_end()
+        return reconstruct_pixels(level, siren, like, threads, noise if texture else None)
 
+    def referred(self, container: Container) -> Referred:
+        """Return which earlier picture, if any, the payload is predicted from."""
+        return _payload(container).referred
 
-def bits_by_pixel(
-    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
-) -> np.ndarray:
-    """Return where the payload's bits went, as (height, width).
+    def exact_planes(self, container: Container, threads: Threads) -> np.ndarray:
+        """Return the payload's exact planes, for a later picture to take as its reference."""
+        return _finest_level(container, self.prior, threads, self.link.reference).exact_planes()
 
-    A coefficient's bits are spread over the pixels that it stands for, and the SIREN's over all.
-    """
-    networks = networks_of(prior)
-    payload = _checked_payload(container, networks)
-    reader = BitCountingReader(container, payload, reference)
-    run_context_model(networks, reader.canvas, reader, threads)
-    size = container.size
-    bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
-    for level, level_bits in enumerate(reader.bits):
-        side = 2 << level
-        bits += over_pixels(level_bits, (side, side), size)
-    return bits
+    def bits_by_pixel(self, container: Container, threads: Threads) -> np.ndarray:
+        """Return where the payload's bits went, as (height, width).
 
+        A coefficient's bits are spread over the pixels that it stands for. The SIREN's are spread
+        over all of them.
+        """
+        networks = networks_of(self.prior)
+        payload = _checked_payload(container, networks)
+        reader = BitCountingReader(container, payload, self.link.reference)
+        run_context_model(networks, reader.canvas, reader, threads)
+        size = container.size
+        bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
+        for level, level_bits in enumerate(reader.bits):
+            side = 2 << level
+            bits += over_pixels(level_bits, (side, side), size)
+        return bits
 
-def deviation_by_pixel(
-    container: Container, prior: Prior, threads: Threads, reference: np.ndarray | None = None
-) -> np.ndarray:
-    """Return the RMS error that the decoder expects: (height, width), on the 8-bit scale."""
-    level = _finest_level(container, prior, threads, reference)
-    deviations = np.empty(container.size, np.float32)
+    def deviation_by_pixel(self, container: Container, threads: Threads) -> np.ndarray:
+        """Return the RMS error that the decoder expects: (height, width), on the 8-bit scale."""
+        level = _finest_level(container, self.prior, threads, self.link.reference)
+        deviations = np.empty(container.size, np.float32)
 
-    def fill_tile(window: Window) -> None:
-        """Fill in one tile's part of `deviations`."""
-        tile = Tile(level, window)
-        deviations[tile.pixels] = at_pixels(predicted_deviations(tile)[..., -1], tile)
+        def fill_tile(window: Window) -> None:
+            """Fill in one tile's part of `deviations`."""
+            tile = Tile(level, window)
+            deviations[tile.pixels] = at_pixels(predicted_deviations(tile)[..., -1], tile)
 
-    threads.map(fill_tile, tile_windows(level))
-    return deviations
+        threads.map(fill_tile, tile_windows(level))
+        return deviations
+
+    def error_map(self) -> PixelMap | None:
+        """Return `deviation_by_pixel` if the prior has a network that predicts the error."""
+        if networks_of(self.prior).network.error_hidden > 0:
+            return self.deviation_by_pixel
+        return None
+
+    def working_bytes_per_pixel(self, scale: float) -> float:
+        """Return the memory for each coded pixel. A small picture needs only the coarse levels."""
+        return self.bytes_per_pixel * min(2 * scale, 1) ** 2
+
+    def resamples(self, coded_size: tuple[int, int], size: tuple[int, int]) -> bool:
+        """Return whether the sizes differ, since the networks work only on the coded grid."""
+        return size != coded_size
+
+    def check_decodes_prefix(self) -> None:
+        """Raise nothing, since a payload runs from coarse to fine and any start can be decoded."""
 
 
 def coded_siren(networks: Networks, blocks: bytes = b"") -> Siren:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from bayesinr.bitstream.container import Container
 from bayesinr.bitstream.fields import Cursor, varint
-from bayesinr.codecs.interface import Description, Referred, layer_bits
+from bayesinr.codecs.description import Description, Referred, layer_bits
 from bayesinr.errors import damaged
 
 TRELLIS_STATES = (1, 8, 32, 256, 1024)  # A payload stores an index into these.

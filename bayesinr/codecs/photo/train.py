@@ -262,6 +262,3 @@ class PhotoTrainer(Trainer):
 
     def tensors(self) -> Tensors:
         return self.start | {name: x.cpu().numpy().copy() for name, x in self.weights.items()}
-
-
-TRAINER = PhotoTrainer

@@ -65,9 +65,6 @@ class SirenConfig(Config):
         return self.network, self.fit.rates_bpp
 
 
-CONFIG = SirenConfig
-
-
 def expected_tensors(network: SirenNetwork, found: Tensors) -> dict[str, Expected]:
     rates = min(max(found["beta"].size, 1), _MOST_RATES) if "beta" in found else 1
     each = rates, network.shape.size

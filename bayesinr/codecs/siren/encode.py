@@ -12,7 +12,7 @@ from torch import Tensor
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.siren.config import SirenConfig, SirenPosteriorSettings, network_of, rate_of
 from bayesinr.codecs.siren.counts import pack_counts
-from bayesinr.codecs.siren.decode import decode
+from bayesinr.codecs.siren.decode import SirenDecoder
 from bayesinr.codecs.siren.payload import BLOCK_BYTES, SirenPayload
 from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
 from bayesinr.entropy.blocks import Blocks, most_blocks
@@ -93,7 +93,7 @@ def encode(
             blocks = b"".join(x.data for x in coded)
             data = picture.payload(picture.counts, most, blocks)
             file = replace(job.container, payload=data)
-            psnr = job.psnr(decode(file, job.picture, prior, file.size, Threads()))
+            psnr = job.psnr(SirenDecoder(prior).decode(file, job.picture, file.size, Threads()))
             made = Payload(data, psnr, sum(x.kl_bits for x in coded), 8 * len(blocks))
             kept, spare = results.get(job), psnr - (job.target.psnr or 0)
             if not isinstance(kept, Payload):

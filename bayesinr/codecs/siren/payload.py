@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from bayesinr.bitstream.container import Container
 from bayesinr.bitstream.fields import Cursor, varint
-from bayesinr.codecs.interface import Description, layer_bits
+from bayesinr.codecs.description import Description, layer_bits
 from bayesinr.errors import damaged
 
 BLOCK_BYTES = 2

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesinr.codecs.siren.config import SirenConfig, rate_of
 from bayesinr.codecs.siren.tiles import OUTPUT_LEVELS, Tiling
+from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.fit import Points, Posteriors
 from bayesinr.inr.shape import WeightPrior
@@ -30,6 +31,14 @@ def tensors_of(priors: list[WeightPrior], betas: list[float]) -> Tensors:
 
 
 class SirenTrainer(Trainer):
+    held_side = 64
+    held_pixels = 4 * 64**2
+
+    @classmethod
+    def pictures_to_watch(cls, held: list[Picture], pool: Pool) -> list[Picture]:
+        """Return only the held-aside pictures, since this trainer judges no checkpoints."""
+        return held
+
     def __init__(self, setup: Setup) -> None:
         self.config: SirenConfig = setup.config
         fit, start, pool, ranks = self.config.fit, setup.start, setup.pool, setup.ranks
@@ -75,6 +84,3 @@ class SirenTrainer(Trainer):
 
     def tensors(self) -> Tensors:
         return tensors_of([x.posteriors.prior for x in self.pools], [x.beta for x in self.pools])
-
-
-TRAINER = SirenTrainer

@@ -1,0 +1,41 @@
+"""The encoder of each codec."""
+
+from bayesinr.codecs.encoder import InterEncoder, LossyEncoder, SampleEncoder
+from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.priors.prior import Prior
+
+
+def lossy_encoder(prior: Prior) -> LossyEncoder:
+    """Return the encoder of a prior, which must not be an exact one."""
+    match prior.kind:
+        case "bayes":
+            from bayesinr.codecs.bayes.front_end import BayesEncoder
+
+            return BayesEncoder(prior)
+        case "photo":
+            from bayesinr.codecs.photo.front_end import PhotoEncoder
+
+            return PhotoEncoder(prior)
+        case "siren":
+            from bayesinr.codecs.siren.front_end import SirenEncoder
+
+            return SirenEncoder(prior)
+    raise ValueError(f"a prior of the kind {prior.kind!r} has no lossy encoder")
+
+
+def inter_encoder(prior: Prior) -> InterEncoder | None:
+    """Return the prior's encoder if it can code tiles and chains of pictures, and else `None`."""
+    if prior.kind == EXACT_KIND:
+        return None
+    encoder = lossy_encoder(prior)
+    return encoder if isinstance(encoder, InterEncoder) else None
+
+
+def sample_encoder(prior: Prior | None = None, *, is_fast: bool = False) -> SampleEncoder:
+    """Return the encoder of exact samples. It uses `prior` if that is exact, or the shipped one.
+
+    With `is_fast`, a linear filter predicts the samples in place of the prior's network.
+    """
+    from bayesinr.codecs.exact.encode import ExactEncoder
+
+    return ExactEncoder(prior, is_fast=is_fast)

@@ -1,0 +1,69 @@
+"""What the codecs import, read from their source, so that imports inside functions count too."""
+
+import ast
+from functools import cache
+from graphlib import TopologicalSorter
+
+import pytest
+from helpers import ROOT
+
+REGISTRY = "bayesinr.codecs.registry"
+
+
+@cache
+def import_graph():
+    """Return the names that each of the package's modules imports, by the module's name."""
+    paths = {}
+    for path in (ROOT / "bayesinr").rglob("*.py"):
+        name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        paths[name.removesuffix(".__init__")] = path
+    graph = {}
+    for name, path in paths.items():
+        imported = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    submodule = f"{node.module}.{alias.name}"
+                    imported.add(submodule if submodule in paths else node.module)
+        graph[name] = imported
+    return graph
+
+
+def reached_from(start):
+    """Return every module that `start` may import, with the packages that those are in."""
+    reached = set()
+    waiting = [start]
+    while waiting:
+        name = waiting.pop()
+        if name in reached:
+            continue
+        reached.add(name)
+        waiting.extend(import_graph().get(name, ()))
+        package = name.rpartition(".")[0]
+        if package.startswith("bayesinr."):
+            waiting.append(package)
+    return reached
+
+
+@pytest.mark.parametrize("use", ["decoders", "descriptions", "configs"])
+def test_reading_a_file_reaches_nothing_that_encodes_or_trains(use):
+    reached = reached_from(f"{REGISTRY}.{use}")
+    assert any(name.startswith("bayesinr.codecs.photo.") for name in reached)
+    # Every encoder needs one of the first two, every trainer the third, and every fit torch.
+    roots = {"bayesinr.codecs.job", "bayesinr.codecs.encoder", "bayesinr.training", "torch"}
+    assert not reached & roots
+
+
+def test_encoding_reaches_no_trainer():
+    reached = reached_from(f"{REGISTRY}.encoders")
+    assert "bayesinr.codecs.photo.encode" in reached
+    assert "bayesinr.training.trainer" not in reached
+
+
+def test_no_modules_of_the_codecs_or_the_method_import_each_other_in_a_circle():
+    folders = ("bayesinr.codecs", "bayesinr.inr")
+    graph = {name: edges for name, edges in import_graph().items() if name.startswith(folders)}
+    order = list(TopologicalSorter(graph).static_order())  # It raises if there is a circle.
+    assert set(graph) <= set(order)
