@@ -14,7 +14,9 @@ import bayesinr
 from bayesinr.bitstream.container import unpack
 from bayesinr.bitstream.lossy_tiles import OVERLAP, LossyTiles, Tiling, tiling_of
 from bayesinr.codecs.photo import decode
+from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.codecs.photo.payload import PhotoPayload
+from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.image.blending import Blend
 from bayesinr.image.picture import Picture
 from bayesinr.pipeline import encode

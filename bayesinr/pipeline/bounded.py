@@ -1,8 +1,6 @@
 """A picture's samples, without loss or within a bound. Like pages are coded as one volume."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
@@ -12,40 +10,14 @@ from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.image import calibration
 from bayesinr.image.picture import Picture
-from bayesinr.io.layout import Samples, Shape
-from bayesinr.pipeline.sections import dtype_of_part, header_of
+from bayesinr.io.layout import Samples
+from bayesinr.pipeline.sections import header_of
 from bayesinr.pipeline.tiling import Packed, pack_volumes
+from bayesinr.pipeline.volumes import runs_of
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Progress
 
 _COLUMNS, _COLUMN_PIXELS = 5, 512
-
-
-def _channels(part: Container) -> int:
-    return (3 if part.has_colour else 1) + part.has_alpha
-
-
-def runs_of(pages: list[list[Container]]) -> Iterator[tuple[Shape, int]]:
-    """Each volume of these pages' parts, and its first page."""
-
-    def kind(page: list[Container]) -> tuple:
-        first = page[0]
-        no_data = first.sections.get(Section.NO_DATA)
-        return first.size, [*map(_channels, page)], first.has_alpha, dtype_of_part(first), no_data
-
-    first = 0
-    for (size, channels, _, dtype, _), run in groupby(pages, kind):
-        yield Shape((count := len([*run]), size[0], size[1], sum(channels)), dtype), first
-        first += count
-
-
-def pages_of(container: Container) -> list[list[Container]]:
-    return [[page, *page.bands] for page in (container, *container.pages)]
-
-
-def samples_of_parts(page: list[Container], samples: np.ndarray) -> list[np.ndarray]:
-    """Each part's, from the page's (rows, columns, channels)."""
-    return np.split(samples, np.cumsum([*map(_channels, page)])[:-1], 2)
 
 
 def _samples(pages: list[Picture], first: Container, period: int) -> Samples:

@@ -20,7 +20,6 @@ from bayesinr.io.formats.npy import header as npy
 from bayesinr.io.writing import array_of, format_for, format_of, image_file
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline import lossy
-from bayesinr.pipeline.bounded import runs_of, samples_of_parts
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.overrides import Overrides
 from bayesinr.pipeline.restoring import (
@@ -31,6 +30,7 @@ from bayesinr.pipeline.restoring import (
     volumes_of,
 )
 from bayesinr.pipeline.sections import SectionReader, with_samples
+from bayesinr.pipeline.volumes import runs_of, samples_of_parts
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
 from bayesinr.runtime.blobs import Blob

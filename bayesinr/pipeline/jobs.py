@@ -10,7 +10,7 @@ from bayesinr.image.comparing import hides_picture
 from bayesinr.image.picture import Picture
 from bayesinr.pipeline import overrides
 from bayesinr.pipeline.budget import kl_budgets, payload_budgets
-from bayesinr.pipeline.sections import alpha_section, header_of
+from bayesinr.pipeline.sections import header_of
 from bayesinr.settings import Target
 
 _BACKGROUND_BPP = 0.02  # The most that a background may cost under a PSNR floor.
@@ -70,3 +70,8 @@ def lossy_jobs(
         )
         for (part, container), share, kl_budget in zip(described, shares, bits, strict=True)
     ]
+
+
+def alpha_section(picture: Picture, encoder: SampleEncoder) -> dict[Section, bytes]:
+    alpha = picture.alpha
+    return {} if alpha is None else {Section.ALPHA: encoder.encode(alpha[..., None])}

@@ -25,9 +25,9 @@ from bayesinr.errors import FormatError, PriorError, damaged, naming
 from bayesinr.io.layout import Layout
 from bayesinr.io.opening import layout_of
 from bayesinr.losses import Loss, LossKind
-from bayesinr.pipeline.bounded import pages_of, runs_of
 from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.untiling import TileReader
+from bayesinr.pipeline.volumes import pages_of, runs_of
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, find_prior, priors_named_by
 from bayesinr.runtime.blobs import Blob

@@ -11,7 +11,6 @@ from bayesinr.bitstream.container import Container, Section
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, varint
 from bayesinr.codecs.registry.decoders import sample_decoder
-from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.errors import damaged
 from bayesinr.image.picture import Picture
 from bayesinr.image.resampling import resampled
@@ -28,10 +27,17 @@ def _pure_value(kind: Section, pixels: np.ndarray) -> int:
     return int(np.iinfo(pixels.dtype).max) * (kind == Section.WHITE)
 
 
+def encode_mask(mask: np.ndarray) -> bytes:
+    """Return a (height, width, channels) mask, coded exactly and with no need of a prior."""
+    from bayesinr.codecs.registry.encoders import sample_encoder
+
+    return sample_encoder(is_fast=True).encode(mask.astype(np.uint8))
+
+
 def no_data_of(picture: Picture) -> dict[Section, bytes]:
     if picture.no_data is None:
         return {}
-    mask = sample_encoder(is_fast=True).encode((picture.pixels == picture.no_data).astype(np.uint8))
+    mask = encode_mask(picture.pixels == picture.no_data)
     return {Section.NO_DATA: varint(picture.no_data) + mask}
 
 
@@ -65,7 +71,7 @@ def backgrounds_of(picture: Picture) -> dict[Section, bytes]:
             mask = (pixels == value).all(2)
             mask &= True if picture.alpha is None else picture.alpha > 0
             if mask.mean() >= _LEAST_SHARE:
-                packed = sample_encoder(is_fast=True).encode(mask[..., None].astype(np.uint8))
+                packed = encode_mask(mask[..., None])
                 if within >= _SURE_SHARE or 8 * (len(packed) - 50) < _RAGGED_BITS * mask.sum():
                     sections[kind] = packed
     return sections

@@ -12,9 +12,7 @@ from bayesinr.bitstream.container import NEEDS_TIFF, SRGB_CURVE, Colour, Contain
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, framed, varint, varints
 from bayesinr.bitstream.form import dtype_code, dtype_of, pack_form
-from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.decoders import sample_decoder
-from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.errors import FormatError, LimitError, damaged
 from bayesinr.image import calibration, ifd
 from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag, plain
@@ -22,6 +20,7 @@ from bayesinr.image.scale import Scale, needs_scale
 from bayesinr.io.formats.jpeg import SEGMENT_BYTES
 from bayesinr.io.formats.tiff.tags import IPTC
 from bayesinr.io.writing import needs_tiff
+from bayesinr.pipeline.overrides import encode_mask
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
 T = TypeVar("T")
@@ -46,7 +45,7 @@ def _mask_tags(part: Picture) -> tuple[Tag, ...]:
     """Return the tag that holds a part's mask, if it has one."""
     if part.mask is None:
         return ()
-    data = sample_encoder(is_fast=True).encode(part.mask[..., None].astype(np.uint8))
+    data = encode_mask(part.mask[..., None])
     return (Tag(Home.TIFF, _MASK, data, ifd.UNDEFINED),)
 
 
@@ -146,11 +145,6 @@ def header_of(picture: Picture, *, is_exact: bool = False) -> Container:
         srgb=picture.srgb,
         sections={kind: content for kind, content in sections.items() if content},
     )
-
-
-def alpha_section(picture: Picture, encoder: SampleEncoder) -> dict[Section, bytes]:
-    alpha = picture.alpha
-    return {} if alpha is None else {Section.ALPHA: encoder.encode(alpha[..., None])}
 
 
 def _is_writable(tag: Tag) -> bool:

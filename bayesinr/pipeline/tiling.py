@@ -16,6 +16,7 @@ from bayesinr.image.comparing import Errors, Tally
 from bayesinr.image.form import Shape4
 from bayesinr.io.labels import with_labels_exact
 from bayesinr.io.layout import Samples, Shape, blocks_of, shape_of
+from bayesinr.pipeline.untiling import thread_count
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.workers import map_in_order
@@ -27,7 +28,6 @@ _SIDE, _GREY_SIDE = 320, 512
 _SMALL_SIDE = 768  # For a picture of up to four such tiles, which is quick to read whole.
 _FLAT_PLANES, _SHALLOW_PLANES, _MOST_CHANNELS = 4, 16, 32
 _TILE_BYTES = 2**24  # Of a small volume's tiles. A large one's have a quarter, to save memory.
-_WORKING_SHARE, _WORKING_BYTES = 12, 5 * 2**27  # Times a tile's bytes, and for all threads.
 
 
 class Packed(NamedTuple):
@@ -61,12 +61,6 @@ def tile_shape(shape: Shape, period: int) -> Shape4:
         columns,
         own,
     )
-
-
-def thread_count(threads: int, tile_samples: int, itemsize: int) -> int:
-    """As many as fit in a bounded memory."""
-    working = _WORKING_SHARE * tile_samples * max(itemsize, 2)
-    return max(min(threads, _WORKING_BYTES // max(working, 1)), 1)
 
 
 class _Tile(NamedTuple):

@@ -15,7 +15,6 @@ from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.errors import FormatError, damaged
 from bayesinr.io.layout import Shape, Volume
 from bayesinr.losses import Loss, LossKind, listing
-from bayesinr.pipeline.tiling import thread_count
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.workers import map_in_order
@@ -25,6 +24,14 @@ _CACHE_BYTES = 2**28
 _DECODING_BYTES = 24  # Of memory, for each sample of a tile.
 
 Indices = Sequence[range | np.ndarray]  # For each axis of a volume, in rising order.
+
+_WORKING_SHARE, _WORKING_BYTES = 12, 5 * 2**27  # Times a tile's bytes, and for all threads.
+
+
+def thread_count(threads: int, tile_samples: int, itemsize: int) -> int:
+    """As many as fit in a bounded memory."""
+    working = _WORKING_SHARE * tile_samples * max(itemsize, 2)
+    return max(min(threads, _WORKING_BYTES // max(working, 1)), 1)
 
 
 class _Place(NamedTuple):

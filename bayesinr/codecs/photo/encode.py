@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesinr.codecs.driver import encode_jobs
 from bayesinr.codecs.description import Referred
+from bayesinr.codecs.driver import encode_jobs
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.photo.adaptive_quantisation import (
     AdaptiveQuantisation,
