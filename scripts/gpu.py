@@ -1,118 +1,174 @@
-"""Runs the CUDA tests and times the GPU path: python scripts/gpu.py KODAK.
+"""Measures what a GPU does for each codec: python scripts/gpu.py COMMAND FOLDER.
 
-Each case has a share of ten minutes. One that would pass its share is stopped, and its time is
-then estimated from how far it came, and marked so.
+Run a command once with `--device cuda` and once with `--device cpu` to compare the two. With no
+GPU, `BAYESINR_ENGINE=torch` and `--device cpu` run a GPU's code, which is enough for `counts`.
 """
 
-import subprocess
-import sys
-import tempfile
 import time
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 import typer
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.codecs.photo.learning.examples import Example
+from bayesinr.codecs.bayes.train import BayesTrainer
+from bayesinr.codecs.exact.train import ExactTrainer
 from bayesinr.codecs.photo.train import PhotoTrainer
+from bayesinr.codecs.siren.train import SirenTrainer
 from bayesinr.errors import or_raise
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import MAX_PIXELS
 from bayesinr.training.pool import ForgivingReader, Pool
 from bayesinr.training.ranks import Ranks
-from bayesinr.training.trainer import Setup
+from bayesinr.training.trainer import Setup, Trainer
+
+TRAINERS = {
+    "photo": PhotoTrainer,
+    "bayes": BayesTrainer,
+    "siren": SirenTrainer,
+    "exact": ExactTrainer,
+}
+TARGETS = {"photo": {"quality": 50}, "bayes": {"quality": 50}, "siren": {"bpp": 0.6}}
+HELD_IMAGES = 4
+WARMING_SIDE = 128  # The smallest picture for which every stage runs.
+
+app = typer.Typer(help=__doc__)
 
 
-class OutOfTime(Exception):
-    pass
+class OperationCount(TorchDispatchMode):
+    """Counts the operations that torch dispatches, apart from views. A graph's replay has none."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        if not operation.is_view:
+            self.count += 1
+        return operation(*arguments, **(options or {}))
 
 
-def timed(image: Image.Image, prior: bayesinr.Prior, limit: float, bpp: float, device: str) -> str:
+def operations_of(work: Callable[..., object], *arguments, **options) -> int:
+    with OperationCount() as counter:
+        work(*arguments, **options)
+    return counter.count
+
+
+def print_machine(device: str) -> None:
+    name = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    print(f"{name}, {Machine(device).threads} cores, torch {torch.__version__}")
+
+
+def trainer_of(kind: str, folder: Path, machine: Machine, *, tuning: bool) -> Trainer:
+    """Return a fit that starts from the shipped prior, with the folder's last images held aside."""
+    prior = bayesinr.load_prior(kind)
+    paths = find_images([folder])
+    read = ForgivingReader(MAX_PIXELS, print, as_clips=kind == "exact")
+    held = [read(path)[0] for path in paths[-HELD_IMAGES:]]
+    pool = Pool([*paths[:-HELD_IMAGES]], read, np.random.default_rng(0))
+    ranks = Ranks(machine.torch_device())
+    threads = machine.threads
+    setup = Setup(prior.config, prior, tuning, pool, held, ranks, threads, machine.uses_torch())
+    return TRAINERS[kind](setup)
+
+
+@app.command()
+def counts(folder: Path, device: str = "cuda") -> None:
+    """Print torch's operations in compressing the first image, and in a step of each fit."""
+    machine = Machine(device)
+    image = Image.open(find_images([folder])[0])
+    for kind, target in TARGETS.items():
+        # A step of `siren` takes all tiles at once on a GPU, as it does these few on a CPU.
+        picture = image.crop((0, 0, 64, 64)) if kind == "siren" else image
+        count = operations_of(bayesinr.compress, picture, prior=kind, device=device, **target)
+        print(f"compress, {kind}: {count:,}")
+    with machine.torch():
+        for kind in TRAINERS:
+            trainer = trainer_of(kind, folder, machine, tuning=False)
+            for _ in range(2):  # A GPU records the second step.
+                trainer.step(0)
+            print(f"a step of the fit, {kind}: {operations_of(trainer.step, 0):,}")
+
+
+@app.command()
+def compress(
+    folder: Path, device: str = "cuda", priors: str = "photo,bayes,siren", effort: str = "default"
+) -> None:
+    """Time the first image with each prior, once a small crop has started the device."""
+    print_machine(device)
+    image = Image.open(find_images([folder])[0])
+    for kind in priors.split(","):
+        options = {"prior": kind, "device": device, **TARGETS[kind]}
+        bayesinr.compress(image.crop((0, 0, WARMING_SIDE, WARMING_SIDE)), **options)
+        began = time.perf_counter()
+        data = bayesinr.compress(image, effort=effort, **options)
+        seconds = time.perf_counter() - began
+        errors = np.asarray(bayesinr.decompress(data), float) - np.asarray(image)
+        psnr = 10 * np.log10(255**2 / np.mean(errors**2))
+        print(f"{kind}, {effort}: {seconds:.1f} s, {len(data):,} bytes, {psnr:.2f} dB")
+
+
+@app.command()
+def batch(folder: Path, device: str = "cuda") -> None:
+    """Time the whole folder with `photo`, from the start of the device."""
+    paths = find_images([folder])
     began = time.perf_counter()
-
-    def watch(done: float) -> None:
-        if (spent := time.perf_counter() - began) > limit and done > 0:
-            raise OutOfTime(f"about {spent / done:.0f} s, estimated from the first {done:.0%}")
-
-    try:
-        data = bayesinr.compress(image, prior=prior, bpp=bpp, device=device, progress=watch)
-    except OutOfTime as stopped:
-        return str(stopped)
-    return f"{time.perf_counter() - began:.1f} s, {len(data)} bytes"
+    results = bayesinr.compress_many(paths, strip_metadata=True, device=device, **TARGETS["photo"])
+    size = sum(len(or_raise(result)) for result in results)
+    seconds = (time.perf_counter() - began) / len(paths)
+    print_machine(device)
+    print(f"photo, {len(paths)} images: {seconds:.2f} s each, {size:,} bytes in all")
 
 
-def training_rate(paths: list[Path], machine: Machine, seconds: float) -> float:
-    """Pixels a second, in steps of `photo`'s fit.
+@app.command()
+def tune(
+    folder: Path, device: str = "cuda", priors: str = "photo,bayes,siren,exact", seconds: float = 20
+) -> None:
+    """Tune each shipped prior to the folder, and print its steps and what it gained."""
+    print_machine(device)
+    machine = Machine(device)
+    for kind in priors.split(","):
+        with machine.torch():
+            trainer = trainer_of(kind, folder, machine, tuning=True)
+            before = trainer.held_cost()
+            began = time.perf_counter()
+            steps, done = 0, 0.0
+            while done < 1:
+                trainer.step(done)
+                steps += 1
+                done = (time.perf_counter() - began) / seconds
+            after = trainer.held_cost()
+        change = f", held-aside cost {after / before - 1:+.2%}" if before else ""
+        print(f"{kind}: {steps} steps in {done * seconds:.1f} s{change}")
 
-    The first step, which warms up, is not counted.
-    """
-    prior, pixels = bayesinr.load_prior("photo"), []
-    pool = Pool([*paths], ForgivingReader(MAX_PIXELS, print), np.random.default_rng(0))
-    with machine.torch() as device:
-        setup = Setup(
-            prior.config,
-            prior,
-            False,
-            pool,
-            [],
-            Ranks(device),
-            machine.threads,
-            machine.uses_torch(),
-        )
-        trainer = PhotoTrainer(setup)
-        trainer.step(0)
-        trainer.tensors()  # It waits for the device.
 
-        def counted(examples: list[Example], done: float, learn=trainer.learn) -> None:
-            pixels.extend(x.planes[..., 0].size for x in examples)
+@app.command()
+def train(folder: Path, device: str = "cuda", seconds: float = 15) -> None:
+    """Print the pixels a second of `photo`'s general fit, after it has warmed up for as long."""
+    print_machine(device)
+    machine = Machine(device)
+    pixels = 0
+    with machine.torch():
+        trainer = trainer_of("photo", folder, machine, tuning=False)
+        learn = trainer.learn
+
+        def counted(examples: list, done: float) -> None:
+            nonlocal pixels
+            pixels += sum(example.area for example in examples)
             learn(examples, done)
 
-        trainer.learn, began = counted, time.perf_counter()
-        while time.perf_counter() - began < seconds:
-            trainer.step(0)
-        trainer.tensors()
-    return sum(pixels) / (time.perf_counter() - began)
-
-
-def main(folder: Path, device: str = "cuda", share: float = 1.0) -> None:
-    """`BAYESINR_ENGINE=torch` with `--device cpu --share 0.05` tries the script without a GPU."""
-    machine, paths = Machine(device), find_images([folder])
-    name = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
-    print(name, "with torch", torch.__version__, flush=True)
-    tests = Path(__file__).parents[1] / "tests" / "test_cuda.py"
-    status = subprocess.run([sys.executable, "-m", "pytest", "-q", tests], check=False).returncode
-
-    image, batch = Image.open(paths[0]), paths[: max(round(24 * share), 1)]
-    bayesinr.compress(image.crop((0, 0, 160, 160)), device=device)  # Warms the kernels.
-    began = time.perf_counter()
-    files = [
-        *map(
-            or_raise, bayesinr.compress_many(batch, quality=50, strip_metadata=True, device=device)
-        )
-    ]
-    each = (time.perf_counter() - began) / len(files)
-    print(f"photo, in a batch of {len(files)}: {each:.2f} s each (the goal on an H100 is 0.5 s)")
-
-    ours = training_rate(paths, machine, 40 * share)
-    cores = training_rate(paths, replace(machine.on_cpu(), threads=2), 20 * share)
-    print(f"training: {ours:,.0f} pixels a second, {ours / cores:.1f} times two cores (goal: 50)")
-
-    for prior, limit in (("photo", 20), ("bayes", 20), ("siren", 60)):
-        result = timed(image, bayesinr.load_prior(prior), limit * share, 0.6, device)
-        print(f"{prior}, alone: {result}", flush=True)
-    with tempfile.TemporaryDirectory() as temporary:
-        output, small = Path(temporary, "paper.safetensors"), image.reduce(4)
-        paper = bayesinr.fit_prior(
-            [small], output, config="paper", minutes=share / 3, device=device
-        )
-    print(f"paper, alone: {timed(image, paper, 120 * share, 0.07, device)}")
-    raise typer.Exit(status)
+        trainer.learn = counted
+        for stage in ("warming up", "then"):
+            pixels = 0
+            began = time.perf_counter()
+            while time.perf_counter() - began < seconds:
+                trainer.step(0)
+            trainer.tensors()  # It waits for the device.
+            print(f"{stage}: {pixels / (time.perf_counter() - began):,.0f} pixels a second")
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()

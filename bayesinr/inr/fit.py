@@ -195,6 +195,7 @@ class Posteriors:
         gradient = torch.empty_like(weights)
 
         def run(tiles: slice) -> None:
+            """Fill these tiles' rows of the results, by the kernel."""
             points = tuple((x[tiles] if x.dim() == 3 else x).numpy() for x in self.points)
             error.numpy()[tiles], gradient.numpy()[tiles] = error_gradient(
                 shape, weights[tiles].numpy(), points, index.numpy()

@@ -309,7 +309,8 @@ class _Encoder:
         if job.payload_budget is not None and len(payload) > job.payload_budget:
             if self.adaptive_quantisation.map.is_flat:
                 return TooSmall(len(payload))
-            self.adaptive_quantisation, self._last = AdaptiveQuantisation(), None
+            self.adaptive_quantisation = AdaptiveQuantisation()
+            self._last = None
             return self.finish()
         psnr = self._psnr(index)
         if psnr < (job.target.psnr or 0):
