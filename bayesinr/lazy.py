@@ -11,9 +11,10 @@ import numpy as np
 
 from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
+from bayesinr.io.held import masks_of
+from bayesinr.io.part import StoredMasks
 from bayesinr.io.writing import array_of
 from bayesinr.pipeline.decode import draw_with_all_metadata
-from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.restoring import stored_form
 from bayesinr.priors.prior import Prior
@@ -84,7 +85,7 @@ class LazyArray:
 
     @cached_property
     def _masks(self) -> StoredMasks:
-        return StoredMasks(self._opened)
+        return masks_of(self._opened.layout, self._opened.reader, self._opened.how.max_pixels)
 
     @cached_property
     def _form(self) -> Form:

@@ -17,7 +17,7 @@ from bayesinr.codecs.loading import as_prior
 from bayesinr.errors import ConfigError, PriorError, damaged
 from bayesinr.io.formats.npy.header import form_of
 from bayesinr.io.inputs import Array
-from bayesinr.io.opening import SourceFile
+from bayesinr.io.source import SourceFile
 from bayesinr.pipeline.batch import read_source
 from bayesinr.pipeline.decode import draw_array
 from bayesinr.pipeline.encode import encode

@@ -171,7 +171,8 @@ def compress(
     from bayesinr.archive.scan import Scan
     from bayesinr.archive.sequence import Sequence, named_reference
     from bayesinr.codecs.loading import as_prior
-    from bayesinr.io.opening import Keeping, is_source, why_skipped
+    from bayesinr.io.opening import is_source, why_skipped
+    from bayesinr.io.source import Keeping
     from bayesinr.pipeline.batch import Timed, encode_all
     from bayesinr.pipeline.request import Request
     from bayesinr.runtime.devices import Machine

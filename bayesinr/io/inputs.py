@@ -13,20 +13,14 @@ from bayesinr.errors import ConfigError, ImageError, naming
 from bayesinr.image import exif, ifd
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture, joined
+from bayesinr.io.failures import explained
 from bayesinr.io.formats.npy import header as npy
 from bayesinr.io.formats.png import chunks as png
 from bayesinr.io.formats.tiff import reader as tiff
 from bayesinr.io.formats.tiff import tags as tiff_tags
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import Found, frames_lost, picture_of_pages
-from bayesinr.io.reading import (
-    explained,
-    formats,
-    found_in,
-    found_in_image,
-    picture_of_form,
-    read_picture,
-)
+from bayesinr.io.reading import formats, found_in, found_in_image, picture_of_form, read_picture
 from bayesinr.settings import MAX_PIXELS
 
 _COLOUR_KEYS = ("icc_profile", "gamma", "chromaticity", "srgb", "dpi", "aspect")

@@ -9,33 +9,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bayesinr.errors import ImageError
 from bayesinr.image import exif, xmp
 from bayesinr.image.colour import converted, with_colour_tags
 from bayesinr.image.display import upright, widened
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Metadata, Picture, Resolution, Tag, joined, plain
+from bayesinr.io.failures import undrawn_samples
 from bayesinr.losses import Loss, LossKind
 
 INDICES = Loss(LossKind.INDICES, "its palette indices are replaced by their colours")
 _RESCALED = Loss(LossKind.DEPTH, "its stored values are scaled or inverted, as a viewer shows them")
 _GREY_MODES = ("1", "L", "LA", "La")
-
-
-class Undrawn(ImageError):
-    """A sound file whose picture cannot be read right. It can still be kept whole."""
-
-    def __init__(
-        self, cause: str, *, is_measurement: bool = False, size: tuple[int, int] = (1, 1)
-    ) -> None:
-        super().__init__(cause)
-        self.is_measurement, self.size = is_measurement, size
-
-
-def undrawn_samples(dtype: np.dtype, size: tuple[int, int] = (1, 1)) -> Undrawn:
-    kinds = {"f": "floating point", "c": "complex", "i": "signed"}
-    cause = f"its samples are {kinds.get(dtype.kind, f'{8 * dtype.itemsize}-bit')}"
-    return Undrawn(cause, is_measurement=True, size=size)
 
 
 def check_samples(samples: np.ndarray) -> None:

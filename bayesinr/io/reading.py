@@ -4,8 +4,8 @@ import io
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,18 +14,20 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from bayesinr.errors import BayesinrError, ImageError, LimitError
+from bayesinr.errors import ImageError
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture, joined
 from bayesinr.image.scale import needs_scale
-from bayesinr.io.formats import jpeg, jpeg2000, minor, plain
+from bayesinr.io.failures import Undrawn, explained
+from bayesinr.io.formats import jpeg2000, minor, plain
 from bayesinr.io.formats.heif import reader as heif
+from bayesinr.io.formats.jpeg import segments as jpeg
 from bayesinr.io.formats.npy import header as npy
 from bayesinr.io.formats.png import chunks as png
 from bayesinr.io.formats.tiff import pages as tiff_pages
 from bayesinr.io.formats.tiff import reader as tiff
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import Found, Undrawn, frames_lost, picture_of_pages
+from bayesinr.io.page import Found, frames_lost, picture_of_pages
 from bayesinr.losses import trailing
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 from bayesinr.runtime.memory import require_memory
@@ -157,23 +159,6 @@ def _set_pillows_limit(limit: int | None) -> None:
 def child_setup() -> Callable[[], None]:
     """What gives a child process the limit that this one has."""
     return partial(_set_pillows_limit, Image.MAX_IMAGE_PIXELS)
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    try:
-        yield
-    except (BayesinrError, MemoryError):
-        raise
-    except ModuleNotFoundError as error:
-        raise ImageError(f"reading it needs {error.name}; install it") from error
-    except Image.DecompressionBombError as error:
-        raise LimitError(f"over the pixel limit, which --max-pixels raises: {error}") from error
-    except UnidentifiedImageError as error:
-        raise ImageError("cannot read the image: its header is damaged") from error
-    except Exception as error:  # Image readers raise nearly every type on a damaged file.
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise ImageError(f"cannot read the image: {cause or type(error).__name__}") from error
 
 
 def found_in_image(image: Image.Image, data: bytes | None, limits: Limits) -> Found:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
-from bayesinr.io.formats import jpeg
 from bayesinr.io.formats.boxes import inside
+from bayesinr.io.formats.jpeg import segments as jpeg
 from bayesinr.io.layout import Shape, Volume, deflated, inflated
 from bayesinr.io.limits import Limits, Memory
 from bayesinr.runtime.blobs import Blob

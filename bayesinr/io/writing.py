@@ -19,8 +19,9 @@ from bayesinr.image.form import Form
 from bayesinr.image.masks import has_mask, valid_samples, with_mask_as_alpha
 from bayesinr.image.picture import Home, Picture, in_eight_bits
 from bayesinr.image.stacks import channels_of
-from bayesinr.io.formats import jpeg, jpeg2000, plain
+from bayesinr.io.formats import jpeg2000, plain
 from bayesinr.io.formats.heif import avif_writer
+from bayesinr.io.formats.jpeg import segments as jpeg
 from bayesinr.io.formats.npy import header as npy
 from bayesinr.io.formats.png import chunks as png
 from bayesinr.io.formats.tiff import writer as tiff_writer

@@ -17,7 +17,7 @@ from bayesinr.image.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hide
 from bayesinr.image.focus import misfit_of
 from bayesinr.image.metadata import has_position, metadata_lost
 from bayesinr.image.picture import Picture
-from bayesinr.io.opening import SourceFile
+from bayesinr.io.source import SourceFile
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.bounded import bounded_parts, might_fit_in_tiles

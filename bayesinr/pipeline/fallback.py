@@ -15,12 +15,13 @@ from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.errors import BayesinrError
 from bayesinr.image.metadata import metadata_lost, selected
 from bayesinr.image.picture import Picture
-from bayesinr.io.formats import jpeg
+from bayesinr.io.failures import explained
 from bayesinr.io.inputs import Array
 from bayesinr.io.limits import Limits
-from bayesinr.io.opening import Keeping, SourceFile, open_array, open_source
-from bayesinr.io.reading import explained, file_bytes, picture_in
-from bayesinr.io.scrubbing import scrubber_of
+from bayesinr.io.opening import open_array, open_source
+from bayesinr.io.reading import file_bytes, picture_in
+from bayesinr.io.registry import may_be_recompressed, scrubber_of
+from bayesinr.io.source import Keeping, SourceFile
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.request import Encoded
 from bayesinr.settings import Keep
@@ -163,5 +164,5 @@ def _bytes_may_fit(file: bytes, limit: int) -> bool:
     pitch = max(len(file) // _PIECES, _PIECE_BYTES)
     sample = b"".join(file[start : start + _PIECE_BYTES] for start in range(0, len(file), pitch))
     estimate = len(zlib.compress(sample, 1)) * len(file) / len(sample)
-    gain = _JPEG_GAIN if file.startswith(jpeg.MAGIC) else _DEFLATE_GAIN
+    gain = _JPEG_GAIN if may_be_recompressed(file) else _DEFLATE_GAIN
     return estimate <= gain * limit

@@ -15,7 +15,7 @@ from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
 from bayesinr.image.comparing import Errors
 from bayesinr.io.limits import Limits, Memory
-from bayesinr.io.opening import Keeping
+from bayesinr.io.source import Keeping
 from bayesinr.losses import Loss
 from bayesinr.pipeline.opened import Opened
 from bayesinr.priors.prior import Prior

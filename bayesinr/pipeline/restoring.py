@@ -1,27 +1,17 @@
 """A source file out of a compressed one: whole, or as a picture of some of it."""
 
-from contextlib import suppress
-from dataclasses import replace
-
 import numpy as np
 
 from bayesinr.errors import FormatError, ImageError, damaged
-from bayesinr.image.cropping import check_page, cropped, ranges_of, selected
+from bayesinr.image.cropping import selected
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture
-from bayesinr.io.formats import plain
-from bayesinr.io.formats.npy.layout import Npy
-from bayesinr.io.formats.png.layout import Png
-from bayesinr.io.formats.tiff import pages as tiff_pages
-from bayesinr.io.formats.tiff import reader as tiff
-from bayesinr.io.formats.tiff.layout import slices_of
+from bayesinr.io.held import array_of_part, picture_of_part, volumes_for_region
 from bayesinr.io.layout import Layout, Volume, check_room
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import picture_of_pages
-from bayesinr.io.raster.layout import Rasters, Skeleton
-from bayesinr.io.reading import explained, found_in, picture_in, picture_of_form
+from bayesinr.io.part import Part
+from bayesinr.io.reading import picture_in
 from bayesinr.io.whole import Whole
-from bayesinr.pipeline.masks import StoredMasks
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner
@@ -64,83 +54,22 @@ def stored_form(opened: Opened) -> Form | None:
     return form
 
 
+def _part(opened: Opened, how: Drawing, threads: int) -> Part:
+    """Return what `how` asks of the source that a file holds."""
+    return Part(
+        region=how.region,
+        page=how.page,
+        shown_size=(opened.container.width, opened.container.height),
+        as_stored=how.as_stored,
+        max_pixels=how.max_pixels,
+        threads=threads,
+        progress=how.progress,
+    )
+
+
 def stored_array(opened: Opened, form: Form, how: Drawing, threads: int) -> tuple[np.ndarray, Form]:
     """The region and the page that are asked for, as a volume, and their form."""
-    slices, height, width, channels = form.volume
-    rows, columns = ranges_of(how.region, width, height)
-    pages = range(slices) if how.page is None else range(check_page(how.page, slices), how.page)
-    form = form if how.page is None else form.of_one_slice()
-    form = form.resized(len(columns), len(rows)) or form
-    indices = pages, rows, columns, range(channels)
-    volume = opened.reader.read(0, indices, threads, how.progress)
-    return StoredMasks(opened).applied(volume, indices), form
-
-
-def _of_tiff(opened: Opened, layout: Rasters, how: Drawing, threads: int) -> Picture | None:
-    with explained(), tiff_pages.listed(Skeleton(layout), how.max_pixels) as own:
-        pages = [x for x, count in zip(own.pages, own.counts, strict=True) for _ in range(count)]
-        is_turned = any(x.tags.valueof(274, 1) != 1 for x in own.pages)
-        if is_turned or not (slices := slices_of(own, layout)):
-            return None
-        only = None if how.page is None else check_page(how.page, len(slices))
-        numbers = range(len(slices)) if only is None else [only]
-        sizes = {n: (pages[n].imagewidth, pages[n].imagelength) for n in numbers}
-        boxes = {n: ranges_of(how.region, *size) for n, size in sizes.items()}
-        pixels = sum(len(rows) * len(columns) for rows, columns in boxes.values())
-        rows, columns = boxes[numbers[0]]
-        Limits(how.max_pixels).check(len(columns), len(rows), parts=len(numbers), pixels=pixels)
-
-        def samples_of(number: int) -> np.ndarray:
-            volume, own = slices[number]
-            indices = range(own, own + 1), *boxes[number], range(layout.shapes[volume].size[3])
-            samples = opened.reader.read(volume, indices, threads)[0]
-            how.progress((number - numbers[0] + 1) / len(numbers))
-            return samples
-
-        masks = StoredMasks(opened)
-        founds = tiff.read_with(
-            own, samples_of, only, how.as_stored, lambda n: masks.valid(n, *boxes[n])
-        )
-        picture = picture_of_pages(founds)
-    return cropped(picture, [*sizes.values()], how.region)
-
-
-def _of_png(opened: Opened, layout: Png, how: Drawing, threads: int) -> Picture | None:
-    check_page(how.page or 1, 1)
-
-    def found_of(rows: range, columns: range) -> list:
-        indices = range(1), rows, columns, range(layout.shapes[0].size[3])
-        samples = opened.reader.read(0, indices, threads, how.progress)
-        part = replace(layout, width=len(columns), height=len(rows))
-        with explained():
-            return found_in(part.join([samples], compact=False), Limits(how.max_pixels))
-
-    ranges = ranges_of(how.region, opened.container.width, opened.container.height)
-    if opened.container.size == (layout.height, layout.width):
-        with suppress(ImageError):  # An animation's frames do not fit another size.
-            if (found := found_of(*ranges))[0].turn == 1:
-                return cropped(picture_of_pages(found), [(layout.width, layout.height)], how.region)
-    return None
-
-
-def _needed_rows(
-    opened: Opened, layout: Rasters, how: Drawing, threads: int
-) -> list[Volume] | None:
-    """Of a PNM or a BMP, with zeros for all but the region. A BMP's rows may run either way."""
-    if (
-        not (plain.is_pnm(layout.remainder) or layout.remainder.startswith(b"BM"))
-        or len(layout.shapes) > 1
-    ):
-        return None
-    (_, height, width, channels), samples = layout.shapes[0].size, np.zeros(*layout.shapes[0])
-    rows, columns = ranges_of(how.region, width, height)
-    for own in {
-        rows,
-        range(height - rows.stop, height - rows.start) if layout.remainder[:1] == b"B" else rows,
-    }:
-        part = opened.reader.read(0, (range(1), own, columns, range(channels)), threads)
-        samples[:1, own.start : own.stop, columns.start : columns.stop] = part
-    return [samples]
+    return array_of_part(opened.layout, opened.reader, form, _part(opened, how, threads))
 
 
 def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> Picture:
@@ -152,24 +81,13 @@ def source_picture(opened: Opened, how: Drawing, threads: int, run: Runner) -> P
             f"it holds a {source.suffix or 'source'} file that cannot be converted; "
             "restore it in its own format and size"
         )
-    if isinstance(layout, Npy):
-        volume, form = stored_array(opened, layout.form, how, threads)
-        return picture_of_form(lambda: form.array_of(volume), form, limits)
-    picture = volumes = None
-    if isinstance(layout, Png) and not how.is_all:
-        picture = _of_png(opened, layout, how, threads)
-    elif (
-        isinstance(layout, Rasters)
-        and not how.is_all
-        and layout.remainder.startswith(tiff_pages.MAGICS)
-    ):
-        picture = _of_tiff(opened, layout, how, threads)
+    part = _part(opened, how, threads)
+    picture = picture_of_part(layout, opened.reader, part)
     if picture:
         return picture
     limits.check(*opened.container.size[::-1], pixels=opened.container.pixels)
     check_room(sum(shape.nbytes for shape in layout.shapes), how.max_pixels)
-    if isinstance(layout, Rasters) and how.region:
-        volumes = _needed_rows(opened, layout, how, threads)
+    volumes = volumes_for_region(layout, opened.reader, part)
     file = joined_file(opened, volumes or volumes_of(opened, threads), run, compact=False)
     whole = run(picture_in, bytes(file), limits, as_stored=how.as_stored)
     return selected(whole, how.region, how.page)

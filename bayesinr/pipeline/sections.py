@@ -17,8 +17,8 @@ from bayesinr.errors import FormatError, LimitError, damaged
 from bayesinr.image import calibration, ifd
 from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag, plain
 from bayesinr.image.scale import Scale, needs_scale
-from bayesinr.io.formats.jpeg import SEGMENT_BYTES
-from bayesinr.io.formats.tiff.tags import IPTC
+from bayesinr.io.formats.jpeg.segments import SEGMENT_BYTES
+from bayesinr.io.formats.tiff.codes import IPTC
 from bayesinr.io.writing import needs_tiff
 from bayesinr.pipeline.overrides import encode_mask
 from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit

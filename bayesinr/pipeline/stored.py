@@ -10,7 +10,8 @@ from bayesinr.bitstream.form import pack_form
 from bayesinr.errors import BayesinrError, TargetError
 from bayesinr.image.comparing import NO_ERRORS, Errors, Tally
 from bayesinr.io.layout import Samples, Split, Volume, blocks_of, shape_of
-from bayesinr.io.opening import SourceFile, layout_of
+from bayesinr.io.opening import layout_of
+from bayesinr.io.source import SourceFile
 from bayesinr.io.whole import Whole
 from bayesinr.pipeline.assembling import exact_file
 from bayesinr.pipeline.request import Encoded, Request

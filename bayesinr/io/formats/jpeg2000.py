@@ -11,8 +11,9 @@ from bayesinr.image import calibration, exif
 from bayesinr.image.display import widened
 from bayesinr.image.ifd import Entry
 from bayesinr.image.picture import Picture
+from bayesinr.io.failures import Undrawn, undrawn_samples
 from bayesinr.io.formats.boxes import box, boxes, inside, others
-from bayesinr.io.page import INDICES, Found, Undrawn, check_samples, undrawn_samples
+from bayesinr.io.page import INDICES, Found, check_samples
 from bayesinr.losses import unread
 
 _CODESTREAM = b"\xff\x4f\xff\x51"

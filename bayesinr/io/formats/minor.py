@@ -8,8 +8,9 @@ from dataclasses import replace
 from PIL import Image
 
 from bayesinr.image import iptc
+from bayesinr.io.failures import Undrawn
 from bayesinr.io.formats import webp
-from bayesinr.io.page import Found, Undrawn, pictures_lost
+from bayesinr.io.page import Found, pictures_lost
 from bayesinr.losses import Loss, LossKind, trailing, unread
 
 _GIF_IMAGE, _GIF_EXTENSION, _GIF_CONTROL, _GIF_COMMENT = 0x2C, 0x21, 0xF9, 0xFE

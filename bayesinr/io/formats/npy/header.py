@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesinr.errors import ImageError
 from bayesinr.image.form import DTYPES, MOST_AXES, Form
-from bayesinr.io.page import Undrawn
+from bayesinr.io.failures import Undrawn
 from bayesinr.runtime.blobs import Blob, stream_of
 
 MAGIC = b"\x93NUMPY"

@@ -13,11 +13,11 @@ from bayesinr.image.display import PALETTE
 from bayesinr.image.form import Form
 from bayesinr.image.ifd import Style
 from bayesinr.image.scale import needs_scale
+from bayesinr.io.failures import Undrawn
 from bayesinr.io.formats.tiff import axes as tiff_axes
 from bayesinr.io.formats.tiff import tags as tiff_tags
 from bayesinr.io.formats.tiff.tags import PageTags
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import Undrawn
 from bayesinr.runtime.blobs import Blob, stream_of
 from bayesinr.settings import MAX_PIXELS, check_parts
 

@@ -13,6 +13,7 @@ from bayesinr.image.colour import converted
 from bayesinr.image.display import PALETTE, WHITE_IS_ZERO, through_palette, upright, widened
 from bayesinr.image.ifd import Style
 from bayesinr.image.scale import needs_scale
+from bayesinr.io.failures import Undrawn, undrawn_samples
 from bayesinr.io.formats.tiff import tags as tiff_tags
 from bayesinr.io.formats.tiff.lerc import LERC, read_lerc
 from bayesinr.io.formats.tiff.masks import mask_pages, read_mask
@@ -36,7 +37,7 @@ from bayesinr.io.formats.tiff.pages import (
 )
 from bayesinr.io.formats.tiff.tags import PageTags
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import INDICES, Found, Undrawn, pictures_lost, undrawn_samples
+from bayesinr.io.page import INDICES, Found, pictures_lost
 from bayesinr.losses import Loss, LossKind, trailing
 from bayesinr.runtime.blobs import Blob
 

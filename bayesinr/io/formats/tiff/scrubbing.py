@@ -6,7 +6,8 @@ from bayesinr.image import calibration, exif, ifd
 from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.image.picture import Picture
 from bayesinr.io.formats.tiff import pages as tiff_pages
-from bayesinr.io.formats.tiff.tags import IPTC, PROFILE, STORAGE, SUB_PAGES, XMP
+from bayesinr.io.formats.tiff.codes import IPTC, PROFILE, SUB_PAGES, XMP
+from bayesinr.io.formats.tiff.tags import STORAGE
 from bayesinr.settings import MAX_PIXELS
 
 _STRIP_OFFSETS, _STRIP_LENGTHS, _TILE_OFFSETS, _TILE_LENGTHS = 273, 279, 324, 325

@@ -11,8 +11,8 @@ from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.image.masks import has_mask, valid_samples
 from bayesinr.image.picture import Picture
 from bayesinr.io.bits import pack_rows
+from bayesinr.io.formats.tiff.codes import IPTC, PROFILE, XMP
 from bayesinr.io.formats.tiff.pages import ALPHA, BLACK_IS_ZERO, IS_MASK, RGB
-from bayesinr.io.formats.tiff.tags import IPTC, PROFILE, XMP
 from bayesinr.losses import Loss, LossKind
 
 _STRIP_BYTES = 2**18

@@ -7,8 +7,9 @@ adds the metadata that is to stay. So nothing that is unknown is carried over.
 from collections.abc import Callable
 
 from bayesinr.image.picture import Picture
-from bayesinr.io.formats import jpeg, webp
+from bayesinr.io.formats import webp
 from bayesinr.io.formats.heif import reader as heif
+from bayesinr.io.formats.jpeg import segments as jpeg
 from bayesinr.io.formats.png import chunks as png
 from bayesinr.io.formats.tiff import pages as tiff_pages
 from bayesinr.io.formats.tiff import scrubbing as tiff_scrubbing
@@ -29,3 +30,8 @@ def scrubber_of(data: bytes) -> Scrubber | None:
     if data[4:8] == b"ftyp":
         return heif.with_metadata
     return None
+
+
+def may_be_recompressed(file: bytes) -> bool:
+    """Return whether the file's format has a better way than Deflate to keep it whole."""
+    return file.startswith(jpeg.MAGIC)

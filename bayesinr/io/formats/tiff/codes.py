@@ -1,0 +1,105 @@
+"""The numbers by which TIFF names its tags, and the values of those tags.
+
+The tags that a picture carries as calibration are named in `image/calibration.py`.
+"""
+
+# The first bytes of a file: little-endian and big-endian, and then both again for BigTIFF.
+MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+# Tags that say how the samples are stored.
+NEW_SUBFILE_TYPE = 254
+SUBFILE_TYPE = 255
+WIDTH = 256
+HEIGHT = 257
+BITS_PER_SAMPLE = 258
+COMPRESSION = 259
+PHOTOMETRIC = 262
+THRESHOLDING = 263
+FILL_ORDER = 266
+STRIP_OFFSETS = 273
+ORIENTATION = 274
+SAMPLES_PER_PIXEL = 277
+ROWS_PER_STRIP = 278
+STRIP_LENGTHS = 279
+PLANAR_CONFIGURATION = 284
+FREE_OFFSETS = 288
+FREE_LENGTHS = 289
+T4_OPTIONS = 292
+T6_OPTIONS = 293
+PAGE_NUMBER = 297
+PREDICTOR = 317
+COLOUR_MAP = 320
+TILE_WIDTH = 322
+TILE_HEIGHT = 323
+TILE_OFFSETS = 324
+TILE_LENGTHS = 325
+FAX_QUALITY_TAGS = range(326, 329)
+SUB_PAGES = 330
+INK_SET = 332
+EXTRA_SAMPLES = 338
+SAMPLE_FORMAT = 339
+JPEG_TABLES = 347
+OLD_JPEG_TAGS = range(512, 522)
+YCBCR_TAGS = range(529, 533)
+IMAGE_DEPTH = 32997
+TILE_DEPTH = 32998
+LERC_PARAMETERS = 50674
+
+# Tags of metadata.
+DOCUMENT_NAME = 269
+DESCRIPTION = 270
+X_RESOLUTION = 282
+Y_RESOLUTION = 283
+RESOLUTION_UNIT = 296
+SOFTWARE = 305
+ARTIST = 315
+XMP = 700
+COPYRIGHT = 33432
+METAMORPH_TAGS = range(33628, 33632)
+METAMORPH_PLANES = 33629  # It has one value for each plane of the stack.
+IPTC = 33723
+ZEISS_LSM = 34412
+PROFILE = 34675
+PHOTOSHOP_LAYERS = 37724
+DNG_VERSION = 50706
+
+# Bits of NEW_SUBFILE_TYPE.
+IS_REDUCED = 1
+IS_MASK = 4
+
+# Values of PHOTOMETRIC, which says what the samples mean.
+WHITE_IS_ZERO = 0
+BLACK_IS_ZERO = 1
+RGB = 2
+PALETTE = 3
+TRANSPARENCY_MASK = 4
+INKS = 5
+YCBCR = 6
+CIE_LAB = 8
+ICC_LAB = 9
+COLOUR_FILTER_ARRAY = 32803
+LINEAR_RAW = 34892
+
+# Values of COMPRESSION, besides those in `raster.geometry.Compression`.
+OLD_JPEG = 6
+JPEG = 7
+OLD_DEFLATE = 32946
+LERC = 34887
+
+# Values of PLANAR_CONFIGURATION.
+SIDE_BY_SIDE = 1
+IN_PLANES = 2
+
+# Values of EXTRA_SAMPLES.
+UNSPECIFIED = 0
+PREMULTIPLIED = 1
+ALPHA = 2
+
+# Values of RESOLUTION_UNIT.
+NO_UNIT = 1
+INCH = 2
+CENTIMETRE = 3
+
+CMYK = 1  # The usual value of INK_SET.
+HIGHEST_BIT_FIRST = 1  # The usual value of FILL_ORDER.
+COMPLEX_SIGNED = 5  # A value of SAMPLE_FORMAT, besides those in `raster.geometry`.
