@@ -1,6 +1,8 @@
-"""What `photo` and `bayes` both do with their jobs: start each, improve some together, finish.
+"""How the `photo` and `bayes` encoders work through their jobs, in three stages.
 
-A GPU improves a *batch* of pictures of one size at once. The CPU takes each picture by itself.
+They *start* each picture with a quick analysis. They may then *improve* it by gradient descent.
+Last they *finish* it, by writing its payload. A GPU improves a *batch* of pictures of one size at
+once. The CPU takes each picture by itself.
 """
 
 from collections import defaultdict
@@ -16,19 +18,21 @@ from bayesinr.runtime.threads import Threads
 from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Effort, Progress, within
 
-DEVICE_BYTES = 7000  # For each pixel, to take the gradient through a decoder in torch.
-_MOST_PIXELS = 2**22  # In a batch. The host holds 400 bytes for each.
-_IMPROVING_SHARE = 0.9  # Of the progress.
+DEVICE_BYTES = 7000  # The memory for each pixel, to take the gradient through a decoder in torch.
+_MOST_PIXELS = 2**22  # The most in a batch. The host holds 400 bytes for each.
+_IMPROVING_SHARE = 0.9  # Improving takes this share of the progress bar.
 
 
 class PictureEncoder(Protocol):
+    """The state of one picture between the stages."""
+
     def finish(self) -> Payload | TargetError:
-        """Run the exact pass, on the CPU. It alone writes a payload, and measures it."""
+        """Write the payload in the decoder's exact arithmetic, on the CPU, and measure it."""
 
 
 E = TypeVar("E", bound=PictureEncoder)
 Outcomes = dict[Job, Payload | TargetError]
-# It takes encoders of pictures of one size, and the threads to work on those side by side.
+# Improves some encoders of pictures of one size in place, side by side on the threads.
 Improve = Callable[[Machine, list[E], Threads, Progress], None]
 
 
@@ -38,6 +42,7 @@ def device_pixels(machine: Machine, effort: Effort) -> int:
 
 
 def _pixels(jobs: list[Job]) -> int:
+    """Return the number of pixels in all the jobs' pictures."""
     return sum(job.picture.area for job in jobs)
 
 
@@ -48,7 +53,8 @@ def _batches(jobs: list[Job], most_pixels: int) -> Iterator[list[Job]]:
         by_kind[job.container.size, job.container.has_colour, job.target].append(job)
     for alike in by_kind.values():
         count = max(most_pixels // alike[0].picture.area, 1)
-        yield from (alike[start : start + count] for start in range(0, len(alike), count))
+        for start in range(0, len(alike), count):
+            yield alike[start : start + count]
 
 
 def _device_batches(jobs: list[Job], machine: Machine, least_pixels: float) -> Iterator[list[Job]]:
@@ -71,8 +77,8 @@ def encode_jobs(
 ) -> list[Payload | TargetError]:
     """Return each job's payload, or the error of a target that is out of reach.
 
-    `start` returns a job's encoder. Under `auto`, a GPU takes only the batches that have at least
-    `least_gpu_pixels`.
+    `start` returns a job's encoder, and without `improve` that stage is left out. Under the device
+    `auto`, a GPU takes only the batches that have at least `least_gpu_pixels`.
     """
     outcomes: Outcomes = {}
 
@@ -89,9 +95,11 @@ def encode_jobs(
         return dict(zip(batch, payloads, strict=True))
 
     def next_share(count: int) -> Progress:
+        """Return the part of the progress bar for the next `count` jobs."""
         return within(progress, len(outcomes) / len(jobs), (len(outcomes) + count) / len(jobs))
 
     def encode_on_cpu(job: Job, threads: int, progress: Progress) -> list:
+        """Code one job on this many threads, and return a list of its one result."""
         return [encode_batch([job], replace(machine.on_cpu(), threads=threads), progress)]
 
     if improve:
@@ -104,8 +112,14 @@ def encode_jobs(
     for batch in _device_batches(jobs, machine, least_gpu_pixels):
         outcomes |= encode_batch(batch, machine, next_share(len(batch)))
     # The rest were gathered for a GPU in vain, so they now go side by side, as files do.
-    rest = [Work(partial(encode_on_cpu, x), 1, x.picture.area) for x in jobs if x not in outcomes]
-    share = next_share(len(rest))
-    for outcome in run_in_order(rest, machine.threads, lambda done: share(done / len(rest))):
+    rest = [
+        Work(partial(encode_on_cpu, job), 1, job.picture.area)
+        for job in jobs
+        if job not in outcomes
+    ]
+    rest_progress = next_share(len(rest))
+    for outcome in run_in_order(
+        rest, machine.threads, lambda done: rest_progress(done / len(rest))
+    ):
         outcomes |= or_raise(outcome)
     return [outcomes[job] for job in jobs]

@@ -1,4 +1,9 @@
-"""Priors and configs, read by the codec that their kind names. Every value is checked."""
+"""Loading priors and configs, with every value checked.
+
+A *config* is a TOML file of settings, from which a prior is fitted. A *prior* is a safetensors file
+that holds the fitted tensors, and its config as metadata. The config's *kind* names the codec that
+says which settings and tensors are allowed.
+"""
 
 import tomllib
 from functools import lru_cache
@@ -25,8 +30,11 @@ from bayesinr.priors.prior import (
 from bayesinr.priors.store import PriorFile, newer_prior, read_prior
 from bayesinr.settings import EXACT_PRIOR
 
+_FIRST_VERSION_WITH_CHECKSUM = 2
+
 
 def parse_config(values: dict[str, Any]) -> Config:
+    """Return the config that these tables describe, or raise a `ConfigError` at the first fault."""
     if values.get("kind") not in KINDS:
         raise ConfigError(f"'kind' must be one of {', '.join(KINDS)}")
     try:
@@ -36,9 +44,12 @@ def parse_config(values: dict[str, Any]) -> Config:
 
 
 def load_config(name: str | Path) -> Config:
-    """A shipped config by its name, or a TOML file."""
-    entries = resources.files("bayesinr.configs").iterdir()
-    shipped = {e.name.removesuffix(".toml"): e for e in entries if e.name.endswith(".toml")}
+    """Return the shipped config of this name, or else the one in the TOML file at this path."""
+    shipped = {
+        entry.name.removesuffix(".toml"): entry
+        for entry in resources.files("bayesinr.configs").iterdir()
+        if entry.name.endswith(".toml")
+    }
     with naming(name):
         try:
             text = shipped.get(str(name), Path(name)).read_text(encoding="utf-8-sig")
@@ -51,50 +62,70 @@ def load_config(name: str | Path) -> Config:
 
 
 def as_prior(prior: Prior | PriorFile | str | Path) -> Prior:
+    """Return a loaded prior, given one, or its file, or its path, or the name it is shipped as."""
     if isinstance(prior, Prior):
         return prior
-    return _open(prior if isinstance(prior, PriorFile) else read_prior(prior))
-
-
-@lru_cache(maxsize=4)
-def _open(file: PriorFile) -> Prior:
-    entry = file.metadata()
-    has_checksum = "checksum" in entry or entry.get("version") in range(2, PRIOR_VERSION + 1)
-    if has_checksum and not is_as_written(file.data, entry.get("checksum")):
-        raise damaged_prior(file.name, PriorError("its checksum is wrong"))
-    if isinstance(version := entry.get("version"), int) and version > PRIOR_VERSION:
-        raise newer_prior(file, f"version {version}")
-    config_type, expected_tensors = prior_format(kind_of(file))
-    values = entry["config"].get("network", {})
-    network_type: Any = config_type.model_fields["network"].annotation
-    if isinstance(values, dict) and (unknown := values.keys() - network_type.model_fields):
-        raise newer_prior(file, f"the network key {min(unknown)!r}")
-    try:
-        if version not in range(1, PRIOR_VERSION + 1):
-            raise PriorError("it has no version")
-        network, tensors = network_type.model_validate(values), safetensors.numpy.load(file.data)
-        expected = expected_tensors(network, tensors)
-        _check(tensors := inflated(tensors, expected), expected)
-    except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise damaged_prior(file.name, error) from error
-    return Prior(file.name, file.hash, network, tensors, entry, config_type, file)
+    return _load(prior if isinstance(prior, PriorFile) else read_prior(prior))
 
 
 def exact_prior_of(prior: Prior | PriorFile | None) -> Prior | PriorFile:
-    """A file's own prior codes its exact samples if it is of that kind, and else a shipped one."""
-    kind = prior and (prior.kind if isinstance(prior, Prior) else kind_of(prior))
-    return prior if prior and kind == EXACT_KIND else read_prior(EXACT_PRIOR)
+    """Return the prior that codes the exact samples of a file that has this prior.
+
+    That is `prior` itself if its kind is `exact`, and otherwise the shipped exact prior.
+    """
+    if prior is not None:
+        kind = prior.kind if isinstance(prior, Prior) else kind_of(prior)
+        if kind == EXACT_KIND:
+            return prior
+    return read_prior(EXACT_PRIOR)
 
 
 def is_usable(config: Config, tensors: Tensors) -> bool:
-    """Whether a prior with these would load."""
+    """Return whether a prior with this config and these tensors would load."""
     expected = prior_format(config.kind).expected_tensors(config.network, tensors)
-    return attempt(lambda: _check(tensors, expected)) is None
+    fault = attempt(lambda: _check_tensors(tensors, expected))
+    return fault is None
 
 
-def _check(tensors: Tensors, expected: dict[str, Expected]) -> None:
-    if strays := tensors.keys() ^ expected.keys():
-        raise PriorError(f"the tensor {min(strays)!r} is missing or unknown")
+@lru_cache(maxsize=4)
+def _load(file: PriorFile) -> Prior:
+    """Return the prior in a file, or raise a `PriorError` that says if it is damaged or newer."""
+    metadata = file.metadata()
+    version = metadata.get("version")
+    needs_checksum = version in range(_FIRST_VERSION_WITH_CHECKSUM, PRIOR_VERSION + 1)
+    has_checksum = needs_checksum or "checksum" in metadata
+    if has_checksum and not is_as_written(file.data, metadata.get("checksum")):
+        raise damaged_prior(file.name, PriorError("its checksum is wrong"))
+    if isinstance(version, int) and version > PRIOR_VERSION:
+        raise newer_prior(file, f"version {version}")
+
+    # Only the config's `network` table is checked here, since decoding reads no other.
+    config_class, expected_tensors = prior_format(kind_of(file))
+    network_class: Any = config_class.model_fields["network"].annotation
+    network_table = metadata["config"].get("network", {})
+    if isinstance(network_table, dict):
+        unknown_keys = network_table.keys() - network_class.model_fields
+        if unknown_keys:
+            raise newer_prior(file, f"the network key {min(unknown_keys)!r}")
+
+    try:
+        if version not in range(1, PRIOR_VERSION + 1):
+            raise PriorError("it has no version")
+        network = network_class.model_validate(network_table)
+        stored_tensors = safetensors.numpy.load(file.data)
+        expected = expected_tensors(network, stored_tensors)
+        tensors = inflated(stored_tensors, expected)
+        _check_tensors(tensors, expected)
+    except (PriorError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise damaged_prior(file.name, error) from error
+    return Prior(file.name, file.hash, network, tensors, metadata, config_class, file)
+
+
+def _check_tensors(tensors: Tensors, expected: dict[str, Expected]) -> None:
+    """Raise a `PriorError` unless the tensors have the expected names, shapes, types and ranges."""
+    stray_names = tensors.keys() ^ expected.keys()
+    if stray_names:
+        raise PriorError(f"the tensor {min(stray_names)!r} is missing or unknown")
     for name, (shape, low, high, dtype) in expected.items():
         tensor = tensors[name]
         if tensor.shape != shape or tensor.dtype != dtype:
