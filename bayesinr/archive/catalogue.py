@@ -22,9 +22,14 @@ from bayesinr.runtime.files import OWN_PREFIX, write_atomically, writing
 CATALOGUE = f"{OWN_PREFIX}catalogue"
 _VERSION_KEY = "catalogue_version"
 _VERSION = 1
-_CLOSING_LINE = checked_line({_VERSION_KEY: _VERSION})
+_COUNT_KEY = "records"
 _OWNER_ONLY = stat.S_IRUSR | stat.S_IWUSR
 _APPENDING = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
+
+
+def _closing_line(record_lines: int) -> bytes:
+    """Return the line that ends a run, in a catalogue with this many lines of records."""
+    return checked_line({_VERSION_KEY: _VERSION, _COUNT_KEY: record_lines})
 
 
 class FolderRecords:
@@ -70,6 +75,8 @@ class Catalogue:
         self.damaged_lines: list[int] = []
         self.is_closed = True
         self.refusal: str | None = None  # Why it can be neither read nor added to.
+        self.lacks_lines = False  # Whether a closing line counts more records than precede it.
+        self._record_lines = 0
         self._has_cut_line = False
         self._file_attributes: Attributes | None = None  # Set once this run has written to it.
         self.exists = os.path.lexists(self.path) and not os.path.isdir(self.path)
@@ -99,7 +106,10 @@ class Catalogue:
             fields = fields_in(line)
             if _VERSION_KEY not in fields:
                 self._put(*record_in(fields))
+                self._record_lines += 1
                 return
+            # Another run may have added lines that the one which closed did not count.
+            self.lacks_lines |= fields.get(_COUNT_KEY, 0) > self._record_lines
         except (LookupError, TypeError, ValueError, RecursionError):
             self.damaged_lines.append(number)
             return
@@ -115,12 +125,19 @@ class Catalogue:
                 self.subfolders[inner.parent].add(inner.name)
         self.folders[folder].put(record)
 
+    @property
+    def is_damaged(self) -> bool:
+        """Whether any of its lines is spoilt or has been taken out."""
+        return bool(self.damaged_lines) or self.lacks_lines
+
     def fault(self) -> FormatError | None:
         """Return the error that says why the catalogue may be incomplete, if it may be."""
         if self.refusal:
             return FormatError(self.refusal)
         if self.damaged_lines:
             cause = f"it is damaged at line {listing(self.damaged_lines, 3)}"
+        elif self.lacks_lines:
+            cause = "some of its lines are missing"
         elif not self.is_closed:
             cause = "it is cut short, or a run is unfinished"
         else:
@@ -137,6 +154,7 @@ class Catalogue:
             self._prepare_to_append(record)
             self._append(line_of(folder, record))
         self._put(folder, record)
+        self._record_lines += 1
         self.is_closed = False
 
     def _prepare_to_append(self, record: Record) -> None:
@@ -144,7 +162,7 @@ class Catalogue:
 
         A name may be a secret, and a hash can confirm a guess at a file.
         """
-        if self.damaged_lines or self._has_cut_line or self.refusal:
+        if self.is_damaged or self._has_cut_line or self.refusal:
             self.rewrite()
         if self._file_attributes is None and not self.exists:
             self.top.mkdir(parents=True, exist_ok=True)
@@ -176,11 +194,11 @@ class Catalogue:
 
     def close(self) -> None:
         """End this run's records with a closing line, and wait until they are on the disk."""
-        if self.damaged_lines or self._has_cut_line:
+        if self.is_damaged or self._has_cut_line:
             self.rewrite()
         elif not self.is_closed and not self.refusal:
             with writing(self.path):
-                self._append(_CLOSING_LINE, syncs=True)
+                self._append(_closing_line(self._record_lines), syncs=True)
             self.is_closed = True
 
     def rewrite(self) -> None:
@@ -188,8 +206,10 @@ class Catalogue:
         if self.refusal:
             raise OutputError(f"cannot write {self.path}: {self.refusal}")
         lines = [line_of(folder, record) for folder, record in self.records()]
-        write_atomically(self.path, b"".join([*lines, _CLOSING_LINE]), may_stream=False)
+        write_atomically(self.path, b"".join([*lines, _closing_line(len(lines))]), may_stream=False)
+        self._record_lines = len(lines)
         self.damaged_lines = []
+        self.lacks_lines = False
         self._has_cut_line = False
         self.is_closed = True
 

@@ -8,25 +8,24 @@ from bayesinr.archive.scan import Kind
 from bayesinr.errors import FormatError
 
 
-def forget_missing(archive: Path) -> list[Path]:
-    """Drop the records of what has been deleted under a folder, and return those paths.
+def forget_missing(path: Path) -> list[Path]:
+    """Drop the records of what has been deleted at or under `path`, and return those places.
 
-    The catalogues that list the folder are rewritten without their damaged lines. No other file
-    is changed.
+    A link, a pipe or a socket has no file to delete, so it goes with its folder, or if `path` is
+    its own place. The catalogues are rewritten without their damaged lines. No other file changes.
     """
-    if not os.path.isdir(archive):
-        raise FormatError(f"{archive}: no such folder")
+    folder = next(place for place in (path, *path.parents) if os.path.isdir(place))
     contents = Contents(recursive=True, takes_others=True)
-    contents.add([archive])
-    if not contents.catalogues_used:
-        raise FormatError(f"{archive}: no catalogue lists it")
-    real_top = Path(os.path.realpath(archive))
+    contents.add([folder])
+    members = [member for member in contents.members if member.path.is_relative_to(path)]
+    if not contents.catalogues_used or (path != folder and not members):
+        raise FormatError(f"{path}: no catalogue lists it")
+    real_folder = Path(os.path.realpath(folder))
     forgotten = []
-    for member in contents.members:
-        # A link, a pipe or a socket has no file, so it goes only with its folder.
-        has_own_place = member.kind in (Kind.FILE, Kind.FOLDER)
+    for member in members:
+        has_own_place = member.kind in (Kind.FILE, Kind.FOLDER) or member.path == path
         if member.record and _is_gone(member.path if has_own_place else member.path.parent):
-            for catalogue, inside in contents.catalogues.listing(real_top / member.inside):
+            for catalogue, inside in contents.catalogues.listing(real_folder / member.inside):
                 if inside in catalogue.folders:
                     catalogue.folders[inside].remove(member.record)
             forgotten.append(member.path)

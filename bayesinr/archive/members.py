@@ -79,6 +79,14 @@ class Contents:
             if fault := catalogue.fault():
                 self.faults.append((catalogue.path, fault))
 
+    def uncatalogued_tops(self) -> list[Path]:
+        """Return the folders that were named, and of which no catalogue lists anything."""
+        is_listed: dict[Path, bool] = {}
+        for member in self.members:
+            if member.top is not None:
+                is_listed[member.top] = is_listed.get(member.top, False) or bool(member.record)
+        return [top for top in is_listed if not is_listed[top]]
+
     def _add_tree(self, top: Path) -> None:
         """List a folder and the subfolders that are wanted, and refuse one that has nothing."""
         real_top = Path(os.path.realpath(top))

@@ -104,7 +104,7 @@ class Packer:
         catalogue = self._layout.catalogues.at(self._layout.real_folder(top))
         if catalogue.refusal:
             raise OutputError(f"cannot write {top / catalogue.path.name}: {catalogue.refusal}")
-        if catalogue.damaged_lines:
+        if catalogue.is_damaged:
             self._note(
                 f"warning: {top / catalogue.path.name}: its damaged lines are dropped; an entry "
                 "that they recorded is recorded again only if it is among these inputs"
@@ -134,6 +134,8 @@ class Packer:
             if earlier:
                 raise OutputError(f"the archive holds a {earlier.kind} of this name; rename it")
         make_folder(task.output, attributes)
+        if FOLDER_ITSELF in self._layout.records_in(task.output).by_name:
+            _keep_as_private(task.output, attributes)
         try:
             names = sha256_of_names(os.listdir(task.source))
         except OSError:  # The scan has reported it.
@@ -278,7 +280,10 @@ class Packer:
         else:
             attributes = self._attributes_of(task)
             target = _read_link(task.source) if task.kind == Kind.LINK else ""
-            record = Record(task.source.name, task.kind, attributes, link_target=target)
+            inode = _inode_of(stamp_of(task.source, follows_link=False))
+            record = Record(
+                task.source.name, task.kind, attributes, link_target=target, inode=inode
+            )
             self._check_place(task, record)
             is_new = record.name not in self._layout.records_in(task.output.parent).by_name
             self._add(task, record)
@@ -286,7 +291,7 @@ class Packer:
 
     def _copy(self, task: Task) -> bool:
         """Copy a file into the archive and record it. Return false if the copy was there."""
-        if self._options.strips_metadata and (other_kind(task.source) or area_of(task.source)):
+        if self._options.strips_metadata and _may_hold_metadata(task.source):
             raise ImageError(_NOT_STRIPPED)
         stamp = stamp_of(task.source)
         sha256 = sha256_of(task.source)
@@ -326,7 +331,7 @@ class Packer:
         """Return a file's record, or raise `OutputError` if the file no longer has `stamp`."""
         attributes = self._attributes_of(task)
         _refuse_changed(task.source, stamp)
-        inode = f"{stamp.device}:{stamp.inode}" if stamp and stamp.links > 1 else ""
+        inode = _inode_of(stamp)
         return Record(task.source.name, Kind.FILE, attributes, sha256, inode=inode, stored=stored)
 
     def _check_place(self, task: Task, record: Record) -> None:
@@ -358,13 +363,7 @@ class Packer:
     def _record_existing(self, task: Task, record: Record) -> None:
         """Record a stored file that was there, and make it as private as its source is now."""
         self._check_place(task, record)
-        try:
-            current = read_attributes(task.output)
-        except OSError as error:
-            raise OutputError(f"cannot read {task.output}: {error.strerror}") from error
-        wanted = current.as_private_as(record.attributes)
-        if wanted != current:
-            apply_attributes(task.output, wanted)
+        _keep_as_private(task.output, record.attributes)
         self._add(task, record)
 
     def _add(self, task: Task, record: Record) -> None:
@@ -393,6 +392,29 @@ def _guarded(task: Task, work: Callable[[], Outcome[Encoded]]) -> Outcome[Encode
     if isinstance(outcome, BayesinrError):
         return failure(task.source, task.output, outcome)
     return outcome
+
+
+def _keep_as_private(stored: Path, source: Attributes) -> None:
+    """Take from a file or folder of the archive any right that its source no longer gives."""
+    with writing(stored):
+        current = read_attributes(stored)
+        wanted = current.as_private_as(source)
+        if wanted != current:
+            apply_attributes(Path(os.path.realpath(stored)), wanted)
+
+
+def _may_hold_metadata(path: Path) -> bool:
+    """Return whether a file is an image of any kind, or is one of our compressed files."""
+    if other_kind(path) or area_of(path):
+        return True
+    return not isinstance(
+        attempt(lambda: _storage_of(read_path(path, is_lazy=True))), BayesinrError
+    )
+
+
+def _inode_of(stamp: Stamp | None) -> str:
+    """Return the label that an entry shares with its hard links, if it has any."""
+    return f"{stamp.device}:{stamp.inode}" if stamp and stamp.links > 1 else ""
 
 
 def _refuse_changed(source: Path, stamp: Stamp | None) -> None:

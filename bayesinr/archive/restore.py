@@ -241,22 +241,23 @@ def _first_names(steps: list[Step]) -> dict[Path, Path]:
     first_names = {}
     for step in sorted(steps, key=lambda step: step.member.is_compressed):
         record = step.member.record
-        if not (record and record.inode and record.stored):
+        if not (record and record.inode):
             continue
-        stored = record.stored
-        is_whole = stored.storage != Storage.PICTURE and not stored.losses and step.suffix is None
-        version = None if is_whole else (stored.sha256, step.suffix)
-        group = (
-            step.member.top,
-            record.inode,
-            record.sha256,
-            record.attributes.modified_ns,
-            version,
-        )
+        content = (record.sha256, record.link_target, _version_of(step))
+        group = (step.member.top, record.inode, record.attributes.modified_ns, content)
         first = first_by_group.setdefault(group, step.output)
         if first != step.output:
             first_names[step.output] = first
     return first_names
+
+
+def _version_of(step: Step) -> tuple[str, str | None] | None:
+    """Return `None` for a member that comes back whole, and else what decides its bytes."""
+    stored = step.member.record.stored if step.member.record else None
+    if stored is None:
+        return None
+    is_whole = stored.storage != Storage.PICTURE and not stored.losses and step.suffix is None
+    return None if is_whole else (stored.sha256, step.suffix)
 
 
 def _suffix_for_named(step: Step, opened: Opened) -> str | None:

@@ -18,6 +18,7 @@ from bayesinr.archive.records import Storage
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.container import read_path, unpack
 from bayesinr.errors import BayesinrError, OutputError
+from bayesinr.io.reading import has_image_suffix
 from bayesinr.pipeline.decode import usual_suffix
 from bayesinr.pipeline.opened import Drawing
 
@@ -112,7 +113,9 @@ class _Namer:
         if self._is_beside:
             stems = [member.path.stem + _BESIDE_INFIX]
         elif record:
-            stems = [stem_of(record.name), record.name]
+            # The end of `scan.001` is no format's extension, so it is not one to replace.
+            stem = stem_of(record.name) if has_image_suffix(record.name) else record.name
+            stems = [stem, record.name]
         else:
             stems = self._guessed_stems(member, suffix)
         return _Wish(member, stems, suffix, suffix, is_original_name=False)

@@ -46,16 +46,26 @@ class Unpacker:
         for step in steps:
             self._names_in[step.output.parent].add(step.output.name)
         self._closed_folders: set[Path] = set()
+        self._modes_before: dict[Path, int] = {}  # Those of the folders that were made writable.
         if destination.is_batch:
             remove_leftovers(step.output for step in steps)
         elif steps[0].output != STREAM:
             refuse_existing(steps[0].output, destination.force)
 
     def open_folder(self, folder: Entity) -> None:
-        """Make a folder, no more readable than it is to be, unless it exists."""
+        """Make a folder, no more readable than it is to be, unless it exists.
+
+        One that an earlier restore left read-only is writable until it is closed.
+        """
         assert self._destination.folder and folder.attributes
         refuse_links_below(self._destination.folder, folder.step.output)
-        make_folder(folder.step.output, folder.attributes)
+        output = folder.step.output
+        make_folder(output, folder.attributes)
+        if not folder.attributes.mode & stat.S_IWUSR:
+            with suppress(OSError):  # It is not ours to change, and writing in it will say so.
+                mode = stat.S_IMODE(output.stat().st_mode)
+                output.chmod(mode | stat.S_IWUSR)
+                self._modes_before.setdefault(output, mode)
 
     def close_folder(self, folder: Entity) -> Outcome[Decoded]:
         """Give a folder its recorded attributes, unless it also holds what is not the archive's.
@@ -73,6 +83,8 @@ class Unpacker:
                 if (is_top and not self._is_top_new) or step.output in self._closed_folders:
                     attributes = attributes.as_private_as(read_attributes(step.output))
                 refused = apply_attributes(Path(os.path.realpath(step.output)), attributes)
+            elif step.output in self._modes_before:
+                step.output.chmod(self._modes_before[step.output])
         self._closed_folders.add(step.output)
         losses = _attributes_lost(refused, folder)
         return Outcome(step.member.path, step.output, Status.UNCOUNTED, losses=losses)
@@ -92,12 +104,12 @@ class Unpacker:
         refuse_existing(step.output, self._destination.force)
         if step.is_displaced:
             losses += (_DISPLACED,)
-        if step.member.kind != Kind.FILE:
-            losses += _attributes_lost(self._make_node(entity), entity)
-        elif entity.same_file_as is None:
-            losses += _attributes_lost(self._write_file(entity), entity)
-        elif not self._make_hard_link(entity.same_file_as, step.output):
-            losses += (_NO_HARD_LINK, *_attributes_lost(self._write_file(entity), entity))
+        if entity.same_file_as and self._make_hard_link(entity.same_file_as, step.output):
+            return Outcome(step.member.path, step.output, status, decoded, losses=losses)
+        if entity.same_file_as:
+            losses += (_NO_HARD_LINK,)
+        make = self._write_file if step.member.kind == Kind.FILE else self._make_node
+        losses += _attributes_lost(make(entity), entity)
         return Outcome(step.member.path, step.output, status, decoded, losses=losses)
 
     def _write_file(self, entity: Entity) -> list[str]:
@@ -113,7 +125,7 @@ class Unpacker:
     def _make_hard_link(self, first: Path, output: Path) -> bool:
         """Give a restored file another name, and return false if the disk cannot."""
         with suppress(OSError), putting_in_place(output, replace=self._destination.force) as link:
-            os.link(first, link)
+            os.link(first, link, follow_symlinks=False)
             return True
         return False
 

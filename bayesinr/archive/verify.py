@@ -83,6 +83,10 @@ class Verifier:
         if originals and (inside := self._archives_inside(originals)):
             yield from (Verdict(top, _INSIDE) for top in inside)
             return
+        if originals:
+            for catalogue in self._contents.catalogues_used.values():
+                if not self._outlives_originals(catalogue.path):
+                    yield Verdict(catalogue.path, _LINKED_OUT)
         scope = self._outlives_originals if originals else None
         how = Drawing(max_pixels=self._max_pixels, references=References(references, scope))
         steps = self._plan(how)
@@ -221,7 +225,7 @@ class Verifier:
                 raise ImageError(f"it differs from {original.path} as that is now")
             losses += attribute_losses(entity, original, has_other_losses=bool(losses))
         self._answered.add(name)
-        if original.kind == Kind.FILE and member.top:
+        if original.kind != Kind.FOLDER and member.top:
             self._restored_as[name] = member.top / (entity.same_file_as or entity.step.output)
         return verdict._replace(original=original.path, match=match, losses=tuple(losses))
 

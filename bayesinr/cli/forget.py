@@ -9,9 +9,7 @@ from bayesinr.cli.common import counted, say, warn
 
 
 def forget(
-    archive: Annotated[
-        Path, typer.Argument(readable=False, help="An archive, or a folder of one.")
-    ],
+    archive: Annotated[Path, typer.Argument(readable=False, help="An archive, or a place in one.")],
 ) -> None:
     """Drop the catalogue's records of the files that you have deleted from an archive."""
     from bayesinr.archive.forget import forget_missing

@@ -76,6 +76,8 @@ def verify(
         for verdict in verifier.run(named_prior, reference or [], progress):
             report.tell(verdict)
     if not quiet:
+        for folder in contents.uncatalogued_tops():
+            warn(f"{folder} has no catalogue, so nothing shows a deleted file or a folder's time")
         checked = counted(verifier.files_checked, "file")
         warn(f"{checked} checked, {counted(report.faults, 'fault')}")
     if report.faults:

@@ -117,10 +117,17 @@ def other_kind(path: Path) -> OtherKind | None:
     return _RAW if is_raw(path) else _kind_by_start(_start_of(path))
 
 
+def has_image_suffix(name: Path | str) -> bool:
+    """Return whether a name ends with the extension of a format that is read."""
+    known = formats()
+    suffix = Path(name).suffix.lower()
+    return suffix in _MORE_SUFFIXES or Image.registered_extensions().get(suffix) in known
+
+
 def is_image(path: Path) -> bool:
     """By its name, so that a damaged image still counts, or else by its first bytes."""
-    known, suffix = formats(), path.suffix.lower()
-    if suffix in _MORE_SUFFIXES or Image.registered_extensions().get(suffix) in known:
+    known = formats()
+    if has_image_suffix(path):
         return True
     if is_raw(path) or not (start := _start_of(path)):
         return False

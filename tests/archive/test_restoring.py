@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PINNED, film, photo, save
+from helpers import PINNED, film, photo, quick, save
 from PIL import Image
 from trees import ACCESS_ACL, DEFAULT_ACL, acl, dicom, has_extended_attributes, snapshot
 
-from bayesinr.archive import catalogue, names, verify
+from bayesinr.archive import catalogue, names, unpack, verify
 from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.archive.records import checked_line
 
@@ -304,12 +304,18 @@ def test_an_original_that_changes_during_the_run_fails(cli, monkeypatch, change)
     assert ("new.png" in ran.err) == (change == "added")
 
 
-@pytest.mark.parametrize("harm", ["deleted", "damaged", "swapped", "folder", "line", "cut"])
+@pytest.mark.parametrize("harm", ["deleted", "damaged", "swapped", "folder", "line", "cut", "less"])
 def test_with_no_originals_the_catalogue_is_checked(cli, harm):
     small("in/a.png"), small("in/x/b.png", 200), Path("in/notes.txt").write_text("notes")
     assert cli(*PACK).status == cli("verify", "-r", "out").status == 0
     path, lines = Path("out", CATALOGUE), Path("out", CATALOGUE).read_bytes()
-    blamed = {"damaged": "notes.txt", "folder": "b.bin", "line": CATALOGUE, "cut": CATALOGUE}
+    blamed = {
+        "damaged": "notes.txt",
+        "folder": "b.bin",
+        "line": CATALOGUE,
+        "cut": CATALOGUE,
+        "less": CATALOGUE,
+    }
     if harm == "deleted":
         Path("out/a.bin").unlink()
     elif harm == "damaged":
@@ -320,6 +326,8 @@ def test_with_no_originals_the_catalogue_is_checked(cli, harm):
         shutil.rmtree("out/x")
     elif harm == "line":
         path.write_bytes(lines.replace(b"a.png", b"e.png"))
+    elif harm == "less":
+        path.write_bytes(b"".join(x for x in lines.splitlines(True) if b"notes.txt" not in x))
     else:
         path.write_bytes(b"".join(lines.splitlines(keepends=True)[:3]))
     assert cli("verify", "-r", "out", "--quiet").refused(blamed.get(harm, "a.bin"))
@@ -354,11 +362,12 @@ def test_a_restore_leaves_a_folder_of_other_things_as_it_is(cli):
     assert cli(*RESTORE).status == 0 and os.stat("back").st_mode & 0o777 == 0o700
 
 
-@pytest.mark.parametrize("name", ["raw.cr3", ".hidden.jpg", "cut.jpg"])
+@pytest.mark.parametrize("name", ["raw.cr3", ".hidden.jpg", "cut.jpg", "earlier.bin"])
 def test_an_image_that_cannot_be_stripped_is_not_copied(cli, name):
     jpeg = save("a.jpg").read_bytes()
     small("in/a.png"), Path("in/notes.txt").touch()
-    Path("in", name).write_bytes(jpeg[:700] if name == "cut.jpg" else jpeg)
+    contents = {"cut.jpg": jpeg[:700], "earlier.bin": quick("a.jpg", lossless=True)}
+    Path("in", name).write_bytes(contents.get(name, jpeg))
     ran = cli("compress", "in", "-o", "out", "--strip-metadata", "--copy-others", "--quiet", *FAST)
     assert ran.refused(name, "cannot strip")
     assert sorted(os.listdir("out")) == [CATALOGUE, "a.bin", "notes.txt"]
@@ -373,3 +382,46 @@ def test_a_jpeg_that_is_kept_without_its_place_lacks_only_that(cli, named):
     assert cli("compress", source, "-o", result, "--quality", 95, *FAST).status == 0
     (row,) = cli("verify", result, "--against", source, "--json").rows
     assert row["loss_kinds"] == ["private"] and row["psnr"] is None
+
+
+def test_a_folder_that_is_made_private_becomes_so_in_the_archive(cli):
+    small("in/x/a.png"), Path("in/x").chmod(0o755), Path("in").chmod(0o755), cli(*PACK)
+    Path("in/x").chmod(0o700), Path("in").chmod(0o750), cli(*PACK)
+    assert [os.stat(x).st_mode & 0o777 for x in ("out", "out/x")] == [0o750, 0o700]
+
+
+def test_a_lossy_picture_keeps_all_of_its_name_that_is_no_extension(cli):
+    for name in ("scan.001", "scan.002", "2.25.1", "ct.head", "a.b.bmp"):
+        save(Path("in", name), format="BMP")
+    assert (
+        cli("compress", "in", "-o", "out", "--bytes", 200, *FAST).status
+        == cli(*RESTORE).status
+        == 0
+    )
+    expected = ["2.25.1.png", "a.b.png", "ct.head.png", "scan.001.png", "scan.002.png"]
+    assert sorted(os.listdir("back")) == expected
+
+
+def test_a_read_only_folder_is_writable_only_while_it_is_restored(cli, monkeypatch):
+    def write_as_a_user(path, *arguments, real=unpack.write_atomically, **options):
+        assert path.parent.stat().st_mode & stat.S_IWUSR  # Permissions would not stop root.
+        return real(path, *arguments, **options)
+
+    small("in/x/a.png"), Path("in/x").chmod(0o555), cli(*PACK)
+    monkeypatch.setattr(unpack, "write_atomically", write_as_a_user)
+    assert cli(*RESTORE).status == cli(*RESTORE, "--force").status == 0
+    assert snapshot("back") == snapshot("in")
+
+
+def test_a_catalogue_that_only_links_out_of_the_archive_fails(cli):
+    small("in/a.png"), cli(*PACK)
+    Path("out", CATALOGUE).rename("moved"), Path("out", CATALOGUE).symlink_to("../moved")
+    assert cli(*VERIFY, "--quiet").refused(CATALOGUE, "leads out")
+
+
+def test_a_link_is_forgotten_by_its_place(cli):
+    small("in/a.png"), Path("in/link").symlink_to("a.png"), Path("in/kept").symlink_to("a.png")
+    cli(*PACK)
+    assert cli("forget", "out/nothing").refused("no catalogue lists it")
+    assert cli("forget", "out/link").status == cli(*RESTORE).status == 0
+    assert sorted(os.listdir("back")) == ["a.png", "kept"]

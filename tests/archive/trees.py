@@ -91,7 +91,7 @@ def _walk(top):
 def add_random_entry(rng, top):
     existing = sorted(everything_in(top))
     folders = [path for path in existing if path.is_dir() and not path.is_symlink()]
-    files = [path for path in existing if path.is_file() and not path.is_symlink()]
+    files = [path for path in existing if path not in folders]
     path = rng.choice([Path(top), Path(top), *folders]) / rng.choice(NAMES)
     if os.path.lexists(path):
         return
@@ -101,7 +101,7 @@ def add_random_entry(rng, top):
     elif kind == "link":
         os.symlink(rng.choice([*NAMES, "..", "./", "/nowhere//at/all/"]), path)
     elif kind == "hard link" and files:
-        os.link(rng.choice(files), path)
+        os.link(rng.choice(files), path, follow_symlinks=False)
     elif kind == "pipe":
         os.mkfifo(path)
     else:
@@ -147,6 +147,6 @@ def snapshot(top):
             entry["target"] = os.readlink(path)
         elif stat.S_ISREG(status.st_mode):
             entry["content"] = _content(path.read_bytes())
-            entry["first name"] = first_names.setdefault(status.st_ino, name)
+        entry["first name"] = first_names.setdefault(status.st_ino, name)
         entries[name] = entry
     return entries
