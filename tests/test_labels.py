@@ -8,6 +8,7 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.cli.app import run
+from bayesinr.image.labels import is_label_map
 from bayesinr.io.labels import with_labels_exact
 from bayesinr.io.layout import Samples
 
@@ -154,3 +155,19 @@ def test_the_result_line_says_that_labels_are_exact(tmp_path, capsys):
         run(["compress", str(tmp_path / "objects.tif"), "--max-error", "2", "--effort", "fast"])
     printed = capsys.readouterr()
     assert "exact, lossless (the bound does not move labels)" in printed.out + printed.err
+
+
+@pytest.mark.parametrize("picture", [PHOTO, PHOTO[..., :1], SCAN[..., None]])
+def test_a_photo_is_ruled_out_without_sorting_its_pixels(monkeypatch, picture):
+    large = np.pad(picture, ((0, 400), (0, 400), (0, 0)), "symmetric")
+    sizes, unique = [], np.unique
+    monkeypatch.setattr(np, "unique", lambda x, **named: sizes.append(x.size) or unique(x, **named))
+    assert not is_label_map(large)
+    assert sum(sizes) < large.size / 50
+
+
+@pytest.mark.parametrize("shift", range(8))
+def test_a_lattice_is_labels_wherever_the_sparse_look_meets_it(shift):
+    dots = np.kron(np.arange(1, 401).reshape(20, 20), np.pad([[1]], (0, 7)))[..., None]
+    assert is_label_map(dots[shift:, shift:])
+    assert is_label_map(MAPS["coloured squares"][shift:, shift:])

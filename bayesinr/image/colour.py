@@ -69,7 +69,7 @@ def is_linear(picture: Picture) -> bool:
 
 def with_coding_curve(picture: Picture) -> Picture:
     """Return the picture marked for a perceptual curve, if it is linear and is no measurement."""
-    return replace(picture, has_curve=not picture.is_measurement and is_linear(picture))
+    return replace(picture, has_curve=is_linear(picture) and not picture.is_measurement)
 
 
 def with_gamma_as_code_points(picture: Picture) -> Picture:

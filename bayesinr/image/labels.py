@@ -7,7 +7,8 @@ so they are told by their looks, in the few windows of a picture that have the m
   that, so a flat background, which photos and scans have too, counts for little.
 - A map's neighbouring patches have unrelated values, where a gentle slope has consecutive ones.
 
-Taking a picture for a map costs only bytes, so a doubtful case is a map.
+Taking a picture for a map costs only bytes, so a doubtful case is a map. That judgement sorts every
+pixel of the windows, so a sparse look at the picture first rules out what is plainly a photo.
 """
 
 from collections.abc import Iterable, Iterator
@@ -33,9 +34,15 @@ _LEAST_BACKGROUND_SHARE = 0.6  # Of the edges, for objects that lie apart.
 _MOST_PIECES = 1.1  # For each object, on average.
 _ENLARGED_SHARE = 0.55  # Of a window's rows and columns, that are left without their repeats.
 
+_LARGEST_TABLE = 2**19  # Values below this are ranked by a table, which is faster than sorting.
+_PROBE_PITCH = 8  # The sparse look takes one pixel in this many, both down and across.
+_LEAST_GRAINY_SHARE = 0.25  # A map with as much speckle as `_is_patchy` allows has about 0.1.
+
 
 def is_label_map(pixels: np.ndarray) -> bool:
     """Return whether a picture of (rows, columns, channels) is a map of classes or objects."""
+    if _is_plainly_continuous([pixels]):
+        return False
     return _are_labels(busiest_windows(pixels[None], WINDOWS))
 
 
@@ -66,9 +73,9 @@ def busiest_windows(block: np.ndarray, count: int) -> list[np.ndarray]:
     candidates = []
     for top in range(0, rows, height):
         band = block[:, top : top + height]
-        scanned = band[:, ::stride].view(f"{block.dtype.byteorder}u{block.itemsize}")
-        edges = np.count_nonzero(scanned[:, 1:] != scanned[:, :-1], axis=(1, 3))
-        edges[:, 1:] += np.count_nonzero(scanned[:, :, 1:] != scanned[:, :, :-1], axis=(1, 3))
+        scanned = _bit_patterns(band[:, ::stride])
+        edges = _count_by_column(scanned[:, 1:] != scanned[:, :-1])
+        edges[:, 1:] += _count_by_column(scanned[:, :, 1:] != scanned[:, :, :-1])
         totals = np.add.reduceat(edges, np.arange(0, columns, width), axis=1)
         for place in np.argsort(-totals, axis=None, kind="stable")[:count]:
             number, across = np.unravel_index(place, totals.shape)
@@ -78,9 +85,68 @@ def busiest_windows(block: np.ndarray, count: int) -> list[np.ndarray]:
     return [window.copy() for total, window in candidates[:count] if total]
 
 
+def _bit_patterns(samples: np.ndarray) -> np.ndarray:
+    """Return a view of the samples as unsigned integers, in which a NaN equals itself."""
+    return samples.view(f"{samples.dtype.byteorder}u{samples.itemsize}")
+
+
+def _count_by_column(flags: np.ndarray) -> np.ndarray:
+    """Count the true flags of (slices, rows, columns, channels), and return (slices, columns)."""
+    # Summing one axis at a time, and first in a narrow type, is ten times as fast as both at once.
+    return flags.sum(axis=1, dtype=np.uint16).sum(axis=2, dtype=np.int64)
+
+
+def _is_plainly_continuous(regions: list[np.ndarray]) -> bool:
+    """Return whether a sparse look at regions of (rows, columns, channels) rules out a map.
+
+    It does if the pixels that it probes in the busiest windows are often grainy, and those have
+    more values than speckled classes would.
+    """
+    probes_a_side = _WINDOW_SIDE // _PROBE_PITCH
+    probe_count = 0
+    grainy_counts = list[int]()
+    grainy_pixels = []
+    for region in regions:
+        if min(region.shape[:2]) < 3:
+            return False
+        probed_pixels, is_grainy = _probe_grain(_bit_patterns(region))
+        probe_count += is_grainy.size
+        grainy_pixels.append(probed_pixels[is_grainy])
+        tops, lefts = (np.arange(0, side, probes_a_side) for side in is_grainy.shape)
+        by_band = np.add.reduceat(is_grainy, tops, axis=0, dtype=np.int64)
+        grainy_counts += np.add.reduceat(by_band, lefts, axis=1).ravel().tolist()
+    judged_count = min(probe_count, WINDOWS * probes_a_side**2)
+    if sum(sorted(grainy_counts)[-WINDOWS:]) < _LEAST_GRAINY_SHARE * judged_count:
+        return False
+    channels = np.concatenate(grainy_pixels).T
+    return any(len(np.unique(channel)) > _FEW_CLASSES for channel in channels)
+
+
+def _probe_grain(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sparse grid of a region's pixels, and (rows, columns) of whether each is *grainy*.
+
+    A grainy pixel and its left and right neighbours have three different values, and so have it
+    and its upper and lower neighbours. No pixel of a patch is grainy, nor a dot on a background.
+    """
+    rows, columns, _ = region.shape
+
+    def probes(down: int, across: int) -> np.ndarray:
+        """Return (channels, rows, columns) of the pixels at this offset from the grid's."""
+        shifted = region[1 + down : rows - 1 + down, 1 + across : columns - 1 + across]
+        return np.moveaxis(shifted[::_PROBE_PITCH, ::_PROBE_PITCH], 2, 0).copy()
+
+    centre = probes(0, 0)
+    is_grainy = np.ones(centre.shape[1:], bool)
+    for before, after in ((probes(0, -1), probes(0, 1)), (probes(-1, 0), probes(1, 0))):
+        is_grainy &= (before != centre).any(axis=0)
+        is_grainy &= (centre != after).any(axis=0)
+        is_grainy &= (before != after).any(axis=0)
+    return np.moveaxis(centre, 0, 2), is_grainy
+
+
 def _are_labels(windows: list[np.ndarray]) -> bool:
     """Return whether these windows of (rows, columns, channels) are from one map."""
-    if not windows or not all(map(_is_whole, windows)):
+    if not windows or not all(map(_is_whole, windows)) or _is_plainly_continuous(windows):
         return False
     labels, levels = _numbered(windows)
     count = len(levels)
@@ -113,15 +179,25 @@ def _numbered(windows: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     that a number's value has in each channel.
     """
     pixels = np.concatenate([window.reshape(-1, window.shape[2]) for window in windows])
-    ranks = np.stack([np.unique(channel, return_inverse=True)[1] for channel in pixels.T], axis=1)
+    ranks = np.stack([_ranks(channel) for channel in pixels.T], axis=1)
     numbers = ranks[:, 0]
     for channel in ranks.T[1:]:
-        numbers = np.unique(numbers * len(pixels) + channel, return_inverse=True)[1]
+        numbers = _ranks(numbers * (channel.max() + 1) + channel)
     levels = np.empty((numbers.max() + 1, ranks.shape[1]), np.int64)
     levels[numbers] = ranks
     ends = np.cumsum([window[..., 0].size for window in windows])
     parts = zip(np.split(numbers, ends[:-1]), windows, strict=True)
     return [part.reshape(window.shape[:2]) for part, window in parts], levels
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Return for each of a row of values how many distinct values are smaller."""
+    is_tabulable = values.dtype.kind in "ui" and values.min() >= 0 and values.max() < _LARGEST_TABLE
+    if not is_tabulable:
+        return np.unique(values, return_inverse=True)[1]
+    is_present = np.zeros(int(values.max()) + 1, bool)
+    is_present[values] = True
+    return (is_present.cumsum() - 1)[values]
 
 
 def _neighbour_pairs(labels: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -163,7 +163,7 @@ def selected(picture: Picture, keep: Keep) -> Picture:
             return _with_usual_metadata(page)
         page = replace(page, calibration=annotations.bare(page.calibration))
         own = page.resolution
-        is_scale = own and (picture.is_measurement or own.is_scale)
+        is_scale = own and (own.is_scale or picture.is_measurement)
         bare = Metadata(exif=_colour_space(page))
         return replace(page, metadata=bare, resolution=own if is_scale else None)
 
