@@ -32,6 +32,7 @@ from bayesinr.io.focus import regions_of
 from bayesinr.io.inputs import Array, any_picture, input_of
 from bayesinr.io.writing import as_pillow_holds, image_of
 from bayesinr.lazy import LazyArray
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.losses import Loss
 from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source
 from bayesinr.pipeline.decode import draw, draw_array, restore
@@ -41,23 +42,12 @@ from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
+from bayesinr.progress import Progress, no_progress, within
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.devices import Machine, need_torch
 from bayesinr.runtime.files import refuse_existing
 from bayesinr.runtime.isolation import Runner
-from bayesinr.settings import (
-    DEFAULT_PRIOR,
-    KEY_INTERVAL,
-    MAX_PIXELS,
-    Effort,
-    Keep,
-    Progress,
-    Size,
-    Target,
-    no_progress,
-    region_of,
-    within,
-)
+from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Size, Target, region_of
 
 if TYPE_CHECKING:
     from bayesinr.inr.siren import SirenPrior

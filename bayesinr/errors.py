@@ -1,4 +1,8 @@
-"""The errors that bad input raises. Each message is one line: the cause, then what to do."""
+"""The errors that bad input raises, and helpers that pass them on.
+
+Each message is one line: the cause, and then what to do. An *outcome* is either a result or the
+error that took its place, so that a batch can go on past one bad file.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,13 +10,13 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _NO_MEMORY = "out of memory; try a smaller image or a larger machine"
-# Only torch's own allocator has a type for it. The driver and its libraries have these words.
+# Torch reports most shortages of memory as a plain `RuntimeError`, so these words tell them apart.
 _HOST_IS_FULL = ("can't allocate memory", "not enough memory")  # On Unix, and on Windows.
 _GPU_IS_FULL = ("OutOfMemoryError", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 class BayesinrError(Exception):
-    """The base of them all."""
+    """Every error that bad input or a shortage raises is of this class."""
 
 
 class ImageError(BayesinrError):
@@ -56,6 +60,7 @@ class LossWarning(UserWarning):
 
 
 def attempt(work: Callable[[], T]) -> T | BayesinrError:
+    """Call `work`, and return its result or else the `BayesinrError` that it raised."""
     try:
         return work()
     except BayesinrError as error:
@@ -63,18 +68,20 @@ def attempt(work: Callable[[], T]) -> T | BayesinrError:
 
 
 def or_raise(outcome: T | BayesinrError) -> T:
+    """Return the outcome if it is a result, and raise it if it is an error."""
     if isinstance(outcome, BayesinrError):
         raise outcome
     return outcome
 
 
 def damaged(cause: str) -> FormatError:
+    """Return the error for a compressed file that is damaged in the way that `cause` says."""
     return FormatError(f"the file is damaged: {cause}; get another copy")
 
 
 @contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Start the message of any of these errors with the file that it is about."""
+    """Put `source`, such as a path, before the message of a `BayesinrError` from the block."""
     try:
         yield
     except BayesinrError as error:
@@ -83,7 +90,7 @@ def naming(source: object) -> Iterator[None]:
 
 @contextmanager
 def explaining_shortage() -> Iterator[None]:
-    """Of memory, or of a package that a small install left out."""
+    """Raise a `DeviceError` if the block runs out of memory, or needs a package that is absent."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,73 +1,58 @@
-"""What a caller asks for: a target, an effort, a device and a pixel limit."""
+"""What a caller asks for, as checked values: a target, an effort, a region, a size and a device.
+
+A wrong value raises a `ConfigError` that names its option. The limits on a file are in
+`limits.py`, the quantiser's step is in `step_size.py`, and progress callbacks are in `progress.py`.
+"""
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from numbers import Integral, Real
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeGuard, cast
 
-from bayesinr.errors import ConfigError, LimitError
+from bayesinr.errors import ConfigError
+from bayesinr.limits import MAX_SIDE, check_size
 
 DEFAULT_QUALITY = 60
-DEFAULT_PRIOR, EXACT_PRIOR = "photo", "exact1"
-AUTO, CPU = "auto", "cpu"  # Devices.
-MAX_PIXELS = 250_000_000
-MAX_SIDE = 65_535
-MAX_PARTS = 16_384  # Bands and pages, in all.
-KEY_INTERVAL, MAX_KEY_INTERVAL = 32, 1024  # The pictures from one key picture to the next.
-MAX_PROFILE_BYTES = 4 * 2**20
-# For all of a file's pages together.
-MAX_METADATA_BYTES = 16 * 2**20
-MAX_TEXTS = 2**17
+DEFAULT_PRIOR = "photo"  # The shipped prior for lossy targets.
+EXACT_PRIOR = "exact1"  # The shipped prior for lossless and bounded targets.
+KEY_INTERVAL = 32  # The usual number of pictures of a sequence from one key picture to the next.
 
-# The cost is nats + (error / noise)**2 / 2, and a quantiser step is this many noise scales.
-STEP_PER_NOISE = 2.1
-ERROR_WEIGHT = STEP_PER_NOISE**2 / 2  # Nats for a squared error of one step.
-# A file holds the step as an index: a 128th of an octave each, from 1/16 of a level.
-INDICES_PER_OCTAVE = 128
+# The names of devices.
+AUTO = "auto"
+CPU = "cpu"
 
+# The fields of a `Target` that say how good or how large a file is to be.
 _AMOUNTS = ("quality", "bytes", "bpp", "psnr", "kl_bits", "max_error")
 
 Size = int | tuple[int, int]  # A width, which keeps the shape, or a width and a height.
-Progress = Callable[[float], None]  # Takes the share of the work that is done, from 0 to 1.
-
-
-def no_progress(done: float) -> None:
-    """For a caller who does not watch."""
-
-
-def within(progress: Progress, start: float, stop: float) -> Progress:
-    """The callback for a stage that is this part of the whole."""
-    return lambda done: progress(start + (stop - start) * done)
-
-
-def step_of(index: int) -> float:
-    """In 8-bit levels. Rounded to 13 bits, so that every maths library agrees."""
-    octave, part = divmod(index, INDICES_PER_OCTAVE)
-    return float(round(4096 * 2 ** (part / INDICES_PER_OCTAVE)) * 2.0 ** (octave - 16))
 
 
 class Effort(StrEnum):
+    """How long the encoder searches for a smaller file."""
+
     FAST = "fast"
     DEFAULT = "default"
     MAX = "max"
 
     @classmethod
     def of(cls, name: str) -> "Effort":
+        """Return the effort that has this name."""
         if name not in list(cls):
             raise ConfigError(f"effort must be fast, default or max, not {name!r}")
         return cls(name)
 
 
 class Tune(StrEnum):
+    """What the encoder spends its bytes on: the least squared error, or the best look."""
+
     PSNR = "psnr"
     EYE = "eye"
 
 
 class Keep(StrEnum):
-    """How much metadata. What gives samples their meaning is always kept."""
+    """How much metadata a file keeps. What gives the samples their meaning is always kept."""
 
     NONE = "none"
     DEFAULT = "default"
@@ -75,48 +60,64 @@ class Keep(StrEnum):
 
     @classmethod
     def of(cls, *, keep_metadata: bool, strip_metadata: bool) -> "Keep":
+        """Return the choice that these two options make."""
         if keep_metadata and strip_metadata:
             raise ConfigError("give only one of keep_metadata and strip_metadata")
-        return cls.ALL if keep_metadata else cls.NONE if strip_metadata else cls.DEFAULT
+        if keep_metadata:
+            return cls.ALL
+        if strip_metadata:
+            return cls.NONE
+        return cls.DEFAULT
 
 
 class Rectangle(NamedTuple):
+    """A window of a picture, in pixels from its top left corner."""
+
     left: int
     top: int
     width: int
     height: int
 
 
-def region_of(given: object) -> Rectangle | None:
-    """From four numbers, or from `X,Y,W,H`."""
-    if given is None:
+def region_of(option: object) -> Rectangle | None:
+    """Return the rectangle that four numbers or the text `X,Y,W,H` name, or `None` for `None`."""
+    if option is None:
         return None
-    parts: Any = given
-    if isinstance(given, str):
-        parts = [int(x) if re.fullmatch(r"\s*\d{1,18}\s*", x) else None for x in given.split(",")]
-    is_four = isinstance(parts, tuple | list) and len(parts) == 4
-    if (
-        not is_four
-        or not all(isinstance(x, Integral) for x in parts)
-        or min(parts) < 0
-        or 0 in parts[2:]
-    ):
+    numbers = option
+    if isinstance(option, str):
+        fields = option.split(",")
+        if all(re.fullmatch(r"\s*\d{1,18}\s*", field) for field in fields):
+            numbers = [int(field) for field in fields]
+    if not _is_rectangle(numbers):
         raise ConfigError(
-            f"region must be X,Y,W,H in whole pixels, such as 0,0,640,480, not {given!r}"
+            f"region must be X,Y,W,H in whole pixels, such as 0,0,640,480, not {option!r}"
         )
-    return Rectangle(*map(int, parts))
+    return Rectangle(*map(int, numbers))
 
 
-@dataclass(frozen=True, eq=False)  # It is known by its identity, so a target can be hashed.
+def _is_rectangle(numbers: Any) -> TypeGuard[list[int]]:
+    """Return whether these are four whole numbers that give a rectangle with some area."""
+    if not isinstance(numbers, tuple | list) or len(numbers) != 4:
+        return False
+    if not all(isinstance(number, Integral) for number in numbers):
+        return False
+    left, top, width, height = numbers
+    return bool(left >= 0 and top >= 0 and width > 0 and height > 0)
+
+
+@dataclass(frozen=True, eq=False)  # Compared by identity, so that a target can be hashed.
 class Mask:
+    """A grey picture that says how much each pixel matters."""
+
     name: str
     samples: Any  # (height, width) in uint8, where 255 matters most.
 
 
-Region = Rectangle | Mask
+Region = Rectangle | Mask  # A part of a picture that is to get more of the bytes.
 
 
 def check_device(name: str) -> str:
+    """Return a device's name if it is well formed. The device need not be present."""
     if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
         raise ConfigError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
     return name
@@ -124,19 +125,17 @@ def check_device(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """At most one of the first six is set.
+    """How good or how large a file is to be, and where in the picture its bytes should go.
 
-    `bytes` and `bpp` are ceilings on the file, `psnr` is a floor, `kl_bits` is the KL of the
-    posteriors, and `max_error` bounds every sample's error. `tune` and `focus` say where the bytes
-    should go.
+    The first six fields are the *amounts*, and at most one of them is set.
     """
 
-    quality: float | None = None
-    bytes: int | None = None
-    bpp: float | None = None
-    psnr: float | None = None
-    kl_bits: float | None = None
-    max_error: float | None = None
+    quality: float | None = None  # From 0 to 100.
+    bytes: int | None = None  # A ceiling on the whole file.
+    bpp: float | None = None  # That ceiling in bits per pixel.
+    psnr: float | None = None  # A floor, in dB.
+    kl_bits: float | None = None  # The KL divergence of the posteriors from their prior.
+    max_error: float | None = None  # A bound on every sample's error. With 0 it is lossless.
     tune: str = Tune.PSNR
     focus: tuple[Region, ...] = ()
 
@@ -144,102 +143,96 @@ class Target:
     def of(
         cls, *, lossless: bool = False, max_error: float | None = None, **others: Any
     ) -> "Target":
-        given = [x for x in _AMOUNTS if others.get(x) is not None] + ["max_error"] * bool(max_error)
-        if lossless and given:
-            raise ConfigError(f"give only one of lossless and {given[0]}")
-        return cls(max_error=0 if lossless else max_error, **others)
+        """Return the target for a caller's options, in which `lossless` means a bound of 0."""
+        if not lossless:
+            return cls(max_error=max_error, **others)
+        rivals = [name for name in _AMOUNTS if others.get(name) is not None]
+        if max_error:
+            rivals.append("max_error")
+        if rivals:
+            raise ConfigError(f"give only one of lossless and {rivals[0]}")
+        return cls(max_error=0, **others)
 
     def __post_init__(self) -> None:
-        given = {name: value for name in _AMOUNTS if (value := getattr(self, name)) is not None}
+        """Refuse options that do not go together, and an amount that is out of range."""
+        amounts = self._amounts()
         if self.tune not in list(Tune):
             raise ConfigError(f"tune must be psnr or eye, not {self.tune!r}")
-        if self.map_options and (promised := given.keys() & {"psnr", "max_error"}):
-            name = "lossless" if self.max_error == 0 else min(promised)
+        promises = amounts.keys() & {"psnr", "max_error"}
+        if self.map_options and promises:
+            name = "lossless" if self.max_error == 0 else min(promises)
             raise ConfigError(
                 f"{self.map_options} cannot go with {name}, which counts every pixel alike; "
                 "give quality, bytes or bpp"
             )
-        if len(given) > 1:
-            raise ConfigError(f"give only one of {' and '.join(given)}")
-        if self.bytes is not None and not isinstance(self.bytes, Integral):
-            raise ConfigError(f"bytes must be a whole number, not {self.bytes}")
-        if (bound := given.pop("max_error", None)) is not None and not (
-            isinstance(bound, Real) and 0 <= float(bound) < 1e300
-        ):
-            raise ConfigError(f"max_error must be a finite number from 0 up, not {bound}")
-        for name, value in given.items():
-            if name == "quality" and not 0 <= value <= 100:
-                raise ConfigError(f"quality must be from 0 to 100, not {value}")
-            if name != "quality" and not 0 < value < 2**53:
-                raise ConfigError(f"{name} must be above 0 and below 2**53, not {value}")
+        if len(amounts) > 1:
+            raise ConfigError(f"give only one of {' and '.join(amounts)}")
+        for name, value in amounts.items():
+            _check_amount(name, value)
+
+    def _amounts(self) -> dict[str, Any]:
+        """Return the amounts that are set, by their names."""
+        return {name: getattr(self, name) for name in _AMOUNTS if getattr(self, name) is not None}
 
     @property
     def is_default(self) -> bool:
-        """Whether it is left to the picture: lossless for a measurement, and else a quality."""
-        return all(getattr(self, name) is None for name in _AMOUNTS)
+        """Return whether no amount is set.
+
+        A measurement is then coded losslessly, and any other picture at the default quality.
+        """
+        return not self._amounts()
 
     @property
     def is_for_eye(self) -> bool:
+        """Return whether the file is tuned for its look, and not for its PSNR."""
         return self.tune == Tune.EYE
 
     @property
     def map_options(self) -> str:
-        """In words, those of its options that need a step map."""
-        return " and ".join(["tune eye"] * self.is_for_eye + ["focus"] * bool(self.focus))
+        """Return the options that vary the step across the picture, in words, or else ""."""
+        options = []
+        if self.is_for_eye:
+            options.append("tune eye")
+        if self.focus:
+            options.append("focus")
+        return " and ".join(options)
 
     def budget_bytes(self, pixels: int) -> int | None:
-        return self.bytes if self.bpp is None else math.floor(self.bpp * pixels / 8)
+        """Return the most bytes for a picture of this many pixels, or `None` if any will do."""
+        if self.bpp is None:
+            return self.bytes
+        return math.floor(self.bpp * pixels / 8)
 
     @property
     def step_index(self) -> int:
-        """The quality as a quantiser step. One point is about a third of a dB."""
-        return round(1620 - 10 * (DEFAULT_QUALITY if self.quality is None else self.quality))
+        """Return the quality as the index of a quantiser step. A point is about a third of a dB."""
+        quality = DEFAULT_QUALITY if self.quality is None else self.quality
+        return round(1620 - 10 * quality)
 
 
-def check_size(width: int, height: int, max_pixels: int) -> None:
-    if min(width, height) < 1 or max(width, height) > MAX_SIDE:
-        raise LimitError(f"{width}x{height} is not allowed: a side is from 1 to {MAX_SIDE} pixels")
-    if width * height > max_pixels:
-        raise LimitError(
-            f"{width}x{height} is over the limit of {max_pixels:,} pixels; "
-            "raise it with --max-pixels if you trust the file"
-        )
-
-
-def check_parts(count: int, pixels: int, max_pixels: int) -> None:
-    """Of all a picture's bands and pages."""
-    if count > MAX_PARTS:
-        raise LimitError(f"it has more than {MAX_PARTS:,} bands and pages; split it")
-    if pixels > max_pixels:
-        raise LimitError(
-            f"its bands and pages are over the limit of {max_pixels:,} pixels; "
-            "raise it with --max-pixels if you trust the file"
-        )
-
-
-def scaled_limit(limit: int, max_pixels: int) -> int:
-    """Raising the pixel limit, for a file that is trusted, raises the others with it."""
-    return max(limit, limit * max_pixels // MAX_PIXELS)
-
-
-def streamed_limit(max_pixels: int) -> int:
-    """Samples that pass a few tiles at a time take no memory, so only a lowered limit holds."""
-    return max_pixels if max_pixels < MAX_PIXELS else max(max_pixels, 2**50)
-
-
-def check_file_size(size: int, max_pixels: int) -> None:
-    """Of a source file that is kept whole: four float64 samples a pixel, and its metadata."""
-    if size > (limit := 32 * max_pixels + MAX_METADATA_BYTES):
-        raise LimitError(
-            f"its {size:,} bytes are over the limit of {limit:,}; "
-            "raise it with --max-pixels if you trust the file"
-        )
+def _check_amount(name: str, value: Any) -> None:
+    """Refuse a value that is out of range for the amount of this name."""
+    if name == "bytes" and not isinstance(value, Integral):
+        raise ConfigError(f"bytes must be a whole number, not {value}")
+    if name == "max_error":
+        if not (isinstance(value, Real) and 0 <= float(value) < 1e300):
+            raise ConfigError(f"max_error must be a finite number from 0 up, not {value}")
+    elif name == "quality":
+        if not 0 <= value <= 100:
+            raise ConfigError(f"quality must be from 0 to 100, not {value}")
+    elif not 0 < value < 2**53:
+        raise ConfigError(f"{name} must be above 0 and below 2**53, not {value}")
 
 
 def size_for(size: Size | None, width: int, height: int, max_pixels: int) -> tuple[int, int]:
-    """The width and the height that are asked for, of a picture with these."""
+    """Return the width and the height at which to decode a picture of `width` by `height`.
+
+    With no `size` they are the picture's. A result that is past the limits is refused.
+    """
     if isinstance(size, Integral):
-        width, height = int(size), min(max(round(int(size) * height / width), 1), MAX_SIDE + 1)
+        scaled_height = round(int(size) * height / width)
+        width = int(size)
+        height = min(max(scaled_height, 1), MAX_SIDE + 1)
     elif size is not None:
         width, height = cast(tuple[int, int], size)
     check_size(width, height, max_pixels)

@@ -24,9 +24,9 @@ from bayesinr.inr.layers import run_siren
 from bayesinr.inr.shape import WeightPrior
 from bayesinr.inr.siren import SirenPosterior, SirenPrior
 from bayesinr.priors.config import PosteriorSettings
+from bayesinr.progress import Progress, no_progress
 from bayesinr.runtime.devices import Machine, seeded
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import Progress, no_progress
 from bayesinr.training.alternation import SteeredPool
 from bayesinr.training.ranks import Ranks
 

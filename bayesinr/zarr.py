@@ -18,6 +18,7 @@ from bayesinr.errors import ConfigError, PriorError, damaged
 from bayesinr.io.formats.npy.header import form_of
 from bayesinr.io.inputs import Array
 from bayesinr.io.source import SourceFile
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.pipeline.batch import read_source
 from bayesinr.pipeline.decode import draw_array
 from bayesinr.pipeline.encode import encode
@@ -26,7 +27,7 @@ from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import CPU, MAX_PIXELS, Effort, Target
+from bayesinr.settings import CPU, Effort, Target
 
 NAME = "bayesinr"
 _EMBEDDED = "base64:"

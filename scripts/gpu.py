@@ -21,8 +21,8 @@ from bayesinr.codecs.exact.train import ExactTrainer
 from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.codecs.siren.train import SirenTrainer
 from bayesinr.errors import or_raise
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import MAX_PIXELS
 from bayesinr.training.pool import ForgivingReader, Pool
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup, Trainer

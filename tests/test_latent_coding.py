@@ -24,7 +24,7 @@ from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 
 def searched(residual, parameters, states):

@@ -8,7 +8,8 @@ from bayesinr.codecs.registry.kinds import KINDS
 
 # A part may import itself, and those of earlier layers.
 LAYERS = [
-    {"errors", "losses"},
+    {"errors", "losses", "progress", "step_size"},
+    {"limits"},
     {"settings"},
     {"runtime"},
     {"kernels", "image", "curves"},

@@ -47,7 +47,7 @@ from bayesinr.image.planes import planes_of
 from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import LIMIT
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 from bayesinr.training.pool import Pool
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup

@@ -206,7 +206,7 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
     for name, value in {"_SIDE": 128, "_TILE_BYTES": 2**19}.items():
         monkeypatch.setattr(tiling, name, value)
     monkeypatch.setattr(blobs, "_CHUNK", 2**16)
-    monkeypatch.setattr("bayesinr.settings.MAX_PIXELS", 10**6)
+    monkeypatch.setattr("bayesinr.limits.MAX_PIXELS", 10**6)
     limit = "--max-pixels", 10**6
     tracemalloc.start()
     assert cli("compress", source, *FAST, *limit).status == 0

@@ -16,7 +16,7 @@ from bayesinr.image.comparing import alpha_error, largest_error, worst_block
 from bayesinr.image.picture import Picture
 from bayesinr.image.resampling import resampled
 from bayesinr.pipeline.opened import Opened
-from bayesinr.settings import step_of
+from bayesinr.step_size import step_of
 
 _BLOCK = 16  # The side of a block, in pixels.
 # No block of a true file has an error above this many steps and this many levels.

@@ -28,6 +28,7 @@ from bayesinr.losses import LossKind
 from bayesinr.pipeline.batch import Timed
 from bayesinr.pipeline.request import Encoded
 from bayesinr.priors.store import PriorFile, travelling_name
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
 from bayesinr.runtime.blobs import Blob, chunks_of
 from bayesinr.runtime.files import (
@@ -37,7 +38,6 @@ from bayesinr.runtime.files import (
     write_atomically,
     writing,
 )
-from bayesinr.settings import Progress, within
 
 _ANY_SIZE = 2**62
 _CHANGED = "it changed during this run; run again"

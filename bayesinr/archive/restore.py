@@ -27,10 +27,10 @@ from bayesinr.pipeline.batch import Packed, decode_all
 from bayesinr.pipeline.decode import Restored, restore
 from bayesinr.pipeline.opened import Drawing, Opened, open_file, open_with_any_prior
 from bayesinr.priors.store import PriorFile
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, read_attributes
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
-from bayesinr.settings import Progress, within
 
 R = TypeVar("R")
 _MISSING = (

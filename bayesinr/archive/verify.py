@@ -29,8 +29,8 @@ from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.pipeline.references import References
 from bayesinr.priors.store import PriorFile, is_shipped
+from bayesinr.progress import Progress
 from bayesinr.runtime.isolation import Runner
-from bayesinr.settings import Progress
 
 _INSIDE = "it lies inside the originals, and would go with them; move the archive out"
 _LINKED_OUT = "it is a link that leads out of the archive; put the file itself there"

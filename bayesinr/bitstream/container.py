@@ -17,9 +17,9 @@ from bayesinr.bitstream.source import SourceHeader
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.errors import BayesinrError, FormatError, damaged
 from bayesinr.image.form import Form
+from bayesinr.limits import check_parts, check_size, streamed_limit
 from bayesinr.losses import listing
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes, joined
-from bayesinr.settings import check_parts, check_size, streamed_limit
 
 MAGIC = b"\xb1\x9e"
 VERSION = 4  # The newest that is read. Only a file that has a curve is written with it.

@@ -14,8 +14,9 @@ import typer
 
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.kernels.notices import compiled
+from bayesinr.progress import Progress
 from bayesinr.runtime.blobs import Blob, chunks_of
-from bayesinr.settings import Progress, check_device
+from bayesinr.settings import check_device
 
 _BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"
 _BAR_SECONDS, _LEAST_SHARE = 0.2, 0.02

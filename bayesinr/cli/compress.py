@@ -25,20 +25,11 @@ from bayesinr.cli.common import (
 from bayesinr.cli.report import Description, Report
 from bayesinr.curves import FILE_STAGE, Curves, check_log, write_log
 from bayesinr.errors import BayesinrError, ConfigError, OutputError
+from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.losses import listing
 from bayesinr.priors.store import is_shipped, travelling_name
-from bayesinr.settings import (
-    AUTO,
-    DEFAULT_QUALITY,
-    KEY_INTERVAL,
-    MAX_KEY_INTERVAL,
-    MAX_PIXELS,
-    Effort,
-    Keep,
-    Progress,
-    Target,
-    Tune,
-)
+from bayesinr.progress import Progress
+from bayesinr.settings import AUTO, DEFAULT_QUALITY, KEY_INTERVAL, Effort, Keep, Target, Tune
 
 if TYPE_CHECKING:
     from bayesinr.archive.pack_plan import PackPlan

@@ -23,8 +23,9 @@ from bayesinr.cli.common import (
 )
 from bayesinr.cli.report import Description, Report
 from bayesinr.errors import ConfigError, OutputError
+from bayesinr.limits import MAX_PIXELS, check_size
 from bayesinr.priors.store import read_prior
-from bayesinr.settings import MAX_PIXELS, Size, check_size, region_of
+from bayesinr.settings import Size, region_of
 
 if TYPE_CHECKING:
     from bayesinr.archive.restore import Decoded

@@ -10,9 +10,10 @@ import typer
 
 from bayesinr.cli.common import DeviceOption, MaxPixels, Quiet, counted, progress_bar, say, warn
 from bayesinr.errors import BayesinrError, ImageError
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.runtime.attributes import read_attributes
 from bayesinr.runtime.files import write_atomically
-from bayesinr.settings import AUTO, DEFAULT_PRIOR, MAX_PIXELS, Effort, Tune
+from bayesinr.settings import AUTO, DEFAULT_PRIOR, Effort, Tune
 
 _QUALITIES = (28, 42, 55, 68, 82)
 _CROPPED_IMAGES = 2

@@ -20,8 +20,9 @@ from bayesinr.cli.common import (
 )
 from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.curves import check_log, write_log
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import data_folder
-from bayesinr.settings import AUTO, MAX_PIXELS
+from bayesinr.settings import AUTO
 
 
 def fit_prior(

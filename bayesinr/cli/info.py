@@ -15,11 +15,11 @@ from bayesinr.cli.sources import read_compressed
 from bayesinr.codecs.registry.descriptions import describe
 from bayesinr.codecs.registry.kinds import EXACT_KIND, kind_of
 from bayesinr.errors import ConfigError, naming
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
 from bayesinr.runtime.attributes import read_attributes
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.files import refuse_existing, write_atomically
-from bayesinr.settings import MAX_PIXELS
 
 if TYPE_CHECKING:
     from bayesinr.pipeline.opened import Opened

@@ -19,9 +19,9 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.losses import LossKind
 from bayesinr.priors.store import read_prior
-from bayesinr.settings import MAX_PIXELS
 
 if TYPE_CHECKING:
     from bayesinr.archive.verify import Verdict

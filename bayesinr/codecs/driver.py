@@ -13,10 +13,11 @@ from typing import Protocol, TypeVar
 
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.errors import TargetError, or_raise
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine, batch_bytes, need_torch
 from bayesinr.runtime.threads import Threads
 from bayesinr.runtime.workers import Work, run_in_order
-from bayesinr.settings import Effort, Progress, within
+from bayesinr.settings import Effort
 
 DEVICE_BYTES = 7000  # The memory for each pixel, to take the gradient through a decoder in torch.
 _MOST_PIXELS = 2**22  # The most in a batch. The host holds 400 bytes for each.

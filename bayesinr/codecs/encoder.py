@@ -17,8 +17,9 @@ from bayesinr.codecs.job import Job, Payload
 from bayesinr.codecs.step_search import Forecast
 from bayesinr.errors import ConfigError, TargetError
 from bayesinr.priors.prior import Prior
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import DEFAULT_PRIOR, Effort, Progress, Target
+from bayesinr.settings import DEFAULT_PRIOR, Effort, Target
 
 
 class LossyEncoder(ABC):

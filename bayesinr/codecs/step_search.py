@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesinr.settings import INDICES_PER_OCTAVE
+from bayesinr.step_size import INDICES_PER_OCTAVE
 
 LAST_INDEX = 2047
 _MOST_PASSES = 32

@@ -15,8 +15,8 @@ from bayesinr.evaluation.metrics import Curve, is_scored, ms_ssim_of, ssimulacra
 from bayesinr.evaluation.others import Codec
 from bayesinr.image.picture import Picture
 from bayesinr.io.reading import read_picture
+from bayesinr.progress import Progress
 from bayesinr.runtime.files import write_atomically
-from bayesinr.settings import Progress
 
 _SAVE_SECONDS = 5
 

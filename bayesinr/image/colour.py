@@ -12,8 +12,8 @@ from PIL import Image, ImageCms
 from bayesinr.errors import TargetError
 from bayesinr.image.picture import Picture, in_eight_bits, usual_range
 from bayesinr.image.transfer import to_srgb_curve
+from bayesinr.limits import MAX_PROFILE_BYTES
 from bayesinr.losses import Loss, LossKind
-from bayesinr.settings import MAX_PROFILE_BYTES
 
 _SRGB_GAMMA = 0.45455
 _SRGB_PRIMARIES = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)

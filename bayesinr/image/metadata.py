@@ -11,8 +11,9 @@ from typing import NamedTuple
 from bayesinr.errors import LimitError
 from bayesinr.image import annotations, exif, ifd, iptc, xmp
 from bayesinr.image.picture import Home, Metadata, Picture, Tag
+from bayesinr.limits import MAX_METADATA_BYTES, MAX_TEXTS
 from bayesinr.losses import Loss, LossKind, listing
-from bayesinr.settings import MAX_METADATA_BYTES, MAX_TEXTS, Keep
+from bayesinr.settings import Keep
 
 _PLACE, _SERIALS, _OWNER, _NOTES = "place", "serial numbers", "owner", "maker notes"
 _PRIVATE_WORDS = {

@@ -9,7 +9,7 @@ from torch import Tensor
 from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.inr.coders import Coder
 from bayesinr.inr.fit import Posteriors
-from bayesinr.settings import Progress
+from bayesinr.progress import Progress
 
 _GAIN = 0.03  # The most that a group's log beta moves in a step.
 _LEEWAY = 5.0  # And in all.

@@ -17,8 +17,8 @@ from bayesinr.inr.history import History, curve_of
 from bayesinr.inr.layers import run_siren
 from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.config import PosteriorSettings
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import seeded
-from bayesinr.settings import Progress, within
 
 _FREE_SHARE = 0.75
 

@@ -21,7 +21,7 @@ from bayesinr.io.formats.tiff import tags as tiff_tags
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import Found, frames_lost, picture_of_pages
 from bayesinr.io.reading import formats, found_in, found_in_image, picture_of_form, read_picture
-from bayesinr.settings import MAX_PIXELS
+from bayesinr.limits import MAX_PIXELS
 
 _COLOUR_KEYS = ("icc_profile", "gamma", "chromaticity", "srgb", "dpi", "aspect")
 

@@ -12,9 +12,9 @@ from bayesinr.bitstream.fields import Cursor, varint
 from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
 from bayesinr.image.form import Form, Shape4
+from bayesinr.limits import check_file_size
 from bayesinr.runtime.blobs import HELD_BYTES, Blob
 from bayesinr.runtime.memory import require_memory
-from bayesinr.settings import check_file_size
 
 
 class Shape(NamedTuple):

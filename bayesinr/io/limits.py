@@ -5,8 +5,8 @@ There are two: the user's limit on pixels, and the memory that this machine has 
 
 from typing import NamedTuple
 
+from bayesinr.limits import MAX_PIXELS, check_parts, check_size
 from bayesinr.runtime.memory import require_memory
-from bayesinr.settings import MAX_PIXELS, check_parts, check_size
 
 _READING_BYTES = 12  # The memory that reading takes, for each pixel of all bands and pages.
 

@@ -36,12 +36,8 @@ from bayesinr.io.reading import (
 )
 from bayesinr.io.source import Keeping, SourceFile, header_of, source_of_array
 from bayesinr.io.whole import Whole
+from bayesinr.limits import check_file_size, check_parts, streamed_limit
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
-from bayesinr.settings import (
-    check_file_size,
-    check_parts,
-    streamed_limit,
-)
 
 _KEPT_WHOLE = "--lossless keeps the file as it is, metadata and all"
 _MAGICS = {".png": (png_format.MAGIC,), ".tif": tiff_pages.MAGICS, ".jpg": (jpeg.MAGIC,)}

@@ -12,7 +12,8 @@ import numpy as np
 from bayesinr.image.cropping import check_page, ranges_of
 from bayesinr.image.form import Form
 from bayesinr.io.layout import Shape
-from bayesinr.settings import Progress, Rectangle, no_progress
+from bayesinr.progress import Progress, no_progress
+from bayesinr.settings import Rectangle
 
 Indices = Sequence[range | np.ndarray]  # For each axis of a volume, in rising order.
 

@@ -28,10 +28,10 @@ from bayesinr.io.formats.tiff import pages as tiff_pages
 from bayesinr.io.formats.tiff import reader as tiff
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import Found, frames_lost, picture_of_pages
+from bayesinr.limits import MAX_PIXELS, check_file_size, check_parts
 from bayesinr.losses import trailing
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 from bayesinr.runtime.memory import require_memory
-from bayesinr.settings import MAX_PIXELS, check_file_size, check_parts
 
 # Pillow knows more, but those run an outside program (EPS) or are not pictures.
 _FORMATS = (

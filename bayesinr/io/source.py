@@ -10,7 +10,8 @@ from typing import NamedTuple
 from bayesinr.bitstream.source import Packing, SourceHeader
 from bayesinr.image.picture import Picture
 from bayesinr.io.layout import Split
-from bayesinr.settings import MAX_SIDE, Keep, Target, check_parts, streamed_limit
+from bayesinr.limits import MAX_SIDE, check_parts, streamed_limit
+from bayesinr.settings import Keep, Target
 
 
 class Keeping(Enum):

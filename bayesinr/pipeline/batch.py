@@ -21,12 +21,13 @@ from bayesinr.pipeline.encode import Source, encode_together
 from bayesinr.pipeline.fallback import Original
 from bayesinr.pipeline.opened import Opened
 from bayesinr.pipeline.request import Encoded, Request
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.isolation import Isolated, Runner, directly
 from bayesinr.runtime.threads import available_cores
 from bayesinr.runtime.workers import Work, run_in_order
-from bayesinr.settings import Progress, Size, within
+from bayesinr.settings import Size
 
 R = TypeVar("R")
 _LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.

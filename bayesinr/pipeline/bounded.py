@@ -14,8 +14,8 @@ from bayesinr.io.layout import Samples
 from bayesinr.pipeline.sections import header_of
 from bayesinr.pipeline.tiling import Packed, pack_volumes
 from bayesinr.pipeline.volumes import runs_of
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import Progress
 
 _COLUMNS, _COLUMN_PIXELS = 5, 512
 

@@ -18,6 +18,7 @@ from bayesinr.image.picture import Picture, joined
 from bayesinr.image.resizing import RESAMPLED, resized
 from bayesinr.io.formats.npy import header as npy
 from bayesinr.io.writing import array_of, format_for, format_of, image_file
+from bayesinr.limits import check_parts
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline import lossy
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
@@ -33,11 +34,12 @@ from bayesinr.pipeline.sections import SectionReader, with_samples
 from bayesinr.pipeline.volumes import runs_of, samples_of_parts
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
+from bayesinr.progress import within
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.threads import Threads, available_cores
-from bayesinr.settings import check_parts, size_for, within
+from bayesinr.settings import size_for
 
 _NO_EXTREMES = Loss(LossKind.SAMPLES, "its rare extreme samples are kept only at its own size")
 _HELD_BYTES = 12  # Of memory, for each pixel that is drawn, with the file that it is written to.

@@ -31,10 +31,11 @@ from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.pipeline.series import Part, Series, is_series
 from bayesinr.pipeline.stored import encode_file
 from bayesinr.pipeline.tiling import Packed
+from bayesinr.progress import Progress, no_progress, within
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import Effort, Keep, Progress, Target, no_progress, within
+from bayesinr.settings import Effort, Keep, Target
 
 _OVERRIDE_SHARE = 0.25
 _OVERRUN, _SPARE_BITS = 1.2, 32  # A posterior whose KL is past its bits by both is told of,

@@ -16,12 +16,13 @@ from bayesinr.errors import FormatError, damaged
 from bayesinr.image.blending import Blend
 from bayesinr.image.picture import Picture
 from bayesinr.image.resampling import resampled
+from bayesinr.limits import MAX_KEY_INTERVAL
 from bayesinr.losses import listing
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import MAX_KEY_INTERVAL, Rectangle
+from bayesinr.settings import Rectangle
 
 PLANE_BYTES = 12  # Of a reference, for each pixel.
 

@@ -24,14 +24,16 @@ from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.errors import FormatError, PriorError, damaged, naming
 from bayesinr.io.layout import Layout
 from bayesinr.io.opening import layout_of
+from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.references import Found, References
 from bayesinr.pipeline.untiling import TileReader
 from bayesinr.pipeline.volumes import pages_of, runs_of
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, find_prior, priors_named_by
+from bayesinr.progress import Progress, no_progress
 from bayesinr.runtime.blobs import Blob
-from bayesinr.settings import MAX_KEY_INTERVAL, MAX_PIXELS, Progress, Rectangle, Size, no_progress
+from bayesinr.settings import Rectangle, Size
 
 
 class Drawing(NamedTuple):

@@ -12,9 +12,10 @@ import numpy as np
 
 from bayesinr.bitstream.container import CHECKSUM_BYTES, MAGIC, checksum_of, file_id, read_path
 from bayesinr.errors import BayesinrError, ConfigError, FormatError, naming
+from bayesinr.limits import MAX_KEY_INTERVAL
 from bayesinr.priors.store import Scope, data_folder, out_of_scope
 from bayesinr.runtime.blobs import Blob, FileBytes
-from bayesinr.settings import KEY_INTERVAL, MAX_KEY_INTERVAL
+from bayesinr.settings import KEY_INTERVAL
 
 _HELD_BYTES = 2**27
 

@@ -16,21 +16,13 @@ from bayesinr.errors import ConfigError
 from bayesinr.image.comparing import Errors
 from bayesinr.io.limits import Limits, Memory
 from bayesinr.io.source import Keeping
+from bayesinr.limits import MAX_KEY_INTERVAL
 from bayesinr.losses import Loss
 from bayesinr.pipeline.opened import Opened
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import (
-    DEFAULT_PRIOR,
-    EXACT_PRIOR,
-    KEY_INTERVAL,
-    MAX_KEY_INTERVAL,
-    Effort,
-    Keep,
-    Mask,
-    Target,
-)
+from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR, KEY_INTERVAL, Effort, Keep, Mask, Target
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from bayesinr.io.part import Part
 from bayesinr.io.reading import picture_in
 from bayesinr.io.whole import Whole
 from bayesinr.pipeline.opened import Drawing, Opened
+from bayesinr.progress import within
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner
-from bayesinr.settings import within
 
 _DECODING_SHARE = 0.97  # Of the time. The rest is joining.
 

@@ -20,8 +20,8 @@ from bayesinr.image.scale import Scale, needs_scale
 from bayesinr.io.formats.jpeg.segments import SEGMENT_BYTES
 from bayesinr.io.formats.tiff.codes import IPTC
 from bayesinr.io.writing import needs_tiff
+from bayesinr.limits import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 from bayesinr.pipeline.overrides import encode_mask
-from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
 T = TypeVar("T")
 _LENGTHS = {

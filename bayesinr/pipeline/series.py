@@ -21,8 +21,9 @@ from bayesinr.pipeline.assembling import assembled
 from bayesinr.pipeline.lossy import exact_planes, place_in
 from bayesinr.pipeline.overrides import Overrides
 from bayesinr.pipeline.request import Request
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import Effort, Progress, within
+from bayesinr.settings import Effort
 
 _SIZE_WINDOW, _PSNR_WINDOW = 0.025, 0.095  # In log bytes, and in dB.
 _SURVEY_SHARE = 0.25  # Of the time, at the default effort.

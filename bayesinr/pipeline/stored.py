@@ -13,11 +13,13 @@ from bayesinr.io.layout import Samples, Split, Volume, blocks_of, shape_of
 from bayesinr.io.opening import layout_of
 from bayesinr.io.source import SourceFile
 from bayesinr.io.whole import Whole
+from bayesinr.limits import MAX_SIDE
 from bayesinr.pipeline.assembling import exact_file
 from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.pipeline.tiling import pack_volumes
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import MAX_SIDE, Progress, Target
+from bayesinr.settings import Target
 
 _TRUSTED_PIXELS = 2**50
 _UNMOVED = (

@@ -17,10 +17,10 @@ from bayesinr.image.form import Shape4
 from bayesinr.io.labels import with_labels_exact
 from bayesinr.io.layout import Samples, Shape, blocks_of, shape_of
 from bayesinr.pipeline.untiling import thread_count
+from bayesinr.progress import Progress
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.workers import map_in_order
-from bayesinr.settings import Progress
 
 # The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
 # cost bytes, and larger ones make a region slower to read.

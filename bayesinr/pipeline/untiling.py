@@ -15,10 +15,10 @@ from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.errors import FormatError, damaged
 from bayesinr.io.layout import Shape, Volume
 from bayesinr.losses import Loss, LossKind, listing
+from bayesinr.progress import Progress, no_progress
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.workers import map_in_order
-from bayesinr.settings import Progress, no_progress
 
 _CACHE_BYTES = 2**28
 _DECODING_BYTES = 24  # Of memory, for each sample of a tile.

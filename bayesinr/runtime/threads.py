@@ -1,4 +1,8 @@
-"""Sharing kernels' work among threads. They live for one call, so a fork finds none."""
+"""Sharing one picture's work among threads.
+
+The compiled kernels release Python's global lock, so they run side by side. The threads live only
+as long as one `with` block, so a process that forks later finds none.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -10,39 +14,57 @@ R = TypeVar("R")
 
 
 def available_cores() -> int:
-    """Those that this process may run on, or as many as `OMP_NUM_THREADS` says."""
+    """Return the number in `OMP_NUM_THREADS`, or else that of the cores this process may run on."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked):
+    if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class Threads:
+    """A pool of threads for a `with` block. A pool of one works in the caller's thread."""
+
     def __init__(self, count: int = 1) -> None:
-        self.count, self._pool = count, ThreadPoolExecutor(count)
+        """Allow `count` threads. Each starts when it is first needed."""
+        self.count = count
+        self._pool = ThreadPoolExecutor(count)
 
     def __enter__(self) -> Self:
+        """Return the pool."""
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Wait for the work that is running, and drop the work that has not started."""
         self._pool.shutdown(cancel_futures=True)
 
     def imap(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """In order. A result is held only until it is taken."""
+        """Yield `work(item)` for each item in order. A result is held only until it is taken."""
         items = list(items)
-        alone = self.count == 1 or len(items) < 2
-        return map(work, items) if alone else self._pool.map(work, items)
+        if self.count == 1 or len(items) < 2:
+            return map(work, items)
+        return self._pool.map(work, items)
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        return [*self.imap(work, items)]
+        """Return `work(item)` for each item, in order."""
+        return list(self.imap(work, items))
 
     def share(self, work: Callable[[slice], object], count: int, grain: int = 1024) -> None:
-        """Call `work` on parts of `range(count)` side by side. Each starts on a whole `grain`."""
-        size = grain * max(-(-count // (grain * self.count)), 1)
-        others = [self._pool.submit(work, slice(n, n + size)) for n in range(size, count, size)]
+        """Cut `range(count)` into a slice for each thread, and call `work` on them side by side.
+
+        Each slice starts on a multiple of `grain`, and the last may reach past `count`. The
+        caller's thread takes the first slice.
+        """
+        grains_per_thread = -(-count // (grain * self.count))
+        size = grain * max(grains_per_thread, 1)
+        futures = [
+            self._pool.submit(work, slice(start, start + size))
+            for start in range(size, count, size)
+        ]
         try:
             work(slice(0, size))
         finally:
-            wait(others)
-        for other in others:
-            other.result()
+            wait(futures)
+        for future in futures:
+            future.result()  # This raises what the thread raised.

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 from bayesinr.errors import BayesinrError, explaining_shortage
-from bayesinr.settings import Progress
+from bayesinr.progress import Progress
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -21,9 +21,10 @@ from bayesinr.io.reading import read_picture
 from bayesinr.priors.config import Config
 from bayesinr.priors.prior import History, Prior, prior_bytes
 from bayesinr.priors.store import PriorFile, known_priors, write_prior
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.files import refuse_existing
-from bayesinr.settings import CPU, DEFAULT_PRIOR, EXACT_PRIOR, Progress
+from bayesinr.settings import CPU, DEFAULT_PRIOR, EXACT_PRIOR
 from bayesinr.training import gain
 from bayesinr.training.log import FitLog
 from bayesinr.training.pool import ForgivingReader, Pool, Reader, Source, area_of, random_window

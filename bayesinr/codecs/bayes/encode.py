@@ -21,9 +21,10 @@ from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.errors import TargetError
 from bayesinr.inr.points import MOST_POINTS, SMALLEST_AREA
 from bayesinr.priors.prior import Prior
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import Effort, Progress, within
+from bayesinr.settings import Effort
 
 _JUDGING_POINTS = 2**17  # These are enough to tell whether a SIREN's posterior repays its bytes.
 _SIREN_FIT_PROGRESS = (0.1, 0.6)  # The part of the improvement's progress that this fit reports.

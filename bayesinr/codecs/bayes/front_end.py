@@ -7,8 +7,9 @@ from bayesinr.codecs.driver import device_pixels
 from bayesinr.codecs.encoder import LossyEncoder, refuse_error_bound, refuse_step_map
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.errors import TargetError
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import Effort, Progress, Target
+from bayesinr.settings import Effort, Target
 
 
 class BayesEncoder(LossyEncoder):

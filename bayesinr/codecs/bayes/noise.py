@@ -6,7 +6,8 @@ quality. A *step index* is the package's logarithmic scale of quantiser steps. A
 noise by a *noise index*, which is the same scale in coarser units.
 """
 
-from bayesinr.settings import STEP_PER_NOISE, Target, step_of
+from bayesinr.settings import Target
+from bayesinr.step_size import STEP_PER_NOISE, step_of
 
 NOISE_INDEX_STRIDE = 8  # The step indices from one noise index to the next.
 NOISE_INDEX_BITS = 8  # The width of the noise index in a file.

@@ -24,7 +24,8 @@ from bayesinr.codecs.photo.side_information import code_ceilings, code_map
 from bayesinr.codecs.photo.step_map import CELL_BITS, FLAT, StepMap, cells_of
 from bayesinr.codecs.step_search import LAST_INDEX, Forecast
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.settings import INDICES_PER_OCTAVE, Target
+from bayesinr.settings import Target
+from bayesinr.step_size import INDICES_PER_OCTAVE
 
 _FOCUS_BITS = 4  # The smallest cells for a focus,
 _EYE_BITS = 5  # and those for the eye.

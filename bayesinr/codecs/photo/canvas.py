@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from bayesinr.codecs.photo.reference import Reference
 from bayesinr.codecs.photo.step_map import FLAT, StepMap
-from bayesinr.settings import step_of
+from bayesinr.step_size import step_of
 
 
 class Canvas(NamedTuple):

@@ -41,9 +41,11 @@ from bayesinr.image.planes import planes_of
 from bayesinr.inr.drawing import Siren
 from bayesinr.inr.points import SMALLEST_AREA
 from bayesinr.priors.prior import Prior
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT, INDICES_PER_OCTAVE, Effort, Progress, step_of, within
+from bayesinr.settings import Effort
+from bayesinr.step_size import ERROR_WEIGHT, INDICES_PER_OCTAVE, step_of
 
 _SIZE_WINDOW = 0.025  # In log bytes: how far under a budget a file may end.
 _PSNR_WINDOW = 0.095  # In dB: how far over a PSNR.

@@ -14,7 +14,7 @@ from bayesinr.codecs.job import Job
 from bayesinr.codecs.photo.pooling import block_maxima, block_means
 from bayesinr.codecs.step_search import Forecast
 from bayesinr.image.focus import importance_of, islands_of
-from bayesinr.settings import INDICES_PER_OCTAVE
+from bayesinr.step_size import INDICES_PER_OCTAVE
 
 SQUARE_BITS = 3  # A square is two to this many pixels a side.
 _LEAST_OCTAVES = 2.0  # The range of an island's strength,

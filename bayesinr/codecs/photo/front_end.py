@@ -12,8 +12,9 @@ from bayesinr.codecs.job import Job, Payload
 from bayesinr.codecs.photo.architecture import PhotoNetwork
 from bayesinr.codecs.step_search import Forecast
 from bayesinr.errors import TargetError
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
-from bayesinr.settings import Effort, Progress, Target
+from bayesinr.settings import Effort, Target
 
 
 class PhotoEncoder(InterEncoder):

@@ -12,7 +12,7 @@ from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.synthesis import Tile, Window, tile_windows
 from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 
 def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:

@@ -20,9 +20,10 @@ from bayesinr.inr.correction import Logged, fit_corrections
 from bayesinr.inr.fit import Points
 from bayesinr.inr.points import Pixels
 from bayesinr.priors.config import PosteriorSettings
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT, Progress
+from bayesinr.step_size import ERROR_WEIGHT
 
 _STAGE_BLOCKS = 3  # A stage of the trellis has at least this many blocks' bits.
 _EYE_COUNT = 0.7  # A SIREN mends fine detail, which counts for less under the eye's weights.

@@ -17,7 +17,7 @@ from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.codecs.photo.writer import LatentWriter
 from bayesinr.inr.drawing import Siren
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 
 class RateDistortion(NamedTuple):

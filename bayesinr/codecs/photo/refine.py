@@ -37,10 +37,11 @@ from bayesinr.curves import Point, rate_point
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.drawing import Siren
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine, batch_bytes, on_device
 from bayesinr.runtime.graphs import Graphed
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT, Progress, within
+from bayesinr.step_size import ERROR_WEIGHT
 
 # The kernels' gradient takes about 250 bytes a pixel, so a large picture is refined in parts.
 # Smaller parts give larger files: their coarse coefficients are not those of the whole.

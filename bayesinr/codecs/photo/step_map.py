@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesinr.settings import INDICES_PER_OCTAVE
+from bayesinr.step_size import INDICES_PER_OCTAVE
 
 SHIFTS_PER_OCTAVE = 32
 INDICES_PER_SHIFT = INDICES_PER_OCTAVE // SHIFTS_PER_OCTAVE  # A file stores its step as an index.

@@ -24,9 +24,11 @@ from bayesinr.inr.fit import Points, Posteriors, is_faster_on_gpu
 from bayesinr.inr.history import History, curve_of
 from bayesinr.inr.shape import WeightPrior
 from bayesinr.priors.prior import Prior
+from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine, batch_bytes, seeded
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import STEP_PER_NOISE, Effort, Progress, step_of, within
+from bayesinr.settings import Effort
+from bayesinr.step_size import STEP_PER_NOISE, step_of
 
 _STEP_SHARES = {Effort.FAST: 0.25, Effort.DEFAULT: 1.0, Effort.MAX: 3.0}
 _STATE_BITS = {Effort.FAST: 12, Effort.DEFAULT: 14, Effort.MAX: 16}

@@ -6,8 +6,9 @@ The work is done in `encode.py`. That needs torch, and is imported when there is
 from bayesinr.codecs.encoder import LossyEncoder, refuse_error_bound, refuse_step_map
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.errors import TargetError
+from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine, need_torch
-from bayesinr.settings import CPU, Effort, Progress, Target
+from bayesinr.settings import CPU, Effort, Target
 
 _CPU_BATCH_PIXELS = 64 * 32**2  # These are 64 tiles of the shipped prior's size.
 _GPU_BATCH_PIXELS = 2**21

@@ -19,8 +19,8 @@ from bayesinr.errors import damaged
 from bayesinr.io.layout import Shape, Volume, check_room, deflated, inflated
 from bayesinr.io.raster.geometry import Raster
 from bayesinr.io.raster.segments import RasterVolume, Span, merged, spans_of, write_raster
+from bayesinr.limits import MAX_PARTS, check_file_size, streamed_limit
 from bayesinr.runtime.blobs import Blob, LazyBytes, Spool
-from bayesinr.settings import MAX_PARTS, check_file_size, streamed_limit
 
 _MOST_RASTERS = 4 * MAX_PARTS  # With those of pyramids and thumbnails.
 _MOST_UNLISTED = 2**20  # Slices that no directory lists.

@@ -38,7 +38,7 @@ from bayesinr.inr.points import Pixels
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import INDICES_PER_OCTAVE
+from bayesinr.step_size import INDICES_PER_OCTAVE
 
 ROUGH_STATE_BITS = 12
 _SIZE_WINDOW = 0.02  # A search stops when the expected size is within this share under its budget,

@@ -17,7 +17,7 @@ from bayesinr.codecs.photo.runs import CodedRun
 from bayesinr.entropy.symbols import CERTAIN, COLOUR_STRIDE, LOG_SCALE, ONE, ZERO, logit_row
 from bayesinr.kernels.compiling import kernel, part
 from bayesinr.kernels.network import LIMIT
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 # Outside these activations a log scale is clamped, and has no gradient.
 _LOWEST_LOG_SCALE, _HIGHEST_LOG_SCALE = (UNIT * end for end in LOG_SCALE_RANGE)

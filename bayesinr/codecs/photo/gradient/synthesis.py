@@ -28,7 +28,7 @@ from bayesinr.inr.drawing import Siren, SirenGradient
 from bayesinr.kernels.compiling import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 _NEIGHBOURS = np.array(NEIGHBOURS)
 # The SIREN's features are the head's, the differences from neighbours, and the pixel's own colour.

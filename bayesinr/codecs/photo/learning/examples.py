@@ -14,7 +14,7 @@ from bayesinr.codecs.photo.step_map import StepMap
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import STEP_PER_NOISE
+from bayesinr.step_size import STEP_PER_NOISE
 from bayesinr.training.drawings import drawing
 from bayesinr.training.pool import Pool
 

@@ -19,7 +19,7 @@ from bayesinr.codecs.photo.refine import moves_of, unseen_gradient
 from bayesinr.codecs.photo.runs import CodedRun, RunLocation
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.soap import Soap
 

@@ -28,7 +28,7 @@ from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import Dense
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.threads import Threads
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 STATES = 32
 

@@ -15,7 +15,7 @@ from bayesinr.codecs.photo.model.lookahead import Lookahead
 from bayesinr.codecs.photo.model.objective import index_nats, misfit_nats
 from bayesinr.codecs.photo.model.synthesis import picture_of, pixel_ratios
 from bayesinr.codecs.photo.side_information import AVERAGE_STEP
-from bayesinr.settings import ERROR_WEIGHT
+from bayesinr.step_size import ERROR_WEIGHT
 
 Pyramid = list[list[Tensor]]  # As `pyramid.analyse` gives it, in levels of a sample.
 

@@ -14,8 +14,8 @@ from bayesinr.image import calibration, exif, iptc
 from bayesinr.image.picture import Home, Metadata, Picture, Tag
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import Found, frames_lost, pictures_lost
+from bayesinr.limits import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS
 from bayesinr.losses import Loss, LossKind, trailing, unread
-from bayesinr.settings import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS
 
 MAGIC = b"\x89PNG\r\n\x1a\n"
 HEADER_END = 33

@@ -17,8 +17,8 @@ from bayesinr.image.picture import row_slices
 from bayesinr.io.bits import dtype_for, pack_rows
 from bayesinr.io.formats.png.chunks import HEADER_END, MAGIC, chunk, chunks, is_sound
 from bayesinr.io.layout import Samples, Shape, Split, Volume, check_room, deflated, inflated
+from bayesinr.limits import check_size
 from bayesinr.runtime.blobs import Blob
-from bayesinr.settings import check_size
 
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGB_ALPHA = 0, 2, 3, 4, 6
 _CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGB_ALPHA: 4}

@@ -18,8 +18,8 @@ from bayesinr.io.formats.tiff import axes as tiff_axes
 from bayesinr.io.formats.tiff import tags as tiff_tags
 from bayesinr.io.formats.tiff.tags import PageTags
 from bayesinr.io.limits import Limits
+from bayesinr.limits import MAX_PIXELS, check_parts
 from bayesinr.runtime.blobs import Blob, stream_of
-from bayesinr.settings import MAX_PIXELS, check_parts
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 RAW = "it is a camera's raw file"

@@ -8,7 +8,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.io.formats.tiff import pages as tiff_pages
 from bayesinr.io.formats.tiff.codes import IPTC, PROFILE, SUB_PAGES, XMP
 from bayesinr.io.formats.tiff.tags import STORAGE
-from bayesinr.settings import MAX_PIXELS
+from bayesinr.limits import MAX_PIXELS
 
 _STRIP_OFFSETS, _STRIP_LENGTHS, _TILE_OFFSETS, _TILE_LENGTHS = 273, 279, 324, 325
 _OF_SAMPLES = (STORAGE - {SUB_PAGES}) | {PROFILE, _STRIP_LENGTHS, _TILE_LENGTHS}

@@ -12,9 +12,9 @@ from bayesinr.image import calibration, exif, ifd
 from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.image.picture import Resolution
 from bayesinr.io.formats.tiff.codes import IPTC, PROFILE, XMP
+from bayesinr.limits import MAX_METADATA_BYTES, MAX_PARTS, check_parts, scaled_limit
 from bayesinr.losses import Loss, LossKind, unread
 from bayesinr.runtime.blobs import Blob
-from bayesinr.settings import MAX_METADATA_BYTES, MAX_PARTS, check_parts, scaled_limit
 
 _LOCATORS = (273, 279, 324, 325, 288, 289)
 STORAGE = {254, 255, 256, 257, 258, 259, 262, 263, 266, 274, 277, 278, 284, 292, 293, 297, 317}
