@@ -162,7 +162,12 @@ def _samples_may_fit(picture: Picture, limit: int) -> bool:
 def _bytes_may_fit(file: bytes, limit: int) -> bool:
     """Return whether the file, kept whole, may take `limit` bytes, judged by pieces of it."""
     pitch = max(len(file) // _PIECES, _PIECE_BYTES)
-    sample = b"".join(file[start : start + _PIECE_BYTES] for start in range(0, len(file), pitch))
-    estimate = len(zlib.compress(sample, 1)) * len(file) / len(sample)
+    pieces = [file[start : start + _PIECE_BYTES] for start in range(0, len(file), pitch)]
     gain = _JPEG_GAIN if may_be_recompressed(file) else _DEFLATE_GAIN
-    return estimate <= gain * limit
+    spare_bytes = gain * limit * sum(map(len, pieces)) / len(file)
+    deflater = zlib.compressobj(1)
+    for piece in pieces:
+        spare_bytes -= len(deflater.compress(piece))
+        if spare_bytes < 0:  # A photo's PNG is ruled out here after a piece or two.
+            return False
+    return len(deflater.flush()) <= spare_bytes
