@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays as any_arrays
 
 from bayesinr.bitstream.coding import Bound
-from bayesinr.codecs.exact import learned, simple
+from bayesinr.codecs.exact import wavefront
+from bayesinr.codecs.exact.byte_planes import pack_zstd
 from bayesinr.codecs.exact.encode import ExactEncoder, as_deflate
 from bayesinr.codecs.exact.layout import Stack
 from bayesinr.codecs.exact.model import nats_of, outputs_of
 from bayesinr.codecs.exact.network import unit_limits
-from bayesinr.codecs.exact.shuffled import as_zstd
+from bayesinr.codecs.exact.two_colours import pack_two_colours
+from bayesinr.codecs.exact.webp import pack_webp, suits_webp
 from bayesinr.entropy.range_coder import RangeCoder
 
 DTYPES = [np.dtype(x) for x in ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]]
@@ -57,9 +59,9 @@ def tiles(draw):
 @given(tiles(), st.sampled_from([0, 0, 1e-3, 0.3, 1, 4.5, 300, 1e30]), st.booleans(), st.booleans())
 def test_every_method_keeps_its_bound(samples, error, is_stable, is_fast):
     rows, bound = samples.reshape(-1, *samples.shape[2:]), Bound(error, is_stable=is_stable)
-    two = simple.as_two_colours(rows)
-    made = [as_deflate(rows), b"\7" + as_zstd(rows, 3), two is not None and b"\6" + two]
-    made += [simple.suits_webp(rows) and b"\4" + simple.as_webp(rows)]
+    two = pack_two_colours(rows)
+    made = [as_deflate(rows), b"\7" + pack_zstd(rows, 3), two is not None and b"\6" + two]
+    made += [suits_webp(rows) and b"\4" + pack_webp(rows)]
     for data in filter(None, made):
         assert_within(back_of(data, samples), samples, 0)
     data = (LINEAR if is_fast else LEARNED).as_predicted(samples, bound, 2)
@@ -127,7 +129,7 @@ def test_the_network_gets_no_worse(error, most_bytes):
     codes = photo(300, 300, 0, 100)[None].astype(np.int32)
     layers = LEARNED.decoder().layers
     coder = RangeCoder()
-    learned.code_planes(coder, codes, Stack(255, error, is_colour=True), layers)
+    wavefront.code_planes(coder, codes, Stack(255, error, is_colour=True), layers)
     assert len(coder.written()) <= most_bytes
 
 
@@ -139,16 +141,18 @@ def test_the_coder_spends_what_torch_says_until_it_learns_and_then_less(monkeypa
     codes, stack = photo(128, 128)[None].astype(np.int32), Stack(255, is_colour=True)
     layers = LEARNED.decoder().layers
     limits, nats = torch.from_numpy(unit_limits(64)), 0
-    for network, inputs, facts in learned.recorded(codes, stack, layers):
+    for network, inputs, statistics in wavefront.record_planes(codes, stack, layers):
         own = [torch.tensor(x[network]) for x in layers]
-        nats += nats_of(outputs_of(torch.tensor(inputs), own, limits), torch.tensor(facts)).sum()
+        nats += nats_of(
+            outputs_of(torch.tensor(inputs), own, limits), torch.tensor(statistics)
+        ).sum()
 
     def size():
-        learned.code_planes(coder := RangeCoder(), codes.copy(), stack, layers)
+        wavefront.code_planes(coder := RangeCoder(), codes.copy(), stack, layers)
         return len(coder.written())
 
     learning = size()
-    monkeypatch.setattr(learned, "_PACE", learned._PACE._replace(rate=0.0, first_rate=0.0))
+    monkeypatch.setattr(wavefront, "_PACE", wavefront._PACE._replace(rate=0.0, first_rate=0.0))
     assert size() == pytest.approx(float(nats) / np.log(256), rel=0.004)
     assert learning < 0.995 * size()
 

@@ -1,6 +1,6 @@
 """Writing the indices of trellis-coded quantisation with the range coder, and reading them back.
 
-A *site* is one position in a band, and has an index for each colour. `state_machine` says which
+Each position of a wavelet band has an index for each colour. `state_machine` says which
 offset an index stands for, and `symbols` gives the chain of decisions that codes its *size*, or
 magnitude.
 """
@@ -37,8 +37,8 @@ _MOST_DECISIONS = 128
 _NOT_COUNTED = np.zeros(0, np.float32)
 
 
-class _Sites(NamedTuple):
-    """The arrays that have a row for each site. `code_indices` explains them."""
+class _Positions(NamedTuple):
+    """The arrays that have a row for each position. `code_indices` explains them."""
 
     parameters: np.ndarray
     offsets: np.ndarray
@@ -54,59 +54,63 @@ def code_indices(
     quantisers: np.ndarray,
     bits: np.ndarray = _NOT_COUNTED,
 ) -> None:
-    """Write some sites' indices, or read them. A stream that was cut leaves the rest at zero.
+    """Write some positions' indices, or read them. A stream that was cut leaves the rest at zero.
 
     Args:
         coder: The writer or the reader.
         states: The number of states in the trellis.
-        parameters: The context model's int16 outputs, with a row for each site.
-        offsets: The offsets to write, as (sites, colours), or zeros to read them into.
+        parameters: The context model's int16 outputs, with a row for each position.
+        offsets: The offsets to write, as (positions, colours), or zeros to read them into.
         quantisers: An array of that shape, which takes each index's quantiser.
-        bits: If it is passed, each site's cost in bits is added to it.
+        bits: If it is passed, each position's cost in bits is added to it.
     """
     coder.reserve(_MOST_DECISIONS * offsets.size)
-    sites = _Sites(parameters, offsets, quantisers, bits)
-    _code_sites(coder.registers, coder.data, transitions(states), TABLES, sites)
+    positions = _Positions(parameters, offsets, quantisers, bits)
+    _code_positions(coder.registers, coder.data, transitions(states), TABLES, positions)
     coder.check()
 
 
 @kernel
-def _code_sites(
-    registers: np.ndarray, data: np.ndarray, next_state: np.ndarray, tables: Tables, sites: _Sites
+def _code_positions(
+    registers: np.ndarray,
+    data: np.ndarray,
+    next_state: np.ndarray,
+    tables: Tables,
+    positions: _Positions,
 ) -> None:
-    """Code every site's index for the first colour, and then for each other one."""
-    parameters, offsets, quantisers, bits = sites
-    site_count, colours = offsets.shape
+    """Code every position's index for the first colour, and then for each other one."""
+    parameters, offsets, quantisers, bits = positions
+    position_count, colours = offsets.shape
     bits_before = bits_so_far(registers)
     for colour in range(colours):
         first = colour * COLOUR_STRIDE
         state = 0
-        for site in range(site_count):
-            if site % STRETCH == 0:
+        for position in range(position_count):
+            if position % STRETCH == 0:
                 state = 0
             quantiser = state & 1
-            size = (int(abs(offsets[site, colour])) + quantiser) >> 1
-            probability = tables.yes[logit_row(parameters[site, first + ZERO + quantiser])]
+            size = (int(abs(offsets[position, colour])) + quantiser) >> 1
+            probability = tables.yes[logit_row(parameters[position, first + ZERO + quantiser])]
             if code_bit(registers, data, size == 0, probability):
                 size = 0
             else:
-                is_negative = code_bit(registers, data, offsets[site, colour] < 0, CERTAIN // 2)
-                probability = tables.yes[logit_row(parameters[site, first + ONE + quantiser])]
+                is_negative = code_bit(registers, data, offsets[position, colour] < 0, CERTAIN // 2)
+                probability = tables.yes[logit_row(parameters[position, first + ONE + quantiser])]
                 if code_bit(registers, data, size == 1, probability):
                     size = 1
                 else:
-                    scale = scale_row(parameters[site, first + LOG_SCALE])
+                    scale = scale_row(parameters[position, first + LOG_SCALE])
                     size = _code_large_size(registers, data, tables, scale, quantiser, size)
                 distance = 2 * size - quantiser
-                offsets[site, colour] = -distance if is_negative else distance
+                offsets[position, colour] = -distance if is_negative else distance
             if has_run_out(registers):
-                offsets[site, colour] = 0
+                offsets[position, colour] = 0
                 return
-            quantisers[site, colour] = quantiser
+            quantisers[position, colour] = quantiser
             state = next_state[state, size & 1]
             if len(bits):
                 bits_after = bits_so_far(registers)
-                bits[site] += bits_after - bits_before
+                bits[position] += bits_after - bits_before
                 bits_before = bits_after
 
 

@@ -3,12 +3,12 @@
 It finds the indices with the least true cost: their nats under the tables of `symbols`, plus a
 weight times their squared error. `state_machine` defines the states, quantisers and offsets.
 
-A *site* is one position in a band, and an index's *size* is its magnitude. A *branch* leaves a
+Each position has an index for each colour, whose *size* is its magnitude. A *branch* leaves a
 state by one parity, and is numbered `2 * state + parity`. Its lowest two bits are its *subset*,
-`2 * quantiser + parity`, and all the branches of a subset have the same best size at a site.
+`2 * quantiser + parity`, and all the branches of a subset have the same best size at a position.
 
-The state returns to 0 at the start of each *stretch* of sites. So sixteen stretches, each of one
-colour, are searched at once, with one in each lane of a vector.
+The state returns to 0 at the start of each *stretch* of positions. So sixteen stretches, each of
+one colour, are searched at once, with one in each lane of a vector.
 """
 
 import math
@@ -38,8 +38,8 @@ _LN2 = 0.6931472  # The nats of one bit, such as a sign.
 _UNREACHABLE = 1e30  # The cost of starting in any state but 0.
 
 
-class _Sites(NamedTuple):
-    """The arrays that have a row for each site. `search` explains them."""
+class _Positions(NamedTuple):
+    """The arrays that have a row for each position. `search` explains them."""
 
     residual: np.ndarray
     parameters: np.ndarray
@@ -63,27 +63,27 @@ def search(
 ) -> None:
     """Fill `offsets` and `quantisers` so as to minimise `nats + weight * error**2`.
 
-    Those two and `residual` are (sites, colours) in float32. The residual is the value to be coded
-    less its predicted mean, in quantisation steps. `parameters` is the context model's int16
-    outputs, with a row for each site.
+    Those two and `residual` are (positions, colours) in float32. The residual is the value to be
+    coded less its predicted mean, in quantisation steps. `parameters` is the context model's int16
+    outputs, with a row for each position.
     """
-    sites = _Sites(residual, parameters, offsets, quantisers)
-    site_count, colours = residual.shape
-    stretches = -(-site_count // STRETCH) * colours
-    length = min(STRETCH, site_count)
+    positions = _Positions(residual, parameters, offsets, quantisers)
+    position_count, colours = residual.shape
+    stretches = -(-position_count // STRETCH) * colours
+    length = min(STRETCH, position_count)
     branches = arrivals(states)
     costs, sizes = aligned_zeros((2, length, _SUBSETS, LANES), np.float32)
     decisions = np.empty((length, states), np.uint16)
     totals = np.empty((states, LANES), np.float32)
     for first_stretch in range(0, stretches, LANES):
-        _set_subset_costs(sites, first_stretch, weight, TABLES, costs, sizes)
+        _set_subset_costs(positions, first_stretch, weight, TABLES, costs, sizes)
         _viterbi(costs, branches, decisions, totals)
-        _trace_back(sites, first_stretch, branches, decisions, totals.argmin(0), sizes)
+        _trace_back(positions, first_stretch, branches, decisions, totals.argmin(0), sizes)
 
 
 @part
 def _locate(stretch: int, colours: int) -> tuple[int, int]:
-    """Return a stretch's first site and its colour. The colours' stretches take turns."""
+    """Return a stretch's first position and its colour. The colours' stretches take turns."""
     return stretch // colours * STRETCH, stretch % colours
 
 
@@ -99,7 +99,7 @@ def _large_size_nats(size: int, quantiser: int, scale: int, tables: Tables) -> f
 
 @kernel
 def _set_subset_costs(
-    sites: _Sites,
+    positions: _Positions,
     first_stretch: int,
     weight: float,
     tables: Tables,
@@ -110,23 +110,23 @@ def _set_subset_costs(
 
     Lane `n` takes the stretch `first_stretch + n`.
     """
-    residual = sites.residual
-    parameters = sites.parameters
-    site_count, colours = residual.shape
+    residual = positions.residual
+    parameters = positions.parameters
+    position_count, colours = residual.shape
     for lane in range(LANES):
         start, colour = _locate(first_stretch + lane, colours)
         first = colour * COLOUR_STRIDE
         for step in range(len(costs)):
-            site = start + step
-            if site >= site_count:  # A short stretch goes on for free.
+            position = start + step
+            if position >= position_count:  # A short stretch goes on for free.
                 for subset in range(_SUBSETS):
                     costs[step, subset, lane] = 0
                 continue
-            distance = abs(residual[site, colour])
+            distance = abs(residual[position, colour])
             distance = distance if distance < _FARTHEST else _FARTHEST  # This takes a NaN too.
             for quantiser in range(2):
-                zero_row = logit_row(parameters[site, first + ZERO + quantiser])
-                one_row = logit_row(parameters[site, first + ONE + quantiser])
+                zero_row = logit_row(parameters[position, first + ZERO + quantiser])
+                one_row = logit_row(parameters[position, first + ONE + quantiser])
                 cost_of_zero = tables.yes_nats[zero_row] + weight * distance * distance
                 # The sizes on either side of the residual have one parity each.
                 size_below = int((distance + quantiser) * 0.5)
@@ -134,7 +134,7 @@ def _set_subset_costs(
                     error = distance - (2 * size - quantiser)
                     cost = tables.no_nats[zero_row] + _LN2 + weight * error * error
                     if size > 1:
-                        scale = scale_row(parameters[site, first + LOG_SCALE])
+                        scale = scale_row(parameters[position, first + LOG_SCALE])
                         tail_nats = _large_size_nats(size, quantiser, scale, tables)
                         cost += tables.no_nats[one_row] + tail_nats
                     else:
@@ -184,7 +184,7 @@ def _viterbi(costs: Array, arrivals: Array, decisions: Array, totals: Array) -> 
 
 @kernel
 def _trace_back(
-    sites: _Sites,
+    positions: _Positions,
     first_stretch: int,
     arrivals: np.ndarray,
     decisions: np.ndarray,
@@ -192,20 +192,22 @@ def _trace_back(
     sizes: np.ndarray,
 ) -> None:
     """Follow each lane's decisions back from its last state, and set its offsets and quantisers."""
-    residual, _, offsets, quantisers = sites
-    site_count, colours = residual.shape
+    residual, _, offsets, quantisers = positions
+    position_count, colours = residual.shape
     for lane in range(LANES):
         start, colour = _locate(first_stretch + lane, colours)
-        if start >= site_count:
+        if start >= position_count:
             continue
         state = last_states[lane]
         for step in range(len(decisions) - 1, -1, -1):
             branch = arrivals[state, (decisions[step, state] >> lane) & 1]
             state = branch >> 1
-            site = start + step
-            if site < site_count:
+            position = start + step
+            if position < position_count:
                 quantiser = state & 1
                 size = sizes[step, branch & 3, lane]
                 distance = 2 * size - quantiser if size else 0
-                offsets[site, colour] = -distance if residual[site, colour] < 0 else distance
-                quantisers[site, colour] = quantiser
+                offsets[position, colour] = (
+                    -distance if residual[position, colour] < 0 else distance
+                )
+                quantisers[position, colour] = quantiser

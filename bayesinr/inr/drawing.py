@@ -43,7 +43,7 @@ def _run(inputs: Array, weights: Array, biases: Array, plan: Array, outputs: Arr
                 stack[row, column] = inputs[row, point]
         for layer in steps(layers):
             first, count, rows = (plan.integer(layer, n) for n in (_FIRST, _INPUTS, _OUTPUTS))
-            multiply(weights.part(layer), stack, sums, rows, count, _POINTS_AT_ONCE, first)
+            multiply(weights.part(layer), stack, sums, rows, count, _POINTS_AT_ONCE, skipped=first)
             with when(layer < layers - 1):
                 for row in steps(rows):
                     for column, _ in columns:

@@ -1,7 +1,7 @@
 """A `Network` that also adds up the gradient by its own weights, for fitting a prior on a CPU.
 
 It remembers each call, so each must later be followed by its `back`, the last call first. A name
-`by_x` is the gradient of the loss by `x`. `network` defines sites, places, taps and the mix.
+`by_x` is the gradient of the loss by `x`. `network` defines positions, places, taps and the mix.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from bayesinr.kernels.lanes import LANES, AnyArray, Array, padded, scratch, step
 from bayesinr.kernels.network import LIMIT, Dense, Network, in_order
 from bayesinr.kernels.tile import multiply
 
-_SITES_AT_ONCE = 64  # Their rows are copied to the stack, where they stay in the cache.
+_POSITIONS_AT_ONCE = 64  # Their rows are copied to the stack, where they stay in the cache.
 
 
 class _FilterInputs(NamedTuple):
@@ -28,8 +28,8 @@ class _FilterInputs(NamedTuple):
 class _Call(NamedTuple):
     """What `back` needs to know of a call."""
 
-    layer_inputs: np.ndarray  # (layers, sites, inputs)
-    clamped_sites: np.ndarray  # With `clamped_outputs`, the results that met their limit.
+    layer_inputs: np.ndarray  # (layers, positions, inputs)
+    clamped_positions: np.ndarray  # With `clamped_outputs`, the results that met their limit.
     clamped_outputs: np.ndarray
     filter_inputs: _FilterInputs | None
 
@@ -63,8 +63,8 @@ class LearningNetwork(Network):
         if result.dtype == np.int16:
             outputs = result.take(options["at"], 0) if "at" in options else result
             clamped = np.flatnonzero(np.abs(outputs) == LIMIT)
-        clamped_sites, clamped_outputs = np.divmod(clamped, result.shape[1])
-        self._calls.append(_Call(layer_inputs, clamped_sites, clamped_outputs, filter_inputs))
+        clamped_positions, clamped_outputs = np.divmod(clamped, result.shape[1])
+        self._calls.append(_Call(layer_inputs, clamped_positions, clamped_outputs, filter_inputs))
         return result
 
     def back(
@@ -77,7 +77,7 @@ class LearningNetwork(Network):
         call = self._calls.pop()
         if places is None:
             places = in_order(len(gradient))
-        gradient[places[call.clamped_sites], call.clamped_outputs] = 0
+        gradient[places[call.clamped_positions], call.clamped_outputs] = 0
 
         # The inputs of the transposed network's layers are the gradients by this one's sums.
         by_sums = _room_for_inputs(self._transposed, len(places), np.float32)
@@ -101,32 +101,32 @@ class LearningNetwork(Network):
         return gradients
 
 
-def _room_for_inputs(network: Network, sites: int, dtype: Any) -> np.ndarray:
-    """Return an empty (layers, sites, inputs) array, for a call to `keep` its layers' inputs in."""
+def _room_for_inputs(network: Network, positions: int, dtype: Any) -> np.ndarray:
+    """Return an empty (layers, positions, inputs) array for a call's `keep` option."""
     most_inputs = network.sizes[:, 0].max()
-    return np.empty((len(network.sizes), sites, padded(most_inputs)), dtype)
+    return np.empty((len(network.sizes), positions, padded(most_inputs)), dtype)
 
 
 @vector_kernel
 def _add_by_layer(by_sums: Array, inputs: Array, by_weight: Array, by_bias: Array) -> None:
     """Add `by_sums.T @ inputs` to `by_weight`, and the sum of `by_sums`' rows to `by_bias`.
 
-    The first two have a row for each site. `by_weight`'s shape says how many columns of each count.
+    The first two have a row for each position. `by_weight`'s shape says how many columns count.
     """
-    sites = inputs.shape[0]
+    positions = inputs.shape[0]
     rows, columns = by_weight.shape
-    left = scratch(_SITES_AT_ONCE, rows)
-    right = scratch(_SITES_AT_ONCE, columns)
+    left = scratch(_POSITIONS_AT_ONCE, rows)
+    right = scratch(_POSITIONS_AT_ONCE, columns)
     sums = scratch(rows, columns)
-    for start in steps(sites, _SITES_AT_ONCE):
-        count = (sites - start).at_most(_SITES_AT_ONCE)
-        for site in steps(count):
+    for start in steps(positions, _POSITIONS_AT_ONCE):
+        count = (positions - start).at_most(_POSITIONS_AT_ONCE)
+        for position in steps(count):
             for row in steps(rows, LANES):
-                by_sum = by_sums[start + site, row]
-                left[site, row] = by_sum
+                by_sum = by_sums[start + position, row]
+                left[position, row] = by_sum
                 by_bias[row] += by_sum
             for column in steps(columns, LANES):
-                right[site, column] = inputs[start + site, column]
+                right[position, column] = inputs[start + position, column]
         multiply(left.transposed(), right, sums, rows, count, columns)
         for row in steps(rows):
             for column in steps(columns, LANES):
@@ -137,18 +137,19 @@ def _add_by_layer(by_sums: Array, inputs: Array, by_weight: Array, by_bias: Arra
 def _add_by_mix(by_filtered: Array, filtered: Array, inputs: _FilterInputs, by_mix: Array) -> None:
     """Add the gradient by the filter's weights to `by_mix`, which is (taps, channels).
 
-    The first two have a row for each site. `by_filtered` is cleared where `filtered` met its limit.
+    The first two have a row for each position. `by_filtered` is cleared where `filtered` met its
+    limit.
     """
     taps, channels = by_mix.shape
-    for site in steps(inputs.places.shape[0]):
+    for position in steps(inputs.places.shape[0]):
         if filtered.is_integer:
             for column in steps(channels, LANES):
-                value = filtered[site, column]
+                value = filtered[position, column]
                 has_slope = value * value < LIMIT**2
-                by_filtered[site, column] = has_slope.choose(by_filtered[site, column], 0)
+                by_filtered[position, column] = has_slope.choose(by_filtered[position, column], 0)
         for tap in steps(taps):
-            place = inputs.places.integer(site) + inputs.near.integer(tap)
+            place = inputs.places.integer(position) + inputs.near.integer(tap)
             for column in steps(channels, LANES):
-                share = by_filtered[site, column]
+                share = by_filtered[position, column]
                 source = inputs.source[place, column]
                 by_mix[tap, column] = share.times_plus(source, by_mix[tap, column])

@@ -1,13 +1,13 @@
 """A small network, run at many positions of a grid: a depthwise filter, then dense layers.
 
 A grid's activations are (places, channels), where a *place* is an index into the flattened grid.
-One call evaluates a list of places, and a *site* is a position in that list. The filter, or *mix*,
-sums each channel over a few *taps*: places at fixed offsets from the site's. One or two dense
-layers follow, with a ReLU between them. A hidden unit's *gate* is one bit, which says whether its
-ReLU had a slope.
+One call evaluates a list of positions, each of which has a place. The filter, or *mix*, sums each
+channel over a few *taps*: places at fixed offsets from the position's. One or two dense layers
+follow, with a ReLU between them. A hidden unit's *gate* is one bit, which says whether its ReLU had
+a slope.
 
-A few sites at a time go through all of it, so that nothing leaves the first-level cache. In int16
-every stage is rounded and clamped, so that all machines agree. In float32 none is.
+A few positions at a time go through all of it, so that nothing leaves the first-level cache. In
+int16 every stage is rounded and clamped, so that all machines agree. In float32 none is.
 """
 
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ from bayesinr.kernels.lanes import (
 from bayesinr.kernels.tile import multiply
 
 LIMIT = 2047  # The largest int16 activation. It leaves room for sums to be exact in float32.
-_SITES_AT_ONCE = 32  # Their activations fit in the first-level cache, beside the weights.
+_POSITIONS_AT_ONCE = 32  # Their activations fit in the first-level cache, beside the weights.
 _SCALE, _BIAS, _OFFSET = range(3)  # The rows of a layer's `terms`.
 _NO_GATES = np.zeros((0, 0), np.uint16)
 _CENTRE_TAP = np.zeros(1, np.int64)
@@ -112,9 +112,9 @@ class Network:
         """Return the number of outputs, padded to whole vectors."""
         return int(self.sizes[-1, 1])
 
-    def new_gates(self, sites: int) -> np.ndarray:
-        """Return room for the gates of so many sites, which are all that `back` needs of a call."""
-        return np.empty((sites, self.sizes[0, 1] // LANES), np.uint16)
+    def new_gates(self, positions: int) -> np.ndarray:
+        """Return room for the gates of so many positions, which `back` needs from a call."""
+        return np.empty((positions, self.sizes[0, 1] // LANES), np.uint16)
 
     def __call__(
         self,
@@ -134,15 +134,15 @@ class Network:
 
         Args:
             source: The grid's activations, as (places, padded channels).
-            places: Each site's place. By default, every row of `source` is a site.
-            near: Each tap's offset from the site's place.
-            extra: More inputs for the first layer, with a row for each site.
+            places: Each position's place. By default, every row of `source` is a position.
+            near: Each tap's offset from the position's place.
+            extra: More inputs for the first layer, with a row for each position.
             add_to: An array like `into`, whose rows are added to the outputs.
             into: The array that takes the outputs. By default it is `add_to`, or else a new one.
-            at: Each site's row of `into`. By default they are its first rows, in order.
+            at: Each position's row of `into`. By default they are its first rows, in order.
             record: An array from `new_gates`, which takes the hidden units' gates.
             replay: Recorded gates, which take the ReLU's place: a unit passes if its gate is set.
-            keep: An array that takes each layer's inputs, as (layers, sites, inputs).
+            keep: An array that takes each layer's inputs, as (layers, positions, inputs).
         """
         if places is None:
             places = in_order(len(source))
@@ -185,7 +185,8 @@ class Network:
     ) -> None:
         """Carry a gradient back through the filter, and add it to `target`.
 
-        `gradient` is by the filtered channels, with a row for each site. `target` is by the source.
+        `gradient` is by the filtered channels, with a row for each position. `target` is the
+        gradient by the source.
         """
         _unmix(gradient, places, near, self.mix, target)
 
@@ -224,9 +225,9 @@ def _packed_layers(
 
 
 class _Batch:
-    """The steps of the kernel `_run`, on the few sites that it holds at once.
+    """The steps of the kernel `_run`, on the few positions that it holds at once.
 
-    Each method emits vector code. A `row` is a site's row in the batch's two scratch arrays.
+    Each method emits vector code. A `row` is a position's row in the batch's two scratch arrays.
     """
 
     def __init__(self, parameters: _Parameters, element: Any, extra_channels: Int) -> None:
@@ -236,15 +237,17 @@ class _Batch:
         self.last_layer = self.sizes.shape[0] - 1
         most_outputs = self.terms.shape[2]
         columns = self.channels + extra_channels + most_outputs
-        self.activations = scratch(_SITES_AT_ONCE, columns, element)
-        self.sums = scratch(_SITES_AT_ONCE, most_outputs)
-        for row in steps(_SITES_AT_ONCE):  # A short batch's spare rows must hold no slow denormals.
+        self.activations = scratch(_POSITIONS_AT_ONCE, columns, element)
+        self.sums = scratch(_POSITIONS_AT_ONCE, most_outputs)
+        for row in steps(
+            _POSITIONS_AT_ONCE
+        ):  # A short batch's spare rows must hold no slow denormals.
             for column in steps(columns, LANES):
                 self.activations[row, column] = Lanes(0)
 
-    def gather(self, inputs: _Inputs, row: Int, site: Int) -> None:
+    def gather(self, inputs: _Inputs, row: Int, position: Int) -> None:
         """Set a row to the first layer's inputs: the filtered channels, and then the extra ones."""
-        place = inputs.places.integer(site)
+        place = inputs.places.integer(position)
         taps = self.mix.shape[0]
         with when(taps < 2):  # A lone tap has the weight 1.
             for column in steps(self.channels, LANES):
@@ -260,7 +263,7 @@ class _Batch:
                     filtered = filtered.round().clamp(-LIMIT, LIMIT)
                 self.activations[row, column] = filtered
         for column in steps(inputs.extra.shape[1], LANES):
-            self.activations[row, self.channels + column] = inputs.extra[site, column]
+            self.activations[row, self.channels + column] = inputs.extra[position, column]
 
     def output(self, layer: Int, row: Int, column: Int) -> Lanes:
         """Return sixteen of a layer's sums, times their scales and plus their biases."""
@@ -268,7 +271,7 @@ class _Batch:
         bias = self.terms[layer, _BIAS, column]
         return self.sums[row, column].times_plus(scale, bias)
 
-    def rectify(self, layer: Int, row: Int, site: Int, gates: Array) -> None:
+    def rectify(self, layer: Int, row: Int, position: Int, gates: Array) -> None:
         """Set a row to the ReLU of a hidden layer's outputs, and record any gates."""
         for column in steps(self.sizes.integer(layer, 1), LANES):
             value = self.output(layer, row, column)
@@ -280,17 +283,17 @@ class _Batch:
                 has_slope = value > 0
             self.activations[row, column] = value
             with when(gates.shape[0] > 0):
-                gates[site, column // LANES] = has_slope
+                gates[position, column // LANES] = has_slope
 
-    def replay(self, layer: Int, row: Int, site: Int, gates: Array) -> None:
+    def replay(self, layer: Int, row: Int, position: Int, gates: Array) -> None:
         """Set a row to those of a hidden layer's outputs whose gates are set, and 0 elsewhere."""
         for column in steps(self.sizes.integer(layer, 1), LANES):
-            is_open = gates.mask(site, column // LANES)
+            is_open = gates.mask(position, column // LANES)
             self.activations[row, column] = is_open.choose(self.output(layer, row, column), 0)
 
-    def deliver(self, outputs: _Outputs, row: Int, site: Int) -> None:
-        """Store the last layer's outputs for a site, plus any row that they are to be added to."""
-        place = outputs.at.integer(site)
+    def deliver(self, outputs: _Outputs, row: Int, position: Int) -> None:
+        """Store the last layer's outputs for a position, plus its row of any `add_to`."""
+        place = outputs.at.integer(position)
         for column in steps(self.sizes.integer(self.last_layer, 1), LANES):
             value = self.output(self.last_layer, row, column)
             if outputs.into.is_integer:
@@ -308,11 +311,11 @@ class _Batch:
 def _run(
     parameters: _Parameters, inputs: _Inputs, outputs: _Outputs, gates: Array, replays: Int
 ) -> None:
-    """Run a network at every site. It reads `gates` if `replays` is 1, and else records them."""
+    """Run a network at every position. It reads `gates` if `replays` is 1, or else sets them."""
     batch = _Batch(parameters, inputs.source.element, inputs.extra.shape[1])
-    sites = inputs.places.shape[0]
-    for start in steps(sites, _SITES_AT_ONCE):
-        rows = (sites - start).at_most(_SITES_AT_ONCE)
+    positions = inputs.places.shape[0]
+    for start in steps(positions, _POSITIONS_AT_ONCE):
+        rows = (positions - start).at_most(_POSITIONS_AT_ONCE)
         for row in steps(rows):
             batch.gather(inputs, row, start + row)
         for layer in steps(parameters.sizes.shape[0]):
@@ -336,10 +339,10 @@ def _run(
 
 @vector_kernel
 def _unmix(gradient: Array, places: Array, near: Array, mix: Array, target: Array) -> None:
-    """Add each site's gradient, times each tap's weights, to `target` at that tap's place."""
-    for site in steps(places.shape[0]):
+    """Add each position's gradient, times each tap's weights, to `target` at that tap's place."""
+    for position in steps(places.shape[0]):
         for tap in steps(mix.shape[0]):
-            place = places.integer(site) + near.integer(tap)
+            place = places.integer(position) + near.integer(tap)
             for column in steps(mix.shape[1], LANES):
-                share = gradient[site, column]
+                share = gradient[position, column]
                 target[place, column] = share.times_plus(mix[tap, column], target[place, column])

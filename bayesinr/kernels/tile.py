@@ -45,8 +45,8 @@ def multiply(
     rows: Int,
     inner: Int,
     columns: Int | int,
-    skipped: Int | int = 0,
     *,
+    skipped: Int | int = 0,
     may_fuse: bool = True,
 ) -> None:
     """Emit `sums = left[:rows, :inner] @ right[skipped:][:inner, :columns]`, with float32 sums.

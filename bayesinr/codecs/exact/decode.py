@@ -9,10 +9,12 @@ import numpy as np
 
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.codecs.decoder import SampleDecoder
-from bayesinr.codecs.exact import simple
+from bayesinr.codecs.exact.byte_planes import unpack_zstd
 from bayesinr.codecs.exact.config import LAYERS
+from bayesinr.codecs.exact.differences import unpack_deflate
 from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, read_groups, stacked_rows
-from bayesinr.codecs.exact.shuffled import from_zstd
+from bayesinr.codecs.exact.two_colours import unpack_two_colours
+from bayesinr.codecs.exact.webp import unpack_webp
 from bayesinr.codecs.loading import as_prior, exact_prior_of
 from bayesinr.errors import FormatError, damaged
 from bayesinr.priors.prior import Prior
@@ -41,13 +43,13 @@ class ExactDecoder(SampleDecoder):
         like = np.broadcast_to(np.zeros((), dtype), shape)  # It takes no memory.
         like_rows = stacked_rows(like)
         if method < Method.WEBP:
-            samples = simple.from_deflate(body, method, like_rows, name)
+            samples = unpack_deflate(body, method, like_rows, name)
         elif method == Method.WEBP:
-            samples = simple.from_webp(body, like_rows, name)
+            samples = unpack_webp(body, like_rows, name)
         elif method == Method.TWO_COLOURS:
-            samples = simple.from_two_colours(body, like_rows)
+            samples = unpack_two_colours(body, like_rows)
         elif method == Method.ZSTD:
-            samples = from_zstd(body, like.size, dtype)
+            samples = unpack_zstd(body, like.size, dtype)
         elif method == Method.GROUPS:
             samples = self._decode_groups(data, shape, dtype, name)
         elif method in list(Method):
@@ -73,13 +75,13 @@ class ExactDecoder(SampleDecoder):
         self, method: Method, body: bytes, like: np.ndarray, name: str
     ) -> np.ndarray:
         """Return the samples, with the type of `like`, of a tile that a predictor coded."""
-        from bayesinr.codecs.exact.predicted import from_predicted, from_version_2
+        from bayesinr.codecs.exact.prediction import unpack_predicted, unpack_version_2
 
         if method == Method.VERSION_2:
-            return from_version_2(body, stacked_rows(like), name)
+            return unpack_version_2(body, stacked_rows(like), name)
         like_slices = like.reshape(-1, *like.shape[-3:])
         if method == Method.LINEAR:
-            return from_predicted(body, like_slices, None)
+            return unpack_predicted(body, like_slices, None)
         if min(like_slices.shape[1:3]) < LEAST_LEARNED_SIDE:
             raise damaged(f"its {name} does not fit the picture")
-        return from_predicted(body, like_slices, self.layers)
+        return unpack_predicted(body, like_slices, self.layers)

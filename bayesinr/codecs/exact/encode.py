@@ -18,10 +18,12 @@ from bayesinr.bitstream.coding import LOSSLESS, Bound
 from bayesinr.bitstream.deflate import RAW, deflate
 from bayesinr.bitstream.fields import framed, varint
 from bayesinr.codecs.encoder import SampleEncoder
-from bayesinr.codecs.exact import simple
+from bayesinr.codecs.exact.byte_planes import pack_zstd
 from bayesinr.codecs.exact.decode import ExactDecoder
+from bayesinr.codecs.exact.differences import differenced
 from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, read_groups, stacked_rows
-from bayesinr.codecs.exact.shuffled import as_zstd
+from bayesinr.codecs.exact.two_colours import pack_two_colours
+from bayesinr.codecs.exact.webp import pack_webp, suits_webp
 from bayesinr.priors.prior import Prior
 
 _THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
@@ -62,7 +64,7 @@ class ExactEncoder(SampleEncoder):
 
         samples = np.ascontiguousarray(samples)
         rows = stacked_rows(samples)
-        two_colours = simple.as_two_colours(rows)
+        two_colours = pack_two_colours(rows)
         if two_colours is None:
             best = self.as_predicted(samples, LOSSLESS if bound.exact else bound, period)
         else:
@@ -79,8 +81,8 @@ class ExactEncoder(SampleEncoder):
         rough_bytes = _rough_bytes(excerpt)
         if (rough_bytes - 200) * scale > 10 * limit:
             return False
-        is_webp = simple.suits_webp(excerpt)
-        excerpt_bytes = len(simple.as_webp(excerpt)) if is_webp else 0.7 * rough_bytes
+        is_webp = suits_webp(excerpt)
+        excerpt_bytes = len(pack_webp(excerpt)) if is_webp else 0.7 * rough_bytes
         # A drawing repeats itself over greater distances than an excerpt shows.
         is_drawing = 4 * rough_bytes < excerpt.size
         allowance = 5 if is_drawing else 1.6
@@ -89,7 +91,7 @@ class ExactEncoder(SampleEncoder):
     def encode_untiled(self, samples: np.ndarray, tiled_bytes: int) -> bytes | None:
         """Return several tiles as one if that is smaller, as it may be for a drawing or floats."""
         rows = stacked_rows(samples)
-        is_drawing = simple.suits_webp(rows) and _is_flat(_excerpt(rows))
+        is_drawing = suits_webp(rows) and _is_flat(_excerpt(rows))
         if not is_drawing and rows.dtype.kind != "f":
             return None
         best = min(self._unpredicted(rows, tiled_bytes, math.inf), key=len, default=None)
@@ -105,12 +107,14 @@ class ExactEncoder(SampleEncoder):
 
     def as_predicted(self, samples: np.ndarray, bound: Bound, period: int) -> bytes:
         """Return the tile coded by the network, or by the linear filter if it is fast or thin."""
-        from bayesinr.codecs.exact.predicted import as_predicted
+        from bayesinr.codecs.exact.mapping import codes_of
+        from bayesinr.codecs.exact.prediction import pack_predicted
 
         slices = samples.reshape(-1, *samples.shape[-3:])
+        codes = codes_of(slices, bound)
         if self.is_fast or min(slices.shape[1:3]) < LEAST_LEARNED_SIDE:
-            return bytes([Method.LINEAR]) + as_predicted(slices, bound, period, None)
-        return bytes([Method.LEARNED]) + as_predicted(slices, bound, period, self._decoder.layers)
+            return bytes([Method.LINEAR]) + pack_predicted(codes, period, None)
+        return bytes([Method.LEARNED]) + pack_predicted(codes, period, self._decoder.layers)
 
     def _as_groups(
         self, samples: np.ndarray, groups: list[slice], bound: Bound, period: int
@@ -134,31 +138,31 @@ class ExactEncoder(SampleEncoder):
 
         zstd_bytes = math.inf
         if find_spec("imagecodecs"):
-            quick_zstd = bytes([Method.ZSTD]) + as_zstd(rows, 3)
+            quick_zstd = bytes([Method.ZSTD]) + pack_zstd(rows, 3)
             yield quick_zstd
             zstd_bytes = len(quick_zstd)
             if zstd_bytes < (1.5 if is_redundant else 1.08) * best_bytes:
-                yield bytes([Method.ZSTD]) + as_zstd(rows, 9 if self.is_fast else 19)
+                yield bytes([Method.ZSTD]) + pack_zstd(rows, 9 if self.is_fast else 19)
 
         pixel_count = rows[..., 0].size
-        if not simple.suits_webp(rows) or pixel_count > _MOST_WEBP_PIXELS:
+        if not suits_webp(rows) or pixel_count > _MOST_WEBP_PIXELS:
             return
         is_repetitive = zstd_bytes < 1.3 * best_bytes
         if not is_repetitive and not (is_redundant and _webp_may_win(excerpt, scale, best_bytes)):
             return
-        quick_webp = bytes([Method.WEBP]) + simple.as_webp(rows)
+        quick_webp = bytes([Method.WEBP]) + pack_webp(rows)
         yield quick_webp
         least_bytes = min(len(quick_webp), best_bytes, zstd_bytes)
         is_close = len(quick_webp) < 1.3 * least_bytes and 0.8 * least_bytes < rival
         if is_close and 4 * least_bytes < rows.size and pixel_count <= _THOROUGH_PIXELS:
-            yield bytes([Method.WEBP]) + simple.as_webp(rows, method=6, quality=100)
+            yield bytes([Method.WEBP]) + pack_webp(rows, method=6, quality=100)
 
 
 def as_deflate(rows: np.ndarray) -> bytes:
     """Return the tile in Deflate, differenced in whichever of four ways suits its excerpt."""
     excerpt = _excerpt(rows)
-    best_axes = min(range(4), key=lambda axes: len(deflate(simple.differenced(excerpt, axes))))
-    return bytes([best_axes]) + deflate(simple.differenced(rows, best_axes))
+    best_axes = min(range(4), key=lambda axes: len(deflate(differenced(excerpt, axes))))
+    return bytes([best_axes]) + deflate(differenced(rows, best_axes))
 
 
 def _channel_groups(channel_count: int, bound: Bound) -> list[slice]:
@@ -185,7 +189,7 @@ def _excerpt(rows: np.ndarray) -> np.ndarray:
 
 def _rough_bytes(excerpt: np.ndarray) -> int:
     """Return the size of the excerpt in the quickest Deflate, as it is or differenced."""
-    return min(len(zlib.compress(simple.differenced(excerpt, axes), 1, RAW)) for axes in (0, 2))
+    return min(len(zlib.compress(differenced(excerpt, axes), 1, RAW)) for axes in (0, 2))
 
 
 def _is_flat(excerpt: np.ndarray) -> bool:
@@ -199,4 +203,4 @@ def _is_flat(excerpt: np.ndarray) -> bool:
 
 def _webp_may_win(excerpt: np.ndarray, scale: float, best_bytes: int) -> bool:
     """Return whether a tile that is `scale` times its excerpt may be below `best_bytes` in WebP."""
-    return _is_flat(excerpt) or (len(simple.as_webp(excerpt)) - 100) * scale < best_bytes
+    return _is_flat(excerpt) or (len(pack_webp(excerpt)) - 100) * scale < best_bytes

@@ -1,6 +1,8 @@
-"""Floats as whole numbers: by their place on a grid, or by their sign, exponent and first bits.
+"""Two ways to turn floats into whole numbers, which a predictor can code.
 
-All arithmetic is float64, in lone IEEE operations, so every machine agrees.
+Many floats were once counts or decimals, and lie on a `Grid` of evenly spaced values. Any others
+are cut into `Cells` by their sign, exponent and first bits, and their last bits are stored as they
+are. All arithmetic is float64, in lone IEEE operations, so every machine agrees.
 """
 
 import math
@@ -11,43 +13,61 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.bitstream.fields import Cursor, varints
-from bayesinr.codecs.exact import remainders
-from bayesinr.codecs.exact.shuffled import little
+from bayesinr.codecs.exact.byte_planes import little_endian
+from bayesinr.codecs.exact.remainders import pack_remainders, read_remainders
 from bayesinr.errors import damaged
 
-_LARGEST_INDEX = 2.0**53
-_TRIED_VALUES, _FITTING_SHARE = 512, 0.97
-_CELLS_PER_STEP = 32  # Across the usual difference between neighbours.
-_MOST_KEPT_BITS = 40
+_LARGEST_INDEX = 2.0**53  # Beyond this, float64 cannot tell neighbouring indices apart.
+_TRIED_VALUES = 512  # A grid is tried on about so many values.
+_FITTING_SHARE = 0.97  # So many of those must lie on it. The rest can be listed as exceptions.
+# Floats are often decimals, or counts over the full scale of 8, 10, 12 or 16 bits.
+_COMMON_DIVISORS = (10, 100, 255, 1000, 1023, 4095, 10**4, 65535, 10**5, 10**6)
+# The usual difference between neighbours spans about 2**5 cells. Finer bits are noise.
+_DIFFERENCE_BITS = 5
+_MOST_KEPT_BITS = 40  # With a float64's exponent and sign, a cell's number still fits in an int64.
 
 
 def bits_of(values: np.ndarray) -> np.ndarray:
+    """Return a view of the values' bit patterns, as unsigned integers of the same width."""
     return values.view(f"u{values.itemsize}")
 
 
-def some_of(values: np.ndarray, count: int = 4096) -> np.ndarray:
-    return values[:: len(values) // count | 1]
+def subsample(values: np.ndarray, count: int = 4096) -> np.ndarray:
+    """Return about `count` of a flat array's values, at an odd stride so as to vary the column."""
+    return values[:: (len(values) // count) | 1]
 
 
 class Grid(NamedTuple):
-    """A value is `index * step / divisor`, held within `ends`. Under a bound, integers have one."""
+    """Evenly spaced values, `index * step / divisor`. Under a bound, integers are put on one too.
+
+    Multiplying by 0.1 and dividing by 10 round differently, so a grid can do either.
+    """
 
     step: float
     divisor: float
-    ends: np.ndarray  # The least and the most, in the samples' type.
+    ends: np.ndarray  # Values are clamped to these two, which are in the samples' type.
+
+    @property
+    def spacing(self) -> float:
+        """Return the distance between neighbouring values."""
+        return self.step / self.divisor
 
     def indices(self, values: np.ndarray) -> np.ndarray:
+        """Return the index of the nearest point to each value, as int64."""
         scaled = values.astype(np.float64) * self.divisor / self.step
         return np.floor(scaled + 0.5).clip(-_LARGEST_INDEX, _LARGEST_INDEX).astype(np.int64)
 
     def values(self, indices: np.ndarray) -> np.ndarray:
+        """Return the value at each index, in the samples' type."""
         return (indices * float(self.step) / self.divisor).clip(*self.ends).astype(self.ends.dtype)
 
     def pack(self) -> bytes:
-        return struct.pack("<dd", self.step, self.divisor) + little(self.ends).tobytes()
+        """Return the grid as a file holds it."""
+        return struct.pack("<dd", self.step, self.divisor) + little_endian(self.ends).tobytes()
 
     @classmethod
-    def take(cls, cursor: Cursor, dtype: np.dtype) -> "Grid":
+    def read(cls, cursor: Cursor, dtype: np.dtype) -> "Grid":
+        """Read a grid for samples of this type at the cursor, or raise a `FormatError`."""
         step, divisor = struct.unpack("<dd", cursor.take(16))
         ends = np.frombuffer(cursor.take(2 * dtype.itemsize), dtype.newbyteorder("<"))
         if not (0 < step < math.inf and 0 < divisor < math.inf and np.isfinite(ends).all()):
@@ -55,93 +75,132 @@ class Grid(NamedTuple):
         return cls(step, divisor, ends.astype(dtype))
 
 
-def _likely_grids(tried: np.ndarray) -> Iterator[tuple[float, float]]:
-    """Whole numbers, decimals as either operation makes them, and counts over a full scale."""
-    yield 1, 1
-    for divisor in sorted([10, 100, 255, 1000, 1023, 4095, 10**4, 65535, 10**5, 10**6]):
-        yield from ((1, divisor), (float(tried.dtype.type(1 / divisor)), 1))
-    if len(distinct := np.unique(tried).astype(np.float64)) > 1:
-        yield 2.0 ** (math.frexp(np.diff(distinct).min())[1] - 1), 1
-        yield float(np.abs(distinct[distinct != 0]).min()), 1
+def find_grid(values: np.ndarray) -> Grid | None:
+    """Return a grid that nearly all these finite floats lie on exactly, if a likely one does.
 
-
-def grid_of(values: np.ndarray) -> Grid | None:
-    """One that nearly all these finite floats lie on exactly, and that is coarser than they are."""
-    tried, ends = some_of(values, _TRIED_VALUES), np.array([values.min(), values.max()])
-    if not len(tried := tried[tried != 0]):
+    It must be coarser than the floats' own precision, or it would gain nothing.
+    """
+    tried = subsample(values, _TRIED_VALUES)
+    tried = tried[tried != 0]
+    if not len(tried):
         return None
+    ends = np.array([values.min(), values.max()])
     finest = 2 * float(np.median(np.spacing(np.abs(tried)).astype(np.float64)))
-    for grid in (Grid(*x, ends) for x in _likely_grids(tried) if finest < x[0] / x[1] < math.inf):
+    for step, divisor in _likely_spacings(tried):
+        grid = Grid(step, divisor, ends)
+        if not finest < grid.spacing < math.inf:
+            continue
         if (grid.values(grid.indices(tried)) == tried).mean() >= _FITTING_SHARE:
             return grid
     return None
 
 
-class Cells(NamedTuple):
-    """A float's cell is that float cut down to `kept` bits after its first.
+def _likely_spacings(values: np.ndarray) -> Iterator[tuple[float, float]]:
+    """Yield the step and the divisor of each grid that these nonzero floats may well lie on."""
+    yield 1, 1
+    for divisor in _COMMON_DIVISORS:
+        yield 1, divisor
+        yield float(values.dtype.type(1 / divisor)), 1
+    distinct = np.unique(values).astype(np.float64)
+    if len(distinct) > 1:
+        _, exponent = math.frexp(np.diff(distinct).min())
+        yield 2.0 ** (exponent - 1), 1  # It is the power of two at or below the least gap.
+        yield float(np.abs(distinct[distinct != 0]).min()), 1
 
-    Below the exponent `floor`, cells stay as wide as they are there, as a small float's do. So
-    values that cross zero stay near each other.
+
+class Cells(NamedTuple):
+    """A division of the floats into cells, each of which is a float cut down to its first bits.
+
+    Below the exponent `floor`, cells stay as wide as they are there, much as denormals do. So
+    values that cross zero have numbers near each other. A value's *number* is 0 for +0.0, and
+    otherwise its cell, counted from 1, with its sign. Its *remainder* places it within the cell.
     """
 
     dtype: np.dtype
-    floor: int  # Biased, as in a float's own bits.
-    kept: int
-    zeros: int  # The lowest bits, which are 0 in every value.
+    floor: int  # It is biased, as the exponent in a float's own bits is.
+    kept: int  # A cell keeps so many bits of the mantissa.
+    zeros: int  # So many of the lowest bits are 0 in every value, and are not stored.
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Cells":
-        digits, dtype = np.finfo(values.dtype).nmant, values.dtype
-        used = int(np.bitwise_or.reduce(bits_of(values))) | 1 << digits
-        zeros, top = (used & -used).bit_length() - 1, 2 ** np.finfo(dtype).nexp - 2
-        sizes, steps = some_of(np.abs(values)), np.abs(some_of(values[1:]) - some_of(values[:-1]))
-        size, step = (np.sort(x)[(len(x) + (x == 0).sum()) // 2 :][:1] for x in (sizes, steps))
-        floor, fine = (int(bits_of(x).sum()) >> digits for x in (size, step))
-        kept = floor + 1 - fine + _CELLS_PER_STEP.bit_length() - 1
-        kept = min(max(kept, 0), digits - zeros, _MOST_KEPT_BITS)
-        return cls(dtype, min(max(floor + 1, kept + 1), top), kept, zeros)
+    def fitted_to(cls, values: np.ndarray) -> "Cells":
+        """Return cells that suit these finite floats, which are in the order of their samples."""
+        mantissa_bits = np.finfo(values.dtype).nmant
+        largest_exponent = 2 ** np.finfo(values.dtype).nexp - 2
+        used_bits = int(np.bitwise_or.reduce(bits_of(values))) | (1 << mantissa_bits)
+        zeros = (used_bits & -used_bits).bit_length() - 1
+
+        magnitudes = subsample(np.abs(values))
+        differences = np.abs(subsample(values[1:]) - subsample(values[:-1]))
+        floor = _median_exponent(magnitudes) + 1
+        kept = floor - _median_exponent(differences) + _DIFFERENCE_BITS
+        kept = min(max(kept, 0), mantissa_bits - zeros, _MOST_KEPT_BITS)
+        return cls(values.dtype, min(max(floor, kept + 1), largest_exponent), kept, zeros)
+
+    def pack(self) -> bytes:
+        """Return the cells' settings as a file holds them."""
+        return varints(self.floor, self.kept, self.zeros)
+
+    @classmethod
+    def read(cls, cursor: Cursor, dtype: np.dtype) -> "Cells":
+        """Read the settings for floats of this type at the cursor, or raise a `FormatError`."""
+        floor = cursor.varint()
+        kept = cursor.varint()
+        zeros = cursor.varint()
+        info = np.finfo(dtype)
+        if kept + zeros > info.nmant or not kept < floor < 2**info.nexp - 1:
+            raise damaged("its cells of values are impossible")
+        return cls(dtype, floor, kept, zeros)
+
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, bytes]:
+        """Return the values' numbers, which keep their order, and their packed remainders."""
+        magnitudes = np.abs(values)
+        bits = bits_of(magnitudes).astype(np.int64)
+        floor_bits = self.floor << self._mantissa_bits
+        is_small = bits < floor_bits
+        small_magnitudes = np.where(is_small, magnitudes, 0).astype(np.float64)
+        small_cells = np.ldexp(small_magnitudes, -self._width_exponent).astype(np.int64)
+        large_cells = (1 << self.kept) + ((bits - floor_bits) >> (self._mantissa_bits - self.kept))
+        cells = np.where(is_small, small_cells, large_cells)
+        numbers = np.where(np.signbit(values), -1 - cells, (1 + cells) * (bits > 0))
+        starts, widths = self._starts_and_widths(numbers)
+        return numbers, pack_remainders((bits - starts) >> self.zeros, widths)
+
+    def join(self, numbers: np.ndarray, cursor: Cursor) -> np.ndarray:
+        """Read the remainders of these int64 numbers at the cursor, and return the values."""
+        starts, widths = self._starts_and_widths(numbers)
+        bits = starts + (read_remainders(cursor, widths) << self.zeros)
+        bits |= (numbers < 0).astype(np.int64) << (8 * self.dtype.itemsize - 1)
+        return bits.astype(f"u{self.dtype.itemsize}").view(self.dtype)
 
     @property
-    def _digits(self) -> int:
+    def _mantissa_bits(self) -> int:
+        """Return the number of bits in the type's mantissa, without its hidden first one."""
         return int(np.finfo(self.dtype).nmant)
 
     @property
-    def _exponent(self) -> int:
-        """Of the narrowest cells' width."""
+    def _width_exponent(self) -> int:
+        """Return log2 of the width of the cells below `floor`, which are the narrowest."""
         return self.floor + int(np.finfo(self.dtype).minexp) - 1 - self.kept
 
-    def _starts(self, cells: np.ndarray) -> np.ndarray:
-        """The bits of each one's least magnitude."""
-        small = np.ldexp(np.minimum(cells, 1 << self.kept).astype(np.float64), self._exponent)
-        past = np.maximum(cells - (1 << self.kept), 0) << self._digits - self.kept
-        return bits_of(small.astype(self.dtype)).astype(np.int64) + past
-
-    def _places(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each number's start, and the bits that place a value in its cell."""
+    def _starts_and_widths(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each number, the bits of its cell's start and its remainder's width."""
         cells = np.maximum(np.abs(numbers) - 1, 0)
-        # In a small cell: the binades that it spans share its start's first bits.
-        below = np.frexp(np.minimum(cells, 1 << self.kept).astype(np.float64))[1]
-        widths = self._digits + 1 - below - self.zeros
-        widths[cells == 0] = 8 * self.dtype.itemsize - 1 - self.zeros
-        return self._starts(cells), np.where(numbers == 0, 0, widths)
+        cells_below_floor = np.minimum(cells, 1 << self.kept).astype(np.float64)
+        cells_above_floor = np.maximum(cells - (1 << self.kept), 0)
+        small_starts = np.ldexp(cells_below_floor, self._width_exponent).astype(self.dtype)
+        starts = bits_of(small_starts).astype(np.int64)
+        starts += cells_above_floor << (self._mantissa_bits - self.kept)
 
-    def split(self, values: np.ndarray) -> tuple[np.ndarray, bytes]:
-        """Numbers in the values' order, with 0 for +0.0, and all the rest."""
-        sizes = np.abs(values)
-        bits, edge = bits_of(sizes).astype(np.int64), self.floor << self._digits
-        small = np.ldexp(np.where(bits < edge, sizes, 0).astype(np.float64), -self._exponent)
-        large = (1 << self.kept) + (bits - edge >> self._digits - self.kept)
-        cells = np.where(bits < edge, small.astype(np.int64), large)
-        numbers = np.where(np.signbit(values), -1 - cells, (1 + cells) * (bits > 0))
-        starts, widths = self._places(numbers)
-        return numbers, varints(*self[1:]) + remainders.packed(bits - starts >> self.zeros, widths)
+        # The nearer a cell is to zero, the fewer of a float's bits its number gives.
+        _, known_bits = np.frexp(cells_below_floor)
+        widths = self._mantissa_bits + 1 - known_bits - self.zeros
+        widths[cells == 0] = 8 * self.dtype.itemsize - 1 - self.zeros  # It has any exponent.
+        return starts, np.where(numbers == 0, 0, widths)
 
-    @classmethod
-    def joined(cls, numbers: np.ndarray, cursor: Cursor, dtype: np.dtype) -> np.ndarray:
-        cells, info = cls(dtype, *(cursor.varint() for _ in range(3))), np.finfo(dtype)
-        if cells.kept + cells.zeros > info.nmant or not cells.kept < cells.floor < 2**info.nexp - 1:
-            raise damaged("its cells of values are impossible")
-        starts, widths = cells._places(numbers)
-        bits = starts + (remainders.take(cursor, widths) << cells.zeros)
-        bits |= (numbers < 0).astype(np.int64) << 8 * dtype.itemsize - 1
-        return bits.astype(f"u{dtype.itemsize}").view(dtype)
+
+def _median_exponent(magnitudes: np.ndarray) -> int:
+    """Return the biased exponent of the median of the nonzero magnitudes, or 0 if there is none."""
+    middle = (len(magnitudes) + np.count_nonzero(magnitudes == 0)) // 2
+    if middle >= len(magnitudes):
+        return 0
+    return int(bits_of(np.sort(magnitudes))[middle]) >> np.finfo(magnitudes.dtype).nmant

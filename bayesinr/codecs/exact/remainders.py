@@ -1,4 +1,7 @@
-"""The low bits of wide samples. They are noise, so they are stored as they are."""
+"""Packing *remainders*: the low bits of wide samples. They are noise, so they are not compressed.
+
+Each number has its own width in bits. They follow one another with no gaps, the lowest bit first.
+"""
 
 import numpy as np
 
@@ -6,38 +9,41 @@ from bayesinr.bitstream.fields import Cursor
 from bayesinr.kernels.compiling import kernel
 
 
-@kernel
-def _move_bits(numbers: np.ndarray, widths: np.ndarray, data: np.ndarray, reading: bool) -> None:
-    position = 0
-    for place in range(len(numbers)):
-        done, width = 0, widths[place] + 0
-        while done < width:
-            offset = position & 7
-            count = min(8 - offset, width - done)
-            if reading:
-                numbers[place] |= (
-                    np.int64(data[position >> 3]) >> offset & (1 << count) - 1
-                ) << done
-            else:
-                data[position >> 3] |= (numbers[place] >> done & (1 << count) - 1) << offset
-            done, position = done + count, position + count
-
-
-def _size(widths: np.ndarray) -> int:
-    return (int(widths.sum(dtype=np.int64)) + 7) // 8
-
-
-def packed(numbers: np.ndarray, widths: np.ndarray) -> bytes:
-    """The lowest `widths` bits of each number, the lowest first."""
-    data = np.zeros(_size(widths), np.uint8)
-    _move_bits(numbers.astype(np.int64), widths.astype(np.uint8), data, False)
+def pack_remainders(numbers: np.ndarray, widths: np.ndarray) -> bytes:
+    """Return the lowest `widths` bits of each number, padded at the end to a whole byte."""
+    data = np.zeros(_byte_count(widths), np.uint8)
+    _copy_bits(numbers.astype(np.int64), widths.astype(np.uint8), data, False)
     return data.tobytes()
 
 
-def take(cursor: Cursor, widths: np.ndarray) -> np.ndarray:
-    data, numbers = (
-        np.frombuffer(cursor.take(_size(widths)), np.uint8),
-        np.zeros(len(widths), np.int64),
-    )
-    _move_bits(numbers, widths.astype(np.uint8), data.copy(), True)
+def read_remainders(cursor: Cursor, widths: np.ndarray) -> np.ndarray:
+    """Read numbers of these widths at the cursor, and return them as int64."""
+    data = np.frombuffer(cursor.take(_byte_count(widths)), np.uint8).copy()
+    numbers = np.zeros(len(widths), np.int64)
+    _copy_bits(numbers, widths.astype(np.uint8), data, True)
     return numbers
+
+
+def _byte_count(widths: np.ndarray) -> int:
+    """Return how many bytes numbers of these widths fill."""
+    return (int(widths.sum(dtype=np.int64)) + 7) // 8
+
+
+@kernel
+def _copy_bits(numbers: np.ndarray, widths: np.ndarray, data: np.ndarray, is_reading: bool) -> None:
+    """Copy bits from `numbers` to `data`, or back if `is_reading`. The target starts as zeros."""
+    position = 0
+    for index in range(len(numbers)):
+        width = widths[index] + 0  # The sum makes it an int64.
+        done = 0
+        while done < width:
+            byte = position >> 3
+            offset = position & 7
+            count = min(8 - offset, width - done)
+            mask = (1 << count) - 1
+            if is_reading:
+                numbers[index] |= ((np.int64(data[byte]) >> offset) & mask) << done
+            else:
+                data[byte] |= ((numbers[index] >> done) & mask) << offset
+            done += count
+            position += count
