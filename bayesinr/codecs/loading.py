@@ -19,6 +19,7 @@ from bayesinr.codecs.registry.kinds import EXACT_KIND, KINDS, kind_of
 from bayesinr.errors import ConfigError, PriorError, attempt, naming
 from bayesinr.priors.config import Config, first_fault
 from bayesinr.priors.deflated import inflated
+from bayesinr.priors.families import stems_by_name
 from bayesinr.priors.prior import (
     PRIOR_VERSION,
     Expected,
@@ -44,12 +45,16 @@ def parse_config(values: dict[str, Any]) -> Config:
 
 
 def load_config(name: str | Path) -> Config:
-    """Return the shipped config of this name, or else the one in the TOML file at this path."""
-    shipped = {
+    """Return the shipped config of this name, or else the one in the TOML file at this path.
+
+    A family's name, such as `photo`, means its newest config.
+    """
+    files = {
         entry.name.removesuffix(".toml"): entry
         for entry in resources.files("bayesinr.configs").iterdir()
         if entry.name.endswith(".toml")
     }
+    shipped = {known: files[stem] for known, stem in stems_by_name(files).items()}
     with naming(name):
         try:
             text = shipped.get(str(name), Path(name)).read_text(encoding="utf-8-sig")

@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 from bayesinr.bitstream import container
 from bayesinr.errors import FormatError, PriorError
+from bayesinr.priors.families import family_of, oldest_first, stems_by_name
 from bayesinr.runtime.files import write_atomically
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -73,12 +74,7 @@ def data_folder() -> Path:
 
 def shipped_names() -> dict[str, str]:
     """Each name's file. A family's name, such as `photo`, stands for its newest: `photo3`."""
-    stems = _shipped_stems()
-    return {family_of(stem): stem for stem in stems} | {x: x for x in stems if x != family_of(x)}
-
-
-def family_of(stem: str) -> str:
-    return stem.rstrip("0123456789")
+    return stems_by_name(_shipped_stems())
 
 
 def _read(name: str | Path, path: Path) -> PriorFile:
@@ -103,8 +99,7 @@ def _shipped(name: str, stem: str) -> PriorFile:
 @cache
 def _shipped_stems() -> list[str]:
     """Return the names of the shipped priors' files, each family's newest last."""
-    stems = (path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
-    return sorted(stems, key=lambda stem: (len(stem), stem))
+    return oldest_first(path.stem for path in SHIPPED.glob(f"*{SUFFIX}"))
 
 
 def shipped_priors() -> Iterator[PriorFile]:

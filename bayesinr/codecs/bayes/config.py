@@ -1,7 +1,7 @@
 """The settings of a `bayes` prior, and the tensors that its file must hold.
 
 A prior has two parts. The *field* is a weighted sum of learned basis functions in square tiles, and
-the *SIREN* is a network that corrects it. `configs/bayes.toml` is a config with every key's use.
+the *SIREN* is a network that corrects it. `configs/bayes1.toml` is a config with every key's use.
 """
 
 from typing import Self
