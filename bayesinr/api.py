@@ -494,7 +494,8 @@ def fit_prior(
     `compress`, and its last row has the bits and the PSNR of crops that were held aside.
     """
     need_torch()
-    from bayesinr.training.fit import fit, plan_fit, sources_in, usual_start
+    from bayesinr.prior_fitting.fit import fit
+    from bayesinr.prior_fitting.plan import plan_fit, sources_in, usual_start
 
     is_one = isinstance(images, str | os.PathLike | Image.Image)
     if isinstance(images, np.ndarray):  # With more than four channels it is a stack of greys.

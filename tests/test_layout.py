@@ -21,8 +21,7 @@ LAYERS = [
     {"codecs", "signals"},
     {"pipeline"},
     {"archive", "lazy", "zarr"},
-    {"evaluation", "training.gain"},
-    {"training.fit"},
+    {"evaluation", "prior_fitting"},
     {"api"},
     {"plugin"},
     {"__init__"},
@@ -44,10 +43,7 @@ def imports():
 
 
 def test_a_part_imports_only_earlier_layers():
-    def part(module):
-        return name if (name := ".".join(module[:2])) in DEPTH else module[0]
-
-    pairs = {(part(a), part(b)) for a, b in imports()}
+    pairs = {(a[0], b[0]) for a, b in imports()}
     assert not [(a, b) for a, b in pairs if a != b and DEPTH[a] <= DEPTH[b]]
 
 

@@ -24,9 +24,11 @@ import bayesinr
 from bayesinr.codecs.loading import load_config
 from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.image.picture import Picture
+from bayesinr.prior_fitting import gain
+from bayesinr.priors.families import stems_by_name
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import write_prior
-from bayesinr.training import alternation, gain, pool
+from bayesinr.training import alternation, pool
 from bayesinr.training.pool import Pool
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
@@ -39,10 +41,22 @@ def config(text):
 
 @pytest.mark.parametrize(
     "name",
-    ["photo", "photo2", "photo3", "bayes", "bayes-cifar10", "siren", "siren-cifar10", "paper"],
+    ["photo1", "photo2", "photo3", "bayes1", "bayes-cifar10", "siren", "siren-cifar10", "paper"],
 )
 def test_shipped_configs_are_found_by_name(name):
     assert load_config(name) == load_config(ROOT / "configs" / f"{name}.toml")
+
+
+@pytest.mark.parametrize(("family", "newest"), [("photo", "photo3"), ("bayes", "bayes2")])
+def test_a_family_means_its_newest_config_as_it_does_its_newest_prior(family, newest):
+    assert load_config(family) == load_config(newest) != load_config(f"{family}1")
+    assert load_config(family).network == bayesinr.load_prior(family).network
+
+
+def test_versions_are_ordered_by_number_and_a_data_sets_number_is_no_version():
+    names = stems_by_name(["photo10", "photo9", "siren", "siren-cifar10"])
+    assert names.pop("photo") == "photo10"
+    assert names == {stem: stem for stem in ("photo10", "photo9", "siren", "siren-cifar10")}
 
 
 @pytest.mark.parametrize(
@@ -167,7 +181,7 @@ def test_the_default_is_to_fine_tune_photo_and_no_gain_is_said(cli):
 def test_the_gain_is_taken_at_equal_psnr():
     before = np.array([[30, 33, 36], np.log([1000, 2000, 4000])])
     after = before + [[1], [0]]  # One dB better, where three dB double the bytes.
-    result = gain.gain(before, after, images=2, scale=3, size=60000)
+    result = gain.gain_between(before, after, images=2, area_scale=3, prior_size=60000)
     assert result.saved_share == pytest.approx(1 - 2 ** (-1 / 3))
     assert result.images_to_repay == np.ceil(60000 / (result.saved_share * 1000 * 3))
 

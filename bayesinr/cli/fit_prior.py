@@ -1,9 +1,12 @@
-"""`bayesinr fit-prior`."""
+"""The `bayesinr fit-prior` command: its options, and its report of the prior that was fitted.
+
+Whatever needs numpy or torch is imported inside the command, so that `--help` starts quickly.
+"""
 
 import os
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -23,6 +26,10 @@ from bayesinr.curves import check_log, write_log
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import data_folder
 from bayesinr.settings import AUTO
+
+if TYPE_CHECKING:
+    from bayesinr.prior_fitting.fit import Fitted
+    from bayesinr.prior_fitting.gain import Gain, Measurement
 
 
 def fit_prior(
@@ -65,12 +72,15 @@ def fit_prior(
     need_torch()
 
     from bayesinr.io.reading import use_own_pixel_limit
-    from bayesinr.training.fit import fit, plan_fit, sources_in, usual_start
+    from bayesinr.prior_fitting.fit import fit
+    from bayesinr.prior_fitting.plan import plan_fit, sources_in, usual_start
 
     use_own_pixel_limit(max_pixels)
     if log:
         check_log(log, force, output)
-    chosen, is_first_rank = Machine(device, note=warn), os.environ.get("RANK", "0") == "0"
+    machine = Machine(device, note=warn)
+    is_first_rank = os.environ.get("RANK", "0") == "0"  # Under `torchrun`, only this one reports.
+    # The folders are searched on first use, so that a wrong option is refused before that.
     sources = cache(lambda: sources_in(folders or [Path()], warn))
     plan = plan_fit(
         output,
@@ -85,7 +95,9 @@ def fit_prior(
         with progress_bar("fit-prior", quiet or not is_first_rank) as progress:
             fitted = fit(
                 sources(),
-                *(output, plan, chosen),
+                output,
+                plan,
+                machine,
                 max_pixels=max_pixels,
                 progress=progress,
                 note=warn,
@@ -98,40 +110,52 @@ def fit_prior(
     if not is_first_rank:
         return
     if log:
-        write_log(log, [("", x) for x in fitted.log], force)
+        write_log(log, [("", point) for point in fitted.log], force)
     if not quiet:
-        is_exact = fitted.prior.kind == EXACT_KIND
-        say(
-            f"{output}: {'an' if is_exact else 'a'} {fitted.prior.kind} prior with id "
-            f"{fitted.prior.id}, {fitted.size:,} bytes, from {counted(fitted.images, 'image')} in "
-            f"{counted(fitted.prior.history.steps, 'step')}"
-        )
-        if (held := fitted.measured) and is_exact:
-            say(
-                f"On crops of {counted(held.images, 'held-aside image')}, lossless: "
-                f"{held.bpp:.3f} bpp."
-            )
-        elif held:
-            say(
-                f"On crops of {counted(held.images, 'held-aside image')}, at --effort fast: "
-                f"{held.bpp:.3f} bpp and {held.psnr:.2f} dB."
-            )
-        else:
-            say("No image could be held aside, so the prior was not measured.")
-        if (gain := fitted.gain) and gain.images_to_repay:
-            say(
-                f"Files of {counted(gain.images, 'held-aside image')} are {gain.saved_share:.1%} "
-                f"smaller{' at equal PSNR' * (not is_exact)}. "
-                f"About {counted(gain.images_to_repay, 'image')} repay the "
-                "prior's own size."
-            )
-        elif gain:
-            say(
-                f"Nothing was gained on {counted(gain.images, 'held-aside image')} "
-                f"({-gain.saved_share:+.1%} bytes). Keep to the prior that you started from, or "
-                "give more images or minutes."
-            )
+        _report(fitted, output)
     warn(
         f"Keep {output} safe: a file made with it cannot be opened without it. It is found "
         f"in such a file's folder, in any above that, or in {data_folder()}."
+    )
+
+
+def _report(fitted: "Fitted", output: Path) -> None:
+    """Print what the prior is, how it does on the images held aside, and what it gained."""
+    prior = fitted.prior
+    is_exact = prior.kind == EXACT_KIND
+    article = "an" if is_exact else "a"
+    say(
+        f"{output}: {article} {prior.kind} prior with id {prior.id}, {fitted.size:,} bytes, "
+        f"from {counted(fitted.images, 'image')} in {counted(prior.history.steps, 'step')}"
+    )
+    say(_measurement_line(fitted.measured, is_exact))
+    if fitted.gain:
+        say(_gain_line(fitted.gain, is_exact))
+
+
+def _measurement_line(measured: "Measurement | None", is_exact: bool) -> str:
+    """Return the sentence that gives the rate and the PSNR on the images held aside."""
+    if measured is None:
+        return "No image could be held aside, so the prior was not measured."
+    images = counted(measured.images, "held-aside image")
+    if is_exact:
+        return f"On crops of {images}, lossless: {measured.bpp:.3f} bpp."
+    return (
+        f"On crops of {images}, at --effort fast: "
+        f"{measured.bpp:.3f} bpp and {measured.psnr:.2f} dB."
+    )
+
+
+def _gain_line(gain: "Gain", is_exact: bool) -> str:
+    """Return the sentences that say what the prior saves over the one that it started from."""
+    images = counted(gain.images, "held-aside image")
+    if not gain.images_to_repay:
+        return (
+            f"Nothing was gained on {images} ({-gain.saved_share:+.1%} bytes). "
+            "Keep to the prior that you started from, or give more images or minutes."
+        )
+    smaller = "smaller" if is_exact else "smaller at equal PSNR"
+    return (
+        f"Files of {images} are {gain.saved_share:.1%} {smaller}. "
+        f"About {counted(gain.images_to_repay, 'image')} repay the prior's own size."
     )

@@ -1,4 +1,8 @@
-"""What `fit-prior` gives a codec's trainer, and what it asks of it."""
+"""What `fit-prior` gives a codec's trainer, and what it asks of it.
+
+`fit-prior` calls `step` until its time is nearly up. Now and then it takes a *checkpoint*, which is
+the trainer's `tensors` with their `held_cost`. At the end it gives the best checkpoint to `finish`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,19 +16,23 @@ from bayesinr.training.ranks import Ranks
 
 
 class Setup(NamedTuple):
-    config: Any  # Of the codec's own type.
-    start: Prior | None
+    """All that a trainer is given."""
+
+    config: Any  # An instance of the codec's own config class.
+    start: Prior | None  # The first tensors. Without it, the config says how to begin.
     tuning: bool  # Whether it adapts a finished prior to a collection.
-    pool: Pool
-    held: list[Picture]  # To judge checkpoints by, and not to fit to.
-    ranks: Ranks
+    pool: Pool  # The images to fit to.
+    held: list[Picture]  # The pictures to judge checkpoints by.
+    ranks: Ranks  # The device, and the other processes under `torchrun`.
     threads: int = 1
     uses_torch: bool = False  # Whether the model in torch takes the kernels' place.
     log: FitLog | None = None
 
 
 class Trainer(ABC):
-    finishing_share = 0.0  # Of the time, for `finish`.
+    """The fitting of one kind of prior, a step at a time."""
+
+    finishing_share = 0.0  # The share of the run's time that is kept for `finish`.
     held_side = 384  # `fit-prior` measures the prior on held-aside windows of this side,
     held_pixels = 3 * 512**2  # which have about this many pixels in all.
 
@@ -42,20 +50,23 @@ class Trainer(ABC):
 
     @abstractmethod
     def step(self, done: float) -> None:
-        """`done` is the share of the run that has gone."""
+        """Take one step. `done` is the share of the run that has gone, from 0 to 1."""
 
     @abstractmethod
     def tensors(self) -> Tensors:
-        """A copy of the prior as it stands."""
+        """Return a copy of the prior's tensors as they stand."""
 
     def held_cost(self) -> float | None:
-        """Lower is better. With `None`, the last checkpoint counts as the best."""
+        """Return the cost of coding the setup's held pictures now. Lower is better.
+
+        With `None`, the last checkpoint counts as the best.
+        """
         return None
 
     def shortfall(self) -> str | None:
-        """What the fit did not reach, once it has ended."""
+        """Return words for what the fit failed to reach by its last step, if there is anything."""
         return None
 
     def finish(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
-        """A last stage, on the best checkpoint."""
+        """Return the best checkpoint's tensors after a last stage, which runs while `go_on()`."""
         return tensors
