@@ -10,12 +10,12 @@ import pytest
 from helpers import ROOT, python
 
 from bayesinr.kernels.cache import code_key, numba_version
-from bayesinr.kernels.compiling import Kernel, kernel
+from bayesinr.kernels.jit import Kernel, kernel
 
 # The constant is imported in a way that only Python itself would follow.
 TOY = """
 from importlib import import_module
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.jit import kernel
 FACTOR = import_module("toy.constants").FACTOR
 @kernel
 def scaled(x):
@@ -97,7 +97,7 @@ def test_the_version_that_is_read_without_importing_numba_is_numba_s():
 MODULE = """
 import enum, functools, math, types, typing
 import numpy as np
-from bayesinr.kernels.compiling import part
+from bayesinr.kernels.jit import part
 
 other = types.ModuleType("other")
 other.CONSTANT = 101
@@ -186,7 +186,7 @@ def test_named_tuples_that_differ_in_their_order_do_not_share_code(tmp_path, mon
 def test_every_kernel_of_the_package_has_a_key():
     kernels = []
     for path in (ROOT / "bayesinr").rglob("*.py"):
-        if "kernels.compiling import" in path.read_text():
+        if "kernels.jit import" in path.read_text():
             module = import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
             kernels += [x for x in vars(module).values() if isinstance(x, Kernel)]
     assert len(kernels) > 40

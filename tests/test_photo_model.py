@@ -44,7 +44,7 @@ from bayesinr.codecs.photo.train import PhotoTrainer, cost_of
 from bayesinr.entropy.symbols import CERTAIN, TABLES
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
-from bayesinr.kernels.learning import LearningNetwork
+from bayesinr.kernels.backprop import LearningNetwork
 from bayesinr.kernels.network import LIMIT
 from bayesinr.runtime.threads import Threads
 from bayesinr.step_size import ERROR_WEIGHT

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesinr.entropy.range_coder import RangeCoder, code_bit, exp_golomb, plain_bits
 from bayesinr.entropy.symbols import CERTAIN
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.jit import kernel
 
 ROW_TOTAL = 2**16  # About what a prior's row of counts adds up to.
 INCREMENT = 256  # A coded symbol adds this, so the prior weighs as much as 256 symbols.

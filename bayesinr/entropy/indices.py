@@ -30,7 +30,7 @@ from bayesinr.entropy.symbols import (
     logit_row,
     scale_row,
 )
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 
 # One index takes at most three decisions, then the groups, an Exp-Golomb code and a group's bits.
 _MOST_DECISIONS = 128

@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesinr.entropy.symbols import CERTAIN, PROBABILITY_BITS
 from bayesinr.errors import damaged
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 
 # The entries of `registers`.
 _LOW = 0  # When writing, the interval's start. When reading, the distance into the interval.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.kernels.compiling import part
+from bayesinr.kernels.jit import part
 
 PROBABILITY_BITS = 16
 CERTAIN = 1 << PROBABILITY_BITS  # A probability is a whole number of parts out of this.

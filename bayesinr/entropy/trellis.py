@@ -29,7 +29,7 @@ from bayesinr.entropy.symbols import (
     logit_row,
     scale_row,
 )
-from bayesinr.kernels.compiling import kernel, part, vector_kernel
+from bayesinr.kernels.jit import kernel, part, vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, aligned_zeros, scratch, steps
 
 _SUBSETS = 4

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from bayesinr.entropy.message import CELL_SPREAD, MOST_SHIFT, OFFSET_BITS, Message, Tails, table
-from bayesinr.kernels.compiling import kernel, vector_kernel
+from bayesinr.kernels.jit import kernel, vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
 
 _TABLE_UNIT = 2048  # The tables are int16, to spare the cache, and this stands for 1.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesinr.inr.shape import SirenShape
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Lanes, padded, scratch, steps, when
-from bayesinr.kernels.tile import ROW_MULTIPLE, multiply
+from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
 
 _POINTS_AT_ONCE = 48
 _FIRST, _INPUTS, _OUTPUTS = range(3)

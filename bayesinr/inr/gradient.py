@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesinr.inr.drawing import sine
 from bayesinr.inr.shape import SirenShape
-from bayesinr.kernels.compiling import kernel, vector_kernel
+from bayesinr.kernels.jit import kernel, vector_kernel
 from bayesinr.kernels.lanes import (
     FLOAT,
     LANES,
@@ -24,7 +24,7 @@ from bayesinr.kernels.lanes import (
     steps,
     when,
 )
-from bayesinr.kernels.tile import multiply
+from bayesinr.kernels.matmul import multiply
 
 _POINTS_AT_ONCE = 64  # Their activations stay in the cache.
 _INPUTS, _OUTPUTS = range(2)  # The columns of `_Network.sizes`.

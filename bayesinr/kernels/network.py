@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import (
     LANES,
     AnyArray,
@@ -30,7 +30,7 @@ from bayesinr.kernels.lanes import (
     steps,
     when,
 )
-from bayesinr.kernels.tile import multiply
+from bayesinr.kernels.matmul import multiply
 
 LIMIT = 2047  # The largest int16 activation. It leaves room for sums to be exact in float32.
 _POSITIONS_AT_ONCE = 32  # Their activations fit in the first-level cache, beside the weights.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, padded
-from bayesinr.kernels.tile import ROW_MULTIPLE, multiply
+from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from bayesinr.codecs.bayes.taps import (
     SOFTNESS,
     Tap,
 )
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, padded, steps
 from bayesinr.kernels.product import product
 

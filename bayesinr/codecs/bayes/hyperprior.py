@@ -28,7 +28,7 @@ from bayesinr.codecs.bayes.table_rows import (
 )
 from bayesinr.entropy.range_coder import RangeCoder, code_bit
 from bayesinr.entropy.symbols import CERTAIN
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 
 UNIT = 1024  # The integer that stands for 1.0 in an embedding, a head and a hidden unit.
 _LOGIT_SHIFT = 14  # This turns a product of two such integers into 64ths of a nat.

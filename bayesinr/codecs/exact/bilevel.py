@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesinr.codecs.exact.contexts import COUNT, PROBABILITY, adapt, code_in_context, new_contexts
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.jit import kernel
 
 # The neighbours, as (down, right). The first gives the context's highest bit.
 _TAPS = np.array(

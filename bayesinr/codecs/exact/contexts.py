@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesinr.entropy.range_coder import code_bit
 from bayesinr.entropy.symbols import CERTAIN
-from bayesinr.kernels.compiling import part
+from bayesinr.kernels.jit import part
 
 PROBABILITY, COUNT = range(2)  # The entries of a context.
 _FINE_BITS = 8  # A probability is held with this many more bits than it is used with.

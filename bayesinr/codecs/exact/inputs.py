@@ -38,7 +38,7 @@ from bayesinr.codecs.exact.layout import (
     ReferenceUse,
     Tap,
 )
-from bayesinr.kernels.compiling import vector_part
+from bayesinr.kernels.jit import vector_part
 from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, Lanes, steps, when
 
 VALUES, RESIDUALS = range(2)  # The two rows of a plane's memory.

@@ -16,7 +16,7 @@ import numpy as np
 from bayesinr.codecs.exact.contexts import code_in_context, new_contexts
 from bayesinr.codecs.exact.layout import Stack
 from bayesinr.entropy.range_coder import RangeCoder, exp_golomb, plain_bits
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 
 # The neighbours, as (down, right).
 _TAPS = np.array(

@@ -30,7 +30,7 @@ from bayesinr.codecs.exact.layout import (
 )
 from bayesinr.codecs.exact.network import Activations, exponential
 from bayesinr.entropy.range_coder import code_symbol, flag_fault
-from bayesinr.kernels.compiling import part, vector_part
+from bayesinr.kernels.jit import part, vector_part
 from bayesinr.kernels.lanes import LANES, AnyArray, Int, Lanes, aligned_zeros
 
 # A mixture's row is laid out as the outputs are. It has the components' weights, the logistics'

@@ -20,9 +20,9 @@ from bayesinr.codecs.exact.layout import (
     OUTPUTS,
     UNIT_LIMIT,
 )
-from bayesinr.kernels.compiling import vector_part
+from bayesinr.kernels.jit import vector_part
 from bayesinr.kernels.lanes import FLOAT, LANES, AnyArray, Array, Int, Lanes, aligned_zeros, steps
-from bayesinr.kernels.tile import multiply
+from bayesinr.kernels.matmul import multiply
 
 # The first axis of a learner's layer: its weights, their gradient, and Adam's two running means.
 _WEIGHT, _GRADIENT, _MEAN, _VARIANCE = range(4)

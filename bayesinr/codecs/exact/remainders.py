@@ -6,7 +6,7 @@ Each number has its own width in bits. They follow one another with no gaps, the
 import numpy as np
 
 from bayesinr.bitstream.fields import Cursor
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.jit import kernel
 
 
 def pack_remainders(numbers: np.ndarray, widths: np.ndarray) -> bytes:

@@ -44,7 +44,7 @@ from bayesinr.codecs.exact.network import (
     new_learner,
 )
 from bayesinr.entropy.range_coder import RangeCoder
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 from bayesinr.kernels.lanes import LANES
 
 _BATCH = 128  # A batch is full once it has this many samples, and no run has more.

@@ -11,7 +11,7 @@ One wrong probability would ruin the rest of a file, so all that steers the rang
 
 import numpy as np
 
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 from bayesinr.kernels.network import LIMIT, Dense
 
 UNIT = 128

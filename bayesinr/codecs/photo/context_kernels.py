@@ -28,7 +28,7 @@ from bayesinr.codecs.photo.layout import (
 from bayesinr.codecs.photo.runs import CodedRun
 from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT, SHIFTS_PER_OCTAVE
 from bayesinr.entropy.symbols import COLOUR_STRIDE, LOG_SCALE
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 from bayesinr.kernels.network import LIMIT
 
 # Where each group of entry features starts, as plain numbers that a kernel can read.

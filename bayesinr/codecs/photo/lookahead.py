@@ -26,7 +26,7 @@ from bayesinr.codecs.photo.layout import (
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.runs import CodedRun, RunLocation
 from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.jit import kernel
 
 _GAPS_PER_POSITION = 4 * 3  # Four bands, each in three colours.
 _COLOUR_FEATURES = 4 + PARAMETERS  # The residual, the mean, their sizes, and the distribution.

@@ -16,7 +16,7 @@ from bayesinr.codecs.photo.layout import SKIP_SIDE
 from bayesinr.codecs.photo.pooling import block_sums
 from bayesinr.entropy.range_coder import RangeCoder, code_bit, has_run_out
 from bayesinr.entropy.symbols import TABLES, logit_row
-from bayesinr.kernels.compiling import kernel
+from bayesinr.kernels.jit import kernel
 
 SAMPLED_SIDE = SKIP_SIDE // 2  # A block has this many `sampled_positions` along each side.
 

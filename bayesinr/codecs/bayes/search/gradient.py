@@ -27,7 +27,7 @@ from bayesinr.codecs.bayes.taps import (
     SOFTNESS,
 )
 from bayesinr.inr.drawing import Siren, SirenGradient
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Lanes, steps
 from bayesinr.runtime.devices import batch_bytes
 from bayesinr.runtime.threads import Threads

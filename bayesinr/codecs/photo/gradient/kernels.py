@@ -15,7 +15,7 @@ from bayesinr.codecs.photo.arithmetic import LOG_SCALE_RANGE, SMALLEST_SCALE, UN
 from bayesinr.codecs.photo.layout import COEFFICIENT_FEATURES, MEAN_DEGREES, SHARE, WEIGHTS
 from bayesinr.codecs.photo.runs import CodedRun
 from bayesinr.entropy.symbols import CERTAIN, COLOUR_STRIDE, LOG_SCALE, ONE, ZERO, logit_row
-from bayesinr.kernels.compiling import kernel, part
+from bayesinr.kernels.jit import kernel, part
 from bayesinr.kernels.network import LIMIT
 from bayesinr.step_size import ERROR_WEIGHT
 

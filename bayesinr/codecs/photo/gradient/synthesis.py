@@ -25,7 +25,7 @@ from bayesinr.codecs.photo.synthesis import (
     tile_windows,
 )
 from bayesinr.inr.drawing import Siren, SirenGradient
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
 from bayesinr.runtime.threads import Threads
 from bayesinr.step_size import ERROR_WEIGHT

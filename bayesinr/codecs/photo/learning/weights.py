@@ -23,8 +23,8 @@ from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.synthesis import Tile, tile_windows
 from bayesinr.inr.drawing import Siren, SirenGradient
+from bayesinr.kernels.backprop import LearningNetwork
 from bayesinr.kernels.lanes import aligned_zeros
-from bayesinr.kernels.learning import LearningNetwork
 from bayesinr.kernels.network import Dense
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.threads import Threads

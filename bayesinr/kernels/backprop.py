@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.kernels.compiling import vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, AnyArray, Array, padded, scratch, steps
+from bayesinr.kernels.matmul import multiply
 from bayesinr.kernels.network import LIMIT, Dense, Network, in_order
-from bayesinr.kernels.tile import multiply
 
 _POSITIONS_AT_ONCE = 64  # Their rows are copied to the stack, where they stay in the cache.
 
