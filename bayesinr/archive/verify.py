@@ -201,6 +201,9 @@ class Verifier:
             errors.append(compared)
         if errors:
             raise errors[0]
+        if self._originals and step.is_displaced:
+            text = f"another file has its name, so it would come back as {step.output.name}"
+            verdict = verdict._replace(losses=(Loss(LossKind.ATTRIBUTES, text),))
         return Outcome(member.path, step.output, Status.WRITTEN, verdict)
 
     def _compare(self, entity: Entity, name: Path, verdict: Verdict) -> Verdict:

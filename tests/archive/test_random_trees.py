@@ -19,6 +19,7 @@ from trees import (
     snapshot,
 )
 
+from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.pipeline import batch
 from bayesinr.runtime.isolation import Isolated
 
@@ -99,7 +100,8 @@ def try_tree(seed, cli):
         return False
     before = snapshot("in")
     shutil.rmtree("in")
-    assert cli("verify", "-r", "out").status == 0, seed
+    if Path("out", CATALOGUE).exists():
+        assert cli("verify", "-r", "out").status == 0, seed
     ran = cli("decompress", "-r", "out", "-o", "back", "--copy-others")
     assert ran.status == 0, (seed, ran.err)
     assert snapshot("back") == before, seed

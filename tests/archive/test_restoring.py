@@ -425,3 +425,9 @@ def test_a_link_is_forgotten_by_its_place(cli):
     assert cli("forget", "out/nothing").refused("no catalogue lists it")
     assert cli("forget", "out/link").status == cli(*RESTORE).status == 0
     assert sorted(os.listdir("back")) == ["a.png", "kept"]
+
+
+def test_a_stray_file_that_wants_an_originals_name_is_a_fault(cli):
+    Path("scan").write_bytes(dicom(random.Random(0))), Path("in").mkdir(), Path("in/scan").touch()
+    cli(*PACK), cli("compress", "scan", "-o", "out/", "--lossless")
+    assert cli(*VERIFY, "--quiet").refused("scan.bin", "would come back as scan.2")
