@@ -96,3 +96,19 @@ def test_xarray_finds_the_same_missing_cells(dtype, fill, mean):
     decoded = xarray.open_zarr(store, consolidated=False, chunks=None)["field"].values
     np.testing.assert_array_equal(np.isnan(decoded), np.isnan(values))
     assert 0 < np.nanmax(np.abs(decoded - values)) <= 4
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+@pytest.mark.parametrize("axes", ["CYX", "YXC"])
+def test_each_channel_keeps_its_own_saturation(axes, dtype):
+    rows, columns = np.indices((64, 80))
+    wave = 1 + np.sin(rows / 9) * np.cos(columns / 11)
+    noise = np.random.default_rng(3).normal(0, 15, (2, 64, 80))
+    channels = (np.stack([2500 * wave, 700 * wave]) + 100 + noise).round()
+    channels = np.minimum(channels, [[[4095]], [[1023]]]).astype(dtype)
+    samples = np.moveaxis(channels, 0, axes.index("C"))
+    data = bayesinr.compress(samples, axes=axes, max_error=20, effort="fast")
+    decoded = np.moveaxis(bayesinr.decompress_array(data), axes.index("C"), 0)
+    for before, after in zip(channels, decoded, strict=True):
+        np.testing.assert_array_equal(after == before.max(), before == before.max())
+        assert after.max() == before.max() and 0 < np.abs(after.astype(float) - before).max() <= 20

@@ -2,7 +2,8 @@
 
 An extreme is often no measurement: it is a fill value that nobody declared, or a saturated pixel.
 So the extremes never move, and no other sample reaches or passes them. A declared no-data value,
-a *key*, is kept in the same way wherever it lies.
+a *key*, is kept in the same way wherever it lies. So is the level at which one channel saturates,
+where another reaches further.
 
 A decoder knows nothing of this. Both quantisers end in tables and lists that the format has anyway.
 """
@@ -10,6 +11,10 @@ A decoder knows nothing of this. Both quantisers end in tables and lists that th
 import numpy as np
 
 from bayesinr.codecs.exact.floats import Grid
+
+# A plane is clipped if so many samples have its extreme, and so many times fewer the next value.
+_LEAST_PILE = 8
+_PILE_RATIO = 4
 
 
 def guarded_levels(values: np.ndarray, error: int) -> tuple[np.ndarray, np.ndarray]:
@@ -78,6 +83,40 @@ def snapped_to_grid(
     if keys:
         is_free &= snapped != key_values
     return np.where(is_free, snapped, samples)
+
+
+def has_plane_clipped_apart(samples: np.ndarray) -> bool:
+    """Return whether a plane saturates at a value that is no extreme of the whole tile.
+
+    `samples` is (slices, rows, columns, channels), and a plane is one channel of one slice. Samples
+    pile up at a value where they are clipped, and thin out towards any other extreme.
+    """
+    slices, rows, columns, channels = samples.shape
+    if slices == channels == 1:
+        return False
+    planes = np.moveaxis(samples, 3, 1).reshape(-1, rows * columns)
+    for outermost in (np.fmin, np.fmax):  # These pass over NaN.
+        extremes = outermost.reduce(planes, axis=1)
+        for number in np.flatnonzero(extremes != outermost.reduce(extremes)):
+            others = planes[number][planes[number] != extremes[number]]
+            piled = rows * columns - len(others)
+            if piled < _LEAST_PILE or not len(others):
+                continue
+            if piled >= _PILE_RATIO * np.count_nonzero(others == outermost.reduce(others)):
+                return True
+    return False
+
+
+def snapped_by_plane(
+    samples: np.ndarray, grid: Grid, error: float, keys: tuple[float, ...]
+) -> np.ndarray:
+    """Return what `snapped_to_grid` does, but with the extremes of each slice's channels kept."""
+    snapped = np.empty_like(samples)
+    for number, channel in np.ndindex(len(samples), samples.shape[3]):
+        one_channel = slice(channel, channel + 1)
+        plane = samples[number, ..., one_channel]
+        snapped[number, ..., one_channel] = snapped_to_grid(plane, grid, error, keys[one_channel])
+    return snapped
 
 
 def _group_medians(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -13,7 +13,12 @@ import math
 import numpy as np
 
 from bayesinr.bitstream.coding import Bound
-from bayesinr.codecs.exact.extremes import guarded_levels, snapped_to_grid
+from bayesinr.codecs.exact.extremes import (
+    guarded_levels,
+    has_plane_clipped_apart,
+    snapped_by_plane,
+    snapped_to_grid,
+)
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, find_grid, subsample
 from bayesinr.codecs.exact.layout import MOST_BITS
 from bayesinr.codecs.exact.values import (
@@ -194,6 +199,9 @@ def _quantised(
     samples: np.ndarray, has_number: np.ndarray, grid: Grid, bound: Bound
 ) -> tuple[np.ndarray, Numbers]:
     """Return what `_choose_mapping` does, for samples that the bound lets move."""
+    if has_plane_clipped_apart(samples):
+        snapped = snapped_by_plane(samples, grid, bound.error, bound.keys)
+        return snapped, _by_grid_or_table(snapped, has_number, grid)
     # Moving each sample towards its prediction gives smaller files than a fixed grid does.
     needs_grid = samples.dtype.kind == "f" or bound.keys or bound.is_stable or not has_number.all()
     if not (needs_grid or _was_enlarged(samples, bound.error) or _has_ragged_extremes(samples)):
