@@ -1,199 +1,228 @@
-/* A `bayes` prior, and the SIREN that reads its field. */
+/* Decodes a `bayes` payload, and runs its SIREN over its field: the second half of "Drawing" in
+ * docs/format-bayes.md. `decode_bayes`, at the end, is the way in.
+ *
+ * - The SIREN does not read a pixel's coordinates, as an implicit representation usually does. It
+ *   reads the field around the pixel, and gives what to add to it there.
+ * - It runs on a batch of neighbouring pixels in one row. So each feature is a row of values, one
+ *   for each pixel of the batch. Their order is that of the SIREN's inputs, and is part of the
+ *   format. */
 #include "bayes_parts.h"
 
-#define PI 3.14159265358979323846
-#define BORDER 3
-#define SPAN (SIREN_POINTS + 2 * BORDER)
+/* A thread is only worth starting for this many rows. */
+#define ROWS_PER_TASK 16
 
-static Counts counts_of(Work *work, const PriorFile *prior, const char *name, int givens, int nears,
-                        int symbols) {
-    return (Counts){
-        givens, nears, symbols,
-        load_tensor(work, prior, "U16", (int64_t)givens * nears * symbols, "counts.%s", name)};
-}
+/* The features reach this far from a pixel. */
+#define REACH 3
 
-static uint8_t *activities_of(Work *work, const Bayes *bayes) {
-    static const int edges[15] = {1, 2, 4, 7, 11, 16, 24, 34, 48, 66, 92, 128, 180, 260, 400};
-    int classes = bayes->bases * bayes->profiles, count = bayes->tile * bayes->tile - 1;
-    uint8_t *activities = ALLOCATE(uint8_t, classes);
-    for (int number = 0; number < classes; number++) {
-        int sum = 0;
-        for (int n = 0; n < count; n++) {
-            int level = bayes->luma_levels[number * count + n] - LOG_VARIANCE_ZERO;
-            sum += level < LEAST_CODED ? 0 : level;
-        }
-        for (int n = 0; n < 15; n++) {
-            activities[number] = (uint8_t)(activities[number] + (edges[n] <= sum / 16));
-        }
-    }
-    return activities;
-}
+/* The noise, in levels, is the step of eight times its index, over this. */
+#define STEP_INDICES_PER_NOISE_INDEX 8
+#define STEPS_PER_NOISE 2.1
 
-const Bayes *load_bayes(Work *work, const PriorFile *prior) {
-    check_network_keys(
-        work, prior,
-        "tile overlap bases profiles chroma_profiles siren_hidden siren_layers hyperprior_hidden ");
-    Bayes *own = ALLOCATE(Bayes, 1);
-    int side = own->tile = network_setting(work, prior, "tile", 16, 8, 32), count = side * side - 1;
-    int bases = own->bases = network_setting(work, prior, "bases", 24, 1, 128);
-    int profiles = own->profiles = network_setting(work, prior, "profiles", 32, 2, 256);
-    int chromas = own->chroma_profiles = network_setting(work, prior, "chroma_profiles", 12, 2, 64);
-    if (side % 4) fail_damaged_prior(work, "a setting is out of range");
-    own->overlap = network_setting(work, prior, "overlap", 3, 1, side / 2);
-    memcpy(own->values, (int[]){bases, 8, profiles, 16, chromas, chromas, 15, 15},
-           sizeof own->values);
-    own->lap = LOAD_FLOATS(4 * own->overlap * own->overlap, "lap");
-    own->functions = load_tensor(work, prior, "I8", (int64_t)bases * count * (count + 1), "bases");
-    own->predictors = load_tensor(work, prior, "F16", bases * 8 * count, "predictors");
-    own->luma_levels = load_tensor(work, prior, "U8", bases * profiles * count, "luma_levels");
-    own->chroma_levels = load_tensor(work, prior, "U8", bases * chromas * count, "chroma_levels");
-    own->activities = activities_of(work, own);
-    own->scale = counts_of(work, prior, "scale", 6, 1, 40);
-    own->classes = counts_of(work, prior, "class", 1, 16, bases * profiles);
-    own->grids[TURN] = counts_of(work, prior, "turn", bases * profiles, 1, 8);
-    own->grids[BOOST] = counts_of(work, prior, "boost", 1, 16, 16);
-    own->grids[CHROMA_U] = counts_of(work, prior, "u", 8, chromas, chromas);
-    own->grids[CHROMA_V] = counts_of(work, prior, "v", chromas, chromas, chromas);
-    own->grids[TILT_U] = counts_of(work, prior, "tilt_u", 8, 15, 15);
-    own->grids[TILT_V] = counts_of(work, prior, "tilt_v", 15, 15, 15);
-    if ((own->hidden = network_setting(work, prior, "hyperprior_hidden", 0, 0, 256))) {
-        int heads = bases * (1 + 8 + profiles + 2 * chromas) + 16 + 30,
-            neighbour = 6 + 8 * bases + 16 + 2 * chromas + 30;
-        own->heads = load_tensor(work, prior, "I16", heads * (own->hidden + 1), "hyperprior.heads");
-        own->embeddings =
-            load_tensor(work, prior, "I16", (32 + heads + 6 * neighbour) * own->hidden,
-                        "hyperprior.embeddings");
-    }
-    own->siren = siren_prior_of(
-        work, prior, BAYES_FEATURES, network_setting(work, prior, "siren_hidden", 64, 1, 128),
-        network_setting(work, prior, "siren_layers", 4, 2, 8), BAYES_SKIPPED, 1);
-    own->siren.mean = LOAD_FLOATS(own->siren.size, "prior_mu");
-    return own;
-}
+/* The feature for the noise is its index within these limits, from their middle, over the divisor.
+ */
+#define MIN_NOISE_INDEX 64
+#define MAX_NOISE_INDEX 208
+#define NOISE_FEATURE_DIVISOR 48
 
+/* The first features describe the pixel itself, and the next one its contrast. Then come the
+ * differences to its two nearest rings in Y, scaled by that contrast. */
+#define PIXEL_FEATURES 9
+#define SCALED_DIFFERENCES 16
+
+/* Differences of less than about three noises are kept in proportion, and larger ones are limited.
+ */
+#define SOFT_LIMIT_SQUARED 9
+
+/* What the threads share. */
 typedef struct {
     const Field *field;
     const Canvas *canvas;
-    const float *planes;
+    const float *planes; /* These are the field's six. */
     Siren siren;
-    float noise, phases[32][2];
-} Drawing;
+    float noise;
+    float phases[MAX_TILE_SIDE]
+                [2]; /* These are half the cosine and sine of each position in a tile. */
+} PaintJob;
 
-typedef float Window[3][2 * BORDER + 1][SPAN];
+/* The field's Y, U and V around a batch of pixels, with the picture's edges repeated. */
+typedef struct {
+    float samples[COLOURS][2 * REACH + 1][SIREN_BATCH + 2 * REACH];
+} Window;
 
-static float *differences(Window window, int colour, int down, int right, float *out) {
-    for (int n = 0; n < SIREN_POINTS; n++) {
-        out[n] =
-            window[colour][BORDER + down][BORDER + right + n] - window[colour][BORDER][BORDER + n];
-    }
-    return out + SIREN_POINTS;
+/* Returns one colour of the pixels that lie at an offset from those of the batch. */
+static inline const float *window_at(const Window *window, int colour, int down, int right) {
+    return &window->samples[colour][REACH + down][REACH + right];
 }
 
-static float *ring(Window window, int colour, int reach, float *out) {
-    for (int n = 0; n < 9; n++) {
-        out = n == 4 ? out
-                     : differences(window, colour, (n / 3 - 1) * reach, (n % 3 - 1) * reach, out);
-    }
-    return out;
-}
-
-static void near_features(Window window, float *stack) {
-    float *scaled = stack + 10 * SIREN_POINTS,
-          *soft = ring(window, 0, 2, ring(window, 0, 1, scaled)), *out = soft;
-    float factors[SIREN_POINTS] = {0};
-    for (int row = 0; row < 16; row++) {
-        for (int n = 0; n < SIREN_POINTS; n++) {
-            factors[n] += scaled[row * SIREN_POINTS + n] * scaled[row * SIREN_POINTS + n];
+/* Fills the window for the batch that starts at column `left` of row `y`. */
+static void fill_window(const PaintJob *job, int y, int left, Window *window) {
+    const Canvas *canvas = job->canvas;
+    for (int colour = 0; colour < COLOURS; colour++) {
+        const float *plane = job->planes + colour * field_plane_size(job->field);
+        for (int down = -REACH; down <= REACH; down++) {
+            const float *row =
+                plane + clamp64(y + down, 0, canvas->height - 1) * field_pitch(job->field);
+            float *output = window->samples[colour][REACH + down];
+            for (int n = 0; n < SIREN_BATCH + 2 * REACH; n++) {
+                output[n] = row[clamp64(left + n - REACH, 0, canvas->width - 1)];
+            }
         }
-    }
-    for (int n = 0; n < SIREN_POINTS; n++) {
-        stack[9 * SIREN_POINTS + n] = 4 * sqrtf(factors[n] = 1 / sqrtf(9 + factors[n] / 16)) - 1.5f;
-    }
-    for (int row = 0; row < 16; row++) {
-        for (int n = 0; n < SIREN_POINTS; n++) {
-            scaled[row * SIREN_POINTS + n] *= factors[n] / 2;
-        }
-    }
-    for (int n = 0; n < 25; n++) {
-        out = n == 12 ? out : differences(window, 0, n / 5 - 2, n % 5 - 2, out);
-    }
-    out = ring(window, 0, 3, out);
-    for (int colour = 1; colour < 3; colour++) {
-        out = ring(window, colour, 1, out);
-        for (int n = 1; n < 9; n += 2) {
-            out = differences(window, colour, 2 * (n / 3 - 1), 2 * (n % 3 - 1), out);
-        }
-    }
-    for (int n = 0; n < BAYES_SKIPPED * SIREN_POINTS; n++) {
-        soft[n] /= sqrtf(9 + soft[n] * soft[n]);
     }
 }
 
-static void draw_rows(Work *work, void *context, int64_t first, int64_t stop) {
-    const Drawing *drawing = context;
-    const Canvas *canvas = drawing->canvas;
-    int side = drawing->field->bayes->tile;
-    int64_t pitch = drawing->field->columns * side, size = drawing->field->rows * side * pitch;
-    float *stack = ALLOCATE(float, siren_rows(&drawing->siren) * SIREN_POINTS),
-          planes[3][SIREN_POINTS];
+/* Writes the features of each pixel itself: how uncertain the field is there, where it lies in its
+ * tile, how bright it is, and the file's noise. Returns where the next feature goes. */
+static float *write_pixel_features(const PaintJob *job, const Window *window, int y, int left,
+                                   float *output) {
+    const Field *field = job->field;
+    int side = field->bayes->tile_side;
+    int64_t plane_size = field_plane_size(field);
+    const float *row = job->planes + y * field_pitch(field);
+    const float *luma = window_at(window, 0, 0, 0);
+    const float *row_phase = job->phases[y % side];
+    int64_t noise_index = clamp64(field->noise_index, MIN_NOISE_INDEX, MAX_NOISE_INDEX);
+    float noise_feature =
+        (float)(noise_index - (MIN_NOISE_INDEX + MAX_NOISE_INDEX) / 2) / NOISE_FEATURE_DIVISOR;
+    for (int n = 0; n < SIREN_BATCH; n++) {
+        const float *pixel = row + min64(left + n, job->canvas->width - 1);
+        const float *column_phase = job->phases[(left + n) % side];
+        const float features[PIXEL_FEATURES] = {
+            2 * sqrtf(pixel[LUMA_UNCERTAINTY * plane_size]) - 1,
+            2 * sqrtf(pixel[CHROMA_UNCERTAINTY * plane_size]) - 1,
+            logf(pixel[LUMA_ENERGY * plane_size] + 1.0f / 16) / 4,
+            row_phase[0],
+            row_phase[1],
+            column_phase[0],
+            column_phase[1],
+            luma[n] * job->noise / 256,
+            noise_feature,
+        };
+        for (int feature = 0; feature < PIXEL_FEATURES; feature++) {
+            output[feature * SIREN_BATCH + n] = features[feature];
+        }
+    }
+    return output + PIXEL_FEATURES * SIREN_BATCH;
+}
+
+/* Writes one feature: a colour at an offset, less that at the pixel. Returns where the next goes.
+ */
+static float *write_difference(const Window *window, int colour, int down, int right,
+                               float *restrict output) {
+    const float *pixels = window_at(window, colour, 0, 0);
+    const float *neighbours = window_at(window, colour, down, right);
+    for (int n = 0; n < SIREN_BATCH; n++) {
+        output[n] = neighbours[n] - pixels[n];
+    }
+    return output + SIREN_BATCH;
+}
+
+/* Writes the differences at the offsets within `reach` that are multiples of `spacing`, row by row.
+ * If the two are equal, those eight make a *ring*. Returns where the next feature goes. */
+static float *write_differences(const Window *window, int colour, int reach, int spacing,
+                                float *output) {
+    for (int down = -reach; down <= reach; down += spacing) {
+        for (int right = -reach; right <= reach; right += spacing) {
+            if (down != 0 || right != 0) {
+                output = write_difference(window, colour, down, right, output);
+            }
+        }
+    }
+    return output;
+}
+
+/* Writes a feature for each pixel's contrast, and then the differences to its two nearest rings in
+ * Y, divided by that contrast. Returns where the next feature goes. */
+static float *write_contrast_features(const Window *window, float *output) {
+    float *differences = output + SIREN_BATCH;
+    float *end = write_differences(window, 0, 1, 1, differences);
+    end = write_differences(window, 0, 2, 2, end);
+
+    float energies[SIREN_BATCH] = {0};
+    for (int feature = 0; feature < SCALED_DIFFERENCES; feature++) {
+        const float *row = differences + feature * SIREN_BATCH;
+        for (int n = 0; n < SIREN_BATCH; n++) {
+            energies[n] += row[n] * row[n];
+        }
+    }
+    float inverse_contrasts[SIREN_BATCH];
+    for (int n = 0; n < SIREN_BATCH; n++) {
+        inverse_contrasts[n] = 1 / sqrtf(SOFT_LIMIT_SQUARED + energies[n] / SCALED_DIFFERENCES);
+        output[n] = 4 * sqrtf(inverse_contrasts[n]) - 1.5f;
+    }
+    for (int feature = 0; feature < SCALED_DIFFERENCES; feature++) {
+        float *row = differences + feature * SIREN_BATCH;
+        for (int n = 0; n < SIREN_BATCH; n++) {
+            row[n] *= inverse_contrasts[n] / 2;
+        }
+    }
+    return end;
+}
+
+/* Writes the features that the skip reads too: differences in each colour, softly limited to +-1.
+ */
+static void write_soft_features(const Window *window, float *features) {
+    static const int far_chroma_offsets[4][2] = {{-2, 0}, {0, -2}, {0, 2}, {2, 0}};
+    float *output = write_differences(window, 0, 2, 1, features);
+    output = write_differences(window, 0, REACH, REACH, output);
+    for (int colour = 1; colour < COLOURS; colour++) {
+        output = write_differences(window, colour, 1, 1, output);
+        for (int n = 0; n < 4; n++) {
+            output = write_difference(window, colour, far_chroma_offsets[n][0],
+                                      far_chroma_offsets[n][1], output);
+        }
+    }
+    for (int n = 0; n < SIREN_SKIPPED_FEATURES * SIREN_BATCH; n++) {
+        features[n] /= sqrtf(SOFT_LIMIT_SQUARED + features[n] * features[n]);
+    }
+}
+
+/* Runs the SIREN on the batch that starts at column `left` of row `y`, and paints its pixels. */
+static void paint_batch(const PaintJob *job, int y, int left, float *workspace) {
     Window window;
+    fill_window(job, y, left, &window);
+    float *features = write_pixel_features(job, &window, y, left, workspace);
+    features = write_contrast_features(&window, features);
+    write_soft_features(&window, features);
+    const float *changes = kernels()->run_siren(&job->siren, workspace);
+
+    float planes[COLOURS * SIREN_BATCH];
+    for (int colour = 0; colour < COLOURS; colour++) {
+        const float *pixels = window_at(&window, colour, 0, 0);
+        for (int n = 0; n < SIREN_BATCH; n++) {
+            planes[colour * SIREN_BATCH + n] =
+                job->noise * (pixels[n] + changes[colour * SIREN_BATCH + n]);
+        }
+    }
+    int count = (int)min64(SIREN_BATCH, job->canvas->width - left);
+    paint_row(job->canvas, y, left, count, planes, SIREN_BATCH);
+}
+
+/* Paints some rows of the canvas. The context is a PaintJob. */
+static void paint_rows_task(Work *work, void *context, int64_t first, int64_t stop) {
+    const PaintJob *job = context;
+    float *workspace = ALLOCATE(float, siren_workspace_size(&job->siren));
     for (int y = (int)first; y < stop; y++) {
-        for (int left = 0; left < canvas->width; left += SIREN_POINTS) {
-            for (int colour = 0; colour < 3; colour++) {
-                for (int down = 0; down <= 2 * BORDER; down++) {
-                    const float *row = drawing->planes + colour * size +
-                                       clamp64(y + down - BORDER, 0, canvas->height - 1) * pitch;
-                    for (int n = 0; n < SPAN; n++) {
-                        window[colour][down][n] =
-                            row[clamp64(left + n - BORDER, 0, canvas->width - 1)];
-                    }
-                }
-            }
-            for (int n = 0; n < SIREN_POINTS; n++) {
-                const float *further =
-                    drawing->planes + 3 * size + y * pitch + min64(left + n, canvas->width - 1);
-                const float *down = drawing->phases[y % side],
-                            *across = drawing->phases[(left + n) % side];
-                const float own[9] = {
-                    2 * sqrtf(further[0]) - 1,
-                    2 * sqrtf(further[size]) - 1,
-                    logf(further[2 * size] + 0.0625f) / 4,
-                    down[0],
-                    down[1],
-                    across[0],
-                    across[1],
-                    window[0][BORDER][BORDER + n] * drawing->noise / 256,
-                    (float)(clamp64(drawing->field->noise_index, 64, 208) - 136) / 48};
-                for (int row = 0; row < 9; row++) {
-                    stack[row * SIREN_POINTS + n] = own[row];
-                }
-            }
-            near_features(window, stack);
-            const float *added = kernels()->siren(&drawing->siren, stack);
-            for (int colour = 0; colour < 3; colour++) {
-                for (int n = 0; n < SIREN_POINTS; n++) {
-                    planes[colour][n] = drawing->noise * (window[colour][BORDER][BORDER + n] +
-                                                          added[colour * SIREN_POINTS + n]);
-                }
-            }
-            paint_row(canvas, y, left, (int)min64(SIREN_POINTS, canvas->width - left),
-                      (const float *)planes, SIREN_POINTS);
+        for (int left = 0; left < job->canvas->width; left += SIREN_BATCH) {
+            paint_batch(job, y, left, workspace);
         }
     }
 }
 
+/* Decodes a payload of the canvas's size, paints the canvas, and frees all that it needed to do so.
+ */
 void decode_bayes(Work *work, const Bayes *bayes, Bytes payload, const Canvas *canvas) {
-    void *start = mark_memory(work);
-    Field field = read_field(work, bayes, payload, canvas);
-    Drawing drawing = {.field = &field,
-                       .canvas = canvas,
-                       .planes = field_planes(work, &field, canvas),
-                       .siren = siren_of(work, &bayes->siren, field.siren_weights),
-                       .noise = (float)(step_size(8 * field.noise_index) / 2.1)};
-    for (int n = 0; n < bayes->tile; n++) {
-        double angle = 2 * PI * (n + 0.5) / bayes->tile;
-        drawing.phases[n][0] = (float)cos(angle) / 2, drawing.phases[n][1] = (float)sin(angle) / 2;
+    void *mark = mark_memory(work);
+    Field field = decode_field(work, bayes, payload, canvas);
+    PaintJob job = {.field = &field, .canvas = canvas};
+    job.planes = render_field(work, &field, canvas);
+    job.siren = build_siren(work, &bayes->siren, field.siren_weights);
+    job.noise =
+        (float)(step_size(STEP_INDICES_PER_NOISE_INDEX * field.noise_index) / STEPS_PER_NOISE);
+    for (int n = 0; n < bayes->tile_side; n++) {
+        double angle = 2 * M_PI * (n + 0.5) / bayes->tile_side;
+        job.phases[n][0] = (float)cos(angle) / 2;
+        job.phases[n][1] = (float)sin(angle) / 2;
     }
-    run_in_parallel(work, canvas->height, 16, draw_rows, &drawing);
-    release_since(work, start);
+    run_in_parallel(work, canvas->height, ROWS_PER_TASK, paint_rows_task, &job);
+    release_since(work, mark);
 }

@@ -254,7 +254,7 @@ static void check_part(Work *work, const Container *container, const Part *part)
 
 /* Replaces a page's empty sections with those of the page before, for which they stand. */
 static void inherit_sections(Part *page, const Part *previous_page) {
-    static const Section inherited[] = {SECTION_ICC_PROFILE, SECTION_TAGS};
+    static const Section inherited[] = {SECTION_ICC_PROFILE, SECTION_METADATA, SECTION_TAGS};
     for (size_t n = 0; n < sizeof inherited / sizeof *inherited; n++) {
         Section section = inherited[n];
         if (has_section(page, section) && page->sections[section].size == 0) {

@@ -1,68 +1,110 @@
-/* The loops that do nearly all the work. On x86 they are compiled twice, and chosen at run time. */
+/* The loops that do nearly all the arithmetic: small networks at many places, matrix products, and
+ * SIRENs. "Arithmetic" in docs/format-photo.md specifies the integer networks.
+ *
+ * - On x86 they are compiled twice, once for AVX2, and `kernels()` picks at run time. Both give the
+ *   same bits, because no sum changes its order.
+ * - An *integer* network has int16 weights and activations. Its sums are small enough to be exact
+ *   in float32, so the kernels finish each layer in floats.
+ * - Every row of activations is padded with zeros to a multiple of 16. */
 #ifndef KERNELS_H
 #define KERNELS_H
 
 #include "work.h"
 
-#define UNIT 128   /* An activation stands for itself over this, */
-#define LIMIT 2047 /* and is at most this. */
-#define WIDEST 512 /* Of a layer's inputs, or its outputs. */
-#define SIREN_POINTS 64
-#define MOST_SIREN_LAYERS 16
+/* An integer activation stands for itself over ACTIVATION_ONE, and is clamped to
+ * +-ACTIVATION_LIMIT. */
+#define ACTIVATION_ONE 128
+#define ACTIVATION_LIMIT 2047
 
+/* A layer has at most this many inputs, and this many outputs. */
+#define MAX_LAYER_WIDTH 512
+
+/* A matrix product works on this many rows at once, so its operands are padded to a multiple. */
 #define TILE_ROWS 4
-static inline int pad_to_tile_rows(int rows) {
-    return (rows + TILE_ROWS - 1) & ~(TILE_ROWS - 1);
-}
-/* Its outputs are sums times `scale`, plus `bias`. Whole weights have each two rows interleaved. */
+
+/* A SIREN is run on this many pixels at once. It has three outputs, which are Y, U and V. */
+#define SIREN_BATCH 64
+#define SIREN_OUTPUTS 3
+#define MAX_SIREN_LAYERS 16
+
+/* A fully connected layer. Each output is its weighted sum times `scale`, plus `bias`. */
 typedef struct {
-    int inputs, width;
+    int inputs; /* This is rounded up to an even number. */
+    int width;  /* This counts the outputs, with their padding. */
+    /* Floats are (inputs, width). Integers are (inputs / 2, width, 2), so that one instruction
+     * multiplies and adds each pair. */
     void *weights;
-    float *scale, *bias;
+    float *scale;
+    float *bias;
 } Layer;
 
-/* A depthwise mix, and one layer or two. In int16 every stage is rounded and clamped. */
+/* A small network: a depthwise filter over neighbouring places, and then one layer, or two with a
+ * ReLU between them. The first layer reads the filtered channels, and then some extra inputs. */
 typedef struct {
-    bool is_whole;
-    int channels, taps, extras, depth; /* Channels and extras are padded. */
-    float *mix;                        /* (taps, channels), or NULL for the channels as they are. */
+    bool is_integer; /* Then its arrays are int16, and every stage is rounded and clamped. */
+    int channels;    /* It reads this many from the source, with their padding. It may be 0. */
+    int extras;      /* It reads this many extra inputs, with their padding. It may be 0. */
+    int tap_count;
+    float *filter; /* It is (taps, channels), or NULL to take a place's channels as they are. */
+    int layer_count;
     Layer layers[2];
 } Network;
 
-/* A network at some places. Each array's rows are as wide as the network reads or writes them. */
+/* The arrays for running a network at a list of places. A *place* is a row of `source`. Each
+ * array's rows are as wide as the network reads or writes them, and are of its type. */
 typedef struct {
     const void *source;
-    const int32_t *places; /* NULL for the first ones. */
-    const ptrdiff_t *near; /* For each tap, in places. */
-    const void *extra;     /* A row a site. */
-    const void *added;     /* At the places. */
-    const float *offset;   /* It is added too. */
+    const int32_t *places;        /* If this is NULL, the places are 0, 1, 2 and so on. */
+    const ptrdiff_t *tap_offsets; /* Each tap of the filter lies so many places away. */
+    const void *extras;           /* It has a row for each entry in the list. */
+    const void *residual;         /* If this is not NULL, its row at each place is added. */
+    const float *offset;          /* If this is not NULL, this one row is added too. */
     void *target;
-    bool to_places, to_floats; /* Otherwise it has a row a site, in the network's type. */
-} Call;
+    bool writes_at_places; /* Otherwise the target has a row for each entry in the list. */
+    bool writes_floats;    /* The outputs are then neither rounded nor clamped. */
+} NetworkCall;
 
-/* Each layer is (rows, inputs + 1) with the bias last, and rows are a multiple of four. The sines'
- * layers count in turns. The last layer reads the last `skipped` features too, after its own. */
+/* A network of sine layers, and a last linear one. That also reads the last `skipped` features,
+ * after its own inputs. */
 typedef struct {
-    int features, hidden, skipped, depth;
-    float *layers[MOST_SIREN_LAYERS];
+    int features;
+    int hidden;
+    int skipped;
+    int layer_count;
+    /* Each is (outputs, inputs + 1) with the bias last, and has padding rows. The sine layers' sums
+     * count whole turns, and not radians. */
+    float *layers[MAX_SIREN_LAYERS];
 } Siren;
 
+/* One compilation of the kernels. */
 typedef struct {
-    void (*run)(const Network *network, const Call *call, int64_t count);
-    /* (rows, inner) times (inner, width), each sum in order with nothing fused. Rows are a multiple
-     * of four and the width of sixteen, and `left` may be given by its transpose's strides. */
+    /* Runs a network at `count` places. */
+    void (*run_network)(const Network *network, const NetworkCall *call, int64_t count);
+
+    /* Writes the product of `left`, (rows, inner), and `right`, (inner, width). Each sum is added
+     * in order, with nothing fused. `rows` is a multiple of TILE_ROWS, and `width` of 16. The
+     * strides are those of `left`, so that it can be transposed. */
     void (*multiply)(const float *left, ptrdiff_t row_stride, ptrdiff_t inner_stride, int rows,
-                     int inner, const float *right, int width, float *sums);
-    /* `stack` starts with (features, SIREN_POINTS), and has `siren_rows`. Gives the three outputs.
-     */
-    const float *(*siren)(const Siren *siren, float *stack);
+                     int inner, const float *right, int width, float *product);
+
+    /* Runs a SIREN. The workspace has `siren_workspace_size` floats, and starts with the features,
+     * as (features, SIREN_BATCH). Returns the outputs, (3, SIREN_BATCH), which lie in it too. */
+    const float *(*run_siren)(const Siren *siren, float *workspace);
 } Kernels;
 
-static inline int siren_rows(const Siren *siren) {
-    return siren->features + 2 * (pad_to_16(siren->hidden) + siren->skipped) + 4;
+/* Rounds a count of rows up to what a matrix product works on. */
+static inline int pad_to_tile_rows(int rows) {
+    return (rows + TILE_ROWS - 1) & ~(TILE_ROWS - 1);
 }
 
+/* Returns how many floats a SIREN works in: its features, two hidden layers that each have room for
+ * the skipped features, and its outputs. */
+static inline int siren_workspace_size(const Siren *siren) {
+    int hidden_rows = pad_to_16(siren->hidden) + siren->skipped;
+    return (siren->features + 2 * hidden_rows + pad_to_tile_rows(SIREN_OUTPUTS)) * SIREN_BATCH;
+}
+
+/* Returns the fastest kernels that this processor can run. */
 const Kernels *kernels(void);
 
 #endif

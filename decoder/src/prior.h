@@ -35,6 +35,11 @@ void check_network_keys(Work *work, const PriorFile *prior, const char *known_ke
 int network_setting(Work *work, const PriorFile *prior, const char *key, int fallback, int low,
                     int high);
 
+/* Returns a setting of the network that is true or false. An absent one is false. */
+static inline bool network_flag(Work *work, const PriorFile *prior, const char *key) {
+    return network_setting(work, prior, key, 0, 0, 1);
+}
+
 /* Returns a copy of a tensor of `count` values. `type` is as safetensors names it, such as "I32".
  * The tensor's name is made as by `printf`. */
 void *load_tensor(Work *work, const PriorFile *prior, const char *type, int64_t count,
