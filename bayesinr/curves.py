@@ -1,4 +1,8 @@
-"""A fit's loss, KL, beta and PSNR by step: as CSV, or drawn."""
+"""The file that `--log` writes: a fit's loss, KL, beta and PSNR at each step, as CSV or as a plot.
+
+A fit minimises a *loss*, which is its error plus *beta* times its *KL*: the divergence of the
+posterior from the prior, which is the rate. A *stage* is a named run of its steps.
+"""
 
 import csv
 import io
@@ -8,18 +12,25 @@ from contextlib import suppress
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.runtime.files import refuse_existing, write_atomically
 
-FILE_STAGE = "file"  # Of a picture's last row, which is its result and no step.
-_COLUMNS = "image", "stage", "step", "loss", "kl_bits", "beta", "psnr"
-_TITLE = "A bayesinr log"
-_MOST_DRAWN = 12  # Images. More curves than these cannot be told apart.
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FILE_STAGE = "file"  # The stage of a picture's last row, which is its finished file and no step.
+_COLUMNS = ("image", "stage", "step", "loss", "kl_bits", "beta", "psnr")
+_PNG_TITLE = "A bayesinr log"  # It goes in a plot's metadata, by which an earlier log is known.
+_MOST_PLOTTED_IMAGES = 12  # More curves than these cannot be told apart.
+# Each of these fields of a `Point` has a panel of the plot, with this title.
+_PANEL_TITLES = {"loss": "Loss", "kl_bits": "KL, bits", "beta": "β", "psnr": "PSNR, dB"}
 
 
 class Point(NamedTuple):
+    """The figures of one step. One that is not known is NaN."""
+
     stage: str
     loss: float  # The error plus beta times the KL in nats, in the units of the codec's fit.
     kl_bits: float
@@ -28,34 +39,40 @@ class Point(NamedTuple):
     layer_bits: tuple[float, ...] = ()  # The KL of each of a SIREN's layers.
 
 
-Curves = list[tuple[str, Point]]  # Each with the name of its image.
+Curves = list[tuple[str, Point]]  # The points in order, each after the name of its image.
 
 
 def psnr_of(mean_square: float) -> float:
-    """Of an error in 8-bit levels."""
-    return 20 * math.log10(255) - 10 * math.log10(mean_square) if mean_square else math.inf
+    """Return the PSNR in dB for a mean square error in 8-bit levels."""
+    if not mean_square:
+        return math.inf
+    return 20 * math.log10(255) - 10 * math.log10(mean_square)
 
 
 def rate_point(stage: str, nats: float, error_nats: float, mean_square: float) -> Point:
-    """For a fit whose error is in nats too, so that beta is 1."""
-    return Point(stage, nats + error_nats, nats / math.log(2), 1.0, psnr_of(mean_square))
+    """Return the point of a fit whose error is in nats, as its rate is, so that beta is 1."""
+    return Point(
+        stage,
+        loss=nats + error_nats,
+        kl_bits=nats / math.log(2),
+        beta=1.0,
+        psnr=psnr_of(mean_square),
+    )
 
 
 def as_cell(text: str) -> str:
-    """So that a spreadsheet takes a name for neither a formula nor a number."""
-    return text if text[:1].isalpha() or not text else f"'{text}"
-
-
-def _is_log(path: Path) -> bool:
-    """So that a slip of the hand cannot cost a prior, a mask or a picture."""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(200)
-        return start.startswith(",".join(_COLUMNS).encode()) or _TITLE.encode() in start
-    return False
+    """Return a name as a CSV cell that a spreadsheet takes for neither a formula nor a number."""
+    if not text or text[0].isalpha():
+        return text
+    return f"'{text}"
 
 
 def check_log(path: Path, force: bool, *others: Path) -> None:
-    """Before the work. `others` are the files that it reads or writes."""
+    """Refuse a path that the log could not or should not be written to, before the work starts.
+
+    `others` are the files that the work reads or writes. Even `force` replaces only an earlier log,
+    so that a slip of the hand cannot cost a prior, a mask or a picture.
+    """
     if os.path.realpath(path) in map(os.path.realpath, others):
         raise ConfigError(f"{path}: the log needs a file of its own")
     if not force and os.path.isfile(path):
@@ -65,55 +82,98 @@ def check_log(path: Path, force: bool, *others: Path) -> None:
         raise OutputError(f"{path}: it is no earlier log, so it is not replaced; name another")
     if not path.parent.is_dir():
         raise OutputError(f"{path}: its folder does not exist")
-    if path.suffix.lower() == ".png" and not find_spec("matplotlib"):
+    if _names_plot(path) and not find_spec("matplotlib"):
         raise ConfigError(f"{path}: drawing needs matplotlib; install it, or name a .csv")
 
 
 def write_log(path: Path, curves: Curves, force: bool) -> None:
-    content = _drawn(curves) if path.suffix.lower() == ".png" else _table(curves)
+    """Write the curves as a plot if the path ends in `.png`, and otherwise as CSV."""
+    content = _plot(curves) if _names_plot(path) else _table(curves)
     write_atomically(path, content, replace=force)
 
 
+def _names_plot(path: Path) -> bool:
+    """Return whether a log of this name is a plot."""
+    return path.suffix.lower() == ".png"
+
+
+def _is_log(path: Path) -> bool:
+    """Return whether a file starts as a table or a plot of ours does."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(200)
+        return start.startswith(",".join(_COLUMNS).encode()) or _PNG_TITLE.encode() in start
+    return False
+
+
 def _by_image(curves: Curves) -> list[tuple[str, list[Point]]]:
-    return [(name, [x for _, x in own]) for name, own in groupby(curves, lambda row: row[0])]
+    """Return each image's name with its points."""
+    groups = groupby(curves, key=lambda row: row[0])
+    return [(name, [point for _, point in rows]) for name, rows in groups]
 
 
 def _table(curves: Curves) -> bytes:
-    layers = max((len(point.layer_bits) for _, point in curves), default=0)
-    table = csv.writer(text := io.StringIO(), lineterminator="\n")
-    columns = (f"kl_bits_layer_{number + 1}" for number in range(layers))
-    table.writerow([*_COLUMNS, *columns])
+    """Return a CSV file with a row for each point. A figure that is not known is left empty."""
+    layer_count = max((len(point.layer_bits) for _, point in curves), default=0)
+    layer_columns = [f"kl_bits_layer_{layer + 1}" for layer in range(layer_count)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*_COLUMNS, *layer_columns])
     for name, points in _by_image(curves):
-        for step, (stage, *numbers, layer_bits) in enumerate(points):
-            row = [*numbers, *layer_bits, *[math.nan] * (layers - len(layer_bits))]
-            table.writerow([as_cell(name), stage, step, *(f"{x:.6g}" * (x == x) for x in row)])
+        for step, point in enumerate(points):
+            figures = [point.loss, point.kl_bits, point.beta, point.psnr, *point.layer_bits]
+            figures += [math.nan] * (layer_count - len(point.layer_bits))
+            cells = ["" if math.isnan(figure) else f"{figure:.6g}" for figure in figures]
+            writer.writerow([as_cell(name), point.stage, step, *cells])
     return text.getvalue().encode(errors="replace")
 
 
-def _drawn(curves: Curves) -> bytes:
+def _plot(curves: Curves) -> bytes:
+    """Return a PNG with a panel for each figure, and one for the first image's KL by layer."""
     from matplotlib.figure import Figure
 
-    figure, images = Figure((13, 7), layout="constrained"), _by_image(curves)[:_MOST_DRAWN]
-    layered = [(n, x) for n, x in enumerate(images[0][1] if images else []) if x.layer_bits]
-    more = ["layers"] * bool(layered)
-    panels = figure.subplot_mosaic([["loss", "kl_bits", *more], ["beta", "psnr", *more]])
-    titles = {"loss": "Loss", "kl_bits": "KL, bits", "beta": "β", "psnr": "PSNR, dB"}
+    images = _by_image(curves)[:_MOST_PLOTTED_IMAGES]
+    first_points = images[0][1] if images else []
+    has_layers = any(point.layer_bits for point in first_points)
+    titles = dict(_PANEL_TITLES)
+    mosaic = [["loss", "kl_bits"], ["beta", "psnr"]]
+    if has_layers:
+        titles["layers"] = "KL by layer, bits"
+        mosaic = [[*row, "layers"] for row in mosaic]
+
+    figure = Figure((13, 7), layout="constrained")
+    panels = figure.subplot_mosaic(mosaic)  # type: ignore[arg-type]
     for name, points in images:
-        for stage in dict.fromkeys(point.stage for point in points):
-            steps = [step for step, point in enumerate(points) if point.stage == stage]
-            label = (f"{name}: " * (len(images) > 1) + stage).replace("$", r"\$")
-            for key in titles:
-                values = [getattr(points[step], key) for step in steps]
-                panels[key].plot(steps, values, "-" if len(steps) > 1 else "o", label=f" {label}")
-    for number, bits in enumerate(zip(*(x.layer_bits for _, x in layered), strict=False)):
-        panels["layers"].plot([n for n, _ in layered], bits, label=f"layer {number + 1}")
-    for key, title in (titles | dict.fromkeys(more, "KL by layer, bits")).items():
-        panels[key].set(title=title, xlabel="step")
-        is_positive = panels[key].dataLim.ymax > 0
-        panels[key].set_yscale("log" if key != "psnr" and is_positive else "linear")
-        if key in ("psnr", "layers") and panels[key].lines:
-            panels[key].legend(fontsize="small")
-    figure.savefig(
-        file := io.BytesIO(), format="png", dpi=100, metadata={"Software": None, "Title": _TITLE}
-    )
+        _plot_stages(panels, points, label_prefix=f"{name}: " if len(images) > 1 else "")
+    if has_layers:
+        _plot_layers(panels["layers"], first_points)
+    for key, title in titles.items():
+        panel = panels[key]
+        panel.set(title=title, xlabel="step")
+        is_logarithmic = key != "psnr" and panel.dataLim.ymax > 0
+        panel.set_yscale("log" if is_logarithmic else "linear")
+        if key in ("psnr", "layers") and panel.lines:
+            panel.legend(fontsize="small")
+
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100, metadata={"Software": None, "Title": _PNG_TITLE})
     return file.getvalue()
+
+
+def _plot_stages(panels: dict[str, "Axes"], points: list[Point], label_prefix: str) -> None:
+    """Draw a line for each of one image's stages in each panel. A stage of one step is a dot."""
+    for stage in dict.fromkeys(point.stage for point in points):
+        steps = [step for step, point in enumerate(points) if point.stage == stage]
+        style = "-" if len(steps) > 1 else "o"
+        # Matplotlib reads a formula between dollar signs, and hides a label that starts with `_`.
+        label = f" {label_prefix}{stage}".replace("$", r"\$")
+        for field in _PANEL_TITLES:
+            values = [getattr(points[step], field) for step in steps]
+            panels[field].plot(steps, values, style, label=label)
+
+
+def _plot_layers(panel: "Axes", points: list[Point]) -> None:
+    """Draw a line for the KL of each of a SIREN's layers, over the steps that give it."""
+    steps = [step for step, point in enumerate(points) if point.layer_bits]
+    bits_by_layer = zip(*(points[step].layer_bits for step in steps), strict=False)
+    for layer, bits in enumerate(bits_by_layer, start=1):
+        panel.plot(steps, bits, label=f"layer {layer}")

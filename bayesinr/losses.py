@@ -1,12 +1,19 @@
-"""What a result lacks that its source has. Logic reads a loss's kind, and people its text."""
+"""Losses: the things that a source has and its compressed or restored form lacks.
+
+A loss has a *kind*, which code tests, and a *text*, which is shown to people.
+"""
 
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+_PADDING = (
+    b"\0\xff\r\n\x1a "  # Programs leave these bytes after a file's end, and they say nothing.
+)
+
 
 class LossKind(StrEnum):
-    """The values are what `verify --allow` takes."""
+    """What is lost. The values are the words that `verify --allow` takes."""
 
     LOSSY = "lossy"
     BOUNDED = "bounded"
@@ -27,31 +34,44 @@ class LossKind(StrEnum):
     HIDDEN_FILES = "hidden-files"
 
     def is_within(self, allowed: Iterable["LossKind"]) -> bool:
-        """Private metadata is metadata too."""
-        wider = LossKind.METADATA if self == LossKind.PRIVATE else self
-        return not {self, wider}.isdisjoint(allowed)
+        """Return whether this kind is among the allowed ones. `METADATA` allows `PRIVATE` too."""
+        covering_kinds = {self}
+        if self == LossKind.PRIVATE:
+            covering_kinds.add(LossKind.METADATA)
+        return not covering_kinds.isdisjoint(allowed)
 
 
 class Loss(NamedTuple):
+    """One thing that is not kept."""
+
     kind: LossKind
     text: str
-    is_routine: bool = False  # It comes of the options, so a batch tells of it once.
+    is_routine: bool = False  # It follows from the options, so a batch tells of it only once.
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:
-    """Each name once, for a message."""
-    distinct = [*dict.fromkeys(map(str, names))]
-    return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)
+    """Return the distinct names for a message, as in "a, b and 3 more" if they are over `most`."""
+    distinct = list(dict.fromkeys(map(str, names)))
+    text = ", ".join(distinct[:most])
+    if len(distinct) > most:
+        text += f" and {len(distinct) - most} more"
+    return text
 
 
 def unread(what: str, names: Iterable[object]) -> list[Loss]:
-    """The loss of a file's parts that no reader took, such as "PNG chunks", if there are any."""
+    """Return one loss for the named parts of a file that no reader took, or none if there are none.
+
+    `what` says in the plural what they are, such as "PNG chunks".
+    """
     listed = listing(names)
-    text = f"its {what} of unknown meaning are not kept ({listed})"
-    return [Loss(LossKind.UNKNOWN, text)] if listed else []
+    if not listed:
+        return []
+    return [Loss(LossKind.UNKNOWN, f"its {what} of unknown meaning are not kept ({listed})")]
 
 
 def trailing(data: bytes) -> list[Loss]:
-    """The loss of the bytes that follow a file's end, unless they are padding."""
+    """Return one loss for the bytes that follow a file's end, or none if they are only padding."""
+    if not data.strip(_PADDING):
+        return []
     text = f"the {len(data):,} bytes that follow its picture, such as a video, are not kept"
-    return [Loss(LossKind.UNKNOWN, text)] if data.strip(b"\0\xff\r\n\x1a ") else []
+    return [Loss(LossKind.UNKNOWN, text)]

@@ -1,7 +1,8 @@
-"""BD-rates against published curves: python scripts/benchmark.py POINTS.csv ANCHORS.csv.
+"""Print BD-rates against published curves: python scripts/benchmark.py POINTS.csv ANCHORS.csv.
 
-POINTS.csv is what `bayesinr eval` wrote. ANCHORS.csv has the columns codec, bpp and psnr. If it has
-setting and image too, only the images that were measured are used. One codec must be avif.
+A BD-rate is a codec's mean change in size from AVIF's, at equal PSNR. POINTS.csv is what
+`bayesinr eval` wrote. ANCHORS.csv has the columns codec, bpp and psnr, and one codec must be avif.
+If it has setting and image too, only the images that were measured are used.
 """
 
 import csv
@@ -12,11 +13,30 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from bayesinr.evaluation import report
-from bayesinr.evaluation.sweep import curve_of, load_points
+from bayesinr.evaluation.bd_rates import Curve
+from bayesinr.evaluation.figures import rate_distortion_plot
+from bayesinr.evaluation.points import load_points, psnr_curve
+from bayesinr.evaluation.tables import psnr_table
 
-SPAN = (28.0, 38.0)
-NAMES = {"webp": "WebP", "jpeg2000": "JPEG 2000", "cool-chic-5": "Cool-chic 5"}  # Or capitals.
+SPAN = (28.0, 38.0)  # The PSNRs that the BD-rates are taken over.
+# How the codecs of ANCHORS.csv are shown. Any other name is put in capitals.
+NAMES = {"webp": "WebP", "jpeg2000": "JPEG 2000", "cool-chic-5": "Cool-chic 5"}
+
+
+def published_curves(path: Path, images: set[str]) -> dict[str, Curve]:
+    """Return each codec's mean bpp and PSNR at each setting, over the images of these stems."""
+    results = defaultdict(list)  # By codec and setting.
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for row_number, row in enumerate(csv.DictReader(file)):
+            if "image" in row and Path(row["image"]).stem not in images:
+                continue
+            codec = NAMES.get(row["codec"], row["codec"].upper())
+            setting = row.get("setting", row_number)  # Without that column, each row is a point.
+            results[codec, setting].append((float(row["bpp"]), float(row["psnr"])))
+    curves = defaultdict(list)
+    for (codec, _), image_results in results.items():
+        curves[codec].append(tuple(np.mean(image_results, axis=0)))
+    return dict(curves)
 
 
 def main(
@@ -25,21 +45,17 @@ def main(
     plot: Annotated[Path | None, typer.Option(help="Also draw the curves here.")] = None,
     show: Annotated[list[str] | None, typer.Option(help="The anchors to draw.")] = None,
 ) -> None:
-    ours = [point for point in load_points(points).values() if point.codec.count("(")]
-    curves = {name: curve_of(ours, name) for name in dict.fromkeys(point.codec for point in ours)}
-    images, settings = {Path(point.image).stem for point in ours}, defaultdict(list)
-    with anchors.open(encoding="utf-8-sig", newline="") as file:
-        for number, row in enumerate(csv.DictReader(file)):
-            if "image" not in row or Path(row["image"]).stem in images:
-                key = NAMES.get(row["codec"], row["codec"].upper()), row.get("setting", number)
-                settings[key].append((float(row["bpp"]), float(row["psnr"])))
-    published: dict[str, list[tuple[float, ...]]] = {}
-    for (codec, _), rows in settings.items():
-        published.setdefault(codec, []).append(tuple(np.mean(rows, 0)))
-    print(*report.table(curves | published, SPAN), sep="\n")
+    """Print the BD-rates of our priors and of the published codecs."""
+    # Only our codecs' names have brackets, which hold the prior's id.
+    our_points = [point for point in load_points(points).values() if "(" in point.codec]
+    our_codecs = dict.fromkeys(point.codec for point in our_points)
+    our_curves = {codec: psnr_curve(our_points, codec) for codec in our_codecs}
+    images = {Path(point.image).stem for point in our_points}
+    published = published_curves(anchors, images)
+    print("\n".join(psnr_table(our_curves | published, SPAN)))
     if plot:
-        drawn = curves | {name: sorted(published[name]) for name in show or published}
-        plot.write_bytes(report.plot(drawn, SPAN, f"{len(images)} photos"))
+        shown = {codec: sorted(published[codec]) for codec in show or published}
+        plot.write_bytes(rate_distortion_plot(our_curves | shown, SPAN, f"{len(images)} photos"))
 
 
 if __name__ == "__main__":

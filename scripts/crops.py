@@ -1,37 +1,55 @@
-"""Crops of `--tune eye` beside AVIF's: python scripts/crops.py OUT.png PHOTO:LEFT,TOP ...
+"""Draw crops of `--tune eye` beside AVIF's: python scripts/crops.py OUT.png PHOTO:LEFT,TOP ...
 
-AVIF is tuned for looks, and takes its first quality that reaches the rate. Ours is no larger. It
-prints each file's bytes, and the RMS error of its crop's chroma.
+AVIF is tuned for looks, and takes its first quality that reaches the rate. Our file is no larger.
+The script prints each file's bytes, and the RMS error of its crop's chroma.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
 from PIL import Image, ImageDraw
 
 import bayesinr
-from bayesinr.evaluation.others import EYE_ANCHOR, others
+from bayesinr.evaluation.standard_codecs import eye_anchor
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
 from bayesinr.io.reading import read_picture
 
-GAP, CAPTION = 3, 22
+GAP = 3  # The pixels between two crops.
+CAPTION_HEIGHT = 22
 
 
-def versions(path: Path, rates: list[float], prior: str) -> dict[str, tuple[int, np.ndarray]]:
-    picture, avif = read_picture(path), next(x for x in others() if x.name == EYE_ANCHOR)
-    made = {"original": (0, picture.pixels)}
+class Version(NamedTuple):
+    """A photo as one codec gives it back, or the original."""
+
+    caption: str
+    size: int | None  # The bytes of its file. The original has none.
+    pixels: np.ndarray
+
+
+def versions_of(path: Path, rates: list[float], prior: str) -> list[Version]:
+    """Return the original, and then AVIF's version and ours at each rate in bits per pixel."""
+    picture = read_picture(path)
+    avif = eye_anchor()
+    versions = [Version("original", None, picture.pixels)]
     for rate in rates:
-        files = (avif.write(picture, quality) for quality in range(101))
-        theirs = next(x for x in files if 8 * len(x) >= rate * picture.area)
-        ours = bayesinr.compress(
-            Image.fromarray(picture.pixels), bytes=len(theirs), tune="eye", prior=prior
-        )
-        made[f"AVIF, {rate} bpp"] = len(theirs), avif.read(theirs, picture)
-        made[f"bayesinr, {rate} bpp"] = len(ours), bayesinr.decompress_array(ours, prior=prior)
-    return made
+        avif_files = (avif.write(picture, quality) for quality in range(101))
+        avif_file = next(file for file in avif_files if 8 * len(file) >= rate * picture.area)
+        avif_pixels = avif.read(avif_file, picture)
+        versions.append(Version(f"AVIF, {rate} bpp", len(avif_file), avif_pixels))
+        image = Image.fromarray(picture.pixels)
+        our_file = bayesinr.compress(image, bytes=len(avif_file), tune="eye", prior=prior)
+        our_pixels = bayesinr.decompress_array(our_file, prior=prior)
+        versions.append(Version(f"bayesinr, {rate} bpp", len(our_file), our_pixels))
+    return versions
+
+
+def chroma_error(original: np.ndarray, decoded: np.ndarray) -> float:
+    """Return the standard deviation of the error in the two chroma planes, in 8-bit levels."""
+    error = planes_of(Picture(pixels=decoded)) - planes_of(Picture(pixels=original))
+    return error[..., 1:].std()
 
 
 def main(
@@ -42,22 +60,26 @@ def main(
     zoom: int = 2,
     prior: str = "photo",
 ) -> None:
-    rates, pitch = bpp or [0.25, 0.6], side * zoom + GAP
-    size = (1 + 2 * len(rates)) * pitch - GAP, CAPTION + len(crops) * pitch - GAP
-    sheet = Image.new("RGB", size, "white")
+    """Write a sheet with a row for each crop, and a column for each version of it."""
+    rates = bpp or [0.25, 0.6]
+    pitch = side * zoom + GAP
+    width = (1 + 2 * len(rates)) * pitch - GAP
+    height = CAPTION_HEIGHT + len(crops) * pitch - GAP
+    sheet = Image.new("RGB", (width, height), "white")
+    pen = ImageDraw.Draw(sheet)
     for row, crop in enumerate(crops):
         name, _, corner = crop.rpartition(":")
         left, top = map(int, corner.split(","))
-        made, box = versions(Path(name), rates, prior), np.s_[top : top + side, left : left + side]
-        original = planes_of(Picture(pixels=made["original"][1][box]))
-        for column, (caption, (length, pixels)) in enumerate(made.items()):
-            own = Image.fromarray(pixels[box].repeat(zoom, 0).repeat(zoom, 1))
-            sheet.paste(own, (column * pitch, CAPTION + row * pitch))
-            if not row:
-                ImageDraw.Draw(sheet).text((column * pitch + 2, 2), caption, "black", font_size=16)
-            if length:
-                error = (planes_of(Picture(pixels=pixels[box])) - original)[..., 1:]
-                print(f"{Path(name).stem}, {caption}: {length} bytes, {error.std():.1f} levels")
+        window = np.s_[top : top + side, left : left + side]
+        versions = versions_of(Path(name), rates, prior)
+        for column, (caption, size, pixels) in enumerate(versions):
+            enlarged = pixels[window].repeat(zoom, axis=0).repeat(zoom, axis=1)
+            sheet.paste(Image.fromarray(enlarged), (column * pitch, CAPTION_HEIGHT + row * pitch))
+            if row == 0:
+                pen.text((column * pitch + 2, 2), caption, "black", font_size=16)
+            if size:
+                error = chroma_error(versions[0].pixels[window], pixels[window])
+                print(f"{Path(name).stem}, {caption}: {size} bytes, {error:.1f} levels")
     sheet.save(output, optimize=True)
 
 

@@ -1,8 +1,9 @@
-"""Lossless and bounded files against JPEG XL's: python scripts/exact.py FOLDER [--max-error 4].
+"""Compare exact files with JPEG XL's: python scripts/exact.py FOLDER [--max-error 4].
 
-JPEG XL is libjxl at effort 7, on one thread, a plane or a colour frame at a time. It gets integers
-less their least, and under a bound those divided by twice the bound plus 1. Floats are compared
-with zstd at level 19, after a byte shuffle. Times are processor times, with our self-check.
+The *peer* for integers is libjxl at effort 7, on one thread, a plane or a colour frame at a time.
+It gets the samples shifted so that none is negative, and under a bound divided by twice the bound
+plus 1. The peer for floats is zstd at level 19, after a byte shuffle. Times are processor times,
+and ours include the self-check.
 """
 
 import time
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -22,33 +23,86 @@ import bayesinr
 from bayesinr.archive.scan import find_images
 
 
-def timed(work: Callable[[], list[bytes]]) -> tuple[list[bytes], float]:
-    began = time.process_time()
-    return work(), time.process_time() - began
+class Result(NamedTuple):
+    """The bytes and the processor time that we and the peer took for one file."""
+
+    our_bytes: int
+    peer_bytes: int
+    our_seconds: float
+    peer_seconds: float
+
+
+def read_samples(path: Path) -> np.ndarray:
+    """Return a TIFF's samples as they are stored, or any other image's as 8-bit RGB."""
+    if path.suffix == ".tif":
+        return tifffile.imread(path)
+    return np.asarray(Image.open(path).convert("RGB"))
 
 
 def planes_of(samples: np.ndarray) -> np.ndarray:
-    return samples.reshape(-1, *samples.shape[-3 if samples.shape[-1] == 3 else -2 :])
+    """Return the samples with the shape (planes, height, width), and a fourth axis for RGB."""
+    plane_axes = 3 if samples.shape[-1] == 3 else 2
+    return samples.reshape(-1, *samples.shape[-plane_axes:])
 
 
-def chunks_of(samples: np.ndarray, side: int) -> Iterator[np.ndarray]:
-    """Whole ones, of one plane each."""
+def squares_of(samples: np.ndarray, side: int) -> Iterator[np.ndarray]:
+    """Yield the whole squares of this side that each plane can be cut into."""
     for plane in planes_of(samples):
-        for top in range(0, len(plane) - side + 1, side):
-            for left in range(0, plane.shape[1] - side + 1, side):
+        height, width = plane.shape[:2]
+        for top in range(0, height - side + 1, side):
+            for left in range(0, width - side + 1, side):
                 yield plane[top : top + side, left : left + side]
 
 
-def by_peer(parts: list[np.ndarray], bound: int) -> list[bytes]:
+def peer_files(parts: list[np.ndarray], bound: int) -> list[bytes]:
+    """Return the files that the peer makes of some arrays, with each sample within the bound."""
     if parts[0].dtype.kind == "f":
-        shuffled = (x.reshape(-1, 1).view(np.uint8).T.tobytes() for x in parts)
-        return [imagecodecs.zstd_encode(x, level=19) for x in shuffled]
-    least = min(min(int(x.min()) for x in parts), 0)
-    steps = (
-        ((x.astype(int) - least + bound) // (2 * bound + 1)).astype(f"u{x.itemsize}") for x in parts
-    )
-    encode = partial(imagecodecs.jpegxl_encode, lossless=True, effort=7, numthreads=1)
-    return [encode(plane) for x in steps for plane in planes_of(x)]
+        shuffled = (part.reshape(-1, 1).view(np.uint8).T.tobytes() for part in parts)
+        return [imagecodecs.zstd_encode(data, level=19) for data in shuffled]
+    least = min(0, *(int(part.min()) for part in parts))
+    files = []
+    for part in parts:
+        steps = (part.astype(int) - least + bound) // (2 * bound + 1)
+        for plane in planes_of(steps.astype(f"u{part.itemsize}")):
+            files.append(imagecodecs.jpegxl_encode(plane, lossless=True, effort=7, numthreads=1))
+    return files
+
+
+def compare(
+    sources: list[Path] | list[np.ndarray],
+    parts: list[np.ndarray],
+    compress: Callable[..., bytes],
+    prior: Path | None,
+    bound: int,
+) -> Result:
+    """Compress the sources, check our files against their samples `parts`, and run the peer."""
+    began = time.process_time()
+    our_files = [compress(source) for source in sources]
+    our_seconds = time.process_time() - began
+    began = time.process_time()
+    peer_bytes = sum(map(len, peer_files(parts, bound)))
+    peer_seconds = time.process_time() - began
+    for data, part in zip(our_files, parts, strict=True):
+        decoded = bayesinr.decompress_array(data, prior=prior)
+        assert np.abs(decoded.astype(float) - part).max() <= bound
+    return Result(sum(map(len, our_files)), peer_bytes, our_seconds, peer_seconds)
+
+
+def print_row(name: str, result: Result, is_float: bool) -> None:
+    """Print one file's row of the table."""
+    change = result.our_bytes / result.peer_bytes - 1
+    peer = " (zstd)" if is_float else ""
+    time_ratio = result.our_seconds / result.peer_seconds
+    print(f"| `{name}` | {result.our_bytes:,} | {change:+.1%}{peer} | {time_ratio:.2f} |")
+
+
+def print_summary(results: list[Result]) -> None:
+    """Print the last row: the mean and the worst change in size, and the ratio of all the times."""
+    ratios = [result.our_bytes / result.peer_bytes for result in results]
+    changes = f"{geometric_mean(ratios) - 1:+.1%}, {max(ratios) - 1:+.1%}"
+    our_seconds = sum(result.our_seconds for result in results)
+    peer_seconds = sum(result.peer_seconds for result in results)
+    print(f"| integers: the mean, and the worst | | {changes} | {our_seconds / peer_seconds:.2f} |")
 
 
 def main(
@@ -58,36 +112,27 @@ def main(
     prior: Path | None = None,
     chunk: Annotated[int, typer.Option(help="Code squares of this side, each alone.")] = 0,
 ) -> None:
+    """Print a row for each file, and one for all those of integers. A bound leaves out floats."""
     compress = partial(bayesinr.compress, max_error=max_error, effort=effort, prior=prior)
-    for dtype in ("u2", "f4"):  # Loads the kernels.
+    for dtype in ("u2", "f4"):  # This loads the kernels, so that no file's time includes that.
         compress(np.random.default_rng(0).normal(99, 9, (64, 64)).astype(dtype), prior=None)
-    ratios, seconds = [], np.zeros(2)
-    print("| file | bytes | against the peer | times its processor time |\n|---|---|---|---|")
+    integer_results = []
+    print("| file | bytes | against the peer | times its processor time |")
+    print("|---|---|---|---|")
     for path in find_images(files):
-        is_tiff = path.suffix == ".tif"
-        samples = tifffile.imread(path) if is_tiff else np.asarray(Image.open(path).convert("RGB"))
-        if max_error and samples.dtype.kind == "f":
+        samples = read_samples(path)
+        is_float = samples.dtype.kind == "f"
+        if max_error and is_float:
             continue
-        parts = [*chunks_of(samples, chunk)] if chunk else [samples]
-        # The peer stores no tags, so a photo's colour profile is left out here too.
-        ours, our_time = timed(
-            partial(list, map(compress, [path] if is_tiff and not chunk else parts))
-        )
-        theirs, their_time = timed(partial(by_peer, parts, max_error))
-        for data, part in zip(ours, parts, strict=True):
-            back = bayesinr.decompress_array(data, prior=prior)
-            assert np.abs(back.astype(float) - part).max() <= max_error
-        ratio = (size := sum(map(len, ours))) / sum(map(len, theirs))
-        peer = " (zstd)" * (samples.dtype.kind == "f")
-        print(
-            f"| `{path.stem}` | {size:,} | {ratio - 1:+.1%}{peer} | {our_time / their_time:.2f} |"
-        )
-        if not peer:
-            ratios.append(ratio)
-            seconds += our_time, their_time
-    mean, worst = geometric_mean(ratios) - 1, max(ratios) - 1
-    times = seconds[0] / seconds[1]
-    print(f"| integers: the mean, and the worst | | {mean:+.1%}, {worst:+.1%} | {times:.2f} |")
+        parts = list(squares_of(samples, chunk)) if chunk else [samples]
+        # A whole TIFF is compressed as a file. The peer stores no tags, so a photo is compressed
+        # as an array, which leaves its colour profile out.
+        sources = [path] if path.suffix == ".tif" and not chunk else parts
+        result = compare(sources, parts, compress, prior, max_error)
+        print_row(path.stem, result, is_float)
+        if not is_float:
+            integer_results.append(result)
+    print_summary(integer_results)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,25 @@
-"""Fuzzes the parsers of compressed files and of priors: python scripts/fuzz.py [CASES EACH]."""
+"""Fuzz the parsers of priors and of compressed files: python scripts/fuzz.py [CASES EACH].
+
+The cases are those of tests/fuzzing.py, and each is made from a seed. A parser may accept a case or
+refuse it. Any other error ends the run, with a note that names the seed.
+"""
 
 import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from random import Random
 
-# Kernels compiled with bounds checks, in a cache of their own, turn a stray index into an error.
-cache = tempfile.TemporaryDirectory()
-os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": cache.name}
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+TESTS = Path(__file__).parents[1] / "tests"
+DEFAULT_CASES = 50_000
 
-from fuzzing import fuzz_file, fuzz_prior  # noqa: E402
 
-count = int(sys.argv[1]) if len(sys.argv) > 1 else 50_000
-for fuzz in (fuzz_prior, fuzz_file):
-    accepted, slowest = 0, 0.0
+def run_cases(fuzz: Callable[[Random], bool], count: int) -> None:
+    """Call `fuzz` with this many seeds, and print how many cases it accepted and the slowest."""
+    accepted = 0
+    slowest = 0.0
     for seed in range(count):
         began = time.perf_counter()
         try:
@@ -26,3 +29,20 @@ for fuzz in (fuzz_prior, fuzz_file):
             raise
         slowest = max(slowest, time.perf_counter() - began)
     print(f"{fuzz.__name__}: {count} cases, {accepted} accepted, the slowest {slowest:.1f} s")
+
+
+def main() -> None:
+    """Fuzz both parsers with bounds checks in the kernels, so that a stray index is an error."""
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else DEFAULT_CASES
+    with tempfile.TemporaryDirectory() as kernel_cache:
+        # numba reads these when it is imported, so the fuzzers are imported afterwards.
+        os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": kernel_cache}
+        sys.path.append(str(TESTS))
+        from fuzzing import fuzz_file, fuzz_prior
+
+        run_cases(fuzz_prior, count)
+        run_cases(fuzz_file, count)
+
+
+if __name__ == "__main__":
+    main()

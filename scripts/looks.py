@@ -1,14 +1,16 @@
-"""`--tune eye` against AVIF tuned for looks: python scripts/looks.py FOLDER.
+"""Compare `--tune eye` with AVIF tuned for looks: python scripts/looks.py FOLDER.
 
-It gives BD-rates by SSIMULACRA2 and by Butteraugli, which nothing here was fitted to. That needs
+It prints BD-rates, which are mean changes in size at equal quality, by three measures: SSIMULACRA2,
+Butteraugli and PSNR. Nothing here was fitted to Butteraugli. That measure needs the program
 `butteraugli_main`, from libjxl's developer tools.
 """
 
 import math
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
@@ -16,48 +18,70 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.evaluation.metrics import EYE_SPAN, Curve, bd_rate, ssimulacra2_of
-from bayesinr.evaluation.others import EYE_ANCHOR, Codec, others
-from bayesinr.evaluation.ours import ours
+from bayesinr.evaluation.bd_rates import EYE_SPAN, bd_rate
+from bayesinr.evaluation.compared_codec import ComparedCodec
+from bayesinr.evaluation.metrics import ssimulacra2_of
+from bayesinr.evaluation.prior_codec import prior_codec
+from bayesinr.evaluation.standard_codecs import eye_anchor
 from bayesinr.image.picture import Picture
 from bayesinr.io.reading import read_picture
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Tune
 
 AVIF_QUALITIES = (24, 40, 56, 72, 88)
-QUALITIES = (44, 59, 76)
+OUR_QUALITIES = (44, 59, 76)
 
 
-def butteraugli(original: np.ndarray, decoded: np.ndarray) -> float:
-    """Minus the logarithm of its 3-norm, so that more is better."""
+class Curves(NamedTuple):
+    """One codec's points of (bytes, score) on one picture, by each measure."""
+
+    ssimulacra2: list[tuple[float, float]]
+    butteraugli: list[tuple[float, float]]
+    psnr: list[tuple[float, float]]
+
+
+def butteraugli_score(original: np.ndarray, decoded: np.ndarray) -> float:
+    """Return minus the logarithm of Butteraugli's 3-norm, so that more is better."""
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("a.ppm", "b.ppm")]
-        for path, pixels in zip(paths, (original, decoded), strict=True):
-            Image.fromarray(pixels).save(path)
-        ran = subprocess.run(["butteraugli_main", *paths], capture_output=True, check=True)
-    return -math.log(float(ran.stdout.split()[-1]))
+        original_path = Path(folder, "a.ppm")
+        decoded_path = Path(folder, "b.ppm")
+        Image.fromarray(original).save(original_path)
+        Image.fromarray(decoded).save(decoded_path)
+        command = ["butteraugli_main", original_path, decoded_path]
+        output = subprocess.run(command, capture_output=True, check=True).stdout
+    return -math.log(float(output.split()[-1]))
 
 
-def curves(picture: Picture, codec: Codec, settings: tuple[float, ...]) -> list[Curve]:
-    """By SSIMULACRA2, by Butteraugli and by PSNR."""
-    rows = []
-    for setting in settings:
-        back = codec.read(data := codec.write(picture, setting), picture)
-        scores = (
-            ssimulacra2_of(picture, back),
-            butteraugli(picture.pixels, back),
-            picture.psnr(back),
-        )
-        rows.append([(len(data), score) for score in scores])
-    return [*zip(*rows, strict=True)]
+def measure(picture: Picture, codec: ComparedCodec, qualities: Iterable[float]) -> Curves:
+    """Return the codec's curves on the picture, with a point for each quality."""
+    curves = Curves([], [], [])
+    for quality in qualities:
+        data = codec.write(picture, quality)
+        decoded = codec.read(data, picture)
+        curves.ssimulacra2.append((len(data), ssimulacra2_of(picture, decoded)))
+        curves.butteraugli.append((len(data), butteraugli_score(picture.pixels, decoded)))
+        curves.psnr.append((len(data), picture.psnr(decoded)))
+    return curves
 
 
-def rates(own: list[Curve], anchor: list[Curve]) -> list[float]:
-    """Each measure over the range in which the anchor's SSIMULACRA2 is from 50 to 80."""
-    scores = [[score for _, score in curve] for curve in anchor]
-    spans = [tuple(np.interp(EYE_SPAN, scores[0], x)) for x in scores]
-    found = map(bd_rate, own, anchor, spans)
-    return [math.nan if x is None else x for x in found]
+def bd_rates(ours: Curves, avif: Curves) -> list[float]:
+    """Return the BD-rate by each measure, over the AVIF files whose SSIMULACRA2 is from 50 to 80.
+
+    A measure whose curves have no score in common there gets NaN.
+    """
+    avif_ssimulacra2 = [score for _, score in avif.ssimulacra2]
+    rates = []
+    for our_curve, avif_curve in zip(ours, avif, strict=True):
+        avif_scores = [score for _, score in avif_curve]
+        span = tuple(np.interp(EYE_SPAN, avif_ssimulacra2, avif_scores))
+        rate = bd_rate(our_curve, avif_curve, span)
+        rates.append(math.nan if rate is None else rate)
+    return rates
+
+
+def print_row(name: str, rates: Iterable[float]) -> None:
+    """Print one row of the table."""
+    print(f"| {name} |", *(f"{rate:+.1f}% |" for rate in rates), flush=True)
 
 
 def main(
@@ -66,16 +90,18 @@ def main(
     tune: Tune = Tune.EYE,
     every: Annotated[int, typer.Option(help="Use only every so many images.")] = 1,
 ) -> None:
-    codec = ours(bayesinr.load_prior(), effort, tune, QUALITIES, Machine())
-    anchor, rows = next(x for x in others() if x.name == EYE_ANCHOR), []
+    """Print each image's BD-rates against AVIF, and their means."""
+    our_codec = prior_codec(bayesinr.load_prior(), effort, tune, OUR_QUALITIES, Machine())
+    avif = eye_anchor()
+    rows = []
     print("| image | SSIMULACRA2 | Butteraugli | PSNR |")
     for path in find_images([folder])[::every]:
         picture = read_picture(path)
-        rows.append(
-            rates(curves(picture, codec, QUALITIES), curves(picture, anchor, AVIF_QUALITIES))
-        )
-        print(f"| {path.stem} |", *(f"{x:+.1f}% |" for x in rows[-1]), flush=True)
-    print("| mean |", *(f"{x:+.1f}% |" for x in np.mean(rows, 0)))
+        our_curves = measure(picture, our_codec, OUR_QUALITIES)
+        avif_curves = measure(picture, avif, AVIF_QUALITIES)
+        rows.append(bd_rates(our_curves, avif_curves))
+        print_row(path.stem, rows[-1])
+    print_row("mean", np.mean(rows, axis=0))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from helpers import ROOT, photo, quick, save
 from PIL import Image
 
 from bayesinr.evaluation import sweep
-from bayesinr.evaluation.metrics import bd_rate, mean_bd_rate, smoothed
+from bayesinr.evaluation.bd_rates import bd_rate, mean_bd_rate, smoothed
+from bayesinr.evaluation.points import Point, load_points, save_points
 
 
 def test_bd_rate_of_a_known_shift():
@@ -46,10 +47,10 @@ def test_bd_rate_matches_the_published_anchors(shared):
 
 def test_the_benchmark_script_uses_only_the_images_measured(tmp_path, capsys):
     rates = {28: 0.1, 33: 0.4, 38: 1.2}
-    sweep.save_points(
+    save_points(
         tmp_path / "points.csv",
         [
-            sweep.Point("a.png", "photo (1234) max", x, 1, 0.75 * bpp, x, None, 0, 0, f"k{x}")
+            Point("a.png", "photo (1234) max", x, 1, 0.75 * bpp, x, None, 0, 0, f"k{x}")
             for x, bpp in rates.items()
         ],
     )
@@ -89,11 +90,11 @@ def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
 
     save("in/=1+1 $\\bad{$.png", photo(170, 170, top=200))
     cli(*arguments)
-    points = sweep.load_points(Path("in/out/points.csv")).values()
+    points = load_points(Path("in/out/points.csv")).values()
     assert len({point[:3] for point in points}) == len(points) and 30 in measured
 
     measured.clear()
-    monkeypatch.setattr("bayesinr.evaluation.ours._source_digest", lambda: "another encoder")
+    monkeypatch.setattr("bayesinr.evaluation.prior_codec._source_digest", lambda: "another encoder")
     assert cli(*arguments).status == 1 and measured == [30, 70]
 
 
@@ -101,11 +102,11 @@ def test_eval_adds_the_new_measure_to_an_older_table(cli):
     save("in/a.png", photo(40, 40))
     arguments = ("eval", "in", "-o", "out", "--effort", "fast", "--quality", 30, "--tune", "eye")
     assert "fast eye" in cli(*arguments).out
-    table, before = Path("out/points.csv"), sweep.load_points(Path("out/points.csv"))
+    table, before = Path("out/points.csv"), load_points(Path("out/points.csv"))
     lines = table.read_text("utf-8-sig").splitlines()
     table.write_text("\n".join(line.rpartition(",")[0] for line in lines))
     assert cli(*arguments).status == 0
-    scores = [[x.ssimulacra2 for x in y.values()] for y in (before, sweep.load_points(table))]
+    scores = [[x.ssimulacra2 for x in y.values()] for y in (before, load_points(table))]
     assert scores[0] == scores[1] and None not in scores[0]
     assert cli(*arguments, "--prior", "photo1").refused("tune eye", "photo1")
 

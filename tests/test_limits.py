@@ -47,7 +47,11 @@ def test_metadata_past_the_limit_is_named_and_the_file_still_opens(tmp_path):
     ("line", "folder", "names"),
     [
         ("0::/job", "job", ("memory.max", "memory.current", "inactive_file")),
-        ("4:memory:/job/step", "memory/job", memory._CGROUP_FILES["memory"][:3]),
+        (
+            "4:memory:/job/step",
+            "memory/job",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
     ],
 )
 def test_a_containers_limit_counts(tmp_path, monkeypatch, line, folder, names):

@@ -1,4 +1,7 @@
-"""The `bayesinr` program. Commands import torch only once they need it."""
+"""The `bayesinr` program: its list of commands, its exit statuses and its process-wide settings.
+
+Each command is a module beside this one, and imports numpy or torch only once it needs them.
+"""
 
 import gc
 import glob
@@ -36,11 +39,13 @@ app.command("eval")(evaluate)
 
 
 def _show_version(asked: bool) -> None:
+    """Print the version and exit, if `--version` was given."""
     if asked:
         print(f"bayesinr {__version__}")
         raise typer.Exit
 
 
+# This declares the options that come before a command. Its docstring heads the program's help.
 @app.callback()
 def _options(
     version: Annotated[
@@ -50,19 +55,32 @@ def _options(
     """Compress images with Bayesian implicit neural representations."""
 
 
-def _expanded(arguments: list[str]) -> list[str]:
-    """As Windows has it, only `*` and `?` are wild. typer would take `[1]` for a set too."""
-    patterns = (x.replace("[", "[[]") if {"*", "?"} & {*x} else "" for x in arguments)
-    found = (sorted(glob.glob(pattern, recursive=True)) for pattern in patterns)
-    return [
-        name for given, names in zip(arguments, found, strict=True) for name in names or [given]
-    ]
+def _own_arguments() -> list[str]:
+    """Return the program's arguments. A Windows shell leaves wildcards to us, so expand them."""
+    if os.name != "nt":
+        return sys.argv[1:]
+    return [name for argument in sys.argv[1:] for name in _expand_wildcards(argument)]
+
+
+def _expand_wildcards(argument: str) -> list[str]:
+    """Return the paths that an argument matches, or the argument itself if it matches none.
+
+    Only `*` and `?` are wild, as on Windows. typer's own expansion would take `[1]` for a set.
+    """
+    if "*" not in argument and "?" not in argument:
+        return [argument]
+    pattern = argument.replace("[", "[[]")
+    return sorted(glob.glob(pattern, recursive=True)) or [argument]
 
 
 def run(arguments: list[str] | None) -> None:
-    """Always ends in `SystemExit`. `None` stands for the program's own arguments."""
-    if arguments is None:  # A Windows shell leaves wildcards to the program.
-        arguments = _expanded(sys.argv[1:]) if os.name == "nt" else sys.argv[1:]
+    """Run the command that the arguments name, or for `None` that of the program's own arguments.
+
+    It always ends in `SystemExit`. An error is printed as one line, with status 2 for arguments
+    that do not go together and status 1 for anything else.
+    """
+    if arguments is None:
+        arguments = _own_arguments()
     try:
         app(arguments, prog_name="bayesinr")
     except UsageError as error:
@@ -75,10 +93,12 @@ def run(arguments: list[str] | None) -> None:
 
 @cache
 def _note_compiling() -> None:
+    """Say that kernels are being compiled. The cache makes this happen only once a run."""
     warn("Compiling for this machine. This takes a few seconds, and is done once.")
 
 
 def main() -> None:
+    """Be the program: make the process-wide settings that a library must not, and run."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
     # Importing torch makes a million objects, which the collector would go over again and again.
     gc.set_threshold(200_000, 50, 100)
@@ -89,4 +109,4 @@ def main() -> None:
     try:
         run(None)
     finally:
-        gc.freeze()
+        gc.freeze()  # So that Python does not go over all those objects again as it exits.

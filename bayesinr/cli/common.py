@@ -1,4 +1,7 @@
-"""What the commands share: options, messages and the progress bar."""
+"""What the commands share: the declarations of common options, printing, and the progress bar.
+
+tqdm is imported only where it is used, so that `--help` starts quickly.
+"""
 
 import json
 import math
@@ -18,12 +21,14 @@ from bayesinr.progress import Progress
 from bayesinr.runtime.blobs import Blob, chunks_of
 from bayesinr.settings import check_device
 
-_BAR = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"
-_BAR_SECONDS, _LEAST_SHARE = 0.2, 0.02
-_LOG_SECONDS = 10
+_BAR_FORMAT = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"
+_BAR_SECONDS = 0.2  # The time between two drawings of the bar on a terminal.
+_LOG_SECONDS = 10  # The time between two lines of progress in a log.
+_LEAST_SHARE = 0.02  # A smaller share of the work, done quickly, says too little of the pace.
 
 
-def _device(name: str) -> str:
+def _checked_device(name: str) -> str:
+    """Return the value of `--device`, and have typer refuse one that is no device's name."""
     try:
         return check_device(name)
     except ConfigError as error:
@@ -36,7 +41,9 @@ CopyOthers = Annotated[
 DeviceOption = Annotated[
     str,
     typer.Option(
-        metavar="auto|cpu|cuda[:N]|mps", callback=_device, help="auto takes a GPU if there is one."
+        metavar="auto|cpu|cuda[:N]|mps",
+        callback=_checked_device,
+        help="auto takes a GPU if there is one.",
     ),
 ]
 Log = Annotated[
@@ -64,12 +71,22 @@ MaxPixels = Annotated[
 
 
 def printable(text: str) -> str:
-    """One line that a terminal shows and does not obey, whatever a file is called."""
-    return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
+    """Return the text as one line that a terminal shows and does not obey.
+
+    A file's name may hold control characters, so each of those is written as an escape.
+    """
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode()
+        for character in text
+    )
 
 
 @contextmanager
 def _writing(stream: TextIO) -> Iterator[None]:
+    """Flush a standard stream after the block, and deal with one that is closed or full.
+
+    A failure of standard output raises an `OutputError`. One of standard error is ignored.
+    """
     try:
         yield
         stream.flush()
@@ -82,72 +99,94 @@ def _writing(stream: TextIO) -> Iterator[None]:
 
 
 def to_standard_output(data: Blob) -> None:
+    """Write a file's bytes to standard output."""
     with _writing(sys.stdout):
         sys.stdout.buffer.writelines(chunks_of(data))
 
 
 def say(text: str, *, err: bool = False) -> None:
+    """Print one line above any progress bar, to standard output or with `err` to stderr."""
     from tqdm import tqdm
 
     stream = sys.stderr if err else sys.stdout
-    code = stream.encoding or "utf-8"
+    encoding = stream.encoding or "utf-8"
+    line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
     with _writing(stream):
-        tqdm.write(printable(text).encode(code, "backslashreplace").decode(code), file=stream)
+        tqdm.write(line, file=stream)
 
 
 def warn(text: str) -> None:
+    """Print one line to standard error."""
     say(text, err=True)
 
 
 def as_json(fields: dict[str, Any]) -> str:
-    """JSON has no infinity, so the PSNR of an exact picture is null."""
-    return json.dumps({key: None if x == math.inf else x for key, x in fields.items()})
+    """Return the fields as a line of JSON. That has no infinity, so an exact PSNR becomes null."""
+    return json.dumps({key: None if value == math.inf else value for key, value in fields.items()})
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Return a count with its noun, as in "1 image" and "1,200 images"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 class _Meter:
-    """The time that is left, by the pace since the last kernel was compiled.
+    """The text of a progress bar, with the time that is gone and an estimate of the time left.
 
-    Compiling is done once, so it says nothing of the pace. Nor does a first sliver of the work.
+    The estimate goes by the pace since the last kernel was compiled. Compiling is done only once,
+    so it says nothing of the pace.
     """
 
     def __init__(self, label: str) -> None:
-        self.label, self.began = label, time.monotonic()
-        self._start, self._compiled = (self.began, 0.0), len(compiled)
+        """Start the clock."""
+        self.label = label
+        self.began = time.monotonic()
+        self._kernels_compiled = len(compiled)
+        # The pace is measured from this time, when this share was done.
+        self._pace_began = self.began
+        self._pace_done = 0.0
 
     def line(self, done: float, **style: Any) -> str:
+        """Return the bar for the share that is done. `style` holds options for tqdm."""
         from tqdm import tqdm
 
         now = time.monotonic()
-        if self._compiled != len(compiled):
-            self._start, self._compiled = (now, done), len(compiled)
-        seconds, gained = now - self._start[0], done - self._start[1]
-        is_known = gained > _LEAST_SHARE or (gained > 0 and seconds > _LOG_SECONDS)
-        left = f", {tqdm.format_interval((1 - done) * seconds / gained)} left" if is_known else ""
-        return str(
-            tqdm.format_meter(
-                done, 1, now - self.began, prefix=self.label, bar_format=_BAR + left, **style
-            )
-        )
+        if self._kernels_compiled != len(compiled):
+            self._kernels_compiled = len(compiled)
+            self._pace_began = now
+            self._pace_done = done
+        seconds = now - self._pace_began
+        gained = done - self._pace_done
+        bar_format = _BAR_FORMAT
+        if gained > _LEAST_SHARE or (gained > 0 and seconds > _LOG_SECONDS):
+            seconds_left = (1 - done) * seconds / gained
+            bar_format += f", {tqdm.format_interval(seconds_left)} left"
+        elapsed = now - self.began
+        bar = tqdm.format_meter(done, 1, elapsed, prefix=self.label, bar_format=bar_format, **style)
+        return str(bar)
 
 
 @contextmanager
 def progress_bar(label: str, quiet: bool) -> Iterator[Progress]:
-    """On standard error: a bar on a terminal, and a line now and then in a log."""
+    """Yield a callback that shows progress on standard error, unless it is to be `quiet`.
+
+    A terminal gets a bar that is redrawn, and a log gets a line now and then.
+    """
     from tqdm import tqdm
 
-    meter, is_terminal = _Meter(label), sys.stderr.isatty()
-    shown = meter.began
+    meter = _Meter(label)
+    is_terminal = sys.stderr.isatty()
+    interval = _BAR_SECONDS if is_terminal else _LOG_SECONDS
+    shown_at = meter.began
     with tqdm(bar_format="{desc}", leave=False, disable=quiet or not is_terminal) as bar:
 
         def show(done: float) -> None:
-            nonlocal shown
-            if quiet or time.monotonic() < shown + (_BAR_SECONDS if is_terminal else _LOG_SECONDS):
+            """Show the share that is done, unless one was shown a moment ago."""
+            nonlocal shown_at
+            if quiet or time.monotonic() < shown_at + interval:
                 return
-            shown = time.monotonic()
+            shown_at = time.monotonic()
             if is_terminal:
                 bar.set_description_str(meter.line(min(done, 1), ascii=bar.ascii))
             elif 0 < done < 1:

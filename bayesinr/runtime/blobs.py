@@ -1,4 +1,8 @@
-"""Bytes that may be too many to hold: they are read, or written, a slice at a time."""
+"""Runs of bytes that may be too long to hold in memory, and so are handled a slice at a time.
+
+A *blob* is either plain `bytes` or a `LazyBytes`. Both have a length and can be sliced, so most
+code need not know which it has.
+"""
 
 import io
 import os
@@ -14,23 +18,28 @@ from typing import Any, BinaryIO
 
 from bayesinr.errors import FormatError, LimitError, OutputError
 
-HELD_BYTES = 2**26  # More than these stay on disk.
-_CHUNK = 2**23
+HELD_BYTES = 2**26  # A blob of more bytes than these stays on disk.
+_CHUNK = 2**23  # The bytes that are copied at a time.
 
 
 class LazyBytes(ABC):
+    """Bytes that are read only when they are sliced. `bytes(...)` reads them all."""
+
     @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        """Return the number of bytes."""
 
     @abstractmethod
     def read(self, start: int, count: int) -> bytes:
-        """Within its length."""
+        """Return `count` bytes from `start`. The caller keeps them within the length."""
 
     def __getitem__(self, part: slice) -> bytes:
+        """Return a slice as `bytes` would, but for its step, which is ignored."""
         start, stop, _ = part.indices(len(self))
         return self.read(start, stop - start) if stop > start else b""
 
     def __bytes__(self) -> bytes:
+        """Read and return all the bytes."""
         return self[:]
 
 
@@ -38,24 +47,27 @@ Blob = bytes | LazyBytes
 
 
 class FileBytes(LazyBytes):
-    """Any thread may read it, and any process that is handed it or is forked with it."""
+    """The bytes of a file. Any thread may read them, and so may a child process that gets them."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._size = path.absolute(), path.stat().st_size
-        self._opened = dict[int, tuple[BinaryIO, threading.Lock]]()
+        """Note the file's size. The file is opened when it is first read."""
+        self.path = path.absolute()
+        self._size = path.stat().st_size
+        # Forked processes would share a file's position, so each process id has its own handle.
+        self._handles: dict[int, tuple[BinaryIO, threading.Lock]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": {}}
+        """Return what another process is sent, which leaves out the open files."""
+        return self.__dict__ | {"_handles": {}}
 
     def __len__(self) -> int:
+        """Return the size that the file had at first."""
         return self._size
 
     def read(self, start: int, count: int) -> bytes:
+        """Return `count` bytes from `start`, or raise a `FormatError` if the file has shrunk."""
         try:
-            if os.getpid() not in self._opened:
-                weakref.finalize(self, (opened := self.path.open("rb")).close)
-                self._opened[os.getpid()] = opened, threading.Lock()
-            file, lock = self._opened[os.getpid()]
+            file, lock = self._handle()
             with lock:
                 file.seek(start)
                 data = file.read(count)
@@ -65,26 +77,45 @@ class FileBytes(LazyBytes):
             raise FormatError("it changed while it was read; run again")
         return data
 
+    def _handle(self) -> tuple[BinaryIO, threading.Lock]:
+        """Return this process's open file, and the lock that guards its position."""
+        process_id = os.getpid()
+        if process_id not in self._handles:
+            file = self.path.open("rb")
+            weakref.finalize(self, file.close)
+            self._handles[process_id] = (file, threading.Lock())
+        return self._handles[process_id]
+
 
 class Spool(LazyBytes):
-    """Zeros to write over, in memory or in a file that has no name and that only we can read.
+    """A blob that is being written, in any order. What has not been written reads as zeros.
 
-    `expected` is about the most that it will hold.
+    A small one is held in memory. A large one is a temporary file that has no name, and that no
+    other user can read.
     """
 
     def __init__(self, expected: int, folder: Path | None, length: int = 0) -> None:
-        self._length, self._lock, self._file = length, threading.Lock(), io.BytesIO()
-        self._folder, self.is_held = folder, expected <= HELD_BYTES
+        """Start with `length` zeros. `expected` is about the most bytes that it will hold.
+
+        A temporary file goes in `folder`, or in the nearest folder above it that exists. Without a
+        `folder`, it goes in the system's temporary one.
+        """
+        self.is_held = expected <= HELD_BYTES
+        self._length = length
+        self._lock = threading.Lock()
+        self._folder = folder
+        self._file: BinaryIO = io.BytesIO()
         if not self.is_held:
             wanted = (folder or Path(tempfile.gettempdir())).absolute()
-            self._folder = next(x for x in (wanted, *wanted.parents) if os.path.isdir(x))
-            with self._writing():
+            self._folder = next(path for path in (wanted, *wanted.parents) if os.path.isdir(path))
+            with self._using_file():
                 require_disk(length, self._folder)
-                self._file = tempfile.TemporaryFile(dir=self._folder)  # type: ignore[assignment]  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _using_file(self) -> Iterator[None]:
+        """Keep other threads from the file during the block, and explain a failure of the disk."""
         try:
             with self._lock:
                 yield
@@ -92,77 +123,106 @@ class Spool(LazyBytes):
             raise OutputError(f"cannot write in {self._folder}: {error.strerror}") from error
 
     def __len__(self) -> int:
+        """Return the first length, or the end of the furthest write if that is greater."""
         return self._length
 
     def read(self, start: int, count: int) -> bytes:
-        with self._writing():
+        """Return `count` bytes from `start`."""
+        with self._using_file():
             self._file.seek(start)
             return self._file.read(count).ljust(count, b"\0")
 
     def write(self, start: int, data: bytes) -> None:
-        with self._writing():
+        """Put the data at `start`, and grow if it reaches past the end."""
+        with self._using_file():
             self._file.seek(start)
             self._file.write(data)
             self._file.flush()
             self._length = max(self._length, start + len(data))
 
     def append(self, data: bytes) -> None:
+        """Put the data at the end."""
         self.write(len(self), data)
 
     def done(self) -> Blob:
+        """Return what was written: as plain bytes if it is in memory, and else as this spool."""
         return self[:] if self.is_held else self
 
 
 def require_disk(size: int, folder: Path) -> None:
-    if size > (free := shutil.disk_usage(folder).free):
+    """Raise a `LimitError` unless the folder's disk has room for this many bytes."""
+    free = shutil.disk_usage(folder).free
+    if size > free:
         raise LimitError(
             f"it needs {size / 1e9:,.1f} GB of disk, and {folder} has {free / 1e9:,.1f} GB free"
         )
 
 
 class _Joined(LazyBytes):
+    """The bytes `head + rest[skipped:]`, without a copy of `rest`."""
+
     def __init__(self, head: bytes, rest: Blob, skipped: int) -> None:
-        self.head, self.rest, self.skipped = head, rest, skipped
+        """Keep the two parts, and read neither."""
+        self._head = head
+        self._rest = rest
+        self._skipped = skipped
 
     def __len__(self) -> int:
-        return len(self.head) + len(self.rest) - self.skipped
+        """Return the length of both parts together."""
+        return len(self._head) + len(self._rest) - self._skipped
 
     def read(self, start: int, count: int) -> bytes:
-        first, after = (
-            self.head[start : start + count],
-            max(start - len(self.head), 0) + self.skipped,
-        )
-        return first + self.rest[after : after + count - len(first)]
+        """Return `count` bytes from `start`, from either part or from both."""
+        from_head = self._head[start : start + count]
+        rest_start = max(start - len(self._head), 0) + self._skipped
+        rest_count = count - len(from_head)
+        return from_head + self._rest[rest_start : rest_start + rest_count]
 
 
 def joined(head: bytes, rest: Blob, skipped: int = 0) -> Blob:
-    """`head + rest[skipped:]`, which stays on disk if `rest` is there."""
-    return head + rest[skipped:] if isinstance(rest, bytes) else _Joined(head, rest, skipped)
+    """Return `head + rest[skipped:]`, which stays on disk if `rest` is there."""
+    if isinstance(rest, bytes):
+        return head + rest[skipped:]
+    return _Joined(head, rest, skipped)
 
 
 def chunks_of(data: Blob) -> Iterator[bytes]:
+    """Yield a blob's bytes in order, a few megabytes at a time."""
     return (data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK))
 
 
 class _Stream(io.RawIOBase):
+    """Lazy bytes as a file that can be read and sought in."""
+
     def __init__(self, data: LazyBytes) -> None:
-        self.data, self.position = data, 0
+        """Start at the first byte."""
+        self._data = data
+        self._position = 0
 
     def readable(self) -> bool:
+        """Return that it can be read."""
         return True
 
     def seekable(self) -> bool:
+        """Return that its position can be set."""
         return True
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = offset + (0, self.position, len(self.data))[whence]
-        return self.position
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move to an offset from the start, the position or the end, and return the position."""
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: len(self._data)}
+        self._position = origins[whence] + offset
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
-        part = self.data[self.position : self.position + len(buffer)]
-        buffer[: len(part)], self.position = part, self.position + len(part)
+        """Fill the buffer from the position as far as the data goes, and return the count."""
+        part = self._data[self._position : self._position + len(buffer)]
+        buffer[: len(part)] = part
+        self._position += len(part)
         return len(part)
 
 
 def stream_of(data: Blob) -> BinaryIO:
-    return io.BytesIO(data) if isinstance(data, bytes) else io.BufferedReader(_Stream(data))
+    """Return a blob as a binary file that is open for reading."""
+    if isinstance(data, bytes):
+        return io.BytesIO(data)
+    return io.BufferedReader(_Stream(data))
