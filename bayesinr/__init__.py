@@ -35,8 +35,7 @@ if TYPE_CHECKING:
         siren_priors,
     )
     from bayesinr.api import open as open
-    from bayesinr.inr.layers import VarSirenLayer
-    from bayesinr.inr.siren import SirenPosterior, SirenPrior
+    from bayesinr.inr.model import SirenPosterior, SirenPrior, VarSirenLayer
     from bayesinr.lazy import LazyArray
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
@@ -83,11 +82,11 @@ _HOMES = {
     **dict.fromkeys(
         ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"
     ),
-    **dict.fromkeys(["SirenPosterior", "SirenPrior"], "inr.siren"),
+    **dict.fromkeys(["SirenPosterior", "SirenPrior"], "inr.model"),
     "decompress_file": "api",
     "open": "api",
     "LazyArray": "lazy",
-    "VarSirenLayer": "inr.layers",
+    "VarSirenLayer": "inr.model",
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",
 }

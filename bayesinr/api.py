@@ -50,7 +50,7 @@ from bayesinr.runtime.isolation import Runner
 from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Size, Target, region_of
 
 if TYPE_CHECKING:
-    from bayesinr.inr.siren import SirenPrior
+    from bayesinr.inr.model import SirenPrior
 
 PathLike = str | os.PathLike[str]
 DeviceName = str  # "auto", "cpu", "cuda", "cuda:N" or "mps".

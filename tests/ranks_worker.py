@@ -11,8 +11,8 @@ from bayesinr.codecs.loading import parse_config
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.image.picture import Picture
-from bayesinr.inr.shape import WeightPrior
-from bayesinr.training.alternation import best_prior
+from bayesinr.inr.network.shape import WeightPrior
+from bayesinr.inr.prior import best_prior
 from bayesinr.training.ranks import joined
 from bayesinr.training.trainer import Setup
 
@@ -20,7 +20,7 @@ from bayesinr.training.trainer import Setup
 def results(ranks):
     own = slice(ranks.rank, None, ranks.count)
     mu, std = torch.rand(2, 6, 50, generator=torch.Generator().manual_seed(0))
-    prior, nats = best_prior(WeightPrior(None, mu[0], std[0], None), mu[own], std[own], ranks)
+    prior, nats = best_prior(WeightPrior(None, mu[0], std[0], None), mu[own], std[own], ranks.mean)
 
     config, gradients = parse_config(tomllib.loads(QUICK_PHOTO)), []
     trainer = PhotoTrainer(

@@ -13,11 +13,12 @@ from bayesinr.codecs.siren.config import SirenNetwork
 from bayesinr.codecs.siren.counts import pack_counts, unpack_counts
 from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.entropy.blocks import CANDIDATES, Blocks, most_blocks, sequence
-from bayesinr.inr.budget import code_posteriors
-from bayesinr.inr.coders import Candidates
-from bayesinr.inr.fit import Points, Posteriors
-from bayesinr.inr.layers import gaussian_kl
-from bayesinr.inr.shape import SirenShape, WeightPrior
+from bayesinr.inr.coders.blocks import BlockCoder
+from bayesinr.inr.coding import code_posteriors
+from bayesinr.inr.fitting.points import Points
+from bayesinr.inr.model import gaussian_kl
+from bayesinr.inr.network.shape import SirenShape, WeightPrior
+from bayesinr.inr.posterior import Posteriors
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import seeded
 
@@ -49,12 +50,12 @@ def test_blocks_have_equal_average_kl():
 
 
 def test_the_choice_has_the_largest_density_ratio():
-    blocks, generator = Candidates(blocks_of([1] * 12, [2]), CPU), seeded(CPU)
+    blocks, generator = BlockCoder(blocks_of([1] * 12, [2]), CPU), seeded(CPU)
     mean, std = (
         torch.randn(1, 12, generator=generator),
         torch.rand(1, 12, generator=generator) + 0.2,
     )
-    member = blocks.block[0] == 1
+    member = blocks.group[0] == 1
     candidates = blocks.sequence[torch.arange(CANDIDATES)[:, None] + blocks.slot[0, member]]
     q, p = Normal(mean[0, member], std[0, member]), Normal(0, 1)
     best = (q.log_prob(candidates) - p.log_prob(candidates)).sum(1).argmax()
@@ -69,7 +70,7 @@ def test_coded_samples_follow_the_posterior_only_with_noise(selection):
     std = torch.tensor([0.4, 0.5, 0.3, 0.9]).expand(trials, 4)
     bits = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0)).sum(1) / math.log(2)
     assert 4 < bits.min() <= bits.max() <= 6
-    blocks = Candidates(blocks_of([1] * 4, [1] * trials), CPU)
+    blocks = BlockCoder(blocks_of([1] * 4, [1] * trials), CPU)
     noise = generator if selection == "sample" else None
     chosen = blocks.choose(0, mean, std, noise)
     scores = ((blocks.whitened(chosen[:, None]) - mean) / std).numpy()
@@ -91,17 +92,17 @@ def small_fit(device, **changes):
 
 def test_each_block_is_held_near_its_budget(monkeypatch):
     posteriors, blocks = small_fit(CPU)
-    beta, seen, choose = torch.full((3,), 0.1), [], Candidates.choose
+    beta, seen, choose = torch.full((3,), 0.1), [], BlockCoder.choose
 
     def watch(candidates, number, mean, std, noise):
         kl = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0))
-        seen.extend((kl * (candidates.block[: len(kl)] == number)).sum(1) / math.log(2))
+        seen.extend((kl * (candidates.group[: len(kl)] == number)).sum(1) / math.log(2))
         return choose(candidates, number, mean, std, noise)
 
-    monkeypatch.setattr(Candidates, "choose", watch)
+    monkeypatch.setattr(BlockCoder, "choose", watch)
     coded = code_posteriors(
         posteriors,
-        Candidates(blocks, CPU),
+        BlockCoder(blocks, CPU),
         beta,
         settle_steps=500,
         refine_steps=20,
@@ -124,7 +125,7 @@ def test_fitting_and_scoring_stay_on_the_device(sampling, selection, monkeypatch
     with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
         code_posteriors(
             posteriors,
-            Candidates(blocks, meta),
+            BlockCoder(blocks, meta),
             beta,
             settle_steps=2,
             refine_steps=1,
@@ -150,8 +151,10 @@ def test_the_formula_gives_autograd_s_gradient(shape, shared_inputs, engine, mon
     posteriors = Posteriors(
         WeightPrior.unfitted(shape, 1, 0), points, PosteriorSettings(), generator
     )
-    posteriors.values.normal_(generator=generator)
-    posteriors.freeze(torch.rand(3, shape.size, generator=generator) < 0.2, posteriors.values[1])
+    posteriors.parameters.normal_(generator=generator)
+    posteriors.freeze(
+        torch.rand(3, shape.size, generator=generator) < 0.2, posteriors.parameters[1]
+    )
     monkeypatch.setattr(torch, "randn", lambda size, **_: torch.full(size, 0.7))
     given = torch.tensor(0.3), torch.arange(5, 75), 2.0
     for ours, theirs in zip(

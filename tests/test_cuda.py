@@ -5,7 +5,7 @@ from test_block_coding import small_fit
 from test_engines import EXAMPLES, trainer_on
 
 import bayesinr
-from bayesinr.inr.coders import Candidates
+from bayesinr.inr.coders.blocks import BlockCoder
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -28,7 +28,7 @@ def test_the_eyes_measure_runs_on_the_gpu():
 def test_a_step_and_a_choice_never_wait_for_the_gpu():
     posteriors, blocks = small_fit(torch.device("cuda"))
     beta = torch.ones((), device="cuda")
-    blocks = Candidates(blocks, beta.device)
+    blocks = BlockCoder(blocks, beta.device)
     posteriors.step(beta)
     torch.cuda.set_sync_debug_mode("error")
     try:

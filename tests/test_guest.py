@@ -129,7 +129,7 @@ def test_a_gpu_that_runs_out_of_memory(cli, monkeypatch, error):
     def full(*_):
         raise error
 
-    monkeypatch.setattr("bayesinr.inr.fit.Posteriors.step", full)
+    monkeypatch.setattr("bayesinr.inr.posterior.Posteriors.step", full)
     assert cli("compress", save("a.png"), "--prior", "siren").refused("a.png", "ran out of memory")
     assert cli("fit-prior", "--config", "siren").refused("ran out of memory")
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from bayesinr.inr.drawing import Siren
-from bayesinr.inr.layers import run_siren
-from bayesinr.inr.shape import SirenShape
+from bayesinr.inr.network.forward import run_siren
+from bayesinr.inr.network.inference import Siren
+from bayesinr.inr.network.shape import SirenShape
 from bayesinr.kernels.lanes import padded
 from bayesinr.kernels.network import Dense, Network
 

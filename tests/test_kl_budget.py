@@ -10,7 +10,7 @@ from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr, quick, s
 from PIL import Image
 
 import bayesinr
-from bayesinr.inr import budget
+from bayesinr.inr import coding
 
 
 def table(path):
@@ -58,7 +58,7 @@ def slow_prior():
 def test_a_posterior_is_annealed_into_its_blocks_or_it_is_said(monkeypatch, recwarn):
     bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=48)
     assert not recwarn
-    monkeypatch.setattr(budget, "_ANNEALING_ROUNDS", 0)
+    monkeypatch.setattr(coding, "_ANNEALING_ROUNDS", 0)
     with pytest.warns(bayesinr.LossWarning, match="overran the 48"):
         bayesinr.compress(photo(32, 32), prior=slow_prior(), kl_bits=48)
 

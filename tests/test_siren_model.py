@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch.distributions import Normal, kl_divergence
 
 from bayesinr import SirenPosterior, SirenPrior, VarSirenLayer
-from bayesinr.inr.layers import fourier_embedding, run_siren
+from bayesinr.inr.network.embedding import fourier_embedding
+from bayesinr.inr.network.forward import run_siren
 
 
 @pytest.fixture(autouse=True)

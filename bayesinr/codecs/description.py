@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     import numpy as np
 
-    from bayesinr.inr.shape import SirenShape
+    from bayesinr.inr.network.shape import SirenShape
 
 
 class Referred(IntEnum):

@@ -31,6 +31,10 @@ class FitLog:
         if len(self._waiting) >= _MOST_WAITING_STEPS:
             self.points()
 
+    def extend(self, points: list[Point]) -> None:
+        """Add the figures of some steps that are already on the host."""
+        self.points().extend(points)
+
     def points(self) -> list[Point]:
         """Return the rows so far. It is the log's own list, and may be extended."""
         for stage, means in self._waiting:

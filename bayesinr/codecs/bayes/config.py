@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from bayesinr.codecs.bayes.layout import NEIGHBOURS, count_table_shapes
 from bayesinr.codecs.bayes.table_rows import EMBEDDINGS_NAME, HEADS_NAME, TableRows
 from bayesinr.codecs.bayes.taps import FEATURES, SOFT_SIGN_TAPS
-from bayesinr.inr.shape import SirenShape
+from bayesinr.inr.network.shape import SirenShape
 from bayesinr.priors.config import Config, FitSettings, Settings
 from bayesinr.priors.prior import Expected, Tensors
 

@@ -24,8 +24,8 @@ from bayesinr.image.heat import over_pixels
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import paint
 from bayesinr.image.resampling import resampled
-from bayesinr.inr.drawing import Siren
-from bayesinr.inr.shape import WeightPrior
+from bayesinr.inr.network.inference import Siren
+from bayesinr.inr.network.shape import WeightPrior
 from bayesinr.runtime.threads import Threads
 
 # A thread reconstructs a window of this size at a time, which bounds its memory.

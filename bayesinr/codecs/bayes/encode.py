@@ -19,7 +19,7 @@ from bayesinr.codecs.driver import encode_jobs
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.errors import TargetError
-from bayesinr.inr.points import MOST_POINTS, SMALLEST_AREA
+from bayesinr.inr.correction.pixels import MOST_POINTS, SMALLEST_AREA
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine
@@ -75,23 +75,23 @@ def _fit_sirens(
     sample judges whether the posterior repays its bytes. One that does not is left with none.
     """
     # These import torch, which the fast effort does without.
-    from bayesinr.inr.coders import Trellises
-    from bayesinr.inr.correction import Logged, fit_corrections
-    from bayesinr.inr.fit import Points
+    from bayesinr.inr.coders.trellis import TrellisCoder
+    from bayesinr.inr.correction.encode import PictureLog, fit_corrections
+    from bayesinr.inr.fitting.points import Points
 
     siren_prior = siren_prior_of(field_prior_of(prior).network, prior.tensors)
     settings = prior.config.posterior.lengthened(recipe.fit_length)
     logs = []
     for encoder in encoders:
         mean_square_per_nat = 2 * encoder.noise**2 / (3 * encoder.job.picture.area)
-        logs.append(Logged(encoder.job.log, mean_square_per_nat))
+        logs.append(PictureLog(encoder.job.log, mean_square_per_nat))
 
     with machine.turn(), machine.torch() as device:
 
-        def coder_for(block_counts: np.ndarray) -> Trellises:
+        def coder_for(block_counts: np.ndarray) -> TrellisCoder:
             """Return a coder that gives each posterior as many bits as this many blocks hold."""
             sizes = BLOCK_BITS // 8 * block_counts
-            return Trellises(
+            return TrellisCoder(
                 siren_prior.kl_shares, sizes, SIREN_STATE_BITS, settings.stages, device, threads
             )
 
@@ -104,7 +104,13 @@ def _fit_sirens(
         # A state of another length gives another sample.
         judging_points = partial(sample_points, ROUGH_STATE_BITS + 1, _JUDGING_POINTS)
         posteriors = fit_corrections(
-            siren_prior, points, settings, coder_for, logs, progress, judging_points
+            siren_prior,
+            points,
+            settings,
+            coder_for=coder_for,
+            logs=logs,
+            progress=progress,
+            judged_on=judging_points,
         )
     for encoder, (data, kl_bits) in zip(encoders, posteriors, strict=True):
         encoder.set_siren_posterior(data, kl_bits)

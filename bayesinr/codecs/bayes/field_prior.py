@@ -21,7 +21,7 @@ from bayesinr.codecs.bayes.variances import (
     STORED_LOG_VARIANCE_OFFSET,
     coded_log_variances,
 )
-from bayesinr.inr.shape import WeightPrior
+from bayesinr.inr.network.shape import WeightPrior
 from bayesinr.priors.prior import Prior, Tensors
 
 

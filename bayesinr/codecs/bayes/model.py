@@ -18,7 +18,7 @@ from bayesinr.codecs.bayes.taps import (
     SOFT_SIGN_TAPS,
     SOFTNESS,
 )
-from bayesinr.inr.layers import run_siren
+from bayesinr.inr.network.forward import run_siren
 
 
 def features_of(planes: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 from bayesinr.codecs.bayes.features import source_at_pixels
 from bayesinr.codecs.bayes.noise import noise_of
 from bayesinr.codecs.bayes.synthesis import DecodedField
-from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
+from bayesinr.inr.correction.pixels import MOST_POINTS, Pixels, random_subset
 from bayesinr.kernels.lanes import LANES
 
 _WINDOW_SIDE = 256  # A large picture is sampled in windows of this side, which bounds the memory.
@@ -70,6 +70,6 @@ def pixels_of(field: DecodedField, original: np.ndarray, most: int = MOST_POINTS
         rows = range(top, min(top + _WINDOW_SIDE, height))
         columns = range(left, min(left + _WINDOW_SIDE, width))
         window = Window(field, original, rows, columns)
-        inputs, targets = window.points(some_of(window.run_count, most / area, rng))
+        inputs, targets = window.points(random_subset(window.run_count, most / area, rng))
         pieces.append((inputs.T, targets.T))
     return Pixels.of(pieces, area, field.has_colour, _NATS_PER_SQUARED_ERROR)

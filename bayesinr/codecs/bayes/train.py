@@ -35,15 +35,15 @@ from bayesinr.codecs.bayes.synthesis import DecodedField
 from bayesinr.codecs.bayes.variances import expected_bits
 from bayesinr.codecs.loading import as_prior
 from bayesinr.image.picture import Picture
-from bayesinr.inr.fit import Points
-from bayesinr.inr.layers import run_siren
-from bayesinr.inr.points import Pixels
+from bayesinr.inr.correction.pixels import Pixels
+from bayesinr.inr.fitting.points import Points
+from bayesinr.inr.network.forward import run_siren
 from bayesinr.kernels.lanes import LANES
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.devices import batch_bytes, on_device
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import CPU, Target
-from bayesinr.training.alternation import fitted_deviations
+from bayesinr.training.deviations import fitted_deviations
 from bayesinr.training.pool import random_window
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer

@@ -35,7 +35,7 @@ from bayesinr.codecs.photo.layout import (
     WEIGHTS,
 )
 from bayesinr.entropy.symbols import COLOUR_STRIDE
-from bayesinr.inr.shape import SirenShape
+from bayesinr.inr.network.shape import SirenShape
 from bayesinr.priors.config import Settings
 
 ERROR_LAYERS = ("errors.expand", "errors.project")  # The error head's, under `synthesis.`.

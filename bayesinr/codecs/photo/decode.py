@@ -29,7 +29,7 @@ from bayesinr.image.heat import over_pixels
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import painted
 from bayesinr.image.resampling import resampled
-from bayesinr.inr.drawing import Siren
+from bayesinr.inr.network.inference import Siren
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.threads import Threads
 

@@ -38,8 +38,8 @@ from bayesinr.codecs.photo.writer import LatentWriter
 from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
 from bayesinr.errors import TargetError
 from bayesinr.image.planes import planes_of
-from bayesinr.inr.drawing import Siren
-from bayesinr.inr.points import SMALLEST_AREA
+from bayesinr.inr.correction.pixels import SMALLEST_AREA
+from bayesinr.inr.network.inference import Siren
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine

@@ -26,7 +26,7 @@ from bayesinr.codecs.photo.architecture import (
 )
 from bayesinr.codecs.photo.arithmetic import UNIT, quantise_rows
 from bayesinr.codecs.photo.layout import PASSES, SIREN_SCALES
-from bayesinr.inr.shape import WeightPrior
+from bayesinr.inr.network.shape import WeightPrior
 from bayesinr.kernels.network import Dense, Network
 from bayesinr.priors.prior import Prior
 

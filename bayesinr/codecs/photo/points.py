@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.synthesis import Tile, Window, tile_windows
-from bayesinr.inr.points import MOST_POINTS, Pixels, some_of
+from bayesinr.inr.correction.pixels import MOST_POINTS, Pixels, random_subset
 from bayesinr.runtime.threads import Threads
 from bayesinr.step_size import ERROR_WEIGHT
 
@@ -33,7 +33,7 @@ def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:
             base = strip.base[..., :width].transpose(1, 2, 0)
             targets = planes[tile.pixels][strip.rows] / level.canvas.step - base
             targets /= strip.ratios[:, :width, None]
-            chosen = some_of(len(targets) * width, MOST_POINTS / area, rng)
+            chosen = random_subset(len(targets) * width, MOST_POINTS / area, rng)
             row_padding = (
                 strip.base.shape[2] - width
             )  # The features have it, and the targets do not.

@@ -14,11 +14,13 @@ from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.curves import Point
 from bayesinr.entropy.blocks import BLOCK_BITS, Blocks
-from bayesinr.inr.budget import Coded
-from bayesinr.inr.coders import Candidates, Coder, Trellises
-from bayesinr.inr.correction import Logged, fit_corrections
-from bayesinr.inr.fit import Points
-from bayesinr.inr.points import Pixels
+from bayesinr.inr.coders.blocks import BlockCoder
+from bayesinr.inr.coders.interface import Coder
+from bayesinr.inr.coders.trellis import TrellisCoder
+from bayesinr.inr.coding import Coded
+from bayesinr.inr.correction.encode import PictureLog, fit_corrections
+from bayesinr.inr.correction.pixels import Pixels
+from bayesinr.inr.fitting.points import Points
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
@@ -87,7 +89,7 @@ def coded_posteriors(
         pairs = zip(pictures, before, strict=True)
         wanted = [x.by_eye(EyeObjective.nearby, decoded, machine) for x, decoded in pairs]
     logs = [
-        Logged(x.log, x.level.canvas.step**2 / (ERROR_WEIGHT * weight * x.planes.size))
+        PictureLog(x.log, x.level.canvas.step**2 / (ERROR_WEIGHT * weight * x.planes.size))
         for x in pictures
     ]
 
@@ -98,14 +100,16 @@ def coded_posteriors(
         """Return a coder that gives each posterior as many bits as this many blocks hold."""
         device = machine.torch_device()
         if not networks.network.weight_trellis:
-            return Candidates(Blocks(shares, block_counts), device)
+            return BlockCoder(Blocks(shares, block_counts), device)
         stages = min(settings.stages, -(-int(block_counts[0]) // _STAGE_BLOCKS))
         sizes = block_counts * BLOCK_BITS // 8
-        return Trellises(shares, sizes, WEIGHT_STATE_BITS, stages, device, threads)
+        return TrellisCoder(shares, sizes, WEIGHT_STATE_BITS, stages, device, threads)
 
     with machine.turn(), machine.torch() as device:
         points = Points.of(device, threads.map(pixels_at, range(len(pictures))), weight)
-        coded = fit_corrections(networks.siren, points, settings, coder_for, logs, progress)
+        coded = fit_corrections(
+            networks.siren, points, settings, coder_for=coder_for, logs=logs, progress=progress
+        )
     if for_eye:
         for number, picture in enumerate(pictures):
             data = coded[number].data

@@ -16,7 +16,7 @@ from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.codecs.photo.writer import LatentWriter
-from bayesinr.inr.drawing import Siren
+from bayesinr.inr.network.inference import Siren
 from bayesinr.step_size import ERROR_WEIGHT
 
 

@@ -36,7 +36,7 @@ from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.curves import Point, rate_point
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
-from bayesinr.inr.drawing import Siren
+from bayesinr.inr.network.inference import Siren
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine, batch_bytes, on_device
 from bayesinr.runtime.graphs import Graphed

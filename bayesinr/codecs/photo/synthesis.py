@@ -36,7 +36,7 @@ from bayesinr.codecs.photo.pooling import box_sums
 from bayesinr.codecs.photo.step_map import ratio_of
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import paint
-from bayesinr.inr.drawing import Siren
+from bayesinr.inr.network.inference import Siren
 from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import FLOAT, LANES, Array, Int, aligned_zeros, padded, steps
 from bayesinr.runtime.threads import Threads

@@ -28,14 +28,14 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.points import pixels_of
 from bayesinr.codecs.photo.rate_distortion import measure_rate_distortion
 from bayesinr.image.picture import Picture
-from bayesinr.inr.points import Pixels
-from bayesinr.inr.shape import SirenShape
+from bayesinr.inr.correction.pixels import Pixels
+from bayesinr.inr.network.shape import SirenShape
 from bayesinr.priors.prior import Tensors
 from bayesinr.runtime.devices import batch_bytes, on_device
 from bayesinr.runtime.graphs import Graphed
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import CPU
-from bayesinr.training.alternation import CROP_SIDE, fitted_deviations
+from bayesinr.training.deviations import CROP_SIDE, fitted_deviations
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
 

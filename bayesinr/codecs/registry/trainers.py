@@ -10,7 +10,7 @@ from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import need_torch
 
 if TYPE_CHECKING:
-    from bayesinr.inr.siren import SirenPrior
+    from bayesinr.inr.model import SirenPrior
     from bayesinr.training.trainer import Trainer
 
 

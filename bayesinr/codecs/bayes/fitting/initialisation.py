@@ -16,7 +16,7 @@ from bayesinr.codecs.bayes.coarse_field import dct_matrix
 from bayesinr.codecs.bayes.config import BayesNetwork
 from bayesinr.codecs.bayes.variances import STORED_LOG_VARIANCE_OFFSET, coded_log_variances
 from bayesinr.errors import ConfigError
-from bayesinr.inr.shape import SirenShape
+from bayesinr.inr.network.shape import SirenShape
 from bayesinr.priors.prior import Prior, Tensors
 
 # The encoder's filter stretches the step across a border by this much, so the decoder's smooths it.

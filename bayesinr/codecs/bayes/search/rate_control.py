@@ -34,7 +34,7 @@ from bayesinr.codecs.bayes.variances import expected_bits, is_coded
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.step_search import Forecast, Goal, find_step
 from bayesinr.errors import TargetError
-from bayesinr.inr.points import Pixels
+from bayesinr.inr.correction.pixels import Pixels
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads

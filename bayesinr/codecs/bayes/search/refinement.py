@@ -23,7 +23,7 @@ from bayesinr.codecs.bayes.synthesis import DecodedField, FieldWeights, synthesi
 from bayesinr.codecs.bayes.tiles import lap
 from bayesinr.codecs.bayes.variances import is_coded, variances_of
 from bayesinr.curves import Point, rate_point
-from bayesinr.inr.drawing import Siren
+from bayesinr.inr.network.inference import Siren
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
 

@@ -17,7 +17,7 @@ from bayesinr.codecs.photo.synthesis import Tile, Window, tile_windows
 from bayesinr.codecs.photo.texture import GAIN_UNIT, Texture, predicted_deviations
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
-from bayesinr.inr.drawing import Siren
+from bayesinr.inr.network.inference import Siren
 from bayesinr.runtime.threads import Threads
 
 _PATCH_SIDE = 4  # Fine detail is measured in patches of this many pixels a side.

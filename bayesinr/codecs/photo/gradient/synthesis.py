@@ -24,7 +24,7 @@ from bayesinr.codecs.photo.synthesis import (
     Window,
     tile_windows,
 )
-from bayesinr.inr.drawing import Siren, SirenGradient
+from bayesinr.inr.network.inference import Siren, SirenGradient
 from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
 from bayesinr.runtime.threads import Threads

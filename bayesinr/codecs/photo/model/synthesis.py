@@ -8,7 +8,7 @@ from bayesinr.codecs.photo.architecture import PhotoNetwork, siren_shape
 from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBOURS, SIREN_SCALES
 from bayesinr.codecs.photo.model.batch import Batch
 from bayesinr.codecs.photo.model.context import Weights, limited
-from bayesinr.inr.layers import run_siren
+from bayesinr.inr.network.forward import run_siren
 from bayesinr.runtime.devices import mixed_precision
 
 _REACH = 2  # The farthest of the `NEIGHBOURS`.

@@ -1,0 +1,1 @@
+"""The parts of fitting a posterior: its data, its gradient, its optimiser and its log."""

@@ -1,0 +1,54 @@
+"""The error of a batch of SIRENs and its gradient by their weights, by whichever code is fastest.
+
+Each SIREN is called a *tile*. The CPU runs the kernel in `kernel.py`, and any other device runs the
+torch operations in `backpropagation.py`. Both compute the same.
+"""
+
+import torch
+from torch import Tensor
+
+from bayesinr.inr.fitting.backpropagation import error_gradient_in_torch
+from bayesinr.inr.fitting.kernel import error_gradient_in_kernel
+from bayesinr.inr.fitting.points import Points
+from bayesinr.inr.network.shape import SirenShape
+from bayesinr.runtime.devices import is_torch_forced
+from bayesinr.runtime.threads import Threads
+
+_TILES_FOR_A_THREAD = 16  # A thread of the kernel takes a multiple of this many tiles.
+# A GPU pays from this many products of a point and a weight in one step. With fewer, the CPU's
+# kernel takes no longer than launching a step on an H100 and starting CUDA do.
+_LEAST_GPU_PRODUCTS = 2**23
+
+
+def is_faster_on_gpu(shape: SirenShape, points: float) -> bool:
+    """Return whether a GPU speeds up a fit whose steps take this many points, of all tiles."""
+    return points * shape.size >= _LEAST_GPU_PRODUCTS
+
+
+def uses_kernel(points: Points) -> bool:
+    """Return whether a fit to these points should take its gradient from the CPU's kernel."""
+    return points.targets.is_cpu and not is_torch_forced()
+
+
+def error_and_gradient(
+    shape: SirenShape, weights: Tensor, points: Points, index: Tensor, *, by_kernel: bool
+) -> tuple[Tensor, Tensor]:
+    """Return each tile's error at the points in `index`, and that error's gradient by `weights`.
+
+    The errors are (tiles,). `weights` and the gradient are (tiles, weights).
+    """
+    if not by_kernel:
+        return error_gradient_in_torch(shape, weights, points.at(index))
+    error = torch.empty_like(weights[:, 0])
+    gradient = torch.empty_like(weights)
+
+    def fill(tiles: slice) -> None:
+        """Fill in these tiles' part of the results."""
+        arrays = [part.numpy() for part in points.of_tiles(tiles)]
+        error.numpy()[tiles], gradient.numpy()[tiles] = error_gradient_in_kernel(
+            shape, weights[tiles].numpy(), arrays, index.numpy()
+        )
+
+    with Threads(torch.get_num_threads()) as threads:
+        threads.share(fill, len(weights), _TILES_FOR_A_THREAD)
+    return error, gradient
