@@ -1,11 +1,13 @@
-"""What each part of the `photo` codec gives: python scripts/ablation.py FOLDER.
+"""Measure what each part of the `photo` codec gives: python scripts/ablation.py FOLDER.
 
-Each row is the change in size at equal PSNR against the `fast` effort, from real files, decoded.
+Each row is one case: a part that is switched off, or one that a greater effort switches on. It has
+the change in size from the `fast` effort at equal PSNR, and the share of the file that codes the
+SIREN's posterior. All figures are from real files, which are decoded.
 """
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -25,26 +27,53 @@ from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
+QUALITY_GAP = 3  # `fast` is also measured this much higher, to find what a dB costs in bytes.
+SIREN_OUTPUT = ("siren.2", "siren.3")  # With these tensors at zero, the SIREN adds nothing.
 
-def measure(pictures: list[Picture], prior: Prior, recipe: Recipe, quality: float) -> np.ndarray:
-    """The mean bytes, the mean PSNR, and the mean bytes of the posterior."""
+
+class Means(NamedTuple):
+    """The means over the pictures' files."""
+
+    size: float  # In bytes.
+    psnr: float
+    posterior_size: float  # The bytes that code the SIREN's posterior.
+
+
+def measure(pictures: list[Picture], prior: Prior, recipe: Recipe, quality: float) -> Means:
+    """Compress the pictures by a recipe, which is an effort's settings, and return the means."""
+    request = Request.for_measuring(prior, Target(quality=quality), Effort.MAX)
     rows = []
     for picture in pictures:
         with patch.dict(RECIPES, {Effort.MAX: recipe}):
-            data = encode(
-                picture,
-                Request.for_measuring(prior, Target(quality=quality), Effort.MAX),
-                Machine(),
-            ).data
-        posterior = PhotoPayload.unpack(unpack(data, picture.area).payload).blocks
-        rows.append((len(data), picture.psnr(decode(data, prior).pixels), len(posterior)))
-    return np.mean(rows, 0)
+            data = encode(picture, request, Machine()).data
+        psnr = picture.psnr(decode(data, prior).pixels)
+        payload = PhotoPayload.unpack(unpack(data, picture.area).payload)
+        rows.append((len(data), psnr, len(payload.blocks)))
+    return Means(*np.mean(rows, axis=0))
 
 
-def without(prior: Prior, *names: str) -> Prior:
-    """With the tensors whose names start so set to zero."""
-    tensors = {key: x * (not key.startswith(names)) for key, x in prior.tensors.items()}
+def without(prior: Prior, *prefixes: str) -> Prior:
+    """Return the prior with zeros in each tensor whose name starts with one of the prefixes."""
+    tensors = {
+        name: np.zeros_like(tensor) if name.startswith(prefixes) else tensor
+        for name, tensor in prior.tensors.items()
+    }
     return replace(prior, tensors=tensors)
+
+
+def cases_of(prior: Prior) -> dict[str, tuple[Prior, Recipe]]:
+    """Return the prior and the recipe of each case, by its label."""
+    fast = RECIPES[Effort.FAST]
+    default = RECIPES[Effort.DEFAULT]
+    return {
+        "no trellis (one state)": (prior, replace(fast, states=1)),
+        "no SIREN": (without(prior, *SIREN_OUTPUT), fast),
+        "no SIREN and no synthesis": (without(prior, *SIREN_OUTPUT, "synthesis.head"), fast),
+        "32 states": (prior, replace(fast, states=32)),
+        "with the posterior": (prior, replace(default, refinements=(0, 0))),
+        "and refinement (`default`)": (prior, default),
+        "more states, and more of both (`max`)": (prior, RECIPES[Effort.MAX]),
+    }
 
 
 def main(
@@ -53,25 +82,18 @@ def main(
     quality: float = 45,
     name: Annotated[str, typer.Option("--prior")] = "photo",
 ) -> None:
+    """Print the figures of the `fast` effort, and then a row for each case."""
     pictures = [read_picture(path) for path in find_images([folder])[::every]]
-    prior, (fast, default, most) = bayesinr.load_prior(name), (RECIPES[effort] for effort in Effort)
-    base, higher = (measure(pictures, prior, fast, quality + step) for step in (0, 3))
-    slope = np.log(higher[0] / base[0]) / (higher[1] - base[1])
-    no_siren = ("siren.2", "siren.3")
-    cases = {
-        "no trellis (one state)": (prior, replace(fast, states=1)),
-        "no SIREN": (without(prior, *no_siren), fast),
-        "no SIREN and no synthesis": (without(prior, *no_siren, "synthesis.head"), fast),
-        "32 states": (prior, replace(fast, states=32)),
-        "with the posterior": (prior, replace(default, refinements=(0, 0))),
-        "and refinement (`default`)": (prior, default),
-        "more states, and more of both (`max`)": (prior, most),
-    }
-    print(f"`fast`: {base[0]:.0f} bytes, {base[1]:.2f} dB, on {len(pictures)} images")
-    for label, (used, recipe) in cases.items():
-        size, psnr, posterior = measure(pictures, used, recipe, quality)
-        change = size / base[0] * np.exp(slope * (base[1] - psnr)) - 1
-        print(f"| {label} | {change:+.1%} | {posterior / size:.2%} |", flush=True)
+    prior = bayesinr.load_prior(name)
+    base = measure(pictures, prior, RECIPES[Effort.FAST], quality)
+    higher = measure(pictures, prior, RECIPES[Effort.FAST], quality + QUALITY_GAP)
+    log_bytes_per_db = np.log(higher.size / base.size) / (higher.psnr - base.psnr)
+    print(f"`fast`: {base.size:.0f} bytes, {base.psnr:.2f} dB, on {len(pictures)} images")
+    for label, (case_prior, recipe) in cases_of(prior).items():
+        case = measure(pictures, case_prior, recipe, quality)
+        size_at_base_psnr = case.size * np.exp(log_bytes_per_db * (base.psnr - case.psnr))
+        change = size_at_base_psnr / base.size - 1
+        print(f"| {label} | {change:+.1%} | {case.posterior_size / case.size:.2%} |", flush=True)
 
 
 if __name__ == "__main__":
