@@ -24,11 +24,12 @@ import bayesinr
 from bayesinr.codecs.loading import load_config
 from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.image.picture import Picture
+from bayesinr.inr.prior import PriorFit
 from bayesinr.prior_fitting import gain
 from bayesinr.priors.families import stems_by_name
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.priors.store import write_prior
-from bayesinr.training import alternation, pool
+from bayesinr.training import deviations, pool
 from bayesinr.training.pool import Pool
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
@@ -258,7 +259,7 @@ def test_a_fast_machine_does_not_widen_the_sirens_prior_without_end(monkeypatch,
     prior, rounds = bayesinr.load_prior(name), []
     pictures = Pool([Picture(pixels=photo(128, 128))], lambda x: [x], np.random.default_rng(0))
     setup = Setup(prior.config, prior, True, pictures, [], Ranks(CPU), 1, False, None)
-    monkeypatch.setattr(alternation, "_CROPS", 1)
-    monkeypatch.setattr(alternation.SteeredPool, "round", lambda _, steps: rounds.append(steps))
+    monkeypatch.setattr(deviations, "_CROP_COUNT", 1)
+    monkeypatch.setattr(PriorFit, "run_round", lambda _, steps: rounds.append(steps))
     trainer_class(name)(setup).finish(prior.tensors, lambda: len(rounds) < 1000)
     assert 0 < len(rounds) <= 250
