@@ -1,4 +1,9 @@
-"""EXIF. A maker note holds offsets into the whole block, so a block with one is edited in place."""
+"""Reading, building and editing a camera's EXIF.
+
+An EXIF *block* is laid out as a small TIFF: a header, a first directory that points to inner ones,
+and a second directory for a thumbnail. A *maker note* is one entry in a camera maker's own format.
+Most hold offsets into the whole block, so they must not move, and a block is edited in place.
+"""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -9,34 +14,71 @@ from bayesinr.image import ifd
 from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.losses import Loss, LossKind
 
-PREFIX = b"Exif\0\0"
-ORIENTATION, MAKER_NOTE = 274, 37500
+PREFIX = b"Exif\0\0"  # It comes before the block in a JPEG segment.
+ORIENTATION = 274
+MAKER_NOTE = 37500
 NOTE_LOST = Loss(LossKind.PRIVATE, "its maker note is dropped: moving it would garble it")
-# Those of the first directory that describe the picture, and not how it is stored.
+# The tags of the first directory that describe the picture, and not how it is stored.
 DESCRIPTIVE = {
-    *(269, 270, 271, 272, 285, 301, 305, 306, 315, 316, 318, 319, 18246, 18249, 33432),
-    *(ifd.EXIF, ifd.GPS, *range(40091, 40096)),
+    269,  # DocumentName
+    270,  # ImageDescription
+    271,  # Make
+    272,  # Model
+    285,  # PageName
+    301,  # TransferFunction
+    305,  # Software
+    306,  # DateTime
+    315,  # Artist
+    316,  # HostComputer
+    318,  # WhitePoint
+    319,  # PrimaryChromaticities
+    18246,  # Rating
+    18249,  # RatingPercent
+    33432,  # Copyright
+    ifd.EXIF,
+    ifd.GPS,
+    *range(40091, 40096),  # Windows' title, comment, author, keywords and subject.
 }
-_THUMBNAIL = (513, 514), (273, 279)  # The tags of its start and its length, as JPEG or as a strip.
-_SIZE, _RESOLUTIONS = (40962, 40963), ((282, 283), (41486, 41487))
-# These makers count a note's offsets from the note itself.
-_MOVABLE = (b"Nikon\0\2", b"FUJIFILM", b"OLYMPUS\0", b"OM SYSTEM", b"Apple iOS", b"PENTAX \0")
-_FURTHEST_NOTE = 2**20  # Up to here, a note from a TIFF is padded to where it lay.
 
-Path = tuple[int, ...]  # A tag's code, after those of the directories that it is in.
+# Each of these pairs of tags is for across and for down.
+_SIZE = (40962, 40963)
+_PRINT_RESOLUTION = (282, 283)
+_FOCAL_PLANE_RESOLUTION = (41486, 41487)
+# Each of these pairs of tags is for a thumbnail's start and its length.
+_JPEG_THUMBNAIL = (513, 514)
+_STRIP_THUMBNAIL = (273, 279)
+
+_HEADER_BYTES = 8
+_SHORTEST_BLOCK = 10  # A header, and the count of a directory's entries.
+_WHOLE_NUMBER_TYPES = (ifd.SHORT, ifd.LONG)
+_LAST_UNTRANSPOSED = 4  # In the orientations after this one, the rows are stored as columns.
+_LAST_ORIENTATION = 8
+
+_NOTE_PATH = (ifd.EXIF, MAKER_NOTE)
+# A note that starts with one of these counts its offsets from itself, so it may lie anywhere.
+_MOVABLE = (b"Nikon\0\2", b"FUJIFILM", b"OLYMPUS\0", b"OM SYSTEM", b"Apple iOS", b"PENTAX \0")
+_LONGEST_PLAIN_NOTE = 8  # A note of no more bytes has no room for an offset.
+_FURTHEST_NOTE = 2**20  # Up to this offset, a note from a TIFF is padded to where it lay.
+
+Path = tuple[int, ...]  # A tag's code, after the codes of the inner directories that it is in.
 
 
 def style_of(exif: bytes) -> Style | None:
+    """Return a block's byte order as a `Style`, or `None` if it does not start as EXIF must."""
     style = Style.of(exif)
-    return style if style and not style.is_big and len(exif) >= 10 else None
+    return style if style and not style.is_big and len(exif) >= _SHORTEST_BLOCK else None
 
 
 def parse(exif: bytes) -> Directory:
+    """Return a block's first directory, with its inner ones. It is empty if the block is none."""
     style = style_of(exif)
-    return ifd.read_directory(exif, ifd.first_directory(exif, style), style) if style else {}
+    if not style:
+        return {}
+    return ifd.read_directory(exif, ifd.first_directory(exif, style), style)
 
 
 def entries(directory: Directory, within: Path = ()) -> Iterator[tuple[Path, Entry]]:
+    """Yield each entry at any depth with its path. `within` is the directory's own path."""
     for code, entry in directory.items():
         if isinstance(entry, dict):
             yield from entries(entry, (*within, code))
@@ -45,110 +87,164 @@ def entries(directory: Directory, within: Path = ()) -> Iterator[tuple[Path, Ent
 
 
 def filtered(directory: Directory, is_kept: Callable[[Path], bool], within: Path = ()) -> Directory:
+    """Return the entries whose paths `is_kept` accepts, without any emptied inner directory."""
     kept = Directory()
     for code, entry in directory.items():
+        path = (*within, code)
         if isinstance(entry, dict):
-            kept |= {code: inner} if (inner := filtered(entry, is_kept, (*within, code))) else {}
-        elif is_kept((*within, code)):
+            inner = filtered(entry, is_kept, path)
+            if inner:
+                kept[code] = inner
+        elif is_kept(path):
             kept[code] = entry
     return kept
 
 
+def number(directory: Directory, *path: int) -> int | None:
+    """Return the first number of the entry at this path, if it has one and that is whole."""
+    entry = dict(entries(directory)).get(path)
+    if entry and entry.data and entry.type in _WHOLE_NUMBER_TYPES:
+        return entry.numbers[0]
+    return None
+
+
+def orientation(exif: bytes) -> int:
+    """Return a block's orientation, from 1 to 8. It is 1, upright, if the block has no such."""
+    turn = number(parse(exif), ORIENTATION)
+    return turn if turn and turn <= _LAST_ORIENTATION else 1
+
+
 def note_of(directory: Directory) -> Entry | None:
-    """Its maker note, unless it has none or the note may lie anywhere."""
-    note = dict(entries(directory)).get((ifd.EXIF, MAKER_NOTE))
-    return note if note and len(note.data) > 8 and not note.data.startswith(_MOVABLE) else None
+    """Return the maker note if it must keep its offset, and otherwise `None`."""
+    note = dict(entries(directory)).get(_NOTE_PATH)
+    if note and len(note.data) > _LONGEST_PLAIN_NOTE and not note.data.startswith(_MOVABLE):
+        return note
+    return None
 
 
 def with_note_pinned(directory: Directory, note: Entry) -> Directory:
+    """Return the directory with a maker note that a writer only points to, at its old offset."""
     inner = directory[ifd.EXIF]
     assert isinstance(inner, dict)
     return directory | {ifd.EXIF: inner | {MAKER_NOTE: replace(note, is_pinned=True)}}
 
 
 def without_note(directory: Directory) -> Directory:
-    return filtered(directory, lambda path: path != (ifd.EXIF, MAKER_NOTE))
+    """Return the directory without its maker note."""
+    return filtered(directory, lambda path: path != _NOTE_PATH)
 
 
 def build(directory: Directory, order: str) -> tuple[bytes, list[Loss]]:
-    """A block in which a maker note keeps its offset, or is lost."""
-    start, losses, style = bytearray(8), [], Style(order)
-    if (note := note_of(directory)) and len(start) <= note.offset <= _FURTHEST_NOTE:
-        start = start.ljust(note.offset, b"\0") + ifd.reordered(note.data, note.type, order)
-        start, directory = start + bytes(len(start) % 2), with_note_pinned(directory, note)
+    """Return a directory as a block in the byte order "<" or ">", and what was lost of it.
+
+    A maker note keeps its offset, or else it is lost. With no entries, the block has no bytes.
+    """
+    losses = []
+    note_area = b""  # It lies between the header and the directory.
+    note = note_of(directory)
+    if note and _HEADER_BYTES <= note.offset <= _FURTHEST_NOTE:
+        note_area = bytes(note.offset - _HEADER_BYTES) + ifd.reordered(note.data, note.type, order)
+        note_area += bytes(len(note_area) % 2)
+        directory = with_note_pinned(directory, note)
     elif note:
-        directory, losses = without_note(directory), [NOTE_LOST]
-    start[:8] = style.header(len(start))
-    block = bytes(start + ifd.write_directory(directory, len(start), style))
-    return block if directory else b"", losses
-
-
-def number(directory: Directory, *path: int) -> int | None:
-    entry = dict(entries(directory)).get(path)
-    return entry.numbers[0] if entry and entry.data and entry.type in (3, 4) else None
-
-
-def orientation(exif: bytes) -> int:
-    turn = number(parse(exif), ORIENTATION)
-    return turn if turn and turn <= 8 else 1
-
-
-def _edited(exif: bytes, change: Callable[[dict[int, Entry]], dict[int, Entry]]) -> bytes:
-    """`change` takes entries of the first two directories, and gives those that change."""
-    data, style = bytearray(exif), style_of(exif)
-    old = {path[-1]: x for path, x in entries(parse(exif)) if path[:-1] in ((), (ifd.EXIF,))}
-    for code, new in change(old).items():
-        if style and (new.type, len(new.data)) == (old[code].type, len(old[code].data)):
-            start = old[code].offset
-            data[start : start + len(new.data)] = ifd.reordered(new.data, new.type, style.order)
-    return bytes(data)
-
-
-def _whole_numbers(old: dict[int, Entry], numbers: dict[int, int]) -> dict[int, Entry]:
-    found = {code: old[code].type for code in numbers if code in old}
-    return {code: Entry.of(kind, numbers[code]) for code, kind in found.items() if kind in (3, 4)}
+        directory = without_note(directory)
+        losses.append(NOTE_LOST)
+    if not directory:
+        return b"", losses
+    style = Style(order)
+    offset = _HEADER_BYTES + len(note_area)
+    return style.header(offset) + note_area + ifd.write_directory(directory, offset, style), losses
 
 
 def upright(exif: bytes, is_transposed: bool) -> bytes:
-    """For a picture that has been turned, and without the thumbnail, which has not."""
+    """Return the block for a picture that has been turned upright.
 
-    def change(old: dict[int, Entry]) -> dict[int, Entry]:
-        pairs = [x for x in (_SIZE, *_RESOLUTIONS) if is_transposed and {*x} <= old.keys()]
-        swapped = {a: old[b] for pair in pairs for a, b in (pair, pair[::-1])}
-        return swapped | _whole_numbers(old, {ORIENTATION: 1})
-
-    return _without_thumbnail(_edited(exif, change), style) if (style := style_of(exif)) else b""
+    `is_transposed` says whether its rows became columns. The thumbnail was not turned, so it goes.
+    """
+    style = style_of(exif)
+    if not style:
+        return b""
+    old = _editable_entries(exif)
+    changes = _retyped_numbers(old, {ORIENTATION: 1})
+    for across, down in (_SIZE, _PRINT_RESOLUTION, _FOCAL_PLANE_RESOLUTION):
+        if is_transposed and across in old and down in old:
+            changes[across] = old[down]
+            changes[down] = old[across]
+    return _without_thumbnail(_overwritten(exif, style, old, changes), style)
 
 
 def as_stored(exif: bytes, turn: int) -> bytes:
     """Return an upright picture's block for samples that are stored in the orientation `turn`."""
     if turn == 1:
         return exif
-    directory = parse(upright(exif, is_transposed=turn > 4))
+    directory = parse(upright(exif, is_transposed=turn > _LAST_UNTRANSPOSED))
     directory[ORIENTATION] = Entry.of(ifd.SHORT, turn)
-    return build(directory, (style_of(exif) or Style()).order)[0]
+    style = style_of(exif) or Style()
+    block, _ = build(directory, style.order)
+    return block
 
 
 def resized(exif: bytes, size: tuple[int, int], scales: tuple[float, float]) -> bytes:
-    """`size` is the new (width, height), and `scales` its ratios to the old."""
+    """Return the block for a picture of the new (width, height) `size`.
 
-    def change(old: dict[int, Entry]) -> dict[int, Entry]:
-        codes = [x for pair in _RESOLUTIONS for x in zip(pair, scales, strict=True)]
-        scaled = {code: ifd.scaled(old[code], scale) for code, scale in codes if code in old}
-        return scaled | _whole_numbers(old, dict(zip(_SIZE, size, strict=True)))
+    `scales` says by how much its pixels became denser, across and down.
+    """
+    style = style_of(exif)
+    if not style:
+        return exif
+    old = _editable_entries(exif)
+    changes = {}
+    for codes in (_PRINT_RESOLUTION, _FOCAL_PLANE_RESOLUTION):
+        for code, scale in zip(codes, scales, strict=True):
+            if code in old:
+                changes[code] = ifd.scaled(old[code], scale)
+    changes |= _retyped_numbers(old, dict(zip(_SIZE, size, strict=True)))
+    return _overwritten(exif, style, old, changes)
 
-    return _edited(exif, change)
+
+def _editable_entries(exif: bytes) -> dict[int, Entry]:
+    """Return the entries of the first directory and of the inner EXIF one, by their codes."""
+    return {
+        path[-1]: entry for path, entry in entries(parse(exif)) if path[:-1] in ((), (ifd.EXIF,))
+    }
+
+
+def _retyped_numbers(old: dict[int, Entry], numbers: dict[int, int]) -> dict[int, Entry]:
+    """Return entries for these whole numbers, by code, each in the type of the one it replaces."""
+    return {
+        code: Entry.of(old[code].type, value)
+        for code, value in numbers.items()
+        if code in old and old[code].type in _WHOLE_NUMBER_TYPES
+    }
+
+
+def _overwritten(
+    exif: bytes, style: Style, old: dict[int, Entry], changes: dict[int, Entry]
+) -> bytes:
+    """Return the block with each change written over its old entry, if it fits there exactly."""
+    block = bytearray(exif)
+    for code, new in changes.items():
+        if new.type == old[code].type and len(new.data) == len(old[code].data):
+            start = old[code].offset
+            block[start : start + len(new.data)] = ifd.reordered(new.data, new.type, style.order)
+    return bytes(block)
 
 
 def _without_thumbnail(exif: bytes, style: Style) -> bytes:
-    data = bytearray(exif)
+    """Return the block with its second directory unlinked, and its thumbnail cut off or zeroed."""
+    block = bytearray(exif)
     with suppress(struct.error):
         link = ifd.link_of(exif, ifd.first_directory(exif, style), style)
-        second = ifd.read_directory(exif, style.word.unpack_from(exif, link)[0], style)
-        style.word.pack_into(data, link, 0)
-        for start, length in ((number(second, a), number(second, b) or 0) for a, b in _THUMBNAIL):
-            if start and start + length + 2 >= len(data):
-                del data[start:]
-            elif start:
-                data[start : start + length] = bytes(length)
-    return bytes(data)
+        (second_offset,) = style.word.unpack_from(exif, link)
+        second = ifd.read_directory(exif, second_offset, style)
+        style.word.pack_into(block, link, 0)
+        for start_code, length_code in (_JPEG_THUMBNAIL, _STRIP_THUMBNAIL):
+            start = number(second, start_code)
+            length = number(second, length_code) or 0
+            if not start:
+                continue
+            if start + length + 2 >= len(block):  # At most some padding follows it.
+                del block[start:]
+            else:
+                block[start : start + length] = bytes(length)
+    return bytes(block)

@@ -1,4 +1,7 @@
-"""The parts of a picture that matter most: rectangles, and grey masks."""
+"""The parts of a picture that the user says matter most.
+
+Each such *region* is a rectangle, or a grey mask of the picture's size whose white matters most.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +11,7 @@ from bayesinr.settings import Mask, Region
 
 
 def misfit_of(regions: Sequence[Region], height: int, width: int) -> str | None:
-    """Why the regions do not suit a picture of this size."""
+    """Return why the regions do not suit a picture of this size, or `None` if they do."""
     for region in regions:
         if isinstance(region, Mask):
             if region.samples.shape != (height, width):
@@ -18,36 +21,51 @@ def misfit_of(regions: Sequence[Region], height: int, width: int) -> str | None:
                     f"{columns}x{rows}; give a mask of the picture's size"
                 )
         elif region.left >= width or region.top >= height:
-            return (
-                f"the focus {','.join(map(str, region))} lies outside its {width}x{height} pixels"
-            )
+            rectangle = ",".join(map(str, region))
+            return f"the focus {rectangle} lies outside its {width}x{height} pixels"
     return None
 
 
 def importance_of(regions: Sequence[Region], height: int, width: int) -> np.ndarray:
-    """(height, width), from 0 to 1. Where regions overlap, the highest counts."""
+    """Return how much each pixel matters, from 0 to 1, as float32 (height, width).
+
+    Where regions overlap, the highest counts.
+    """
     importance = np.zeros((height, width), np.float32)
     for region in regions:
         if isinstance(region, Mask):
             np.maximum(importance, region.samples / np.float32(255), out=importance)
         else:
-            importance[region.top :, region.left :][: region.height, : region.width] = 1
+            rows = slice(region.top, region.top + region.height)
+            columns = slice(region.left, region.left + region.width)
+            importance[rows, columns] = 1
     return importance
 
 
 def islands_of(marked: np.ndarray, most: int) -> list[np.ndarray]:
-    """The connected parts of a plane, from the largest. The last holds all that are left over."""
-    padded = np.pad(marked, 1)
-    left, width, parts = set(np.flatnonzero(padded).tolist()), padded.shape[1], []
-    while left:
-        part = [left.pop()]
-        for at in part:
-            near = left & {at - width, at - 1, at + 1, at + width}
-            left -= near
-            part += near
-        parts.append(part)
-    parts.sort(key=lambda part: (-len(part), min(part)))
-    labels = np.full(padded.shape, -1)
-    for number, part in enumerate(parts):
-        labels.flat[part] = min(number, most - 1)
-    return [labels[1:-1, 1:-1] == number for number in range(min(len(parts), most))]
+    """Return the connected components of a boolean plane, the largest first, each as such a plane.
+
+    There are at most `most` of them, and the last holds all that are left over.
+    """
+    padded = np.pad(marked, 1)  # The border keeps one row's end apart from the next one's start.
+    islands = _connected_components(padded)
+    islands.sort(key=lambda island: (-len(island), min(island)))
+    numbers = np.full(padded.shape, -1)
+    for number, island in enumerate(islands):
+        numbers.flat[island] = min(number, most - 1)
+    return [numbers[1:-1, 1:-1] == number for number in range(min(len(islands), most))]
+
+
+def _connected_components(plane: np.ndarray) -> list[list[int]]:
+    """Return the flat indices of each group of true cells that touch along their sides."""
+    width = plane.shape[1]
+    unvisited = set(np.flatnonzero(plane).tolist())
+    components = []
+    while unvisited:
+        component = [unvisited.pop()]
+        for cell in component:  # The list grows while it is gone through.
+            neighbours = unvisited & {cell - width, cell - 1, cell + 1, cell + width}
+            unvisited -= neighbours
+            component += neighbours
+        components.append(component)
+    return components

@@ -1,4 +1,9 @@
-"""Image file directories: the tables of tags that TIFF and EXIF are made of."""
+"""Image file directories (IFDs): the tables of tags that TIFF and EXIF are made of.
+
+A *directory* is a count, that many entries, and the offset of the next directory. An *entry* has a
+tag's code, a type, a count of values, and one *word*: the values if they fit in it, or else their
+offset. A word has 4 bytes, or 8 in a BigTIFF. A few tags point to an *inner* directory.
+"""
 
 import struct
 from collections.abc import Collection, Iterator
@@ -10,43 +15,93 @@ import numpy as np
 
 from bayesinr.runtime.blobs import Blob
 
-BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, DOUBLE, LONG8 = 1, 2, 3, 4, 5, 7, 12, 16
-EXIF, GPS, INTEROP = 34665, 34853, 40965  # The tags that point to a directory.
-# By type: a number's, and how many of those make a value.
-_NUMBERS = {
-    **{1: ("u1", 1), 2: ("u1", 1), 3: ("u2", 1), 4: ("u4", 1), 5: ("u4", 2), 6: ("i1", 1)},
-    **{7: ("u1", 1), 8: ("i2", 1), 9: ("i4", 1), 10: ("i4", 2), 11: ("f4", 1), 12: ("f8", 1)},
-    **{13: ("u4", 1), 16: ("u8", 1), 17: ("i8", 1), 18: ("u8", 1), 129: ("u1", 1)},
+# The types of entry that the package writes.
+BYTE = 1
+ASCII = 2
+SHORT = 3
+LONG = 4
+RATIONAL = 5
+UNDEFINED = 7
+DOUBLE = 12
+LONG8 = 16
+
+# The tags that point to an inner directory.
+EXIF = 34665
+GPS = 34853
+INTEROP = 40965
+
+
+class _Layout(NamedTuple):
+    """How the values of one type of entry are laid out."""
+
+    dtype: str  # The numpy type of each number, without a byte order.
+    numbers_per_value: int = 1
+
+
+_LAYOUTS = {
+    BYTE: _Layout("u1"),
+    ASCII: _Layout("u1"),
+    SHORT: _Layout("u2"),
+    LONG: _Layout("u4"),
+    RATIONAL: _Layout("u4", 2),
+    6: _Layout("i1"),  # SBYTE
+    UNDEFINED: _Layout("u1"),
+    8: _Layout("i2"),  # SSHORT
+    9: _Layout("i4"),  # SLONG
+    10: _Layout("i4", 2),  # SRATIONAL
+    11: _Layout("f4"),  # FLOAT
+    DOUBLE: _Layout("f8"),
+    13: _Layout("u4"),  # IFD
+    LONG8: _Layout("u8"),
+    17: _Layout("i8"),  # SLONG8
+    18: _Layout("u8"),  # IFD8
+    129: _Layout("u1"),  # EXIF's UTF-8
 }
-_VALUE_BYTES = {kind: int(number[1]) * count for kind, (number, count) in _NUMBERS.items()}
+_NUMBER_BYTES = {kind: np.dtype(layout.dtype).itemsize for kind, layout in _LAYOUTS.items()}
+_VALUE_BYTES = {kind: _NUMBER_BYTES[kind] * _LAYOUTS[kind].numbers_per_value for kind in _LAYOUTS}
+_CODE_AND_TYPE_BYTES = 4
+_TIFF_VERSION = 42
+_BIGTIFF_VERSION = 43
+_LARGEST_LONG = 2**32 - 1
 
 
 class Style(NamedTuple):
-    order: str = "<"
-    is_big: bool = False  # BigTIFF, whose offsets have 64 bits.
+    """A file's byte order, and the width of its offsets."""
+
+    order: str = "<"  # "<" for little-endian, or ">" for big-endian.
+    is_big: bool = False  # Whether it is a BigTIFF, whose offsets have 64 bits.
 
     @classmethod
     def of(cls, data: Blob) -> "Style | None":
-        return next((x for x in _STYLES if data[:4] == x.header(0)[:4]), None)
+        """Return the style that a file's header declares, or `None` if it is no TIFF."""
+        for style in _STYLES:
+            if data[:4] == style.header(0)[:4]:
+                return style
+        return None
 
     @property
     def word(self) -> struct.Struct:
-        """An offset, or the number of a tag's values."""
-        return struct.Struct(self.order + "IQ"[self.is_big])
+        """Return the layout of an offset, or of an entry's count of values."""
+        return struct.Struct(self.order + ("Q" if self.is_big else "I"))
 
     @property
     def length(self) -> struct.Struct:
-        """The number of a directory's entries."""
-        return struct.Struct(self.order + "HQ"[self.is_big])
+        """Return the layout of a directory's count of entries."""
+        return struct.Struct(self.order + ("Q" if self.is_big else "H"))
 
     @property
     def entry(self) -> struct.Struct:
+        """Return the layout of an entry: its code, its type, its count and its word."""
         return struct.Struct(self.order + ("HHQQ" if self.is_big else "HHII"))
 
     def header(self, first: int) -> bytes:
-        version = (43, 8, 0) if self.is_big else (42,)
-        start = struct.pack(f"{self.order}{len(version)}H", *version)
-        return (b"II" if self.order == "<" else b"MM") + start + self.word.pack(first)
+        """Return the header of a file whose first directory lies at the offset `first`."""
+        order_mark = b"II" if self.order == "<" else b"MM"
+        if self.is_big:
+            version = struct.pack(f"{self.order}HHH", _BIGTIFF_VERSION, self.word.size, 0)
+        else:
+            version = struct.pack(f"{self.order}H", _TIFF_VERSION)
+        return order_mark + version + self.word.pack(first)
 
 
 _STYLES = [Style(order, is_big) for order in "<>" for is_big in (False, True)]
@@ -54,87 +109,103 @@ _STYLES = [Style(order, is_big) for order in "<>" for is_big in (False, True)]
 
 @dataclass(frozen=True)
 class Entry:
+    """A tag's values, apart from any file."""
+
     type: int
     data: bytes  # Its numbers are little-endian, whatever the file's are.
     offset: int = field(default=0, compare=False)  # Where its values were read from.
-    is_pinned: bool = field(default=False, compare=False)  # A writer only points there.
+    # Whether its values already lie at that offset, so that a writer only points there.
+    is_pinned: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, kind: int, *numbers: float) -> "Entry":
-        return cls(kind, np.array(numbers, "<" + _NUMBERS[kind][0]).tobytes())
+        """Return an entry of the type `kind`. A rational takes two numbers."""
+        return cls(kind, np.array(numbers, "<" + _LAYOUTS[kind].dtype).tobytes())
 
     @classmethod
     def of_text(cls, text: bytes) -> "Entry":
+        """Return an entry of text, which ends with a zero."""
         return cls(ASCII, text + b"\0")
 
     @property
     def is_valid(self) -> bool:
-        return self.type in _VALUE_BYTES and not len(self.data) % _VALUE_BYTES[self.type]
+        """Return whether its type is known, and its data is a whole number of values."""
+        return self.type in _VALUE_BYTES and len(self.data) % _VALUE_BYTES[self.type] == 0
 
     @property
     def numbers(self) -> list:
-        """A rational gives two."""
-        return list(np.frombuffer(self.data, "<" + _NUMBERS[self.type][0]).tolist())
+        """Return its numbers. A rational has two: its numerator and its denominator."""
+        return list(np.frombuffer(self.data, "<" + _LAYOUTS[self.type].dtype).tolist())
 
     @property
     def text(self) -> bytes:
+        """Return its data without the zeros at the end."""
         return self.data.rstrip(b"\0")
 
 
-Directory = dict[int, "Entry | Directory"]
-
-
-def reordered(data: bytes, kind: int, order: str) -> bytes:
-    """Between little-endian and `order`, either way."""
-    size = _NUMBERS[kind][0][1]
-    return data if order == "<" else np.frombuffer(data, f"u{size}").byteswap().tobytes()
+Directory = dict[int, "Entry | Directory"]  # Each entry or inner directory, by its tag's code.
 
 
 class Field(NamedTuple):
-    """An entry as it lies in a file."""
+    """Where an entry and its values lie in a file."""
 
     code: int
     type: int
-    size: int  # Of its values, in bytes.
-    offset: int  # Of its values.
-    position: int  # Of the entry itself.
+    size: int  # The bytes of its values. It is 0 for an unknown type.
+    offset: int  # Where its values lie, which may be in the entry itself.
+    position: int  # Where the entry lies.
+
+
+def reordered(data: bytes, kind: int, order: str) -> bytes:
+    """Return values of the type `kind` converted from little-endian to `order`, or back."""
+    if order == "<":
+        return data
+    return np.frombuffer(data, f"u{_NUMBER_BYTES[kind]}").byteswap().tobytes()
 
 
 def number_at(data: Blob | bytearray, position: int, kind: struct.Struct) -> int:
+    """Return the number of the layout `kind` that lies at this position of a file."""
     return int(kind.unpack(data[position : position + kind.size])[0])
 
 
 def field_at(data: Blob | bytearray, position: int, style: Style) -> Field:
+    """Return the field whose entry lies at this position of a file."""
     code, kind, count, offset = style.entry.unpack(data[position : position + style.entry.size])
-    size, word = count * _VALUE_BYTES.get(kind, 0), style.word.size
-    return Field(code, kind, size, offset if size > word else position + 4 + word, position)
+    size = count * _VALUE_BYTES.get(kind, 0)
+    word_bytes = style.word.size
+    if size <= word_bytes:  # The values lie in the entry itself, after their count.
+        offset = position + _CODE_AND_TYPE_BYTES + word_bytes
+    return Field(code, kind, size, offset, position)
 
 
 def link_of(data: Blob | bytearray, directory: int, style: Style) -> int:
-    """Where the offset of the next directory lies."""
-    return (
-        directory + style.length.size + number_at(data, directory, style.length) * style.entry.size
-    )
+    """Return where the directory at this offset holds the offset of the next one."""
+    entry_count = number_at(data, directory, style.length)
+    return directory + style.length.size + entry_count * style.entry.size
 
 
 def fields(data: Blob | bytearray, directory: int, style: Style) -> Iterator[Field]:
-    """As many as the data holds."""
-    if 0 < directory <= len(data) - style.length.size:
-        end, step = min(link_of(data, directory, style), len(data)), style.entry.size
-        for position in range(directory + style.length.size, end - step + 1, step):
-            yield field_at(data, position, style)
+    """Yield the fields of the directory at this offset, or as many as a cut file holds."""
+    if not 0 < directory <= len(data) - style.length.size:
+        return
+    end = min(link_of(data, directory, style), len(data))
+    entry_bytes = style.entry.size
+    for position in range(directory + style.length.size, end - entry_bytes + 1, entry_bytes):
+        yield field_at(data, position, style)
 
 
-def entry_of(data: Blob | bytearray, found: Field, style: Style) -> Entry | None:
-    if found.type not in _NUMBERS or found.offset + found.size > len(data):
+def entry_of(data: Blob | bytearray, place: Field, style: Style) -> Entry | None:
+    """Return a field's values, or `None` if their type is unknown or they pass the file's end."""
+    if place.type not in _LAYOUTS or place.offset + place.size > len(data):
         return None
-    values = bytes(data[found.offset : found.offset + found.size])
-    return Entry(found.type, reordered(values, found.type, style.order), found.offset)
+    values = bytes(data[place.offset : place.offset + place.size])
+    return Entry(place.type, reordered(values, place.type, style.order), place.offset)
 
 
 def first_directory(data: Blob | bytearray, style: Style) -> int:
-    start = style.word.size
-    return number_at(data, start, style.word) if len(data) >= 2 * start else 0
+    """Return the offset of a file's first directory, or 0 if its header is cut."""
+    word_bytes = style.word.size  # A header is two words long, and the offset is the second.
+    return number_at(data, word_bytes, style.word) if len(data) >= 2 * word_bytes else 0
 
 
 def read_directory(
@@ -144,26 +215,41 @@ def read_directory(
     skipped: Collection[int] = (),
     inner: Collection[int] = (EXIF, GPS),
 ) -> Directory:
-    """With the directories that its `inner` tags point to. Damaged entries are left out."""
-    directory, room = Directory(), 2 * len(data)  # Entries may all point to the same bytes.
-    for found in fields(data, offset, style):
-        if found.code in skipped or found.code in directory or found.size > room:
+    """Return the directory at this offset, with the directories that its `inner` tags point to.
+
+    The `skipped` tags are left out, and so are damaged and repeated ones.
+    """
+    directory = Directory()
+    # Entries may all point to the same bytes, so the sum of their sizes needs a limit.
+    spare_bytes = 2 * len(data)
+    for place in fields(data, offset, style):
+        if place.code in skipped or place.code in directory or place.size > spare_bytes:
             continue
-        if (entry := entry_of(data, found, style)) and found.code in inner and entry.data:
-            start, deeper = entry.numbers[0], (INTEROP,) * (found.code == EXIF)
-            if isinstance(start, int):
-                directory[found.code] = read_directory(data, start, style, (), deeper)
-        elif entry:
-            directory[found.code], room = entry, room - found.size
+        entry = entry_of(data, place, style)
+        if entry is None:
+            continue
+        if place.code not in inner or not entry.data:
+            directory[place.code] = entry
+            spare_bytes -= place.size
+            continue
+        inner_offset = entry.numbers[0]
+        if isinstance(inner_offset, int):
+            deeper = (INTEROP,) if place.code == EXIF else ()
+            directory[place.code] = read_directory(data, inner_offset, style, inner=deeper)
     return directory
 
 
 def write_directory(directory: Directory, start: int, style: Style) -> bytearray:
-    """To lie at the even offset `start`, with no directory after it. Its values follow it."""
-    word, table = style.word, bytearray(style.length.pack(len(directory)))
-    first_value, values = start + len(table) + len(directory) * style.entry.size + word.size, b""
+    """Return a directory's bytes, followed by its values, to lie at the even offset `start`.
+
+    It links to no next directory.
+    """
+    word = style.word
+    table = bytearray(style.length.pack(len(directory)))
+    values = bytearray()
+    values_start = start + style.length.size + len(directory) * style.entry.size + word.size
     for code, entry in sorted(directory.items()):
-        offset = first_value + len(values)
+        offset = values_start + len(values)
         if isinstance(entry, dict):
             values += write_directory(entry, offset, style)
             entry = Entry.of(LONG8 if style.is_big else LONG, offset)
@@ -175,18 +261,21 @@ def write_directory(directory: Directory, start: int, style: Style) -> bytearray
         elif entry.is_pinned:
             table += word.pack(entry.offset)
         else:
-            table, values = table + word.pack(offset), values + data + bytes(len(data) % 2)
+            table += word.pack(offset)
+            values += data + bytes(len(data) % 2)
     return table + word.pack(0) + values
 
 
 def scaled(entry: Entry, scale: float) -> Entry:
-    """A rational times `scale`. Any other entry stays as it is."""
-    if entry.type != RATIONAL or len(numbers := entry.numbers) != 2 or not numbers[1]:
+    """Return an entry of one rational times `scale`. Any other entry is returned as it is."""
+    if entry.type != RATIONAL or len(entry.numbers) != 2:
         return entry
-    return rational(numbers[0] / numbers[1] * scale)
+    numerator, denominator = entry.numbers
+    return rational(numerator / denominator * scale) if denominator else entry
 
 
 def rational(value: float) -> Entry:
-    top = 2**32 - 1
-    near = Fraction(min(value, top)).limit_denominator(max(int(top / (value + 1)), 1))
-    return Entry.of(RATIONAL, near.numerator, near.denominator)
+    """Return an entry of the fraction of two 32-bit numbers that is nearest to `value`."""
+    largest_denominator = max(int(_LARGEST_LONG / (value + 1)), 1)
+    fraction = Fraction(min(value, _LARGEST_LONG)).limit_denominator(largest_denominator)
+    return Entry.of(RATIONAL, fraction.numerator, fraction.denominator)

@@ -15,11 +15,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-WINDOWS = 8  # That are judged together, at most.
+WINDOWS = 8  # The most windows that are judged together.
 _WINDOW_SIDE = 128
-_SCANNED_ROWS = 1024  # Of one slice, in the search for its edges.
-_MOST_COLOURS = 4  # Channels that may spell one label together.
-_LEAST_AREA = 4  # Pixels for each value, on average.
+_SCANNED_ROWS = 1024  # About this many rows of a slice are searched for its edges.
+_MOST_COLOURS = 4  # The most channels that may spell one label together.
+_LEAST_AREA = 4  # A map has at least this many pixels for each value, on average.
 
 _ALWAYS_CLASSES = 4  # So few values are no continuous tone, however they lie.
 _FEW_CLASSES = 32
@@ -30,9 +30,10 @@ _SMOOTH_COHERENCE = 0.6
 _PATCHY_COHERENCE = 0.45
 _SPECKLED_COHERENCE = 0.25
 _LEAST_JUMP_SHARE = 0.35  # Squares that are numbered row by row jump at half of their edges.
-_LEAST_BACKGROUND_SHARE = 0.6  # Of the edges, for objects that lie apart.
-_MOST_PIECES = 1.1  # For each object, on average.
-_ENLARGED_SHARE = 0.55  # Of a window's rows and columns, that are left without their repeats.
+_LEAST_BACKGROUND_SHARE = 0.6  # So many edges touch the background if objects lie apart.
+_MOST_PIECES = 1.1  # An object is in at most this many rectangles, on average.
+# A window was enlarged if no more than this share of its rows and columns differ from the last.
+_ENLARGED_SHARE = 0.55
 
 _LARGEST_TABLE = 2**19  # Values below this are ranked by a table, which is faster than sorting.
 _PROBE_PITCH = 8  # The sparse look takes one pixel in this many, both down and across.
@@ -53,7 +54,11 @@ def label_channels(windows: list[np.ndarray], channels: list[int]) -> list[int]:
             return channels
         if len(channels) == 1:
             return []
-    labelled = [n for n in channels if _are_labels([window[..., [n]] for window in windows])]
+    labelled = [
+        channel
+        for channel in channels
+        if _are_labels([window[..., [channel]] for window in windows])
+    ]
     # The last axis of a stack of labels may have been taken for its channels.
     is_stack = len(channels) > _MOST_COLOURS and 2 * len(labelled) >= len(channels)
     return channels if is_stack else labelled
@@ -78,9 +83,9 @@ def busiest_windows(block: np.ndarray, count: int) -> list[np.ndarray]:
         edges[:, 1:] += _count_by_column(scanned[:, :, 1:] != scanned[:, :, :-1])
         totals = np.add.reduceat(edges, np.arange(0, columns, width), axis=1)
         for place in np.argsort(-totals, axis=None, kind="stable")[:count]:
-            number, across = np.unravel_index(place, totals.shape)
-            window = band[number, :, across * width : (across + 1) * width]
-            candidates.append((totals[number, across], window))
+            slice_number, across = np.unravel_index(place, totals.shape)
+            window = band[slice_number, :, across * width : (across + 1) * width]
+            candidates.append((totals[slice_number, across], window))
     candidates.sort(key=lambda candidate: -candidate[0])
     return [window.copy() for total, window in candidates[:count] if total]
 
@@ -168,7 +173,7 @@ def _are_labels(windows: list[np.ndarray]) -> bool:
 
 
 def _is_whole(samples: np.ndarray) -> bool:
-    """Return whether all are whole numbers, but for any NaN."""
+    """Return whether all the samples are whole numbers, but for any NaN."""
     return samples.dtype.kind != "f" or np.array_equal(samples, np.rint(samples), equal_nan=True)
 
 
@@ -222,10 +227,12 @@ def _is_patchy(labels: list[np.ndarray], levels: np.ndarray) -> bool:
         return True
     edges = pairs[:, is_edge]
     # Objects that lie apart on a background may be as small as one pixel.
-    lie_apart = (edges == neighbours.argmax()).any(axis=0).mean() >= _LEAST_BACKGROUND_SHARE
+    background = neighbours.argmax()
+    lie_apart = (edges == background).any(axis=0).mean() >= _LEAST_BACKGROUND_SHARE
     if lie_apart and (coherence >= _SPECKLED_COHERENCE or all(map(_has_each_value_once, labels))):
         return True
-    if coherence < (_SPECKLED_COHERENCE if count <= _FEW_CLASSES else _PATCHY_COHERENCE):
+    least_coherence = _SPECKLED_COHERENCE if count <= _FEW_CLASSES else _PATCHY_COHERENCE
+    if coherence < least_coherence:
         return False
     steps = np.abs(levels[edges[0]] - levels[edges[1]]).max(axis=1)
     return bool((steps > 1).mean() >= _LEAST_JUMP_SHARE)

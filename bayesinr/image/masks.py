@@ -1,4 +1,8 @@
-"""A picture's mask of valid pixels, in the forms that arrays and image formats have for one."""
+"""A picture's mask of valid pixels, in the forms that arrays and image formats have for one.
+
+A *mask* is (height, width) of booleans that are false where a pixel holds no measurement. Unlike
+alpha, it may differ between a page's colours and each of its further bands.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +12,7 @@ from bayesinr.image.picture import Picture
 
 
 def has_mask(picture: Picture) -> bool:
-    """Return whether any of its bands and pages has a mask."""
+    """Return whether any of a picture's bands and pages has a mask."""
     return any(part.mask is not None for part in picture.parts())
 
 
@@ -16,14 +20,16 @@ def valid_samples(page: Picture) -> np.ndarray:
     """Return whether each sample is valid, as (rows, columns, colours and alpha and bands)."""
     planes = []
     for part in (page, *page.bands):
-        valid = np.ones(part.pixels.shape[:2], bool) if part.mask is None else part.mask
-        channels = part.pixels.shape[2] + int(part.alpha is not None)
-        planes += channels * [valid]
+        is_valid = np.ones(part.pixels.shape[:2], bool) if part.mask is None else part.mask
+        channels = part.pixels.shape[2]
+        if part.alpha is not None:
+            channels += 1
+        planes += channels * [is_valid]
     return np.dstack(planes)
 
 
 def with_mask_as_alpha(part: Picture) -> Picture:
-    """Return a part of 8 or 16 bits whose masked pixels are transparent."""
+    """Return a picture of 8 or 16 bits with no mask, whose masked pixels are transparent."""
     if part.mask is None:
         return part
     opaque = np.iinfo(part.pixels.dtype).max if part.alpha is None else part.alpha

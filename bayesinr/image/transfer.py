@@ -1,13 +1,15 @@
-"""Recognising samples that are linear in light, and the curve on which they are coded.
+"""The sRGB transfer curve, on which samples that are linear in light are coded.
 
-A lossy codec spreads its errors evenly over its levels. The eye sees an error in a dark linear
-sample far more than one in a bright sample, so such samples are put on the sRGB curve first.
+A lossy codec takes samples as *levels* from 0 to 255, and spreads its errors evenly over those. The
+eye sees an error in a dark linear sample far more than one in a bright sample, so such samples are
+put on the sRGB curve first.
 """
 
 from functools import lru_cache
 
 import numpy as np
 
+# The curve is a straight *toe* near black, and then an offset power.
 _TOE_SLOPE = 12.92
 _TOE_END = 0.0031308  # In light, from 0 to 1.
 _OFFSET = 0.055
