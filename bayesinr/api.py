@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from PIL import Image
 
-from bayesinr.bitstream.container import read_path
+from bayesinr.bitstream.envelope import read_path
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.trainers import siren_file_of, siren_modules_of
 from bayesinr.curves import check_log, write_log

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from PIL import Image, ImageFile
 
-from bayesinr.bitstream import container
+from bayesinr.bitstream import container, envelope
 from bayesinr.errors import BayesinrError, LossWarning
 from bayesinr.image.metadata import shareable
 from bayesinr.io.writing import as_pillow_holds, image_of, info_of
@@ -115,6 +115,6 @@ def _save(image: Image.Image, file: IO[bytes], name: str | bytes) -> None:
 
 def register_pillow_plugin() -> None:
     """`Image.save(..., format="BAYESINR")` then takes the keywords of `compress`."""
-    Image.register_open(FORMAT, _File, lambda start: start.startswith(container.MAGIC))
+    Image.register_open(FORMAT, _File, lambda start: start.startswith(envelope.MAGIC))
     Image.register_decoder(FORMAT, _Decoder)
     Image.register_save(FORMAT, _save)

@@ -15,7 +15,7 @@ import typer
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.image.picture import Picture

@@ -16,7 +16,7 @@ import typer
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.bayes import messages
 from bayesinr.codecs.bayes.payload import describe
 from bayesinr.codecs.bayes.search import posterior

@@ -8,7 +8,7 @@ from dataclasses import replace
 from helpers import photo, png, quick
 
 import bayesinr
-from bayesinr.bitstream import container
+from bayesinr.bitstream import container, reader, writer
 from bayesinr.bitstream.container import Section
 from bayesinr.bitstream.deflate import deflate
 from bayesinr.bitstream.fields import framed, varint, varints
@@ -19,8 +19,8 @@ from bayesinr.image.form import Form
 
 
 def _changed(change):
-    small = container.unpack(quick(photo(8, 8), bytes=40), 64)
-    return container.pack(change(small), bayesinr.load_prior().hash)
+    small = reader.unpack(quick(photo(8, 8), bytes=40), 64)
+    return writer.pack(change(small), bayesinr.load_prior().hash)
 
 
 def _pages_of_metadata(small):
@@ -58,7 +58,7 @@ def _array_of_zeros(shape, tile):
         payload=framed(b""),
         tiles=tiles,
     )
-    return container.file_of(whole, bayesinr.load_prior("exact").hash)
+    return writer.file_of(whole, bayesinr.load_prior("exact").hash)
 
 
 BOMBS = {

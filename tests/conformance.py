@@ -4,7 +4,8 @@ import numpy as np
 from helpers import PINNED
 from PIL import Image
 
-from bayesinr.bitstream.container import Section, unpack
+from bayesinr.bitstream.container import Section
+from bayesinr.bitstream.reader import unpack
 
 FILES = sorted(PINNED.rglob("*.bin"))
 # What the C decoder leaves to the Python one: siren files, and sources that hold no samples.

@@ -11,7 +11,7 @@ import safetensors.numpy
 from helpers import PINNED, photo
 
 import bayesinr
-from bayesinr.bitstream import container
+from bayesinr.bitstream import envelope, reader, writer
 from bayesinr.bitstream.container import Section
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, framed
@@ -31,7 +31,7 @@ ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", No
 def _files():
     paths = sorted([*PINNED.glob("small-*.bin"), *PINNED.glob("arrays/*.bin")])
     files = [path.read_bytes() for path in paths if path.stat().st_size < 10**4]
-    return [(data, as_prior(find_prior(container.head_of(data), PINNED))) for data in files]
+    return [(data, as_prior(find_prior(envelope.head_of(data), PINNED))) for data in files]
 
 
 def _mutated(data, random):
@@ -74,22 +74,20 @@ def _tiles_mutation(tiles, random):
 def fuzz_file(random):
     """Whether it decoded. Anything but a picture or one of our errors is raised."""
     data, prior = random.choice(_files())
-    whole, choice = container.unpack(data, 10**6), random.random()
+    whole, choice = reader.unpack(data, 10**6), random.random()
     tiles = whole.tiles.data if whole.tiles else b""
     if tiles and random.random() < 0.5:
-        data = container.file_of(
+        data = writer.file_of(
             replace(whole, tiles=_tiles_mutation(whole.tiles, random)), prior.hash
         )
     elif choice < 0.3 and (inner := _inflated_mutation(whole, random)):
-        data = container.file_of(inner, prior.hash)
+        data = writer.file_of(inner, prior.hash)
     elif choice < 0.5:
-        data = container.file_of(
-            replace(whole, payload=_mutated(whole.payload, random)), prior.hash
-        )
+        data = writer.file_of(replace(whole, payload=_mutated(whole.payload, random)), prior.hash)
     else:
         body = data[:2] + _mutated(data[2:3] + data[5 : -4 - len(tiles)], random)
         body = body[:3] + data[3:5] + body[3:]
-        data = body + container._checksum(body, prior.hash) + tiles
+        data = body + envelope.checksum(body, prior.hash) + tiles
     if partial := random.random() < 0.25:
         data = data[: random.randrange(len(data))] + bytes(random.choice([0, 0, 50]))
     try:

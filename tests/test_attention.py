@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 import bayesinr
-from bayesinr.bitstream import container
+from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.writer import pack
 from bayesinr.codecs.photo import step_map as maps
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.decode import PhotoDecoder
@@ -36,7 +37,7 @@ def decoded(data, **options):
 
 
 def payload_of(data):
-    return PhotoPayload.unpack(container.unpack(data, 10**7).payload)
+    return PhotoPayload.unpack(unpack(data, 10**7).payload)
 
 
 def score(pixels, data):
@@ -191,7 +192,7 @@ def predicted_and_true(pixels):
     """The RMS errors of squares of 15 pixels."""
     data = quick(pixels, quality=40, tune="eye")
     decoder = PhotoDecoder(bayesinr.load_prior())
-    predicted = decoder.deviation_by_pixel(container.unpack(data, 10**6), Threads())
+    predicted = decoder.deviation_by_pixel(unpack(data, 10**6), Threads())
     squares = predicted**2, np.square(decoded(data, texture=False) - pixels).mean(2)
     return [x.reshape(17, 15, 17, 15).mean((1, 3)).ravel() ** 0.5 for x in squares]
 
@@ -273,7 +274,7 @@ def test_a_bad_focus_is_named(cli):
 
 
 def test_a_prior_that_cannot_draw_a_file_refuses_it(scene):
-    forged = container.pack(container.unpack(scene[1], 10**6), bayesinr.load_prior("photo1").hash)
+    forged = pack(unpack(scene[1], 10**6), bayesinr.load_prior("photo1").hash)
     with pytest.raises(bayesinr.FormatError, match="step map"):
         bayesinr.decompress(forged)
 

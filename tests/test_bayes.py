@@ -148,7 +148,7 @@ def test_the_bits_written_are_about_the_kl_and_info_accounts_for_all(cli):
 
 
 def test_the_predicted_deviation_follows_the_true_error(cli):
-    from bayesinr.bitstream.container import unpack
+    from bayesinr.bitstream.reader import unpack
     from bayesinr.codecs.bayes.decode import BayesDecoder
 
     pixels = photo(256, 256, 0, 200)

@@ -34,9 +34,11 @@ from helpers import (
 from PIL import Image, PngImagePlugin
 
 import bayesinr
-from bayesinr.bitstream.container import Colour, Container, Exact, Section, pack, unpack
+from bayesinr.bitstream.container import Colour, Container, Exact, Section
 from bayesinr.bitstream.deflate import deflate
+from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import Packing
+from bayesinr.bitstream.writer import pack
 from bayesinr.codecs.loading import exact_prior_of
 from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.pipeline import stored

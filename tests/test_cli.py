@@ -13,7 +13,7 @@ from PIL import Image
 
 import bayesinr
 from bayesinr.archive.catalogue import CATALOGUE
-from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.registry.decoders import lossy_decoder
 from bayesinr.runtime.threads import Threads
 

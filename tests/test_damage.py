@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesinr
-from bayesinr.bitstream import container
+from bayesinr.bitstream import reader, writer
 from bayesinr.bitstream.container import Section
 from bayesinr.codecs.loading import as_prior
 from bayesinr.priors.prior import prior_bytes
@@ -24,8 +24,8 @@ def data():
 
 
 def repacked(data, **changes):
-    whole = container.unpack(data, 10**6)
-    return container.pack(replace(whole, **changes), bayesinr.load_prior().hash)
+    whole = reader.unpack(data, 10**6)
+    return writer.pack(replace(whole, **changes), bayesinr.load_prior().hash)
 
 
 def test_every_flipped_bit_cut_and_addition_is_refused(data):
@@ -44,7 +44,7 @@ def test_the_message_names_the_file_and_the_cause(cli, data):
         "checksum": data[:-9],
         "empty": b"",
         "newer": data[:2] + b"\xa0" + data[3:],
-        "left over": repacked(data, payload=container.unpack(data, 10**6).payload + bytes(9)),
+        "left over": repacked(data, payload=reader.unpack(data, 10**6).payload + bytes(9)),
         "does not fit": repacked(data, width=9000, height=9000),
         "--max-pixels": repacked(data, width=60000, height=60000),
         "newer release": repacked(data, sections={99: b"new"}),
@@ -118,6 +118,6 @@ def test_nonsense_gives_a_result_or_one_of_our_errors(fuzz):
 
 
 def test_a_lossy_payload_under_an_exact_prior_is_damage(data):
-    under_exact = container.pack(container.unpack(data, 10**6), bayesinr.load_prior("exact").hash)
+    under_exact = writer.pack(reader.unpack(data, 10**6), bayesinr.load_prior("exact").hash)
     with pytest.raises(bayesinr.FormatError, match="prior's kind"):
         bayesinr.decompress(under_exact)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays as any_arrays
 
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.codecs.exact import wavefront
 from bayesinr.codecs.exact.byte_planes import pack_zstd
 from bayesinr.codecs.exact.encode import ExactEncoder, as_deflate

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import bayesinr
-from bayesinr.bitstream.container import unpack
 from bayesinr.bitstream.lossy_tiles import OVERLAP, LossyTiles, Tiling, tiling_of
+from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.codecs.photo.payload import PhotoPayload

@@ -13,7 +13,7 @@ from helpers import LINEAR_GAMMA, photo, picture_in, png_with, psnr, quick
 from PIL import Image, ImageCms
 
 import bayesinr
-from bayesinr.bitstream.container import version_of
+from bayesinr.bitstream.envelope import version_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
 

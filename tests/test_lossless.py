@@ -15,7 +15,7 @@ from judging import largest_error
 from PIL import Image
 
 import bayesinr
-from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import Packing
 from bayesinr.io.opening import split_of
 from bayesinr.io.raster.layout import Rasters

@@ -13,7 +13,8 @@ from judging import largest_error, tiff_tags
 from PIL import Image
 
 import bayesinr
-from bayesinr.bitstream.container import Section, unpack
+from bayesinr.bitstream.container import Section
+from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import Packing
 from bayesinr.pipeline.decode import draw_array
 from bayesinr.pipeline.opened import Drawing, open_file

@@ -12,7 +12,7 @@ from helpers import film, photo, psnr, quick, save
 from PIL import Image
 
 import bayesinr
-from bayesinr.bitstream.container import unpack
+from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.description import Referred
 from bayesinr.codecs.photo.payload import PhotoPayload
 

@@ -6,7 +6,7 @@ import xarray
 import zarr
 
 import bayesinr
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.codecs.registry.encoders import sample_encoder
 
 TYPES = ("u1", "i1", "u2", "i2", "u4", "i4", "i8", "u8", "f2", "f4", "f8")

@@ -8,7 +8,7 @@ from helpers import by_method, photo, psnr, quick, save, save_several
 from PIL import Image, ImageDraw
 
 import bayesinr
-from bayesinr.bitstream import container
+from bayesinr.bitstream import reader
 from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.payload import PhotoPayload
 
@@ -106,7 +106,7 @@ def line_art():
 def test_the_posterior_is_sent_where_it_pays():
     pixels = line_art()
     fast, default = (by_method(pixels, psnr=33, effort=effort) for effort in ("fast", "default"))
-    assert PhotoPayload.unpack(container.unpack(default, 10**6).payload).blocks
+    assert PhotoPayload.unpack(reader.unpack(default, 10**6).payload).blocks
     assert len(default) < len(fast) and measured(pixels, default) >= 33
 
 

@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as numpy_st
 from PIL import Image, ImageOps
 
 import bayesinr
-from bayesinr.bitstream import container
+from bayesinr.bitstream import container, reader
 from bayesinr.codecs.exact.decode import ExactDecoder
 from bayesinr.io import layout, opening
 from bayesinr.io.raster import segments
@@ -86,7 +86,7 @@ def sources(folder):
 def test_a_region_decodes_only_its_own_tiles(tmp_path, decoded):
     for source in sources(tmp_path)[0]:
         whole = bayesinr.decompress_array(data := quick(source, lossless=True))
-        is_stack, count = whole.shape[0] == 3, len(container.unpack(data, 10**6).tiles.lengths)
+        is_stack, count = whole.shape[0] == 3, len(reader.unpack(data, 10**6).tiles.lengths)
         expected = (whole[1] if is_stack else whole)[40:50, 33:53]
         decoded.clear()
         part = bayesinr.decompress_array(data, region=(33, 40, 20, 10), page=1 + is_stack)
@@ -139,7 +139,7 @@ def test_a_damaged_tile_is_named_and_costs_only_itself(cli):
     tifffile.imwrite("a.tif", GREY)
     cli("compress", "a.tif", *FAST)
     data = bytearray(Path("a.bin").read_bytes())
-    tiles = container.unpack(bytes(data), 10**6).tiles
+    tiles = reader.unpack(bytes(data), 10**6).tiles
     data[tiles.starts[5] - tiles.starts[-1] + 9] ^= 1
     Path("a.bin").write_bytes(data)
     named = "a.bin", "1 of its 12 tiles", "tile 6 (region 28,32,28,32)"

@@ -8,11 +8,14 @@ from typing import NamedTuple
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.likeness import could_be_coded_from
 from bayesinr.archive.restore import Decoded
-from bayesinr.bitstream.container import Container, version_of
+from bayesinr.bitstream.container import Container
+from bayesinr.bitstream.envelope import version_of
 from bayesinr.errors import ImageError
 from bayesinr.image import annotations
 from bayesinr.image.colour import in_srgb
-from bayesinr.image.comparing import (
+from bayesinr.image.display import shown
+from bayesinr.image.metadata import metadata_lost
+from bayesinr.image.metrics import (
     HIDDEN_COLOUR,
     NO_ERRORS,
     Errors,
@@ -22,8 +25,6 @@ from bayesinr.image.comparing import (
     hides_picture,
     largest_error,
 )
-from bayesinr.image.display import shown
-from bayesinr.image.metadata import metadata_lost
 from bayesinr.image.picture import Picture
 from bayesinr.io.layout import Layout, Samples, shape_of
 from bayesinr.io.limits import Limits

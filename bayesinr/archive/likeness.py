@@ -12,9 +12,9 @@ import numpy as np
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.descriptions import describe
-from bayesinr.image.comparing import alpha_error, largest_error, worst_block
+from bayesinr.image.lanczos import resampled
+from bayesinr.image.metrics import alpha_error, largest_error, worst_block
 from bayesinr.image.picture import Picture
-from bayesinr.image.resampling import resampled
 from bayesinr.pipeline.opened import Opened
 from bayesinr.step_size import step_of
 

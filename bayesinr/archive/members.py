@@ -18,7 +18,7 @@ from bayesinr.archive.manifest import Manifest
 from bayesinr.archive.names import COMPRESSED_SUFFIX
 from bayesinr.archive.records import FOLDER_ITSELF, Record
 from bayesinr.archive.scan import Entry, Kind, list_folder, nothing_found, subfolders_warning
-from bayesinr.bitstream.container import MAGIC
+from bayesinr.bitstream.envelope import MAGIC
 from bayesinr.errors import BayesinrError, FormatError
 from bayesinr.priors.store import is_travelling
 from bayesinr.runtime.files import OWN_PREFIX

@@ -21,7 +21,8 @@ from bayesinr.archive.outcomes import Outcome, Status, failure
 from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.records import FOLDER_ITSELF, Record, Storage, StoredFile
 from bayesinr.archive.scan import Kind
-from bayesinr.bitstream.container import read_path, unpack
+from bayesinr.bitstream.envelope import read_path
+from bayesinr.bitstream.reader import unpack
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
 from bayesinr.io.reading import area_of, other_kind
 from bayesinr.losses import LossKind

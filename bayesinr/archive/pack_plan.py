@@ -18,7 +18,8 @@ from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.manifest import Manifest
 from bayesinr.archive.names import COMPRESSED_SUFFIX, Places, candidate_names, stem_of
 from bayesinr.archive.scan import Entry, Kind, Scan
-from bayesinr.bitstream.container import read_path, unpack
+from bayesinr.bitstream.envelope import read_path
+from bayesinr.bitstream.reader import unpack
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.runtime.files import OWN_PREFIX, refuse_existing
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.archive.names import COMPRESSED_SUFFIX
-from bayesinr.bitstream.container import file_id, read_path, unpack
+from bayesinr.bitstream.envelope import file_id, read_path
+from bayesinr.bitstream.reader import unpack
 from bayesinr.errors import BayesinrError
 from bayesinr.runtime.attributes import read_attributes
 from bayesinr.runtime.files import OWN_PREFIX, write_atomically

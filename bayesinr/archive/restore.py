@@ -20,7 +20,7 @@ from bayesinr.archive.outcomes import Outcome, Status, failure
 from bayesinr.archive.records import Record, Storage
 from bayesinr.archive.restore_plan import Step
 from bayesinr.archive.scan import Kind
-from bayesinr.bitstream.container import read_file, read_path
+from bayesinr.bitstream.envelope import read_file, read_path
 from bayesinr.errors import BayesinrError, FormatError, OutputError, attempt
 from bayesinr.io.writing import format_for, format_of
 from bayesinr.pipeline.batch import Packed, decode_all

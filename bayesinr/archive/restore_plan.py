@@ -16,7 +16,8 @@ from bayesinr.archive.members import Member
 from bayesinr.archive.names import COMPRESSED_SUFFIX, Places, candidate_names, stem_of
 from bayesinr.archive.records import Storage
 from bayesinr.archive.scan import Kind
-from bayesinr.bitstream.container import read_path, unpack
+from bayesinr.bitstream.envelope import read_path
+from bayesinr.bitstream.reader import unpack
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.io.reading import has_image_suffix
 from bayesinr.pipeline.decode import usual_suffix

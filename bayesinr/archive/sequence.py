@@ -11,7 +11,7 @@ from bayesinr.archive.names import COMPRESSED_SUFFIX
 from bayesinr.archive.outcomes import Outcome, failure
 from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.replaced import COPY_PREFIX
-from bayesinr.bitstream.container import read_path
+from bayesinr.bitstream.envelope import read_path
 from bayesinr.errors import BayesinrError, OutputError, attempt
 from bayesinr.pipeline.opened import Opened, reference_to_code_against
 from bayesinr.pipeline.references import Found, References

@@ -1,18 +1,26 @@
-"""Raw Deflate, with no header or checksum: the file has its own."""
+"""Raw Deflate, without zlib's header and checksum, since a compressed file has its own."""
 
 import zlib
 
 from bayesinr.errors import damaged
 
-RAW = -15
+RAW = -15  # zlib's `wbits` for a raw stream with the largest window.
+_LARGE_BYTES = 2**21  # From this size on, the best level takes too long for what it saves.
+_BEST_LEVEL = 9
+_QUICKER_LEVEL = 6
 
 
 def deflate(data: bytes) -> bytes:
-    return zlib.compress(data, 9 if len(data) < 2**21 else 6, RAW)
+    """Return the data as a raw Deflate stream."""
+    level = _BEST_LEVEL if len(data) < _LARGE_BYTES else _QUICKER_LEVEL
+    return zlib.compress(data, level, RAW)
 
 
 def inflate(data: bytes, limit: int, name: str) -> bytes:
-    """At most `limit` bytes. `name` says in an error what they are."""
+    """Return the content of exactly one raw Deflate stream, which has at most `limit` bytes.
+
+    It raises `FormatError` for anything else, and calls the content `name` there.
+    """
     stream = zlib.decompressobj(RAW)
     try:
         content = stream.decompress(data, limit + 1)

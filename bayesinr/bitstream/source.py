@@ -1,4 +1,9 @@
-"""The header of a file that holds its source file, and gives it back."""
+"""The section of a compressed file that says that it holds a whole *source* file.
+
+Such a file gives its source back byte for byte, or with its samples within a bound. The section
+says how the source is packed, and enough about it to describe it without restoring it.
+`docs/format-source.md` specifies it.
+"""
 
 import re
 from enum import IntEnum
@@ -7,49 +12,87 @@ from typing import NamedTuple
 from bayesinr.bitstream.fields import Cursor, amount, varints
 from bayesinr.errors import FormatError, damaged
 
-# It becomes part of a path, so it has no separator and no second dot.
+# A source's suffix becomes part of a path, so it has no separator and no second dot.
 SUFFIX = re.compile(r"(\.[A-Za-z0-9_]{1,10})?")
-_DRAWABLE, _DEEP, _ALPHA, _PARTS, _BOUNDED = (1 << bit for bit in range(3, 8))
+
+# The bits of the section's first byte.
+_PACKING_BITS = 0x07
+_DRAWABLE = 0x08
+_DEEP = 0x10
+_ALPHA = 0x20
+_HAS_COUNTS = 0x40  # The counts of bands, pages and pixels follow.
+_HAS_BOUND = 0x80  # The largest error follows.
 
 
 class Packing(IntEnum):
-    STORED = 0
+    """How the payload holds the source file."""
+
+    STORED = 0  # As it is.
     DEFLATED = 1
-    JPEG_XL = 2
-    PNG = 3
-    RASTERS = 4
-    ARRAY = 5
+    JPEG_XL = 2  # A JPEG, recompressed without loss.
+    PNG = 3  # A PNG's samples, and what it takes to write the file from them.
+    RASTERS = 4  # The same for a file whose samples lie in strips or tiles.
+    ARRAY = 5  # An array's samples.
 
 
 class SourceHeader(NamedTuple):
+    """The content of the section."""
+
     packing: Packing
-    suffix: str  # Of the source's name, with its dot.
-    max_error: float = 0
+    suffix: str  # The end of the source's name, with its dot.
+    max_error: float = 0  # How far a restored sample may be from the source's.
     # The rest lets a file be described without restoring it.
-    is_drawable: bool = False
-    is_deep: bool = False
+    is_drawable: bool = False  # Whether the source can be read as a picture.
+    is_deep: bool = False  # Whether its samples have more than 8 bits.
     has_alpha: bool = False
-    bands: int = 0  # Further ones, of the first page.
-    pages: int = 0  # Further ones.
-    pixels: int = 0  # Of all bands and pages, if there are further ones.
+    bands: int = 0  # The number of the first page's further bands.
+    pages: int = 0  # The number of further pages.
+    pixels: int = 0  # The pixels of all bands and pages, if there are further ones.
 
     def pack(self) -> bytes:
-        flags = self.packing | _DRAWABLE * self.is_drawable | _DEEP * self.is_deep
-        flags |= _ALPHA * self.has_alpha | _PARTS * bool(self.pixels)
-        flags |= _BOUNDED * bool(self.max_error)
-        numbers = [self.bands, self.pages, self.pixels] * bool(self.pixels)
-        bound = amount(self.max_error) * bool(self.max_error)
-        return bytes([flags]) + varints(*numbers) + bound + self.suffix[1:].encode()
+        """Return the section's bytes."""
+        flags = int(self.packing)
+        if self.is_drawable:
+            flags |= _DRAWABLE
+        if self.is_deep:
+            flags |= _DEEP
+        if self.has_alpha:
+            flags |= _ALPHA
+        numbers = b""
+        if self.pixels:
+            flags |= _HAS_COUNTS
+            numbers += varints(self.bands, self.pages, self.pixels)
+        if self.max_error:
+            flags |= _HAS_BOUND
+            numbers += amount(self.max_error)
+        extension = self.suffix[1:]
+        return bytes([flags]) + numbers + extension.encode()
 
     @classmethod
     def unpack(cls, content: bytes) -> "SourceHeader":
-        (flags,) = (cursor := Cursor(content)).take(1)
-        if flags & 7 not in list(Packing):
+        """Return the header in a section's bytes, or raise `FormatError` if there is none."""
+        cursor = Cursor(content)
+        (flags,) = cursor.take(1)
+        if flags & _PACKING_BITS not in list(Packing):
             raise FormatError("its source is packed in a newer way; upgrade bayesinr to read it")
-        bands, pages, pixels = (cursor.varint(wide=True) if flags & _PARTS else 0 for _ in range(3))
-        max_error = cursor.amount() if flags & _BOUNDED else 0
+        bands = pages = pixels = 0
+        if flags & _HAS_COUNTS:
+            bands = cursor.varint(wide=True)
+            pages = cursor.varint(wide=True)
+            pixels = cursor.varint(wide=True)
+        max_error = cursor.amount() if flags & _HAS_BOUND else 0
         extension = cursor.rest().decode("latin-1")
-        if not SUFFIX.fullmatch(suffix := extension and f".{extension}"):
+        suffix = f".{extension}" if extension else ""
+        if not SUFFIX.fullmatch(suffix):
             raise damaged("its source's extension is impossible")
-        marks = (bool(flags & mark) for mark in (_DRAWABLE, _DEEP, _ALPHA))
-        return cls._make([Packing(flags & 7), suffix, max_error, *marks, bands, pages, pixels])
+        return cls(
+            Packing(flags & _PACKING_BITS),
+            suffix,
+            max_error,
+            is_drawable=bool(flags & _DRAWABLE),
+            is_deep=bool(flags & _DEEP),
+            has_alpha=bool(flags & _ALPHA),
+            bands=bands,
+            pages=pages,
+            pixels=pixels,
+        )

@@ -1,4 +1,9 @@
-"""The index of a file's tiles. Each has a checksum, so that damage costs only its own."""
+"""The tiles of a large file, and their index.
+
+A *volume* is an array of (slices, rows, columns, channels). It is cut into *tiles* of one shape,
+but for those at its edges, and each is coded on its own. The *index* has each tile's length and
+checksum, so a region is read without the rest, and damage costs only the tile that it is in.
+"""
 
 import math
 import struct
@@ -13,56 +18,78 @@ from bayesinr.errors import damaged
 from bayesinr.image.form import Shape4
 from bayesinr.runtime.blobs import Blob
 
-MOST_SAMPLES = 2**26  # In a tile.
+MOST_SAMPLES = 2**26  # The most samples that one tile may have.
 
-Box = tuple[slice, ...]  # Of (slices, rows, columns, channels).
+Box = tuple[slice, ...]  # The slices, rows, columns and channels that a tile covers.
 
 
 def grid_of(shape: Shape4, tile: Shape4) -> tuple[int, ...]:
+    """Return how many tiles of the shape `tile` lie along each axis of a volume."""
     return tuple(-(-size // side) for size, side in zip(shape, tile, strict=True))
 
 
 def box_at(place: tuple[int, ...], shape: Shape4, tile: Shape4) -> Box:
-    sides = zip(place, shape, tile, strict=True)
-    return tuple(slice(n * side, min((n + 1) * side, size)) for n, size, side in sides)
+    """Return what the tile at this place of the grid covers, cut short at the volume's edges."""
+    return tuple(
+        slice(index * side, min((index + 1) * side, size))
+        for index, size, side in zip(place, shape, tile, strict=True)
+    )
 
 
 def boxes_of(shape: Shape4, tile: Shape4) -> Iterator[Box]:
-    """In the file's order."""
-    places = product(*map(range, grid_of(shape, tile))) if math.prod(shape) else ()
-    return (box_at(place, shape, tile) for place in places)
+    """Yield what each tile of a volume covers, in the file's order: the last axis runs fastest."""
+    if math.prod(shape):
+        for place in product(*map(range, grid_of(shape, tile))):
+            yield box_at(place, shape, tile)
 
 
 @dataclass(frozen=True)
 class Tiles:
-    shapes: list[Shape4]  # Of each volume's tiles.
-    lengths: list[int]
-    checksums: list[int]
+    """The coded tiles of all a file's volumes, with their index."""
+
+    shapes: list[Shape4]  # For each volume, the shape of its tiles.
+    lengths: list[int]  # For each tile, its bytes.
+    checksums: list[int]  # For each tile, its CRC-32.
     data: Blob  # All the tiles, one after another.
 
     def pack_index(self) -> bytes:
-        sides = (side for shape in self.shapes for side in shape)
+        """Return the bytes of the index: the shapes, the lengths and then the checksums."""
+        sides = [side for shape in self.shapes for side in shape]
         numbers = varints(len(self.shapes), *sides, len(self.lengths), *self.lengths)
-        return numbers + struct.pack(f"<{len(self.checksums)}I", *self.checksums)
+        return numbers + _checksum_layout(len(self.checksums)).pack(*self.checksums)
 
     @classmethod
     def unpack(cls, index: bytes, data: Blob) -> "Tiles":
+        """Return the tiles that an index describes, or raise `FormatError` if it is impossible.
+
+        `data` is not read or checked here.
+        """
         cursor = Cursor(index)
-        sides = [cursor.varint() for _ in range(4 * cursor.varint())]
-        lengths = [cursor.varint() for _ in range(cursor.varint())]
-        checksums = struct.unpack(f"<{len(lengths)}I", cursor.take(4 * len(lengths)))
-        if not cursor.is_done or not all(sides) or not all(lengths):
+        volume_count = cursor.varint()
+        shapes = [
+            (cursor.varint(), cursor.varint(), cursor.varint(), cursor.varint())
+            for _ in range(volume_count)
+        ]
+        tile_count = cursor.varint()
+        lengths = [cursor.varint() for _ in range(tile_count)]
+        layout = _checksum_layout(tile_count)
+        checksums = list(layout.unpack(cursor.take(layout.size)))
+        if not cursor.is_done or any(0 in shape for shape in shapes) or 0 in lengths:
             raise damaged("its index of tiles is impossible")
-        shapes = zip(sides[::4], sides[1::4], sides[2::4], sides[3::4], strict=True)
-        return cls([*shapes], lengths, [*checksums], data)
+        return cls(shapes, lengths, checksums, data)
 
     @cached_property
     def starts(self) -> list[int]:
-        """And last, the end of all."""
-        return [*accumulate(self.lengths, initial=0)]
+        """Return where each tile starts in `data`, and last where they all end."""
+        return list(accumulate(self.lengths, initial=0))
 
     def intact(self, number: int) -> bytes | None:
-        """A tile's bytes, if they are as they were written."""
+        """Return the bytes of the tile of this number, or `None` if they are cut or damaged."""
         data = self.data[self.starts[number] : self.starts[number + 1]]
         is_whole = len(data) == self.lengths[number]
         return data if is_whole and zlib.crc32(data) == self.checksums[number] else None
+
+
+def _checksum_layout(count: int) -> struct.Struct:
+    """Return the layout of this many checksums in an index."""
+    return struct.Struct(f"<{count}I")

@@ -8,17 +8,12 @@ file may hold a whole *source* file. This module imports numpy only when it must
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from bayesinr.bitstream.container import (
-    Colour,
-    Container,
-    Section,
-    prior_id,
-    section_sizes,
-    unpack,
-    version_of,
-)
+from bayesinr.bitstream.container import Colour, Container, Section
+from bayesinr.bitstream.envelope import prior_id, version_of
 from bayesinr.bitstream.form import dtype_of
 from bayesinr.bitstream.lossy_tiles import LossyTiles
+from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.writer import section_sizes
 from bayesinr.codecs.registry.descriptions import describe
 from bayesinr.codecs.registry.kinds import kind_of
 from bayesinr.priors.store import PriorFile

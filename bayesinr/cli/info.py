@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bayesinr.archive.destination import STREAM
-from bayesinr.bitstream import container
+from bayesinr.bitstream import envelope
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.facts import Fields, file_facts, loaded_prior, prior_facts
 from bayesinr.codecs.registry.kinds import EXACT_KIND
@@ -81,7 +81,7 @@ def _is_prior(file: Path) -> bool:
         return str(file) in shipped_names()
     # A safetensors file starts with its header's length in 8 bytes, and then that header's JSON.
     is_safetensors = start[6:] == b"\0\0{"
-    return is_safetensors or (file.suffix == SUFFIX and start[:2] != container.MAGIC)
+    return is_safetensors or (file.suffix == SUFFIX and start[:2] != envelope.MAGIC)
 
 
 def _describe_and_map(
@@ -98,7 +98,7 @@ def _describe_and_map(
     named_prior = None if prior_name is None else read_prior(prior_name)
     with naming(file):
         data = _read_compressed(file)
-        prior = find_prior(container.head_of(data), file.parent, named_prior)
+        prior = find_prior(envelope.head_of(data), file.parent, named_prior)
         fields = file_facts(data, prior, max_pixels)
         if _UNCERTAINTY_MAP in maps:
             _require_error_map(prior)
@@ -115,8 +115,8 @@ def _describe_and_map(
 def _read_compressed(file: Path) -> Blob:
     """Return the bytes of a compressed file, or of standard input if the argument is `-`."""
     if file == STREAM:
-        return container.read_file(sys.stdin.buffer)
-    return container.read_path(file)
+        return envelope.read_file(sys.stdin.buffer)
+    return envelope.read_path(file)
 
 
 def _require_error_map(file: PriorFile) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from bayesinr.bitstream.container import read_path
+from bayesinr.bitstream.envelope import read_path
 from bayesinr.cli.common import Force, References, counted, say, warn
 from bayesinr.errors import FormatError, LimitError, naming
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bayesinr.bitstream.coding import LOSSLESS, Bound
+from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.bitstream.lossy_tiles import Box, Tiling, tiling_of
 from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.codecs.job import Job, Payload

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from bayesinr.image import calibration, exif
+from bayesinr.image.lanczos import resampled
 from bayesinr.image.picture import Home, Picture
 from bayesinr.image.regridding import GridChange, Size, regridded
-from bayesinr.image.resampling import resampled
 from bayesinr.losses import Loss, LossKind
 
 RESAMPLED = Loss(LossKind.SAMPLES, "it is resampled with Lanczos", is_routine=True)

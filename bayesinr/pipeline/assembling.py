@@ -1,6 +1,7 @@
 """From the containers of a picture's bands and pages to a file."""
 
-from bayesinr.bitstream.container import Container, file_of, with_parts
+from bayesinr.bitstream.container import Container, with_parts
+from bayesinr.bitstream.writer import file_of
 from bayesinr.codecs.loading import exact_prior_of
 from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior

@@ -11,7 +11,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from bayesinr.bitstream.container import claimed_area
+from bayesinr.bitstream.reader import claimed_area
 from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_raise
 from bayesinr.image.picture import Picture
 from bayesinr.io.inputs import Array

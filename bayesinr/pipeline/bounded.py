@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.bitstream.container import Container, Exact, Section
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.encoders import sample_encoder

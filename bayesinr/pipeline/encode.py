@@ -6,16 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from bayesinr.bitstream.coding import LOSSLESS
-from bayesinr.bitstream.container import Container, Section, file_of
+from bayesinr.bitstream.bound import LOSSLESS
+from bayesinr.bitstream.container import Container, Section
+from bayesinr.bitstream.writer import file_of
 from bayesinr.codecs.job import Job, Payload, TooSmall
 from bayesinr.codecs.registry.encoders import lossy_encoder, sample_encoder
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.errors import BayesinrError, TargetError, attempt, explaining_shortage, or_raise
 from bayesinr.image.colour import in_srgb, with_coding_curve
-from bayesinr.image.comparing import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
 from bayesinr.image.focus import misfit_of
 from bayesinr.image.metadata import has_position, metadata_lost
+from bayesinr.image.metrics import HIDDEN_COLOUR, alpha_error, errors_of, hides_picture
 from bayesinr.image.picture import Picture
 from bayesinr.io.source import SourceFile
 from bayesinr.losses import Loss, LossKind

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bayesinr.bitstream.container import Container, Exact, Section
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.job import Job
-from bayesinr.image.comparing import hides_picture
+from bayesinr.image.metrics import hides_picture
 from bayesinr.image.picture import Picture
 from bayesinr.pipeline import overrides
 from bayesinr.pipeline.budget import kl_budgets, payload_budgets

@@ -14,8 +14,8 @@ from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.decoders import inter_decoder, lossy_decoder, sample_decoder
 from bayesinr.errors import FormatError, damaged
 from bayesinr.image.blending import Blend
+from bayesinr.image.lanczos import resampled
 from bayesinr.image.picture import Picture
-from bayesinr.image.resampling import resampled
 from bayesinr.limits import MAX_KEY_INTERVAL
 from bayesinr.losses import listing
 from bayesinr.pipeline.opened import Drawing, Opened

@@ -8,15 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from bayesinr.bitstream.container import (
-    Container,
-    file_id,
-    head_of,
-    made_whole,
-    unpack,
-    unpack_start,
-)
+from bayesinr.bitstream.container import Container
+from bayesinr.bitstream.envelope import file_id, head_of, made_whole
 from bayesinr.bitstream.fields import Cursor
+from bayesinr.bitstream.reader import unpack, unpack_start
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.decoders import inter_decoder, lossy_decoder, sample_decoder

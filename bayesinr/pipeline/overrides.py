@@ -12,8 +12,8 @@ from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, varint
 from bayesinr.codecs.registry.decoders import sample_decoder
 from bayesinr.errors import damaged
+from bayesinr.image.lanczos import resampled
 from bayesinr.image.picture import Picture
-from bayesinr.image.resampling import resampled
 from bayesinr.image.resizing import mark_no_data
 
 _BYTE = np.dtype(np.uint8)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesinr.bitstream.container import CHECKSUM_BYTES, MAGIC, checksum_of, file_id, read_path
+from bayesinr.bitstream.envelope import CHECKSUM_BYTES, MAGIC, checksum_of, file_id, read_path
 from bayesinr.errors import BayesinrError, ConfigError, FormatError, naming
 from bayesinr.limits import MAX_KEY_INTERVAL
 from bayesinr.priors.store import Scope, data_folder, out_of_scope

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.bitstream.lossy_tiles import Tiling
 from bayesinr.codecs.encoder import InterEncoder, SampleEncoder, refuse_kl_budget, refuse_step_map
 from bayesinr.codecs.loading import as_prior
@@ -13,7 +13,7 @@ from bayesinr.codecs.registry.encoders import inter_encoder, lossy_encoder, samp
 from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.curves import Point
 from bayesinr.errors import ConfigError
-from bayesinr.image.comparing import Errors
+from bayesinr.image.metrics import Errors
 from bayesinr.io.limits import Limits, Memory
 from bayesinr.io.source import Keeping
 from bayesinr.limits import MAX_KEY_INTERVAL

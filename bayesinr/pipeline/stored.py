@@ -4,11 +4,12 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-from bayesinr.bitstream.container import Colour, Container, Section, pack
+from bayesinr.bitstream.container import Colour, Container, Section
 from bayesinr.bitstream.fields import framed
 from bayesinr.bitstream.form import pack_form
+from bayesinr.bitstream.writer import pack
 from bayesinr.errors import BayesinrError, TargetError
-from bayesinr.image.comparing import NO_ERRORS, Errors, Tally
+from bayesinr.image.metrics import NO_ERRORS, Errors, Tally
 from bayesinr.io.layout import Samples, Split, Volume, blocks_of, shape_of
 from bayesinr.io.opening import layout_of
 from bayesinr.io.source import SourceFile

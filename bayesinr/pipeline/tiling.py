@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.bitstream.tiles import MOST_SAMPLES, Box, Tiles, boxes_of, grid_of
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.errors import TargetError
-from bayesinr.image.comparing import Errors, Tally
 from bayesinr.image.form import Shape4
+from bayesinr.image.metrics import Errors, Tally
 from bayesinr.io.labels import with_labels_exact
 from bayesinr.io.layout import Samples, Shape, blocks_of, shape_of
 from bayesinr.pipeline.untiling import thread_count

@@ -21,9 +21,9 @@ from bayesinr.codecs.bayes.variances import coded_log_variances
 from bayesinr.codecs.decoder import LossyDecoder, PixelMap
 from bayesinr.entropy.message import Message
 from bayesinr.image.heat import over_pixels
+from bayesinr.image.lanczos import resampled
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import paint
-from bayesinr.image.resampling import resampled
 from bayesinr.inr.network.inference import Siren
 from bayesinr.inr.network.shape import WeightPrior
 from bayesinr.runtime.threads import Threads

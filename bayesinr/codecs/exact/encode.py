@@ -14,7 +14,7 @@ from itertools import groupby
 
 import numpy as np
 
-from bayesinr.bitstream.coding import LOSSLESS, Bound
+from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.bitstream.deflate import RAW, deflate
 from bayesinr.bitstream.fields import framed, varint
 from bayesinr.codecs.encoder import SampleEncoder

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.codecs.exact.layout import Stack
 from bayesinr.codecs.exact.mapping import codes_of
 from bayesinr.codecs.exact.prediction import stack_of

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from bayesinr.bitstream.coding import Bound
+from bayesinr.bitstream.bound import Bound
 from bayesinr.codecs.exact.extremes import (
     guarded_levels,
     has_plane_clipped_apart,

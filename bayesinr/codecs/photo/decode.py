@@ -26,9 +26,9 @@ from bayesinr.entropy.blocks import BLOCK_BITS, most_blocks
 from bayesinr.entropy.message import whitened_of
 from bayesinr.errors import FormatError, damaged
 from bayesinr.image.heat import over_pixels
+from bayesinr.image.lanczos import resampled
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import painted
-from bayesinr.image.resampling import resampled
 from bayesinr.inr.network.inference import Siren
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.threads import Threads

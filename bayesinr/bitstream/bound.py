@@ -1,0 +1,25 @@
+"""The bound on the errors of an array that the `exact` codec codes, with its exceptions."""
+
+from typing import NamedTuple
+
+
+class Bound(NamedTuple):
+    """How far an array's samples may move when they are coded, and which may not move at all."""
+
+    error: float = 0  # The largest change of any sample, in the samples' own unit.
+    exact: tuple[int, ...] = ()  # The channels that may not change: alpha, indices and the like.
+    # For each channel, the value that means no-data or transparent. No sample may take or lose it.
+    keys: tuple[float, ...] = ()
+    # Whether samples are rounded to a fixed grid, so that coding a decoded array again moves none.
+    # A Zarr chunk is coded again whenever a part of it is written.
+    is_stable: bool = False
+
+    def of_channels(self, part: slice) -> "Bound":
+        """Return the bound for a run of the array's channels, which are then numbered from 0."""
+        exact = tuple(
+            channel - part.start for channel in self.exact if part.start <= channel < part.stop
+        )
+        return self._replace(exact=exact, keys=self.keys[part])
+
+
+LOSSLESS = Bound()
