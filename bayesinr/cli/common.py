@@ -43,7 +43,7 @@ DeviceOption = Annotated[
     typer.Option(
         metavar="auto|cpu|cuda[:N]|mps",
         callback=_checked_device,
-        help="auto takes a GPU if there is one.",
+        help="auto takes a CUDA GPU for work that it speeds up.",
     ),
 ]
 Log = Annotated[

@@ -21,6 +21,7 @@ from bayesinr.settings import Effort
 
 DEVICE_BYTES = 7000  # The memory for each pixel, to take the gradient through a decoder in torch.
 _MOST_PIXELS = 2**22  # The most in a batch. The host holds 400 bytes for each.
+_GATHERED_PIXELS = 4 * _MOST_PIXELS  # So that a folder of several sizes still fills batches.
 _IMPROVING_SHARE = 0.9  # Improving takes this share of the progress bar.
 
 
@@ -39,7 +40,7 @@ Improve = Callable[[Machine, list[E], Threads, Progress], None]
 
 def device_pixels(machine: Machine, effort: Effort) -> int:
     """Return how many pixels' worth of jobs to gather for `encode_jobs`, or 0 with no GPU."""
-    return _MOST_PIXELS if effort != Effort.FAST and machine.may_use_torch() else 0
+    return _GATHERED_PIXELS if effort != Effort.FAST and machine.may_use_torch() else 0
 
 
 def _pixels(jobs: list[Job]) -> int:

@@ -34,4 +34,4 @@ class BayesEncoder(LossyEncoder):
 
     def batch_pixels(self, machine: Machine, effort: Effort) -> int:
         """Return how many pixels torch improves at once, or 0 if the kernels do that work."""
-        return device_pixels(machine, effort)
+        return device_pixels(machine.for_work(is_faster_on_gpu=False), effort)

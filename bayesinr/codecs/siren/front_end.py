@@ -8,7 +8,7 @@ from bayesinr.codecs.job import Job, Payload
 from bayesinr.errors import TargetError
 from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine, need_torch
-from bayesinr.settings import CPU, Effort, Target
+from bayesinr.settings import Effort, Target
 
 _CPU_BATCH_PIXELS = 64 * 32**2  # These are 64 tiles of the shipped prior's size.
 _GPU_BATCH_PIXELS = 2**21
@@ -37,4 +37,4 @@ class SirenEncoder(LossyEncoder):
 
     def batch_pixels(self, machine: Machine, effort: Effort) -> int:
         """Return how many pixels have their tiles' posteriors fitted side by side."""
-        return _CPU_BATCH_PIXELS if machine.torch_device().type == CPU else _GPU_BATCH_PIXELS
+        return _GPU_BATCH_PIXELS if machine.may_use_torch() else _CPU_BATCH_PIXELS
