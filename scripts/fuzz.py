@@ -1,7 +1,7 @@
 """Fuzz the parsers of priors and of compressed files: python scripts/fuzz.py [CASES EACH].
 
-The cases are those of tests/fuzzing.py, and each is made from a seed. A parser may accept a case or
-refuse it. Any other error ends the run, with a note that names the seed.
+The cases are those of tests/support/fuzzing.py, and each is made from a seed. A parser may accept a
+case or refuse it. Any other error ends the run, with a note that names the seed.
 """
 
 import os
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from random import Random
 
-TESTS = Path(__file__).parents[1] / "tests"
+TEST_SUPPORT = Path(__file__).parents[1] / "tests" / "support"
 DEFAULT_CASES = 50_000
 
 
@@ -37,7 +37,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as kernel_cache:
         # numba reads these when it is imported, so the fuzzers are imported afterwards.
         os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": kernel_cache}
-        sys.path.append(str(TESTS))
+        sys.path.append(str(TEST_SUPPORT))
         from fuzzing import fuzz_file, fuzz_prior
 
         run_cases(fuzz_prior, count)

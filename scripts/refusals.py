@@ -1,7 +1,7 @@
 """Measure the time and the memory that it takes to refuse a file: python scripts/refusals.py.
 
-The files are those of tests/bombs.py, which are small and ask for too much. Each is given to a
-process that may have 2 GB. One more file, which is no image at all, is the baseline.
+The files are those of tests/support/bombs.py, which are small and ask for too much. Each is given
+to a process that may have 2 GB. One more file, which is no image at all, is the baseline.
 """
 
 import os
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).parents[1] / "tests"
+TEST_SUPPORT = Path(__file__).parents[1] / "tests" / "support"
 CAP_BYTES = 2 * 10**9
 # This program writes the files. It runs in a process of its own, since a child's peak memory starts
 # from its parent's.
@@ -61,7 +61,7 @@ def measure(path: Path) -> None:
 def main() -> None:
     """Write the files in a temporary folder, and print a line for each."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"PYTHONPATH": str(TESTS)}
+        environment = os.environ | {"PYTHONPATH": str(TEST_SUPPORT)}
         subprocess.run([sys.executable, "-c", WRITE_FILES], cwd=folder, env=environment, check=True)
         for path in sorted(Path(folder).iterdir()):
             measure(path)

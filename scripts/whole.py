@@ -18,7 +18,7 @@ import bayesinr
 from bayesinr.archive.scan import find_images
 from bayesinr.io.reading import is_raw
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from judging import largest_error  # noqa: E402
 
 # A tag with one of these words in its name is of the file's place on disk, or of its data's place.

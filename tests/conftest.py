@@ -1,10 +1,9 @@
-import json
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
+from outcome import Ran
 
 from bayesinr.cli import common
 from bayesinr.cli.app import run
@@ -14,24 +13,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
-
-
-class Ran(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def rows(self):
-        return [json.loads(line) for line in self.out.splitlines()]
-
-    def refused(self, *words, status=1):
-        """One line on standard error, which holds each of the words."""
-        lines = self.err.strip().splitlines()
-        assert self.status == status, self
-        assert len(lines) == 1, self.err
-        assert all(str(word) in lines[0] for word in words), lines[0]
-        return True
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 import pytest
 import torch
 from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr
-from test_block_coding import small_fit
-from test_engines import EXAMPLES, trainer_on
+
+from tests.inr.test_block_coding import small_fit  # isort: skip
+from tests.test_engines import EXAMPLES, trainer_on  # isort: skip
 
 import bayesinr
 from bayesinr.inr.coders.blocks import BlockCoder

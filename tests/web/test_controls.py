@@ -6,10 +6,9 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+from browsing import pixels_of, settled, slider, slow_decoding
 from helpers import PINNED, deep, photo, quick
 from playwright.sync_api import expect
-
-from .browsing import pixels_of, settled, slider, slow_decoding
 
 PHONE = {"width": 360, "height": 640}
 # This gives the point of the picture at the centre of the stage, in the picture's own pixels.

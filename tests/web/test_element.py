@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browsing import pixels_of
 from conformance import samples_of
 from helpers import PINNED, photo, psnr, quick
 from playwright.sync_api import expect
 
 import bayesinr
-
-from .browsing import pixels_of
 
 # Each element counts its events in its attributes data-progress, data-load and data-error.
 COUNT_EVENTS = """

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browsing import IMAGE_AS_DATA_URL, pixels_in
 from helpers import photo, quick
 from marionette_driver import By, Wait
 from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
 import bayesinr
-
-from .browsing import IMAGE_AS_DATA_URL, pixels_in
 
 
 @pytest.fixture

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browsing import drop, pixels_of, saved, settled, slider
 from conformance import FILES, LEFT_OUT, samples_of
 from helpers import PINNED, ROOT, deep, film, photo, quick, save
 from PIL import PngImagePlugin
 from playwright.sync_api import expect
 
 import bayesinr
-
-from .browsing import drop, pixels_of, saved, settled, slider
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
 

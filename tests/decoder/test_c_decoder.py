@@ -15,7 +15,6 @@ import numpy as np
 import pytest
 import tifffile
 from conformance import FILES, LEFT_OUT, assert_conforms, samples_of
-from conftest import Ran
 from filelock import FileLock
 from helpers import (
     LINEAR_GAMMA,
@@ -31,6 +30,7 @@ from helpers import (
     save,
     swapped_profile,
 )
+from outcome import Ran
 from PIL import Image, PngImagePlugin
 
 import bayesinr

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import skimage.data
-from helpers import by_method, photo, psnr, quick, save, save_several
-from PIL import Image, ImageDraw
+from helpers import by_method, line_art, photo, psnr, quick, save, save_several
+from PIL import Image
 
 import bayesinr
 from bayesinr.bitstream import reader
@@ -92,15 +92,6 @@ def test_small_pictures_are_refined_and_each_meets_its_target(cli):
 def test_improving_a_nearly_flat_picture_keeps_its_target_in_reach(target):
     pixels = photo(32, 32, 57, 73)
     assert measured(pixels, by_method(pixels, psnr=target, effort="default")) >= target
-
-
-def line_art():
-    image = Image.new("RGB", (160, 160), "white")
-    draw = ImageDraw.Draw(image)
-    for row in range(0, 160, 12):
-        draw.text((2, row), "The quick brown fox jumps over", fill=(0, 0, 255 * (row % 24 > 0)))
-    draw.ellipse((20, 20, 140, 140), outline="red")
-    return np.asarray(image)
 
 
 def test_the_posterior_is_sent_where_it_pays():

@@ -215,7 +215,7 @@ def test_two_processes_reduce_to_the_result_of_one(tmp_path):
 
     from bayesinr.training.ranks import Ranks
 
-    torchrun(ROOT / "tests" / "ranks_worker.py", cwd=tmp_path)
+    torchrun(ROOT / "tests" / "support" / "ranks_worker.py", cwd=tmp_path)
     for rank in (0, 1):
         shared = np.load(tmp_path / f"{rank}.npz")
         for name, alone in results(Ranks(CPU)).items():

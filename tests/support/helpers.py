@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import skimage.data
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import bayesinr
 from bayesinr.io import reading
@@ -24,7 +24,7 @@ from bayesinr.pipeline.request import Request
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PINNED = ROOT / "tests" / "pinned"
 CPU = torch.device("cpu")
 LINEAR_GAMMA = (b"gAMA", struct.pack(">I", 100_000))
@@ -149,6 +149,16 @@ def deep(channels=3, height=40, width=48):
     rgb = photo(height, width).astype(np.uint16)
     bands = [16 * rgb[..., n % 3] + rgb[..., (n + 1) % 3] % 16 + n for n in range(channels)]
     return np.dstack(bands)
+
+
+def line_art():
+    """Return 160 x 160 pixels of small text and a thin circle on white."""
+    image = Image.new("RGB", (160, 160), "white")
+    draw = ImageDraw.Draw(image)
+    for row in range(0, 160, 12):
+        draw.text((2, row), "The quick brown fox jumps over", fill=(0, 0, 255 * (row % 24 > 0)))
+    draw.ellipse((20, 20, 140, 140), outline="red")
+    return np.asarray(image)
 
 
 def with_segment(jpeg, marker, content):

@@ -4,9 +4,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, QUICK_BAYES, by_method, photo, psnr, quick, save, save_several
+from helpers import CPU, QUICK_BAYES, by_method, line_art, photo, psnr, quick, save, save_several
 from PIL import Image
-from test_targets import line_art
 from torch.distributions import Normal, kl_divergence
 
 import bayesinr

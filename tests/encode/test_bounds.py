@@ -7,9 +7,8 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
-from helpers import by_method, photo, psnr, quick, save
+from helpers import by_method, line_art, photo, psnr, quick, save
 from PIL import Image
-from test_targets import line_art
 
 import bayesinr
 from bayesinr.codecs.exact.encode import ExactEncoder, as_deflate

@@ -1,0 +1,1 @@
+"""These tests use the library as a program does: by the API, the Pillow plugin and Zarr."""

@@ -1,0 +1,1 @@
+"""These tests pack, verify and restore folders of files."""

@@ -1,0 +1,1 @@
+"""These tests write and read the container."""

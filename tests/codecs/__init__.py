@@ -1,0 +1,1 @@
+"""These tests cover the codecs, with a folder for each."""

@@ -1,0 +1,1 @@
+"""These tests read compressed files, whole and in part."""

@@ -1,0 +1,1 @@
+"""These tests hold the decoder in C to the one in Python."""

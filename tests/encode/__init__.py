@@ -1,0 +1,1 @@
+"""These tests compress pictures to each kind of target."""

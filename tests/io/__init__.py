@@ -1,0 +1,1 @@
+"""These tests read and write other file formats."""

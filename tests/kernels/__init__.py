@@ -1,0 +1,1 @@
+"""These tests cover the compiled kernels and their cache."""

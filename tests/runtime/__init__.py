@@ -1,0 +1,1 @@
+"""These tests cover devices, threads and memory."""

@@ -1,0 +1,1 @@
+"""These tests fit priors."""
