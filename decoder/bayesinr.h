@@ -1,4 +1,10 @@
-/* Decodes bayesinr's files. docs/decoder.md says what it opens, and has an example. */
+/* A library that decodes bayesinr's files. docs/decoder.md says what it opens, and has an example.
+ * docs/format.md specifies the files.
+ *
+ * - It opens no file and prints nothing. It asks your finders for any prior or reference that it
+ *   lacks.
+ * - A decoder owns the image that it returns, which lasts only until that decoder's next call.
+ * - It is safe to give it a stranger's file. The options limit its pixels and its memory. */
 #ifndef BAYESINR_H
 #define BAYESINR_H
 
@@ -10,100 +16,126 @@
 extern "C" {
 #endif
 
+/* An array has at most this many axes. */
 #define BAYESINR_MOST_AXES 32
+
+/* A file names its prior, and any file that it was coded against, by ids of these sizes. */
 #define BAYESINR_PRIOR_ID_BYTES 2
 #define BAYESINR_FILE_ID_BYTES 6
 
+/* How a call ended. For each failure, `bayesinr_message` says more. */
 typedef enum {
     BAYESINR_OK,
-    BAYESINR_DAMAGED,     /* Or cut, or not one of ours. */
-    BAYESINR_UNSUPPORTED, /* The message says what it is, and what opens it. */
-    BAYESINR_NO_PRIOR,
-    BAYESINR_NO_REFERENCE,
-    BAYESINR_LIMIT,
-    BAYESINR_NO_PAGE
+    BAYESINR_DAMAGED,      /* The file is damaged or cut, or is not a bayesinr file. */
+    BAYESINR_UNSUPPORTED,  /* It is of a kind that this library leaves out, or is too new. */
+    BAYESINR_NO_PRIOR,     /* Its prior was not found. */
+    BAYESINR_NO_REFERENCE, /* The file that it was coded against was not found. */
+    BAYESINR_LIMIT,        /* It needs more pixels or memory than are allowed. */
+    BAYESINR_NO_PAGE       /* It does not have the page that was asked for. */
 } bayesinr_status;
 
+/* A view of some bytes. One that is absent has a size of 0. */
 typedef struct {
     const uint8_t *data;
     size_t size;
 } bayesinr_bytes;
 
-/* Gives candidate number `attempt`, from 0, for the id, or false if there are no more. The decoder
- * checks each, so a wrong one does no harm. Its bytes must last until `bayesinr_decode` returns. */
+/* A finder sets `*found` to its candidate number `attempt`, from 0, for an id. It returns false if
+ * it has no more. The decoder checks each candidate, so a wrong one does no harm. Its bytes must
+ * last until `bayesinr_decode` returns. */
 typedef bool (*bayesinr_finder)(void *user, const uint8_t *id, int attempt, bayesinr_bytes *found);
 
-/* All zeros are the defaults. */
+/* How to decode a file. A field that is zero takes its default. */
 typedef struct {
-    int page;                       /* From 1, or 0 for all. */
-    bool partial;                   /* Draw what a cut or damaged file holds. */
-    int threads;                    /* 1 if it is 0. */
-    uint64_t max_pixels;            /* Of all bands and pages: 250 million. */
-    uint64_t max_bytes;             /* Of memory: 4 GiB, or half the address space. */
-    bayesinr_finder find_prior;     /* Asked after the built-in priors. */
-    bayesinr_finder find_reference; /* For the file that one was coded against. */
-    void *user;
+    int page;            /* Decode only this page, from 1. The default is all pages. */
+    bool partial;        /* Decode what a cut or damaged file holds, and do not fail. */
+    int threads;         /* Use up to this many threads. The default is 1. */
+    uint64_t max_pixels; /* This limits all bands and pages. The default is 250 million. */
+    uint64_t max_bytes;  /* This limits memory. The default is 4 GiB, or half the address space. */
+    bayesinr_finder find_prior;     /* This is asked for a prior that is not built in. */
+    bayesinr_finder find_reference; /* This is asked for a file that one was coded against. */
+    void *user;                     /* This is passed to both finders. */
 } bayesinr_options;
 
+/* The type of a sample. */
 typedef struct {
-    char kind; /* 'u'nsigned, signed 'i', 'f'loat or 'b'oolean. */
-    int bytes;
+    char kind; /* It is 'u' for unsigned, 'i' for signed, 'f' for float or 'b' for boolean. */
+    int bytes; /* It is 1, 2, 4 or 8. */
 } bayesinr_type;
 
-/* Its samples are (height, width, channels), in this machine's byte order. The channels are 1 or 3
- * colours, then any alpha, and then any further bands. */
+/* One decoded picture. Its channels are its colours, then any alpha, and then any further bands. */
 typedef struct {
-    int height, width, channels, colours;
+    int height;
+    int width;
+    int channels;
+    int colours; /* It is 1 for grey, or 3 for RGB. */
     bool has_alpha;
     bayesinr_type type;
-    void *samples;
+    void *samples; /* They are (height, width, channels), in this machine's byte order. */
 } bayesinr_page;
 
-/* The shape of the array that all the pages make. Each axis is of 'd' pages, 'h' rows, 'w' columns
- * or 'c' channels, and those of one role run from the slowest to the fastest. */
+/* The shape of the array that all the pages make. */
 typedef struct {
-    int axes;
+    int axes; /* This counts them. */
     uint64_t shape[BAYESINR_MOST_AXES];
-    char roles[BAYESINR_MOST_AXES + 1], names[BAYESINR_MOST_AXES + 1];
-    bool is_big_endian; /* As the array was. */
+    /* Each axis runs through pages ('d'), rows ('h'), columns ('w') or channels ('c'). Several that
+     * have one role run from the slowest to the fastest. */
+    char roles[BAYESINR_MOST_AXES + 1];
+    char names[BAYESINR_MOST_AXES +
+               1];      /* This has the source's letter for each axis, or is empty. */
+    bool is_big_endian; /* The source's array was big-endian. */
 } bayesinr_form;
 
+/* A decoded file. Its colour space and its metadata are those of the first page that was decoded.
+ */
 typedef struct {
-    int page_count; /* Those that were decoded, */
+    int page_count; /* This many pages were decoded. */
     bayesinr_page *pages;
-    int pages_in_file; /* of these. */
-    bool has_form;     /* Not if the pages differ in shape or type. */
+    int pages_in_file;
+    bool has_form; /* This is false if the pages differ in shape or type. */
     bayesinr_form form;
-    /* The first decoded page's colour space: an ICC profile, and the contents of PNG's chunks. */
+
     bool is_srgb;
-    bayesinr_bytes profile, gamma, primaries, code_points;
-    /* Its metadata. Keys and texts take turns, and should be UTF-8. */
-    bayesinr_bytes exif, xmp, *texts;
-    int text_count;        /* Of the pairs. */
-    const char *codec;     /* "photo", "bayes" or "exact". */
-    double max_error;      /* Of an exact file. */
-    char source[12];       /* The extension of the file that it can restore, if any. */
-    bool has_reference;    /* Whether it needed another file. */
-    bool has_texture;      /* Which is not drawn. */
-    bool has_later_frames; /* Of an animation, which are not drawn either. */
-    bool is_incomplete;    /* With `partial`: whether anything was missing. */
+    bayesinr_bytes profile;     /* This is an ICC profile. */
+    bayesinr_bytes gamma;       /* This is the content of PNG's gAMA chunk. */
+    bayesinr_bytes primaries;   /* This is the content of PNG's cHRM chunk. */
+    bayesinr_bytes code_points; /* This is the content of PNG's cICP chunk. */
+
+    bayesinr_bytes exif; /* It starts at its TIFF header. */
+    bayesinr_bytes xmp;
+    bayesinr_bytes *texts; /* Each pair is a key and then a text. They should be UTF-8. */
+    int text_count;        /* This counts the pairs. */
+
+    const char *codec;     /* It is "photo", "bayes" or "exact". */
+    double max_error;      /* No sample of an exact file differs from its source by more. */
+    char source[12];       /* This is the extension of the file that it can restore, or is empty. */
+    bool has_reference;    /* It was coded against another file. */
+    bool has_texture;      /* It has a texture, which this library does not draw. */
+    bool has_later_frames; /* It is an animation, of which this library gives the first frame. */
+    bool is_incomplete;    /* Some of it was missing, which only `partial` allows. */
 } bayesinr_image;
 
-/* It keeps priors and recent references between calls. Give each thread its own. */
+/* A decoder keeps priors and recent references between calls. Give each thread its own. */
 typedef struct bayesinr_decoder bayesinr_decoder;
 
+/* Returns a new decoder, or NULL if there is no memory for one. */
 bayesinr_decoder *bayesinr_new(void);
+
+/* Frees a decoder and its last image. It may be NULL. */
 void bayesinr_free(bayesinr_decoder *decoder);
 
-/* `image` lasts until the decoder's next call. `options` may be NULL. */
+/* Decodes a file. On success `*image` points to the result, which lasts until the decoder's next
+ * call. On failure it is NULL. `options` may be NULL. */
 bayesinr_status bayesinr_decode(bayesinr_decoder *decoder, bayesinr_bytes file,
                                 const bayesinr_options *options, const bayesinr_image **image);
 
-/* One line on why the last call failed. */
+/* Returns one line on why the last call failed. */
 const char *bayesinr_message(const bayesinr_decoder *decoder);
 
-/* The ids that a finder is asked for. */
+/* Writes the id by which files name a prior. A finder of priors is asked for such an id. */
 void bayesinr_prior_id(bayesinr_bytes prior, uint8_t id[BAYESINR_PRIOR_ID_BYTES]);
+
+/* Writes the id by which files name a reference. A finder of references is asked for such an id. */
 void bayesinr_file_id(bayesinr_bytes file, uint8_t id[BAYESINR_FILE_ID_BYTES]);
 
 #ifdef __cplusplus

@@ -1,4 +1,10 @@
-/* The decoder as a WebAssembly module. bayesinr/web/worker.js is its other half. */
+/* The decoder as a WebAssembly module. bayesinr/web/worker.js is its other half, and is called "the
+ * page" here. docs/format.md specifies what it decodes.
+ *
+ * - The page never reads a C struct. Each field is handed to it by name, through a function that it
+ *   provides, so that no layout is shared.
+ * - A failure does not return. The page throws an exception through the module's stack, and then
+ *   asks for the status and the message. */
 #include <stdlib.h>
 
 #include "cli/png.h"
@@ -7,81 +13,102 @@
 #define IMPORT(name) __attribute__((import_module("page"), import_name(name)))
 #define EXPORT(name) __attribute__((export_name(name)))
 
-/* Writes a candidate's address and size. */
+/* Asks the page for a prior or a reference, which the id's size tells apart. It sets `*found`. */
 IMPORT("find") bool page_find(const uint8_t *id, int id_bytes, int attempt, Bytes *found);
+
+/* Hands the page a named number. */
 IMPORT("number") void page_number(const char *name, double value);
+
+/* Hands the page some named bytes. One name may be given several pieces in turn. */
 IMPORT("bytes") void page_bytes(const char *name, const void *data, size_t size);
 
+/* The module has one decoder, which keeps its priors from one file to the next. */
 static Decoder *decoder;
 
+/* Asks the page for a prior. This is a `bayesinr_finder`. */
 static bool find_prior(void *user, const uint8_t *id, int attempt, Bytes *found) {
     (void)user;
     return page_find(id, BAYESINR_PRIOR_ID_BYTES, attempt, found);
 }
 
+/* Asks the page for a reference. This is a `bayesinr_finder`. */
 static bool find_reference(void *user, const uint8_t *id, int attempt, Bytes *found) {
     (void)user;
     return page_find(id, BAYESINR_FILE_ID_BYTES, attempt, found);
 }
 
-static void tell_text(const char *name, const char *text) {
-    page_bytes(name, text, strlen(text));
+/* Hands the page a picture's shape and type, and the address of its samples. */
+static void report_picture(const bayesinr_page *picture) {
+    page_number("height", picture->height);
+    page_number("width", picture->width);
+    page_number("channels", picture->channels);
+    page_number("colours", picture->colours);
+    page_number("hasAlpha", picture->has_alpha);
+    page_number("sampleBytes", picture->type.bytes);
+    page_number("samples", (uintptr_t)picture->samples);
+    page_bytes("kind", &picture->type.kind, 1);
 }
 
-/* Tells the page what one page of the file holds, or makes it throw. */
-EXPORT("decode") void decode_page(const uint8_t *data, size_t size, int number, bool partial) {
-    const bayesinr_options options = {.page = number,
-                                      .partial = partial,
-                                      .find_prior = find_prior,
-                                      .find_reference = find_reference};
-    const bayesinr_image *image;
-    decoder = decoder ? decoder : bayesinr_new();
-    bayesinr_decode(decoder, (Bytes){data, size}, &options, &image);
-    const bayesinr_page *page = image->pages;
-    const struct {
-        const char *name;
-        double value;
-    } numbers[] = {{"height", page->height},
-                   {"width", page->width},
-                   {"channels", page->channels},
-                   {"colours", page->colours},
-                   {"hasAlpha", page->has_alpha},
-                   {"sampleBytes", page->type.bytes},
-                   {"samples", (uintptr_t)page->samples},
-                   {"pages", image->pages_in_file},
-                   {"maxError", image->max_error},
-                   {"hasReference", image->has_reference},
-                   {"hasTexture", image->has_texture},
-                   {"hasLaterFrames", image->has_later_frames},
-                   {"isIncomplete", image->is_incomplete},
-                   {"profileBytes", image->profile.size}};
-    for (size_t n = 0; n < sizeof numbers / sizeof *numbers; n++) {
-        page_number(numbers[n].name, numbers[n].value);
-    }
-    page_bytes("kind", &page->type.kind, 1);
-    tell_text("codec", image->codec), tell_text("source", image->source);
-    page_bytes("exif", image->exif.data, image->exif.size),
-        page_bytes("xmp", image->xmp.data, image->xmp.size);
+/* Hands the page what is known of the file as a whole, and its metadata. */
+static void report_image(const bayesinr_image *image) {
+    page_number("pages", image->pages_in_file);
+    page_number("maxError", image->max_error);
+    page_number("hasReference", image->has_reference);
+    page_number("hasTexture", image->has_texture);
+    page_number("hasLaterFrames", image->has_later_frames);
+    page_number("isIncomplete", image->is_incomplete);
+    page_number("profileBytes", image->profile.size);
+    page_bytes("codec", image->codec, strlen(image->codec));
+    page_bytes("source", image->source, strlen(image->source));
+    page_bytes("exif", image->exif.data, image->exif.size);
+    page_bytes("xmp", image->xmp.data, image->xmp.size);
     for (int n = 0; n < 2 * image->text_count; n++) {
         page_bytes("texts", image->texts[n].data, image->texts[n].size);
     }
 }
 
+/* Decodes one of a file's pictures, counted from 1, and reports it. On failure the page throws. */
+EXPORT("decode") void decode_page(const uint8_t *data, size_t size, int number, bool partial) {
+    const bayesinr_options options = {.page = number,
+                                      .partial = partial,
+                                      .find_prior = find_prior,
+                                      .find_reference = find_reference};
+    if (!decoder) decoder = bayesinr_new();
+    const bayesinr_image *image;
+    bayesinr_decode(decoder, (Bytes){data, size}, &options, &image);
+    report_picture(&image->pages[0]);
+    report_image(image);
+}
+
+/* Returns the `bayesinr_status` of the last failure. */
 EXPORT("status") int failure_status(void) {
     return (int)decoder->work.status;
 }
+
+/* Returns the message of the last failure. */
 EXPORT("message") const char *failure_message(void) {
     return bayesinr_message(decoder);
 }
 
-static void to_page(void *name, const void *data, size_t size) {
-    page_bytes(name, data, size);
+/* Hands the page the next piece of a PNG. This is a `Sink`. */
+static void send_png_bytes(void *user, const void *data, size_t size) {
+    (void)user;
+    page_bytes("png", data, size);
 }
 
-/* With the last image's metadata. Its colour space goes only with its own colours. */
+/* Hands the page a PNG of some unsigned samples, and returns false if memory runs out. If they are
+ * the last image's own, and not a rendering of it, the PNG has its colour space and metadata. */
 EXPORT("png")
-bool png_of(void *samples, int height, int width, int channels, int colours, bool has_alpha,
-            int bytes, bool is_own) {
-    const bayesinr_page page = {height, width, channels, colours, has_alpha, {'u', bytes}, samples};
-    return write_png(to_page, "png", is_own ? &decoder->image : &(bayesinr_image){0}, &page);
+bool encode_png(void *samples, int height, int width, int channels, int colours, bool has_alpha,
+                int sample_bytes, bool is_last_image) {
+    static const bayesinr_image no_metadata = {0};
+    const bayesinr_page picture = {.height = height,
+                                   .width = width,
+                                   .channels = channels,
+                                   .colours = colours,
+                                   .has_alpha = has_alpha,
+                                   .type = {.kind = 'u', .bytes = sample_bytes},
+                                   .samples = samples};
+    return write_png(send_png_bytes, NULL, is_last_image ? &decoder->image : &no_metadata,
+                     &picture);
 }
