@@ -1,3 +1,9 @@
+"""What needs a real CUDA GPU. `test_engines.py` runs the same code on the CPU."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr
@@ -7,6 +13,7 @@ from tests.test_engines import EXAMPLES, trainer_on  # isort: skip
 
 import bayesinr
 from bayesinr.inr.coders.blocks import BlockCoder
+from bayesinr.runtime.graphs import Graphed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -42,13 +49,66 @@ def test_a_step_and_a_choice_never_wait_for_the_gpu():
 
 def test_a_step_of_training_never_waits_for_the_gpu():
     trainer = trainer_on(torch.device("cuda"), True)
-    trainer.learn(EXAMPLES, 0)
+    for _ in range(2):  # The second is recorded, which does wait.
+        trainer.learn(EXAMPLES, 0)
     torch.cuda.set_sync_debug_mode("error")
     try:
         trainer.learn(EXAMPLES, 0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert trainer.optimiser.count == 2
+    assert trainer.optimiser.count == 3
+
+
+def test_a_graph_follows_its_arguments_and_what_changes_in_place():
+    scale = torch.ones((), device="cuda")
+    calls = []
+
+    def function(pair, power):
+        calls.append(power)
+        return [scale * (pair[0] + pair[1]) ** power]
+
+    graphed = Graphed(function)
+    results, expected = [], []
+    for length, power in [(3, 2), (5, 2), (3, 3)] * 4:
+        pair = torch.rand(2, length, device="cuda").unbind()
+        scale += 1
+        results += graphed(pair, power)
+        expected.append(scale * (pair[0] + pair[1]) ** power)
+    torch.testing.assert_close(results, expected)
+    assert len(calls) == 6  # Each of the three kinds is run once, and recorded once.
+
+
+def test_a_replayed_step_of_training_gives_the_gradient_of_its_own_examples():
+    trainer = trainer_on(torch.device("cuda"), True)
+    first, second = EXAMPLES[:2], EXAMPLES[2:]
+    for _ in range(3):
+        trainer.learn(first, 0)
+    replayed, _ = trainer._by_torch(second)
+    trainer._torch_gradient = trainer._torch_gradient.function
+    launched, _ = trainer._by_torch(second)
+    assert (replayed - launched).norm() < 1e-3 * launched.norm()
+
+
+def test_threads_can_share_the_gpu():
+    images = [photo(130, 140 + extra) for extra in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        files = [*pool.map(lambda x: bayesinr.compress(x, psnr=33, device="cuda"), images)]
+    assert min(map(psnr, images, map(bayesinr.decompress, files))) >= 33
+
+
+FORKING = """
+import os, numpy, torch, bayesinr
+images = [numpy.zeros((32, 32, 3), "u1")] * 2
+for options in ({"lossless": True}, {"quality": 50}, {"quality": 50, "prior": "bayes"}):
+    assert all(type(x) is bytes for x in bayesinr.compress_many(images, **options))
+if os.fork():
+    os._exit(bool(os.wait()[1]))
+torch.ones(1, device="cuda")
+"""
+
+
+def test_a_child_can_use_the_gpu_after_its_parent_has_compressed_on_the_cpu():
+    subprocess.run([sys.executable, "-c", FORKING], check=True)
 
 
 @pytest.mark.parametrize("prior", ["photo", "bayes"])

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bayesinr.codecs.photo.model.objective import size_nats
-from bayesinr.entropy.trellis import transitions
+from bayesinr.entropy.state_machine import transitions
 
 _STRIDE = 5
 STATES = 2**_STRIDE
