@@ -11,9 +11,9 @@ import numpy as np
 
 from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
+from bayesinr.io.arrays import array_of
 from bayesinr.io.held import masks_of
 from bayesinr.io.part import StoredMasks
-from bayesinr.io.writing import array_of
 from bayesinr.pipeline.decode import draw_with_all_metadata
 from bayesinr.pipeline.opened import Drawing, Opened, open_file
 from bayesinr.pipeline.restoring import stored_form

@@ -16,7 +16,7 @@ import typer
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.io.reading import is_raw
+from bayesinr.io.registry import refusal_by_name
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from judging import largest_error  # noqa: E402
@@ -56,7 +56,7 @@ def main(folder: Path) -> None:
     # These are by the name of a file's folder.
     original_sizes: Counter[str] = Counter()
     compressed_sizes: Counter[str] = Counter()
-    paths = [*find_images([folder]), *filter(is_raw, folder.rglob("*"))]
+    paths = [*find_images([folder]), *filter(refusal_by_name, folder.rglob("*"))]
     with tempfile.TemporaryDirectory() as scratch:
         for path in paths:
             try:

@@ -26,6 +26,7 @@ from bayesinr.image.metrics import (
     largest_error,
 )
 from bayesinr.image.picture import Picture
+from bayesinr.io.file_format import Feature
 from bayesinr.io.layout import Layout, Samples, shape_of
 from bayesinr.io.limits import Limits
 from bayesinr.io.opening import source_bytes, split_of
@@ -178,7 +179,7 @@ def _as_compress_saw_it(original: Picture, decoded: Picture) -> Picture | None:
     Earlier releases read less of some files, and a small budget converts colours to sRGB. What
     that leaves out is among the result's losses.
     """
-    for features_kept in (["depth"], []):
+    for features_kept in (Feature.DEPTH, Feature.NONE):
         if not have_one_shape(original, decoded):
             original, lacking = fitted(original, "its file", features_kept, "compress it again")
             original = original.losing(*lacking)

@@ -24,7 +24,7 @@ from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import read_path
 from bayesinr.bitstream.reader import unpack
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
-from bayesinr.io.reading import area_of, other_kind
+from bayesinr.io.reading import area_of, refusal_for
 from bayesinr.losses import LossKind
 from bayesinr.pipeline.batch import Timed
 from bayesinr.pipeline.request import Encoded
@@ -406,7 +406,7 @@ def _keep_as_private(stored: Path, source: Attributes) -> None:
 
 def _may_hold_metadata(path: Path) -> bool:
     """Return whether a file is an image of any kind, or is one of our compressed files."""
-    if other_kind(path) or area_of(path):
+    if refusal_for(path) or area_of(path):
         return True
     return not isinstance(
         attempt(lambda: _storage_of(read_path(path, is_lazy=True))), BayesinrError

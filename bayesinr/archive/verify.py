@@ -24,7 +24,7 @@ from bayesinr.archive.restore import Decoded, Entity, Restore
 from bayesinr.archive.restore_plan import Step, plan_restore
 from bayesinr.archive.scan import Entry, Kind
 from bayesinr.errors import ImageError, attempt, naming
-from bayesinr.io.reading import is_image, other_kind
+from bayesinr.io.reading import is_image, refusal_for
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline.opened import Drawing, Opened
 from bayesinr.pipeline.references import References
@@ -292,7 +292,7 @@ class Verifier:
 
 def _is_picture(path: Path) -> bool:
     """Return whether a file is one that `compress --lossless` takes."""
-    return is_image(path) or other_kind(path) is not None
+    return is_image(path) or refusal_for(path) is not None
 
 
 def _has_same_content(entity: Entity, original: Entry) -> bool:

@@ -134,7 +134,7 @@ def compress(
     GeoTIFF files) are lossless, and photos get quality 60.
     """
     from bayesinr.io.focus import regions_of
-    from bayesinr.io.reading import use_own_pixel_limit
+    from bayesinr.io.pillow import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     regions = regions_of(focus, max_pixels)

@@ -95,7 +95,7 @@ def decompress(
     from bayesinr.archive.restore import Restore
     from bayesinr.archive.restore_plan import plan_restore
     from bayesinr.archive.unpack import Unpacker
-    from bayesinr.io.reading import use_own_pixel_limit
+    from bayesinr.io.pillow import use_own_pixel_limit
     from bayesinr.pipeline import references
     from bayesinr.pipeline.opened import Drawing
 

@@ -60,7 +60,7 @@ def evaluate(
     from bayesinr.evaluation.report import POINTS_NAME, write_crops, write_summary
     from bayesinr.evaluation.standard_codecs import standard_codecs
     from bayesinr.evaluation.sweep import sweep
-    from bayesinr.io.reading import use_own_pixel_limit
+    from bayesinr.io.pillow import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     warnings.filterwarnings("ignore", "Glyph .* missing")  # The plot's font may lack a name's.

@@ -71,7 +71,7 @@ def fit_prior(
 
     need_torch()
 
-    from bayesinr.io.reading import use_own_pixel_limit
+    from bayesinr.io.pillow import use_own_pixel_limit
     from bayesinr.prior_fitting.fit import fit
     from bayesinr.prior_fitting.plan import plan_fit, sources_in, usual_start
 

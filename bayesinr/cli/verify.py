@@ -61,7 +61,7 @@ def verify(
     from bayesinr.archive.members import Contents
     from bayesinr.archive.originals import Originals
     from bayesinr.archive.verify import Verifier
-    from bayesinr.io.reading import use_own_pixel_limit
+    from bayesinr.io.pillow import use_own_pixel_limit
 
     use_own_pixel_limit(max_pixels)
     originals = None if against is None else Originals(against)

@@ -1,28 +1,36 @@
-"""Rows of samples that have fewer bits than a byte or a word, the highest bit first."""
+"""Rows of samples that have fewer bits than a byte or a word.
+
+The samples of a row follow each other with the highest bit first, and each row is padded with
+zeros to a whole byte. PNG, TIFF and PBM all pack them so.
+"""
 
 import numpy as np
 
-from bayesinr.image.picture import row_slices
-
 
 def dtype_for(bits: int) -> np.dtype:
+    """Return the unsigned type that holds samples of up to 16 bits."""
     return np.dtype(np.uint8 if bits <= 8 else np.uint16)
 
 
+def packed_bytes(count: int, bits: int) -> int:
+    """Return the bytes that a row of `count` samples takes."""
+    return (count * bits + 7) // 8
+
+
 def pack_rows(samples: np.ndarray, bits: int) -> np.ndarray:
-    """From (rows, count) to (rows, bytes). Each row is padded with zeros."""
-    size, packed = dtype_for(bits).itemsize, []
-    for rows in row_slices(samples):
-        words = np.ascontiguousarray(samples[rows], f">u{size}")[..., None].view(np.uint8)
-        packed.append(np.packbits(np.unpackbits(words, 2)[..., -bits:].reshape(len(words), -1), 1))
-    return np.concatenate(packed)
+    """Return the (rows, bytes) that hold the low `bits` of each of (rows, count) samples."""
+    import imagecodecs
+
+    rows, count = samples.shape
+    low_bits = np.ascontiguousarray(samples, dtype_for(bits)) & (2**bits - 1)
+    packed = imagecodecs.packints_encode(low_bits, bits, runlen=count)
+    return np.frombuffer(packed, np.uint8).reshape(rows, packed_bytes(count, bits))
 
 
-def unpack_rows(data: np.ndarray, count: int, bits: int) -> np.ndarray:
-    """Undo `pack_rows`."""
-    samples = np.zeros((len(data), count), dtype_for(bits))
-    for rows in row_slices(data):
-        own = np.unpackbits(data[rows], 1, count * bits).reshape(-1, count, bits)
-        for place in range(bits):
-            samples[rows] = samples[rows] << 1 | own[..., place]
-    return samples
+def unpack_rows(packed: np.ndarray, count: int, bits: int) -> np.ndarray:
+    """Return the (rows, count) samples at the start of each of (rows, bytes)."""
+    import imagecodecs
+
+    data = packed[:, : packed_bytes(count, bits)].tobytes()
+    samples = imagecodecs.packints_decode(data, dtype_for(bits), bits, runlen=count)
+    return samples.reshape(len(packed), count)

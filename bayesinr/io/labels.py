@@ -1,4 +1,8 @@
-"""Finding the channels of a volume that hold labels, which a bound must leave alone."""
+"""Finding the channels of a volume that hold labels, which a bounded error must leave alone.
+
+A label is a number that names a class or an object, so a value that is off by one is simply wrong.
+`image/labels.py` judges windows of samples. This module picks them from a volume of any size.
+"""
 
 import numpy as np
 
@@ -7,6 +11,7 @@ from bayesinr.io.layout import Samples, blocks_of, shape_of
 from bayesinr.runtime.blobs import HELD_BYTES
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Any first few of its multiples are spread evenly, modulo 1.
+_BLOCKS_HELD = 4  # Blocks are sized so that this many of them could be held.
 
 
 def with_labels_exact(samples: Samples) -> Samples:
@@ -14,13 +19,14 @@ def with_labels_exact(samples: Samples) -> Samples:
 
     Where slices take turns as channels, labels in one of those make all of them exact.
     """
-    channels = [n for n in range(samples.values.shape[3]) if n not in samples.exact]
+    channel_count = samples.values.shape[3]
+    channels = [channel for channel in range(channel_count) if channel not in samples.exact]
     if not channels:
         return samples
-    labelled = set[int]()
+    exact = set(samples.exact)
     for windows in _windows_by_turn(samples):
-        labelled.update(label_channels(windows, channels))
-    return samples._replace(exact=tuple(sorted({*samples.exact, *labelled})))
+        exact.update(label_channels(windows, channels))
+    return samples._replace(exact=tuple(sorted(exact)))
 
 
 def _windows_by_turn(samples: Samples) -> list[list[np.ndarray]]:
@@ -31,15 +37,16 @@ def _windows_by_turn(samples: Samples) -> list[list[np.ndarray]]:
     shape = shape_of(samples.values)
     period = samples.period
     period_bytes = period * shape.nbytes // max(shape.size[0], 1)
-    depth = period * max(HELD_BYTES // (4 * max(period_bytes, 1)), 1)
-    blocks = [*blocks_of(shape, depth)]
-    count = -(-WINDOWS // max(len(blocks), 1))
+    periods_a_block = max(HELD_BYTES // (_BLOCKS_HELD * max(period_bytes, 1)), 1)
+    blocks = list(blocks_of(shape, depth=period * periods_a_block))
+    windows_a_block = -(-WINDOWS // max(len(blocks), 1))
+    spread_order = np.argsort((np.arange(len(blocks)) * _GOLDEN_RATIO + 0.5) % 1)
     turns = [list[np.ndarray]() for _ in range(period)]
-    for number in np.argsort((np.arange(len(blocks)) * _GOLDEN_RATIO + 0.5) % 1):
+    for number in spread_order:
         block = samples.values[blocks[number]]
         for turn, windows in enumerate(turns):
             if len(windows) < WINDOWS:
-                windows += busiest_windows(block[turn::period], count)
+                windows += busiest_windows(block[turn::period], windows_a_block)
         if all(len(windows) >= WINDOWS for windows in turns):
             break
     return turns

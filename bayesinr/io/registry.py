@@ -1,37 +1,140 @@
-"""Taking metadata out of an image file without coding its picture again.
+"""The list of file formats, and the ways to look one up.
 
-Each format's function builds a new file from the parts that it knows to hold the picture, and
-adds the metadata that is to stay. So nothing that is unknown is carried over.
+To add a format, describe it by a `FileFormat` in a module of `formats/`, and list it here.
 """
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from PIL import Image
 
 from bayesinr.image.picture import Picture
-from bayesinr.io.formats import webp
-from bayesinr.io.formats.heif import reader as heif
-from bayesinr.io.formats.jpeg import segments as jpeg
-from bayesinr.io.formats.png import chunks as png
-from bayesinr.io.formats.tiff import pages as tiff_pages
-from bayesinr.io.formats.tiff import scrubbing as tiff_scrubbing
+from bayesinr.io.file_format import SIGNATURE_BYTES, FileFormat, Refusal, has_signature
+from bayesinr.io.formats import (
+    bmp,
+    dds,
+    gif,
+    heif,
+    ico,
+    jpeg,
+    jpeg2000,
+    npy,
+    pcx,
+    png,
+    pnm,
+    psd,
+    qoi,
+    tga,
+    tiff,
+    unread,
+    webp,
+)
+from bayesinr.runtime.blobs import Blob
 
-Scrubber = Callable[[bytes, Picture], bytes]
+# A file is of the first format whose signature it has, and Pillow tries them in this order too.
+# Pillow knows more formats, but those run an outside program (EPS) or are not pictures.
+FORMATS: tuple[FileFormat, ...] = (
+    png.FORMAT,
+    tiff.FORMAT,
+    webp.FORMAT,
+    jpeg2000.FORMAT,
+    pnm.FORMAT,
+    pnm.PAM_FORMAT,
+    bmp.FORMAT,
+    jpeg.FORMAT,
+    heif.AVIF_FORMAT,
+    heif.FORMAT,
+    npy.FORMAT,
+    gif.FORMAT,
+    ico.FORMAT,
+    qoi.FORMAT,
+    psd.FORMAT,
+    dds.FORMAT,
+    pcx.FORMAT,
+    tga.FORMAT,
+    unread.CAMERA_RAW,
+    unread.FLOATING_POINT,
+    unread.JPEG_XL,
+    unread.DICOM,
+    unread.FITS,
+)
 
 
-def scrubber_of(data: bytes) -> Scrubber | None:
-    """Return the function that gives this file a picture's metadata, if its format has one."""
-    if data.startswith(jpeg.MAGIC):
-        return jpeg.with_metadata
-    if data.startswith(png.MAGIC):
-        return png.with_metadata
-    if data.startswith(tiff_pages.MAGICS):
-        return tiff_scrubbing.with_metadata
-    if webp.is_webp(data):
-        return webp.with_metadata
-    if data[4:8] == b"ftyp":
-        return heif.with_metadata
+def all_formats() -> tuple[FileFormat, ...]:
+    """Return every format, in the order in which they are tried."""
+    return FORMATS
+
+
+def format_named(name: str | None) -> FileFormat | None:
+    """Return the format of this name, if there is one."""
+    return next((entry for entry in FORMATS if entry.name == name), None)
+
+
+def format_with_suffix(suffix: str) -> FileFormat | None:
+    """Return the format whose files end with this extension, in either case, if there is one."""
+    return next((entry for entry in FORMATS if suffix.lower() in entry.suffixes), None)
+
+
+def format_in(data: Blob) -> FileFormat | None:
+    """Return the format whose signature a file has. Some formats leave recognising to Pillow."""
+    start = data[:SIGNATURE_BYTES]
+    return next((entry for entry in FORMATS if has_signature(start, entry.signature)), None)
+
+
+def format_to_split(data: Blob) -> FileFormat | None:
+    """Return the format to split a file as: its own, or else one whose files have no signature."""
+    unmarked = (entry for entry in FORMATS if entry.splitter and entry.signature is None)
+    return format_in(data) or next(unmarked, None)
+
+
+def refusal_by_start(start: bytes) -> Refusal | None:
+    """Return why a file with these first bytes is refused, if no reader opens it."""
+    for entry in FORMATS:
+        if entry.refusal and has_signature(start, entry.signature):
+            return entry.refusal
     return None
 
 
-def may_be_recompressed(file: bytes) -> bool:
+def refusal_by_name(name: Path | str) -> Refusal | None:
+    """Return why a file is refused, if its extension is that of a format that is never read."""
+    file_format = format_with_suffix(Path(name).suffix)
+    return file_format.refusal if file_format and not file_format.is_read else None
+
+
+def overruling_refusal(data: Blob) -> Refusal | None:
+    """Return why a source is refused, if it is of an unread format that may pass for another."""
+    start = data[:SIGNATURE_BYTES]
+    for entry in FORMATS:
+        if entry.refusal and has_signature(start, entry.refusal.overruling_signature):
+            return entry.refusal
+    return None
+
+
+def scrubber_of(data: bytes) -> Callable[[bytes, Picture], bytes] | None:
+    """Return the function that gives this file a picture's metadata, if its format has one."""
+    file_format = format_in(data)
+    return file_format.scrub if file_format else None
+
+
+def may_be_recompressed(data: bytes) -> bool:
     """Return whether the file's format has a better way than Deflate to keep it whole."""
-    return file.startswith(jpeg.MAGIC)
+    file_format = format_in(data)
+    return bool(file_format and file_format.recompressor)
+
+
+@cache
+def pillow_formats() -> tuple[str, ...]:
+    """Return the names of the formats that Pillow may open, and load its plugins for them."""
+    names = []
+    for entry in FORMATS:
+        if not entry.pillow:
+            continue
+        try:
+            if entry.pillow.register_plugin:
+                entry.pillow.register_plugin()
+        except ImportError:
+            continue
+        names.append(entry.name)
+    Image.init()
+    return tuple(name for name in names if name in Image.OPEN)

@@ -16,7 +16,8 @@ from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_rais
 from bayesinr.image.picture import Picture
 from bayesinr.io.inputs import Array
 from bayesinr.io.opening import open_array, open_source
-from bayesinr.io.reading import area_of, child_setup, file_bytes
+from bayesinr.io.pillow import child_setup
+from bayesinr.io.reading import area_of, file_bytes
 from bayesinr.pipeline.encode import Source, encode_together
 from bayesinr.pipeline.fallback import Original
 from bayesinr.pipeline.opened import Opened

@@ -16,8 +16,9 @@ from bayesinr.image.cropping import alone, check_page, cropped, ranges_of
 from bayesinr.image.metadata import shareable
 from bayesinr.image.picture import Picture, joined
 from bayesinr.image.resizing import RESAMPLED, resized
+from bayesinr.io.arrays import array_of
 from bayesinr.io.formats.npy import header as npy
-from bayesinr.io.writing import array_of, format_for, format_of, image_file
+from bayesinr.io.writing import format_for, format_of, image_file
 from bayesinr.limits import check_parts
 from bayesinr.losses import Loss, LossKind
 from bayesinr.pipeline import lossy

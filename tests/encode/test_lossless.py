@@ -18,7 +18,7 @@ import bayesinr
 from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import Packing
 from bayesinr.io.opening import split_of
-from bayesinr.io.raster.layout import Rasters
+from bayesinr.io.raster.layout import RasterLayout
 
 FAST = ("--effort", "fast")
 GREY = deep(1, 96, 112)[..., 0]
@@ -181,10 +181,10 @@ def test_another_extension_of_the_same_format_restores_too(cli):
 
 
 def test_a_file_that_would_not_come_back_is_kept_as_it_is(tmp_path, monkeypatch):
-    def join(layout, arrays, real=Rasters.join, **options):
+    def join(layout, arrays, real=RasterLayout.join, **options):
         return real(layout, [x[:, :] ^ 1 for x in arrays], **options)
 
-    monkeypatch.setattr(Rasters, "join", join)
+    monkeypatch.setattr(RasterLayout, "join", join)
     (path := tmp_path / "a.tif").write_bytes(original := tiff_of(GREY))
     assert trip(path, Packing.DEFLATED) == original
 

@@ -24,8 +24,8 @@ from helpers import (
 from PIL import Image
 
 import bayesinr
+from bayesinr.io.arrays import array_of
 from bayesinr.io.reading import read_picture
-from bayesinr.io.writing import array_of
 
 FAST = ("--effort", "fast")
 

@@ -10,7 +10,7 @@ from helpers import by_method, photo, png, psnr, quick, save, swapped_profile
 from PIL import Image, ImageCms, ImageOps
 
 import bayesinr
-from bayesinr.io import reading
+from bayesinr.io import reading, registry
 
 
 @pytest.fixture
@@ -152,11 +152,11 @@ def test_code_points_come_first_wherever_they_lie(trip, cli):
 
 
 def test_heic_opens_with_its_extra_and_names_it_without(trip, cli, monkeypatch):
-    assert "HEIF" in reading.formats()
+    assert "HEIF" in registry.pillow_formats()
     assert psnr(trip(save("a.heic", quality=95))[0], photo()) > 30
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.delitem(Image.OPEN, "HEIF")
-    monkeypatch.setattr(reading, "formats", reading.formats.__wrapped__)
+    monkeypatch.setattr(reading, "pillow_formats", registry.pillow_formats.__wrapped__)
     assert cli("compress", "a.heic").refused("a.heic", "heif extra")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("a.heic").read_bytes())))
     assert cli("compress", "-").refused("standard input", "heif extra")

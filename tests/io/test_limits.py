@@ -12,8 +12,8 @@ from helpers import picture_in, png, quick, save
 import bayesinr
 from bayesinr.cli import common
 from bayesinr.errors import explaining_shortage
+from bayesinr.io.formats.jpeg.recompression import size_of_jpeg_xl
 from bayesinr.io.formats.png.chunks import chunk
-from bayesinr.io.whole import _jpeg_xl_size
 from bayesinr.kernels.notices import compiled
 from bayesinr.pipeline import decode
 from bayesinr.runtime import memory
@@ -69,7 +69,7 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, line, folder, names):
 @pytest.mark.parametrize("size", [(8, 8), (64, 48), (333, 21), (600, 300), (9000, 8)])
 def test_the_size_of_a_recompressed_jpeg_is_read_from_its_header(tmp_path, size):
     jpeg = save(tmp_path / "a.jpg", np.zeros(size[::-1], np.uint8)).read_bytes()
-    assert _jpeg_xl_size(imagecodecs.jpegxl_encode_jpeg(jpeg)) == size
+    assert size_of_jpeg_xl(imagecodecs.jpegxl_encode_jpeg(jpeg)) == size
 
 
 def test_torchs_words_on_windows_mean_no_memory_too():

@@ -13,8 +13,8 @@ from helpers import deep, kinds_lost, photo, picture_in, png, psnr, quick, with_
 from PIL import Image
 
 import bayesinr
+from bayesinr.io.arrays import array_of
 from bayesinr.io.formats.boxes import box, boxes, inside
-from bayesinr.io.writing import array_of
 
 ARCHIVAL = {
     "alpha-v3.bmp": {"unknown"},

@@ -1,1 +1,1 @@
-"""What each image format holds that Pillow does not give: deep samples, bands, crops and tags."""
+"""A module or a folder for each file format. Its `FORMAT` is listed in `io/registry.py`."""

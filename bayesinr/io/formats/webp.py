@@ -1,53 +1,77 @@
-"""WebP: a RIFF file's chunks, and the file with other metadata."""
+"""WebP. Pillow reads and writes its pixels, and this reads and scrubs the RIFF chunks around them.
+
+A chunk is a name of four letters, a little-endian length, and its content, padded to an even size.
+"""
 
 import struct
 from collections.abc import Iterator
 
+from PIL import Image
+
 from bayesinr.image import exif
 from bayesinr.image.picture import Picture
-from bayesinr.losses import Loss, trailing, unread
+from bayesinr.io.arrays import samples_of
+from bayesinr.io.file_format import Feature, FileFormat, PillowReader, Writer, Written
+from bayesinr.io.page import DecodedPage, orientation_in
+from bayesinr.io.pillow import page_losing, saved_as, without_empty
+from bayesinr.losses import trailing, unread
 
+_CHUNK_START = struct.Struct("<4sI")
+_HEADER_BYTES = 12  # The whole file is one chunk, `RIFF`, whose content starts with `WEBP`.
 _PICTURE_CHUNKS = (b"VP8 ", b"VP8L", b"VP8X", b"ALPH", b"ICCP", b"ANIM", b"ANMF")
 _METADATA_CHUNKS = (b"EXIF", b"XMP ")
-_HAS_EXIF = 0x08  # Among the flags that start a VP8X chunk, as is the next.
+# Among the flags that start a VP8X chunk.
+_HAS_EXIF = 0x08
 _HAS_XMP = 0x04
-_HEADER_BYTES = 12
 
 
-def is_webp(data: bytes) -> bool:
-    return data.startswith(b"RIFF") and data[8:12] == b"WEBP"
-
-
-def _end(data: bytes) -> int:
+def _end_of(data: bytes) -> int:
     """Return where the file ends by its own header."""
-    return 8 + int.from_bytes(data[4:8], "little")
+    _, length = _CHUNK_START.unpack_from(data)
+    return _CHUNK_START.size + length
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Yield each chunk's name and content."""
-    start = _HEADER_BYTES
-    while start + 8 <= min(_end(data), len(data)):
-        name, length = struct.unpack_from("<4sI", data, start)
-        yield name, data[start + 8 : start + 8 + length]
-        start += 8 + length + length % 2
+    end = min(_end_of(data), len(data))
+    position = _HEADER_BYTES
+    while position + _CHUNK_START.size <= end:
+        name, length = _CHUNK_START.unpack_from(data, position)
+        position += _CHUNK_START.size
+        yield name, data[position : position + length]
+        position += length + length % 2
 
 
 def _chunk(name: bytes, content: bytes) -> bytes:
-    return struct.pack("<4sI", name, len(content)) + content + bytes(len(content) % 2)
+    """Return the chunk of this name and content."""
+    return _CHUNK_START.pack(name, len(content)) + content + bytes(len(content) % 2)
 
 
-def losses(data: bytes) -> list[Loss]:
-    """Return the losses of the chunks that are not read, and of any bytes after the file."""
+def _read(image: Image.Image, data: bytes) -> DecodedPage:
+    """Return the frame that the image is at, with unknown chunks and trailing bytes as losses."""
     known = _PICTURE_CHUNKS + _METADATA_CHUNKS
     unknown = [name.decode("latin-1") for name, _ in _chunks(data) if name not in known]
-    return unread("WebP chunks", unknown) + trailing(data[_end(data) :])
+    return page_losing(image, unread("WebP chunks", unknown) + trailing(data[_end_of(data) :]))
 
 
-def with_metadata(data: bytes, picture: Picture) -> bytes:
+def _write(picture: Picture) -> Written:
+    """Return the picture as a lossless WebP, which keeps the colours under transparent pixels."""
+    metadata = picture.metadata
+    tags = {"icc_profile": picture.profile, "exif": metadata.exif, "xmp": metadata.xmp}
+    options = without_empty(tags)
+    return Written(saved_as("WEBP", samples_of(picture), lossless=True, exact=True, **options))
+
+
+def _no_room_for(picture: Picture) -> Feature:
+    """Return the profile of a grey picture. That is written as colours, which it does not fit."""
+    return Feature.PROFILE if picture.pixels.shape[2] == 1 else Feature.NONE
+
+
+def _scrub(data: bytes, picture: Picture) -> bytes:
     """Return the file with its coded picture as it is, and with only `picture`'s metadata."""
     chunks = list(_chunks(data))
-    source_exif = dict(chunks).get(b"EXIF", b"").removeprefix(exif.PREFIX)
-    stored_exif = exif.as_stored(picture.metadata.exif, exif.orientation(source_exif))
+    orientation = orientation_in(dict(chunks).get(b"EXIF", b""))
+    stored_exif = exif.as_stored(picture.metadata.exif, orientation)
     body = b"WEBP"
     for name, content in chunks:
         if name == b"VP8X":
@@ -61,3 +85,17 @@ def with_metadata(data: bytes, picture: Picture) -> bytes:
         if content:
             body += _chunk(name, content)
     return _chunk(b"RIFF", body)
+
+
+FORMAT = FileFormat(
+    name="WEBP",
+    suffixes=(".webp",),
+    signature=rb"RIFF....WEBP",
+    pillow=PillowReader(_read, may_crash=True),
+    writer=Writer(
+        _write,
+        Feature.ALPHA | Feature.PROFILE | Feature.EXIF | Feature.XMP,
+        no_room_for=_no_room_for,
+    ),
+    scrub=_scrub,
+)

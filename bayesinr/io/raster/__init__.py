@@ -1,1 +1,7 @@
-"""Rows of raw samples in a file."""
+"""Files whose samples lie in rows, at offsets that can be found: TIFF, PNM, BMP and TGA.
+
+A *raster* is a block of such rows (`geometry.py`). It is cut into *segments*, which are TIFF's
+strips or tiles (`segments.py`), and each of those may be predicted and compressed (`coding.py`).
+A format only has to say where its rasters are. `layout.py` then keeps every other byte of the file
+where it was, so no header has to be understood.
+"""

@@ -1,21 +1,36 @@
-"""Rows of samples in a file: one run of bytes, or a TIFF page's strips or tiles."""
+"""A raster: rows of samples in a file, as one run of bytes or as a TIFF page's strips or tiles.
 
-import zlib
+A strip or a tile is called a *segment*. The numbers for sample formats, predictors and compressions
+are TIFF's, whatever the file's format is.
+"""
+
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.io.bits import dtype_for, pack_rows, unpack_rows
+from bayesinr.io.bits import dtype_for, packed_bytes
 from bayesinr.io.layout import Shape
 
-UNSIGNED, SIGNED, FLOATING = 1, 2, 3  # TIFF's sample formats,
-_DIFFERENCES, _BYTE_DIFFERENCES = 2, 3  # and its predictors.
+# Sample formats.
+UNSIGNED = 1
+SIGNED = 2
+FLOATING = 3
+_KIND_OF_FORMAT = {UNSIGNED: "u", SIGNED: "i", FLOATING: "f"}  # As numpy's types have it.
+FORMAT_OF_KIND = {kind: number for number, kind in _KIND_OF_FORMAT.items()}
+
+# Predictors.
+NO_PREDICTOR = 1
+DIFFERENCES = 2  # Each sample is less the one to its left.
+BYTE_DIFFERENCES = 3  # For floats: a row's bytes are sorted by significance, and then differenced.
+
+_WORD_BITS = (8, 16, 32, 64)
+_MOST_PADDING = 7  # The bytes that may follow a row's samples.
 
 
 class Compression(IntEnum):
-    """By TIFF's numbers."""
+    """The compressions that can be undone, and done again."""
 
     NONE = 1
     LZW = 5
@@ -25,150 +40,156 @@ class Compression(IntEnum):
     ZSTD = 50000
 
 
-_STRONGEST = {Compression.DEFLATE: 12, Compression.LZMA: 9, Compression.ZSTD: 19}
-
-
 class Segment(NamedTuple):
-    """Where a strip or a tile lies in the samples."""
+    """Where a strip or a tile lies in its raster's samples."""
 
-    number: int  # Of its slice.
+    slice_number: int
     rows: range
     columns: slice
     channels: slice
 
 
 class Raster(NamedTuple):
-    """Its segments come slice by slice, then plane by plane, and then row by row."""
+    """How a block of samples is stored. Its segments come by slice, then by plane, then by row.
 
-    height: int  # With the padding of any tiles,
-    width: int  # as is this.
-    channels: int  # Side by side in a pixel.
-    bits: int
-    row_bytes: int  # Of a segment, with any padding, which is zeros.
+    A compressed file holds these fields in this order, so they may not change.
+    """
+
+    height: int  # With the padding of any tiles.
+    width: int  # With the padding of any tiles.
+    channels: int  # Those that are side by side in a pixel.
+    bits: int  # Of a sample.
+    row_bytes: int  # Of a segment's row, with any padding, which is zeros.
     segment_height: int
     segment_width: int
     planes: int = 1  # Channels that are stored one after another.
     slices: int = 1  # Of a stack.
     is_big_endian: int = 1
     sample_format: int = UNSIGNED
-    predictor: int = 1
+    predictor: int = NO_PREDICTOR
     compression: int = Compression.NONE
-    # Where its segments start, one after another. Or, if there is a second position, those of the
-    # TIFF entries that list the segments' offsets and lengths.
+    # If `lengths_position` is 0, the segments follow each other from the offset `position`.
+    # Otherwise the two are the offsets of the TIFF entries that list their starts and lengths.
     position: int = 0
     lengths_position: int = 0
-    volume: int = 0  # Whose next slices these are.
+    volume: int = 0  # The number of the volume whose next slices these are.
+
+    @classmethod
+    def of_run(
+        cls, start: int, width: int, height: int, channels: int, bits: int, row_bytes: int = 0
+    ) -> "Raster":
+        """Return the raster of raw rows that follow each other from the offset `start`.
+
+        Its samples are unsigned and big-endian. `row_bytes` is needed only if rows are padded.
+        """
+        return cls(
+            height=height,
+            width=width,
+            channels=channels,
+            bits=bits,
+            row_bytes=row_bytes or packed_bytes(width * channels, bits),
+            segment_height=height,
+            segment_width=width,
+            position=start,
+        )
 
     @property
     def is_valid(self) -> bool:
-        is_whole = self.bits in (8, 16, 32, 64)
+        """Return whether its fields agree, and describe samples that can be read and written."""
+        return self._has_valid_sizes and self._has_valid_samples and self._has_valid_compression
+
+    @property
+    def _has_valid_sizes(self) -> bool:
+        """Return whether no size is zero, and its segments cover it with little padding."""
+        counts = self.height, self.width, self.channels, self.planes, self.slices
+        if min(*counts, self.bits, self.row_bytes, self.segment_height, self.segment_width) <= 0:
+            return False
+        is_in_strips = self.width == self.segment_width
+        padding = self.row_bytes - packed_bytes(self.row_samples, self.bits)
         return (
-            min(self[:9]) > 0
-            and (is_whole or (self.bits < 16 and self.predictor == self.sample_format == 1))
-            and self.sample_format in (UNSIGNED, SIGNED, FLOATING)[: 2 + (self.bits > 8)]
-            and self.predictor in (1, _DIFFERENCES, _BYTE_DIFFERENCES)
-            and self.compression in list(Compression)
-            and bool(self.lengths_position or self.compression == Compression.NONE)
-            and self.width % self.segment_width == 0
-            and (self.width == self.segment_width or self.height % self.segment_height == 0)
-            and 0 <= self.row_bytes - (self.segment_width * self.channels * self.bits + 7) // 8 < 8
+            self.width % self.segment_width == 0
+            and (is_in_strips or self.height % self.segment_height == 0)
+            and 0 <= padding <= _MOST_PADDING
         )
+
+    @property
+    def _has_valid_samples(self) -> bool:
+        """Return whether its depth, its sample format and its predictor go together."""
+        if self.bits not in _WORD_BITS:
+            is_plain = self.predictor == NO_PREDICTOR and self.sample_format == UNSIGNED
+            return self.bits < 16 and is_plain
+        formats = (UNSIGNED, SIGNED, FLOATING) if self.bits > 8 else (UNSIGNED, SIGNED)
+        predictors = NO_PREDICTOR, DIFFERENCES, BYTE_DIFFERENCES
+        return self.sample_format in formats and self.predictor in predictors
+
+    @property
+    def _has_valid_compression(self) -> bool:
+        """Return whether its compression is known, and any compressed segments have lengths."""
+        if not self.is_compressed:
+            return True
+        return self.compression in list(Compression) and bool(self.lengths_position)
+
+    @property
+    def is_compressed(self) -> bool:
+        """Return whether its segments are compressed."""
+        return self.compression != Compression.NONE
+
+    @property
+    def row_samples(self) -> int:
+        """Return how many samples one row of a segment has."""
+        return self.segment_width * self.channels
 
     @property
     def has_padding(self) -> bool:
-        return 8 * self.row_bytes > self.segment_width * self.channels * self.bits
+        """Return whether a row has bits beyond those of its samples."""
+        return 8 * self.row_bytes > self.row_samples * self.bits
 
     @property
     def dtype(self) -> np.dtype:
+        """Return the type that holds a sample, in this machine's byte order."""
         if self.bits % 8:
             return dtype_for(self.bits)
-        return np.dtype(f"{'uif'[self.sample_format - 1]}{self.bits // 8}")
+        return np.dtype(f"{_KIND_OF_FORMAT[self.sample_format]}{self.bits // 8}")
 
     @property
     def shape(self) -> Shape:
-        return Shape(
-            (self.slices, self.height, self.width, self.planes * self.channels), self.dtype
-        )
+        """Return the shape of its samples, with each plane as a further channel."""
+        size = self.slices, self.height, self.width, self.planes * self.channels
+        return Shape(size, self.dtype)
 
     @property
-    def _grid(self) -> tuple[int, int]:
-        return -(-self.height // self.segment_height), self.width // self.segment_width
+    def _segments_down(self) -> int:
+        """Return how many rows of segments a plane has."""
+        return -(-self.height // self.segment_height)
+
+    @property
+    def _segments_across(self) -> int:
+        """Return how many columns of segments a plane has."""
+        return self.width // self.segment_width
 
     @property
     def segment_count(self) -> int:
-        return self.slices * self.planes * self._grid[0] * self._grid[1]
+        """Return how many segments it has in all."""
+        return self.slices * self.planes * self._segments_down * self._segments_across
 
     def segment(self, number: int) -> Segment:
-        rest, column = divmod(number, self._grid[1])
-        rest, row = divmod(rest, self._grid[0])
-        (own, plane), top = divmod(rest, self.planes), row * self.segment_height
+        """Return where the segment of this number lies in the samples."""
+        rest, column = divmod(number, self._segments_across)
+        rest, row = divmod(rest, self._segments_down)
+        slice_number, plane = divmod(rest, self.planes)
+        top = row * self.segment_height
         return Segment(
-            own,
+            slice_number,
             range(top, min(top + self.segment_height, self.height)),
             slice(column * self.segment_width, (column + 1) * self.segment_width),
             slice(plane * self.channels, (plane + 1) * self.channels),
         )
 
-    def segments_over(self, own: int, rows: range) -> Iterator[int]:
-        """The numbers of those that hold these rows of a slice."""
-        down, across = self._grid
-        first, last = rows[0] // self.segment_height, rows[-1] // self.segment_height
-        for plane in range(own * self.planes, (own + 1) * self.planes):
-            yield from range((plane * down + first) * across, (plane * down + last + 1) * across)
-
-    def _stored_type(self) -> np.dtype:
-        is_big = self.is_big_endian or self.predictor == _BYTE_DIFFERENCES
-        return np.dtype(f"{'>' if is_big else '<'}u{self.bits // 8}")
-
-    def rows_of(self, window: np.ndarray) -> np.ndarray:
-        """(rows, `row_bytes`) of (rows, columns, channels), before compression."""
-        values, count = np.ascontiguousarray(window).view(f"u{window.itemsize}"), len(window)
-        if self.bits % 8:
-            rows = pack_rows(values.reshape(count, -1), self.bits)
-        else:
-            values = _differences(values) if self.predictor == _DIFFERENCES else values
-            rows = values.astype(self._stored_type()).reshape(count, -1).view(np.uint8)
-        if self.predictor == _BYTE_DIFFERENCES:  # All the highest bytes come first.
-            rows = rows.reshape(count, -1, window.itemsize).swapaxes(1, 2)
-            rows = _differences(rows.reshape(count, -1, self.channels)).reshape(count, -1)
-        padding = self.row_bytes - rows.shape[1]
-        return np.pad(rows, ((0, 0), (0, padding))) if padding else rows
-
-    def samples_of(self, rows: np.ndarray) -> np.ndarray:
-        """Undo `rows_of`."""
-        count, shape = self.segment_width * self.channels, (len(rows), self.segment_width, -1)
-        if self.bits % 8:
-            return unpack_rows(rows, count, self.bits).reshape(shape)
-        rows, word = rows[:, : count * self.bits // 8], f"u{self.bits // 8}"
-        if self.predictor == _BYTE_DIFFERENCES:
-            rows = rows.reshape(len(rows), -1, self.channels).cumsum(1, np.uint8)
-            rows = rows.reshape(len(rows), -1, count).swapaxes(1, 2).reshape(len(rows), -1)
-        values = np.ascontiguousarray(rows).view(self._stored_type()).reshape(shape)
-        values = values.cumsum(1, word) if self.predictor == _DIFFERENCES else values
-        return values.astype(word, copy=False).view(self.dtype)
-
-    def compressed(self, rows: np.ndarray, room: float) -> bytes:
-        """Harder, if the usual effort gives more than `room` bytes."""
-        import imagecodecs
-
-        encode = getattr(imagecodecs, f"{Compression(self.compression).name.lower()}_encode")
-        data = bytes(encode(rows))  # PackBits packs each row of an array alone, as TIFF asks.
-        if len(data) > room and (level := _STRONGEST.get(Compression(self.compression))):
-            return min(data, bytes(encode(rows, level=level)), key=len)
-        return data
-
-    def decompressed(self, data: bytes, rows: int) -> np.ndarray:
-        """Raises `ValueError` unless it is exactly this many rows."""
-        size = rows * self.row_bytes
-        if self.compression == Compression.DEFLATE:
-            data = zlib.decompressobj().decompress(data, size + 1)
-        elif self.compression != Compression.NONE:
-            import imagecodecs
-
-            name = Compression(self.compression).name.lower()
-            data = getattr(imagecodecs, f"{name}_decode")(data, out=size + 1)
-        return np.frombuffer(data, np.uint8).reshape(rows, self.row_bytes)
-
-
-def _differences(values: np.ndarray) -> np.ndarray:
-    return np.diff(values, axis=1, prepend=values.dtype.type(0))
+    def segments_over(self, slice_number: int, rows: range) -> Iterator[int]:
+        """Yield the numbers of the segments that hold these rows of a slice."""
+        first_row = rows[0] // self.segment_height
+        end_row = rows[-1] // self.segment_height + 1
+        across = self._segments_across
+        for plane in range(slice_number * self.planes, (slice_number + 1) * self.planes):
+            rows_before = plane * self._segments_down
+            yield from range((rows_before + first_row) * across, (rows_before + end_row) * across)

@@ -1,6 +1,7 @@
-"""A file as rasters of samples, and all its other bytes, which stay at their offsets.
+"""The layout of a file of rasters: where they lie, and all the file's other bytes.
 
-So no tag has to be understood.
+The bytes of the rasters' segments are the file's *holes*. All the others are its *remainder*, and
+they stay at their offsets, so no tag has to be understood.
 """
 
 import struct
@@ -10,155 +11,149 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
 from bayesinr.bitstream.fields import Cursor, varints
 from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
+from bayesinr.image.form import Form
 from bayesinr.io.layout import Shape, Volume, check_room, deflated, inflated
+from bayesinr.io.part import SlicePlace
 from bayesinr.io.raster.geometry import Raster
-from bayesinr.io.raster.segments import RasterVolume, Span, merged, spans_of, write_raster
+from bayesinr.io.raster.segments import (
+    RasterVolume,
+    Span,
+    length_of,
+    merged,
+    spans_of,
+    write_raster,
+)
 from bayesinr.limits import MAX_PARTS, check_file_size, streamed_limit
 from bayesinr.runtime.blobs import Blob, LazyBytes, Spool
 
 _MOST_RASTERS = 4 * MAX_PARTS  # With those of pyramids and thumbnails.
-_MOST_UNLISTED = 2**20  # Slices that no directory lists.
-_SPARE_BYTES = 2**12  # That a segment may have beyond twice its samples.
-
-
-def _between(holes: list[Span], size: int) -> list[Span]:
-    ends = [0, *(x for hole in holes for x in hole), size]
-    return [*zip(ends[::2], ends[1::2], strict=True)]
-
-
-class Skeleton(LazyBytes):
-    """The file with zeros for its samples."""
-
-    def __init__(self, layout: "Rasters") -> None:
-        self.remainder, self.spans = layout.remainder, _between(layout.holes, layout.size)
-        self._places = [*accumulate((end - start for start, end in self.spans), initial=0)]
-
-    def __len__(self) -> int:
-        return self.spans[-1][1]
-
-    def pieces(self, first: int = 0) -> Iterator[tuple[int, memoryview]]:
-        """Of the remainder, each with its offset."""
-        whole = memoryview(self.remainder)
-        for number in range(first, len(self.spans)):
-            yield self.spans[number][0], whole[self._places[number] : self._places[number + 1]]
-
-    def read(self, start: int, count: int) -> bytes:
-        data = bytearray(count)
-        for offset, piece in self.pieces(bisect_right(self.spans, start, key=lambda x: x[0]) - 1):
-            if offset >= start + count:
-                break
-            part, place = (
-                piece[max(start - offset, 0) : start + count - offset],
-                max(offset - start, 0),
-            )
-            data[place : place + len(part)] = part
-        return bytes(data)
+_MOST_HOLES = 2**22
+_MOST_UNLISTED = 2**20  # Segments that no directory lists.
+# The holes may take this many times the bytes of their samples, and this many more for a segment.
+_MOST_GROWTH = 9
+_SPARE_BYTES = 2**12
 
 
 @dataclass(frozen=True)
-class Rasters:
+class RasterLayout:
+    """A file as its rasters, its holes and its remainder. It is a `Layout`."""
+
     rasters: list[Raster]
-    holes: list[Span]  # Where their segments lie.
+    holes: list[Span]  # In order.
     remainder: bytes
-    trailer_bytes: int = 0  # At the end, where they stay even if the file grows.
-    packing = Packing.RASTERS
+    trailer_bytes: int = 0  # The remainder's last ones, which stay at the end if the file grows.
+    packing: ClassVar[Packing] = Packing.RASTERS
 
     @classmethod
     def of(
         cls, file: Blob, rasters: list[Raster], max_pixels: int, trailer_bytes: int = 0
-    ) -> "Rasters":
+    ) -> "RasterLayout":
+        """Return the layout of a file that has these rasters."""
         holes = merged([span for raster in rasters for span in spans_of(raster, file)])
-        check_room(len(file) - sum(end - start for start, end in holes), max_pixels)
+        check_room(len(file) - length_of(holes), max_pixels)
         remainder = b"".join(file[start:end] for start, end in _between(holes, len(file)))
         return cls(rasters, holes, remainder, trailer_bytes)
 
     @cached_property
     def groups(self) -> list[list[Raster]]:
-        """Each volume's."""
+        """Return the rasters of each volume."""
         groups = dict[int, list[Raster]]()
         for raster in self.rasters:
             groups.setdefault(raster.volume, []).append(raster)
         return [groups[number] for number in sorted(groups)]
 
     @cached_property
-    def places(self) -> dict[int, tuple[int, int]]:
-        """By a raster's position: its volume, and its first slice there."""
-        return {
-            raster.position: (number, first)
-            for number, group in enumerate(self.groups)
-            for raster, first in zip(
-                group, accumulate((x.slices for x in group), initial=0), strict=False
-            )
-        }
+    def places(self) -> dict[int, SlicePlace]:
+        """Return where each raster's first slice lies among the volumes, by its `position`."""
+        places = {}
+        for volume, group in enumerate(self.groups):
+            first_slice = 0
+            for raster in group:
+                places[raster.position] = SlicePlace(volume, first_slice)
+                first_slice += raster.slices
+        return places
 
     @property
     def shapes(self) -> list[Shape]:
-        return [
-            Shape((sum(x.slices for x in own), *own[0].shape.size[1:]), own[0].dtype)
-            for own in self.groups
-        ]
+        """Return the shape of each volume, whose slices are those of all its rasters."""
+        shapes = []
+        for group in self.groups:
+            (_, rows, columns, channels), dtype = group[0].shape
+            slices = sum(raster.slices for raster in group)
+            shapes.append(Shape((slices, rows, columns, channels), dtype))
+        return shapes
+
+    @property
+    def start(self) -> bytes:
+        """Return the remainder, which starts as the file does."""
+        return self.remainder
 
     @cached_property
     def size(self) -> int:
-        return len(self.remainder) + sum(end - start for start, end in self.holes)
+        """Return the length of the file."""
+        return len(self.remainder) + length_of(self.holes)
+
+    @property
+    def _sample_bytes(self) -> int:
+        """Return the bytes that all its samples take in memory."""
+        return sum(raster.shape.nbytes for raster in self.rasters)
 
     def pack(self) -> bytes:
-        steps = np.diff([0, *(x for hole in self.holes for x in hole)])
+        """Return the Deflate of the holes, then the rasters field by field, then the remainder."""
+        steps = np.diff([0, *_edges_of(self.holes)])
         numbers = [self.trailer_bytes, len(self.holes), *steps, len(self.rasters)]
-        numbers += [number for column in zip(*self.rasters, strict=True) for number in column]
+        for field_values in zip(*self.rasters, strict=True):
+            numbers += field_values
         return deflated(varints(*numbers) + self.remainder)
 
     @classmethod
-    def unpack(cls, data: bytes, max_pixels: int) -> "Rasters":
-        cursor = Cursor(inflated(data, max_pixels))
-
-        def numbers(count: int, most: int) -> list[int]:
-            if count > most:
-                raise damaged("its source has too many parts")
-            return [cursor.varint(wide=True) for _ in range(count)]
-
-        trailer_bytes, ends = cursor.varint(), [*accumulate(numbers(2 * cursor.varint(), 2**23))]
-        count = cursor.varint()
-        columns = [numbers(count, _MOST_RASTERS) for _ in Raster._fields]
-        rasters, holes = [*map(Raster, *columns)], [*zip(ends[::2], ends[1::2], strict=True)]
-        layout = cls(rasters, holes, cursor.rest(), trailer_bytes)
+    def unpack(cls, content: bytes, form: Form | None, max_pixels: int) -> "RasterLayout":
+        """Return the layout that `pack` gave `content` for, unless it is impossible or too big."""
+        cursor = Cursor(inflated(content, max_pixels))
+        trailer_bytes = cursor.varint()
+        hole_count = cursor.varint()
+        steps = _read_numbers(cursor, 2 * hole_count, 2 * _MOST_HOLES)
+        raster_count = cursor.varint()
+        fields = [_read_numbers(cursor, raster_count, _MOST_RASTERS) for _ in Raster._fields]
+        rasters = [Raster(*values) for values in zip(*fields, strict=True)]
+        layout = cls(rasters, _spans_from(list(accumulate(steps))), cursor.rest(), trailer_bytes)
         if not layout.is_valid():
             raise damaged("its source's layout is impossible")
-        stored = sum(shape.nbytes for shape in layout.shapes)
-        check_file_size(max(layout.size, stored), streamed_limit(max_pixels))
+        check_file_size(max(layout.size, layout._sample_bytes), streamed_limit(max_pixels))
         return layout
 
     def is_valid(self) -> bool:
+        """Return whether its parts agree, and joining takes work in proportion to the samples."""
         if not self.rasters or not all(raster.is_valid for raster in self.rasters):
             return False
-        count, stored = (
-            sum(x)
-            for x in zip(*((x.segment_count, x.shape.nbytes) for x in self.rasters), strict=True)
-        )
+        segment_count = sum(raster.segment_count for raster in self.rasters)
+        most_hole_bytes = _MOST_GROWTH * self._sample_bytes + _SPARE_BYTES * segment_count
         return (
-            all(len({(x.shape.size[1:], x.dtype) for x in own}) == 1 for own in self.groups)
+            all(map(_have_like_slices, self.groups))
             and len(self.places) == len(self.rasters)
             # Listing a segment takes bytes, so a small file cannot ask for endless work.
-            and count <= len(self.remainder) + _MOST_UNLISTED
-            and self.size - len(self.remainder) <= 9 * stored + _SPARE_BYTES * count
+            and segment_count <= len(self.remainder) + _MOST_UNLISTED
+            and self.size - len(self.remainder) <= most_hole_bytes
             and all(end <= self.size for _, end in self.holes[-1:])
             and self.trailer_bytes <= len(self.remainder)
         )
 
     def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> Blob:
-        file = Spool(max(self.size, sum(x.nbytes for x in self.shapes)), folder, self.size)
+        """Return the file with these samples in its holes. A large one is spooled in `folder`."""
+        file = Spool(max(self.size, self._sample_bytes), folder, self.size)
         for offset, piece in Skeleton(self).pieces():
             file.write(offset, bytes(piece))
         try:
             for raster in self.rasters:
-                number, first = self.places[raster.position]
-                write_raster(file, raster, volumes[number], first, compact)
+                place = self.places[raster.position]
+                write_raster(file, raster, volumes[place.volume], place.number, compact)
         except (ValueError, OverflowError, StopIteration, struct.error) as error:
             raise damaged("its source's samples do not fit their places") from error
         if len(file) > self.size:
@@ -166,8 +161,73 @@ class Rasters:
         return file.done()
 
     def describes(self, file: Blob) -> bool:
+        """Return whether a file has this length, and this remainder at the same offsets."""
+        if len(file) != self.size:
+            return False
         pieces = Skeleton(self).pieces()
-        return len(file) == self.size and all(file[at : at + len(x)] == x for at, x in pieces)
+        return all(file[offset : offset + len(piece)] == piece for offset, piece in pieces)
 
     def read(self, file: Blob) -> list[Volume]:
+        """Return the file's volumes, which are read from it as they are asked for."""
         return [RasterVolume(group, file) for group in self.groups]
+
+
+class Skeleton(LazyBytes):
+    """The file of a layout with zeros in its holes. Its headers can be parsed with no samples."""
+
+    def __init__(self, layout: RasterLayout) -> None:
+        """Work out where each piece of the remainder lies, in the file and in the remainder."""
+        self._remainder = layout.remainder
+        self._spans = _between(layout.holes, layout.size)
+        self._edges = list(accumulate((end - start for start, end in self._spans), initial=0))
+
+    def __len__(self) -> int:
+        """Return the length of the file."""
+        return self._spans[-1][1]
+
+    def pieces(self, first: int = 0) -> Iterator[tuple[int, memoryview]]:
+        """Yield the offset in the file and the bytes of each piece, from the index `first` on."""
+        remainder = memoryview(self._remainder)
+        for index in range(first, len(self._spans)):
+            offset, _ = self._spans[index]
+            yield offset, remainder[self._edges[index] : self._edges[index + 1]]
+
+    def read(self, start: int, count: int) -> bytes:
+        """Return `count` bytes of the file, from the offset `start`."""
+        data = bytearray(count)
+        end = start + count
+        first = bisect_right(self._spans, start, key=lambda span: span[0]) - 1
+        for offset, piece in self.pieces(first):
+            if offset >= end:
+                break
+            wanted = piece[max(start - offset, 0) : end - offset]
+            place = max(offset - start, 0)
+            data[place : place + len(wanted)] = wanted
+        return bytes(data)
+
+
+def _edges_of(spans: list[Span]) -> list[int]:
+    """Return the start and the end of each span, in one flat list."""
+    return [edge for span in spans for edge in span]
+
+
+def _spans_from(edges: list[int]) -> list[Span]:
+    """Return the spans that a flat list of starts and ends gives."""
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _between(holes: list[Span], size: int) -> list[Span]:
+    """Return the spans before, between and after the holes of a file of this length."""
+    return _spans_from([0, *_edges_of(holes), size])
+
+
+def _have_like_slices(rasters: list[Raster]) -> bool:
+    """Return whether the rasters' slices all have one shape and one type."""
+    return len({(raster.shape.size[1:], raster.dtype) for raster in rasters}) == 1
+
+
+def _read_numbers(cursor: Cursor, count: int, most: int) -> list[int]:
+    """Return the next `count` numbers. To ask for more than `most` shows that a file is damaged."""
+    if count > most:
+        raise damaged("its source has too many parts")
+    return [cursor.varint(wide=True) for _ in range(count)]

@@ -1,7 +1,8 @@
 """Reading a TIFF page that LERC compresses, with the mask that each of its segments may have.
 
-tifffile drops that mask, so every missing sample would read as 0. This follows libtiff, which GDAL
-uses: a missing float is NaN, and an alpha of only 0 and 255 is stored as the mask alone.
+A segment is a strip or a tile. tifffile drops its mask, so every missing sample would read as 0.
+This follows libtiff, which GDAL uses: a missing float is NaN, and an alpha of only 0 and 255 is
+stored as the mask alone.
 """
 
 import math
@@ -9,22 +10,26 @@ import struct
 import zlib
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-LERC = 34887
-_PARAMETERS = 50674  # Its second number says what compresses each segment once more.
+from bayesinr.io.formats.tiff.codes import LERC_PARAMETERS
+from bayesinr.io.formats.tiff.page_kinds import TiffPage, segment_size
+
+# The last number of the tag `LERC_PARAMETERS` says what compresses each segment once more.
 _DEFLATE = 1
 _ZSTD = 2
 _MAGIC = b"Lerc2 "
-_FIRST_WITH_CHECKSUM = 3  # Of LERC's versions.
+# The first versions of LERC whose headers have a checksum, and a number of samples for a pixel.
+_FIRST_WITH_CHECKSUM = 3
 _FIRST_WITH_DEPTH = 4
-_SPARE_BYTES = 2**16  # That a segment may have beyond twice its samples.
+_SPARE_BYTES = 2**16  # A segment may have these beyond twice the bytes of its samples.
 _OPAQUE = 255
 
 
-def read_lerc(page: Any, data: bytes, no_data: list[float]) -> tuple[np.ndarray, np.ndarray | None]:
+def read_lerc(
+    page: TiffPage, data: bytes, no_data: list[float]
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Return a page's (rows, columns, samples), and whether each sample is valid.
 
     `no_data` has the values that the page declares, for all bands or for each. The second array is
@@ -52,35 +57,29 @@ def read_lerc(page: Any, data: bytes, no_data: list[float]) -> tuple[np.ndarray,
     return samples, None if samples.dtype.kind == "f" or valid.all() else valid
 
 
-def _segment_size(page: Any) -> tuple[int, int]:
-    """Return the rows and the columns of a whole strip or tile."""
-    if page.is_tiled:
-        return page.tilelength, page.tilewidth
-    return min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
-
-
-def _segment_boxes(page: Any) -> Iterator[tuple[slice, slice, slice]]:
+def _segment_boxes(page: TiffPage) -> Iterator[tuple[slice, slice, slice]]:
     """Yield the rows, columns and samples of each strip or tile, in the file's order."""
     planes, _, height, width, channels = page.shaped
-    rows, columns = _segment_size(page)
+    rows, columns = segment_size(page)
     corners = product(range(planes), range(0, height, rows), range(0, width, columns))
     for plane, top, left in corners:
         samples = slice(plane * channels, (plane + 1) * channels)
         yield slice(top, top + rows), slice(left, left + columns), samples
 
 
-def _unwrapped(page: Any, segment: bytes) -> bytes:
+def _unwrapped(page: TiffPage, segment: bytes) -> bytes:
     """Return a segment's LERC, without the Deflate or Zstandard around it."""
     import imagecodecs
 
-    most = 2 * math.prod(_segment_size(page)) * page.shaped[4] * page.dtype.itemsize + _SPARE_BYTES
-    method = np.ravel(page.tags.valueof(_PARAMETERS, 0))[-1]
+    *_, channels = page.shaped
+    most_bytes = 2 * math.prod(segment_size(page)) * channels * page.dtype.itemsize + _SPARE_BYTES
+    method = np.ravel(page.tags.valueof(LERC_PARAMETERS, 0))[-1]
     if segment.startswith(_MAGIC):
         return segment
     if method == _DEFLATE:
-        return zlib.decompressobj().decompress(segment, most)
+        return zlib.decompressobj().decompress(segment, most_bytes)
     if method == _ZSTD:
-        return bytes(imagecodecs.zstd_decode(segment, out=most))
+        return bytes(imagecodecs.zstd_decode(segment, out=most_bytes))
     return segment
 
 
@@ -94,14 +93,14 @@ def _size_in_header(blob: bytes) -> tuple[int, int, int]:
     return rows, columns, depth if version >= _FIRST_WITH_DEPTH else 1
 
 
-def _decoded(page: Any, segment: bytes) -> tuple[np.ndarray, np.ndarray]:
+def _decoded(page: TiffPage, segment: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Return a segment's (rows, columns, samples), and whether each sample is valid."""
     import imagecodecs
 
     blob = _unwrapped(page, segment)
     rows, columns, depth = _size_in_header(blob)
-    most_rows, most_columns = _segment_size(page)
-    channels = page.shaped[4]
+    most_rows, most_columns = segment_size(page)
+    *_, channels = page.shaped
     if rows > most_rows or columns > most_columns or depth > channels:
         raise ValueError("a LERC segment does not fit its page")
     values, masks = imagecodecs.lerc_decode(blob, masks=True)

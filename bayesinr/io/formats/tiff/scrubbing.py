@@ -1,18 +1,45 @@
-"""A TIFF with its coded samples as they are, and with other metadata."""
+"""Scrubbing a TIFF: giving it other metadata, with its coded samples as they are.
 
-from typing import Any
+A new file is built of the main pages and their masks. Thumbnails and coarser levels are left out.
+"""
 
 from bayesinr.image import calibration, exif, ifd
 from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.image.picture import Picture
-from bayesinr.io.formats.tiff import pages as tiff_pages
-from bayesinr.io.formats.tiff.codes import IPTC, PROFILE, SUB_PAGES, XMP
+from bayesinr.io.formats.tiff import codes
+from bayesinr.io.formats.tiff.listing import listed
+from bayesinr.io.formats.tiff.page_kinds import TiffPage
 from bayesinr.io.formats.tiff.tags import STORAGE
+from bayesinr.io.formats.tiff.writing import NewTiff
 from bayesinr.limits import MAX_PIXELS
 
-_STRIP_OFFSETS, _STRIP_LENGTHS, _TILE_OFFSETS, _TILE_LENGTHS = 273, 279, 324, 325
-_OF_SAMPLES = (STORAGE - {SUB_PAGES}) | {PROFILE, _STRIP_LENGTHS, _TILE_LENGTHS}
-_BYTE = 1
+# The source's own tags that stay, since its coded samples cannot be read or shown without them.
+_TAGS_OF_SAMPLES = STORAGE - {codes.SUB_PAGES}
+_TAGS_OF_SAMPLES |= {codes.PROFILE, codes.STRIP_LENGTHS, codes.TILE_LENGTHS}
+
+
+def scrub(data: bytes, picture: Picture) -> bytes:
+    """Return the file's main pages and masks, with only `picture`'s calibration and metadata."""
+    with listed(data, MAX_PIXELS) as listing:
+        pairs = zip(listing.main_pages, (picture, *picture.pages), strict=False)
+        picture_of_page = {id(page): page_picture for page, page_picture in pairs}
+        file = NewTiff(listing.style)
+        for page in listing.all_pages:
+            page_picture = picture_of_page.get(id(page))
+            if page_picture or page.subfiletype == codes.IS_MASK:
+                directory = _tags_for(data, listing.style, page, page_picture)
+                file.add_directory(directory | _copy_samples(file, data, page))
+    return bytes(file.data)
+
+
+def _tags_for(data: bytes, style: Style, page: TiffPage, picture: Picture | None) -> Directory:
+    """Return the page's own tags of its samples, and the picture's others. A mask has none."""
+    kept = set(_TAGS_OF_SAMPLES)
+    if picture and picture.resolution:
+        kept.update(calibration.RESOLUTION)
+    source_tags = ifd.read_directory(data, page.offset, style)
+    directory = _metadata_entries(picture) if picture else {}
+    return directory | {code: entry for code, entry in source_tags.items() if code in kept}
 
 
 def _metadata_entries(page: Picture) -> Directory:
@@ -20,44 +47,17 @@ def _metadata_entries(page: Picture) -> Directory:
     directory = exif.parse(page.metadata.exif)
     directory.update(calibration.as_entries(page.metadata.tags + page.calibration))
     if page.metadata.xmp:
-        directory[XMP] = Entry(_BYTE, page.metadata.xmp)
+        directory[codes.XMP] = Entry(ifd.BYTE, page.metadata.xmp)
     if page.metadata.iptc:
-        directory[IPTC] = Entry(ifd.UNDEFINED, page.metadata.iptc)
+        directory[codes.IPTC] = Entry(ifd.UNDEFINED, page.metadata.iptc)
     return directory
 
 
-def _append_samples(file: bytearray, data: bytes, page: Any, style: Style) -> Directory:
+def _copy_samples(file: NewTiff, data: bytes, page: TiffPage) -> Directory:
     """Append a page's strips or tiles to `file`, and return the tag that locates them."""
     offsets = []
     for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
-        offsets.append(len(file) if length else 0)
-        file += data[start : start + length]
-    code = _TILE_OFFSETS if page.is_tiled else _STRIP_OFFSETS
-    return {code: Entry.of(ifd.LONG8 if style.is_big else ifd.LONG, *offsets)}
-
-
-def with_metadata(data: bytes, picture: Picture) -> bytes:
-    """Return the file's main pages and masks, with only `picture`'s calibration and metadata."""
-    with tiff_pages.listed(data, MAX_PIXELS) as listing:
-        style = listing.style
-        pairs = zip(listing.pages, (picture, *picture.pages), strict=False)
-        pictures = {id(page): shown for page, shown in pairs}
-        file = bytearray(style.header(0))
-        link = len(file) - style.word.size  # Where the offset of the next directory belongs.
-        for page in listing.every:
-            shown = pictures.get(id(page))
-            if not shown and page.subfiletype != tiff_pages.IS_MASK:
-                continue
-            kept = set(_OF_SAMPLES)
-            if shown and shown.resolution:
-                kept.update(calibration.RESOLUTION)
-            source_tags = ifd.read_directory(data, page.offset, style)
-            directory = _metadata_entries(shown) if shown else {}
-            directory.update({code: x for code, x in source_tags.items() if code in kept})
-            directory.update(_append_samples(file, data, page, style))
-            file += bytes(len(file) % 2)
-            start = len(file)
-            style.word.pack_into(file, link, start)
-            file += ifd.write_directory(directory, start, style)
-            link = ifd.link_of(file, start, style)
-    return bytes(file)
+        offsets.append(len(file.data) if length else 0)
+        file.data += data[start : start + length]
+    code = codes.TILE_OFFSETS if page.is_tiled else codes.STRIP_OFFSETS
+    return {code: file.offsets_entry(offsets)}

@@ -1,179 +1,183 @@
-"""Sorting a TIFF page's tags: how it is stored, what its samples mean, metadata, and the rest."""
+"""Sorting a TIFF page's tags by what becomes of them.
+
+Tags of *storage* are dropped, since a writer makes its own. Tags of *display* say how stored
+values are shown. *Calibration* gives the samples their meaning, such as a scale or a place on a
+map. Descriptive tags become EXIF. Any other tag is carried unread, unless it may be an offset.
+"""
 
 import json
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from bayesinr.errors import LimitError
 from bayesinr.image import calibration, exif, ifd
 from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.image.picture import Resolution
-from bayesinr.io.formats.tiff.codes import IPTC, PROFILE, XMP
-from bayesinr.limits import MAX_METADATA_BYTES, MAX_PARTS, check_parts, scaled_limit
+from bayesinr.io.formats.tiff import codes
+from bayesinr.io.formats.tiff.page_kinds import TiffPage
+from bayesinr.io.formats.tiff.vendors import VENDOR_OF_TAG, is_from_instrument, pixel_size_of
 from bayesinr.losses import Loss, LossKind, unread
 from bayesinr.runtime.blobs import Blob
 
-_LOCATORS = (273, 279, 324, 325, 288, 289)
-STORAGE = {254, 255, 256, 257, 258, 259, 262, 263, 266, 274, 277, 278, 284, 292, 293, 297, 317}
-STORAGE |= {320, 322, 323, 326, 327, 328, 330, 332, 338, 339, 347, 32997, 32998, 50674}
-STORAGE |= {*range(512, 522), *range(529, 533)}
-_VENDORS = {33628: "MetaMorph", 33629: "MetaMorph", 33630: "MetaMorph", 33631: "MetaMorph"}
-_VENDORS |= {34412: "Zeiss LSM"}
-_LAYERS = 37724
-_OFFSET_TYPES = (ifd.LONG, 13, ifd.LONG8, 18)  # An unknown tag of these may point anywhere.
-_CENTIMETRE = 3
-_MICRONS_IN = {"um": 1, "µm": 1, "micron": 1, "microns": 1, "nm": 1e-3, "mm": 1e3}
-
-
-def check_directories(data: Blob, style: Style, max_pixels: int) -> bool:
-    """Whether the chain of pages is whole. tifffile would read all tags before any limit."""
-    offset, seen = ifd.first_directory(data, style), set[int]()
-    room = len(data) + scaled_limit(MAX_METADATA_BYTES, max_pixels)
-    while offset and offset not in seen:
-        if offset + style.length.size > len(data):
-            return False
-        seen.add(offset)
-        check_parts(len(seen), 0, 0)
-        fields = ifd.fields(data, offset, style)
-        room -= sum(style.entry.size + x.size * (x.offset + x.size <= len(data)) for x in fields)
-        if room < 0:
-            raise LimitError(f"its pages' tags are over the limit of {MAX_METADATA_BYTES:,} bytes")
-        link = ifd.link_of(data, offset, style)
-        offset = ifd.number_at(data, link, style.word) if link + style.word.size <= len(data) else 0
-    return True
-
-
-def directory_spans(data: Blob, style: Style, offsets: list[int]) -> Iterator[tuple[int, int]]:
-    """The start and the end of these directories, those inside them, and all their values."""
-    waiting, seen = offsets.copy(), set[int]()
-    yield 0, len(style.header(0))
-    while waiting and len(seen) < 4 * MAX_PARTS:
-        if (offset := waiting.pop()) in seen or not 0 < offset <= len(data) - style.length.size:
-            continue
-        seen.add(offset)
-        yield offset, ifd.link_of(data, offset, style) + style.word.size
-        for found in ifd.fields(data, offset, style):
-            if found.size > style.word.size and found.offset + found.size <= len(data):
-                yield found.offset, found.offset + found.size
-            elif found.code in (ifd.EXIF, ifd.GPS, ifd.INTEROP):
-                entry = ifd.entry_of(data, found, style)
-                waiting += map(int, entry.numbers[:1]) if entry else ()
+# The tags of storage, but for those that locate the samples.
+STORAGE = {
+    *(codes.NEW_SUBFILE_TYPE, codes.SUBFILE_TYPE, codes.PAGE_NUMBER, codes.SUB_PAGES),
+    *(codes.WIDTH, codes.HEIGHT, codes.IMAGE_DEPTH, codes.ORIENTATION),
+    *(codes.ROWS_PER_STRIP, codes.TILE_WIDTH, codes.TILE_HEIGHT, codes.TILE_DEPTH),
+    *(codes.BITS_PER_SAMPLE, codes.SAMPLE_FORMAT, codes.SAMPLES_PER_PIXEL, codes.EXTRA_SAMPLES),
+    *(codes.PLANAR_CONFIGURATION, codes.FILL_ORDER, codes.THRESHOLDING),
+    *(codes.PHOTOMETRIC, codes.COLOUR_MAP, codes.INK_SET, *codes.YCBCR_TAGS),
+    *(codes.COMPRESSION, codes.PREDICTOR, codes.LERC_PARAMETERS),
+    *(codes.T4_OPTIONS, codes.T6_OPTIONS, *codes.FAX_QUALITY_TAGS),
+    *(codes.JPEG_TABLES, *codes.OLD_JPEG_TAGS),
+}
+_LOCATORS = (
+    *(codes.STRIP_OFFSETS, codes.STRIP_LENGTHS, codes.TILE_OFFSETS, codes.TILE_LENGTHS),
+    *(codes.FREE_OFFSETS, codes.FREE_LENGTHS),
+)
+_INFO_KEYS = {codes.XMP: "xmp", codes.IPTC: "iptc", codes.PROFILE: "icc_profile"}
+_DIRECTORY_OFFSET = 13  # The two types that hold the offset of a directory.
+_LONG_DIRECTORY_OFFSET = 18
+# An unknown tag of one of these types may point anywhere.
+_OFFSET_TYPES = (ifd.LONG, ifd.LONG8, _DIRECTORY_OFFSET, _LONG_DIRECTORY_OFFSET)
+_UNITS_AN_INCH = {codes.INCH: 1, codes.CENTIMETRE: 2.54}
+_MICRONS_A_CENTIMETRE = 1e4
 
 
 @dataclass
 class PageTags:
-    info: dict[str, Any] = field(default_factory=dict)  # With Pillow's keys.
+    """The tags of one page, sorted."""
+
+    info: dict[str, Any] = field(default_factory=dict)  # Metadata, under Pillow's keys.
     calibration: Directory = field(default_factory=dict)
-    others: Directory = field(default_factory=dict)
+    others: Directory = field(default_factory=dict)  # Those that are carried unread.
     display: dict[int, Entry] = field(default_factory=dict)
     losses: list[Loss] = field(default_factory=list)
-    is_scientific: bool = False
+    is_scientific: bool = False  # Whether its tags speak of the stored values.
     is_imagej: bool = False
 
     @property
+    def calibration_entries(self) -> dict[int, Entry]:
+        """Return the calibration as it will read once a picture has carried it."""
+        return calibration.as_entries(calibration.as_tags(self.calibration))
+
+    @property
     def no_data(self) -> list[float]:
-        return calibration.no_data_values(
-            calibration.as_entries(calibration.as_tags(self.calibration))
-        )
+        """Return the values that mark a missing sample: none, one for all bands, or one each."""
+        return calibration.no_data_values(self.calibration_entries)
+
+
+def tags_of(
+    data: Blob, style: Style, page: TiffPage, is_stack: bool, is_measured: bool
+) -> PageTags:
+    """Return a page's tags, sorted. The two flags are of the file as a whole."""
+    tags = PageTags()
+    # Each step below removes what it takes from this directory.
+    directory = ifd.read_directory(data, page.offset, style, _LOCATORS)
+    _take_description(tags, directory, is_stack)
+    for code in calibration.SCIENTIFIC:
+        if code in directory:
+            tags.calibration[code] = directory.pop(code)
+            tags.is_scientific = True
+    if is_from_instrument(page.parent):
+        tags.is_scientific = True
+    _take_resolution(tags, directory, page, is_measured)
+    is_in_planes = page.planarconfig == codes.IN_PLANES and page.samplesperpixel > 1
+    if is_in_planes and (tags.calibration or is_stack):
+        tags.calibration[codes.PLANAR_CONFIGURATION] = Entry.of(ifd.SHORT, codes.IN_PLANES)
+    if directory.get(codes.SOFTWARE) == Entry.of_text(b"tifffile.py"):
+        del directory[codes.SOFTWARE]  # It names the writer, and says nothing of the picture.
+    descriptive = {code: directory.pop(code) for code in exif.DESCRIPTIVE & directory.keys()}
+    tags.info["exif"], tags.losses = exif.build(descriptive, style.order)
+    _take_the_rest(tags, directory, style)
+    return tags
 
 
 def _take_description(tags: PageTags, directory: Directory, is_stack: bool) -> None:
-    entry = directory.get(calibration.DESCRIPTION)
+    """Take the description if a program wrote it. One in plain words is left to become EXIF."""
+    entry = directory.get(codes.DESCRIPTION)
     text = entry.text if isinstance(entry, Entry) else b""
     tags.is_imagej = calibration.is_imagej(text)
+    shape_note = calibration.shaped(text)  # tifffile's.
     if tags.is_imagej or calibration.is_ome(text):
-        tags.calibration[calibration.DESCRIPTION] = Entry.of_text(text)
+        tags.calibration[codes.DESCRIPTION] = Entry.of_text(text)
         tags.is_scientific = True
-    elif fields := calibration.shaped(text):
-        fields.pop("truncated", None)  # Every page is written with a directory of its own.
-        if is_stack or len(fields) > 1:
-            tags.calibration[calibration.DESCRIPTION] = Entry.of_text(json.dumps(fields).encode())
+    elif shape_note:
+        shape_note.pop("truncated", None)  # Every page is written with a directory of its own.
+        if is_stack or len(shape_note) > 1:
+            tags.calibration[codes.DESCRIPTION] = Entry.of_text(json.dumps(shape_note).encode())
     elif text.startswith(b"Aperio"):  # It gives the picture's size, so it must not outlive that.
-        tags.others[calibration.DESCRIPTION] = Entry.of_text(text)
+        tags.others[codes.DESCRIPTION] = Entry.of_text(text)
     else:
         return
-    del directory[calibration.DESCRIPTION]
+    del directory[codes.DESCRIPTION]
 
 
-def _is_aperio(tiff: Any) -> bool:
-    """Return whether it is Aperio's, in tiles or in strips. tifffile's `is_svs` asks for tiles."""
-    return bool(tiff.pages.first.description.startswith("Aperio"))
+def _take_resolution(
+    tags: PageTags, directory: Directory, page: TiffPage, is_measured: bool
+) -> None:
+    """Take the resolution, or a vendor's pixel size. Where it is a scale, it is calibration too."""
+    entries = {}
+    for code in calibration.RESOLUTION:
+        entry = directory.pop(code, None)
+        if isinstance(entry, Entry):
+            entries[code] = entry
+    entries = _vendor_resolution(page) or entries
+    with suppress(KeyError, IndexError, ValueError, ZeroDivisionError):  # They are damaged.
+        unit_entry = entries.get(codes.RESOLUTION_UNIT)
+        units_an_inch = _UNITS_AN_INCH.get(unit_entry.numbers[0] if unit_entry else codes.INCH)
+        across = _value_of(entries[codes.X_RESOLUTION]) * (units_an_inch or 1)
+        down = _value_of(entries[codes.Y_RESOLUTION]) * (units_an_inch or 1)
+        if units_an_inch:
+            tags.info["dpi"] = [across, down]
+            is_scale = is_measured or tags.is_scientific or Resolution(across, down, True).is_scale
+        else:
+            tags.info["aspect"] = [across, down]
+            is_scale = (across, down) != (1, 1)
+        if is_scale:
+            tags.calibration |= entries  # Exactly, and in the unit that a description may rely on.
 
 
-def _vendor_pixel_size(tiff: Any) -> tuple[float, ...] | None:
-    """In microns."""
-    with suppress(Exception):  # A vendor's tags may hold anything.
-        if tiff.is_lsm:
-            return tuple(1e6 * tiff.lsm_metadata[f"VoxelSize{axis}"] for axis in "XY")
-        if _is_aperio(tiff) and (found := re.search(r"MPP = ([\d.]+)", tiff.pages[0].description)):
-            return (float(found[1]),) * 2
-        if tiff.is_fei:
-            return tuple(1e6 * tiff.fei_metadata["Scan"][f"Pixel{x}"] for x in ("Width", "Height"))
-        if tiff.is_sem:
-            fields = tiff.sem_metadata
-            _, size, unit = fields.get("ap_image_pixel_size") or fields["ap_pixel_size"]
-            return (size * _MICRONS_IN[unit],) * 2
-        fields = tiff.stk_metadata
-        unit = _MICRONS_IN[fields["CalibrationUnits"].strip().lower()]
-        return tuple(unit * float(fields[f"{axis}Calibration"]) for axis in "XY")
-    return None
-
-
-def _take_resolution(tags: PageTags, directory: Directory, page: Any, is_measured: bool) -> None:
+def _vendor_resolution(page: TiffPage) -> dict[int, Entry]:
+    """Return the tags of resolution for a vendor's pixel size, if that is of this page's pixels."""
     tiff = page.parent
-    is_instruments = tiff.is_lsm or tiff.is_stk or _is_aperio(tiff) or tiff.is_fei or tiff.is_sem
-    tags.is_scientific |= is_instruments
-    is_full_size = is_instruments and page.shape == tiff.pages.first.shape
-    own = {
-        x: entry for x in calibration.RESOLUTION if isinstance(entry := directory.pop(x, 0), Entry)
+    if not is_from_instrument(tiff) or page.shape != tiff.pages.first.shape:
+        return {}
+    size = pixel_size_of(tiff)
+    if not size or not min(size) > 0:
+        return {}
+    width, height = size
+    return {
+        codes.X_RESOLUTION: ifd.rational(_MICRONS_A_CENTIMETRE / width),
+        codes.Y_RESOLUTION: ifd.rational(_MICRONS_A_CENTIMETRE / height),
+        codes.RESOLUTION_UNIT: Entry.of(ifd.SHORT, codes.CENTIMETRE),
     }
-    if is_full_size and (size := _vendor_pixel_size(tiff)) and min(size) > 0:
-        own = {282: ifd.rational(1e4 / size[0]), 283: ifd.rational(1e4 / size[1])}
-        own[296] = Entry.of(ifd.SHORT, _CENTIMETRE)
-    with suppress(KeyError, IndexError, ValueError, ZeroDivisionError):
-        unit = {2: 1, _CENTIMETRE: 2.54}.get(own[296].numbers[0] if 296 in own else 2)
-        both = [a / b * (unit or 1) for a, b in (own[282].numbers, own[283].numbers)]
-        tags.info["dpi" if unit else "aspect"] = both
-        is_scale = (
-            is_measured
-            or tags.is_scientific
-            or not unit
-            or Resolution(both[0], both[1], True).is_scale
-        )
-        if is_scale and (unit or both != [1, 1]):
-            tags.calibration |= own  # Exactly, and in the unit that a description may rely on.
 
 
-def tags_of(data: Blob, style: Style, page: Any, is_stack: bool, is_measured: bool) -> PageTags:
-    tags, directory = PageTags(), ifd.read_directory(data, page.offset, style, _LOCATORS)
-    _take_description(tags, directory, is_stack)
-    for code in (code for code in calibration.SCIENTIFIC if code in directory):
-        tags.calibration[code], tags.is_scientific = directory.pop(code), True
-    _take_resolution(tags, directory, page, is_measured)
-    if (tags.calibration or is_stack) and page.planarconfig == 2 and page.samplesperpixel > 1:
-        tags.calibration[calibration.PLANAR] = Entry.of(ifd.SHORT, 2)
-    if directory.get(305) == Entry.of_text(b"tifffile.py"):  # It names the writer, not the picture.
-        del directory[305]
-    descriptive = {code: directory.pop(code) for code in exif.DESCRIPTIVE & directory.keys()}
-    tags.info["exif"], tags.losses = exif.build(descriptive, style.order)
+def _value_of(rational: Entry) -> float:
+    """Return the value of an entry that is one fraction. Raises `ValueError` for any other."""
+    numerator, denominator = rational.numbers
+    return numerator / denominator
+
+
+def _take_the_rest(tags: PageTags, directory: Directory, style: Style) -> None:
+    """Sort the tags that are left: blocks of metadata, display, and those that are not known."""
     unknown = []
     for code, entry in directory.items():
         assert isinstance(entry, Entry)
-        if key := {XMP: "xmp", IPTC: "iptc", PROFILE: "icc_profile"}.get(code):
-            tags.info[key] = ifd.reordered(entry.data, entry.type, style.order)
+        if code in _INFO_KEYS:
+            tags.info[_INFO_KEYS[code]] = ifd.reordered(entry.data, entry.type, style.order)
         elif code in calibration.DISPLAY:
             tags.display[code] = entry
-        elif code in _VENDORS:
-            lost = f"its {_VENDORS[code]} tags are not kept, but for any pixel size"
-            tags.losses.append(Loss(LossKind.CALIBRATION, lost))
-        elif code == _LAYERS:
+        elif code in VENDOR_OF_TAG:
+            text = f"its {VENDOR_OF_TAG[code]} tags are not kept, but for any pixel size"
+            tags.losses.append(Loss(LossKind.CALIBRATION, text))
+        elif code == codes.PHOTOSHOP_LAYERS:
             tags.losses.append(Loss(LossKind.LAYERS, "its layers are flattened"))
-        elif code not in STORAGE and entry.type in _OFFSET_TYPES:
+        elif code in STORAGE:
+            continue
+        elif entry.type in _OFFSET_TYPES:
             unknown.append(code)
-        elif code not in STORAGE:
+        else:
             tags.others[code] = entry
     tags.losses += unread("TIFF tags", unknown)
-    return tags

@@ -1,0 +1,111 @@
+"""Reading a JPEG as a page.
+
+The decoder is given only the segments that it needs, so that no tag can refuse the pixels.
+"""
+
+import re
+import struct
+from dataclasses import replace
+
+import numpy as np
+
+from bayesinr.io.formats.jpeg.metadata import EXTRA_PICTURES, ApplicationSegments, is_for_decoder
+from bayesinr.io.formats.jpeg.segments import END, FRAMES, START, Segment, segments_of
+from bayesinr.io.limits import Limits
+from bayesinr.io.page import DecodedPage
+from bayesinr.io.pillow import opened_as, page_of_image
+from bayesinr.losses import trailing, unread
+
+# A frame's header: the bits of a sample, the height, the width and the number of components. Three
+# bytes follow for each component, and the first is its identifier.
+_FRAME_HEADER = struct.Struct(">BHHB")
+_PROCESS = 0b11  # The bits of a frame's marker that say how it is coded.
+_PROGRESSIVE = 2
+# The start of a scan of one to four components, up to the low byte of its header's length.
+_SCAN_START = re.compile(rb"\xff\xda\0(?=([\x08\x0a\x0c\x0e].{4}))", re.DOTALL)
+_COEFFICIENTS = 64  # Of a block.
+_BITS_LEFT_OUT = 0x0F  # In a scan header's last byte: the low bits that later scans must bring.
+_FILLERS = (b"", b"\x5a" * 256, b"\xa7" * 256)  # Unlike bytes to go on with after the data.
+_TRUNCATED = "the file is truncated"
+
+
+def read(data: bytes, limits: Limits) -> list[DecodedPage]:
+    """Return the file's first picture, with its tags, and with all that is left out as losses."""
+    try:
+        segments = list(segments_of(data))
+    except (ValueError, IndexError) as error:
+        raise OSError(_TRUNCATED) from error
+    *headers, scans = segments
+    applications = ApplicationSegments()
+    bits = 8
+    for segment in headers:
+        if segment.marker in FRAMES:
+            bits, height, width, components = _FRAME_HEADER.unpack_from(segment.content)
+            limits.check(width, height, is_measured=bits > 8 and components == 1)
+        applications.take(segment.marker, segment.content)
+    applications.finish()
+    losses = applications.losses + unread("JPEG segments", applications.unknown)
+    _, _, trailer = scans.whole.partition(END)
+    has_video = b"ftyp" in trailer
+    if has_video or EXTRA_PICTURES not in losses:  # Otherwise the trailer is those pictures.
+        losses += trailing(trailer)
+    needed = [segment for segment in headers if is_for_decoder(segment.marker, segment.content)]
+    page = _decoded_even_if_unended(needed, scans.whole, bits)
+    if not page.losses:  # Otherwise the profile was of inks, and has been applied.
+        applications.info["icc_profile"] = applications.profile
+    page = replace(
+        page,
+        info=applications.info,
+        losses=page.losses + losses,
+        tags=applications.tags,
+        is_as_stored=False,
+    )
+    return [page]
+
+
+def _decoded_even_if_unended(headers: list[Segment], scans: bytes, bits: int) -> DecodedPage:
+    """Return the samples. A file that lacks only its end marker is read, and a cut one is not."""
+    file = b"".join([START, *(segment.whole for segment in headers), scans])
+    try:
+        return _decoded(file, bits)
+    except OSError:
+        frame = next(segment for segment in headers if segment.marker in FRAMES)
+        if not _has_all_scans(scans, frame):
+            raise
+        # If only the end marker is missing, nothing that follows the data changes a pixel.
+        unended = file.removesuffix(b"\xff")
+        page, *others = (_decoded(unended + filler + END, bits) for filler in _FILLERS)
+        if not all(np.array_equal(page.pixels, other.pixels) for other in others):
+            raise
+        return page
+
+
+def _decoded(file: bytes, bits: int) -> DecodedPage:
+    """Return the samples of a JPEG. Pillow decodes only 8 bits."""
+    if bits == 8:
+        return page_of_image(opened_as("JPEG", file))
+    import imagecodecs
+
+    if not file.rstrip(b"\0").endswith(END):  # libjpeg would make up the rest.
+        raise OSError(_TRUNCATED)
+    return DecodedPage.of_array(imagecodecs.jpeg8_decode(file), 2**bits - 1)
+
+
+def _has_all_scans(scans: bytes, frame: Segment) -> bool:
+    """Return whether the scans that begin reach the last bit of every coefficient.
+
+    A progressive file has many scans, and one that is cut between two would decode with no error.
+    """
+    components = frame.content[_FRAME_HEADER.size :: 3]
+    is_progressive = frame.marker & _PROCESS == _PROGRESSIVE
+    missing = {(component, index) for component in components for index in range(_COEFFICIENTS)}
+    for match in _SCAN_START.finditer(scans):
+        # The header has a count, two bytes for each component, and three for what it brings.
+        header_bytes = match[1][0] - 2
+        header_start = match.end() + 1
+        header = scans[header_start : header_start + header_bytes]
+        first, last, precision = header[-3:] if is_progressive else (0, _COEFFICIENTS - 1, 0)
+        if len(header) == header_bytes and not precision & _BITS_LEFT_OUT:
+            indices = range(first, last + 1)
+            missing -= {(component, index) for component in header[1:-3:2] for index in indices}
+    return not missing
