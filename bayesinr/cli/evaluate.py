@@ -23,6 +23,7 @@ _EXTRA_PACKAGES = ("matplotlib", "pytorch_msssim", "scipy", "ssimulacra2")
 
 def evaluate(
     folder: Annotated[Path, typer.Argument(readable=False, help="Your images.")],
+    *,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A folder. Run again to resume or to add to it.")
     ] = Path("bayesinr-eval"),

@@ -37,6 +37,7 @@ def fit_prior(
         list[Path] | None,
         typer.Argument(readable=False, help="Folders of images. [default: the current one]"),
     ] = None,
+    *,
     output: Annotated[Path, typer.Option("--output", "-o", help="The prior's file.")] = Path(
         "prior.safetensors"
     ),

@@ -36,6 +36,7 @@ def info(
     file: Annotated[
         Path, typer.Argument(readable=False, help="A compressed file, a prior, or a prior's name.")
     ],
+    *,
     prior: Annotated[
         str | None, typer.Option(help="The prior's file, if it is not found by its id.")
     ] = None,

@@ -18,6 +18,8 @@ _recording_lock = threading.Lock()  # A process can record only one graph at a t
 
 
 class _Recording(NamedTuple):
+    """One call's graph, with the tensors at whose addresses it was recorded."""
+
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]  # The graph reads these,
     result: Any  # and writes the tensors in this.
@@ -33,11 +35,13 @@ class Graphed(Generic[R]):
     """
 
     def __init__(self, function: Callable[..., R]) -> None:
+        """Wrap the function. Nothing is recorded before its second call with some shapes."""
         self.function = function
         self._seen: set[Hashable] = set()
         self._recordings: dict[Hashable, _Recording] = {}
 
     def __call__(self, *arguments: Any) -> R:
+        """Return the function's result, from a graph if there is one for these arguments."""
         leaves, _ = tree_flatten(arguments)
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         if not tensors[0].is_cuda:
