@@ -62,8 +62,8 @@ static inline void paint_row(const Canvas *canvas, int row, int left, int count,
     float high = (float)canvas->high;
     float samples_per_level = (float)((double)max64(canvas->high - canvas->low, 1) / MAX_LEVEL);
     double peak = canvas->linear_peak;
-    double darkest = peak ? to_srgb_curve(low / peak) : 0;
-    double brightest = peak ? to_srgb_curve(high / peak) : 0;
+    double darkest = peak > 0 ? to_srgb_curve(low / peak) : 0;
+    double brightest = peak > 0 ? to_srgb_curve(high / peak) : 0;
     size_t first_pixel = (size_t)row * (size_t)canvas->width + (size_t)left;
     uint16_t *samples = canvas->samples + first_pixel * (size_t)canvas->channels;
     for (int channel = 0; channel < canvas->channels; channel++) {
