@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as numpy_st
 from PIL import Image, ImageOps
 
 import bayesinr
-from bayesinr.bitstream import container, reader
+from bayesinr.bitstream import envelope, reader
 from bayesinr.codecs.exact.decode import ExactDecoder
 from bayesinr.io import layout, opening
 from bayesinr.io.formats.tiff import splitting
@@ -202,7 +202,7 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
     source = write(stack := np.tile(STACK.reshape(6, 96, 112), (8, 4, 4)))
     np.save("warm.npy", STACK)  # So that priors and kernels are loaded before memory is traced.
     assert cli("compress", "warm.npy", *FAST).status == cli("verify", "warm.bin").status == 0
-    for module in (blobs, container, tiling, untiling, layout, opening, segments, splitting):
+    for module in (blobs, envelope, tiling, untiling, layout, opening, segments, splitting):
         monkeypatch.setattr(module, "HELD_BYTES", 2**19)
     for name, value in {"_SIDE": 128, "_TILE_BYTES": 2**19}.items():
         monkeypatch.setattr(tiling, name, value)
