@@ -1,4 +1,9 @@
-"""The public functions. They never print: what an image loses is a `LossWarning`."""
+"""The public functions: compressing, decompressing, and fitting and loading priors.
+
+They only turn their arguments into a call of `encode/`, `decode/` or `prior_fitting/`. They never
+print. What an image loses is a `LossWarning`, and any other note is a `RuntimeWarning`. A
+*reference* is an earlier compressed file that a picture was coded against.
+"""
 
 import os
 import warnings
@@ -10,7 +15,7 @@ from functools import partial as bind
 from numbers import Integral
 from operator import length_hint
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 from PIL import Image
@@ -19,6 +24,18 @@ from bayesinr.bitstream.envelope import read_path
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.trainers import siren_file_of, siren_modules_of
 from bayesinr.curves import check_log, write_log
+from bayesinr.decode.batch import DecodeTask, decode_all
+from bayesinr.decode.file import CompressedFile, open_file, reference_to_code_against
+from bayesinr.decode.image_file import restore
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_array, decode_picture
+from bayesinr.decode.references import ReferenceFile, References
+from bayesinr.encode.batch import encode_all
+from bayesinr.encode.options import make_request
+from bayesinr.encode.pipeline import encode
+from bayesinr.encode.request import Request
+from bayesinr.encode.result import Encoded
+from bayesinr.encode.source import Input, read_source
 from bayesinr.errors import (
     BayesinrError,
     ConfigError,
@@ -28,18 +45,11 @@ from bayesinr.errors import (
     naming,
 )
 from bayesinr.image.picture import Picture
-from bayesinr.io.focus import regions_of
 from bayesinr.io.inputs import Array, any_picture, input_of
 from bayesinr.io.writing import as_pillow_holds, image_of
 from bayesinr.lazy import LazyArray
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.losses import Loss
-from bayesinr.pipeline.batch import Input, Packed, Timed, decode_all, encode_all, read_source
-from bayesinr.pipeline.decode import draw, draw_array, restore
-from bayesinr.pipeline.encode import encode
-from bayesinr.pipeline.opened import Drawing, Opened, open_file, reference_to_code_against
-from bayesinr.pipeline.references import Found, References
-from bayesinr.pipeline.request import Encoded, Request
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, write_prior
 from bayesinr.progress import Progress, no_progress, within
@@ -47,7 +57,8 @@ from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.devices import Machine, need_torch
 from bayesinr.runtime.files import refuse_existing
 from bayesinr.runtime.isolation import Runner
-from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Size, Target, region_of
+from bayesinr.runtime.workers import Timed
+from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Size, region_of
 
 if TYPE_CHECKING:
     from bayesinr.inr.model import SirenPrior
@@ -65,16 +76,12 @@ Reference = AnyBytes | PathLike | Sequence[AnyBytes | PathLike]
 
 
 def load_prior(name: PathLike = DEFAULT_PRIOR) -> Prior:
-    """A shipped prior, such as `"photo"` or `"bayes"`, or a file that `fit_prior` wrote."""
+    """Return a shipped prior, such as `"photo"` or `"bayes"`, or one that `fit_prior` wrote."""
     return as_prior(os.fspath(name))
 
 
-def _loaded(prior: Prior | PathLike) -> Prior:
-    return prior if isinstance(prior, Prior) else load_prior(prior)
-
-
 def siren_priors(prior: Prior | PathLike = "siren") -> "list[SirenPrior]":
-    """A `siren` prior's means and deviations, one `SirenPrior` for each of its rates."""
+    """Return a `siren` prior's means and deviations, as one `SirenPrior` for each of its rates."""
     return siren_modules_of(_loaded(prior))
 
 
@@ -93,65 +100,11 @@ def save_prior(
     """
     path = Path(output)
     refuse_existing(path, force)
-    data = siren_file_of([*priors] if isinstance(priors, Iterable) else [priors], tile, overlap)
+    modules = list(priors) if isinstance(priors, Iterable) else [priors]
+    data = siren_file_of(modules, tile, overlap)
     prior = as_prior(PriorFile(str(path), data))
     write_prior(path, data)
     return prior
-
-
-def _warn(losses: Iterable[Loss], stacklevel: int = 3) -> None:
-    for loss in losses:
-        warnings.warn(loss.text, LossWarning, stacklevel=stacklevel)
-
-
-def _named(prior: Prior | PathLike | None) -> Prior | None:
-    return None if prior is None else _loaded(prior)
-
-
-def _tell(encoded: Encoded) -> bytes:
-    _warn(encoded.losses, stacklevel=4)
-    for note in encoded.notes:
-        warnings.warn(note, RuntimeWarning, stacklevel=3)
-    return bytes(encoded.data)
-
-
-def _drawing(
-    size: Size | None,
-    partial: bool,
-    texture: bool,
-    region: Region | None,
-    page: int | None,
-    max_pixels: int,
-    reference: Reference | None,
-) -> Drawing:
-    if page is not None and not (isinstance(page, Integral) and page >= 1):
-        raise ConfigError(f"page must be a whole number from 1, not {page!r}")
-    found = _references(reference)
-    return Drawing(size, partial, texture, region_of(region), page, max_pixels, references=found)
-
-
-def _path_or_bytes(file: AnyBytes | PathLike) -> Path | bytes:
-    return Path(file) if isinstance(file, str | os.PathLike) else memoryview(file).tobytes()
-
-
-def _references(given: Reference | None) -> References:
-    every = [given] if isinstance(given, str | os.PathLike | AnyBytes) else given
-    if not isinstance(every, Sequence | None) or not all(
-        isinstance(x, str | os.PathLike | AnyBytes) for x in every or ()
-    ):
-        raise ConfigError("reference must be a compressed file's bytes or path, or a list of those")
-    return References(map(_path_or_bytes, every or ()))
-
-
-def _to_code_against(
-    references: References, prior: Prior | None, max_pixels: int, found: Found | None = None
-) -> Opened | None:
-    """`found`, or else the last that was named."""
-    if not (found := found or references.last()):
-        return None
-    opened = reference_to_code_against(found, references, prior, max_pixels)
-    opened.chain()  # A missing link is found out before the work.
-    return opened
 
 
 def compress(
@@ -179,29 +132,36 @@ def compress(
     progress: Progress | None = None,
     log: PathLike | None = None,
 ) -> bytes:
-    """The compressed file. Give at most one target, from `quality` to `max_error`.
+    """Return an image's compressed file.
 
-    With none, a measurement is lossless and a photo gets quality 60. `bytes` and `bpp` are ceilings
-    on the whole file, and `psnr` is a floor. A `TargetError` says what can be reached. `kl_bits`
-    is the KL of a `bayes` or a `siren` prior's posteriors, and about the file's size. `max_error`
-    bounds every sample's error, and `lossless` is a bound of 0. Under a bound, the file at a path
-    is kept with all its tags, and `decompress_file` gives it back.
-    An array of uint8 or uint16 that is (height, width) or (height, width, 1 to 4) is a picture, as
-    it is by its `layout`: (height, width, bands) or (pages, ...). Any other array of integers or
+    Give at most one target, from `quality` to `max_error`. With none, a measurement is lossless and
+    a photo gets quality 60. `bytes` and `bpp` are ceilings on the whole file, and `psnr` is a
+    floor. A `TargetError` says what can be reached. `kl_bits` is the KL of a `bayes` or a `siren`
+    prior's posteriors, and about the file's size. `max_error` bounds every sample's error, and
+    `lossless` is a bound of 0. Under a bound, the file at a path is kept with all its tags, and
+    `decompress_file` gives it back.
+
+    An array of uint8 or uint16 that is (height, width) or (height, width, 1 to 4) is a picture. So
+    is one with a `layout`: (height, width, bands) or (pages, ...). Any other array of integers or
     floats is a measurement, and comes back with its shape and type, and with any `axes`, such as
-    "TZCYX". `prior` is `photo` for a lossy file and `exact` for any other, unless it is given.
-    A lossy file leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
+    "TZCYX".
+
+    `prior` is `photo` for a lossy file and `exact` for any other, unless it is given. A lossy file
+    leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
+
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
+
     `reference` is an earlier lossy file of the same scene, to code against. If it has a reference
     itself, give its path, or a list of the files since the last key picture that ends with it.
     Every `key_interval` pictures or pages, one is coded alone.
-    `progress` is called with the share that is done, from 0 to 1. `log` names a new file for
-    the fit's loss, KL, beta and PSNR by step: CSV, or curves if it ends in .png.
+
+    `progress` is called with the share that is done, from 0 to 1. `log` names a new file for the
+    fit's loss, KL, beta and PSNR by step: CSV, or curves if it ends in .png.
     """
     if log:
         check_log(Path(log), False)
-    target = Target.of(
+    request = make_request(
         quality=quality,
         bytes=bytes,
         bpp=bpp,
@@ -210,26 +170,24 @@ def compress(
         lossless=lossless,
         max_error=max_error,
         tune=tune,
-        focus=regions_of(focus, max_pixels),
-    )
-    keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-    named, machine = _named(prior), Machine(device)
-    request = Request.of(
-        named,
-        target,
-        Effort.of(effort),
-        keep,
-        is_logged=bool(log),
+        focus=focus,
+        keep_metadata=keep_metadata,
+        strip_metadata=strip_metadata,
+        effort=effort,
+        prior=prior,
         key_interval=key_interval,
-        reference=_to_code_against(_references(reference), named, max_pixels),
+        max_pixels=max_pixels,
+        is_logged=bool(log),
     )
-    given = input_of(image, max_pixels, layout, axes)
-    with naming(given) if isinstance(given, Path) else nullcontext():
-        source = read_source(given, request, max_pixels)
+    machine = Machine(device)
+    request = _with_named_reference(request, _references(reference))
+    image_input = input_of(image, max_pixels, layout, axes)
+    with naming(image_input) if isinstance(image_input, Path) else nullcontext():
+        source = read_source(image_input, request)
     encoded = encode(source, request, machine, progress or no_progress)
     if log:
         write_log(Path(log), [("", point) for point in encoded.log], False)
-    return _tell(encoded)
+    return _bytes_with_warnings(encoded)
 
 
 def compress_many(
@@ -257,35 +215,15 @@ def compress_many(
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
 ) -> Iterator[bytes | BayesinrError]:
-    """`compress` on every core. Yields each image's file, or its error, in order.
+    """Compress images on every core, and yield each one's file or error, in order.
 
-    Only a few images are taken ahead of the last result. `progress` is called with the share that
-    is done if `images` has a length, and otherwise with the number. With `sequence`, each is coded
-    against the one before, and none is taken ahead.
+    The options are those of `compress`. Only a few images are taken ahead of the last result. With
+    `sequence`, each is coded against the one before, and none is taken ahead. `progress` is called
+    with the share that is done if `images` has a length, and otherwise with the number.
     """
-
-    def results(outcomes: Iterator[Timed[Encoded] | BayesinrError]) -> Iterator[Any]:
-        for outcome in outcomes:
-            path = paths.popleft()
-            if isinstance(outcome, Timed):
-                last[:] = [Found(outcome.result.data)] * sequence
-                yield _tell(outcome.result)
-            else:
-                yield type(outcome)(f"{path}: {outcome}") if path else outcome
-
-    def before(_: int) -> Opened | None:
-        if not last:
-            return request.reference
-        return _to_code_against(references, named, max_pixels, last[0])
-
-    def taken(image: AnyImage) -> Input:
-        """At once, since the caller may close or reuse it as soon as the next is asked for."""
-        given = attempt(lambda: input_of(image, max_pixels, layout, axes))
-        paths.append(given if isinstance(given, Path) else None)
-        return given._replace(values=given.values.copy()) if isinstance(given, Array) else given
-
-    _refuse_one(images, "compress", len(axes) if axes else 3 + (layout == "pages"))
-    target = Target.of(
+    axes_of_one_image = 4 if layout == "pages" else 3
+    _refuse_one(images, "compress", len(axes) if axes else axes_of_one_image)
+    request = make_request(
         quality=quality,
         bytes=bytes,
         bpp=bpp,
@@ -294,31 +232,47 @@ def compress_many(
         lossless=lossless,
         max_error=max_error,
         tune=tune,
-        focus=regions_of(focus, max_pixels),
-    )
-    keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-    named, references = _named(prior), _references(reference)
-    request = Request.of(
-        named,
-        target,
-        Effort.of(effort),
-        keep,
+        focus=focus,
+        keep_metadata=keep_metadata,
+        strip_metadata=strip_metadata,
+        effort=effort,
+        prior=prior,
+        sequence=sequence,
         key_interval=key_interval,
-        is_sequence=sequence,
-        reference=_to_code_against(references, named, max_pixels),
+        max_pixels=max_pixels,
     )
-    paths, last, machine = deque[Path | None](), list[Found](), Machine(device)
-    watch = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
-    return results(
-        encode_all(map(taken, images), request, max_pixels, machine, watch, before=before)
-    )
+    references = _references(reference)
+    request = _with_named_reference(request, references)
+    machine = Machine(device)
+    progress = within(progress or no_progress, 0, 1 / max(length_hint(images), 1))
+    pending_paths = deque[Path | None]()  # Of the images that were taken and have no result yet.
+    last_file: ReferenceFile | None = None
 
+    def take(image: AnyImage) -> Input | BayesinrError:
+        """Return a copy of an image, since the caller may close or reuse it for the next."""
+        image_input = attempt(bind(input_of, image, max_pixels, layout, axes))
+        pending_paths.append(image_input if isinstance(image_input, Path) else None)
+        if isinstance(image_input, Array):
+            return image_input._replace(values=image_input.values.copy())
+        return image_input
 
-def _refuse_one(items: object, function: str, most_axes: int = 3) -> None:
-    """Each of these could be taken for many: its letters, its bytes or its rows."""
-    is_image = isinstance(items, np.ndarray) and items.ndim <= most_axes
-    if is_image or isinstance(items, str | os.PathLike | Image.Image | AnyBytes):
-        raise ConfigError(f"{function}_many takes several; put one in a list, or call {function}")
+    def next_reference(number: int) -> CompressedFile | None:
+        """Return the reference of a sequence's next frame, which is the last file so far."""
+        return _open_reference(last_file, references, request) if last_file else request.reference
+
+    def results(inputs: Iterable[Input | BayesinrError]) -> Iterator[Any]:
+        """Yield each file's bytes, or its error with the name of any path."""
+        nonlocal last_file
+        for result in encode_all(inputs, request, machine, progress, reference_for=next_reference):
+            path = pending_paths.popleft()
+            if isinstance(result, BayesinrError):
+                yield type(result)(f"{path}: {result}") if path else result
+                continue
+            if sequence:
+                last_file = ReferenceFile(result.result.data)
+            yield _bytes_with_warnings(result.result)
+
+    return results(map(take, images))
 
 
 def decompress(
@@ -333,19 +287,29 @@ def decompress(
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> Image.Image:
-    """The picture in a compressed file, in mode L, LA, RGB, RGBA or I;16.
+    """Return the picture in a compressed file, in mode L, LA, RGB, RGBA or I;16.
 
     `data` is its bytes or its path. With no `prior`, that is found by its id among the shipped
-    ones, in the user's data folder, and beside a path.
-    `size` is a width, which keeps the shape, or (width, height): a `photo` file is resampled, and
-    others are redrawn on that grid. `partial` draws what a cut `photo` file holds so far.
-    Of a file of tiles, it gives those that are intact. `region` is (x, y, width, height), and
-    `page` counts from 1.
-    `texture` adds noise in place of lost detail, to a file that was tuned for the eye.
-    `reference` has the files that it was coded against: their bytes, their paths or their folder.
+    ones, in the user's data folder, and beside a path. `reference` has the files that it was coded
+    against: their bytes, their paths or their folder.
+
+    `size` is a width, which keeps the shape, or (width, height). A `photo` file is resampled to it,
+    and others are evaluated on that grid. `region` is (x, y, width, height), and `page` counts
+    from 1.
+
+    `partial` decodes what a cut `photo` file holds so far, or those tiles of a file that are
+    intact. `texture` adds noise in place of lost detail, to a file that was tuned for the eye.
     """
-    how = _drawing(size, partial, texture, region, page, max_pixels, reference)
-    return _as_image(draw(_opened(data, prior, how)))
+    options = _decode_options(
+        size=size,
+        partial=partial,
+        texture=texture,
+        region=region,
+        page=page,
+        max_pixels=max_pixels,
+        reference=reference,
+    )
+    return _image_with_warnings(decode_picture(_open_file(data, prior, options)))
 
 
 def decompress_array(
@@ -360,14 +324,22 @@ def decompress_array(
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> np.ndarray | list[np.ndarray]:
-    """`decompress`, with all that Pillow cannot hold.
+    """Return a compressed file's samples, even those that a Pillow image cannot hold.
 
-    An array, and a TIFF that gives its own shape, come back in their shape and type. Any other
-    picture is (height, width), or has a last axis of colours, alpha and bands. Several pages add a
-    first axis, or give a list if they differ in shape or depth.
+    The options are those of `decompress`. An array, and a TIFF that gives its own shape, come back
+    in their shape and type. Any other picture is (height, width), or has a last axis of colours,
+    alpha and bands. Several pages add a first axis, or give a list if their shapes or depths vary.
     """
-    how = _drawing(size, partial, texture, region, page, max_pixels, reference)
-    array, losses = draw_array(_opened(data, prior, how))
+    options = _decode_options(
+        size=size,
+        partial=partial,
+        texture=texture,
+        region=region,
+        page=page,
+        max_pixels=max_pixels,
+        reference=reference,
+    )
+    array, losses = decode_array(_open_file(data, prior, options))
     _warn(losses)
     return array
 
@@ -385,25 +357,25 @@ def decompress_file(
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> bytes:
-    """The bytes of an image file, as the command line writes it.
+    """Return the bytes of an image file, as the command line writes it.
 
     That is the source file, if it was kept. Otherwise it is a PNG, or a TIFF if only that holds all
-    of the picture. `format` is an extension, such as `"tif"`, to convert to.
+    of the picture. `format` is an extension, such as `"tif"`, to convert to. The other options are
+    those of `decompress`.
     """
-    how, suffix = (
-        _drawing(size, partial, texture, region, page, max_pixels, reference),
-        format and f".{format.lstrip('.')}",
+    options = _decode_options(
+        size=size,
+        partial=partial,
+        texture=texture,
+        region=region,
+        page=page,
+        max_pixels=max_pixels,
+        reference=reference,
     )
-    restored = restore(_opened(data, prior, how), suffix)
+    suffix = f".{format.lstrip('.')}" if format else format
+    restored = restore(_open_file(data, prior, options), suffix)
     _warn(restored.losses)
     return bytes(restored.data)
-
-
-def _opened(data: AnyBytes | PathLike, prior: Prior | PathLike | None, how: Drawing) -> Opened:
-    if isinstance(given := _path_or_bytes(data), bytes):
-        return open_file(given, _named(prior), None, how)
-    with naming(given):
-        return open_file(read_path(given), _named(prior), given.parent, how)
 
 
 def open(
@@ -414,23 +386,20 @@ def open(
     partial: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> LazyArray:
-    """A compressed file as an array with `shape`, `dtype` and `axes`, to index or to give to dask.
+    """Return a compressed file as an array, to index or to give to dask.
 
-    Of a file of tiles, only those that are indexed are decoded. A TIFF gives its
-    stored values, in the shape that tifffile gives. With `partial`, a damaged tile reads as zeros.
+    It has `shape`, `dtype` and `axes`. If the file has tiles, only those that are indexed are
+    decoded. A TIFF gives its stored values, in the shape that tifffile gives. With `partial`, a
+    damaged tile reads as zeros.
     """
-    how = Drawing(partial=partial, max_pixels=max_pixels, references=_references(reference))
-    if isinstance(given := _path_or_bytes(file), bytes):
-        return LazyArray(given, None, _named(prior), how)
-    with naming(given):
-        data = read_path(given, is_lazy=True)
-    return LazyArray(data, given.absolute(), _named(prior), how)
-
-
-def _as_image(picture: Picture) -> Image.Image:
-    held, losses = as_pillow_holds(picture)
-    _warn((*picture.losses, *losses), stacklevel=4)
-    return image_of(held)
+    references = _references(reference)
+    options = DecodeOptions(partial=partial, max_pixels=max_pixels, references=references)
+    path_or_bytes = _path_or_bytes(file)
+    if isinstance(path_or_bytes, bytes):
+        return LazyArray(path_or_bytes, None, _loaded_if_named(prior), options)
+    with naming(path_or_bytes):
+        data = read_path(path_or_bytes, is_lazy=True)
+    return LazyArray(data, path_or_bytes.absolute(), _loaded_if_named(prior), options)
 
 
 def decompress_many(
@@ -445,31 +414,41 @@ def decompress_many(
     texture: bool = False,
     max_pixels: int = MAX_PIXELS,
 ) -> Iterator[Image.Image | BayesinrError]:
-    """`decompress` on every core. Yields each file's picture, or its error, in order.
+    """Decompress files on every core, and yield each one's picture or error, in order.
 
-    For a path, the prior and any reference are also looked for beside it, and in the folders
-    above. A reference may also be one of the files before it.
+    The options are those of `decompress`. For a path, the prior and any reference are also looked
+    for beside it, and in the folders above. A reference may also be one of the files before it.
     """
-
-    def drawn(beside: Path | None, data: Blob, threads: int, run: Runner, _: Progress) -> Picture:
-        return draw(open_file(data, named, beside, how), threads, run)
-
-    def packed(file: AnyBytes | PathLike) -> Packed[Picture]:
-        if isinstance(given := _path_or_bytes(file), Path):
-            return Packed(bind(read_path, given), bind(drawn, given.parent))
-        with suppress(FormatError):
-            if how.references:
-                how.references.add(Found(given))
-        return Packed(lambda: given, bind(drawn, None))
-
-    def results(outcomes: Iterator[Timed[Picture] | BayesinrError]) -> Iterator[Any]:
-        for outcome in outcomes:
-            yield _as_image(outcome.result) if isinstance(outcome, Timed) else outcome
-
     _refuse_one(files, "decompress")
-    named = _named(prior)
-    how = _drawing(size, partial, texture, region, page, max_pixels, reference)
-    return results(decode_all(map(packed, files), size, no_progress))
+    named_prior = _loaded_if_named(prior)
+    options = _decode_options(
+        size=size,
+        partial=partial,
+        texture=texture,
+        region=region,
+        page=page,
+        max_pixels=max_pixels,
+        reference=reference,
+    )
+
+    def decode(beside: Path | None, data: Blob, threads: int, run: Runner, _: Progress) -> Picture:
+        """Return the picture in the bytes of a file, which may lie in the folder `beside`."""
+        return decode_picture(open_file(data, named_prior, beside, options), threads, run)
+
+    def task_for(file: AnyBytes | PathLike) -> DecodeTask[Picture]:
+        """Return the task of decoding a file. Bytes are remembered for later files to refer to."""
+        path_or_bytes = _path_or_bytes(file)
+        if isinstance(path_or_bytes, Path):
+            return DecodeTask(bind(read_path, path_or_bytes), bind(decode, path_or_bytes.parent))
+        assert options.references
+        with suppress(FormatError):  # Its own decoding will report that.
+            options.references.add(ReferenceFile(path_or_bytes))
+        return DecodeTask(lambda: path_or_bytes, bind(decode, None))
+
+    return (
+        _image_with_warnings(result.result) if isinstance(result, Timed) else result
+        for result in decode_all(map(task_for, files), size, no_progress)
+    )
 
 
 def fit_prior(
@@ -486,10 +465,11 @@ def fit_prior(
     progress: Progress | None = None,
     log: PathLike | None = None,
 ) -> Prior:
-    """Fit a prior to a folder, or to some folders, files, images or arrays, and write it.
+    """Fit a prior to a folder, or to some folders, files, images or arrays. Write and return it.
 
     It fine-tunes `start`, unless a `config` asks for a fit from nothing. With neither, that is
     `exact` for measurements and `photo` for photos.
+
     Keep the file: what is compressed with a prior cannot be opened without it. `log` is as in
     `compress`, and its last row has the bits and the PSNR of crops that were held aside.
     """
@@ -497,38 +477,158 @@ def fit_prior(
     from bayesinr.prior_fitting.fit import fit
     from bayesinr.prior_fitting.plan import plan_fit, sources_in, usual_start
 
-    is_one = isinstance(images, str | os.PathLike | Image.Image)
-    if isinstance(images, np.ndarray):  # With more than four channels it is a stack of greys.
-        is_one = images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
-    sources: Any = [images] if is_one else images
-    path, chosen = Path(output), Machine(device)
+    path = Path(output)
+    machine = Machine(device)
     if log:
         check_log(Path(log), force, path)
-    watch = progress or no_progress
     note = bind(warnings.warn, category=LossWarning, stacklevel=2)
-    given = (
-        Path(x) if isinstance(x, str | os.PathLike) else any_picture(x, max_pixels) for x in sources
-    )
-    found = cache(lambda: sources_in([*given], note))
+    every_image: Any = [images] if _is_one_example(images) else images
+
+    @cache
+    def sources() -> list[Path | Picture]:
+        """Return the files and pictures to fit to. They are listed once, and only when needed."""
+        inputs = [
+            Path(image) if isinstance(image, str | os.PathLike) else any_picture(image, max_pixels)
+            for image in every_image
+        ]
+        return sources_in(inputs, note)
+
     plan = plan_fit(
         path,
-        lambda: usual_start(found(), max_pixels),
+        lambda: usual_start(sources(), max_pixels),
         config=None if config is None else os.fspath(config),
-        start=None if start is None else _loaded(start),
+        start=_loaded_if_named(start),
         minutes=minutes,
         resume=resume,
         force=force,
     )
     fitted = fit(
-        found(),
+        sources(),
         path,
         plan,
-        chosen,
+        machine,
         max_pixels=max_pixels,
-        progress=watch,
+        progress=progress or no_progress,
         note=note,
         is_logged=bool(log),
     )
-    if log and os.environ.get("RANK", "0") == "0":
+    is_first_process = os.environ.get("RANK", "0") == "0"  # Under torchrun, only that one writes.
+    if log and is_first_process:
         write_log(Path(log), [("", point) for point in fitted.log], force)
     return fitted.prior
+
+
+def _loaded(prior: Prior | PathLike) -> Prior:
+    """Return a prior that was given as itself, by its name or by its path."""
+    return prior if isinstance(prior, Prior) else load_prior(prior)
+
+
+def _loaded_if_named(prior: Prior | PathLike | None) -> Prior | None:
+    """Return the prior that the caller gave, or `None` if there is none."""
+    return None if prior is None else _loaded(prior)
+
+
+def _path_or_bytes(file: AnyBytes | PathLike) -> Path | bytes:
+    """Return a compressed file's path, or a copy of its bytes that the caller cannot change."""
+    return Path(file) if isinstance(file, str | os.PathLike) else memoryview(file).tobytes()
+
+
+def _open_file(
+    file: AnyBytes | PathLike, prior: Prior | PathLike | None, options: DecodeOptions
+) -> CompressedFile:
+    """Open a compressed file from its bytes or its path. An error names any path."""
+    path_or_bytes = _path_or_bytes(file)
+    if isinstance(path_or_bytes, bytes):
+        return open_file(path_or_bytes, _loaded_if_named(prior), None, options)
+    with naming(path_or_bytes):
+        data = read_path(path_or_bytes)
+        return open_file(data, _loaded_if_named(prior), path_or_bytes.parent, options)
+
+
+def _decode_options(
+    *,
+    size: Size | None,
+    partial: bool,
+    texture: bool,
+    region: Region | None,
+    page: int | None,
+    max_pixels: int,
+    reference: Reference | None,
+) -> DecodeOptions:
+    """Check the options that the `decompress` functions share, and return them as one value."""
+    if page is not None and not (isinstance(page, Integral) and page >= 1):
+        raise ConfigError(f"page must be a whole number from 1, not {page!r}")
+    return DecodeOptions(
+        references=_references(reference),
+        size=size,
+        partial=partial,
+        texture=texture,
+        region=region_of(region),
+        page=page,
+        max_pixels=max_pixels,
+    )
+
+
+def _references(reference: Reference | None) -> References:
+    """Return the store of the references that the caller named: none, one or a list."""
+    if reference is None:
+        return References()
+    files = [reference] if _is_path_or_bytes(reference) else reference
+    if not isinstance(files, Sequence) or not all(map(_is_path_or_bytes, files)):
+        raise ConfigError("reference must be a compressed file's bytes or path, or a list of those")
+    return References(map(_path_or_bytes, cast(Sequence[AnyBytes | PathLike], files)))
+
+
+def _is_path_or_bytes(value: object) -> bool:
+    """Return whether a value can stand for one file."""
+    return isinstance(value, str | os.PathLike | AnyBytes)
+
+
+def _with_named_reference(request: Request, references: References) -> Request:
+    """Return the request with the last of the named references as the one to code against."""
+    file = references.last_named()
+    return request.with_reference(_open_reference(file, references, request)) if file else request
+
+
+def _open_reference(
+    file: ReferenceFile, references: References, request: Request
+) -> CompressedFile:
+    """Open a file to code against, and raise an error at once if a file that it needs is gone."""
+    reference = reference_to_code_against(file, references, request.named_prior, request.max_pixels)
+    reference.chain()
+    return reference
+
+
+def _refuse_one(items: object, function: str, most_axes: int = 3) -> None:
+    """Raise an error for one image or file, whose letters, bytes or rows would pass for many."""
+    is_one_array = isinstance(items, np.ndarray) and items.ndim <= most_axes
+    if is_one_array or isinstance(items, Image.Image) or _is_path_or_bytes(items):
+        raise ConfigError(f"{function}_many takes several; put one in a list, or call {function}")
+
+
+def _is_one_example(images: object) -> bool:
+    """Return whether `fit_prior` was given one image or path, and not several."""
+    if isinstance(images, np.ndarray):  # With more than four channels it is a stack of greys.
+        return images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
+    return isinstance(images, str | os.PathLike | Image.Image)
+
+
+def _warn(losses: Iterable[Loss], stacklevel: int = 3) -> None:
+    """Warn of each loss. The usual `stacklevel` points at the caller of a public function."""
+    for loss in losses:
+        warnings.warn(loss.text, LossWarning, stacklevel=stacklevel)
+
+
+def _bytes_with_warnings(encoded: Encoded) -> bytes:
+    """Return a compressed file's bytes, and warn the public function's caller of what it lost."""
+    _warn(encoded.losses, stacklevel=4)
+    for note in encoded.notes:
+        warnings.warn(note, RuntimeWarning, stacklevel=3)
+    return bytes(encoded.data)
+
+
+def _image_with_warnings(picture: Picture) -> Image.Image:
+    """Return a picture as a Pillow image, and warn the public function's caller of what it lost."""
+    reduced, losses = as_pillow_holds(picture)
+    _warn((*picture.losses, *losses), stacklevel=4)
+    return image_of(reduced)

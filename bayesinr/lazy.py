@@ -1,22 +1,29 @@
-"""A compressed file as an array that decodes only the tiles that are indexed."""
+"""A compressed file as an array that decodes only the tiles that are indexed.
+
+An array's *form* is its shape and type, and the *role* of each axis: slice, row, column or channel.
+By those roles, any array is stored as a *volume* of (slices, rows, columns, channels). So indexing
+finds the volume's indices that a key reads, decodes those, and gives them the key's shape.
+"""
 
 import math
 import operator
 import warnings
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bayesinr.decode.file import open_file
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_with_all_metadata
+from bayesinr.decode.source import source_form
 from bayesinr.errors import ImageError, LossWarning, explaining_shortage, naming
 from bayesinr.image.form import CHANNEL, COLUMN, ROLES, ROW, SLICE, Form
 from bayesinr.io.arrays import array_of
 from bayesinr.io.held import masks_of
 from bayesinr.io.part import StoredMasks
-from bayesinr.pipeline.decode import draw_with_all_metadata
-from bayesinr.pipeline.opened import Drawing, Opened, open_file
-from bayesinr.pipeline.restoring import stored_form
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
 from bayesinr.runtime.blobs import Blob
@@ -24,36 +31,8 @@ from bayesinr.runtime.threads import available_cores
 from bayesinr.settings import Rectangle
 
 
-def _selection(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """For each axis, the indices that numpy's `key` reads, and the key that picks from those."""
-    np.broadcast_to(np.zeros((), "V0"), shape)[key]  # Raises as numpy does. It takes no memory.
-    parts = list[Any]()
-    for part in key if isinstance(key, tuple) else [key]:
-        is_mask = np.ndim(part) > 1 and np.asarray(part).dtype == bool
-        parts += np.nonzero(part) if is_mask else [part]
-    used = sum(x is not None and x is not Ellipsis for x in parts)
-    indices, picks = list[np.ndarray](), list[Any]()
-    is_whole = any(x is Ellipsis for x in parts) or used == len(shape)
-    for part in parts if is_whole else [*parts, Ellipsis]:
-        size = shape[len(indices)] if len(indices) < len(shape) else 0
-        if part is Ellipsis:
-            indices += map(np.arange, shape[len(indices) :][: len(shape) - used])
-        elif isinstance(part, slice):
-            own = range(size)[part]
-            indices.append(np.sort(np.arange(own.start, own.stop, own.step)))
-            part = slice(None, None, 1 if own.step > 0 else -1)
-        elif isinstance(part, bool | np.bool_):
-            raise IndexError("a lone True or False is no index here")
-        elif part is not None:
-            wanted = np.arange(size)[part if np.ndim(part) else operator.index(part)]
-            indices.append(np.unique(wanted))
-            part = np.searchsorted(indices[-1], wanted)
-        picks.append(part)
-    return indices, tuple(picks)
-
-
 class LazyArray:
-    """What `bayesinr.open` gives. Indexing it, as a numpy array, gives a numpy array.
+    """The array that `bayesinr.open` returns. Indexing it, as numpy does, gives a numpy array.
 
     That is a masked array if the source has a mask of valid pixels.
 
@@ -61,126 +40,221 @@ class LazyArray:
     """
 
     def __init__(
-        self, data: Blob, path: Path | None, prior: Prior | PriorFile | None, how: Drawing
+        self, data: Blob, path: Path | None, prior: Prior | PriorFile | None, options: DecodeOptions
     ) -> None:
-        self._given = data, path, prior, how
-        with naming(path or "the file"), explaining_shortage():
-            self._opened: Opened = open_file(data, prior, path and path.parent, how)
-            self._stored = stored_form(self._opened)
+        """Check a compressed file and find its prior. No sample is decoded yet."""
+        self._arguments = data, path, prior, options
+        self._path = path
+        with self._named_in_errors(), explaining_shortage():
+            self._file = open_file(data, prior, path.parent if path else None, options)
+            # If the file holds a source that is an array, its tiles are those of that array.
+            self._source_form = source_form(self._file)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LazyArray, self._given
-
-    def _drawn(self, **part: Any) -> np.ndarray:
-        how = self._opened.how._replace(**part)
-        samples = array_of(draw_with_all_metadata(self._opened, how=how))
-        if isinstance(samples, list):
-            raise ImageError("its pages differ in shape or type; decompress_array gives each")
-        return samples
-
-    @cached_property
-    def _whole(self) -> np.ndarray:
-        """Of a file that has no tiles."""
-        return self._drawn()
-
-    @cached_property
-    def _masks(self) -> StoredMasks:
-        return masks_of(self._opened.layout, self._opened.reader, self._opened.how.max_pixels)
-
-    @cached_property
-    def _form(self) -> Form:
-        container = self._opened.container
-        if form := self._stored or container.form:
-            return form
-        pages = 1 + (container.source.pages if container.source else len(container.pages))
-        with naming(self._given[1] or "the file"):
-            if container.has_tiles:
-                like, (height, width) = self._drawn(region=Rectangle(0, 0, 1, 1)), container.size
-            else:
-                like = self._whole
-                height, width = like.shape[pages > 1 :][:2]
-        roles = SLICE * (pages > 1) + ROW + COLUMN
-        shape = *like.shape[: pages > 1], height, width, *like.shape[len(roles) :]
-        return Form(shape, like.dtype.str, (roles + CHANNEL)[: len(shape)])
+        """Return what another process needs to open the same file."""
+        return LazyArray, self._arguments
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the length of each axis."""
         return self._form.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """Return the type of the samples."""
         return np.dtype(self._form.dtype)
 
     @property
     def axes(self) -> str | None:
-        """A letter for each axis, if they were named."""
+        """Return a letter for each axis, if they were named."""
         return self._form.axes or None
 
     @property
     def ndim(self) -> int:
+        """Return the number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """Return the number of samples."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """Return the bytes that all the samples take when they are decoded."""
         return self.size * self.dtype.itemsize
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        """About the shape of a tile, which dask's chunks then follow."""
-        chunks, container = [max(x, 1) for x in self.shape], self._opened.container
-        sides: tuple[int, ...] = next(iter(container.tiles.shapes), ()) if container.tiles else ()
-        if lossy := container.lossy_tiles:
-            sides = 1, lossy.tiling.rows, lossy.tiling.columns
-        for role, side in zip(ROLES, sides, strict=False):
+        """Return about the shape of a tile, which dask's chunks then follow."""
+        chunks = [max(length, 1) for length in self.shape]
+        for role, tile_length in zip(ROLES, self._tile_shape(), strict=False):
+            # Axes of one role are flattened together, so a tile fills the last of them first.
             for axis in reversed(self._form.axes_of(role)):
-                chunks[axis], side = min(chunks[axis], side), max(side // chunks[axis], 1)
+                whole_length = chunks[axis]
+                chunks[axis] = min(whole_length, tile_length)
+                tile_length = max(tile_length // whole_length, 1)
         return tuple(chunks)
 
     def __len__(self) -> int:
+        """Return the length of the first axis."""
         if not self.shape:
             raise TypeError("an array of no axes has no length")
         return self.shape[0]
 
     def __repr__(self) -> str:
+        """Return the shape, the type and the axes, without the samples."""
         return f"LazyArray(shape={self.shape}, dtype={self.dtype}, axes={self.axes!r})"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """Return all the samples, for `numpy.asarray`."""
         return np.asarray(self[...], dtype)
 
-    def _volume(self, indices: list[np.ndarray]) -> np.ndarray:
-        """Of these slices, rows, columns and channels."""
-        if self._stored:
-            volume = self._opened.reader.read(0, indices, available_cores())
-            return self._masks.applied(volume, indices)
-        slices, rows, columns, channels = indices
-        top, left = int(rows[0]), int(columns[0])
-        region = Rectangle(left, top, int(columns[-1]) + 1 - left, int(rows[-1]) + 1 - top)
-        form = self._form.of_one_slice().resized(region.width, region.height)
-        assert form
-        pages = (
-            form.volume_of(self._drawn(region=region, page=int(n) + 1).reshape(form.shape))[0]
-            for n in slices
-        )
-        parts = [page[np.ix_(rows - top, columns - left, channels)] for page in pages]
-        return np.ma.stack(parts) if any(map(np.ma.isMaskedArray, parts)) else np.stack(parts)
-
     def __getitem__(self, key: Any) -> Any:
-        form, (indices, picks) = self._form, _selection(key, self.shape)
-        part = form._replace(shape=tuple(map(len, indices)))
-        if not math.prod(part.shape):
-            return np.empty(part.shape, self.dtype)[picks]
-        with naming(self._given[1] or "the file"), explaining_shortage():
-            if not self._stored and not self._opened.container.has_tiles:
+        """Return the samples that a numpy key selects, and warn of any damaged tiles."""
+        indices, key_into_indices = _selection(key, self.shape)
+        selected_form = self._form._replace(shape=tuple(map(len, indices)))
+        if not math.prod(selected_form.shape):
+            return np.empty(selected_form.shape, self.dtype)[key_into_indices]
+        with self._named_in_errors(), explaining_shortage():
+            if not self._source_form and not self._file.container.has_tiles:
                 return self._whole[key].copy()
-            flat = []
-            for axes in map(form.axes_of, ROLES):
-                grid, sizes = np.ix_(*(indices[n] for n in axes)), [form.shape[n] for n in axes]
-                flat.append(np.ravel_multi_index(grid, sizes).ravel() if axes else np.zeros(1, int))
-            samples = part.array_of(self._volume(flat))[picks]
-        for loss in self._opened.losses:
+            volume = self._read_volume(_volume_indices(self._form, indices))
+            samples = selected_form.array_of(volume)[key_into_indices]
+        for loss in self._file.losses:
             warnings.warn(loss.text, LossWarning, stacklevel=2)
         return samples
+
+    def _named_in_errors(self) -> AbstractContextManager[None]:
+        """Return a context in which errors start with the file's path."""
+        return naming(self._path or "the file")
+
+    @cached_property
+    def _form(self) -> Form:
+        """Return the array's form. For a picture that stores none, a little of it is decoded."""
+        container = self._file.container
+        stored_form = self._source_form or container.form
+        if stored_form:
+            return stored_form
+        has_pages = bool(container.source.pages if container.source else container.pages)
+        row_axis = 1 if has_pages else 0
+        with self._named_in_errors():
+            if container.has_tiles:
+                example = self._decode(region=Rectangle(0, 0, 1, 1))
+                height, width = container.size
+            else:
+                example = self._whole
+                height, width = example.shape[row_axis : row_axis + 2]
+        shape = *example.shape[:row_axis], height, width, *example.shape[row_axis + 2 :]
+        roles = (SLICE if has_pages else "") + ROW + COLUMN + CHANNEL
+        return Form(shape, example.dtype.str, roles[: len(shape)])
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        """Return all the samples of a file that has no tiles, which are decoded once."""
+        return self._decode()
+
+    @cached_property
+    def _masks(self) -> StoredMasks:
+        """Return the source's masks of valid pixels."""
+        return masks_of(self._file.layout, self._file.reader, self._file.options.max_pixels)
+
+    def _tile_shape(self) -> tuple[int, ...]:
+        """Return a tile's length along the volume's first axes, or `()` if there are no tiles."""
+        container = self._file.container
+        if container.lossy_tiles:
+            tiling = container.lossy_tiles.tiling
+            return 1, tiling.rows, tiling.columns
+        if container.tiles and container.tiles.shapes:
+            return container.tiles.shapes[0]
+        return ()
+
+    def _decode(self, region: Rectangle | None = None, page: int | None = None) -> np.ndarray:
+        """Return the samples of the file's picture, or of a region or a page of it."""
+        options = self._file.options._replace(region=region, page=page)
+        samples = array_of(decode_with_all_metadata(self._file, options=options))
+        if isinstance(samples, list):
+            raise ImageError("its pages differ in shape or type; decompress_array gives each")
+        return samples
+
+    def _read_volume(self, indices: list[np.ndarray]) -> np.ndarray:
+        """Return the volume's samples at these rising slices, rows, columns and channels."""
+        if self._source_form:
+            volume = self._file.reader.read(0, indices, available_cores())
+            return self._masks.applied(volume, indices)
+
+        # A picture is decoded a page at a time, in the smallest region that holds the samples.
+        slices, rows, columns, channels = indices
+        top = int(rows[0])
+        left = int(columns[0])
+        region = Rectangle(left, top, int(columns[-1]) + 1 - left, int(rows[-1]) + 1 - top)
+        page_form = self._form.of_one_slice().resized(region.width, region.height)
+        assert page_form
+        pages = []
+        for number in slices:
+            samples = self._decode(region, int(number) + 1).reshape(page_form.shape)
+            page = page_form.volume_of(samples)[0]
+            pages.append(page[np.ix_(rows - top, columns - left, channels)])
+        return np.ma.stack(pages) if any(map(np.ma.isMaskedArray, pages)) else np.stack(pages)
+
+
+def _selection(key: Any, shape: tuple[int, ...]) -> tuple[list[np.ndarray], tuple[Any, ...]]:
+    """Return the rising indices that a numpy key reads on each axis, and a key into only those.
+
+    The new key selects from the array of those indices what `key` selects from the whole.
+    """
+    np.broadcast_to(np.zeros((), "V0"), shape)[key]  # This raises as numpy does, in no memory.
+    items = _items_of(key)
+    indexed_axes = sum(item is not None and item is not Ellipsis for item in items)
+    if indexed_axes != len(shape) and not any(item is Ellipsis for item in items):
+        items.append(Ellipsis)
+    indices: list[np.ndarray] = []
+    new_key: list[Any] = []
+    for item in items:
+        if item is None:
+            new_key.append(item)
+        elif item is Ellipsis:
+            skipped_lengths = shape[len(indices) :][: len(shape) - indexed_axes]
+            indices += [np.arange(length) for length in skipped_lengths]
+            new_key.append(item)
+        elif isinstance(item, bool | np.bool_):
+            raise IndexError("a lone True or False is no index here")
+        else:
+            axis_indices, new_item = _selection_on_axis(item, shape[len(indices)])
+            indices.append(axis_indices)
+            new_key.append(new_item)
+    return indices, tuple(new_key)
+
+
+def _items_of(key: Any) -> list[Any]:
+    """Return a key's items. A boolean mask of several axes becomes an array of indices for each."""
+    items: list[Any] = []
+    for item in key if isinstance(key, tuple) else [key]:
+        is_mask = np.ndim(item) > 1 and np.asarray(item).dtype == bool
+        items += np.nonzero(item) if is_mask else [item]
+    return items
+
+
+def _selection_on_axis(item: Any, length: int) -> tuple[np.ndarray, Any]:
+    """Return the rising indices that a slice, a number or an array reads, and a new item."""
+    if isinstance(item, slice):
+        span = range(length)[item]
+        indices = np.sort(np.arange(span.start, span.stop, span.step))
+        return indices, slice(None, None, 1 if span.step > 0 else -1)
+    wanted = np.arange(length)[item if np.ndim(item) else operator.index(item)]
+    indices = np.unique(wanted)
+    return indices, np.searchsorted(indices, wanted)
+
+
+def _volume_indices(form: Form, indices: list[np.ndarray]) -> list[np.ndarray]:
+    """Return the slices, rows, columns and channels that hold these indices of each axis."""
+    volume_indices = []
+    for role in ROLES:
+        axes = form.axes_of(role)
+        if not axes:
+            volume_indices.append(np.zeros(1, int))
+            continue
+        grid = np.ix_(*(indices[axis] for axis in axes))
+        lengths = [form.shape[axis] for axis in axes]
+        volume_indices.append(np.ravel_multi_index(grid, lengths).ravel())
+    return volume_indices

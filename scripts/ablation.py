@@ -18,11 +18,11 @@ from bayesinr.archive.scan import find_images
 from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload
+from bayesinr.decode.picture import decode
+from bayesinr.encode.pipeline import encode
+from bayesinr.encode.request import Request
 from bayesinr.image.picture import Picture
 from bayesinr.io.reading import read_picture
-from bayesinr.pipeline.decode import decode
-from bayesinr.pipeline.encode import encode
-from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target

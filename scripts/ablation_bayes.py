@@ -21,14 +21,14 @@ from bayesinr.codecs.bayes import messages
 from bayesinr.codecs.bayes.payload import describe
 from bayesinr.codecs.bayes.search import posterior
 from bayesinr.codecs.bayes.search.recipes import RECIPES, Recipe
+from bayesinr.decode.picture import decode
+from bayesinr.encode.pipeline import encode
+from bayesinr.encode.request import Request
 from bayesinr.entropy.blocks import BLOCK_BITS, CANDIDATES, INDEX_TYPE, Blocks, most_blocks
 from bayesinr.entropy.message import Message, Tails
 from bayesinr.entropy.viterbi import Search
 from bayesinr.image.picture import Picture
 from bayesinr.io.reading import read_picture
-from bayesinr.pipeline.decode import decode
-from bayesinr.pipeline.encode import encode
-from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target

@@ -18,7 +18,8 @@ from speed import PROGRAM, run
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.pipeline import tiling
+from bayesinr.encode import tiles
+from bayesinr.io.layout import Shape
 
 PHOTO_SIDE = 512
 PHOTOS_ACROSS = 6
@@ -42,7 +43,7 @@ def mosaic_of(photos: list[Path]) -> np.ndarray:
 def cost_of_tiles(source: Path) -> float:
     """Return the share by which the source's lossless file is larger than it is as one tile."""
     tiled_size = len(bayesinr.compress(source, lossless=True))
-    with patch.object(tiling, "tile_shape", lambda shape, _: shape.size):
+    with patch.object(tiles, "tile_shape", lambda shape, _: shape.size):
         whole_size = len(bayesinr.compress(source, lossless=True))
     return tiled_size / whole_size - 1
 
@@ -53,8 +54,8 @@ def time_regions(mosaic: Path) -> None:
     output = mosaic.with_name("out.png")
     decompress = (*PROGRAM, "decompress", mosaic.with_suffix(".bin"), "-o", output, "--force")
     whole = run(*decompress).seconds
-    shape = tiling.Shape((1, MOSAIC_SIDE, MOSAIC_SIDE, 3), np.dtype("u1"))
-    tile_side = tiling.tile_shape(shape, 1)[1]
+    shape = Shape((1, MOSAIC_SIDE, MOSAIC_SIDE, 3), np.dtype("u1"))
+    tile_side = tiles.tile_shape(shape, 1)[1]
     for name, corner in (("within a tile", tile_side + 9), ("across four", 2 * tile_side - 50)):
         region = run(*decompress, "--region", f"{corner},{corner},100,100").seconds
         print(f"A region {name}: {region:.2f} s, 1/{whole / region:.1f} of {whole:.1f} s")

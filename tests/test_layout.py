@@ -19,7 +19,8 @@ LAYERS = [
     {"inr", "web"},
     {"training"},
     {"codecs", "signals"},
-    {"pipeline"},
+    {"decode"},
+    {"encode"},
     {"archive", "lazy", "zarr"},
     {"evaluation", "prior_fitting"},
     {"api"},
@@ -55,9 +56,11 @@ def test_only_the_registry_imports_a_codec():
 def test_decoding_imports_nothing_that_fits():
     code = f"""
 import pathlib, sys
-from bayesinr.pipeline.decode import decode
+from bayesinr.decode.file import open_file
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_picture
 for path in pathlib.Path({str(PINNED)!r}).glob("small-*.bin"):
-    decode(path.read_bytes(), beside=path.parent)
+    decode_picture(open_file(path.read_bytes(), None, path.parent, DecodeOptions()))
 print(*sys.modules)
 """
     modules = python("-c", code).stdout.decode().split()

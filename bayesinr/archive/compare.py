@@ -10,6 +10,7 @@ from bayesinr.archive.likeness import could_be_coded_from
 from bayesinr.archive.restore import Decoded
 from bayesinr.bitstream.container import Container
 from bayesinr.bitstream.envelope import version_of
+from bayesinr.encode.self_check import errors_between
 from bayesinr.errors import ImageError
 from bayesinr.image import annotations
 from bayesinr.image.colour import in_srgb
@@ -33,7 +34,6 @@ from bayesinr.io.opening import source_bytes, split_of
 from bayesinr.io.reading import is_image, picture_in, read_picture
 from bayesinr.io.writing import fitted
 from bayesinr.losses import Loss, LossKind
-from bayesinr.pipeline.stored import errors_between
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
 
@@ -62,7 +62,7 @@ def match_decoded(decoded: Decoded, original: Path, is_vouched: bool, run: Runne
         return match
     if not is_image(original):
         return None
-    original_picture = run(read_picture, original.absolute(), decoded.opened.how.max_pixels)
+    original_picture = run(read_picture, original.absolute(), decoded.opened.options.max_pixels)
     if restored_picture is None:
         return _match_scrubbed_file(decoded, original_picture, is_vouched, run)
     return _match_picture(decoded, restored_picture, original_picture, is_vouched)
@@ -79,7 +79,7 @@ def _match_source_file(decoded: Decoded, original: Path, run: Runner) -> Match |
         # Bytes that stay on disk cannot go to another process.
         runner = run if isinstance(restored, bytes) else directly
         content = source_bytes(original)
-        errors = runner(_sample_errors, opened.layout, restored, content, opened.how.max_pixels)
+        errors = runner(_sample_errors, opened.layout, restored, content, opened.options.max_pixels)
     if errors is None or errors.largest > bound:
         return None
     if not errors.largest:
@@ -120,7 +120,7 @@ def _match_scrubbed_file(
     assert opened.container.source
     if not opened.container.source.is_drawable or opened.container.source.max_error:
         return None
-    picture = run(picture_in, bytes(decoded.restored.data), Limits(opened.how.max_pixels))
+    picture = run(picture_in, bytes(decoded.restored.data), Limits(opened.options.max_pixels))
     if not have_one_shape(original, picture) or errors_of(original, picture).largest:
         return None
     if any(map(alpha_error, original.parts(), picture.parts())):

@@ -12,10 +12,10 @@ import numpy as np
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.descriptions import describe
+from bayesinr.decode.file import CompressedFile
 from bayesinr.image.lanczos import resampled
 from bayesinr.image.metrics import alpha_error, largest_error, worst_block
 from bayesinr.image.picture import Picture
-from bayesinr.pipeline.opened import Opened
 from bayesinr.step_size import step_of
 
 _BLOCK = 16  # The side of a block, in pixels.
@@ -36,7 +36,7 @@ class _Limits(NamedTuple):
 
 
 def could_be_coded_from(
-    original: Picture, decoded: Picture, coded: Container, file: Opened, *, is_vouched: bool
+    original: Picture, decoded: Picture, coded: Container, file: CompressedFile, *, is_vouched: bool
 ) -> bool:
     """Return whether one band or page is as near to its original as its header promises.
 
@@ -57,7 +57,7 @@ def could_be_coded_from(
     return limits.mean is None or _worst_mean(original, decoded) <= limits.mean
 
 
-def _coarsest_facts(coded: Container, file: Opened) -> dict[str, Any]:
+def _coarsest_facts(coded: Container, file: CompressedFile) -> dict[str, Any]:
     """Return what the codec says of that one of a part's tiles which has the largest step."""
     prior = as_prior(file.prior)
     tiles = (

@@ -23,11 +23,10 @@ from bayesinr.archive.records import FOLDER_ITSELF, Record, Storage, StoredFile
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import read_path
 from bayesinr.bitstream.reader import unpack
+from bayesinr.encode.result import Encoded
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
 from bayesinr.io.reading import area_of, refusal_for
 from bayesinr.losses import LossKind
-from bayesinr.pipeline.batch import Timed
-from bayesinr.pipeline.request import Encoded
 from bayesinr.priors.store import PriorFile, travelling_name
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
@@ -39,6 +38,7 @@ from bayesinr.runtime.files import (
     write_atomically,
     writing,
 )
+from bayesinr.runtime.workers import Timed
 
 _ANY_SIZE = 2**62
 _CHANGED = "it changed during this run; run again"

@@ -21,11 +21,12 @@ from bayesinr.archive.records import Record, Storage
 from bayesinr.archive.restore_plan import Step
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import read_file, read_path
+from bayesinr.decode.batch import DecodeTask, decode_all
+from bayesinr.decode.file import CompressedFile, open_file, open_with_any_prior
+from bayesinr.decode.image_file import Restored, restore
+from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import BayesinrError, FormatError, OutputError, attempt
 from bayesinr.io.writing import format_for, format_of
-from bayesinr.pipeline.batch import Packed, decode_all
-from bayesinr.pipeline.decode import Restored, restore
-from bayesinr.pipeline.opened import Drawing, Opened, open_file, open_with_any_prior
 from bayesinr.priors.store import PriorFile
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, read_attributes
@@ -46,7 +47,7 @@ class Decoded(NamedTuple):
     """A compressed file, and the image file that it gives."""
 
     compressed: Blob
-    opened: Opened
+    opened: CompressedFile
     restored: Restored
 
 
@@ -79,7 +80,7 @@ class Restore(Generic[R]):
     """One restore: where it goes, and how its compressed files are opened."""
 
     sink: Sink[R]
-    how: Drawing
+    options: DecodeOptions
     prior: PriorFile | None = None  # One that the user named.
     is_batch: bool = True
     tries_other_priors: bool = True  # Whether a file may have another prior than the named one.
@@ -123,7 +124,7 @@ class Restore(Generic[R]):
         """Put these members in the sink. `links` gives the output that each is a hard link to."""
         compressed = [step for step in steps if step.member.is_compressed]
         files = (
-            Packed(
+            DecodeTask(
                 partial(self._read, step.member),
                 partial(self._put_decoded, step, links.get(step.output)),
             )
@@ -131,7 +132,9 @@ class Restore(Generic[R]):
         )
         shared = within(progress, 0, 1 / max(len(compressed), 1))
         # Closing the decoder stops its workers, also at Ctrl-C.
-        with closing(decode_all(files, self.how.size, shared, is_batch=self.is_batch)) as results:
+        with closing(
+            decode_all(files, self.options.size, shared, is_batch=self.is_batch)
+        ) as results:
             for step, result in zip(compressed, results, strict=True):
                 if isinstance(result, BayesinrError):
                     yield failure(step.member.path, step.output, result)
@@ -162,12 +165,12 @@ class Restore(Generic[R]):
         member = step.member
         has_folder = self.spools_beside_output and step.output != STREAM
         spool_folder = step.output.parent if has_folder else None
-        how = self.how._replace(spool_folder=spool_folder, progress=progress)
+        options = self.options._replace(spool_folder=spool_folder, progress=progress)
         opener = open_with_any_prior if self.tries_other_priors else open_file
-        opened = opener(compressed, self.prior, member.path.parent, how)
+        opened = opener(compressed, self.prior, member.path.parent, options)
         suffix = _suffix_for_named(step, opened) if self.is_output_named else step.suffix
         restored = restore(opened, suffix, threads, run)
-        if member.record and not (how.partial and opened.losses):
+        if member.record and not (options.partial and opened.losses):
             _refuse_changed(member.record, compressed)
         decoded = Decoded(compressed, opened, restored)
         attributes = self._attributes_of(step)
@@ -189,7 +192,7 @@ class Restore(Generic[R]):
         """Return the recorded attributes, or else those of the member's file in the archive."""
         member = step.member
         if member.record:
-            is_derived = member.is_compressed and self.how.is_derived
+            is_derived = member.is_compressed and self.options.is_derived
             attributes = member.record.attributes
             return attributes.for_derived_file() if is_derived else attributes
         if member.kind == Kind.FILE and (member.path == STREAM or not os.path.isfile(member.path)):
@@ -260,7 +263,7 @@ def _version_of(step: Step) -> tuple[str, str | None] | None:
     return None if is_whole else (stored.sha256, step.suffix)
 
 
-def _suffix_for_named(step: Step, opened: Opened) -> str | None:
+def _suffix_for_named(step: Step, opened: CompressedFile) -> str | None:
     """Return the extension of the format that a named output asks for, or `None` for the usual."""
     if step.output == STREAM:
         return step.suffix

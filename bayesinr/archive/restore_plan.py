@@ -18,10 +18,10 @@ from bayesinr.archive.records import Storage
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import read_path
 from bayesinr.bitstream.reader import unpack
+from bayesinr.decode.image_file import usual_suffix
+from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.io.reading import has_image_suffix
-from bayesinr.pipeline.decode import usual_suffix
-from bayesinr.pipeline.opened import Drawing
 
 _BESIDE_INFIX = ".decoded"
 _SUFFIX_IF_UNREADABLE = ".png"  # Such a file gets its error when its turn comes.
@@ -65,7 +65,7 @@ class _Wish(NamedTuple):
 def plan_restore(
     members: list[Member],
     destination: Destination,
-    how: Drawing,
+    options: DecodeOptions,
     format_suffix: str | None = None,
     *,
     is_on_disk: bool = True,
@@ -80,7 +80,7 @@ def plan_restore(
     else:
         if destination.folder is None:
             members = [member for member in members if member.kind != Kind.FOLDER]
-        namer = _Namer(members, how, format_suffix, is_beside=destination.folder is None)
+        namer = _Namer(members, options, format_suffix, is_beside=destination.folder is None)
         wishes = [namer.wish_of(member) for member in members]
         steps = _grant(wishes, destination, Places[Member](is_on_disk=is_on_disk))
     if is_on_disk:
@@ -94,12 +94,17 @@ class _Namer:
     """Says which names each member of one restore could take."""
 
     def __init__(
-        self, members: list[Member], how: Drawing, format_suffix: str | None, *, is_beside: bool
+        self,
+        members: list[Member],
+        options: DecodeOptions,
+        format_suffix: str | None,
+        *,
+        is_beside: bool,
     ) -> None:
-        self._how = how
+        self._options = options
         self._format_suffix = format_suffix
         self._is_beside = is_beside
-        self._is_converted = bool(format_suffix or how.is_derived)
+        self._is_converted = bool(format_suffix or options.is_derived)
         self._stem_counts = Counter(map(_shortest_stem, members))
 
     def wish_of(self, member: Member) -> _Wish:
@@ -125,8 +130,8 @@ class _Namer:
         """Return the extension of the format that a compressed file comes back in."""
         with suppress(BayesinrError):
             if os.path.isfile(path):
-                container = unpack(read_path(path, is_lazy=True), self._how.max_pixels)
-                return usual_suffix(container, self._how)
+                container = unpack(read_path(path, is_lazy=True), self._options.max_pixels)
+                return usual_suffix(container, self._options)
         return _SUFFIX_IF_UNREADABLE
 
     def _guessed_stems(self, member: Member, suffix: str) -> list[str]:

@@ -12,19 +12,21 @@ from bayesinr.archive.outcomes import Outcome, failure
 from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.replaced import COPY_PREFIX
 from bayesinr.bitstream.envelope import read_path
+from bayesinr.decode.file import CompressedFile, reference_to_code_against
+from bayesinr.decode.references import ReferenceFile, References
+from bayesinr.encode.request import Request
 from bayesinr.errors import BayesinrError, OutputError, attempt
-from bayesinr.pipeline.opened import Opened, reference_to_code_against
-from bayesinr.pipeline.references import Found, References
-from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 
 _BROKEN = "rests on a file that is missing, damaged or made differently"
 
 
-def named_reference(path: Path, plan: PackPlan, prior: Prior | None, max_pixels: int) -> Opened:
+def named_reference(
+    path: Path, plan: PackPlan, prior: Prior | None, max_pixels: int
+) -> CompressedFile:
     """Open the reference that the user named, and refuse a plan that would overwrite its chain."""
     references = References([path])
-    last = references.last()
+    last = references.last_named()
     assert last
     opened = reference_to_code_against(last, references, prior, max_pixels)
     needed = {os.path.realpath(file.path) for file in opened.chain() if file.path}
@@ -36,7 +38,7 @@ def named_reference(path: Path, plan: PackPlan, prior: Prior | None, max_pixels:
     return opened
 
 
-def folders_lacking(reference: Opened, plan: PackPlan) -> list[Path]:
+def folders_lacking(reference: CompressedFile, plan: PackPlan) -> list[Path]:
     """Return the folders of results from which a decoder would not find this reference."""
     folders = {task.output.parent for task in plan.tasks if task.output != STREAM}
     references = References()
@@ -78,13 +80,13 @@ class Sequence:
         self._results = sorted(results, key=_in_name_order)
         self._numbers = {result: number for number, result in enumerate(self._results)}
 
-    def _open(self, result: Path) -> Opened:
+    def _open(self, result: Path) -> CompressedFile:
         """Open a compressed file as a reference."""
-        file = Found(read_path(result), result)
+        file = ReferenceFile(read_path(result), result)
         prior = self._request.prior
         return reference_to_code_against(file, self._references, prior, self._max_pixels)
 
-    def reference_for(self, task: Task) -> Opened | None:
+    def reference_for(self, task: Task) -> CompressedFile | None:
         """Return the last result before a task's, for its frame to be coded against.
 
         Results that are left from a sequence which has been replaced are passed over. After a

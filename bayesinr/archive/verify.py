@@ -23,11 +23,12 @@ from bayesinr.archive.outcomes import Outcome, Status
 from bayesinr.archive.restore import Decoded, Entity, Restore
 from bayesinr.archive.restore_plan import Step, plan_restore
 from bayesinr.archive.scan import Entry, Kind
+from bayesinr.decode.file import CompressedFile
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.references import References
 from bayesinr.errors import ImageError, attempt, naming
 from bayesinr.io.reading import is_image, refusal_for
 from bayesinr.losses import Loss, LossKind
-from bayesinr.pipeline.opened import Drawing, Opened
-from bayesinr.pipeline.references import References
 from bayesinr.priors.store import PriorFile, is_shipped
 from bayesinr.progress import Progress
 from bayesinr.runtime.isolation import Runner
@@ -88,10 +89,12 @@ class Verifier:
                 if not self._outlives_originals(catalogue.path):
                     yield Verdict(catalogue.path, _LINKED_OUT)
         scope = self._outlives_originals if originals else None
-        how = Drawing(max_pixels=self._max_pixels, references=References(references, scope))
-        steps = self._plan(how)
+        options = DecodeOptions(
+            max_pixels=self._max_pixels, references=References(references, scope)
+        )
+        steps = self._plan(options)
         is_batch = sum(step.member.is_compressed for step in steps) > 1
-        restore = Restore(self, how, prior, is_batch=is_batch)
+        restore = Restore(self, options, prior, is_batch=is_batch)
         step_of = {(step.member.path, step.output): step for step in steps}
         with closing(restore.run(steps, progress)) as outcomes:
             for outcome in outcomes:
@@ -104,7 +107,7 @@ class Verifier:
             yield from self._left_over(originals)
             yield from (Verdict(path, _CHANGED) for path in originals.changed())
 
-    def _plan(self, how: Drawing) -> list[Step]:
+    def _plan(self, options: DecodeOptions) -> list[Step]:
         """Return the steps that restore each named file or folder by itself, under its names."""
         groups = defaultdict[Path, list[Member]](list)
         for member in self._contents.members:
@@ -114,7 +117,7 @@ class Verifier:
         nowhere = Destination(is_batch=True, force=False, folder=Path())
         steps = []
         for members in groups.values():
-            steps += plan_restore(members, nowhere, how, is_on_disk=False)
+            steps += plan_restore(members, nowhere, options, is_on_disk=False)
         return steps
 
     def _archives_inside(self, originals: Originals) -> list[Path]:
@@ -309,7 +312,7 @@ def _has_same_content(entity: Entity, original: Entry) -> bool:
     return sha256_of(original.path) == (stored.sha256 if stored else sha256_of(member.path))
 
 
-def _prior_needed(opened: Opened) -> str | None:
+def _prior_needed(opened: CompressedFile) -> str | None:
     """Return the name of a lossy file's prior, or of a prior of the user's own."""
     prior = opened.prior_file
     container = opened.container

@@ -1,15 +1,20 @@
-"""`bayesinr compress`."""
+"""The command `bayesinr compress`: its options, and the line that it prints for each file.
+
+`archive/` plans which file goes where and writes the results, and `encode/` compresses each. Both
+are imported only when the command runs, so that `--help` and the other commands start quickly.
+"""
 
 import math
 import sys
 from collections.abc import Generator
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayesinr.archive.destination import STREAM, destination_of
+from bayesinr.archive.destination import STREAM, Destination, destination_of
 from bayesinr.cli.common import (
     CopyOthers,
     DeviceOption,
@@ -24,17 +29,19 @@ from bayesinr.cli.common import (
 )
 from bayesinr.cli.report import Description, Report
 from bayesinr.curves import FILE_STAGE, Curves, check_log, write_log
-from bayesinr.errors import BayesinrError, ConfigError, OutputError
+from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.losses import listing
-from bayesinr.priors.store import is_shipped, travelling_name
+from bayesinr.priors.store import PriorFile, is_shipped, travelling_name
 from bayesinr.progress import Progress
-from bayesinr.settings import AUTO, DEFAULT_QUALITY, KEY_INTERVAL, Effort, Keep, Target, Tune
+from bayesinr.settings import AUTO, DEFAULT_QUALITY, KEY_INTERVAL, Effort, Keep, Tune
 
 if TYPE_CHECKING:
+    from bayesinr.archive.pack import PackOptions
     from bayesinr.archive.pack_plan import PackPlan
-    from bayesinr.pipeline.opened import Opened
-    from bayesinr.pipeline.request import Encoded
+    from bayesinr.decode.file import CompressedFile
+    from bayesinr.encode.request import Request
+    from bayesinr.encode.result import Encoded
 
 
 def compress(
@@ -133,14 +140,18 @@ def compress(
     With no target, measurements (16-bit grey, bands, floats, stacks, and .npy, ImageJ, OME and
     GeoTIFF files) are lossless, and photos get quality 60.
     """
-    from bayesinr.io.focus import regions_of
+    from bayesinr.archive.pack import Packer
+    from bayesinr.archive.pack_plan import Task
+    from bayesinr.archive.replaced import keeping_references
+    from bayesinr.archive.sequence import Sequence, named_reference
+    from bayesinr.encode.batch import Result, encode_all
+    from bayesinr.encode.options import OptionError, make_request
     from bayesinr.io.pillow import use_own_pixel_limit
+    from bayesinr.runtime.devices import Machine
 
     use_own_pixel_limit(max_pixels)
-    regions = regions_of(focus, max_pixels)
     try:
-        keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
-        target = Target.of(
+        request = make_request(
             quality=quality,
             bytes=size,
             bpp=bpp,
@@ -149,88 +160,55 @@ def compress(
             lossless=lossless,
             max_error=max_error,
             tune=tune,
-            focus=regions,
+            focus=focus,
+            keep_metadata=keep_metadata,
+            strip_metadata=strip_metadata,
+            effort=effort,
+            prior=prior,
+            sequence=sequence,
+            key_interval=key_interval,
+            max_pixels=max_pixels,
+            is_logged=bool(log),
         )
-    except ConfigError as error:
+    except OptionError as error:
         raise typer.BadParameter(str(error)) from error
 
     destination = destination_of(images, output, force=force, copies_others=copy_others)
-
-    from bayesinr.archive.pack import Packer, PackOptions
-    from bayesinr.archive.pack_plan import Task, plan_pack
-    from bayesinr.archive.replaced import keeping_references
-    from bayesinr.archive.scan import Scan
-    from bayesinr.archive.sequence import Sequence, named_reference
-    from bayesinr.codecs.loading import as_prior
-    from bayesinr.io.opening import is_source, why_skipped
-    from bayesinr.io.source import Keeping
-    from bayesinr.pipeline.batch import Timed, encode_all
-    from bayesinr.pipeline.request import Request
-    from bayesinr.runtime.devices import Machine
-
-    named = None if prior is None else as_prior(prior)
-    own_prior = named.file if named and not is_shipped(named.file) else None
-    keeping = Keeping.of(target, keep)
-    # An archive has to take what is there, and cannot ask for an original to be renamed.
-    is_archive = copy_others or keeping == Keeping.ALL
-    plan = plan_pack(
-        images,
-        destination,
-        Scan(lambda path: is_source(path, keeping), recursive, why_skipped, copy_others),
-        takes_shared_stems=is_archive,
-        prior_name=travelling_name(own_prior) if own_prior else None,
-    )
+    plan = _plan_files(images, destination, request, recursive=recursive, copy_others=copy_others)
     if log:
         tasks = plan.tasks + plan.existing
         check_log(log, force, *(path for task in tasks for path in (task.source, task.output)))
     outputs = [task.output for task in plan.tasks if task.output != STREAM]
     machine = Machine(device, note=warn, spool_folder=outputs[0].parent if outputs else None)
-    request = Request.of(
-        named,
-        target,
-        effort,
-        keep,
-        is_logged=bool(log),
-        key_interval=key_interval,
-        is_sequence=sequence,
-        reference=named_reference(reference, plan, named, max_pixels) if reference else None,
-    )
-    if reference and request.reference:
-        _note_distant_results(reference, request.reference, plan)
+    if reference:
+        reference_file = named_reference(reference, plan, request.named_prior, max_pixels)
+        request = request.with_reference(reference_file)
+        _note_distant_results(reference, reference_file, plan)
     frames = Sequence(plan, request, max_pixels) if sequence else None
     curves: Curves = []
 
-    def encode(
-        tasks: list[Task], progress: Progress
-    ) -> "Generator[Timed[Encoded] | BayesinrError, None, None]":
+    def encode(tasks: list[Task], progress: Progress) -> Generator[Result, None, None]:
         """Compress the tasks' sources, and gather the curves of their fits."""
         results = encode_all(
             (sys.stdin.buffer.read() if task.source == STREAM else task.source for task in tasks),
             request,
-            max_pixels,
             machine,
             progress,
             is_batch=destination.is_batch,
-            before=lambda number: frames.reference_for(tasks[number]) if frames else None,
+            reference_for=lambda number: frames.reference_for(tasks[number]) if frames else None,
         )
         for task, result in zip(tasks, results, strict=True):
-            if isinstance(result, Timed):
+            if not isinstance(result, BayesinrError):
                 curves.extend((str(task.source), point) for point in result.result.log)
             yield result
 
-    def describe(encoded: "Encoded") -> Description:
-        """Return what is printed of a compressed file."""
-        summary = _summary(encoded, target, request.is_exact)
-        return Description(encoded.data, summary, _fields(encoded), encoded.notes)
-
-    options = PackOptions(
-        fingerprint=request.fingerprint(),
-        own_prior=own_prior,
-        strips_metadata=keep == Keep.NONE,
-        keeps_extended_attributes=keep == Keep.ALL or (is_archive and keep != Keep.NONE),
-    )
+    packer = Packer(plan, _pack_options(request, copy_others=copy_others), warn)
     report = Report(
-        verb="compress", describe=describe, json=json, quiet=quiet, is_batch=destination.is_batch
+        verb="compress",
+        describe=partial(_describe, request=request),
+        json=json,
+        quiet=quiet,
+        is_batch=destination.is_batch,
     )
     for note in plan.scan.notes:
         warn(note)
@@ -238,7 +216,7 @@ def compress(
         with (
             keeping_references(outputs, warn),
             progress_bar("compress", quiet) as progress,
-            closing(Packer(plan, options, warn).run(encode, progress)) as outcomes,
+            closing(packer.run(encode, progress)) as outcomes,
         ):
             report.tell_all(outcomes)
             if frames:
@@ -251,7 +229,60 @@ def compress(
         warn(f"{log}: {'it has no steps' if curves else 'it is not written'}: nothing was fitted")
 
 
-def _note_distant_results(path: Path, reference: "Opened", plan: "PackPlan") -> None:
+def _plan_files(
+    images: list[Path],
+    destination: Destination,
+    request: "Request",
+    *,
+    recursive: bool,
+    copy_others: bool,
+) -> "PackPlan":
+    """Find the files to compress, and return where the result of each is to go."""
+    from bayesinr.archive.pack_plan import plan_pack
+    from bayesinr.archive.scan import Scan
+    from bayesinr.io.opening import is_source, why_skipped
+    from bayesinr.io.source import Keeping
+
+    keeping = Keeping.of(request.target, request.keep)
+    own_prior = _own_prior(request)
+    return plan_pack(
+        images,
+        destination,
+        Scan(lambda path: is_source(path, keeping), recursive, why_skipped, copy_others),
+        # An archive has to take what is there, and cannot ask for an original to be renamed.
+        takes_shared_stems=_is_archive(request, copy_others=copy_others),
+        prior_name=travelling_name(own_prior) if own_prior else None,
+    )
+
+
+def _pack_options(request: "Request", *, copy_others: bool) -> "PackOptions":
+    """Return what the writer of the results and their catalogue has to know of the request."""
+    from bayesinr.archive.pack import PackOptions
+
+    is_archive = _is_archive(request, copy_others=copy_others)
+    keep = request.keep
+    return PackOptions(
+        fingerprint=request.fingerprint(),
+        own_prior=_own_prior(request),
+        strips_metadata=keep == Keep.NONE,
+        keeps_extended_attributes=keep == Keep.ALL or (is_archive and keep != Keep.NONE),
+    )
+
+
+def _is_archive(request: "Request", *, copy_others: bool) -> bool:
+    """Return whether the options ask for a copy of a tree, from which its files can be restored."""
+    from bayesinr.io.source import Keeping
+
+    return copy_others or Keeping.of(request.target, request.keep) == Keeping.ALL
+
+
+def _own_prior(request: "Request") -> PriorFile | None:
+    """Return the file of the request's prior if it is not shipped, so that results need a copy."""
+    named = request.named_prior
+    return named.file if named and not is_shipped(named.file) else None
+
+
+def _note_distant_results(path: Path, reference: "CompressedFile", plan: "PackPlan") -> None:
     """Tell the user, and the reference's folder, of results that lie out of its reach."""
     from bayesinr.archive.replaced import note_dependents
     from bayesinr.archive.sequence import folders_lacking
@@ -265,37 +296,53 @@ def _note_distant_results(path: Path, reference: "Opened", plan: "PackPlan") -> 
         note_dependents(path.parent, folders)
 
 
-def _summary(made: "Encoded", asked: Target, is_exact: bool) -> str:
-    words = [f"{len(made.data)} bytes", f"{8 * len(made.data) / made.pixels:.3f} bpp"]
-    if made.is_lossless:
+def _describe(encoded: "Encoded", request: "Request") -> Description:
+    """Return what is printed of a compressed file, as a line and as JSON."""
+    return Description(encoded.data, _summary(encoded, request), _fields(encoded), encoded.notes)
+
+
+def _summary(encoded: "Encoded", request: "Request") -> str:
+    """Return a line with a file's size and quality, and with any default that was chosen for it."""
+    size = len(encoded.data)
+    words = [f"{size} bytes", f"{8 * size / encoded.pixels:.3f} bpp"]
+    if encoded.is_lossless:
         words.append("exact, lossless")
+    elif math.isinf(encoded.psnr):
+        words.append("same pixels")
     else:
-        words.append("same pixels" if math.isinf(made.psnr) else f"{made.psnr:.2f} dB")
-    if (errors := made.errors) and errors.largest:
+        words.append(f"{encoded.psnr:.2f} dB")
+    errors = encoded.errors
+    if errors and errors.largest:
         words.append(f"RMS error {errors.rms:.3g} and largest {errors.largest:g}")
-    if made.has_labels:
+    if encoded.has_labels:
         words[-1] += " (the bound does not move labels)"
-    if made.reference:
+    if encoded.reference_id:
         words.append("against its reference")
-    if asked.kl_bits is not None:
-        words.append(f"KL {made.kl_bits:.0f} bits, coded in {made.posterior_bits}")
-    if asked.is_default and made.target.max_error is not None:
-        words[-1] += f" (the default {'with an exact prior' if is_exact else 'for a measurement'})"
-    elif asked.is_default and made.uses_prior:
+    if request.target.kl_bits is not None:
+        words.append(f"KL {encoded.kl_bits:.0f} bits, coded in {encoded.posterior_bits}")
+    if request.target.is_default and encoded.target.max_error is not None:
+        reason = "with an exact prior" if request.has_exact_prior else "for a measurement"
+        words[-1] += f" (the default {reason})"
+    elif request.target.is_default and encoded.uses_prior:
         words.append(f"quality {DEFAULT_QUALITY} (the default for a photo)")
     return ", ".join(words)
 
 
-def _fields(made: "Encoded") -> dict[str, Any]:
-    (height, width), length = made.size, len(made.data)
+def _fields(encoded: "Encoded") -> dict[str, Any]:
+    """Return a file's figures by the names that `--json` gives them."""
+    height, width = encoded.size
     fields: dict[str, Any] = {
         "width": width,
         "height": height,
-        "bytes": length,
-        "bpp": 8 * length / made.pixels,
+        "bytes": len(encoded.data),
+        "bpp": 8 * len(encoded.data) / encoded.pixels,
+        "psnr": encoded.psnr,
+        "lossless": encoded.is_lossless,
+        "kl_bits": round(encoded.kl_bits, 1),
+        "posterior_bits": encoded.posterior_bits,
+        "reference_id": encoded.reference_id.hex() if encoded.reference_id else None,
     }
-    fields |= {"psnr": made.psnr, "lossless": made.is_lossless}
-    fields |= {"kl_bits": round(made.kl_bits, 1), "posterior_bits": made.posterior_bits}
-    fields |= {"reference_id": made.reference.hex() if made.reference else None}
-    errors = made.errors
-    return fields | ({"rms_error": errors.rms, "max_error": errors.largest} if errors else {})
+    if encoded.errors:
+        fields["rms_error"] = encoded.errors.rms
+        fields["max_error"] = encoded.errors.largest
+    return fields

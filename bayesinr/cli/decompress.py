@@ -95,12 +95,12 @@ def decompress(
     from bayesinr.archive.restore import Restore
     from bayesinr.archive.restore_plan import plan_restore
     from bayesinr.archive.unpack import Unpacker
+    from bayesinr.decode import references
+    from bayesinr.decode.options import DecodeOptions
     from bayesinr.io.pillow import use_own_pixel_limit
-    from bayesinr.pipeline import references
-    from bayesinr.pipeline.opened import Drawing
 
     use_own_pixel_limit(max_pixels)
-    how = Drawing(
+    options = DecodeOptions(
         size=new_size,
         partial=partial,
         texture=texture,
@@ -113,10 +113,10 @@ def decompress(
     if destination.folder:
         contents.output_folder = os.path.realpath(destination.folder)
     contents.add(files)
-    steps = plan_restore(contents.members, destination, how, format_suffix)
+    steps = plan_restore(contents.members, destination, options, format_suffix)
     restore = Restore(
         Unpacker(destination, steps),
-        how,
+        options,
         read_prior(prior) if prior else None,
         is_batch=destination.is_batch,
         tries_other_priors=destination.is_batch,

@@ -24,7 +24,7 @@ from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.files import refuse_existing, write_atomically
 
 if TYPE_CHECKING:
-    from bayesinr.pipeline.opened import Opened
+    from bayesinr.decode.file import CompressedFile
 
 _BITS_MAP = "--bits-map"
 _UNCERTAINTY_MAP = "--uncertainty-map"
@@ -134,20 +134,21 @@ def _require_error_map(file: PriorFile) -> None:
 
 def _open(
     data: Blob, prior: PriorFile, folder: Path, references: list[Path], max_pixels: int
-) -> "Opened":
+) -> "CompressedFile":
     """Return a file ready to decode. Any reference is sought in its folder and in `references`."""
-    from bayesinr.pipeline.opened import Drawing, open_file
-    from bayesinr.pipeline.references import References
+    from bayesinr.decode.file import open_file
+    from bayesinr.decode.options import DecodeOptions
+    from bayesinr.decode.references import References
 
-    options = Drawing(max_pixels=max_pixels, references=References(references))
+    options = DecodeOptions(max_pixels=max_pixels, references=References(references))
     return open_file(data, prior, folder, options)
 
 
-def _draw_map(opened: "Opened", option: str, path: Path) -> tuple[bytes, float]:
+def _draw_map(opened: "CompressedFile", option: str, path: Path) -> tuple[bytes, float]:
     """Return this option's map as an image file in the path's format, and its amount at white."""
+    from bayesinr.decode.lossy import bits_map, error_map
     from bayesinr.image.heat import heat_picture
     from bayesinr.io.writing import format_for, image_file
-    from bayesinr.pipeline.lossy import bits_map, error_map
     from bayesinr.runtime.threads import Threads, available_cores
 
     image_format = format_for(path)

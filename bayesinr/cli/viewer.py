@@ -119,12 +119,13 @@ def _embedded_contents(
 
     Each file is checked, and a warning names any that the page will be unable to draw.
     """
-    from bayesinr.pipeline.c_decoder import left_out
-    from bayesinr.pipeline.opened import Drawing, open_with_any_prior
-    from bayesinr.pipeline.references import References
+    from bayesinr.decode.c_decoder import left_out
+    from bayesinr.decode.file import open_with_any_prior
+    from bayesinr.decode.options import DecodeOptions
+    from bayesinr.decode.references import References
 
     members, notes = _compressed_files_in(folder)
-    options = Drawing(references=References(reference_places))
+    options = DecodeOptions(references=References(reference_places))
     priors = [read_prior(DEFAULT_PRIOR), read_prior(EXACT_PRIOR)]
     pictures: dict[str, bytes] = {}
     embedded_digests: set[bytes] = set()

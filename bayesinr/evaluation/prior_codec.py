@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from bayesinr.decode.picture import decode
+from bayesinr.encode.pipeline import encode
+from bayesinr.encode.request import Request
 from bayesinr.evaluation.compared_codec import ComparedCodec
 from bayesinr.image.picture import Picture
-from bayesinr.pipeline.decode import decode
-from bayesinr.pipeline.encode import encode
-from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target, Tune

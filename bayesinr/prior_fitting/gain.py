@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.decode.picture import decode
+from bayesinr.encode.pipeline import encode_together
+from bayesinr.encode.request import Request
 from bayesinr.errors import or_raise
 from bayesinr.image.picture import Picture
-from bayesinr.pipeline.decode import decode
-from bayesinr.pipeline.encode import encode_together
-from bayesinr.pipeline.request import Request
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target

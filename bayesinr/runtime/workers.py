@@ -29,6 +29,13 @@ class Work(NamedTuple, Generic[R]):
     pixels: int  # A measure of the memory that it needs.
 
 
+class Timed(NamedTuple, Generic[R]):
+    """The result of some work, and the time that it took."""
+
+    result: R
+    seconds: float
+
+
 def map_in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Yield `work(item)` for each item in order. Only a few items are taken ahead of the caller."""
     if threads <= 1:

@@ -20,7 +20,7 @@ from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.archive.scan import find_images
 from bayesinr.cli import app
 from bayesinr.codecs.photo import context_model
-from bayesinr.pipeline import batch
+from bayesinr.encode import pipeline
 from bayesinr.runtime.files import partial_stem
 
 FAST = ("--effort", "fast")
@@ -151,12 +151,12 @@ def test_originals_in_the_output_folder_are_named(cli):
 
 
 def test_a_source_that_changes_during_a_run_gets_no_result(cli, monkeypatch):
-    def changing(*given, real=batch.encode_together):
+    def changing(*given, real=pipeline.make_plan):
         save("in/a.png", photo(top=300))
         return real(*given)
 
     save("in/a.png")
-    monkeypatch.setattr(batch, "encode_together", changing)
+    monkeypatch.setattr(pipeline, "make_plan", changing)
     ran = cli("compress", "in", "-o", "out", "--lossless")
     assert ran.status == 1 and "a.png: it changed" in ran.err and not Path("out/a.bin").exists()
 
@@ -351,14 +351,14 @@ def test_a_rerun_skips_only_what_the_same_request_made(cli, has_catalogue):
 
 
 def test_of_two_runs_at_once_one_fails(cli, monkeypatch):
-    def overtaken(*given, real=batch.encode_together):
+    def overtaken(*given, real=pipeline.make_plan):
         Path("a.bin").write_text("the other run's")
         return real(*given)
 
     def no_links(*given, **options):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    monkeypatch.setattr(batch, "encode_together", overtaken)
+    monkeypatch.setattr(pipeline, "make_plan", overtaken)
     for link in (os.link, no_links):
         monkeypatch.setattr(os, "link", link)
         assert cli("compress", save("a.png"), *FAST).refused("a.bin exists")

@@ -20,7 +20,7 @@ from trees import (
 )
 
 from bayesinr.archive.catalogue import CATALOGUE
-from bayesinr.pipeline import batch
+from bayesinr.io import runner
 from bayesinr.runtime.isolation import Isolated
 
 TREES = int(os.environ.get("BAYESINR_RANDOM_TREES", 120))
@@ -112,7 +112,7 @@ def try_tree(seed, cli):
 def test_a_tree_that_verifies_comes_back_as_it_was(cli, tmp_path, monkeypatch, first_seed):
     if not has_extended_attributes(tmp_path):
         pytest.skip("needs a disk with extended attributes and ACLs")
-    monkeypatch.setattr(batch, "Isolated", InThisProcess)
+    monkeypatch.setattr(runner, "Isolated", InThisProcess)
     passed = 0
     for seed in range(first_seed, first_seed + GROUP):
         (tmp_path / str(seed)).mkdir()

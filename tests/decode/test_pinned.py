@@ -16,8 +16,9 @@ import bayesinr
 from bayesinr.bitstream.container import Section
 from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import Packing
-from bayesinr.pipeline.decode import draw_array
-from bayesinr.pipeline.opened import Drawing, open_file
+from bayesinr.decode.file import open_file
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_array
 
 FILES, ARRAYS = sorted(PINNED.glob("*.bin")), PINNED / "arrays"
 LATENTS = """
@@ -105,7 +106,7 @@ def test_references_tiles_and_skipped_blocks_are_the_same_everywhere(tmp_path, e
 
 def test_the_conformance_files():
     for path in conformance.FILES:
-        samples, _ = draw_array(open_file(path.read_bytes(), None, path.parent, Drawing()))
+        samples, _ = decode_array(open_file(path.read_bytes(), None, path.parent, DecodeOptions()))
         conformance.assert_conforms(path.read_bytes(), samples, conformance.samples_of(path))
 
 

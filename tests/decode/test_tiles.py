@@ -18,10 +18,11 @@ from PIL import Image, ImageOps
 import bayesinr
 from bayesinr.bitstream import envelope, reader
 from bayesinr.codecs.exact.decode import ExactDecoder
+from bayesinr.decode import tiles as tile_reading
+from bayesinr.encode import tiles as tile_coding
 from bayesinr.io import layout, opening
 from bayesinr.io.formats.tiff import splitting
 from bayesinr.io.raster import segments
-from bayesinr.pipeline import tiling, untiling
 from bayesinr.runtime import blobs
 
 FAST = ("--effort", "fast")
@@ -38,7 +39,7 @@ def small_tiles(monkeypatch):
         "_SMALL_SIDE": 32,
         "_TILE_BYTES": 2**13,
     }.items():
-        monkeypatch.setattr(tiling, name, value)
+        monkeypatch.setattr(tile_coding, name, value)
 
 
 @pytest.fixture
@@ -202,10 +203,19 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
     source = write(stack := np.tile(STACK.reshape(6, 96, 112), (8, 4, 4)))
     np.save("warm.npy", STACK)  # So that priors and kernels are loaded before memory is traced.
     assert cli("compress", "warm.npy", *FAST).status == cli("verify", "warm.bin").status == 0
-    for module in (blobs, envelope, tiling, untiling, layout, opening, segments, splitting):
+    for module in (
+        blobs,
+        envelope,
+        tile_coding,
+        tile_reading,
+        layout,
+        opening,
+        segments,
+        splitting,
+    ):
         monkeypatch.setattr(module, "HELD_BYTES", 2**19)
     for name, value in {"_SIDE": 128, "_TILE_BYTES": 2**19}.items():
-        monkeypatch.setattr(tiling, name, value)
+        monkeypatch.setattr(tile_coding, name, value)
     monkeypatch.setattr(blobs, "_CHUNK", 2**16)
     monkeypatch.setattr("bayesinr.limits.MAX_PIXELS", 10**6)
     limit = "--max-pixels", 10**6

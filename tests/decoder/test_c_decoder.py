@@ -41,9 +41,10 @@ from bayesinr.bitstream.source import Packing
 from bayesinr.bitstream.writer import pack
 from bayesinr.codecs.loading import exact_prior_of
 from bayesinr.codecs.photo.front_end import PhotoEncoder
-from bayesinr.pipeline import stored
-from bayesinr.pipeline.c_decoder import left_out
-from bayesinr.pipeline.opened import Drawing, open_file
+from bayesinr.decode.c_decoder import left_out
+from bayesinr.decode.file import open_file
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.encode import lossless
 from bayesinr.priors.store import shipped_priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
@@ -119,7 +120,7 @@ def test_the_conformance_files(build, tmp_path):
     program = program_of(built(build))
     for path in FILES:
         ran = program(path, tmp_path / "out.npy", "--force", "--threads", 3)
-        opened = open_file(path.read_bytes(), None, path.parent, Drawing())
+        opened = open_file(path.read_bytes(), None, path.parent, DecodeOptions())
         assert bool(left_out(opened)) == (path.stem in LEFT_OUT)
         if path.stem in LEFT_OUT:
             assert ran.refused(path.name, LEFT_OUT[path.stem], "bayesinr decompress")
@@ -277,12 +278,12 @@ def tiff_file(pages, **options):
     with tifffile.TiffWriter("in.tif", **options) as writer:
         for own in pages:
             writer.write(**own)
-    with patch.object(stored, "_size_of", lambda own: own.source.packing != Packing.RASTERS):
+    with patch.object(lossless, "file_size", lambda own: own.source.packing != Packing.RASTERS):
         return quick("in.tif", lossless=True)
 
 
 def cause_of(data):
-    return left_out(open_file(data, None, None, Drawing()))
+    return left_out(open_file(data, None, None, DecodeOptions()))
 
 
 @pytest.mark.parametrize("name", TIFFS)

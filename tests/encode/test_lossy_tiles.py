@@ -17,10 +17,10 @@ from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.registry.encoders import sample_encoder
+from bayesinr.encode import lossless
+from bayesinr.encode.lossless import might_fit_in_tiles
 from bayesinr.image.blending import Blend
 from bayesinr.image.picture import Picture
-from bayesinr.pipeline import encode
-from bayesinr.pipeline.bounded import might_fit_in_tiles
 
 PICTURE = photo(250, 380, 20, 60)
 MOST_UNTILED = PhotoEncoder.most_untiled_pixels
@@ -183,7 +183,9 @@ def test_tiles_take_a_reference_and_the_pixel_limit_holds():
 @pytest.mark.parametrize("target", [{"quality": 60}, {"bytes": 20000}])
 def test_a_large_drawing_is_kept_exactly_and_a_tile_at_a_time(target, monkeypatch):
     """As one tile, its lossless copy would take 30 bytes of memory for each pixel."""
-    monkeypatch.setattr(encode, "bounded_parts", made_in_tiles := Mock(wraps=encode.bounded_parts))
+    monkeypatch.setattr(
+        lossless, "code_volumes", made_in_tiles := Mock(wraps=lossless.code_volumes)
+    )
     rng = np.random.default_rng(0)
     chart = rng.integers(256, size=(9, 3), dtype="u1")[rng.integers(9, size=(10, 12))]
     data = bayesinr.compress(

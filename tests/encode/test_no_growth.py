@@ -10,7 +10,7 @@ from helpers import by_method, photo, picture_in, quick
 from PIL import Image
 
 import bayesinr
-from bayesinr.pipeline import fallback
+from bayesinr.encode import fallback
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
 pillow_heif.register_heif_opener()

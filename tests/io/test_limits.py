@@ -11,18 +11,18 @@ from helpers import picture_in, png, quick, save
 
 import bayesinr
 from bayesinr.cli import common
+from bayesinr.decode import picture
 from bayesinr.errors import explaining_shortage
 from bayesinr.io.formats.jpeg.recompression import size_of_jpeg_xl
 from bayesinr.io.formats.png.chunks import chunk
 from bayesinr.kernels.notices import compiled
-from bayesinr.pipeline import decode
 from bayesinr.runtime import memory
 
 
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_bomb_is_refused_before_the_work(cli, monkeypatch, name):
     monkeypatch.setattr(memory, "available_bytes", lambda: 2 * 10**9)
-    monkeypatch.setattr(decode, "_draw_part", None)
+    monkeypatch.setattr(picture, "_decode_part", None)
     make, words = BOMBS[name]
     Path(name).write_bytes(make())
     assert cli("decompress" if name.endswith(".bin") else "compress", name).refused(name, words)

@@ -18,9 +18,11 @@ from bayesinr.bitstream.fields import Cursor, framed
 from bayesinr.bitstream.source import Packing
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.loading import as_prior
+from bayesinr.decode.file import open_file
+from bayesinr.decode.image_file import restore
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_array
 from bayesinr.io.layout import deflated, inflated
-from bayesinr.pipeline.decode import draw_array, restore
-from bayesinr.pipeline.opened import Drawing, open_file
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
 from bayesinr.settings import Rectangle
 
@@ -94,11 +96,11 @@ def fuzz_file(random):
         region, page = random.choice(
             [(None, None)] * 3 + [(Rectangle(1, 1, 2, 2), None), (None, 2)]
         )
-        how = Drawing(random.choice([None, None, 7]), partial, False, region, page, 200_000)
+        how = DecodeOptions(random.choice([None, None, 7]), partial, False, region, page, 200_000)
         suffix = random.choice([None, ".png", ".tif", ".jpg", ".npy", "array", "lazy"])
         opened = open_file(data, prior, None, how)
         if suffix == "array":
-            draw_array(opened)
+            decode_array(opened)
             return True
         if suffix == "lazy":
             with warnings.catch_warnings(action="ignore", category=bayesinr.LossWarning):

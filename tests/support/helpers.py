@@ -15,12 +15,12 @@ import torch
 from PIL import Image, ImageDraw
 
 import bayesinr
+from bayesinr.encode.pipeline import encode
+from bayesinr.encode.request import Request
 from bayesinr.io import reading
 from bayesinr.io.formats.png.chunks import HEADER_END, chunk
 from bayesinr.io.inputs import any_picture
 from bayesinr.io.limits import Limits
-from bayesinr.pipeline.encode import encode
-from bayesinr.pipeline.request import Request
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 

@@ -1,0 +1,197 @@
+"""The lossless file that takes a lossy file's place where it is smaller.
+
+A JPEG of low quality, a palette PNG or a stack of equal pages can cost less as it is than under a
+lossy target. The lossless file may hold no metadata that the lossy one would have left out, so a
+source that has some is *scrubbed* of it first. Nothing is coded unless a quick estimate says that
+it may win.
+"""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from bayesinr.codecs.registry.encoders import sample_encoder
+from bayesinr.encode.coded import Coded, metadata_losses
+from bayesinr.encode.container import file_size
+from bayesinr.encode.lossless import code_lossless
+from bayesinr.encode.options import make_request
+from bayesinr.encode.plan import LosslessPlan, LossyPlan, make_plan
+from bayesinr.encode.source import Source, SourcePicture
+from bayesinr.errors import BayesinrError, TargetError, or_raise
+from bayesinr.image.metadata import metadata_lost, selected
+from bayesinr.image.picture import Picture
+from bayesinr.io.failures import explained
+from bayesinr.io.inputs import Array
+from bayesinr.io.opening import open_array, open_source
+from bayesinr.io.reading import file_bytes, picture_in
+from bayesinr.io.registry import may_be_recompressed, scrubber_of
+from bayesinr.io.source import Keeping, SourceFile
+from bayesinr.losses import Loss, LossKind
+from bayesinr.progress import no_progress
+from bayesinr.runtime.devices import Machine
+from bayesinr.settings import Keep
+
+# A reader leaves these out of a picture, but they tell nothing more than the picture does.
+_HARMLESS_LOSSES = (
+    LossKind.INDICES,
+    LossKind.COLOUR,
+    LossKind.DEPTH,
+    LossKind.FRAMES,
+    LossKind.HIDDEN_COLOUR,
+)
+_PIECES = 16
+_PIECE_BYTES = 2**16
+_JPEG_GAIN = 3  # libjxl makes a JPEG at most about this many times smaller than quick Deflate does,
+_DEFLATE_GAIN = 1.25  # and thorough Deflate any other file.
+_SAMPLED_PARTS = 3
+_MEASUREMENT_GAIN = 2  # For what the estimate cannot see: like pages, and unused low bits.
+
+
+class _Candidate(NamedTuple):
+    """A source for a lossless file, and what that lacks of the original."""
+
+    source: Picture | SourceFile
+    losses: tuple[Loss, ...] = ()  # Besides metadata.
+    is_scrubbed: bool = False
+
+
+def no_larger_than_lossless(
+    lossy: Coded | BayesinrError, plan: LossyPlan, machine: Machine
+) -> Coded:
+    """Return the lossy result, or a lossless one that is smaller or fits a budget which it missed.
+
+    If the lossy result is an error and no lossless one mends that, the error is raised.
+    """
+    if not plan.allows_lossless_file:
+        return or_raise(lossy)
+    if isinstance(lossy, Coded):
+        limit = file_size(lossy.container) - 1
+    elif isinstance(lossy, TargetError) and plan.budget is not None:
+        limit = plan.budget
+    else:
+        raise lossy
+    return _smallest_lossless(plan, limit, machine) or or_raise(lossy)
+
+
+def _smallest_lossless(plan: LossyPlan, limit: int, machine: Machine) -> Coded | None:
+    """Return the smallest lossless result with only the metadata to keep, if it fits `limit`."""
+    original = plan.source.picture
+    kept = selected(original, plan.request.keep)
+    smallest = None
+    for candidate in _candidates(plan, kept, limit):
+        coded = _code_candidate(candidate.source, plan, machine)
+        size = file_size(coded.container)
+        if size > limit:
+            continue
+        if candidate.is_scrubbed:
+            scrubbed = metadata_losses(original, kept, plan.request.keep)
+            losses = (*coded.losses, *candidate.losses, *scrubbed)
+            coded = replace(coded, losses=losses, is_lossless=False)
+        smallest = coded
+        limit = size - 1
+    return smallest
+
+
+def _code_candidate(content: Picture | SourceFile, plan: LossyPlan, machine: Machine) -> Coded:
+    """Code all of a candidate without loss, at the lossy plan's effort, with the shipped prior."""
+    source: Source = SourcePicture(content) if isinstance(content, Picture) else content
+    request = make_request(lossless=True, keep_metadata=True, effort=plan.request.effort)
+    lossless_plan = make_plan(source, request)
+    assert isinstance(lossless_plan, LosslessPlan)
+    # It needs no more than the shipped prior, which every file names that needs none of the user's.
+    return replace(code_lossless(lossless_plan, machine, no_progress), uses_prior=False)
+
+
+def _candidates(plan: LossyPlan, kept: Picture, limit: int) -> Iterator[_Candidate]:
+    """Yield the sources whose lossless files may fit. The most complete one comes first."""
+    origin = plan.source.origin
+    samples_may_fit = _samples_may_fit(kept, limit)
+    if isinstance(origin, Array):
+        if samples_may_fit:
+            yield _Candidate(open_array(origin, Keeping.ALL, plan.request.limits))
+        return
+    holds_source = False
+    if origin is not None:
+        for candidate in _file_candidates(origin, plan, kept, limit, samples_may_fit):
+            holds_source |= not candidate.is_scrubbed
+            yield candidate
+    if samples_may_fit and (plan.request.keep == Keep.NONE or not holds_source):
+        yield _Candidate(kept, is_scrubbed=bool(metadata_lost(plan.source.picture, kept)))
+
+
+def _file_candidates(
+    origin: Path | bytes, plan: LossyPlan, kept: Picture, limit: int, samples_may_fit: bool
+) -> Iterator[_Candidate]:
+    """Yield the original's file as it is, and scrubbed, where each is allowed and may fit."""
+    picture = plan.source.picture
+    name = plan.source.name
+    limits = plan.request.limits
+    keeps_all = plan.request.keep == Keep.ALL
+    # A file that cannot be scrubbed, or has changed since it was read, is no candidate.
+    with suppress(BayesinrError), explained():
+        data = file_bytes(origin, limits)
+        files = [data] if keeps_all or _holds_only(kept, picture) else []
+        scrubber = None if keeps_all else scrubber_of(data)
+        if scrubber:
+            files.append(scrubber(data, kept))
+        for file in dict.fromkeys(files):
+            if not samples_may_fit and not _bytes_may_fit(file, limit):
+                continue
+            reread = picture_in(file, limits, name)
+            if not _look_alike(picture, reread):
+                continue
+            source = open_source(file, name, Keeping.ALL, limits)
+            losses = tuple(loss for loss in picture.losses if loss not in reread.losses)
+            yield _Candidate(source, losses, is_scrubbed=file != data)
+
+
+def _holds_only(kept: Picture, original: Picture) -> bool:
+    """Return whether the original's file has no metadata and no unread part beyond `kept`."""
+    is_all_read = all(loss.kind in _HARMLESS_LOSSES for loss in original.losses)
+    return is_all_read and not metadata_lost(original, kept)
+
+
+def _look_alike(first: Picture, second: Picture) -> bool:
+    """Return whether two pictures have the same samples, alpha, mask and colour tags."""
+
+    def content(part: Picture) -> tuple[object, ...]:
+        """Return all that decides how a band or a page looks, in a form that can be compared."""
+        arrays = part.values, part.alpha, part.mask
+        planes = [None if array is None else array.tobytes() for array in arrays]
+        tags = part.profile, part.srgb, part.gamma, part.primaries, part.code_points
+        return part.pixels.shape, planes, part.no_data, tags
+
+    first_parts = list(first.parts())
+    second_parts = list(second.parts())
+    if len(first_parts) != len(second_parts):
+        return False
+    pairs = zip(first_parts, second_parts, strict=True)
+    return all(content(part) == content(other_part) for part, other_part in pairs)
+
+
+def _samples_may_fit(picture: Picture, limit: int) -> bool:
+    """Return whether exact samples may take `limit` bytes, judged by strips of a few parts."""
+    parts = list(picture.parts())
+    gain = _MEASUREMENT_GAIN if picture.used or picture.is_measurement else 1
+    limit_per_sample = gain * limit / sum(part.pixels.size for part in parts)
+    return any(
+        sample_encoder().might_fit(part.pixels, round(limit_per_sample * part.pixels.size))
+        for part in parts[:: -(-len(parts) // _SAMPLED_PARTS)]
+    )
+
+
+def _bytes_may_fit(file: bytes, limit: int) -> bool:
+    """Return whether the file, kept whole, may take `limit` bytes, judged by pieces of it."""
+    pitch = max(len(file) // _PIECES, _PIECE_BYTES)
+    pieces = [file[start : start + _PIECE_BYTES] for start in range(0, len(file), pitch)]
+    gain = _JPEG_GAIN if may_be_recompressed(file) else _DEFLATE_GAIN
+    spare_bytes = gain * limit * sum(map(len, pieces)) / len(file)
+    deflater = zlib.compressobj(1)
+    for piece in pieces:
+        spare_bytes -= len(deflater.compress(piece))
+        if spare_bytes < 0:  # A photo's PNG is ruled out here after a piece or two.
+            return False
+    return len(deflater.flush()) <= spare_bytes

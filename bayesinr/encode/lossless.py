@@ -1,0 +1,230 @@
+"""The lossless route: coding samples exactly or within a bound, with the `exact` codec.
+
+Whatever the source, its samples become *volumes* of (slices, rows, columns, channels), `tiles.py`
+codes those, and the tiles go into a container. Only that container's header differs. For a source
+file it has the *layout*, which is all of the file but its samples. For a picture it has the
+sections of each *part*, which is one band of one page.
+
+A part of a lossy picture comes here too, where its exact samples are smaller than its payload.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayesinr.bitstream.bound import LOSSLESS, Bound
+from bayesinr.bitstream.container import Colour, Container, Exact, Section
+from bayesinr.bitstream.fields import framed
+from bayesinr.bitstream.form import pack_form
+from bayesinr.bitstream.tiles import Tiles
+from bayesinr.codecs.encoder import SampleEncoder
+from bayesinr.codecs.registry.encoders import sample_encoder
+from bayesinr.decode.volumes import pages_of, volumes_of
+from bayesinr.encode.coded import Coded, lacks_only_samples, metadata_losses
+from bayesinr.encode.container import assemble, file_size, marked_lossless
+from bayesinr.encode.plan import LosslessPlan, LossyPlan
+from bayesinr.encode.sections import header_of
+from bayesinr.encode.self_check import TRUSTED_PIXELS, check_failed, joins_again
+from bayesinr.encode.tiles import CodedTiles, code_volumes
+from bayesinr.image import calibration
+from bayesinr.image.metadata import selected
+from bayesinr.image.metrics import NO_ERRORS, hides_picture
+from bayesinr.image.picture import Picture
+from bayesinr.io.layout import Layout, Samples
+from bayesinr.io.source import SourceFile
+from bayesinr.io.whole import Whole
+from bayesinr.limits import MAX_SIDE
+from bayesinr.progress import Progress, no_progress
+from bayesinr.runtime.devices import Machine
+
+_SMALL_FILE_BYTES = 2**16  # A smaller source file is always tried whole too.
+_SAMPLED_STRIPS = 5
+_STRIP_PIXELS = 512  # The width of a strip, which is about that of a tile.
+_UNUSED_BOUND = (
+    "the bound is not used: samples that are packed in this way are kept whole, as they are; "
+    "save them as a plain TIFF for a smaller file"
+)
+
+
+def code_lossless(plan: LosslessPlan, machine: Machine, progress: Progress) -> Coded:
+    """Code a source's samples within the plan's bound. They are checked as they are coded."""
+    if isinstance(plan.source, SourceFile):
+        return _code_file(plan.source, plan, machine, progress)
+    return _code_picture(plan.source.picture, plan, machine, progress)
+
+
+def exact_part_within(
+    limit: int, part: Picture, number: int, plan: LossyPlan, machine: Machine
+) -> Container | None:
+    """Return a lossy plan's part of this `number` with exact samples, if they fit `limit` bytes.
+
+    A quick estimate spares most photos the work. The colours under zero alpha are not kept.
+    """
+    if not plan.allows_exact_parts:
+        return None
+    if part.alpha is not None and hides_picture(part):
+        part = replace(part, pixels=part.pixels * (part.alpha[..., None] > 0))
+    encoder = plan.request.sample_encoder
+    if plan.parts[number].tiling:
+        if not might_fit_in_tiles(part, limit):
+            return None
+        if len(plan.parts) == 1:  # A file's exact tiles hold the samples of all parts, or of none.
+            container, coded = _code_pages(part, LOSSLESS, encoder, machine, no_progress)
+            return container if len(coded.tiles.data) <= limit else None
+    samples = _channels_of(part, has_colour=part.has_colour)
+    if not encoder.might_fit(samples, limit):
+        return None
+    payload = encoder.encode(samples, rival=limit)
+    return replace(_part_header(part, 0), payload=payload) if len(payload) <= limit else None
+
+
+def might_fit_in_tiles(part: Picture, limit: int) -> bool:
+    """Return a quick guess at whether a large part's exact tiles would fit `limit` bytes.
+
+    It looks at a few strips as narrow as a tile, since a tile sees no repeat that lies further off.
+    """
+    height, width = part.pixels.shape[:2]
+    samples = part.values if height >= width else part.values.swapaxes(0, 1)
+    strips = np.array_split(samples, math.ceil(samples.shape[1] / _STRIP_PIXELS), axis=1)
+    sampled = strips[:: math.ceil(len(strips) / _SAMPLED_STRIPS)]
+    encoder = sample_encoder()
+    fits = [encoder.might_fit(strip, limit * strip.size // samples.size) for strip in sampled]
+    return 2 * sum(fits) >= len(fits)
+
+
+def _code_file(
+    source: SourceFile, plan: LosslessPlan, machine: Machine, progress: Progress
+) -> Coded:
+    """Code a source file as its layout and samples, or as plain bytes if that is smaller."""
+    layout = source.split.layout
+    header = _file_header(source, layout, 0)
+    size = source.size[::-1]
+    if not source.split.samples:  # It could not be taken apart, so its layout holds all of it.
+        notes = (_UNUSED_BOUND,) if plan.bound.error and source.is_measurement else ()
+        return Coded(container=header, size=size, errors=NO_ERRORS, is_lossless=True, notes=notes)
+
+    apart = None
+    if joins_again(source, header):
+        encoder = plan.request.sample_encoder
+        coded = code_volumes(source.split.samples, plan.bound, encoder, machine, progress)
+        if coded.errors.largest:
+            header = _file_header(source, layout, plan.bound.error)
+        apart = Coded(
+            container=_with_tiles(header, coded.tiles),
+            size=size,
+            errors=coded.errors,
+            uses_prior=coded.needs_prior and plan.request.has_exact_prior,
+            is_lossless=not coded.errors.largest,
+            has_labels=coded.has_labels,
+        )
+
+    # Deflate takes a while, and wins only on a small file or on one that is hard to predict.
+    apart_bytes = file_size(apart.container) if apart else math.inf
+    if source.data is not None and len(source.data) < max(2 * apart_bytes, _SMALL_FILE_BYTES):
+        whole = _file_header(source, Whole.of(source.data, TRUSTED_PIXELS), 0)
+        if file_size(whole) <= apart_bytes:
+            has_labels = apart is not None and apart.has_labels
+            return Coded(
+                container=whole,
+                size=size,
+                errors=NO_ERRORS,
+                is_lossless=True,
+                has_labels=has_labels,
+            )
+    if not apart:
+        raise check_failed()
+    return apart
+
+
+def _code_picture(
+    original: Picture, plan: LosslessPlan, machine: Machine, progress: Progress
+) -> Coded:
+    """Code a picture, with the metadata that the plan keeps."""
+    picture = selected(original, plan.metadata)
+    encoder = plan.request.sample_encoder
+    container, coded = _code_pages(picture, plan.bound, encoder, machine, progress)
+    losses = (*picture.losses, *metadata_losses(original, picture, plan.metadata))
+    may_have_moved = coded.errors.largest if coded.has_labels else plan.bound.error
+    is_lossless = not may_have_moved and lacks_only_samples(original, picture, losses)
+    return Coded(
+        container=marked_lossless(container) if is_lossless else container,
+        size=container.size,
+        picture=picture,
+        errors=coded.errors,
+        uses_prior=coded.needs_prior and plan.request.has_exact_prior,
+        is_lossless=is_lossless,
+        has_labels=coded.has_labels,
+        losses=losses,
+    )
+
+
+def _code_pages(
+    picture: Picture, bound: Bound, encoder: SampleEncoder, machine: Machine, progress: Progress
+) -> tuple[Container, CodedTiles]:
+    """Return the container of all a picture's pages and bands, and the tiles that are in it."""
+    header = assemble(picture, [_part_header(part, bound.error) for part in picture.parts()])
+    page_headers = pages_of(header)
+    pages = [picture, *picture.pages]
+    period = picture.form.period if picture.form else 1
+    volumes = [
+        _volume_of(pages[run.start : run.stop], page_headers[run.start][0], period)
+        for _, run in volumes_of(page_headers)
+    ]
+    coded = code_volumes(volumes, bound, encoder, machine, progress)
+    if coded.has_labels and not coded.errors.largest:  # The bound has moved nothing.
+        header = assemble(picture, [_part_header(part, 0) for part in picture.parts()])
+    return _with_tiles(header, coded.tiles), coded
+
+
+def _file_header(source: SourceFile, layout: Layout, max_error: float) -> Container:
+    """Return the container of a source file that has this layout, without its samples."""
+    header = source.header._replace(packing=layout.packing, max_error=max_error)
+    sections = {Section.SOURCE: header.pack()}
+    if source.split.form:
+        sections[Section.FORM] = pack_form(source.split.form)
+    fits_header = min(source.size) > 0 and max(source.size) <= MAX_SIDE
+    width, height = source.size if fits_header else (1, 1)
+    return Container(
+        width=width,
+        height=height,
+        colour=Colour.GREY if source.is_grey else Colour.RGB,
+        sections=sections,
+        payload=framed(layout.pack()),
+    )
+
+
+def _part_header(part: Picture, max_error: float) -> Container:
+    """Return the container of a part whose samples and alpha are exact, without those."""
+    exact = Exact(max_error, with_alpha=part.alpha is not None)
+    return header_of(part, is_exact=True).adding({Section.EXACT: exact.pack()})
+
+
+def _with_tiles(header: Container, tiles: Tiles) -> Container:
+    """Return a container with its samples. One part in one tile needs no index or tile checksum."""
+    is_one_tile = len(tiles.lengths) == len(tiles.shapes) == 1
+    if is_one_tile and not header.bands and not header.pages:
+        return replace(header, payload=header.payload + bytes(tiles.data))
+    return replace(header, tiles=tiles)
+
+
+def _volume_of(pages: list[Picture], header: Container, period: int) -> Samples:
+    """Return the samples of some like pages as one volume. `header` is that of the first page."""
+    values = np.stack([_channels_of(page, has_colour=header.has_colour) for page in pages])
+    first = pages[0]
+    no_data: list[float] = [] if first.no_data is None else [first.no_data]
+    if first.scale:
+        no_data = calibration.no_data_keys(calibration.as_entries(first.calibration), values.dtype)
+    no_data_by_channel = tuple(np.resize(no_data, values.shape[3]).tolist()) if no_data else ()
+    alpha_channel = 3 if header.has_colour else 1
+    exact_channels = (alpha_channel,) if header.has_alpha else ()
+    return Samples(values, exact_channels, no_data_by_channel, period)
+
+
+def _channels_of(page: Picture, *, has_colour: bool) -> np.ndarray:
+    """Return a page's (rows, columns, channels): its colours, any alpha, and any further bands."""
+    planes = [page.values if has_colour else page.values[..., :1]]
+    if page.alpha is not None:
+        planes.append(page.alpha)
+    planes += [band.values for band in page.bands]
+    return np.dstack(planes) if len(planes) > 1 else planes[0]

@@ -1,0 +1,80 @@
+"""Turning a user's options into a `Request`.
+
+The command line, the API, the Pillow plugin and the Zarr codec all come through `make_request`.
+"""
+
+import os
+from typing import Any
+
+from bayesinr.codecs.loading import as_prior
+from bayesinr.encode.request import Request
+from bayesinr.errors import ConfigError
+from bayesinr.io.focus import regions_of
+from bayesinr.limits import MAX_PIXELS
+from bayesinr.priors.prior import Prior
+from bayesinr.priors.store import PriorFile
+from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR, KEY_INTERVAL, Effort, Keep, Target, Tune
+
+
+class OptionError(ConfigError):
+    """The options of the target or of metadata are out of range, or contradict each other."""
+
+
+def make_request(
+    *,
+    quality: float | None = None,
+    bytes: int | None = None,
+    bpp: float | None = None,
+    psnr: float | None = None,
+    kl_bits: float | None = None,
+    lossless: bool = False,
+    max_error: float | None = None,
+    tune: str = Tune.PSNR,
+    focus: Any = None,
+    keep_metadata: bool = False,
+    strip_metadata: bool = False,
+    effort: str = Effort.DEFAULT,
+    prior: Prior | PriorFile | str | os.PathLike[str] | None = None,
+    sequence: bool = False,
+    key_interval: int = KEY_INTERVAL,
+    max_pixels: int = MAX_PIXELS,
+    is_logged: bool = False,
+    uses_fixed_grid: bool = False,
+) -> Request:
+    """Check the options, read the prior and any masks of focus, and return the request.
+
+    The last two options are those of `Request`, and the rest are those of `bayesinr.compress`.
+    With no `prior`, the request has the shipped one that suits its target. A reference is added
+    afterwards, by `Request.with_reference`, since opening one needs the prior.
+    """
+    regions = regions_of(focus, max_pixels)
+    try:
+        keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
+        target = Target.of(
+            quality=quality,
+            bytes=bytes,
+            bpp=bpp,
+            psnr=psnr,
+            kl_bits=kl_bits,
+            lossless=lossless,
+            max_error=max_error,
+            tune=tune,
+            focus=regions,
+        )
+    except ConfigError as error:
+        raise OptionError(str(error)) from None
+    is_prior_named = prior is not None
+    if prior is None:
+        prior = DEFAULT_PRIOR if target.max_error is None else EXACT_PRIOR
+    return Request(
+        prior=as_prior(prior if isinstance(prior, Prior | PriorFile) else os.fspath(prior)),
+        is_prior_named=is_prior_named,
+        target=target,
+        effort=Effort.of(effort),
+        keep=keep,
+        max_pixels=max_pixels,
+        is_logged=is_logged,
+        uses_fixed_grid=uses_fixed_grid,
+        key_interval=key_interval,
+        is_sequence=sequence,
+    )

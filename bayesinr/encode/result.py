@@ -1,0 +1,135 @@
+"""What encoding gives: the compressed file, its figures, and what the user should be told of it.
+
+A *loss* is something of the source that the file lacks. A *note* is anything else that the request
+would not lead the user to expect, such as an option that had no effect.
+"""
+
+import math
+from typing import NamedTuple
+
+from bayesinr.curves import FILE_STAGE, Point
+from bayesinr.decode.inter import can_predict_others
+from bayesinr.decode.part import part_at
+from bayesinr.encode.coded import Coded
+from bayesinr.encode.plan import LosslessPlan, LossyPlan, Plan
+from bayesinr.image.metadata import has_position
+from bayesinr.image.metrics import Errors
+from bayesinr.io.source import SourceFile
+from bayesinr.losses import Loss
+from bayesinr.runtime.blobs import Blob
+from bayesinr.settings import Keep, Target
+
+
+class Encoded(NamedTuple):
+    """A compressed file, with all that is reported of it."""
+
+    data: Blob
+    target: Target  # The request's, or the default that this image got.
+    size: tuple[int, int]  # (height, width)
+    pixels: int  # In all its bands and pages.
+    psnr: float  # In dB, of the picture that the file decodes to.
+    errors: Errors | None  # They are reported for a 16-bit picture, and under a bound.
+    is_lossless: bool  # Whether nothing at all was lost.
+    losses: tuple[Loss, ...]
+    notes: tuple[str, ...]
+    uses_prior: bool  # Whether decoding it needs the request's prior.
+    kl_bits: float  # The KL of all its posteriors,
+    posterior_bits: int  # and the bits that code them.
+    reference_id: bytes | None  # Of the file that it was coded against.
+    has_labels: bool  # Whether a bound left any channel exact because it holds labels.
+    log: tuple[Point, ...]  # Each part's steps in turn, and last the file's own figures.
+
+
+def result_of(data: Blob, errors: Errors | None, coded: Coded, plan: Plan) -> Encoded:
+    """Return the result for a file, given the errors that its check measured, if any."""
+    psnr = errors.psnr if errors else coded.payloads[0].psnr
+    kl_bits = sum(payload.kl_bits for payload in coded.payloads)
+    is_deep = coded.picture is not None and any(part.used for part in coded.picture.parts())
+    log: tuple[Point, ...] = ()
+    if plan.request.is_logged and not isinstance(plan.source, SourceFile):
+        log = (*coded.steps, Point(FILE_STAGE, math.nan, kl_bits, math.nan, psnr))
+    possible_notes = [
+        _reference_note(coded, plan),
+        _step_map_note(plan),
+        _prior_note(coded, plan),
+        _position_note(plan),
+    ]
+    return Encoded(
+        data=data,
+        target=plan.target,
+        size=coded.size,
+        pixels=coded.container.pixels,
+        psnr=psnr,
+        errors=errors if is_deep else coded.errors,
+        is_lossless=coded.is_lossless,
+        losses=coded.losses,
+        notes=(*coded.notes, *(note for note in possible_notes if note)),
+        uses_prior=coded.uses_prior,
+        kl_bits=kl_bits,
+        posterior_bits=sum(payload.posterior_bits for payload in coded.payloads),
+        reference_id=coded.container.reference,
+        has_labels=coded.has_labels,
+        log=log,
+    )
+
+
+def _reference_note(coded: Coded, plan: Plan) -> str | None:
+    """Return why the file does not use the reference or the sequence that was asked for."""
+    request = plan.request
+    if not request.reference and not request.is_sequence:
+        return None
+    if isinstance(plan, LosslessPlan):
+        cause = "a measurement is lossless unless a target is given"
+    elif request.is_sequence or coded.container.reference:
+        return None
+    else:
+        cause = _why_reference_is_unused(coded, plan)
+    return f"the reference is not used: {cause}"
+
+
+def _why_reference_is_unused(coded: Coded, plan: LossyPlan) -> str:
+    """Return why a lossy picture was not coded against the reference that the user named."""
+    if not plan.reference:
+        return f"a key picture is due after {plan.request.key_interval}"
+    part = part_at(plan.reference, -1, 0)
+    if not part or not can_predict_others(part):
+        return "it is not a lossy photo file"
+    if part.container.size != coded.size:
+        return "it is of another size"
+    return "it does not make the file smaller"
+
+
+def _step_map_note(plan: Plan) -> str | None:
+    """Return a note if the options that say where the bytes should go had no effect."""
+    if plan.request.target.map_options and isinstance(plan, LosslessPlan):
+        return "--tune eye and --focus are not used: with no target, it is lossless"
+    return None
+
+
+def _prior_note(coded: Coded, plan: Plan) -> str | None:
+    """Return why the file does not use the prior that the user named, if it does not."""
+    request = plan.request
+    if coded.uses_prior or not request.is_prior_named:
+        return None
+    if request.has_exact_prior:
+        cause = "it is kept whole, or another method made it smaller"
+    elif isinstance(plan, LosslessPlan):
+        cause = "only an exact prior serves a lossless or bounded file"
+    else:
+        cause = "a lossless copy was smaller, or fitted the budget"
+    return f"the prior {request.prior.name} is not used: {cause}"
+
+
+def _position_note(plan: Plan) -> str | None:
+    """Return a note if the file holds a GPS position although the user did not ask to keep it."""
+    request = plan.request
+    is_lossless_by_default = request.target.is_default and isinstance(plan, LosslessPlan)
+    if not is_lossless_by_default or request.keep != Keep.DEFAULT:
+        return None
+    source = plan.source
+    if source.has_position if isinstance(source, SourceFile) else has_position(source.picture):
+        return (
+            "it holds a GPS position, since a lossless file keeps all metadata; "
+            "--strip-metadata leaves it out"
+        )
+    return None

@@ -1,0 +1,218 @@
+"""Cutting exact samples into tiles, coding those on all threads, and checking each as it is coded.
+
+A *volume* is an array of (slices, rows, columns, channels), which may lie on disk. It is cut along
+all four axes into *tiles*, so that a region can be decoded alone and memory stays bounded. A
+*plane* is one channel of one slice. A volume's *period* is the number of slices in turn that are
+the channels of one moment or depth.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.bitstream.bound import Bound
+from bayesinr.bitstream.tiles import MOST_SAMPLES, Tiles, boxes_of, grid_of
+from bayesinr.codecs.encoder import SampleEncoder
+from bayesinr.decode.tiles import threads_for_tiles
+from bayesinr.encode.self_check import check_tile
+from bayesinr.image.form import Shape4
+from bayesinr.image.metrics import Errors, Tally
+from bayesinr.io.labels import with_labels_exact
+from bayesinr.io.layout import Samples, Shape, blocks_of, shape_of
+from bayesinr.progress import Progress
+from bayesinr.runtime.blobs import HELD_BYTES, Spool
+from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.workers import map_in_order
+
+# The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
+# cost bytes, and larger ones make a region slower to read.
+_SIDE = 320
+_GREY_SIDE = 512  # For a volume of one plane.
+_SMALL_SIDE = 768  # For a picture of up to four such tiles, which is quick to read whole.
+_FLAT_PLANES = 4  # A volume of at most this many planes is one picture,
+_SHALLOW_PLANES = 16  # and one of at most this many is a shallow stack.
+_MOST_CHANNELS = 32
+_TILE_BYTES = 2**24  # For a small volume. A large one's tiles have a quarter, to save memory.
+_INDEX_BYTES = 6  # About what a tile takes in the file's index.
+
+
+class CodedTiles(NamedTuple):
+    """The tiles of all a source's volumes, and what was learnt in coding them."""
+
+    tiles: Tiles
+    errors: Errors
+    needs_prior: bool  # Whether decoding any tile needs the encoder's prior.
+    has_labels: bool  # Whether the bound left any channel exact because it holds labels.
+
+
+class _Tile(NamedTuple):
+    """A tile's samples, and all that its encoder and its check are told of them."""
+
+    volume: int
+    first_slice: int
+    samples: np.ndarray
+    bound: Bound
+    period: int
+    is_whole_volume: bool
+
+
+class _CodedTile(NamedTuple):
+    """A tile's bytes, and the errors of their decoded samples."""
+
+    volume: int
+    data: bytes
+    tally: Tally
+
+
+def code_volumes(
+    volumes: list[Samples],
+    bound: Bound,
+    encoder: SampleEncoder,
+    machine: Machine,
+    progress: Progress,
+) -> CodedTiles:
+    """Return the volumes as checked tiles within the bound. Large results are kept on disk."""
+    exact_channels = [set(volume.exact) for volume in volumes]
+    if bound.error:
+        volumes = [with_labels_exact(volume) for volume in volumes]
+    has_labels = exact_channels != [set(volume.exact) for volume in volumes]
+
+    tile_shapes = [tile_shape(shape_of(volume.values), volume.period) for volume in volumes]
+    stream = _code_tiles(volumes, list(tile_shapes), bound, encoder, machine.threads, progress)
+    spool = Spool(sum(shape_of(volume.values).nbytes for volume in volumes), machine.spool_folder)
+    lengths = []
+    checksums = []
+    tally = Tally()
+    needs_prior = False
+    for number, group in groupby(stream, lambda tile: tile.volume):
+        coded_tiles: Iterable[_CodedTile] = group
+        shape = shape_of(volumes[number].values)
+        is_small = shape.nbytes <= min(HELD_BYTES, MOST_SAMPLES)
+        if is_small and _tile_count(shape, tile_shapes[number]) > 1:
+            coded_tiles = list(coded_tiles)
+            untiled = _code_untiled(number, volumes[number], coded_tiles, bound, encoder)
+            if untiled:
+                coded_tiles = [untiled]
+                tile_shapes[number] = shape.size
+        for tile in coded_tiles:
+            spool.append(tile.data)
+            lengths.append(len(tile.data))
+            checksums.append(zlib.crc32(tile.data))
+            tally.merge(tile.tally)
+            needs_prior |= encoder.needs_prior(tile.data)
+    tiles = Tiles(tile_shapes, lengths, checksums, spool.done())
+    return CodedTiles(tiles, tally.errors(), needs_prior, has_labels)
+
+
+def tile_shape(shape: Shape, period: int) -> Shape4:
+    """Return the (slices, rows, columns, channels) of the tiles to cut a volume into."""
+    slices, height, width, channels = (max(length, 1) for length in shape.size)
+    planes = slices * channels
+    if planes <= _FLAT_PLANES and height * width <= 4 * _SMALL_SIDE**2:
+        side = _SMALL_SIDE
+    else:
+        side = _GREY_SIDE if planes == 1 else _SIDE
+
+    # A thin picture's tiles are longer, and so are a shallow stack's.
+    most_rows = max(side, side**2 // width)
+    most_columns = max(side, side**2 // height)
+    if _FLAT_PLANES < planes <= _SHALLOW_PLANES:
+        most_columns *= 2
+    tile_rows = _even_length(height, most_rows)
+    tile_columns = _even_length(width, most_columns)
+    tile_channels = _even_length(channels, _MOST_CHANNELS)
+
+    # A tile has as many slices as fit its bytes, while a whole row of tiles can still be held.
+    most_bytes = _TILE_BYTES // 4 if shape.nbytes > 2 * HELD_BYTES else _TILE_BYTES
+    most_samples = most_bytes // max(shape.dtype.itemsize, 2)
+    row_of_tiles_bytes = tile_rows * width * channels * shape.dtype.itemsize
+    most_slices = min(
+        most_samples // (tile_rows * tile_columns * tile_channels), HELD_BYTES // row_of_tiles_bytes
+    )
+    if period > most_slices:
+        period = 1
+    tile_periods = _even_length(-(-slices // period), max(most_slices // period, 1))
+    return min(period * tile_periods, slices), tile_rows, tile_columns, tile_channels
+
+
+def _even_length(length: int, most: int) -> int:
+    """Return the length of each of the fewest equal pieces that are at most `most` long."""
+    pieces = -(-length // most)
+    return -(-length // pieces)
+
+
+def _tile_count(shape: Shape, tile_size: Shape4) -> int:
+    """Return how many tiles of this size a volume is cut into."""
+    return math.prod(grid_of(shape.size, tile_size))
+
+
+def _code_tiles(
+    volumes: list[Samples],
+    tile_shapes: list[Shape4],
+    bound: Bound,
+    encoder: SampleEncoder,
+    threads: int,
+    progress: Progress,
+) -> Iterator[_CodedTile]:
+    """Yield the coded tiles of all the volumes in order. Only a few are in memory at once."""
+
+    def code(tile: _Tile) -> _CodedTile:
+        """Code and check a tile. Only a volume's sole tile is worth the slowest methods."""
+        rival = math.inf if tile.is_whole_volume else 0
+        data = encoder.encode(tile.samples, tile.bound, period=tile.period, rival=rival)
+        start = tile.volume, tile.first_slice
+        tally = check_tile(data, tile.samples, tile.bound, encoder.decoder(), start)
+        return _CodedTile(tile.volume, data, tally)
+
+    shapes = [shape_of(volume.values) for volume in volumes]
+    total = sum(map(_tile_count, shapes, tile_shapes))
+    threads = min(threads_for_tiles(threads, tile_shapes, shapes), total)
+    tiles = (
+        tile
+        for number, volume in enumerate(volumes)
+        for tile in _cut(number, volume, tile_shapes[number], bound)
+    )
+    for done, coded_tile in enumerate(map_in_order(code, tiles, threads), 1):
+        progress(done / total)
+        yield coded_tile
+
+
+def _cut(number: int, volume: Samples, tile_size: Shape4, bound: Bound) -> Iterator[_Tile]:
+    """Yield the tiles of the volume with this number, reading it a block of tiles at a time."""
+    shape = shape_of(volume.values)
+    is_one_tile = _tile_count(shape, tile_size) <= 1
+    volume_bound = _bound_of(volume, bound)
+    for slices, rows in blocks_of(shape, tile_size[0], tile_size[1]):
+        block = volume.values[slices, rows]
+        for box in boxes_of(shape_of(block).size, tile_size):
+            yield _Tile(
+                volume=number,
+                first_slice=slices.start,
+                samples=block[box].astype(shape.dtype, "C"),
+                bound=volume_bound.of_channels(box[3]),
+                period=volume.period,
+                is_whole_volume=is_one_tile,
+            )
+
+
+def _code_untiled(
+    number: int, volume: Samples, tiles: list[_CodedTile], bound: Bound, encoder: SampleEncoder
+) -> _CodedTile | None:
+    """Return a volume as one tile, if it repeats itself so far off that this beats its `tiles`."""
+    shape = shape_of(volume.values)
+    samples = volume.values[:, :].astype(shape.dtype, copy=False)
+    data = encoder.encode_untiled(samples, sum(len(tile.data) + _INDEX_BYTES for tile in tiles))
+    if not data:
+        return None
+    volume_bound = _bound_of(volume, bound).of_channels(slice(0, shape.size[3]))
+    tally = check_tile(data, samples, volume_bound, encoder.decoder(), (number, 0))
+    return _CodedTile(number, data, tally)
+
+
+def _bound_of(volume: Samples, bound: Bound) -> Bound:
+    """Return the bound with the channels and the values of a volume that it must leave alone."""
+    return bound._replace(exact=volume.exact, keys=volume.keys)

@@ -1,1 +1,0 @@
-"""From a source to a compressed file, and back: choosing codecs, sharing bytes, checking."""
