@@ -1,4 +1,4 @@
-"""The public parts, on signals that are no images."""
+"""The method's public parts work on signals that are not images."""
 
 import copy
 import math

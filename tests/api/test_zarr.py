@@ -1,3 +1,5 @@
+"""A Zarr store keeps its arrays, exactly or within a bound, through the `bayesinr` codec."""
+
 import os
 import shutil
 import time

@@ -1,3 +1,5 @@
+"""A damaged file or prior is refused by name, and never gives a wrong picture."""
+
 import json
 import zlib
 from dataclasses import replace

@@ -1,3 +1,5 @@
+"""The command line reports true figures, refuses in one line, and leaves only whole files."""
+
 import errno
 import io
 import os
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import photo, png, psnr, python, quick, save, save_several
+from helpers import FAST, photo, png, psnr, python, quick, save, save_several
 from PIL import Image
 
 import bayesinr
@@ -16,8 +18,6 @@ from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.bitstream.reader import unpack
 from bayesinr.codecs.registry.decoders import lossy_decoder
 from bayesinr.runtime.threads import Threads
-
-FAST = ("--effort", "fast")
 
 
 def names(folder="."):

@@ -1,3 +1,5 @@
+"""A batch gives its results in order, and reads only a little ahead."""
+
 import itertools
 
 import pytest

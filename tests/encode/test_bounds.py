@@ -1,4 +1,4 @@
-"""Bounds on the error, exact copies of graphics, and pure backgrounds."""
+"""An error bound holds, graphics are copied exactly, and a pure background stays pure."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""Relative entropy coding with a trellis."""
+"""Relative entropy coding with a trellis comes close to the KL bound."""
 
 import itertools
 

@@ -1,3 +1,5 @@
+"""`eval` measures codecs, resumes its report, and gives the published BD-rates."""
+
 import csv
 import re
 import runpy

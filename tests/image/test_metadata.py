@@ -1,4 +1,4 @@
-"""What a lossy file keeps of EXIF, XMP, IPTC and text."""
+"""A lossy file keeps the EXIF, XMP, IPTC and text that it should, and no more."""
 
 import io
 import struct
@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 import tifffile
-from helpers import photo, png, quick, save, with_segment
+from helpers import FAST, photo, png, quick, save, with_segment
 from PIL import Image, IptcImagePlugin, PngImagePlugin
 
 import bayesinr
 
-FAST = ("--effort", "fast")
 EXIF, GPS, NOTE = 0x8769, 0x8825, 37500
 XMP = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">

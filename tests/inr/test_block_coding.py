@@ -1,52 +1,19 @@
+"""Relative entropy coding picks a sample of the posterior, one block at a time."""
+
 import math
 
-import numpy as np
 import pytest
 import torch
+from fits import blocks_of, small_fit
 from helpers import CPU
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 from torch.distributions import Normal
 
-from bayesinr.codecs.siren.config import SirenNetwork
-from bayesinr.codecs.siren.counts import pack_counts, unpack_counts
-from bayesinr.codecs.siren.tiles import Tiling
-from bayesinr.entropy.blocks import CANDIDATES, Blocks, most_blocks, sequence
+from bayesinr.entropy.blocks import CANDIDATES
 from bayesinr.inr.coders.blocks import BlockCoder
 from bayesinr.inr.coding import code_posteriors
-from bayesinr.inr.fitting.points import Points
 from bayesinr.inr.model import gaussian_kl
-from bayesinr.inr.network.shape import SirenShape, WeightPrior
-from bayesinr.inr.posterior import Posteriors
-from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import seeded
-
-
-def blocks_of(shares, counts):
-    return Blocks(np.array(shares, np.int32), np.array(counts))
-
-
-def test_the_sequence_is_gaussian_and_uncorrelated():
-    values = sequence(0)
-    assert stats.kstest(values, "norm").pvalue > 0.01
-    assert max(abs(np.mean(values[:-lag] * values[lag:])) for lag in range(1, 40)) < 0.02
-
-
-@given(st.lists(st.sampled_from([1, 7, 500, 2**20]), min_size=3, max_size=60), st.data())
-def test_no_block_is_empty_and_every_slot_is_used_once(shares, data):
-    count = data.draw(st.integers(1, most_blocks(len(shares))))
-    blocks = blocks_of(shares, [count])
-    assert blocks.block.max() == count - 1
-    for number in range(count):
-        slots = sorted(blocks.slot[blocks.block == number].tolist())
-        assert slots and slots == list(range(len(slots)))
-
-
-def test_blocks_have_equal_average_kl():
-    shares = np.random.default_rng(0).integers(1, 100, 1000)
-    sums = np.bincount(blocks_of(shares, [10]).block[0], shares)
-    assert np.abs(sums - shares.sum() / 10).max() < 100
 
 
 def test_the_choice_has_the_largest_density_ratio():
@@ -77,17 +44,6 @@ def test_coded_samples_follow_the_posterior_only_with_noise(selection):
     p_values = [stats.kstest(column, "norm").pvalue for column in scores.T]
     p_values.append(stats.kstest((scores**2).sum(1), "chi2", (4,)).pvalue)
     assert (min(p_values) > 0.005) == (selection == "sample")
-
-
-def small_fit(device, **changes):
-    shape = SirenShape(8, 6, 3, 0, 30.0, 6.0)
-    prior = WeightPrior(shape, 0 * shape.scales, 4 * shape.scales, np.ones(shape.size, np.int32))
-    network = SirenNetwork(embedding=8, tile=16, overlap=0, top_frequency=4.0)
-    inputs = torch.from_numpy(Tiling(16, 16, network).inputs()).to(device)
-    targets = (inputs[:, :3] * 0.3).expand(3, -1, -1)
-    points = Points(inputs, targets, torch.ones_like(targets))
-    posteriors = Posteriors(prior, points, PosteriorSettings(**changes), seeded(device))
-    return posteriors, Blocks(prior.kl_shares, np.array([4, 3, 2]))
 
 
 def test_each_block_is_held_near_its_budget(monkeypatch):
@@ -133,49 +89,3 @@ def test_fitting_and_scoring_stay_on_the_device(sampling, selection, monkeypatch
         )
     # Only the finished indices come back. By then all steps and choices but the last are counted.
     assert len(done) == 2 + 15 + 3 and posteriors.coded_mask.device == meta
-
-
-@pytest.mark.parametrize(
-    "shape", [SirenShape(32, 16, 4), SirenShape(21, 19, 3, 5, 1.0, 6.0, 2), SirenShape(4, 3, 1)]
-)
-@pytest.mark.parametrize("shared_inputs", [True, False])
-@pytest.mark.parametrize("engine", ["", "torch"])
-def test_the_formula_gives_autograd_s_gradient(shape, shared_inputs, engine, monkeypatch):
-    monkeypatch.setenv("BAYESINR_ENGINE", engine)
-    generator = seeded(CPU)
-    inputs, targets, counts = (
-        torch.rand(3, 100, width, generator=generator)
-        for width in (shape.dim_emb, shape.dim_out, shape.dim_out)
-    )
-    points = Points(inputs[0] if shared_inputs else inputs, targets, counts)
-    posteriors = Posteriors(
-        WeightPrior.unfitted(shape, 1, 0), points, PosteriorSettings(), generator
-    )
-    posteriors.parameters.normal_(generator=generator)
-    posteriors.freeze(
-        torch.rand(3, shape.size, generator=generator) < 0.2, posteriors.parameters[1]
-    )
-    monkeypatch.setattr(torch, "randn", lambda size, **_: torch.full(size, 0.7))
-    given = torch.tensor(0.3), torch.arange(5, 75), 2.0
-    for ours, theirs in zip(
-        posteriors.by_formula(*given), posteriors.by_autograd(*given), strict=True
-    ):
-        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3 * float(theirs.abs().max()))
-
-
-def test_a_new_prior_leaves_the_posteriors_as_they_are():
-    posteriors, _ = small_fit(CPU)
-    for _ in range(5):
-        posteriors.step(torch.tensor(0.01))
-    before, prior = posteriors.moments(), posteriors.prior
-    posteriors.rebase(prior._replace(mu=prior.mu + 0.01, std=prior.std * 0.3))
-    torch.testing.assert_close(posteriors.moments(), before)
-
-
-@settings(max_examples=40)
-@given(st.integers(1, 5), st.integers(1, 5), st.randoms())
-def test_counts_round_trip(rows, columns, random):
-    counts = np.array([random.choice([0, 1, 2, 37, 374]) for _ in range(rows * columns)])
-    counts = counts.reshape(rows, columns)
-    back = unpack_counts(pack_counts(counts, 374), counts.shape, 374, counts.sum())
-    assert (back == counts).all()

@@ -1,3 +1,5 @@
+"""The Bayesian SIREN has the KL and the moments that its definition gives."""
+
 import math
 
 import pytest

@@ -1,4 +1,4 @@
-"""Whole-slide TIFFs."""
+"""A whole-slide TIFF is taken for a measurement, and comes back byte for byte."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The kernels against numpy."""
+"""The network kernels agree with numpy and torch."""
 
 import numpy as np
 import pytest

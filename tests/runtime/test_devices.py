@@ -1,4 +1,4 @@
-"""Which work `auto` gives to a GPU, and how much a GPU is asked to launch. None needs a GPU."""
+"""`auto` gives a GPU only the work that it speeds up, in few launches. No test needs one."""
 
 import threading
 from collections import Counter

@@ -27,6 +27,7 @@ from bayesinr.settings import Effort, Target
 ROOT = Path(__file__).parents[2]
 PINNED = ROOT / "tests" / "pinned"
 CPU = torch.device("cpu")
+FAST = ("--effort", "fast")
 LINEAR_GAMMA = (b"gAMA", struct.pack(">I", 100_000))
 
 QUICK_SIREN = """
@@ -194,3 +195,14 @@ def python(*arguments, cwd=None, stdin=None, **environment):
         capture_output=True,
         check=False,
     )
+
+
+def write_config(text):
+    """Write a config into the current folder, and return its name."""
+    Path("quick.toml").write_text(text)
+    return "quick.toml"
+
+
+def decoded_psnr(pixels, data):
+    """Return the PSNR in dB that a compressed file has when it is decoded."""
+    return psnr(pixels, bayesinr.decompress(data))

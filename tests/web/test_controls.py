@@ -1,4 +1,4 @@
-"""The controls of the viewer's open picture, in headless Chromium."""
+"""The controls of the viewer's open picture work in headless Chromium."""
 
 import shutil
 from pathlib import Path

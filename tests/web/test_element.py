@@ -1,4 +1,4 @@
-"""<bayesinr-img> in headless Chromium, on a site that the tests serve."""
+"""<bayesinr-img> draws its pictures in headless Chromium, on a site that the tests serve."""
 
 import shutil
 from pathlib import Path

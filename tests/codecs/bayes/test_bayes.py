@@ -1,3 +1,5 @@
+"""The `bayes` codec meets its targets, spends about its KL, and learns a prior."""
+
 import gc
 import math
 

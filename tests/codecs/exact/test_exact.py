@@ -1,4 +1,4 @@
-"""One tile, of any type, by each method; and the network, against its definition in torch."""
+"""Each method codes one tile of any type, and the network agrees with its model in torch."""
 
 import imagecodecs
 import numpy as np

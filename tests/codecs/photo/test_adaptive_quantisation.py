@@ -1,4 +1,4 @@
-"""The step map, and what rests on it: `--tune eye`, texture and `--focus`."""
+"""A step map varies the quantiser's step, for `--tune eye`, texture and `--focus`."""
 
 import io
 from pathlib import Path

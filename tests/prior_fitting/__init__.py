@@ -1,0 +1,1 @@
+"""These tests fit a prior from start to end, as `fit-prior` does."""

@@ -1,0 +1,94 @@
+"""Fitting a prior helps, can be stopped and resumed, and reports what it gained."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    QUICK_PHOTO,
+    QUICK_SIREN,
+    photo,
+    psnr,
+    quick,
+    save,
+    save_several,
+    write_config,
+)
+
+import bayesinr
+from bayesinr.prior_fitting import gain
+from bayesinr.priors.prior import prior_bytes
+
+
+@pytest.mark.parametrize(
+    ("text", "steps", "size"), [(QUICK_SIREN, 25, 140), (QUICK_PHOTO, 40, 500)]
+)
+def test_fitting_helps(cli, text, steps, size):
+    images, pixels, psnrs = save_several("in", 8), photo(32, 32), []
+    for count in (1, steps):
+        path = write_config(re.sub(r"\[fit\]\nsteps = \d+", f"[fit]\nsteps = {count}", text))
+        prior = bayesinr.fit_prior(images, f"{count}.safetensors", config=path)
+        psnrs.append(
+            psnr(bayesinr.decompress(quick(pixels, prior=prior, bytes=size), prior=prior), pixels)
+        )
+    assert psnrs[1] > psnrs[0] + 0.3
+
+
+def test_ctrl_c_keeps_the_work_and_resume_goes_on(cli):
+    calls = iter(range(3))
+
+    def stop_soon(_):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bayesinr.fit_prior(
+            save_several("in", 5), config=write_config(QUICK_SIREN), progress=stop_soon
+        )
+    stopped = bayesinr.load_prior("prior.safetensors")
+    assert stopped.history.steps == 2 and stopped.history.seconds_left > 500
+    Path("old.bin").write_bytes(quick(photo(8, 8), prior=stopped))
+    assert cli("fit-prior", "in").refused("prior.safetensors", "--force")
+    assert cli("fit-prior", "in", "--resume").status == 0
+    assert bayesinr.load_prior("prior.safetensors").history.steps == 2 + 6
+    assert cli("decompress", "old.bin").status == 0  # The prior that it needs was kept.
+    assert cli("fit-prior", "in", "--resume", "--config", "photo").refused("another network")
+    assert cli("fit-prior", "in", "--resume", "-o", "new").refused("nothing to resume")
+
+
+def test_fine_tuning_learns_a_collection_and_says_what_it_gained(cli):
+    rng, shipped = np.random.default_rng(0), bayesinr.load_prior()
+    for number in range(5):  # Green is noise, and red and blue are flat: nothing like a photo.
+        pixels = np.full((32, 32, 3), 100, np.uint8)
+        pixels[..., 1] = rng.integers(60, 200, (32, 32))
+        save(f"in/{number}.png", pixels)
+    fit = shipped.config.fit.model_copy(update={"steps": 30, "crop": 32, "crops": 2})
+    short = shipped.config.model_copy(update={"fit": fit})
+    Path("short").write_bytes(prior_bytes(short, shipped.history, shipped.tensors))
+    ran = cli("fit-prior", "in", "--from", "short")
+    saved, repay = re.search(r"(\d+\.\d)% smaller.* ([\d,]+) images repay", ran.out).groups()
+    assert float(saved) > 2 and int(repay.replace(",", "")) > 100
+
+
+def test_the_default_is_to_fine_tune_photo_and_no_gain_is_said(cli):
+    save_several(".", 5, 16, 16)
+    ran = cli("fit-prior", "--minutes", 1e-6)
+    assert "Nothing was gained" in ran.out
+    assert (
+        bayesinr.load_prior("prior.safetensors").history.parent == bayesinr.load_prior().hash.hex()
+    )
+
+
+def test_the_gain_is_taken_at_equal_psnr():
+    before = np.array([[30, 33, 36], np.log([1000, 2000, 4000])])
+    after = before + [[1], [0]]  # One dB better, where three dB double the bytes.
+    result = gain.gain_between(before, after, images=2, area_scale=3, prior_size=60000)
+    assert result.saved_share == pytest.approx(1 - 2 ** (-1 / 3))
+    assert result.images_to_repay == np.ceil(60000 / (result.saved_share * 1000 * 3))
+
+
+def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
+    (tmp_path / "c.toml").write_text(QUICK_PHOTO)
+    prior = bayesinr.fit_prior([photo()], tmp_path / "p", config=tmp_path / "c.toml", minutes=1e-4)
+    assert prior.tensors["synthesis.errors.project.bias"].all()

@@ -1,0 +1,1 @@
+"""These tests load priors and the configs that describe them."""

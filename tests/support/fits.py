@@ -1,0 +1,38 @@
+"""These functions set up small fits, and read a fit's log."""
+
+import csv
+
+import numpy as np
+import torch
+
+from bayesinr.codecs.siren.config import SirenNetwork
+from bayesinr.codecs.siren.tiles import Tiling
+from bayesinr.entropy.blocks import Blocks
+from bayesinr.inr.fitting.points import Points
+from bayesinr.inr.network.shape import SirenShape, WeightPrior
+from bayesinr.inr.posterior import Posteriors
+from bayesinr.priors.config import PosteriorSettings
+from bayesinr.runtime.devices import seeded
+
+
+def small_fit(device, **changes):
+    """Return three small posteriors on a device, and their blocks. `changes` are settings."""
+    shape = SirenShape(8, 6, 3, 0, 30.0, 6.0)
+    prior = WeightPrior(shape, 0 * shape.scales, 4 * shape.scales, np.ones(shape.size, np.int32))
+    network = SirenNetwork(embedding=8, tile=16, overlap=0, top_frequency=4.0)
+    inputs = torch.from_numpy(Tiling(16, 16, network).inputs()).to(device)
+    targets = (inputs[:, :3] * 0.3).expand(3, -1, -1)
+    points = Points(inputs, targets, torch.ones_like(targets))
+    posteriors = Posteriors(prior, points, PosteriorSettings(**changes), seeded(device))
+    return posteriors, Blocks(prior.kl_shares, np.array([4, 3, 2]))
+
+
+def blocks_of(shares, counts):
+    """Return the blocks of weights with these shares of the KL, for each of some block counts."""
+    return Blocks(np.array(shares, np.int32), np.array(counts))
+
+
+def log_rows(path):
+    """Return the rows of a fit's log, each as a dictionary."""
+    with open(path, newline="") as file:
+        return [*csv.DictReader(file)]
