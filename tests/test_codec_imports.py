@@ -1,4 +1,4 @@
-"""What the codecs import, read from their source, so that imports inside functions count too."""
+"""What the codecs and decoding import, read from the source, so imports in functions count too."""
 
 import ast
 from functools import cache
@@ -8,6 +8,8 @@ import pytest
 from helpers import ROOT
 
 REGISTRY = "bayesinr.codecs.registry"
+# Every encoder needs one of the first two, every trainer the third, and every fit torch.
+ENCODING_ROOTS = {"bayesinr.codecs.job", "bayesinr.codecs.encoder", "bayesinr.training", "torch"}
 
 
 @cache
@@ -51,9 +53,14 @@ def reached_from(start):
 def test_reading_a_file_reaches_nothing_that_encodes_or_trains(use):
     reached = reached_from(f"{REGISTRY}.{use}")
     assert any(name.startswith("bayesinr.codecs.photo.") for name in reached)
-    # Every encoder needs one of the first two, every trainer the third, and every fit torch.
-    roots = {"bayesinr.codecs.job", "bayesinr.codecs.encoder", "bayesinr.training", "torch"}
-    assert not reached & roots
+    assert not reached & ENCODING_ROOTS
+
+
+def test_decoding_reaches_nothing_that_encodes_or_trains():
+    starts = [name for name in import_graph() if name.startswith("bayesinr.decode.")]
+    reached = set().union(*map(reached_from, [*starts, "bayesinr.lazy"]))
+    assert "bayesinr.codecs.photo.decode" in reached
+    assert not reached & {"bayesinr.encode", "bayesinr.bitstream.writer", *ENCODING_ROOTS}
 
 
 def test_encoding_reaches_no_trainer():
@@ -62,8 +69,8 @@ def test_encoding_reaches_no_trainer():
     assert "bayesinr.training.trainer" not in reached
 
 
-def test_no_modules_of_the_codecs_or_the_method_import_each_other_in_a_circle():
-    folders = ("bayesinr.codecs", "bayesinr.inr")
+def test_no_modules_that_code_import_each_other_in_a_circle():
+    folders = ("bayesinr.codecs", "bayesinr.inr", "bayesinr.decode", "bayesinr.encode")
     graph = {name: edges for name, edges in import_graph().items() if name.startswith(folders)}
     order = list(TopologicalSorter(graph).static_order())  # It raises if there is a circle.
     assert set(graph) <= set(order)
