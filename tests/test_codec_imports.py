@@ -69,8 +69,7 @@ def test_encoding_reaches_no_trainer():
     assert "bayesinr.training.trainer" not in reached
 
 
-def test_no_modules_that_code_import_each_other_in_a_circle():
-    folders = ("bayesinr.codecs", "bayesinr.inr", "bayesinr.decode", "bayesinr.encode")
-    graph = {name: edges for name, edges in import_graph().items() if name.startswith(folders)}
+def test_no_modules_of_the_package_import_each_other_in_a_circle():
+    graph = import_graph()
     order = list(TopologicalSorter(graph).static_order())  # It raises if there is a circle.
     assert set(graph) <= set(order)

@@ -1,7 +1,6 @@
 """Among the kernels, the entropy coders and the `exact` codec, imports point one way."""
 
 import ast
-from graphlib import TopologicalSorter
 
 from helpers import ROOT
 
@@ -25,11 +24,6 @@ def import_graph():
                     imported |= {home, *(f"{home}.{alias.name}" for alias in node.names)}
             graph[f"{package.replace('/', '.')}.{path.stem}"] = imported
     return graph
-
-
-def test_no_modules_import_each_other_in_a_circle():
-    graph = import_graph()
-    assert set(TopologicalSorter(graph).static_order()) >= graph.keys()  # A circle raises.
 
 
 def test_only_a_module_that_encodes_imports_another_that_does():
