@@ -8,7 +8,7 @@ import shutil
 import conformance
 import numpy as np
 import pytest
-from helpers import PINNED, python
+from helpers import PINNED, ROOT, python
 from judging import largest_error, tiff_tags
 from PIL import Image
 
@@ -19,32 +19,11 @@ from bayesinr.bitstream.source import Packing
 from bayesinr.decode.file import open_file
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_array
+from bayesinr.priors.store import SHIPPED
 
-FILES, ARRAYS = sorted(PINNED.glob("*.bin")), PINNED / "arrays"
-LATENTS = """
-import hashlib, json, sys
-import numpy as np
-from bayesinr.runtime import workers
-from bayesinr.cli.app import run
-from bayesinr.codecs.photo import decode
-
-def walk(*arguments, real=decode.run_context_model):
-    level = real(*arguments)
-    planes = level.picture(*map(range, level.size)).transpose(2, 0, 1) + 0.0  # No minus zero.
-    (rows, columns), channels = level.grid, level.networks.network.channels
-    state = np.zeros((rows // 2 * 2 + 2, columns + 1 | 1, channels), np.float32)
-    state[:rows, :columns] = level.grid.view(level.state)[..., :channels]
-    halves = state.reshape(-1, 2, channels).transpose(1, 2, 0)  # As release 1 laid them out.
-    hashes.append(hashlib.sha256(planes.tobytes() + halves.tobytes()).hexdigest())
-    return level
-
-decode.run_context_model, hashes = walk, []
-try:
-    workers._PIXELS_AT_ONCE = 0  # So that all threads share each picture.
-    run(["decompress", sys.argv[1], "-o", sys.argv[2], "--texture", "--format", "png", "--quiet"])
-finally:
-    print(json.dumps(sorted(hashes)))
-"""
+FILES = sorted(PINNED.glob("*.bin"))
+ARRAYS = PINNED / "arrays"
+WORKER = ROOT / "tests" / "support" / "pinned_worker.py"
 
 
 def assert_pinned_pixels(folder):
@@ -86,7 +65,7 @@ def test_arrays_are_the_same_to_the_bit_everywhere(tmp_path, environment):
 
 @everywhere
 def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
-    ran = python("-c", LATENTS, PINNED, tmp_path, **environment)
+    ran = python(WORKER, PINNED, tmp_path, **environment)
     assert ran.returncode == 0, ran.stderr.decode()
     assert json.loads(ran.stdout) == sorted(
         x for path in PINNED.glob("latents*.json") for x in json.loads(path.read_text())
@@ -111,8 +90,6 @@ def test_the_conformance_files():
 
 
 def test_every_shipped_prior_and_every_section_is_pinned():
-    from bayesinr.priors.store import SHIPPED
-
     ids = {path.read_bytes()[3:5].hex() for path in conformance.FILES}
     priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]
     assert sorted(ids) == sorted(bayesinr.load_prior(path).id for path in priors)
