@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from archives import PACK, RESTORE, VERIFY, comes_back, save_small
-from helpers import FAST
+from archives import LOSSY, PACK, RESTORE, VERIFY, comes_back, save_small
+from helpers import FAST, save
 from trees import snapshot
 
 from bayesinr.archive import catalogue
@@ -108,3 +108,9 @@ def test_a_link_is_forgotten_by_its_place(cli):
     assert cli("forget", "out/nothing").refused("no catalogue lists it")
     assert cli("forget", "out/link").status == cli(*RESTORE).status == 0
     assert sorted(os.listdir("back")) == ["a.png", "kept"]
+
+
+def test_a_single_file_keeps_its_folders_catalogue_true(cli):
+    cli("compress", save("in/a.jpg").parent, "-o", "out", *FAST)
+    cli("compress", save("in/a.jpg", comment="new"), "-o", "out/a.bin", "--force", *FAST)
+    assert cli("verify", "out", "--against", "in", *LOSSY).status == 0

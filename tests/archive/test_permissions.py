@@ -6,8 +6,8 @@ import stat
 from pathlib import Path
 
 import pytest
-from archives import PACK, RESTORE, VERIFY, save_small
-from helpers import FAST
+from archives import PACK, RESTORE, VERIFY, faults_of, save_small
+from helpers import FAST, save
 from trees import ACCESS_ACL, DEFAULT_ACL, acl, has_extended_attributes, snapshot
 
 from bayesinr.archive import unpack
@@ -66,3 +66,48 @@ def test_a_read_only_folder_is_writable_only_while_it_is_restored(cli, monkeypat
     monkeypatch.setattr(unpack, "write_atomically", write_as_a_user)
     assert cli(*RESTORE).status == cli(*RESTORE, "--force").status == 0
     assert snapshot("back") == snapshot("in")
+
+
+def test_a_disk_that_sets_no_times_is_written_to(cli, monkeypatch):
+    def refuse(*given, **options):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    monkeypatch.setattr(os, "utime", refuse)
+    assert cli("compress", save("a.png"), *FAST).status == 0 and Path("a.bin").exists()
+
+
+def test_force_keeps_permissions(cli):
+    Path("a.bin").touch(0o600)
+    assert cli("compress", save("a.png"), "--force", *FAST).status == 0
+    assert Path("a.bin").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_result_is_no_more_readable_than_its_source(cli):
+    modes = {"": 0o750, "x": 0o700, "x/a.png": 0o600, "b.png": 0o640, "notes.txt": 0o400}
+    save("in/x/a.png"), save("in/b.png"), Path("in/notes.txt").touch()
+    for name, mode in modes.items():
+        Path("in", name).chmod(mode)
+    assert cli("compress", "-r", "in", "-o", "out", "--copy-others", *FAST).status == 0
+    assert cli("decompress", "-r", "out", "-o", "back", "--copy-others").status == 0
+    for name, mode in modes.items():
+        paths = Path("out", name.replace(".png", ".bin")), Path("back", name)
+        assert [x.stat().st_mode & 0o777 for x in paths] == [mode, mode], name
+    assert Path("out", CATALOGUE).stat().st_mode & 0o777 == 0o600
+    Path("open.bin").touch(0o666)
+    assert cli("compress", "in/x/a.png", "-o", "open.bin", "--force", *FAST).status == 0
+    assert Path("open.bin").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_unreadable_folder_fails_alone(cli, monkeypatch):
+    def listed(path, real=Path.iterdir):
+        if path == Path("in/locked"):  # Permissions would not stop root.
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path)
+
+    save("in/locked/a.png"), save("in/open/b.png")
+    monkeypatch.setattr(Path, "iterdir", listed)
+    ran = cli("compress", "-r", "in", "-o", "out", *FAST)
+    assert ran.status == 1 and "locked: Permission" in ran.err and Path("out/open/b.bin").exists()
+    assert faults_of(cli, "-r", "out", "--against", "in", "--allow", "lossy,other-files") == {
+        "locked"
+    }

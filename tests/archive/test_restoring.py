@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from archives import PACK, RESTORE, VERIFY, comes_back, save_small
-from helpers import FAST, quick, save
+from archives import LOSSY, PACK, RESTORE, VERIFY, comes_back, save_small
+from helpers import FAST, PINNED, quick, save
 from trees import snapshot
 
 from bayesinr.archive.catalogue import CATALOGUE
+from bayesinr.runtime.files import partial_stem
 
 RELEASE_3 = Path(__file__).parent / "release-3"  # Release 3 wrote this archive. Never change it.
 
@@ -58,3 +59,33 @@ def test_an_image_that_cannot_be_stripped_is_not_copied(cli, name):
     ran = cli("compress", "in", "-o", "out", "--strip-metadata", "--copy-others", "--quiet", *FAST)
     assert ran.refused(name, "cannot strip")
     assert sorted(os.listdir("out")) == [CATALOGUE, "a.bin", "notes.txt"]
+
+
+def test_a_tree_is_mirrored_both_ways_with_its_times(cli):
+    for name in ("a.png", "x/a.png", "x/y/b.jpg"):
+        os.utime(save(Path("in", name)), (10**9, 10**9))
+    Path("in/x/loop").symlink_to("..")
+    ran = cli("compress", "in", "-o", "flat", *FAST)
+    assert ran.status == 0 and "-r" in ran.err and "1 file written" in ran.err
+    Path("out/x").mkdir(parents=True)
+    left = Path("out/x", f"{partial_stem(Path('a.bin'))}.0.partial")
+    left.touch()
+    assert cli("compress", "-r", "in", "-o", "out", *FAST).status == 0 and not left.exists()
+    assert cli("decompress", "-r", "out", "-o", "back", "--format", "tif").status == 0
+    made = sorted(Path("back").rglob("*.tif"))
+    assert [x.as_posix() for x in made] == ["back/a.tif", "back/x/a.tif", "back/x/y/b.tif"]
+    assert {x.stat().st_mtime for x in made} == {10**9}
+
+
+def test_an_own_prior_travels_with_its_files(cli):
+    save("in/x/y/a.png")
+    shutil.copy(PINNED / "user.safetensors", mine := Path("mine.weights"))
+    assert cli("compress", "-r", "in", "-o", "out", "--prior", mine, *FAST).status == 0
+    mine.unlink()
+    (copy,) = Path("out").rename("moved").glob("*.safetensors")
+    assert cli("decompress", "moved/x/y/a.bin").status == 0
+    ran = cli("verify", "-r", "moved", "--against", "in", *LOSSY)
+    assert ran.status == 0 and copy.name in ran.out
+    assert cli("compress", "-r", "in", "-o", "shipped", *FAST).status == 0
+    assert not [*Path("shipped").rglob("*.safetensors")]
+    assert "prior photo3" in cli("verify", "-r", "shipped").out

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from archives import PACK, RESTORE, VERIFY, save_small
-from helpers import FAST, PINNED, film, photo, save
-from PIL import Image
+import tifffile
+from archives import LOSSY, PACK, RESTORE, VERIFY, faults_of, save_small
+from helpers import FAST, PINNED, film, photo, save, save_several
+from PIL import Image, ImageCms
 
+import bayesinr
 from bayesinr.archive import verify
 
 
@@ -105,3 +107,120 @@ def test_a_jpeg_that_is_kept_without_its_place_lacks_only_that(cli, named):
     assert cli("compress", source, "-o", result, "--quality", 95, *FAST).status == 0
     (row,) = cli("verify", result, "--against", source, "--json").rows
     assert row["loss_kinds"] == ["private"] and row["psnr"] is None
+
+
+def test_verify(cli):
+    save_several("in/x", 3)
+    rows = cli("compress", "-r", "in", "-o", "out", *FAST, "--json").rows
+    before = {x: x.stat().st_mtime_ns for x in Path().rglob("*")}
+    ran = cli("verify", "-r", "out", "--against", "in", *LOSSY, "--json")
+    assert ran.status == 0 and [x["psnr"] for x in ran.rows] == pytest.approx(
+        [x["psnr"] for x in rows]
+    )
+    assert before == {x: x.stat().st_mtime_ns for x in Path().rglob("*")}
+    save("in/x/0.jpg")
+    Path("out/x/1.bin").write_bytes(Path("out/x/1.bin").read_bytes()[:-1])
+    shutil.copy(PINNED / "small-user.bin", "out/x/2.bin")
+    ran = cli("verify", "-r", "out", "--against", "in", *LOSSY, "--json")
+    faults = {Path(x["input"]).name: x["error"] for x in ran.rows if not x["ok"]}
+    assert ran.status == 1 and faults.keys() == {"0.jpg", "1.bin", "2.bin"}
+    assert (
+        "no compressed" in faults["0.jpg"]
+        and "checksum" in faults["1.bin"]
+        and "prior" in faults["2.bin"]
+    )
+
+
+def test_verify_pairs_a_named_file_by_the_end_of_its_path(cli):
+    save("in/a.png", photo(top=200))
+    save("in/x/a.png")
+    cli("compress", "-r", "in", "-o", "out", *FAST)
+    ran = cli("verify", "-r", "out/x/a.bin", "out/a.bin", "--against", "in", *LOSSY, "--json")
+    assert ran.status == 0
+    assert [Path(x["original"]) for x in ran.rows] == [Path("in/x/a.png"), Path("in/a.png")]
+
+
+def test_verify_approves_no_original_that_holds_more(cli):
+    save("in/a.gif", save_all=True, append_images=[Image.fromarray(photo(top=300))])
+    assert cli("compress", "in", "-o", "out", *FAST).status == 0
+    ran = cli("verify", "out", "--against", "in", *LOSSY)
+    assert ran.status == 1 and "first frame of 2" in ran.err
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,pictures").status == 1
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,frames").status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "status"), [("b.jxl", b"\xff\x0a", 1), ("b.nef", b"", 1), ("b.txt", b"b", 0)]
+)
+def test_a_picture_that_is_not_read_is_not_archived(cli, name, start, status):
+    save("in/a.png").with_name(name).write_bytes(start)
+    ran = cli("compress", "in", "-o", "out", *FAST)
+    assert ran.status == 0 and (name in ran.err) == status
+    assert name in cli("verify", "out", "--against", "in").err
+    ran = cli("verify", "out", "--against", "in", "--allow", "lossy,other-files", "--json")
+    assert ran.status == status == sum(not x["ok"] for x in ran.rows)
+
+
+def test_originals_in_the_output_folder_are_named(cli):
+    save("in/a.png")
+    save("in/out/b.png")
+    assert "output folder" in cli("compress", "-r", "in", "-o", "in/out", *FAST).err
+    ran = cli("verify", "-r", "in/out", "--against", "in")
+    assert ran.status == 1 and "inside the originals" in ran.err
+
+
+@pytest.mark.parametrize("hidden", [(200, 7, 200), photo(48, 48)], ids=["flat", "a picture"])
+def test_a_drawing_is_lossless_only_with_its_hidden_colours(cli, hidden):
+    pixels, is_flat = np.zeros((48, 48, 4), np.uint8), isinstance(hidden, tuple)
+    pixels[..., :3] = hidden
+    pixels[10:30, 10:30] = 255, 0, 0, 255
+    (row,) = cli("compress", save("in/a.png", pixels).parent, "-o", "out", *FAST, "--json").rows
+    is_whole = (bayesinr.decompress_array(Path("out/a.bin").read_bytes()) == pixels).all()
+    assert row["psnr"] is None and row["lossless"] == is_whole == is_flat
+    assert cli("info", "out/a.bin", "--json").rows[0]["lossless"] == is_flat
+    ran = cli("verify", "out", "--against", "in")
+    assert (ran.status, "exact" in ran.out, "hidden-colour" in ran.err) == (
+        not is_flat,
+        is_flat,
+        not is_flat,
+    )
+
+
+def test_verify_says_what_reading_an_original_lost(cli):
+    Path("in").mkdir()
+    Image.fromarray(photo()).convert("CMYK").save("in/a.tif")
+    cli("compress", "in", "-o", "out", *FAST)
+    ran = cli("verify", "out", "--against", "in", *LOSSY)
+    assert ran.status == 1 and "a.tif: converted from CMYK" in ran.err
+
+
+def test_verify_converts_every_page_as_compress_did(cli):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"_XYZ").replace(b"bXYZ", b"rXYZ").replace(b"_XYZ", b"bXYZ")
+    Path("in").mkdir()
+    with tifffile.TiffWriter("in/a.tif") as tiff:
+        for top in (100, 200):
+            long = swapped + np.random.default_rng(0).bytes(2000)
+            tiff.write(photo(top=top), iccprofile=long, metadata=None)
+    assert "sRGB" in cli("compress", "in/a.tif", "-o", "out/a.bin", "--bytes", "1500", *FAST).err
+    assert cli("verify", "out", "--against", "in", *LOSSY).status == 1
+    assert cli("verify", "out", "--against", "in", "--allow", "lossy,colour").status == 0
+
+
+def test_files_beside_their_originals_are_no_copies_of_the_others(cli):
+    save("in/a.png").with_name("notes.txt").touch()
+    assert cli("compress", "in", "--lossless").status == 0
+    assert faults_of(cli, "in", "--against", "in") == {"in"}
+    assert faults_of(cli, "in/a.bin", "--against", "in") >= {"a.bin", "notes.txt"}
+
+
+def test_files_that_would_go_with_their_originals_are_named(cli):
+    assert cli("compress", save("in/x/a.png"), "--lossless").status == 0
+    assert faults_of(cli, "-r", "in", "--against", "in") == {"in"}
+    Path("out").mkdir(), Path("out/x").symlink_to("../in/x")
+    assert "a.bin" in faults_of(cli, "-r", "out", "--against", "in")
+
+
+def test_one_file_is_paired_with_one_original_whatever_their_names(cli):
+    assert cli("compress", save("a.png"), "-o", "b.bin", "--lossless").status == 0
+    assert not faults_of(cli, "b.bin", "--against", "a.png")

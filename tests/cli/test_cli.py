@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from PIL import Image
 import bayesinr
 from bayesinr.archive.catalogue import CATALOGUE
 from bayesinr.bitstream.reader import unpack
+from bayesinr.cli import app
 from bayesinr.codecs.registry.decoders import lossy_decoder
 from bayesinr.runtime.threads import Threads
 
@@ -159,3 +161,37 @@ def test_pipes(tmp_path):
     data = python("-m", "bayesinr", "compress", "-", *FAST, "--json", stdin=image).stdout
     back = python("-m", "bayesinr", "decompress", "-", stdin=data).stdout
     assert (np.asarray(Image.open(io.BytesIO(back))) == bayesinr.decompress(data)).all()
+
+
+def test_a_batch_says_once_what_its_options_lose(cli):
+    save_several("in", 3)
+    cli("compress", "in", "-o", "out", *FAST)
+    ran = cli("decompress", "out", "-o", "small", "--size", "16", "--format", "jpg", "--json")
+    assert [ran.err.count(x) for x in ("is lossy", "resampled", "in 3 files")] == [1, 1, 2]
+    assert [len(x["losses"]) for x in ran.rows] == [2, 2, 2]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux's devices")
+def test_standard_output_by_its_name_when_full_and_in_ascii(tmp_path):
+    save(tmp_path / "in" / "é.png")
+    save(tmp_path / "in" / "z.png")
+    program = ("-m", "bayesinr", "compress", *FAST, "--force")
+    assert python(*program, "in/z.png", "-o", "/dev/stdout", cwd=tmp_path).stdout == quick(photo())
+    ran = python(*program, "in", "-o", "ascii", cwd=tmp_path, PYTHONIOENCODING="ascii")
+    assert ran.returncode == 0 and b"\\xe9.bin" in ran.stdout
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, *program, "in", "-o", "out"]
+        ran = subprocess.run(command, cwd=tmp_path, stdout=full, stderr=-1, text=True, check=False)
+    assert ran.returncode == 1 and ran.stderr.count("standard output") == 1
+    assert "Traceback" not in ran.stderr and len([*(tmp_path / "out").glob("*.bin")]) == 2
+
+
+def test_wildcards_are_expanded_on_windows(cli, monkeypatch):
+    save(save_several(".", 2) / "photo[1].png")
+    save("photo1.png")
+    monkeypatch.setattr(app, "os", types.SimpleNamespace(name="nt"))
+    for pattern, made in (("photo[1].png", {"photo[1]"}), ("?.png", {"photo[1]", "0", "1"})):
+        monkeypatch.setattr(sys, "argv", ["bayesinr", "compress", pattern, *FAST])
+        with pytest.raises(SystemExit):
+            app.run(None)
+        assert {x.stem for x in Path().glob("*.bin")} == made

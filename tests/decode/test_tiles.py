@@ -1,4 +1,4 @@
-"""Tiles: a region costs only its own, so does damage, and a large file is never held."""
+"""A region or some damage costs only its own tiles, and a large file is never held whole."""
 
 import io
 import pickle
@@ -9,7 +9,7 @@ import dask.array
 import numpy as np
 import pytest
 import tifffile
-from helpers import deep, photo, quick, save
+from helpers import FAST, deep, photo, quick, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
@@ -25,7 +25,6 @@ from bayesinr.io.formats.tiff import splitting
 from bayesinr.io.raster import segments
 from bayesinr.runtime import blobs
 
-FAST = ("--effort", "fast")
 GREY = deep(1, 96, 112)[..., 0]
 STACK = np.stack([np.roll(GREY, 3 * n, 1) + n for n in range(6)]).reshape(3, 2, 96, 112)
 

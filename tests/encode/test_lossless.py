@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from helpers import deep, photo, png, quick, save
+from helpers import FAST, deep, photo, png, quick, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from judging import largest_error
@@ -20,7 +20,6 @@ from bayesinr.bitstream.source import Packing
 from bayesinr.io.opening import split_of
 from bayesinr.io.raster.layout import RasterLayout
 
-FAST = ("--effort", "fast")
 GREY = deep(1, 96, 112)[..., 0]
 
 

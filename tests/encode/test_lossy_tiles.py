@@ -1,4 +1,4 @@
-"""Lossy pictures in tiles. The tiles are made small here, which the format allows."""
+"""A large lossy picture is coded in tiles. The tiles are small here, which the format allows."""
 
 from pathlib import Path
 from unittest.mock import Mock

@@ -1,3 +1,5 @@
+"""A picture of any size, depth, orientation and colour space comes back as it looked."""
+
 import io
 import struct
 import sys

@@ -17,6 +17,7 @@ from helpers import (
 )
 
 import bayesinr
+from bayesinr.archive.scan import find_images
 from bayesinr.prior_fitting import gain
 from bayesinr.priors.prior import prior_bytes
 
@@ -92,3 +93,43 @@ def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
     (tmp_path / "c.toml").write_text(QUICK_PHOTO)
     prior = bayesinr.fit_prior([photo()], tmp_path / "p", config=tmp_path / "c.toml", minutes=1e-4)
     assert prior.tensors["synthesis.errors.project.bias"].all()
+
+
+def test_a_file_made_during_a_fit_still_opens(tmp_path):
+    (tmp_path / "c.toml").write_text(QUICK_PHOTO)
+    path, files = tmp_path / "p.safetensors", set()
+
+    def watch(_):
+        if path.exists():
+            files.add(quick(photo(), prior=path))
+
+    bayesinr.fit_prior(photo(), path, config=tmp_path / "c.toml", progress=watch)
+    assert len(files) > 1
+    for data in files:
+        (tmp_path / "a.bin").write_bytes(data)
+        assert bayesinr.decompress(data, prior=path) == next(
+            bayesinr.decompress_many([tmp_path / "a.bin"])
+        )
+
+
+def test_a_fit_that_diverges_fails_and_a_flipped_bit_is_found(cli):
+    save_several("in", 1, 48, 48)
+    Path("in/cut.png").write_bytes(Path("in/0.png").read_bytes()[:500])
+    Path("c.toml").write_text(QUICK_PHOTO)
+    Path("wild.toml").write_text(
+        'kind = "photo"\n[fit]\nsteps = 30\ncrop = 24\ncrops = 1\nlearning_rate = 0.1\n'
+        'grown_from = "photo1"'  # From random weights, a wild fit may end no worse by luck.
+    )
+    ran = cli("fit-prior", "in", "--config", "wild.toml", "-o", "wild.safetensors")
+    assert ran.status == 1 and "diverged" in ran.err
+    assert cli("fit-prior", "in", "--config", "c.toml").status == 0
+    whole = Path("prior.safetensors").read_bytes()
+    for place in [*range(0, 900, 7), *range(900, len(whole), 997)]:
+        Path("bad").write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(bayesinr.PriorError):
+            bayesinr.load_prior("bad")
+
+
+def test_fit_prior_reads_the_linked_folders_that_compress_does(cli):
+    save("elsewhere/a.png"), save("in/b.png"), Path("in/link").symlink_to("../elsewhere")
+    assert find_images([Path("in")]) == [Path("in/b.png"), Path("in/link/a.png")]

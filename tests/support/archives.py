@@ -1,5 +1,7 @@
 """The archive tests pack a folder `in` into `out`, verify it, and restore it into `back`."""
 
+from pathlib import Path
+
 from helpers import FAST, photo, save
 from trees import snapshot
 
@@ -20,3 +22,14 @@ def comes_back(cli):
         assert ran.status == 0, (command, ran.err)
     assert snapshot("back") == snapshot("in")
     return True
+
+
+LOSSY = ("--allow", "lossy")
+
+
+def faults_of(cli, *arguments):
+    """Run `verify`, and return the names of the files that it finds fault with."""
+    ran = cli("verify", *arguments, "--json")
+    faults = {Path(row["input"]).name for row in ran.rows if not row["ok"]}
+    assert ran.status == bool(faults)
+    return faults

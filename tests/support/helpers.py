@@ -18,9 +18,11 @@ import bayesinr
 from bayesinr.encode.pipeline import encode
 from bayesinr.encode.request import Request
 from bayesinr.io import reading
+from bayesinr.io.arrays import array_of
 from bayesinr.io.formats.png.chunks import HEADER_END, chunk
 from bayesinr.io.inputs import any_picture
 from bayesinr.io.limits import Limits
+from bayesinr.io.reading import read_picture
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort, Target
 
@@ -206,3 +208,8 @@ def write_config(text):
 def decoded_psnr(pixels, data):
     """Return the PSNR in dB that a compressed file has when it is decoded."""
     return psnr(pixels, bayesinr.decompress(data))
+
+
+def read_array(path):
+    """Return the samples of an image file, as the package reads them."""
+    return array_of(read_picture(Path(path)))

@@ -1,1 +1,1 @@
-"""Tests of the viewer and of <bayesinr-img> in real browsers."""
+"""These tests run the viewer and <bayesinr-img> in real browsers."""

@@ -1,4 +1,4 @@
-"""An album in headless Firefox, which is driven through Mozilla's Marionette."""
+"""An album is shown in headless Firefox, which is driven through Mozilla's Marionette."""
 
 import shutil
 import socket

@@ -1,4 +1,4 @@
-"""What the viewer takes in and shows, in headless Chromium, against the Python decoder's pixels."""
+"""The viewer shows the Python decoder's pixels in headless Chromium."""
 
 import hashlib
 import shutil

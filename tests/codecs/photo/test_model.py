@@ -1,4 +1,4 @@
-"""The photo codec's kernels against its model in torch, and their gradients against autograd.
+"""The photo codec's kernels agree with its model in torch, and their gradients with autograd.
 
 The two engines would quantise a picture a little differently, and then drift apart. So the kernels
 code it first, and the model is made to take the same quantised values.
