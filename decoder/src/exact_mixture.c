@@ -194,9 +194,13 @@ static void find_gradient(const Mixture *mixture, int32_t index, float *gradient
     }
     double inverse = 1 / probability;
     for (int k = 0; k < OUTPUT_COUNT; k++) {
-        double share = terms[k] * inverse;
-        gradient[k] =
-            snap_gradient((float)(k < COMPONENT_COUNT ? mixture->weights[k] - share : share));
+        terms[k] *= inverse;
+    }
+    for (int k = 0; k < COMPONENT_COUNT; k++) {
+        terms[k] = mixture->weights[k] - terms[k];
+    }
+    for (int k = 0; k < OUTPUT_COUNT; k++) {
+        gradient[k] = snap_gradient((float)terms[k]);
     }
 }
 
