@@ -379,6 +379,18 @@ def test_a_png_keeps_the_colour_space_and_metadata(program):
     assert "colour space" in program("in.bin", "out.pam").err
 
 
+def test_a_later_page_keeps_the_metadata_that_it_repeats(program):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("Title", "Both pages")
+    save("in.png", pnginfo=text)
+    first_page = unpack(quick("in.png", quality=70), 10**9)
+    two_pages = pack(replace(first_page, pages=(first_page,)), bayesinr.load_prior().hash)
+    assert two_pages.count(first_page.sections[Section.METADATA]) == 1
+    Path("in.bin").write_bytes(two_pages)
+    assert program("in.bin", "out.png", "--page", 2).status == 0
+    assert Image.open("out.png").text["Title"] == "Both pages"
+
+
 def test_a_prior_or_a_reference_is_found_or_named(program):
     for name, needed, option in (
         ("small-user.bin", "user.safetensors", "--prior"),
