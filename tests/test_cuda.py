@@ -89,6 +89,18 @@ def test_a_replayed_step_of_training_gives_the_gradient_of_its_own_examples():
     assert (replayed - launched).norm() < 1e-3 * launched.norm()
 
 
+@pytest.mark.parametrize("colours", [1, 3])
+def test_a_picture_with_a_reference_and_a_focus_is_refined_on_the_gpu(colours):
+    first = photo(130, 140)[..., :colours].squeeze()
+    second = first.copy()
+    second[40:80, 50:100] = second[:40, :50]
+    reference = bayesinr.compress(first, quality=60, effort="fast")
+    options = {"quality": 60, "reference": reference, "focus": (8, 8, 40, 40)}
+    data = bayesinr.compress(second, device="cuda", **options)
+    assert len(data) < len(reference)
+    assert psnr(bayesinr.decompress(data, reference=reference), second) > 32
+
+
 def test_threads_can_share_the_gpu():
     images = [photo(130, 140 + extra) for extra in range(3)]
     with ThreadPoolExecutor(3) as pool:
@@ -113,7 +125,8 @@ def test_a_child_can_use_the_gpu_after_its_parent_has_compressed_on_the_cpu():
 
 @pytest.mark.parametrize("prior", ["photo", "bayes"])
 def test_a_batch_on_the_gpu_is_as_small_as_on_the_cpu(prior):
-    images, costs = [photo(256, 256, top) for top in (0, 120, 240)], []
+    images = [photo(256, 256, top) for top in (0, 120, 240)]
+    costs = []
     for device in ("cpu", "cuda:0"):
         files = [*bayesinr.compress_many(images, prior=prior, device=device)]
         mean = sum(map(psnr, images, map(bayesinr.decompress, files))) / len(files)

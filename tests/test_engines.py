@@ -36,13 +36,14 @@ def torch_engine(monkeypatch):
 
 @pytest.mark.parametrize(("prior", "side"), [("photo", 256), ("bayes", 96)])
 def test_both_engines_give_files_of_one_size(prior, side, monkeypatch):
-    pixels, quality = photo(side, side, 30, 120), 60 if prior == "photo" else 35
-    made = []
+    pixels = photo(side, side, 30, 120)
+    quality = 60 if prior == "photo" else 35
+    results = []
     for engine in ("", "torch"):
         monkeypatch.setenv("BAYESINR_ENGINE", engine)
         data = bayesinr.compress(pixels, quality=quality, prior=prior, device="cpu")
-        made.append((data, psnr(bayesinr.decompress(data), pixels)))
-    (ours, our_psnr), (theirs, their_psnr) = made
+        results.append((data, psnr(bayesinr.decompress(data), pixels)))
+    (ours, our_psnr), (theirs, their_psnr) = results
     # A decibel is worth about 16% of the bytes.
     assert len(theirs) * 1.16 ** (our_psnr - their_psnr) < 1.01 * len(ours)
     assert prior == "bayes" or ours != theirs
@@ -64,7 +65,9 @@ def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):
     shapes = []
     monkeypatch.setattr(refine, "batch_bytes", lambda _: 0)
     monkeypatch.setattr(
-        refine.Refiner, "_on_device", lambda _, own, *rest: shapes.append(own[0].planes.shape[:2])
+        refine.Refiner,
+        "_on_device",
+        lambda _, parts, *_rest: shapes.append(parts[0].planes.shape[:2]),
     )
     bayesinr.compress(photo(40, 300))
     assert shapes == [(40, 256), (40, 44)]
@@ -72,12 +75,13 @@ def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):
 
 @pytest.mark.parametrize("target", [{"bytes": 700}, {"psnr": 33}, {"quality": 50, "tune": "eye"}])
 def test_a_device_that_gives_nonsense_cannot_spoil_a_file(target, torch_engine, monkeypatch):
-    def nonsense(*given, real=refine.by_coefficients):
-        gradients, figures = real(*given)
+    def nonsense(*arguments, real=refine.by_coefficients):
+        gradients, figures = real(*arguments)
         return [[1e9 * x / (x > 0) for x in bands] for bands in gradients], figures
 
     monkeypatch.setattr(refine, "by_coefficients", nonsense)
-    data = bayesinr.compress(pixels := photo(64, 64), **target)
+    pixels = photo(64, 64)
+    data = bayesinr.compress(pixels, **target)
     assert len(data) <= target.get("bytes", 2000)
     assert psnr(bayesinr.decompress(data), pixels) >= target.get("psnr", 28)
 
@@ -114,7 +118,8 @@ def test_no_step_waits_for_the_host():
     trainer.learn([Example.of(Picture(pixels=photo(4, 3)), 900)], 0)
     assert trainer.optimiser.count == 1
 
-    networks, planes = networks_of(bayesinr.load_prior("photo")), torch.zeros(2, 4, 3, 3).to(META)
+    networks = networks_of(bayesinr.load_prior("photo"))
+    planes = torch.zeros(2, 4, 3, 3, device=META)
     weights = {name: torch.tensor(x).to(META) for name, x in networks.tensors.items()}
     batch = Batch.of([Canvas(4, 3, True, 900)] * 2, META)
     siren = networks.siren.shape.layers(torch.zeros(2, networks.siren.shape.size, device=META))
@@ -126,7 +131,8 @@ def test_no_step_waits_for_the_host():
 @pytest.fixture
 def failing_gpu(monkeypatch):
     """`auto` finds a device, which runs out of memory after this many uses."""
-    uses, real = SimpleNamespace(left=0), Machine.torch
+    uses = SimpleNamespace(left=0)
+    real = Machine.torch
 
     @contextmanager
     def used(machine):
@@ -165,7 +171,8 @@ def test_a_fit_goes_on_on_the_cpu_from_its_checkpoint(cli, torch_engine, monkeyp
 
 
 def test_workers_and_ranks_take_their_own_gpu(monkeypatch):
-    current, probed = threading.local(), []
+    current = threading.local()
+    probed = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(current, "index", 0))
