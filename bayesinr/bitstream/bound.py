@@ -12,7 +12,7 @@ class Bound(NamedTuple):
     keys: tuple[float, ...] = ()
     # Whether samples are rounded to a fixed grid, so that coding a decoded array again moves none.
     # A Zarr chunk is coded again whenever a part of it is written.
-    is_stable: bool = False
+    uses_fixed_grid: bool = False
 
     def of_channels(self, part: slice) -> "Bound":
         """Return the bound for a run of the array's channels, which are then numbered from 0."""

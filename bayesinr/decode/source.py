@@ -12,7 +12,7 @@ import numpy as np
 from bayesinr.decode.file import CompressedFile
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import FormatError, ImageError, damaged
-from bayesinr.image.cropping import selected
+from bayesinr.image.cropping import page_and_region
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture
 from bayesinr.io.held import array_of_part, picture_of_part, volumes_for_region
@@ -60,7 +60,7 @@ def source_picture(
     volumes = volumes_for_region(layout, file.reader, wanted) or _decode_volumes(file, threads)
     source = _join(file, volumes, run, compact=False)
     whole = run(picture_in, bytes(source), limits, as_stored=options.as_stored)
-    return selected(whole, options.region, options.page)
+    return page_and_region(whole, options.region, options.page)
 
 
 def source_form(file: CompressedFile) -> Form | None:

@@ -11,7 +11,7 @@ import numpy as np
 from bayesinr.bitstream.container import Container, Section
 from bayesinr.encode.container import assemble, file_size
 from bayesinr.encode.sections import header_of
-from bayesinr.image.metadata import selected
+from bayesinr.image.metadata import with_kept_metadata
 from bayesinr.image.picture import Picture
 from bayesinr.settings import Keep
 
@@ -25,7 +25,7 @@ def affords_metadata(picture: Picture, budget: int) -> bool:
 
     def header_bytes(keep: Keep) -> int:
         """Return the size of the picture's file with this metadata and no payloads."""
-        kept = selected(picture, keep)
+        kept = with_kept_metadata(picture, keep)
         return file_size(assemble(kept, [header_of(part) for part in kept.parts()]))
 
     return header_bytes(Keep.DEFAULT) - header_bytes(Keep.NONE) < _METADATA_SHARE * budget

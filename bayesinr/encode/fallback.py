@@ -21,7 +21,7 @@ from bayesinr.encode.options import make_request
 from bayesinr.encode.plan import LosslessPlan, LossyPlan, make_plan
 from bayesinr.encode.source import Source, SourcePicture
 from bayesinr.errors import BayesinrError, TargetError, or_raise
-from bayesinr.image.metadata import metadata_lost, selected
+from bayesinr.image.metadata import metadata_lost, with_kept_metadata
 from bayesinr.image.picture import Picture
 from bayesinr.io.failures import explained
 from bayesinr.io.inputs import Array
@@ -79,7 +79,7 @@ def no_larger_than_lossless(
 def _smallest_lossless(plan: LossyPlan, limit: int, machine: Machine) -> Coded | None:
     """Return the smallest lossless result with only the metadata to keep, if it fits `limit`."""
     original = plan.source.picture
-    kept = selected(original, plan.request.keep)
+    kept = with_kept_metadata(original, plan.request.keep)
     smallest = None
     for candidate in _candidates(plan, kept, limit):
         coded = _code_candidate(candidate.source, plan, machine)

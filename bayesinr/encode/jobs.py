@@ -22,7 +22,7 @@ from bayesinr.encode.plan import LossyPlan, Plan, Schedule
 from bayesinr.encode.sections import header_of
 from bayesinr.errors import BayesinrError, TargetError, attempt
 from bayesinr.image.colour import in_srgb, with_coding_curve
-from bayesinr.image.metadata import selected
+from bayesinr.image.metadata import with_kept_metadata
 from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress
@@ -49,7 +49,7 @@ class Draft:
 
 def make_draft(plan: LossyPlan, machine: Machine) -> Draft:
     """Return the draft of a plan's picture. It has no jobs if it fits its budget without loss."""
-    picture = selected(plan.source.picture, plan.metadata)
+    picture = with_kept_metadata(plan.source.picture, plan.metadata)
     if plan.budget is not None:
         exact_parts = _exact_parts_within(plan.budget, picture, plan, machine)
         if exact_parts:

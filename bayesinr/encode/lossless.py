@@ -28,7 +28,7 @@ from bayesinr.encode.sections import header_of
 from bayesinr.encode.self_check import TRUSTED_PIXELS, check_failed, joins_again
 from bayesinr.encode.tiles import CodedTiles, code_volumes
 from bayesinr.image import calibration
-from bayesinr.image.metadata import selected
+from bayesinr.image.metadata import with_kept_metadata
 from bayesinr.image.metrics import NO_ERRORS, hides_picture
 from bayesinr.image.picture import Picture
 from bayesinr.io.layout import Layout, Samples
@@ -141,7 +141,7 @@ def _code_picture(
     original: Picture, plan: LosslessPlan, machine: Machine, progress: Progress
 ) -> Coded:
     """Code a picture, with the metadata that the plan keeps."""
-    picture = selected(original, plan.metadata)
+    picture = with_kept_metadata(original, plan.metadata)
     encoder = plan.request.sample_encoder
     container, coded = _code_pages(picture, plan.bound, encoder, machine, progress)
     losses = (*picture.losses, *metadata_losses(original, picture, plan.metadata))

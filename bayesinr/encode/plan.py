@@ -106,7 +106,9 @@ def _plan_lossless(source: Source, request: Request, target: Target) -> Lossless
         request=request,
         target=target,
         metadata=Keep.NONE if request.keep == Keep.NONE else Keep.ALL,
-        bound=Bound(int(error) if is_whole_number else error, is_stable=request.uses_fixed_grid),
+        bound=Bound(
+            int(error) if is_whole_number else error, uses_fixed_grid=request.uses_fixed_grid
+        ),
         keeps_file=isinstance(source, SourceFile),
     )
 

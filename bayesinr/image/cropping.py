@@ -40,7 +40,7 @@ def ranges_of(region: Rectangle | None, width: int, height: int) -> tuple[range,
     return range(top, top + down), range(left, left + across)
 
 
-def selected(picture: Picture, region: Rectangle | None, page: int | None) -> Picture:
+def page_and_region(picture: Picture, region: Rectangle | None, page: int | None) -> Picture:
     """Return a region of one page of a whole picture. `None` stands for all of either."""
     if page is not None:
         pages = [picture, *picture.pages]

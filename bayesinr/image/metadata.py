@@ -95,7 +95,7 @@ class _Group(NamedTuple):
     is_private: bool = False
 
 
-def selected(picture: Picture, keep: Keep) -> Picture:
+def with_kept_metadata(picture: Picture, keep: Keep) -> Picture:
     """Return the picture with that much of its metadata, or less if that is past a file's limits.
 
     It raises `LimitError` if its calibration alone is past them.
@@ -113,7 +113,7 @@ def selected(picture: Picture, keep: Keep) -> Picture:
             f"its calibration is over the limit of {MAX_METADATA_BYTES:,} bytes; "
             "--lossless and --max-error have none"
         )
-    return selected(picture, Keep.DEFAULT if keep == Keep.ALL else Keep.NONE)
+    return with_kept_metadata(picture, Keep.DEFAULT if keep == Keep.ALL else Keep.NONE)
 
 
 def shareable(picture: Picture) -> Picture:

@@ -184,7 +184,7 @@ def _grid_for_bound(values: np.ndarray, bound: Bound, exact_grid: Grid | None) -
     ends = np.array([values.min(), values.max()])
     are_whole_floats = exact_grid is not None and exact_grid.step == exact_grid.divisor == 1
     step: float
-    if not is_float or (are_whole_floats and not bound.is_stable):
+    if not is_float or (are_whole_floats and not bound.uses_fixed_grid):
         step = 2 * math.floor(bound.error) + 1
         present_step = 1.0
     else:
@@ -203,7 +203,9 @@ def _quantised(
         snapped = snapped_by_plane(samples, grid, bound.error, bound.keys)
         return snapped, _by_grid_or_table(snapped, has_number, grid)
     # Moving each sample towards its prediction gives smaller files than a fixed grid does.
-    needs_grid = samples.dtype.kind == "f" or bound.keys or bound.is_stable or not has_number.all()
+    needs_grid = (
+        samples.dtype.kind == "f" or bound.keys or bound.uses_fixed_grid or not has_number.all()
+    )
     if not (needs_grid or _was_enlarged(samples, bound.error) or _has_ragged_extremes(samples)):
         guarded = _by_guarded_levels(samples.ravel(), bound)
         if guarded:

@@ -57,8 +57,11 @@ def tiles(draw):
 
 @settings(max_examples=500)
 @given(tiles(), st.sampled_from([0, 0, 1e-3, 0.3, 1, 4.5, 300, 1e30]), st.booleans(), st.booleans())
-def test_every_method_keeps_its_bound(samples, error, is_stable, is_fast):
-    rows, bound = samples.reshape(-1, *samples.shape[2:]), Bound(error, is_stable=is_stable)
+def test_every_method_keeps_its_bound(samples, error, uses_fixed_grid, is_fast):
+    rows, bound = (
+        samples.reshape(-1, *samples.shape[2:]),
+        Bound(error, uses_fixed_grid=uses_fixed_grid),
+    )
     two = pack_two_colours(rows)
     made = [as_deflate(rows), b"\7" + pack_zstd(rows, 3), two is not None and b"\6" + two]
     made += [suits_webp(rows) and b"\4" + pack_webp(rows)]
@@ -74,7 +77,7 @@ def test_a_stable_bound_holds_however_often_a_tile_is_written(samples, error, se
     rng, held = np.random.default_rng(seed), np.zeros_like(samples)
     for column in rng.permutation(samples.shape[2]):
         held[:, :, column] = samples[:, :, column]
-        held = back_of(LINEAR.encode(held, Bound(error, is_stable=True)), held)
+        held = back_of(LINEAR.encode(held, Bound(error, uses_fixed_grid=True)), held)
     assert_within(held, samples, error)
 
 

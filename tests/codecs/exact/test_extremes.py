@@ -47,7 +47,7 @@ def test_extremes_and_keys_hold_in_every_type(dtype):
         samples = clipped_field(rng, dtype, (2, 24, 32, 1 + 2 * (trial % 2)))
         keys = tuple(samples[1, 12, 16].tolist()) if trial % 3 == 0 else ()
         error = float(rng.choice([1, 2.5, 4, 30, 1000]))
-        bound = Bound(error, keys=keys, is_stable=trial % 5 == 0)
+        bound = Bound(error, keys=keys, uses_fixed_grid=trial % 5 == 0)
         decoded = recoded(samples, bound, is_fast=trial % 4 > 0)
         assert_extremes_hold(samples, decoded, error)
         if keys:
@@ -59,7 +59,7 @@ def test_extremes_and_keys_hold_in_every_type(dtype):
 @pytest.mark.parametrize("dtype", ["u2", "i2", "f4"])
 def test_errors_do_not_add_up_while_a_chunks_extremes_change(dtype):
     rng = np.random.default_rng(0)
-    bound = Bound(4, keys=(0,), is_stable=True)
+    bound = Bound(4, keys=(0,), uses_fixed_grid=True)
     original = clipped_field(rng, dtype)
     chunk = recoded(original, bound)
     np.testing.assert_array_equal(recoded(chunk, bound), chunk)
