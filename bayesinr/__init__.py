@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from bayesinr.priors.prior import Prior
     from bayesinr.signals import decode_sample, encode_posterior, fit_posterior, learn_prior
 
-__version__ = "3.0.0"
+__version__ = "4.0.0"
 __all__ = [
     "BayesinrError",
     "ConfigError",

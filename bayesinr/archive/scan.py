@@ -44,7 +44,7 @@ class Entry(NamedTuple):
 
     @property
     def relative(self) -> Path:
-        """Its path from the folder that was named."""
+        """The path from the folder that was named."""
         return self.inside / self.path.name
 
     @property

@@ -35,6 +35,7 @@ def decompress(
     files: Annotated[
         list[Path], typer.Argument(readable=False, help="Files, folders, or - for standard input.")
     ],
+    *,
     output: Annotated[
         str | None,
         typer.Option(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 def verify(
     files: Annotated[list[Path], typer.Argument(readable=False, help="Files or folders.")],
+    *,
     against: Annotated[
         Path | None,
         typer.Option(

@@ -260,16 +260,6 @@ TIFFS = {
 LEFT_OUT_TIFFS = {
     "CMYK": [page(GREY), page(RGBA, photometric="separated")],
     "premultiplied": [page(COLOUR), page(RGBA, extrasamples=["assocalpha"])],
-    "not held as samples": [
-        page(
-            COLOUR,
-            compression="jpeg",
-            photometric="rgb",
-            compressionargs={"outcolorspace": "rgb"},
-            subsampling=(1, 1),
-        ),
-        page(COLOUR),
-    ],
     "a page that": [page(GREY[::2, ::2], subfiletype=1, subifds=1), page(GREY, 3, subfiletype=2)],
 }
 
@@ -309,6 +299,14 @@ def test_a_tiff_that_is_left_out_is_named_by_both_decoders(program, words):
     Path("in.bin").write_bytes(data := tiff_file(LEFT_OUT_TIFFS[words]))
     assert program("in.bin", "out.npy").refused(words, "bayesinr decompress")
     assert words in cause_of(data)
+
+
+def test_a_split_tiff_with_a_jpeg_page_is_named_by_both_decoders(program):
+    """Release 3 split such a TIFF. It is now kept whole."""
+    data = Path(__file__).with_name("release-3-jpeg-page.bin").read_bytes()
+    Path("in.bin").write_bytes(data)
+    assert program("in.bin", "out.npy").refused("not held as samples", "bayesinr decompress")
+    assert "not held as samples" in cause_of(data)
 
 
 @pytest.mark.parametrize("orientation", [1, 3])
