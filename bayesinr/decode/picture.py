@@ -154,15 +154,12 @@ def _decode_part(
     container = part.container
     coded_size = container.width, container.height
     overrides = Overrides.of(container, blank)
-    if container.exact and not container.lossy_tiles:
-        samples = samples_in_payload(container, blank, part.prior)
-    else:
-        samples = decode_lossy(part, blank, size[::-1], options, threads)
     if container.exact:
+        samples = samples_in_payload(container, blank, part.prior)
         picture = with_exact_samples(container, blank, samples)
         is_resampled = size != coded_size
     else:
-        picture = replace(blank, pixels=samples)
+        picture = replace(blank, pixels=decode_lossy(part, blank, size[::-1], options, threads))
         is_resampled = lossy_decoder(part.prior).resamples(container.size, size[::-1])
 
     if Section.ALPHA in container.sections:

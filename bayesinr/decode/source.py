@@ -59,6 +59,7 @@ def source_picture(
     check_room(sum(shape.nbytes for shape in layout.shapes), options.max_pixels)
     volumes = volumes_for_region(layout, file.reader, wanted) or _decode_volumes(file, threads)
     source = _join(file, volumes, run, compact=False)
+    del volumes  # Reading the source makes its samples anew.
     whole = run(picture_in, bytes(source), limits, as_stored=options.as_stored)
     return page_and_region(whole, options.region, options.page)
 
