@@ -15,7 +15,10 @@ SEGMENT_BYTES = 65_500  # The most content that a segment holds, less room for w
 
 # Markers. Among those of frames lie three of tables.
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+HUFFMAN_TABLES = 0xC4
 SCAN = 0xDA
+QUANTISATION_TABLES = 0xDB
+RESTART_INTERVAL = 0xDD
 JFIF = 0xE0  # It is APP0. From here on, a marker is that of an application or a comment.
 APP1 = 0xE1
 APP2 = 0xE2
