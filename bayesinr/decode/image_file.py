@@ -15,13 +15,12 @@ from bayesinr.decode.source import source_file
 from bayesinr.errors import explaining_shortage
 from bayesinr.image.picture import Picture
 from bayesinr.io.formats.npy import header as npy
+from bayesinr.io.registry import is_same_format
 from bayesinr.io.writing import format_for, format_of, image_file
 from bayesinr.losses import Loss
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
 from bayesinr.runtime.threads import available_cores
-
-_FORMATS_WITH_SYNONYMS = ("JPEG", "TIFF")  # Their several extensions mean the very same thing.
 
 
 class Restored(NamedTuple):
@@ -46,7 +45,7 @@ def restore(
     if suffix is None:
         suffix = usual_suffix(container, options)
     source = container.source
-    if source and not options.is_derived and _is_same_format(suffix, source.suffix):
+    if source and not options.is_derived and is_same_format(suffix, source.suffix):
         with explaining_shortage():
             data = source_file(file, threads, run)
         return Restored(data, _source_size(container), tuple(file.losses))
@@ -81,11 +80,3 @@ def _source_size(container: Container) -> tuple[int, int]:
     if form and container.size == (1, 1):
         return form.volume[1:3]
     return container.size
-
-
-def _is_same_format(suffix: str, other_suffix: str) -> bool:
-    """Return whether a file with one extension may be given the other just as it is."""
-    if suffix.lower() == other_suffix.lower():
-        return True
-    format_name = format_of(suffix)
-    return format_name == format_of(other_suffix) and format_name in _FORMATS_WITH_SYNONYMS

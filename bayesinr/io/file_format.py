@@ -129,6 +129,7 @@ class FileFormat(NamedTuple):
 
     name: str  # For messages. It is Pillow's name, if Pillow has one.
     suffixes: tuple[str, ...] = ()  # In lower case, with their dots. The usual one is first.
+    suffixes_are_synonyms: bool = False  # Otherwise each may stand for a variant of the format.
     signature: bytes | None = None  # A regular expression that matches the start of its files.
     piped_suffix: str = ""  # What a file that came with no name is restored with.
 

@@ -76,6 +76,16 @@ def format_with_suffix(suffix: str) -> FileFormat | None:
     return next((entry for entry in FORMATS if suffix.lower() in entry.suffixes), None)
 
 
+def is_same_format(suffix: str, other_suffix: str) -> bool:
+    """Return whether a file with one extension may be given the other just as it is."""
+    if suffix.lower() == other_suffix.lower():
+        return True
+    file_format = format_with_suffix(suffix)
+    if not file_format or not file_format.suffixes_are_synonyms:
+        return False
+    return other_suffix.lower() in file_format.suffixes
+
+
 def format_in(data: Blob) -> FileFormat | None:
     """Return the format whose signature a file has. Some formats leave recognising to Pillow."""
     start = data[:SIGNATURE_BYTES]

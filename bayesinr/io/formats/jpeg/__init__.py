@@ -18,6 +18,7 @@ _METADATA = Feature.EXIF | Feature.XMP | Feature.TEXT | Feature.IPTC
 FORMAT = FileFormat(
     name="JPEG",
     suffixes=(".jpg", ".jpeg", ".jpe", ".jfif"),
+    suffixes_are_synonyms=True,
     signature=re.escape(MAGIC),
     piped_suffix=".jpg",
     read=read,

@@ -20,6 +20,7 @@ from bayesinr.io.raster.layout import RasterLayout
 FORMAT = FileFormat(
     name="TIFF",
     suffixes=(".tif", ".tiff"),
+    suffixes_are_synonyms=True,
     signature=b"|".join(map(re.escape, MAGICS)),
     piped_suffix=".tif",
     read=read,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesinr.io.formats.tiff.codes import IS_MASK
-from bayesinr.io.formats.tiff.page_kinds import TiffPage, role_of, size_of
+from bayesinr.io.formats.tiff.page_kinds import TiffPage, role_of, size_of, stored_samples
 
 
 def mask_pages(all_pages: list[TiffPage]) -> dict[int, TiffPage]:
@@ -25,7 +25,7 @@ def mask_pages(all_pages: list[TiffPage]) -> dict[int, TiffPage]:
 
 def read_mask(mask: TiffPage) -> np.ndarray:
     """Return whether each pixel is valid, as (rows, columns, 1 or the main page's samples)."""
-    planes = mask.asarray(squeeze=False, maxworkers=1)[:, 0]
+    planes = stored_samples(mask)[:, 0]
     return np.concatenate(planes, axis=2) != 0
 
 

@@ -1,10 +1,12 @@
-"""What kind of page a TIFF directory describes, and what its samples are, by its tags alone.
+"""What kind of page a TIFF directory describes, what its samples are, and where they lie.
 
 A *main* page is one of the picture. The others are thumbnails, the coarser levels of a pyramid,
 and masks. A pixel's samples are its colours and then its *extras*, which are alpha or bands.
 """
 
 from typing import Any
+
+import numpy as np
 
 from bayesinr.io.formats.tiff import codes
 from bayesinr.io.page import UPRIGHT
@@ -84,6 +86,18 @@ def part_count(page: TiffPage) -> int:
     alpha_count = 1 if any(map(is_alpha, extras_of(page))) else 0
     band_count = max(page.samplesperpixel - colour_count(page) - alpha_count, 0)
     return int(page.imagedepth * (1 + band_count))
+
+
+def stored_samples(page: TiffPage) -> np.ndarray:
+    """Decode a page, and return its (planes, depth, height, width, samples side by side).
+
+    Raises `OSError` if it does not say how its several samples are arranged. tifffile would then
+    decode one plane, and leave the others as whatever was in memory.
+    """
+    is_arranged = page.planarconfig in (codes.SIDE_BY_SIDE, codes.IN_PLANES)
+    if page.samplesperpixel > 1 and not is_arranged:
+        raise OSError("its header is damaged")
+    return page.asarray(squeeze=False, maxworkers=1)
 
 
 def segment_size(page: TiffPage) -> tuple[int, int]:

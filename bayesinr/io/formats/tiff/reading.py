@@ -25,6 +25,7 @@ from bayesinr.io.formats.tiff.page_kinds import (
     orientation_of,
     role_of,
     size_of,
+    stored_samples,
 )
 from bayesinr.io.formats.tiff.tags import PageTags
 from bayesinr.io.limits import Limits
@@ -128,7 +129,7 @@ def _stored_slices(
         samples, valid = read_lerc(page, data, marks)
         stored = samples[None, None, None]
     elif count == 1:
-        stored = page.asarray(squeeze=False, maxworkers=1)[None]
+        stored = stored_samples(page)[None]
     else:
         stored_type = page.dtype.newbyteorder(page.parent.byteorder)
         stored = np.frombuffer(data, stored_type, count * page.size, page.dataoffsets[0])
