@@ -25,7 +25,7 @@ from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.curves import check_log, write_log
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import data_folder
-from bayesinr.settings import AUTO
+from bayesinr.settings import AUTO, FOLDER_PRIOR
 
 if TYPE_CHECKING:
     from bayesinr.prior_fitting.fit import Fitted
@@ -39,7 +39,7 @@ def fit_prior(
     ] = None,
     *,
     output: Annotated[Path, typer.Option("--output", "-o", help="The prior's file.")] = Path(
-        "prior.safetensors"
+        FOLDER_PRIOR
     ),
     config: Annotated[
         str | None,
@@ -121,7 +121,7 @@ def fit_prior(
 
 
 def _report(fitted: "Fitted", output: Path) -> None:
-    """Print what the prior is, how it does on the images held aside, and what it gained."""
+    """Print what the prior is, how it does on the images held aside, and where it is used."""
     prior = fitted.prior
     is_exact = prior.kind == EXACT_KIND
     article = "an" if is_exact else "a"
@@ -132,6 +132,8 @@ def _report(fitted: "Fitted", output: Path) -> None:
     say(_measurement_line(fitted.measured, is_exact))
     if fitted.gain:
         say(_gain_line(fitted.gain, is_exact))
+    if os.path.realpath(output) == os.path.realpath(FOLDER_PRIOR):
+        say("In this folder, compress now uses it where it suits, unless --prior names another.")
 
 
 def _measurement_line(measured: "Measurement | None", is_exact: bool) -> str:
@@ -149,14 +151,29 @@ def _measurement_line(measured: "Measurement | None", is_exact: bool) -> str:
 
 def _gain_line(gain: "Gain", is_exact: bool) -> str:
     """Return the sentences that say what the prior saves over the one that it started from."""
+    from bayesinr.prior_fitting.gain import FEWEST_IMAGES
+    from bayesinr.prior_fitting.held_aside import images_to_hold_aside
+
     images = counted(gain.images, "held-aside image")
-    if not gain.images_to_repay:
+    if gain.interval is None:
         return (
-            f"Nothing was gained on {images} ({-gain.saved_share:+.1%} bytes). "
-            "Keep to the prior that you started from, or give more images or minutes."
+            f"With {images}, there are too few to tell whether anything was gained. Give at least "
+            f"{images_to_hold_aside(FEWEST_IMAGES)} images, or compare the priors with eval."
         )
-    smaller = "smaller" if is_exact else "smaller at equal PSNR"
+    least, most = gain.interval
+    worst, best = gain.extremes
+    spread = f"95% interval {least:z.1%} to {most:z.1%}; single images {worst:z.1%} to {best:z.1%}"
+    condition = "" if is_exact else " at equal PSNR"
+    if gain.images_to_repay:
+        return (
+            f"Files of {images} are {gain.saved_share:.1%} smaller{condition} ({spread}). "
+            f"About {counted(gain.images_to_repay, 'image')} repay the prior's own size."
+        )
+    if least < 0 < most:
+        verdict = f"The {images} are too few to tell whether anything was gained"
+    else:
+        verdict = f"Nothing was gained on {images}"
     return (
-        f"Files of {images} are {gain.saved_share:.1%} {smaller}. "
-        f"About {counted(gain.images_to_repay, 'image')} repay the prior's own size."
+        f"{verdict}: the saving{condition} is {gain.saved_share:z.1%} ({spread}). "
+        "Keep to the prior that you started from, or give more images or minutes."
     )

@@ -17,7 +17,7 @@ from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.curves import Point
 from bayesinr.errors import ImageError
-from bayesinr.prior_fitting.gain import Gain, Measurement, gain_between, measure, rate_curve
+from bayesinr.prior_fitting.gain import Gain, Measurement, gain_between, measure, rate_curves
 from bayesinr.prior_fitting.held_aside import hold_aside
 from bayesinr.prior_fitting.plan import Plan
 from bayesinr.prior_fitting.timed_run import Output, TimedRun
@@ -87,7 +87,7 @@ class _Fitting:
         self._log = log
         self._split = hold_aside(list(sources), plan.config.kind, reader)
         self._run: TimedRun | None = None
-        self._baseline_curve: np.ndarray | None = None
+        self._baseline_curves: np.ndarray | None = None
 
     def run_on(self, machine: Machine) -> Fitted:
         """Train and measure on this machine. A second call goes on from the best checkpoint."""
@@ -123,8 +123,8 @@ class _Fitting:
     def _measure_baseline(self, machine: Machine) -> float:
         """Measure the plan's baseline if that is yet to be done, and return the seconds it took."""
         began = time.monotonic()
-        if self._split.held and self._plan.baseline and self._baseline_curve is None:
-            self._baseline_curve = rate_curve(self._split.held, self._plan.baseline, machine)
+        if self._split.held and self._plan.baseline and self._baseline_curves is None:
+            self._baseline_curves = rate_curves(self._split.held, self._plan.baseline, machine)
         return time.monotonic() - began
 
     def _measure_result(self, file: PriorFile, machine: Machine) -> Fitted:
@@ -136,11 +136,10 @@ class _Fitting:
             mean_area = sum(picture.area for picture in held) // len(held)
             measured = measure(held, prior, self._plan.config.usual_target(mean_area), machine)
         gain = None
-        if self._baseline_curve is not None:
+        if self._baseline_curves is not None:
             gain = gain_between(
-                self._baseline_curve,
-                rate_curve(held, prior, machine),
-                images=len(held),
+                self._baseline_curves,
+                rate_curves(held, prior, machine),
                 area_scale=self._split.area_scale,
                 prior_size=len(file.data),
             )

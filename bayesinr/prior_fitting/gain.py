@@ -1,7 +1,10 @@
 """Measuring a prior by the real files that it makes, and its gain over another prior.
 
-A *rate curve* is an array of shape (2, points). Its first row has mean PSNRs in dB, rising, and its
-second has the natural log of the bytes of all the files at each of them.
+A picture's *rate curve* is an array of shape (2, points). Its first row has PSNRs in dB, rising,
+and its second has the natural log of the file's bytes at each of them.
+
+The gain is *paired*: each picture's file under the new prior is compared with the same picture's
+under the old one. The logs of those ratios give a mean, and Student's interval around it.
 """
 
 import math
@@ -24,6 +27,25 @@ from bayesinr.training.pool import area_of
 _QUALITIES = (45, 60, 75)  # The points of a lossy rate curve.
 _MOST_PSNR = 60  # In dB, so that a picture that comes back exactly does not swamp the mean.
 _LEAST_SAVED_SHARE = 0.001  # A smaller saving is not called a gain.
+_LEAST_SPAN = 1.0  # In dB. The slope of a curve that rises by less is not to be trusted.
+FEWEST_IMAGES = 3  # Fewer pictures than this tell nothing of their spread.
+# A 95% interval reaches this many standard errors each way, by the degrees of freedom. A count that
+# is not listed takes the next lower one, whose interval is up to 2% wider.
+_STUDENT_T = {
+    2: 4.303,
+    3: 3.182,
+    4: 2.776,
+    5: 2.571,
+    6: 2.447,
+    7: 2.365,
+    8: 2.306,
+    9: 2.262,
+    10: 2.228,
+    12: 2.179,
+    15: 2.131,
+    20: 2.086,
+    30: 2.042,
+}
 
 
 class Measurement(NamedTuple):
@@ -37,54 +59,105 @@ class Measurement(NamedTuple):
 
 @dataclass(frozen=True)
 class Gain:
-    """What a new prior saves over an old one, on pictures that it was not fitted to."""
+    """What a new prior saves over an old one, on pictures that it was not fitted to.
+
+    A saving is a share of the bytes at equal PSNR. It is below 0 if the files grew.
+    """
 
     images: int
-    saved_share: float  # The share of the bytes, at equal PSNR. It is below 0 if the files grew.
-    images_to_repay: int | None  # So many save the prior's own size. `None` if nothing is gained.
+    saved_share: float  # By the geometric mean of the pictures' ratios of sizes.
+    extremes: tuple[float, float]  # The least and the greatest saving of any one picture.
+    interval: tuple[float, float] | None  # Of the mean, at 95%. `None` if the pictures are too few.
+    images_to_repay: int | None  # So many save the prior's own size. `None` if no gain is shown.
 
 
 def measure(pictures: list[Picture], prior: Prior, target: Target, machine: Machine) -> Measurement:
     """Compress the pictures to a target, and return the files' size and quality."""
+    sizes, psnrs = _sizes_and_psnrs(pictures, prior, target, machine)
+    size = sum(sizes)
+    bpp = 8 * size / sum(map(area_of, pictures))
+    return Measurement(len(sizes), size, bpp, float(np.mean(psnrs)))
+
+
+def _sizes_and_psnrs(
+    pictures: list[Picture], prior: Prior, target: Target, machine: Machine
+) -> tuple[list[int], list[float]]:
+    """Compress the pictures to a target, and return each file's bytes and its PSNR in dB."""
     is_exact = target.max_error is not None
     effort = Effort.DEFAULT if is_exact else Effort.FAST  # At `fast`, exact files use no prior.
     request = Request.for_measuring(prior, target, effort)
     files = [or_raise(outcome).data for outcome in encode_together(pictures, request, machine)]
-    size = sum(map(len, files))
-    bpp = 8 * size / sum(map(area_of, pictures))
+    sizes = [len(data) for data in files]
     if is_exact:
-        return Measurement(len(files), size, bpp, math.inf)
+        return sizes, [math.inf] * len(files)
     psnrs = [
         min(picture.psnr(decode(data, prior).pixels), _MOST_PSNR)
         for picture, data in zip(pictures, files, strict=True)
     ]
-    return Measurement(len(files), size, bpp, float(np.mean(psnrs)))
+    return sizes, psnrs
 
 
-def rate_curve(pictures: list[Picture], prior: Prior, machine: Machine) -> np.ndarray:
-    """Return a prior's rate curve on the pictures. An exact prior has one point, at a PSNR of 0."""
+def rate_curves(pictures: list[Picture], prior: Prior, machine: Machine) -> np.ndarray:
+    """Return each picture's rate curve, as (pictures, 2, points). An exact prior has one point."""
     if prior.kind == EXACT_KIND:
-        size = measure(pictures, prior, Target(max_error=0), machine).size
-        return np.array([[0], [math.log(size)]])
+        targets = [Target(max_error=0)]
+    else:
+        targets = [Target(quality=quality) for quality in _QUALITIES]
     points = []
-    for quality in _QUALITIES:
-        measured = measure(pictures, prior, Target(quality=quality), machine)
-        points.append((measured.psnr, math.log(measured.size)))
-    return np.array(sorted(points)).T
+    for target in targets:
+        sizes, psnrs = _sizes_and_psnrs(pictures, prior, target, machine)
+        points.append(np.column_stack([np.minimum(psnrs, _MOST_PSNR), np.log(sizes)]))
+    curves = np.stack(points, axis=-1)
+    return np.array([curve[:, np.argsort(curve[0], kind="stable")] for curve in curves])
 
 
 def gain_between(
-    before: np.ndarray, after: np.ndarray, *, images: int, area_scale: float, prior_size: int
+    before: np.ndarray, after: np.ndarray, *, area_scale: float, prior_size: int
 ) -> Gain:
-    """Return the gain from one rate curve to another, at the PSNR of the first one's middle point.
+    """Return the gain from some pictures' rate curves to the same pictures' under a new prior.
 
-    The curves were measured on windows of this many `images`, and the whole images have
-    `area_scale` times the windows' area. `prior_size` is the new prior's size in bytes.
+    Each picture is compared at the PSNR of its old curve's middle point. The curves were measured
+    on windows, and the whole images have `area_scale` times the windows' area. `prior_size` is the
+    new prior's size in bytes. A gain is shown only if its whole interval is above zero.
     """
-    psnr, log_bytes_before = before[:, before.shape[1] // 2]
-    log_bytes_after = np.interp(psnr, after[0], after[1])
-    saved_share = -math.expm1(log_bytes_after - log_bytes_before)
-    saved_bytes_per_image = saved_share * math.exp(log_bytes_before) * area_scale / images
-    if saved_share >= _LEAST_SAVED_SHARE and saved_bytes_per_image >= 1:
-        return Gain(images, saved_share, math.ceil(prior_size / saved_bytes_per_image))
-    return Gain(images, saved_share, images_to_repay=None)
+    psnrs = before[:, 0, before.shape[2] // 2]
+    log_bytes_before = np.array(list(map(_log_bytes_at, psnrs, before)))
+    log_bytes_after = np.array(list(map(_log_bytes_at, psnrs, after)))
+    log_ratios = log_bytes_after - log_bytes_before
+    saved_share = _saving(log_ratios.mean())
+    extremes = _saving(log_ratios.max()), _saving(log_ratios.min())
+    interval = _interval_of_saving(log_ratios)
+
+    saved_bytes_per_image = saved_share * np.exp(log_bytes_before).mean() * area_scale
+    is_above_zero = interval is not None and interval[0] > 0
+    images_to_repay = None
+    if is_above_zero and saved_share >= _LEAST_SAVED_SHARE and saved_bytes_per_image >= 1:
+        images_to_repay = math.ceil(prior_size / saved_bytes_per_image)
+    return Gain(len(log_ratios), saved_share, extremes, interval, images_to_repay)
+
+
+def _log_bytes_at(psnr: float, curve: np.ndarray) -> float:
+    """Return the log of the bytes that a rate curve takes to reach a PSNR.
+
+    A curve that stops short is extended at its mean slope, so that a prior earns nothing by
+    lowering the quality. A curve that starts above the PSNR is charged for its first point.
+    """
+    psnrs, log_bytes = curve
+    slope = np.ptp(log_bytes) / max(np.ptp(psnrs), _LEAST_SPAN)
+    shortfall = max(psnr - psnrs[-1], 0)
+    return float(np.interp(psnr, psnrs, log_bytes) + slope * shortfall)
+
+
+def _interval_of_saving(log_ratios: np.ndarray) -> tuple[float, float] | None:
+    """Return the 95% interval of the mean saving, or `None` if the pictures are too few for one."""
+    count = len(log_ratios)
+    if count < FEWEST_IMAGES:
+        return None
+    freedom = max(listed for listed in _STUDENT_T if listed <= count - 1)
+    margin = _STUDENT_T[freedom] * log_ratios.std(ddof=1) / math.sqrt(count)
+    return _saving(log_ratios.mean() + margin), _saving(log_ratios.mean() - margin)
+
+
+def _saving(log_ratio: float) -> float:
+    """Return the share of the bytes that is saved, given the log of the new size over the old."""
+    return -math.expm1(log_ratio)

@@ -22,6 +22,11 @@ class Split(NamedTuple):
     area_scale: float  # The area of those whole images, over that of their windows.
 
 
+def images_to_hold_aside(count: int) -> int:
+    """Return the fewest images of which `count` are held aside."""
+    return math.floor((count - 1) / _HELD_SHARE) + 1
+
+
 def hold_aside(sources: list[Source], kind: str, read: Reader) -> Split:
     """Return the split of the sources for a prior of this kind. It is the same on every run."""
     trainer_type = trainer_class(kind)

@@ -179,7 +179,7 @@ def test_what_is_no_array_to_code_is_refused(array, options, words):
 def test_measurements_get_an_exact_prior_of_their_own_and_it_travels(cli):
     rng = np.random.default_rng(0)
     Path("in").mkdir()
-    for name in ("in/0", "in/1", "in/2", "in/3", "unseen"):
+    for name in (*(f"in/{number}" for number in range(14)), "unseen"):
         noise = rng.integers(0, 900, (2, 48, 48), np.int16)
         noise[:, 1:, 1::2] = noise[:, :-1, ::2]  # No shipped prior has seen such copies.
         tifffile.imwrite(f"{name}.tif", noise, photometric="minisblack")
@@ -188,7 +188,10 @@ def test_measurements_get_an_exact_prior_of_their_own_and_it_travels(cli):
     assert "% smaller" in cli("fit-prior", "in", "--resume", "--config", "c.toml").out
     sizes = [
         cli("compress", "unseen.tif", "-o", f"{name}/0.bin", "--json", *more).rows[0]["bytes"]
-        for name, more in (("a", ()), ("b", ("--prior", "prior.safetensors", "--effort", "fast")))
+        for name, more in (
+            ("a", ("--prior", "exact")),
+            ("b", ("--prior", "prior.safetensors", "--effort", "fast")),
+        )
     ]
     assert sizes[1] < 0.97 * sizes[0]
     Path("prior.safetensors").unlink()

@@ -18,7 +18,6 @@ from helpers import (
 
 import bayesinr
 from bayesinr.archive.scan import find_images
-from bayesinr.prior_fitting import gain
 from bayesinr.priors.prior import prior_bytes
 
 
@@ -60,7 +59,7 @@ def test_ctrl_c_keeps_the_work_and_resume_goes_on(cli):
 
 def test_fine_tuning_learns_a_collection_and_says_what_it_gained(cli):
     rng, shipped = np.random.default_rng(0), bayesinr.load_prior()
-    for number in range(5):  # Green is noise, and red and blue are flat: nothing like a photo.
+    for number in range(14):  # Green is noise, and red and blue are flat: nothing like a photo.
         pixels = np.full((32, 32, 3), 100, np.uint8)
         pixels[..., 1] = rng.integers(60, 200, (32, 32))
         save(f"in/{number}.png", pixels)
@@ -73,20 +72,19 @@ def test_fine_tuning_learns_a_collection_and_says_what_it_gained(cli):
 
 
 def test_the_default_is_to_fine_tune_photo_and_no_gain_is_said(cli):
-    save_several(".", 5, 16, 16)
+    save_several(".", 14, 16, 16)
     ran = cli("fit-prior", "--minutes", 1e-6)
-    assert "Nothing was gained" in ran.out
+    assert "3 held-aside images" in ran.out and "95% interval" in ran.out
+    assert "smaller" not in ran.out and "Keep to the prior that you started from" in ran.out
     assert (
         bayesinr.load_prior("prior.safetensors").history.parent == bayesinr.load_prior().hash.hex()
     )
 
 
-def test_the_gain_is_taken_at_equal_psnr():
-    before = np.array([[30, 33, 36], np.log([1000, 2000, 4000])])
-    after = before + [[1], [0]]  # One dB better, where three dB double the bytes.
-    result = gain.gain_between(before, after, images=2, area_scale=3, prior_size=60000)
-    assert result.saved_share == pytest.approx(1 - 2 ** (-1 / 3))
-    assert result.images_to_repay == np.ceil(60000 / (result.saved_share * 1000 * 3))
+def test_no_gain_is_claimed_from_too_few_images(cli):
+    ran = cli("fit-prior", save_several("in", 13, 16, 16), "--minutes", 1e-6)
+    assert "2 held-aside images, there are too few to tell" in ran.out
+    assert "at least 14 images" in ran.out and "%" not in ran.out
 
 
 def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
