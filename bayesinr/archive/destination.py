@@ -21,6 +21,13 @@ class Destination(NamedTuple):
     folder: Path | None = None
     file: Path | None = None  # The only input's result, which may be `STREAM`.
 
+    @property
+    def is_stream(self) -> bool:
+        """Return whether the result goes to a pipe or a device, beside which no file can lie."""
+        if self.file is None:
+            return False
+        return self.file == STREAM or (os.path.exists(self.file) and not os.path.isfile(self.file))
+
 
 def destination_of(
     inputs: list[Path], output: str | None, *, force: bool, copies_others: bool

@@ -21,13 +21,13 @@ from bayesinr.archive.outcomes import Outcome, Status, failure
 from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.records import FOLDER_ITSELF, Record, Storage, StoredFile
 from bayesinr.archive.scan import Kind
-from bayesinr.bitstream.envelope import read_path
+from bayesinr.bitstream.envelope import head_of, prior_id, read_path, read_prior_id
 from bayesinr.bitstream.reader import unpack
 from bayesinr.encode.result import Encoded
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
 from bayesinr.io.reading import area_of, refusal_for
 from bayesinr.losses import LossKind
-from bayesinr.priors.store import PriorFile, travelling_name
+from bayesinr.priors.store import PriorFile, shipped_priors, travelling_name
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
 from bayesinr.runtime.blobs import Blob, chunks_of
@@ -52,8 +52,9 @@ Encoder = Callable[[list[Task], Progress], Generator[Timed[Encoded] | BayesinrEr
 class PackOptions:
     """What packing needs to know of the options that the images are compressed with."""
 
-    fingerprint: bytes  # It is the same for two runs only if they make the same files.
+    fingerprint: bytes  # It is the same for two runs only if they have the same options.
     own_prior: PriorFile | None  # A prior that is not shipped has to travel with its files.
+    named_prior_id: str | None  # Of the prior that the user named, if any.
     strips_metadata: bool
     keeps_extended_attributes: bool  # ACLs are kept in any case.
 
@@ -167,13 +168,24 @@ class Packer:
             raise OutputError(
                 f"{task.output} was made from another file; rename one, or --force overwrites it"
             )
-        if self._options_hash in options_used:
-            self._bring_prior(task)
+        needed_id = read_prior_id(task.output)
+        if self._options_hash in options_used and self._accepts_prior(needed_id):
+            self._bring_prior(task, needed_id)
             self._record_existing(task, self._record_of(task, stamp, source_sha256, stored))
             return True
         if any(options_used):
             raise OutputError(f"{task.output} was made with other options; --force makes it again")
         return False
+
+    def _accepts_prior(self, needed_id: str | None) -> bool:
+        """Return whether a result that has this run's options and this prior counts as done.
+
+        The options do not cover a prior that was found in the current folder. A result that needs
+        such a prior is done, unless this run names another.
+        """
+        if self._options.named_prior_id in (None, needed_id):
+            return True
+        return any(shipped.id == needed_id for shipped in shipped_priors())
 
     def _stored_by_earlier_release(self, path: Path, sha256: str) -> StoredFile:
         """Return the description of a compressed file that only a manifest lists."""
@@ -221,7 +233,7 @@ class Packer:
             like = self._attributes_of(task).for_derived_file()
             _refuse_changed(task.source, stamp)
         if encoded.uses_prior:
-            self._bring_prior(task)
+            self._bring_prior(task, prior_id(head_of(encoded.data)).hex())
         is_rerun = self._plan.destination.is_batch and not self._force
         if record and is_rerun and os.path.isfile(task.output):
             if sha256_of(task.output) != sha256_of(encoded.data):
@@ -259,10 +271,10 @@ class Packer:
         )
         return self._record_of(task, stamp, sha256_of(task.source), stored)
 
-    def _bring_prior(self, task: Task) -> None:
-        """Put a copy of the user's own prior at the top of the archive, unless it is there."""
+    def _bring_prior(self, task: Task, needed_id: str | None) -> None:
+        """Keep a copy of the user's own prior at the top of the archive, if it has this id."""
         prior = self._options.own_prior
-        if prior is None or task.top in self._tops_with_prior:
+        if prior is None or prior.id != needed_id or task.top in self._tops_with_prior:
             return
         path = task.top / travelling_name(prior)
         is_there = os.path.isfile(path) and sha256_of(path) == prior.hash.hex()

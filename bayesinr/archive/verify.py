@@ -29,7 +29,7 @@ from bayesinr.decode.references import References
 from bayesinr.errors import ImageError, attempt, naming
 from bayesinr.io.reading import is_image, refusal_for
 from bayesinr.losses import Loss, LossKind
-from bayesinr.priors.store import PriorFile, is_shipped
+from bayesinr.priors.store import PriorFile, reported_name
 from bayesinr.progress import Progress
 from bayesinr.runtime.isolation import Runner
 
@@ -314,9 +314,6 @@ def _has_same_content(entity: Entity, original: Entry) -> bool:
 
 def _prior_needed(opened: CompressedFile) -> str | None:
     """Return the name of a lossy file's prior, or of a prior of the user's own."""
-    prior = opened.prior_file
     container = opened.container
     is_exact = bool(container.source) or all(part.exact for part in container.parts())
-    if is_exact and is_shipped(prior):
-        return None
-    return prior.shipped_as or prior.name
+    return reported_name(opened.prior_file, is_exact_file=is_exact)

@@ -77,6 +77,15 @@ def version_of(data: Blob) -> int:
     return start[_FLAGS_AT] >> VERSION_SHIFT
 
 
+def read_prior_id(path: Path) -> str | None:
+    """Return the id of a compressed file's prior in hexadecimal, or `None` if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return prior_id(file.read(_CONTENT_AT)).hex()
+    except (OSError, FormatError):
+        return None
+
+
 def prior_id(data: bytes) -> bytes:
     """Return the start of the hash of the prior that a file needs.
 

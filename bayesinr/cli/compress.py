@@ -9,6 +9,7 @@ import sys
 from collections.abc import Generator
 from contextlib import closing, suppress
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,7 +34,7 @@ from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.losses import listing
 from bayesinr.priors.store import PriorFile, is_shipped, travelling_name
-from bayesinr.progress import Progress
+from bayesinr.progress import Progress, within
 from bayesinr.settings import AUTO, DEFAULT_QUALITY, KEY_INTERVAL, Effort, Keep, Tune
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from bayesinr.decode.file import CompressedFile
     from bayesinr.encode.request import Request
     from bayesinr.encode.result import Encoded
+    from bayesinr.priors.prior import Prior
 
 
 def compress(
@@ -66,9 +68,7 @@ def compress(
     ] = None,
     kl_bits: Annotated[
         float | None,
-        typer.Option(
-            metavar="N", help="Lossy, with N bits of KL. It needs --prior bayes or siren."
-        ),
+        typer.Option(metavar="N", help="Lossy, with N bits of KL, by a bayes or siren prior."),
     ] = None,
     lossless: Annotated[
         bool, typer.Option("--lossless", help="Keep the whole file: every sample and every tag.")
@@ -107,7 +107,7 @@ def compress(
         str | None,
         typer.Option(
             help="photo, bayes, siren, exact, or a prior's file. "
-            "[default: photo, and exact for lossless and bounded files]"
+            "[default: ./prior.safetensors where it suits, or else the one for the target]"
         ),
     ] = None,
     reference: Annotated[
@@ -144,6 +144,7 @@ def compress(
     from bayesinr.archive.pack_plan import Task
     from bayesinr.archive.replaced import keeping_references
     from bayesinr.archive.sequence import Sequence, named_reference
+    from bayesinr.cli.folder_prior import offer_folder_prior, read_folder_prior, request_to_compare
     from bayesinr.encode.batch import Result, encode_all
     from bayesinr.encode.options import OptionError, make_request
     from bayesinr.io.pillow import use_own_pixel_limit
@@ -174,7 +175,11 @@ def compress(
         raise typer.BadParameter(str(error)) from error
 
     destination = destination_of(images, output, force=force, copies_others=copy_others)
-    plan = _plan_files(images, destination, request, recursive=recursive, copy_others=copy_others)
+    folder_prior = None if request.is_prior_named else read_folder_prior(destination)
+    own_prior = _file_if_own(request.named_prior or folder_prior)
+    plan = _plan_files(
+        images, destination, request, own_prior, recursive=recursive, copy_others=copy_others
+    )
     if log:
         tasks = plan.tasks + plan.existing
         check_log(log, force, *(path for task in tasks for path in (task.source, task.output)))
@@ -184,11 +189,29 @@ def compress(
         reference_file = named_reference(reference, plan, request.named_prior, max_pixels)
         request = request.with_reference(reference_file)
         _note_distant_results(reference, reference_file, plan)
+    if folder_prior:
+        request = offer_folder_prior(request, folder_prior)
     frames = Sequence(plan, request, max_pixels) if sequence else None
     curves: Curves = []
 
+    existing = set(plan.existing)
+
+    def request_for(task: Task) -> "Request":
+        """Return the request by which a task's source is compressed."""
+        return request_to_compare(task, request) if task in existing else request
+
     def encode(tasks: list[Task], progress: Progress) -> Generator[Result, None, None]:
-        """Compress the tasks' sources, and gather the curves of their fits."""
+        """Compress the tasks' sources in order, together wherever they have one request."""
+        done = 0
+        for shared_request, group in groupby(tasks, request_for):
+            alike = list(group)
+            yield from encode_alike(alike, shared_request, within(progress, done, done + 1))
+            done += len(alike)
+
+    def encode_alike(
+        tasks: list[Task], request: "Request", progress: Progress
+    ) -> Generator[Result, None, None]:
+        """Compress the tasks' sources by one request, and gather the curves of their fits."""
         results = encode_all(
             (sys.stdin.buffer.read() if task.source == STREAM else task.source for task in tasks),
             request,
@@ -202,7 +225,7 @@ def compress(
                 curves.extend((str(task.source), point) for point in result.result.log)
             yield result
 
-    packer = Packer(plan, _pack_options(request, copy_others=copy_others), warn)
+    packer = Packer(plan, _pack_options(request, own_prior, copy_others=copy_others), warn)
     report = Report(
         verb="compress",
         describe=partial(_describe, request=request),
@@ -233,6 +256,7 @@ def _plan_files(
     images: list[Path],
     destination: Destination,
     request: "Request",
+    own_prior: PriorFile | None,
     *,
     recursive: bool,
     copy_others: bool,
@@ -244,7 +268,6 @@ def _plan_files(
     from bayesinr.io.source import Keeping
 
     keeping = Keeping.of(request.target, request.keep)
-    own_prior = _own_prior(request)
     return plan_pack(
         images,
         destination,
@@ -255,7 +278,9 @@ def _plan_files(
     )
 
 
-def _pack_options(request: "Request", *, copy_others: bool) -> "PackOptions":
+def _pack_options(
+    request: "Request", own_prior: PriorFile | None, *, copy_others: bool
+) -> "PackOptions":
     """Return what the writer of the results and their catalogue has to know of the request."""
     from bayesinr.archive.pack import PackOptions
 
@@ -263,7 +288,8 @@ def _pack_options(request: "Request", *, copy_others: bool) -> "PackOptions":
     keep = request.keep
     return PackOptions(
         fingerprint=request.fingerprint(),
-        own_prior=_own_prior(request),
+        own_prior=own_prior,
+        named_prior_id=request.named_prior.id if request.named_prior else None,
         strips_metadata=keep == Keep.NONE,
         keeps_extended_attributes=keep == Keep.ALL or (is_archive and keep != Keep.NONE),
     )
@@ -276,10 +302,9 @@ def _is_archive(request: "Request", *, copy_others: bool) -> bool:
     return copy_others or Keeping.of(request.target, request.keep) == Keeping.ALL
 
 
-def _own_prior(request: "Request") -> PriorFile | None:
-    """Return the file of the request's prior if it is not shipped, so that results need a copy."""
-    named = request.named_prior
-    return named.file if named and not is_shipped(named.file) else None
+def _file_if_own(prior: "Prior | None") -> PriorFile | None:
+    """Return the file of a prior that is not shipped, of which the results may need a copy."""
+    return prior.file if prior and not is_shipped(prior.file) else None
 
 
 def _note_distant_results(path: Path, reference: "CompressedFile", plan: "PackPlan") -> None:
@@ -302,7 +327,7 @@ def _describe(encoded: "Encoded", request: "Request") -> Description:
 
 
 def _summary(encoded: "Encoded", request: "Request") -> str:
-    """Return a line with a file's size and quality, and with any default that was chosen for it."""
+    """Return a line with a file's size, quality and prior, and any default that it got."""
     size = len(encoded.data)
     words = [f"{size} bytes", f"{8 * size / encoded.pixels:.3f} bpp"]
     if encoded.is_lossless:
@@ -325,6 +350,8 @@ def _summary(encoded: "Encoded", request: "Request") -> str:
         words[-1] += f" (the default {reason})"
     elif request.target.is_default and encoded.uses_prior:
         words.append(f"quality {DEFAULT_QUALITY} (the default for a photo)")
+    if encoded.prior_name:
+        words.append(f"prior {encoded.prior_name}")
     return ", ".join(words)
 
 
@@ -338,6 +365,7 @@ def _fields(encoded: "Encoded") -> dict[str, Any]:
         "bpp": 8 * len(encoded.data) / encoded.pixels,
         "psnr": encoded.psnr,
         "lossless": encoded.is_lossless,
+        "prior": encoded.prior_name,
         "kl_bits": round(encoded.kl_bits, 1),
         "posterior_bits": encoded.posterior_bits,
         "reference_id": encoded.reference_id.hex() if encoded.reference_id else None,

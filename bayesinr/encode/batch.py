@@ -122,7 +122,8 @@ def _group_pixels(request: Request, machine: Machine) -> int:
     """Return how many pixels the codec is best given in one call. This may import torch."""
     if request.has_exact_prior:
         return 0
-    return lossy_encoder(request.prior).batch_pixels(machine, request.effort)
+    prior = request.for_file(is_lossy=True).prior
+    return lossy_encoder(prior).batch_pixels(machine, request.effort)
 
 
 def _grouped(

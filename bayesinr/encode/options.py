@@ -13,7 +13,16 @@ from bayesinr.io.focus import regions_of
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
-from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR, KEY_INTERVAL, Effort, Keep, Target, Tune
+from bayesinr.settings import (
+    DEFAULT_PRIOR,
+    EXACT_PRIOR,
+    KEY_INTERVAL,
+    KL_PRIOR,
+    Effort,
+    Keep,
+    Target,
+    Tune,
+)
 
 
 class OptionError(ConfigError):
@@ -65,7 +74,7 @@ def make_request(
         raise OptionError(str(error)) from None
     is_prior_named = prior is not None
     if prior is None:
-        prior = DEFAULT_PRIOR if target.max_error is None else EXACT_PRIOR
+        prior = _shipped_prior_for(target)
     return Request(
         prior=as_prior(prior if isinstance(prior, Prior | PriorFile) else os.fspath(prior)),
         is_prior_named=is_prior_named,
@@ -78,3 +87,12 @@ def make_request(
         key_interval=key_interval,
         is_sequence=sequence,
     )
+
+
+def _shipped_prior_for(target: Target) -> str:
+    """Return the name of the shipped prior that serves a target when the user names none."""
+    if target.max_error is not None:
+        return EXACT_PRIOR
+    if target.kl_bits is not None:
+        return KL_PRIOR
+    return DEFAULT_PRIOR

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.encode.coded import Coded
 from bayesinr.encode.container import write_file
 from bayesinr.encode.fallback import no_larger_than_lossless
@@ -11,9 +12,9 @@ from bayesinr.encode.lossless import code_lossless
 from bayesinr.encode.lossy import code_lossy
 from bayesinr.encode.plan import LosslessPlan, Plan, make_plan
 from bayesinr.encode.request import Request
-from bayesinr.encode.result import Encoded, result_of
+from bayesinr.encode.result import LOSSLESS_COPY_WON, Encoded, result_of, unused_prior_note
 from bayesinr.encode.self_check import check_file
-from bayesinr.encode.source import Input, read_source
+from bayesinr.encode.source import Input, Source, read_source
 from bayesinr.errors import BayesinrError, attempt, explaining_shortage, or_raise
 from bayesinr.progress import Progress, no_progress, within
 from bayesinr.runtime.devices import Machine
@@ -30,11 +31,8 @@ def encode(
     """Return an image's compressed file. `run` calls the image library that reads it."""
     with explaining_shortage():
         source = read_source(image, request, run)
-        plan = make_plan(source, request)
-        coded = _code(plan, machine, progress)
-        data = write_file(coded, request.prior)
-        errors = check_file(data, coded, request, machine)
-        return result_of(data, errors, coded, plan)
+    outcome = attempt(partial(_encode_source, source, request, machine, progress))
+    return _or_without_folder_prior(outcome, source, request, machine)
 
 
 def encode_together(
@@ -49,26 +47,71 @@ def encode_together(
     The lossy codec is handed all the small pictures in one call, which keeps a GPU busy.
     """
 
-    def read_and_plan(image: Input | BayesinrError) -> Plan:
-        """Take an image through the steps before coding."""
-        return make_plan(read_source(or_raise(image), request, run), request)
+    def read(image: Input | BayesinrError) -> Source:
+        """Return an image as a source."""
+        return read_source(or_raise(image), request, run)
+
+    def plan_for(source: Source | BayesinrError) -> Plan:
+        """Return a source's plan."""
+        return make_plan(or_raise(source), request)
+
+    def code(number: int) -> Encoded:
+        """Take an image through the other steps, with the payloads that the batch gave it."""
+        share = within(progress, number / len(plans), (number + 1) / len(plans))
+        return _carry_out(or_raise(plans[number]), machine, share, or_raise(drafts[number]))
 
     def finish(number: int) -> Encoded:
-        """Take an image through the other steps, with the payloads that the batch gave it."""
-        plan = or_raise(plans[number])
-        share = within(progress, number / len(plans), (number + 1) / len(plans))
-        coded = _code(plan, machine, share, or_raise(drafts[number]))
-        data = write_file(coded, request.prior)
-        errors = check_file(data, coded, request, machine)
-        return result_of(data, errors, coded, plan)
+        """Return an image's result."""
+        source = or_raise(sources[number])
+        return _or_without_folder_prior(attempt(partial(code, number)), source, request, machine)
 
     with explaining_shortage():
-        plans = [attempt(partial(read_and_plan, image)) for image in images]
+        sources = [attempt(partial(read, image)) for image in images]
+        plans = [attempt(partial(plan_for, source)) for source in sources]
         drafts = draft_together(plans, machine, progress)
         return [attempt(partial(finish, number)) for number in range(len(plans))]
 
 
-def _code(plan: Plan, machine: Machine, progress: Progress, draft: Draft | None = None) -> Coded:
+def _encode_source(
+    source: Source, request: Request, machine: Machine, progress: Progress
+) -> Encoded:
+    """Take a source that has been read through all the other steps."""
+    with explaining_shortage():
+        return _carry_out(make_plan(source, request), machine, progress)
+
+
+def _carry_out(
+    plan: Plan, machine: Machine, progress: Progress, draft: Draft | None = None
+) -> Encoded:
+    """Code a plan's source, write its file, and check it."""
+    coded = _code(plan, machine, progress, draft)
+    data = write_file(coded, plan.request.prior)
+    errors = check_file(data, coded, plan.request, machine)
+    return result_of(data, errors, coded, plan)
+
+
+def _or_without_folder_prior(
+    outcome: Encoded | BayesinrError, source: Source, request: Request, machine: Machine
+) -> Encoded:
+    """Return the outcome, or code the source again with the shipped prior if the folder's failed.
+
+    The user did not name the folder's prior. So it must neither stop an image, as by a target that
+    is out of its reach, nor make a photo lossless by coding it in more bytes than a copy takes.
+    """
+    prior = request.folder_prior
+    if prior is None:
+        return or_raise(outcome)
+    if isinstance(outcome, BayesinrError):
+        cause = f"it failed ({outcome})"
+    elif outcome.target.max_error is None and not outcome.uses_prior and prior.kind != EXACT_KIND:
+        cause = LOSSLESS_COPY_WON
+    else:
+        return outcome
+    encoded = _encode_source(source, request.without_folder_prior(), machine, no_progress)
+    return encoded._replace(notes=(*encoded.notes, unused_prior_note(prior, cause)))
+
+
+def _code(plan: Plan, machine: Machine, progress: Progress, draft: Draft | None) -> Coded:
     """Code a source as its plan says. A `draft` has the payloads that were coded in a batch."""
     if isinstance(plan, LosslessPlan):
         return code_lossless(plan, machine, progress)

@@ -88,9 +88,10 @@ def make_plan(source: Source, request: Request) -> Plan:
     """Return the plan for a source, or raise an error if it cannot be coded as requested."""
     if isinstance(source, SourceFile):
         target = request.target_for(is_measurement=source.is_measurement)
-        return _plan_lossless(source, request, target)
+        return _plan_lossless(source, request.for_file(is_lossy=False), target)
     picture = source.picture
     target = request.target_for(is_measurement=picture.is_measurement)
+    request = request.for_file(is_lossy=target.max_error is None)
     _check_picture(picture, request, target)
     if target.max_error is not None:
         return _plan_lossless(source, request, target)

@@ -3,6 +3,9 @@
 A *measurement* is an image whose numbers matter, and not only its looks. An *exact prior* is one of
 the `exact` codec, which codes samples without loss or within a bound. A *reference* is an earlier
 compressed file that a picture may be predicted from, and a *key picture* is coded without one.
+
+The *folder's prior* is one that the command line found, and that the user did not name. It takes
+the shipped prior's place for the images that it suits, and never decides which are lossless.
 """
 
 import hashlib
@@ -20,6 +23,8 @@ from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Mask, Target
 
+ONLY_EXACT_PRIORS = "only an exact prior serves a lossless or bounded file"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -27,6 +32,7 @@ class Request:
 
     prior: Prior
     is_prior_named: bool = False  # Whether the user chose the prior.
+    folder_prior: Prior | None = None
     target: Target
     effort: Effort
     keep: Keep = Keep.DEFAULT  # How much metadata.
@@ -51,6 +57,26 @@ class Request:
     def with_reference(self, reference: CompressedFile | None) -> "Request":
         """Return the same request, for pictures that may be predicted from this file."""
         return replace(self, reference=reference)
+
+    def with_folder_prior(self, prior: Prior) -> "Request":
+        """Return the request with a folder's prior, or raise a `ConfigError` if it cannot serve."""
+        if prior.kind != EXACT_KIND and self.target.max_error is not None:
+            raise ConfigError(ONLY_EXACT_PRIORS)
+        replace(self, prior=prior)  # Creating a request checks its prior against its options.
+        if prior.kind == EXACT_KIND and self.effort == Effort.FAST:
+            raise ConfigError("--effort fast takes an exact prior only if --prior names it")
+        return replace(self, folder_prior=prior)
+
+    def without_folder_prior(self) -> "Request":
+        """Return the request as it would be if the folder held no prior."""
+        return replace(self, folder_prior=None)
+
+    def for_file(self, *, is_lossy: bool) -> "Request":
+        """Return the request for one file, whose `prior` is the folder's if that is of its kind."""
+        prior = self.folder_prior
+        if prior is None or (prior.kind == EXACT_KIND) == is_lossy:
+            return self
+        return replace(self, prior=prior)
 
     @property
     def named_prior(self) -> Prior | None:
@@ -105,7 +131,11 @@ class Request:
         return Memory(bytes_per_pixel)
 
     def fingerprint(self) -> bytes:
-        """Return bytes that are the same for two requests only if they give the same files."""
+        """Return bytes that are the same for two requests only if they have the same options.
+
+        The folder's prior is left out, so that a command's results still count as done after a
+        prior has come to the folder, changed or gone.
+        """
         focus = [
             hashlib.sha256(region.samples.tobytes()).hexdigest()
             if isinstance(region, Mask)

@@ -7,17 +7,23 @@ would not lead the user to expect, such as an option that had no effect.
 import math
 from typing import NamedTuple
 
+from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.decode.inter import can_predict_others
 from bayesinr.decode.part import part_at
 from bayesinr.encode.coded import Coded
 from bayesinr.encode.plan import LosslessPlan, LossyPlan, Plan
+from bayesinr.encode.request import ONLY_EXACT_PRIORS
 from bayesinr.image.metadata import has_position
 from bayesinr.image.metrics import Errors
 from bayesinr.io.source import SourceFile
 from bayesinr.losses import Loss
+from bayesinr.priors.prior import Prior
+from bayesinr.priors.store import reported_name
 from bayesinr.runtime.blobs import Blob
 from bayesinr.settings import Keep, Target
+
+LOSSLESS_COPY_WON = "a lossless copy was smaller, or fitted the budget"
 
 
 class Encoded(NamedTuple):
@@ -33,6 +39,7 @@ class Encoded(NamedTuple):
     losses: tuple[Loss, ...]
     notes: tuple[str, ...]
     uses_prior: bool  # Whether decoding it needs the request's prior.
+    prior_name: str | None  # Of that prior, unless it is the shipped one for exact samples.
     kl_bits: float  # The KL of all its posteriors,
     posterior_bits: int  # and the bits that code them.
     reference_id: bytes | None  # Of the file that it was coded against.
@@ -54,6 +61,10 @@ def result_of(data: Blob, errors: Errors | None, coded: Coded, plan: Plan) -> En
         _prior_note(coded, plan),
         _position_note(plan),
     ]
+    prior_name = None
+    if coded.uses_prior:
+        is_exact_file = isinstance(plan, LosslessPlan)
+        prior_name = reported_name(plan.request.prior.file, is_exact_file=is_exact_file)
     return Encoded(
         data=data,
         target=plan.target,
@@ -65,6 +76,7 @@ def result_of(data: Blob, errors: Errors | None, coded: Coded, plan: Plan) -> En
         losses=coded.losses,
         notes=(*coded.notes, *(note for note in possible_notes if note)),
         uses_prior=coded.uses_prior,
+        prior_name=prior_name,
         kl_bits=kl_bits,
         posterior_bits=sum(payload.posterior_bits for payload in coded.payloads),
         reference_id=coded.container.reference,
@@ -107,17 +119,24 @@ def _step_map_note(plan: Plan) -> str | None:
 
 
 def _prior_note(coded: Coded, plan: Plan) -> str | None:
-    """Return why the file does not use the prior that the user named, if it does not."""
+    """Return why the file does not use the named prior or the folder's, if it does not."""
     request = plan.request
-    if coded.uses_prior or not request.is_prior_named:
+    prior = request.named_prior or request.folder_prior
+    if prior is None or (coded.uses_prior and request.prior is prior):
         return None
-    if request.has_exact_prior:
-        cause = "it is kept whole, or another method made it smaller"
-    elif isinstance(plan, LosslessPlan):
-        cause = "only an exact prior serves a lossless or bounded file"
+    is_lossy = isinstance(plan, LossyPlan)
+    if prior.kind != EXACT_KIND:
+        cause = LOSSLESS_COPY_WON if is_lossy else ONLY_EXACT_PRIORS
+    elif is_lossy:
+        cause = "an exact prior serves no lossy file"
     else:
-        cause = "a lossless copy was smaller, or fitted the budget"
-    return f"the prior {request.prior.name} is not used: {cause}"
+        cause = "it is kept whole, or another method made it smaller"
+    return unused_prior_note(prior, cause)
+
+
+def unused_prior_note(prior: Prior, cause: str) -> str:
+    """Return the note that a file does not use this prior, and why."""
+    return f"the prior {prior.name} is not used: {cause}"
 
 
 def _position_note(plan: Plan) -> str | None:

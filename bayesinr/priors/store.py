@@ -109,6 +109,16 @@ def is_shipped(prior: Hashed) -> bool:
     return any(shipped.hash == prior.hash for shipped in shipped_priors())
 
 
+def reported_name(prior: PriorFile, *, is_exact_file: bool) -> str | None:
+    """Return what a report calls a file's prior: a shipped one's full name, or else its path.
+
+    A file of exact samples that needs no prior of the user's has none to report.
+    """
+    if is_exact_file and is_shipped(prior):
+        return None
+    return prior.shipped_as or prior.name
+
+
 @cache
 def _shipped_stems() -> list[str]:
     """Return the names of the shipped priors' files, each family's newest last."""

@@ -35,7 +35,8 @@ def test_pages_share_a_kl_budget_and_more_bits_give_a_better_picture():
 
 
 def test_a_kl_budget_is_refused_where_it_would_mislead(cli):
-    assert cli("compress", save("a.png"), "--kl-bits", 500).refused("bayes or siren")
+    ran = cli("compress", save("a.png"), "--kl-bits", 500, "--prior", "photo")
+    assert ran.refused("bayes or siren")
     assert cli("compress", "a.png", "--kl-bits", 500, "--bytes", 90).status == 2
     assert cli("compress", "a.png", "--kl-bits", 0, "--prior", "bayes").status == 2
 
