@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         load_prior,
         save_prior,
         siren_priors,
+        thumbnail,
     )
     from bayesinr.api import open as open
     from bayesinr.inr.model import SirenPosterior, SirenPrior, VarSirenLayer
@@ -66,6 +67,7 @@ __all__ = [
     "decompress_file",
     "decompress_many",
     "encode_posterior",
+    "thumbnail",
     "fit_posterior",
     "fit_prior",
     "learn_prior",
@@ -84,6 +86,7 @@ _HOMES = {
     ),
     **dict.fromkeys(["SirenPosterior", "SirenPrior"], "inr.model"),
     "decompress_file": "api",
+    "thumbnail": "api",
     "open": "api",
     "LazyArray": "lazy",
     "VarSirenLayer": "inr.model",

@@ -30,6 +30,7 @@ from bayesinr.decode.image_file import restore
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_array, decode_picture
 from bayesinr.decode.references import ReferenceFile, References
+from bayesinr.decode.source import source_thumbnail
 from bayesinr.encode.batch import encode_all
 from bayesinr.encode.options import make_request
 from bayesinr.encode.pipeline import encode
@@ -42,6 +43,7 @@ from bayesinr.errors import (
     FormatError,
     LossWarning,
     attempt,
+    explaining_shortage,
     naming,
 )
 from bayesinr.image.picture import Picture
@@ -376,6 +378,23 @@ def decompress_file(
     restored = restore(_open_file(data, prior, options), suffix)
     _warn(restored.losses)
     return bytes(restored.data)
+
+
+def thumbnail(
+    data: AnyBytes | PathLike,
+    *,
+    prior: Prior | PathLike | None = None,
+    max_pixels: int = MAX_PIXELS,
+) -> Image.Image | None:
+    """Return the thumbnail that a camera put in a JPEG which was compressed without loss.
+
+    The main picture is not decoded. The result is upright and has no metadata, or is `None` if the
+    file has no such thumbnail. The options are those of `decompress`.
+    """
+    file = _open_file(data, prior, DecodeOptions(max_pixels=max_pixels))
+    with explaining_shortage():
+        picture = source_thumbnail(file)
+    return _image_with_warnings(picture) if picture else None
 
 
 def open(

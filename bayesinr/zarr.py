@@ -64,7 +64,9 @@ class BayesinrCodec(ArrayBytesCodec):
         object.__setattr__(self, "effort", str(Effort.of(effort)))
         object.__setattr__(self, "prior", None if prior is None else _setting_of(prior))
         if prior is not None and not self._request.has_exact_prior:
-            raise ConfigError(f"a {self._request.prior.kind} prior is lossy; give an exact one")
+            raise ConfigError(
+                f"a {self._request.prior.kind} prior codes no array exactly; give an exact one"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Return what another process needs to make the same codec: only its settings."""

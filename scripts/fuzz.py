@@ -1,4 +1,4 @@
-"""Fuzz the parsers of priors and of compressed files: python scripts/fuzz.py [CASES EACH].
+"""Fuzz the parsers of priors, compressed files and JPEGs: python scripts/fuzz.py [CASES EACH].
 
 The cases are those of tests/support/fuzzing.py, and each is made from a seed. A parser may accept a
 case or refuse it. Any other error ends the run, with a note that names the seed.
@@ -32,16 +32,16 @@ def run_cases(fuzz: Callable[[Random], bool], count: int) -> None:
 
 
 def main() -> None:
-    """Fuzz both parsers with bounds checks in the kernels, so that a stray index is an error."""
+    """Fuzz the parsers with bounds checks in the kernels, so that a stray index is an error."""
     count = int(sys.argv[1]) if len(sys.argv) > 1 else DEFAULT_CASES
     with tempfile.TemporaryDirectory() as kernel_cache:
         # numba reads these when it is imported, so the fuzzers are imported afterwards.
         os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": kernel_cache}
         sys.path.append(str(TEST_SUPPORT))
-        from fuzzing import fuzz_file, fuzz_prior
+        from fuzzing import fuzz_coefficients, fuzz_file, fuzz_jpeg, fuzz_prior
 
-        run_cases(fuzz_prior, count)
-        run_cases(fuzz_file, count)
+        for fuzz in (fuzz_prior, fuzz_file, fuzz_jpeg, fuzz_coefficients):
+            run_cases(fuzz, count)
 
 
 if __name__ == "__main__":

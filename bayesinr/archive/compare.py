@@ -76,6 +76,8 @@ def _match_source_file(decoded: Decoded, original: Path, run: Runner) -> Match |
     bound = opened.container.source.max_error
     errors: Errors | None = NO_ERRORS
     if sha256_of(restored) != sha256_of(original):
+        if not opened.layout.shapes:  # Only a file that is split may come back in other bytes.
+            return None
         # Bytes that stay on disk cannot go to another process.
         runner = run if isinstance(restored, bytes) else directly
         content = source_bytes(original)
@@ -95,7 +97,7 @@ def _sample_errors(
     The two files may pack the same samples in different bytes.
     """
     with suppress(ValueError, OSError, RuntimeError, SyntaxError, ImageError):
-        if not layout.shapes or not layout.describes(original):
+        if not layout.describes(original):
             return None
         volumes = layout.read(restored)
         errors = errors_between([Samples(volume) for volume in layout.read(original)], volumes)

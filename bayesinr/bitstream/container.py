@@ -14,7 +14,7 @@ from bayesinr.bitstream.envelope import FILE_ID_BYTES
 from bayesinr.bitstream.fields import Cursor, amount, varint
 from bayesinr.bitstream.form import unpack_form
 from bayesinr.bitstream.lossy_tiles import LossyTiles
-from bayesinr.bitstream.source import SourceHeader
+from bayesinr.bitstream.source import Packing, SourceHeader
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.errors import FormatError, damaged
 from bayesinr.image.form import Form
@@ -126,6 +126,12 @@ class Container:
         """Return the header of the whole source file that it holds, if it holds one."""
         content = self.sections.get(Section.SOURCE)
         return None if content is None else SourceHeader.unpack(content)
+
+    @property
+    def holds_coefficients(self) -> bool:
+        """Return whether it holds a JPEG whose coefficients the `jpeg` codec wrote."""
+        source = self.source
+        return source is not None and source.packing == Packing.JPEG
 
     @property
     def form(self) -> Form | None:

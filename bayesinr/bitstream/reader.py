@@ -38,6 +38,8 @@ def unpack(data: Blob, max_pixels: int) -> Container:
     content = Cursor(cursor.framed())
     tiles = Tiles.unpack(content.framed(), joined(b"", data, len(head)))
     container = _read_all_parts(content, streamed_limit(max_pixels))
+    if container.holds_coefficients:
+        raise damaged("it has tiles beside a payload")
     if container.source or all(part.exact and not part.payload for part in container.parts()):
         return replace(container, tiles=tiles)
     # Lossy tiles are decoded into one picture in memory, so the plain limit holds for them.
@@ -119,6 +121,8 @@ def _read_body(cursor: Cursor, counter: _PartCounter, within: Section | None) ->
     if Section.SOURCE in container.sections:
         other_sections = container.sections.keys() - {Section.SOURCE, Section.FORM}
         if within is not None or bands or pages or other_sections:
+            raise damaged("it holds a source file beside other sections")
+        if container.holds_coefficients and Section.FORM in container.sections:
             raise damaged("it holds a source file beside other sections")
     return replace(
         container,

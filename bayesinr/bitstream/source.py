@@ -14,6 +14,7 @@ from bayesinr.errors import FormatError, damaged
 
 # A source's suffix becomes part of a path, so it has no separator and no second dot.
 SUFFIX = re.compile(r"(\.[A-Za-z0-9_]{1,10})?")
+MOST_JPEG_FRAMES = 64  # The pictures in one JPEG file, with its thumbnails and previews.
 
 # The bits of the section's first byte.
 _PACKING_BITS = 0x07
@@ -29,10 +30,11 @@ class Packing(IntEnum):
 
     STORED = 0  # As it is.
     DEFLATED = 1
-    JPEG_XL = 2  # A JPEG, recompressed without loss.
+    JPEG_XL = 2  # A JPEG, as releases before 4.0 recompressed it.
     PNG = 3  # A PNG's samples, and what it takes to write the file from them.
     RASTERS = 4  # The same for a file whose samples lie in strips or tiles.
     ARRAY = 5  # An array's samples.
+    JPEG = 6  # A JPEG's coefficients, and what it takes to write the file from them.
 
 
 class SourceHeader(NamedTuple):
@@ -96,3 +98,15 @@ class SourceHeader(NamedTuple):
             pages=pages,
             pixels=pixels,
         )
+
+
+def jpeg_pieces(layout: bytes) -> tuple[bytes, list[bytes]]:
+    """Return a JPEG's deflated index and remainder, and the coded coefficients of its pictures."""
+    cursor = Cursor(layout)
+    description = cursor.framed()
+    payloads: list[bytes] = []
+    while not cursor.is_done:
+        if len(payloads) == MOST_JPEG_FRAMES:
+            raise damaged("it has bytes left over")
+        payloads.append(cursor.framed())
+    return description, payloads

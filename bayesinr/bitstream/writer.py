@@ -67,7 +67,9 @@ def _tiles_of(container: Container) -> Tiles | None:
 def _version_bits(container: Container) -> int:
     """Return the oldest version that holds all a container's parts, shifted into the flags."""
     has_curve = any(Section.CURVE in part.sections for part in container.parts())
-    version = envelope.VERSION if has_curve else envelope.USUAL_VERSION
+    version = (
+        envelope.VERSION if has_curve or container.holds_coefficients else envelope.USUAL_VERSION
+    )
     return version << envelope.VERSION_SHIFT
 
 

@@ -346,7 +346,9 @@ def _summary(encoded: "Encoded", request: "Request") -> str:
     if request.target.kl_bits is not None:
         words.append(f"KL {encoded.kl_bits:.0f} bits, coded in {encoded.posterior_bits}")
     if request.target.is_default and encoded.target.max_error is not None:
-        reason = "with an exact prior" if request.has_exact_prior else "for a measurement"
+        reason = "for a measurement"
+        if request.has_lossless_prior:
+            reason = "with an exact prior" if request.has_exact_prior else "with a jpeg prior"
         words[-1] += f" (the default {reason})"
     elif request.target.is_default and encoded.uses_prior:
         words.append(f"quality {DEFAULT_QUALITY} (the default for a photo)")

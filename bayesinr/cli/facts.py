@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bayesinr.bitstream.container import Colour, Container, Section
 from bayesinr.bitstream.envelope import prior_id, version_of
+from bayesinr.bitstream.fields import Cursor
 from bayesinr.bitstream.form import dtype_of
 from bayesinr.bitstream.lossy_tiles import LossyTiles
 from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.source import jpeg_pieces
 from bayesinr.bitstream.writer import section_sizes
-from bayesinr.codecs.registry.descriptions import describe
+from bayesinr.codecs.description import Description
+from bayesinr.codecs.registry.descriptions import describe, describe_coefficients
 from bayesinr.codecs.registry.kinds import kind_of
 from bayesinr.priors.store import PriorFile
 from bayesinr.runtime.blobs import Blob
@@ -153,15 +156,28 @@ def _describe_payloads(container: Container, prior: PriorFile, kind: str) -> _Pa
         source = part.source
         if source:
             settings = {"max_error": source.max_error, "packing": source.packing.name.lower()}
-            sizes["samples"] += len(part.payload)
-            continue
-        for piece in reversed(part.with_one_payload_each()):
-            description = describe(piece, kind, lambda: loaded_prior(prior))
+            descriptions = _describe_source(part, settings)
+        else:
+            pieces = part.with_one_payload_each()
+            descriptions = [describe(piece, kind, lambda: loaded_prior(prior)) for piece in pieces]
+        for description in reversed(descriptions):
             settings = description.facts
             sizes.update(description.sizes)
             for name, bits in description.posterior_bits.items():
                 posterior_bits[name] += bits
     return _Payloads(settings, sizes, posterior_bits)
+
+
+def _describe_source(container: Container, settings: Fields) -> list[Description]:
+    """Return the descriptions of all that a source's payload holds. The first has its settings."""
+    if not container.holds_coefficients:
+        return [Description(settings, {"samples": len(container.payload)})]
+    remainder, payloads = jpeg_pieces(Cursor(container.payload).framed())
+    facts = settings | {"jpeg_pictures": len(payloads)}
+    return [
+        Description(facts, {"remainder": len(remainder)}),
+        *map(describe_coefficients, payloads),
+    ]
 
 
 def _first_lossy_tiles(container: Container) -> LossyTiles | None:

@@ -20,7 +20,8 @@ from bayesinr.bitstream.reader import unpack, unpack_start
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.decoders import inter_decoder, lossy_decoder, sample_decoder
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import EXACT_KIND, JPEG_KIND, kind_of
+from bayesinr.decode.frames import Frames
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.references import ReferenceFile, References
 from bayesinr.decode.tiles import TileReader
@@ -107,8 +108,17 @@ class CompressedFile:
     @cached_property
     def layout(self) -> Layout:
         """Return all of the source file but its samples. The file must hold its source."""
-        packed_layout = Cursor(self.container.payload).framed()
-        return layout_of(self.container, packed_layout, self.options.max_pixels)
+        return self.layout_on(thread_count=1)
+
+    def layout_on(self, thread_count: int) -> Layout:
+        """Return the layout, which will decode any JPEG's coefficients on this many threads."""
+        frames = Frames(self.prior, thread_count)
+        return layout_of(self.container, self.packed_layout, self.options.max_pixels, frames.decode)
+
+    @property
+    def packed_layout(self) -> bytes:
+        """Return the layout's bytes. The file must hold its source."""
+        return Cursor(self.container.payload).framed()
 
     @cached_property
     def reader(self) -> TileReader:
@@ -156,6 +166,7 @@ def open_file(
     prior = find_prior(head, beside, named_prior, scope)
     container = unpack(data, options.max_pixels)
     _check_lossy_tiles(container, prior, options)
+    _check_coefficients(container, prior)
     return CompressedFile(
         container=container,
         prior=prior,
@@ -209,7 +220,7 @@ def _open_start(
 ) -> CompressedFile:
     """Open a file that was cut short, if its codec can decode the start of a payload."""
     container, percent = unpack_start(data, options.max_pixels)
-    if container.exact or container.source or prior.kind == EXACT_KIND:
+    if container.exact or container.source or prior.kind in (EXACT_KIND, JPEG_KIND):
         raise FormatError(
             "it is cut or damaged, and only the whole of a lossless or bounded file of one tile "
             "can be drawn"
@@ -244,6 +255,13 @@ def _check_lossy_tiles(
         index = part.lossy_tiles.index
         if len(index.data) > index.starts[-1] and not options.partial:
             raise damaged("it has bytes left over")
+
+
+def _check_coefficients(container: Container, prior: Prior | PriorFile) -> None:
+    """Raise `FormatError` unless a file holds coefficients exactly if its prior is for those."""
+    kind = kind_of(prior) if isinstance(prior, PriorFile) else prior.kind
+    if container.holds_coefficients != (kind == JPEG_KIND):
+        raise damaged("its payload is not of its prior's kind")
 
 
 def _index_of_only_tile(tile: bytes, shapes: list[Shape]) -> Tiles:

@@ -9,18 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
+from bayesinr.bitstream.source import Packing
 from bayesinr.decode.file import CompressedFile
+from bayesinr.decode.frames import Frames
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import FormatError, ImageError, damaged
 from bayesinr.image.cropping import page_and_region
+from bayesinr.image.display import upright
 from bayesinr.image.form import Form
-from bayesinr.image.picture import Picture
+from bayesinr.image.picture import Picture, plain
+from bayesinr.io.failures import explained
 from bayesinr.io.held import array_of_part, picture_of_part, volumes_for_region
 from bayesinr.io.layout import Layout, Volume, check_room
 from bayesinr.io.limits import Limits
 from bayesinr.io.part import Part
-from bayesinr.io.reading import picture_in
-from bayesinr.io.whole import Whole
+from bayesinr.io.reading import pages_in, picture_in
+from bayesinr.io.registry import recompressor_for
 from bayesinr.progress import within
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner
@@ -30,7 +34,7 @@ _DECODING_SHARE = 0.97  # Of the time. The rest goes to joining.
 
 def source_file(file: CompressedFile, threads: int, run: Runner) -> Blob:
     """Return the bytes of the source. `run` calls any image library, which may crash."""
-    return _join(file, _decode_volumes(file, threads), run, compact=True)
+    return _join(file, _decode_volumes(file, threads), threads, run, compact=True)
 
 
 def source_picture(
@@ -58,10 +62,26 @@ def source_picture(
     limits.check(file.container.width, file.container.height, pixels=file.container.pixels)
     check_room(sum(shape.nbytes for shape in layout.shapes), options.max_pixels)
     volumes = volumes_for_region(layout, file.reader, wanted) or _decode_volumes(file, threads)
-    source = _join(file, volumes, run, compact=False)
+    source = _join(file, volumes, threads, run, compact=False)
     del volumes  # Reading the source makes its samples anew.
     whole = run(picture_in, bytes(source), limits, as_stored=options.as_stored)
     return page_and_region(whole, options.region, options.page)
+
+
+def source_thumbnail(file: CompressedFile) -> Picture | None:
+    """Return the upright thumbnail that the source has of itself, if it can be decoded alone."""
+    header = file.container.source
+    recompressor = recompressor_for(header.packing) if header else None
+    if not recompressor:
+        return None
+    max_pixels = file.options.max_pixels
+    frames = Frames(file.prior, thread_count=1)
+    thumbnail = recompressor.thumbnail(file.packed_layout, max_pixels, frames.decode)
+    if not thumbnail:
+        return None
+    with explained():
+        (page,) = pages_in(thumbnail.file, Limits(max_pixels))
+    return plain(upright(page.pixels, thumbnail.orientation))
 
 
 def source_form(file: CompressedFile) -> Form | None:
@@ -102,9 +122,13 @@ def _decode_volumes(file: CompressedFile, threads: int) -> list[Volume]:
     return file.reader.read_all(threads, file.options.spool_folder, progress)
 
 
-def _join(file: CompressedFile, volumes: list[Volume], run: Runner, *, compact: bool) -> Blob:
+def _join(
+    file: CompressedFile, volumes: list[Volume], threads: int, run: Runner, *, compact: bool
+) -> Blob:
     """Return the source with these samples. If it is only read again, it need not be `compact`."""
-    if isinstance(file.layout, Whole):  # A JPEG is rebuilt by libjxl, which may crash.
+    if file.container.holds_coefficients:
+        return _join_layout(file.layout_on(threads), [], compact, None)
+    if file.layout.packing == Packing.JPEG_XL:  # libjxl rebuilds this, and may crash.
         return run(_join_layout, file.layout, [], compact, None)
     return _join_layout(file.layout, volumes, compact, file.options.spool_folder)
 

@@ -120,7 +120,7 @@ def _pixels_of(image: Input | BayesinrError, runner: Runner) -> int:
 
 def _group_pixels(request: Request, machine: Machine) -> int:
     """Return how many pixels the codec is best given in one call. This may import torch."""
-    if request.has_exact_prior:
+    if request.has_lossless_prior:
         return 0
     prior = request.for_file(is_lossy=True).prior
     return lossy_encoder(prior).batch_pixels(machine, request.effort)

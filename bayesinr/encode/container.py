@@ -6,19 +6,22 @@ A *part* is one band of one page. Each has a container, and the first holds all 
 from bayesinr.bitstream.container import Container, Section, with_parts
 from bayesinr.bitstream.envelope import ID_BYTES
 from bayesinr.bitstream.writer import file_of, pack
-from bayesinr.codecs.loading import exact_prior_of
 from bayesinr.encode.coded import Coded
 from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior
+from bayesinr.priors.store import read_prior
 from bayesinr.runtime.blobs import Blob
+from bayesinr.settings import EXACT_PRIOR, JPEG_PRIOR
 
 _ANY_HASH = bytes(ID_BYTES)  # A file has the same size whichever prior it names.
 
 
 def write_file(coded: Coded, prior: Prior) -> Blob:
     """Return the file. If it needs no prior of the user's, it names one that cannot be lost."""
-    prior_hash = prior.hash if coded.uses_prior else exact_prior_of(None).hash
-    return file_of(coded.container, prior_hash)
+    if coded.uses_prior:
+        return file_of(coded.container, prior.hash)
+    shipped_name = JPEG_PRIOR if coded.container.holds_coefficients else EXACT_PRIOR
+    return file_of(coded.container, read_prior(shipped_name).hash)
 
 
 def assemble(picture: Picture, parts: list[Container]) -> Container:

@@ -6,7 +6,6 @@ source that has some is *scrubbed* of it first. Nothing is coded unless a quick 
 it may win.
 """
 
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from bayesinr.encode.lossless import code_lossless
 from bayesinr.encode.options import make_request
 from bayesinr.encode.plan import LosslessPlan, LossyPlan, make_plan
 from bayesinr.encode.source import Source, SourcePicture
+from bayesinr.encode.whole import whole_may_fit
 from bayesinr.errors import BayesinrError, TargetError, or_raise
 from bayesinr.image.metadata import metadata_lost, with_kept_metadata
 from bayesinr.image.picture import Picture
@@ -27,7 +27,7 @@ from bayesinr.io.failures import explained
 from bayesinr.io.inputs import Array
 from bayesinr.io.opening import open_array, open_source
 from bayesinr.io.reading import file_bytes, picture_in
-from bayesinr.io.registry import may_be_recompressed, scrubber_of
+from bayesinr.io.registry import recompressor_of, scrubber_of
 from bayesinr.io.source import Keeping, SourceFile
 from bayesinr.losses import Loss, LossKind
 from bayesinr.progress import no_progress
@@ -42,10 +42,6 @@ _HARMLESS_LOSSES = (
     LossKind.FRAMES,
     LossKind.HIDDEN_COLOUR,
 )
-_PIECES = 16
-_PIECE_BYTES = 2**16
-_JPEG_GAIN = 3  # libjxl makes a JPEG at most about this many times smaller than quick Deflate does,
-_DEFLATE_GAIN = 1.25  # and thorough Deflate any other file.
 _SAMPLED_PARTS = 3
 _MEASUREMENT_GAIN = 2  # For what the estimate cannot see: like pages, and unused low bits.
 
@@ -81,7 +77,7 @@ def _smallest_lossless(plan: LossyPlan, limit: int, machine: Machine) -> Coded |
     original = plan.source.picture
     kept = with_kept_metadata(original, plan.request.keep)
     smallest = None
-    for candidate in _candidates(plan, kept, limit):
+    for candidate in _candidates(plan, kept, limit, machine):
         coded = _code_candidate(candidate.source, plan, machine)
         size = file_size(coded.container)
         if size > limit:
@@ -98,14 +94,21 @@ def _smallest_lossless(plan: LossyPlan, limit: int, machine: Machine) -> Coded |
 def _code_candidate(content: Picture | SourceFile, plan: LossyPlan, machine: Machine) -> Coded:
     """Code all of a candidate without loss, at the lossy plan's effort, with the shipped prior."""
     source: Source = SourcePicture(content) if isinstance(content, Picture) else content
-    request = make_request(lossless=True, keep_metadata=True, effort=plan.request.effort)
+    request = make_request(
+        lossless=True,
+        keep_metadata=True,
+        effort=plan.request.effort,
+        max_pixels=plan.request.max_pixels,
+    )
     lossless_plan = make_plan(source, request)
     assert isinstance(lossless_plan, LosslessPlan)
     # It needs no more than the shipped prior, which every file names that needs none of the user's.
     return replace(code_lossless(lossless_plan, machine, no_progress), uses_prior=False)
 
 
-def _candidates(plan: LossyPlan, kept: Picture, limit: int) -> Iterator[_Candidate]:
+def _candidates(
+    plan: LossyPlan, kept: Picture, limit: int, machine: Machine
+) -> Iterator[_Candidate]:
     """Yield the sources whose lossless files may fit. The most complete one comes first."""
     origin = plan.source.origin
     samples_may_fit = _samples_may_fit(kept, limit)
@@ -115,7 +118,7 @@ def _candidates(plan: LossyPlan, kept: Picture, limit: int) -> Iterator[_Candida
         return
     holds_source = False
     if origin is not None:
-        for candidate in _file_candidates(origin, plan, kept, limit, samples_may_fit):
+        for candidate in _file_candidates(origin, plan, kept, limit, samples_may_fit, machine):
             holds_source |= not candidate.is_scrubbed
             yield candidate
     if samples_may_fit and (plan.request.keep == Keep.NONE or not holds_source):
@@ -123,7 +126,12 @@ def _candidates(plan: LossyPlan, kept: Picture, limit: int) -> Iterator[_Candida
 
 
 def _file_candidates(
-    origin: Path | bytes, plan: LossyPlan, kept: Picture, limit: int, samples_may_fit: bool
+    origin: Path | bytes,
+    plan: LossyPlan,
+    kept: Picture,
+    limit: int,
+    samples_may_fit: bool,
+    machine: Machine,
 ) -> Iterator[_Candidate]:
     """Yield the original's file as it is, and scrubbed, where each is allowed and may fit."""
     picture = plan.source.picture
@@ -138,7 +146,8 @@ def _file_candidates(
         if scrubber:
             files.append(scrubber(data, kept))
         for file in dict.fromkeys(files):
-            if not samples_may_fit and not _bytes_may_fit(file, limit):
+            may_fit_if_split = samples_may_fit and not recompressor_of(file)
+            if not may_fit_if_split and not whole_may_fit(file, limit, limits.max_pixels, machine):
                 continue
             reread = picture_in(file, limits, name)
             if not _look_alike(picture, reread):
@@ -181,17 +190,3 @@ def _samples_may_fit(picture: Picture, limit: int) -> bool:
         sample_encoder().might_fit(part.pixels, round(limit_per_sample * part.pixels.size))
         for part in parts[:: -(-len(parts) // _SAMPLED_PARTS)]
     )
-
-
-def _bytes_may_fit(file: bytes, limit: int) -> bool:
-    """Return whether the file, kept whole, may take `limit` bytes, judged by pieces of it."""
-    pitch = max(len(file) // _PIECES, _PIECE_BYTES)
-    pieces = [file[start : start + _PIECE_BYTES] for start in range(0, len(file), pitch)]
-    gain = _JPEG_GAIN if may_be_recompressed(file) else _DEFLATE_GAIN
-    spare_bytes = gain * limit * sum(map(len, pieces)) / len(file)
-    deflater = zlib.compressobj(1)
-    for piece in pieces:
-        spare_bytes -= len(deflater.compress(piece))
-        if spare_bytes < 0:  # A photo's PNG is ruled out here after a piece or two.
-            return False
-    return len(deflater.flush()) <= spare_bytes

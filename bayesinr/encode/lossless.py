@@ -3,7 +3,8 @@
 Whatever the source, its samples become *volumes* of (slices, rows, columns, channels), `tiles.py`
 codes those, and the tiles go into a container. Only that container's header differs. For a source
 file it has the *layout*, which is all of the file but its samples. For a picture it has the
-sections of each *part*, which is one band of one page.
+sections of each *part*, which is one band of one page. A file that has no samples to split off,
+such as a JPEG, is all layout, and `whole.py` codes that.
 
 A part of a lossy picture comes here too, where its exact samples are smaller than its payload.
 """
@@ -20,6 +21,7 @@ from bayesinr.bitstream.form import pack_form
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.encoders import sample_encoder
+from bayesinr.codecs.registry.kinds import JPEG_KIND
 from bayesinr.decode.volumes import pages_of, volumes_of
 from bayesinr.encode.coded import Coded, lacks_only_samples, metadata_losses
 from bayesinr.encode.container import assemble, file_size, marked_lossless
@@ -27,6 +29,7 @@ from bayesinr.encode.plan import LosslessPlan, LossyPlan
 from bayesinr.encode.sections import header_of
 from bayesinr.encode.self_check import TRUSTED_PIXELS, check_failed, joins_again
 from bayesinr.encode.tiles import CodedTiles, code_volumes
+from bayesinr.encode.whole import smallest_whole
 from bayesinr.image import calibration
 from bayesinr.image.metadata import with_kept_metadata
 from bayesinr.image.metrics import NO_ERRORS, hides_picture
@@ -97,12 +100,11 @@ def _code_file(
     source: SourceFile, plan: LosslessPlan, machine: Machine, progress: Progress
 ) -> Coded:
     """Code a source file as its layout and samples, or as plain bytes if that is smaller."""
+    if not source.split.samples:
+        return _code_whole(source, plan, machine)
     layout = source.split.layout
     header = _file_header(source, layout, 0)
     size = source.size[::-1]
-    if not source.split.samples:  # It could not be taken apart, so its layout holds all of it.
-        notes = (_UNUSED_BOUND,) if plan.bound.error and source.is_measurement else ()
-        return Coded(container=header, size=size, errors=NO_ERRORS, is_lossless=True, notes=notes)
 
     apart = None
     if joins_again(source, header):
@@ -135,6 +137,22 @@ def _code_file(
     if not apart:
         raise check_failed()
     return apart
+
+
+def _code_whole(source: SourceFile, plan: LosslessPlan, machine: Machine) -> Coded:
+    """Code a source file that has no samples to split off, and so comes back byte for byte."""
+    layout = source.split.layout
+    if isinstance(layout, Whole):  # Otherwise it is an array that has no samples at all.
+        layout = smallest_whole(layout.content, plan.request, machine)
+    container = _file_header(source, layout, 0)
+    return Coded(
+        container=container,
+        size=source.size[::-1],
+        errors=NO_ERRORS,
+        uses_prior=container.holds_coefficients and plan.request.prior.kind == JPEG_KIND,
+        is_lossless=True,
+        notes=(_UNUSED_BOUND,) if plan.bound.error and source.is_measurement else (),
+    )
 
 
 def _code_picture(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import LOSSLESS_KINDS
 from bayesinr.encode.coded import Coded
 from bayesinr.encode.container import write_file
 from bayesinr.encode.fallback import no_larger_than_lossless
@@ -103,7 +103,11 @@ def _or_without_folder_prior(
         return or_raise(outcome)
     if isinstance(outcome, BayesinrError):
         cause = f"it failed ({outcome})"
-    elif outcome.target.max_error is None and not outcome.uses_prior and prior.kind != EXACT_KIND:
+    elif (
+        outcome.target.max_error is None
+        and not outcome.uses_prior
+        and prior.kind not in LOSSLESS_KINDS
+    ):
         cause = LOSSLESS_COPY_WON
     else:
         return outcome

@@ -14,7 +14,7 @@ from numbers import Integral
 
 from bayesinr.codecs.encoder import InterEncoder, SampleEncoder
 from bayesinr.codecs.registry.encoders import inter_encoder, lossy_encoder, sample_encoder
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import EXACT_KIND, JPEG_KIND, LOSSLESS_KINDS
 from bayesinr.decode.file import CompressedFile
 from bayesinr.errors import ConfigError
 from bayesinr.io.limits import Limits, Memory
@@ -23,7 +23,7 @@ from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.priors.prior import Prior
 from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Mask, Target
 
-ONLY_EXACT_PRIORS = "only an exact prior serves a lossless or bounded file"
+ONLY_EXACT_PRIORS = "only an exact or a jpeg prior serves a lossless or bounded file"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class Request:
 
     def with_folder_prior(self, prior: Prior) -> "Request":
         """Return the request with a folder's prior, or raise a `ConfigError` if it cannot serve."""
-        if prior.kind != EXACT_KIND and self.target.max_error is not None:
+        if prior.kind not in LOSSLESS_KINDS and self.target.max_error is not None:
             raise ConfigError(ONLY_EXACT_PRIORS)
         replace(self, prior=prior)  # Creating a request checks its prior against its options.
         if prior.kind == EXACT_KIND and self.effort == Effort.FAST:
@@ -74,7 +74,7 @@ class Request:
     def for_file(self, *, is_lossy: bool) -> "Request":
         """Return the request for one file, whose `prior` is the folder's if that is of its kind."""
         prior = self.folder_prior
-        if prior is None or (prior.kind == EXACT_KIND) == is_lossy:
+        if prior is None or (prior.kind in LOSSLESS_KINDS) == is_lossy:
             return self
         return replace(self, prior=prior)
 
@@ -87,6 +87,11 @@ class Request:
     def has_exact_prior(self) -> bool:
         """Return whether the prior is one for lossless and bounded files."""
         return self.prior.kind == EXACT_KIND
+
+    @property
+    def has_lossless_prior(self) -> bool:
+        """Return whether the prior is an exact one or one for JPEGs, which serve no lossy file."""
+        return self.prior.kind in LOSSLESS_KINDS
 
     @property
     def has_inter_prediction(self) -> bool:
@@ -102,8 +107,8 @@ class Request:
 
     def target_for(self, *, is_measurement: bool) -> Target:
         """Return an image's target. If the user gave none, a measurement is lossless."""
-        is_lossless_by_default = self.has_exact_prior or (is_measurement and not self.is_codec_only)
-        if self.target.is_default and is_lossless_by_default:
+        is_kept_exactly = is_measurement and not self.is_codec_only
+        if self.target.is_default and (self.has_lossless_prior or is_kept_exactly):
             return Target(max_error=0)
         return self.target
 
@@ -157,13 +162,17 @@ class Request:
     def _check_target(self) -> None:
         """Raise a `ConfigError` if the prior cannot meet a target of this kind."""
         target = self.target
-        if not self.has_exact_prior:
+        if not self.has_lossless_prior:
             lossy_encoder(self.prior).check_target(target)
             return
         if target.max_error is None and (target.map_options or not target.is_default):
+            if self.prior.kind == JPEG_KIND:
+                purpose = "a jpeg prior, for --lossless"
+            else:
+                purpose = "an exact prior, for --lossless and --max-error"
             raise ConfigError(
-                f"{self.prior.name} is an exact prior, for --lossless and --max-error; for a lossy "
-                f"target, leave it out, or fit one with fit-prior --from {DEFAULT_PRIOR}"
+                f"{self.prior.name} is {purpose}; for a lossy target, leave it out, or fit one "
+                f"with fit-prior --from {DEFAULT_PRIOR}"
             )
 
     def _check_inter_prediction(self) -> None:

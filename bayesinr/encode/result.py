@@ -7,7 +7,7 @@ would not lead the user to expect, such as an option that had no effect.
 import math
 from typing import NamedTuple
 
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import JPEG_KIND, LOSSLESS_KINDS
 from bayesinr.curves import FILE_STAGE, Point
 from bayesinr.decode.inter import can_predict_others
 from bayesinr.decode.part import part_at
@@ -125,10 +125,15 @@ def _prior_note(coded: Coded, plan: Plan) -> str | None:
     if prior is None or (coded.uses_prior and request.prior is prior):
         return None
     is_lossy = isinstance(plan, LossyPlan)
-    if prior.kind != EXACT_KIND:
+    if prior.kind not in LOSSLESS_KINDS:
         cause = LOSSLESS_COPY_WON if is_lossy else ONLY_EXACT_PRIORS
     elif is_lossy:
-        cause = "an exact prior serves no lossy file"
+        article = "a" if prior.kind == JPEG_KIND else "an"
+        cause = f"{article} {prior.kind} prior serves no lossy file"
+    elif prior.kind == JPEG_KIND:
+        cause = "it is not kept as a JPEG's coefficients"
+    elif coded.container.holds_coefficients:
+        cause = "only a jpeg prior serves a JPEG"
     else:
         cause = "it is kept whole, or another method made it smaller"
     return unused_prior_note(prior, cause)

@@ -13,6 +13,7 @@ from bayesinr.bitstream.bound import Bound
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.decode.file import open_file
+from bayesinr.decode.frames import Frames
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_picture
 from bayesinr.encode.coded import Coded
@@ -81,7 +82,7 @@ def joins_again(source: SourceFile, container: Container) -> bool:
     """
     split = source.split
     with suppress(BayesinrError, ValueError, RuntimeError):
-        layout = layout_of(container, split.layout.pack(), TRUSTED_PIXELS)
+        layout = layout_of(container, split.layout.pack(), TRUSTED_PIXELS, Frames(None, 1).decode)
         if source.data is None:
             return layout == split.layout
         joined = layout.join([samples.values for samples in split.samples], compact=False)

@@ -17,10 +17,10 @@ from bayesinr.image.picture import Home, Picture
 from bayesinr.io.failures import Undrawn
 from bayesinr.io.layout import Layout, Split
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import DecodedPage
+from bayesinr.io.page import DecodedPage, Miniature
 from bayesinr.io.part import HeldSamples, MaskPlaces, Part
 from bayesinr.io.source import Keeping, SourceFile
-from bayesinr.io.whole import Recompressor
+from bayesinr.io.whole import Recompressor, Unpacker
 from bayesinr.losses import Loss
 from bayesinr.runtime.blobs import Blob
 
@@ -137,6 +137,9 @@ class FileFormat(NamedTuple):
     read: Callable[[bytes, Limits], list[DecodedPage]] | None = None
     # Does the same, but a measurement keeps its stored values, and tags say how to show them.
     read_as_stored: Callable[[bytes, Limits], list[DecodedPage]] | None = None
+    # Checks and describes a file whose samples are not needed, in less time and memory than `read`
+    # takes. `None` has it read as usual.
+    read_miniature: Callable[[bytes, Limits], Miniature | None] | None = None
     # Counts the pixels of all bands and pages from the headers alone, where Pillow cannot.
     count_pixels: Callable[[Blob], int] | None = None
     pillow: PillowReader | None = None
@@ -145,6 +148,7 @@ class FileFormat(NamedTuple):
     writer: Writer | None = None
     splitter: Splitter[Any] | None = None
     recompressor: Recompressor | None = None
+    retired_packings: tuple[tuple[Packing, Unpacker], ...] = ()  # Earlier releases wrote these.
     # Gives the file with its coded picture as it is, and with only this picture's metadata. It
     # builds a new file from the parts that it knows, so nothing that is unknown is carried over.
     scrub: Callable[[bytes, Picture], bytes] | None = None

@@ -14,7 +14,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.io.file_format import Splitter
 from bayesinr.io.layout import Layout, Volume
 from bayesinr.io.part import ArrayPart, HeldSamples, Part, StoredMasks
-from bayesinr.io.registry import format_to_split
+from bayesinr.io.registry import format_to_split, recompressor_for
 
 
 def picture_of_part(layout: Layout, samples: HeldSamples, part: Part) -> Picture | None:
@@ -64,7 +64,7 @@ def why_not_in_c(
     layout: Layout, form: Form | None, is_drawable: bool, max_pixels: int
 ) -> str | None:
     """Return what kind of file the source is, if the C decoder cannot draw it."""
-    if layout.shapes and form and form.is_shown:
+    if recompressor_for(layout.packing) or (layout.shapes and form and form.is_shown):
         return None
     if not layout.shapes or not is_drawable:
         return "a file that is kept as bytes"

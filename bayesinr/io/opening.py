@@ -5,6 +5,7 @@ its samples and its layout if its format allows, and is otherwise kept whole.
 """
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from bayesinr.bitstream.container import Container
@@ -17,16 +18,18 @@ from bayesinr.io.formats.npy.splitting import source_in_memory
 from bayesinr.io.inputs import Array
 from bayesinr.io.layout import Layout, Split
 from bayesinr.io.limits import Limits
+from bayesinr.io.page import picture_of_pages
 from bayesinr.io.reading import file_bytes, is_image, picture_in, refusal_for
 from bayesinr.io.registry import (
     all_formats,
     format_in,
     format_to_split,
     overruling_refusal,
+    recompressor_for,
     refusal_by_name,
 )
 from bayesinr.io.source import Keeping, SourceFile, header_of
-from bayesinr.io.whole import Whole
+from bayesinr.io.whole import FrameDecoder, Whole
 from bayesinr.limits import check_file_size
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 
@@ -73,7 +76,7 @@ def open_source(
     try:
         if refusal:
             raise refusal.error()
-        picture = picture_in(data, limits, name)
+        picture, size = _picture_and_size(data, name, keeping, limits)
     except Undrawn as error:
         if not keeping.takes(error.is_measurement):
             raise ImageError(f"{error}; {_WAY_TO_KEEP}") from error
@@ -85,10 +88,8 @@ def open_source(
         if not keeping.takes(picture.is_measurement):
             return picture
         header = header_of(picture, suffix)
-        height, width, colours = picture.pixels.shape
-        size = width, height
         is_measurement = picture.is_measurement
-        is_grey = colours == 1
+        is_grey = picture.pixels.shape[2] == 1
         is_located = has_position(picture)
         del picture  # Splitting decodes the samples again, so this makes room for them.
     check_file_size(len(data), limits.max_pixels)
@@ -116,20 +117,41 @@ def split_of(data: Blob, max_pixels: int) -> Split:
             raise
         except Exception:
             pass  # Image readers raise nearly every type on a file that they do not expect.
-    recompressor = file_format.recompressor if file_format else None
-    return split or Split(Whole.of(bytes(data), max_pixels, recompressor), [])
+    return split or Split(Whole(Packing.STORED, bytes(data), max_pixels), [])
 
 
-def layout_of(container: Container, content: bytes, max_pixels: int) -> Layout:
+def layout_of(
+    container: Container, content: bytes, max_pixels: int, decode_frame: FrameDecoder
+) -> Layout:
     """Return the layout of the source that a container holds, from its packed `content`."""
     assert container.source
     packing = container.source.packing
+    recompressor = recompressor_for(packing)
+    if recompressor:
+        return recompressor.layout(content, max_pixels, decode_frame)
     for entry in all_formats():
         if entry.splitter and entry.splitter.layout.packing == packing:
             return entry.splitter.layout.unpack(content, container.form, max_pixels)
-        if entry.recompressor and entry.recompressor.packing == packing:
-            return Whole(packing, content, max_pixels, entry.recompressor)
+        for retired_packing, unpack in entry.retired_packings:
+            if retired_packing == packing:
+                return Whole(packing, content, max_pixels, partial(unpack, content, max_pixels))
     return Whole(packing, content, max_pixels)
+
+
+def _picture_and_size(
+    data: bytes, name: str, keeping: Keeping, limits: Limits
+) -> tuple[Picture, tuple[int, int]]:
+    """Return a file's picture and (width, height). If the file is kept, a miniature may serve."""
+    file_format = format_in(data)
+    is_kept = keeping == Keeping.ALL and not refusal_by_name(name)
+    if is_kept and file_format and file_format.read_miniature:
+        with explained():
+            miniature = file_format.read_miniature(data, limits)
+            if miniature:
+                return picture_of_pages([miniature.page]), miniature.shown_size
+    picture = picture_in(data, limits, name)
+    height, width = picture.pixels.shape[:2]
+    return picture, (width, height)
 
 
 def _suffix_to_restore(name: str, data: Blob) -> str:

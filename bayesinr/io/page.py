@@ -5,7 +5,7 @@ page as it is stored. Turning it upright and parsing its metadata are done here,
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -157,6 +157,21 @@ class DecodedPage:
         if isinstance(value, str):
             return value.encode(errors="replace")
         return value if isinstance(value, bytes) else b""
+
+
+class Miniature(NamedTuple):
+    """A page with all its tags but reduced samples, and the size that it is stored at."""
+
+    page: DecodedPage
+    width: int
+    height: int
+
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        """Return the (width, height) of the whole page once it is upright."""
+        if is_transposed(self.page.stored_orientation):
+            return self.height, self.width
+        return self.width, self.height
 
 
 def channels_in(samples: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from bayesinr.bitstream.source import Packing
 from bayesinr.image.picture import Picture
 from bayesinr.io.file_format import SIGNATURE_BYTES, FileFormat, Refusal, has_signature
 from bayesinr.io.formats import (
@@ -30,6 +31,7 @@ from bayesinr.io.formats import (
     unread,
     webp,
 )
+from bayesinr.io.whole import Recompressor
 from bayesinr.runtime.blobs import Blob
 
 # A file is of the first format whose signature it has, and Pillow tries them in this order too.
@@ -127,10 +129,18 @@ def scrubber_of(data: bytes) -> Callable[[bytes, Picture], bytes] | None:
     return file_format.scrub if file_format else None
 
 
-def may_be_recompressed(data: bytes) -> bool:
-    """Return whether the file's format has a better way than Deflate to keep it whole."""
+def recompressor_of(data: bytes) -> Recompressor | None:
+    """Return the better way than Deflate to keep this file whole, if its format has one."""
     file_format = format_in(data)
-    return bool(file_format and file_format.recompressor)
+    return file_format.recompressor if file_format else None
+
+
+def recompressor_for(packing: Packing) -> Recompressor | None:
+    """Return the recompressor that writes this packing, if one does."""
+    for entry in all_formats():
+        if entry.recompressor and entry.recompressor.packing == packing:
+            return entry.recompressor
+    return None
 
 
 @cache

@@ -5,20 +5,45 @@ Any file can be kept this way, so it is what remains when a file cannot be split
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from bayesinr.bitstream.coefficients import Component
 from bayesinr.bitstream.source import Packing
 from bayesinr.io.layout import Shape, Volume, deflated, inflated
 from bayesinr.runtime.blobs import Blob
 
+Unpacker = Callable[[bytes, int], bytes]  # It gives a file from its content and the pixel limit.
+# A *frame* is one picture of coefficients. These are the two halves of the codec for those.
+FrameEncoder = Callable[[list[Component]], bytes]
+FrameDecoder = Callable[[bytes, list[Component]], None]  # It fills in the coefficients.
+
+
+class Thumbnail(NamedTuple):
+    """The small picture that a file has of itself."""
+
+    file: bytes
+    orientation: int  # How it is turned to be shown, as EXIF numbers that.
+
 
 class Recompressor(NamedTuple):
-    """A format's own way to make a whole file smaller, from which the same bytes come back."""
+    """How a file of a format is made smaller by coding its frames, so that it comes back the same.
+
+    Each function also takes the pixel limit and the codec. It raises `FormatError` for a file or a
+    content that it cannot take.
+    """
 
     packing: Packing
-    encode: Callable[[bytes], bytes]  # It may raise anything for a file that it cannot take.
-    decode: Callable[[bytes, int], bytes]  # It also takes the pixel limit.
+    encode: Callable[[bytes, int, FrameEncoder], bytes]
+    estimate: Callable[[bytes, int, FrameEncoder], float]  # Of the length of what `encode` gives.
+    decode: Callable[[bytes, int, FrameDecoder], bytes]
+    thumbnail: Callable[[bytes, int, FrameDecoder], Thumbnail | None]
+
+    def layout(self, content: bytes, max_pixels: int, decode_frame: FrameDecoder) -> "Whole":
+        """Return the layout of the file that `encode` gave this content for."""
+        unpack = partial(self.decode, content, max_pixels, decode_frame)
+        return Whole(self.packing, content, max_pixels, unpack)
 
 
 @dataclass(frozen=True)
@@ -28,25 +53,16 @@ class Whole:
     packing: Packing
     content: bytes  # The file, packed in that way.
     max_pixels: int
-    recompressor: Recompressor | None = None  # If `packing` is a recompressor's.
+    unpack: Callable[[], bytes] | None = None  # It gives the file, in a format's own packing.
     start = b""
 
     @classmethod
-    def of(cls, file: bytes, max_pixels: int, recompressor: Recompressor | None = None) -> "Whole":
-        """Return the file in the smallest of the forms that give it back."""
-        candidates = [cls(Packing.STORED, file, max_pixels)]
-        if recompressor:
-            try:
-                content = recompressor.encode(file)
-                recompressed = cls(recompressor.packing, content, max_pixels, recompressor)
-                if recompressed.describes(file):
-                    candidates.append(recompressed)
-            except ImportError:
-                raise
-            except Exception:
-                pass  # The other two forms hold any file.
-        candidates.append(cls(Packing.DEFLATED, deflated(file), max_pixels))
-        return min(candidates, key=lambda candidate: len(candidate.content))
+    def of(cls, file: bytes, max_pixels: int) -> "Whole":
+        """Return the file as it is, or deflated if that is smaller."""
+        content = deflated(file)
+        if len(content) < len(file):
+            return cls(Packing.DEFLATED, content, max_pixels)
+        return cls(Packing.STORED, file, max_pixels)
 
     @property
     def shapes(self) -> list[Shape]:
@@ -59,8 +75,8 @@ class Whole:
 
     def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> bytes:
         """Return the file. The arguments matter only to layouts that have volumes."""
-        if self.recompressor:
-            return self.recompressor.decode(self.content, self.max_pixels)
+        if self.unpack:
+            return self.unpack()
         if self.packing == Packing.DEFLATED:
             return inflated(self.content, self.max_pixels)
         return self.content

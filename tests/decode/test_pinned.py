@@ -83,6 +83,26 @@ def test_references_tiles_and_skipped_blocks_are_the_same_everywhere(tmp_path, e
         conformance.assert_conforms(path.read_bytes(), samples, conformance.samples_of(path))
 
 
+@everywhere
+def test_jpegs_come_back_byte_for_byte_everywhere(environment):
+    """Each is restored alone, since in a batch it would get only one thread."""
+    program = (
+        "import bayesinr, hashlib, sys\n"
+        "for path in sys.argv[1:]:\n"
+        "    print(hashlib.sha256(bayesinr.decompress_file(path)).hexdigest())"
+    )
+    ran = python("-c", program, *conformance.JPEG_FILES, **environment)
+    assert ran.returncode == 0, ran.stderr.decode()
+    sources = [path.with_suffix(".jpg").read_bytes() for path in conformance.JPEG_FILES]
+    assert len(sources) >= 3
+    assert ran.stdout.decode().split() == [hashlib.sha256(jpeg).hexdigest() for jpeg in sources]
+
+
+def test_info_shows_the_bits_of_a_jpegs_posterior(cli):
+    facts = json.loads(cli("info", PINNED / "jpeg" / "posterior.bin", "--json").out)
+    assert 0 < facts["kl_budget_bits"] <= 8 * facts["posterior_bytes"]
+
+
 def test_the_conformance_files():
     for path in conformance.FILES:
         samples, _ = decode_array(open_file(path.read_bytes(), None, path.parent, DecodeOptions()))
@@ -90,10 +110,11 @@ def test_the_conformance_files():
 
 
 def test_every_shipped_prior_and_every_section_is_pinned():
-    ids = {path.read_bytes()[3:5].hex() for path in conformance.FILES}
+    paths = [*conformance.FILES, *conformance.JPEG_FILES]
+    ids = {path.read_bytes()[3:5].hex() for path in paths}
     priors = [*SHIPPED.glob("*.safetensors"), *PINNED.glob("*.safetensors")]
     assert sorted(ids) == sorted(bayesinr.load_prior(path).id for path in priors)
-    files = [unpack(path.read_bytes(), 10**6) for path in conformance.FILES]
+    files = [unpack(path.read_bytes(), 10**7) for path in paths]
     assert any(x.lossy_tiles for x in files)
     assert any(x.tiles and x.source for x in files) and any(x.tiles and x.exact for x in files)
     assert any(x.bands for x in files) and any(x.pages for x in files)

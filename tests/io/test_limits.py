@@ -13,7 +13,7 @@ import bayesinr
 from bayesinr.cli import common
 from bayesinr.decode import picture
 from bayesinr.errors import explaining_shortage
-from bayesinr.io.formats.jpeg.recompression import size_of_jpeg_xl
+from bayesinr.io.formats.jpeg.jpeg_xl import size_of_jpeg_xl
 from bayesinr.io.formats.png.chunks import chunk
 from bayesinr.kernels.notices import compiled
 from bayesinr.runtime import memory

@@ -7,7 +7,8 @@ from PIL import Image
 from bayesinr.bitstream.container import Section
 from bayesinr.bitstream.reader import unpack
 
-FILES = sorted(PINNED.rglob("*.bin"))
+JPEG_FILES = sorted(PINNED.glob("jpeg/*.bin"))  # Each has the JPEG that it restores beside it.
+FILES = sorted(set(PINNED.rglob("*.bin")) - set(JPEG_FILES))
 # What the C decoder leaves to the Python one: siren files, and sources that hold no samples.
 LEFT_OUT = {
     **dict.fromkeys(["small-siren", "small-siren-tiles", "small-siren-trellis", "whole"], "siren"),

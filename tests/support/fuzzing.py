@@ -1,6 +1,7 @@
-"""Nonsense for both parsers, with the checksum repaired. `scripts/fuzz.py` runs far more of it."""
+"""Nonsense for the parsers, with the checksum repaired. `scripts/fuzz.py` runs far more of it."""
 
 import json
+import re
 import warnings
 import zlib
 from dataclasses import replace
@@ -9,19 +10,22 @@ from functools import cache
 import numpy as np
 import safetensors.numpy
 from helpers import PINNED, photo
+from jpegs import ODD_JPEGS, deflate_frame, inflate_frame, odd_jpeg
 
 import bayesinr
 from bayesinr.bitstream import envelope, reader, writer
 from bayesinr.bitstream.container import Section
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, framed
-from bayesinr.bitstream.source import Packing
+from bayesinr.bitstream.source import Packing, jpeg_pieces
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.loading import as_prior
 from bayesinr.decode.file import open_file
 from bayesinr.decode.image_file import restore
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_array
+from bayesinr.decode.source import source_thumbnail
+from bayesinr.io.formats.jpeg import recompression
 from bayesinr.io.layout import deflated, inflated
 from bayesinr.priors.store import METADATA_KEY, PriorFile, find_prior, read_prior
 from bayesinr.settings import Rectangle
@@ -31,7 +35,9 @@ ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", No
 
 @cache
 def _files():
-    paths = sorted([*PINNED.glob("small-*.bin"), *PINNED.glob("arrays/*.bin")])
+    paths = sorted(
+        [*PINNED.glob("small-*.bin"), *PINNED.glob("arrays/*.bin"), *PINNED.glob("jpeg/*.bin")]
+    )
     files = [path.read_bytes() for path in paths if path.stat().st_size < 10**4]
     return [(data, as_prior(find_prior(envelope.head_of(data), PINNED))) for data in files]
 
@@ -53,6 +59,14 @@ def _inflated_mutation(whole, random):
     if whole.source and whole.source.packing in (Packing.RASTERS, Packing.DEFLATED):
         layout = inflated((cursor := Cursor(whole.payload)).framed(), 10**6)
         return replace(whole, payload=framed(deflated(_mutated(layout, random))) + cursor.rest())
+    if whole.holds_coefficients:
+        description, payloads = jpeg_pieces(Cursor(whole.payload).framed())
+        if random.random() < 0.7:
+            description = deflated(_mutated(inflated(description, 10**6), random))
+        else:
+            number = random.randrange(len(payloads))
+            payloads[number] = _mutated(payloads[number], random)
+        return replace(whole, payload=framed(b"".join(map(framed, [description, *payloads]))))
     for kind, skipped in ((Section.TAGS, 1), (Section.METADATA, 0)):
         if (content := whole.sections.get(kind)) and random.random() < 0.7:
             changed = _mutated(inflate(content[skipped:], 10**6, ""), random)
@@ -73,9 +87,35 @@ def _tiles_mutation(tiles, random):
     return Tiles(shapes, [*map(len, parts)], [*map(zlib.crc32, parts)], b"".join(parts))
 
 
-def fuzz_file(random):
+def fuzz_jpeg(random):
+    """Return whether a damaged JPEG was taken apart. If so, it must come back byte for byte."""
+    file = odd_jpeg(random.choice(sorted(ODD_JPEGS)))
+    for _ in range(random.choice([1, 1, 3])):
+        markers = [match.start() for match in re.finditer(rb"\xff[^\0]", file)] or [0]
+        place = random.choice([random.randrange(len(file) + 1), random.choice(markers)])
+        if random.random() < 0.5:
+            place += random.randrange(20)
+            byte = random.choice([0, 1, 2, 0x11, 0x44, 0xFF, random.randrange(256)])
+            file = file[:place] + bytes([byte]) + file[place + 1 :]
+        else:
+            file = file[:place] + _mutated(file[place:], random)
+    try:
+        content = recompression.recompress(file, 200_000, deflate_frame)
+    except (bayesinr.FormatError, bayesinr.LimitError) as error:
+        assert "\n" not in str(error)
+        return False
+    assert recompression.restore(content, 200_000, inflate_frame) == file
+    return True
+
+
+def fuzz_coefficients(random):
+    """Do what `fuzz_file` does, with only the files that hold a JPEG's coefficients."""
+    return fuzz_file(random, [(data, prior) for data, prior in _files() if prior.kind == "jpeg"])
+
+
+def fuzz_file(random, files=None):
     """Whether it decoded. Anything but a picture or one of our errors is raised."""
-    data, prior = random.choice(_files())
+    data, prior = random.choice(files or _files())
     whole, choice = reader.unpack(data, 10**6), random.random()
     tiles = whole.tiles.data if whole.tiles else b""
     if tiles and random.random() < 0.5:
@@ -99,6 +139,8 @@ def fuzz_file(random):
         how = DecodeOptions(random.choice([None, None, 7]), partial, False, region, page, 200_000)
         suffix = random.choice([None, ".png", ".tif", ".jpg", ".npy", "array", "lazy"])
         opened = open_file(data, prior, None, how)
+        if opened.container.holds_coefficients and random.random() < 0.25:
+            source_thumbnail(opened)
         if suffix == "array":
             decode_array(opened)
             return True

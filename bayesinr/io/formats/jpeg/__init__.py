@@ -1,17 +1,20 @@
 """JPEG: also with 12 bits, with no end marker, and with further pictures and data inside.
 
-Its samples are never split off, since coding them again would change them. It is kept whole, as
-libjxl recompresses it.
+Its samples are never split off, since coding them again would change them. It is recompressed
+instead: `recompression.py` takes it apart into coefficients, and puts it together again.
 """
 
 import re
 
+from bayesinr.bitstream.source import Packing
 from bayesinr.image.picture import Home
 from bayesinr.io.file_format import Feature, FileFormat, PillowReader, Writer
-from bayesinr.io.formats.jpeg.reading import read
-from bayesinr.io.formats.jpeg.recompression import AS_JPEG_XL
+from bayesinr.io.formats.jpeg import recompression
+from bayesinr.io.formats.jpeg.jpeg_xl import restore_from_jpeg_xl
+from bayesinr.io.formats.jpeg.reading import read, read_miniature
 from bayesinr.io.formats.jpeg.segments import MAGIC
 from bayesinr.io.formats.jpeg.writing import no_room_for, scrub, write
+from bayesinr.io.whole import Recompressor
 
 _METADATA = Feature.EXIF | Feature.XMP | Feature.TEXT | Feature.IPTC
 
@@ -22,6 +25,7 @@ FORMAT = FileFormat(
     signature=re.escape(MAGIC),
     piped_suffix=".jpg",
     read=read,
+    read_miniature=read_miniature,
     pillow=PillowReader(),
     writer=Writer(
         write,
@@ -30,6 +34,13 @@ FORMAT = FileFormat(
         no_room_for=no_room_for,
         home=Home.JPEG,
     ),
-    recompressor=AS_JPEG_XL,
+    recompressor=Recompressor(
+        packing=Packing.JPEG,
+        encode=recompression.recompress,
+        estimate=recompression.estimate_size,
+        decode=recompression.restore,
+        thumbnail=recompression.restore_thumbnail,
+    ),
+    retired_packings=((Packing.JPEG_XL, restore_from_jpeg_xl),),
     scrub=scrub,
 )

@@ -27,8 +27,6 @@ AC_CLASS = 1
 
 # Stuffed bytes, fill, and the markers that stand alone are passed over.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
-_PROGRESSIVE_FRAME = 0xC2
 _FRAME_START = struct.Struct(">xHHB")
 _MOST_COMPONENTS = 4
 _MOST_SAMPLING = 4
@@ -129,17 +127,7 @@ def next_marker(data: bytes, start: int) -> int:
     return marker.start() if marker else len(data)
 
 
-def _impossible(what: str) -> FormatError:
-    """Return the error for a part of a JPEG's headers that is not accepted."""
-    return damaged(f"its JPEG's {what} is impossible")
-
-
-def _nibbles(byte: int) -> tuple[int, int]:
-    """Return the high and the low four bits of a byte."""
-    return divmod(byte, 16)
-
-
-def _segments(data: bytes, position: int) -> Iterator[tuple[int, bytes, int]]:
+def segments_from(data: bytes, position: int) -> Iterator[tuple[int, bytes, int]]:
     """Yield each segment's marker, content and end, until the picture ends or one is cut short."""
     while True:
         position = next_marker(data, position)
@@ -152,6 +140,16 @@ def _segments(data: bytes, position: int) -> Iterator[tuple[int, bytes, int]]:
             return
         yield marker[1], data[content_start:end], end
         position = end
+
+
+def _impossible(what: str) -> FormatError:
+    """Return the error for a part of a JPEG's headers that is not accepted."""
+    return damaged(f"its JPEG's {what} is impossible")
+
+
+def _nibbles(byte: int) -> tuple[int, int]:
+    """Return the high and the low four bits of a byte."""
+    return divmod(byte, 16)
 
 
 class _HeaderReader:
@@ -168,9 +166,11 @@ class _HeaderReader:
 
     def scans(self, data: bytes, position: int) -> Iterator[Scan]:
         """Yield the scans after an offset. No segment is read before its scan is asked for."""
-        for marker, content, end in _segments(data, position):
-            if marker == _PROGRESSIVE_FRAME or marker in _SEQUENTIAL_FRAMES:
-                self._read_frame_header(content, is_progressive=marker == _PROGRESSIVE_FRAME)
+        for marker, content, end in segments_from(data, position):
+            if marker in segments.HUFFMAN_BLOCK_FRAMES:
+                self._read_frame_header(
+                    content, is_progressive=marker == segments.PROGRESSIVE_FRAME
+                )
             elif marker == segments.HUFFMAN_TABLES:
                 self._read_huffman_tables(content)
             elif marker == segments.QUANTISATION_TABLES:

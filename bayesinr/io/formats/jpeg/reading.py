@@ -5,14 +5,23 @@ The decoder is given only the segments that it needs, so that no tag can refuse 
 
 import re
 import struct
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from bayesinr.io.formats.jpeg.metadata import EXTRA_PICTURES, ApplicationSegments, is_for_decoder
-from bayesinr.io.formats.jpeg.segments import END, FRAMES, START, Segment, segments_of
+from bayesinr.io.formats.jpeg.segments import (
+    END,
+    FRAMES,
+    HUFFMAN_BLOCK_FRAMES,
+    START,
+    Segment,
+    segments_of,
+)
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import DecodedPage
+from bayesinr.io.page import DecodedPage, Miniature
 from bayesinr.io.pillow import opened_as, page_of_image
 from bayesinr.losses import trailing, unread
 
@@ -26,11 +35,34 @@ _SCAN_START = re.compile(rb"\xff\xda\0(?=([\x08\x0a\x0c\x0e].{4}))", re.DOTALL)
 _COEFFICIENTS = 64  # Of a block.
 _BITS_LEFT_OUT = 0x0F  # In a scan header's last byte: the low bits that later scans must bring.
 _FILLERS = (b"", b"\x5a" * 256, b"\xa7" * 256)  # Unlike bytes to go on with after the data.
+_LEAST_PIXELS_REDUCED = 2**20  # A smaller miniature might pass for a map of labels.
 _TRUNCATED = "the file is truncated"
 
 
 def read(data: bytes, limits: Limits) -> list[DecodedPage]:
     """Return the file's first picture, with its tags, and with all that is left out as losses."""
+    return [_read_page(data, limits, _decoded_even_if_unended)]
+
+
+def read_miniature(data: bytes, limits: Limits) -> Miniature | None:
+    """Return a large picture at an eighth of its size, for which every bit of it is still read.
+
+    The result is `None` for a file that is small, unusual or damaged, which only `read` can judge.
+    """
+    with suppress(OSError, ValueError, IndexError):
+        frames = [segment for segment in segments_of(data) if segment.marker in FRAMES]
+        if len(frames) != 1 or frames[0].marker not in HUFFMAN_BLOCK_FRAMES:
+            return None
+        bits, height, width, _ = _FRAME_HEADER.unpack_from(frames[0].content)
+        if bits == 8 and width * height >= _LEAST_PIXELS_REDUCED:
+            return Miniature(_read_page(data, limits, _decoded_small), width, height)
+    return None
+
+
+def _read_page(
+    data: bytes, limits: Limits, decode: Callable[[list[Segment], bytes, int], DecodedPage]
+) -> DecodedPage:
+    """Return the file's first picture. `decode` takes its headers, its scans and its depth."""
     try:
         segments = list(segments_of(data))
     except (ValueError, IndexError) as error:
@@ -50,22 +82,33 @@ def read(data: bytes, limits: Limits) -> list[DecodedPage]:
     if has_video or EXTRA_PICTURES not in losses:  # Otherwise the trailer is those pictures.
         losses += trailing(trailer)
     needed = [segment for segment in headers if is_for_decoder(segment.marker, segment.content)]
-    page = _decoded_even_if_unended(needed, scans.whole, bits)
+    page = decode(needed, scans.whole, bits)
     if not page.losses:  # Otherwise the profile was of inks, and has been applied.
         applications.info["icc_profile"] = applications.profile
-    page = replace(
+    return replace(
         page,
         info=applications.info,
         losses=page.losses + losses,
         tags=applications.tags,
         is_as_stored=False,
     )
-    return [page]
+
+
+def _file_of(headers: list[Segment], scans: bytes) -> bytes:
+    """Return the JPEG of these segments and scans."""
+    return b"".join([START, *(segment.whole for segment in headers), scans])
+
+
+def _decoded_small(headers: list[Segment], scans: bytes, bits: int) -> DecodedPage:
+    """Return one sample for each block of a JPEG of 8 bits."""
+    image = opened_as("JPEG", _file_of(headers, scans))
+    image.draft(None, (1, 1))
+    return page_of_image(image)
 
 
 def _decoded_even_if_unended(headers: list[Segment], scans: bytes, bits: int) -> DecodedPage:
     """Return the samples. A file that lacks only its end marker is read, and a cut one is not."""
-    file = b"".join([START, *(segment.whole for segment in headers), scans])
+    file = _file_of(headers, scans)
     try:
         return _decoded(file, bits)
     except OSError:

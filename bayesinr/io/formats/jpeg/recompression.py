@@ -1,72 +1,163 @@
-"""Keeping a JPEG whole as a JPEG XL file, from which libjxl gives the very same bytes back."""
+"""Making a JPEG file smaller by coding its coefficients, and giving the very same bytes back.
 
-from bayesinr.bitstream.source import Packing
-from bayesinr.errors import damaged
-from bayesinr.io.formats.boxes import inside
-from bayesinr.io.limits import Limits, Memory
-from bayesinr.io.whole import Recompressor
+A *frame* is one JPEG picture in the file: the main one, or a thumbnail, preview or gain map. Frames
+are cut out from the first to the last, and put back from the last to the first. Each step then
+undoes exactly one other, however the frames lie within each other. Only one frame's coefficients
+are in memory at a time. The caller passes in the codec, which this package does not know.
+"""
 
-_DECODING_BYTES = 24  # The memory that libjxl takes for each pixel.
-_CODESTREAM_START = b"\xff\x0a"
-_PART_NUMBER_BYTES = 4  # A codestream may be cut into boxes `jxlp`, which start with these.
-_MOST_SIZE_HEADER_BYTES = 10
-_SIDE_BITS = (9, 13, 18, 30)  # By the two bits before a side.
-# The ratios of width to height that a size header can name, from 1. With 0, it gives the width.
-_ASPECTS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
-_DAMAGED = "its JPEG cannot be put together"
+from contextlib import suppress
+from typing import NamedTuple
 
+import numpy as np
 
-def _encode(jpeg: bytes) -> bytes:
-    """Return the JPEG XL. libjxl refuses 12 bits, arithmetic coding, and much after the end."""
-    import imagecodecs
+from bayesinr.bitstream.coefficients import Component
+from bayesinr.bitstream.source import MOST_JPEG_FRAMES
+from bayesinr.errors import FormatError, LimitError
+from bayesinr.image import exif
+from bayesinr.io.formats.jpeg import segments
+from bayesinr.io.formats.jpeg.cutting import CutFrame, checked_blocks, cut_frame, with_scans
+from bayesinr.io.formats.jpeg.frames import next_marker, segments_from
+from bayesinr.io.formats.jpeg.layout import JpegLayout, ThumbnailPlace
+from bayesinr.io.formats.jpeg.scans import components_in
+from bayesinr.io.page import UPRIGHT, orientation_in
+from bayesinr.io.whole import FrameDecoder, FrameEncoder, Thumbnail
+from bayesinr.limits import check_parts
 
-    return bytes(imagecodecs.jpegxl_encode_jpeg(jpeg))
-
-
-def _decode(jpeg_xl: bytes, max_pixels: int) -> bytes:
-    """Return the JPEG. Its size is checked first, so that libjxl is given no bomb."""
-    import imagecodecs
-
-    Limits(max_pixels, Memory(_DECODING_BYTES)).check(*size_of_jpeg_xl(jpeg_xl))
-    try:
-        return bytes(imagecodecs.jpegxl_decode_jpeg(jpeg_xl, numthreads=1))
-    except (RuntimeError, ValueError) as error:
-        raise damaged(_DAMAGED) from error
-
-
-class _BitReader:
-    """Reads JPEG XL's fields, which start at the lowest bit of the first byte."""
-
-    def __init__(self, data: bytes) -> None:
-        """Start at the first bit of `data`."""
-        self._bits = int.from_bytes(data, "little")
-
-    def take(self, count: int) -> int:
-        """Return the number in the next `count` bits."""
-        self._bits, number = divmod(self._bits, 1 << count)
-        return number
-
-    def side(self, is_small: bool) -> int:
-        """Return the next height or width. A small picture's sides are multiples of 8."""
-        if is_small:
-            return 8 * (1 + self.take(5))
-        return 1 + self.take(_SIDE_BITS[self.take(2)])
+_MOST_STARTS_TRIED = 4 * MOST_JPEG_FRAMES  # Other data may look like the start of a JPEG.
+_INDEX_BYTES = 8  # About what a further frame adds to the index.
+_ALL_FRAMES_LIMIT = 2  # All frames together may have this many times the limit on pixels.
+# The segments that may hold a thumbnail start with these.
+_THUMBNAIL_LABELS = (exif.PREFIX, b"JFXX\0", b"Photoshop 3.0\0")
+# An estimate codes one band of this many rows of MCUs in every so many bands.
+_BAND_ROWS = 4
+_BAND_PITCH = 16
 
 
-def size_of_jpeg_xl(data: bytes) -> tuple[int, int]:
-    """Return the width and the height in a JPEG XL file's size header."""
-    codestream = inside(data, b"jxlc") or inside(data, b"jxlp")[_PART_NUMBER_BYTES:]
-    if not codestream.startswith(_CODESTREAM_START):
-        raise damaged(_DAMAGED)
-    start = len(_CODESTREAM_START)
-    bits = _BitReader(codestream[start : start + _MOST_SIZE_HEADER_BYTES])
-    is_small = bool(bits.take(1))
-    height = bits.side(is_small)
-    aspect = bits.take(3)
-    if not aspect:
-        return bits.side(is_small), height
-    across, down = _ASPECTS[aspect - 1]
-    return height * across // down, height
+class _CodedFrame(NamedTuple):
+    """A file with one more frame cut out, and that frame's coded coefficients."""
+
+    remainder: bytes
+    cut: CutFrame
+    payload: bytes
+    pixels: int
 
 
-AS_JPEG_XL = Recompressor(Packing.JPEG_XL, _encode, _decode)
+def recompress(file: bytes, max_pixels: int, encode: FrameEncoder) -> bytes:
+    """Return a JPEG's packed layout, or raise `FormatError` if its main frame cannot be rebuilt."""
+    remainder, main_cut, main_payload, pixels = _code_frame(file, 0, max_pixels, encode)
+    cuts = [main_cut]
+    payloads = [main_payload]
+    thumbnail_ordinal, orientation = _find_thumbnail(file)
+    thumbnail_frame = 0
+    start = 0
+    for ordinal in range(1, _MOST_STARTS_TRIED):
+        start = remainder.find(segments.MAGIC, start + 1)
+        if start < 0 or len(cuts) == MOST_JPEG_FRAMES:
+            break
+        pixels_left = min(_ALL_FRAMES_LIMIT * max_pixels - pixels, max_pixels)
+        try:
+            inner = _code_frame(remainder, start, pixels_left, encode)
+        except (FormatError, LimitError):
+            continue
+        if ordinal == thumbnail_ordinal:  # It is taken even at a loss, so that it can be found.
+            thumbnail_frame = len(cuts)
+        elif len(inner.payload) + _INDEX_BYTES >= inner.cut.length:
+            continue
+        remainder = inner.remainder
+        cuts.append(inner.cut)
+        payloads.append(inner.payload)
+        pixels += inner.pixels
+    thumbnail = _thumbnail_place(remainder, cuts, thumbnail_frame, orientation)
+    return JpegLayout(remainder, cuts, payloads, thumbnail).pack()
+
+
+def estimate_size(file: bytes, max_pixels: int, encode: FrameEncoder) -> float:
+    """Return about how many bytes the main frame's coefficients take, from some bands of them.
+
+    It raises `FormatError` as `recompress` does.
+    """
+    cutting = cut_frame(file, 0, max_pixels)
+    mcu_rows, _ = cutting.frame.header.mcu_grid
+    bands = np.arange(mcu_rows) // _BAND_ROWS
+    is_sampled = bands % _BAND_PITCH == bands[-1] // 2 % _BAND_PITCH  # The middle one is in.
+    samples = []
+    for coefficients, table, sampling in cutting.components:
+        rows = np.repeat(is_sampled, sampling[0])
+        samples.append(Component(coefficients[rows], table, sampling))
+    return len(encode(samples)) / float(is_sampled.mean())
+
+
+def restore(content: bytes, max_pixels: int, decode: FrameDecoder) -> bytes:
+    """Return the JPEG that `recompress` gave this content for."""
+    layout = JpegLayout.unpack(content, max_pixels)
+    file = layout.remainder
+    pixels = 0
+    for cut, payload in zip(layout.frames[::-1], layout.payloads[::-1], strict=True):
+        header = cut.headers_in(file).header
+        pixels += header.width * header.height
+        check_parts(1, -(-pixels // _ALL_FRAMES_LIMIT), max_pixels)
+        file = _restore_frame(file, cut, payload, max_pixels, decode)
+    return file
+
+
+def restore_thumbnail(content: bytes, max_pixels: int, decode: FrameDecoder) -> Thumbnail | None:
+    """Return the thumbnail of the JPEG that `recompress` gave this content for, if it has one."""
+    layout = JpegLayout.unpack(content, max_pixels)
+    if not layout.thumbnail:
+        return None
+    number, length, orientation = layout.thumbnail
+    cut = layout.frames[number]
+    remainder = layout.remainder[cut.start : cut.start + length]
+    payload = layout.payloads[number]
+    file = _restore_frame(remainder, cut._replace(start=0), payload, max_pixels, decode)
+    return Thumbnail(file, orientation)
+
+
+def _code_frame(file: bytes, start: int, max_pixels: int, encode: FrameEncoder) -> _CodedFrame:
+    """Cut out the frame at an offset, and code its coefficients."""
+    remainder, frame, cut, components = cut_frame(file, start, max_pixels)
+    return _CodedFrame(remainder, cut, encode(components), frame.header.width * frame.header.height)
+
+
+def _restore_frame(
+    remainder: bytes, cut: CutFrame, payload: bytes, max_pixels: int, decode: FrameDecoder
+) -> bytes:
+    """Return the file with one more frame's scans in it."""
+    frame = cut.headers_in(remainder)
+    blocks = checked_blocks(frame, max_pixels)
+    decode(payload, components_in(blocks, frame))
+    return with_scans(remainder, frame, cut, blocks)
+
+
+def _find_thumbnail(file: bytes) -> tuple[int, int]:
+    """Return how many JPEGs start before the thumbnail, or 0 if there is none, and its orientation.
+
+    That count stays the same while scans are cut out, as an offset would not. In an EXIF segment,
+    the thumbnail comes after any preview in the maker's note.
+    """
+    ordinal = 0
+    orientations = []
+    for marker, content, end in segments_from(file, len(segments.START)):
+        if marker == segments.SCAN:
+            break
+        if marker == segments.APP1 and content.startswith(exif.PREFIX):
+            orientations.append(orientation_in(content))
+        if not ordinal and content.startswith(_THUMBNAIL_LABELS) and segments.MAGIC in content:
+            ordinal = file.count(segments.MAGIC, 0, end) - 1
+    return ordinal, orientations[0] if orientations else UPRIGHT
+
+
+def _thumbnail_place(
+    remainder: bytes, cuts: list[CutFrame], number: int, orientation: int
+) -> ThumbnailPlace | None:
+    """Return the place of the frame of this number, if it is a whole JPEG that holds no other."""
+    cut = cuts[number]
+    if not number or cut.implied_tables:
+        return None
+    with suppress(FormatError):
+        end = next_marker(remainder, cut.headers_in(remainder).scans[-1].start)
+        holds_another = number + 1 < len(cuts) and cuts[number + 1].start < end
+        if remainder.startswith(segments.END, end) and not holds_another:
+            return ThumbnailPlace(number, end + len(segments.END) - cut.start, orientation)
+    return None

@@ -15,6 +15,8 @@ SEGMENT_BYTES = 65_500  # The most content that a segment holds, less room for w
 
 # Markers. Among those of frames lie three of tables.
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+PROGRESSIVE_FRAME = 0xC2
+HUFFMAN_BLOCK_FRAMES = {0xC0, 0xC1, PROGRESSIVE_FRAME}  # The usual ones.
 HUFFMAN_TABLES = 0xC4
 SCAN = 0xDA
 QUANTISATION_TABLES = 0xDB
