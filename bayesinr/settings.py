@@ -16,6 +16,7 @@ from bayesinr.limits import MAX_SIDE, check_size
 
 DEFAULT_QUALITY = 60
 DEFAULT_PRIOR = "photo"  # The shipped prior for lossy targets.
+JPEG_PRIOR = "jpeg1"  # The shipped prior for a JPEG's coefficients.
 EXACT_PRIOR = "exact1"  # The shipped prior for lossless and bounded targets.
 KL_PRIOR = "bayes"  # The shipped prior for a budget of KL.
 FOLDER_PRIOR = "prior.safetensors"  # What `fit-prior` writes, and the command `compress` looks for.

@@ -1,5 +1,10 @@
-"""A JPEG's quantised coefficients, as its parser and the `jpeg` codec hand them to each other."""
+"""A JPEG's quantised coefficients, as its parser and the `jpeg` codec hand them to each other.
 
+A frame's *unit* is its lowest slice that has whole rows of blocks in every component.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,3 +18,24 @@ class Component(NamedTuple):
     coefficients: np.ndarray
     table: np.ndarray  # The quantisation table, as uint16 (64,) in zigzag order.
     sampling: tuple[int, int]  # The vertical and the horizontal sampling factor.
+
+
+def unit_count(components: Sequence[Component]) -> int:
+    """Return the height of a frame in units."""
+    return math.gcd(*(len(component.coefficients) for component in components))
+
+
+def block_count(components: Sequence[Component]) -> int:
+    """Return the number of blocks in all the components."""
+    return sum(math.prod(component.coefficients.shape[:2]) for component in components)
+
+
+def cut_units(components: Sequence[Component], start: int, stop: int) -> list[Component]:
+    """Return views of the components that have only the units from `start` up to `stop`."""
+    units = unit_count(components)
+    views = []
+    for component in components:
+        unit_rows = len(component.coefficients) // units
+        rows = component.coefficients[start * unit_rows : stop * unit_rows]
+        views.append(component._replace(coefficients=rows))
+    return views

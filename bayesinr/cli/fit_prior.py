@@ -21,7 +21,7 @@ from bayesinr.cli.common import (
     say,
     warn,
 )
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import EXACT_KIND, LOSSLESS_KINDS
 from bayesinr.curves import check_log, write_log
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import data_folder
@@ -123,8 +123,8 @@ def fit_prior(
 def _report(fitted: "Fitted", output: Path) -> None:
     """Print what the prior is, how it does on the images held aside, and where it is used."""
     prior = fitted.prior
-    is_exact = prior.kind == EXACT_KIND
-    article = "an" if is_exact else "a"
+    is_exact = prior.kind in LOSSLESS_KINDS
+    article = "an" if prior.kind == EXACT_KIND else "a"
     say(
         f"{output}: {article} {prior.kind} prior with id {prior.id}, {fitted.size:,} bytes, "
         f"from {counted(fitted.images, 'image')} in {counted(prior.history.steps, 'step')}"

@@ -1,4 +1,4 @@
-"""The decoding halves of the two interfaces: `LossyDecoder` and `SampleDecoder`.
+"""The decoding halves of the interfaces: `LossyDecoder`, `SampleDecoder`, `CoefficientDecoder`.
 
 A *payload* is the bytes that a lossy codec wrote for one band of one page, or for a tile of that.
 It comes in a `Container`, which gives the picture's size. A size is (height, width) in pixels.
@@ -6,11 +6,12 @@ It comes in a `Container`, which gives the picture's size. A size is (height, wi
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.coefficients import Component
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.description import Referred
 from bayesinr.errors import FormatError
@@ -108,3 +109,15 @@ class SampleDecoder(ABC):
         `shape` is (rows, columns, channels), or has slices before those. `name` says in an error
         what the samples are, such as "alpha".
         """
+
+
+class CoefficientDecoder(ABC):
+    """Decodes the quantised coefficients of a JPEG's frames. It imports no torch."""
+
+    def __init__(self, prior: Prior) -> None:
+        """Keep the prior. Creating a decoder does no other work."""
+        self.prior = prior
+
+    @abstractmethod
+    def decode(self, data: bytes, components: Sequence[Component], threads: Threads) -> None:
+        """Fill the components' coefficients, which must be zeros, from one frame's payload."""

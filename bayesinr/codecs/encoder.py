@@ -1,16 +1,17 @@
-"""The encoding halves of the two interfaces: `LossyEncoder` and `SampleEncoder`.
+"""The encoding halves of the interfaces: `LossyEncoder`, `SampleEncoder`, `CoefficientEncoder`.
 
 A lossy encoder turns each `Job` into a `Payload`. A sample encoder turns an array into bytes.
 `registry/encoders.py` returns the encoder of a prior.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from bayesinr.bitstream.bound import LOSSLESS, Bound
+from bayesinr.bitstream.coefficients import Component
 from bayesinr.bitstream.lossy_tiles import Box, Tiling, tiling_of
 from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.codecs.job import Job, Payload
@@ -19,6 +20,7 @@ from bayesinr.errors import ConfigError, TargetError
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import DEFAULT_PRIOR, Effort, Target
 
 
@@ -117,6 +119,19 @@ class SampleEncoder(ABC):
     def needs_prior(self, data: bytes) -> bool:
         """Return whether decoding these bytes, which `encode` returned, needs the prior."""
         return False
+
+
+class CoefficientEncoder(ABC):
+    """Codes the quantised coefficients of a JPEG's frames. It imports no torch."""
+
+    def __init__(self, prior: Prior, *, is_fast: bool = False) -> None:
+        """Keep the prior. With `is_fast`, no posterior is fitted or sent."""
+        self.prior = prior
+        self.is_fast = is_fast
+
+    @abstractmethod
+    def encode(self, components: Sequence[Component], threads: Threads) -> bytes:
+        """Return the payload of one frame, which has from one to four components."""
 
 
 def refuse_error_bound(prior: Prior, target: Target) -> None:

@@ -15,7 +15,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from bayesinr.codecs.registry.configs import prior_format
-from bayesinr.codecs.registry.kinds import EXACT_KIND, KINDS, kind_of
+from bayesinr.codecs.registry.kinds import EXACT_KIND, JPEG_KIND, KINDS, kind_of
 from bayesinr.errors import ConfigError, PriorError, attempt, naming
 from bayesinr.priors.config import Config, first_fault
 from bayesinr.priors.deflated import inflated
@@ -29,7 +29,7 @@ from bayesinr.priors.prior import (
     is_as_written,
 )
 from bayesinr.priors.store import PriorFile, newer_prior, read_prior
-from bayesinr.settings import EXACT_PRIOR
+from bayesinr.settings import EXACT_PRIOR, JPEG_PRIOR
 
 _FIRST_VERSION_WITH_CHECKSUM = 2
 
@@ -78,11 +78,21 @@ def exact_prior_of(prior: Prior | PriorFile | None) -> Prior | PriorFile:
 
     That is `prior` itself if its kind is `exact`, and otherwise the shipped exact prior.
     """
+    return _of_kind(prior, EXACT_KIND, EXACT_PRIOR)
+
+
+def jpeg_prior_of(prior: Prior | PriorFile | None) -> Prior | PriorFile:
+    """Return `prior` itself if its kind is `jpeg`, and otherwise the shipped prior of that kind."""
+    return _of_kind(prior, JPEG_KIND, JPEG_PRIOR)
+
+
+def _of_kind(prior: Prior | PriorFile | None, wanted: str, shipped: str) -> Prior | PriorFile:
+    """Return `prior` if it is of the `wanted` kind, and otherwise the one that is so shipped."""
     if prior is not None:
         kind = prior.kind if isinstance(prior, Prior) else kind_of(prior)
-        if kind == EXACT_KIND:
+        if kind == wanted:
             return prior
-    return read_prior(EXACT_PRIOR)
+    return read_prior(shipped)
 
 
 def is_usable(config: Config, tensors: Tensors) -> bool:

@@ -13,11 +13,19 @@ from pathlib import Path
 import numpy as np
 
 from bayesinr.codecs.loading import as_prior
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import EXACT_KIND, JPEG_KIND
 from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.curves import Point
 from bayesinr.errors import ImageError
-from bayesinr.prior_fitting.gain import Gain, Measurement, gain_between, measure, rate_curves
+from bayesinr.prior_fitting.gain import (
+    Gain,
+    Measurement,
+    frame_rate_curves,
+    gain_between,
+    measure,
+    measure_frames,
+    rate_curves,
+)
 from bayesinr.prior_fitting.held_aside import hold_aside
 from bayesinr.prior_fitting.plan import Plan
 from bayesinr.prior_fitting.timed_run import Output, TimedRun
@@ -26,8 +34,9 @@ from bayesinr.priors.store import PriorFile
 from bayesinr.progress import Progress
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import CPU
+from bayesinr.training.frames import Frame, frame_area, held_frames
 from bayesinr.training.log import FitLog
-from bayesinr.training.pool import ForgivingReader, Pool, Source
+from bayesinr.training.pool import ForgivingReader, Pool, Source, area_of
 from bayesinr.training.ranks import Ranks, joined, world_size
 from bayesinr.training.trainer import Setup, Trainer
 
@@ -86,6 +95,12 @@ class _Fitting:
         self._output = output
         self._log = log
         self._split = hold_aside(list(sources), plan.config.kind, reader)
+        self._area_scale = self._split.area_scale
+        self._held_frames: list[Frame] = []  # A `jpeg` prior is measured on these instead.
+        if plan.config.kind == JPEG_KIND and self._split.held:
+            self._held_frames = held_frames(self._split.held_sources, reader)
+            whole_area = self._split.area_scale * sum(map(area_of, self._split.held))
+            self._area_scale = whole_area / sum(map(frame_area, self._held_frames))
         self._run: TimedRun | None = None
         self._baseline_curves: np.ndarray | None = None
 
@@ -117,14 +132,21 @@ class _Fitting:
             threads=machine.threads,
             uses_torch=machine.forces_torch or ranks.device.type != CPU,
             log=self._log,
+            held_sources=self._split.held_sources,
         )
         return trainer_type(setup)
+
+    def _rate_curves(self, prior: Prior, machine: Machine) -> np.ndarray:
+        """Return the rate curve of each image that is held aside, under a prior."""
+        if self._held_frames:
+            return frame_rate_curves(self._held_frames, prior)
+        return rate_curves(self._split.held, prior, machine)
 
     def _measure_baseline(self, machine: Machine) -> float:
         """Measure the plan's baseline if that is yet to be done, and return the seconds it took."""
         began = time.monotonic()
         if self._split.held and self._plan.baseline and self._baseline_curves is None:
-            self._baseline_curves = rate_curves(self._split.held, self._plan.baseline, machine)
+            self._baseline_curves = self._rate_curves(self._plan.baseline, machine)
         return time.monotonic() - began
 
     def _measure_result(self, file: PriorFile, machine: Machine) -> Fitted:
@@ -132,15 +154,17 @@ class _Fitting:
         prior = as_prior(file)
         held = self._split.held
         measured = None
-        if held:
+        if self._held_frames:
+            measured = measure_frames(self._held_frames, prior)
+        elif held:
             mean_area = sum(picture.area for picture in held) // len(held)
             measured = measure(held, prior, self._plan.config.usual_target(mean_area), machine)
         gain = None
         if self._baseline_curves is not None:
             gain = gain_between(
                 self._baseline_curves,
-                rate_curves(held, prior, machine),
-                area_scale=self._split.area_scale,
+                self._rate_curves(prior, machine),
+                area_scale=self._area_scale,
                 prior_size=len(file.data),
             )
         self._output.progress(1)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.codecs.registry.encoders import coefficient_encoder
 from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.decode.picture import decode
 from bayesinr.encode.pipeline import encode_together
@@ -21,7 +22,9 @@ from bayesinr.errors import or_raise
 from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior
 from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort, Target
+from bayesinr.training.frames import Frame, frame_area
 from bayesinr.training.pool import area_of
 
 _QUALITIES = (45, 60, 75)  # The points of a lossy rate curve.
@@ -109,6 +112,24 @@ def rate_curves(pictures: list[Picture], prior: Prior, machine: Machine) -> np.n
         points.append(np.column_stack([np.minimum(psnrs, _MOST_PSNR), np.log(sizes)]))
     curves = np.stack(points, axis=-1)
     return np.array([curve[:, np.argsort(curve[0], kind="stable")] for curve in curves])
+
+
+def _payload_sizes(frames: list[Frame], prior: Prior) -> list[int]:
+    """Return the bytes that each JPEG frame's coefficients take under a `jpeg` prior."""
+    encoder = coefficient_encoder(prior)
+    with Threads() as threads:
+        return [len(encoder.encode(frame, threads)) for frame in frames]
+
+
+def measure_frames(frames: list[Frame], prior: Prior) -> Measurement:
+    """Compress some JPEG frames' coefficients, and return the payloads' size."""
+    size = sum(_payload_sizes(frames, prior))
+    return Measurement(len(frames), size, 8 * size / sum(map(frame_area, frames)), math.inf)
+
+
+def frame_rate_curves(frames: list[Frame], prior: Prior) -> np.ndarray:
+    """Return each JPEG frame's rate curve, which has one point, as (frames, 2, 1)."""
+    return np.array([[[_MOST_PSNR], [math.log(size)]] for size in _payload_sizes(frames, prior)])
 
 
 def gain_between(

@@ -19,6 +19,7 @@ class Split(NamedTuple):
 
     training: list[Source]
     held: list[Picture]  # One window of each image that is held aside.
+    held_sources: list[Source]  # Those images.
     area_scale: float  # The area of those whole images, over that of their windows.
 
 
@@ -38,6 +39,7 @@ def hold_aside(sources: list[Source], kind: str, read: Reader) -> Split:
 
     training = list(sources)
     held: list[Picture] = []
+    held_sources = []
     held_area = 0
     whole_area = 0
     for source in shuffled[:most_held]:
@@ -51,7 +53,8 @@ def hold_aside(sources: list[Source], kind: str, read: Reader) -> Split:
         middle_part = parts[len(parts) // 2]
         window = random_window(middle_part, trainer_type.held_side, trainer_type.held_side, rng)
         held.append(window)
+        held_sources.append(source)
         held_area += area_of(window)
         whole_area += sum(map(area_of, parts)) if kind == EXACT_KIND else middle_part.area
         training.remove(source)
-    return Split(training, held, whole_area / max(held_area, 1))
+    return Split(training, held, held_sources, whole_area / max(held_area, 1))

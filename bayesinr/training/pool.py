@@ -95,8 +95,8 @@ class Pool:
         self.rng = rng
         self.pieces: list[Picture] = []  # The oldest is first.
         self.reuse = _REUSE  # A trainer that outruns the reading of images may raise it.
-        self._sources = sources
-        self._read = read
+        self.sources = sources
+        self.read = read
         self._new_pieces = self._pieces_forever()
         self._pixels_due = 0.0  # The pixels that the pool should have read by now, and has not.
         self._holds_all = False  # Whether it has every pixel of every source, and so reads no more.
@@ -133,8 +133,8 @@ class Pool:
         for pass_number in itertools.count():
             count = 0
             are_all_whole = True
-            for index in self.rng.permutation(len(self._sources)):
-                parts = self._read(self._sources[index])
+            for index in self.rng.permutation(len(self.sources)):
+                parts = self.read(self.sources[index])
                 while parts:
                     picture = parts.pop(self.rng.integers(len(parts)) if len(parts) > 1 else 0)
                     count += 1

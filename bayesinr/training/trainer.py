@@ -5,13 +5,13 @@ the trainer's `tensors` with their `held_cost`. At the end it gives the best che
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from bayesinr.image.picture import Picture
 from bayesinr.priors.prior import Prior, Tensors
 from bayesinr.training.log import FitLog
-from bayesinr.training.pool import Pool
+from bayesinr.training.pool import Pool, Source
 from bayesinr.training.ranks import Ranks
 
 
@@ -27,6 +27,7 @@ class Setup(NamedTuple):
     threads: int = 1
     uses_torch: bool = False  # Whether the model in torch takes the kernels' place.
     log: FitLog | None = None
+    held_sources: Sequence[Source] = ()  # The images that `held` are windows of.
 
 
 class Trainer(ABC):

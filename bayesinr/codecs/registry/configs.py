@@ -27,6 +27,10 @@ def prior_format(kind: str) -> PriorFormat:
             from bayesinr.codecs.exact import config as exact
 
             return PriorFormat(exact.ExactConfig, exact.expected_tensors)
+        case "jpeg":
+            from bayesinr.codecs.jpeg import config as jpeg
+
+            return PriorFormat(jpeg.JpegConfig, jpeg.expected_tensors)
         case "photo":
             from bayesinr.codecs.photo import config as photo
 

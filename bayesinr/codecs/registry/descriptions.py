@@ -35,3 +35,10 @@ def describe(container: Container, kind: str, load_prior: Callable[[], Prior]) -
 
             return describe_siren(container, load_prior)
     raise damaged("its payload is not of its prior's kind")
+
+
+def describe_coefficients(data: bytes) -> Description:
+    """Return the sizes of the parts of one JPEG frame's payload, and its posterior's bits."""
+    from bayesinr.codecs.jpeg.payload import describe as describe_jpeg
+
+    return describe_jpeg(data)

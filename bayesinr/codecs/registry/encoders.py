@@ -1,12 +1,13 @@
 """The encoder of each codec."""
 
-from bayesinr.codecs.encoder import InterEncoder, LossyEncoder, SampleEncoder
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.encoder import CoefficientEncoder, InterEncoder, LossyEncoder, SampleEncoder
+from bayesinr.codecs.loading import as_prior, jpeg_prior_of
+from bayesinr.codecs.registry.kinds import LOSSLESS_KINDS
 from bayesinr.priors.prior import Prior
 
 
 def lossy_encoder(prior: Prior) -> LossyEncoder:
-    """Return the encoder of a prior, which must not be an exact one."""
+    """Return the encoder of a prior, which must be of a lossy kind."""
     match prior.kind:
         case "bayes":
             from bayesinr.codecs.bayes.front_end import BayesEncoder
@@ -25,7 +26,7 @@ def lossy_encoder(prior: Prior) -> LossyEncoder:
 
 def inter_encoder(prior: Prior) -> InterEncoder | None:
     """Return the prior's encoder if it can code tiles and chains of pictures, and else `None`."""
-    if prior.kind == EXACT_KIND:
+    if prior.kind in LOSSLESS_KINDS:
         return None
     encoder = lossy_encoder(prior)
     return encoder if isinstance(encoder, InterEncoder) else None
@@ -39,3 +40,13 @@ def sample_encoder(prior: Prior | None = None, *, is_fast: bool = False) -> Samp
     from bayesinr.codecs.exact.encode import ExactEncoder
 
     return ExactEncoder(prior, is_fast=is_fast)
+
+
+def coefficient_encoder(prior: Prior | None = None, *, is_fast: bool = False) -> CoefficientEncoder:
+    """Return the encoder of a JPEG's coefficients, with `prior` if it suits, or the shipped one.
+
+    With `is_fast`, no posterior is fitted or sent.
+    """
+    from bayesinr.codecs.jpeg.encode import JpegEncoder
+
+    return JpegEncoder(as_prior(jpeg_prior_of(prior)), is_fast=is_fast)

@@ -3,8 +3,10 @@
 from bayesinr.errors import PriorError
 from bayesinr.priors.store import PriorFile, newer_prior
 
-EXACT_KIND = "exact"  # The priors of the sample codec. All the other kinds are lossy.
-KINDS = ("bayes", EXACT_KIND, "photo", "siren")
+EXACT_KIND = "exact"  # The priors of the sample codec.
+JPEG_KIND = "jpeg"  # The priors of a JPEG's coefficients.
+LOSSLESS_KINDS = (EXACT_KIND, JPEG_KIND)  # All the other kinds are lossy.
+KINDS = ("bayes", EXACT_KIND, JPEG_KIND, "photo", "siren")
 
 
 def kind_of(prior: PriorFile) -> str:

@@ -26,6 +26,10 @@ def trainer_class(kind: str) -> type[Trainer]:
             from bayesinr.codecs.exact.train import ExactTrainer
 
             return ExactTrainer
+        case "jpeg":
+            from bayesinr.codecs.jpeg.train import JpegTrainer
+
+            return JpegTrainer
         case "photo":
             from bayesinr.codecs.photo.train import PhotoTrainer
 

@@ -1,0 +1,76 @@
+"""A `jpeg` prior's settings and tensors. `configs/jpeg1.toml` explains each key."""
+
+import numpy as np
+from pydantic import Field
+
+from bayesinr.codecs.jpeg.layout import (
+    INPUTS,
+    NETWORKS,
+    OUTPUTS,
+    POSITIONS,
+    SIDE,
+    TAIL_ENTRIES,
+    TERMS,
+)
+from bayesinr.priors.config import Config, FitSettings, Settings
+from bayesinr.priors.prior import Expected, Tensors
+from bayesinr.settings import Target
+
+LAYERS = ("layers.0", "layers.1", "layers.2")  # The names of the network's tensors.
+WEIGHT_UNIT = 2048  # The layers are int16, and this stands for 1.
+TAP_LIMIT = 16  # With the other limits, it keeps every sum finite.
+
+
+class JpegNetwork(Settings):
+    """The widths of the two hidden layers, and the size of the posterior."""
+
+    first_hidden: int = Field(default=48, ge=8, le=128, multiple_of=8)
+    second_hidden: int = Field(default=32, ge=8, le=128, multiple_of=8)
+    directions: int = Field(default=8, ge=1, le=32)
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Return each layer's rows and columns. Its last row is its bias."""
+        first = self.first_hidden
+        second = self.second_hidden
+        return [(INPUTS + 1, first), (first + 1, second), (second + 1, OUTPUTS)]
+
+
+class JpegFit(FitSettings):
+    """How a prior is fitted: the samples in a step, and the rates from scratch and in tuning."""
+
+    samples: int = Field(default=16384, ge=128, le=2**20)
+    learning_rate: float = Field(default=0.004, gt=0, le=0.1)
+    tuning_learning_rate: float = Field(default=0.001, gt=0, le=0.1)
+
+
+class JpegConfig(Config):
+    """The whole of a `jpeg` config file."""
+
+    network: JpegNetwork = Field(default_factory=JpegNetwork.model_construct)
+    fit: JpegFit = Field(default_factory=JpegFit.model_construct)
+
+    def usual_target(self, area: int) -> Target:
+        """Return the target that such a prior is judged at, which is no loss at any size."""
+        return Target(max_error=0)
+
+
+def expected_tensors(network: JpegNetwork, stored: Tensors) -> dict[str, Expected]:
+    """Return the shape, the range and the type that each tensor must have."""
+    each = (NETWORKS, POSITIONS)
+    layers = {
+        name: Expected((*each, *shape), -(2**15), 2**15 - 1, np.int16)
+        for name, shape in zip(LAYERS, network.shapes, strict=True)
+    }
+    posterior_shape = (*each, network.directions, OUTPUTS)
+    return layers | {
+        "taps": Expected((*each, 2, 2 * SIDE), -TAP_LIMIT, TAP_LIMIT),
+        "blend": Expected((*each, 2), -TAP_LIMIT, TAP_LIMIT),
+        "inheritance": Expected((TERMS, 2), 0, 0.49),
+        "damping": Expected((TERMS,), 0.01),
+        "halving": Expected((SIDE, 2 * SIDE), -1, 1),
+        "tails": Expected((2, TAIL_ENTRIES), 0, 1),
+        "directions": Expected((*each, network.second_hidden + 1, network.directions)),
+        "prior_std": Expected.positive(*posterior_shape),
+        "kl_shares": Expected.shares(*posterior_shape),
+    }

@@ -1,0 +1,74 @@
+"""The `jpeg` encoder: from the coefficients of one frame to a payload.
+
+At the default effort, some *trial* strips are first coded under the prior alone, which also
+measures their gradient. A posterior is fitted to that, and the trial strips are coded again under a
+sample of it. The sample is kept only if they show that it saves more than it takes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesinr.bitstream.coefficients import Component, block_count
+from bayesinr.codecs.encoder import CoefficientEncoder
+from bayesinr.codecs.jpeg.gradient import quadratic_of, write_and_measure
+from bayesinr.codecs.jpeg.payload import Payload, Sample
+from bayesinr.codecs.jpeg.posterior import coded_sample
+from bayesinr.codecs.jpeg.strips import strips_of, usual_strip_units
+from bayesinr.codecs.jpeg.wavefront import write_strip
+from bayesinr.codecs.jpeg.weights import weights_of
+from bayesinr.runtime.threads import Threads
+
+_MOST_TRIALS = 6  # More strips than this tell the posterior little that is new.
+_LEAST_BLOCKS = 1024  # A smaller frame cannot repay a posterior.
+_SAMPLE_FIELD_BYTES = 3  # Its width, and at most two more bytes of its length.
+
+Strips = dict[int, list[Component]]  # Some strips, by their numbers.
+Streams = dict[int, bytes]
+
+
+class JpegEncoder(CoefficientEncoder):
+    """Codes frames with one `jpeg` prior."""
+
+    def encode(self, components: Sequence[Component], threads: Threads) -> bytes:
+        """Return the payload of a frame. It does not depend on the number of threads."""
+        strip_units = usual_strip_units(components)
+        strips = dict(enumerate(strips_of(components, strip_units)))
+        sample = None
+        streams: Streams = {}
+        if not self.is_fast and block_count(components) >= _LEAST_BLOCKS:
+            sample, streams = self._try_posterior(strips, threads)
+        others = {number: strip for number, strip in strips.items() if number not in streams}
+        streams |= self._streams(others, sample, threads)
+        return Payload(sample, strip_units, [streams[number] for number in strips]).to_bytes()
+
+    def _streams(self, strips: Strips, sample: Sample | None, threads: Threads) -> Streams:
+        """Return the strips' streams under the prior, or under a sample of the posterior."""
+        if not strips:
+            return {}
+        networks = weights_of(self.prior.tensors, sample)
+        streams = threads.map(lambda strip: write_strip(strip, networks), strips.values())
+        return dict(zip(strips, streams, strict=True))
+
+    def _try_posterior(self, strips: Strips, threads: Threads) -> tuple[Sample | None, Streams]:
+        """Return a sample if one repays its bits, and the trial strips' streams to go with that."""
+        tensors = self.prior.tensors
+        networks = weights_of(tensors)
+        directions = tensors["directions"]
+        stride = -(-len(strips) // _MOST_TRIALS)
+        trials = {number: strips[number] for number in range(stride // 2, len(strips), stride)}
+        measured = threads.map(
+            lambda strip: write_and_measure(strip, networks, directions), trials.values()
+        )
+        plain = {number: stream for number, (stream, _) in zip(trials, measured, strict=True)}
+        moments = np.sum([strip_moments for _, strip_moments in measured], 0)
+
+        # The gradient is as noisy as the trials make it, so the posterior is theirs alone.
+        sample = coded_sample(quadratic_of(moments, directions.shape[-1]), tensors)
+        if sample is None:
+            return None, plain
+        adapted = self._streams(trials, sample, threads)
+        saved_bytes = sum(map(len, plain.values())) - sum(map(len, adapted.values()))
+        if saved_bytes > len(sample.message) + _SAMPLE_FIELD_BYTES:
+            return sample, adapted
+        return None, plain

@@ -1,0 +1,131 @@
+"""The tensors of a new prior that are found without gradients: by formula or by least squares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesinr.bitstream.coefficients import Component
+from bayesinr.codecs.jpeg.config import TAP_LIMIT
+from bayesinr.codecs.jpeg.context import steps_of
+from bayesinr.codecs.jpeg.layout import (
+    FREQUENCIES,
+    LINES,
+    NETWORKS,
+    POSITIONS,
+    SIDE,
+    TAIL_ENTRIES,
+    TAIL_REACH,
+    TAIL_RESOLUTION,
+    TAIL_SHAPES,
+)
+from bayesinr.codecs.jpeg.wavefront import network_of
+from bayesinr.priors.prior import Tensors
+
+_BLOCKS_PER_COMPONENT = 1000  # The taps are fitted to so many blocks of each example.
+_RIDGE = 1e-4
+# For each term: the shares of its regression's sums that come from above and from the left, and
+# its damping. Where a block's detail lies from top to bottom tends to go on to the right.
+_REGRESSIONS = (
+    (0.35, 0.35, 4),  # The edge prediction.
+    (0.35, 0.35, 8),  # The disagreement of its two sides.
+    (0.0, 0.25, 8),  # The six earlier positions.
+    (0.25, 0.0, 8),
+    (0.05, 0.05, 8),
+    (0.1, 0.3, 10),
+    (0.3, 0.1, 10),
+    (0.2, 0.2, 10),
+    (0.4, 0.2, 10),  # The block above.
+    (0.2, 0.4, 10),  # The block to the left.
+    (0.3, 0.3, 1.5),  # The guides.
+    (0.35, 0.35, 2),
+)
+
+
+def _dct_matrix(size: int) -> np.ndarray:
+    """Return the orthonormal DCT-II as (frequency, pixel)."""
+    frequency, pixel = np.indices((size, size))
+    matrix = np.sqrt(2 / size) * np.cos(np.pi * frequency * (pixel + 0.5) / size)
+    matrix[0] /= np.sqrt(2)
+    return matrix
+
+
+def fixed_tensors() -> Tensors:
+    """Return the tensors that no data changes."""
+    dct = _dct_matrix(SIDE)
+    pair_means = np.kron(np.eye(SIDE), [0.5, 0.5])
+    scales = np.arange(TAIL_ENTRIES) / TAIL_RESOLUTION - TAIL_REACH
+    log_odds = np.array([scales * (a + b * scales**2) for a, b in TAIL_SHAPES])
+    tensors = {
+        "halving": (dct @ pair_means @ np.kron(np.eye(2), dct.T)).round(7),
+        "tails": 1 / (1 + np.exp(log_odds.clip(-40, 40))),
+        "inheritance": np.array(_REGRESSIONS)[:, :2],
+        "damping": np.array(_REGRESSIONS)[:, 2],
+    }
+    return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+
+
+def _neighbourhoods(component: Component, rng: np.random.Generator) -> np.ndarray:
+    """Return random blocks, those above and those to the left, dequantised: (3, blocks, 64)."""
+    coefficients = component.coefficients
+    rows = rng.integers(len(coefficients), size=_BLOCKS_PER_COMPONENT)
+    columns = rng.integers(coefficients.shape[1], size=_BLOCKS_PER_COMPONENT)
+    above = coefficients[np.maximum(rows - 1, 0), columns]
+    left = coefficients[rows, np.maximum(columns - 1, 0)]
+    return np.stack([coefficients[rows, columns], above, left]) * steps_of(component.table)
+
+
+def _robust_fit(regressors: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Return the weights of a least-squares fit in which every row counts about the same."""
+    regressors = regressors.astype(float)
+    size = np.abs(regressors).mean(1) + 1
+    weights = np.zeros(regressors.shape[1])
+    for _ in range(3):
+        weighted = regressors / ((size + np.abs(target - regressors @ weights)) ** 2)[:, None]
+        ridge = _RIDGE * len(target) * np.eye(len(weights))
+        weights = np.linalg.solve(weighted.T @ regressors + ridge, weighted.T @ target)
+    return weights
+
+
+def _fitted_taps(line: np.ndarray, frequency: int) -> np.ndarray:
+    """Return the 16 taps that predict one frequency of a line from the neighbour's and the earlier.
+
+    `line` is (blocks, 16), with the neighbour's eight values before the block's own.
+    """
+    taps = np.zeros(2 * SIDE)
+    known = SIDE + frequency
+    taps[:known] = _robust_fit(line[:, :known], line[:, known])
+    return taps
+
+
+def fitted_predictors(frames: Sequence[Sequence[Component]], rng: np.random.Generator) -> Tensors:
+    """Return the taps and the blend of the edge predictions that suit these frames."""
+    taps = np.zeros((NETWORKS, POSITIONS, 2, 2 * SIDE))
+    blend = np.full((NETWORKS, POSITIONS, 2), 0.5)
+    for network in range(NETWORKS):
+        components = [
+            component
+            for frame in frames
+            for index, component in enumerate(frame)
+            if network_of(index) == network or len(frame) == 1
+        ]
+        blocks, *neighbours = np.concatenate([_neighbourhoods(x, rng) for x in components], 1)
+        for position in range(POSITIONS):
+            predictions = []
+            for side, neighbour in enumerate(neighbours):
+                places = LINES[position, side]
+                frequency = FREQUENCIES[position, side]
+                line = np.column_stack([neighbour[:, places], blocks[:, places]])
+                if places[0] == 0:
+                    # The fit sees only the DCs' difference, so that brightness cannot matter.
+                    level = line[:, :1] * (np.arange(2 * SIDE) % SIDE == 0)
+                    side_taps = _fitted_taps(line - level, frequency)
+                    side_taps[0] = -side_taps[SIDE] if position else 1
+                else:
+                    side_taps = _fitted_taps(line, frequency)
+                taps[network, position, side] = side_taps
+                predictions.append(line @ side_taps)
+            if position:
+                both = np.column_stack(predictions)
+                blend[network, position] = _robust_fit(both, blocks[:, position])
+    tensors = {"taps": taps, "blend": blend}
+    return {name: x.clip(-TAP_LIMIT, TAP_LIMIT).astype(np.float32) for name, x in tensors.items()}

@@ -1,0 +1,322 @@
+"""The network's inputs at one position, and what a coded coefficient adds to its block's record.
+
+This is vector code, with a block in each lane. `context` defines its words. Each of the mean's
+terms has a *regressor*, and a running regression of the innovations on that gives its *slope*.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs.jpeg.arithmetic import logarithm, total
+from bayesinr.codecs.jpeg.context import (
+    ALL_MISSES,
+    AT_GUIDE_SIZES,
+    AT_PRODUCTS,
+    AT_SQUARES,
+    FAR_MISSES,
+    FAR_SURPRISES,
+    GUIDES,
+    INNOVATIONS,
+    MISSES,
+    NEAR_COUNT,
+    NEAR_MISSES,
+    REMAINING,
+    SUMMARY,
+    VALUES,
+    Context,
+    edge_predictions,
+    neighbours_mean,
+    record_of,
+)
+from bayesinr.codecs.jpeg.layout import (
+    AROUND,
+    AT_HIDDEN,
+    AT_INPUTS,
+    AT_TERMS,
+    EARLIER,
+    EDGE_TERMS,
+    FURTHER,
+    HAS_VALUE,
+    INPUTS,
+    LUMA_INPUTS,
+    POSITIONS,
+    SIDE,
+    TERMS,
+    VALUE,
+)
+from bayesinr.codecs.jpeg.weights import Weights
+from bayesinr.kernels.jit import vector_part
+from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, Lanes, aligned_zeros, steps, when
+
+# The rows of `Work.forecast`, all in steps. The base is 0, but at the DC.
+BASE, MEAN, SPREAD, LIGHT_INVERSE, HEAVY_INVERSE, LIGHT_SHARE, ZERO_FACTOR, END_CHANCE = range(8)
+
+# The rows of `Work.running`. A *ratio* is a miss over the near blocks' average at its position.
+_RECENT_MISS, _RECENT_RATIO, _SLOW_RATIO, _RECENT_SURPRISE, _ZERO_RUN, _COUNT = range(6)
+_AT_RECENT_BESIDE = 6  # The recent misses of the block above, and those of the block to the left.
+_LEANING = 8  # It is above 0 if the misses have been more like those to the left than those above.
+_AT_LINE_RATIOS = 9  # The sums of the ratios in each column of frequencies, and then in each row.
+_RUNNING_ROWS = _AT_LINE_RATIOS + 2 * SIDE
+
+_AT_NEIGHBOUR_TERMS = EDGE_TERMS + EARLIER.shape[1]
+_AT_GUIDE_TERMS = TERMS - GUIDES
+_GUIDE_GAINS = (0.125, 0.5)  # They bring the guides to about the size of a chroma component.
+_SLOPE_LIMIT = 4.0
+
+
+class Work(NamedTuple):
+    """The numbers for one position of sixteen blocks. The last axis of each is the lane."""
+
+    sample: AnyArray  # `layout` lists its rows.
+    first_hidden: AnyArray
+    regressors: AnyArray  # (TERMS,), in steps.
+    forecast: AnyArray
+    running: AnyArray  # What has been seen in the block so far.
+
+
+def new_work(weights: Weights) -> Work:
+    """Return zeros for a network with these weights."""
+    _, first_units, second_units = weights.second_layer.shape
+    rows = (AT_HIDDEN + second_units, first_units - 1, TERMS, END_CHANCE + 1, _RUNNING_ROWS)
+    return Work(*(aligned_zeros((count, LANES), np.float32) for count in rows))
+
+
+def _level(size: Lanes) -> Lanes:
+    """Return a number from 0 up on the logarithmic scale that the network reads."""
+    return logarithm(size + 0.25)
+
+
+def _brightness(dc: Lanes) -> Lanes:
+    """Return a dequantised DC on the scale that the network reads."""
+    return (dc * (1 / 512)).clamp(-4, 4)
+
+
+def _line_rows(context: Context, position: Int) -> tuple[Int, Int]:
+    """Return the rows of `Work.running` for a position's column of frequencies and for its row."""
+    vertical = context.geometry.frequencies.integer(position, 0)
+    horizontal = context.geometry.frequencies.integer(position, 1)
+    return horizontal + _AT_LINE_RATIOS, vertical + (_AT_LINE_RATIOS + SIDE)
+
+
+def _slope(record: Array, weights: Weights, term: int) -> Lanes:
+    """Return the slope of one of a record's regressions."""
+    squares = record[SUMMARY, AT_SQUARES + term, 0] + weights.damping.repeated(term)
+    return (record[SUMMARY, AT_PRODUCTS + term, 0] / squares).clamp(-_SLOPE_LIMIT, _SLOPE_LIMIT)
+
+
+class _Reader:
+    """Emits the code that reads a turn's context at one position."""
+
+    def __init__(self, context: Context, work: Work, turn: Int, position: Int) -> None:
+        """Look up the position's step and its neighbours."""
+        geometry = context.geometry
+        self.context = context
+        self.work = work
+        self.position = position
+        self.record = record_of(context, turn)
+        self.per_step: Lanes = context.steps.repeated(1, position)
+        self.earlier = [geometry.earlier.integer(position, n) for n in range(EARLIER.shape[1])]
+        self.further = [geometry.further.integer(position, n) for n in range(FURTHER.shape[1])]
+        self.around = [geometry.around.integer(position, n) for n in range(AROUND.shape[1])]
+
+    def level(self, size: Lanes) -> Lanes:
+        """Return the level of a dequantised size, once it is in this position's steps."""
+        return _level(size * self.per_step)
+
+    def mean_around(self, planes: Array, plane: int) -> Lanes:
+        """Return the mean magnitude of a plane at the four frequencies next to this one."""
+        return total(abs(planes[plane, place, 0]) for place in self.around) * 0.25
+
+    def regressors(self, weights: Weights) -> list[Lanes]:
+        """Return each term's regressor in steps, and set the forecast's base."""
+        context = self.context
+        position = self.position
+        predicted, disagreement = edge_predictions(context, weights, self.record, VALUES, position)
+        predicted = predicted * self.per_step
+        is_ac = Lanes.of(position) > 0
+        base = is_ac.choose(0, predicted.clamp(-32768, 32767).round())
+        self.work.forecast[BASE, 0] = base
+
+        sources = [disagreement]
+        sources += [self.record[INNOVATIONS, place, 0] for place in self.earlier]
+        sources += [block[INNOVATIONS, position, 0] for block in (context.above, context.left)]
+        for guide, gain in enumerate(_GUIDE_GAINS):
+            sources.append(context.guide_innovations[guide, position, 0] * gain)
+        return [predicted - base, *(source * self.per_step for source in sources)]
+
+    def block_inputs(self) -> list[Lanes]:
+        """Return the inputs that come from the block itself."""
+        running = self.work.running
+        misses = [self.record[MISSES, place, 0] for place in self.earlier]
+        innovations = [abs(self.record[INNOVATIONS, place, 0]) for place in self.earlier]
+        return [
+            *map(self.level, misses),
+            self.level(total(misses) * 0.25),
+            self.level(total(innovations) * 0.25),
+            self.level(total(innovations[:2]) * 0.5),
+            self.level(running[_RECENT_MISS, 0]),
+            _level(running[_RECENT_RATIO, 0]) * 2,
+            _level(running[_SLOW_RATIO, 0]) * 2,
+            *(_level(running[row, 0] * 0.25) for row in _line_rows(self.context, self.position)),
+            running[_RECENT_SURPRISE, 0] * 2,
+            _level(running[_ZERO_RUN, 0]),
+            _level(running[_COUNT, 0] * 0.125),
+            self.level(total(self.record[MISSES, place, 0] for place in self.further) * 0.25),
+            _level(self.record[SUMMARY, ALL_MISSES, 0] * (1 / 32)),
+            running[_LEANING, 0] * 4,
+        ]
+
+    def neighbour_inputs(self, weights: Weights) -> list[Lanes]:
+        """Return the inputs that come from the blocks around."""
+        context = self.context
+        position = self.position
+        inputs = []
+        for side, block in enumerate((context.above, context.left)):
+            line = [context.geometry.lines.integer(position, side, n) for n in range(SIDE)]
+            inputs += [
+                self.level(block[MISSES, position, 0]),
+                self.level(abs(block[INNOVATIONS, position, 0])),
+                self.level(self.mean_around(block, MISSES)),
+                _level(block[REMAINING, position, 0] * 0.5),
+                _level(block[SUMMARY, ALL_MISSES, 0] * (1 / 32)),
+                self.level(total(block[MISSES, place, 0] for place in line) * 0.125),
+                self.level(self.work.running[_AT_RECENT_BESIDE + side, 0]),
+                # These two slopes tell whether its detail lies near the edge that it shares.
+                _slope(block, weights, EDGE_TERMS + side) * 4,
+                _slope(block, weights, EDGE_TERMS + 3 + side) * 4,
+            ]
+        near_around = total(neighbours_mean(context, NEAR_MISSES, place) for place in self.around)
+        return [
+            *inputs,
+            self.level(context.corners[position, 0] * 0.5),
+            self.level(neighbours_mean(context, NEAR_MISSES, position)),
+            self.level(near_around * 0.25),
+            self.level(neighbours_mean(context, FAR_MISSES, position)),
+            neighbours_mean(context, FAR_SURPRISES, position) * 8,
+            _level(neighbours_mean(context, SUMMARY, NEAR_COUNT) * 0.125),
+        ]
+
+    def picture_inputs(self) -> list[Lanes]:
+        """Return the inputs that give the quantisation and the brightness."""
+        context = self.context
+        positions = (self.position, 0, POSITIONS // 2)
+        step_levels = [logarithm(context.steps.repeated(0, place)) - 1 for place in positions]
+        is_ac = Lanes.of(self.position) > 0
+        dc = is_ac.choose(self.record[VALUES, 0, 0], neighbours_mean(context, VALUES, 0))
+        return [*step_levels, _brightness(dc)]
+
+    def guide_inputs(self, terms: list[Lanes]) -> list[Lanes]:
+        """Return the inputs that come from the guides."""
+        context = self.context
+        inputs = [
+            _level(abs(total(terms[_AT_GUIDE_TERMS:]))),
+            _brightness(self.record[VALUES + 1, 0, 0]),
+        ]
+        for guide, gain in enumerate(_GUIDE_GAINS):
+            size = self.record[SUMMARY, AT_GUIDE_SIZES + guide, 0]
+            neighbours_size = neighbours_mean(context, SUMMARY, AT_GUIDE_SIZES + guide)
+            inputs += [
+                self.level(abs(context.guide_innovations[guide, self.position, 0]) * gain),
+                self.level(self.mean_around(context.guide_innovations, guide) * gain),
+                _level(size * (1 / 128)),
+                _level(neighbours_size * (1 / 128)),
+            ]
+        return inputs
+
+
+def _term_inputs(terms: list[Lanes], slopes: list[Lanes]) -> list[Lanes]:
+    """Return the inputs that say how large the mean's terms are, and how well they have done."""
+    in_block = slice(EDGE_TERMS, _AT_NEIGHBOUR_TERMS)
+    from_neighbours = slice(_AT_NEIGHBOUR_TERMS, _AT_GUIDE_TERMS)
+    return [
+        _level(abs(terms[0])),
+        _level(abs(terms[1])),
+        _level(abs(total(terms[in_block]))),
+        _level(abs(total(terms[from_neighbours]))),
+        slopes[0] * 2,
+        slopes[1] * 2,
+        total(abs(slope) for slope in slopes[in_block]),
+        *(slope * 2 for slope in slopes[from_neighbours]),
+        # This is positive if the block's own terms point the same way as the edge prediction.
+        (terms[0] * total(terms[in_block]) > 2.0**-20).choose(0.5, -0.5),
+    ]
+
+
+@vector_part
+def set_inputs(
+    context: Context, weights: Weights, work: Work, turn: Int, position: Int, input_count: Int
+) -> None:
+    """Set the regressors, the base, and the sample's terms and first `input_count` inputs."""
+    with when(position < 1):
+        for running_row in steps(_RUNNING_ROWS):
+            work.running[running_row, 0] = Lanes(0)
+
+    reader = _Reader(context, work, turn, position)
+    regressors = reader.regressors(weights)
+    slopes = [_slope(reader.record, weights, term) for term in range(TERMS)]
+    terms = regressors[:EDGE_TERMS]
+    terms += [regressors[term] * slopes[term] for term in range(EDGE_TERMS, TERMS)]
+    for term in range(TERMS):
+        work.regressors[term, 0] = regressors[term]
+        work.sample[AT_TERMS + term, 0] = terms[term]
+
+    inputs = reader.block_inputs() + reader.neighbour_inputs(weights) + reader.picture_inputs()
+    inputs += _term_inputs(terms, slopes)
+    for row, value in zip(range(LUMA_INPUTS), inputs, strict=True):
+        work.sample[AT_INPUTS + row, 0] = value
+    with when(input_count > LUMA_INPUTS):
+        for row, value in zip(range(LUMA_INPUTS, INPUTS), reader.guide_inputs(terms), strict=True):
+            work.sample[AT_INPUTS + row, 0] = value
+
+
+@vector_part
+def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
+    """Add the coefficients that were just coded to the records. A block that has ended adds 0."""
+    record = record_of(context, turn)
+    running = work.running
+    step = context.steps.repeated(0, position)
+    has_value = work.sample[HAS_VALUE, 0] > 0
+    value = work.sample[VALUE, 0]
+    spread = work.forecast[SPREAD, 0]
+    innovation = has_value.choose(value - work.regressors[0, 0], 0)
+    miss = has_value.choose(abs(value - work.forecast[MEAN, 0]), 0)
+    surprise = has_value.choose(((miss + 0.25) / (spread * 0.75 + 0.25)).clamp(0, 4) - 1, 0)
+    is_not_zero = abs(value) > 0
+
+    record[VALUES, position, 0] = (value + work.forecast[BASE, 0]) * step
+    record[INNOVATIONS, position, 0] = innovation * step
+    record[MISSES, position, 0] = miss * step
+    record[FAR_SURPRISES, position, 0] = surprise
+    record[REMAINING, position, 0] = is_not_zero.choose(1, 0)
+    record[SUMMARY, ALL_MISSES, 0] += miss
+
+    # Large numbers get small weights, so that no one coefficient can decide a slope.
+    variance = spread * spread + innovation * innovation * 0.25 + 0.125
+    for term in range(TERMS):
+        regressor = work.regressors[term, 0]
+        weighted = has_value.choose(regressor / (variance + regressor * regressor * 0.25), 0)
+        record[SUMMARY, AT_PRODUCTS + term, 0] += weighted * innovation
+        record[SUMMARY, AT_SQUARES + term, 0] += weighted * regressor
+
+    per_step = context.steps.repeated(1, position)
+    usual_miss = neighbours_mean(context, NEAR_MISSES, position) * per_step
+    above_miss = context.above[MISSES, position, 0]
+    left_miss = context.left[MISSES, position, 0]
+    unlike_above = abs(_level(miss) - _level(above_miss * per_step))
+    unlike_left = abs(_level(miss) - _level(left_miss * per_step))
+    ratio = ((miss + 0.25) / (usual_miss + 0.25)).clamp(0, 8)
+    for row, latest, rate in (
+        (_RECENT_MISS, miss * step, 1 / 8),
+        (_RECENT_RATIO, ratio, 1 / 4),
+        (_SLOW_RATIO, ratio, 1 / 16),
+        (_RECENT_SURPRISE, surprise, 1 / 8),
+        (_AT_RECENT_BESIDE, above_miss, 1 / 8),
+        (_AT_RECENT_BESIDE + 1, left_miss, 1 / 8),
+        (_LEANING, unlike_above - unlike_left, 1 / 16),
+    ):
+        running[row, 0] += (latest - running[row, 0]) * rate
+    for line_row in _line_rows(context, position):
+        running[line_row, 0] += ratio
+    running[_ZERO_RUN, 0] = is_not_zero.choose(0, running[_ZERO_RUN, 0] + 1)
+    running[_COUNT, 0] += is_not_zero.choose(1, 0)

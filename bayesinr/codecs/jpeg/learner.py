@@ -1,0 +1,184 @@
+"""Learning the networks' weights from frames, a step at a time.
+
+A sample's inputs include the network's own misses, so the coder's kernel records them with the
+weights as they stand. They then wait in a buffer, so that each step mixes many pictures. A *group*
+is one position of one network. Its weights are its network's shared ones, plus a difference.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayesinr.codecs.jpeg.config import LAYERS, WEIGHT_UNIT, JpegNetwork
+from bayesinr.codecs.jpeg.layout import (
+    AT_GATES,
+    AT_OUTPUTS,
+    EDGE_TERMS,
+    HAS_FLAG,
+    HAS_VALUE,
+    NETWORKS,
+    POSITIONS,
+)
+from bayesinr.codecs.jpeg.model import nats_of, outputs_of
+from bayesinr.codecs.jpeg.wavefront import Wavefront, network_of
+from bayesinr.codecs.jpeg.weights import Weights, weights_of
+from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.priors.prior import Tensors
+from bayesinr.training.frames import Frame
+from bayesinr.training.ranks import Ranks
+from bayesinr.training.soap import Soap
+
+_GROUPS = NETWORKS * POSITIONS
+_GROUP_SAMPLES = 128  # A batch has runs of so many samples, each from one group.
+_BUFFER_SAMPLES = 2**16  # Each group's buffer holds so many.
+_SURVEY_STRIDE = 13  # One turn in so many is recorded, so that the buffers hold many pictures.
+_USES_PER_SAMPLE = 12
+_REFILL_SAMPLES = 2**16  # Recording waits until so many samples are due.
+_DIFFERENCE_RATE = 0.25  # The groups' differences learn at this share of the rate.
+_DIFFERENCE_DECAY = 0.05
+_DECAY_SHARE = 0.7  # The learning rate falls to 0 over this last share of the run.
+_WARM_STEPS = 50
+_LARGEST_HALF = 6e4  # The buffers are float16.
+
+
+def initial_layers(network: JpegNetwork, rng: np.random.Generator) -> Tensors:
+    """Return random layers, as a prior holds them. They are the same at every position."""
+    layers = [
+        rng.normal(size=(NETWORKS, 1, rows, columns)) / math.sqrt(rows)
+        for rows, columns in network.shapes
+    ]
+    layers[-1] *= 0.05
+    layers[-1][..., -1, AT_GATES + EDGE_TERMS :] = 0.5  # The regressions start half trusted.
+    return {
+        name: _as_stored(layer.repeat(POSITIONS, 1))
+        for name, layer in zip(LAYERS, layers, strict=True)
+    }
+
+
+def _as_stored(layer: np.ndarray) -> np.ndarray:
+    """Return a layer's weights as a prior's int16."""
+    return np.rint(layer * WEIGHT_UNIT).clip(-(2**15), 2**15 - 1).astype(np.int16)
+
+
+class _Buffers:
+    """A ring of the latest samples of each group."""
+
+    def __init__(self) -> None:
+        """Start empty. Room that is never filled takes no memory."""
+        self.samples = torch.empty(_GROUPS, _BUFFER_SAMPLES, AT_OUTPUTS, dtype=torch.float16)
+        self.added = np.zeros(_GROUPS, np.int64)  # It counts those that were overwritten too.
+
+    def record(self, frame: Frame, networks: Sequence[Weights]) -> int:
+        """Add some samples of a frame in place of the oldest, and return how many."""
+        before = self.added.sum()
+        for index in range(len(frame)):
+            wavefront = Wavefront(frame, index, networks)
+            for survey in wavefront.surveys(RangeCoder(), range(AT_OUTPUTS), _SURVEY_STRIDE):
+                for position in np.flatnonzero(survey.counts):
+                    samples = survey.samples[position, :, : survey.counts[position]]
+                    is_used = samples[HAS_VALUE] + samples[HAS_FLAG] > 0
+                    self._add(network_of(index) * POSITIONS + int(position), samples.T[is_used])
+        return int(self.added.sum() - before)
+
+    def _add(self, group: int, samples: np.ndarray) -> None:
+        """Add samples of shape (count, rows) to one group."""
+        slots = (self.added[group] + np.arange(len(samples))) % _BUFFER_SAMPLES
+        halves = torch.from_numpy(samples).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
+        self.samples[group].index_copy_(0, torch.from_numpy(slots), halves)
+        self.added[group] += len(samples)
+
+    def batch(self, runs: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Return `runs` groups, each as often as it occurs in pictures, and samples of each."""
+        shares = self.added.cumsum() / self.added.sum()
+        groups = np.searchsorted(shares, (np.arange(runs) + rng.random()) / runs, "right")
+        # The older half was recorded with weights that are too unlike today's.
+        added = self.added[groups, None]
+        recent = np.minimum((added + 1) // 2, _BUFFER_SAMPLES)
+        ages = (rng.random((runs, _GROUP_SAMPLES)) * recent).astype(np.int64)
+        slots = (added - 1 - ages) % _BUFFER_SAMPLES
+        rows = torch.from_numpy((groups[:, None] * _BUFFER_SAMPLES + slots).ravel())
+        samples = self.samples.flatten(0, 1).index_select(0, rows)
+        return torch.from_numpy(groups), samples.view(runs, _GROUP_SAMPLES, -1)
+
+
+class Learner:
+    """The networks' weights in torch, with their optimisers and their samples."""
+
+    def __init__(
+        self,
+        tensors: Tensors,
+        next_frame: Callable[[], Frame],
+        rng: np.random.Generator,
+        ranks: Ranks,
+    ) -> None:
+        """Start from a prior's tensors. `next_frame` returns a random example on each call."""
+        self._start = tensors
+        self._next_frame = next_frame
+        self._rng = rng
+        self._ranks = ranks
+        self._shared: list[list[Tensor]] = []  # By layer, and then by network.
+        self._differences: list[Tensor] = []
+        for name in LAYERS:
+            layer = torch.from_numpy(tensors[name] / WEIGHT_UNIT).float().to(ranks.device)
+            mean = layer.mean(1, keepdim=True)
+            self._shared.append([matrix.clone().requires_grad_() for matrix in mean[:, 0]])
+            self._differences.append((layer - mean).requires_grad_())
+        self._soap = Soap([matrix for layer in self._shared for matrix in layer], ranks)
+        self._adam = torch.optim.AdamW(
+            self._differences, betas=(0.9, 0.99), weight_decay=_DIFFERENCE_DECAY, fused=True
+        )
+        self._buffers = _Buffers()
+        self._samples_due = 0.0
+
+    def _layers(self) -> list[Tensor]:
+        """Return each layer as (NETWORKS, POSITIONS, inputs + 1, outputs)."""
+        return [
+            torch.stack(shared)[:, None] + difference
+            for shared, difference in zip(self._shared, self._differences, strict=True)
+        ]
+
+    @torch.no_grad()
+    def tensors(self) -> Tensors:
+        """Return a copy of the prior's tensors as they stand."""
+        layers = (_as_stored(layer.cpu().numpy()) for layer in self._layers())
+        return self._start | dict(zip(LAYERS, layers, strict=True))
+
+    def _refill(self) -> None:
+        """Record new frames into the buffers, until no samples are due."""
+        networks = weights_of(self.tensors())
+        while self._samples_due > 0:
+            self._samples_due -= self._buffers.record(self._next_frame(), networks)
+
+    @torch.enable_grad()
+    def step(self, batch_size: int, rate: float, done: float) -> Tensor:
+        """Take one step, and return the batch's mean nats. `done` is the share of the run gone."""
+        self._samples_due += batch_size / _USES_PER_SAMPLE
+        if self._soap.count == 0:
+            self._samples_due = 16 * batch_size
+        if self._soap.count == 0 or self._samples_due > _REFILL_SAMPLES:
+            self._refill()
+
+        groups, samples = self._buffers.batch(batch_size // _GROUP_SAMPLES, self._rng)
+        groups = groups.to(self._ranks.device)
+        samples = samples.to(self._ranks.device)
+        layers = [layer.flatten(0, 1).index_select(0, groups) for layer in self._layers()]
+        nats = nats_of(outputs_of(samples, layers), samples).mean()
+        self._adam.zero_grad()
+        nats.backward(inputs=self._differences)
+
+        # A shared weight's gradient is the sum of the gradients of its differences.
+        shared_gradients = []
+        for difference in self._differences:
+            assert difference.grad is not None
+            shared_gradients.append(difference.grad.sum(1))
+            difference.grad = self._ranks.mean(difference.grad).nan_to_num_(0, 0, 0)
+        left = (1 - done) / _DECAY_SHARE
+        self._soap.step(shared_gradients, rate, left)
+        self._soap.between_steps()
+        warmth = self._soap.count / _WARM_STEPS
+        self._adam.param_groups[0]["lr"] = rate * _DIFFERENCE_RATE * min(1, warmth, left)
+        self._adam.step()
+        return nats.detach()
