@@ -146,8 +146,9 @@ def compress(
     floats is a measurement, and comes back with its shape and type, and with any `axes`, such as
     "TZCYX".
 
-    `prior` is `photo` for a lossy file and `exact` for any other, unless it is given. A lossy file
-    leaves out private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
+    Unless it is given, `prior` is `bayes` under `kl_bits`, `photo` for any other lossy file, and
+    `exact` for the rest. The current folder is not searched for one. A lossy file leaves out
+    private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
 
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
