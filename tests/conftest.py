@@ -1,3 +1,5 @@
+"""Every test has these fixtures, and property tests are seeded."""
+
 import math
 from pathlib import Path
 
@@ -17,7 +19,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
-    """Runs the program in this process, in an empty folder."""
+    """Return a function that runs the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(common, "_LOG_SECONDS", math.inf)  # A slow machine prints the same.
 
@@ -32,6 +34,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def data_folder(tmp_path_factory, monkeypatch):
+    """Give each test an empty folder in place of the user's own priors."""
     folder = tmp_path_factory.mktemp("data")
     monkeypatch.setattr(store, "data_folder", lambda: folder)
     return folder
@@ -39,6 +42,7 @@ def data_folder(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def shared():
+    """Return the `../shared` folder of test data, or skip the test if it is absent."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
         pytest.skip("needs ../shared")

@@ -1,4 +1,4 @@
-"""The files in `pinned/` with their samples, and what every decoder is held to."""
+"""Every decoder is held to the files in `pinned/`, and to the samples beside them."""
 
 import numpy as np
 from helpers import PINNED
@@ -18,11 +18,13 @@ LEFT_OUT = {
 
 
 def samples_of(path):
+    """Return the samples that a pinned file must decode to."""
     array = path.with_suffix(".npy")
     return np.load(array) if array.exists() else np.asarray(Image.open(path.with_suffix(".png")))
 
 
 def assert_conforms(data, samples, expected):
+    """Assert that a file's decoded samples are as near the expected ones as its kind demands."""
     assert (samples.shape, samples.dtype) == (expected.shape, expected.dtype)
     parts = unpack(data, 10**9).parts()
     if all(part.exact or part.source for part in parts):

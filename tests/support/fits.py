@@ -1,10 +1,16 @@
 """These functions set up small fits, and read a fit's log."""
 
 import csv
+import tomllib
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import torch
+from helpers import QUICK_PHOTO
 
+from bayesinr.codecs.loading import parse_config
+from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.codecs.siren.config import SirenNetwork
 from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.entropy.blocks import Blocks
@@ -13,6 +19,8 @@ from bayesinr.inr.network.shape import SirenShape, WeightPrior
 from bayesinr.inr.posterior import Posteriors
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import seeded
+from bayesinr.training.ranks import Ranks
+from bayesinr.training.trainer import Setup
 
 
 def small_fit(device, **changes):
@@ -30,6 +38,33 @@ def small_fit(device, **changes):
 def blocks_of(shares, counts):
     """Return the blocks of weights with these shares of the KL, for each of some block counts."""
     return Blocks(np.array(shares, np.int32), np.array(counts))
+
+
+@dataclass(frozen=True)
+class RecordingRanks(Ranks):
+    """These ranks also keep every mean that they return."""
+
+    means: list[torch.Tensor] = field(default_factory=list)
+
+    def mean(self, tensor):
+        """Return the mean of every rank's tensor, and keep it."""
+        self.means.append(super().mean(tensor))
+        return self.means[-1]
+
+
+def photo_trainer(ranks, *, uses_torch=False, log=None):
+    """Return a trainer of a small `photo` prior, which always starts from the same weights."""
+    config = parse_config(tomllib.loads(QUICK_PHOTO))
+    pool = SimpleNamespace(rng=np.random.default_rng(0), reuse=1)
+    return PhotoTrainer(Setup(config, None, False, pool, [], ranks, 1, uses_torch, log))
+
+
+def first_gradient(ranks, examples, *, uses_torch=False):
+    """Return the flat gradient of a new `photo` trainer's first step, averaged over the ranks."""
+    recording = RecordingRanks(ranks.device, ranks.rank, ranks.count, ranks.group)
+    photo_trainer(recording, uses_torch=uses_torch).learn(examples, 0)
+    (gradient,) = recording.means
+    return gradient
 
 
 def log_rows(path):

@@ -1,4 +1,4 @@
-"""Pictures and priors that the tests make for themselves."""
+"""The tests make their own pictures, files and configs with these functions."""
 
 import os
 import struct
@@ -87,14 +87,17 @@ crops = 2
 
 @cache
 def _astronaut():
+    """Return scikit-image's portrait, (512, 512, 3), which is loaded once."""
     return skimage.data.astronaut()
 
 
 def photo(height=48, width=64, top=100, left=170):
+    """Return a crop of a photo, as (height, width, 3) in 8 bits."""
     return _astronaut()[top : top + height, left : left + width].copy()
 
 
 def save(path, pixels=None, **options):
+    """Save some pixels, or else a small photo, with Pillow's `options`, and return the path."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(photo() if pixels is None else pixels).save(path, **options)
@@ -102,22 +105,25 @@ def save(path, pixels=None, **options):
 
 
 def save_several(folder, count, height=32, width=32):
+    """Save different crops of a photo as `0.png`, `1.png` and so on, and return the folder."""
     for n in range(count):
         save(Path(folder, f"{n}.png"), photo(height, width, 20 + 37 * n % 300, 20 + 53 * n % 300))
     return Path(folder)
 
 
 def psnr(a, b, peak=255):
+    """Return the PSNR in dB between two arrays or images. It is infinite if they are equal."""
     error = np.mean((np.asarray(a, float) - np.asarray(b, float)) ** 2)
     return 10 * np.log10(peak**2 / error) if error else np.inf
 
 
 def quick(image, **options):
+    """Compress an image, by default on the CPU with the least effort, and return the bytes."""
     return bayesinr.compress(image, **{"effort": "fast", "device": "cpu"} | options)
 
 
 def by_method(pixels, prior="photo", effort="fast", **target):
-    """As `eval` compresses: never as an exact copy."""
+    """Return a lossy file as `eval` makes it, even where an exact copy would be smaller."""
     prior = bayesinr.load_prior(prior) if isinstance(prior, str | Path) else prior
     request = Request.for_measuring(prior, Target(**target), Effort(effort))
     return encode(any_picture(pixels, 10**9), request, Machine("cpu")).data
@@ -130,17 +136,18 @@ def png_with(samples, *chunks):
 
 
 def picture_in(data):
+    """Return the picture that the package reads from an image file's bytes."""
     return reading.picture_in(data, Limits())
 
 
 def kinds_lost(source):
-    """By reading a file, or its bytes."""
+    """Return the kinds of loss that reading an image file, or its bytes, reports."""
     data = source if isinstance(source, bytes) else Path(source).read_bytes()
     return {str(loss.kind) for loss in picture_in(data).losses}
 
 
 def film(count, height=96, width=128):
-    """A still scene with noise, and something that crosses it."""
+    """Return the frames of a noisy still scene that a patch crosses, (count, height, width, 3)."""
     frames, rng = np.stack([photo(height, width, 60, 150)] * count), np.random.default_rng(0)
     for number, frame in enumerate(frames):
         frame[8:24, 4 * number :][:, :16] = photo(16, 16, 350, 130)
@@ -148,7 +155,7 @@ def film(count, height=96, width=128):
 
 
 def deep(channels=3, height=40, width=48):
-    """Twelve bits, of which the lowest four are not the highest again."""
+    """Return a photo in twelve bits, of which the lowest four do not repeat the highest."""
     rgb = photo(height, width).astype(np.uint16)
     bands = [16 * rgb[..., n % 3] + rgb[..., (n + 1) % 3] % 16 + n for n in range(channels)]
     return np.dstack(bands)
@@ -165,11 +172,12 @@ def line_art():
 
 
 def with_segment(jpeg, marker, content):
+    """Return a JPEG with one more segment at its start."""
     return jpeg[:2] + struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content + jpeg[2:]
 
 
 def png(width, height, depth, colour_type, rows, **chunks):
-    """A PNG that Pillow could not write."""
+    """Return a PNG of these unfiltered rows and further chunks, which Pillow could not write."""
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
     data = zlib.compress(b"".join(b"\0" + row for row in rows))
     parts = {"IHDR": header, **chunks, "IDAT": data, "IEND": b""}
@@ -180,7 +188,7 @@ def png(width, height, depth, colour_type, rows, **chunks):
 
 
 def swapped_profile():
-    """A valid ICC profile that is not sRGB: its red and blue primaries have changed places."""
+    """Return a valid ICC profile that is sRGB with its red and blue primaries swapped."""
     from PIL import ImageCms
 
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -189,6 +197,7 @@ def swapped_profile():
 
 
 def python(*arguments, cwd=None, stdin=None, **environment):
+    """Run Python in a new process with further environment variables, and capture its output."""
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=os.environ | environment,

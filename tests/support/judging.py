@@ -1,4 +1,4 @@
-"""Whether a restored file is its original's equal, as other libraries see them both."""
+"""Other libraries judge here whether a restored file is its original's equal."""
 
 import io
 import struct
@@ -12,7 +12,7 @@ LOCATORS = {273, 279, 324, 325}
 
 
 def png_parts(data):
-    """Its chunks but IDAT, in order, and what follows them."""
+    """Return a PNG's chunks in order, with only a name for its IDATs, and what follows them."""
     start, name, chunks = 8, b"", []
     while name != b"IEND":
         length, name = struct.unpack_from(">I4s", data, start)
@@ -23,7 +23,7 @@ def png_parts(data):
 
 
 def png_samples(data):
-    """A palette is swapped for a ramp, so that libpng gives the indices themselves."""
+    """Return a list with a PNG's samples. A ramp replaces any palette, to give the indices."""
     chunks, _ = png_parts(data)
     for old in (x for x in chunks if x[4:8] == b"PLTE" and data[25] == 3):
         ramp = b"PLTE" + bytes(n // 3 for n in range(len(old) - 12))
@@ -32,11 +32,12 @@ def png_samples(data):
 
 
 def _pages(tiff):
+    """Return every page of an open TIFF, with those in its SubIFDs."""
     return [x.aspage() for page in tiff.pages for x in (page, *(page.aspage().pages or ()))]
 
 
 def tiff_tags(data):
-    """The stored bytes of each tag, but for those that locate the samples."""
+    """Return each page's tags as their types and bytes, without those that locate the samples."""
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         return [
             {
@@ -49,12 +50,13 @@ def tiff_tags(data):
 
 
 def tiff_samples(data):
+    """Return the samples of each page of a TIFF, and then those of each series."""
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
         return [x.asarray() for x in (*_pages(tiff), *tiff.series)]
 
 
 def largest_error(original, restored):
-    """Infinite if the files differ in anything but their samples and how those are packed."""
+    """Return how far any sample moved, or infinity if more than samples and packing differ."""
     if original == restored:
         return 0
     if original.startswith(b"\x89PNG") and png_parts(original) == png_parts(restored):
