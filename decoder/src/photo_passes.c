@@ -1,12 +1,20 @@
 /* Decodes the three detail bands of a `photo` level: "2. Six passes" in docs/format-photo.md.
  * `decode_passes`, at the end, is the way in.
  *
- * - Each band takes two passes, one for each half of a chequerboard. No place in a pass depends on
- *   another, so the networks run on a whole *run* of places at once, on many threads. Only the
- *   range decoding between them is serial.
- * - A run goes: predict Y, decode Y, predict U and V, decode them, and tell the state.
- * - A coefficient is a predicted mean plus a decoded offset. The offsets are trellis-coded: the
- *   state of a trellis picks one of two quantisers, of the even multiples of the step or the odd.
+ * - A level of the wavelet pyramid has four bands on one grid: LOW, which is known, then ACROSS,
+ *   DOWN and DIAGONAL. A *place* is a position on the grid. The planes BEND_X and BEND_Y hold the
+ *   low band's second differences, across and down. A *reference* is an earlier picture.
+ * - The context model keeps a *state* at each place: integer activations, in which 128 stands for
+ *   1. Its networks read a *head* from that state, which is their outputs for one colour.
+ * - Each band takes two passes, one for each *phase*, or half of a chequerboard. No place in a pass
+ *   depends on another, so the networks run on a whole *run* of places at once, on many threads.
+ *   Only the range decoding between them is serial.
+ * - A run goes: predict Y, decode Y, predict U and V, decode them, and update the states.
+ * - A coefficient is a predicted mean plus a decoded offset, in quantiser steps. The offsets are
+ *   trellis-coded: the current *node* of a trellis picks one of two quantisers. One has the even
+ *   numbers, and the other has the odd numbers and zero. An offset's *size* is its rank from zero.
+ * - `round_to_grid` rounds to a 32nd of a step, so that every machine holds the same coefficient.
+ *   `squash` turns one into a network's input: log(1 + |x|) with its sign, as an activation.
  * - A band may be a row or a column smaller than the grid. The places beyond it have no
  *   coefficient, but their states are still updated. */
 #include <stdlib.h>
@@ -29,6 +37,10 @@
 #define CHROMA_STRIDE (2 * CHROMA_HEAD_SIZE)
 #define SEEN_STRIDE 32
 
+/* The format fixes these widths. No prior can change them, so they need no check at run time. */
+_Static_assert(HEAD_WEIGHTS + MAX_TAPS <= MAX_LUMA_STRIDE, "Y's head must fit its row");
+_Static_assert(REFERENCE_PASS_FEATURES + MAX_TAPS <= SCRATCH_STRIDE, "features must fit their row");
+
 /* The networks give a tap's weight in eighths of an activation's unit, and Y's weights in quarters.
  */
 #define TAP_WEIGHT_DIVISOR 8.0
@@ -41,7 +53,7 @@
 #define SCALE_CLASS_BITS 4
 #define SCALE_CLASS_OFFSET 520
 
-/* A known coefficient near a place. */
+/* A known value near a place, from which its coefficient is predicted. */
 typedef struct {
     int8_t plane;
     int8_t down;
@@ -78,11 +90,11 @@ static const Tap TAPS[DIAGONAL + 1][FIRST_PHASE_TAPS] = {
 
 /* A trellis, by Ungerboeck's two parity-check polynomials. */
 typedef struct {
-    int state_check; /* It enters the next state if the state is odd. */
-    int size_check;  /* It enters the next state if the coefficient's size is odd. */
+    int node_check; /* It is XORed into the node if the node is odd. */
+    int size_check; /* It is XORed into the node if the offset's size is odd. */
 } Trellis;
 
-/* The trellises of 1, 8, 32, 256 and 1,024 states, in octal as is usual. */
+/* The trellises of 1, 8, 32, 256 and 1,024 nodes, in octal as is usual. */
 static const Trellis TRELLISES[] = {{0, 0}, {013, 04}, {045, 010}, {0515, 0362}, {02327, 01162}};
 
 /* What is known of the three coefficients at one place. */
@@ -139,7 +151,8 @@ static void tell_reference(const Run *run, int64_t first, int64_t stop, int16_t 
     update_states(level, &run->networks->refer, run->places + first, stop - first, scratch);
 }
 
-/* Updates the states of some of a run's places from their neighbours' states and their taps' Y. */
+/* Updates the states of some of a run's places from their neighbours' states and their taps' Y. The
+ * rest of a row of `scratch` may hold older features, since the network reads only the taps. */
 static void tell_taps(const Run *run, int64_t first, int64_t stop, int16_t *scratch) {
     const Level *level = run->level;
     for (int64_t n = first; n < stop; n++) {
@@ -186,9 +199,10 @@ static void follow_reference(const Run *run, int place, const int16_t *luma_head
     }
 }
 
-/* Returns the part of a mean that a colour's head gives directly: a share of its scale, in 128ths.
- */
-static inline double share_of_scale(const Photo *photo, const int16_t *head) {
+/* Returns the part of a mean that a colour's head gives directly, in 128ths of a step. The head
+ * gives it as a multiple of the scale (the width) of the distribution that it predicts, so that one
+ * range of outputs suits both flat and busy places. */
+static inline double direct_mean(const Photo *photo, const int16_t *head) {
     return head[HEAD_SHARE] * scale_of_activation(photo, head[HEAD_SCALE]);
 }
 
@@ -217,7 +231,7 @@ static void predict_luma_task(Work *work, void *context, int64_t first, int64_t 
             follow_reference(run, run->places[n], head, scratch + SCRATCH_STRIDE * (n - first),
                              prediction);
         }
-        double mean = prediction->linear_prediction[0] + share_of_scale(level->photo, head);
+        double mean = prediction->linear_prediction[0] + direct_mean(level->photo, head);
         prediction->mean[0] = round_to_grid(mean / ACTIVATION_ONE);
     }
 }
@@ -283,8 +297,8 @@ static void predict_chroma_task(Work *work, void *context, int64_t first, int64_
                 run->chroma_heads + n * CHROMA_STRIDE + (colour - 1) * CHROMA_HEAD_SIZE;
             double from_luma =
                 head[HEAD_WEIGHTS] * luma + head[HEAD_WEIGHTS + 1] * (double)prediction->offset[0];
-            double mean = prediction->linear_prediction[colour] +
-                          share_of_scale(level->photo, head) + from_luma / LUMA_WEIGHT_DIVISOR;
+            double mean = prediction->linear_prediction[colour] + direct_mean(level->photo, head) +
+                          from_luma / LUMA_WEIGHT_DIVISOR;
             prediction->mean[colour] = round_to_grid(mean / ACTIVATION_ONE);
         }
     }
@@ -328,11 +342,11 @@ static void decode_offsets(Work *work, const Run *run, int colour, const int16_t
     const Photo *photo = run->level->photo;
     RangeDecoder *coder = run->level->coder;
     Trellis trellis = TRELLISES[run->level->trellis];
-    int state = 0;
+    int node = 0;
     for (int n = 0; n < run->coded_count; n++) {
         const int16_t *head = heads + n * stride;
-        if (n % TRELLIS_LENGTH == 0) state = 0;
-        int quantiser = state & 1;
+        if (n % TRELLIS_LENGTH == 0) node = 0;
+        int quantiser = node & 1;
         int64_t size = 0;
         int64_t offset = 0;
         bool is_zero =
@@ -346,16 +360,17 @@ static void decode_offsets(Work *work, const Run *run, int colour, const int16_t
         run->predictions[n].offset[colour] = (float)offset;
         run->predictions[n].quantiser[colour] = (uint8_t)quantiser;
 
-        if (quantiser) state ^= trellis.state_check;
-        if (size & 1) state ^= trellis.size_check;
-        state >>= 1;
+        if (quantiser) node ^= trellis.node_check;
+        if (size & 1) node ^= trellis.size_check;
+        node >>= 1;
     }
     check_range_decoder(work, coder);
 }
 
 /* Appends to a run the places that it covers and that are not skipped: either those within the
  * band, or those beyond it. It covers every second place from `start`, which counts from the grid's
- * origin. */
+ * origin. The pitch, or distance from one row to the next, is always odd, so those places are one
+ * phase of the chequerboard. */
 static void list_places(Run *run, int start, bool within_band) {
     const Level *level = run->level;
     int rows = band_rows(level, run->band);
