@@ -2,7 +2,8 @@
 
 It is JSON Lines, and a run only appends to it, so a run that is stopped loses no record. A later
 record replaces an earlier one that has the same name or the same stored file. Each run ends with
-a closing line, so that a catalogue which was cut short can be told from a whole one.
+a closing line, so that a catalogue which was cut short can be told from a whole one. The file
+is written anew only to drop damaged lines or forgotten records, which no other run may then add to.
 """
 
 import os
@@ -168,13 +169,16 @@ class Catalogue:
             self.top.mkdir(parents=True, exist_ok=True)
             self._append(b"")
             self.exists = True
-            mode = _OWNER_ONLY | stat.S_IRGRP | stat.S_IROTH | record.attributes.mode & 0o022
+            # Whoever may write the originals may add to their archive. Later records narrow this.
+            shared_writing = record.attributes.mode & (stat.S_IWGRP | stat.S_IWOTH)
+            mode = _OWNER_ONLY | stat.S_IRGRP | stat.S_IROTH | shared_writing
             current = replace(record.attributes, mode=mode, modified_ns=None, extended={})
         else:
             current = self._file_attributes or read_attributes(self.path)
         wanted = current
         if record.kind != Kind.LINK:  # A link's mode means nothing.
             wanted = current.as_private_as(record.attributes)
+            # What an entry allows to its own group, it does not allow to the catalogue's.
             if record.attributes.group != current.group and not wanted.mode & stat.S_IROTH:
                 wanted = replace(wanted, mode=wanted.mode & ~stat.S_IRWXG)
         wanted = replace(wanted, modified_ns=None)
@@ -237,7 +241,7 @@ class Catalogues:
             self._by_top[top] = Catalogue(top)
         return self._by_top[top]
 
-    def listing(self, folder: Path) -> list[tuple[Catalogue, Path]]:
+    def that_list(self, folder: Path) -> list[tuple[Catalogue, Path]]:
         """Return the catalogues that list a folder, farthest first, each with its path to it."""
         listers = []
         for top in (*reversed(folder.parents), folder):
@@ -252,7 +256,7 @@ class Catalogues:
     def records_in(self, folder: Path) -> FolderRecords:
         """Return a folder's records from all the catalogues that list it."""
         merged = FolderRecords()
-        for catalogue, inside in self.listing(folder):
+        for catalogue, inside in self.that_list(folder):
             if inside in catalogue.folders:
                 for record in catalogue.folders[inside].by_name.values():
                     merged.put(record)
@@ -260,7 +264,7 @@ class Catalogues:
 
     def record_of_stored(self, folder: Path, stored_name: str) -> Record | None:
         """Return the record that names this stored file, from the nearest catalogue with one."""
-        for catalogue, inside in reversed(self.listing(folder)):
+        for catalogue, inside in reversed(self.that_list(folder)):
             records = catalogue.folders.get(inside)
             if records and stored_name in records.by_stored_name:
                 return records.by_stored_name[stored_name]
@@ -269,7 +273,7 @@ class Catalogues:
     def subfolders_of(self, folder: Path) -> set[str]:
         """Return the names of the subfolders that any catalogue lists in a folder."""
         names: set[str] = set()
-        for catalogue, inside in self.listing(folder):
+        for catalogue, inside in self.that_list(folder):
             names |= catalogue.subfolders.get(inside, set())
         return names
 
@@ -279,7 +283,7 @@ class Catalogues:
         The catalogues that now hold it are returned, for the caller to close.
         """
         holders = {self.at(top): folder.relative_to(top)} if top else {}
-        for catalogue, inside in self.listing(folder):
+        for catalogue, inside in self.that_list(folder):
             if inside in catalogue.folders and catalogue.folders[inside].rivals_of(record):
                 holders[catalogue] = inside
         for catalogue, inside in holders.items():

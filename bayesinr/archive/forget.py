@@ -25,7 +25,7 @@ def forget_missing(path: Path) -> list[Path]:
     for member in members:
         has_own_place = member.kind in (Kind.FILE, Kind.FOLDER) or member.path == path
         if member.record and _is_gone(member.path if has_own_place else member.path.parent):
-            for catalogue, inside in contents.catalogues.listing(real_folder / member.inside):
+            for catalogue, inside in contents.catalogues.that_list(real_folder / member.inside):
                 if inside in catalogue.folders:
                     catalogue.folders[inside].remove(member.record)
             forgotten.append(member.path)

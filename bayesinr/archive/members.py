@@ -1,7 +1,9 @@
 """Listing what an archive holds: the entries that its catalogue records, and any other files.
 
 A file that no catalogue lists was put there alone, or by a release that wrote no catalogue. It
-counts as compressed if it looks so, and as a copy of an original otherwise.
+counts as compressed if it looks so, and as a copy of an original otherwise. Such releases left a
+*manifest* in each folder, with the hashes of the files that they compressed, their *results*, and
+of those that look compressed but were only copied.
 """
 
 import os
@@ -36,7 +38,10 @@ class Member(NamedTuple):
 
 
 def looks_compressed(path: Path) -> bool:
-    """Return whether a file is named as a compressed one, if damaged, or else starts as one."""
+    """Return whether a file has the extension or the first bytes of a compressed one.
+
+    The extension is enough, so that a damaged file still counts.
+    """
     if path.suffix.lower() == COMPRESSED_SUFFIX:
         return True
     with suppress(OSError), path.open("rb") as file:
@@ -64,7 +69,10 @@ class Contents:
         self.manifest_of = cache(Manifest)
 
     def add(self, sources: Iterable[Path]) -> None:
-        """List each folder, and take each other path as a compressed file, but only once."""
+        """List each folder, and take each other path as a compressed file, but only once.
+
+        A listing calls this one time, with all of its sources.
+        """
         for source in sources:
             if os.path.isdir(source):
                 self._add_tree(source)
@@ -153,14 +161,15 @@ class Contents:
         """Remember the catalogue in a folder, and those further up that list the folder."""
         if self.catalogues.at(real_folder).exists:
             self.catalogues_used[real_folder] = self.catalogues.at(real_folder)
-        for catalogue, _ in self.catalogues.listing(real_folder):
+        for catalogue, _ in self.catalogues.that_list(real_folder):
             self.catalogues_used[catalogue.top] = catalogue
 
     def _unlisted_members(self, entry: Entry, top: Path) -> list[Member]:
         """Return what a file that no catalogue lists stands for.
 
-        A manifest knows a file only by its hash. Where it lists one hash both as a result and as
-        a copy, and the names do not tell which this is, the file is restored in both ways.
+        A manifest knows a file only by its hash. A tree may hold `a.png` beside an earlier `a.bin`
+        of it, and the copy of that then equals the new result. Where the names do not tell which
+        of the two this is, the file is restored in both ways.
         """
         if entry.kind not in (Kind.FILE, Kind.LINK):
             return []
@@ -204,6 +213,6 @@ def _is_bookkeeping(entry: Entry) -> bool:
     """Return whether an unlisted file is one that `compress` left for the archive's own use."""
     if entry.path.name.startswith(OWN_PREFIX):
         return True
-    if not is_travelling(entry.path):
+    if not is_travelling(entry.path):  # That is the copy of a user's prior, which its files need.
         return False
     return entry.inside == Path() or os.path.isfile(entry.path.with_name(CATALOGUE))

@@ -2,6 +2,11 @@
 
 A file is written before its record. So a run that is killed leaves at worst a whole file that no
 catalogue lists, which the next run makes again, compares and records.
+
+The *catalogue* is the archive's list of records. Releases 2 and 3 left a *manifest* in each folder
+instead, which has only hashes, and which is read to adopt their files. A *prior* is the learned
+model that a compressed file needs in order to be decoded. A *stamp* is what the file system says of
+a file, and shows whether the file changed while it was read.
 """
 
 import os
@@ -121,7 +126,7 @@ class Packer:
                 yield failure(task.source, task.output, attributes)
                 continue
             _, rival = chosen.setdefault(task.output, (task, attributes))
-            if attributes.shared_mode < rival.shared_mode:
+            if attributes.shared_mode < rival.shared_mode:  # It gives the group and others less.
                 chosen[task.output] = (task, attributes)
         for task, attributes in chosen.values():
             yield _guarded(task, partial(self._pack_folder, task, attributes))
@@ -173,7 +178,7 @@ class Packer:
             self._bring_prior(task, needed_id)
             self._record_existing(task, self._record_of(task, stamp, source_sha256, stored))
             return True
-        if any(options_used):
+        if any(options_used):  # Release 2 recorded no options, which shows as an empty string.
             raise OutputError(f"{task.output} was made with other options; --force makes it again")
         return False
 
@@ -181,7 +186,8 @@ class Packer:
         """Return whether a result that has this run's options and this prior counts as done.
 
         The options do not cover a prior that was found in the current folder. A result that needs
-        such a prior is done, unless this run names another.
+        such a prior is done, unless this run names another. So is a result that needs only a
+        shipped prior, as a lossless file does whichever lossy prior was named.
         """
         if self._options.named_prior_id in (None, needed_id):
             return True
@@ -189,8 +195,15 @@ class Packer:
 
     def _stored_by_earlier_release(self, path: Path, sha256: str) -> StoredFile:
         """Return the description of a compressed file that only a manifest lists."""
-        storage = _storage_of(read_path(path, is_lazy=True))
-        return StoredFile(path.name, storage, sha256, self._options_hash)
+        compressed = read_path(path, is_lazy=True)
+        container = unpack(compressed, _ANY_SIZE)
+        headers = [part.source or part.exact for part in container.parts()]
+        losses: tuple[str, ...] = ()
+        if not all(headers):
+            losses = (LossKind.LOSSY.value,)
+        elif any(header and header.max_error for header in headers):
+            losses = (LossKind.BOUNDED.value,)
+        return StoredFile(path.name, _storage_of(compressed), sha256, self._options_hash, losses)
 
     def _pack_images(
         self, tasks: list[Task], encode: Encoder, progress: Progress
@@ -198,8 +211,10 @@ class Packer:
         """Compress and store images, and return the tasks that copy those which were refused."""
         refused = []
         stamps = [stamp_of(task.source) for task in tasks]
+        # The encoder counts finished files, so each of its units is this share of the whole.
+        count_files = within(progress, 0, 1 / max(len(tasks), 1))
         # Closing the encoder stops its workers, also at Ctrl-C.
-        with closing(encode(tasks, within(progress, 0, 1 / max(len(tasks), 1)))) as results:
+        with closing(encode(tasks, count_files)) as results:
             for task, stamp, result in zip(tasks, stamps, results, strict=True):
                 if not isinstance(result, BayesinrError):
                     yield _guarded(task, partial(self._store_result, task, stamp, result))
@@ -255,7 +270,10 @@ class Packer:
         return written
 
     def _is_catalogued(self, task: Task) -> bool:
-        """Return whether a result gets a record. A lone file gets one only in a listed place."""
+        """Return whether a result gets a record.
+
+        Outside a batch, it gets one only if it replaces a file that a catalogue lists.
+        """
         if self._plan.destination.is_batch:
             return True
         return task.output.name in self._layout.records_in(task.output.parent).by_stored_name
@@ -354,7 +372,7 @@ class Packer:
         if not self._plan.destination.is_batch:
             return
         folder = task.output.parent
-        if self._layout.catalogues.listing(self._layout.real_folder(folder) / record.name):
+        if self._layout.catalogues.that_list(self._layout.real_folder(folder) / record.name):
             raise OutputError("the archive holds a folder of this name; rename it")
         earlier = self._layout.records_in(folder).by_name.get(record.name)
         if earlier is None or self._force:
@@ -418,11 +436,14 @@ def _keep_as_private(stored: Path, source: Attributes) -> None:
 
 def _may_hold_metadata(path: Path) -> bool:
     """Return whether a file is an image of any kind, or is one of our compressed files."""
-    if refusal_for(path) or area_of(path):
+    is_undecodable_image = refusal_for(path) is not None  # A camera's raw file is one.
+    if is_undecodable_image or area_of(path) > 0:
         return True
-    return not isinstance(
-        attempt(lambda: _storage_of(read_path(path, is_lazy=True))), BayesinrError
-    )
+    try:
+        unpack(read_path(path, is_lazy=True), _ANY_SIZE)
+    except BayesinrError:
+        return False
+    return True
 
 
 def _inode_of(stamp: Stamp | None) -> str:

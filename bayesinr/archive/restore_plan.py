@@ -7,6 +7,7 @@ comes back in another format gets that format's extension, and gives way to the 
 import os
 from collections import Counter
 from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,29 +38,43 @@ class Step(NamedTuple):
     is_displaced: bool = False  # Whether another member has taken the name that is rightly its.
 
 
+class _Rank(IntEnum):
+    """The order in which members choose their names. The surer a claim is, the sooner it comes."""
+
+    FOLDER = 0  # All that is in it depends on its name.
+    RECORDED_NAME = 1  # It comes back whole, and the catalogue has its name.
+    UNLISTED_COPY = 2  # Its name in the archive is very likely its original's.
+    SAME_EXTENSION = 3  # It is converted, but its original had that format's extension already.
+    DERIVED_NAME = 4
+
+
 class _Wish(NamedTuple):
-    """The names that a member could take, without their extension, and the best first."""
+    """The names that a member could take. Each is one of `stems`, best first, and `ending`."""
 
     member: Member
     stems: list[str]
-    extension: str
-    suffix: str | None = None  # As in `Step`.
-    is_original_name: bool = True  # Whether the first is the name that its original had.
+    # The extension of the format that it is converted to. `None` keeps its format and its name.
+    suffix: str | None = None
 
     @property
-    def rank(self) -> int:
-        """Members with a lower rank choose first."""
-        if self.member.kind == Kind.FOLDER:
-            return 0
-        if self.is_original_name:
-            return 1 if self.member.record else 2
-        has_old_name = self.member.record and self.member.record.name == self.name
-        return 3 if has_old_name else 4
+    def ending(self) -> str:
+        """What follows each of its stems."""
+        return self.suffix or ""
 
     @property
     def name(self) -> str:
         """The name that it wants most."""
-        return self.stems[0] + self.extension
+        return self.stems[0] + self.ending
+
+    @property
+    def rank(self) -> _Rank:
+        """When it chooses."""
+        record = self.member.record
+        if self.member.kind == Kind.FOLDER:
+            return _Rank.FOLDER
+        if self.suffix is None:
+            return _Rank.RECORDED_NAME if record else _Rank.UNLISTED_COPY
+        return _Rank.SAME_EXTENSION if record and record.name == self.name else _Rank.DERIVED_NAME
 
 
 def plan_restore(
@@ -70,8 +85,9 @@ def plan_restore(
     *,
     is_on_disk: bool = True,
 ) -> list[Step]:
-    """Return a step for each member, in their order. Nothing is written yet.
+    """Return the steps for these members, in their order. Nothing is written yet.
 
+    A duplicate gets no step, nor does a folder when each result goes beside its compressed file.
     `format_suffix` converts every compressed file to that format. Without `is_on_disk`, the
     outputs are only names, and no file system is asked about them.
     """
@@ -101,9 +117,11 @@ class _Namer:
         *,
         is_beside: bool,
     ) -> None:
+        """Take the members. With `is_beside`, each result goes beside its compressed file."""
         self._options = options
         self._format_suffix = format_suffix
         self._is_beside = is_beside
+        # A region, a page or another size is derived from the picture, and is not its source file.
         self._is_converted = bool(format_suffix or options.is_derived)
         self._stem_counts = Counter(map(_shortest_stem, members))
 
@@ -111,10 +129,10 @@ class _Namer:
         """Return the names that a member could take."""
         record = member.record
         if not member.is_compressed:
-            return _Wish(member, [record.name if record else member.path.name], "")
+            return _Wish(member, [record.name if record else member.path.name])
         holds_source = record and record.stored and record.stored.storage == Storage.SOURCE
         if record and holds_source and not (self._is_converted or self._is_beside):
-            return _Wish(member, [record.name], "")
+            return _Wish(member, [record.name])
         suffix = self._format_suffix or self._usual_suffix(member.path)
         if self._is_beside:
             stems = [member.path.stem + _BESIDE_INFIX]
@@ -124,7 +142,7 @@ class _Namer:
             stems = [stem, record.name]
         else:
             stems = self._guessed_stems(member, suffix)
-        return _Wish(member, stems, suffix, suffix, is_original_name=False)
+        return _Wish(member, stems, suffix)
 
     def _usual_suffix(self, path: Path) -> str:
         """Return the extension of the format that a compressed file comes back in."""
@@ -135,7 +153,11 @@ class _Namer:
         return _SUFFIX_IF_UNREADABLE
 
     def _guessed_stems(self, member: Member, suffix: str) -> list[str]:
-        """Return the stems for a file with no record, so that `a.png.bin` may become `a.png`."""
+        """Return the stems for a file with no record, so that `a.png.bin` may become `a.png`.
+
+        `compress` keeps an extension in a name only where two sources share a stem. So where no
+        other member has the stem, the source was really called `a.png.png`.
+        """
         path = member.path
         is_stem_shared = self._stem_counts[_shortest_stem(member)] > 1
         has_suffix = bool(suffix) and Path(path.stem).suffix == suffix
@@ -160,16 +182,17 @@ def _grant(wishes: list[_Wish], destination: Destination, places: Places[Member]
             steps[number] = Step(member, folder)
             continue
         rival = places.holder_of(folder / wish.name)
+        # Two inputs of the command that clash are refused. Within one archive, a member gives way.
         if rival and (rival.top != member.top or member.top is None):
             raise OutputError(
                 f"{rival.path} and {member.path} would both be {folder / wish.name}; rename one"
             )
         if rival and _is_duplicate(member, rival):
             continue
-        outputs = (folder / name for name in candidate_names(wish.stems, wish.extension))
+        outputs = (folder / name for name in candidate_names(wish.stems, wish.ending))
         output = next(output for output in outputs if places.holder_of(output) is None)
         places.give(output, member)
-        is_displaced = rival is not None and (wish.is_original_name or not member.record)
+        is_displaced = rival is not None and (wish.suffix is None or not member.record)
         steps[number] = Step(member, output, wish.suffix, is_displaced)
     return [steps[number] for number in sorted(steps)]
 

@@ -3,6 +3,10 @@
 Without originals, the restore itself is the check: it fails on any member that is missing, damaged
 or not the one that the catalogue records. With originals, each entry that it makes is compared
 with its original, and the restore may use only files that would outlive the originals.
+
+Three words name one file at three stages. A `Member` is what the archive holds, an `Entity` is what
+the restore makes of it, and an `Entry` is the original on disk. The originals "would take" a file
+if deleting them would delete it too.
 """
 
 import os
@@ -33,6 +37,7 @@ from bayesinr.priors.store import PriorFile, reported_name
 from bayesinr.progress import Progress
 from bayesinr.runtime.isolation import Runner
 
+_ROOT = Path()  # The path of the originals' own folder, or of the only original, from itself.
 _INSIDE = "it lies inside the originals, and would go with them; move the archive out"
 _LINKED_OUT = "it is a link that leads out of the archive; put the file itself there"
 _CHANGED = "it changed during this run; run again"
@@ -72,7 +77,7 @@ class Verifier:
     def _tops_around(self, file: Path) -> set[Path]:
         """Return the real folder of a file that was named, and those of its catalogues."""
         folder = Path(os.path.realpath(file.parent))
-        return {folder} | {lister.top for lister, _ in self._contents.catalogues.listing(folder)}
+        return {folder} | {lister.top for lister, _ in self._contents.catalogues.that_list(folder)}
 
     def run(
         self, prior: PriorFile | None, references: list[Path], progress: Progress
@@ -148,32 +153,29 @@ class Verifier:
     def _names_of_original(self, step: Step) -> list[Path]:
         """Return the originals that a member may stand for, as paths from their root.
 
-        A file that no catalogue lists is paired by the name that it comes back under, or else by
-        its stem. One that was named itself may lie in any part of the tree, so the longest end of
-        its path that fits counts.
+        A member that a catalogue lists stands for the original of its recorded name. A folder or a
+        copy that none lists stands for the original at its own place.
         """
         originals = self._originals
         member = step.member
         if originals is None:
             return []
         if not originals.is_folder:
-            is_paired = member.kind == Kind.FILE and (
-                len(self._contents.members) == 1
-                or member.path.stem in (originals.root.stem, originals.root.name)
-            )
-            return [Path()] if is_paired else []
+            return [_ROOT] if self._stands_for_lone_original(member, originals.root) else []
         if member.record and member.kind != Kind.FOLDER:
             names = [member.inside / member.record.name]
         elif not member.is_compressed:
             names = [step.output]
         else:
-            parts = Path(os.path.abspath(member.path)).with_name(member.path.stem).parts
-            ends = [Path(*parts[start:]) for start in range(1, len(parts))]
-            stems = [member.inside / member.path.stem] if member.top else ends
-            names = next(filter(None, map(originals.files_with_stem, stems)), [])
-            names = [name for name in names if _is_picture(originals.root / name)]
-            names.sort(key=lambda name: name.name != step.output.name)
+            names = _pictures_with_stem_of(step, originals)
         return [name for name in names if name in originals.entries]
+
+    def _stands_for_lone_original(self, member: Member, original: Path) -> bool:
+        """Return whether a member is the only file to verify, or is named after the original."""
+        if member.kind != Kind.FILE:
+            return False
+        is_only_member = len(self._contents.members) == 1
+        return is_only_member or member.path.stem in (original.stem, original.name)
 
     def open_folder(self, folder: Entity) -> None:
         """Do nothing, since a folder is compared when it is closed."""
@@ -183,7 +185,10 @@ class Verifier:
         return self.put(folder)
 
     def put(self, entity: Entity) -> Outcome[Verdict]:
-        """Compare what the restore made with its original, if it has one."""
+        """Compare what the restore made with its original, if it has one.
+
+        The outcome carries the verdict. Nothing is written, whatever its status says.
+        """
         step = entity.step
         member = step.member
         verdict = Verdict(member.path, is_compressed=member.is_compressed)
@@ -219,6 +224,7 @@ class Verifier:
         if original.kind == Kind.UNREADABLE:  # `_left_over` reports it.
             return verdict
         if original.kind == Kind.LINK and member.kind != Kind.LINK:
+            # Deleting a link deletes no content, so only the link itself can be lost.
             text = (
                 f"it is a link, and would come back as a {member.kind}; --copy-others keeps links"
             )
@@ -276,14 +282,14 @@ class Verifier:
     def _left_over(self, originals: Originals) -> Iterator[Verdict]:
         """Yield a verdict for each original that no member stands for."""
         # A folder that holds anything is spoken for by what it holds.
-        filled = {name.parent for name in originals.entries if name != Path()}
+        filled = {name.parent for name in originals.entries if name != _ROOT}
         for name, entry in originals.entries.items():
             if entry.kind == Kind.UNREADABLE:
                 yield Verdict(entry.path, f"it cannot be read: {entry.cause}")
             elif name in self._answered or (entry.kind == Kind.FOLDER and name in filled):
                 continue
             elif entry.kind == Kind.FILE and not entry.is_hidden and _is_picture(entry.path):
-                needs_recursion = entry.inside != Path() and not self._contents.recursive
+                needs_recursion = entry.inside != _ROOT and not self._contents.recursive
                 hint = "; add -r" if needs_recursion else ""
                 yield Verdict(entry.path, f"it has no compressed file{hint}")
             else:
@@ -293,8 +299,28 @@ class Verifier:
                 yield Verdict(entry.path, losses=(Loss(kind, text + hint),))
 
 
+def _pictures_with_stem_of(step: Step, originals: Originals) -> list[Path]:
+    """Return the originals that an unlisted compressed file may be of, the likeliest first.
+
+    They have its stem, in its folder. A file that was named by itself may belong to any part of
+    the tree, so the longest end of its path that fits an original counts.
+    """
+    member = step.member
+    if member.top:
+        stems = [member.inside / member.path.stem]
+    else:
+        parts = Path(os.path.abspath(member.path)).with_name(member.path.stem).parts
+        stems = [Path(*parts[start:]) for start in range(1, len(parts))]
+    names = next(filter(None, map(originals.files_with_stem, stems)), [])
+    pictures = [name for name in names if _is_picture(originals.root / name)]
+    return sorted(pictures, key=lambda name: name.name != step.output.name)
+
+
 def _is_picture(path: Path) -> bool:
-    """Return whether a file is one that `compress --lossless` takes."""
+    """Return whether a file is one that `compress --lossless` takes.
+
+    That includes a picture whose samples are refused, such as a raw file, since it is kept whole.
+    """
     return is_image(path) or refusal_for(path) is not None
 
 
