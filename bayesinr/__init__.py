@@ -35,7 +35,7 @@ if TYPE_CHECKING:
         siren_priors,
     )
     from bayesinr.api import open as open
-    from bayesinr.inr.model import SirenPosterior, SirenPrior, VarSirenLayer
+    from bayesinr.inr.model import Sine, SirenPosterior, SirenPrior, SmoothStd, VarSirenLayer
     from bayesinr.lazy import LazyArray
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
@@ -54,8 +54,10 @@ __all__ = [
     "OutputError",
     "Prior",
     "PriorError",
+    "Sine",
     "SirenPosterior",
     "SirenPrior",
+    "SmoothStd",
     "TargetError",
     "VarSirenLayer",
     "compress",
@@ -82,7 +84,7 @@ _HOMES = {
     **dict.fromkeys(
         ["learn_prior", "fit_posterior", "encode_posterior", "decode_sample"], "signals"
     ),
-    **dict.fromkeys(["SirenPosterior", "SirenPrior"], "inr.model"),
+    **dict.fromkeys(["Sine", "SirenPosterior", "SirenPrior", "SmoothStd"], "inr.model"),
     "decompress_file": "api",
     "open": "api",
     "LazyArray": "lazy",

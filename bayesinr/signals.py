@@ -4,10 +4,15 @@ A *signal* is `(coordinates, values)`, of the shapes (points, dimensions) and (p
 `learn_prior` fits a Gaussian prior over a SIREN's weights to many signals, and `fit_posterior` fits
 a posterior to one. `encode_posterior` codes a sample of that in about as many bits as its KL from
 the prior, and `decode_sample` reads it back. *Beta* is the weight of the KL against squared error.
+
+A long signal may come in *patches*, with values of (patches, points, channels). Each patch then has
+a network of its own, and all are fitted as one batch under one budget of KL.
 """
 
+import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -17,28 +22,24 @@ from torch import Tensor
 
 from bayesinr.entropy.message import Message
 from bayesinr.errors import ConfigError
-from bayesinr.inr.coders.sample_format import STATE_BITS, Sample, embedding_in, header_for
+from bayesinr.inr.coders.sample_format import STATE_BITS, Sample
 from bayesinr.inr.coders.trellis import TrellisCoder
 from bayesinr.inr.coding import code_posteriors
-from bayesinr.inr.fitting.gradient import is_faster_on_gpu
+from bayesinr.inr.fitting.gradient import is_faster_on_gpu, threads_for
 from bayesinr.inr.fitting.points import Points
-from bayesinr.inr.fitting.user_input import (
-    Signal,
-    Values,
-    checked_signal,
-    network_inputs,
-    points_of,
-)
+from bayesinr.inr.fitting.user_input import Patch, Signal, Values, checked_signal
 from bayesinr.inr.model import SirenPosterior, SirenPrior
 from bayesinr.inr.network.embedding import MOST_TOP_FREQUENCY, Embedding, top_frequency_of
-from bayesinr.inr.network.forward import run_siren
 from bayesinr.inr.network.shape import WeightPrior
 from bayesinr.inr.posterior import Posteriors, fit_to_kl
 from bayesinr.inr.prior import PriorFit
+from bayesinr.inr.probe import definition_of
+from bayesinr.inr.signal_model import SignalModel
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.progress import Progress, no_progress
 from bayesinr.runtime.devices import Machine, seeded
-from bayesinr.runtime.threads import Threads
+from bayesinr.runtime.threads import Threads, available_cores
+from bayesinr.settings import CPU
 
 _SETTINGS = PosteriorSettings(pixel_share=1.0, max_points=2048, std_init=-3.0)
 _MOST_BITS_PER_WEIGHT = 16
@@ -47,14 +48,16 @@ _MOST_BITS_PER_WEIGHT = 16
 _LEAST_SPREAD = 1e-5
 _MOST_SPREAD = 1e9
 
-_MOST_POOL_SIGNALS = 512  # A prior is fitted to at most this many signals.
-_POOL_POINTS = 2**13  # One step takes about this many points, of all those signals together.
+_MOST_POOL_PATCHES = 512  # A prior is fitted to at most this many signals or patches.
+_POOL_POINTS = 2**13  # One step takes about this many points, of all those together.
 _ROUND_STEPS = 15
 _FIRST_ROUND_STEPS = 150  # At first the posteriors start from nothing.
+_PROBED_PATCHES = 32  # Without a learned embedding, about this many set the top frequency.
 
 _SETTLE_STEPS = 300  # Coding takes these before its first stage,
 _REFINE_STEPS = 60  # and these after each.
 _MOST_STEP_PER_STD = 0.2  # Adam's steps must not shake a narrow posterior out of its place.
+_MOST_RANKED_WEIGHTS = 2**24  # Torch takes a quantile of no more.
 
 
 def learn_prior(
@@ -73,31 +76,37 @@ def learn_prior(
     A round fits the signals' posteriors for a few steps, and sets the prior in closed form. A new
     prior also takes its embedding from the signals: the coordinates' range, and frequencies up to
     `top_frequency` times the lowest, which is estimated if it is not given. Of more than 512
-    signals, a random 512 are used.
+    signals or patches, a random 512 are used.
     """
-    machine = _machine_for(prior, device, _POOL_POINTS)
-    nats = _checked_nats(prior, kl_bits)
     if rounds < 1 or (top_frequency is not None and not 1 <= top_frequency <= MOST_TOP_FREQUENCY):
         raise ConfigError(
             f"rounds must be at least 1, and top_frequency from 1 to {MOST_TOP_FREQUENCY}"
         )
     progress = progress or no_progress
-    with machine.torch() as torch_device:
-        checked = [checked_signal(prior.shape, *signal) for signal in signals]
-        if len({coordinates.shape[1] for coordinates, _ in checked}) != 1:
-            raise ConfigError("give at least one signal, and all of them the same dimensions")
-        order = np.random.default_rng(seed).permutation(len(checked))
-        pool = [checked[number] for number in order[:_MOST_POOL_SIGNALS]]
+    checked = [checked_signal(prior.shape, *signal) for signal in signals]
+    if len({signal.dimensions for signal in checked}) != 1:
+        raise ConfigError("give at least one signal, and all of them the same dimensions")
+    dimensions = checked[0].dimensions
+    patches = [patch for signal in checked for patch in signal.patches]
+    patches_per_signal = len(patches) / len(checked)
+    nats_per_patch = _checked_nats(prior, kl_bits, patches_per_signal) / patches_per_signal
+    order = np.random.default_rng(seed).permutation(len(patches))
+    pool = [patches[number] for number in order[:_MOST_POOL_PATCHES]]
+    settings = _SETTINGS.model_copy(update={"max_points": max(_POOL_POINTS // len(pool), 64)})
 
+    with _working_on(device, prior, pool, settings) as torch_device:
         embedding = prior.embedding
         if embedding is None or top_frequency:
             embedding = Embedding.fitted(pool, prior.shape.dim_emb, top_frequency)
-        start = _starting_prior(prior, torch.cat([values for _, values in pool]), seed)
-        points = points_of(prior.shape, embedding, pool, torch_device)
-        settings = _SETTINGS.model_copy(update={"max_points": max(_POOL_POINTS // len(pool), 64)})
-        posteriors = Posteriors(start, points, settings, seeded(torch_device, seed))
+        embedded_prior = copy.deepcopy(prior)  # The caller's stays as it is until the fit is done.
+        embedded_prior.origin, embedded_prior.frequencies = embedding
+        model = SignalModel(embedded_prior, prior.new_posterior(dimensions), dimensions)
+        start = _starting_prior(prior, model, torch.cat([values for _, values in pool]), seed)
+        points = model.points_of(pool, torch_device)
+        generator = seeded(torch_device, seed)
+        posteriors = Posteriors(start, points, settings, generator, runner=model.runner)
 
-        fit = PriorFit(posteriors, _first_beta(prior, points), nats)
+        fit = PriorFit(posteriors, _first_beta(prior, points), nats_per_patch)
         for number in range(rounds):
             fit.run_round(_ROUND_STEPS if number else _FIRST_ROUND_STEPS)
             progress((number + 1) / rounds)
@@ -117,35 +126,35 @@ def fit_posterior(
 ) -> SirenPosterior:
     """Return the posterior of least squared error whose KL from `prior` is `kl_bits`.
 
-    `posterior(coordinates, prior)` gives a sample's outputs, and each layer's KLs in nats.
+    `posterior(coordinates, prior)` gives a sample's outputs, and each layer's KLs in nats. For a
+    signal in patches, the posterior's parameters and those results have a first axis of patches.
     """
-    machine = _machine_for(prior, device, _SETTINGS.max_points)
-    nats = _checked_nats(prior, kl_bits)
-    shape = prior.shape
     if steps < 1:
         raise ConfigError(f"steps must be at least 1, not {steps}")
-    with machine.torch() as torch_device:
-        signal = checked_signal(shape, coordinates, values)
-        dimensions = signal[0].shape[1]
-        # A coded sample holds the top frequency as a float32.
-        top_frequency = float(np.float32(top_frequency_of([signal])))
-        if prior.embedding is None and shape.dim_emb % (2 * dimensions):
-            raise ConfigError(
-                f"dim_emb must be a multiple of {2 * dimensions}, or call learn_prior"
-            )
-        embedding = prior.embedding or Embedding.plain(dimensions, shape.dim_emb, top_frequency)
-        points = points_of(shape, embedding, [signal], torch_device)
-        posteriors = Posteriors(prior.flat(), points, _SETTINGS, seeded(torch_device, seed))
-        first_beta = _first_beta(prior, points)
-        beta = fit_to_kl(posteriors, first_beta, nats, steps, progress or no_progress)
+    signal = checked_signal(prior.shape, coordinates, values)
+    patches = signal.patches
+    nats = _checked_nats(prior, kl_bits, len(patches))
+    with _working_on(device, prior, patches, _SETTINGS) as torch_device:
+        posterior = prior.new_posterior(signal.dimensions)
+        if prior.embedding is None:
+            features_per_frequency = 2 * signal.dimensions
+            if posterior.has_fourier_embedding() and prior.shape.dim_emb % features_per_frequency:
+                raise ConfigError(
+                    f"dim_emb must be a multiple of {features_per_frequency}, or call learn_prior"
+                )
+            probed = patches[:: math.ceil(len(patches) / _PROBED_PATCHES)]
+            # A coded sample holds the top frequency as a float32.
+            posterior.top_frequency = float(np.float32(top_frequency_of(probed)))
+        model = SignalModel(prior, posterior, signal.dimensions)
+        posteriors = _posteriors_of(prior, model, patches, torch_device, seed)
+        first_beta = _first_beta(prior, posteriors.points)
+        posterior.beta = fit_to_kl(posteriors, first_beta, nats, steps, progress or no_progress)
 
-        mu, raw_std = posteriors.parameters[:, 0]
-        # A prior's embedding may have any dimensions, so 1 stands in to pass the module's check.
-        dim_in = 1 if prior.embedding else dimensions
-        posterior = SirenPosterior.holding(
-            prior, mu, raw_std, dim_in=dim_in, top_frequency=top_frequency
-        )
-    posterior.beta = beta
+        mu, std = posteriors.moments()
+        if signal.is_in_patches:
+            posterior.set_moments(prior, mu, std)
+        else:
+            posterior.set_moments(prior, mu[0], std[0])
     return posterior
 
 
@@ -164,76 +173,148 @@ def encode_posterior(
 
     The weights are coded in stages, and after each the rest are fitted to the signal again, which
     is why the signal is needed. `posterior` stays as it is. A prior that `learn_prior` has not
-    fitted holds no embedding, so 4 more bytes name the posterior's.
+    fitted holds no embedding, so 4 more bytes name the posterior's. An edited model takes 5 more,
+    and patches take one or two each.
     """
-    machine = _machine_for(prior, device, _SETTINGS.max_points)
-    flat = prior.flat()
-    mean_shapes = [parameter.shape for parameter in posterior.parameters()][::2]
-    if mean_shapes != flat.shape.shapes:
-        raise ConfigError("the posterior must be one network, of the same shape as the prior")
-    header = header_for(prior, posterior)
-    with machine.torch() as torch_device, Threads(machine.threads) as threads:
-        coordinates, values = checked_signal(flat.shape, coordinates, values)
-        embedding = embedding_in(header, prior, coordinates.shape[1])
-        points = points_of(flat.shape, embedding, [(coordinates, values)], torch_device)
-        posteriors = Posteriors(flat, points, _SETTINGS, seeded(torch_device, seed))
+    signal = checked_signal(prior.shape, coordinates, values)
+    patches = signal.patches
+    with _working_on(device, prior, patches, _SETTINGS) as torch_device:
+        model = SignalModel(prior, posterior, signal.dimensions)
+        if model.is_plain:
+            _refuse_edited_prior(prior, model, signal.dimensions)
+        edit = model.edit()
         mu, std = posterior.moments(prior)
-        posteriors.set_moments(mu.to(posteriors.prior_mu)[None], std.to(posteriors.prior_mu)[None])
+        if mu.shape[:-1] != ((len(patches),) if signal.is_in_patches else ()):
+            raise ConfigError("the posterior must be one network, or have one for each patch")
+        posteriors = _posteriors_of(prior, model, patches, torch_device, seed)
+        like = posteriors.parameters[0]
+        posteriors.set_moments(mu.to(like).view_as(like), std.to(like).view_as(like))
 
-        nats = float(posteriors.kl().sum()) if kl_bits is None else _checked_nats(prior, kl_bits)
-        if not nats <= _MOST_BITS_PER_WEIGHT * flat.shape.size:  # This also refuses a NaN.
+        nats = float(posteriors.kl().sum())
+        if kl_bits is not None:
+            nats = _checked_nats(prior, kl_bits, len(patches))
+        if not nats <= _MOST_BITS_PER_WEIGHT * like.numel():  # This also refuses a NaN.
             raise ConfigError(f"the posterior's KL, {nats / math.log(2):.0f} bits, is too large")
         _limit_learning_rate(posteriors)
         beta = posterior.beta or _beta_from_error(posteriors)
-
-        sizes = np.array([max(round(nats / math.log(2) / 8), 1)])
-        (coded,) = code_posteriors(
-            posteriors,
-            TrellisCoder(
-                flat.kl_shares, sizes, STATE_BITS, _SETTINGS.stages, torch_device, threads
-            ),
-            posteriors.prior_mu.new_tensor([beta]),
-            settle_steps=_SETTLE_STEPS,
-            refine_steps=_REFINE_STEPS,
-            progress=progress or no_progress,
-        )
-    return Sample(header, coded.data).pack(prior)
+        sizes = _shared_out(max(round(nats / math.log(2) / 8), 1), posteriors.kl().sum(1))
+        messages = _coded_messages(posteriors, sizes, beta, progress or no_progress)
+    return Sample(model.reading, edit, signal.is_in_patches, messages).pack(prior)
 
 
-def decode_sample(prior: SirenPrior, data: bytes) -> Callable[[Any], Any]:
+def decode_sample(
+    prior: SirenPrior, data: bytes, *, model: SirenPosterior | None = None
+) -> Callable[[Any], Any]:
     """Return the network that `encode_posterior` wrote, as a function of any coordinates.
 
-    The function gives (points, channels): a tensor for a tensor, and otherwise an array.
+    The function gives (points, channels), or (patches, points, channels): a tensor for a tensor,
+    and otherwise an array. `model` is needed only if the posterior had edits that the prior does
+    not name. It is any posterior with those edits, and its means and deviations are not read.
     """
     sample = Sample.unpack(prior, memoryview(data).tobytes())
+    with Machine(CPU).torch(), threads_for(prior.shape, points=0):
+        signal_model = SignalModel.of_sample(prior, sample, model)
     flat = prior.flat()
-    shape = flat.shape
-    stream = np.unpackbits(np.frombuffer(sample.message, np.uint8))
-    weights = flat.weights(Message(flat.kl_shares, len(stream), STATE_BITS).whitened(stream))
+    patch_weights = []
+    for message in sample.messages:
+        stream = np.unpackbits(np.frombuffer(message, np.uint8))
+        whitened = Message(flat.kl_shares, len(stream), STATE_BITS).whitened(stream)
+        patch_weights.append(flat.weights(whitened))
+
+    def outputs_by_patch(rows: Tensor) -> Tensor:
+        """Return each patch's values, at its own coordinates or at those that all share."""
+        patch_count = len(patch_weights)
+        if rows.shape[:-2] not in ((), (patch_count,)):
+            raise ConfigError(
+                f"coordinates must be (points, dimensions), or have a first axis of {patch_count} "
+                f"patches, and not the shape {tuple(rows.shape)}"
+            )
+        patch_rows = rows.expand(patch_count, -1, -1)
+        return torch.stack(list(map(signal_model.outputs, patch_rows, patch_weights)))
 
     def network(coordinates: Any) -> Any:
-        """Return the signal's values at these (points, dimensions), worked out in float64."""
+        """Return the signal's values at these (points, dimensions)."""
         is_tensor = isinstance(coordinates, Tensor)
         rows = coordinates if is_tensor else torch.from_numpy(np.array(coordinates, float))
         if rows.dim() == 1:
             rows = rows[:, None]
-        embedding = embedding_in(sample.header, prior, rows.shape[-1])
-        inputs = network_inputs(shape, embedding, rows).double()
-        layers = shape.layers(inputs.new_tensor(weights))
-        outputs = run_siren(inputs, layers, shape.w0, shape.dim_skip)
-        return outputs.to(torch.result_type(rows, 1.0)) if is_tensor else outputs.numpy()
+        with threads_for(flat.shape, rows.shape[:-1].numel()):
+            if sample.is_in_patches:
+                outputs = outputs_by_patch(rows)
+            else:
+                outputs = signal_model.outputs(rows, patch_weights[0])
+        outputs = outputs.to(torch.result_type(rows, 1.0))
+        return outputs if is_tensor else outputs.numpy()
 
     return network
 
 
-def _machine_for(prior: SirenPrior, device: str, points: int) -> Machine:
-    """Return the machine for a fit whose steps each take this many points."""
-    return Machine(device).for_work(is_faster_on_gpu=is_faster_on_gpu(prior.shape, points))
+@contextmanager
+def _working_on(
+    device: str, prior: SirenPrior, patches: Sequence[Patch], settings: PosteriorSettings
+) -> Iterator[torch.device]:
+    """Yield the device for a fit to these patches, and keep torch to the threads that pay."""
+    longest = max(len(values) for _, values in patches)
+    points = len(patches) * min(longest, settings.max_points)
+    machine = Machine(device).for_work(is_faster_on_gpu=is_faster_on_gpu(prior.shape, points))
+    with machine.torch() as torch_device, threads_for(prior.shape, points):
+        yield torch_device
 
 
-def _checked_nats(prior: SirenPrior, kl_bits: float) -> float:
-    """Return a budget in nats, or raise a `ConfigError` if this prior cannot spend it."""
-    most_bits = _MOST_BITS_PER_WEIGHT * prior.shape.size
+def _posteriors_of(
+    prior: SirenPrior, model: SignalModel, patches: Sequence[Patch], device: torch.device, seed: int
+) -> Posteriors:
+    """Return a posterior for each patch, which starts at the prior's mean."""
+    points = model.points_of(patches, device)
+    return Posteriors(prior.flat(), points, _SETTINGS, seeded(device, seed), runner=model.runner)
+
+
+def _refuse_edited_prior(prior: SirenPrior, plain_model: SignalModel, dimensions: int) -> None:
+    """Raise a `ConfigError` if a plain posterior would leave out the edit that its prior names."""
+    if not SignalModel.of_prior(prior, plain_model.reading, dimensions).is_plain:
+        raise ConfigError(
+            f"the posterior is a plain SIREN, but the prior is for {definition_of(prior)}; "
+            "give them one model"
+        )
+
+
+def _shared_out(total_bytes: int, nats: Tensor) -> np.ndarray:
+    """Return each patch's whole number of bytes, in proportion to its KL."""
+    running_nats = np.cumsum(np.nan_to_num(nats.cpu().numpy()).astype(float) + 1e-9)
+    running_bytes = np.rint(total_bytes * running_nats / running_nats[-1]).astype(int)
+    return np.diff(running_bytes, prepend=0)
+
+
+def _coded_messages(
+    posteriors: Posteriors, sizes: np.ndarray, beta: float, progress: Progress
+) -> list[bytes]:
+    """Return each patch's message, of its size in bytes. One with none stays the prior's mean."""
+    device = posteriors.prior_mu.device
+    order = np.argsort(-sizes, kind="stable")
+    coded_patches = order[: np.count_nonzero(sizes)]
+    posteriors.reorder(torch.from_numpy(order).to(device))
+    posteriors.keep(len(coded_patches))
+    with Threads(available_cores()) as threads:
+        kl_shares = posteriors.prior.kl_shares
+        coded = code_posteriors(
+            posteriors,
+            TrellisCoder(
+                kl_shares, sizes[coded_patches], STATE_BITS, _SETTINGS.stages, device, threads
+            ),
+            posteriors.prior_mu.new_full((len(coded_patches),), beta),
+            settle_steps=_SETTLE_STEPS,
+            refine_steps=_REFINE_STEPS,
+            progress=progress,
+        )
+    messages = [b""] * len(sizes)
+    for patch, result in zip(coded_patches, coded, strict=True):
+        messages[patch] = result.data
+    return messages
+
+
+def _checked_nats(prior: SirenPrior, kl_bits: float, patch_count: float) -> float:
+    """Return a budget in nats, or raise a `ConfigError` if so many patches cannot spend it."""
+    most_bits = int(_MOST_BITS_PER_WEIGHT * prior.shape.size * patch_count)
     if not isinstance(kl_bits, Real) or not 0 < kl_bits <= most_bits:
         raise ConfigError(f"kl_bits must be above 0 and, for this prior, at most {most_bits}")
     return kl_bits * math.log(2)
@@ -249,21 +330,25 @@ def _first_beta(prior: SirenPrior, points: Points) -> float:
 def _beta_from_error(posteriors: Posteriors) -> float:
     """Return twice a sample's mean square error, which is the beta of a Gaussian likelihood."""
     error, _ = posteriors.step(posteriors.prior_mu.new_zeros(()), pace=0)  # It moves nothing.
-    return 2 * float(error) / posteriors.points.targets.numel()
+    return 2 * float(error.sum()) / posteriors.points.targets.numel()
 
 
 def _limit_learning_rate(posteriors: Posteriors) -> None:
     """Lower the learning rate in place, to suit the narrowest quarter of the weights."""
     _, std = posteriors.whitened()
-    rate = min(_SETTINGS.learning_rate, _MOST_STEP_PER_STD * float(std.quantile(0.25)))
+    narrow_std = float(std.flatten()[:_MOST_RANKED_WEIGHTS].quantile(0.25))
+    rate = min(_SETTINGS.learning_rate, _MOST_STEP_PER_STD * narrow_std)
     posteriors.settings = _SETTINGS.model_copy(update={"learning_rate": rate})
 
 
-def _starting_prior(prior: SirenPrior, values: Tensor, seed: int) -> WeightPrior:
+def _starting_prior(
+    prior: SirenPrior, model: SignalModel, values: Tensor, seed: int
+) -> WeightPrior:
     """Return the prior to start a fit from, for signals with these (points, channels) values.
 
     A prior whose means are all 0 is new, and gets random ones. Its linear layers then take the
-    values' mean and scale, so that their unit changes nothing.
+    values' mean and scale, so that their unit changes nothing, and its hidden layers take the scale
+    that suits their activation.
     """
     spread = float((values - values[0]).var(0, correction=0).mean().sqrt()) or 1
     if not _LEAST_SPREAD <= spread <= _MOST_SPREAD:
@@ -276,7 +361,10 @@ def _starting_prior(prior: SirenPrior, values: Tensor, seed: int) -> WeightPrior
         return start
     shape = prior.shape
     start = start._replace(mu=WeightPrior.unfitted(shape, 1, seed).mu)
+    gains = model.hidden_gains()
     for vector in (start.mu, start.std):
+        for hidden_layer, gain in zip(shape.layers(vector), gains, strict=False):
+            hidden_layer *= gain
         for linear_layer in shape.layers(vector)[shape.num_layers - 1 :]:
             linear_layer *= 4 * spread
     last_bias = shape.layers(start.mu)[-1][-1]

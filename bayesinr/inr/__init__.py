@@ -11,7 +11,10 @@ module:
 3. `posterior.py` fits a posterior to one signal, under a budget of KL.
 4. `coding.py` turns the posterior into bytes, by relative entropy coding.
 
-The folders hold their parts. `network/` is the plain SIREN, `fitting/` serves the two fits, and
-`coders/` chooses the sample. `correction/` applies steps 3 and 4 to the small SIREN that corrects a
-picture in the `photo` and `bayes` codecs.
+The model may be edited. `probe.py` finds out whether the kernels may still stand in for it, and
+`signal_model.py` runs it through torch if they may not.
+
+The folders hold the steps' parts. `network/` is the plain SIREN, `fitting/` serves the two fits,
+and `coders/` chooses the sample. `correction/` applies steps 3 and 4 to the small SIREN that
+corrects a picture in the `photo` and `bayes` codecs.
 """

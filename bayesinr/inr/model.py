@@ -8,6 +8,9 @@ Each weight has a mean `mu` and a standard deviation `std` in `SirenPrior`, whic
 and in `SirenPosterior`, which describes one signal. A posterior's KL from the prior is about what
 it costs to code. A weight that has been coded is *frozen* at the value that the decoder will have.
 A posterior may have leading batch dimensions, so that many signals are fitted at once.
+
+The names, arguments and state keys are those of COMBINER's classes. This file may be edited:
+`probe.py` finds out what it computes, and the kernels serve only while that is the plain SIREN.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,11 +21,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bayesinr.errors import ConfigError
 from bayesinr.inr.network.embedding import Embedding, fourier_embedding
 from bayesinr.inr.network.forward import affine
 from bayesinr.inr.network.shape import INITIAL_RANGE, SirenShape, WeightPrior, weight_std
 
 Sampling = Literal["local", "weights"]
+Activation = Callable[[Tensor], Tensor]
+
+TOP_FREQUENCY = 1024.0  # That of COMBINER's embedding.
 
 # These three keep gradients finite.
 KL_STD_FLOOR = 1e-10
@@ -30,6 +37,16 @@ _FROZEN_STD = 1e-7
 _VARIANCE_FLOOR = 1e-14
 
 _LEARNED_BUFFERS = ("origin", "frequencies", "kl_shares", "beta")  # A new prior has none of them.
+
+
+def SmoothStd(std: Tensor) -> Tensor:
+    """Return the standard deviations that a layer's `std` parameter stands for: its softplus."""
+    return F.softplus(std)
+
+
+def raw_std_of(std: Tensor) -> Tensor:
+    """Return the parameter that stands for these standard deviations. It undoes `SmoothStd`."""
+    return std + torch.log(-torch.expm1(-std))
 
 
 def gaussian_kl(mu: Tensor, std: Tensor, prior_mu: Tensor, prior_std: Tensor) -> Tensor:
@@ -48,14 +65,27 @@ def posterior_moments(
     `raw_std` is the deviation before its softplus. If the parameters are `relative`, they count in
     the prior's deviations from the prior's mean.
     """
-    std = F.softplus(raw_std)
+    std = SmoothStd(raw_std)
     if relative:
         return torch.addcmul(prior_mu, prior_std, mu), prior_std * std
     return mu, std
 
 
+class Sine(nn.Module):
+    """The activation of a SIREN's hidden layers (Sitzmann et al., 2020)."""
+
+    def __init__(self, w0: float = 1.0) -> None:
+        """Keep the factor inside the sine."""
+        super().__init__()
+        self.w0 = w0
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return `sin(w0 * x)`."""
+        return torch.sin(self.w0 * x)
+
+
 class VarSirenLayer(nn.Module):
-    """A layer with Gaussian weights. It gives `activation(w0 * y)`, or `y` if that is `None`.
+    """A layer with Gaussian weights, whose sums go through `activation`, or else `Sine(w0)`.
 
     `sampling="local"` draws each pre-activation, and `"weights"` draws the weights once a call.
     With `relative=True` the parameters count in the prior's deviations from the prior's mean,
@@ -70,7 +100,7 @@ class VarSirenLayer(nn.Module):
         is_first: bool = False,
         w0: float = 30.0,
         c: float = 6.0,
-        activation: Callable[[Tensor], Tensor] | None = torch.sin,
+        activation: Activation | None = None,
         *,
         batch_shape: Sequence[int] = (),
         sampling: Sampling = "local",
@@ -85,8 +115,9 @@ class VarSirenLayer(nn.Module):
         super().__init__()
         if sampling not in ("local", "weights"):
             raise ValueError(f"sampling must be 'local' or 'weights', not {sampling!r}")
-        self.w0 = w0
-        self.activation = activation
+        self.dim_in = dim_in
+        self.dim_out = dim_out
+        self.activation: Activation = Sine(w0) if activation is None else activation
         self.sampling = sampling
         self.relative = relative
         self.generator = generator
@@ -96,36 +127,40 @@ class VarSirenLayer(nn.Module):
         self.mu = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.std = nn.Parameter(torch.full(shape, float(std_init)))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Set an attribute. A plain function may replace a module as the `activation`."""
+        if name == "activation":
+            self._modules.pop(name, None)
+        super().__setattr__(name, value)
+
     def forward(
         self,
         x: Tensor,
-        prior_mu: Tensor,
-        prior_std: Tensor,
+        mu_prior: Tensor,
+        std_prior: Tensor,
         mask: Tensor | None = None,
-        frozen: Tensor | None = None,
+        yhat: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return a sample's outputs for (..., points, dim_in) inputs, and each weight's KL in nats.
 
-        Where `mask` is set, a weight is fixed at its value in `frozen`, and has no KL.
+        Where `mask` is set, a weight is frozen at its value in `yhat`, and has no KL.
         """
-        mu, std = posterior_moments(self.mu, self.std, prior_mu, prior_std, self.relative)
-        kl = gaussian_kl(mu, std, prior_mu, prior_std)
+        mu, std = posterior_moments(self.mu, self.std, mu_prior, std_prior, self.relative)
+        kl = gaussian_kl(mu, std, mu_prior, std_prior)
+        draws_weights = self.sampling == "weights"
         if mask is not None:
-            if frozen is None:
-                raise ValueError("a mask needs the frozen values that go with it")
+            if yhat is None:
+                raise ValueError("a mask needs the frozen values that go with it, as yhat")
             is_frozen = mask.bool()
-            mu = torch.where(is_frozen, frozen, mu)
-            std = std.masked_fill(is_frozen, _FROZEN_STD)
+            mu = torch.where(is_frozen, yhat, mu)
+            std = std.masked_fill(is_frozen, 0 if draws_weights else _FROZEN_STD)
             kl = kl * ~is_frozen
 
-        gain = 1.0 if self.activation is None else self.w0
-        if self.sampling == "weights":
-            weights = torch.addcmul(mu, std, self._noise_like(mu))
-            sums = affine(x, gain * weights)  # There are far fewer weights to scale than sums.
+        if draws_weights:
+            sums = affine(x, torch.addcmul(mu, std, self._noise_like(mu)))
         else:
-            sums = gain * self._sample_locally(x, mu, std)
-        outputs = sums if self.activation is None else self.activation(sums)
-        return outputs, kl
+            sums = self._sample_locally(x, mu, std)
+        return self.activation(sums), kl
 
     def _sample_locally(self, inputs: Tensor, mu: Tensor, std: Tensor) -> Tensor:
         """Return sums that are drawn by the local reparameterisation (Kingma et al., 2015).
@@ -133,9 +168,15 @@ class VarSirenLayer(nn.Module):
         Each point's sums have noise of their own, but one draw of the bias serves all points.
         """
         bias_mu = mu[..., -1:, :]
-        bias = bias_mu + std[..., -1:, :] * self._noise_like(bias_mu)
         variance = inputs.square() @ std[..., :-1, :].square() + _VARIANCE_FLOOR
-        return inputs @ mu[..., :-1, :] + bias + variance.sqrt() * self._noise_like(variance)
+        if self.generator is None:  # In this order, one `torch.manual_seed` gives COMBINER's draws.
+            sum_noise = self._noise_like(variance)
+            bias_noise = self._noise_like(bias_mu)
+        else:  # The bytes of a seeded fit depend on this order.
+            bias_noise = self._noise_like(bias_mu)
+            sum_noise = self._noise_like(variance)
+        bias = bias_mu + std[..., -1:, :] * bias_noise
+        return inputs @ mu[..., :-1, :] + bias + variance.sqrt() * sum_noise
 
     def _noise_like(self, like: Tensor) -> Tensor:
         """Return standard normal noise of a tensor's shape, from this layer's generator."""
@@ -149,6 +190,9 @@ class SirenPrior(nn.Module):
 
     `learn_prior` adds what coding needs to its state: the embedding of the coordinates, which a
     posterior then takes in place of its own, each weight's share of the KL, and a first beta.
+
+    A prior also says which network its weights are for. `activation` takes the place of `Sine(w0)`
+    in the hidden layers, and `posterior_class` that of `SirenPosterior`.
     """
 
     origin: Tensor | None
@@ -166,11 +210,16 @@ class SirenPrior(nn.Module):
         w0: float = 30.0,
         c: float = 6.0,
         *,
+        activation: Activation | None = None,
+        posterior_class: "type[SirenPosterior] | None" = None,
         dim_skip: int = 0,
     ) -> None:
         """Start with means of 0, and deviations of `init_std_scale` times a SIREN's usual scale."""
         super().__init__()
         self.shape = SirenShape(dim_emb, dim_hid, num_layers, dim_skip, w0, c, dim_out)
+        self.dim_emb = dim_emb
+        self.activation = activation
+        self.posterior_class = posterior_class
         self.prior_mu = nn.ParameterList()
         self.prior_std = nn.ParameterList()
         for index, shape in enumerate(self.shape.shapes):
@@ -185,14 +234,47 @@ class SirenPrior(nn.Module):
         """Return a new prior over a SIREN of this shape."""
         return cls(**shape._asdict())
 
-    @classmethod
-    def holding(cls, shape: SirenShape, mu: Tensor, std: Tensor) -> "SirenPrior":
-        """Return a prior whose layers are views of these two (weights,) tensors."""
-        prior = cls.of_shape(shape)
-        for parameters, vector in ((prior.prior_mu, mu), (prior.prior_std, std)):
-            for index, layer in enumerate(shape.layers(vector)):
+    def new_posterior(
+        self, dim_in: int, *, embed: bool = True, top_frequency: float = TOP_FREQUENCY
+    ) -> "SirenPosterior":
+        """Return the network that this prior is for, as a posterior whose parameters are to be set.
+
+        Torch's global random numbers are left as they were.
+        """
+        if type(self).forward is not nn.Module.forward:
+            raise ConfigError(
+                f"{type(self).__name__}.forward would never run, since a prior holds no network; "
+                "define it in a subclass of SirenPosterior, and give that as posterior_class"
+            )
+        shape = self.shape
+        sizes = (shape.dim_emb, shape.dim_hid, shape.dim_out, shape.num_layers)
+        posterior_class = self.posterior_class or SirenPosterior
+        checked_dim_in = dim_in
+        if posterior_class.has_fourier_embedding() and shape.dim_emb % (2 * dim_in):
+            checked_dim_in = 1  # A learned embedding has any dimensions, unlike the class's own.
+        arguments = (checked_dim_in, *sizes, 0.0, shape.w0, shape.c)
+        # A subclass need take only the keywords that it has a use for.
+        keywords: dict[str, Any] = {"dim_skip": shape.dim_skip} if shape.dim_skip else {}
+        if self.posterior_class is None:  # Empty parameters draw no random numbers.
+            posterior = SirenPosterior(*arguments, **keywords, embed=embed, batch_shape=(0,))
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)  # Both sides get the same random buffers.
+                posterior = posterior_class(*arguments, **keywords)
+        posterior.dim_in = dim_in
+        posterior.top_frequency = top_frequency
+        if not embed:
+            posterior.embed = False
+        if self.activation is not None:
+            for layer in posterior.typed_layers()[: shape.num_layers - 1]:
+                layer.activation = self.activation
+        return posterior
+
+    def hold(self, mu: Tensor, std: Tensor) -> None:
+        """Make the layers views of these two (weights,) tensors."""
+        for parameters, vector in ((self.prior_mu, mu), (self.prior_std, std)):
+            for index, layer in enumerate(self.shape.layers(vector)):
                 parameters[index] = nn.Parameter(layer, requires_grad=False)
-        return prior
 
     @property
     def embedding(self) -> Embedding | None:
@@ -236,7 +318,7 @@ class SirenPrior(nn.Module):
 
 
 class SirenPosterior(nn.Module):
-    """A SIREN of `VarSirenLayer`s behind a Fourier embedding of `dim_in` coordinates.
+    """A SIREN of `VarSirenLayer`s, in `net`, behind a Fourier embedding of `dim_in` coordinates.
 
     With `embed=False` it reads `dim_emb` features as they are. The last `dim_skip` of those also
     reach the output through one more, linear, layer.
@@ -253,7 +335,8 @@ class SirenPosterior(nn.Module):
         w0: float = 30.0,
         c: float = 6.0,
         *,
-        top_frequency: float = 1024.0,
+        activation: Activation | None = None,
+        top_frequency: float = TOP_FREQUENCY,
         embed: bool = True,
         dim_skip: int = 0,
         batch_shape: Sequence[int] = (),
@@ -261,18 +344,25 @@ class SirenPosterior(nn.Module):
         relative: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
-        """Make the layers. `VarSirenLayer` explains `std_init` and the last four arguments."""
+        """Make the layers. `activation` is that of the hidden ones.
+
+        `VarSirenLayer` explains `std_init` and the last four arguments.
+        """
         super().__init__()
-        if embed and dim_emb % (2 * dim_in):
-            raise ValueError(f"dim_emb ({dim_emb}) must be a multiple of 2 * dim_in ({2 * dim_in})")
+        self.embed = embed
+        if embed and self.has_fourier_embedding() and dim_emb % (2 * dim_in):
+            raise ConfigError(
+                f"dim_emb ({dim_emb}) must be a multiple of 2 * dim_in ({2 * dim_in})"
+            )
+        self.dim_in = dim_in
         self.dim_emb = dim_emb
         self.top_frequency = top_frequency
-        self.embed = embed
+        self.prior_embedding: Embedding | None = None  # That of the prior in the latest call.
         self.num_layers = num_layers
         self.dim_skip = dim_skip
         self.beta: float | None = None  # The weight of its KL against squared error, if known.
         shape = SirenShape(dim_emb, dim_hid, num_layers, dim_skip, w0, c, dim_out)
-        self.layers = nn.ModuleList(
+        layers = [
             VarSirenLayer(
                 dim_in=rows - 1,
                 dim_out=columns,
@@ -280,87 +370,99 @@ class SirenPosterior(nn.Module):
                 is_first=index == 0,
                 w0=w0,
                 c=c,
-                activation=torch.sin if index < num_layers - 1 else None,
+                activation=activation if index < num_layers - 1 else nn.Identity(),
                 batch_shape=batch_shape,
                 sampling=sampling,
                 relative=relative,
                 generator=generator,
             )
             for index, (rows, columns) in enumerate(shape.shapes)
-        )
-
-    @classmethod
-    def holding(
-        cls, prior: SirenPrior, mu: Tensor, raw_std: Tensor, *, dim_in: int, top_frequency: float
-    ) -> "SirenPosterior":
-        """Return a posterior with copies of these (weights,) parameters, relative to the prior."""
-        shape = prior.shape
-        posterior = cls(
-            dim_in,
-            **shape._asdict(),
-            std_init=0,
-            top_frequency=top_frequency,
-            batch_shape=(0,),  # Its first parameters are empty, so making them draws no numbers.
-            sampling="weights",
-            relative=True,
-        )
-        like = prior.prior_mu[0]
-        for layer, layer_mu, layer_std in zip(
-            posterior._typed_layers, shape.layers(mu), shape.layers(raw_std), strict=True
-        ):
-            layer.mu = nn.Parameter(layer_mu.to(like, copy=True))
-            layer.std = nn.Parameter(layer_std.to(like, copy=True))
-        return posterior
-
-    @property
-    def _typed_layers(self) -> list[VarSirenLayer]:
-        """Return the layers as a list whose type a checker knows."""
-        return cast(list[VarSirenLayer], list(self.layers))
-
-    def moments(self, prior: SirenPrior) -> tuple[Tensor, Tensor]:
-        """Return every weight's mean and standard deviation, as two vectors."""
-        means = []
-        deviations = []
-        for layer, prior_mu, prior_std in zip(
-            self._typed_layers, prior.prior_mu, prior.prior_std, strict=True
-        ):
-            mu, std = posterior_moments(layer.mu, layer.std, prior_mu, prior_std, layer.relative)
-            means.append(mu.flatten())
-            deviations.append(std.flatten())
-        return torch.cat(means), torch.cat(deviations)
+        ]
+        self.net = nn.Sequential(*layers)
+        self.register_forward_pre_hook(_note_prior_embedding, with_kwargs=True)
 
     def forward(
         self,
-        coordinates: Tensor,
-        prior: SirenPrior,
-        masks: Sequence[Tensor] | None = None,
-        frozen: Sequence[Tensor] | None = None,
+        x: Tensor,
+        model_prior: SirenPrior,
+        mask_list: Sequence[Tensor] | None = None,
+        yhat_list: Sequence[Tensor] | None = None,
+        training: bool = True,
     ) -> tuple[Tensor, list[Tensor]]:
         """Return one sample's outputs, and for each layer the KL of each weight in nats.
 
-        `coordinates` is (..., points, dim_in), and the outputs are (..., points, dim_out). `masks`
-        and `frozen` have a tensor for each layer, and fix the weights that have been coded.
+        `x` is (..., points, dim_in) coordinates, and the outputs are (..., points, dim_out).
+        `mask_list` and `yhat_list` have a tensor for each layer, and freeze the weights that have
+        been coded. As in COMBINER, `training` changes nothing.
         """
-        features = self._embedded(coordinates, prior)
+        self.prior_embedding = getattr(model_prior, "embedding", None)
+        features = self.convert_posenc(x)
         activations = features
         kls = []
-        for index, layer in enumerate(self._typed_layers):
-            is_skip = index == self.num_layers
+        for index, layer in enumerate(self.net):
+            is_skip = bool(self.dim_skip) and index == self.num_layers
             outputs, kl = layer(
                 features[..., -self.dim_skip :] if is_skip else activations,
-                prior.prior_mu[index],
-                prior.prior_std[index],
-                None if masks is None else masks[index],
-                None if frozen is None else frozen[index],
+                model_prior.prior_mu[index],
+                model_prior.prior_std[index],
+                None if mask_list is None else mask_list[index],
+                None if yhat_list is None else yhat_list[index],
             )
             activations = activations + outputs if is_skip else outputs
             kls.append(kl)
         return activations, kls
 
-    def _embedded(self, coordinates: Tensor, prior: SirenPrior) -> Tensor:
+    def convert_posenc(self, x: Tensor) -> Tensor:
         """Return the first layer's inputs, by the prior's embedding if it has one."""
         if not self.embed:
-            return coordinates
-        if prior.embedding:
-            return prior.embedding(coordinates).to(prior.prior_mu[0].dtype)
-        return fourier_embedding(coordinates, self.dim_emb, self.top_frequency)
+            return x
+        if self.prior_embedding:
+            return self.prior_embedding(x).to(self.typed_layers()[0].mu.dtype)
+        return fourier_embedding(x, self.dim_emb, self.top_frequency)
+
+    @classmethod
+    def has_fourier_embedding(cls) -> bool:
+        """Return whether this class keeps the `convert_posenc` that is defined here."""
+        return cls.convert_posenc is SirenPosterior.convert_posenc
+
+    def typed_layers(self) -> list[VarSirenLayer]:
+        """Return the layers as a list whose type a checker knows."""
+        return cast(list[VarSirenLayer], list(self.net))
+
+    def moments(self, prior: SirenPrior) -> tuple[Tensor, Tensor]:
+        """Return every weight's mean and standard deviation, each (*batch_shape, weights)."""
+        means = []
+        deviations = []
+        for layer, prior_mu, prior_std in zip(
+            self.typed_layers(), prior.prior_mu, prior.prior_std, strict=True
+        ):
+            mu, std = posterior_moments(layer.mu, layer.std, prior_mu, prior_std, layer.relative)
+            means.append(mu.flatten(-2))
+            deviations.append(std.flatten(-2))
+        return torch.cat(means, -1), torch.cat(deviations, -1)
+
+    def set_moments(self, prior: SirenPrior, mu: Tensor, std: Tensor) -> None:
+        """Take copies of these (*batch_shape, weights) moments, on the prior's device."""
+        like = prior.prior_mu[0]
+        layers = prior.shape.layers
+        for layer, layer_mu, raw_std in zip(
+            self.typed_layers(), layers(mu), layers(raw_std_of(std)), strict=True
+        ):
+            layer.mu = nn.Parameter(layer_mu.to(like, copy=True))
+            layer.std = nn.Parameter(raw_std.to(like, copy=True))
+            layer.relative = False
+            layer.sampling = "weights"
+        self.prior_embedding = prior.embedding
+        self.to(like.device)
+
+
+def _note_prior_embedding(
+    posterior: SirenPosterior, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> None:
+    """Tell a posterior the embedding of the prior that it is called with.
+
+    A subclass's own `forward` then gets that embedding from `convert_posenc`.
+    """
+    for argument in (*arguments, *keywords.values()):
+        if isinstance(argument, SirenPrior):
+            posterior.prior_embedding = argument.embedding

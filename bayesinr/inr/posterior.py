@@ -20,14 +20,10 @@ from bayesinr.inr.fitting.adam import Adam
 from bayesinr.inr.fitting.gradient import error_and_gradient, uses_kernel
 from bayesinr.inr.fitting.history import History
 from bayesinr.inr.fitting.points import Points
-from bayesinr.inr.model import (
-    KL_STD_FLOOR,
-    SirenPosterior,
-    SirenPrior,
-    gaussian_kl,
-    posterior_moments,
-)
+from bayesinr.inr.fitting.runner import ModelRunner
+from bayesinr.inr.model import KL_STD_FLOOR, gaussian_kl, posterior_moments, raw_std_of
 from bayesinr.inr.network.shape import SHARES_PER_NAT, WeightPrior
+from bayesinr.inr.probe import codec_runner
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.progress import Progress
 
@@ -66,22 +62,21 @@ class Posteriors:
         settings: PosteriorSettings,
         generator: torch.Generator,
         start: Tensor | None = None,
+        runner: ModelRunner | None = None,
     ) -> None:
-        """Start from the parameters in `start`, or else from the prior's mean."""
+        """Start from the parameters in `start`, or else from the prior's mean.
+
+        `runner` is the model to fit. Without one this is a codec's fit, whose format fixes the
+        network, and an edit to that network in `model.py` raises a `ConfigError`.
+        """
         self.points = points
         self.settings = settings
         self.generator = generator
         self._uses_kernel = uses_kernel(points)
-        self._module = SirenPosterior(
-            prior.shape.dim_emb,
-            **prior.shape._asdict(),
-            std_init=settings.std_init,
-            embed=False,
-            batch_shape=(0,),  # It has no parameters of its own: `by_autograd` lends it some.
-            sampling=settings.sampling,
-            relative=settings.relative,
-            generator=generator,
-        )
+        self._runner = runner or codec_runner(prior.shape, settings)
+        self._runner.move_to(points.targets.device, generator)
+        settings_suit_formula = settings.relative and settings.sampling == "weights"
+        self._has_formula = settings_suit_formula and self._runner.matches_formula
         self._set_prior(prior)
         if start is None:
             shape = (2, len(points.targets), prior.shape.size)
@@ -104,8 +99,7 @@ class Posteriors:
         `beta` broadcasts to (tiles, weights). It returns each tile's error and each weight's KL in
         nats, as they were before the step.
         """
-        has_formula = self.settings.relative and self.settings.sampling == "weights"
-        gradient_at = self.by_formula if has_formula else self.by_autograd
+        gradient_at = self.by_formula if self._has_formula else self.by_autograd
         index, scale = self._next_points()
         error, kl, gradient = gradient_at(beta, index, scale)
         if self.history:
@@ -114,27 +108,20 @@ class Posteriors:
         return error, kl
 
     def by_autograd(self, beta: Tensor, index: Tensor, scale: float) -> Gradient:
-        """Return the gradient through `SirenPosterior` itself, for any settings.
+        """Return the gradient through `SirenPosterior` itself, for any model and settings.
 
         The error is that of the points in `index`, times `scale`.
         """
-        shape = self.prior.shape
         points = self.points.at(index)
-        masks = frozen = None
-        if self.coded_mask is not None:
-            masks = shape.layers(self.coded_mask)
-            frozen = shape.layers(self.coded_values)
+        frozen = () if self.coded_mask is None else (self.coded_mask, self.coded_values)
         with torch.enable_grad():
             parameters = self.parameters.detach().requires_grad_()
-            by_name = {
-                f"layers.{number}.{name}": layer
-                for name, vectors in zip(("mu", "std"), parameters.unbind(), strict=True)
-                for number, layer in enumerate(shape.layers(vectors))
-            }
-            arguments = (points.inputs, self._prior_module, masks, frozen)
-            outputs, layer_kls = torch.func.functional_call(self._module, by_name, arguments)
+            mu, raw_std = parameters.unbind()
+            if self.settings.relative and not self._runner.relative:
+                mu, std = posterior_moments(mu, raw_std, self.prior_mu, self.prior_std, True)
+                raw_std = raw_std_of(std)
+            outputs, kl = self._runner.sample_batch(points.inputs, mu, raw_std, *frozen)
             error = points.error(outputs) * scale
-            kl = torch.cat([layer_kl.flatten(-2) for layer_kl in layer_kls], -1)
             (gradient,) = torch.autograd.grad(error.sum() + (beta * kl).sum(), parameters)
         return Gradient(error.detach(), kl.detach(), gradient)
 
@@ -185,8 +172,7 @@ class Posteriors:
         if self.settings.relative:
             mu = (mu - self.prior_mu) / self.prior_std
             std = std / self.prior_std
-        raw_std = std + torch.log(-torch.expm1(-std))  # This undoes the softplus.
-        self.parameters = torch.stack([mu, raw_std])
+        self.parameters = torch.stack([mu, raw_std_of(std)])
 
     def set_tempered(self, mean: Tensor, std: Tensor, share: Tensor | float) -> None:
         """Move to a point on the line from the prior through this whitened posterior.
@@ -242,7 +228,7 @@ class Posteriors:
         self.prior = prior
         self.prior_mu = self.points.targets.new_tensor(prior.mu)
         self.prior_std = self.points.targets.new_tensor(prior.std)
-        self._prior_module = SirenPrior.holding(prior.shape, self.prior_mu, self.prior_std)
+        self._runner.prior.hold(self.prior_mu, self.prior_std)
 
     def _next_points(self) -> tuple[Tensor, float]:
         """Return the numbers of the points for a step, and how many points each stands for.
@@ -262,9 +248,9 @@ class Posteriors:
 def fit_to_kl(
     posteriors: Posteriors, beta: float, nats: float, steps: int, progress: Progress
 ) -> float:
-    """Fit one posterior, leave its KL at exactly `nats`, and return the beta that led there.
+    """Fit the tiles, leave their total KL at exactly `nats`, and return the beta that led there.
 
-    `beta` is the value to start from.
+    `beta` is the value to start from. All tiles share it, so the KL goes where it gains most.
     """
     log_beta = posteriors.prior_mu.new_tensor(math.log(beta))
     for step in range(steps):

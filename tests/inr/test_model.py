@@ -27,7 +27,9 @@ def test_kl_matches_torch_distributions():
 
 @pytest.mark.parametrize("sampling", ["local", "weights"])
 def test_outputs_have_the_moments_of_sampled_weights(sampling):
-    layer = VarSirenLayer(4, 3, -1.0, activation=None, batch_shape=(20000,), sampling=sampling)
+    layer = VarSirenLayer(
+        4, 3, -1.0, activation=torch.nn.Identity(), batch_shape=(20000,), sampling=sampling
+    )
     layer.mu.data[:] = mu = torch.randn(5, 3)
     x = torch.randn(2, 4)
     outputs, _ = layer(x, torch.zeros(5, 3), torch.ones(5, 3))
@@ -38,7 +40,7 @@ def test_outputs_have_the_moments_of_sampled_weights(sampling):
 
 
 def test_a_bias_is_drawn_once_for_all_points():
-    layer = VarSirenLayer(4, 3, 0.0, activation=None)
+    layer = VarSirenLayer(4, 3, 0.0, activation=torch.nn.Identity())
     outputs, _ = layer(torch.zeros(50, 4), torch.zeros(5, 3), torch.ones(5, 3))
     assert outputs.std(0).max() < 1e-5 < outputs.abs().min()
 
@@ -58,9 +60,9 @@ def test_frozen_weights_are_exact_add_no_kl_and_keep_gradients_finite():
 @pytest.mark.parametrize(("sizes", "weights"), [((32, 16, 3, 4), 1123), ((64, 48, 3, 6), 12675)])
 def test_sizes_and_starting_values(sizes, weights):
     posterior, prior = SirenPosterior(2, *sizes, -10.0), SirenPrior(*sizes)
-    assert sum(layer.mu.numel() for layer in posterior.layers) == weights
+    assert sum(layer.mu.numel() for layer in posterior.net) == weights
     scales = [1 / sizes[0]] + [math.sqrt(6 / sizes[1]) / 30] * (sizes[3] - 1)
-    for layer, std, scale in zip(posterior.layers, prior.prior_std, scales, strict=True):
+    for layer, std, scale in zip(posterior.net, prior.prior_std, scales, strict=True):
         assert 0.8 * scale < layer.mu.abs().max() <= 11 / 12 * scale
         torch.testing.assert_close(std, torch.full_like(layer.mu, scale / 2))
 

@@ -15,8 +15,15 @@ if TYPE_CHECKING:
 
 
 def trainer_class(kind: str) -> type[Trainer]:
-    """Return the class that fits priors of one of the `KINDS`."""
+    """Return the class that fits priors of one of the `KINDS`.
+
+    Every kind but `exact` has a SIREN that its format fixes, so an edited model is an error.
+    """
     need_torch()
+    if kind != "exact":
+        from bayesinr.inr.probe import require_plain_source
+
+        require_plain_source()
     match kind:
         case "bayes":
             from bayesinr.codecs.bayes.train import BayesTrainer

@@ -16,7 +16,7 @@ from bayesinr.codecs.siren.config import config_of, weight_prior_of
 from bayesinr.codecs.siren.decode import SirenDecoder
 from bayesinr.codecs.siren.plan import Plan, plan_for
 from bayesinr.errors import TargetError
-from bayesinr.inr.fitting.gradient import is_faster_on_gpu
+from bayesinr.inr.fitting.gradient import is_faster_on_gpu, threads_for
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine
@@ -96,7 +96,12 @@ def _code_all(
         points = settings.pixel_share * sum(plan.job.picture.area for plan in group)
         worker = machine.for_work(is_faster_on_gpu=is_faster_on_gpu(weight_prior.shape, points))
         group_progress = within(progress, number / len(groups), (number + 1) / len(groups))
-        with worker.turn(), worker.torch() as device, Threads(machine.threads) as threads:
+        with (
+            worker.turn(),
+            worker.torch() as device,
+            threads_for(weight_prior.shape, points),
+            Threads(machine.threads) as threads,
+        ):
             results = TileBatches(group, weight_prior, settings, effort, device, threads).run(
                 group_progress
             )

@@ -17,6 +17,7 @@ from bayesinr.errors import ConfigError
 from bayesinr.inr.model import SirenPrior
 from bayesinr.inr.network.embedding import Embedding
 from bayesinr.inr.network.shape import SHARES_PER_NAT, WeightPrior
+from bayesinr.inr.probe import require_plain
 from bayesinr.priors.prior import History, Prior, prior_bytes
 
 _ASSUMED_SIDE = 512  # A prior with one tile for the whole picture is rated at this side.
@@ -40,6 +41,8 @@ def file_of(modules: Sequence[SirenPrior], tile: int, overlap: int) -> bytes:
     `tile` and `overlap` are in pixels. Modules that cannot code a picture raise a `ConfigError`.
     """
     network = _network_table(modules) | {"tile": tile, "overlap": overlap}
+    for module in modules:
+        require_plain(module)
     weight_priors = [module.flat() for module in modules]
     rates_bpp = [_expected_bpp(weight_prior, tile) for weight_prior in weight_priors]
     config = parse_config({"kind": "siren", "network": network, "fit": {"rates_bpp": rates_bpp}})

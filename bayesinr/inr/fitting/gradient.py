@@ -4,7 +4,10 @@ Each SIREN is called a *tile*. The CPU runs the kernel in `kernel.py`, and any o
 torch operations in `backpropagation.py`. Both compute the same.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from bayesinr.inr.fitting.backpropagation import error_gradient_in_torch
@@ -18,11 +21,26 @@ _TILES_FOR_A_THREAD = 16  # A thread of the kernel takes a multiple of this many
 # A GPU pays from this many products of a point and a weight in one step. With fewer, the CPU's
 # kernel takes no longer than launching a step on an H100 and starting CUDA do.
 _LEAST_GPU_PRODUCTS = 2**23
+# A thread pays from this many. Torch's threads spin while they wait for each other, so on a busy
+# machine a second thread makes small steps tens of times slower.
+_PRODUCTS_FOR_A_THREAD = 2**24
 
 
 def is_faster_on_gpu(shape: SirenShape, points: float) -> bool:
     """Return whether a GPU speeds up a fit whose steps take this many points, of all tiles."""
     return points * shape.size >= _LEAST_GPU_PRODUCTS
+
+
+def threads_for(shape: SirenShape, points: float) -> AbstractContextManager:
+    """Return a context that keeps torch to the threads that steps of so many points can use.
+
+    It changes only the calling thread's setting, and puts that back.
+    """
+    count = max(int(points * shape.size // _PRODUCTS_FOR_A_THREAD), 1)
+    if count >= torch.get_num_threads():
+        return nullcontext()
+    limits: AbstractContextManager = threadpool_limits(count, "openmp")
+    return limits
 
 
 def uses_kernel(points: Points) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesinr.inr.network.shape import REACH, frequencies
+from bayesinr.inr.network.shape import REACH
 
 # The top frequency is estimated from this many signals, and in each from this many points. Their
 # nearest neighbours are looked for among the signal's first `_MOST_POINTS`.
@@ -30,10 +30,11 @@ def fourier_embedding(coordinates: Tensor, dim_emb: int, top_frequency: float) -
 
     The cosines and the sines each run coordinate by coordinate, from the lowest frequency up.
     """
-    radians = frequencies(coordinates.shape[-1], dim_emb, top_frequency)
+    count = dim_emb // (2 * coordinates.shape[-1])
     dtype = torch.result_type(coordinates, 1.0)
-    rates = torch.as_tensor(radians, dtype=dtype, device=coordinates.device)
-    angles = (coordinates[..., None] * rates).flatten(-2)
+    # In float32, another order of these operations moves the top features 1e-3 from COMBINER's.
+    logs = torch.linspace(0, math.log(top_frequency), count, dtype=dtype, device=coordinates.device)
+    angles = math.pi * (coordinates[..., None] * logs.exp()).flatten(-2)
     return torch.cat([angles.cos(), angles.sin()], -1)
 
 

@@ -1,0 +1,213 @@
+"""Finding out what a model computes, by running it at fixed random points and weights.
+
+The kernels and the image formats implement one network, the *plain* SIREN. A researcher may edit
+`model.py`, set an attribute, or write a subclass, and no flag would record all of those. So the
+model's outputs are compared with the plain SIREN's. A model that differs is *edited*. It is fitted
+and decoded through torch, and is refused wherever a format fixes the network.
+"""
+
+import copy
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.distributions import Normal, kl_divergence
+
+from bayesinr.errors import ConfigError
+from bayesinr.inr.fitting.gradient import error_and_gradient, uses_kernel
+from bayesinr.inr.fitting.points import Points
+from bayesinr.inr.fitting.runner import ModelRunner
+from bayesinr.inr.model import SirenPrior
+from bayesinr.inr.network.embedding import Embedding
+from bayesinr.inr.network.forward import run_siren
+from bayesinr.inr.network.shape import REACH, SirenShape
+from bayesinr.priors.config import PosteriorSettings
+from bayesinr.runtime.devices import Machine
+from bayesinr.settings import CPU
+
+_POINTS = 32
+# Each probe has these factors on the coordinates, on the hidden layers' biases and on the linear
+# layers. The large ones reach an edit such as a clamp, which small values would pass through.
+_GAINS = ((1, 1, 1), (10, 1e3, 1e9))
+# These are shares of the outputs' root mean square. Rounding stays far below both.
+_FLOAT64_TOLERANCE = 1e-6
+_FLOAT32_TOLERANCE = 1e-3
+
+
+class Probe:
+    """The tests of one model, which is on the CPU and reads coordinates of `dimensions`."""
+
+    def __init__(self, runner: ModelRunner, dimensions: int) -> None:
+        """Draw the points and the weights, which are the same on every machine."""
+        self._runner = runner
+        self._shape = runner.shape
+        self._embedding = None
+        if runner.posterior.embed:
+            top = runner.posterior.top_frequency
+            own_embedding = Embedding.plain(dimensions, self._shape.dim_emb, top)
+            self._embedding = runner.prior.embedding or own_embedding
+
+        # A coded sample holds a signature, so these come from the stream that numpy never changes.
+        rng = np.random.RandomState(0)
+        self._offsets = torch.from_numpy(rng.uniform(-1, 1, (_POINTS, dimensions)))
+        scales = self._shape._replace(c=6.0).scales  # At these, depth does not amplify rounding.
+        self._weights = torch.from_numpy(rng.uniform(-1, 1, self._shape.size) * scales)
+        self._signs = torch.from_numpy(rng.choice([-1.0, 1.0], (_POINTS, self._shape.dim_out)))
+
+        self._in_float64 = copy.deepcopy(runner)
+        self._in_float64.posterior.double()
+        self._prior_std = torch.from_numpy(scales).double()
+        self._in_float64.prior.hold(torch.zeros_like(self._weights), self._prior_std)
+
+    def is_plain(self) -> bool:
+        """Return whether the model, given its weights, computes what the kernels do."""
+        try:
+            return all(self._agrees_at(*gains) for gains in _GAINS) and self._agrees_with_kernel()
+        except (RuntimeError, IndexError):  # The plain SIREN runs in float64, in any dimensions.
+            return False
+
+    def samples_plainly(self) -> bool:
+        """Return whether a plain network also has the Gaussian weights and the KL of the method."""
+        coordinates = self._coordinates()
+        raw_std = self._weights.flip(0) / self._prior_std - 6
+        std = F.softplus(raw_std)
+        self._in_float64.move_to(torch.device(CPU), torch.Generator().manual_seed(0))
+        outputs, kl = self._in_float64.sample(coordinates, self._weights, raw_std)
+
+        generator = torch.Generator().manual_seed(0)
+        noise = [
+            torch.randn(shape, generator=generator, dtype=torch.float64).flatten()
+            for shape in self._shape.shapes
+        ]
+        plain_outputs = self._plain_outputs(coordinates, self._weights + std * torch.cat(noise))
+        plain_kl = kl_divergence(Normal(self._weights, std), Normal(0 * std, self._prior_std))
+        has_plain_kl = _are_close(kl, plain_kl, _FLOAT32_TOLERANCE)  # The model's has a floor.
+        return has_plain_kl and _are_close(outputs, plain_outputs, _FLOAT64_TOLERANCE)
+
+    def signature(self) -> float:
+        """Return a number that tells this model from others, and that rounding barely moves."""
+        outputs = self._repeatable_outputs()
+        return float((outputs * self._signs).sum()) / math.sqrt(outputs.numel())
+
+    def has_signature(self, signature: float) -> bool:
+        """Return whether this is the model that gave `signature`, perhaps on another machine."""
+        size = _root_mean_square(self._repeatable_outputs())
+        return abs(self.signature() - signature) <= _FLOAT32_TOLERANCE * size
+
+    def _repeatable_outputs(self) -> Tensor:
+        """Return the model's outputs in float32, or raise a `ConfigError` if they are unfit."""
+        arguments = (self._coordinates().float(), self._weights.float())
+        outputs = self._runner.outputs(*arguments)
+        if outputs.shape != self._signs.shape:
+            raise ConfigError(
+                f"the model must give outputs of the shape {tuple(self._signs.shape)} for "
+                f"{_POINTS} points, not {tuple(outputs.shape)}"
+            )
+        if not _are_close(self._runner.outputs(*arguments), outputs, _FLOAT32_TOLERANCE):
+            raise ConfigError(
+                "the model's outputs must be finite, and fixed by its frozen weights; pass "
+                "mask_list and yhat_list on to the layers, and draw no other noise"
+            )
+        return outputs
+
+    def _agrees_at(self, coordinate_gain: float, bias_gain: float, linear_gain: float) -> bool:
+        """Return whether the model gives the plain SIREN's outputs, with these gains."""
+        weights = self._weights.clone()
+        layers = self._shape.layers(weights)
+        for hidden_layer in layers[: self._shape.num_layers - 1]:
+            hidden_layer[-1] *= bias_gain
+        for linear_layer in layers[self._shape.num_layers - 1 :]:
+            linear_layer *= linear_gain
+        coordinates = self._coordinates(coordinate_gain)
+        outputs = self._in_float64.outputs(coordinates, weights)
+        return _are_close(outputs, self._plain_outputs(coordinates, weights), _FLOAT64_TOLERANCE)
+
+    def _agrees_with_kernel(self) -> bool:
+        """Return whether the code that fits agrees too. An edit may have reached `run_siren`."""
+        coordinates = self._coordinates()
+        targets = self._plain_outputs(coordinates, self._weights)[None]
+        features = self._features(coordinates)
+        points = Points.on(torch.device(CPU), features, targets, torch.ones_like(targets))
+        weights = self._weights.float()[None]
+        error, _ = error_and_gradient(
+            self._shape, weights, points, torch.arange(_POINTS), by_kernel=uses_kernel(points)
+        )
+        return float(error) <= _FLOAT32_TOLERANCE * float(targets.square().sum())
+
+    def _coordinates(self, gain: float = 1) -> Tensor:
+        """Return points across `gain` times the range that the embedding is for, in float64."""
+        if not self._embedding:
+            return gain * self._offsets
+        radians = self._embedding.frequencies.double().abs()
+        lowest = radians.masked_fill(radians == 0, math.inf).amin(1)
+        return self._embedding.origin + gain * self._offsets * math.pi * REACH / lowest
+
+    def _features(self, coordinates: Tensor) -> Tensor:
+        """Return what the plain SIREN's first layer reads."""
+        return self._embedding(coordinates) if self._embedding else coordinates
+
+    def _plain_outputs(self, coordinates: Tensor, weights: Tensor) -> Tensor:
+        """Return the plain SIREN's (points, outputs)."""
+        shape = self._shape
+        features = self._features(coordinates)
+        return run_siren(features, shape.layers(weights), shape.w0, shape.dim_skip)
+
+
+def require_plain(prior: SirenPrior) -> Probe:
+    """Return a probe of a prior's model, or raise a `ConfigError` if it is not the plain SIREN."""
+    has_picture_embedding = prior.shape.dim_emb % 4 == 0
+    dimensions = 2 if has_picture_embedding else prior.shape.dim_emb
+    with Machine(CPU).torch():
+        posterior = prior.new_posterior(dimensions, embed=has_picture_embedding)
+        probe = Probe(ModelRunner(prior, posterior), dimensions)
+        if probe.is_plain():
+            return probe
+    raise ConfigError(
+        f"the model of {definition_of(prior)} is not the SIREN that the image formats fix, which "
+        "bayesinr/inr/network/inference.py defines; undo the edit, or code with encode_posterior"
+    )
+
+
+def require_plain_source() -> None:
+    """Raise a `ConfigError` if `model.py` has been edited, before long work that needs it plain."""
+    require_plain(SirenPrior(dim_emb=32, dim_hid=16, dim_out=3, num_layers=4, dim_skip=4))
+
+
+def codec_runner(shape: SirenShape, settings: PosteriorSettings) -> ModelRunner:
+    """Return the model for a codec's fit, or raise a `ConfigError` if its network is edited."""
+    prior = SirenPrior.of_shape(shape)
+    probe = require_plain(prior)
+    runner = ModelRunner(
+        prior,
+        prior.new_posterior(shape.dim_emb, embed=False),
+        sampling=settings.sampling,
+        relative=settings.relative,
+        takes_batches=True,
+    )
+    runner.matches_formula = probe.samples_plainly()
+    return runner
+
+
+def definition_of(prior: SirenPrior) -> str:
+    """Return the words that tell a user where a prior's model is defined."""
+    places = []
+    if prior.posterior_class is not None:
+        places.append(f"the class {prior.posterior_class.__name__}")
+    if prior.activation is not None:
+        name = getattr(prior.activation, "__name__", type(prior.activation).__name__)
+        places.append(f"the activation {name}")
+    return " with ".join(places) or "bayesinr/inr/model.py"
+
+
+def _root_mean_square(values: Tensor) -> float:
+    """Return the root of the mean of the squares."""
+    return float(values.double().square().mean().sqrt())
+
+
+def _are_close(values: Tensor, reference: Tensor, tolerance: float) -> bool:
+    """Return whether no value is further from its reference than this share of their size."""
+    if values.shape != reference.shape:
+        return False
+    return float((values - reference).abs().max()) <= tolerance * _root_mean_square(reference)
