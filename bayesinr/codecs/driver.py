@@ -106,6 +106,9 @@ def encode_jobs(
 
     if improve:
         need_torch()
+        from bayesinr.inr.probe import require_plain_source  # It imports torch.
+
+        require_plain_source()
     if not (improve and machine.may_use_torch()):
         for job in jobs:
             outcomes |= encode_batch([job], machine.on_cpu(), next_share(1))

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.distributions import Normal, kl_divergence
 
 from bayesinr.errors import ConfigError
-from bayesinr.inr.fitting.gradient import error_and_gradient, uses_kernel
+from bayesinr.inr.fitting.gradient import error_and_gradient, threads_for, uses_kernel
 from bayesinr.inr.fitting.points import Points
 from bayesinr.inr.fitting.runner import ModelRunner
 from bayesinr.inr.model import SirenPrior
@@ -159,7 +159,7 @@ def require_plain(prior: SirenPrior) -> Probe:
     """Return a probe of a prior's model, or raise a `ConfigError` if it is not the plain SIREN."""
     has_picture_embedding = prior.shape.dim_emb % 4 == 0
     dimensions = 2 if has_picture_embedding else prior.shape.dim_emb
-    with Machine(CPU).torch():
+    with Machine(CPU).torch(), threads_for(prior.shape, _POINTS):
         posterior = prior.new_posterior(dimensions, embed=has_picture_embedding)
         probe = Probe(ModelRunner(prior, posterior), dimensions)
         if probe.is_plain():
@@ -172,7 +172,8 @@ def require_plain(prior: SirenPrior) -> Probe:
 
 def require_plain_source() -> None:
     """Raise a `ConfigError` if `model.py` has been edited, before long work that needs it plain."""
-    require_plain(SirenPrior(dim_emb=32, dim_hid=16, dim_out=3, num_layers=4, dim_skip=4))
+    with Machine(CPU).torch():
+        require_plain(SirenPrior(dim_emb=32, dim_hid=16, dim_out=3, num_layers=4, dim_skip=4))
 
 
 def codec_runner(shape: SirenShape, settings: PosteriorSettings) -> ModelRunner:

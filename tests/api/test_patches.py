@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import photo, psnr
+from helpers import photo, psnr, python
 from threadpoolctl import threadpool_limits
 
 import bayesinr
@@ -71,6 +71,23 @@ def test_a_sample_with_no_patches_is_damaged():
     prior = SirenPrior(8, 8, 1, 2)
     with pytest.raises(bayesinr.FormatError, match="damaged"):
         bayesinr.decode_sample(prior, Sample(Reading(0), None, True, []).pack(prior))
+
+
+CALLER_WITH_TWO_THREADS = """
+import torch
+from bayesinr.inr.fitting.gradient import threads_for
+from bayesinr.inr.network.shape import SirenShape
+torch.set_num_threads(2)
+before = torch.__config__.parallel_info()
+with threads_for(SirenShape(32, 16, 4), 256):
+    assert "_threads() : 2" not in torch.__config__.parallel_info().replace("interop_threads", "")
+assert torch.__config__.parallel_info() == before
+"""
+
+
+def test_a_callers_count_of_threads_is_set_aside_and_put_back():
+    ran = python("-c", CALLER_WITH_TWO_THREADS)
+    assert ran.returncode == 0, ran.stderr.decode()
 
 
 def test_small_work_takes_one_thread_for_the_call_alone(monkeypatch):

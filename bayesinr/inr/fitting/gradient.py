@@ -4,7 +4,9 @@ Each SIREN is called a *tile*. The CPU runs the kernel in `kernel.py`, and any o
 torch operations in `backpropagation.py`. Both compute the same.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -31,16 +33,25 @@ def is_faster_on_gpu(shape: SirenShape, points: float) -> bool:
     return points * shape.size >= _LEAST_GPU_PRODUCTS
 
 
-def threads_for(shape: SirenShape, points: float) -> AbstractContextManager:
-    """Return a context that keeps torch to the threads that steps of so many points can use.
-
-    It changes only the calling thread's setting, and puts that back.
-    """
+@contextmanager
+def threads_for(shape: SirenShape, points: float) -> Iterator[None]:
+    """Keep torch to the threads that steps of so many points can use, until the block ends."""
     count = max(int(points * shape.size // _PRODUCTS_FOR_A_THREAD), 1)
-    if count >= torch.get_num_threads():
-        return nullcontext()
-    limits: AbstractContextManager = threadpool_limits(count, "openmp")
-    return limits
+    with ExitStack() as stack:
+        if count < torch.get_num_threads():
+            stack.enter_context(threadpool_limits(count, "openmp"))  # For this thread alone.
+            # Once a caller has given torch a count, MKL keeps to that, and not to OpenMP's.
+            mkl_count = _mkl_thread_count()
+            if mkl_count > count:
+                stack.callback(torch.set_num_threads, mkl_count)
+                torch.set_num_threads(count)
+        yield
+
+
+def _mkl_thread_count() -> int:
+    """Return the threads that torch's matrix products take, or 0 if it was built without MKL."""
+    match = re.search(r"mkl_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info())
+    return int(match[1]) if match else 0
 
 
 def uses_kernel(points: Points) -> bool:
