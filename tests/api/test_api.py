@@ -40,6 +40,7 @@ def test_errors_are_typed(image, options, error):
         bayesinr.compress(image, **options)
 
 
+@pytest.mark.slow
 def test_a_prior_is_fitted_to_arrays_and_images(tmp_path):
     (tmp_path / "c.toml").write_text(QUICK_SIREN)
     images = [photo(), Image.fromarray(photo(top=200))]

@@ -9,6 +9,7 @@ from helpers import PINNED, photo, python, save
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\n"
 
 
+@pytest.mark.slow
 def test_decoding_and_fast_need_no_torch(tmp_path):
     code = f"""
 import io, pathlib, bayesinr
@@ -63,6 +64,7 @@ def test_a_missing_package_is_named_in_one_line(cli, monkeypatch, name, package)
     assert cli("compress", name, "--lossless").refused(name, package, "install it")
 
 
+@pytest.mark.slow
 def test_the_plugin_works_in_a_forked_worker_and_imports_no_torch():
     code = f"""
 import os, sys, bayesinr

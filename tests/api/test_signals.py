@@ -26,6 +26,7 @@ def kl_bits(posterior, prior, coordinates):
     return sum(float(x.detach().sum()) for x in posterior(coordinates, prior)[1]) / math.log(2)
 
 
+@pytest.mark.slow
 def test_a_sum_of_sines_from_prior_to_bytes_and_back():
     rng, prior = np.random.default_rng(0), SirenPrior(32, 16, 1, 4)
     bayesinr.learn_prior(prior, [sines(rng) for _ in range(64)], kl_bits=400)
@@ -55,6 +56,7 @@ def test_a_sum_of_sines_from_prior_to_bytes_and_back():
             bayesinr.decode_sample(*wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dimensions", "unit"), [(3, 1e4), (5, 1e-4), (9, 1)])
 def test_any_dimensions_lengths_and_units(dimensions, unit):
     rng, prior = np.random.default_rng(0), SirenPrior(16, 8, 2, 3)
@@ -78,6 +80,7 @@ def test_values_beyond_a_fits_precision_are_refused(unit):
         bayesinr.learn_prior(SirenPrior(16, 8, 1, 3), [(x, unit * np.sin(9 * x))], kl_bits=80)
 
 
+@pytest.mark.slow
 def test_a_posterior_that_was_fitted_by_hand_becomes_bytes():
     torch.manual_seed(0)
     prior, x = SirenPrior(8, 8, 1, 2, 4.0), torch.linspace(-0.7, 0.7, 64)[:, None]

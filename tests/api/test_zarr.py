@@ -46,6 +46,7 @@ def test_a_bound_holds_when_chunks_are_written_bit_by_bit(tmp_path, array, error
     assert 0.9 * error < np.abs(store[:].astype(float) - array).max() <= error
 
 
+@pytest.mark.slow
 def test_a_store_with_its_own_prior_moves_and_opens_without_importing_us(tmp_path):
     shipped = bayesinr.load_prior("exact")
     tensors = {name: x * np.float32(0.99) for name, x in shipped.tensors.items()}
@@ -88,6 +89,7 @@ def test_a_damaged_or_misplaced_chunk_is_an_error(tmp_path):
     np.testing.assert_equal(store[2:], STACK[2:])
 
 
+@pytest.mark.slow
 def test_a_cluster_writes_a_store_though_a_worker_is_killed(tmp_path):
     def held_up(block, block_id):
         """Until the kill, each worker stops at its first block from the second half."""

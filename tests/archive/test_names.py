@@ -15,6 +15,7 @@ from bayesinr.archive import names
 from bayesinr.archive.catalogue import CATALOGUE
 
 
+@pytest.mark.slow
 def test_names_are_not_guessed(cli):
     Path("in").mkdir()
     for name in ("Dr. Smith chest CT", "2.25.102938475612", "2.25.1", "README", "readme"):
@@ -41,6 +42,7 @@ def test_a_dicom_whose_preamble_is_a_tiffs_comes_back(cli, options, is_a_whole_t
     assert Path("a.decoded.dcm").read_bytes() == data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("added", ["a.jpg", "a.bin"])
 def test_adding_to_an_archive_renames_nothing(cli, added):
     save_small("in/a.png")
@@ -79,6 +81,7 @@ def test_a_disk_that_folds_case_loses_no_file(cli, monkeypatch):
     assert len({x.lower() for x in os.listdir("back")}) == 4
 
 
+@pytest.mark.slow
 def test_a_lossy_picture_keeps_all_of_its_name_that_is_no_extension(cli):
     for name in ("scan.001", "scan.002", "2.25.1", "ct.head", "a.b.bmp"):
         save(Path("in", name), format="BMP")

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from archives import faults_of
 from helpers import save
 
@@ -16,6 +17,7 @@ def odd_tree():
     return {"a.xmp", ".profile", "firmware.bin", "c.png", "broken"}
 
 
+@pytest.mark.slow
 def test_all_that_has_no_file_is_a_fault(cli):
     others = odd_tree()
     assert cli("compress", "-r", "in", "-o", "out", "--lossless").status == 0
@@ -30,6 +32,7 @@ def test_all_that_has_no_file_is_a_fault(cli):
     assert faults_of(cli, "-r", *given) == others | {"new"}
 
 
+@pytest.mark.slow
 def test_the_other_files_are_carried_there_and_back(cli):
     odd_tree()
     command = "compress", "-r", "in", "-o", "out", "--lossless", "--copy-others"
@@ -43,6 +46,7 @@ def test_the_other_files_are_carried_there_and_back(cli):
     assert cli(*command).status == 1 and Path("out/a.xmp").read_text() == "a.xmp"
 
 
+@pytest.mark.slow
 def test_a_raw_file_and_its_jpeg_are_both_kept(cli):
     save("in/IMG_1.JPG").with_suffix(".CR3").write_bytes(raw := b"\0\0\0\x18ftypcrx " + bytes(99))
     assert cli("compress", "in", "-o", "out", "--lossless").status == 0
@@ -52,6 +56,7 @@ def test_a_raw_file_and_its_jpeg_are_both_kept(cli):
     assert cli("decompress", "out/IMG_1.CR3.bin", "-o", "a.png").refused("cannot be converted")
 
 
+@pytest.mark.slow
 def test_an_archive_takes_shared_stems_and_damaged_images(cli):
     names = {
         save("in/a.png").name,

@@ -108,6 +108,7 @@ def try_tree(seed, cli):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, TREES, GROUP))
 def test_a_tree_that_verifies_comes_back_as_it_was(cli, tmp_path, monkeypatch, first_seed):
     if not has_extended_attributes(tmp_path):

@@ -32,6 +32,7 @@ def test_a_rerun_records_new_attributes_and_compresses_nothing(cli):
     assert comes_back(cli)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_is_finished_by_the_next(cli):
     save_small("in/a.png"), save_small("in/b.png", 200), cli(*PACK)
     path = Path("out", CATALOGUE)
@@ -44,6 +45,7 @@ def forget(folder):
     Path(folder, CATALOGUE).unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_catalogue", [True, False])
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_only_a_whole_file_of_that_picture_counts_as_done(cli, prior, has_catalogue):
@@ -89,6 +91,7 @@ def test_a_source_that_changes_during_a_run_gets_no_result(cli, monkeypatch):
     assert ran.status == 1 and "a.png: it changed" in ran.err and not Path("out/a.bin").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_catalogue", [True, False])
 def test_a_rerun_skips_only_what_the_same_request_made(cli, has_catalogue):
     save("in/a.jpg", comment="A caption")

@@ -29,6 +29,7 @@ def test_force_never_writes_through_a_link(cli, link):
     assert ran.status == place.is_symlink() == (link == "x")
 
 
+@pytest.mark.slow
 def test_an_archive_of_release_3_restores_and_can_be_added_to(cli):
     (
         shutil.copytree(RELEASE_3 / "archive", "out"),
@@ -77,6 +78,7 @@ def test_a_tree_is_mirrored_both_ways_with_its_times(cli):
     assert {x.stat().st_mtime for x in made} == {10**9}
 
 
+@pytest.mark.slow
 def test_an_own_prior_travels_with_its_files(cli):
     save("in/x/y/a.png")
     shutil.copy(PINNED / "user.safetensors", mine := Path("mine.weights"))

@@ -64,6 +64,7 @@ def test_originals_that_hold_a_reference_cannot_be_deleted(cli):
     assert ran.status == 1 and "would go with the originals" in ran.err
 
 
+@pytest.mark.slow
 def test_a_sequence_has_key_pictures_so_a_lost_file_costs_a_bounded_run(cli):
     frames, given = saved_film(7), ("film", "-o", "out", "--sequence", "--key-interval", 3, *FAST)
     rows = cli("compress", *given, "--json").rows
@@ -88,6 +89,7 @@ def test_a_sequence_has_key_pictures_so_a_lost_file_costs_a_bounded_run(cli):
     assert cli("compress", *given).status == cli("verify", "out").status == 0
 
 
+@pytest.mark.slow
 def test_a_rerun_tells_of_a_broken_file_whose_frame_is_deleted(cli):
     given = "compress", "film", "-o", "out", "--sequence", *FAST
     frames, _ = saved_film(4), cli(*given)
@@ -108,6 +110,7 @@ def test_a_reference_that_a_decoder_would_not_find_is_told_of(cli):
         assert ("--reference" not in ran.err) == is_found == (cli("verify", folder).status == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", ["none", "deleted", "damaged", "one file"])
 def test_force_loses_no_frame_by_replacing_its_reference(cli, mishap):
     given = "compress", "film", "-o", "out", "--sequence", *FAST
@@ -133,6 +136,7 @@ def test_force_keeps_a_reference_for_a_file_in_a_folder_below(cli):
     assert cli("verify", "day/hour/9.bin").status == 0
 
 
+@pytest.mark.slow
 def test_frames_may_be_deleted_once_they_are_coded(cli):
     given = "compress", "film", "--sequence", *FAST
     saved_film(4), cli(*given, "-o", "whole")
@@ -143,6 +147,7 @@ def test_frames_may_be_deleted_once_they_are_coded(cli):
         assert Path(f"out/{name}.bin").read_bytes() == Path(f"whole/{name}.bin").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_sequence_that_is_made_again_does_not_rest_on_the_old_one(cli):
     given = "compress", "film", "-o", "out", "--sequence", *FAST
     saved_film(4), cli(*given), Path("film/10.png").unlink()
@@ -153,6 +158,7 @@ def test_a_sequence_that_is_made_again_does_not_rest_on_the_old_one(cli):
     assert cli("forget", "out").status == cli("verify", "out").status == 0
 
 
+@pytest.mark.slow
 def test_a_rerun_counts_each_frame_once_and_deleting_a_damaged_file_mends_it(cli):
     given = "compress", "film", "-o", "out", "--sequence", *FAST
     saved_film(4), cli(*given)
@@ -169,6 +175,7 @@ def test_a_sequence_of_measurements_says_that_it_needs_a_target(cli):
     assert "lossless unless a target" in cli("compress", "film", "--sequence", *FAST).err
 
 
+@pytest.mark.slow
 def test_a_bad_file_does_not_break_a_sequence_and_no_file_depends_unasked(cli):
     saved_film(3)
     Path("film/9.png").write_bytes(Path("film/9.png").read_bytes()[:200])

@@ -39,6 +39,7 @@ def test_an_archive_that_needs_a_prior_from_outside_fails(cli, data_folder, plac
     assert cli("verify", "out").status == 0
 
 
+@pytest.mark.slow
 def test_an_archive_that_needs_a_reference_from_outside_fails(cli):
     first, second = film(2)
     cli("compress", save("key.png", first), *FAST)
@@ -92,6 +93,7 @@ def test_an_original_that_changes_during_the_run_fails(cli, monkeypatch, change)
     assert ("new.png" in ran.err) == (change == "added")
 
 
+@pytest.mark.slow
 def test_an_archive_may_hold_more_than_its_originals(cli):
     save_small("in/a.png"), cli(*PACK), Path("in/a.png").unlink(), save_small("in/a.jpg", 200)
     assert cli(*PACK).status == cli(*VERIFY).status == cli(*RESTORE).status == 0
@@ -109,6 +111,7 @@ def test_a_jpeg_that_is_kept_without_its_place_lacks_only_that(cli, named):
     assert row["loss_kinds"] == ["private"] and row["psnr"] is None
 
 
+@pytest.mark.slow
 def test_verify(cli):
     save_several("in/x", 3)
     rows = cli("compress", "-r", "in", "-o", "out", *FAST, "--json").rows

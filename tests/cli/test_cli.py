@@ -109,6 +109,7 @@ def test_the_pixel_limit(cli):
     assert cli("decompress", "a.bin", "--size", "0x4").status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", ["photo", "bayes", "siren"])
 def test_a_batch_goes_on_past_a_bad_file_and_redoes_nothing(cli, prior):
     for name in ("a b.PNG", "été.JPG", "new\nline.png"):
@@ -144,6 +145,7 @@ def test_a_full_disk_leaves_no_partial_file(cli, monkeypatch):
     assert names() == ["a.png"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_only_whole_files(tmp_path):
     save_several(tmp_path / "in", 40, 64, 64)
     command = [sys.executable, "-um", "bayesinr", "compress", "in", "-o", "out", *FAST]
@@ -156,6 +158,7 @@ def test_ctrl_c_leaves_only_whole_files(tmp_path):
     assert all(bayesinr.decompress(path.read_bytes()).size == (64, 64) for path in files)
 
 
+@pytest.mark.slow
 def test_pipes(tmp_path):
     image = save(tmp_path / "a.png").read_bytes()
     data = python("-m", "bayesinr", "compress", "-", *FAST, "--json", stdin=image).stdout
@@ -171,6 +174,7 @@ def test_a_batch_says_once_what_its_options_lose(cli):
     assert [len(x["losses"]) for x in ran.rows] == [2, 2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux's devices")
 def test_standard_output_by_its_name_when_full_and_in_ascii(tmp_path):
     save(tmp_path / "in" / "é.png")

@@ -6,6 +6,7 @@ import skimage.data
 from helpers import decoded_psnr, photo, quick
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "effort", "most_bytes"),
     [
@@ -22,6 +23,7 @@ def test_the_encoder_gets_no_worse(prior, effort, most_bytes):
     assert len(data) <= most_bytes and decoded_psnr(pixels, data) >= target
 
 
+@pytest.mark.slow
 def test_the_newest_prior_keeps_its_gain_on_the_one_before():
     """At one step, which has no search's noise. A decibel is worth 16% of the bytes there."""
 

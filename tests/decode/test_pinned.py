@@ -49,6 +49,7 @@ everywhere = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @everywhere
 def test_arrays_are_the_same_to_the_bit_everywhere(tmp_path, environment):
     """The network learns as it decodes, so one rounding that differs would change all the rest."""
@@ -63,6 +64,7 @@ def test_arrays_are_the_same_to_the_bit_everywhere(tmp_path, environment):
     assert digests == json.loads((ARRAYS / "samples.json").read_text())
 
 
+@pytest.mark.slow
 @everywhere
 def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
     ran = python(WORKER, PINNED, tmp_path, **environment)
@@ -73,6 +75,7 @@ def test_the_same_latents_and_pixels_everywhere(tmp_path, environment):
     assert_pinned_pixels(tmp_path)
 
 
+@pytest.mark.slow
 @everywhere
 def test_references_tiles_and_skipped_blocks_are_the_same_everywhere(tmp_path, environment):
     given = "decompress", PINNED / "sequence", "-o", tmp_path, "--format", "npy"
@@ -83,6 +86,7 @@ def test_references_tiles_and_skipped_blocks_are_the_same_everywhere(tmp_path, e
         conformance.assert_conforms(path.read_bytes(), samples, conformance.samples_of(path))
 
 
+@pytest.mark.slow
 def test_the_conformance_files():
     for path in conformance.FILES:
         samples, _ = decode_array(open_file(path.read_bytes(), None, path.parent, DecodeOptions()))
@@ -127,6 +131,7 @@ def test_a_measurement_that_an_earlier_release_made_lossy_is_a_fault(cli):
     assert cli(*given).status == 1 and cli(*given, "--allow", "samples").status == 0
 
 
+@pytest.mark.slow
 def test_a_pinned_prior_can_be_fitted_further(cli):
     shutil.copy(PINNED / "user.safetensors", "prior.safetensors")
     assert cli("fit-prior", PINNED, "--resume", "--minutes", 0.001).status == 0

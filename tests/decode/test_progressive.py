@@ -27,6 +27,7 @@ def test_a_thumbnail_stops_at_a_coarse_level(monkeypatch):
     assert min(seen) == 2 and psnr(image, right) > 32
 
 
+@pytest.mark.slow
 def test_more_bytes_give_a_better_picture(cli):
     pixels = np.dstack([photo(256, 256, 0, 100), np.tri(256, dtype=np.uint8) | 254])
     data, psnrs = quick(pixels, bytes=4000), []

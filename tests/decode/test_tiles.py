@@ -184,6 +184,7 @@ def test_the_file_is_the_same_at_any_thread_count(monkeypatch):
     assert len(files) == 1
 
 
+@pytest.mark.slow
 def test_a_drawing_of_many_tiles_is_no_larger_than_webp():
     pixels = np.tile(photo(30, 30) // 128 * 200, (9, 9, 1))
     Image.fromarray(pixels).save(file := io.BytesIO(), "WEBP", lossless=True, method=6, quality=100)

@@ -1,4 +1,4 @@
-"""The C decoder against the Python one. Most of this runs under AddressSanitizer and UBSan."""
+"""The C decoder agrees with the Python one. Most of this runs under AddressSanitizer and UBSan."""
 
 import hashlib
 import os
@@ -47,7 +47,7 @@ from bayesinr.decode.options import DecodeOptions
 from bayesinr.encode import lossless
 from bayesinr.priors.store import shipped_priors
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")]
 
 DECODER = ROOT / "decoder"
 SANITIZED = "-O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"

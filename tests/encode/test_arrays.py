@@ -56,6 +56,7 @@ def test_floats_that_repeat_far_apart_are_no_larger_than_zstd():
     assert len(quick(array)) <= len(imagecodecs.zstd_encode(shuffled))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["i1", "i2", "u4", "i4", "f4", ">f8"])
 def test_a_psnr_and_a_budget_work_on_any_type(dtype):
     array = ((FILM[0] - FILM.mean() * (dtype != "u4")) / (40 if dtype == "i1" else 0.3)).astype(
@@ -85,6 +86,7 @@ def test_a_lossy_array_keeps_its_far_extremes_and_their_neighbours():
     assert back[5, 5] == array[5, 5] and np.abs(back - array).max() < 0.1 * np.ptp(GREY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_an_npy_comes_back_byte_for_byte(cli, order):
     np.save("a.npy", array := FILM.astype("f4", order))
@@ -176,6 +178,7 @@ def test_what_is_no_array_to_code_is_refused(array, options, words):
         bayesinr.compress(array, **options)
 
 
+@pytest.mark.slow
 def test_measurements_get_an_exact_prior_of_their_own_and_it_travels(cli):
     rng = np.random.default_rng(0)
     Path("in").mkdir()

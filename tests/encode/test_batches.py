@@ -21,6 +21,7 @@ def test_results_and_errors_come_in_order(tmp_path):
     assert [type(x) for x in back[1::2]] == [bayesinr.FormatError] * 2
 
 
+@pytest.mark.slow
 def test_an_endless_source_is_read_only_a_little_ahead(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     taken, frame = itertools.count(), photo(16, 16)

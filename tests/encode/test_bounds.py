@@ -51,6 +51,7 @@ def webp_bytes(pixels):
     return len(file.getvalue())
 
 
+@pytest.mark.slow
 def test_graphics_are_copied_unless_a_method_is_measured(cli):
     stripes = np.uint8(255) * (np.indices((200, 200))[1] % 2).astype(np.uint8)
     for pixels in (stripes, line_art(), np.dstack([line_art(), line_art()[..., 0] | 1])):

@@ -70,6 +70,7 @@ def test_unlike_pages_and_the_limits(cli):
     assert cli("compress", "cut.tif").refused("truncated")
 
 
+@pytest.mark.slow
 def test_fit_prior_and_eval_take_every_page(cli):
     Path("in").mkdir()
     tifffile.imwrite("in/a.tif", np.stack([deep(), deep()[::-1]]), photometric="rgb")

@@ -47,6 +47,7 @@ def test_a_cameras_jpegs_shrink_by_a_tenth(shared):
         assert len(quick(path, lossless=True)) <= 0.9 * path.stat().st_size
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.data())
 def test_any_tiff_comes_back_within_its_bound(tmp_path_factory, data):

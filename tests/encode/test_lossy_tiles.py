@@ -63,6 +63,7 @@ def test_a_step_between_tiles_is_spread_over_their_overlap():
     assert max(np.abs(np.diff(blend.pixels().astype(int), axis=n)).max() for n in (0, 1)) == 2
 
 
+@pytest.mark.slow
 def test_no_seam_has_more_error_than_the_picture_has_there_in_one_piece(cli, monkeypatch):
     row = cli("compress", save("a.png", PICTURE), "--quality", 30, "--json", "--effort", "fast")
     back = bayesinr.decompress_array(Path("a.bin").read_bytes())
@@ -76,6 +77,7 @@ def test_no_seam_has_more_error_than_the_picture_has_there_in_one_piece(cli, mon
     assert cli("verify", "a.bin", "--against", "a.png", "--allow=lossy").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_targets_are_met_with_nearly_one_step_for_all_tiles(effort):
     by_size, by_psnr = (quick(PICTURE, effort=effort, **x) for x in ({"bytes": 7000}, {"psnr": 34}))
@@ -85,6 +87,7 @@ def test_targets_are_met_with_nearly_one_step_for_all_tiles(effort):
         assert np.ptp([x.step_index for x in payloads(data)]) <= (0 if effort == "fast" else 32)
 
 
+@pytest.mark.slow
 def test_tiles_share_one_step_map():
     assert len({x.step_index for x in payloads(quick(PICTURE, tune="eye"))}) == 1
     plain, focused = (
@@ -122,6 +125,7 @@ def test_a_thumbnail_is_of_the_whole_picture(width):
     assert psnr(Image.fromarray(PICTURE).resize(small.size, Image.Resampling.LANCZOS), small) > 30
 
 
+@pytest.mark.slow
 def test_the_start_of_a_file_draws_the_whole_picture():
     data, worst = quick(PICTURE, quality=85), []
     for share in (0.15, 0.3, 0.6):
@@ -156,6 +160,7 @@ def test_damage_costs_only_its_tile(cli):
     assert (back[144:] == whole[144:]).all() and (back[:, 144:] == whole[:, 144:]).all()
 
 
+@pytest.mark.slow
 def test_alpha_extremes_and_pages_come_through_tiles():
     rgba = np.dstack([PICTURE, PICTURE[..., 0] | 1])
     assert (bayesinr.decompress_array(quick(rgba))[..., 3] == rgba[..., 3]).all()
@@ -171,6 +176,7 @@ def test_alpha_extremes_and_pages_come_through_tiles():
     assert (part == back[2, 100:160, 200:270]).all()
 
 
+@pytest.mark.slow
 def test_tiles_take_a_reference_and_the_pixel_limit_holds():
     before = quick(PICTURE, quality=50)
     data = quick(PICTURE, quality=50, reference=before)
@@ -180,6 +186,7 @@ def test_tiles_take_a_reference_and_the_pixel_limit_holds():
         bayesinr.decompress(before, max_pixels=PICTURE[..., 0].size - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [{"quality": 60}, {"bytes": 20000}])
 def test_a_large_drawing_is_kept_exactly_and_a_tile_at_a_time(target, monkeypatch):
     """As one tile, its lossless copy would take 30 bytes of memory for each pixel."""

@@ -21,6 +21,7 @@ def referred(data):
     return [PhotoPayload.unpack(x.payload).referred for x in unpack(data, 10**9).parts()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_a_reference_saves_most_of_the_bytes_at_one_psnr(effort):
     first, second = film(2)
@@ -51,6 +52,7 @@ def test_a_reference_of_no_use_costs_nothing_and_is_not_needed(other, options, c
         assert quick(film(1)[0], reference=quick(other, **options)) == quick(film(1)[0])
 
 
+@pytest.mark.slow
 def test_a_still_scene_does_not_drift():
     frames = np.stack([photo(96, 128)] * 24)
     data = quick(frames, layout="pages", quality=55)
@@ -82,6 +84,7 @@ def test_a_picture_that_is_kept_exactly_leaves_its_reference_unused(samples, opt
     assert (bayesinr.decompress_array(data) == samples).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_a_small_budget_is_filled_after_a_reference_of_that_size(effort):
     first, second = film(2, 192, 256)
@@ -89,6 +92,7 @@ def test_a_small_budget_is_filled_after_a_reference_of_that_size(effort):
     assert 0.95 * 170 <= len(quick(second, bytes=170, reference=before, effort=effort)) <= 170
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "dtype", "axes"),
     [((3, 24, 32, 3), "u1", "TYXS"), ((24, 32, 6), "u2", "YXC"), ((3, 24, 32), "f4", "ZYX")],
@@ -141,6 +145,7 @@ def test_a_cut_file_or_a_thumbnail_is_drawn_on_its_reference():
     assert psnr(Image.fromarray(second).resize((32, 24), Image.Resampling.LANCZOS), small) > 27
 
 
+@pytest.mark.slow
 def test_pages_refer_to_the_page_before_up_to_a_key_picture():
     frames = film(6)
     data, alone = (quick(frames, layout="pages", psnr=33, key_interval=n) for n in (4, 1))
@@ -151,6 +156,7 @@ def test_pages_refer_to_the_page_before_up_to_a_key_picture():
     assert (bayesinr.decompress_array(data, page=4) == back[3]).all()
 
 
+@pytest.mark.slow
 def test_bands_refer_to_the_band_before_whatever_their_ranges():
     scene = photo(96, 128).astype(float).sum(2)
     cube = np.dstack([scene * 9 + 100, 60000 - scene * 50, scene * 2, scene * 3, scene])
@@ -161,6 +167,7 @@ def test_bands_refer_to_the_band_before_whatever_their_ranges():
         assert psnr(band, back, int(np.ptp(band))) >= 37.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_a_budget_goes_to_the_pages_that_need_it(effort):
     frames = film(5)
@@ -171,6 +178,7 @@ def test_a_budget_goes_to_the_pages_that_need_it(effort):
     assert min(each) > psnr(frames, bayesinr.decompress_array(alone)) + 4
 
 
+@pytest.mark.slow
 def test_the_smallest_stack_that_is_named_can_be_had():
     with pytest.raises(bayesinr.TargetError, match=r"(\d+) bytes; allow") as error:
         quick(film(3, 32, 32), layout="pages", bytes=20)

@@ -64,6 +64,7 @@ def test_the_same_picture_gives_the_same_file(prior):
     assert len({quick(photo(32, 32), quality=30, prior=prior) for _ in range(2)}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [[255], [255, 0, None]])
 def test_the_smallest_size_that_is_named_is_enough_beside_a_background(levels):
     pages = np.stack([photo() if x is None else 0 * photo() + x for x in levels])

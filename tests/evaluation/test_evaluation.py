@@ -67,6 +67,7 @@ def test_the_benchmark_script_uses_only_the_images_measured(tmp_path, capsys):
     assert "-25.0%" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
     save("in/=1+1 $\\bad{$.png", photo(170, 170))
     arguments = ("eval", "in", "-o", "in/out", "--effort", "fast", "--quality", 30, "--quality", 70)
@@ -100,6 +101,7 @@ def test_eval_writes_its_report_and_resumes(cli, monkeypatch):
     assert cli(*arguments).status == 1 and measured == [30, 70]
 
 
+@pytest.mark.slow
 def test_eval_adds_the_new_measure_to_an_older_table(cli):
     save("in/a.png", photo(40, 40))
     arguments = ("eval", "in", "-o", "out", "--effort", "fast", "--quality", 30, "--tune", "eye")

@@ -22,6 +22,7 @@ def trip(path, size=None, **target):
     return tifffile.TiffFile(io.BytesIO(bayesinr.decompress_file(data, size=size)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("target", TARGETS, ids=str)
 def test_imagejs_axes_scale_and_colour_tables(tmp_path, target, order):
@@ -38,6 +39,7 @@ def test_imagejs_axes_scale_and_colour_tables(tmp_path, target, order):
     assert (half.imagej_metadata["spacing"], half.imagej_metadata["xorigin"]) == (1.5, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [*TARGETS, {"lossless": True}], ids=str)
 def test_an_ome_description_fits_the_size(tmp_path, target):
     fields = {"axes": "TCYX", "PhysicalSizeX": 0.65, "PhysicalSizeY": 0.65}
@@ -59,6 +61,7 @@ def test_an_ome_description_loses_only_its_serial_numbers(tmp_path):
     assert "S123" in trip(path, quality=60, keep_metadata=True).ome_metadata
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"truncate": True}, {"planarconfig": "separate"}], ids=str)
 def test_tifffiles_shape_and_axes(tmp_path, options):
     path, fields = tmp_path / "a.tif", {"axes": "TCYX"}
@@ -202,6 +205,7 @@ def test_the_shared_geotiff_meets_its_error(shared):
     assert np.sqrt(np.mean(error**2)) < 25
 
 
+@pytest.mark.slow
 def test_a_stack_pays_once_for_what_its_pages_share(tmp_path):
     sizes = []
     for note in (b"", np.random.default_rng(0).bytes(500).hex()):

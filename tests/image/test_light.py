@@ -119,6 +119,7 @@ def colour_box(data):
     return struct.unpack_from(">HH", data, data.index(b"nclx") + 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bits, transfer, channels", [(10, 16, 3), (12, 18, 4), (8, 18, 3)])
 def test_an_hdr_avif_comes_back_with_its_depth_and_colours(tmp_path, bits, transfer, channels):
     top = 2**bits - 1

@@ -12,6 +12,7 @@ import bayesinr
 from bayesinr.inr import coding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "side", "bits"), [("bayes", 64, 500), ("bayes", 160, 9000), ("siren", 64, 1600)]
 )

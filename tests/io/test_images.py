@@ -37,6 +37,7 @@ def test_any_size(prior, size):
     assert back.size == size and psnr(back, pixels) > 20
 
 
+@pytest.mark.slow
 def test_a_single_pixel_is_not_left_to_one_samples_luck():
     pixels = photo(1, 1)
     files = [by_method(pixels, "siren", quality=quality) for quality in range(62, 78, 2)]

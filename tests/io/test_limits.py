@@ -34,6 +34,7 @@ def test_many_text_chunks_are_read():
     assert len(picture_in(data[:33] + texts + data[33:]).metadata.text) == 20_000
 
 
+@pytest.mark.slow
 def test_metadata_past_the_limit_is_named_and_the_file_still_opens(tmp_path):
     data = png(1, 1, 8, 0, [b"a"])
     (path := tmp_path / "a.png").write_bytes(

@@ -32,6 +32,7 @@ ARCHIVAL = {
 }
 
 
+@pytest.mark.slow
 def test_the_archival_files(cli, shared):
     for path in (folder := shared / "inputs" / "archival").glob("[!R]*.*"):
         if path.suffix == ".psd":

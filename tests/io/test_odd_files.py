@@ -24,6 +24,7 @@ from PIL import Image
 import bayesinr
 
 
+@pytest.mark.slow
 def test_the_reported_files(cli, shared):
     folder = shared / "inputs" / "reported"
     for name, case in json.loads((folder / "cases.json").read_text()).items():

@@ -57,6 +57,7 @@ def call(folder, site, first="", cache=None):
     return process.stdout.decode().strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["pyc", "zip"])
 def test_an_install_without_source_files_uses_the_cache_until_it_is_upgraded(tmp_path, form):
     site = install(tmp_path, 2, form)
@@ -73,6 +74,7 @@ def test_such_an_install_caches_beside_itself_or_else_at_home(tmp_path, form, fo
     assert entry.is_relative_to(tmp_path / folder)
 
 
+@pytest.mark.slow
 def test_another_version_of_a_library_does_not_get_the_code(tmp_path):
     site = install(tmp_path, 2)
     assert call(tmp_path, site) == "14 1 True"

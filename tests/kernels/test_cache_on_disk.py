@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, python
 
 
@@ -31,6 +32,7 @@ print(coder.written().hex())
         return ran.stdout.decode().split()
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_until_it_is_damaged_or_an_imported_module_changes(tmp_path):
     copy = Copy(tmp_path)
     assert (copy.run(), copy.run()) == (["compiling", "76"], ["76"])
@@ -45,6 +47,7 @@ def test_the_cache_is_used_until_it_is_damaged_or_an_imported_module_changes(tmp
     assert copy.run() == ["compiling", "3b"] and len([*tmp_path.rglob("*.nbc")]) == 1
 
 
+@pytest.mark.slow
 def test_source_that_changes_under_a_process_gets_none_of_its_code(tmp_path):
     copy = Copy(tmp_path)
     upgrade = (
@@ -55,6 +58,7 @@ def test_source_that_changes_under_a_process_gets_none_of_its_code(tmp_path):
     assert (copy.run(upgrade), copy.run()) == (["compiling", "76"], ["compiling", "3b"])
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written(tmp_path):
     copy = Copy(tmp_path)
     (copy.package / "entropy" / "__pycache__").touch()  # Permissions would not stop root.
@@ -66,6 +70,7 @@ def test_a_cache_that_cannot_be_written(tmp_path):
     assert copy.run() == ["compiling", "76"]
 
 
+@pytest.mark.slow
 def test_a_warm_cache_is_used_though_it_is_read_only(tmp_path):
     copy = Copy(tmp_path)
     assert copy.run() == ["compiling", "76"]

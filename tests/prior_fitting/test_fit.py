@@ -21,6 +21,7 @@ from bayesinr.archive.scan import find_images
 from bayesinr.priors.prior import prior_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "steps", "size"), [(QUICK_SIREN, 25, 140), (QUICK_PHOTO, 40, 500)]
 )
@@ -57,6 +58,7 @@ def test_ctrl_c_keeps_the_work_and_resume_goes_on(cli):
     assert cli("fit-prior", "in", "--resume", "-o", "new").refused("nothing to resume")
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_a_collection_and_says_what_it_gained(cli):
     rng, shipped = np.random.default_rng(0), bayesinr.load_prior()
     for number in range(14):  # Green is noise, and red and blue are flat: nothing like a photo.
@@ -71,6 +73,7 @@ def test_fine_tuning_learns_a_collection_and_says_what_it_gained(cli):
     assert float(saved) > 2 and int(repay.replace(",", "")) > 100
 
 
+@pytest.mark.slow
 def test_the_default_is_to_fine_tune_photo_and_no_gain_is_said(cli):
     save_several(".", 14, 16, 16)
     ran = cli("fit-prior", "--minutes", 1e-6)
@@ -93,6 +96,7 @@ def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
     assert prior.tensors["synthesis.errors.project.bias"].all()
 
 
+@pytest.mark.slow
 def test_a_file_made_during_a_fit_still_opens(tmp_path):
     (tmp_path / "c.toml").write_text(QUICK_PHOTO)
     path, files = tmp_path / "p.safetensors", set()
@@ -110,6 +114,7 @@ def test_a_file_made_during_a_fit_still_opens(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_fit_that_diverges_fails_and_a_flipped_bit_is_found(cli):
     save_several("in", 1, 48, 48)
     Path("in/cut.png").write_bytes(Path("in/0.png").read_bytes()[:500])

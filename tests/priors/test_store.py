@@ -27,6 +27,7 @@ def few_steps_of_paper():
     return text.replace("minutes = 60.0", "steps = 2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, few_steps_of_paper()])
 def test_a_fitted_prior_is_ready_and_is_found_by_its_id(cli, data_folder, text):
     save_several("in", 3)

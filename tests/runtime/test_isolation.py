@@ -8,6 +8,7 @@ from helpers import FAST, save, save_several
 import bayesinr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [("raise MemoryError", "out of memory"), ("os.abort()", "its reader crashed")],

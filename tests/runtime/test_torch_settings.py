@@ -50,6 +50,7 @@ def expected():
     return files()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
 def test_a_callers_torch_settings_change_nothing(mode, expected, tmp_path):
     seed = torch.get_rng_state()
@@ -60,6 +61,7 @@ def test_a_callers_torch_settings_change_nothing(mode, expected, tmp_path):
     assert torch.equal(torch.get_rng_state(), seed)
 
 
+@pytest.mark.slow
 def test_coarse_matrix_products_break_no_file(expected):
     pictures = [*map(bayesinr.decompress, expected)]
     with precision("medium"):
@@ -67,6 +69,7 @@ def test_coarse_matrix_products_break_no_file(expected):
         assert [bayesinr.decompress(data).size for data in files()] == [(128, 128), (8, 8)]
 
 
+@pytest.mark.slow
 def test_a_first_call_under_inference_mode_and_the_new_precision_setting():
     code = """
 import bayesinr, numpy, torch
@@ -81,6 +84,7 @@ assert bayesinr.compress(pixels) == first
     assert ran.returncode == 0, ran.stderr.decode()
 
 
+@pytest.mark.slow
 def test_calls_from_several_threads_leave_torch_as_it_was(expected):
     def state():
         cudnn = torch.backends.cudnn

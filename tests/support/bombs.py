@@ -1,4 +1,4 @@
-"""Small files that ask for much. `scripts/refusals.py` measures what refusing them takes."""
+"""These small files ask for much. `scripts/refusals.py` measures what refusing them takes."""
 
 import math
 import struct

@@ -1,4 +1,4 @@
-"""What the browser tests do to a page, and how they read a picture back from it."""
+"""These functions act on a page in a browser, and read a picture back from it."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""Nonsense for both parsers, with the checksum repaired. `scripts/fuzz.py` runs far more of it."""
+"""This feeds both parsers nonsense with a right checksum. `scripts/fuzz.py` runs far more of it."""
 
 import json
 import warnings

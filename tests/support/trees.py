@@ -1,4 +1,4 @@
-"""Random trees, and a record of a tree that is made without any of the package's code."""
+"""These functions make random trees, and record a tree without any of the package's code."""
 
 import io
 import os

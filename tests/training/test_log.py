@@ -9,6 +9,7 @@ from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, save, save_sev
 from PIL import Image
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "side", "stages"),
     [
@@ -31,6 +32,7 @@ def test_the_log_follows_the_fit_to_the_file_and_changes_nothing(cli, prior, sid
     assert Path("plain.bin").read_bytes() == Path("=a.bin").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_log_is_drawn_and_replaces_nothing(cli):
     given = "compress", save("$a$.png", photo(32, 32)), "--prior", "siren", "--effort", "fast"
     assert cli(*given, "--log", "$a$.png", "--force").refused("of its own")
@@ -53,6 +55,7 @@ def test_every_fit_is_logged_and_ends_with_figures_on_held_aside_images(cli, tex
     assert len(steps) >= 3 and all(float(x[key]) > 0 for x in steps for key in ("loss", "beta"))
 
 
+@pytest.mark.slow
 def test_a_log_replaces_only_an_earlier_log(cli):
     given = "compress", save("a.png"), "--effort", "fast", "--force", "--log"
     mask = save("mask.png", photo()[..., 0]).read_bytes()

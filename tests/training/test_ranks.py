@@ -29,6 +29,7 @@ def torchrun(*arguments, cwd):
     return ran.stdout.decode()
 
 
+@pytest.mark.slow
 def test_two_processes_reduce_to_the_result_of_one(tmp_path):
     torchrun(ROOT / "tests" / "support" / "ranks_worker.py", cwd=tmp_path)
     for rank in (0, 1):
@@ -37,6 +38,7 @@ def test_two_processes_reduce_to_the_result_of_one(tmp_path):
             np.testing.assert_allclose(shared[name], alone, atol=2e-5, rtol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, QUICK_BAYES])
 def test_torchrun_writes_one_usable_prior(cli, tmp_path, text):
     save_several("in", 6)

@@ -1,4 +1,4 @@
-"""The fixtures of the browser tests: Chromium, a viewer on disk, and a web server."""
+"""The browser tests have these fixtures: Chromium, a viewer on disk, and a web server."""
 
 import shutil
 import threading

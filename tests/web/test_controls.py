@@ -10,6 +10,8 @@ from browsing import pixels_of, settled, slider, slow_decoding
 from helpers import PINNED, deep, photo, quick
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 360, "height": 640}
 # This gives the point of the picture at the centre of the stage, in the picture's own pixels.
 POINT_AT_CENTRE = """image => {

@@ -12,6 +12,8 @@ from playwright.sync_api import expect
 
 import bayesinr
 
+pytestmark = pytest.mark.slow
+
 # Each element counts its events in its attributes data-progress, data-load and data-error.
 COUNT_EVENTS = """
 for (const type of ["progress", "load", "error"]) {

@@ -14,6 +14,8 @@ from marionette_driver.marionette import Marionette
 
 import bayesinr
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def firefox(tmp_path):

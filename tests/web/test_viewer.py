@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 import bayesinr
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")]
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">$script&amp;"
 

@@ -99,6 +99,7 @@ def test_a_psnr_is_met_from_just_above(target, effort):
     assert target <= made(photo(128, 128), psnr=target, effort=effort)[1] <= target + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("effort", "most_bytes"), [("fast", 1900), ("default", 1880), ("max", 1828)]
 )
@@ -133,6 +134,7 @@ def test_any_picture_reaches_its_psnr(pixels, target):
     assert made(pixels, psnr=target)[1] >= target
 
 
+@pytest.mark.slow
 def test_the_bits_written_are_about_the_kl_and_info_accounts_for_all(cli):
     (row,) = cli(
         "compress",
@@ -250,6 +252,7 @@ def test_no_entry_of_the_hyperprior_s_table_is_near_a_tie():
         assert (np.abs(table % 1 - 0.5) > 1e-12 * np.maximum(table, 1)).all(), name
 
 
+@pytest.mark.slow
 def test_a_fit_from_nothing_learns_and_a_tuned_prior_suits_its_collection(tmp_path):
     (tmp_path / "c.toml").write_text(QUICK_BAYES)
     (tmp_path / "none.toml").write_text(

@@ -55,6 +55,7 @@ def tiles(draw):
     return np.where(rng.random(shape) < 0.1 * (kind == 3), rng.choice(odd, shape), samples)
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(tiles(), st.sampled_from([0, 0, 1e-3, 0.3, 1, 4.5, 300, 1e30]), st.booleans(), st.booleans())
 def test_every_method_keeps_its_bound(samples, error, uses_fixed_grid, is_fast):
@@ -71,6 +72,7 @@ def test_every_method_keeps_its_bound(samples, error, uses_fixed_grid, is_fast):
     assert_within(back_of(data, samples), samples, error)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(tiles(), st.sampled_from([0.01, 1, 4]), st.integers(0, 99))
 def test_a_stable_bound_holds_however_often_a_tile_is_written(samples, error, seed):

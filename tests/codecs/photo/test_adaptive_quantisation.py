@@ -89,6 +89,7 @@ def test_the_measure_is_ssimulacra2s():
     assert ours == pytest.approx(ssimulacra2_of(Picture(pixels=pixels), drawn), abs=2)
 
 
+@pytest.mark.slow
 def test_the_eye_scores_higher_in_the_same_bytes_and_higher_still_with_effort():
     """Below 225 pixels a side SSIMULACRA2 lacks a scale, and its weights slip to other terms."""
     pictures = skimage.data.chelsea()[:256, 120:376], skimage.data.coffee()[60:316, 150:406]
@@ -162,6 +163,7 @@ def test_texture_is_drawn_on_grass_alone(scene):
     assert psnr(pixels, mean) - psnr(pixels, drawn) < 2
 
 
+@pytest.mark.slow
 def test_every_psnr_is_the_means(cli, scene):
     save("in/a.png", scene[0])
     (made,) = cli(
@@ -197,6 +199,7 @@ def predicted_and_true(pixels):
     return [x.reshape(17, 15, 17, 15).mean((1, 3)).ravel() ** 0.5 for x in squares]
 
 
+@pytest.mark.slow
 def test_the_predicted_error_follows_the_true_one(cli):
     """Its size is right over pictures, not in each: lost noise leaves the decoder no sign."""
     others = skimage.data.coffee()[60:315, 150:405], skimage.data.chelsea()[:255, 120:375]
@@ -210,6 +213,7 @@ def test_the_predicted_error_follows_the_true_one(cli):
     assert cli("info", "old.bin", "--uncertainty-map", "old.png").refused("old.bin", "photo1")
 
 
+@pytest.mark.slow
 def test_a_focus_gains_four_decibels_and_has_no_hard_edge():
     pixels, inside = skimage.data.astronaut(), np.s_[70:198, 160:288]
     plain, data = (quick(pixels, bytes=2000, focus=x) for x in (None, (160, 70, 128, 128)))
@@ -288,6 +292,7 @@ def test_a_mapped_file_sharpens_as_it_arrives_and_has_a_thumbnail(scene):
     assert psnr(Image.fromarray(pixels).resize((32, 32), Image.Resampling.LANCZOS), small) > 28
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", [("--tune", "eye"), ("--focus", "8,8,40,40")])
 def test_an_archive_knows_a_mapped_file_with_no_catalogue(cli, option):
     save("in/a.png", photo(128, 128))

@@ -368,6 +368,7 @@ def test_a_grown_prior_starts_as_the_equal_of_the_small_one():
             grown(config.model_copy(update={"network": network}), small)
 
 
+@pytest.mark.slow
 def test_no_sine_of_a_fitted_prior_is_free_to_become_noise():
     """Such a sine's slope made refinement give larger and worse files."""
     shipped = bayesinr.load_prior("photo2")
@@ -384,6 +385,7 @@ def test_no_sine_of_a_fitted_prior_is_free_to_become_noise():
         assert first.max() < 3.001 and second.max() < 1.001
 
 
+@pytest.mark.slow
 def test_a_training_step_leaves_nothing_for_the_collector():
     """The program collects seldom, and each step's networks take tens of megabytes."""
     networks, planes, canvas = make_case("photo3", 32, 32)
@@ -398,6 +400,7 @@ def test_a_training_step_leaves_nothing_for_the_collector():
         gc.enable()
 
 
+@pytest.mark.slow
 def test_a_lookahead_learns_refinements_moves_on_a_picture_that_it_never_saw():
     config = load_config("photo3")
     tensors = grown(config, bayesinr.load_prior("photo2"))
@@ -418,6 +421,7 @@ def test_a_lookahead_learns_refinements_moves_on_a_picture_that_it_never_saw():
     assert rms(shifts - moves) ** 2 < 0.9 * rms(moves) ** 2
 
 
+@pytest.mark.slow
 def test_the_shipped_lookahead_saves_a_percent_of_the_bytes():
     shipped = networks_of(bayesinr.load_prior("photo3"))
     plain = Networks(shipped.network.model_copy(update={"lookahead_hidden": 0}), shipped.tensors)

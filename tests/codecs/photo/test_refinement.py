@@ -17,6 +17,7 @@ from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.refine import parts_of
 
 
+@pytest.mark.slow
 def test_more_effort_gives_a_better_picture_in_the_same_bytes():
     pixels, psnrs = photo(160, 160), []
     for effort in ("fast", "max"):
@@ -26,6 +27,7 @@ def test_more_effort_gives_a_better_picture_in_the_same_bytes():
     assert psnrs[1] > psnrs[0] + 0.03
 
 
+@pytest.mark.slow
 def test_small_pictures_are_refined_and_each_meets_its_target(cli):
     save_several("in", 3)
     save("in/grey.png", photo(32, 32)[..., 0])
@@ -42,6 +44,7 @@ def test_improving_a_nearly_flat_picture_keeps_its_target_in_reach(target):
     assert decoded_psnr(pixels, by_method(pixels, psnr=target, effort="default")) >= target
 
 
+@pytest.mark.slow
 def test_the_posterior_is_sent_where_it_pays():
     pixels = line_art()
     fast, default = (by_method(pixels, psnr=33, effort=effort) for effort in ("fast", "default"))
