@@ -15,6 +15,8 @@ from bayesinr import Sine, SirenPosterior, SirenPrior, SmoothStd, VarSirenLayer
 from bayesinr.inr import model
 from bayesinr.inr.posterior import Posteriors
 from bayesinr.inr.signal_model import SignalModel
+from bayesinr.priors.config import PosteriorSettings
+from bayesinr.runtime.devices import seeded
 
 SIZES = (8, 8, 1, 3)
 X = torch.linspace(-0.7, 0.7, 48)[:, None]
@@ -176,6 +178,25 @@ def test_an_edit_to_the_noise_is_fitted_through_torch_and_keeps_the_format(monke
     assert len(bayesinr.encode_posterior(prior, posterior, *wave(0))) == 80 // 8 + 7
     data = bayesinr.compress(photo(8, 8), prior="siren", bytes=40, effort="fast")
     assert bayesinr.decompress(data).size == (8, 8)
+
+
+@pytest.mark.parametrize("device", ["meta", "cuda"])
+def test_an_edited_model_is_fitted_on_a_device(device):
+    """A `meta` tensor has no values. To read one, or to mix it with a CPU tensor, raises."""
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    prior = SirenPrior(*SIZES, activation=torch.nn.PReLU(), posterior_class=WithRamp)
+    bayesinr.learn_prior(prior, [wave(0), wave(1)], kl_bits=80, rounds=1, device="cpu")
+    with torch.no_grad():
+        edited = SignalModel(prior, prior.new_posterior(1), 1)
+    device = torch.device(device)
+    points = edited.points_of([wave(0), wave(1)], device)
+    posteriors = Posteriors(
+        prior.flat(), points, PosteriorSettings(), seeded(device), runner=edited.runner
+    )
+    error, kl = posteriors.step(torch.ones((), device=device))
+    assert error.shape == (2,)
+    assert kl.device.type == device.type
 
 
 def test_a_model_that_cannot_be_honoured_is_refused():
