@@ -4,6 +4,7 @@ The *plain* SIREN is fitted by the kernels, which read coordinates that are alre
 other model is *edited*. It gets the coordinates themselves, in float32, and runs through torch.
 """
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +38,7 @@ class SignalModel:
         """Copy the model, and probe it with coordinates of so many dimensions."""
         self.reading = Reading.of(prior, posterior)
         self._dimensions = dimensions
+        self._runner_lock = threading.Lock()  # A run swaps the weights of the one module.
         _check_dimensions(self.reading.dimensions(prior), dimensions)
         self.runner = ModelRunner(prior, posterior)
         self.runner.posterior.top_frequency = self.reading.top_frequency
@@ -128,8 +130,9 @@ class SignalModel:
             layers = shape.layers(features.new_tensor(weights))
             return run_siren(features, layers, shape.w0, shape.dim_skip)
         rows = coordinates.reshape(-1, self._dimensions).to("cpu", torch.float32)
-        self.runner.move_to(rows.device, torch.Generator())  # Each call draws the same noise.
-        outputs = self.runner.outputs(rows, rows.new_tensor(weights))
+        with self._runner_lock:
+            self.runner.move_to(rows.device, torch.Generator())  # Each call draws the same noise.
+            outputs = self.runner.outputs(rows, rows.new_tensor(weights))
         return outputs.reshape(*coordinates.shape[:-1], shape.dim_out).to(coordinates.device)
 
     def _features(self, coordinates: Tensor) -> Tensor:
