@@ -50,6 +50,7 @@ def compress(
     images: Annotated[
         list[Path], typer.Argument(readable=False, help="Images, folders, or - for standard input.")
     ],
+    *,
     output: Annotated[
         str | None,
         typer.Option("--output", "-o", help="A file, a folder, or -. [default: IMAGE.bin]"),

@@ -1,7 +1,11 @@
 """Decoding a lossy payload with its codec: as a whole, or tile by tile if the picture is large.
 
 A *part* is one band of one page. Its *blank* is a `Picture` with all but its samples. A size is
-(height, width) here, as the codecs have it.
+(height, width) here, as the codecs have it. The option `texture` asks the codec to add noise in
+place of the detail that it lost.
+
+A payload may be predicted from an earlier picture. Its decoder is then given a *link*, which has
+that picture's planes, and may have a way to cache the payload's own planes for the next picture.
 """
 
 from collections.abc import Callable
@@ -68,7 +72,11 @@ def _decode_tile(
 def _decode_tiles(
     part: FilePart, blank: Picture, size: tuple[int, int], options: DecodeOptions, threads: Threads
 ) -> np.ndarray:
-    """Return the blend of the tiles that meet the region, reduced as far as `size` allows."""
+    """Return the blend of the tiles that meet the region, reduced as far as `size` allows.
+
+    A tile *is cut* if the file is truncated or damaged, so that only the start of its payload is
+    there. One that is cut too short to decode stays black, unless every tile is.
+    """
     boxes = part.boxes
     tiles = [tile for tile, box in enumerate(boxes) if _meets(box, options.region)]
     part.check_tiles(tiles)  # This comes before the work, so that one error names all the damage.
@@ -92,7 +100,8 @@ def _decode_tiles(
                 failures += 1
                 if not part.tile(tile).is_cut or failures == len(tiles):
                     raise
-                continue  # Not even the start of this tile is intact, so it stays black.
+                options.progress(done / len(tiles))
+                continue
             pixels = resampled(pixels, tile_width, tile_height)
         if options.region:  # The next region is most often in the same tiles.
             cache.put(key, pixels)
@@ -102,7 +111,12 @@ def _decode_tiles(
 
 
 def _reduction_for(container: Container, size: tuple[int, int]) -> int:
-    """Return the power of two to reduce tiles by, which leaves at least twice `size`."""
+    """Return the power of two to reduce tiles by, so a thumbnail needs no picture of full size.
+
+    It leaves at least twice `size`, so that the caller's filter, which sees no seams, decides the
+    result's sharpness. It is at most `OVERLAP`: tiles start at multiples of that and overlap by
+    that, so any more would put their corners between pixels.
+    """
     most = min(container.height // size[0], container.width // size[1]) // 2
     power_of_two = 1 << max(most.bit_length() - 1, 0)
     return min(power_of_two, OVERLAP)
@@ -132,6 +146,7 @@ def _map_of_tiles(
     for tile, box in enumerate(part.boxes):
         decoder = lossy_decoder(part.prior)
         if isinstance(decoder, InterDecoder):
+            # No later picture is decoded after a map, so this link does not cache the tile.
             decoder = decoder.linked(Link(predictor_planes(part, tile, threads)))
         map_of_tile = choose_map(decoder)
         assert map_of_tile

@@ -46,7 +46,13 @@ def encoder_of(draft: Draft) -> InterEncoder:
 
 
 def cut_into_tiles(draft: Draft) -> list[list[Job]]:
-    """Return the jobs of each part's tiles."""
+    """Return the jobs of each part's tiles.
+
+    A *job* is all that the codec needs to code one picture. Two things are chosen for the whole
+    part, and each tile gets its piece of them. The *overrides* are samples that the decoder sets
+    exactly, such as a white background, so a tile's PSNR must allow for them. The *step map* varies
+    the quantiser's step over the picture, and must agree where tiles meet.
+    """
     jobs_by_part = []
     for job, part in zip(draft.jobs, draft.plan.parts, strict=True):
         if not part.tiling:
@@ -54,7 +60,8 @@ def cut_into_tiles(draft: Draft) -> list[list[Job]]:
             continue
         overrides = Overrides.of(job.container, job.picture)
         tiles = [_tile_job(job, box, overrides) for box in part.tiling.boxes]
-        tiles[0] = replace(tiles[0], log=job.log)  # The first tile's fit stands for the part's.
+        # `--log` records one curve of optimisation for each part, so only the first tile writes it.
+        tiles[0] = replace(tiles[0], log=job.log)
         jobs_by_part.append(encoder_of(draft).share_step_map(job, tiles, part.tiling.boxes))
     return jobs_by_part
 
@@ -83,7 +90,7 @@ class Pass:
         # The exact planes of each tile: of the current part, and of those that may yet predict one.
         self._current_planes: list[np.ndarray | None] = []
         self._planes_by_part: dict[int, list[np.ndarray | None]] = {}
-        # For each part that may predict others, the number of the last of those.
+        # For each part that may predict others, the number of the last part that it may predict.
         self._last_predicted = {
             earlier: number
             for number, part in enumerate(draft.plan.parts)
@@ -92,7 +99,10 @@ class Pass:
         }
 
     def jobs(self) -> Iterator[Job]:
-        """Yield each tile's job with the planes that may predict it, once the last is coded."""
+        """Yield each tile's job, with the planes that may predict it.
+
+        Those planes come from coding earlier jobs, so call `code` on each before taking the next.
+        """
         for number, jobs in enumerate(self._tiles):
             for tile, job in enumerate(jobs):
                 references = self._predictors_of(number, tile)
@@ -116,6 +126,7 @@ class Pass:
     def parts(self) -> list[CodedPart]:
         """Return the coded parts. The first names the reference, if that predicts any tile."""
         plan = self._draft.plan
+        # Only parts of the first page may use the reference, so for them `PAGE` means that file.
         uses_reference = any(
             payload.referred == Referred.PAGE
             for part_plan, part in zip(plan.parts, self._parts, strict=True)
@@ -144,7 +155,11 @@ class Pass:
         }
 
     def _predictors_of(self, number: int, tile: int) -> dict[Referred, np.ndarray | None]:
-        """Return the exact planes that may predict a tile of the part with this number."""
+        """Return the exact planes that may predict a tile of the part with this number.
+
+        `Referred.PAGE` is the page before. For the first page, that is the reference's last page,
+        so no part has both.
+        """
         plan = self._draft.plan
         part = plan.parts[number]
         predictors = {}

@@ -1,11 +1,19 @@
-"""Step 2 of encoding: deciding how a source is to be coded, before any of it is.
+"""Deciding how an image is to be coded, after it has been read and before any of it is coded.
 
 A plan is a plain value, which can be printed and compared. It holds every choice that follows from
 the request and from the source's kind and size. Where only trying can tell which of two ways gives
 fewer bytes, the plan says which ways are allowed.
 
-A *part* is one band of one page. In *inter prediction*, a part is predicted from an earlier part,
-or from the *reference*, an earlier compressed file. A *key picture* is predicted from neither.
+- The *source* is the image as it was read: a picture, or a file that is to be given back whole.
+- The *request* has the user's options. Its *prior* is the trained model, which decides the codec.
+- The *target* is the quality, size, PSNR or error bound to meet. Its *focus* lists the regions that
+  should get more of the bits.
+- A *measurement* is an image whose numbers matter, and not only its looks, such as a 16-bit scan.
+  It is lossless unless the user gives a target.
+- A picture has one or more *pages*. A page's grey or colours are its *band* 0, and each further
+  channel, as of a multispectral image, is another band. A *part* is one band of one page.
+- In *inter prediction*, a part is predicted from an earlier part, or from the *reference*, an
+  earlier compressed file. A *key picture* is predicted from neither.
 """
 
 from dataclasses import dataclass, field
@@ -40,13 +48,13 @@ class Schedule(StrEnum):
 class PartPlan:
     """How one part of a lossy picture is cut, and what it may be predicted from."""
 
-    page: int  # It counts from 0,
-    band: int  # as does this.
-    tiling: Tiling | None = None  # With none, it is coded whole.
-    band_before: int | None = (
-        None  # The number, among the plan's parts, of one that may predict it,
-    )
-    page_before: int | None = None  # and of another.
+    page: int  # Pages count from 0.
+    band: int  # Bands count from 0 on each page.
+    tiling: Tiling | None = None  # How a large part is cut into tiles. A small one is coded whole.
+    # The index in `LossyPlan.parts` of the band before on this page, if that may predict this part.
+    band_before: int | None = None
+    # The index in `LossyPlan.parts` of this band on the page before, if that may predict this part.
+    page_before: int | None = None
     uses_reference: bool = False  # Whether the reference's last page may predict it.
 
 
@@ -107,6 +115,7 @@ def _plan_lossless(source: Source, request: Request, target: Target) -> Lossless
         request=request,
         target=target,
         metadata=Keep.NONE if request.keep == Keep.NONE else Keep.ALL,
+        # On a fixed grid of values, coding a decoded array again moves no sample.
         bound=Bound(
             int(error) if is_whole_number else error, uses_fixed_grid=request.uses_fixed_grid
         ),
@@ -133,6 +142,9 @@ def _plan_lossy(source: SourcePicture, request: Request, target: Target) -> Loss
     if metadata == Keep.DEFAULT and budget is not None and not affords_metadata(picture, budget):
         metadata = Keep.NONE
 
+    # A reference's chain is itself and all the files that decoding it needs. No reference outlasts
+    # this unless `predicts` holds: an interval of 1 drops it here, and a request refuses one if its
+    # prior has no inter prediction.
     reference = request.reference
     if reference and len(reference.chain()) >= request.key_interval:
         reference = None
@@ -144,6 +156,9 @@ def _plan_lossy(source: SourcePicture, request: Request, target: Target) -> Loss
     if not has_tiles and not has_chain:
         schedule = Schedule.TOGETHER
     elif budget is not None or (target.psnr and has_tiles):
+        # A budget is for the whole file, so all must share it. A PSNR can be met by each part for
+        # itself, but not sensibly by each tile: busy tiles would get far finer steps than plain
+        # ones, which wastes bytes and shows where they meet.
         schedule = Schedule.ONE_STEP
     else:
         schedule = Schedule.IN_TURN

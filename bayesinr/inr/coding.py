@@ -1,13 +1,17 @@
-"""Step 4, coding a posterior by relative entropy coding, in stages (Guo et al., 2023).
+"""Coding a fitted posterior as bytes, by relative entropy coding, in stages (Guo et al., 2023).
 
 Both sides can draw the same candidate weights from the prior. The encoder sends which candidate the
 posterior favours, and that takes about as many bits as the posterior's KL. No search can cover all
 the weights at once, so they are cut into *groups*, each with a fixed number of bits. A `Coder`
 makes those groups, and codes one of them in each *stage*.
 
-Each group has a beta of its own, which is steered so that its KL matches its bits. After a stage,
-the coded weights are *frozen*, and the rest are fitted again to make up for the choice. That is the
-paper's progressive refinement. Many posteriors are coded side by side, and each is called a *tile*.
+A fit minimises `error + beta * KL`, so a larger *beta* gives a smaller KL. Each group has a beta of
+its own, which is steered so that its KL matches its bits. After a stage, the coded weights are
+*frozen*, and the rest are fitted again to make up for the choice. That is the paper's progressive
+refinement.
+
+Many posteriors are coded side by side, and each is called a *tile*. A value is *whitened* if it is
+measured from the prior's mean, in the prior's standard deviations.
 """
 
 import math
@@ -23,6 +27,7 @@ from bayesinr.progress import Progress
 
 _STEERING_GAIN = 0.03  # The most that the log of a group's beta moves in one step.
 _STEERING_RANGE = 5.0  # The most that it moves in all.
+_FULL_GAIN_EXCESS = 0.25  # It moves by the most when the KL misses its budget by this share.
 # A posterior is annealed if its KL is over this many times its budget, by this many nats more.
 _OVERRUN_FACTOR = 1.2
 _OVERRUN_NATS = 3.0
@@ -51,10 +56,14 @@ def code_posteriors(
 
     The posteriors first take `settle_steps` steps to fit each group's KL to its bits. After each
     stage, the weights that are left take `refine_steps` steps. A tile leaves the batch when it has
-    no stages left.
+    no stages left. It leaves from the end, so the tiles must be in descending order of
+    `coder.stages`. Every tile must have a stage, and every group more than 0 bits.
     """
     stage_counts = coder.stages
-    work = settle_steps * len(stage_counts) + (refine_steps + 1) * int(stage_counts.sum())
+    tile_count = len(stage_counts)
+    total_stages = int(stage_counts.sum())
+    refinements = total_stages - tile_count  # None follows a tile's last stage.
+    work = settle_steps * tile_count + total_stages + refine_steps * refinements
     fit = _GroupFit(posteriors, coder, beta, work, progress)
     generator = posteriors.generator if posteriors.settings.selection == "sample" else None
     coded_nats = torch.zeros_like(beta)
@@ -66,7 +75,7 @@ def code_posteriors(
         mask, chosen = coder.code_stage(stage, mean, std, generator)
         coded_nats[: len(posteriors)] += (posteriors.kl() * mask).sum(1)
         posteriors.freeze(mask, chosen)
-        fit.work_done += len(posteriors)
+        fit.count_work(len(posteriors))
         unfinished_count = int((stage_counts > stage + 1).sum())
         if unfinished_count:
             posteriors.keep(unfinished_count)
@@ -77,16 +86,14 @@ def code_posteriors(
 
 
 class _GroupFit:
-    """Goes on with the fit of some posteriors, and holds each group's KL at its budget.
-
-    Attributes:
-        work_done: The steps and stages that have been taken, summed over the tiles.
-    """
+    """Goes on with the fit of some posteriors, and holds each group's KL at its budget."""
 
     def __init__(
         self, posteriors: Posteriors, coder: Coder, beta: Tensor, work: int, progress: Progress
     ) -> None:
-        """Start every group at its tile's `beta`. `work` is what `work_done` will come to."""
+        """Start every group at its tile's `beta`. `work` counts all the tiles' steps and stages."""
+        # The settings give the bits of KL to aim at for each *block*, which is `BLOCK_BITS` bits of
+        # the file. A group of any size gets its KL in that proportion.
         nats_per_bit = posteriors.settings.block_kl_bits / BLOCK_BITS * math.log(2)
         self._posteriors = posteriors
         self._group = coder.group  # (tiles, weights)
@@ -95,10 +102,19 @@ class _GroupFit:
         self._log_factor = torch.zeros_like(self._budget_nats)  # On the beta of the group's tile.
         self._work = work
         self._progress = progress
-        self.work_done = 0
+        self._work_done = 0
 
-    def take_steps(self, steps: int) -> None:
-        """Take steps, and after each steer every group's beta toward its budget."""
+    def count_work(self, amount: int) -> None:
+        """Add to the steps and stages that are done, summed over the tiles, and report progress."""
+        self._work_done += amount
+        self._progress(self._work_done / self._work)
+
+    def take_steps(self, steps: int, *, are_planned: bool = True) -> None:
+        """Take steps, and after each steer every group's beta toward its budget.
+
+        The posteriors are roughly in place, so they learn at `LATE_PACE` times the usual rate.
+        Steps that were not planned do not advance the progress.
+        """
         tile_count = len(self._posteriors)
         group = self._group[:tile_count]
         log_factor = self._log_factor[:tile_count]
@@ -107,10 +123,9 @@ class _GroupFit:
             _, kl = self._posteriors.step(group_beta.gather(1, group), LATE_PACE)
             group_nats = torch.zeros_like(log_factor).scatter_add_(1, group, kl)
             excess = group_nats / self._budget_nats[:tile_count] - 1
-            log_factor.add_((4 * excess).clamp_(-1, 1), alpha=_STEERING_GAIN)
+            log_factor.add_((excess / _FULL_GAIN_EXCESS).clamp_(-1, 1), alpha=_STEERING_GAIN)
             log_factor.clamp_(-_STEERING_RANGE, _STEERING_RANGE)
-            self.work_done += tile_count
-            self._progress(min(self.work_done / self._work, 1))
+            self.count_work(tile_count if are_planned else 0)
 
     def anneal(self) -> None:
         """Shrink the posteriors that are far over their budget toward the prior, and fit again.
@@ -131,10 +146,10 @@ class _GroupFit:
             is_over = group_nats.sum(1, keepdim=True) > most_nats
             if not is_over.any():
                 return
-            # Near the prior, the KL grows with the square of the distance from it.
+            # Tempering moves each weight along the line to the prior, and keeps a share of its
+            # distance. Near the prior, the KL grows with the square of that distance.
             overrun = torch.where(is_over, group_nats / budget_nats, 1).clamp(1, 2)
             mean, std = posteriors.whitened()
             posteriors.set_tempered(mean, std, overrun.rsqrt().gather(1, group))
             self._log_factor[:tile_count] += overrun.log()
-            self.take_steps(_ANNEALING_STEPS)
-            self.work_done -= tile_count * _ANNEALING_STEPS  # These steps were not planned.
+            self.take_steps(_ANNEALING_STEPS, are_planned=False)

@@ -17,6 +17,9 @@ from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.registry.encoders import sample_encoder
+from bayesinr.decode.file import open_file
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_picture
 from bayesinr.encode import lossless
 from bayesinr.encode.lossless import might_fit_in_tiles
 from bayesinr.image.blending import Blend
@@ -161,6 +164,18 @@ def test_damage_costs_only_its_tile(cli):
 
 
 @pytest.mark.slow
+def test_progress_counts_a_tile_that_stays_black():
+    data = bytearray(quick(PICTURE))
+    index = unpack(bytes(data), 10**9).lossy_tiles.index
+    last_tile_start = index.starts[5] - index.starts[-1]  # Of its first layer, from the file's end.
+    data[last_tile_start] ^= 1
+    done = []
+    options = DecodeOptions(partial=True, progress=done.append)
+    picture = decode_picture(open_file(bytes(data), None, None, options))
+    assert not picture.pixels[144:, 272:].any()
+    assert done == pytest.approx([tiles / 6 for tiles in range(1, 7)])
+
+
 def test_alpha_extremes_and_pages_come_through_tiles():
     rgba = np.dstack([PICTURE, PICTURE[..., 0] | 1])
     assert (bayesinr.decompress_array(quick(rgba))[..., 3] == rgba[..., 3]).all()

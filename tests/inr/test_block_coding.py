@@ -69,6 +69,24 @@ def test_each_block_is_held_near_its_budget(monkeypatch):
     assert min(seen) > 13 and max(seen) < 19
 
 
+@pytest.mark.parametrize("refine_steps", [0, 3])
+def test_progress_rises_to_one_and_only_at_the_end(refine_steps):
+    posteriors, blocks = small_fit(CPU)
+    mean, std = posteriors.whitened()
+    posteriors.set_tempered(mean + 3, std, 1)  # So far over its budget, it has to be annealed.
+    done = []
+    code_posteriors(
+        posteriors,
+        BlockCoder(blocks, CPU),
+        torch.full((3,), 0.1),
+        settle_steps=2,
+        refine_steps=refine_steps,
+        progress=done.append,
+    )
+    assert done == sorted(done)
+    assert done[-2] < done[-1] == 1
+
+
 @pytest.mark.parametrize("sampling", ["local", "weights"])
 @pytest.mark.parametrize("selection", ["max", "sample"])
 def test_fitting_and_scoring_stay_on_the_device(sampling, selection, monkeypatch):
@@ -87,5 +105,5 @@ def test_fitting_and_scoring_stay_on_the_device(sampling, selection, monkeypatch
             refine_steps=1,
             progress=done.append,
         )
-    # Only the finished indices come back. By then all steps and choices but the last are counted.
-    assert len(done) == 2 + 15 + 3 and posteriors.coded_mask.device == meta
+    # Only the finished indices come back. By then every step and each of four stages is counted.
+    assert len(done) == 2 + 15 + 3 + 4 and posteriors.coded_mask.device == meta

@@ -1,11 +1,22 @@
 """The hyperprior: a network that range codes each tile's side information, from the tiles before.
 
-A tile has eight *symbols*, which choose the prior of its weights, and they are coded one after
-another. The network has one hidden layer. Its input is a sum of *embeddings*, as in NADE
-(Larochelle and Murray, 2011): one for the noise, one for each of the tile's symbols so far, and one
-for each *token* of six neighbouring tiles. A tile's tokens are its basis and turn as one number,
-its activity (how busy it is), and its four chroma symbols. A *head* is a row of weights that turns
-the hidden layer into the logit of one value of a symbol.
+A tile of the picture is a weighted sum of basis functions. Eight *symbols* choose the Gaussian
+prior of those weights. They are coded in this order, and the kernel relies on it:
+
+- The *basis* is one of several learned sets of functions.
+- The *turn* is the rotation or reflection under which the basis is used.
+- The *profile* is one of the basis's sets of variances for luma. With the basis, it is a *class*.
+- The *boost* widens the prior of every weight.
+- The four chroma symbols come last: the profiles `U` and `V`, and two *tilts* of the colour axes.
+
+The *noise* is the file's one setting of quality: the standard deviation of the error that it
+allows. A *noise index* names it.
+
+The network has one hidden layer. Its input is a sum of *embeddings*, as in NADE (Larochelle and
+Murray, 2011): one for the noise, one for each of the tile's symbols so far, and one for each
+*token* of six neighbouring tiles. A tile's tokens are its basis and turn as one number, its
+activity (how busy its class is), and its four chroma symbols. A *head* is a row of weights that
+turns the hidden layer into the logit of one value of a symbol.
 
 The network steers the range coder, so this file runs it in integers, on which all machines agree.
 The encoder's estimates, in `search/rate_models.py`, run the same network in floats.
@@ -65,7 +76,9 @@ class _Tables(NamedTuple):
 
     embeddings: np.ndarray
     heads: np.ndarray
-    symbol_rows: np.ndarray  # (symbols, 4): the fields of each symbol's `SymbolRows`.
+    # (symbols, 4): each symbol's number of values, its first head, its first embedding, and whether
+    # each basis has separate rows for it.
+    symbol_rows: np.ndarray
     context_offsets: np.ndarray  # (neighbours, 2): how far down and right each neighbour lies.
     neighbour_rows: np.ndarray  # (neighbours, tokens): the first embedding of each token.
     activities: np.ndarray  # By class, which is `basis * profiles + profile`.
@@ -181,12 +194,15 @@ def _code_tiles(
             for unit in range(len(sums)):
                 sums[unit] = tables.embeddings[noise_embedding, unit]
             for symbol in range(len(symbols)):
+                # The neighbours' luma tokens join the sums before the first luma symbol, and their
+                # chroma tokens before the first chroma symbol.
                 if symbol == BASIS:
                     _add_neighbours(tables, workspace, row, column, 0, LUMA_TOKENS)
                 elif symbol == U:
                     _add_neighbours(tables, workspace, row, column, LUMA_TOKENS, TOKENS)
 
                 size, first_head, first_embedding, is_per_basis = tables.symbol_rows[symbol]
+                # The basis is coded first, so it is known for every symbol that `is_per_basis`.
                 basis = symbols[BASIS, row, column]
                 basis_offset = basis * size if is_per_basis else 0
                 _predict(tables, workspace, symbol, first_head + basis_offset, size)

@@ -7,6 +7,13 @@ same step of gradient descent.
 
 The same code writes and reads, as the range coder's does. It can also *record* the network's
 inputs, for fitting a prior.
+
+A *run* is a piece of one wavefront, and a sample's *slot* is its number in the batch. A plane is
+stored sheared, a wavefront at a time, so that a run's samples are adjacent. A *place* is an index
+into that memory: `(x + SLOPE * y) * pitch + y`, where x and y count from the corner of the margin.
+A plane's *references* are the earlier planes that it is predicted from.
+
+A `@kernel` is compiled by numba, and a `@part` is inlined into the kernels that call it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -51,6 +58,7 @@ _BATCH = 128  # A batch is full once it has this many samples, and no run has mo
 _SLOTS = 2 * _BATCH + LANES  # It is room for a nearly full batch, a run, and a vector's overshoot.
 _WARM_UP_STEPS = 16  # The rate rises over these, while Adam's running means are still poor.
 _MOST_SYMBOLS = 7  # The range coder needs no more for a sample of 22 bits.
+_COLOUR_NETWORKS = 3
 _MOST_SEPARATE_CHANNELS = 4  # With more channels than this, they share their learners.
 _RESIDUAL_GRID = 256  # A residual is measured from the mean, rounded down to this many parts.
 _BATCHES, _STEPS = range(2)  # The entries of `_Model.counters`.
@@ -93,10 +101,10 @@ class _PlaneJob(NamedTuple):
     """One plane for the kernel to code."""
 
     samples: np.ndarray  # (rows, columns) in int32. A reader ignores their values.
-    top: int
-    bound: int
+    top: int  # The values run from 0 to this.
+    bound: int  # Coding may move a value by this much.
     planes: Planes  # Its `current` takes the values as the decoder has them.
-    input_count: int
+    input_count: int  # The network has more inputs for each reference.
 
 
 def code_planes(
@@ -126,8 +134,11 @@ def _each_plane(
 ) -> Iterator[Record]:
     """Code or record each plane in turn, and yield its record, which is empty if it was coded."""
     slices, height, width, channels = samples.shape
+    # Green comes first, then red and blue. It is the most like both, so it predicts them best.
     channel_order = [1, 0, *range(2, channels)] if stack.is_colour else range(channels)
-    cycle = channels * stack.period  # So many planes are the channels of one moment or depth.
+    # Some stacks hold the channels of one moment or depth as `period` slices in a row. The same
+    # channel then comes round again after `cycle` planes.
+    cycle = channels * stack.period
     _, first_units, second_units = layers[1].shape
     activations = new_activations(_SLOTS, first_units, second_units)
     mixtures = new_mixtures(_SLOTS)
@@ -135,7 +146,9 @@ def _each_plane(
     planes: dict[int, Plane] = {}
     for number in range(slices * channels):
         plane_samples = samples[number // channels, :, :, channel_order[number % channels]]
-        network = number if stack.is_colour and number < GENERAL else GENERAL
+        # The prior's first networks are for green, red and blue. The last serves all other planes.
+        has_colour_network = stack.is_colour and number < _COLOUR_NETWORKS
+        network = number if has_colour_network else GENERAL
         model_key = (network, number % cycle if cycle <= _MOST_SEPARATE_CHANNELS else 0)
         if model_key not in models:
             learner = new_learner([layer[network] for layer in layers])
@@ -202,7 +215,11 @@ def _plane_job(
 def _code_plane(
     registers: np.ndarray, data: np.ndarray, job: _PlaneJob, model: _Model, record: Record
 ) -> None:
-    """Code a plane and learn from it. If `record` has room, fill that and do neither."""
+    """Code a plane and learn from it. If `record` has room, fill that and do neither.
+
+    The last samples, which do not fill a batch, are coded but not learned from. The format fixes
+    that. `registers` and `data` are the range coder's.
+    """
     rows, columns = job.samples.shape
     activations = model.activations
     statistics = model.mixtures.statistics
@@ -257,10 +274,13 @@ def _code_run(
         mean = predicted_mean(model.activations, statistics, slot, top)
         centre = int(mean + 0.5)
 
-        # What is coded is an index among the values that are `step` apart, through the centre.
+        # What is coded is an index into the *lattice*: the values that are `step` apart and pass
+        # through the centre. With no bound, that index is the value itself.
         centre_index = centre
+        # It is `Any` because it holds a numpy integer and then an `int`, which numba takes as one.
         index: Any = np.int64(job.samples[row, column])
         if bound:
+            # This also rewrites the slot's statistics in the lattice's units.
             centre_index = to_lattice(statistics, slot, centre, top, bound)
             index = centre_index + (index - centre + bound) // step
         if not is_recording:
@@ -279,8 +299,8 @@ def _store_value(
 ) -> None:
     """Store a sample's value in the current plane, and in any margin that later samples read."""
     memory = planes.current
-    right = planes.pitch  # These two are the distances in places to the next column and row.
-    down = SLOPE * planes.pitch + 1
+    right = planes.pitch  # The distance in places to the next column.
+    down = SLOPE * planes.pitch + 1  # The distance in places to the next row.
     memory[VALUES, place] = value
     if row == 0 or column == 0 or column == columns - 1:
         for distance in range(1, MARGIN + 1):
@@ -315,6 +335,7 @@ def _learn_from_batch(model: _Model, batch_size: int, input_count: int) -> None:
     if counters[_BATCHES] > pace.eager_batches and counters[_BATCHES] % pace.stride:
         return
     for slot in range(batch_size):
+        # `by_outputs` takes the gradient of the sample's code length by the network's outputs.
         set_gradient(model.mixtures, slot, model.activations.by_outputs)
     counters[_STEPS] += 1
     rate = pace.rate + pace.first_rate * pace.half_life / (pace.half_life + counters[_STEPS])

@@ -9,6 +9,12 @@ each level goes through these stages:
 3. Code. Blocks with nothing to code are skipped, and six passes code the three detail bands.
 4. Correct. At every level but the finest, a network adjusts the decoded coefficients.
 5. The inverse wavelet transform gives the picture of the next finer level.
+
+A level's *planes* are its four bands, and then the low band's two *bends*: its second differences
+along the rows and along the columns, from which the details are predicted. A *phase* is the black
+or the white squares of a checkerboard, and a *run* is a batch of one phase's positions. The
+*canvas* has the picture's size, its quantiser step, any reference, and its `map`, the *step map*,
+which varies the step by position, colour and level. A *shift* is the log of such a variation.
 """
 
 from collections.abc import Iterator
@@ -22,7 +28,7 @@ from bayesinr.codecs.photo.grid import Run
 from bayesinr.codecs.photo.latents import LatentSource
 from bayesinr.codecs.photo.layout import (
     ACROSS,
-    BEND_X,
+    DIAGONAL,
     LOW,
     MAPPED_ENTRY_FEATURES,
     PASSES,
@@ -97,7 +103,9 @@ def _inherit_state(level: Level, parent: Level, threads: Threads) -> None:
 def enter_level(level: Level, threads: Threads) -> None:
     """Add what the low band and any reference show to a level's state, and store the bends."""
     grid = level.grid
-    inputs = _entry_inputs(level)
+    # This call also stores the bends in `level.planes`.
+    differences = level.squashed_differences(grid.view(level.planes[LOW]), level.planes)
+    inputs = _entry_inputs(level, differences)
 
     def enter_run(run: Run) -> None:
         """Add the entry network's output to the state at one run of positions."""
@@ -110,12 +118,20 @@ def enter_level(level: Level, threads: Threads) -> None:
     threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
     if level.reference_planes is not None:
         inter_prediction.enter_level(level, threads)
-    for number, block in enumerate(level.context.openings):
-        level.apply_to_phase(block, 1 - number % 2, threads)
+    # The *openings* are networks that mix each state with its four neighbours' before coding. Each
+    # updates one phase from the other. They take turns from phase 1, as the format fixes.
+    for number, opening in enumerate(level.context.openings):
+        phase = (number + 1) % 2
+        level.apply_to_phase(opening, phase, threads)
 
 
-def _entry_inputs(level: Level) -> context_kernels.EntryInputs:
-    """Return what a level's entry features are made from. This also stores the low band's bends."""
+def _entry_inputs(level: Level, differences: np.ndarray) -> context_kernels.EntryInputs:
+    """Return what a level's entry features are made from.
+
+    `differences` are the low band's slopes and bends, *squashed* to a network's range by a signed
+    log(1 + |x|). The shifts tell the network how the step differs from the coarser level's, whose
+    state it has inherited, and between luma and chroma.
+    """
     luma_shift, chroma_shift, _ = level.colour_shifts
     coarser_luma_shift, coarser_chroma_shift, _ = level.canvas.map.colour_shifts(level.index + 1)
     shift_differences = [
@@ -124,7 +140,7 @@ def _entry_inputs(level: Level) -> context_kernels.EntryInputs:
         chroma_shift - luma_shift,
     ]
     return context_kernels.EntryInputs(
-        differences=level.squashed_differences(level.grid.view(level.planes[LOW]), level.planes),
+        differences=differences,
         window_offsets=level.grid.offsets(WINDOW),
         low_band=level.planes[LOW],
         colour_scale=level.colour_scale,
@@ -163,6 +179,7 @@ def _code_skipped_blocks(level: Level, latents: LatentSource, threads: Threads) 
     grid.view(is_skipped)[..., 0] = stretched_blocks(flags, SKIP_SIDE, grid)
     positions = np.flatnonzero(is_skipped).astype(np.int32)
     network = level.context.skip
+    # *Gates* note which hidden units were active. They are empty unless a gradient will be taken.
     gates = level.new_gates(network, positions)
     level.skips = skip_blocks.Skips(logits, flags, positions, gates)
 
@@ -172,6 +189,6 @@ def _code_skipped_blocks(level: Level, latents: LatentSource, threads: Threads) 
 
     threads.share(update_state, len(positions))
     if level.reference_planes is not None:
-        details = slice(ACROSS, BEND_X)
+        details = slice(ACROSS, DIAGONAL + 1)  # The planes of the three detail bands.
         np.copyto(level.planes[details], level.reference_planes[details], where=is_skipped)
     return is_skipped[:, 0]
