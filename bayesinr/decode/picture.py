@@ -2,6 +2,12 @@
 
 A *part* is one band of one page. Its *blank* is a `Picture` with all but its samples. A size is
 (width, height) here, as the user gives it.
+
+A lossless file may hold its *source*: the whole image file that it was made from. Otherwise a part
+is *exact*, with samples that are lossless or within a bound, or it has a lossy payload. *Overrides*
+are samples that are set exactly after a lossy payload is decoded. Among them are *extremes*, the
+rare 16-bit samples outside the range that the picture mostly uses. A *loss* is a note to the user
+of something that the result lacks.
 """
 
 from collections.abc import Iterable

@@ -3,6 +3,10 @@
 A *part* is one band of one page, and has a container of its own. Its *blank* is a `Picture` with
 the part's size, type, colour tags and metadata, whose samples are still zeros. `docs/format.md`
 specifies each section, and `encode/sections.py` writes them.
+
+A tag's *home* is the format that it came from: TIFF, PNG or JPEG. A *mask* marks the pixels that
+are valid. Samples that are signed, wider than 16 bits or floats have a *scale*, which maps 16-bit
+samples back to them, and *exceptions*, which are the values that it cannot give.
 """
 
 import math
@@ -21,7 +25,6 @@ from bayesinr.errors import FormatError, LimitError, damaged
 from bayesinr.image import ifd
 from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag
 from bayesinr.image.scale import Scale, needs_scale
-from bayesinr.io.formats.jpeg.segments import SEGMENT_BYTES
 from bayesinr.io.formats.tiff.codes import IPTC
 from bayesinr.limits import MAX_METADATA_BYTES, MAX_PROFILE_BYTES, MAX_TEXTS, scaled_limit
 
@@ -29,6 +32,7 @@ T = TypeVar("T")
 
 MASK_TAG = 65021  # A private TIFF tag, which stores a part's mask among its calibration tags.
 _MOST_PROFILES = 16  # A file's pages may have this many distinct profiles of the largest size.
+_MOST_SEGMENT_BYTES = 2**16 - 1 - 2  # A JPEG segment's 16-bit length counts its own two bytes.
 _FIXED_LENGTHS = {
     Section.RANGE: 4,
     Section.GAMMA: 4,
@@ -257,4 +261,4 @@ def _is_writable(tag: Tag) -> bool:
         name = tag.code.to_bytes(4)
         return name.isalpha() and name[:1].islower()  # A capital would make the chunk critical.
     is_application_segment = 0xE0 <= tag.code <= 0xEF
-    return is_application_segment and len(tag.data) <= SEGMENT_BYTES + 33
+    return is_application_segment and len(tag.data) <= _MOST_SEGMENT_BYTES

@@ -27,8 +27,8 @@ from bayesinr.runtime.workers import map_in_order
 _CACHE_BYTES = 2**28
 _CACHE_TILES = 1024
 _DECODING_BYTES = 12  # The memory that decoding takes for each sample of a tile.
-_WORKING_RATIO = 12  # A thread works in this many times the bytes of its tile,
-_WORKING_BYTES = 5 * 2**27  # and all threads together in at most this many bytes.
+_WORKING_RATIO = 12  # A thread works in this many times the bytes of its tile.
+_WORKING_BYTES = 5 * 2**27  # All threads together work in at most this many bytes.
 
 Indices = Sequence[range | np.ndarray]  # For each axis of a volume, some indices in rising order.
 

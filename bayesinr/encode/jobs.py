@@ -3,6 +3,9 @@
 A job is one *part* of a picture, which is one band of one page, with its header and its share of
 the target. The codec returns a *payload* for it. *Overrides* are the samples that the header sets
 exactly, whatever the payload decodes to. A *draft* is a picture whose file lacks only its payloads.
+
+Two kinds of override are optional. *Extremes* are the rare samples of a 16-bit picture outside the
+range that it mostly uses. *Backgrounds* are areas of pure white or black.
 """
 
 import math
@@ -30,8 +33,9 @@ from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort
 
 _OVERRIDE_SHARE = 0.25  # The most of a budget that extremes may take, and that backgrounds may.
-_BACKGROUND_BPP = 0.02  # Under a floor on PSNR, backgrounds may take this,
-_BACKGROUND_BYTES = 32  # or this if it is more.
+# Under a floor on PSNR, backgrounds may take the larger of these two.
+_BACKGROUND_BPP = 0.02
+_BACKGROUND_BYTES = 32
 
 Outcome = Payload | TargetError  # A job gets an error if its target is out of reach.
 

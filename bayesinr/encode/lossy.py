@@ -26,9 +26,10 @@ from bayesinr.losses import Loss, LossKind
 from bayesinr.progress import Progress, no_progress
 from bayesinr.runtime.devices import Machine
 
-_OVERRUN = 1.2  # The user is told of a KL that is this many times the bits that code it,
-_UNDERRUN = 1.15  # or that falls short of a budget of KL by this factor,
-_SPARE_BITS = 32  # and by this many bits more.
+# A posterior should take about as many bits to code as its KL from the prior.
+_OVERRUN = 1.2  # The user is told of a KL that is this many times the bits that code it.
+_UNDERRUN = 1.15  # The user is told of a KL that falls short of a budget of KL by this factor.
+_SPARE_BITS = 32  # In both cases, the gap must be this many bits wider still.
 
 
 def code_lossy(

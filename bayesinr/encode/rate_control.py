@@ -25,9 +25,9 @@ from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Effort
 
-_SIZE_WINDOW = 0.025  # The search ends at a margin below this, in log bytes,
-_PSNR_WINDOW = 0.095  # or below this, in dB.
-_SURVEY_SHARE = 0.25  # Of the time, at the default effort.
+_SIZE_WINDOW = 0.025  # The search for a size ends at a margin below this, in log bytes.
+_PSNR_WINDOW = 0.095  # The search for a PSNR ends at a margin below this, in dB.
+_SURVEY_SHARE = 0.25  # The survey takes this share of the time, at the default effort.
 _MOST_EXTRA = 0.03  # A tile may grow by this share, on the bytes that earlier tiles left over.
 _LENGTH_BYTES = 2  # These are kept back for each tile, whose length may then take a longer field.
 _LEAST_PSNR = 1

@@ -4,6 +4,10 @@ A *volume* is an array of (slices, rows, columns, channels), which may lie on di
 all four axes into *tiles*, so that a region can be decoded alone and memory stays bounded. A
 *plane* is one channel of one slice. A volume's *period* is the number of slices in turn that are
 the channels of one moment or depth.
+
+A *bound* is the most that coding may move a sample. It leaves alone a volume's `exact` channels,
+such as alpha, its `keys`, which are no-data values, and any channel of *labels*, whose numbers name
+classes and measure nothing.
 """
 
 import math
@@ -33,8 +37,8 @@ from bayesinr.runtime.workers import map_in_order
 _SIDE = 320
 _GREY_SIDE = 512  # For a volume of one plane.
 _SMALL_SIDE = 768  # For a picture of up to four such tiles, which is quick to read whole.
-_FLAT_PLANES = 4  # A volume of at most this many planes is one picture,
-_SHALLOW_PLANES = 16  # and one of at most this many is a shallow stack.
+_FLAT_PLANES = 4  # A volume of at most this many planes is one picture.
+_SHALLOW_PLANES = 16  # A deeper one of at most this many planes is a shallow stack.
 _MOST_CHANNELS = 32
 _TILE_BYTES = 2**24  # For a small volume. A large one's tiles have a quarter, to save memory.
 _INDEX_BYTES = 6  # About what a tile takes in the file's index.
@@ -162,6 +166,7 @@ def _code_tiles(
 
     def code(tile: _Tile) -> _CodedTile:
         """Code and check a tile. Only a volume's sole tile is worth the slowest methods."""
+        # The encoder takes extra time where that may bring the tile below `rival` bytes.
         rival = math.inf if tile.is_whole_volume else 0
         data = encoder.encode(tile.samples, tile.bound, period=tile.period, rival=rival)
         start = tile.volume, tile.first_slice

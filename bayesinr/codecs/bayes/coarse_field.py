@@ -19,8 +19,8 @@ import numpy as np
 
 _BLOCK = 8
 # These are all part of the format.
-LOG_VARIANCE_PER_SCALE = 8  # One step of the scale doubles the variance,
-_LOG_VARIANCE_PER_AREA_OCTAVE = 8  # and so does a doubling of the pixels that a mean stands for.
+LOG_VARIANCE_PER_SCALE = 8  # One step of the scale doubles the variance.
+_LOG_VARIANCE_PER_AREA_OCTAVE = 8  # So does a doubling of the pixels that a mean stands for.
 _LOG_VARIANCE_OFFSET = -16
 _FALL_PER_OCTAVE = 9  # The log variance falls by this much when the squared frequency doubles.
 _AVERAGE_SCALES = (25, 21, 21)  # By plane. The side information has no scale for an average.

@@ -11,6 +11,10 @@ square tiles, whose means are coded apart as the *coarse field*. A weight's prio
 - a list of *spikes*, which are single weights too large for their tile's prior, and get more bits.
 
 The same code writes it and reads it, as the range coder that it is given does.
+
+The coarse field is a pyramid, whose levels are its *depths*. The *noise index* names the file's
+quality. A class's *activity* says how busy its tiles are. A prior codes the tiles' symbols either
+by a small network, its *hyperprior*, or by tables of counts.
 """
 
 from collections.abc import Iterator

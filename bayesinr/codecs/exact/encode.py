@@ -28,9 +28,9 @@ from bayesinr.priors.prior import Prior
 
 _THOROUGH_PIXELS = 2**19  # WebP's best effort takes seconds on this many.
 _MOST_WEBP_PIXELS = 2**24  # It takes about 30 bytes of memory for each.
-_EXCERPT_PIXELS = 2**13  # An excerpt has at least about this many,
-_EXCERPT_RATIO = 32  # and at least one row in this many,
-_EXCERPT_STRIPS = 4  # in this many strips.
+_EXCERPT_PIXELS = 2**13  # An excerpt has at least about this many pixels.
+_EXCERPT_RATIO = 32  # It has at least one of every so many rows.
+_EXCERPT_STRIPS = 4  # Its rows are in this many strips.
 _SMALL_BYTES = 2**12  # Deflate is always tried on a tile up to this size.
 _FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
 _UNTILED_SHARE = 0.999  # Tiles are given up only for a file below this share of their size.
@@ -161,6 +161,7 @@ class ExactEncoder(SampleEncoder):
 def as_deflate(rows: np.ndarray) -> bytes:
     """Return the tile in Deflate, differenced in whichever of four ways suits its excerpt."""
     excerpt = _excerpt(rows)
+    # The number of the way is also the byte that names the method.
     best_axes = min(range(4), key=lambda axes: len(deflate(differenced(excerpt, axes))))
     return bytes([best_axes]) + deflate(differenced(rows, best_axes))
 

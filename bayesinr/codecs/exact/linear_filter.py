@@ -61,7 +61,10 @@ class _History(NamedTuple):
 
 
 def green_first(channels: int) -> list[int]:
-    """Return the order in which channels are coded. The same order puts them back."""
+    """Return the order in which channels are coded. The same order puts them back.
+
+    Green is the most like both red and blue, so it comes first to predict them.
+    """
     return [1, 0, *range(2, channels)] if channels > 2 else list(range(channels))
 
 
@@ -150,7 +153,7 @@ def _code_rows(
                     guess = base
                     for number in range(input_count):
                         guess += channel_weights[number] * inputs[number]
-                    is_number = guess == guess
+                    is_number = guess == guess  # Only a NaN is unequal to itself.
                     guess = min(max(guess, 0.0), top) if is_number else base
                     centre = int(guess + 0.5)
 

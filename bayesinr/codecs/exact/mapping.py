@@ -6,6 +6,13 @@ becomes an *exception*, and is listed instead.
 
 Samples are (slices, rows, columns, channels) throughout. `has_number` is a flat mask of those that
 are no exceptions, and some steps change it in place. Under a bound, quantising happens here too.
+
+A number is the sample *itself*, its *rank* in a table of the values that occur, its index on a
+*grid* of evenly spaced values, or, for other floats, its *cell*: a range of values, within which a
+remainder is stored plainly. *Codes* are the numbers and the exceptions as the predictor takes them.
+
+A bound's *keys* are the no-data values, which must stay exact. A *sort key* is something else: an
+unsigned integer that has its value's order. An *extreme* is the least or the greatest value.
 """
 
 import math

@@ -6,6 +6,11 @@ batch: its row of the outputs and the mixtures, and its column of the statistics
 
 Scalar steps are in float64, and cumulative masses in float32. Every operation and its order is part
 of the format, so that all machines agree.
+
+The point masses lie at *candidates*: values, such as a neighbour's, that the sample may repeat
+exactly. Among the statistics, `BASE` is the mean of the left and upper neighbours, `SIZE` the local
+size of their differences, `SPREAD` that of earlier predictions' errors, and `TOP` the largest
+value. The *centre* is the whole number nearest to the predicted mean.
 """
 
 from typing import Any, NamedTuple

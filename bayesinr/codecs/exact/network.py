@@ -5,6 +5,9 @@ they have coded, so they must get the same bits on any machine. All is therefore
 order, with nothing fused, and nothing that matters is small enough for a CPU to flush it to zero.
 
 A name `by_x` is the gradient by `x` of the samples' code length.
+
+A `@vector_part` runs once, to emit code that is inlined into a kernel. In it, `Lanes` is a vector
+of sixteen floats, `Int` is an integer of the emitted code, and `steps` emits a loop.
 """
 
 from collections.abc import Sequence
@@ -38,10 +41,12 @@ _WEIGHT_SNAP = 2.0**-60  # This takes a far smaller number to 0, and leaves a us
 class Learner(NamedTuple):
     """A copy of one of the prior's networks, which changes as it codes."""
 
-    first_layer: AnyArray  # Each layer is (4, inputs, outputs). `_WEIGHT` starts the list of four.
+    # Each layer is (4, inputs, outputs): the weights, their gradient, and Adam's two running means.
+    first_layer: AnyArray
     second_layer: AnyArray
     output_layer: AnyArray
-    second_transposed: AnyArray  # These two hold the weights again, for the backward pass.
+    # These two hold the weights again, for the backward pass.
+    second_transposed: AnyArray
     output_transposed: AnyArray
     limits: AnyArray  # They are from `unit_limits`.
 

@@ -6,6 +6,10 @@ is coarser where an error is masked, and in a focus it is finer. For the eye, a 
 
 The map takes bytes too, so it gets the smallest cells that the file can afford. A cell's size is
 given in *bits*: it is two to that many pixels a side. A *step index* is a step's logarithm.
+
+A *focus* is a region that the user wants kept better. An *octave* is a doubling of the step, and a
+*ratio* is a local step over the file's. A *forecast* is a quick estimate of a file's size and PSNR
+at every step index.
 """
 
 import math
@@ -27,11 +31,12 @@ from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.settings import Target
 from bayesinr.step_size import INDICES_PER_OCTAVE
 
-_FOCUS_BITS = 4  # The smallest cells for a focus,
-_EYE_BITS = 5  # and those for the eye.
+_FOCUS_BITS = 4  # The smallest cells for a focus.
+_EYE_BITS = 5  # The smallest cells for the eye.
 _MAP_SHARE = 0.03  # The share of a file that the map may take for the eye, and again for a focus.
-_SMALL_MAP_BYTES = 40  # A map may always take this many bytes,
-_MOST_MAP_SHARE = 0.2  # unless they are more than this share of the file.
+# A map may always take this many bytes, unless they are more than this share of the file.
+_SMALL_MAP_BYTES = 40
+_MOST_MAP_SHARE = 0.2
 _LEAST_FILE_BYTES = 100  # In a smaller file a map costs more than it gives, even within a focus.
 _MOST_COARSER_OCTAVES = 3  # How far a file's own step may move to make up for its map.
 

@@ -9,6 +9,11 @@ argument for `positions[i]`. All of it is exact. These arguments recur:
 - `squashed` and `scales` are the tables `SQUASHED` and `SCALES` of `arithmetic`.
 
 Indices are cast to unsigned integers, which spares numba's check for a negative one.
+
+The *entry features* start a level's state. They come from the low band's *slopes* and *bends*,
+which are its first and second differences. A coefficient is a predicted *mean* plus a coded
+*offset*, and its *scale* is the width of the distribution that is predicted for it. A *reference*
+is an earlier picture that this one is predicted from.
 """
 
 from typing import NamedTuple

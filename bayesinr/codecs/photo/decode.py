@@ -6,6 +6,11 @@ network and the SIREN turn them into pixels.
 
 A payload may be predicted from a *reference*. That is an earlier picture's *exact planes*: its luma
 and chromas before synthesis, (height, width, 3) on the scale of 8-bit samples.
+
+The SIREN is a small network that corrects the pixels. Its weights are coded in *blocks* of
+`BLOCK_BITS` bits. *Texture* is noise in place of lost detail: a payload's *gains* give its strength
+at each level, and its *ceilings* limit it from place to place. A container *is cut* if only the
+start of its payload is there.
 """
 
 import numpy as np

@@ -1,8 +1,16 @@
-"""The `photo` encoder.
+"""The `photo` encoder, which turns each *job* (a picture and its target) into a payload.
 
-A *pass* quantises a picture's wavelet coefficients at one step, and writes them. The `fast` effort
-takes only the passes that find the step. The others first *improve* the picture: they fit a
-posterior over the SIREN, and refine what the quantiser is given.
+A *pass* quantises a picture's wavelet coefficients at one step, and writes the resulting *latents*.
+The `fast` effort takes only the passes that find the step. The others first *improve* the picture.
+They fit a posterior over the *SIREN*, the small network that corrects the decoded pixels. They also
+*refine* the quantiser's input, by moving it to where the whole decoder does best.
+
+- *Planes* are luma and two chromas: (height, width, 3), on the scale of 8-bit samples.
+- An *index* is the logarithm of a quantiser step. A *forecast* is a quick estimate of the size and
+  the PSNR at every index, and a pass's *margin* is how far it is on the right side of its target.
+- A *step map* varies the step over the picture, for `--tune eye` or `--focus`. Its *ceilings* limit
+  the noise that a decoder may add as texture.
+- A *reference* is an earlier picture that this one may be predicted from.
 """
 
 import math
@@ -52,6 +60,8 @@ _PSNR_WINDOW = 0.095  # In dB: how far over a PSNR.
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
 _ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
 _IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
+_ROUGH_SHIFT = 0.4  # The share of that wider window which lies on the wrong side of the target.
+# A reference's *misfit* is about the share of its bits that the picture would still take with it.
 _SURE_MISFIT = 0.5  # A reference with less is used with no trial.
 _NAMING_BYTES = 8  # What a file's reference takes of its header.
 _POSTERIOR_WORK = 3  # A posterior takes about as long as this many steps of refinement.
@@ -62,14 +72,15 @@ _LEAST_GPU_WORK = 1_200_000
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What an effort does."""
+    """How much work an effort puts into each stage."""
 
-    states: int  # Of the quantiser's trellis.
-    posterior: int = 0  # How many times the config's steps it is fitted for.
+    states: int  # The number of states in the quantiser's trellis.
+    posterior: int = 0  # The SIREN is fitted for this many times the config's steps.
     refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
 
     @property
     def improves(self) -> bool:
+        """Return whether it fits a posterior or refines, either of which needs torch."""
         return bool(self.posterior or any(self.refinements))
 
 
@@ -85,7 +96,7 @@ class _Pass:
     """The result of a pass. Its PSNR is measured only when that is asked for."""
 
     index: float
-    level: Level
+    level: Level  # The finest level of the decoded pyramid, from which the pixels are made.
     latents: bytes
     psnr: float | None = None
 
@@ -113,34 +124,44 @@ def _improve(
     from bayesinr.codecs.photo.posterior import Corrected, coded_posteriors
     from bayesinr.codecs.photo.refine import Refined, Refiner
 
-    recipe, networks, job = encoders[0].recipe, encoders[0].networks, encoders[0].job
+    # The pictures of a batch have one size, one target and one recipe.
+    recipe = encoders[0].recipe
+    networks = encoders[0].networks
+    job = encoders[0].job
     before, after = recipe.refinements
     for_eye = job.target.is_for_eye
     work = before + _POSTERIOR_WORK * recipe.posterior + after
     refiner = Refiner(
         networks=networks, states=recipe.states, for_eye=for_eye, machine=machine, threads=threads
     )
-    originals = {x: planes_of(x.source) for x in encoders}
-    targets = {x: planes.copy() for x, planes in originals.items()}
+    originals = {encoder: planes_of(encoder.source) for encoder in encoders}
+    quantiser_inputs = {encoder: planes.copy() for encoder, planes in originals.items()}
 
     def refine(steps: range, progress: Progress) -> None:
-        """Move every picture's target, and give it to its encoder."""
-        if steps:
-            for encoder in encoders:
-                encoder.forget_target()
-            pictures = [
-                Refined(targets[x], originals[x], x.canvas(x.index), x.siren, x.job.log)
-                for x in encoders
-            ]
-            refiner.refine(pictures, steps, progress)
-            threads.map(lambda x: x.take_target(targets[x]), encoders)
+        """Refine every picture's input to the quantiser, and give it to its encoder."""
+        if not steps:
+            return
+        for encoder in encoders:
+            encoder.forget_input()
+        pictures = [
+            Refined(
+                target=quantiser_inputs[encoder],
+                planes=originals[encoder],
+                canvas=encoder.canvas(encoder.index),
+                siren=encoder.siren,
+                log=encoder.job.log,
+            )
+            for encoder in encoders
+        ]
+        refiner.refine(pictures, steps, progress)
+        threads.map(lambda encoder: encoder.take_input(quantiser_inputs[encoder]), encoders)
 
     def fit_posteriors(progress: Progress) -> None:
         """Fit and code every picture's SIREN, and give it to its encoder."""
         levels = threads.map(_Encoder.level, encoders)
         pictures = [
-            Corrected(level, originals[x], x.threads, x.job.log)
-            for x, level in zip(encoders, levels, strict=True)
+            Corrected(level, originals[encoder], encoder.threads, encoder.job.log)
+            for encoder, level in zip(encoders, levels, strict=True)
         ]
         settings = encoders[0].prior.config.posterior.lengthened(recipe.posterior)
         posteriors = coded_posteriors(pictures, for_eye, settings, machine, threads, progress)
@@ -148,13 +169,13 @@ def _improve(
             encoder.take_posterior(*coded)
 
     if for_eye:
-        threads.map(lambda x: x.reweigh(originals[x], machine), encoders)
+        threads.map(lambda encoder: encoder.reweigh(originals[encoder], machine), encoders)
     threads.map(_Encoder.keep_plain, encoders)
     refine(range(before), within(progress, 0, before / work))
     if recipe.posterior and job.picture.area >= SMALLEST_AREA:
         fit_posteriors(within(progress, before / work, 1 - after / work))
     refine(range(before, before + after), within(progress, 1 - after / work, 1))
-    threads.map(lambda x: x.judge_against_plain(machine), encoders)
+    threads.map(lambda encoder: encoder.judge_against_plain(machine), encoders)
 
 
 class _Encoder:
@@ -162,10 +183,15 @@ class _Encoder:
 
     def __init__(self, job: Job, prior: Prior, recipe: Recipe, threads: Threads) -> None:
         """Choose the step map, the reference and a first step."""
-        self.job, self.prior, self.recipe, self.threads = job, prior, recipe, threads
+        self.job = job
+        self.prior = prior
+        self.recipe = recipe
+        self.threads = threads
         self.networks = networks_of(prior)
+        # Samples that will not be seen, as under zero alpha, get values that are cheap to code.
         self.source = job.picture.with_hidden_filled()
-        self.siren_bytes, self.kl_bits = b"", 0.0
+        self.siren_bytes = b""  # With none, the SIREN is the prior's mean.
+        self.kl_bits = 0.0
         self._last: _Pass | None = None
         self._plain: tuple[int, np.ndarray] | None = None  # Its size and samples, unimproved.
         self.index: float = job.target.step_index if job.step_index is None else job.step_index
@@ -175,8 +201,9 @@ class _Encoder:
         self.reference: Reference | None = None
 
         planes = planes_of(self.source)
-        self.take_target(planes)
+        self.take_input(planes)
         box = slice(0, job.container.height), slice(0, job.container.width)
+        # A tile's job comes with its piece of the whole picture's map.
         if job.target.map_options and not job.adaptive_quantisation:
             self.adaptive_quantisation, self.index = choose_adaptive_quantisation(
                 job,
@@ -204,7 +231,11 @@ class _Encoder:
         return max(finest, 0 if self.job.picture.used else _LOSSLESS_INDEX)
 
     def reweigh(self, planes: np.ndarray, machine: Machine) -> None:
-        """Suit the eye's map to a pass's errors, unless it serves tiles, a focus or a chain too."""
+        """Adjust the step map of `--tune eye` to the errors that a pass really leaves in `planes`.
+
+        The map stays as it is if it also serves other tiles or a focus, or if the picture predicts
+        another or is predicted.
+        """
         from bayesinr.codecs.photo.eye.reweighting import reweighted_step_map
 
         job = self.job
@@ -228,15 +259,18 @@ class _Encoder:
             kind: match_reference(reference_planes, self.pyramid, step, colour=colour)
             for kind, reference_planes in self.job.references.items()
         }
-        kind = min(matches, key=lambda x: matches[x].misfit)
+        kind = min(matches, key=lambda kind: matches[kind].misfit)
         best = matches[kind]
-        self.referred, self.reference = kind, best.reference
+        self.referred = kind
+        self.reference = best.reference
         if best.misfit <= _SURE_MISFIT or self.job.must_refer:
             return
         size_with = len(self._payload(index))
         samples_with = self._decoded(index)
         pass_with = self._last
-        self.referred, self.reference, self._last = Referred.NOTHING, None, None
+        self.referred = Referred.NOTHING
+        self.reference = None
+        self._last = None
         saved_nats = math.log(256) * (len(self._payload(index)) - size_with - _NAMING_BYTES)
         canvas = self.canvas(index)
         error_without, error_with = (
@@ -244,25 +278,30 @@ class _Encoder:
             for samples in (self._decoded(index), samples_with)
         )
         if saved_nats + ERROR_WEIGHT * (error_without - error_with) / canvas.step**2 > 0:
-            self.referred, self.reference, self._last = kind, best.reference, pass_with
+            self.referred = kind
+            self.reference = best.reference
+            self._last = pass_with
 
-    def take_target(self, planes: np.ndarray) -> None:
-        """Give the quantiser these planes, (height, width, 3) in levels, from now on."""
+    def take_input(self, planes: np.ndarray) -> None:
+        """Give the quantiser these planes from now on."""
         self._last = None
         self.pyramid = analyse(planes)
 
     def take_posterior(self, siren_bytes: bytes, kl_bits: float) -> None:
         """Use this coded sample of the SIREN from now on."""
-        self.siren_bytes, self.kl_bits = siren_bytes, kl_bits
+        self.siren_bytes = siren_bytes
+        self.kl_bits = kl_bits
         if self._last:
             self._last.psnr = None
 
-    def forget_target(self) -> None:
-        """Free the memory of the target and of the last pass, until `take_target` is called."""
-        self._last, self.pyramid = None, []
+    def forget_input(self) -> None:
+        """Free the quantiser's input and the last pass, until `take_input` is called."""
+        self._last = None
+        self.pyramid = []
 
     @property
     def siren(self) -> Siren:
+        """Return the SIREN as a decoder will have it."""
         return coded_siren(self.networks, self.siren_bytes)
 
     def level(self) -> Level:
@@ -293,12 +332,15 @@ class _Encoder:
             self._give_up_improvements()
 
     def _give_up_improvements(self) -> None:
-        self.siren_bytes, self.kl_bits = b"", 0.0
-        self.take_target(planes_of(self.source))
+        """Go back to the prior's SIREN, and to quantising the picture itself."""
+        self.siren_bytes = b""
+        self.kl_bits = 0.0
+        self.take_input(planes_of(self.source))
 
     def finish(self) -> Payload | TargetError:
         """Find the step that meets the target, and return the payload at that step."""
-        job, index = self.job, self.index
+        job = self.job
+        index = self.index
         if self.forecast:
             goal = self._goal(self.forecast)
             index = find_step(goal, self.forecast, self.first_index, index)
@@ -311,6 +353,7 @@ class _Encoder:
         if job.payload_budget is not None and len(payload) > job.payload_budget:
             if self.adaptive_quantisation.map.is_flat:
                 return TooSmall(len(payload))
+            # The step map takes bytes too, so the budget may yet be met without it.
             self.adaptive_quantisation = AdaptiveQuantisation()
             self._last = None
             return self.finish()
@@ -331,25 +374,35 @@ class _Encoder:
     def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
         """Return about the step index that will meet `goal` once the picture is improved."""
         window = _ROUGH_WINDOWS * goal.window
-        shift = 0.4 * window + (_IMPROVED_DB if self.job.target.psnr else 0)
-        rough = Goal(lambda x: goal.margin(x) + shift, goal.forecast + shift, window, goal.sign)
-        return find_step(rough, forecast, self.first_index, self.job.step_index and self.index)
+        shift = _ROUGH_SHIFT * window
+        if self.job.target.psnr:
+            shift += _IMPROVED_DB
+        rough = Goal(
+            lambda index: goal.margin(index) + shift, goal.forecast + shift, window, goal.sign
+        )
+        # A job may come with a step that a survey found, and then the search starts there.
+        start = self.index if self.job.step_index else self.job.step_index
+        return find_step(rough, forecast, self.first_index, start)
 
     def _goal(self, forecast: Forecast) -> Goal:
         """Return the PSNR or the size to meet, in the form that the step search takes."""
         psnr = self.job.target.psnr
         if psnr:
-            return Goal(lambda x: self._psnr(x) - psnr, forecast.psnr - psnr, _PSNR_WINDOW, -1)
-        budget = math.log(max(self.job.payload_budget or 0, 1))
+            return Goal(
+                lambda index: self._psnr(index) - psnr, forecast.psnr - psnr, _PSNR_WINDOW, -1
+            )
+        log_budget = math.log(max(self.job.payload_budget or 0, 1))
         return Goal(
-            lambda x: budget - math.log(len(self._payload(x))),
-            budget - forecast.log_bytes,
+            lambda index: log_budget - math.log(len(self._payload(index))),
+            log_budget - forecast.log_bytes,
             _SIZE_WINDOW,
             1,
         )
 
     def canvas(self, index: float) -> Canvas:
-        container, step_map = self.job.container, self.adaptive_quantisation.map
+        """Return the picture's size, step, step map and reference, for a pass at this index."""
+        container = self.job.container
+        step_map = self.adaptive_quantisation.map
         return Canvas(*container.size, container.has_colour, round(index), step_map, self.reference)
 
     def _pass(self, index: float) -> _Pass:
@@ -370,10 +423,21 @@ class _Encoder:
         return self._last
 
     def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
+        """Return the payload of a pass at this step.
+
+        `gains` are the texture's strength at each level. Zeros hold their place until the end.
+        """
         step_map, ceilings = self.adaptive_quantisation
-        head = round(index), self.recipe.states, self.siren_bytes, self._pass(index).latents
-        gains = () if ceilings is None else gains
-        return PhotoPayload(*head, not step_map.is_flat, gains, self.referred).pack()
+        payload = PhotoPayload(
+            step_index=round(index),
+            states=self.recipe.states,
+            blocks=self.siren_bytes,
+            latents=self._pass(index).latents,
+            has_map=not step_map.is_flat,
+            gains=() if ceilings is None else gains,
+            referred=self.referred,
+        )
+        return payload.pack()
 
     def _decoded(self, index: float) -> np.ndarray:
         """Return the samples that a decoder makes of a pass at this step."""
@@ -382,6 +446,7 @@ class _Encoder:
         )
 
     def _psnr(self, index: float) -> float:
+        """Return the PSNR in dB that a pass at this step decodes to."""
         result = self._pass(index)
         if result.psnr is None:
             result.psnr = self.job.psnr(self._decoded(index))

@@ -17,18 +17,14 @@ from bayesinr.image.focus import importance_of, islands_of
 from bayesinr.step_size import INDICES_PER_OCTAVE
 
 SQUARE_BITS = 3  # A square is two to this many pixels a side.
-_LEAST_OCTAVES = 2.0  # The range of an island's strength,
+# An island's strength lies in this range.
+_LEAST_OCTAVES = 2.0
 _MOST_OCTAVES = 4.0
-_OCTAVE_STEP = 1 / 4  # which is searched as finely as a step map can store it.
+_OCTAVE_STEP = 1 / 4  # It is searched as finely as a step map can store it.
 _GAIN_DB = 7.25  # What the forecast must promise an island. Real files get a little less.
 _MOST_ISLANDS = 8  # Any further ones share the strength of the last.
-_FADE = (
-    1,
-    0.8,
-    0.6,
-    0.4,
-    0.2,
-)  # The share of a strength, by the distance from its island in squares.
+# The share of a strength, by the distance from its island in squares.
+_FADE = (1, 0.8, 0.6, 0.4, 0.2)
 _INSIDE = 0.4  # A coefficient is in a region if its pixels' mean importance is above this.
 
 # Gives the box and the wavelet pyramid of each tile of the picture, anew for each call.

@@ -54,12 +54,14 @@ def match_reference(
         weights = 1 / (1 + np.square(later - gain * earlier))
 
     fitted_misfit = misfit(gain)
-    if fitted_misfit >= _SHARE_OF_UNIT_GAIN * misfit(
-        1
-    ) or fitted_misfit > _SHARE_OF_NO_REFERENCE * misfit(0):
-        return Match(unscaled, misfit(1) / misfit(0))
+    unscaled_misfit = misfit(1)
+    misfit_alone = misfit(0)  # A gain of 0 leaves the picture with no reference.
+    gains_little = fitted_misfit >= _SHARE_OF_UNIT_GAIN * unscaled_misfit
+    fits_poorly = fitted_misfit > _SHARE_OF_NO_REFERENCE * misfit_alone
+    if gains_little or fits_poorly:
+        return Match(unscaled, unscaled_misfit / misfit_alone)
     stored_gain = int(np.clip(round(gain * GAIN_UNIT), -MOST_GAIN, MOST_GAIN))
-    return Match(Reference(unscaled.planes, stored_gain), fitted_misfit / misfit(0))
+    return Match(Reference(unscaled.planes, stored_gain), fitted_misfit / misfit_alone)
 
 
 def _luma_details(pyramid: list[list[np.ndarray]]) -> np.ndarray:

@@ -61,7 +61,8 @@ class ContextNetworks:
 
     def __init__(self, owner: "Networks", tier: Tier) -> None:
         """Make the networks that every picture needs."""
-        # A fit makes networks for every step, which a cycle would keep until the collector ran.
+        # This is weak because a fit makes new networks for every step, and a cycle of references
+        # would keep the old ones until the garbage collector ran.
         self._owner: Networks = weakref.proxy(owner)
         self._channels = tier.channels
         self.name = tier.name

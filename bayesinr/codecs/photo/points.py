@@ -34,9 +34,8 @@ def pixels_of(level: Level, planes: np.ndarray, threads: Threads) -> Pixels:
             targets = planes[tile.pixels][strip.rows] / level.canvas.step - base
             targets /= strip.ratios[:, :width, None]
             chosen = random_subset(len(targets) * width, MOST_POINTS / area, rng)
-            row_padding = (
-                strip.base.shape[2] - width
-            )  # The features have it, and the targets do not.
+            # The features' rows are padded, and the targets' are not.
+            row_padding = strip.base.shape[2] - width
             inputs = strip.features.T[chosen + chosen // width * row_padding]
             points.append((inputs, targets.reshape(-1, 3)[chosen]))
         return points

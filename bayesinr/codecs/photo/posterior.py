@@ -1,4 +1,12 @@
-"""Pictures' posteriors over the SIREN, fitted side by side and coded."""
+"""Fitting and coding each picture's *SIREN*, the small network that corrects its decoded pixels.
+
+A file holds one sample from a posterior over the SIREN's weights. Several pictures' posteriors are
+fitted side by side. Their bits are counted in *blocks* of `BLOCK_BITS`, and are coded in *stages*.
+*Planes* are luma and two chromas: (height, width, 3), on the scale of 8-bit samples.
+
+The fit lowers the squared error from the original. With `--tune eye`, it aims instead at a nearby
+picture that has less of a perceptual distortion, the `EyeObjective`.
+"""
 
 import math
 from collections.abc import Callable
@@ -34,8 +42,8 @@ _EYE_COUNT = 0.7  # A SIREN mends fine detail, which counts for less under the e
 class Corrected(NamedTuple):
     """A coded picture whose SIREN is to be fitted."""
 
-    level: Level  # With the latents that the SIREN reads.
-    planes: np.ndarray  # The original, (height, width, 3) in levels.
+    level: Level  # The finest level of the decoded pyramid, from which the SIREN's inputs come.
+    planes: np.ndarray  # The original.
     threads: Threads
     log: list[Point] | None
 
@@ -83,17 +91,21 @@ def coded_posteriors(
     networks = pictures[0].level.networks
     shares = networks.siren.kl_shares
     weight = _EYE_COUNT if for_eye else 1
-    wanted = [x.planes for x in pictures]
+    wanted = [picture.planes for picture in pictures]
     if for_eye:
         before = threads.map(Corrected.reconstruction, pictures)
         pairs = zip(pictures, before, strict=True)
-        wanted = [x.by_eye(EyeObjective.nearby, decoded, machine) for x, decoded in pairs]
-    logs = [
-        PictureLog(x.log, x.level.canvas.step**2 / (ERROR_WEIGHT * weight * x.planes.size))
-        for x in pictures
-    ]
+        wanted = [
+            picture.by_eye(EyeObjective.nearby, decoded, machine) for picture, decoded in pairs
+        ]
+    logs = []
+    for picture in pictures:
+        step = picture.level.canvas.step
+        mean_square_per_nat = step**2 / (ERROR_WEIGHT * weight * picture.planes.size)
+        logs.append(PictureLog(picture.log, mean_square_per_nat))
 
     def pixels_at(number: int) -> Pixels:
+        """Return the SIREN's inputs and wanted outputs for the picture with this number."""
         return pixels_of(pictures[number].level, wanted[number], pictures[number].threads)
 
     def coder_for(block_counts: np.ndarray) -> Coder:

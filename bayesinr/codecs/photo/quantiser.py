@@ -4,6 +4,10 @@ The *latents* are the quantised wavelet coefficients. The context model predicts
 a time, and the trellis then finds the values that cost the least: their nats under that prediction,
 plus a weight times their squared error. Errors count in *local steps*, which are the quantiser's
 steps at each position.
+
+A run's *targets* are the values to come near, and its *offsets* are what is coded: each latent less
+its predicted mean. The *lookahead* is a network that shifts the targets, to allow for what a choice
+does to later coefficients. A *skipped* block has no coded coefficients.
 """
 
 import numpy as np

@@ -1,8 +1,18 @@
-"""Refining the latents, by moving the quantiser's target away from the picture.
+"""Refining the quantised wavelet coefficients, by changing the picture that the quantiser is given.
 
-The trellis sees only a coefficient's own rate, and its distance from the target. The gradient
-through the decoder adds what the coefficient does to the rate of later ones, and to the networks
-that repair the picture. The target moves until the trellis's gradient is, on average, the true one.
+That picture is the *target*, and starts as the original. The quantiser is a trellis search, which
+sees only a coefficient's own rate, and its distance from the target. The gradient through the
+decoder adds what the coefficient does to the rate of later ones, and to the networks that repair
+the picture, of which the *SIREN* is the last. The target moves until the trellis's gradient is, on
+average, the true one.
+
+*Planes* are luma and two chromas: (height, width, 3), on the scale of 8-bit samples. A *canvas* has
+a picture's size, its quantiser step, any reference picture, and the step map that varies the step.
+A *local step* is the step at one place. A cost is in nats: the rate, plus `ERROR_WEIGHT` times the
+squared error in steps.
+
+`--tune eye` lowers a perceptual distortion instead. Its *tangent* at a decoded picture is a
+stand-in for the original, whose squared error has that distortion's gradient there.
 """
 
 import itertools
@@ -45,12 +55,13 @@ from bayesinr.step_size import ERROR_WEIGHT
 
 # The kernels' gradient takes about 250 bytes a pixel, so a large picture is refined in parts.
 # Smaller parts give larger files: their coarse coefficients are not those of the whole.
-_WINDOW, _LEAST_WINDOW = 1536, 256
+_WINDOW = 1536  # The side of a part, in pixels.
+_LEAST_WINDOW = 256  # A device with little memory takes parts with a multiple of this side.
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
 
 
 class Refined(NamedTuple):
-    """A picture to refine, or a window on it. Its arrays are (height, width, 3) in levels."""
+    """A picture to refine, or a window on it. Both its arrays are planes."""
 
     target: np.ndarray  # What the quantiser is given. It is moved in place.
     planes: np.ndarray  # The original.
@@ -60,9 +71,9 @@ class Refined(NamedTuple):
 
 
 def _spans(length: int, most: int) -> list[slice]:
-    """Return the fewest spans of about equal length, and about `most` at most, along a side.
+    """Cut a side into the fewest spans of about equal length that are not much over `most`.
 
-    Each starts where the finer levels' coefficients do.
+    Each starts at a multiple of a power of two, so its fine coefficients are the whole picture's.
     """
     count = -(-length // most)
     unit = min(most, _LEAST_WINDOW) // 2
@@ -79,7 +90,8 @@ def parts_of(canvas: Canvas, side: int = _WINDOW) -> list[tuple[tuple[slice, sli
             width=columns.stop - columns.start,
             map=canvas.map.window(rows.start, columns.start),
         )
-        if canvas.reference and part[:2] != canvas[:2]:
+        is_whole = (part.height, part.width) == (canvas.height, canvas.width)
+        if canvas.reference and not is_whole:
             part = part._replace(reference=canvas.reference.window((rows, columns)))
         parts.append(((rows, columns), part))
     return parts
@@ -101,7 +113,7 @@ def unseen_gradient(
         wanted = wanted(reconstruct_planes(levels[-1], siren, search.threads))
     grad_picture, grad_state = error_gradient(levels[-1], siren, wanted, search.threads)
     gradients: list[list[np.ndarray]] = []
-    while levels:
+    while levels:  # The gradient goes back from the finest level, and each is freed in turn.
         level = CoefficientGradient(levels.pop(), search, grad_state)
         gradients.append(level.coefficient_gradients(corners(grad_picture)))
         grad_picture = level.low_band_gradient()
@@ -127,7 +139,7 @@ class DeviceBatch(NamedTuple):
     batch: Batch
     siren: list[Tensor]  # Each picture's own layers.
     planes: Tensor  # The originals.
-    tangent: Callable[[Tensor], Tensor] | None = None  # As `by_coefficients` takes it.
+    tangent: Callable[[Tensor], Tensor] | None = None  # It is set only for `--tune eye`.
 
 
 def step_on_device(
@@ -155,7 +167,7 @@ class Refiner:
     """Refines pictures by the kernels or on a device, whichever the machine has."""
 
     networks: Networks
-    states: int  # Of the trellis that will code the target: some gain is lost on any other.
+    states: int  # The trellis must have as many as it will in coding, or some gain is lost.
     for_eye: bool  # Whether a better picture is one that looks better, and not a nearer one.
     machine: Machine
     threads: Threads
@@ -173,9 +185,11 @@ class Refiner:
                     self._by_kernels(window, steps, share)
 
     def _tangent(self, picture: Refined) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the function that gives the eye's tangent at a decoding of the picture."""
         return EyeObjective(picture.planes, picture.canvas, self.machine).tangent
 
     def _by_kernels(self, picture: Refined, steps: range, progress: Progress) -> None:
+        """Move one picture's target on the CPU, with the compiled kernels' gradient."""
         canvas = picture.canvas
         pyramid = analyse(picture.target)
         search = TrellisSearch(
@@ -198,30 +212,36 @@ class Refiner:
         picture.target[:] = synthesise(pyramid)
 
     def _device_batch(self, pictures: list[Refined], device: torch.device) -> DeviceBatch:
-        tangents = [self._tangent(x) for x in pictures if self.for_eye]
+        """Copy the networks and all that is fixed about the pictures to the device."""
+        tangents = [self._tangent(picture) for picture in pictures] if self.for_eye else []
 
         def tangent(decoded: Tensor) -> Tensor:
+            """Return each decoded picture's tangent, which is worked out on the host."""
             pairs = zip(tangents, decoded.contiguous().cpu().numpy(), strict=True)
             return on_device([tangent_at(planes) for tangent_at, planes in pairs], device)
 
-        layers = zip(*([*x.siren.layers, x.siren.skip] for x in pictures), strict=True)
+        sirens = [[*picture.siren.layers, picture.siren.skip] for picture in pictures]
+        layers = zip(*sirens, strict=True)  # Each is one layer of every picture's SIREN.
+        tensors = self.networks.tensors
         return DeviceBatch(
-            weights={name: on_device(x, device) for name, x in self.networks.tensors.items()},
+            weights={name: on_device(tensor, device) for name, tensor in tensors.items()},
             network=self.networks.network,
-            batch=Batch.of([x.canvas for x in pictures], device),
-            siren=[on_device(x, device) for x in layers],
-            planes=on_device([x.planes for x in pictures], device),
+            batch=Batch.of([picture.canvas for picture in pictures], device),
+            siren=[on_device(layer, device) for layer in layers],
+            planes=on_device([picture.planes for picture in pictures], device),
             tangent=tangent if self.for_eye else None,
         )
 
     def _on_device(
         self, pictures: list[Refined], steps: range, device: torch.device, progress: Progress
     ) -> None:
+        """Move the targets of some pictures of one size together, in torch."""
         take_step: Callable[[Pyramid, Tensor], tuple[Pyramid, Figures]]
         take_step = partial(step_on_device, self._device_batch(pictures, device))
-        if not self.for_eye:  # The eye's tangent goes through the host.
+        # A GPU records the step once and replays it, unless a tangent has to go through the host.
+        if not self.for_eye:
             take_step = Graphed(take_step)
-        pyramid = analyse(on_device([x.target for x in pictures], device))
+        pyramid = analyse(on_device([picture.target for picture in pictures], device))
         figures = []
         for step in steps:
             pyramid, step_figures = take_step(pyramid, on_device(_pace(step), device))
@@ -251,11 +271,18 @@ def _windows(
 
     Only the first window is logged.
     """
-    parts = [*zip(*(parts_of(x.canvas, side) for x in pictures), strict=True)]
+    parts_by_picture = [parts_of(picture.canvas, side) for picture in pictures]
+    parts = list(zip(*parts_by_picture, strict=True))
     for number, part in enumerate(parts):
         windows = [
-            Refined(x.target[window], x.planes[window], canvas, x.siren, None if number else x.log)
-            for x, (window, canvas) in zip(pictures, part, strict=True)
+            Refined(
+                target=picture.target[window],
+                planes=picture.planes[window],
+                canvas=canvas,
+                siren=picture.siren,
+                log=picture.log if number == 0 else None,
+            )
+            for picture, (window, canvas) in zip(pictures, part, strict=True)
         ]
         yield windows, within(progress, number / len(parts), (number + 1) / len(parts))
 
@@ -270,8 +297,8 @@ def distortion_rise(
     rise = 0.0
     for window, part in parts_of(canvas):
         planes, old, new = (
-            planes_of(Picture(pixels=x[window], used=source.used, has_curve=source.has_curve))
-            for x in (source.pixels, before, after)
+            planes_of(Picture(pixels=samples[window], used=source.used, has_curve=source.has_curve))
+            for samples in (source.pixels, before, after)
         )
         squares = squared_error(new - planes, part) - squared_error(old - planes, part)
         rise += EyeObjective(planes, part, eye).rise(old, new, squares) if eye else squares

@@ -19,10 +19,10 @@ from bayesinr.step_size import INDICES_PER_OCTAVE
 
 SHIFTS_PER_OCTAVE = 32
 INDICES_PER_SHIFT = INDICES_PER_OCTAVE // SHIFTS_PER_OCTAVE  # A file stores its step as an index.
-CELL_SHIFTS = 8  # A cell counts quarter octaves,
-MOST_CELL = 16  # up to this many either way.
-WEIGHT_SHIFTS = 4  # A weight counts eighths of an octave,
-MOST_WEIGHT = 32  # up to this many either way.
+CELL_SHIFTS = 8  # A cell counts quarter octaves.
+MOST_CELL = 16  # A cell is at most this far from 0.
+WEIGHT_SHIFTS = 4  # A weight counts eighths of an octave.
+MOST_WEIGHT = 32  # A weight is at most this far from 0.
 WEIGHED_LEVELS = 6  # Coarser levels than these take the last one's weights.
 CELL_BITS = range(3, 11)  # A cell is from 2**3 to 2**10 pixels a side.
 _MOST_SHIFT = CELL_SHIFTS * MOST_CELL + WEIGHT_SHIFTS * MOST_WEIGHT

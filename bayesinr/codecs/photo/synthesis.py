@@ -115,7 +115,7 @@ class Tile:
         # Each of the region's pixels less its 3x3 mean, in local steps.
         self.detail = self.planes[2:-2, 2:-2] - box_sums(self.planes[1:-1, 1:-1]) / 9
         self.ratios = np.ones((1, 1, 1), np.float32)  # For each of those pixels, or one for all.
-        if level.canvas.map.cells.any():
+        if level.canvas.map.cells.any():  # The step map varies the step from place to place.
             position_ratios = ratio_of(level.grid.view(level.shifts)[rows, columns])
             self.ratios = position_ratios.repeat(2, 0).repeat(2, 1)
             self.detail /= self.ratios
@@ -187,9 +187,8 @@ class Tile:
         )
 
         padded_width = padded(width)
-        strip_height = (
-            max(_STRIP_PIXELS // padded_width, 1) | 1
-        )  # Even strides collide in the cache.
+        # The height is made odd, since even strides collide in the cache.
+        strip_height = max(_STRIP_PIXELS // padded_width, 1) | 1
         for start in range(0, height, strip_height):
             top = self.top + start
             row_count = min(strip_height, height - start)

@@ -66,9 +66,8 @@ class Texture(NamedTuple):
     """What a file says of the noise that a decoder may add."""
 
     gains: tuple[int, ...]  # For each textured level, over `GAIN_UNIT`.
-    ceilings: (
-        np.ndarray
-    )  # A code for each cell. 0 allows no noise, and any other an RMS of 2**code.
+    # There is a code for each cell. 0 allows no noise, and any other an RMS of 2**code.
+    ceilings: np.ndarray
 
     def ceiling_at(self, tile: Tile) -> np.ndarray:
         """Return the most RMS that noise may have at a tile's positions, as (rows, columns)."""

@@ -1,4 +1,19 @@
-"""Fitting a `photo` prior: its networks by gradient, and then its SIREN's prior by turns."""
+"""Fitting a `photo` prior to a collection of pictures.
+
+The networks that code and repair a picture are fitted first, by gradient descent on *examples*:
+crops, each with a quantiser step. A *draw* is a few examples that are made together. If the prior
+takes references, some examples are frames of *films*, each predicted from the frame before.
+
+`finish` then fits three things that only read those networks:
+
+- The *lookahead* is the encoder's network that shifts a coefficient before it is quantised.
+- The *error head* predicts the error that remains in a decoded picture.
+- The *SIREN* is the small network whose weights a file may adapt. Its prior's deviations are fitted
+  by turns with posteriors for a few crops.
+
+A fit is *tuning* if it adapts an existing prior to the collection. *Held* pictures are kept out of
+the fit, to judge its checkpoints. `done` is always the share of the run that has gone.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -39,12 +54,13 @@ from bayesinr.training.deviations import CROP_SIDE, fitted_deviations
 from bayesinr.training.soap import Soap
 from bayesinr.training.trainer import Setup, Trainer
 
-_HELD_INDICES = (840, 1100)  # The steps at which checkpoints are judged.
+_HELD_INDICES = (840, 1100)  # Checkpoints are judged at the quantiser steps with these indices.
 # The last stage takes one example for this many steps of the fit, up to a limit.
-_STEPS_AN_EXAMPLE, _MOST_EXAMPLES = 30, 160
+_STEPS_AN_EXAMPLE = 30
+_MOST_EXAMPLES = 160
 _FEWEST_TO_TUNE = 8  # Examples for the error head. With fewer, the one that it came with is better.
 _FEWEST_FOR_LOOKAHEAD = 20  # Examples. With fewer, it would learn mostly their noise.
-_LOOKAHEAD_ROUNDS = 2  # Its shifts change the gaps that it reads.
+_LOOKAHEAD_ROUNDS = 2  # Its shifts change its own inputs, so it is fitted again on those.
 _MOST_PIXELS = 2**20  # In a step on a GPU. More would leave a short fit too few steps.
 _MOST_DRAWS = 32  # Of examples, in such a step. Each takes the host some time, however small it is.
 _GPU_REUSE = 8  # A GPU's fit crops each image this much more, since reading would hold it up.
@@ -57,10 +73,11 @@ _StepGradient = tuple[Tensor, Callable[[], Tensor]]
 
 
 def _first_tensors(setup: Setup) -> Tensors:
+    """Return the tensors to start from: a prior's, a smaller prior's grown to size, or new ones."""
     if setup.start:
         return setup.start.tensors
-    small = setup.config.fit.grown_from
-    return grown(setup.config, as_prior(small)) if small else unfitted(setup.config)
+    smaller_prior = setup.config.fit.grown_from
+    return grown(setup.config, as_prior(smaller_prior)) if smaller_prior else unfitted(setup.config)
 
 
 def most_deviations(shape: SirenShape) -> np.ndarray:
@@ -76,28 +93,34 @@ def most_deviations(shape: SirenShape) -> np.ndarray:
 
 
 def _figures(networks: Networks, example: Example) -> tuple[float, float, float]:
+    """Code an example, and return its rate and its error in nats, and its mean square error."""
     siren = coded_siren(networks)
     return measure_rate_distortion(networks, search_of(*example), siren, example.planes)
 
 
 def cost_of(networks: Networks, example: Example) -> float:
     """Return the nats of an example's real stream plus those of its error."""
-    return sum(_figures(networks, example)[:2])
+    rate_nats, error_nats, _ = _figures(networks, example)
+    return rate_nats + error_nats
 
 
 def _middle(picture: Picture, side: int) -> Picture:
+    """Return the square of this side at the centre of a picture."""
     top, left = (max(length - side, 0) // 2 for length in picture.pixels.shape[:2])
     return picture.window(top, left, side, side)
 
 
 class PhotoTrainer(Trainer):
-    """Fits the networks with SOAP, on gradients from the kernels or from the model in torch."""
+    """Fits the networks with the optimiser SOAP, on gradients from compiled kernels or torch."""
 
     finishing_share = 0.07
 
     def __init__(self, setup: Setup) -> None:
+        """Put the first tensors on the device, and make the examples of the held pictures."""
         self.config: PhotoConfig = setup.config
-        self.setup, self.pool, self.ranks = setup, setup.pool, setup.ranks
+        self.setup = setup
+        self.pool = setup.pool  # It crops the collection's pictures.
+        self.ranks = setup.ranks  # The processes that share the fit, and this one's device.
         self.start = _first_tensors(setup)
         self.examples = Examples(self.config, self.pool, is_general=not setup.tuning)
         self.films = Films(self.pool.rng)
@@ -136,7 +159,8 @@ class PhotoTrainer(Trainer):
 
     @cached_property
     def _batcher(self) -> Batcher:
-        draw_pixels = sum(x.area for x in self.examples.take())
+        """Return the maker of batches for torch, which are sized to the device's memory."""
+        draw_pixels = sum(example.area for example in self.examples.take())
         if self.ranks.device.type == CPU:
             return Batcher(self.setup.threads, draw_pixels)
         pixels = min(batch_bytes(self.ranks.device) // DEVICE_BYTES, _MOST_PIXELS)
@@ -146,6 +170,7 @@ class PhotoTrainer(Trainer):
         """Return a batch for the model in torch: examples of one size and kind."""
 
         def draw(count: int) -> list[Example]:
+            """Return the examples of this many draws."""
             examples = self.examples.take_many(count, self.setup.threads)
             return self._with_references(examples, self._film_tensors.copy, at_once=True)
 
@@ -181,23 +206,29 @@ class PhotoTrainer(Trainer):
             self.setup.log.note("networks", figures())
 
     def _by_torch(self, examples: list[Example]) -> _StepGradient:
+        """Return the examples' mean weighted gradient, from the model in torch."""
         device = self.ranks.device
-        batch = Batch.of([x.canvas for x in examples], device, mapped=self.config.network.step_map)
-        planes = on_device([x.planes for x in examples], device)
-        shares = on_device([x.weight / len(examples) for x in examples], device)
+        canvases = [example.canvas for example in examples]
+        batch = Batch.of(canvases, device, mapped=self.config.network.step_map)
+        planes = on_device([example.planes for example in examples], device)
+        shares = on_device([example.weight / len(examples) for example in examples], device)
         gradient, figures = self._torch_gradient(batch, planes, shares)
         return gradient, partial(torch.stack, figures, 1)
 
     def _by_kernels(self, examples: list[Example]) -> _StepGradient:
+        """Return the examples' mean weighted gradient, from the kernels on the CPU's threads."""
         network = self.config.network
         tensors = self.tensors()
 
         def flat_gradient(example: Example) -> np.ndarray:
+            """Return one example's weighted gradient, as one vector in the order of `weights`."""
             with np.errstate(all="ignore"):  # A fit may diverge.
                 by_name = weight_gradients(network, tensors, search_of(*example), example.planes)
-                return example.weight * np.concatenate([by_name[x].ravel() for x in self.weights])
+                pieces = [by_name[name].ravel() for name in self.weights]
+                return example.weight * np.concatenate(pieces)
 
         def figures() -> Tensor:
+            """Code the examples, and return a row of `_figures` for each."""
             figures_of = partial(_figures, Networks(network, tensors))
             with Threads(self.setup.threads) as threads, np.errstate(all="ignore"):
                 return torch.tensor(threads.map(figures_of, examples))
@@ -209,12 +240,15 @@ class PhotoTrainer(Trainer):
         """Return the weighted cost of the crops that were held aside, from their real streams."""
         networks = Networks(self.config.network, self.tensors())
         with Threads(self.setup.threads) as threads:
-            costs = threads.map(lambda x: x.weight * cost_of(networks, x), self.held)
+            costs = threads.map(
+                lambda example: example.weight * cost_of(networks, example), self.held
+            )
         return self.ranks.agree(sum(costs)) if self.held else None
 
     def finish(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
         """Fit what only reads the networks: the lookahead, the error head and the SIREN's prior."""
-        network, is_tuning = self.config.network, self.setup.tuning
+        network = self.config.network
+        is_tuning = self.setup.tuning
         count = min(self.optimiser.count // _STEPS_AN_EXAMPLE, _MOST_EXAMPLES)
         if network.lookahead_hidden and not is_tuning and count >= _FEWEST_FOR_LOOKAHEAD:
             for _ in range(_LOOKAHEAD_ROUNDS):
@@ -224,6 +258,7 @@ class PhotoTrainer(Trainer):
         return tensors | self._siren_prior(tensors, go_on)
 
     def _lookahead(self, tensors: Tensors, count: int) -> Tensors:
+        """Return the lookahead's tensors, fitted to this many draws."""
         networks = Networks(self.config.network, tensors)
         samples = Samples(list)
         for _ in range(count):
@@ -233,6 +268,7 @@ class PhotoTrainer(Trainer):
         return fitted_lookahead(tensors, samples, count, self.pool.rng)
 
     def _error_head(self, tensors: Tensors, count: int) -> Tensors:
+        """Return the error head's tensors, fitted to this many examples."""
         networks = Networks(self.config.network, tensors)
         samples = []
         for _ in range(count):
@@ -243,9 +279,11 @@ class PhotoTrainer(Trainer):
         return fitted_head(tensors, samples, self.pool.rng)
 
     def _siren_prior(self, tensors: Tensors, go_on: Callable[[], bool]) -> Tensors:
+        """Return the tensors of the SIREN's deviations, fitted for as long as `go_on` allows."""
         networks = Networks(self.config.network, tensors)
 
         def pixels_at(crop: Picture, share: float) -> Pixels:
+            """Return the SIREN's points of a crop coded this far along the range of steps."""
             planes, canvas = Example.of(crop, step_index_at(share))
             level = run_context_model(networks, canvas, search_of(planes, canvas), Threads())
             return pixels_of(level, planes, Threads())
@@ -261,4 +299,6 @@ class PhotoTrainer(Trainer):
         )
 
     def tensors(self) -> Tensors:
-        return self.start | {name: x.cpu().numpy().copy() for name, x in self.weights.items()}
+        """Return a copy of the prior as it stands, as its file would hold it."""
+        learned = {name: weight.cpu().numpy().copy() for name, weight in self.weights.items()}
+        return self.start | learned
