@@ -86,6 +86,7 @@ def test_references_tiles_and_skipped_blocks_are_the_same_everywhere(tmp_path, e
         conformance.assert_conforms(path.read_bytes(), samples, conformance.samples_of(path))
 
 
+@pytest.mark.slow
 @everywhere
 def test_jpegs_come_back_byte_for_byte_everywhere(environment):
     """Each is restored alone, since in a batch it would get only one thread."""

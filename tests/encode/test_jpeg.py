@@ -124,7 +124,7 @@ def test_a_lossy_target_that_wins_does_not_code_the_jpeg(monkeypatch, share):
 
 def test_a_jpeg_prior_of_the_users_travels_with_an_archive(cli):
     shipped = bayesinr.load_prior("jpeg")
-    history = shipped.history._replace(steps=shipped.history.steps + 1)
+    history = shipped.history.model_copy(update={"steps": shipped.history.steps + 1})
     Path("mine.safetensors").write_bytes(prior_bytes(shipped.config, history, shipped.tensors))
     save("in/chart.png")
     Path("in/photo.jpg").write_bytes(jpeg_of())

@@ -134,7 +134,7 @@ def _refill(reader: _Reader) -> None:
         position = state[_POSITION]
         byte = 0
         if position < len(data) and data[position] != 0xFF:
-            byte = np.int64(data[position])
+            byte = int(data[position])
             state[_POSITION] += 1
         elif position + 1 < len(data) and data[position + 1] == 0:
             byte = 0xFF
