@@ -332,6 +332,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_process_that_decodes_loads_only_what_the_graph_says():
     """This covers what the source does not show: `import_module`, and other libraries' imports."""
     loaded = set(python("-c", DECODING, PINNED).stdout.decode().split())

@@ -92,6 +92,7 @@ def round_trip(prior):
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [
@@ -116,6 +117,7 @@ def test_a_priors_model_goes_from_signals_to_bytes_and_back(edit, tmp_path):
             bayesinr.decode_sample(other, data)
 
 
+@pytest.mark.slow
 def test_a_set_attribute_is_coded_as_the_posterior_computes_it(monkeypatch):
     prior = SirenPrior(*SIZES, init_std_scale=20)
     posterior = SirenPosterior(1, *SIZES, -4, top_frequency=4)
@@ -234,6 +236,7 @@ def _tanh_for_sine(monkeypatch):
     monkeypatch.setattr(Sine, "forward", lambda self, x: torch.tanh(self.w0 * x))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_tanh_for_sine")
 def test_the_public_functions_follow_an_edited_class():
     round_trip(SirenPrior(*SIZES))
@@ -251,6 +254,7 @@ def test_an_image_format_refuses_an_edited_class(kind, cli, tmp_path):
     assert not list(tmp_path.glob("*.safetensors"))
 
 
+@pytest.mark.slow
 def test_an_edited_source_file_stops_compress(tmp_path):
     copy = tmp_path / "bayesinr"
     shutil.copytree(ROOT / "bayesinr", copy, ignore=shutil.ignore_patterns("web"))

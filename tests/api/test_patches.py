@@ -24,6 +24,7 @@ def patches(rng, count):
     return waves
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", [None, torch.tanh])
 def test_patches_share_one_budget_by_their_need(activation, monkeypatch):
     monkeypatch.setattr("bayesinr.signals._SETTLE_STEPS", 60)
@@ -85,6 +86,7 @@ assert torch.__config__.parallel_info() == before
 """
 
 
+@pytest.mark.slow
 def test_a_callers_count_of_threads_is_set_aside_and_put_back():
     ran = python("-c", CALLER_WITH_TWO_THREADS)
     assert ran.returncode == 0, ran.stderr.decode()

@@ -49,6 +49,7 @@ def test_the_bits_map_adds_up_and_finds_the_detail(prior):
     assert bits[:, :64].sum() > 3 * bits[:, 64:].sum()
 
 
+@pytest.mark.slow
 def test_help_version_and_info_do_not_import_torch(tmp_path):
     (tmp_path / "a.bin").write_bytes(quick(photo()))
     for arguments in (["--help"], ["compress", "--help"], ["--version"], ["info", "a.bin"]):

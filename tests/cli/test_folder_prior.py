@@ -36,6 +36,7 @@ def copies(folder="."):
     return list(Path(folder).glob("prior-*.safetensors"))
 
 
+@pytest.mark.slow
 def test_the_three_commands_chain(cli):
     save_several("photos", 2, 24, 24)
     assert "compress now uses it" in cli("fit-prior", "photos", "--minutes", 1e-6).out
@@ -48,6 +49,7 @@ def test_the_three_commands_chain(cli):
     assert cli("decompress", "image.bin").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "effort", "priors"),
     [
@@ -70,6 +72,7 @@ def test_a_photo_stays_lossy_and_a_measurement_lossless(cli, kind, effort, prior
     assert cli("decompress", "out", "-o", "back").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -117,6 +120,7 @@ def test_a_prior_that_suits_is_used(cli, kind, options):
     assert cli("decompress", "out/a.bin").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3])
 def test_an_image_that_the_prior_fails_on_gets_the_shipped_one(cli, monkeypatch, count):
     save_several("in", count)
@@ -129,6 +133,7 @@ def test_an_image_that_the_prior_fails_on_gets_the_shipped_one(cli, monkeypatch,
     assert Path("out/0.bin").read_bytes() == quick("in/0.png")
 
 
+@pytest.mark.slow
 def test_a_target_out_of_the_priors_reach_is_still_met_by_a_lossy_file(cli):
     place_prior("siren")
     (row,) = cli("compress", save("a.png", photo(24, 24)), "--psnr", 46, *FAST, "--json").rows
@@ -170,6 +175,7 @@ def test_python_a_pipe_and_a_named_prior_leave_it_alone(cli):
     assert piped.result() == expected and not copies()
 
 
+@pytest.mark.slow
 def test_standard_output_gets_a_file_that_needs_no_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     place_prior("photo")
@@ -177,6 +183,7 @@ def test_standard_output_gets_a_file_that_needs_no_copy(tmp_path, monkeypatch):
     assert ran.stdout == quick("a.png") and not copies()
 
 
+@pytest.mark.slow
 def test_a_rerun_is_done_whatever_became_of_the_prior(cli):
     arguments = "compress", "in", "-o", "out", *FAST
     save_several("in", 1)
@@ -197,6 +204,7 @@ def test_a_rerun_is_done_whatever_became_of_the_prior(cli):
     assert opted_out.status == 1 and opted_out.err.count("made with other options") == 2
 
 
+@pytest.mark.slow
 def test_a_result_with_no_record_is_compared_under_its_own_prior(cli):
     save_several("in", 3)
     assert cli("compress", "in/1.png", *FAST).status == 0
@@ -206,6 +214,7 @@ def test_a_result_with_no_record_is_compared_under_its_own_prior(cli):
     assert ran.status == 0 and "1 file written, 2 done before" in ran.err
 
 
+@pytest.mark.slow
 def test_a_sequence_goes_on_under_a_new_prior(cli):
     arguments = "compress", "in", "-o", "out", "--sequence", *FAST, "--json"
     for number, frame in enumerate(film(3)):

@@ -191,6 +191,7 @@ def test_a_drawing_of_many_tiles_is_no_larger_than_webp():
     assert len(quick(pixels, lossless=True)) <= len(file.getvalue())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write",
     [

@@ -101,6 +101,7 @@ def test_tiles_share_one_step_map():
     assert psnr(PICTURE[box], focused[box]) > psnr(PICTURE[box], plain[box]) + 4
 
 
+@pytest.mark.slow
 def test_a_region_decodes_only_its_tiles(monkeypatch):
     data, walks = quick(PICTURE), []
     whole = bayesinr.decompress_array(data)

@@ -36,6 +36,7 @@ def test_fitting_helps(cli, text, steps, size):
     assert psnrs[1] > psnrs[0] + 0.3
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_work_and_resume_goes_on(cli):
     calls = iter(range(3))
 
@@ -84,6 +85,7 @@ def test_the_default_is_to_fine_tune_photo_and_no_gain_is_said(cli):
     )
 
 
+@pytest.mark.slow
 def test_no_gain_is_claimed_from_too_few_images(cli):
     ran = cli("fit-prior", save_several("in", 13, 16, 16), "--minutes", 1e-6)
     assert "2 held-aside images, there are too few to tell" in ran.out

@@ -52,6 +52,7 @@ def test_the_posterior_is_sent_where_it_pays():
     assert len(default) < len(fast) and decoded_psnr(pixels, default) >= 33
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tune", ["psnr", "eye"])
 def test_a_refinement_that_does_harm_is_given_up(monkeypatch, tune):
     def harm(refiner, pictures, *given):

@@ -17,6 +17,7 @@ def test_siren_fills_its_budget_and_beats_a_flat_colour():
     assert decoded_psnr(pixels, data) > psnr(pixels, pixels.mean((0, 1))) + 6
 
 
+@pytest.mark.slow
 def test_siren_meets_a_psnr_or_says_what_it_reaches():
     pixels = photo(32, 32)
     assert decoded_psnr(pixels, quick(pixels, psnr=25, prior="siren")) >= 25
