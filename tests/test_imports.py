@@ -326,7 +326,8 @@ import pathlib, sys
 from bayesinr.decode.file import open_file
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_picture
-for path in pathlib.Path(sys.argv[1]).glob("small-*.bin"):
+pinned = pathlib.Path(sys.argv[1])
+for path in [*pinned.glob("small-*.bin"), *pinned.glob("jpeg/*.bin")]:
     decode_picture(open_file(path.read_bytes(), None, path.parent, DecodeOptions()))
 print(*sys.modules)
 """

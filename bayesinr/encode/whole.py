@@ -24,7 +24,7 @@ _PIECE_BYTES = 2**16
 _JPEG_PIECE_BYTES = 2**12  # What repeats in a JPEG's scan lies close by.
 # Each of these makes a file at most about so many times smaller than quick Deflate does.
 _DEFLATE_GAIN = 1.25
-_JPEG_GAIN = 4
+_JPEG_GAIN = 3
 # A recompressed file takes at least this share of the size that is estimated for it.
 _LEAST_SHARE_OF_ESTIMATE = 0.8
 

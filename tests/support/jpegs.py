@@ -71,7 +71,7 @@ def _with_sampling(across, down):
 
 def _without_huffman_tables():
     """Return a JPEG as a webcam writes it."""
-    kept = [part.whole for part in segments_of(jpeg_of()) if part.marker != 0xC4]
+    kept = [part.whole for part in segments_of(jpeg_of(photo(160, 160))) if part.marker != 0xC4]
     return START + b"".join(kept)
 
 

@@ -47,6 +47,7 @@ class _Writer(NamedTuple):
     sizes: np.ndarray
     state: np.ndarray
     previous_dc: np.ndarray  # For each component.
+    indices: np.ndarray  # Room for the indices of one block's coefficients.
     held: np.ndarray  # The run's corrections, one to a byte.
     held_limit: int
     is_break: np.ndarray  # For each MCU.
@@ -71,6 +72,7 @@ def write_scan(
         sizes=_SIZES,
         state=np.zeros(_STATE_SIZE, np.int64),
         previous_dc=np.zeros(len(scan.components), np.int64),
+        indices=np.empty(COEFFICIENTS, np.int64),
         held=np.empty(order.longest_run * COEFFICIENTS, np.uint8),
         held_limit=habits.held_limit,
         is_break=is_break,
@@ -220,20 +222,24 @@ def _write_dc(writer: _Writer, order: ScanOrder, block: np.ndarray, component: i
 @part
 def _write_acs(writer: _Writer, order: ScanOrder, block: np.ndarray, component: int) -> None:
     """Write the high bits of a block's ACs."""
-    zeros = 0
-    for index in range(max(order.first, 1), order.last + 1):
-        magnitude = _magnitude(order, block, index)
-        if magnitude == 0:
-            zeros += 1
-            continue
+    next_index = max(order.first, 1)
+    # Listing those that are not zero needs no branch, which the processor could not predict.
+    count = 0
+    for index in range(next_index, order.last + 1):
+        writer.indices[count] = index
+        count += _magnitude(order, block, index) > 0
+    if count:
         _end_run(writer, component)
+    for index in writer.indices[:count]:
+        zeros = index - next_index
         while zeros > 15:
             _put_symbol(writer, component, AC_CLASS, SIXTEEN_ZEROS)
             zeros -= 16
+        magnitude = _magnitude(order, block, index)
         value = magnitude if block[index] > 0 else -magnitude
         _put_value(writer, component, AC_CLASS, zeros, value)
-        zeros = 0
-    if zeros > 0:
+        next_index = index + 1
+    if next_index <= order.last:
         _join_run(writer, order, component)
 
 

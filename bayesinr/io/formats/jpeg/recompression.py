@@ -85,7 +85,7 @@ def estimate_size(file: bytes, max_pixels: int, encode: FrameEncoder) -> float:
     for coefficients, table, sampling in cutting.components:
         rows = np.repeat(is_sampled, sampling[0])
         samples.append(Component(coefficients[rows], table, sampling))
-    return len(encode(samples)) / float(is_sampled.mean())
+    return len(encode(samples)) * _detail_in(cutting.components) / _detail_in(samples)
 
 
 def restore(content: bytes, max_pixels: int, decode: FrameDecoder) -> bytes:
@@ -112,6 +112,11 @@ def restore_thumbnail(content: bytes, max_pixels: int, decode: FrameDecoder) -> 
     payload = layout.payloads[number]
     file = _restore_frame(remainder, cut._replace(start=0), payload, max_pixels, decode)
     return Thumbnail(file, orientation)
+
+
+def _detail_in(components: list[Component]) -> int:
+    """Return a count that the coded size is about in proportion to: of all that is not zero."""
+    return 1 + sum(np.count_nonzero(component.coefficients) for component in components)
 
 
 def _code_frame(file: bytes, start: int, max_pixels: int, encode: FrameEncoder) -> _CodedFrame:
