@@ -46,7 +46,7 @@ from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, Variable, aligned_zeros, scratch, steps
 
 _STEEPEST = 20.0  # The largest log odds that a tail is given.
-_LARGEST_GRADIENT = 16.0  # So that no one sample can decide a step.
+_LARGEST_GRADIENT = 48.0  # So that no one sample can decide a step.
 # A change of weights also changes later samples' inputs, so the true curvature is a little more.
 _CURVATURE_MARGIN = 1.25
 _SHRINKAGE = 0.05  # The correlations are only rough, so no direction is trusted to be flat.
@@ -162,7 +162,8 @@ def _output_gradients(sample: dict[int, Lanes]) -> list[Lanes]:
     )
     zero_mass = (Lanes(1) - positive - negative).clamp(0, 1) * zero_factor
     per_all = Lanes(1) / (zero_mass + positive + negative + LEAST_MASS)
-    per_mass = Lanes(1) / (abs(near - far) + LEAST_MASS)
+    floor = Lanes(LEAST_MASS) / ((distance + 1) * (distance + 1))
+    per_mass = Lanes(1) / (abs(near - far) + floor)
     by_other = (Lanes(1) - zero_factor) * per_all
     by_masses = [per_mass * -1, per_mass, by_other, by_other]
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bayesinr.bitstream.coefficients import block_count
 from bayesinr.codecs.jpeg.config import LAYERS, WEIGHT_UNIT, JpegNetwork
 from bayesinr.codecs.jpeg.layout import (
     AT_GATES,
@@ -34,7 +35,9 @@ from bayesinr.training.soap import Soap
 _GROUPS = NETWORKS * POSITIONS
 _GROUP_SAMPLES = 128  # A batch has runs of so many samples, each from one group.
 _BUFFER_SAMPLES = 2**16  # Each group's buffer holds so many.
-_SURVEY_STRIDE = 13  # One turn in so many is recorded, so that the buffers hold many pictures.
+# Only about so many blocks of a frame are recorded, so that the buffers hold many pictures.
+_RECORDED_BLOCKS = 600
+_MOST_STRIDE = 13  # But at least one turn in so many is, since the others take as long.
 _USES_PER_SAMPLE = 12
 _REFILL_SAMPLES = 2**16  # Recording waits until so many samples are due.
 _DIFFERENCE_RATE = 0.25  # The groups' differences learn at this share of the rate.
@@ -71,12 +74,14 @@ class _Buffers:
         self.samples = torch.empty(_GROUPS, _BUFFER_SAMPLES, AT_OUTPUTS, dtype=torch.float16)
         self.added = np.zeros(_GROUPS, np.int64)  # It counts those that were overwritten too.
 
-    def record(self, frame: Frame, networks: Sequence[Weights]) -> int:
+    def record(self, frame: Frame, networks: Sequence[Weights], rng: np.random.Generator) -> int:
         """Add some samples of a frame in place of the oldest, and return how many."""
         before = self.added.sum()
+        stride = min(1 + block_count(frame) // _RECORDED_BLOCKS, _MOST_STRIDE)
         for index in range(len(frame)):
+            phase = int(rng.integers(stride))
             wavefront = Wavefront(frame, index, networks)
-            for survey in wavefront.surveys(RangeCoder(), range(AT_OUTPUTS), _SURVEY_STRIDE):
+            for survey in wavefront.surveys(RangeCoder(), range(AT_OUTPUTS), stride, phase):
                 for position in np.flatnonzero(survey.counts):
                     samples = survey.samples[position, :, : survey.counts[position]]
                     is_used = samples[HAS_VALUE] + samples[HAS_FLAG] > 0
@@ -150,7 +155,7 @@ class Learner:
         """Record new frames into the buffers, until no samples are due."""
         networks = weights_of(self.tensors())
         while self._samples_due > 0:
-            self._samples_due -= self._buffers.record(self._next_frame(), networks)
+            self._samples_due -= self._buffers.record(self._next_frame(), networks, self._rng)
 
     @torch.enable_grad()
     def step(self, batch_size: int, rate: float, done: float) -> Tensor:

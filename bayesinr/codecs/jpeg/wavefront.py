@@ -81,10 +81,11 @@ class Survey(NamedTuple):
     samples: AnyArray  # (POSITIONS, rows, room): some rows of each sample, from `first_row`.
     counts: AnyArray  # (POSITIONS,): how much of the room is filled.
     first_row: int
-    stride: int  # Only one in so many turns is kept.
+    stride: int  # Only one in so many turns is kept:
+    phase: int  # the one that leaves this remainder.
 
 
-_NO_SURVEY = Survey(np.zeros((POSITIONS, 0, 0), np.float32), np.zeros(POSITIONS, np.int64), 0, 1)
+_NO_SURVEY = Survey(np.zeros((POSITIONS, 0, 0), np.float32), np.zeros(POSITIONS, np.int64), 0, 1, 0)
 
 
 def network_of(index: int) -> int:
@@ -123,13 +124,15 @@ class Wavefront:
         for first_turn in range(0, self._turns, _TURNS_AT_ONCE):
             self._run(coder, first_turn, _NO_SURVEY)
 
-    def surveys(self, coder: RangeCoder, rows: range, stride: int = 1) -> Iterator[Survey]:
+    def surveys(
+        self, coder: RangeCoder, rows: range, stride: int = 1, phase: int = 0
+    ) -> Iterator[Survey]:
         """Write the coefficients, and yield these rows of the samples of one turn in `stride`.
 
         Each survey overwrites the one before.
         """
         samples = aligned_zeros((POSITIONS, len(rows), _TURNS_AT_ONCE * LANES), np.float32)
-        survey = Survey(samples, np.zeros(POSITIONS, np.int64), rows.start, stride)
+        survey = Survey(samples, np.zeros(POSITIONS, np.int64), rows.start, stride, phase)
         for first_turn in range(0, self._turns, _TURNS_AT_ONCE * stride):
             survey.counts[:] = 0
             self._run(coder, first_turn, survey)
@@ -192,7 +195,7 @@ def _take_turns(
             set_inputs(context, weights, work, turn, position, blocks.input_count)
             set_forecast(weights, work, position, blocks.input_count)
             coded_count = _code_position(stream, blocks, weights.tails, work, position)
-            if survey.samples.size and turn % survey.stride == 0:
+            if survey.samples.size and turn % survey.stride == survey.phase:
                 kept = survey.counts[position]
                 _keep_sample(work.sample, survey.first_row, survey.samples, position, kept)
                 survey.counts[position] += LANES

@@ -26,6 +26,7 @@ from bayesinr.codecs.registry.encoders import coefficient_encoder
 from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.errors import FormatError
 from bayesinr.io.formats.jpeg.cutting import components_of
+from bayesinr.priors.prior import prior_bytes
 from bayesinr.runtime.threads import Threads
 
 
@@ -170,11 +171,16 @@ def test_tuning_learns_a_collection(tmp_path):
     for number in range(6):
         save(tmp_path / "photos" / f"{number}.jpg", grained(number), quality=95)
     output = tmp_path / "tuned.safetensors"
-    bayesinr.fit_prior(tmp_path / "photos", output, start="jpeg", minutes=0.1)
+    shipped = as_prior("jpeg")
+    short_fit = shipped.config.fit.model_copy(update={"steps": 80, "samples": 4096})
+    config = shipped.config.model_copy(update={"fit": short_fit})
+    start = tmp_path / "start.safetensors"
+    start.write_bytes(prior_bytes(config, shipped.history, shipped.tensors))
+    bayesinr.fit_prior(tmp_path / "photos", output, start=start)
     prior = as_prior(output)
     frame = components_of(jpeg_of(grained(7), quality=95))
     data = encoded(frame, prior=prior, is_fast=True)
-    assert len(data) < len(encoded(frame, is_fast=True))
+    assert len(data) < 0.98 * len(encoded(frame, is_fast=True))
     assert_same(decoded(data, frame, prior=prior), frame)
 
 
