@@ -15,7 +15,7 @@ from bayesinr.archive.destination import STREAM
 from bayesinr.bitstream import envelope
 from bayesinr.cli.common import Force, Json, MaxPixels, References, as_json, say
 from bayesinr.cli.facts import Fields, file_facts, loaded_prior, prior_facts
-from bayesinr.codecs.registry.kinds import EXACT_KIND
+from bayesinr.codecs.registry.kinds import LOSSLESS_KINDS
 from bayesinr.errors import ConfigError, naming
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import SUFFIX, PriorFile, find_prior, read_prior, shipped_names
@@ -125,7 +125,7 @@ def _require_error_map(file: PriorFile) -> None:
     from bayesinr.codecs.registry.decoders import lossy_decoder
 
     prior = loaded_prior(file)
-    if prior.kind == EXACT_KIND or lossy_decoder(prior).error_map() is None:
+    if prior.kind in LOSSLESS_KINDS or lossy_decoder(prior).error_map() is None:
         raise ConfigError(
             f"the prior {file.shipped_as or file.name} predicts no error, so there is no "
             "--uncertainty-map; photo and bayes do"
