@@ -53,26 +53,14 @@ def peer_seconds(paths: list[Path]) -> float:
 
 
 def main(photo: Path, count: int = 2000) -> None:
-    """Archive the tree, and print the time of each command on it."""
+    """Archive the tree, and print how long `verify --against` and its peer take on it."""
     with tempfile.TemporaryDirectory() as folder:
         originals = Path(folder, "in")
         archive = Path(folder, "out")
         paths = make_tree(photo, originals, count)
-        commands = {
-            "compress": ("compress", "-r", originals, "-o", archive, "--lossless", "--copy-others"),
-            "verify --against": ("verify", "-r", archive, "--against", originals),
-            "verify": ("verify", "-r", archive),
-            "decompress": (
-                "decompress",
-                "-r",
-                archive,
-                "-o",
-                Path(folder, "back"),
-                "--copy-others",
-            ),
-        }
-        for name, arguments in commands.items():
-            print(f"{name}: {seconds_for(*arguments):.1f} s for {count:,} files", flush=True)
+        seconds_for("compress", "-r", originals, "-o", archive, "--lossless", "--copy-others")
+        compared = seconds_for("verify", "-r", archive, "--against", originals)
+        print(f"verify --against: {compared:.1f} s for {count:,} files", flush=True)
         print(f"JPEG XL, decoded and compared in one process: {peer_seconds(paths):.1f} s")
 
 
