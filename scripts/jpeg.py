@@ -159,8 +159,8 @@ def measure_memory(tile: Path, scratch: Path) -> None:
     width, height = LARGE_SIZE
     margins = (0, height - len(pixels)), (0, width - pixels.shape[1]), (0, 0)
     source = scratch / "large.jpg"
-    Image.fromarray(np.pad(pixels, margins, "symmetric")).save(source, quality=90, subsampling=1)
-    print(f"\n{width}x{height} in 4:2:2, {source.stat().st_size / 1e6:.1f} MB")
+    Image.fromarray(np.pad(pixels, margins, "symmetric")).save(source, quality=92, subsampling=0)
+    print(f"\n{width}x{height} in 4:4:4, {source.stat().st_size / 1e6:.1f} MB")
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     for arguments in ("compress", "large.jpg", "--lossless"), ("decompress", "large.bin"):
         command = [sys.executable, "-c", PEAK_PROGRAM, sys.executable, "-m", "bayesinr", *arguments]
