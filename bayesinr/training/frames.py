@@ -24,8 +24,9 @@ _JPEG_START = b"\xff\xd8\xff"
 _BAND_BLOCKS = 7000  # A band has about so many blocks,
 _BAND_UNITS = 16  # and a multiple of so many units, which keeps all of the coder's lanes at work.
 _LEAST_QUALITY = 30
-_MOST_QUALITY = 95
+_MOST_QUALITY = 100
 _SUBSAMPLINGS = ("4:4:4", "4:2:2", "4:2:0", "4:2:0")  # The last is the most usual.
+_CMYK_CHANCE = 0.04
 _SAVED_SIDE = 1024  # At most a window of this side is saved as a JPEG.
 
 
@@ -78,6 +79,8 @@ def _saved_frame(picture: Picture, rng: np.random.Generator) -> Frame:
     pixels = random_window(picture, _SAVED_SIDE, _SAVED_SIDE, rng).pixels
     pixels = (pixels >> 8 * (pixels.itemsize - 1)).astype(np.uint8)
     image = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
+    if rng.random() < _CMYK_CHANCE:
+        image = image.convert("CMYK")
     file = io.BytesIO()
     quality = int(rng.integers(_LEAST_QUALITY, _MOST_QUALITY + 1))
     image.save(file, "JPEG", quality=quality, subsampling=str(rng.choice(_SUBSAMPLINGS)))

@@ -11,6 +11,7 @@ from bayesinr.codecs.jpeg.layout import (
     SIDE,
     TAIL_ENTRIES,
     TERMS,
+    WIDTH_MULTIPLE,
 )
 from bayesinr.priors.config import Config, FitSettings, Settings
 from bayesinr.priors.prior import Expected, Tensors
@@ -24,8 +25,8 @@ TAP_LIMIT = 16  # With the other limits, it keeps every sum finite.
 class JpegNetwork(Settings):
     """The widths of the two hidden layers, and the size of the posterior."""
 
-    first_hidden: int = Field(default=48, ge=8, le=128, multiple_of=8)
-    second_hidden: int = Field(default=32, ge=8, le=128, multiple_of=8)
+    first_hidden: int = Field(default=48, ge=8, le=128, multiple_of=WIDTH_MULTIPLE)
+    second_hidden: int = Field(default=32, ge=8, le=128, multiple_of=WIDTH_MULTIPLE)
     directions: int = Field(default=8, ge=1, le=32)
 
     @property

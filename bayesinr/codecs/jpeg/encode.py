@@ -67,8 +67,11 @@ class JpegEncoder(CoefficientEncoder):
         sample = coded_sample(quadratic_of(moments, directions.shape[-1]), tensors)
         if sample is None:
             return None, plain
-        adapted = self._streams(trials, sample, threads)
-        saved_bytes = sum(map(len, plain.values())) - sum(map(len, adapted.values()))
-        if saved_bytes > len(sample.message) + _SAMPLE_FIELD_BYTES:
-            return sample, adapted
+        # The quadratic model may overshoot. The same message at half the width goes half as far.
+        for width in (sample.width, sample.width // 2):
+            candidate = sample._replace(width=width)
+            adapted = self._streams(trials, candidate, threads)
+            saved_bytes = sum(map(len, plain.values())) - sum(map(len, adapted.values()))
+            if saved_bytes > len(sample.message) + _SAMPLE_FIELD_BYTES:
+                return candidate, adapted
         return None, plain

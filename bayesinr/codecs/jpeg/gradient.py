@@ -37,6 +37,7 @@ from bayesinr.codecs.jpeg.layout import (
     TAIL_SHAPES,
     TERMS,
     VALUE,
+    WIDTH_MULTIPLE,
 )
 from bayesinr.codecs.jpeg.network import forecast_of
 from bayesinr.codecs.jpeg.wavefront import Wavefront, network_of
@@ -47,9 +48,9 @@ from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, Variable, aligned_z
 
 _STEEPEST = 20.0  # The largest log odds that a tail is given.
 _LARGEST_GRADIENT = 48.0  # So that no one sample can decide a step.
-# A change of weights also changes later samples' inputs, so the true curvature is a little more.
-_CURVATURE_MARGIN = 1.25
-_SHRINKAGE = 0.05  # The correlations are only rough, so no direction is trusted to be flat.
+# A change of weights also changes later samples' inputs, so the true curvature is greater.
+_CURVATURE_MARGIN = 1.8
+_SHRINKAGE = 0.35  # The correlations are only rough, so no direction is trusted to be flat.
 _SNAP = 64.0  # Adding this and taking it away rounds a gradient, so that no product is denormal.
 
 
@@ -209,10 +210,13 @@ def _add_moments(samples: Array, counts: Array, directions: Array, sums: Array) 
                 vector[direction_count + output, 0] = (gradient + _SNAP) - _SNAP
             for direction in steps(direction_count):
                 along = Variable(directions.repeated(position, unit_count, direction).value)
-                for unit in steps(unit_count):
-                    hidden = samples[position, unit + (AT_HIDDEN - AT_TERMS), first]
-                    factor = directions.repeated(position, unit, direction)
-                    along.value = (hidden * factor + Lanes(along)).value
+                for start in steps(unit_count, WIDTH_MULTIPLE):
+                    products = (
+                        samples[position, start + (AT_HIDDEN - AT_TERMS + unit), first]
+                        * directions.repeated(position, start + unit, direction)
+                        for unit in range(WIDTH_MULTIPLE)
+                    )
+                    along.value = (Lanes(along) + total(products)).value
                 vector[direction, 0] = Lanes(along) * is_used
 
             for row in steps(size):

@@ -10,6 +10,7 @@ SIDE = 8
 POSITIONS = SIDE * SIDE
 NOWHERE = POSITIONS  # It stands for a position that does not exist, and its row holds zeros.
 NETWORKS = 2  # One codes the first component, and the other codes the rest.
+WIDTH_MULTIPLE = 8  # It divides the width of every hidden layer.
 
 LUMA_INPUTS = 58  # The first component has no guides, so its network reads only these.
 INPUTS = 68

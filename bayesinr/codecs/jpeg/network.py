@@ -29,12 +29,11 @@ from bayesinr.codecs.jpeg.layout import (
     OUTPUT_LIMIT,
     OUTPUTS,
     TERMS,
+    WIDTH_MULTIPLE,
 )
 from bayesinr.codecs.jpeg.weights import Weights
 from bayesinr.kernels.jit import vector_part
 from bayesinr.kernels.lanes import Array, Int, Lanes, Variable, cpu_features, steps
-
-_WIDTH_MULTIPLE = 8  # It divides the width of every hidden layer.
 
 
 def _sums(
@@ -52,7 +51,7 @@ def _sums(
 
 def _units_at_once() -> int:
     """Return how many units' sums fit in the CPU's registers. It does not change any result."""
-    return _WIDTH_MULTIPLE if "+avx512f" in cpu_features() else _WIDTH_MULTIPLE // 2
+    return WIDTH_MULTIPLE if "+avx512f" in cpu_features() else WIDTH_MULTIPLE // 2
 
 
 def _set_hidden(units: Array, layer: Array, below: Array, below_count: Int) -> None:

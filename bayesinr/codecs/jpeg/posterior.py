@@ -16,7 +16,10 @@ from bayesinr.codecs.jpeg.weights import deviations_of, message_of
 from bayesinr.entropy.viterbi import Search
 from bayesinr.priors.prior import Tensors
 
-_WIDTHS = (6, 11, 16, 24, 36)  # The encoder tries the prior's deviations at so many sixteenths.
+_WIDTHS = (6, 10, 16, 22)  # The encoder tries the prior's deviations at so many sixteenths.
+# The trellis finds the best sample and not a random one, so the last bits of the KL would buy less
+# than they cost. A message has this share of them.
+_KL_SHARE = 0.65
 _ITERATIONS = 12  # Of conjugate gradients, for each solution.
 _STAGES = 4  # The open weights are fitted again after each, to make up for the settled ones.
 _LEAST_SAVING_NATS = 64  # A smaller one is not worth coding the frame again for.
@@ -76,7 +79,7 @@ def _best_mean(
 
 
 def coded_sample(quadratic: Quadratic, tensors: Tensors) -> Sample | None:
-    """Return a sample of the posterior in as many bits as its KL, if it should repay them."""
+    """Return a sample of the posterior by relative entropy coding, if it should repay its KL."""
     posteriors = {
         width: fit_posterior(quadratic, deviations_of(tensors, width)) for width in _WIDTHS
     }
@@ -85,7 +88,7 @@ def coded_sample(quadratic: Quadratic, tensors: Tensors) -> Sample | None:
     if not posterior.saving > _LEAST_SAVING_NATS:
         return None
 
-    kl_bytes = math.ceil(posterior.kl_nats.sum(dtype=float) / math.log(256))
+    kl_bytes = math.ceil(_KL_SHARE * posterior.kl_nats.sum(dtype=float) / math.log(256))
     message = message_of(tensors, 8 * min(max(kl_bytes, 1), MOST_MESSAGE_BYTES))
     search = Search(message)
     deviations = deviations_of(tensors, width)

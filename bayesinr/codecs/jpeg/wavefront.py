@@ -43,7 +43,7 @@ from bayesinr.kernels.jit import kernel, part, vector_part
 from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, aligned_zeros, steps
 
 _LAG = 2  # The columns by which a lane is behind the one before.
-_TURNS_AT_ONCE = 63  # Odd, so that the rows of a survey do not share the cache's sets.
+_TURNS_AT_ONCE = 31  # Odd, so that the rows of a survey do not share the cache's sets.
 # The rows of `_Blocks.places`. A block's end is the position from which it has only zeros.
 _ROW, _COLUMN, _END = range(3)
 
