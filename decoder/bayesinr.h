@@ -3,7 +3,8 @@
  *
  * - It opens no file and prints nothing. It asks your finders for any prior or reference that it
  *   lacks.
- * - A decoder owns the image that it returns, which lasts only until that decoder's next call.
+ * - It does not draw a JPEG that a file holds. `bayesinr_restore_jpeg` gives that back as it was.
+ * - A decoder owns what it returns, which lasts only until that decoder's next call.
  * - It is safe to give it a stranger's file. The options limit its pixels and its memory. */
 #ifndef BAYESINR_H
 #define BAYESINR_H
@@ -31,7 +32,8 @@ typedef enum {
     BAYESINR_NO_PRIOR,     /* Its prior was not found. */
     BAYESINR_NO_REFERENCE, /* The file that it was coded against was not found. */
     BAYESINR_LIMIT,        /* It needs more pixels or memory than are allowed. */
-    BAYESINR_NO_PAGE       /* It does not have the page that was asked for. */
+    BAYESINR_NO_PAGE,      /* It does not have the page that was asked for. */
+    BAYESINR_NO_JPEG       /* A JPEG was asked for, and it holds none. */
 } bayesinr_status;
 
 /* A view of some bytes. One that is absent has a size of 0. */
@@ -42,7 +44,7 @@ typedef struct {
 
 /* A finder sets `*found` to its candidate number `attempt`, from 0, for an id. It returns false if
  * it has no more. The decoder checks each candidate, so a wrong one does no harm. Its bytes must
- * last until `bayesinr_decode` returns. */
+ * last until the decoder's call returns. */
 typedef bool (*bayesinr_finder)(void *user, const uint8_t *id, int attempt, bayesinr_bytes *found);
 
 /* How to decode a file. A field that is zero takes its default. */
@@ -55,6 +57,7 @@ typedef struct {
     bayesinr_finder find_prior;     /* This is asked for a prior that is not built in. */
     bayesinr_finder find_reference; /* This is asked for a file that one was coded against. */
     void *user;                     /* This is passed to both finders. */
+    bool prefers_thumbnail; /* Restore only a JPEG's own thumbnail, if it has one. That is quick. */
 } bayesinr_options;
 
 /* The type of a sample. */
@@ -115,6 +118,15 @@ typedef struct {
     bool is_incomplete;    /* Some of it was missing, which only `partial` allows. */
 } bayesinr_image;
 
+/* A restored JPEG. */
+typedef struct {
+    bayesinr_bytes file; /* These are the original's very bytes, unless it `is_thumbnail`. */
+    bool is_thumbnail;   /* Then its EXIF has the orientation of the whole picture. */
+    int height;          /* The whole picture is shown at this size. It is 1 by 1 if unknown. */
+    int width;
+    char source[12]; /* This is the original's extension, or is empty. */
+} bayesinr_jpeg;
+
 /* A decoder keeps priors and recent references between calls. Give each thread its own. */
 typedef struct bayesinr_decoder bayesinr_decoder;
 
@@ -128,6 +140,11 @@ void bayesinr_free(bayesinr_decoder *decoder);
  * call. On failure it is NULL. `options` may be NULL. */
 bayesinr_status bayesinr_decode(bayesinr_decoder *decoder, bayesinr_bytes file,
                                 const bayesinr_options *options, const bayesinr_image **image);
+
+/* Restores the JPEG that a lossless file holds, for which `bayesinr_decode` gives
+ * BAYESINR_UNSUPPORTED. `*jpeg` and `options` are as `*image` and `options` are there. */
+bayesinr_status bayesinr_restore_jpeg(bayesinr_decoder *decoder, bayesinr_bytes file,
+                                      const bayesinr_options *options, const bayesinr_jpeg **jpeg);
 
 /* Returns one line on why the last call failed. */
 const char *bayesinr_message(const bayesinr_decoder *decoder);

@@ -1,5 +1,5 @@
 /* The entry point for libFuzzer, which scripts/fuzz-decoder builds and runs. It decodes each input
- * as a file of docs/format.md, and writes the result out in two formats.
+ * as a file of docs/format.md, and writes the result out in two formats. It restores any JPEG.
  *
  * - An input is a byte of options, and then up to four files with a separator between them. The
  *   first is decoded, and the others are offered as priors and as references.
@@ -18,6 +18,7 @@
 /* The fields of the byte of options. */
 #define OPTION_PAGE_MASK 3
 #define OPTION_PARTIAL 4
+#define OPTION_THUMBNAIL 8
 
 /* These low limits keep each run quick. */
 #define MAX_PIXELS (1 << 12)
@@ -100,18 +101,24 @@ static void write_and_discard(const bayesinr_image *image) {
     if (is_picture(&image->pages[0])) write_png(touch_bytes, &checksum, image, &image->pages[0]);
 }
 
-/* Decodes an input's first file with a decoder, and writes out any image. */
+/* Decodes an input's first file with a decoder, and writes out any image or JPEG. */
 static void decode_input(bayesinr_decoder *decoder, Input *input, uint8_t option_byte) {
     bayesinr_options options = {.page = option_byte & OPTION_PAGE_MASK,
                                 .partial = option_byte & OPTION_PARTIAL,
+                                .prefers_thumbnail = option_byte & OPTION_THUMBNAIL,
                                 .max_pixels = MAX_PIXELS,
                                 .max_bytes = MAX_BYTES,
                                 .find_prior = find_prior,
                                 .find_reference = find_reference,
                                 .user = input};
     const bayesinr_image *image;
-    if (bayesinr_decode(decoder, input->files[0], &options, &image) == BAYESINR_OK) {
-        write_and_discard(image);
+    bayesinr_status status = bayesinr_decode(decoder, input->files[0], &options, &image);
+    if (status == BAYESINR_OK) write_and_discard(image);
+    if (status != BAYESINR_UNSUPPORTED) return;
+    const bayesinr_jpeg *jpeg;
+    if (bayesinr_restore_jpeg(decoder, input->files[0], &options, &jpeg) == BAYESINR_OK) {
+        uint8_t checksum = 0;
+        touch_bytes(&checksum, jpeg->file.data, jpeg->file.size);
     }
 }
 

@@ -67,17 +67,37 @@ static void report_image(const bayesinr_image *image) {
     }
 }
 
+/* Hands the page a restored JPEG. */
+static void report_jpeg(const bayesinr_jpeg *jpeg) {
+    page_number("height", jpeg->height);
+    page_number("width", jpeg->width);
+    page_bytes("source", jpeg->source, strlen(jpeg->source));
+    page_bytes("jpeg", jpeg->file.data, jpeg->file.size);
+}
+
+/* Reports the JPEG that a file holds, or else its decoded picture. This is a `FileAction`. */
+static void report_file(Work *work, File *file) {
+    if (holds_jpeg(work, file)) {
+        restore_jpeg(work, file);
+        report_jpeg(&decoder->jpeg);
+    } else {
+        decode_image(work, file);
+        report_picture(&decoder->image.pages[0]);
+        report_image(&decoder->image);
+    }
+}
+
 /* Decodes one of a file's pictures, counted from 1, and reports it. On failure the page throws. */
-EXPORT("decode") void decode_page(const uint8_t *data, size_t size, int number, bool partial) {
+EXPORT("decode")
+void decode_page(const uint8_t *data, size_t size, int number, bool partial,
+                 bool prefers_thumbnail) {
     const bayesinr_options options = {.page = number,
                                       .partial = partial,
+                                      .prefers_thumbnail = prefers_thumbnail,
                                       .find_prior = find_prior,
                                       .find_reference = find_reference};
     if (!decoder) decoder = bayesinr_new();
-    const bayesinr_image *image;
-    bayesinr_decode(decoder, (Bytes){data, size}, &options, &image);
-    report_picture(&image->pages[0]);
-    report_image(image);
+    run_on_file(decoder, (Bytes){data, size}, &options, report_file);
 }
 
 /* Returns the `bayesinr_status` of the last failure. */

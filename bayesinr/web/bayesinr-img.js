@@ -1,4 +1,5 @@
 // <bayesinr-img src alt> shows a compressed file on a web page. docs/browser.md describes it.
+import { UNSHOWN_JPEG } from "./jpeg.js";
 import { Transfer } from "./transfer.js";
 
 const PAGE_NUMBER = /^[1-9]\d{0,8}$/;
@@ -92,7 +93,7 @@ export class BayesinrImage extends HTMLElement {
       page,
       dependencyUrls: { prior: this.#urlsIn("prior"), reference: this.#urlsIn("reference") },
       signal,
-      show: (png, isRough) => this.#show(png, isRough),
+      show: (file, isRough) => this.#show(file, isRough),
     });
   }
 
@@ -106,14 +107,23 @@ export class BayesinrImage extends HTMLElement {
 
   /**
    * Replaces the picture, and sends `progress` if it is a rough one.
-   * @param {Blob} png
+   * @param {Blob} file
    * @param {boolean} isRough
    */
-  async #show(png, isRough) {
+  async #show(file, isRough) {
     const earlierUrl = this.#image.src;
-    this.#image.src = URL.createObjectURL(png);
+    this.#image.src = URL.createObjectURL(file);
     this.#hasPicture = true;
-    await this.#image.decode().finally(() => URL.revokeObjectURL(earlierUrl));
+    try {
+      await this.#image.decode();
+    } catch (error) {
+      const isBroken = this.#image.complete && this.#image.naturalWidth === 0;
+      if (!isBroken || file.type !== "image/jpeg") throw error;
+      this.#hasPicture = false;
+      throw new Error(UNSHOWN_JPEG, { cause: error });
+    } finally {
+      URL.revokeObjectURL(earlierUrl);
+    }
     if (isRough) this.dispatchEvent(new Event("progress"));
   }
 

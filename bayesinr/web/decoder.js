@@ -15,6 +15,14 @@ export class DecodeError extends Error {
   }
 }
 
+/**
+ * Tells whether a rendering is of a file that is cut or damaged.
+ * @param {Rendering | null} rendering
+ */
+export function isIncomplete(rendering) {
+  return rendering !== null && "facts" in rendering && Boolean(rendering.facts.isIncomplete);
+}
+
 /** One worker, which is started by the first request, and its queue. */
 export class Decoder {
   /** @type {Worker | null} */
@@ -29,7 +37,7 @@ export class Decoder {
   }
 
   /**
-   * Decodes one view of a file to a PNG. Returns null if by its turn it is no longer wanted.
+   * Decodes one view of a file to an image. Returns null if by its turn it is no longer wanted.
    * @param {Source} source
    * @param {View} view
    * @returns {Promise<Rendering | null>}

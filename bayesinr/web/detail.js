@@ -2,22 +2,26 @@
 //
 // Decoding takes time, so what is on screen may lag behind `#view`, which is what the user last
 // asked for. Whatever is saved is therefore decoded from `#view`, and never taken from the screen.
+// A JPEG has only one view, so it is saved as it was restored.
 import { DialogHistory } from "./back-button.js";
 import { fitsDeepPng, furtherBandCount } from "./channels.js";
 import { ContrastControl } from "./contrast.js";
-import { DecodeError } from "./decoder.js";
+import { DecodeError, isIncomplete } from "./decoder.js";
 import { download, element, onClick } from "./dom.js";
-import { factsInWords } from "./facts.js";
+import { factsInWords, jpegInWords } from "./facts.js";
+import { UNSHOWN_JPEG } from "./jpeg.js";
 import { errorMessage } from "./messages.js";
 import { Stage } from "./stage.js";
 import { Stepper } from "./stepper.js";
 
 /** @import { Decoder } from "./decoder.js" */
 /** @import { Gallery } from "./gallery.js" */
-/** @import { Picture, Rendering, View } from "./types" */
+/** @import { JpegRendering, PageRendering, Picture, Rendering, View } from "./types" */
 
 const DAMAGE_WARNING =
   "The file is cut or damaged. This is drawn from what is there, and may be wrong.";
+// A stranger's file chooses its extension, so one that is not a JPEG's is never the last in a name.
+const JPEG_NAME = /\.(jpe?g|jpe|jfif|mpo|thm)$/i;
 
 /**
  * Returns the name of a picture's file without its folders.
@@ -30,13 +34,25 @@ function fileNameOf(picture) {
 /**
  * Returns the name under which a rendering is saved, such as "ct-page-2.png".
  * @param {Picture} picture
- * @param {Rendering} rendering
+ * @param {PageRendering} rendering
  */
 function pngNameOf(picture, { facts, page, band }) {
   let name = fileNameOf(picture).replace(/\.bin$/i, "");
   if (facts.pages > 1) name += `-page-${page}`;
   if (band > 0) name += `-band-${band + 1}`;
   return `${name}.png`;
+}
+
+/**
+ * Returns the name of a JPEG's original, such as "a.JPG" for "a.bin" or for "a.JPG.bin".
+ * @param {Picture} picture
+ * @param {JpegRendering} rendering
+ */
+function jpegNameOf(picture, { jpeg }) {
+  let name = fileNameOf(picture).replace(/\.bin$/i, "");
+  const suffix = jpeg.source && `.${jpeg.source}`;
+  if (!name.toLowerCase().endsWith(suffix.toLowerCase())) name += suffix;
+  return JPEG_NAME.test(name) ? name : `${name}.jpg`;
 }
 
 export class Detail {
@@ -145,17 +161,22 @@ export class Detail {
     }
     if (!isWanted()) return;
     this.#lacksDependency = failure instanceof DecodeError && failure.missing !== null;
-    if (rendering) {
+    if (rendering && "facts" in rendering) {
       // A damaged file is not tried as a whole one again at each move of a slider.
-      const isDamaged = Boolean(rendering.facts.isIncomplete);
-      this.#view = { ...this.#view, band: rendering.band, partial: isDamaged };
+      this.#view = { ...this.#view, band: rendering.band, partial: isIncomplete(rendering) };
     }
     this.#describe(picture, rendering);
-    await this.#stage.show(rendering);
+    const isShown = await this.#stage.show(rendering);
     if (!isWanted()) return;
     this.#stage.setBusy(false);
-    if (!rendering) this.#status.textContent = errorMessage(failure);
-    else this.#status.textContent = rendering.facts.isIncomplete ? DAMAGE_WARNING : "";
+    if (!rendering) {
+      this.#status.textContent = errorMessage(failure);
+    } else if (!isShown && "jpeg" in rendering) {
+      this.#stage.show(null);
+      this.#status.textContent = `${errorMessage(new Error(UNSHOWN_JPEG))} You can still save it.`;
+    } else {
+      this.#status.textContent = isIncomplete(rendering) ? DAMAGE_WARNING : "";
+    }
   }
 
   /**
@@ -169,15 +190,44 @@ export class Detail {
     list.replaceChildren();
     element("#page-tools", HTMLElement).hidden = !rendering;
     if (!rendering) return;
-    const { facts, page, band, range } = rendering;
+    const isJpeg = "jpeg" in rendering;
+    element("#save", HTMLElement).hidden = isJpeg;
+    element("#save-jpeg", HTMLElement).hidden = !isJpeg;
+    let rows;
+    if (isJpeg) {
+      this.#showJpegControls(picture, rendering);
+      rows = jpegInWords(rendering, picture.contents.size);
+    } else {
+      this.#showPageControls(rendering);
+      rows = factsInWords(rendering.facts, picture.contents.size);
+    }
+    for (const [name, text] of rows) {
+      list.appendChild(document.createElement("dt")).textContent = name;
+      list.appendChild(document.createElement("dd")).textContent = text;
+    }
+  }
+
+  /**
+   * Sets the controls for a decoded page.
+   * @param {PageRendering} rendering
+   */
+  #showPageControls({ facts, page, band, range }) {
     this.#pages.show(page, facts.pages);
     this.#bands.show(band + 1, furtherBandCount(facts) + 1);
     this.#contrast.show(range, this.#view.levels);
     element("#save-shown", HTMLElement).hidden = !fitsDeepPng(facts, band);
-    for (const [name, text] of factsInWords(facts, picture.contents.size)) {
-      list.appendChild(document.createElement("dt")).textContent = name;
-      list.appendChild(document.createElement("dd")).textContent = text;
-    }
+  }
+
+  /**
+   * Sets the controls for a JPEG, which has no contrast to choose, and is saved as its original.
+   * @param {Picture} picture
+   * @param {JpegRendering} rendering
+   */
+  #showJpegControls(picture, rendering) {
+    this.#contrast.show(null, undefined);
+    element("#save-shown", HTMLElement).hidden = true;
+    const saveButton = element("#save-jpeg", HTMLElement);
+    saveButton.onclick = () => download(jpegNameOf(picture, rendering), rendering.image);
   }
 
   /**
@@ -190,7 +240,8 @@ export class Detail {
     const view = { ...this.#view, keepsDepth };
     try {
       const rendering = await this.#decoder.renderWhatIsThere(picture, view);
-      if (rendering) download(pngNameOf(picture, rendering), rendering.png);
+      if (rendering && "facts" in rendering)
+        download(pngNameOf(picture, rendering), rendering.image);
     } catch (error) {
       this.#status.textContent = `${picture.path} was not saved. ${errorMessage(error)}`;
     }

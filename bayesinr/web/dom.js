@@ -36,14 +36,14 @@ export function embeddedBytes(holder) {
 }
 
 /**
- * Shows a PNG in an image element, or hides the element for null. The last PNG's memory is freed.
+ * Shows a file in an image element, or hides the element for null. The last file's memory is freed.
  * @param {HTMLImageElement} image
- * @param {Blob | null} png
+ * @param {Blob | null} file
  */
-export function showPng(image, png) {
+export function showImage(image, file) {
   URL.revokeObjectURL(image.src);
-  image.hidden = !png;
-  if (png) image.src = URL.createObjectURL(png);
+  image.hidden = !file;
+  if (file) image.src = URL.createObjectURL(file);
 }
 
 /**

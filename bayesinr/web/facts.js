@@ -1,7 +1,7 @@
 // What a file holds, in words, for the list beside the open picture.
 import { furtherBandCount } from "./channels.js";
 
-/** @import { Facts } from "./types" */
+/** @import { Facts, JpegRendering } from "./types" */
 /** @typedef {[name: string, text: string]} Row */
 
 const EXIF_TEXT_TAGS = new Map([
@@ -83,13 +83,45 @@ function channelsInWords(facts) {
 }
 
 /**
+ * Returns a number of bytes in words.
+ * @param {number} count
+ */
+function bytesInWords(count) {
+  return `${count.toLocaleString("en")} bytes`;
+}
+
+/**
+ * Returns the rows that have a text, each cut to a length that the page can show.
+ * @param {Row[]} rows
+ */
+function fitToShow(rows) {
+  const filledRows = rows.filter(([, text]) => text);
+  return filledRows.map((row) => row.map((text) => text.slice(0, MOST_LETTERS)));
+}
+
+/**
+ * Returns the rows that describe a restored JPEG and the file that held it.
+ * @param {JpegRendering} rendering
+ * @param {number} fileBytes
+ */
+export function jpegInWords({ jpeg, exif, image }, fileBytes) {
+  const percentage = Math.round((100 * fileBytes) / image.size);
+  const isSizeKnown = jpeg.width * jpeg.height > 1;
+  return fitToShow([
+    ["Size", isSizeKnown ? `${jpeg.width} × ${jpeg.height} pixels` : ""],
+    ["Coding", `A JPEG of ${bytesInWords(image.size)}, byte for byte`],
+    ["File", `${bytesInWords(fileBytes)}, ${percentage}% of the JPEG`],
+    ...exifRows(exif),
+  ]);
+}
+
+/**
  * Returns the rows that describe a page and its file, in the order in which they are shown.
  * @param {Facts} facts
  * @param {number} fileBytes
  */
 export function factsInWords(facts, fileBytes) {
   const bitsPerPixel = (8 * fileBytes) / (facts.width * facts.height * facts.pages);
-  const fileSize = `${fileBytes.toLocaleString("en")} bytes`;
   /** @type {Row[]} */
   const rows = [["Size", `${facts.width} × ${facts.height} pixels`]];
   if (facts.pages > 1) rows.push(["Pages", `${facts.pages}`]);
@@ -97,7 +129,7 @@ export function factsInWords(facts, fileBytes) {
     ["Channels", channelsInWords(facts)],
     ["Samples", `${8 * facts.sampleBytes}-bit, ${SAMPLE_KINDS[facts.kind]}`],
     ["Coding", codingInWords(facts)],
-    ["File", `${fileSize}, ${bitsPerPixel.toPrecision(3)} bits a pixel`],
+    ["File", `${bytesInWords(fileBytes)}, ${bitsPerPixel.toPrecision(3)} bits a pixel`],
   );
   if (facts.source) {
     const text = `A .${facts.source} file with all its tags, which bayesinr decompress restores`;
@@ -108,10 +140,7 @@ export function factsInWords(facts, fileBytes) {
     rows.push(["Texture", "Not drawn here. bayesinr decompress --texture adds it"]);
   }
   if (facts.hasLaterFrames) rows.push(["Animation", "Only its first frame is drawn here"]);
-  if (facts.profileBytes) {
-    rows.push(["Colour profile", `${facts.profileBytes.toLocaleString("en")} bytes`]);
-  }
+  if (facts.profileBytes) rows.push(["Colour profile", bytesInWords(facts.profileBytes)]);
   rows.push(...exifRows(facts.exif), ...textRows(facts.texts), ["XMP", facts.xmp.trim()]);
-  const filledRows = rows.filter(([, text]) => text);
-  return filledRows.map((row) => row.map((text) => text.slice(0, MOST_LETTERS)));
+  return fitToShow(rows);
 }

@@ -1,5 +1,6 @@
 // The viewer's grid of thumbnails. A thumbnail is decoded when it comes near the window.
-import { element, showPng } from "./dom.js";
+import { isIncomplete } from "./decoder.js";
+import { element, showImage } from "./dom.js";
 import { errorMessage } from "./messages.js";
 
 /** @import { Decoder } from "./decoder.js" */
@@ -87,8 +88,8 @@ export class Gallery {
     try {
       const view = { side: THUMBNAIL_SIDE };
       const rendering = await this.#decoder.renderWhatIsThere(card.picture, view);
-      showPng(image, rendering?.png ?? null);
-      message.textContent = rendering?.facts.isIncomplete ? "Cut or damaged" : "";
+      showImage(image, rendering?.image ?? null);
+      message.textContent = isIncomplete(rendering) ? "Cut or damaged" : "";
       card.hasFailed = false;
     } catch (error) {
       message.textContent = errorMessage(error);

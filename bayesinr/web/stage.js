@@ -1,5 +1,5 @@
 // The area in which the open picture is shown, zoomed and dragged.
-import { element, onClick, showPng } from "./dom.js";
+import { element, onClick, showImage } from "./dom.js";
 
 /** @import { Rendering } from "./types" */
 
@@ -58,15 +58,20 @@ export class Stage {
   }
 
   /**
-   * Shows a rendering at the present zoom, or nothing for null. It ends once that can be seen.
+   * Shows a rendering at the present zoom, or nothing for null. It ends once that can be seen,
+   * and tells whether the browser could show it.
    * @param {Rendering | null} rendering
    */
   async show(rendering) {
-    this.#pictureWidth = rendering?.facts.width ?? 0;
-    showPng(this.#image, rendering?.png ?? null);
+    this.#pictureWidth = 0;
+    if (rendering)
+      this.#pictureWidth = ("jpeg" in rendering ? rendering.jpeg : rendering.facts).width;
+    showImage(this.#image, rendering?.image ?? null);
     this.#applyZoom();
-    // Decoding is refused if another picture takes this one's place meanwhile.
-    if (rendering) await this.#image.decode().catch(() => {});
+    if (!rendering) return false;
+    // Decoding is also refused if another picture takes this one's place meanwhile, or if it is vast.
+    await this.#image.decode().catch(() => {});
+    return this.#image.naturalWidth > 0;
   }
 
   /** Zooms in to the next power of two. */

@@ -11,7 +11,7 @@ import { FetchError, fetchBytes, fetchChunks, joinChunks } from "./network.js";
  * @property {number} page The page to show, from 1.
  * @property {Record<Dependency["kind"], string[]>} dependencyUrls
  * @property {AbortSignal} signal It is aborted once the picture is no longer wanted.
- * @property {(png: Blob, isRough: boolean) => Promise<void>} show
+ * @property {(file: Blob, isRough: boolean) => Promise<void>} show
  */
 
 const GROWTH = 1.5; // A file that is arriving is decoded again once it is this many times as long.
@@ -124,7 +124,7 @@ export class Transfer {
     const isWanted = () => !this.#order.signal.aborted;
     const decoder = decoders[this.#number % decoders.length];
     const rendering = await decoder.render(source, view, isWanted);
-    if (rendering && isWanted()) await this.#order.show(rendering.png, isRough);
+    if (rendering && isWanted()) await this.#order.show(rendering.image, isRough);
   }
 
   /**

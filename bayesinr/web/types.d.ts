@@ -6,7 +6,13 @@ export interface Exports {
   __stack_pointer: WebAssembly.Global;
   malloc(size: number): number;
   free(address: number): void;
-  decode(data: number, size: number, page: number, partial: boolean): void;
+  decode(
+    data: number,
+    size: number,
+    page: number,
+    partial: boolean,
+    prefersThumbnail: boolean,
+  ): void;
   status(): number;
   message(): number;
   png(
@@ -52,6 +58,16 @@ export interface Facts extends Layout {
   texts: string[];
 }
 
+/** This is a JPEG that the decoder restored, or that JPEG's own thumbnail. */
+export interface Jpeg {
+  bytes: Uint8Array<ArrayBuffer>;
+  /** The whole picture is shown at this size. */
+  height: number;
+  width: number;
+  /** This is the original's extension, or is empty. */
+  source: string;
+}
+
 /** This is a decoded page in the worker. */
 export interface Page {
   facts: Facts;
@@ -79,7 +95,7 @@ export interface View {
   band?: number;
   /** A cut or damaged file is decoded as far as it can be. */
   partial?: boolean;
-  /** The picture is shrunk to at most this many pixels a side. */
+  /** The picture is shrunk to at most this many pixels a side. A JPEG gives its own thumbnail. */
   side?: number;
   levels?: Levels;
   /** Samples that a 16-bit PNG can hold are not narrowed to 8 bits. */
@@ -87,14 +103,24 @@ export interface View {
 }
 
 /** This is a view as a PNG, with the page and band that it really shows. */
-export interface Rendering {
+export interface PageRendering {
   facts: Facts;
   page: number;
   band: number;
   /** It is null unless the samples were stretched between two levels. */
   range: ValueRange | null;
-  png: Blob;
+  image: Blob;
 }
+
+/** This is a view of a file that holds a JPEG. At full size, the image is the original file. */
+export interface JpegRendering {
+  jpeg: Omit<Jpeg, "bytes">;
+  exif: Uint8Array;
+  image: Blob;
+}
+
+/** This is a view as an image that a browser shows. */
+export type Rendering = PageRendering | JpegRendering;
 
 /** This is another file that a compressed file needs. */
 export interface Dependency {

@@ -5,7 +5,7 @@
 // pointer has to be put back afterwards.
 import { hexOf } from "./hex.js";
 
-/** @import { Dependency, Exports, Facts, Layout } from "./types" */
+/** @import { Dependency, Exports, Facts, Jpeg, Layout } from "./types" */
 
 /**
  * These are the statuses of decoder/bayesinr.h that mean that another file is needed.
@@ -61,15 +61,24 @@ export class WasmDecoder {
 
   /**
    * Decodes a page, or throws a Refusal. Its samples lie at `address` until the next decode.
+   * A file that holds a JPEG gives that instead.
    * @param {Uint8Array} data
    * @param {number} pageNumber It counts from 1.
    * @param {boolean} partial Whether a cut or damaged file is decoded as far as it can be.
+   * @param {boolean} prefersThumbnail Whether a JPEG's own thumbnail will do in its place.
+   * @returns {{facts: Facts, address: number} | Jpeg}
    */
-  decode(data, pageNumber, partial) {
-    this.#call(() => this.#exports.decode(this.#copyIn(data), data.length, pageNumber, partial));
+  decode(data, pageNumber, partial, prefersThumbnail) {
+    this.#call(() =>
+      this.#exports.decode(this.#copyIn(data), data.length, pageNumber, partial, prefersThumbnail),
+    );
     this.candidates.clear();
     const bytes = this.#reportedBytes;
     const textOf = (/** @type {Uint8Array} */ encoded) => new TextDecoder().decode(encoded);
+    if (bytes.jpeg) {
+      const { height, width } = this.#reportedNumbers;
+      return { bytes: bytes.jpeg[0], height, width, source: textOf(bytes.source[0]) };
+    }
     const facts = /** @type {Facts} */ ({
       ...this.#reportedNumbers,
       kind: textOf(bytes.kind[0]),

@@ -1,11 +1,12 @@
-// The worker's entry point. It answers each request of decoder.js with a PNG or with an error.
+// The worker's entry point. It answers each request of decoder.js with an image or with an error.
 // The last decoded page is kept, so that another band or contrast needs no decoding.
 import { fitsDeepPng, furtherBandCount } from "./channels.js";
+import { renderJpeg } from "./jpeg.js";
 import { narrowToBytes, sampleReader } from "./samples.js";
 import { valueRangeOf } from "./value-range.js";
 import { Refusal, WasmDecoder } from "./wasm.js";
 
-/** @import { Facts, Rendering, Reply, Request, ValueRange, View } from "./types" */
+/** @import { Facts, Jpeg, PageRendering, Reply, Request, ValueRange, View } from "./types" */
 
 /**
  * @typedef {object} DecodedPage
@@ -26,8 +27,10 @@ let lastPage = null;
 
 /**
  * Returns the page that a request asks for, and decodes it unless it was the last one.
+ * For a file that holds a JPEG, it returns that JPEG.
  * @param {WasmDecoder} decoder
  * @param {Request} request
+ * @returns {DecodedPage | Jpeg}
  */
 function decodedPage(decoder, { key, data, view }) {
   const pageNumber = view.page ?? 1;
@@ -35,8 +38,9 @@ function decodedPage(decoder, { key, data, view }) {
   const pageKey = `${key} ${data.length} ${pageNumber} ${partial}`;
   if (lastPage?.key !== pageKey) {
     lastPage = null; // Its samples are gone even if this decode fails.
-    const { facts, address } = decoder.decode(data, pageNumber, partial);
-    lastPage = { key: pageKey, facts, address, ranges: [] };
+    const decoded = decoder.decode(data, pageNumber, partial, view.side !== undefined);
+    if ("bytes" in decoded) return decoded;
+    lastPage = { key: pageKey, ...decoded, ranges: [] };
   }
   return lastPage;
 }
@@ -46,7 +50,7 @@ function decodedPage(decoder, { key, data, view }) {
  * @param {WasmDecoder} decoder
  * @param {DecodedPage} decoded
  * @param {View} view
- * @returns {Rendering}
+ * @returns {PageRendering}
  */
 function renderPage(decoder, { facts, address, ranges }, view) {
   if (!facts.height || !facts.width || !facts.channels) throw new Error("its array is empty");
@@ -70,7 +74,7 @@ function renderPage(decoder, { facts, address, ranges }, view) {
     const { bytes, layout } = narrowToBytes(page, band, levels, shrink);
     png = decoder.png(bytes, layout, band === 0);
   }
-  return { facts, page: view.page ?? 1, band, range, png };
+  return { facts, page: view.page ?? 1, band, range, image: png };
 }
 
 /**
@@ -88,7 +92,9 @@ async function replyTo(request) {
   const { candidates, view } = request;
   if (candidates) wasmDecoder.candidates.set(candidates.id, candidates.files);
   try {
-    return renderPage(wasmDecoder, decodedPage(wasmDecoder, request), view);
+    const decoded = decodedPage(wasmDecoder, request);
+    if ("bytes" in decoded) return await renderJpeg(decoded, view);
+    return renderPage(wasmDecoder, decoded, view);
   } catch (error) {
     if (error instanceof Refusal) return { error: error.message, missing: error.missing };
     // The instance's memory may be in any state, so the next request starts another.

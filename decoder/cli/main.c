@@ -22,10 +22,12 @@
 static const char USAGE[] =
     "usage: bayesinr-decode [OPTIONS] IN.bin OUT\n"
     "\n"
-    "Decodes a bayesinr file, or - for standard input. OUT ends in .png, .pam or .npy.\n"
+    "Decodes a bayesinr file, or - for standard input. OUT ends in .png, .pam or .npy,\n"
+    "or in .jpg to restore a lossless JPEG byte for byte.\n"
     "\n"
     "  --page N          Only this page. The first is 1.\n"
     "  --partial         Draw a cut photo's start, or a damaged file's intact tiles.\n"
+    "  --thumbnail       Only a lossless JPEG's own thumbnail, if it has one.\n"
     "  --prior PATH      A prior's file or folder, if it is not beside IN.bin.\n"
     "  --reference PATH  The same for the file that IN.bin was coded against.\n"
     "  --threads N       The default is all cores.\n"
@@ -40,7 +42,13 @@ enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_USAGE = 2, STATUS_SIGNALLED = 
 #define EVERYONE_READS_AND_WRITES 0666
 #define OWNER_READS_AND_WRITES 0600
 
-typedef enum { FORMAT_PNG, FORMAT_PAM, FORMAT_NPY, FORMAT_COUNT } Format;
+typedef enum { FORMAT_PNG, FORMAT_PAM, FORMAT_NPY, FORMAT_JPEG } Format;
+
+/* What the library made of the input. One of the two is NULL. */
+typedef struct {
+    const bayesinr_image *image;
+    const bayesinr_jpeg *jpeg;
+} Result;
 
 /* What the arguments ask for. */
 typedef struct {
@@ -147,16 +155,21 @@ static void apply_option(Request *request, const char *option, const char *value
     }
 }
 
-/* Returns the format that an output's name ends with, or exits if it is none of the three. */
+/* Returns the format that an output's name ends with, or exits if it is not one of ours. */
 static Format format_of_output(const char *path) {
-    static const char *const suffixes[FORMAT_COUNT] = {
-        [FORMAT_PNG] = ".png", [FORMAT_PAM] = ".pam", [FORMAT_NPY] = ".npy"};
+    static const struct {
+        const char *suffix;
+        Format format;
+    } known[] = {{".png", FORMAT_PNG},   {".pam", FORMAT_PAM},   {".npy", FORMAT_NPY},
+                 {".jpg", FORMAT_JPEG},  {".jpeg", FORMAT_JPEG}, {".jpe", FORMAT_JPEG},
+                 {".jfif", FORMAT_JPEG}, {".mpo", FORMAT_JPEG}};
     const char *suffix = strrchr(path, '.');
-    for (Format format = FORMAT_PNG; format < FORMAT_COUNT; format++) {
-        if (suffix && strcasecmp(suffix, suffixes[format]) == 0) return format;
+    for (size_t n = 0; suffix && n < sizeof known / sizeof *known; n++) {
+        if (strcasecmp(suffix, known[n].suffix) == 0) return known[n].format;
     }
     exit_with_usage_error(
-        "%s must end in .png, .pam or .npy; `bayesinr decompress` writes other formats", path);
+        "%s must end in .png, .pam, .npy or .jpg; `bayesinr decompress` writes other formats",
+        path);
 }
 
 /* Returns what the arguments ask for. It exits after --help, or if they are wrong. */
@@ -168,6 +181,8 @@ static Request parse_arguments(int count, char **arguments) {
             exit(fputs(USAGE, stdout) < 0 ? STATUS_FAILED : STATUS_DONE);
         } else if (equals(argument, "--partial")) {
             request.options.partial = true;
+        } else if (equals(argument, "--thumbnail")) {
+            request.options.prefers_thumbnail = true;
         } else if (equals(argument, "--force")) {
             request.force = true;
         } else if (equals(argument, "--texture")) {
@@ -189,6 +204,9 @@ static Request parse_arguments(int count, char **arguments) {
         exit(STATUS_USAGE);
     }
     request.format = format_of_output(request.output);
+    if (request.options.prefers_thumbnail && request.format != FORMAT_JPEG) {
+        exit_with_usage_error("--thumbnail writes a JPEG, so %s must end in .jpg", request.output);
+    }
     request.search.input_path = equals(request.input, "-") ? NULL : request.input;
     return request;
 }
@@ -213,13 +231,16 @@ static void write_to_stream(void *stream, const void *data, size_t size) {
     fwrite(data, 1, size, stream);
 }
 
-/* Writes the image to an open file in the request's format, and closes that. Returns whether all
+/* Writes the result to an open file in the request's format, and closes that. Returns whether all
  * went well. */
-static bool write_and_close(const Request *request, const bayesinr_image *image, int descriptor) {
+static bool write_and_close(const Request *request, Result result, int descriptor) {
     FILE *stream = fdopen(descriptor, "wb");
     if (!stream) return false;
     bool is_encoded = true;
-    if (request->format == FORMAT_PNG) {
+    const bayesinr_image *image = result.image;
+    if (request->format == FORMAT_JPEG) {
+        write_to_stream(stream, result.jpeg->file.data, result.jpeg->file.size);
+    } else if (request->format == FORMAT_PNG) {
         is_encoded = write_png(write_to_stream, stream, image, &image->pages[0]);
     } else if (request->format == FORMAT_PAM) {
         write_pam(stream, &image->pages[0]);
@@ -243,7 +264,7 @@ static bool publish_output(const Request *request) {
 }
 
 /* Writes the output whole or not at all, and returns the exit status. */
-static int write_output(const Request *request, const bayesinr_image *image) {
+static int write_output(const Request *request, Result result) {
     const char *last_slash = strrchr(request->output, '/');
     int folder_length = last_slash ? (int)(last_slash + 1 - request->output) : 0;
     snprintf(temporary_path, sizeof temporary_path, "%.*s.bayesinr-XXXXXX", folder_length,
@@ -254,7 +275,7 @@ static int write_output(const Request *request, const bayesinr_image *image) {
     }
 
     fchmod(descriptor, output_permissions(request));
-    bool is_done = write_and_close(request, image, descriptor) && publish_output(request);
+    bool is_done = write_and_close(request, result, descriptor) && publish_output(request);
     int error = errno;
     unlink(temporary_path);
     return is_done ? STATUS_DONE
@@ -301,8 +322,17 @@ static int save_image(const Request *request, const bayesinr_image *image) {
         return report_error("%s: %s cannot hold its samples; write a .npy", request->input,
                             picture_format_name(request));
     }
-    int status = write_output(request, image);
+    int status = write_output(request, (Result){.image = image});
     if (status == STATUS_DONE) note_omissions(request, image);
+    return status;
+}
+
+/* Writes a restored JPEG, and returns the exit status. */
+static int save_jpeg(const Request *request, const bayesinr_jpeg *jpeg) {
+    int status = write_output(request, (Result){.jpeg = jpeg});
+    if (status == STATUS_DONE && request->options.prefers_thumbnail && !jpeg->is_thumbnail) {
+        note("%s: it has no thumbnail, so this is the whole JPEG", request->input);
+    }
     return status;
 }
 
@@ -333,9 +363,11 @@ static const char *hint_for_failure(const Request *request, bayesinr_status stat
     if (status == BAYESINR_NO_REFERENCE) {
         return "; put it beside the file, or name it with --reference";
     }
+    if (status == BAYESINR_NO_JPEG) return "; write a .png, or use `bayesinr decompress`";
     if (status == BAYESINR_LIMIT) return " (see --max-pixels and --max-bytes)";
     bool starts_as_ours = file.size > strlen(FILE_MAGIC) && file.data[0] == (uint8_t)FILE_MAGIC[0];
-    if (status == BAYESINR_DAMAGED && starts_as_ours && !request->options.partial) {
+    bool could_be_partial = !request->options.partial && request->format != FORMAT_JPEG;
+    if (status == BAYESINR_DAMAGED && starts_as_ours && could_be_partial) {
         return ". --partial may draw some of it";
     }
     return "";
@@ -357,13 +389,15 @@ static int run_request(Request *request, bayesinr_decoder *decoder) {
     if (!file.data) return report_error("%s: %s", request->input, strerror(errno));
 
     bayesinr_options options = decoding_options(request);
-    const bayesinr_image *image;
-    bayesinr_status status = bayesinr_decode(decoder, file, &options, &image);
+    Result result = {0};
+    bayesinr_status status = request->format == FORMAT_JPEG
+                                 ? bayesinr_restore_jpeg(decoder, file, &options, &result.jpeg)
+                                 : bayesinr_decode(decoder, file, &options, &result.image);
     if (status != BAYESINR_OK) {
         return report_error("%s: %s%s", request->input, bayesinr_message(decoder),
                             hint_for_failure(request, status, file));
     }
-    return save_image(request, image);
+    return result.jpeg ? save_jpeg(request, result.jpeg) : save_image(request, result.image);
 }
 
 /* Runs the program, and returns its exit status. */

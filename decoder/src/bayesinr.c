@@ -1,6 +1,6 @@
 /* The library's entry points, which bayesinr.h declares. docs/format.md specifies what they read.
  *
- * - `bayesinr_decode` is where every failure lands, by `longjmp`. It then frees all that the call
+ * - `run_on_file` is where every failure lands, by `longjmp`. It then frees all that the call
  *   had allocated.
  * - The image is not copied out. It stays in the decoder's pool until the next call frees that.
  * - Priors and cached planes live in other pools, and last until the decoder is freed. */
@@ -119,7 +119,7 @@ static void finish_form(bayesinr_image *image, bool one_page_was_asked_for) {
 }
 
 /* Points a view at a copy of its bytes, so that it outlives the caller's file. */
-static void detach_from_file(Work *work, Bytes *view) {
+void detach_from_file(Work *work, Bytes *view) {
     if (view->size == 0) return;
     uint8_t *copy = ALLOCATE(uint8_t, view->size);
     memcpy(copy, view->data, view->size);
@@ -127,10 +127,9 @@ static void detach_from_file(Work *work, Bytes *view) {
 }
 
 /* Decodes a file into the decoder's image. */
-static void decode_file(Decoder *decoder, Bytes data) {
-    Work *work = &decoder->work;
+void decode_image(Work *work, File *file) {
+    Decoder *decoder = file->decoder;
     bayesinr_image *image = &decoder->image;
-    File *file = open_file(work, decoder, data, decoder->options.partial);
     if (has_section(&file->container.parts[0], SECTION_SOURCE)) {
         read_source(work, file);
     } else {
@@ -153,23 +152,38 @@ static bayesinr_options complete_options(const bayesinr_options *requested) {
     return options;
 }
 
-/* Frees the last image, and decodes a file. On success `*image` points to the result. */
-bayesinr_status bayesinr_decode(Decoder *decoder, Bytes file, const bayesinr_options *options,
-                                const bayesinr_image **image) {
+/* Frees the last result, opens a file, and runs an action on it. Returns how that ended. */
+bayesinr_status run_on_file(Decoder *decoder, Bytes data, const bayesinr_options *options,
+                            FileAction action) {
     decoder->options = complete_options(options);
     free_pool(&decoder->work.pool);
     decoder->bytes_left = (int64_t)decoder->options.max_bytes;
     decoder->work = (Work){.bytes_left = &decoder->bytes_left, .threads = decoder->options.threads};
     decoder->image = (bayesinr_image){0};
     decoder->counted_pixels = 0;
-    *image = NULL;
 #ifndef __wasm__
     if (setjmp(decoder->work.on_failure)) {
         free_pool(&decoder->work.pool);
         return decoder->work.status;
     }
 #endif
-    decode_file(decoder, file);
-    *image = &decoder->image;
+    Work *work = &decoder->work;
+    action(work, open_file(work, decoder, data, decoder->options.partial));
     return BAYESINR_OK;
+}
+
+/* Decodes a file. On success `*image` points to the result. */
+bayesinr_status bayesinr_decode(Decoder *decoder, Bytes file, const bayesinr_options *options,
+                                const bayesinr_image **image) {
+    bayesinr_status status = run_on_file(decoder, file, options, decode_image);
+    *image = status == BAYESINR_OK ? &decoder->image : NULL;
+    return status;
+}
+
+/* Restores the JPEG that a file holds. On success `*jpeg` points to the result. */
+bayesinr_status bayesinr_restore_jpeg(Decoder *decoder, Bytes file, const bayesinr_options *options,
+                                      const bayesinr_jpeg **jpeg) {
+    bayesinr_status status = run_on_file(decoder, file, options, restore_jpeg);
+    *jpeg = status == BAYESINR_OK ? &decoder->jpeg : NULL;
+    return status;
 }

@@ -156,17 +156,20 @@ static void read_sections(Work *work, Bytes *input, Part *part) {
     }
 }
 
+/* Fails because a file has more pixels than the caller allows. */
+void fail_over_pixel_limit(Work *work, uint64_t max_pixels) {
+    fail(work, BAYESINR_LIMIT,
+         "it is over the limit of %llu pixels; raise that if you trust the file",
+         (unsigned long long)max_pixels);
+}
+
 /* Fails if some parts have more pixels in all than the caller allows. */
 static void check_pixel_limit(Work *work, const Container *container, uint64_t max_pixels) {
     uint64_t pixels = 0;
     for (int n = 0; n < container->part_count; n++) {
         pixels += (uint64_t)container->parts[n].height * (uint64_t)container->parts[n].width;
     }
-    if (pixels > max_pixels) {
-        fail(work, BAYESINR_LIMIT,
-             "it is over the limit of %llu pixels; raise that if you trust the file",
-             (unsigned long long)max_pixels);
-    }
+    if (pixels > max_pixels) fail_over_pixel_limit(work, max_pixels);
 }
 
 /* Reads the fields of a part that come before its payload: its size and any leading sections. */

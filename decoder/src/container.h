@@ -52,6 +52,19 @@ typedef enum {
     SECTION_COUNT
 } Section;
 
+/* How a file's payload holds its source, by the numbers in the low bits of the source section. */
+#define SOURCE_PACKING_MASK 7
+enum {
+    PACKING_NONE = -1, /* The file holds no source. */
+    PACKING_STORED,
+    PACKING_DEFLATED,
+    PACKING_JPEG_XL,
+    PACKING_PNG,
+    PACKING_RASTERS,
+    PACKING_ARRAY,
+    PACKING_JPEG
+};
+
 /* A neutral picture is RGB whose three channels are equal, and is coded as grey. */
 typedef enum { COLOUR_RGB, COLOUR_GREY, COLOUR_NEUTRAL } Colour;
 
@@ -115,6 +128,12 @@ static inline bool has_section(const Part *part, Section section) {
     return part->sections[section].data != NULL;
 }
 
+/* Returns how a file holds its source. */
+static inline int packing_of(const Container *container) {
+    Bytes section = container->parts[0].sections[SECTION_SOURCE];
+    return section.size ? section.data[0] & SOURCE_PACKING_MASK : PACKING_NONE;
+}
+
 /* Returns the first part of a page, which holds its colours and its metadata. */
 static inline const Part *first_part_of_page(const Container *container, int page) {
     return &container->parts[container->first_parts[page]];
@@ -133,6 +152,9 @@ bool checksum_matches(Bytes head, const uint8_t prior_hash[HASH_BYTES]);
 
 /* Returns the id of a file's prior. It fails if the magic or the version is wrong. */
 const uint8_t *read_prior_id(Work *work, Bytes file);
+
+/* Fails because a file has more pixels than the caller allows. */
+_Noreturn void fail_over_pixel_limit(Work *work, uint64_t max_pixels);
 
 /* Parses a file whose checksum has been found to be right. */
 Container read_container(Work *work, Bytes file, uint64_t max_pixels);

@@ -50,6 +50,8 @@ static const Prior *load_prior(Work *work, Decoder *decoder, Bytes data, const u
         prior->model = load_photo(work, &file);
     } else if (file.kind == BAYES) {
         prior->model = load_bayes(work, &file);
+    } else if (file.kind == JPEG) {
+        prior->model = load_jpeg(work, &file);
     } else {
         prior->model = load_exact(work, &file);
     }
@@ -104,12 +106,24 @@ const Exact *exact_network_for(Work *work, const File *file, Bytes coded_samples
     return find_prior(work, file->decoder, search)->model;
 }
 
+/* Fails unless a `jpeg` prior and a JPEG's coefficients go together, with no form and no tiles. */
+static void check_jpeg_rules(Work *work, const File *file) {
+    const Container *container = &file->container;
+    bool has_coefficients = packing_of(container) == PACKING_JPEG;
+    if (has_coefficients != (file->prior->kind == JPEG)) {
+        fail_damaged(work, "its prior is not of the kind that it needs");
+    }
+    bool is_array = container->has_index || has_section(&container->parts[0], SECTION_FORM);
+    if (has_coefficients && is_array) fail_damaged(work, "it holds a JPEG beside an array");
+}
+
 /* Opens `data` as a whole file, if some prior makes its checksum right. Returns whether one did. */
 static bool try_open_whole(Work *work, File *file, const uint8_t *prior_id, Bytes data) {
     Bytes head = file_head(data);
     file->prior = find_prior(work, file->decoder, (PriorSearch){.id = prior_id, .head = head});
     if (!file->prior) return false;
     file->container = read_container(work, data, file->decoder->options.max_pixels);
+    check_jpeg_rules(work, file);
     sha256_of(head, file->hash);
     return true;
 }

@@ -1,13 +1,15 @@
 /* The decoder's state, an opened file, and the steps that turn a file into an image.
  *
  * bayesinr.c opens a file, and then calls `read_parts`, or `read_source` if the file holds a whole
- * source file. Both fill the decoder's image. The other functions here are steps of those two,
- * grouped by the file that defines them. docs/format.md specifies them all. */
+ * source file. Both fill the decoder's image, and `restore_jpeg` fills its JPEG instead. The other
+ * functions here are steps of those, grouped by the file that defines them. docs/format.md
+ * specifies them all. */
 #ifndef FILE_H
 #define FILE_H
 
 #include "bayes.h"
 #include "container.h"
+#include "jpeg.h"
 #include "photo.h"
 #include "plane_cache.h"
 
@@ -15,7 +17,7 @@
 typedef struct Prior {
     uint8_t hash[HASH_BYTES];
     Kind kind;
-    const void *model; /* It is a Photo, a Bayes or an Exact, as `kind` says. */
+    const void *model; /* It is a Photo, a Bayes, an Exact or a Jpeg, as `kind` says. */
     struct Prior *next;
 } Prior;
 
@@ -28,7 +30,8 @@ struct bayesinr_decoder {
     PlaneCache plane_cache;
     bayesinr_options options; /* Their defaults have been filled in. */
     bayesinr_image image;
-    double counted_pixels; /* The image's exact volumes have had this many so far. */
+    bayesinr_jpeg jpeg;
+    double counted_pixels; /* The exact volumes, or a JPEG's frames, have had this many so far. */
 };
 typedef bayesinr_decoder Decoder;
 
@@ -48,7 +51,20 @@ typedef struct {
     int64_t stop;
 } Span;
 
+/* What a call of the library does with its file, once that is open. */
+typedef void (*FileAction)(Work *work, File *file);
+
 /* bayesinr.c */
+
+/* Frees the last result, opens a file, and runs an action on it. Returns how that ended. */
+bayesinr_status run_on_file(Decoder *decoder, Bytes data, const bayesinr_options *options,
+                            FileAction action);
+
+/* Decodes a file into the decoder's image. */
+void decode_image(Work *work, File *file);
+
+/* Points a view at a copy of its bytes, so that it outlives the caller's file. */
+void detach_from_file(Work *work, Bytes *view);
 
 /* Returns the pages that the caller asked for, of `count`, and makes room for them in the image. */
 Span choose_pages(Work *work, Decoder *decoder, int64_t count);
@@ -74,6 +90,14 @@ void read_parts(Work *work, File *file);
 
 /* Fills the decoder's image from a file that holds a whole source file. */
 void read_source(Work *work, File *file);
+
+/* source_jpeg.c */
+
+/* Returns whether a file holds a JPEG that `restore_jpeg` gives back. */
+bool holds_jpeg(Work *work, const File *file);
+
+/* Fills the decoder's JPEG with the one that a file holds, or fails if it holds none. */
+void restore_jpeg(Work *work, File *file);
 
 /* lossy.c and overrides.c */
 

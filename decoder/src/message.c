@@ -89,6 +89,22 @@ static double *normal_quantiles(Work *work, int count) {
     return quantiles;
 }
 
+/* Returns the normal distribution's quantiles, from which a message picks its values. */
+double *message_quantiles(Work *work) {
+    return normal_quantiles(work, 1 << MESSAGE_QUANTILE_BITS);
+}
+
+/* Loads a prior's `count` shares of a message's bits, and checks their range. */
+int32_t *load_shares(Work *work, const PriorFile *prior, int count) {
+    int32_t *shares = load_tensor(work, prior, "I32", count, "kl_shares");
+    for (int n = 0; n < count; n++) {
+        if (shares[n] < 1 || shares[n] > MAX_SHARE) {
+            fail_damaged_prior(work, "a share is out of range");
+        }
+    }
+    return shares;
+}
+
 /* Loads the deviations and the shares of a SIREN's prior. Its means are left to the caller. */
 SirenPrior load_siren_prior(Work *work, const PriorFile *prior, SirenShape shape) {
     int first_layer = (shape.features + 1) * shape.hidden;
@@ -98,13 +114,8 @@ SirenPrior load_siren_prior(Work *work, const PriorFile *prior, SirenShape shape
     SirenPrior siren = {.shape = shape,
                         .weight_count = first_layer + middle_layers + last_layer + skip};
     siren.deviations = LOAD_FLOATS(siren.weight_count, "prior_std");
-    siren.shares = load_tensor(work, prior, "I32", siren.weight_count, "kl_shares");
-    for (int n = 0; n < siren.weight_count; n++) {
-        if (siren.shares[n] < 1 || siren.shares[n] > MAX_SHARE) {
-            fail_damaged_prior(work, "a share is out of range");
-        }
-    }
-    siren.quantiles = normal_quantiles(work, 1 << MESSAGE_QUANTILE_BITS);
+    siren.shares = load_shares(work, prior, siren.weight_count);
+    siren.quantiles = message_quantiles(work);
     return siren;
 }
 

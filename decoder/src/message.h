@@ -41,6 +41,12 @@ typedef struct {
     bool has_heavy_tails; /* This picks how the normal values are warped. */
 } Message;
 
+/* Returns the normal distribution's quantiles, from which a message picks its values. */
+double *message_quantiles(Work *work);
+
+/* Loads a prior's `count` shares of a message's bits, and checks their range. */
+int32_t *load_shares(Work *work, const PriorFile *prior, int count);
+
 /* Loads a SIREN's prior, except for its means, which each codec stores in its own way. */
 SirenPrior load_siren_prior(Work *work, const PriorFile *prior, SirenShape shape);
 

@@ -129,6 +129,7 @@ static Kind parse_kind(Work *work, Bytes name) {
     if (equals(name, "photo")) return PHOTO;
     if (equals(name, "bayes")) return BAYES;
     if (equals(name, "exact")) return EXACT;
+    if (equals(name, "jpeg")) return JPEG;
     if (equals(name, "siren")) {
         fail(work, BAYESINR_UNSUPPORTED,
              "it is a siren file, of a network's weights alone; `bayesinr decompress` opens it");

@@ -10,7 +10,7 @@
 #define MAX_PRIOR_BYTES (64 << 20)
 
 /* The codec that a prior is for. */
-typedef enum { PHOTO, BAYES, EXACT } Kind;
+typedef enum { PHOTO, BAYES, EXACT, JPEG } Kind;
 
 /* Views of a prior's file. They only last while its model is being built. */
 typedef struct {

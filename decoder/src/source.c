@@ -5,7 +5,8 @@
  *   them.
  * - Arrays and PNM files are finished here. PNG and TIFF have files of their own, which call back
  *   for their samples.
- * - A source that was kept as bytes, such as a JPEG, is refused with a message that says so. */
+ * - A source that was kept as bytes is refused with a message that says so. A JPEG is refused too,
+ *   since it is not drawn: source_jpeg.c restores it. */
 #include "source.h"
 
 #include "unpack.h"
@@ -24,9 +25,6 @@
 #define MAX_PAGE_SIDE (INT32_MAX / 8)
 
 #define MISFIT_ARRAY "its array's shape does not fit its samples"
-
-/* The packings that hold samples. The lower numbers hold the source as bytes. */
-enum { PACKING_PNG = 3, PACKING_RASTERS, PACKING_ARRAY };
 
 /* The fields of a raster, in the order of the format. */
 enum {
@@ -323,7 +321,7 @@ static void read_rasters(Work *work, Source *source, Bytes deflated_layout, cons
 }
 
 /* Parses a file's source section, and gives the image its largest error and its extension. */
-static Source read_source_section(Work *work, File *file) {
+Source read_source_section(Work *work, File *file) {
     bayesinr_image *image = &file->decoder->image;
     Bytes section = file->container.parts[0].sections[SECTION_SOURCE];
     Source source = {.file = file, .page_count = 1};
@@ -359,7 +357,7 @@ void read_source(Work *work, File *file) {
     Form form = {0};
     if (has_form) form = read_form(work, part->sections[SECTION_FORM]);
 
-    int packing = source.flags & SOURCE_PACKING_MASK;
+    int packing = packing_of(&file->container);
     bool is_picture = source.flags & SOURCE_IS_PICTURE;
     if (packing == PACKING_ARRAY && has_form) {
         Volume stored = form.volume;
@@ -369,6 +367,10 @@ void read_source(Work *work, File *file) {
         read_rasters(work, &source, layout, form.is_shown ? &form : NULL);
     } else if (packing == PACKING_PNG && is_picture) {
         read_png(work, &source, layout);
+    } else if (holds_jpeg(work, file)) {
+        fail(work, BAYESINR_UNSUPPORTED,
+             "it holds a JPEG, which this decoder restores as a .jpg and does not draw; "
+             "`bayesinr decompress` converts it");
     } else {
         fail_left_out(work, &source, "as it was stored, and not as samples");
     }

@@ -10,8 +10,7 @@
 #include "display.h"
 #include "file.h"
 
-/* The fields of the first byte of a source section. */
-#define SOURCE_PACKING_MASK 7
+/* The flags in the first byte of a source section. */
 #define SOURCE_IS_PICTURE 8
 #define SOURCE_HAS_ALPHA 32
 #define SOURCE_HAS_PARTS 64
@@ -60,6 +59,9 @@ typedef struct {
 /* Fails because only the Python package opens this source. `reason` follows "it holds a .tif file".
  */
 _Noreturn void fail_left_out(Work *work, const Source *source, const char *reason);
+
+/* Parses a file's source section, and gives the image its largest error and its extension. */
+Source read_source_section(Work *work, File *file);
 
 /* Inflates a field that is a varint length and raw Deflate, or nothing at all. */
 Bytes inflate_field(Work *work, Bytes field);
