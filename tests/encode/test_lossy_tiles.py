@@ -17,6 +17,9 @@ from bayesinr.codecs.photo import decode
 from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.registry.encoders import sample_encoder
+from bayesinr.decode.file import open_file
+from bayesinr.decode.options import DecodeOptions
+from bayesinr.decode.picture import decode_picture
 from bayesinr.encode import lossless
 from bayesinr.encode.lossless import might_fit_in_tiles
 from bayesinr.image.blending import Blend
@@ -63,6 +66,7 @@ def test_a_step_between_tiles_is_spread_over_their_overlap():
     assert max(np.abs(np.diff(blend.pixels().astype(int), axis=n)).max() for n in (0, 1)) == 2
 
 
+@pytest.mark.slow
 def test_no_seam_has_more_error_than_the_picture_has_there_in_one_piece(cli, monkeypatch):
     row = cli("compress", save("a.png", PICTURE), "--quality", 30, "--json", "--effort", "fast")
     back = bayesinr.decompress_array(Path("a.bin").read_bytes())
@@ -76,6 +80,7 @@ def test_no_seam_has_more_error_than_the_picture_has_there_in_one_piece(cli, mon
     assert cli("verify", "a.bin", "--against", "a.png", "--allow=lossy").status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_targets_are_met_with_nearly_one_step_for_all_tiles(effort):
     by_size, by_psnr = (quick(PICTURE, effort=effort, **x) for x in ({"bytes": 7000}, {"psnr": 34}))
@@ -85,6 +90,7 @@ def test_targets_are_met_with_nearly_one_step_for_all_tiles(effort):
         assert np.ptp([x.step_index for x in payloads(data)]) <= (0 if effort == "fast" else 32)
 
 
+@pytest.mark.slow
 def test_tiles_share_one_step_map():
     assert len({x.step_index for x in payloads(quick(PICTURE, tune="eye"))}) == 1
     plain, focused = (
@@ -122,6 +128,7 @@ def test_a_thumbnail_is_of_the_whole_picture(width):
     assert psnr(Image.fromarray(PICTURE).resize(small.size, Image.Resampling.LANCZOS), small) > 30
 
 
+@pytest.mark.slow
 def test_the_start_of_a_file_draws_the_whole_picture():
     data, worst = quick(PICTURE, quality=85), []
     for share in (0.15, 0.3, 0.6):
@@ -156,6 +163,19 @@ def test_damage_costs_only_its_tile(cli):
     assert (back[144:] == whole[144:]).all() and (back[:, 144:] == whole[:, 144:]).all()
 
 
+@pytest.mark.slow
+def test_progress_counts_a_tile_that_stays_black():
+    data = bytearray(quick(PICTURE))
+    index = unpack(bytes(data), 10**9).lossy_tiles.index
+    last_tile_start = index.starts[5] - index.starts[-1]  # Of its first layer, from the file's end.
+    data[last_tile_start] ^= 1
+    done = []
+    options = DecodeOptions(partial=True, progress=done.append)
+    picture = decode_picture(open_file(bytes(data), None, None, options))
+    assert not picture.pixels[144:, 272:].any()
+    assert done == pytest.approx([tiles / 6 for tiles in range(1, 7)])
+
+
 def test_alpha_extremes_and_pages_come_through_tiles():
     rgba = np.dstack([PICTURE, PICTURE[..., 0] | 1])
     assert (bayesinr.decompress_array(quick(rgba))[..., 3] == rgba[..., 3]).all()
@@ -171,6 +191,7 @@ def test_alpha_extremes_and_pages_come_through_tiles():
     assert (part == back[2, 100:160, 200:270]).all()
 
 
+@pytest.mark.slow
 def test_tiles_take_a_reference_and_the_pixel_limit_holds():
     before = quick(PICTURE, quality=50)
     data = quick(PICTURE, quality=50, reference=before)
@@ -180,6 +201,7 @@ def test_tiles_take_a_reference_and_the_pixel_limit_holds():
         bayesinr.decompress(before, max_pixels=PICTURE[..., 0].size - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [{"quality": 60}, {"bytes": 20000}])
 def test_a_large_drawing_is_kept_exactly_and_a_tile_at_a_time(target, monkeypatch):
     """As one tile, its lossless copy would take 30 bytes of memory for each pixel."""
