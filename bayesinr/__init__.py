@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         load_prior,
         save_prior,
         siren_priors,
+        thumbnail,
     )
     from bayesinr.api import open as open
     from bayesinr.inr.model import Sine, SirenPosterior, SirenPrior, SmoothStd, VarSirenLayer
@@ -68,6 +69,7 @@ __all__ = [
     "decompress_file",
     "decompress_many",
     "encode_posterior",
+    "thumbnail",
     "fit_posterior",
     "fit_prior",
     "learn_prior",
@@ -86,6 +88,7 @@ _HOMES = {
     ),
     **dict.fromkeys(["Sine", "SirenPosterior", "SirenPrior", "SmoothStd"], "inr.model"),
     "decompress_file": "api",
+    "thumbnail": "api",
     "open": "api",
     "LazyArray": "lazy",
     "VarSirenLayer": "inr.model",
