@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from bayesinr.bitstream.source import Packing
 from bayesinr.image.cropping import ranges_of
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture
 from bayesinr.io.file_format import Splitter
 from bayesinr.io.layout import Layout, Volume
 from bayesinr.io.part import ArrayPart, HeldSamples, Part, StoredMasks
-from bayesinr.io.registry import format_to_split, recompressor_for
+from bayesinr.io.registry import format_to_split, recompressor_for, recompressor_of
 
 
 def picture_of_part(layout: Layout, samples: HeldSamples, part: Part) -> Picture | None:
@@ -63,8 +64,8 @@ def masks_of(layout: Layout, samples: HeldSamples, max_pixels: int) -> StoredMas
 def why_not_in_c(
     layout: Layout, form: Form | None, is_drawable: bool, max_pixels: int
 ) -> str | None:
-    """Return what kind of file the source is, if the C decoder cannot draw it."""
-    if recompressor_for(layout.packing) or (layout.shapes and form and form.is_shown):
+    """Return what kind of file the source is, if the C decoder can neither draw nor restore it."""
+    if _is_restored_in_c(layout) or (layout.shapes and form and form.is_shown):
         return None
     if not layout.shapes or not is_drawable:
         return "a file that is kept as bytes"
@@ -72,6 +73,13 @@ def why_not_in_c(
     if splitter and splitter.why_not_in_c:
         return splitter.why_not_in_c(layout, max_pixels)
     return "a file of a format that it does not know"
+
+
+def _is_restored_in_c(layout: Layout) -> bool:
+    """Return whether the source is a JPEG that is recompressed, or is kept as its own bytes."""
+    if layout.packing in (Packing.STORED, Packing.DEFLATED):
+        return recompressor_of(bytes(layout.join([], compact=False))) is not None
+    return recompressor_for(layout.packing) is not None
 
 
 def _splitter_of(layout: Layout) -> Splitter[Any] | None:

@@ -120,7 +120,7 @@ export class BayesinrImage extends HTMLElement {
       const isBroken = this.#image.complete && this.#image.naturalWidth === 0;
       if (!isBroken || file.type !== "image/jpeg") throw error;
       this.#hasPicture = false;
-      throw new Error(UNSHOWN_JPEG, { cause: error });
+      throw new Error(`${this.src}: ${UNSHOWN_JPEG}`, { cause: error });
     } finally {
       URL.revokeObjectURL(earlierUrl);
     }

@@ -14,8 +14,8 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from c_program import BUILDS, DECODER, built, program_of
 from conformance import FILES, LEFT_OUT, assert_conforms, samples_of
-from filelock import FileLock
 from helpers import (
     LINEAR_GAMMA,
     PINNED,
@@ -30,7 +30,6 @@ from helpers import (
     save,
     swapped_profile,
 )
-from outcome import Ran
 from PIL import Image, PngImagePlugin
 
 import bayesinr
@@ -48,52 +47,6 @@ from bayesinr.encode import lossless
 from bayesinr.priors.store import shipped_priors
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesinr.LossWarning")]
-
-DECODER = ROOT / "decoder"
-SANITIZED = "-O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
-BUILDS = {
-    "usual": [],
-    "sanitized": [f"CFLAGS={SANITIZED}"],
-    "portable": ["MACHINE=other", "CFLAGS=-O1 -U__SSE2__"],
-}
-
-
-def built(name):
-    if not (shutil.which("cc") and shutil.which("make")):
-        pytest.skip("needs a C compiler and make")
-    (folder := DECODER / "build" / name).mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if name == "sanitized":
-            probe = ["cc", *SANITIZED.split(), "-x", "c", "-", "-o", folder / "probe"]
-            if subprocess.run(probe, input=b"int main(void) {}", check=False).returncode:
-                pytest.skip("needs the compiler's sanitizers")
-        subprocess.run(["make", "-sC", DECODER, f"BUILD=build/{name}", *BUILDS[name]], check=True)
-    return folder
-
-
-def program_of(folder):
-    def call(*arguments, stdin=None):
-        command = [folder / "bayesinr-decode", *map(str, arguments)]
-        environment = os.environ | {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99"}
-        ran = subprocess.run(
-            command, input=stdin, capture_output=True, env=environment, check=False
-        )
-        assert ran.returncode in (0, 1, 2), ran.stderr.decode()
-        return Ran(ran.returncode, ran.stdout.decode(), ran.stderr.decode(errors="replace"))
-
-    return call
-
-
-@pytest.fixture(scope="module")
-def sanitized():
-    return program_of(built("sanitized"))
-
-
-@pytest.fixture
-def program(sanitized, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    return sanitized
 
 
 @pytest.fixture
@@ -421,7 +374,8 @@ def test_bad_input_gets_one_line_and_leaves_nothing(program):
     assert program("in.bin", "out.png", "--max-bytes", 100000).refused("memory")
     assert program("absent.bin", "out.png").refused("absent.bin", "No such file")
     assert program("in.bin", "absent/out.png").refused("absent/out.png")
-    assert program("in.bin", "out.jpg").refused("out.jpg", status=2)
+    assert program("in.bin", "out.webp").refused("out.webp", status=2)
+    assert program("in.bin", "out.jpg").refused("in.bin", "no JPEG", ".png")
     assert program("in.bin", "out.png", "--page", 0).refused("--page", status=2)
     assert os.listdir() == ["in.bin"]
     Path("out.png").write_text("mine")

@@ -53,11 +53,16 @@ def slider(page, name):
     return page.get_by_role("slider", name=name)
 
 
-def saved(page, button="Save as PNG"):
-    """Press a button that saves a PNG, and return the PNG's samples."""
+def downloaded(page, button):
+    """Press a button that saves a file, and return the download."""
     with page.expect_download() as download:
         page.get_by_role("button", name=button).click()
-    return imagecodecs.png_decode(download.value.path().read_bytes())
+    return download.value
+
+
+def saved(page, button="Save as PNG"):
+    """Press a button that saves a PNG, and return the PNG's samples."""
+    return imagecodecs.png_decode(downloaded(page, button).path().read_bytes())
 
 
 def drop(page, *paths):

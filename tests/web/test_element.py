@@ -8,6 +8,7 @@ import pytest
 from browsing import pixels_of
 from conformance import samples_of
 from helpers import PINNED, photo, psnr, quick
+from jpegs import jpeg_of, odd_jpeg
 from playwright.sync_api import expect
 
 import bayesinr
@@ -51,6 +52,21 @@ def test_the_element_draws_a_photo_coarse_to_fine_as_it_arrives(site, server):
     expect(element).to_have_attribute("data-load", "1")
     assert 15 < steps[0] < steps[1] - 3 < psnr(original, pixels_of(image)) - 6
     assert np.abs(pixels_of(image) - bayesinr.decompress_array(data)).max() <= 1
+
+
+def test_the_element_shows_a_jpeg_or_says_that_the_browser_cannot(site):
+    for name, jpeg in (("usual", jpeg_of()), ("deep", odd_jpeg("12 bits"))):
+        Path(f"{name}.jpg").write_bytes(jpeg)
+        Path(f"{name}.bin").write_bytes(quick(f"{name}.jpg", lossless=True))
+    elements = site(
+        '<bayesinr-img src="usual.bin"></bayesinr-img><bayesinr-img src="deep.bin"></bayesinr-img>'
+        '<img id="original" src="usual.jpg">'
+    )
+    expect(elements.first).to_have_attribute("data-load", "1")
+    original = pixels_of(elements.page.locator("#original"))
+    assert np.array_equal(pixels_of(elements.first.locator("img")), original)
+    expect(elements.last).to_have_attribute("data-error", "1")
+    expect(elements.last).to_contain_text("deep.bin: it holds a JPEG that this browser cannot show")
 
 
 @pytest.mark.parametrize("doctype", ["<!doctype html>", ""])

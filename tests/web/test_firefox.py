@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from browsing import IMAGE_AS_DATA_URL, pixels_in
 from helpers import photo, quick
+from jpegs import jpeg_of, with_thumbnail
 from marionette_driver import By, Wait
 from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
@@ -55,10 +56,14 @@ def test_an_album_opens_in_firefox(cli, firefox):
     Path("album").mkdir()
     Path("album/a.bin").write_bytes(photo_file)
     Path("album/b.bin").write_bytes(quick(stack, axes="ZYX", lossless=True))
+    Path("in.jpg").write_bytes(with_thumbnail(jpeg_of(), jpeg_of(photo(24, 32)), orientation=6))
+    jpeg_file = quick("in.jpg", lossless=True)
+    Path("album/c.bin").write_bytes(jpeg_file)
     assert cli("viewer", "--embed", "album").status == 0
 
     firefox.navigate(Path("viewer.html").absolute().as_uri())
-    thumbnails = wait_for(firefox, "#gallery img:not([hidden])", count=2)
+    thumbnails = wait_for(firefox, "#gallery img:not([hidden])", count=3)
+    assert thumbnails[2].get_property("naturalHeight") == 32
     thumbnails[0].click()
     assert np.abs(shown_pixels(firefox) - bayesinr.decompress_array(photo_file)).max() <= 1
 
@@ -66,6 +71,9 @@ def test_an_album_opens_in_firefox(cli, firefox):
     for key, expected in ((Keys.ARROW_RIGHT, stack[0]), (Keys.PAGE_DOWN, stack[1])):
         stage.send_keys(key)
         assert (shown_pixels(firefox)[..., 0] == expected).all()
+
+    stage.send_keys(Keys.ARROW_RIGHT)
+    assert np.abs(shown_pixels(firefox) - bayesinr.decompress_array(jpeg_file)).max() <= 1
 
     firefox.execute_script("history.back()", sandbox=None)
     wait_for(firefox, "#detail:not([open])")

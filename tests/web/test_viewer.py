@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from browsing import drop, pixels_of, saved, settled, slider
-from conformance import FILES, LEFT_OUT, samples_of
+from browsing import downloaded, drop, pixels_of, saved, settled, slider
+from conformance import FILES, JPEG_FILES, LEFT_OUT, samples_of
 from helpers import PINNED, ROOT, deep, film, photo, quick, save
 from PIL import PngImagePlugin
 from playwright.sync_api import expect
@@ -31,15 +31,18 @@ def test_the_module_is_built_from_todays_sources():
 
 def test_the_conformance_files_are_saved_with_their_samples(viewer):
     page = viewer("--embed", PINNED)
-    expect(page.locator("#gallery button")).to_have_count(len(FILES))
+    expect(page.locator("#gallery button")).to_have_count(len(FILES) + len(JPEG_FILES))
     page.locator("#gallery button").first.click()
-    paths = {path.relative_to(PINNED).as_posix(): path for path in FILES}
+    paths = {path.relative_to(PINNED).as_posix(): path for path in FILES + JPEG_FILES}
     checked = 0
     while paths:
         settled(page)
         path = paths.pop(page.locator("#name").inner_text())
-        expected = samples_of(path)
-        if path.stem in LEFT_OUT:
+        expected = None if path in JPEG_FILES else samples_of(path)
+        if expected is None:
+            jpeg = downloaded(page, "Save the JPEG").path().read_bytes()
+            assert jpeg == path.with_suffix(".jpg").read_bytes()
+        elif path.stem in LEFT_OUT:
             expect(page.locator("#status")).to_contain_text("bayesinr decompress")
         elif expected.dtype.str in ("|u1", "<u2"):
             back = saved(page)
@@ -162,7 +165,7 @@ def test_the_automatic_contrast_passes_over_a_no_data_value(viewer):
 
 def test_an_album_draws_cut_files_and_hands_out_those_that_it_cannot_draw(cli, viewer):
     Path("folder").mkdir()
-    data = quick(save("in.jpg"), lossless=True)
+    data = quick(save("in.webp"), lossless=True)
     Path("folder/camera.bin").write_bytes(data)
     siren = Path(shutil.copy(PINNED / "small-siren.bin", "folder"))
     warned = cli("viewer", "--embed", "folder", "-o", "other.html").err
@@ -171,11 +174,9 @@ def test_an_album_draws_cut_files_and_hands_out_those_that_it_cannot_draw(cli, v
     assert cli("viewer", "--embed", "folder").refused(siren.name, "cut or damaged")
     siren.unlink()
     page = viewer("--embed", "folder")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save the .bin").click()
-    assert download.value.path().read_bytes() == data
+    assert downloaded(page, "Save the .bin").path().read_bytes() == data
     Path("cut.bin").write_bytes(quick(photo())[:200])
-    drop(page, "cut.bin", "in.jpg")
+    drop(page, "cut.bin", "in.webp")
     expect(page.locator("#gallery img:visible")).to_have_count(1)
     expect(page.locator("#gallery button").last).to_contain_text("Cut or damaged")
 
