@@ -7,13 +7,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from helpers import QUICK_PHOTO
+from helpers import QUICK_PHOTO, photo
 
 from bayesinr.codecs.loading import parse_config
+from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.train import PhotoTrainer
 from bayesinr.codecs.siren.config import SirenNetwork
 from bayesinr.codecs.siren.tiles import Tiling
 from bayesinr.entropy.blocks import Blocks
+from bayesinr.image.picture import Picture
 from bayesinr.inr.fitting.points import Points
 from bayesinr.inr.network.shape import SirenShape, WeightPrior
 from bayesinr.inr.posterior import Posteriors
@@ -21,6 +23,8 @@ from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import seeded
 from bayesinr.training.ranks import Ranks
 from bayesinr.training.trainer import Setup
+
+EXAMPLES = [Example.of(Picture(pixels=photo(48, 40, 60 * n)), 900 + 50 * n) for n in range(4)]
 
 
 def small_fit(device, **changes):

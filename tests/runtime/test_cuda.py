@@ -1,4 +1,4 @@
-"""What needs a real CUDA GPU. `test_engines.py` runs the same code on the CPU."""
+"""These tests need a real CUDA GPU. `test_engines.py` runs the same code on the CPU."""
 
 import subprocess
 import sys
@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from fits import EXAMPLES, photo_trainer, small_fit
 from helpers import QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr
-
-from tests.inr.test_block_coding import small_fit  # isort: skip
-from tests.test_engines import EXAMPLES, trainer_on  # isort: skip
 
 import bayesinr
 from bayesinr.inr.coders.blocks import BlockCoder
 from bayesinr.runtime.graphs import Graphed
+from bayesinr.training.log import FitLog
+from bayesinr.training.ranks import Ranks
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -48,7 +48,7 @@ def test_a_step_and_a_choice_never_wait_for_the_gpu():
 
 
 def test_a_step_of_training_never_waits_for_the_gpu():
-    trainer = trainer_on(torch.device("cuda"), True)
+    trainer = photo_trainer(Ranks(torch.device("cuda")), uses_torch=True, log=FitLog())
     for _ in range(2):  # The second is recorded, which does wait.
         trainer.learn(EXAMPLES, 0)
     torch.cuda.set_sync_debug_mode("error")
@@ -79,7 +79,7 @@ def test_a_graph_follows_its_arguments_and_what_changes_in_place():
 
 
 def test_a_replayed_step_of_training_gives_the_gradient_of_its_own_examples():
-    trainer = trainer_on(torch.device("cuda"), True)
+    trainer = photo_trainer(Ranks(torch.device("cuda")), uses_torch=True, log=FitLog())
     first, second = EXAMPLES[:2], EXAMPLES[2:]
     for _ in range(3):
         trainer.learn(first, 0)

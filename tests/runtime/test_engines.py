@@ -1,17 +1,15 @@
-"""The path that a GPU takes, run on the CPU and on torch's `meta` device."""
+"""The path that a GPU takes is run here on the CPU, and on torch's `meta` device."""
 
 import threading
-import tomllib
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
+from fits import EXAMPLES, first_gradient, photo_trainer
 from helpers import CPU, QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr, save, save_several
 
 import bayesinr
-from bayesinr.codecs.loading import parse_config
 from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.learning.examples import Example
@@ -24,7 +22,6 @@ from bayesinr.runtime import devices
 from bayesinr.runtime.devices import Machine
 from bayesinr.training.log import FitLog
 from bayesinr.training.ranks import Ranks
-from bayesinr.training.trainer import Setup
 
 META = torch.device("meta")
 
@@ -34,6 +31,7 @@ def torch_engine(monkeypatch):
     monkeypatch.setenv("BAYESINR_ENGINE", "torch")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prior", "side"), [("photo", 256), ("bayes", 96)])
 def test_both_engines_give_files_of_one_size(prior, side, monkeypatch):
     pixels = photo(side, side, 30, 120)
@@ -49,6 +47,7 @@ def test_both_engines_give_files_of_one_size(prior, side, monkeypatch):
     assert prior == "bayes" or ours != theirs
 
 
+@pytest.mark.slow
 def test_pictures_of_one_size_go_through_the_device_together(cli, torch_engine, monkeypatch):
     batches, real = [], refine.step_on_device
     monkeypatch.setattr(
@@ -73,6 +72,7 @@ def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):
     assert shapes == [(40, 256), (40, 44)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [{"bytes": 700}, {"psnr": 33}, {"quality": 50, "tune": "eye"}])
 def test_a_device_that_gives_nonsense_cannot_spoil_a_file(target, torch_engine, monkeypatch):
     def nonsense(*arguments, real=refine.by_coefficients):
@@ -86,6 +86,7 @@ def test_a_device_that_gives_nonsense_cannot_spoil_a_file(target, torch_engine, 
     assert psnr(bayesinr.decompress(data), pixels) >= target.get("psnr", 28)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [QUICK_SIREN, QUICK_PHOTO, QUICK_BAYES])
 def test_every_kind_of_prior_is_fitted_in_torch(tmp_path, text, torch_engine):
     (tmp_path / "c.toml").write_text(text)
@@ -95,26 +96,17 @@ def test_every_kind_of_prior_is_fitted_in_torch(tmp_path, text, torch_engine):
     assert bayesinr.decompress(data, prior=prior).size == (32, 32)
 
 
-def trainer_on(device, uses_torch):
-    config = parse_config(tomllib.loads(QUICK_PHOTO))
-    pool = SimpleNamespace(rng=np.random.default_rng(0), reuse=1)
-    setup = Setup(config, None, False, pool, [], Ranks(device), 1, uses_torch, FitLog())
-    return PhotoTrainer(setup)
-
-
-EXAMPLES = [Example.of(Picture(pixels=photo(48, 40, 60 * n)), 900 + 50 * n) for n in range(4)]
-
-
 def test_both_engines_train_in_one_direction():
-    ours, _ = trainer_on(CPU, False)._by_kernels(EXAMPLES)
-    theirs, _ = trainer_on(CPU, True)._by_torch(EXAMPLES)
-    assert torch.cosine_similarity(ours, theirs, 0) > 0.95
-    assert float(ours.norm()) == pytest.approx(float(theirs.norm()), rel=0.15)
+    by_kernels = first_gradient(Ranks(CPU), EXAMPLES)
+    by_torch = first_gradient(Ranks(CPU), EXAMPLES, uses_torch=True)
+    assert torch.cosine_similarity(by_kernels, by_torch, 0) > 0.95
+    assert float(by_kernels.norm()) == pytest.approx(float(by_torch.norm()), rel=0.15)
 
 
+@pytest.mark.slow
 def test_no_step_waits_for_the_host():
     """A `meta` tensor has no values. To read one, or to mix it with a CPU tensor, raises."""
-    trainer = trainer_on(META, True)
+    trainer = photo_trainer(Ranks(META), uses_torch=True, log=FitLog())
     trainer.learn([Example.of(Picture(pixels=photo(4, 3)), 900)], 0)
     assert trainer.optimiser.count == 1
 
@@ -148,6 +140,7 @@ def failing_gpu(monkeypatch):
     return uses
 
 
+@pytest.mark.slow
 def test_auto_goes_on_on_the_cpu_and_says_so_once(cli, failing_gpu):
     save_several("in", 2)
     ran = cli("compress", "in", "-o", "out/")
@@ -156,13 +149,14 @@ def test_auto_goes_on_on_the_cpu_and_says_so_once(cli, failing_gpu):
     assert cli("verify", "out").status == 0
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_on_the_cpu_from_its_checkpoint(cli, torch_engine, monkeypatch):
-    def failing(trainer, examples, real=PhotoTrainer._by_torch):
-        if trainer.optimiser.count == 2:
+    def failing(trainer, examples, done, real=PhotoTrainer.learn):
+        if trainer.setup.uses_torch and trainer.optimiser.count == 2:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
-        return real(trainer, examples)
+        return real(trainer, examples, done)
 
-    monkeypatch.setattr(PhotoTrainer, "_by_torch", failing)
+    monkeypatch.setattr(PhotoTrainer, "learn", failing)
     with open("c.toml", "w") as file:
         file.write(QUICK_PHOTO)
     ran = cli("fit-prior", save_several("in", 3), "--config", "c.toml")
