@@ -1,12 +1,14 @@
 """How the `photo` and `bayes` encoders work through their jobs, in three stages.
 
 They *start* each picture with a quick analysis. They may then *improve* it by gradient descent.
-Last they *finish* it, by writing its payload. A GPU improves a *batch* of pictures of one size at
-once. The CPU takes each picture by itself.
+Last they *finish* it, by writing its payload. The CPU takes each picture by itself. A GPU improves
+a *batch* of pictures of one size at once, which may be of both orientations. The calling thread
+does all the GPU's work, while other threads start or finish another batch.
 """
 
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -14,13 +16,16 @@ from typing import Protocol, TypeVar
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.errors import TargetError, or_raise
 from bayesinr.progress import Progress, within
+from bayesinr.runtime.device_owner import DeviceOwner
 from bayesinr.runtime.devices import Machine, batch_bytes, need_torch
+from bayesinr.runtime.memory import available_bytes
 from bayesinr.runtime.threads import Threads
 from bayesinr.runtime.workers import Work, run_in_order
 from bayesinr.settings import Effort
 
 DEVICE_BYTES = 7000  # The memory for each pixel, to take the gradient through a decoder in torch.
-_MOST_PIXELS = 2**22  # The most in a batch. The host holds 400 bytes for each.
+_HOST_BYTES = 400  # The memory that the host holds for each pixel of a batch.
+_MOST_PIXELS = 2**22  # The most in a batch.
 _GATHERED_PIXELS = 4 * _MOST_PIXELS  # So that a folder of several sizes still fills batches.
 _IMPROVING_SHARE = 0.9  # Improving takes this share of the progress bar.
 
@@ -36,6 +41,7 @@ E = TypeVar("E", bound=PictureEncoder)
 Outcomes = dict[Job, Payload | TargetError]
 # Improves some encoders of pictures of one size in place, side by side on the threads.
 Improve = Callable[[Machine, list[E], Threads, Progress], None]
+_EncodeBatch = Callable[[list[Job], Machine, Progress], Outcomes]
 
 
 def device_pixels(machine: Machine, effort: Effort) -> int:
@@ -48,24 +54,71 @@ def _pixels(jobs: list[Job]) -> int:
     return sum(job.picture.area for job in jobs)
 
 
-def _batches(jobs: list[Job], most_pixels: int) -> Iterator[list[Job]]:
-    """Yield batches of like jobs, each with at most this many pixels unless it has one job."""
-    by_kind = defaultdict[object, list[Job]](list)
+def _kind_of(job: Job) -> Hashable:
+    """Return what the jobs of one batch have in common."""
+    return tuple(sorted(job.container.size)), job.container.has_colour, job.target
+
+
+def _batches(jobs: list[Job], most_pixels: int) -> list[list[Job]]:
+    """Return batches of like jobs, each with at most this many pixels unless it has one job.
+
+    Refinement takes each orientation apart. So each is cut into batches by itself, and two of
+    those are joined where they fit together.
+    """
+    by_shape = defaultdict[Hashable, list[Job]](list)
     for job in jobs:
-        by_kind[job.container.size, job.container.has_colour, job.target].append(job)
-    for alike in by_kind.values():
+        by_shape[_kind_of(job), job.container.size].append(job)
+    batches = []
+    last_batches: dict[Hashable, list[Job]] = {}  # By kind. Only a last batch can have room.
+    for alike in by_shape.values():
         count = max(most_pixels // alike[0].picture.area, 1)
-        for start in range(0, len(alike), count):
-            yield alike[start : start + count]
+        *full_batches, last_batch = (alike[n : n + count] for n in range(0, len(alike), count))
+        batches += full_batches
+        turned_batch = last_batches.get(_kind_of(alike[0]))
+        if turned_batch and len(turned_batch) + len(last_batch) <= count:
+            turned_batch += last_batch
+        else:
+            batches.append(last_batch)
+            last_batches[_kind_of(alike[0])] = last_batch
+    return batches
 
 
-def _device_batches(jobs: list[Job], machine: Machine, least_pixels: float) -> Iterator[list[Job]]:
-    """Yield the batches that go to the device, cut to fit its memory."""
+def _device_batches(jobs: list[Job], machine: Machine, least_pixels: float) -> list[list[Job]]:
+    """Return the batches that go to the device, cut to fit its memory."""
+    batches = []
     for batch in _batches(jobs, _MOST_PIXELS):
         if machine.for_work(is_faster_on_gpu=_pixels(batch) >= least_pixels).uses_torch():
-            with machine.turn():
-                most_pixels = batch_bytes(machine.torch_device()) // DEVICE_BYTES
-            yield from _batches(batch, most_pixels)
+            batches += _batches(batch, machine.run_on_device(batch_bytes) // DEVICE_BYTES)
+    return batches
+
+
+def _encode_overlapped(
+    batches: list[list[Job]], encode_batch: _EncodeBatch, machine: Machine, progress: Progress
+) -> Outcomes:
+    """Code the batches with this thread as the device's owner, two at a time if memory allows."""
+    job_count = sum(map(len, batches))
+    if job_count == 1:  # Nothing could overlap, and in this thread an interrupt ends it sooner.
+        return encode_batch(batches[0], machine, progress)
+    owner = DeviceOwner()
+    owned_machine = replace(machine, owner=owner)
+    jobs_done = [0.0] * len(batches)
+    progress_lock = threading.Lock()
+
+    def report(number: int, done: float) -> None:
+        """Note the share of one batch that is done, and report the share of all."""
+        with progress_lock:
+            jobs_done[number] = done * len(batches[number])
+            progress(sum(jobs_done) / job_count)
+
+    tasks = [
+        partial(encode_batch, batch, owned_machine, partial(report, number))
+        for number, batch in enumerate(batches)
+    ]
+    has_room_for_two = 2 * _HOST_BYTES * max(map(_pixels, batches)) <= available_bytes()
+    outcomes: Outcomes = {}
+    for batch_outcomes in owner.serve(tasks, at_once=2 if has_room_for_two else 1):
+        outcomes |= batch_outcomes
+    return outcomes
 
 
 def encode_jobs(
@@ -114,8 +167,10 @@ def encode_jobs(
             outcomes |= encode_batch([job], machine.on_cpu(), next_share(1))
         return [outcomes[job] for job in jobs]
 
-    for batch in _device_batches(jobs, machine, least_gpu_pixels):
-        outcomes |= encode_batch(batch, machine, next_share(len(batch)))
+    batches = _device_batches(jobs, machine, least_gpu_pixels)
+    if batches:
+        batches_progress = next_share(sum(map(len, batches)))
+        outcomes |= _encode_overlapped(batches, encode_batch, machine, batches_progress)
     # The rest were gathered for a GPU in vain, so they now go side by side, as files do.
     rest = [
         Work(partial(encode_on_cpu, job), 1, job.picture.area)

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bayesinr.errors import ConfigError, DeviceError, explaining_shortage
 from bayesinr.runtime import memory
+from bayesinr.runtime.device_owner import DeviceOwner
 from bayesinr.runtime.threads import available_cores
 from bayesinr.settings import AUTO, CPU, check_device
 
@@ -104,6 +105,7 @@ class Machine:
     gpu: int = field(default_factory=_callers_gpu)  # The one that "cuda" and `auto` mean.
     forces_torch: bool = field(default_factory=is_torch_forced)  # A GPU's code, even on a CPU.
     spool_folder: Path | None = None  # For what is too large to hold. `None` is the system's.
+    owner: DeviceOwner | None = None  # If there is one, `run_on_device` uses only its thread.
     _noted_causes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -165,7 +167,7 @@ class Machine:
 
     def on_cpu(self) -> Machine:
         """Return this machine with the CPU and its kernels in place of any device."""
-        return replace(self, device=CPU, forces_torch=False)
+        return replace(self, device=CPU, forces_torch=False, owner=None)
 
     def or_on_cpu(self, work: Callable[[Machine], T]) -> T:
         """Return the result of `work`. If the GPU that `auto` took fails, the CPU starts again."""
@@ -182,6 +184,16 @@ class Machine:
     def turn(self) -> AbstractContextManager:
         """Return a lock that keeps the GPU for this thread, which may then plan for its memory."""
         return nullcontext() if self._device.type == CPU else _turns[self._device]
+
+    def run_on_device(self, work: Callable[[torch.device], T]) -> T:
+        """Return the result of `work`, which has the device and its free memory to itself."""
+
+        def in_turn() -> T:
+            """Run the work in the calling thread."""
+            with self.turn(), self.torch() as device:
+                return work(device)
+
+        return self.owner.run(in_turn) if self.owner else in_turn()
 
     @contextmanager
     def torch(self) -> Iterator[torch.device]:

@@ -8,6 +8,7 @@ then refine the field's through it. Pictures of one size have their SIRENs fitte
 
 import math
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,12 +20,17 @@ from bayesinr.codecs.driver import encode_jobs
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.errors import TargetError
-from bayesinr.inr.correction.pixels import MOST_POINTS, SMALLEST_AREA
+from bayesinr.inr.correction.pixels import MOST_POINTS, SMALLEST_AREA, Pixels
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort
+
+if TYPE_CHECKING:
+    import torch
+
+    from bayesinr.inr.coding import Coded
 
 _JUDGING_POINTS = 2**17  # These are enough to tell whether a SIREN's posterior repays its bytes.
 _SIREN_FIT_PROGRESS = (0.1, 0.6)  # The part of the improvement's progress that this fit reports.
@@ -86,7 +92,14 @@ def _fit_sirens(
         mean_square_per_nat = 2 * encoder.noise**2 / (3 * encoder.job.picture.area)
         logs.append(PictureLog(encoder.job.log, mean_square_per_nat))
 
-    with machine.turn(), machine.torch() as device:
+    def sample_pixels(state_bits: int, most: int) -> list[Pixels]:
+        """Return points of every picture, from its field as coded with this trellis state."""
+        return threads.map(lambda encoder: encoder.siren_points(state_bits, most), encoders)
+
+    pixels = sample_pixels(ROUGH_STATE_BITS, MOST_POINTS)
+
+    def fit_on(device: "torch.device") -> list["Coded"]:
+        """Return the coded posteriors."""
 
         def coder_for(block_counts: np.ndarray) -> TrellisCoder:
             """Return a coder that gives each posterior as many bits as this many blocks hold."""
@@ -95,22 +108,20 @@ def _fit_sirens(
                 siren_prior.kl_shares, sizes, SIREN_STATE_BITS, settings.stages, device, threads
             )
 
-        def sample_points(state_bits: int, most: int) -> Points:
-            """Return points of every picture, from its field as coded with this trellis state."""
-            pixels = threads.map(lambda encoder: encoder.siren_points(state_bits, most), encoders)
-            return Points.of(device, pixels)
+        def judging_points() -> Points:
+            """Return the points of another sample, which a state of another length gives."""
+            return Points.of(device, sample_pixels(ROUGH_STATE_BITS + 1, _JUDGING_POINTS))
 
-        points = sample_points(ROUGH_STATE_BITS, MOST_POINTS)
-        # A state of another length gives another sample.
-        judging_points = partial(sample_points, ROUGH_STATE_BITS + 1, _JUDGING_POINTS)
-        posteriors = fit_corrections(
+        return fit_corrections(
             siren_prior,
-            points,
+            Points.of(device, pixels),
             settings,
             coder_for=coder_for,
             logs=logs,
             progress=progress,
             judged_on=judging_points,
         )
+
+    posteriors = machine.run_on_device(fit_on)
     for encoder, (data, kl_bits) in zip(encoders, posteriors, strict=True):
         encoder.set_siren_posterior(data, kl_bits)

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from bayesinr.codecs.photo.decode import WEIGHT_STATE_BITS, coded_siren
 from bayesinr.codecs.photo.eye.objective import EyeObjective
@@ -117,11 +118,16 @@ def coded_posteriors(
         sizes = block_counts * BLOCK_BITS // 8
         return TrellisCoder(shares, sizes, WEIGHT_STATE_BITS, stages, device, threads)
 
-    with machine.turn(), machine.torch() as device:
-        points = Points.of(device, threads.map(pixels_at, range(len(pictures))), weight)
-        coded = fit_corrections(
+    def fit_on(device: torch.device) -> list[Coded]:
+        """Return the coded posteriors."""
+        points = Points.of(device, pixels, weight)
+        pixels.clear()  # The points have taken their place.
+        return fit_corrections(
             networks.siren, points, settings, coder_for=coder_for, logs=logs, progress=progress
         )
+
+    pixels = threads.map(pixels_at, range(len(pictures)))
+    coded = machine.run_on_device(fit_on)
     if for_eye:
         for number, picture in enumerate(pictures):
             data = coded[number].data

@@ -5,8 +5,8 @@ them into four half-sized *bands*: low, across, down and diagonal. The low band 
 it is one sample, and the list of all levels, from the finest, is a *pyramid*.
 
 The transform is close to orthonormal, so an error in a coefficient is the same error in the
-picture. Every step is a lone IEEE addition or multiplication, never a fused one, so all machines
-give the same bits. Lifting works in place, which a large picture's memory needs.
+picture. On arrays, every step is a lone IEEE addition or multiplication, never a fused one, so all
+machines give the same bits. Lifting works in place, which a large picture's memory needs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -71,7 +71,7 @@ def analyse(planes: Any) -> list[list[Any]]:
         for low, high in _halves(bands, _PAIRS):
             for step, factor in enumerate(_LIFTS):
                 for changed, before, after in _neighbours(low, high, step):
-                    changed += (before + after) * factor
+                    _add_scaled(changed, before + after, factor)
             low *= _GAIN
             high *= 1 / _GAIN
         levels.append(bands)
@@ -99,7 +99,7 @@ def unlift(bands: Bands) -> None:
         high *= _GAIN
         for step, factor in reversed(list(enumerate(_LIFTS))):
             for changed, before, after in _neighbours(low, high, step):
-                changed += (before + after) * -factor
+                _add_scaled(changed, before + after, -factor)
 
 
 def unlift_transposed(gradients: Bands) -> None:
@@ -107,10 +107,8 @@ def unlift_transposed(gradients: Bands) -> None:
     for low, high in _halves(gradients, _PAIRS):
         for step, factor in enumerate(_LIFTS):
             for changed, before, after in _neighbours(low, high, step):
-                if len(changed):
-                    share = changed * -factor
-                    before += share
-                    after += share
+                _add_scaled(before, changed, -factor)
+                _add_scaled(after, changed, -factor)
         low *= 1 / _GAIN
         high *= _GAIN
 
@@ -128,6 +126,14 @@ def _copy(planes: Any) -> Any:
     return planes.copy() if isinstance(planes, np.ndarray) else planes.clone()
 
 
+def _add_scaled(total: Any, addend: Any, factor: float) -> None:
+    """Add `factor * addend` to an array or a tensor, in place. A tensor takes one operation."""
+    if isinstance(total, np.ndarray):
+        total += addend * factor
+    else:
+        total.add_(addend, alpha=factor)
+
+
 def _halves(bands: Bands, pairs: Sequence[tuple[int, int, int]]) -> Iterator[tuple[Any, Any]]:
     """Yield views of each pair's low and high band, with the axis that is lifted first.
 
@@ -142,17 +148,19 @@ def _neighbours(low: Any, high: Any, step: int) -> list[tuple[Any, Any, Any]]:
     """Return views of the samples that a lifting step changes, and of those before and after them.
 
     An even step changes `high`, and an odd one `low`. Each signal repeats past its ends, so the
-    samples at an end are a triple of their own, which may be empty.
+    samples at an end are a triple of their own. No triple is empty.
     """
     count = len(high)
     if step % 2 == 0:
         inner = len(low) - 1
         last_low = low[inner:count]
-        return [(high[:inner], low[:inner], low[1:]), (high[inner:], last_low, last_low)]
-    first_high = high[:1]
-    last_high = high[-1:]
-    return [
-        (low[:1], first_high, first_high),
-        (low[1:count], high[:-1], high[1:]),
-        (low[count:], last_high, last_high),
-    ]
+        triples = [(high[:inner], low[:inner], low[1:]), (high[inner:], last_low, last_low)]
+    else:
+        first_high = high[:1]
+        last_high = high[-1:]
+        triples = [
+            (low[:1], first_high, first_high),
+            (low[1:count], high[:-1], high[1:]),
+            (low[count:], last_high, last_high),
+        ]
+    return [triple for triple in triples if len(triple[0])]

@@ -13,10 +13,15 @@ squared error in steps.
 
 `--tune eye` lowers a perceptual distortion instead. Its *tangent* at a decoded picture is a
 stand-in for the original, whose squared error has that distortion's gradient there.
+
+Every level of the wavelet pyramid costs a GPU as many operations, however small it is. So there the
+coarsest levels, as far as they hold little of the rate, are coded once by the kernels and not
+refined.
 """
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -27,14 +32,16 @@ import torch
 from torch import Tensor
 
 from bayesinr.codecs.driver import DEVICE_BYTES
-from bayesinr.codecs.photo.architecture import PhotoNetwork
+from bayesinr.codecs.photo.architecture import PhotoNetwork, tiers
+from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.context_model import coded_levels
+from bayesinr.codecs.photo.context_model import coded_levels, run_context_model
 from bayesinr.codecs.photo.eye.objective import EyeObjective
 from bayesinr.codecs.photo.gradient.coefficients import CoefficientGradient
 from bayesinr.codecs.photo.gradient.synthesis import error_gradient
 from bayesinr.codecs.photo.gradient.tape import TapedLevel
-from bayesinr.codecs.photo.model.batch import Batch
+from bayesinr.codecs.photo.layout import DETAIL_BANDS
+from bayesinr.codecs.photo.model.batch import Batch, CoarseLevels
 from bayesinr.codecs.photo.model.context import Weights
 from bayesinr.codecs.photo.model.cost import Pyramid, Refining
 from bayesinr.codecs.photo.model.gradients import Figures, by_coefficients
@@ -43,6 +50,7 @@ from bayesinr.codecs.photo.pyramid import analyse, corners, synthesise, update_l
 from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.rate_distortion import measure_rate_distortion, squared_error
 from bayesinr.codecs.photo.synthesis import reconstruct_planes
+from bayesinr.codecs.photo.writer import LatentWriter
 from bayesinr.curves import Point, rate_point
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import planes_of
@@ -58,6 +66,8 @@ from bayesinr.step_size import ERROR_WEIGHT
 _WINDOW = 1536  # The side of a part, in pixels.
 _LEAST_WINDOW = 256  # A device with little memory takes parts with a multiple of this side.
 _REACH = 0.4  # In steps: the most that one gradient may ask for.
+_LEAST_DEVICE_LEVELS = 4  # With three, photos were 0.6% larger.
+_MOST_COARSE_SHARE = 0.1  # Of a picture's rate, for the levels that a device does not refine.
 
 
 class Refined(NamedTuple):
@@ -131,6 +141,30 @@ def _pace(step: int) -> float:
     return 0.7 / (1 + 0.4 * step)
 
 
+def device_level_count(pyramid: list[list[np.ndarray]], canvas: Canvas) -> int:
+    """Return how many of a picture's finest levels a device should refine.
+
+    A coefficient's rate is taken as the logarithm of its size in steps, less any reference's.
+    """
+    rates = np.zeros(len(pyramid))
+    for level, bands in enumerate(pyramid):
+        for number in DETAIL_BANDS:
+            predicted = canvas.reference.pyramid[level][number] if canvas.reference else 0
+            sizes = np.abs(bands[number] - predicted) / canvas.step
+            rates[level] += np.log(sizes[sizes > 1]).sum()
+    rates_from_level = rates[::-1].cumsum()[::-1]
+    count = np.count_nonzero(rates_from_level >= _MOST_COARSE_SHARE * rates.sum())
+    return min(max(int(count), _LEAST_DEVICE_LEVELS), len(pyramid))
+
+
+class _CoarseCoding(NamedTuple):
+    """One picture's part of `CoarseLevels`, and the rate of those levels."""
+
+    low: np.ndarray
+    state: np.ndarray
+    nats: float
+
+
 class DeviceBatch(NamedTuple):
     """What stays the same on a device while some pictures are refined."""
 
@@ -173,16 +207,31 @@ class Refiner:
     threads: Threads
 
     def refine(self, pictures: list[Refined], steps: range, progress: Progress) -> None:
-        """Move the targets of some pictures of one size, in place."""
-        if self.machine.uses_torch():
-            with self.machine.turn(), self.machine.torch() as device:
-                side = _side_on(device, pictures)
-                for windows, share in _windows(pictures, side, progress):
-                    self._on_device(windows, steps, device, share)
-        else:
-            for windows, share in _windows(pictures, _WINDOW, progress):
-                for window in windows:
-                    self._by_kernels(window, steps, share)
+        """Move the pictures' targets, in place. A device takes those of one shape together."""
+        by_shape = defaultdict[tuple[int, ...], list[Refined]](list)
+        for picture in pictures:
+            by_shape[picture.planes.shape].append(picture)
+        for number, alike in enumerate(by_shape.values()):
+            share = within(progress, number / len(by_shape), (number + 1) / len(by_shape))
+            if self.machine.uses_torch():
+                self.machine.run_on_device(partial(self._windows_on_device, alike, steps, share))
+            else:
+                self._windows_by_kernels(alike, steps, share)
+
+    def _windows_by_kernels(
+        self, pictures: list[Refined], steps: range, progress: Progress
+    ) -> None:
+        """Refine pictures of one shape, one window of one picture at a time."""
+        for windows, share in _windows(pictures, _WINDOW, progress):
+            for window in windows:
+                self._by_kernels(window, steps, share)
+
+    def _windows_on_device(
+        self, pictures: list[Refined], steps: range, progress: Progress, device: torch.device
+    ) -> None:
+        """Refine pictures of one shape together, in windows that fit the device's free memory."""
+        for windows, share in _windows(pictures, _side_on(device, pictures), progress):
+            self._on_device(windows, steps, device, share)
 
     def _tangent(self, picture: Refined) -> Callable[[np.ndarray], np.ndarray]:
         """Return the function that gives the eye's tangent at a decoding of the picture."""
@@ -211,7 +260,45 @@ class Refiner:
             progress((step + 1 - steps.start) / len(steps))
         picture.target[:] = synthesise(pyramid)
 
-    def _device_batch(self, pictures: list[Refined], device: torch.device) -> DeviceBatch:
+    def _coarse_coding(
+        self, pyramid: list[list[np.ndarray]], canvas: Canvas, index: int
+    ) -> _CoarseCoding:
+        """Code a picture's pyramid with the kernels, from its coarsest level to level `index`."""
+        search = TrellisSearch(
+            pyramid, canvas, Threads(), states=self.states, error_weight=ERROR_WEIGHT
+        )
+        writer = LatentWriter(search)
+        level = run_context_model(self.networks, canvas, writer, Threads(), index)
+        channels = tiers(self.networks.network)[-1].channels
+        return _CoarseCoding(
+            low=level.whole_picture(),
+            state=level.grid.view(level.state)[..., :channels] / UNIT,
+            nats=math.log(256) * len(writer.coder.written()),
+        )
+
+    def _fine_levels(
+        self, pictures: list[Refined], device: torch.device
+    ) -> tuple[Pyramid, Batch, list[float]]:
+        """Return the targets' levels that are refined, their batch, and the other levels' nats."""
+        canvases = [picture.canvas for picture in pictures]
+        pyramids = self.threads.map(lambda picture: analyse(picture.target), pictures)
+        pairs = list(zip(pyramids, canvases, strict=True))
+        count = max(self.threads.map(lambda pair: device_level_count(*pair), pairs))
+        targets = [
+            [on_device(band, device) for band in zip(*level, strict=True)]
+            for level in zip(*(pyramid[:count] for pyramid in pyramids), strict=True)
+        ]
+        batch = Batch.of(canvases, device, level_count=count)
+        if count == len(pyramids[0]):
+            return targets, batch, [0.0] * len(pictures)
+        codings = self.threads.map(lambda pair: self._coarse_coding(*pair, count), pairs)
+        lows, states, nats = zip(*codings, strict=True)
+        coarse = CoarseLevels(on_device(lows, device), on_device(states, device))
+        return targets, batch._replace(coarse=coarse), list(nats)
+
+    def _device_batch(
+        self, pictures: list[Refined], batch: Batch, device: torch.device
+    ) -> DeviceBatch:
         """Copy the networks and all that is fixed about the pictures to the device."""
         tangents = [self._tangent(picture) for picture in pictures] if self.for_eye else []
 
@@ -226,7 +313,7 @@ class Refiner:
         return DeviceBatch(
             weights={name: on_device(tensor, device) for name, tensor in tensors.items()},
             network=self.networks.network,
-            batch=Batch.of([picture.canvas for picture in pictures], device),
+            batch=batch,
             siren=[on_device(layer, device) for layer in layers],
             planes=on_device([picture.planes for picture in pictures], device),
             tangent=tangent if self.for_eye else None,
@@ -236,12 +323,12 @@ class Refiner:
         self, pictures: list[Refined], steps: range, device: torch.device, progress: Progress
     ) -> None:
         """Move the targets of some pictures of one size together, in torch."""
+        pyramid, batch, coarse_nats = self._fine_levels(pictures, device)
         take_step: Callable[[Pyramid, Tensor], tuple[Pyramid, Figures]]
-        take_step = partial(step_on_device, self._device_batch(pictures, device))
+        take_step = partial(step_on_device, self._device_batch(pictures, batch, device))
         # A GPU records the step once and replays it, unless a tangent has to go through the host.
         if not self.for_eye:
             take_step = Graphed(take_step)
-        pyramid = analyse(on_device([picture.target for picture in pictures], device))
         figures = []
         for step in steps:
             pyramid, step_figures = take_step(pyramid, on_device(_pace(step), device))
@@ -250,10 +337,12 @@ class Refiner:
         finest = pyramid[0]
         targets = synthesise([[band.cpu().numpy() for band in finest]])
         logged = torch.stack(figures).permute(2, 0, 1).tolist()
-        for picture, target, rows in zip(pictures, targets, logged, strict=True):
-            picture.target[:] = target
+        for number, picture in enumerate(pictures):
+            picture.target[:] = targets[number]
             if picture.log is not None:
-                picture.log.extend(rate_point("refinement", *row) for row in rows)
+                for fine_nats, *errors in logged[number]:
+                    nats = coarse_nats[number] + fine_nats
+                    picture.log.append(rate_point("refinement", nats, *errors))
 
 
 def _side_on(device: torch.device, pictures: list[Refined]) -> int:

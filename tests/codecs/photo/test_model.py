@@ -249,7 +249,7 @@ class RoundedOperations(TorchFunctionMode):
         }
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function is F.hardtanh:
+        if function is F.hardtanh and kwargs["max_val"] == LIMIT / UNIT:
             return self.limited(args[0], kwargs["min_val"])
         if function is torch.Tensor.sigmoid:
             probability = tabled_probability(args[0])
@@ -290,9 +290,10 @@ def tabled_functions(monkeypatch):
         return unrounded(torch.cat([parameters[:1], logits]), offset, quantiser)
 
     def unlift(bands, unrounded=context.unlift):
-        unrounded(bands)
-        for band in bands:
-            snap_to_grid(band.detach().numpy())
+        arrays = [band.detach().numpy() for band in bands]  # Torch may fuse a sum and a product.
+        unrounded(arrays)
+        for array in arrays:
+            snap_to_grid(array)
 
     monkeypatch.setattr(context, "squash", squash)
     monkeypatch.setattr(context, "scale_of", scale_of)

@@ -8,6 +8,7 @@ step of the posterior's mean, estimated from one sample.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -121,8 +122,7 @@ def _gradient(
 ) -> ErrorGradient:
     """Return the error and its gradient, from torch or from the kernels as the machine prefers."""
     if machine.uses_torch():
-        with machine.turn(), machine.torch() as device:
-            return gradient_by_torch(field, siren, original, device)
+        return machine.run_on_device(partial(gradient_by_torch, field, siren, original))
     return gradient_by_kernels(field, siren, original, threads)
 
 

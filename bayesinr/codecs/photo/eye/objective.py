@@ -40,8 +40,9 @@ class EyeObjective:
         self.planes = planes
         self.canvas = canvas
         self.machine = machine
-        with machine.torch() as device:
-            self.metric = PerceptualMetric(torch.from_numpy(planes).to(device))
+        self.metric = machine.run_on_device(
+            lambda device: PerceptualMetric(torch.from_numpy(planes).to(device))
+        )
 
     def slopes(self, decoded: np.ndarray) -> Slopes:
         """Return the gradient of each term at a decoded picture, and the metric's weight there."""
@@ -98,12 +99,18 @@ class EyeObjective:
 
     def _metric_value(self, decoded: np.ndarray) -> float:
         """Return the perceptual metric of a decoded picture."""
-        with self.machine.torch() as device:
-            return float(self.metric(torch.from_numpy(decoded).to(device)))
+        return self.machine.run_on_device(
+            lambda device: float(self.metric(torch.from_numpy(decoded).to(device)))
+        )
 
     def _metric_gradient(self, decoded: np.ndarray) -> np.ndarray:
         """Return the perceptual metric's gradient at a decoded picture."""
-        with self.machine.torch() as device, torch.enable_grad():
-            picture = torch.from_numpy(decoded).to(device).requires_grad_()
-            (gradient,) = torch.autograd.grad(self.metric(picture), picture)
-            return np.nan_to_num(gradient.cpu().numpy())
+
+        def gradient_on(device: torch.device) -> np.ndarray:
+            """Return the gradient, as autograd finds it on this device."""
+            with torch.enable_grad():
+                picture = torch.from_numpy(decoded).to(device).requires_grad_()
+                (gradient,) = torch.autograd.grad(self.metric(picture), picture)
+            return gradient.cpu().numpy()
+
+        return np.nan_to_num(self.machine.run_on_device(gradient_on))

@@ -22,6 +22,13 @@ class LevelInputs(NamedTuple):
     step_map: Tensor  # The local step's octaves, and three differences of the levels' weights.
 
 
+class CoarseLevels(NamedTuple):
+    """What the coarse levels hand down, where they have been coded on the host."""
+
+    low: Tensor  # The picture that they decode to, (pictures, rows, columns, 3) in steps.
+    state: Tensor  # The last one's state, (pictures, rows, columns, channels) of half that size.
+
+
 class Batch(NamedTuple):
     """Pictures of one size. All have colour or none has, and the same holds for a reference."""
 
@@ -31,23 +38,32 @@ class Batch(NamedTuple):
     steps: Tensor  # The quantiser's, (pictures, 1, 1, 1), in levels of a sample.
     levels: list[LevelInputs]  # The finest comes first.
     reference: list[list[Tensor]] | None = None  # The references' pyramid, in levels of a sample.
+    coarse: CoarseLevels | None = None  # If it is set, `levels` has only the finer ones.
 
     @classmethod
-    def of(cls, canvases: list[Canvas], device: torch.device, *, mapped: bool = False) -> "Batch":
+    def of(
+        cls,
+        canvases: list[Canvas],
+        device: torch.device,
+        *,
+        mapped: bool = False,
+        level_count: int | None = None,
+    ) -> "Batch":
         """Return the batch of these canvases.
 
         `mapped` gives the inputs a whole grid even if no step varies, so that their shapes stay
-        the same from one batch to the next.
+        the same from one batch to the next. `level_count` keeps only that many of the finest
+        levels, and the caller must then set `coarse`.
         """
         height, width, colour = canvases[0][:3]
         sizes = level_sizes(height, width)
         mapped = mapped or any(x.map.cells.any() for x in canvases)
         levels = []
-        for index, grid in enumerate(sizes[1:]):
+        for index, grid in enumerate(sizes[1:][:level_count]):
             inputs = [_level_inputs(x, index, grid if mapped else (1, 1), sizes) for x in canvases]
             levels.append(LevelInputs(*(on_device(x, device) for x in zip(*inputs, strict=True))))
         steps = on_device([x.step for x in canvases], device).view(-1, 1, 1, 1)
-        pyramids = [x.reference.pyramid for x in canvases if x.reference]
+        pyramids = [x.reference.pyramid[:level_count] for x in canvases if x.reference]
         reference = [
             [on_device(band, device) for band in zip(*level, strict=True)]
             for level in zip(*pyramids, strict=True)

@@ -98,7 +98,8 @@ class Latents(Protocol):
 
 def scale_of(log_scale: Tensor) -> Tensor:
     """Return the scale of a coefficient's distribution in steps, from the network's output."""
-    return SMALLEST_SCALE + log_scale.clamp(*LOG_SCALE_RANGE).exp()
+    # This is a clamp whose gradient takes one operation, where that of `clamp` takes five.
+    return SMALLEST_SCALE + F.hardtanh(log_scale, *LOG_SCALE_RANGE).exp()
 
 
 def limited(x: Tensor, low: float = -LIMIT / UNIT) -> Tensor:
@@ -160,20 +161,24 @@ class _InverseWavelet(torch.autograd.Function):
 def walk(
     weights: Weights, network: PhotoNetwork, batch: Batch, latents: Latents
 ) -> tuple[Tensor, Tensor]:
-    """Code every level, and return the rough picture and the finest level's state.
+    """Code the batch's levels, and return the rough picture and the finest level's state.
 
     Both are (batch, rows, columns, channels), and the state is of half the size.
     """
-    low = latents.average()
-    level = None
+    parent_state = None
+    if batch.coarse:
+        low = batch.coarse.low
+        parent_state = Lattice(*batch.coarse.state.shape[:3]).split(batch.coarse.state)
+    else:
+        low = latents.average()
     for index in reversed(range(len(batch.levels))):
-        level = Level(weights, network, batch, index, low, level)
+        level = Level(weights, network, batch, index, low, parent_state)
         latents.begin(level, low)
         bands = [low, *level.code(latents)]
         if index:
             bands = latents.corrected(index, level.correct(bands))
         low = _InverseWavelet.apply(bands[0], *(x * level.ratios_of(x) for x in bands[1:]))
-    assert level
+        parent_state = level.state
     latents.finish()
     return low, level.lattice.join(level.state)
 
@@ -188,7 +193,7 @@ class Level:
         batch: Batch,
         index: int,
         low: Tensor,
-        parent: "Level | None",
+        parent_state: list[Tensor] | None,
     ) -> None:
         """Make the first state from the low band, the coarser level's state and any reference."""
         sizes = level_sizes(batch.height, batch.width)
@@ -199,14 +204,15 @@ class Level:
         self.shapes = band_sizes(*sizes[index])
         # By band: 1 where it has a coefficient, and 0 in the padding.
         self.masks = [lattice.split(low.new_ones(len(low), *shape, 1)) for shape in self.shapes]
-        self.is_coded = self.masks[0]  # It becomes 0 in the blocks that are skipped.
+        # By phase: which sites are outside the skipped blocks, if this level can skip any.
+        self.is_coded: list[Tensor] | None = None
         # What the passes' taps read, by plane: three colours, then the squashed luma.
         self.planes: dict[int, list[Tensor]] = {}
         self.reference: dict[int, list[Tensor]] = {}  # The same planes of the reference.
 
         self.state = self._first_state(low, batch.levels[index])
-        if parent:
-            handed_down = [limited(self._dense("inherit", half)) for half in parent.state]
+        if parent_state:
+            handed_down = [limited(self._dense("inherit", half)) for half in parent_state]
             for phase, inherited in enumerate(lattice.from_parents(handed_down)):
                 self.state[phase] = self.state[phase] + inherited
         for phase in (0, 1):
@@ -293,10 +299,10 @@ class Level:
         sampled = outputs[:, ::2, ::2].permute(0, 3, 1, 2)
         logits = F.avg_pool2d(sampled, SKIP_SIDE // 2, ceil_mode=True)
         flags = F.interpolate(latents.skipped(self.index, logits), scale_factor=SKIP_SIDE)
-        self.is_coded = lattice.split(1 - flags[:, 0, : lattice.height, : lattice.width, None])
+        self.is_coded = lattice.split(flags[:, 0, : lattice.height, : lattice.width, None] == 0)
         for phase, state in enumerate([*self.state]):
             change = self._dense("skip.project", limited(self._dense("skip.expand", state), 0))
-            self._store(phase, state + change * (1 - self.is_coded[phase]))
+            self._store(phase, state + change * ~self.is_coded[phase])
 
     def code(self, latents: Latents) -> list[Tensor]:
         """Run the six passes, and return the three detail bands in local steps."""
@@ -317,8 +323,14 @@ class Level:
         """Code one phase of one band, luma first, and return its (3, sites) coefficients."""
         band, phase, _ = PASSES[number]
         lattice, name = self.lattice, f"passes.{number}"
-        state_before, is_coded = self.state[phase], self.is_coded[phase]
-        slot = Slot(self.index, lattice, number, slice(0, 1), self.masks[band][phase] * is_coded)
+        if phase and lattice.height == lattice.width == 1:  # The only site is in the other phase.
+            self.planes[band].append(torch.zeros_like(self.planes[band][0]))
+            return self.state[phase].new_zeros(3, lattice.sites)
+        state_before = self.state[phase]
+        valid = self.masks[band][phase]
+        if self.is_coded:
+            valid = valid * self.is_coded[phase]
+        slot = Slot(self.index, lattice, number, slice(0, 1), valid)
         taps, squashed_taps = self._taps(self.planes, number).split([3, 1], 1)
         if self.reference:
             reference = lattice.tap(self.reference[band], phase, 0, 0)
@@ -355,11 +367,12 @@ class Level:
 
         together = limited(luma_features[:1] * chroma_features[:2] / 2)
         state = self._dense(f"{name}.absorb", luma_features, chroma_features, together) + state
-        self._store(phase, torch.where(is_coded > 0, state, state_before))
         values = torch.cat([luma.value, chroma.value])
-        values = (
-            torch.where(is_coded > 0, values, reference) if self.reference else values * is_coded
-        )
+        if self.is_coded:
+            state = torch.where(self.is_coded[phase], state, state_before)
+            if self.reference:  # A skipped block has the reference's coefficients, or else zeros.
+                values = torch.where(self.is_coded[phase], values, reference)
+        self._store(phase, state)
         tapped = torch.cat([values, squash(values[:1])])
         self.planes.setdefault(band, []).append(F.pad(tapped, (lattice.margin, lattice.margin)))
         return values

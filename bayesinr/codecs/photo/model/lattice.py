@@ -102,6 +102,7 @@ class CrossMix(torch.autograd.Function):
     ) -> Tensor:
         """Return the filtered phase. `weight` is (channels, 5), with the site's own tap first."""
         ctx.save_for_backward(centre, other, weight)
+        ctx.shifts = shifts
         ctx.overlaps = [_overlap(shift, centre.shape[1], other.shape[1]) for shift in shifts]
         mixed = centre * weight[:, :1]
         for tap, (here, there) in enumerate(ctx.overlaps, 1):
@@ -118,6 +119,8 @@ class CrossMix(torch.autograd.Function):
             grad_other[:, there].addcmul_(grad[:, here], weight[:, tap, None])
         grad_weight = None
         if ctx.needs_input_grad[2]:
-            pairs = [(grad, centre), *((grad[:, a], other[:, b]) for a, b in ctx.overlaps)]
-            grad_weight = torch.stack([(a * b).sum(1) for a, b in pairs], 1)
+            reach = max(map(abs, ctx.shifts))
+            padded = F.pad(other, (reach, reach))
+            neighbours = [padded.narrow(1, reach + shift, other.shape[1]) for shift in ctx.shifts]
+            grad_weight = torch.stack([centre, *neighbours], 1).mul_(grad[:, None]).sum(2)
         return grad * weight[:, :1], grad_other, grad_weight, None

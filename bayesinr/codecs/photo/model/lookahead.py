@@ -5,7 +5,6 @@ It reads *gaps*: how far the decoder's picture is from the target so far, at nea
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from bayesinr.codecs.photo.architecture import lookahead_name
@@ -40,6 +39,8 @@ class Lookahead:
     def __init__(self, level: Level, low: Tensor, bands: list[Tensor]) -> None:
         """`bands` are the target's and `low` is the decoder's, all in local steps."""
         self.weights, self.tier, self.lattice = level.weights, level.tier.name, level.lattice
+        self._zeros = low.new_zeros(1, self.lattice.sites)
+        self._level_feature = self._zeros + min(level.index, LOOKAHEAD_LEVELS) / 2
         # By band and phase. Until a coefficient is coded, the decoder has the reference's, or 0.
         self.gaps = [self.lattice.split(squash(bands[LOW] - low), margins=True)]
         for number, band in enumerate(bands[1:], 1):
@@ -59,9 +60,9 @@ class Lookahead:
         )
         signed = squash(torch.stack([wanted - mean, mean], 1))
         of_site = torch.cat([signed, signed.abs(), parameters / 4], 1).flatten(0, 1)
-        features = torch.cat([gaps, gaps[:SIZED_GAPS].abs(), of_site])
-        features = F.pad(features, (0, 0, 0, LOOKAHEAD_FEATURES - len(features)))
-        features[-1].fill_(min(slot.level, LOOKAHEAD_LEVELS) / 2)
+        unused_count = LOOKAHEAD_FEATURES - len(gaps) - SIZED_GAPS - len(of_site) - 1
+        unused = self._zeros.expand(unused_count, -1)
+        features = torch.cat([gaps, gaps[:SIZED_GAPS].abs(), of_site, unused, self._level_feature])
         name = lookahead_name(self.tier, slot.number, slot.colours.start)
         return shifts_of(self.weights, name, features) * slot.valid
 
@@ -69,4 +70,4 @@ class Lookahead:
     def take_errors(self, slot: Slot, errors: Tensor) -> None:
         """Replace the gaps of a slot that has been coded with its errors."""
         gaps = self.lattice.tap(self.gaps[slot.band], slot.phase, 0, 0)[slot.colours]
-        gaps[:] = torch.where(slot.valid > 0, squash(errors), gaps)
+        gaps.lerp_(squash(errors), slot.valid)

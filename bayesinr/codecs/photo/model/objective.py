@@ -1,6 +1,7 @@
 """The terms of the `photo` cost: what an index takes to code, and how far a mean is off."""
 
 import math
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,15 @@ from torch import Tensor
 from bayesinr.codecs.photo.layout import MEAN_DEGREES
 from bayesinr.codecs.photo.model.context import scale_of
 from bayesinr.entropy.symbols import tail_root
+from bayesinr.runtime.devices import on_device
+
+_SIGN_NATS = math.log(2)
+
+
+@cache  # Never emptied, since a CUDA graph keeps the tensor's address.
+def _edge_terms(device: torch.device) -> Tensor:
+    """Return the slopes and the offsets, (2, 3), that take a size to its three edges."""
+    return on_device([[0, 2, 2], [3, -1, 1]], device)
 
 
 def size_nats(parameters: Tensor, size: Tensor, quantiser: Tensor) -> Tensor:
@@ -17,18 +27,24 @@ def size_nats(parameters: Tensor, size: Tensor, quantiser: Tensor) -> Tensor:
     `parameters` is (5, ...): the log scale, and for each quantiser the logits of a size of 0 and
     of a size of 1. `size` has the result's shape, and the others broadcast to it.
     """
-    log_scale, zero_0, zero_1, one_0, one_1 = parameters
-    zero_logit = zero_0.lerp(zero_1, quantiser)
-    one_logit = one_0.lerp(one_1, quantiser)
+    # Ones in the shapes let a first axis of several quantities broadcast against `size`.
+    ones = (1,) * (size.dim() + 1 - parameters.dim())
+    parameters = parameters.unflatten(0, (-1, *ones))
+    logits = parameters[1::2].lerp(parameters[2::2], quantiser)
+    zero_logit, one_logit = logits
+    nonzero_nats, above_one_nats = F.softplus(logits)
+
     # Where the tail starts, and the two edges of this size's share of it.
-    near_edge = torch.add(-1 - quantiser, size.clamp(min=2), alpha=2)
-    edges = torch.stack([(3 - quantiser).expand_as(near_edge), near_edge, near_edge + 2])
-    start, near, far = tail_root(edges / scale_of(log_scale))
-    within = -torch.expm1(4 * (near / far).log().clamp(max=-1e-7))
-    tail_nats = 4 * (near / start).log() - within.log()
-    sign_nats = math.log(2)
-    nonzero_nats = F.softplus(one_logit) + sign_nats + torch.where(size > 1, tail_nats, -one_logit)
-    return F.softplus(zero_logit) + torch.where(size > 0, nonzero_nats, -zero_logit)
+    slopes, offsets = _edge_terms(size.device).unflatten(1, (-1, *(1,) * size.dim()))
+    edges = torch.addcmul(offsets - quantiser, slopes, size.clamp(min=2))
+    roots = tail_root(edges / scale_of(parameters[0]))
+    # The log of the tail's mass past the start and past the far edge, over that past the near one.
+    log_start, log_far = (roots[1] / roots[::2]).log() * 4
+    share_within = -torch.expm1(log_far.clamp(max=-4e-7))
+    # The log of this size's probability over that of any size above 1, and then of any above 0.
+    log_odds = torch.where(size > 1, share_within.log() - log_start, one_logit)
+    log_odds = torch.where(size > 0, log_odds - (above_one_nats + _SIGN_NATS), zero_logit)
+    return nonzero_nats - log_odds
 
 
 def index_nats(parameters: Tensor, offset: Tensor, quantiser: Tensor) -> Tensor:

@@ -31,6 +31,11 @@ class _Tables(NamedTuple):
     subsets: Tensor  # (first state, last state, _STRIDE): those along the path of a stride.
     summing: Tensor  # (STATES**2, _STRIDE * _SUBSETS): it adds up each path's costs.
     quantisers: Tensor  # (2, 1): 0 and 1.
+    # The next three have a row for each index that is tried: the nearest even one, the nearest odd
+    # one, and zero, which may be cheaper than either.
+    first_indices: Tensor  # (3, 1, 1): the least that it can be.
+    index_strides: Tensor  # (3, 1, 1): the gap between those that it can be.
+    roundings: Tensor  # (3, 2, 1), by quantiser: it makes a floor give the nearest.
     padding_costs: Tensor  # (_SUBSETS, 1): a path crosses the padding as it would a zero, for free.
 
 
@@ -46,7 +51,10 @@ def _tables_on(device: torch.device) -> _Tables:
     summing = np.eye(_SUBSETS, dtype=np.float32)[subsets].reshape(STATES**2, -1)
     quantisers = np.array([[0], [1]], np.float32)
     padding_costs = np.array([[0], [_NEVER], [0], [_NEVER]], np.float32)
-    arrays = subsets, summing, quantisers, padding_costs
+    first_indices = np.array([0, 1, 0], np.float32)[:, None, None]
+    index_strides = np.array([2, 2, 0], np.float32)[:, None, None]
+    roundings = (quantisers - 2 * first_indices + 2) / 4
+    arrays = subsets, summing, quantisers, first_indices, index_strides, roundings, padding_costs
     return _Tables(*(torch.from_numpy(x).to(device) for x in arrays))
 
 
@@ -55,14 +63,14 @@ def _best_of_subsets(distance: Tensor, parameters: Tensor, weight: float) -> tup
 
     `distance` is (sites,): how far each coefficient lies from its predicted mean, in steps.
     """
-    quantiser = _tables_on(distance.device).quantisers
-    below = (distance + quantiser).mul_(0.5).floor_()
-    is_odd = below % 2
-    # The nearest even index, the nearest odd one, and zero, which may be cheaper than either.
-    indices = torch.stack([below + is_odd, (below - is_odd).add_(1), torch.zeros_like(below)])
-    sizes = torch.add(-quantiser, indices, alpha=2).clamp_(min=0)
+    tables = _tables_on(distance.device)
+    # An index's offset is `2 * index - quantiser`, so those of one subset lie four steps apart.
+    strides = torch.add(tables.roundings, distance, alpha=1 / 4).floor_()
+    indices = torch.addcmul(tables.first_indices, tables.index_strides, strides)
+    sizes = (2 * indices).sub_(tables.quantisers).clamp_(min=0)
     errors = distance - sizes
-    costs = size_nats(parameters, indices, quantiser).addcmul_(errors, errors, value=weight)
+    costs = size_nats(parameters, indices, tables.quantisers)
+    costs.addcmul_(errors, errors, value=weight)
     sizes[0].masked_fill_(costs[2] < costs[0], 0)
     costs[0].clamp_(max=costs[2])
     return costs[:2].transpose(0, 1).flatten(0, 1), sizes[:2].transpose(0, 1).flatten(0, 1)
@@ -101,8 +109,8 @@ def search(
     """
     count = residual.numel()
     costs, sizes = _best_of_subsets(residual.abs().flatten(), parameters.flatten(1), weight)
-    is_valid = (valid.expand_as(residual) > 0).flatten()
-    costs = torch.where(is_valid, costs, _tables_on(costs.device).padding_costs)
+    padding_costs = _tables_on(costs.device).padding_costs[..., None]
+    costs = torch.where(valid > 0, costs.unflatten(1, residual.shape), padding_costs).flatten(1)
     if count > _RUN:
         run, margin = _RUN, _MARGIN
     else:
