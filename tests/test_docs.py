@@ -23,6 +23,7 @@ def examples(page):
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_examples_run(cli, page):
     save("image.png", photo(32, 48))
+    save("photo.jpg", photo(32, 48))
     save_several("photos", 2, 24, 24)
     stack = np.moveaxis(deep(6), 2, 0).reshape(3, 2, 40, 48)
     tifffile.imwrite("stack.tif", stack, imagej=True, metadata={"axes": "ZCYX"})

@@ -56,12 +56,22 @@ def test_without_torch_a_command_works_or_says_so_in_one_line(tmp_path, argument
 
 
 @pytest.mark.parametrize(
-    ("name", "package"), [("a.jpg", "imagecodecs"), ("a.tif", "tifffile")], ids=str
+    ("name", "package"), [("a.png", "imagecodecs"), ("a.tif", "tifffile")], ids=str
 )
 def test_a_missing_package_is_named_in_one_line(cli, monkeypatch, name, package):
     save(name)
     monkeypatch.setitem(sys.modules, package, None)
     assert cli("compress", name, "--lossless").refused(name, package, "install it")
+
+
+def test_only_an_earlier_releases_jpeg_needs_imagecodecs(cli, monkeypatch):
+    source = save("a.jpg")
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    assert cli("compress", source, "--lossless").status == 0
+    assert cli("decompress", "a.bin", "-o", "b.jpg").status == 0
+    assert source.with_name("b.jpg").read_bytes() == source.read_bytes()
+    earlier = PINNED / "small-source-jpeg.bin"
+    assert cli("decompress", earlier, "-o", "c.jpg").refused("imagecodecs", "install it")
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ def test_bad_input_gets_one_line_and_no_file(cli):
     assert cli("compress", "empty").refused("empty", "no images")
     assert cli("compress", "good.png", "--bytes", 3).refused("good.png", "smallest")
     assert cli("compress", "good.png", "--prior", "nope").refused(
-        "nope", "bayes, exact, photo, siren"
+        "nope", "bayes, exact, jpeg, photo, siren"
     )
     assert cli("compress", "good.png", "--prior", "text.png").refused("not a bayesinr prior")
     assert cli("compress", "good.png", "-o", "good.png", "--force").refused("its own")

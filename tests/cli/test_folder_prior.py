@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tifffile
-from helpers import FAST, deep, film, photo, python, quick, save, save_several
+from helpers import (
+    FAST,
+    decoded_psnr,
+    deep,
+    film,
+    photo,
+    python,
+    quick,
+    read_array,
+    save,
+    save_several,
+)
 
 import bayesinr
 from bayesinr.codecs.bayes.front_end import BayesEncoder
@@ -142,11 +153,14 @@ def test_a_target_out_of_the_priors_reach_is_still_met_by_a_lossy_file(cli):
 
 def test_a_poor_prior_does_not_make_a_photo_lossless(cli):
     save("a.jpg", photo(96, 96), quality=50)
+    pixels = read_array("a.jpg")
+    nearly_lossless_size = int(0.96 * len(quick("a.jpg", lossless=True)))
+    target = round(decoded_psnr(pixels, quick(pixels, bytes=nearly_lossless_size)), 1)
     place_prior("bayes1")  # At this PSNR its file is larger than the JPEG, and `photo`'s is not.
-    arguments = "compress", "a.jpg", "--psnr", 41.6, *FAST, "--json", "--force"
+    arguments = "compress", "a.jpg", "--psnr", target, *FAST, "--json", "--force"
     assert cli(*arguments, "--prior", PRIOR).rows[0]["psnr"] is None
     (row,) = cli(*arguments).rows
-    assert row["prior"] == "photo3" and row["psnr"] >= 41.6
+    assert row["prior"] == "photo3" and row["psnr"] >= target
 
 
 def test_foreign_or_damaged_weights_are_passed_over(cli):

@@ -23,7 +23,7 @@ XMP = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
 </rdf:Description></rdf:RDF></x:xmpmeta>"""
 
 
-def tagged(name, pixels=None):
+def tagged(name, pixels=None, **options):
     exif = Image.Exif()
     inner = {0x9003: "2001:02:03 04:05:06", 42032: "SECRET4", 42033: "SECRET5", NOTE: b"SECRET6 .."}
     exif.update({274: 6, 271: "Maker", 315: "An artist", EXIF: inner, GPS: {18: "SECRET7"}})
@@ -31,7 +31,7 @@ def tagged(name, pixels=None):
     for key, value in (("Title", "été =1+1"), ("exif:GPSLatitude", "SECRET8")):
         text.add_text(key, value)
     text.add_itxt("XML:com.adobe.xmp", XMP.decode())
-    return save(name, pixels, exif=exif, xmp=XMP, pnginfo=text, dpi=(300, 300))
+    return save(name, pixels, exif=exif, xmp=XMP, pnginfo=text, dpi=(300, 300), **options)
 
 
 @pytest.mark.parametrize("keeps_all", [False, True])
@@ -81,7 +81,7 @@ def test_verify_counts_what_was_left_out(cli):
 
 
 def test_the_default_set_takes_under_a_tenth_of_a_budget(tmp_path):
-    path = tagged(tmp_path / "a.jpg", photo(128, 128))
+    path = tagged(tmp_path / "a.jpg", photo(128, 128), quality=95)  # No lossless copy fits.
     cost = len(quick(path)) - len(quick(path, strip_metadata=True))
     for budget, is_kept in ((10 * cost + 50, True), (10 * cost - 50, False)):
         with pytest.warns(bayesinr.LossWarning) as said:
