@@ -1,10 +1,12 @@
 """What needs no torch works without it, and any other missing package is named."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import PINNED, photo, python, save
+from jpegs import odd_jpeg
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\n"
 
@@ -56,15 +58,16 @@ def test_without_torch_a_command_works_or_says_so_in_one_line(tmp_path, argument
 
 
 @pytest.mark.parametrize(
-    ("name", "package"), [("a.png", "imagecodecs"), ("a.tif", "tifffile")], ids=str
+    ("name", "package"), [("deep.jpg", "imagecodecs"), ("a.tif", "tifffile")], ids=str
 )
 def test_a_missing_package_is_named_in_one_line(cli, monkeypatch, name, package):
-    save(name)
+    save("a.tif")
+    Path("deep.jpg").write_bytes(odd_jpeg("12 bits"))
     monkeypatch.setitem(sys.modules, package, None)
     assert cli("compress", name, "--lossless").refused(name, package, "install it")
 
 
-def test_only_an_earlier_releases_jpeg_needs_imagecodecs(cli, monkeypatch):
+def test_a_jpeg_of_8_bits_needs_imagecodecs_only_if_an_earlier_release_kept_it(cli, monkeypatch):
     source = save("a.jpg")
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     assert cli("compress", source, "--lossless").status == 0

@@ -116,7 +116,7 @@ def restore_thumbnail(content: bytes, max_pixels: int, decode: FrameDecoder) -> 
 
 def _detail_in(components: list[Component]) -> int:
     """Return a count that the coded size is about in proportion to: of all that is not zero."""
-    return 1 + sum(np.count_nonzero(component.coefficients) for component in components)
+    return 1 + sum(int(np.count_nonzero(component.coefficients)) for component in components)
 
 
 def _code_frame(file: bytes, start: int, max_pixels: int, encode: FrameEncoder) -> _CodedFrame:
