@@ -30,6 +30,7 @@ typedef struct {
     uint8_t *data;
     size_t size;
     size_t capacity;
+    size_t enough; /* Inflating stops early once there are this many. */
 } Output;
 
 /* The lengths of the codewords in a block's two codes. */
@@ -125,7 +126,7 @@ static void inflate_coded_block(Work *work, BitReader *reader, const CodeLengths
     uint16_t distance_symbols[DISTANCE_SYMBOLS];
     build_huffman(work, &distance_code, lengths->distances, DISTANCE_SYMBOLS, distance_symbols);
 
-    while (true) {
+    while (output->size < output->enough) {
         int symbol = read_huffman_symbol(work, &literal_code, reader);
         if (symbol == END_OF_BLOCK) return;
         if (symbol > END_OF_BLOCK) {
@@ -153,14 +154,15 @@ static void copy_stored_block(Work *work, BitReader *reader, Output *output) {
     output->size += length;
 }
 
-/* Inflates data that holds at most `limit` bytes, and returns them in new memory. */
-Bytes inflate_up_to(Work *work, Bytes data, uint64_t limit) {
+/* Inflates at most `limit` bytes into new memory, and stops early once it has `enough`. */
+static Bytes inflate_blocks(Work *work, Bytes data, uint64_t limit, size_t enough) {
     uint64_t capacity = MAX_RATIO * (uint64_t)data.size;
     if (capacity > limit) capacity = limit;
-    Output output = {.data = ALLOCATE(uint8_t, capacity), .capacity = (size_t)capacity};
+    Output output = {
+        .data = ALLOCATE(uint8_t, capacity), .capacity = (size_t)capacity, .enough = enough};
     BitReader reader = {.data = data};
     bool is_last = false;
-    while (!is_last) {
+    while (!is_last && output.size < enough) {
         is_last = read_field(work, &reader, 1);
         int kind = read_field(work, &reader, 2);
         if (kind == BLOCK_STORED) {
@@ -174,6 +176,17 @@ Bytes inflate_up_to(Work *work, Bytes data, uint64_t limit) {
         }
     }
     return (Bytes){output.data, output.size};
+}
+
+/* Inflates data that holds at most `limit` bytes, and returns them in new memory. */
+Bytes inflate_up_to(Work *work, Bytes data, uint64_t limit) {
+    return inflate_blocks(work, data, limit, SIZE_MAX);
+}
+
+/* Inflates at least the first `count` bytes of some data. A stored block is copied whole, so there
+ * is room for the largest. */
+Bytes inflate_start(Work *work, Bytes data, size_t count) {
+    return inflate_blocks(work, data, count + UINT16_MAX, count);
 }
 
 /* Inflates data that holds exactly `size` bytes, and returns them in new memory. */

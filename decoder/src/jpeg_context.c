@@ -1,7 +1,7 @@
 /* Keeps each block's record, and makes the network's inputs from the records around it: "A block's
  * record" in docs/format-jpeg-coefficients.md. The file follows a block from its start to its end.
  *
- * - Most inputs are the *level* of a size: about half the log2 of it, plus a quarter.
+ * - Most inputs are the *level* of a size: about half the log2 of the size plus 0.25.
  * - The numbers in these formulas are the format's, and the priors were fitted with them. Each only
  *   brings an input near 1, or sets how fast an average forgets. */
 #include "jpeg_parts.h"

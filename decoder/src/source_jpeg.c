@@ -8,6 +8,7 @@
 #include "source_jpeg.h"
 
 #include "source.h"
+#include "unpack.h"
 
 #define JPEG_MAGIC "\xFF\xD8\xFF"
 #define JPEG_MAGIC_BYTES 3
@@ -171,23 +172,28 @@ static Bytes layout_of(Work *work, const File *file) {
     return read_framed(work, &payload);
 }
 
-/* Returns a source that is kept whole, in new memory. For any other file it returns nothing. */
+/* Returns a source that is stored or deflated, in new memory. */
 static Bytes read_whole_source(Work *work, const File *file) {
-    int packing = packing_of(&file->container);
-    if (packing == PACKING_DEFLATED) return inflate_field(work, layout_of(work, file));
-    if (packing != PACKING_STORED) return (Bytes){0};
-    Bytes source = layout_of(work, file);
-    detach_from_file(work, &source);
-    return source;
+    Bytes layout = layout_of(work, file);
+    if (packing_of(&file->container) == PACKING_STORED) {
+        detach_from_file(work, &layout);
+        return layout;
+    }
+    uint64_t size = (uint64_t)read_varint(work, &layout);
+    return (Bytes){inflate_exactly(work, layout, size), (size_t)size};
 }
 
-/* Returns whether a file holds a JPEG that `restore_jpeg` gives back. */
+/* Returns whether a file holds a JPEG that `restore_jpeg` gives back. A source that is kept whole
+ * is known by its first bytes, whatever its extension. */
 bool holds_jpeg(Work *work, const File *file) {
-    if (packing_of(&file->container) == PACKING_JPEG) return true;
-    void *mark = mark_memory(work);
-    bool is_jpeg = starts_with(read_whole_source(work, file), JPEG_MAGIC, JPEG_MAGIC_BYTES);
-    release_since(work, mark);
-    return is_jpeg;
+    int packing = packing_of(&file->container);
+    if (packing != PACKING_STORED && packing != PACKING_DEFLATED) return packing == PACKING_JPEG;
+    Bytes start = layout_of(work, file);
+    if (packing == PACKING_DEFLATED && start.size > 0) {
+        read_varint(work, &start); /* This is its inflated size. */
+        start = inflate_start(work, start, JPEG_MAGIC_BYTES);
+    }
+    return starts_with(start, JPEG_MAGIC, JPEG_MAGIC_BYTES);
 }
 
 /* Fills the decoder's JPEG with the one that a file holds, or with its thumbnail if the options

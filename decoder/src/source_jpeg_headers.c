@@ -1,11 +1,8 @@
 /* Reads the segments of one JPEG picture whose scans have been cut out: "A frame's headers" in
  * docs/format-jpeg.md. `read_frame_headers`, at the end, is the way in.
  *
- * - A table may be replaced between scans, so each scan gets its own copy of the codes that it
- * uses.
- * - A Huffman table is only checked when a scan uses it, since cameras write unused ones
- * carelessly.
- */
+ * - A table may be replaced between scans, so each scan gets its own copy of its codes.
+ * - A Huffman table's codes are only checked when a scan uses them. */
 #include "bytes.h"
 #include "source_jpeg.h"
 

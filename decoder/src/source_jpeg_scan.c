@@ -80,8 +80,7 @@ static inline void write_symbol(Writer *writer, const CodeTable *table, int symb
     write_bits(writer, table->codes[symbol], table->lengths[symbol]);
 }
 
-/* Appends the symbol of a number that follows at most 15 zeros, and then the number's value bits.
- */
+/* Appends the symbol of a number that follows at most 15 zeros, and then its value bits. */
 static inline void write_number(Writer *writer, const CodeTable *table, int zeros, int number) {
     int size = bit_length((uint64_t)abs(number));
     if (size > MAX_SIZE) {
@@ -233,8 +232,7 @@ static int64_t mcu_count(const Scan *scan) {
     return (int64_t)scan->mcu_rows * scan->mcu_columns;
 }
 
-/* Fails if a scan is longer than its blocks could make it, or if its breaks do not rise within it.
- */
+/* Fails if a scan is longer than its blocks could make it, or its breaks do not rise within it. */
 void check_scan(Work *work, const Scan *scan) {
     int64_t blocks_in_mcu = 0;
     for (int entry = 0; entry < scan->component_count; entry++) {

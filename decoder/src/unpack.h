@@ -11,6 +11,9 @@
 /* Inflates raw Deflate (RFC 1951) that holds at most `limit` bytes. */
 Bytes inflate_up_to(Work *work, Bytes data, uint64_t limit);
 
+/* Inflates only the start of raw Deflate: at least `count` bytes, unless it holds fewer. */
+Bytes inflate_start(Work *work, Bytes data, size_t count);
+
 /* Inflates raw Deflate that holds exactly `size` bytes. */
 uint8_t *inflate_exactly(Work *work, Bytes data, uint64_t size);
 

@@ -96,6 +96,14 @@ def test_a_jpeg_that_is_kept_whole_comes_back(program, monkeypatch, packing):
     assert left_out(open_file(data, None, None, DecodeOptions())) is None
 
 
+def test_another_deflated_source_is_refused_without_being_inflated(program):
+    container = unpack((PINNED / "small-source-deflated.bin").read_bytes(), MAX_PIXELS)
+    vast = replace(container, payload=framed(deflated(bytes(2**24))))
+    Path("in.bin").write_bytes(pack(vast, bayesinr.load_prior("exact").hash))
+    assert program("in.bin", "out.png", "--max-bytes", 2**23).refused("as it was stored")
+    assert program("in.bin", "out.jpg", "--max-bytes", 2**23).refused("no JPEG")
+
+
 def write_random_prior(path, network):
     """Write a prior whose network has these sizes, and small random weights."""
     rng = np.random.default_rng(0)
