@@ -257,7 +257,7 @@ def _working_on(
     longest = max(len(values) for _, values in patches)
     points = len(patches) * min(longest, settings.max_points)
     machine = Machine(device).for_work(is_faster_on_gpu=is_faster_on_gpu(prior.shape, points))
-    with machine.torch() as torch_device, threads_for(prior.shape, points):
+    with machine.turn(), machine.torch() as torch_device, threads_for(prior.shape, points):
         yield torch_device
 
 

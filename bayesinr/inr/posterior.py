@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bayesinr.inr.fitting.adam import Adam
+from bayesinr.inr.fitting.adam import Adam, FusedAdam
 from bayesinr.inr.fitting.gradient import error_and_gradient, uses_kernel
 from bayesinr.inr.fitting.history import History
 from bayesinr.inr.fitting.points import Points
@@ -86,7 +86,7 @@ class Posteriors:
         self.coded_mask: Tensor | None = None
         self.coded_values = torch.zeros_like(start[0])
         self.history: History | None = None
-        self._adam = Adam(start)
+        self._adam = Adam(start) if self._uses_kernel else FusedAdam(start)
         self._unseen_points = start.new_zeros(0, dtype=torch.long)  # The rest of this epoch's.
 
     def __len__(self) -> int:

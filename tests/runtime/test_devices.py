@@ -19,6 +19,7 @@ from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.model import trellis
 from bayesinr.codecs.photo.model.objective import index_nats
 from bayesinr.entropy.state_machine import transitions
+from bayesinr.inr.fitting.adam import Adam, FusedAdam
 from bayesinr.runtime import devices
 from bayesinr.runtime.devices import Machine
 
@@ -152,4 +153,23 @@ def test_a_posteriors_step_on_a_device_takes_few_operations(monkeypatch):
         with Counting():
             bayesinr.fit_posterior(prior, *signal, kl_bits=200, steps=steps, device="cpu")
         counts.append(counter.operations)
-    assert (counts[1] - counts[0]) / 20 < 85  # With the steering of beta. Autograd takes over 400.
+    assert (counts[1] - counts[0]) / 20 < 66  # With the steering of beta. Autograd takes over 400.
+
+
+@pytest.mark.parametrize("is_contiguous", [True, False])
+def test_the_fused_adam_takes_the_steps_of_the_written_one(is_contiguous):
+    generator = torch.Generator().manual_seed(0)
+    start = torch.randn(3, 2, 7, generator=generator).transpose(0, 1)
+    gradients = torch.randn(6, 2, 3, 7, generator=generator)
+    results = []
+    for kind in (Adam, FusedAdam):
+        parameters = start.contiguous() if is_contiguous else start.clone()
+        optimiser = kind(parameters)
+        for gradient in gradients[:3]:
+            optimiser.step(parameters, gradient, 0.1)
+        parameters = parameters[:, :2]
+        optimiser.select_tiles(slice(2))
+        for gradient in gradients[3:]:
+            optimiser.step(parameters, gradient[:, :2], 0.1)
+        results.append(parameters)
+    torch.testing.assert_close(*results)

@@ -67,7 +67,9 @@ def error_and_gradient(
     The errors are (tiles,). `weights` and the gradient are (tiles, weights).
     """
     if not by_kernel:
-        return error_gradient_in_torch(shape, weights, points.at(index))
+        has_every_point = len(index) == points.targets.shape[1]  # Their order changes no sum.
+        chosen = points if has_every_point else points.at(index)
+        return error_gradient_in_torch(shape, weights, chosen)
     error = torch.empty_like(weights[:, 0])
     gradient = torch.empty_like(weights)
 
