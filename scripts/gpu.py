@@ -6,6 +6,7 @@ GPU, `BAYESINR_ENGINE=torch` and `--device cpu` run a GPU's code, which is enoug
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,15 @@ def trainer_of(kind: str, folder: Path, machine: Machine, *, tuning: bool) -> Tr
     return TRAINERS[kind](setup)
 
 
+def posterior_step_operations(device: str) -> float:
+    """Return the mean count of a step of `fit_posterior`, with its steering of beta."""
+    prior = bayesinr.SirenPrior(32, 16, 3, 4)
+    signal = torch.linspace(-1, 1, 64)[:, None], torch.linspace(0, 1, 192).view(64, 3)
+    fit = partial(bayesinr.fit_posterior, prior, *signal, kl_bits=200, device=device)
+    fit(steps=1)  # The first call also checks the model.
+    return (operations_of(fit, steps=120) - operations_of(fit, steps=20)) / 100
+
+
 @app.command()
 def counts(folder: Path, device: str = "cuda") -> None:
     """Print torch's operations in compressing the first image, and in a step of each fit."""
@@ -85,6 +95,7 @@ def counts(folder: Path, device: str = "cuda") -> None:
         picture = image.crop((0, 0, 64, 64)) if kind == "siren" else image
         count = operations_of(bayesinr.compress, picture, prior=kind, device=device, **target)
         print(f"compress, {kind}: {count:,}")
+    print(f"a step of a SIREN's posterior: {posterior_step_operations(device):.0f}")
     with machine.torch():
         for kind in TRAINERS:
             trainer = trainer_of(kind, folder, machine, tuning=False)

@@ -124,7 +124,7 @@ def _improve(
     from bayesinr.codecs.photo.posterior import Corrected, coded_posteriors
     from bayesinr.codecs.photo.refine import Refined, Refiner
 
-    # The pictures of a batch have one size, one target and one recipe.
+    # The pictures of a batch have one size in either orientation, one target and one recipe.
     recipe = encoders[0].recipe
     networks = encoders[0].networks
     job = encoders[0].job
