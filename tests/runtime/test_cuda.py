@@ -101,6 +101,12 @@ def test_a_picture_with_a_reference_and_a_focus_is_refined_on_the_gpu(colours):
     assert psnr(bayesinr.decompress(data, reference=reference), second) > 32
 
 
+def test_batches_of_several_sizes_overlap_on_the_gpu():
+    images = [photo(130, 140), photo(140, 130), photo(130, 150), photo(130, 160)]
+    files = list(bayesinr.compress_many(images, psnr=33, device="cuda"))
+    assert min(map(psnr, images, map(bayesinr.decompress, files))) >= 33
+
+
 def test_threads_can_share_the_gpu():
     images = [photo(130, 140 + extra) for extra in range(3)]
     with ThreadPoolExecutor(3) as pool:
