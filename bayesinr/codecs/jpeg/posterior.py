@@ -16,7 +16,7 @@ from bayesinr.codecs.jpeg.weights import deviations_of, message_of
 from bayesinr.entropy.viterbi import Search
 from bayesinr.priors.prior import Tensors
 
-_WIDTHS = (6, 10, 16, 22)  # The encoder tries the prior's deviations at so many sixteenths.
+_WIDTHS = (6, 10, 16)  # The encoder tries the prior's deviations at so many sixteenths.
 # The trellis finds the best sample and not a random one, so the last bits of the KL would buy less
 # than they cost. A message has this share of them.
 _KL_SHARE = 0.65
