@@ -468,8 +468,8 @@ def fit_prior(
 ) -> Prior:
     """Fit a prior to a folder, or to some folders, files, images or arrays. Write and return it.
 
-    It fine-tunes `start`, unless a `config` asks for a fit from nothing. With neither, that is
-    `exact` for measurements and `photo` for photos.
+    It fine-tunes `start`, unless a `config` gives the recipe of a new prior. With neither, that
+    is `exact` for measurements and `photo` for photos.
 
     Keep the file: what is compressed with a prior cannot be opened without it. `log` is as in
     `compress`, and its last row has the bits and the PSNR of crops that were held aside.

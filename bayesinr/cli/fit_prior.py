@@ -3,6 +3,7 @@
 Whatever needs numpy or torch is imported inside the command, so that `--help` starts quickly.
 """
 
+import math
 import os
 from functools import cache
 from pathlib import Path
@@ -43,7 +44,10 @@ def fit_prior(
     ),
     config: Annotated[
         str | None,
-        typer.Option(help="Fit from nothing: a shipped config, such as bayes, or a TOML file."),
+        typer.Option(
+            help="Fit a new prior by a recipe: a shipped config or a TOML file. "
+            "The configs photo and bayes start from shipped weights."
+        ),
     ] = None,
     start: Annotated[
         str | None,
@@ -129,7 +133,13 @@ def _report(fitted: "Fitted", output: Path) -> None:
         f"{output}: {article} {prior.kind} prior with id {prior.id}, {fitted.size:,} bytes, "
         f"from {counted(fitted.images, 'image')} in {counted(prior.history.steps, 'step')}"
     )
-    say(_measurement_line(fitted.measured, is_exact))
+    if fitted.seconds_to_measure:
+        say(
+            "The prior was not measured, since its config codes an image so slowly. A run of "
+            f"--minutes {math.ceil(fitted.seconds_to_measure / 60)} or more measures it."
+        )
+    else:
+        say(_measurement_line(fitted.measured, is_exact))
     if fitted.gain:
         say(_gain_line(fitted.gain, is_exact))
     if os.path.realpath(output) == os.path.realpath(FOLDER_PRIOR):

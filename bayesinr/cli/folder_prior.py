@@ -20,7 +20,10 @@ from bayesinr.settings import FOLDER_PRIOR
 
 def read_folder_prior(destination: Destination) -> Prior | None:
     """Return the folder's prior, if there is a sound one and its copy can go with the results."""
+    if not os.path.lexists(FOLDER_PRIOR):
+        return None
     if not os.path.isfile(FOLDER_PRIOR):
+        _say_unused("it is not a file" if os.path.exists(FOLDER_PRIOR) else "it is a broken link")
         return None
     if destination.is_stream:
         _say_unused("no copy of it can go with a pipe")

@@ -17,8 +17,9 @@ from bayesinr.codecs.registry.kinds import EXACT_KIND
 from bayesinr.codecs.registry.trainers import trainer_class
 from bayesinr.curves import Point
 from bayesinr.errors import ImageError
+from bayesinr.prior_fitting.duplicates import without_duplicates
 from bayesinr.prior_fitting.gain import Gain, Measurement, gain_between, measure, rate_curves
-from bayesinr.prior_fitting.held_aside import hold_aside
+from bayesinr.prior_fitting.held_aside import Split, hold_aside
 from bayesinr.prior_fitting.plan import Plan
 from bayesinr.prior_fitting.timed_run import Output, TimedRun
 from bayesinr.priors.prior import Prior
@@ -38,9 +39,11 @@ class Fitted:
 
     prior: Prior
     size: int  # The bytes of its file.
-    images: int  # How many of the sources were not skipped as unreadable.
+    images: int  # How many of the sources were neither duplicates nor skipped as unreadable.
     measured: Measurement | None  # On windows of the images that were held aside, if any were.
     gain: Gain | None  # Over the plan's baseline, if it has one and images were held aside.
+    # If the run was too short to measure the prior, the time limit that would be long enough.
+    seconds_to_measure: float | None
     log: list[Point]  # The rows for `--log`.
 
 
@@ -79,13 +82,19 @@ class _Fitting:
         output: Output,
         log: FitLog | None,
     ) -> None:
-        """Hold some of the sources aside."""
+        """Hold some of the sources aside, unless to measure on them would outlast the fit."""
+        sources = without_duplicates(sources, reader)
         self._source_count = len(sources)
         self._reader = reader
         self._plan = plan
         self._output = output
         self._log = log
-        self._split = hold_aside(list(sources), plan.config.kind, reader)
+        least_seconds = trainer_class(plan.config.kind).least_seconds_to_measure(plan.config)
+        self._seconds_to_measure = least_seconds if plan.seconds < least_seconds else None
+        if self._seconds_to_measure:
+            self._split = Split(sources, held=[], area_scale=1)
+        else:
+            self._split = hold_aside(sources, plan.config.kind, reader)
         self._run: TimedRun | None = None
         self._baseline_curves: np.ndarray | None = None
 
@@ -145,7 +154,8 @@ class _Fitting:
             )
         self._output.progress(1)
         images = self._source_count - len(self._reader.skipped)
-        return Fitted(prior, len(file.data), images, measured, gain, self._log_rows(measured))
+        rows = self._log_rows(measured)
+        return Fitted(prior, len(file.data), images, measured, gain, self._seconds_to_measure, rows)
 
     def _log_rows(self, measured: Measurement | None) -> list[Point]:
         """Return the log's row for each step, and a last one for the pictures held aside."""

@@ -41,6 +41,11 @@ class Trainer(ABC):
         """Start a fit from the setup's prior, or else from nothing."""
 
     @classmethod
+    def least_seconds_to_measure(cls, config: Any) -> float:
+        """Return the shortest time limit under which a prior of this config is also measured."""
+        return 0
+
+    @classmethod
     def pictures_to_watch(cls, held: list[Picture], pool: Pool) -> list[Picture]:
         """Return the pictures to judge checkpoints by.
 

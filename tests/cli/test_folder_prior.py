@@ -161,6 +161,11 @@ def test_foreign_or_damaged_weights_are_passed_over(cli):
         assert cli("decompress", "a.bin", "--force").status == 0
 
 
+def test_a_broken_link_is_passed_over_with_a_word(cli):
+    PRIOR.symlink_to("gone")
+    assert cli("compress", save("a.png"), *FAST).refused("is a broken link", status=0)
+
+
 def test_python_a_pipe_and_a_named_prior_leave_it_alone(cli):
     expected = quick(save("a.png"))
     place_prior("photo")

@@ -92,6 +92,22 @@ def test_no_gain_is_claimed_from_too_few_images(cli):
     assert "at least 14 images" in ran.out and "%" not in ran.out
 
 
+@pytest.mark.parametrize("decoded_pixels", [0, 2**25])
+def test_copies_of_an_image_count_once(cli, monkeypatch, decoded_pixels):
+    monkeypatch.setattr("bayesinr.prior_fitting.duplicates._MOST_DECODED_PIXELS", decoded_pixels)
+    for number in range(14):
+        save(f"in/{number}.png", photo(16, 16))
+    if decoded_pixels:
+        save("in/same.bmp", photo(16, 16))
+    ran = cli("fit-prior", "in", "--config", write_config(QUICK_SIREN))
+    assert "from 1 image in" in ran.out and "No image could be held aside" in ran.out
+
+
+def test_a_short_run_does_not_wait_for_a_slow_recipe_to_code_images(cli):
+    ran = cli("fit-prior", save_several("in", 5, 16, 16), "--config", "paper", "--minutes", 1e-6)
+    assert "was not measured" in ran.out and "--minutes 9 or more" in ran.out
+
+
 def test_even_a_short_fit_trains_the_head_for_its_error(tmp_path):
     (tmp_path / "c.toml").write_text(QUICK_PHOTO)
     prior = bayesinr.fit_prior([photo()], tmp_path / "p", config=tmp_path / "c.toml", minutes=1e-4)

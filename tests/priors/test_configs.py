@@ -26,6 +26,11 @@ def test_a_family_means_its_newest_config_as_it_does_its_newest_prior(family, ne
     assert load_config(family).network == bayesinr.load_prior(family).network
 
 
+@pytest.mark.parametrize("path", sorted((ROOT / "bayesinr/priors/shipped").iterdir()))
+def test_each_shipped_prior_has_a_config_of_its_name(path):
+    assert load_config(path.stem).kind == bayesinr.load_prior(path.stem).kind
+
+
 def test_versions_are_ordered_by_number_and_a_data_sets_number_is_no_version():
     names = stems_by_name(["photo10", "photo9", "siren", "siren-cifar10"])
     assert names.pop("photo") == "photo10"

@@ -1,4 +1,4 @@
-"""An `exact` prior's settings and tensors. `configs/exact.toml` explains each key."""
+"""An `exact` prior's settings and tensors. `configs/exact1.toml` explains each key."""
 
 from pydantic import Field
 

@@ -25,6 +25,10 @@ from bayesinr.training.trainer import Setup, Trainer
 FIRST_BETA = 0.002  # The weight of the KL to start from, at one bit per pixel.
 _CATCH_UP_ROUNDS = 20  # New posteriors take this long to be worth setting a fitted prior by.
 _MOST_OVERRUN = 1.5  # A fit whose KL ends above this many times its rate has fallen short.
+# To measure a prior is to code pictures with it, which takes minutes under COMBINER's recipes. So a
+# config whose posteriors take more steps than this is measured only in a long run,
+_ALWAYS_MEASURED_STEPS = 2000
+_MEASURED_STEPS_PER_SECOND = 50  # which has a second for each so many of those steps.
 
 
 class SirenTrainer(Trainer):
@@ -58,6 +62,12 @@ class SirenTrainer(Trainer):
             if setup.log is not None:
                 fit.log_to(setup.log.extend, f"{bpp:g} bpp", OUTPUT_LEVELS**2 / (3 * tile_pixels))
             self._fits.append(fit)
+
+    @classmethod
+    def least_seconds_to_measure(cls, config: SirenConfig) -> float:
+        """Return a time limit that grows with the steps that the config takes to code a picture."""
+        steps = config.posterior.steps
+        return steps / _MEASURED_STEPS_PER_SECOND if steps > _ALWAYS_MEASURED_STEPS else 0
 
     @classmethod
     def pictures_to_watch(cls, held: list[Picture], pool: Pool) -> list[Picture]:
