@@ -35,7 +35,14 @@ if TYPE_CHECKING:
         siren_priors,
     )
     from bayesinr.api import open as open
-    from bayesinr.inr.model import Sine, SirenPosterior, SirenPrior, SmoothStd, VarSirenLayer
+    from bayesinr.inr.model import (
+        Sine,
+        SirenPosterior,
+        SirenPrior,
+        SmoothStd,
+        VarSirenLayer,
+        gaussian_analytical_kl,
+    )
     from bayesinr.lazy import LazyArray
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
@@ -70,6 +77,7 @@ __all__ = [
     "encode_posterior",
     "fit_posterior",
     "fit_prior",
+    "gaussian_analytical_kl",
     "learn_prior",
     "load_prior",
     "register_pillow_plugin",
@@ -88,7 +96,7 @@ _HOMES = {
     "decompress_file": "api",
     "open": "api",
     "LazyArray": "lazy",
-    "VarSirenLayer": "inr.model",
+    **dict.fromkeys(["VarSirenLayer", "gaussian_analytical_kl"], "inr.model"),
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",
 }

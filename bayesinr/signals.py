@@ -75,8 +75,8 @@ def learn_prior(
 
     A round fits the signals' posteriors for a few steps, and sets the prior in closed form. A new
     prior also takes its embedding from the signals: the coordinates' range, and frequencies up to
-    `top_frequency` times the lowest, which is estimated if it is not given. Of more than 512
-    signals or patches, a random 512 are used.
+    `top_frequency` times the lowest, which is estimated unless it is given here or by the model.
+    Of more than 512 signals or patches, a random 512 are used.
     """
     if rounds < 1 or (top_frequency is not None and not 1 <= top_frequency <= MOST_TOP_FREQUENCY):
         raise ConfigError(
@@ -97,10 +97,12 @@ def learn_prior(
     with _working_on(device, prior, pool, settings) as torch_device:
         embedding = prior.embedding
         if embedding is None or top_frequency:
+            top_frequency = top_frequency or prior.new_posterior(dimensions).chosen_top_frequency
             embedding = Embedding.fitted(pool, prior.shape.dim_emb, top_frequency)
         embedded_prior = copy.deepcopy(prior)  # The caller's stays as it is until the fit is done.
         embedded_prior.origin, embedded_prior.frequencies = embedding
-        model = SignalModel(embedded_prior, prior.new_posterior(dimensions), dimensions)
+        posterior = embedded_prior.new_posterior(dimensions)
+        model = SignalModel(embedded_prior, posterior, dimensions)
         start = _starting_prior(prior, model, torch.cat([values for _, values in pool]), seed)
         points = model.points_of(pool, torch_device)
         generator = seeded(torch_device, seed)
@@ -143,8 +145,8 @@ def fit_posterior(
                     f"dim_emb must be a multiple of {features_per_frequency}, or call learn_prior"
                 )
             probed = patches[:: math.ceil(len(patches) / _PROBED_PATCHES)]
-            # A coded sample holds the top frequency as a float32.
-            posterior.top_frequency = float(np.float32(top_frequency_of(probed)))
+            top_frequency = posterior.chosen_top_frequency or top_frequency_of(probed)
+            posterior.top_frequency = float(np.float32(top_frequency))  # As a sample holds it.
         model = SignalModel(prior, posterior, signal.dimensions)
         posteriors = _posteriors_of(prior, model, patches, torch_device, seed)
         first_beta = _first_beta(prior, posteriors.points)
@@ -152,9 +154,9 @@ def fit_posterior(
 
         mu, std = posteriors.moments()
         if signal.is_in_patches:
-            posterior.set_moments(prior, mu, std)
+            posterior.set_moments(prior, mu, std, model.runner.sampling)
         else:
-            posterior.set_moments(prior, mu[0], std[0])
+            posterior.set_moments(prior, mu[0], std[0], model.runner.sampling)
     return posterior
 
 

@@ -13,7 +13,9 @@ The names, arguments and state keys are those of COMBINER's classes. This file m
 `probe.py` finds out what it computes, and the kernels serve only while that is the plain SIREN.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -22,38 +24,84 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bayesinr.errors import ConfigError
-from bayesinr.inr.network.embedding import Embedding, fourier_embedding
+from bayesinr.inr.network.embedding import TOP_FREQUENCY, Embedding, fourier_embedding
 from bayesinr.inr.network.forward import affine
 from bayesinr.inr.network.shape import INITIAL_RANGE, SirenShape, WeightPrior, weight_std
+from bayesinr.inr.user_code import WithActivation, accepts, call_form, refuse_overridden_defaults
 
 Sampling = Literal["local", "weights"]
 Activation = Callable[[Tensor], Tensor]
-
-TOP_FREQUENCY = 1024.0  # That of COMBINER's embedding.
 
 # These three keep gradients finite.
 KL_STD_FLOOR = 1e-10
 _FROZEN_STD = 1e-7
 _VARIANCE_FLOOR = 1e-14
 
+# An edited `SmoothStd` is undone by bisection on the parameter's asinh, within this range.
+_MOST_ASINH = 32.0
+_BISECTIONS = 32
+_INVERSE_TOLERANCE = 1e-3  # A deviation must come back from its parameter to within this share.
+
 _LEARNED_BUFFERS = ("origin", "frequencies", "kl_shares", "beta")  # A new prior has none of them.
 
 
 def SmoothStd(std: Tensor) -> Tensor:
-    """Return the standard deviations that a layer's `std` parameter stands for: its softplus."""
+    """Return the standard deviations that a layer's `std` parameter stands for: its softplus.
+
+    Any rising function that reaches every positive value may take the softplus's place.
+    """
     return F.softplus(std)
 
 
 def raw_std_of(std: Tensor) -> Tensor:
     """Return the parameter that stands for these standard deviations. It undoes `SmoothStd`."""
-    return std + torch.log(-torch.expm1(-std))
+    return _inverse_of(SmoothStd)(std)
 
 
-def gaussian_kl(mu: Tensor, std: Tensor, prior_mu: Tensor, prior_std: Tensor) -> Tensor:
-    """Return the KL of each weight's posterior from its prior, in nats."""
-    prior_std = prior_std + KL_STD_FLOOR
-    ratio = (std + KL_STD_FLOOR) / prior_std
-    shift = (mu - prior_mu) / prior_std
+@cache
+def _inverse_of(smooth_std: Activation) -> Activation:
+    """Return a function that undoes `smooth_std`, or raise a `ConfigError` if there is none."""
+
+    def by_formula(std: Tensor) -> Tensor:
+        """Return the parameter whose softplus is `std`."""
+        return std + torch.log(-torch.expm1(-std))
+
+    def by_bisection(std: Tensor) -> Tensor:
+        """Return the parameter that gives `std`, with a gradient that flows back to `std`."""
+        asinh = torch.zeros_like(std)
+        for halvings in range(1, _BISECTIONS + 1):
+            direction = (std.detach() - smooth_std(asinh.sinh())).sign()
+            asinh += direction * _MOST_ASINH / 2**halvings
+        raw_std = asinh.sinh()
+        if not std.requires_grad:
+            return raw_std
+        (slope,) = torch.autograd.grad(smooth_std(raw_std.requires_grad_()).sum(), raw_std)
+        return raw_std.detach() + (std - std.detach()) / slope.clamp(min=KL_STD_FLOOR)
+
+    deviations = torch.logspace(-4, 2, 25, dtype=torch.float64, device="cpu")
+    if torch.allclose(smooth_std(by_formula(deviations)), deviations, rtol=1e-7, atol=0):
+        return by_formula
+    _require_reached(smooth_std(by_bisection(deviations)), deviations)
+    return by_bisection
+
+
+def _require_reached(reached: Tensor, wanted: Tensor) -> None:
+    """Raise a `ConfigError` unless `SmoothStd` gave the deviations that were wanted of it."""
+    is_missed = ~torch.isclose(reached, wanted, _INVERSE_TOLERANCE, KL_STD_FLOOR, equal_nan=True)
+    if is_missed.any():
+        raise ConfigError(
+            f"SmoothStd in bayesinr/inr/model.py cannot give the deviation "
+            f"{float(wanted[is_missed][0]):.1e}; it must rise, and reach every positive value"
+        )
+
+
+def gaussian_analytical_kl(
+    mu1: Tensor, mu2: Tensor, sigma1: Tensor, sigma2: Tensor, eps: float = KL_STD_FLOOR
+) -> Tensor:
+    """Return each weight's KL of the first Gaussian, a posterior, from the second, in nats."""
+    prior_std = sigma2 + eps
+    ratio = (sigma1 + eps) / prior_std
+    shift = (mu1 - mu2) / prior_std
     return (0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).clamp(min=0)
 
 
@@ -84,7 +132,7 @@ class Sine(nn.Module):
         return torch.sin(self.w0 * x)
 
 
-class VarSirenLayer(nn.Module):
+class VarSirenLayer(WithActivation):
     """A layer with Gaussian weights, whose sums go through `activation`, or else `Sine(w0)`.
 
     `sampling="local"` draws each pre-activation, and `"weights"` draws the weights once a call.
@@ -127,12 +175,6 @@ class VarSirenLayer(nn.Module):
         self.mu = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.std = nn.Parameter(torch.full(shape, float(std_init)))
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Set an attribute. A plain function may replace a module as the `activation`."""
-        if name == "activation":
-            self._modules.pop(name, None)
-        super().__setattr__(name, value)
-
     def forward(
         self,
         x: Tensor,
@@ -146,7 +188,7 @@ class VarSirenLayer(nn.Module):
         Where `mask` is set, a weight is frozen at its value in `yhat`, and has no KL.
         """
         mu, std = posterior_moments(self.mu, self.std, mu_prior, std_prior, self.relative)
-        kl = gaussian_kl(mu, std, mu_prior, std_prior)
+        kl = gaussian_analytical_kl(mu, mu_prior, std, std_prior)
         draws_weights = self.sampling == "weights"
         if mask is not None:
             if yhat is None:
@@ -185,7 +227,7 @@ class VarSirenLayer(nn.Module):
         )
 
 
-class SirenPrior(nn.Module):
+class SirenPrior(WithActivation):
     """Each layer's `prior_mu` and `prior_std`. They are set in closed form, not by gradient.
 
     `learn_prior` adds what coding needs to its state: the embedding of the coordinates, which a
@@ -235,11 +277,12 @@ class SirenPrior(nn.Module):
         return cls(**shape._asdict())
 
     def new_posterior(
-        self, dim_in: int, *, embed: bool = True, top_frequency: float = TOP_FREQUENCY
+        self, dim_in: int, *, embed: bool = True, top_frequency: float | None = None
     ) -> "SirenPosterior":
         """Return the network that this prior is for, as a posterior whose parameters are to be set.
 
-        Torch's global random numbers are left as they were.
+        Without a `top_frequency`, it has its class's. Torch's global random numbers are left as
+        they were.
         """
         if type(self).forward is not nn.Module.forward:
             raise ConfigError(
@@ -249,6 +292,12 @@ class SirenPrior(nn.Module):
         shape = self.shape
         sizes = (shape.dim_emb, shape.dim_hid, shape.dim_out, shape.num_layers)
         posterior_class = self.posterior_class or SirenPosterior
+        if not isinstance(posterior_class, type) or not issubclass(posterior_class, SirenPosterior):
+            raise ConfigError("posterior_class must be a subclass of SirenPosterior")
+        for model_class in (posterior_class, SirenPosterior, VarSirenLayer):
+            refuse_overridden_defaults(
+                model_class, shape, "give SirenPrior the same, or the [network] of a config"
+            )
         checked_dim_in = dim_in
         if posterior_class.has_fourier_embedding() and shape.dim_emb % (2 * dim_in):
             checked_dim_in = 1  # A learned embedding has any dimensions, unlike the class's own.
@@ -257,18 +306,38 @@ class SirenPrior(nn.Module):
         keywords: dict[str, Any] = {"dim_skip": shape.dim_skip} if shape.dim_skip else {}
         if self.posterior_class is None:  # Empty parameters draw no random numbers.
             posterior = SirenPosterior(*arguments, **keywords, embed=embed, batch_shape=(0,))
+        elif not accepts(posterior_class, *arguments, **keywords):
+            raise ConfigError(
+                f"{posterior_class.__name__} must take the first eight arguments of "
+                "SirenPosterior, from dim_in to c, and dim_skip if the prior has one"
+            )
         else:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)  # Both sides get the same random buffers.
                 posterior = posterior_class(*arguments, **keywords)
         posterior.dim_in = dim_in
-        posterior.top_frequency = top_frequency
         if not embed:
             posterior.embed = False
+        self._refuse_overridden_frequency(posterior)
+        if top_frequency is not None:
+            posterior.top_frequency = top_frequency
         if self.activation is not None:
             for layer in posterior.typed_layers()[: shape.num_layers - 1]:
                 layer.activation = self.activation
         return posterior
+
+    def _refuse_overridden_frequency(self, posterior: "SirenPosterior") -> None:
+        """Raise a `ConfigError` if this prior's embedding lacks a new posterior's top frequency."""
+        chosen = posterior.chosen_top_frequency
+        embedding = self.embedding
+        if chosen is None or embedding is None:
+            return
+        wanted = Embedding.plain(len(embedding.origin), self.dim_emb, chosen)
+        if not math.isclose(embedding.top_frequency, wanted.top_frequency, rel_tol=1e-6):
+            raise ConfigError(
+                f"{type(posterior).__name__} has top_frequency={chosen:g}, but the prior's "
+                f"embedding has {embedding.top_frequency:g} and decides it; learn a prior for it"
+            )
 
     def hold(self, mu: Tensor, std: Tensor) -> None:
         """Make the layers views of these two (weights,) tensors."""
@@ -401,13 +470,14 @@ class SirenPosterior(nn.Module):
         kls = []
         for index, layer in enumerate(self.net):
             is_skip = bool(self.dim_skip) and index == self.num_layers
-            outputs, kl = layer(
-                features[..., -self.dim_skip :] if is_skip else activations,
-                model_prior.prior_mu[index],
-                model_prior.prior_std[index],
-                None if mask_list is None else mask_list[index],
-                None if yhat_list is None else yhat_list[index],
-            )
+            inputs = features[..., -self.dim_skip :] if is_skip else activations
+            masks = {
+                "mask": None if mask_list is None else mask_list[index],
+                "yhat": None if yhat_list is None else yhat_list[index],
+            }
+            layer_prior = (model_prior.prior_mu[index], model_prior.prior_std[index])
+            arguments, keywords = call_form(layer, (inputs, *layer_prior), masks)
+            outputs, kl = layer(*arguments, **keywords)
             activations = activations + outputs if is_skip else outputs
             kls.append(kl)
         return activations, kls
@@ -425,6 +495,12 @@ class SirenPosterior(nn.Module):
         """Return whether this class keeps the `convert_posenc` that is defined here."""
         return cls.convert_posenc is SirenPosterior.convert_posenc
 
+    @property
+    def chosen_top_frequency(self) -> float | None:
+        """Return the top frequency if it is not the usual one, which a fit is free to replace."""
+        is_chosen = self.embed and self.top_frequency != TOP_FREQUENCY
+        return self.top_frequency if is_chosen else None
+
     def typed_layers(self) -> list[VarSirenLayer]:
         """Return the layers as a list whose type a checker knows."""
         return cast(list[VarSirenLayer], list(self.net))
@@ -441,17 +517,19 @@ class SirenPosterior(nn.Module):
             deviations.append(std.flatten(-2))
         return torch.cat(means, -1), torch.cat(deviations, -1)
 
-    def set_moments(self, prior: SirenPrior, mu: Tensor, std: Tensor) -> None:
+    def set_moments(self, prior: SirenPrior, mu: Tensor, std: Tensor, sampling: Sampling) -> None:
         """Take copies of these (*batch_shape, weights) moments, on the prior's device."""
         like = prior.prior_mu[0]
         layers = prior.shape.layers
+        all_raw_std = raw_std_of(std)
+        _require_reached(SmoothStd(all_raw_std), std)
         for layer, layer_mu, raw_std in zip(
-            self.typed_layers(), layers(mu), layers(raw_std_of(std)), strict=True
+            self.typed_layers(), layers(mu), layers(all_raw_std), strict=True
         ):
             layer.mu = nn.Parameter(layer_mu.to(like, copy=True))
             layer.std = nn.Parameter(raw_std.to(like, copy=True))
             layer.relative = False
-            layer.sampling = "weights"
+            layer.sampling = sampling
         self.prior_embedding = prior.embedding
         self.to(like.device)
 

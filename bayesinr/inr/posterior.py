@@ -21,7 +21,7 @@ from bayesinr.inr.fitting.gradient import error_and_gradient, uses_kernel
 from bayesinr.inr.fitting.history import History
 from bayesinr.inr.fitting.points import Points
 from bayesinr.inr.fitting.runner import ModelRunner
-from bayesinr.inr.model import KL_STD_FLOOR, gaussian_kl, posterior_moments, raw_std_of
+from bayesinr.inr.model import KL_STD_FLOOR, gaussian_analytical_kl, posterior_moments, raw_std_of
 from bayesinr.inr.network.shape import SHARES_PER_NAT, WeightPrior
 from bayesinr.inr.probe import codec_runner
 from bayesinr.priors.config import PosteriorSettings
@@ -165,7 +165,7 @@ class Posteriors:
     def kl(self) -> Tensor:
         """Return each weight's KL from the prior in nats, (tiles, weights)."""
         mu, std = self.moments()
-        return gaussian_kl(mu, std, self.prior_mu, self.prior_std)
+        return gaussian_analytical_kl(mu, self.prior_mu, std, self.prior_std)
 
     def set_moments(self, mu: Tensor, std: Tensor) -> None:
         """Set the parameters so that `moments` gives these means and deviations."""

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from bayesinr.curves import Point
 from bayesinr.inr.fitting.history import History, curve_of
-from bayesinr.inr.model import gaussian_kl
+from bayesinr.inr.model import gaussian_analytical_kl
 from bayesinr.inr.network.shape import SHARES_PER_NAT, WeightPrior
 from bayesinr.inr.posterior import Posteriors
 from bayesinr.priors.prior import MAX_SHARE
@@ -54,7 +54,7 @@ def best_prior(
     prior_std = variance.sqrt().clamp(min=_SMALLEST_STD)
     if most_std is not None:
         prior_std = prior_std.minimum(prior_std.new_tensor(most_std))
-    nats = process_mean(gaussian_kl(mu, std, prior_mu, prior_std).mean(0)).cpu().numpy()
+    nats = process_mean(gaussian_analytical_kl(mu, prior_mu, std, prior_std).mean(0)).cpu().numpy()
     kl_shares = np.rint(nats * SHARES_PER_NAT).clip(1, MAX_SHARE).astype(np.int32)
     fitted = WeightPrior(prior.shape, prior_mu.cpu().numpy(), prior_std.cpu().numpy(), kl_shares)
     return fitted, float(nats.sum())

@@ -8,21 +8,28 @@ and decoded through torch, and is refused wherever a format fixes the network.
 
 import copy
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
 from bayesinr.errors import ConfigError
 from bayesinr.inr.fitting.gradient import error_and_gradient, threads_for, uses_kernel
 from bayesinr.inr.fitting.points import Points
 from bayesinr.inr.fitting.runner import ModelRunner
-from bayesinr.inr.model import SirenPrior
-from bayesinr.inr.network.embedding import Embedding
+from bayesinr.inr.model import (
+    SirenPrior,
+    VarSirenLayer,
+    gaussian_analytical_kl,
+    posterior_moments,
+)
+from bayesinr.inr.network.embedding import Embedding, fourier_embedding
 from bayesinr.inr.network.forward import run_siren
-from bayesinr.inr.network.shape import REACH, SirenShape
+from bayesinr.inr.network.shape import REACH, SirenShape, frequencies
+from bayesinr.inr.user_code import refuse_overridden_defaults
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import CPU
@@ -31,9 +38,13 @@ _POINTS = 32
 # Each probe has these factors on the coordinates, on the hidden layers' biases and on the linear
 # layers. The large ones reach an edit such as a clamp, which small values would pass through.
 _GAINS = ((1, 1, 1), (10, 1e3, 1e9))
+# An edit may single out a round coordinate, which no random point would hit.
+_ROUND_COORDINATES = (0.0, 1.0, -1.0, 0.5, -0.5)
+_MOST_SIGNAL_POINTS = 2**15  # A signal's own points are probed too, up to about this many.
 # These are shares of the outputs' root mean square. Rounding stays far below both.
 _FLOAT64_TOLERANCE = 1e-6
 _FLOAT32_TOLERANCE = 1e-3
+_EMBEDDING_FILE = "bayesinr/inr/network/embedding.py"
 
 
 class Probe:
@@ -63,15 +74,71 @@ class Probe:
 
     def is_plain(self) -> bool:
         """Return whether the model, given its weights, computes what the kernels do."""
+        if self._embedding and not _is_stored_embedding_plain():
+            return False
+        round_points = self._offsets.new_tensor(_ROUND_COORDINATES)[:, None]
         try:
-            return all(self._agrees_at(*gains) for gains in _GAINS) and self._agrees_with_kernel()
+            return (
+                all(self._agrees_at(*gains) for gains in _GAINS)
+                and self.agrees_on(round_points.repeat(1, self._offsets.shape[1]))
+                and self._agrees_with_kernel()
+            )
         except (RuntimeError, IndexError):  # The plain SIREN runs in float64, in any dimensions.
             return False
+
+    def agrees_on(self, coordinates: Tensor) -> bool:
+        """Return whether the model gives the plain SIREN's outputs at these float64 coordinates."""
+        points = coordinates[:: math.ceil(len(coordinates) / _MOST_SIGNAL_POINTS)]
+        outputs = self._in_float64.outputs(points, self._weights)
+        return _are_close(outputs, self._plain_outputs(points, self._weights), _FLOAT32_TOLERANCE)
+
+    def has_edited_local_sampling(self) -> bool:
+        """Return whether a layer's `sampling="local"` is not the local reparameterisation.
+
+        A fit must then sample that way, or the edit would never run.
+        """
+        layers = {type(layer): layer for layer in self._in_float64.posterior.net}.values()
+        return not all(
+            _samples_locally(layer) for layer in layers if isinstance(layer, VarSirenLayer)
+        )
+
+    def require_codable_kl(self) -> None:
+        """Raise a `ConfigError` if the model's KL is not that of the Gaussians that are coded."""
+        runner = copy.deepcopy(self._runner)
+        prior_std = self._prior_std.float()
+        prior_mu = torch.zeros_like(prior_std)
+        runner.prior.hold(prior_mu, prior_std)
+        parameters = (self._weights.float(), self._raw_std().float())
+        _, kl = runner.sample(self._coordinates().float(), *parameters)
+        mu, std = posterior_moments(*parameters, prior_mu, prior_std, runner.relative)
+        coded_kl = gaussian_analytical_kl(mu, prior_mu, std, prior_std)
+        if not _are_close(kl, coded_kl, _FLOAT32_TOLERANCE):
+            raise ConfigError(
+                "the model's KL must be the gaussian_analytical_kl of each layer's mu and "
+                "SmoothStd(std), which are what is coded; to change those two functions, edit them "
+                "in bayesinr/inr/model.py"
+            )
+
+    def require_used_embedding(self) -> None:
+        """Raise a `ConfigError` if only the embedding that this model does not read is edited."""
+        posterior = self._runner.posterior
+        if not posterior.embed or not posterior.has_fourier_embedding():
+            return
+        is_plain = {
+            "Embedding": _is_stored_embedding_plain(),
+            "fourier_embedding": _is_fourier_embedding_plain(),
+        }
+        used = "Embedding" if self._runner.prior.embedding else "fourier_embedding"
+        if is_plain[used] and not all(is_plain.values()):
+            raise ConfigError(
+                f"the edit to {_EMBEDDING_FILE} would never run, since this prior's network "
+                f"reads {used}; edit that too"
+            )
 
     def samples_plainly(self) -> bool:
         """Return whether a plain network also has the Gaussian weights and the KL of the method."""
         coordinates = self._coordinates()
-        raw_std = self._weights.flip(0) / self._prior_std - 6
+        raw_std = self._raw_std()
         std = F.softplus(raw_std)
         self._in_float64.move_to(torch.device(CPU), torch.Generator().manual_seed(0))
         outputs, kl = self._in_float64.sample(coordinates, self._weights, raw_std)
@@ -95,6 +162,10 @@ class Probe:
         """Return whether this is the model that gave `signature`, perhaps on another machine."""
         size = _root_mean_square(self._repeatable_outputs())
         return abs(self.signature() - signature) <= _FLOAT32_TOLERANCE * size
+
+    def _raw_std(self) -> Tensor:
+        """Return random values of the layers' `std` parameter, as (weights,)."""
+        return self._weights.flip(0) / self._prior_std - 6
 
     def _repeatable_outputs(self) -> Tensor:
         """Return the model's outputs in float32, or raise a `ConfigError` if they are unfit."""
@@ -155,6 +226,55 @@ class Probe:
         return run_siren(features, shape.layers(weights), shape.w0, shape.dim_skip)
 
 
+def _samples_locally(original: VarSirenLayer) -> bool:
+    """Return whether a layer's local sampling is the method's, whatever noise it draws."""
+
+    def noise_like(like: Tensor) -> Tensor:
+        """Return a fixed pattern in place of noise."""
+        return _pattern(*like.shape)
+
+    layer = copy.deepcopy(original)
+    layer.mu = nn.Parameter(_pattern(5, 3), requires_grad=False)
+    layer.std = nn.Parameter(_pattern(3, 5).T, requires_grad=False)
+    layer.activation = nn.Identity()
+    layer.sampling = "local"
+    layer.relative = False
+    layer._noise_like = noise_like  # type: ignore[method-assign]
+    inputs = _pattern(6, 4)
+    prior = (torch.zeros_like(layer.mu), torch.ones_like(layer.mu))
+    sums, _ = VarSirenLayer.forward(layer, inputs, *prior)
+
+    mu, std = posterior_moments(layer.mu, layer.std, *prior, relative=False)
+    spread = (inputs.square() @ std[:-1].square()).sqrt()
+    bias = mu[-1] + std[-1] * _pattern(3)
+    return _are_close(sums, inputs @ mu[:-1] + bias + spread * _pattern(6, 3), _FLOAT32_TOLERANCE)
+
+
+def _is_stored_embedding_plain() -> bool:
+    """Return whether `Embedding`, which the kernels read, gives the formats' features."""
+    origin = _pattern(2)
+    embedding = Embedding.geometric(origin, torch.ones_like(origin), dim_emb=16, top=12)
+    return _has_plain_features(lambda coordinates: embedding(coordinates + origin))
+
+
+def _is_fourier_embedding_plain() -> bool:
+    """Return whether `fourier_embedding` gives the formats' features."""
+    return _has_plain_features(lambda coordinates: fourier_embedding(coordinates, 16, 12))
+
+
+def _has_plain_features(embed: Callable[[Tensor], Tensor]) -> bool:
+    """Return whether this is the plain embedding of two coordinates, in 16 features up to 12."""
+    coordinates = _pattern(_POINTS, 2)
+    angles = (coordinates[..., None] * torch.from_numpy(frequencies(2, 16, 12))).flatten(1)
+    features = torch.cat([angles.cos(), angles.sin()], 1)
+    return _are_close(embed(coordinates), features, _FLOAT64_TOLERANCE)
+
+
+def _pattern(*shape: int) -> Tensor:
+    """Return fixed and irregular float64 values from -1 to 1, on the CPU."""
+    return torch.arange(1, math.prod(shape) + 1, dtype=torch.float64, device=CPU).sin().view(shape)
+
+
 def require_plain(prior: SirenPrior) -> Probe:
     """Return a probe of a prior's model, or raise a `ConfigError` if it is not the plain SIREN."""
     has_picture_embedding = prior.shape.dim_emb % 4 == 0
@@ -178,6 +298,7 @@ def require_plain_source() -> None:
 
 def codec_runner(shape: SirenShape, settings: PosteriorSettings) -> ModelRunner:
     """Return the model for a codec's fit, or raise a `ConfigError` if its network is edited."""
+    refuse_overridden_defaults(SirenPrior, shape, "set it in the [network] of a config")
     prior = SirenPrior.of_shape(shape)
     probe = require_plain(prior)
     runner = ModelRunner(
@@ -187,7 +308,10 @@ def codec_runner(shape: SirenShape, settings: PosteriorSettings) -> ModelRunner:
         relative=settings.relative,
         takes_batches=True,
     )
-    runner.matches_formula = probe.samples_plainly()
+    if probe.has_edited_local_sampling():
+        runner.sampling = "local"
+    else:
+        runner.matches_formula = probe.samples_plainly()
     return runner
 
 
@@ -199,6 +323,8 @@ def definition_of(prior: SirenPrior) -> str:
     if prior.activation is not None:
         name = getattr(prior.activation, "__name__", type(prior.activation).__name__)
         places.append(f"the activation {name}")
+    if not (_is_stored_embedding_plain() and _is_fourier_embedding_plain()):
+        places.append(_EMBEDDING_FILE)
     return " with ".join(places) or "bayesinr/inr/model.py"
 
 

@@ -44,7 +44,10 @@ class SignalModel:
         self.runner.posterior.top_frequency = self.reading.top_frequency
         self._probe = Probe(self.runner, dimensions)
         self.is_plain = self._probe.is_plain()
-        self.runner.matches_formula = self.is_plain and self._probe.samples_plainly()
+        if self._probe.has_edited_local_sampling():
+            self.runner.sampling = "local"
+        else:
+            self.runner.matches_formula = self.is_plain and self._probe.samples_plainly()
 
     @classmethod
     def of_prior(cls, prior: SirenPrior, reading: Reading, dimensions: int) -> "SignalModel":
@@ -84,14 +87,24 @@ class SignalModel:
         return None if self.is_plain else Edit(self._dimensions, self._probe.signature())
 
     def points_of(self, patches: Sequence[Patch], device: torch.device) -> Points:
-        """Return the points that a fit of this model reads, with a network for each patch."""
+        """Return the points that a fit of this model reads, with a network for each patch.
+
+        An edit that the fit or the decoder would leave out raises a `ConfigError`.
+        """
+        coordinates = torch.cat([coordinates for coordinates, _ in patches])
+        self._probe.require_used_embedding()
+        if self.is_plain and not self._probe.agrees_on(coordinates):
+            raise ConfigError(
+                "the model differs from the plain SIREN at so few coordinates that a decoder could "
+                "not tell the two apart; apply that edit to the decoded values instead"
+            )
         if self.runner.matches_formula:
             return points_of(patches, self._features, device)
+        self._probe.require_codable_kl()
         if device.type == "mps":
             raise DeviceError(
                 "an edited model needs float64, which an Apple GPU lacks; use the CPU"
             )
-        coordinates = torch.cat([coordinates for coordinates, _ in patches])
         extent = coordinates.amax(0) - coordinates.amin(0)
         rounding = (coordinates - coordinates.float()).abs().amax(0)
         if (rounding > _MOST_ROUNDING * extent)[extent > 0].any():

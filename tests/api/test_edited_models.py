@@ -66,7 +66,7 @@ class WrittenOutLayer(VarSirenLayer):
     def forward(self, x, mu_prior, std_prior, mask=None, yhat=None):
         std = SmoothStd(self.std)
         weights = self.mu + std * torch.randn_like(std)
-        kl = model.gaussian_kl(self.mu, std, mu_prior, std_prior)
+        kl = model.gaussian_analytical_kl(self.mu, mu_prior, std, std_prior)
         if mask is not None:
             weights = torch.where(mask.bool(), yhat, weights)
         return -self.activation(torch.mm(x, weights[:-1]) + weights[-1]), kl

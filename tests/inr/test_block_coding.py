@@ -12,7 +12,7 @@ from torch.distributions import Normal
 from bayesinr.entropy.blocks import CANDIDATES
 from bayesinr.inr.coders.blocks import BlockCoder
 from bayesinr.inr.coding import code_posteriors
-from bayesinr.inr.model import gaussian_kl
+from bayesinr.inr.model import gaussian_analytical_kl
 from bayesinr.runtime.devices import seeded
 
 
@@ -35,7 +35,9 @@ def test_coded_samples_follow_the_posterior_only_with_noise(selection):
     # Each trial has its own posterior: those of one would all draw on the same few candidates.
     mean = 1.8 * torch.nn.functional.normalize(torch.randn(trials, 4, generator=generator))
     std = torch.tensor([0.4, 0.5, 0.3, 0.9]).expand(trials, 4)
-    bits = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0)).sum(1) / math.log(2)
+    bits = gaussian_analytical_kl(mean, torch.tensor(0.0), std, torch.tensor(1.0)).sum(
+        1
+    ) / math.log(2)
     assert 4 < bits.min() <= bits.max() <= 6
     blocks = BlockCoder(blocks_of([1] * 4, [1] * trials), CPU)
     noise = generator if selection == "sample" else None
@@ -51,7 +53,7 @@ def test_each_block_is_held_near_its_budget(monkeypatch):
     beta, seen, choose = torch.full((3,), 0.1), [], BlockCoder.choose
 
     def watch(candidates, number, mean, std, noise):
-        kl = gaussian_kl(mean, std, torch.tensor(0.0), torch.tensor(1.0))
+        kl = gaussian_analytical_kl(mean, torch.tensor(0.0), std, torch.tensor(1.0))
         seen.extend((kl * (candidates.group[: len(kl)] == number)).sum(1) / math.log(2))
         return choose(candidates, number, mean, std, noise)
 

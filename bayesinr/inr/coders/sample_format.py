@@ -13,8 +13,8 @@ import numpy as np
 
 from bayesinr.bitstream.fields import Cursor, varint, varints
 from bayesinr.errors import FormatError, damaged
-from bayesinr.inr.model import TOP_FREQUENCY, SirenPosterior, SirenPrior
-from bayesinr.inr.network.embedding import Embedding
+from bayesinr.inr.model import SirenPosterior, SirenPrior
+from bayesinr.inr.network.embedding import TOP_FREQUENCY, Embedding
 
 STATE_BITS = 16  # A message's trellis has 2**16 states.
 _CHECKSUM_BYTES = 2

@@ -12,14 +12,17 @@ from torch import Tensor
 
 from bayesinr.errors import ConfigError
 from bayesinr.inr.model import Sampling, SirenPosterior, SirenPrior
+from bayesinr.inr.user_code import call_form
 
 
 class ModelRunner:
     """Copies of a posterior and of its prior, which serve only to say what the model computes.
 
-    The posterior is in evaluation mode, so that a fit sees the function that a decoder runs.
+    The posterior is in evaluation mode, so that a fit sees the function that a decoder runs. Any
+    parameter of its own is held fixed.
 
     Attributes:
+        sampling: How the layers draw their noise in a fit.
         relative: Whether the lent parameters count in the prior's deviations from its mean.
         matches_formula: Whether a probe has shown that the kernels may stand in for the model.
     """
@@ -40,14 +43,14 @@ class ModelRunner:
                 "the posterior's net must have layers of the same shapes as the prior"
             )
         self.shape = prior.shape
-        self.prior = copy.deepcopy(prior).cpu()
-        self.posterior = copy.deepcopy(posterior).cpu().float().eval()
+        self.prior = copy.deepcopy(prior).cpu().requires_grad_(False)
+        self.posterior = copy.deepcopy(posterior).cpu().float().eval().requires_grad_(False)
+        self.sampling = sampling
         self.relative = relative
         self.matches_formula = False
         self._takes_batches = takes_batches
         self._may_vectorise = True
         for layer in self.posterior.typed_layers():
-            layer.sampling = sampling
             layer.relative = relative
         flat = prior.flat()
         self.prior.hold(torch.from_numpy(flat.mu), torch.from_numpy(flat.std))
@@ -69,13 +72,30 @@ class ModelRunner:
         `frozen` is nothing, or the mask of the frozen weights and then their values. Those and the
         two parameters are each (weights,).
         """
+        return self._run(self.sampling, inputs, mu, raw_std, *frozen)
+
+    def _run(
+        self, sampling: Sampling, inputs: Tensor, mu: Tensor, raw_std: Tensor, *frozen: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return what `sample` does, with this way of drawing the noise."""
+        for layer in self.posterior.typed_layers():
+            layer.sampling = sampling
         by_name = {
             f"net.{number}.{name}": layer
             for name, vector in (("mu", mu), ("std", raw_std))
             for number, layer in enumerate(self.shape.layers(vector))
         }
-        arguments = (inputs, self.prior, *map(self.shape.layers, frozen))
-        outputs, layer_kls = torch.func.functional_call(self.posterior, by_name, arguments)
+        masks: dict[str, list[Tensor] | None] = {"mask_list": None, "yhat_list": None}
+        if frozen:
+            mask, values = frozen
+            masks["mask_list"] = self.shape.layers(mask.to(mu.dtype))  # As COMBINER's are.
+            masks["yhat_list"] = self.shape.layers(values)
+        arguments, keywords = call_form(self.posterior, (inputs, self.prior), masks)
+        outputs, layer_kls = torch.func.functional_call(
+            self.posterior, by_name, arguments, keywords
+        )
+        if [layer_kl.shape[-2:] for layer_kl in layer_kls] != self.shape.shapes:
+            raise ConfigError("the model must give a KL for each weight, in its layer's shape")
         return outputs, torch.cat([layer_kl.flatten(-2) for layer_kl in layer_kls], -1)
 
     def sample_batch(self, inputs: Tensor, *vectors: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,5 +120,5 @@ class ModelRunner:
     def outputs(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """Return the (points, outputs) of the network that has exactly these (weights,)."""
         zeros = torch.zeros_like(weights)
-        outputs, _ = self.sample(inputs, zeros, zeros, torch.ones_like(weights), weights)
+        outputs, _ = self._run("weights", inputs, zeros, zeros, torch.ones_like(weights), weights)
         return outputs

@@ -23,6 +23,12 @@ _MOST_POINTS = 2**16
 _HEADROOM = 2.0  # The highest frequency over the signals' root-mean-square one.
 _LEAST_TOP_FREQUENCY = 2.0
 MOST_TOP_FREQUENCY = 65536
+TOP_FREQUENCY = 1024.0  # That of COMBINER's embedding. A fit replaces it by one for its signals.
+
+
+def features_of(angles: Tensor) -> Tensor:
+    """Return the cosines and then the sines of some angles. Both embeddings here end with this."""
+    return torch.cat([angles.cos(), angles.sin()], -1)
 
 
 def fourier_embedding(coordinates: Tensor, dim_emb: int, top_frequency: float) -> Tensor:
@@ -35,7 +41,7 @@ def fourier_embedding(coordinates: Tensor, dim_emb: int, top_frequency: float) -
     # In float32, another order of these operations moves the top features 1e-3 from COMBINER's.
     logs = torch.linspace(0, math.log(top_frequency), count, dtype=dtype, device=coordinates.device)
     angles = math.pi * (coordinates[..., None] * logs.exp()).flatten(-2)
-    return torch.cat([angles.cos(), angles.sin()], -1)
+    return features_of(angles)
 
 
 class Embedding(NamedTuple):
@@ -103,7 +109,7 @@ class Embedding(NamedTuple):
         origin = self.origin.to(coordinates.device, torch.float64)
         radians = self.frequencies.to(coordinates.device, torch.float64)
         angles = (coordinates.double() - origin) @ radians
-        return torch.cat([angles.cos(), angles.sin()], -1)
+        return features_of(angles)
 
 
 def top_frequency_of(signals: Sequence[tuple[Tensor, Tensor]]) -> float:
