@@ -36,7 +36,14 @@ if TYPE_CHECKING:
         thumbnail,
     )
     from bayesinr.api import open as open
-    from bayesinr.inr.model import Sine, SirenPosterior, SirenPrior, SmoothStd, VarSirenLayer
+    from bayesinr.inr.model import (
+        Sine,
+        SirenPosterior,
+        SirenPrior,
+        SmoothStd,
+        VarSirenLayer,
+        gaussian_analytical_kl,
+    )
     from bayesinr.lazy import LazyArray
     from bayesinr.plugin import register_pillow_plugin
     from bayesinr.priors.prior import Prior
@@ -72,6 +79,7 @@ __all__ = [
     "thumbnail",
     "fit_posterior",
     "fit_prior",
+    "gaussian_analytical_kl",
     "learn_prior",
     "load_prior",
     "register_pillow_plugin",
@@ -91,7 +99,7 @@ _HOMES = {
     "thumbnail": "api",
     "open": "api",
     "LazyArray": "lazy",
-    "VarSirenLayer": "inr.model",
+    **dict.fromkeys(["VarSirenLayer", "gaussian_analytical_kl"], "inr.model"),
     "register_pillow_plugin": "plugin",
     "Prior": "priors.prior",
 }
