@@ -7,6 +7,11 @@ the prior, and `decode_sample` reads it back. *Beta* is the weight of the KL aga
 
 A long signal may come in *patches*, with values of (patches, points, channels). Each patch then has
 a network of its own, and all are fitted as one batch under one budget of KL.
+
+The network reads an *embedding* of the coordinates, which is their cosines and sines at several
+frequencies. Its *top frequency* is the highest over the lowest. A model is *plain* if it computes
+the standard SIREN, and *edited* if the user has changed it. A *message* is one network's coded
+weights. A *whitened* weight is counted in the prior's deviations from the prior's mean.
 """
 
 import copy
@@ -54,8 +59,9 @@ _ROUND_STEPS = 15
 _FIRST_ROUND_STEPS = 150  # At first the posteriors start from nothing.
 _PROBED_PATCHES = 32  # Without a learned embedding, about this many set the top frequency.
 
-_SETTLE_STEPS = 300  # Coding takes these before its first stage,
-_REFINE_STEPS = 60  # and these after each.
+# Each *stage* of coding fixes some of the weights, and the rest are then fitted to make up for it.
+_SETTLE_STEPS = 300  # The fit takes this many steps before the first stage.
+_REFINE_STEPS = 60  # It takes this many after each stage.
 _MOST_STEP_PER_STD = 0.2  # Adam's steps must not shake a narrow posterior out of its place.
 _MOST_RANKED_WEIGHTS = 2**24  # Torch takes a quantile of no more.
 
@@ -199,8 +205,10 @@ def encode_posterior(
             raise ConfigError(f"the posterior's KL, {nats / math.log(2):.0f} bits, is too large")
         _limit_learning_rate(posteriors)
         beta = posterior.beta or _beta_from_error(posteriors)
+        # The budget is turned from nats into whole bytes, of which there is at least one.
         sizes = _shared_out(max(round(nats / math.log(2) / 8), 1), posteriors.kl().sum(1))
         messages = _coded_messages(posteriors, sizes, beta, progress or no_progress)
+    # `reading` tells the decoder how to embed coordinates, and `edit` identifies an edited model.
     return Sample(model.reading, edit, signal.is_in_patches, messages).pack(prior)
 
 
@@ -219,6 +227,7 @@ def decode_sample(
     flat = prior.flat()
     patch_weights = []
     for message in sample.messages:
+        # The bits are divided among the weights by their shares of the KL, as the encoder's were.
         stream = np.unpackbits(np.frombuffer(message, np.uint8))
         whitened = Message(flat.kl_shares, len(stream), STATE_BITS).whitened(stream)
         patch_weights.append(flat.weights(whitened))
@@ -292,6 +301,7 @@ def _coded_messages(
 ) -> list[bytes]:
     """Return each patch's message, of its size in bytes. One with none stays the prior's mean."""
     device = posteriors.prior_mu.device
+    # With the largest first, the patches that have no bytes come last, where `keep` drops them.
     order = np.argsort(-sizes, kind="stable")
     coded_patches = order[: np.count_nonzero(sizes)]
     posteriors.reorder(torch.from_numpy(order).to(device))
@@ -336,7 +346,11 @@ def _beta_from_error(posteriors: Posteriors) -> float:
 
 
 def _limit_learning_rate(posteriors: Posteriors) -> None:
-    """Lower the learning rate in place, to suit the narrowest quarter of the weights."""
+    """Lower the learning rate in place, to suit the narrowest quarter of the weights.
+
+    Adam moves a whitened mean by about the learning rate in each step, which must stay well below
+    the posterior's whitened deviation.
+    """
     _, std = posteriors.whitened()
     narrow_std = float(std.flatten()[:_MOST_RANKED_WEIGHTS].quantile(0.25))
     rate = min(_SETTINGS.learning_rate, _MOST_STEP_PER_STD * narrow_std)
@@ -352,6 +366,7 @@ def _starting_prior(
     values' mean and scale, so that their unit changes nothing, and its hidden layers take the scale
     that suits their activation.
     """
+    # Taking away the first point makes a constant signal's spread exactly 0, which counts as 1.
     spread = float((values - values[0]).var(0, correction=0).mean().sqrt()) or 1
     if not _LEAST_SPREAD <= spread <= _MOST_SPREAD:
         raise ConfigError(

@@ -42,15 +42,17 @@ _HARMLESS_LOSSES = (
     LossKind.FRAMES,
     LossKind.HIDDEN_COLOUR,
 )
-_SAMPLED_PARTS = 3
-_MEASUREMENT_GAIN = 2  # For what the estimate cannot see: like pages, and unused low bits.
+_SAMPLED_PARTS = 3  # The lossless size is estimated from at most this many of a picture's parts.
+# Measured data is tried even if its estimate is this many times the limit, since the estimate
+# cannot see what similar pages and unused low bits will save.
+_MEASUREMENT_GAIN = 2
 
 
 class _Candidate(NamedTuple):
     """A source for a lossless file, and what that lacks of the original."""
 
     source: Picture | SourceFile
-    losses: tuple[Loss, ...] = ()  # Besides metadata.
+    losses: tuple[Loss, ...] = ()  # These are the losses other than that of metadata.
     is_scrubbed: bool = False
 
 

@@ -32,17 +32,17 @@ class Encoded(NamedTuple):
     data: Blob
     target: Target  # The request's, or the default that this image got.
     size: tuple[int, int]  # (height, width)
-    pixels: int  # In all its bands and pages.
+    pixels: int  # This counts the pixels of all bands and pages.
     psnr: float  # In dB, of the picture that the file decodes to.
     errors: Errors | None  # They are reported for a 16-bit picture, and under a bound.
     is_lossless: bool  # Whether nothing at all was lost.
     losses: tuple[Loss, ...]
     notes: tuple[str, ...]
     uses_prior: bool  # Whether decoding it needs the request's prior.
-    prior_name: str | None  # Of that prior, unless it is the shipped one for exact samples.
-    kl_bits: float  # The KL of all its posteriors,
-    posterior_bits: int  # and the bits that code them.
-    reference_id: bytes | None  # Of the file that it was coded against.
+    prior_name: str | None  # It names that prior, unless it is the shipped one for exact samples.
+    kl_bits: float  # This is the KL of all the file's posteriors from the prior, in bits.
+    posterior_bits: int  # The file spends this many bits on coding those posteriors.
+    reference_id: bytes | None  # It identifies the file that this one was coded against.
     has_labels: bool  # Whether a bound left any channel exact because it holds labels.
     log: tuple[Point, ...]  # Each part's steps in turn, and last the file's own figures.
 

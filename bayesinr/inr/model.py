@@ -9,8 +9,12 @@ and in `SirenPosterior`, which describes one signal. A posterior's KL from the p
 it costs to code. A weight that has been coded is *frozen* at the value that the decoder will have.
 A posterior may have leading batch dimensions, so that many signals are fitted at once.
 
-The names, arguments and state keys are those of COMBINER's classes. This file may be edited:
-`probe.py` finds out what it computes, and the kernels serve only while that is the plain SIREN.
+The names, arguments and state keys are those of COMBINER, the method and code of Guo et al. So
+`dim_emb`, `dim_hid` and `dim_out` are the widths of the embedding, a hidden layer and the output,
+and `c` scales the starting weights of every layer after the first, by `sqrt(c / inputs) / w0`.
+
+A researcher may edit this file. `probe.py` finds out what it then computes, and the compiled
+kernels stand in for it only while that is the *plain* SIREN, which is the one described above.
 """
 
 import math
@@ -72,6 +76,8 @@ def _inverse_of(smooth_std: Activation) -> Activation:
         for halvings in range(1, _BISECTIONS + 1):
             direction = (std.detach() - smooth_std(asinh.sinh())).sign()
             asinh += direction * _MOST_ASINH / 2**halvings
+        # Bisection has no gradient. The last line adds a term whose value is 0, and whose
+        # derivative is that of the inverse function, which is 1 / slope.
         raw_std = asinh.sinh()
         if not std.requires_grad:
             return raw_std
@@ -231,7 +237,8 @@ class SirenPrior(WithActivation):
     """Each layer's `prior_mu` and `prior_std`. They are set in closed form, not by gradient.
 
     `learn_prior` adds what coding needs to its state: the embedding of the coordinates, which a
-    posterior then takes in place of its own, each weight's share of the KL, and a first beta.
+    posterior then takes in place of its own, each weight's share of the KL, and a first beta,
+    which is the weight of the KL against squared error at which a posterior's fit starts.
 
     A prior also says which network its weights are for. `activation` takes the place of `Sine(w0)`
     in the hidden layers, and `posterior_class` that of `SirenPosterior`.
@@ -298,9 +305,12 @@ class SirenPrior(WithActivation):
             refuse_overridden_defaults(
                 model_class, shape, "give SirenPrior the same, or the [network] of a config"
             )
+        # The constructor refuses a `dim_in` among which its Fourier features cannot be divided
+        # evenly. It is then given 1, and the true `dim_in` is set afterwards.
         checked_dim_in = dim_in
         if posterior_class.has_fourier_embedding() and shape.dim_emb % (2 * dim_in):
-            checked_dim_in = 1  # A learned embedding has any dimensions, unlike the class's own.
+            checked_dim_in = 1  # A prior's learned embedding can take any number of dimensions.
+        # The 0.0 is `std_init`. It does not matter, since the caller sets the parameters.
         arguments = (checked_dim_in, *sizes, 0.0, shape.w0, shape.c)
         # A subclass need take only the keywords that it has a use for.
         keywords: dict[str, Any] = {"dim_skip": shape.dim_skip} if shape.dim_skip else {}
@@ -312,8 +322,10 @@ class SirenPrior(WithActivation):
                 "SirenPosterior, from dim_in to c, and dim_skip if the prior has one"
             )
         else:
+            # A subclass may draw random buffers, which are not coded. A fixed seed gives the
+            # encoder and the decoder the same ones.
             with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)  # Both sides get the same random buffers.
+                torch.default_generator.manual_seed(0)
                 posterior = posterior_class(*arguments, **keywords)
         posterior.dim_in = dim_in
         if not embed:
@@ -340,7 +352,10 @@ class SirenPrior(WithActivation):
             )
 
     def hold(self, mu: Tensor, std: Tensor) -> None:
-        """Make the layers views of these two (weights,) tensors."""
+        """Make the layers views of these two (weights,) tensors.
+
+        `mu` and `std` have all the layers' means and deviations end to end. Nothing is copied.
+        """
         for parameters, vector in ((self.prior_mu, mu), (self.prior_std, std)):
             for index, layer in enumerate(self.shape.layers(vector)):
                 parameters[index] = nn.Parameter(layer, requires_grad=False)
@@ -497,7 +512,11 @@ class SirenPosterior(nn.Module):
 
     @property
     def chosen_top_frequency(self) -> float | None:
-        """Return the top frequency if it is not the usual one, which a fit is free to replace."""
+        """Return the top frequency that the user chose, or `None` if it is still the default.
+
+        The *top frequency* is the embedding's highest frequency over its lowest. A fit keeps a
+        chosen one, and replaces the default by an estimate from the signal.
+        """
         is_chosen = self.embed and self.top_frequency != TOP_FREQUENCY
         return self.top_frequency if is_chosen else None
 

@@ -4,6 +4,10 @@ The kernels and the image formats implement one network, the *plain* SIREN. A re
 `model.py`, set an attribute, or write a subclass, and no flag would record all of those. So the
 model's outputs are compared with the plain SIREN's. A model that differs is *edited*. It is fitted
 and decoded through torch, and is refused wherever a format fixes the network.
+
+A `ModelRunner` holds a prior and a posterior, and runs that network with weights that it is handed.
+A model can turn coordinates into features in two ways: by the `Embedding` that a learned prior
+stores, or by the function `fourier_embedding` if the prior has none. Either may have been edited.
 """
 
 import copy
@@ -62,11 +66,13 @@ class Probe:
 
         # A coded sample holds a signature, so these come from the stream that numpy never changes.
         rng = np.random.RandomState(0)
+        # The offsets are the probe's points, before `_coordinates` scales them to the embedding.
         self._offsets = torch.from_numpy(rng.uniform(-1, 1, (_POINTS, dimensions)))
         scales = self._shape._replace(c=6.0).scales  # At these, depth does not amplify rounding.
         self._weights = torch.from_numpy(rng.uniform(-1, 1, self._shape.size) * scales)
         self._signs = torch.from_numpy(rng.choice([-1.0, 1.0], (_POINTS, self._shape.dim_out)))
 
+        # In float64, rounding is small enough for a slight edit to show.
         self._in_float64 = copy.deepcopy(runner)
         self._in_float64.posterior.double()
         self._prior_std = torch.from_numpy(scales).double()
@@ -120,7 +126,11 @@ class Probe:
             )
 
     def require_used_embedding(self) -> None:
-        """Raise a `ConfigError` if only the embedding that this model does not read is edited."""
+        """Raise a `ConfigError` if an edit to the embedding would have no effect on this model.
+
+        The model reads either `Embedding` or `fourier_embedding`. If only the other one is edited,
+        the user would take the plain results for those of the edit.
+        """
         posterior = self._runner.posterior
         if not posterior.embed or not posterior.has_fourier_embedding():
             return
@@ -136,7 +146,11 @@ class Probe:
             )
 
     def samples_plainly(self) -> bool:
-        """Return whether a plain network also has the Gaussian weights and the KL of the method."""
+        """Return whether a plain network also has the Gaussian weights and the KL of the method.
+
+        `is_plain` tests only fixed weights. This draws a sample, and draws the same noise again to
+        check that the weights were `mu + softplus(std) * noise`.
+        """
         coordinates = self._coordinates()
         raw_std = self._raw_std()
         std = F.softplus(raw_std)
@@ -154,7 +168,11 @@ class Probe:
         return has_plain_kl and _are_close(outputs, plain_outputs, _FLOAT64_TOLERANCE)
 
     def signature(self) -> float:
-        """Return a number that tells this model from others, and that rounding barely moves."""
+        """Return a number that tells this model from others, and that rounding barely moves.
+
+        It is a sum of the outputs with random signs. A sample that was coded for an edited model
+        holds it, so that a decoder with another model can refuse the sample.
+        """
         outputs = self._repeatable_outputs()
         return float((outputs * self._signs).sum()) / math.sqrt(outputs.numel())
 
@@ -164,7 +182,11 @@ class Probe:
         return abs(self.signature() - signature) <= _FLOAT32_TOLERANCE * size
 
     def _raw_std(self) -> Tensor:
-        """Return random values of the layers' `std` parameter, as (weights,)."""
+        """Return random values of the layers' `std` parameter, as (weights,).
+
+        They are centred on -6, whose softplus is about 0.0025. The random weights are reused in
+        reverse order, so that a weight's deviation does not follow its mean.
+        """
         return self._weights.flip(0) / self._prior_std - 6
 
     def _repeatable_outputs(self) -> Tensor:
@@ -196,7 +218,10 @@ class Probe:
         return _are_close(outputs, self._plain_outputs(coordinates, weights), _FLOAT64_TOLERANCE)
 
     def _agrees_with_kernel(self) -> bool:
-        """Return whether the code that fits agrees too. An edit may have reached `run_siren`."""
+        """Return whether the code that fits the weights finds no error in the plain outputs.
+
+        The other tests take `run_siren` as the plain SIREN, but an edit may have reached that too.
+        """
         coordinates = self._coordinates()
         targets = self._plain_outputs(coordinates, self._weights)[None]
         features = self._features(coordinates)
@@ -211,6 +236,7 @@ class Probe:
         """Return points across `gain` times the range that the embedding is for, in float64."""
         if not self._embedding:
             return gain * self._offsets
+        # Over that range, each dimension's lowest frequency turns by pi * REACH either way.
         radians = self._embedding.frequencies.double().abs()
         lowest = radians.masked_fill(radians == 0, math.inf).amin(1)
         return self._embedding.origin + gain * self._offsets * math.pi * REACH / lowest
@@ -277,6 +303,8 @@ def _pattern(*shape: int) -> Tensor:
 
 def require_plain(prior: SirenPrior) -> Probe:
     """Return a probe of a prior's model, or raise a `ConfigError` if it is not the plain SIREN."""
+    # A picture has two coordinates, each with a cosine and a sine at every frequency. A network
+    # whose inputs cannot be divided so is probed with no embedding, on its features themselves.
     has_picture_embedding = prior.shape.dim_emb % 4 == 0
     dimensions = 2 if has_picture_embedding else prior.shape.dim_emb
     with Machine(CPU).torch(), threads_for(prior.shape, _POINTS):
@@ -297,7 +325,11 @@ def require_plain_source() -> None:
 
 
 def codec_runner(shape: SirenShape, settings: PosteriorSettings) -> ModelRunner:
-    """Return the model for a codec's fit, or raise a `ConfigError` if its network is edited."""
+    """Return the model for a codec's fit, or raise a `ConfigError` if its network is edited.
+
+    The format fixes only the network, so an edit to how a posterior is sampled is allowed. The fit
+    then runs through torch. `matches_formula` is set only if the kernels may do the fit instead.
+    """
     refuse_overridden_defaults(SirenPrior, shape, "set it in the [network] of a config")
     prior = SirenPrior.of_shape(shape)
     probe = require_plain(prior)

@@ -5,6 +5,9 @@ and its second has the natural log of the file's bytes at each of them.
 
 The gain is *paired*: each picture's file under the new prior is compared with the same picture's
 under the old one. The logs of those ratios give a mean, and Student's interval around it.
+
+An *exact* prior is for lossless files. A `jpeg` prior codes the DCT coefficients of a *frame*,
+which is one JPEG picture. Neither loses anything, so their curves have one point, at `_MOST_PSNR`.
 """
 
 import math
@@ -33,7 +36,7 @@ _LEAST_SAVED_SHARE = 0.001  # A smaller saving is not called a gain.
 _LEAST_SPAN = 1.0  # In dB. The slope of a curve that rises by less is not to be trusted.
 FEWEST_IMAGES = 3  # Fewer pictures than this tell nothing of their spread.
 # A 95% interval reaches this many standard errors each way, by the degrees of freedom. A count that
-# is not listed takes the next lower one, whose interval is up to 2% wider.
+# is not listed takes the next lower one, whose interval is up to 2% wider, or about 4% past 30.
 _STUDENT_T = {
     2: 4.303,
     3: 3.182,
@@ -56,7 +59,7 @@ class Measurement(NamedTuple):
 
     images: int
     size: int  # The bytes of all the files.
-    bpp: float
+    bpp: float  # The bits per pixel, over all the pictures.
     psnr: float  # The mean, in dB.
 
 
@@ -71,7 +74,8 @@ class Gain:
     saved_share: float  # By the geometric mean of the pictures' ratios of sizes.
     extremes: tuple[float, float]  # The least and the greatest saving of any one picture.
     interval: tuple[float, float] | None  # Of the mean, at 95%. `None` if the pictures are too few.
-    images_to_repay: int | None  # So many save the prior's own size. `None` if no gain is shown.
+    # The savings on this many images equal the prior's size. It is `None` if no gain is shown.
+    images_to_repay: int | None
 
 
 def measure(pictures: list[Picture], prior: Prior, target: Target, machine: Machine) -> Measurement:
@@ -138,8 +142,9 @@ def gain_between(
     """Return the gain from some pictures' rate curves to the same pictures' under a new prior.
 
     Each picture is compared at the PSNR of its old curve's middle point. The curves were measured
-    on windows, and the whole images have `area_scale` times the windows' area. `prior_size` is the
-    new prior's size in bytes. A gain is shown only if its whole interval is above zero.
+    on *windows*, which are crops of the images, and the whole images have `area_scale` times their
+    area. `prior_size` is the new prior's size in bytes. A gain counts as *shown*, and has a number
+    of images that repay the prior, only if its whole interval is above zero.
     """
     psnrs = before[:, 0, before.shape[2] // 2]
     log_bytes_before = np.array(list(map(_log_bytes_at, psnrs, before)))

@@ -3,6 +3,8 @@
 A *task*, such as a batch of pictures, has stages on the CPU and stages on the device. Each task
 runs on a thread of its own, and hands its device's stages to the owner. While it waits for one,
 another task has the CPU's cores. So one stage at a time runs on the device, and one on the CPU.
+
+The device is a GPU, say. To *have the cores* is to hold one lock, and no core is really reserved.
 """
 
 import threading
@@ -36,7 +38,7 @@ class DeviceOwner:
         """Return the results of the tasks, of which `at_once` are under way at a time.
 
         The first error, in a task or in the work that it hands over, is raised here. The other
-        tasks then end with their present stage.
+        tasks then end with their present stage. An owner can serve only once.
         """
         pool = ThreadPoolExecutor(at_once)
         try:
@@ -53,11 +55,13 @@ class DeviceOwner:
     def run(self, work: Callable[[], T]) -> T:
         """Return the result of `work`, which runs on the owner's thread.
 
-        The work must not wait for another thread that calls this.
+        A task gives up the cores while it waits. A thread that a task has started does not hold
+        them, so it only waits. The work must not wait for another thread that calls this, since the
+        owner runs one piece of work at a time.
         """
         if threading.get_ident() == self._owner_thread:
             return work()
-        if threading.get_ident() != self._thread_with_cores:  # It is one of a task's helpers.
+        if threading.get_ident() != self._thread_with_cores:  # A task has started this thread.
             return self._request(work)
         self._give_up_cores()
         try:

@@ -1,7 +1,29 @@
 """The network's inputs at one position, and what a coded coefficient adds to its block's record.
 
-This is vector code, with a block in each lane. `context` defines its words. Each of the mean's
-terms has a *regressor*, and a running regression of the innovations on that gives its *slope*.
+A small network forecasts the distribution of each DCT coefficient of a JPEG's 8×8 blocks. This is
+*vector code*: it runs once, at compile time, and emits instructions that work on sixteen blocks at
+once, one in each *lane*. `when` and `steps` emit a branch and a loop, `repeated` puts one number in
+every lane, and a last index of 0 stands for all the lanes from the first.
+
+- A *position* is a coefficient's place in zigzag order, where 0 is the DC. Its *step* is its entry
+  in the quantisation table. A *turn* codes one block in each lane.
+- A block's *record* is what later blocks may read of it. Each of its *planes* has a dequantised
+  number or a statistic for each position. `context` lists them.
+- A coefficient's *innovation* is its value less its *edge prediction*, which is linear in the
+  blocks above and to the left and in this block so far. Its *miss* is its distance from the
+  forecast's mean, and its *surprise* is how far that exceeds what the forecast's spread foresaw.
+- The *base* is the DC's rounded edge prediction, and the DC is coded as its difference from that.
+- A *guide* is an earlier component's block at the same place, such as the luma for a chroma block.
+- A *level* is a magnitude on a logarithmic scale.
+- A *sample* is all that the network read and wrote for one coefficient.
+
+The forecast's mean is a weighted sum of *terms*. The first two are the edge prediction, and the
+difference between the predictions from above and from the left. Each other term is a *regressor*,
+which is an innovation that is already known, times a *slope*. The slope comes from a running
+regression of the coded innovations on that regressor.
+
+Most constant factors only bring an input to a size near 1. The priors were fitted with them, so
+they and the order of the inputs are part of the format.
 """
 
 from typing import NamedTuple
@@ -49,7 +71,9 @@ from bayesinr.codecs.jpeg.weights import Weights
 from bayesinr.kernels.jit import vector_part
 from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, Lanes, aligned_zeros, steps, when
 
-# The rows of `Work.forecast`, all in steps. The base is 0, but at the DC.
+# These are the rows of `Work.forecast`, with values in steps. The base is 0 except at the DC. The
+# distribution mixes a light-tailed and a heavy-tailed one, and has the inverse of each one's scale.
+# Its mass at 0 is multiplied by the zero factor. The end chance is that of only zeros being left.
 BASE, MEAN, SPREAD, LIGHT_INVERSE, HEAVY_INVERSE, LIGHT_SHARE, ZERO_FACTOR, END_CHANCE = range(8)
 
 # The rows of `Work.running`. A *ratio* is a miss over the near blocks' average at its position.
@@ -100,7 +124,10 @@ def _line_rows(context: Context, position: Int) -> tuple[Int, Int]:
 
 
 def _slope(record: Array, weights: Weights, term: int) -> Lanes:
-    """Return the slope of one of a record's regressions."""
+    """Return the slope of one of a record's regressions.
+
+    It is the least-squares slope, with a damping that keeps it near 0 while there is little data.
+    """
     squares = record[SUMMARY, AT_SQUARES + term, 0] + weights.damping.repeated(term)
     return (record[SUMMARY, AT_PRODUCTS + term, 0] / squares).clamp(-_SLOPE_LIMIT, _SLOPE_LIMIT)
 
@@ -116,6 +143,8 @@ class _Reader:
         self.position = position
         self.record = record_of(context, turn)
         self.per_step: Lanes = context.steps.repeated(1, position)
+        # These are positions of nearby frequencies. `earlier` and the more distant `further` are
+        # coded before this one. `around` has the four adjacent ones, for blocks that are complete.
         self.earlier = [geometry.earlier.integer(position, n) for n in range(EARLIER.shape[1])]
         self.further = [geometry.further.integer(position, n) for n in range(FURTHER.shape[1])]
         self.around = [geometry.around.integer(position, n) for n in range(AROUND.shape[1])]
@@ -129,7 +158,11 @@ class _Reader:
         return total(abs(planes[plane, place, 0]) for place in self.around) * 0.25
 
     def regressors(self, weights: Weights) -> list[Lanes]:
-        """Return each term's regressor in steps, and set the forecast's base."""
+        """Return each term's regressor in steps, and set the forecast's base.
+
+        After the two edge terms come the innovations at six earlier positions of this block, and
+        then at this position in the block above, the block to the left, and each guide.
+        """
         context = self.context
         position = self.position
         predicted, disagreement = edge_predictions(context, weights, self.record, VALUES, position)
@@ -173,6 +206,7 @@ class _Reader:
         position = self.position
         inputs = []
         for side, block in enumerate((context.above, context.left)):
+            # This is the position's column of frequencies for the block above, or else its row.
             line = [context.geometry.lines.integer(position, side, n) for n in range(SIDE)]
             inputs += [
                 self.level(block[MISSES, position, 0]),
@@ -182,7 +216,8 @@ class _Reader:
                 _level(block[SUMMARY, ALL_MISSES, 0] * (1 / 32)),
                 self.level(total(block[MISSES, place, 0] for place in line) * 0.125),
                 self.level(self.work.running[_AT_RECENT_BESIDE + side, 0]),
-                # These two slopes tell whether its detail lies near the edge that it shares.
+                # These are the neighbour's slopes on the frequencies one and two lower along the
+                # line. They tell whether its detail lies near the edge that the two blocks share.
                 _slope(block, weights, EDGE_TERMS + side) * 4,
                 _slope(block, weights, EDGE_TERMS + 3 + side) * 4,
             ]
@@ -200,9 +235,11 @@ class _Reader:
     def picture_inputs(self) -> list[Lanes]:
         """Return the inputs that give the quantisation and the brightness."""
         context = self.context
+        # The steps at the DC and at a middle frequency stand for the whole table.
         positions = (self.position, 0, POSITIONS // 2)
         step_levels = [logarithm(context.steps.repeated(0, place)) - 1 for place in positions]
         is_ac = Lanes.of(self.position) > 0
+        # While the block's DC is being coded, its neighbours' DCs give the brightness.
         dc = is_ac.choose(self.record[VALUES, 0, 0], neighbours_mean(context, VALUES, 0))
         return [*step_levels, _brightness(dc)]
 
@@ -211,7 +248,7 @@ class _Reader:
         context = self.context
         inputs = [
             _level(abs(total(terms[_AT_GUIDE_TERMS:]))),
-            _brightness(self.record[VALUES + 1, 0, 0]),
+            _brightness(self.record[VALUES + 1, 0, 0]),  # This is the first guide's DC.
         ]
         for guide, gain in enumerate(_GUIDE_GAINS):
             size = self.record[SUMMARY, AT_GUIDE_SIZES + guide, 0]
@@ -248,6 +285,7 @@ def set_inputs(
     context: Context, weights: Weights, work: Work, turn: Int, position: Int, input_count: Int
 ) -> None:
     """Set the regressors, the base, and the sample's terms and first `input_count` inputs."""
+    # A new block starts with nothing seen.
     with when(position < 1):
         for running_row in steps(_RUNNING_ROWS):
             work.running[running_row, 0] = Lanes(0)
@@ -306,6 +344,7 @@ def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
     unlike_above = abs(_level(miss) - _level(above_miss * per_step))
     unlike_left = abs(_level(miss) - _level(left_miss * per_step))
     ratio = ((miss + 0.25) / (usual_miss + 0.25)).clamp(0, 8)
+    # Each of these rows is a moving average, which goes toward its latest value at its rate.
     for row, latest, rate in (
         (_RECENT_MISS, miss * step, 1 / 8),
         (_RECENT_RATIO, ratio, 1 / 4),

@@ -1,10 +1,17 @@
 """Coding one component of a strip, sixteen blocks at a time.
 
-Each *lane* takes every sixteenth row of blocks, and keeps two columns behind the lane before it. So
-the blocks of one *turn* have their left and their three upper neighbours coded. A turn codes the
-first position of all its blocks, then the second, and so on until every block has ended.
+A *component* is one channel of a JPEG, as 8×8 blocks of DCT coefficients, and a *strip* is some
+rows of blocks that are coded as one stream. A *position* is a coefficient's place in zigzag order.
+A small network forecasts each coefficient, for sixteen blocks at once, one in each vector *lane*.
 
-One kernel both writes and reads. A writer may also *survey* the samples, to fit weights to them.
+Each lane takes every sixteenth row of blocks, and keeps two columns behind the lane before it. So
+the blocks of one *turn* have their left and their three upper neighbours coded. A turn codes the
+first position of all its blocks, then the second, and so on until every block has *ended*, which a
+*flag* says once only zeros are left. A *band* is sixteen rows, one for each lane.
+
+A *guide* is an earlier component, whose block at the same place helps the forecast. A *sample* is
+all that the network read and wrote for one coefficient, as a column of numbers. One kernel both
+writes and reads. A writer may also *survey* the samples, which keeps them to fit weights to.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,7 +56,11 @@ _ROW, _COLUMN, _END = range(3)
 
 
 class _Guide(NamedTuple):
-    """An earlier component, with 1 or 2 of its blocks each way for a block, or 0 if unused."""
+    """An earlier component, with its coefficients and the steps of its quantisation table.
+
+    `rows` by `columns` of its blocks cover one block of the component that is being coded. Each is
+    1 or 2, or both are 0 if the guide is unused.
+    """
 
     coefficients: AnyArray
     steps: AnyArray
@@ -81,15 +92,18 @@ class Survey(NamedTuple):
     samples: AnyArray  # (POSITIONS, rows, room): some rows of each sample, from `first_row`.
     counts: AnyArray  # (POSITIONS,): how much of the room is filled.
     first_row: int
-    stride: int  # Only one in so many turns is kept:
-    phase: int  # the one that leaves this remainder.
+    stride: int  # Only one turn in this many is kept.
+    phase: int  # A turn is kept if its number over the stride leaves this remainder.
 
 
 _NO_SURVEY = Survey(np.zeros((POSITIONS, 0, 0), np.float32), np.zeros(POSITIONS, np.int64), 0, 1, 0)
 
 
 def network_of(index: int) -> int:
-    """Return which network codes the component that has this index."""
+    """Return which network codes the component that has this index.
+
+    The first component, which has no guides, has network 0. All the others share network 1.
+    """
     return min(index, 1)
 
 
@@ -102,12 +116,14 @@ class Wavefront:
         """Prepare for the component at `index`."""
         coefficients, table, _ = components[index]
         rows, columns = coefficients.shape[:2]
+        # In a narrow picture the first lane must wait, to stay behind the last lane's row above it.
         period = max(columns, _LAG * LANES)
         self._weights = networks[network_of(index)]
         self._context = new_context(table, columns)
         self._work = new_work(self._weights)
         self._blocks = _Blocks(
             coefficients=coefficients,
+            # The guides are the first component, and the one just before if that is another.
             guides=(
                 _guide(components[0], coefficients, is_earlier=index > 0),
                 _guide(components[index - 1], coefficients, is_earlier=index > 1),
@@ -183,6 +199,7 @@ def _take_turns(
     places = blocks.places
     for turn in range(turns[0], turns[1]):
         _place_lanes(blocks, context.edges, turn, stream.is_reading)
+        # What the last lane learns is kept by column, for the first lane to read in the next band.
         last_column = places[_COLUMN, LANES - 1] if places[_END, LANES - 1] >= 0 else -1
         start_blocks(context, weights, turn, places[_COLUMN, 0])
         for index in range(GUIDES):
@@ -267,11 +284,12 @@ def _code_position(
         if end >= 0:
             coded_count += 1
             block = blocks.coefficients[places[_ROW, lane], places[_COLUMN, lane]]
+            # A DC is coded as its difference from a predicted base. For an AC, the base is 0.
             base = int(work.forecast[BASE, lane])
             value = code_value(registers, data, tails, work.forecast, lane, block[position] - base)
             if is_reading:
                 block[position] = value + base
-                if block[position] != value + base:
+                if block[position] != value + base:  # Only a damaged stream overflows int16.
                     flag_fault(registers)
         sample[VALUE, lane] = value
         sample[HAS_VALUE, lane] = end >= 0

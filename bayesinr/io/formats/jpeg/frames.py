@@ -2,7 +2,12 @@
 
 A *block* is 8×8 samples of one component, stored as 64 coefficients. A *scan* codes some of the
 coefficients of some components, and an *MCU* is the group of blocks that it codes at one place.
-The headers read the same whether or not the scans' coded bytes lie between them.
+The first coefficient is the *DC*, and the rest are *ACs*. A sequential frame codes each block in
+one scan. A *progressive* one spreads bands of coefficients, and their bits, over several scans.
+
+A *marker* is the byte 0xFF and a code, and a *segment* is a marker, a length and some content. The
+headers read the same whether or not the scans' coded bytes lie between them, which lets a decoder
+read them from a file whose scans have been cut out.
 `docs/format-jpeg.md` specifies what is accepted. Anything else raises `FormatError`.
 """
 
@@ -25,9 +30,10 @@ MOST_SCANS = 256
 DC_CLASS = 0
 AC_CLASS = 1
 
-# Stuffed bytes, fill, and the markers that stand alone are passed over.
+# This passes over 0xFF 0x00, which is a coded byte of 0xFF, over 0xFF as fill before a marker, and
+# over the markers that have no segment: 0x01, and the restart markers inside a scan.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
-_FRAME_START = struct.Struct(">xHHB")
+_FRAME_START = struct.Struct(">xHHB")  # It skips the precision, and reads height, width and count.
 _MOST_COMPONENTS = 4
 _MOST_SAMPLING = 4
 _MOST_SHIFT = 13
@@ -192,7 +198,7 @@ class _HeaderReader:
             across, down = _nibbles(sampling)
             if not (1 <= across <= _MOST_SAMPLING and 1 <= down <= _MOST_SAMPLING):
                 raise _impossible("sampling")
-            if count == 1:
+            if count == 1:  # A lone component's MCU is one block, whatever its header says.
                 across = down = 1
             components.append(FrameComponent(component_id, (down, across), table_number))
         is_possible = height and width and 1 <= count <= _MOST_COMPONENTS and cursor.is_done
@@ -221,6 +227,7 @@ class _HeaderReader:
                 raise _impossible("quantisation table")
             value_bytes = 1 + precision
             values = np.frombuffer(cursor.take(COEFFICIENTS * value_bytes), f">u{value_bytes}")
+            # The codec divides by each entry, so 0 becomes 1. The file's bytes are not changed.
             self._quantisation_tables[number] = np.maximum(values, 1).astype(np.uint16)
 
     def _read_scan_header(self, content: bytes, end: int) -> Scan:
@@ -238,10 +245,11 @@ class _HeaderReader:
         (count,) = cursor.take(1)
         selectors = [cursor.take(2) for _ in range(count)]
         first, last, shifts = cursor.take(3)
-        if not header.is_progressive:
+        if not header.is_progressive:  # A sequential scan codes everything, whatever these say.
             first = shifts = 0
             last = COEFFICIENTS - 1
         previous_shift, shift = _nibbles(shifts)
+        # A progressive scan codes either only DCs, or a band of one component's ACs.
         is_band = 1 <= first <= last < COEFFICIENTS and count == 1
         if header.is_progressive and not (first == last == 0 or is_band):
             raise _impossible("scan header")
@@ -254,6 +262,7 @@ class _HeaderReader:
             if component_id not in ids:
                 raise _impossible("scan header")
             dc_number, ac_number = _nibbles(table_numbers)
+            # A scan of only ACs needs no DC table, nor does one that refines DCs, with raw bits.
             dc_table = b"" if first or previous_shift else self._huffman_table(DC_CLASS, dc_number)
             ac_table = self._huffman_table(AC_CLASS, ac_number) if last else b""
             components.append(ScanComponent(ids.index(component_id), dc_table, ac_table))
@@ -264,6 +273,7 @@ class _HeaderReader:
         table = self._huffman_tables.get((table_class, number))
         if table is None:
             raise damaged("its JPEG lacks a Huffman table")
+        # This is Kraft's inequality. The table starts with its number of codes of each length.
         counts = enumerate(table[:LONGEST_CODE], 1)
         if sum(count << (LONGEST_CODE - length) for length, count in counts) > 1 << LONGEST_CODE:
             raise _impossible("Huffman table")

@@ -2,8 +2,17 @@
 
 The bytes are a stranger's. Reading stops at the first thing that is impossible, and reports
 nothing: the caller writes the scan again, and relies only on as much of it as comes out the same.
-`scans.py` says what intervals and runs are. A *correction* is the next bit of a coefficient that is
-already known not to be zero, and a run *holds* those of its blocks until it ends.
+
+A *scan* codes some coefficients of a picture's 8×8 blocks: the first, or *DC*, and the later *ACs*.
+An *MCU* is the blocks that it codes at one place, and an *interval* is the MCUs from one restart
+marker to the next. A *run* is a number of blocks that one symbol declares to have no more new
+coefficients. A *refinement* scan adds one lower bit to what earlier scans coded. In it, a
+*correction* is the next bit of a coefficient that is already known not to be zero. An encoder
+*holds* the corrections of a run's blocks until the run ends, since its length is written first.
+
+An encoder's *habits* are the choices that the coefficients do not tell, and that are needed to
+write the same bytes again. They are the *padding* bits that fill each interval's last byte, and the
+*breaks*, where it started a new run though the last one could have gone on.
 """
 
 from typing import NamedTuple
@@ -55,8 +64,8 @@ class _Reader(NamedTuple):
     state: np.ndarray
     previous_dc: np.ndarray  # For each component.
     marks: np.ndarray  # For each MCU.
-    padding_bits: np.ndarray  # For each interval, the bits that fill its last byte,
-    padding_masks: np.ndarray  # and as many ones.
+    padding_bits: np.ndarray  # These are the bits that fill each interval's last byte.
+    padding_masks: np.ndarray  # Each has a 1 for every bit of its interval's padding.
 
 
 def read_scan(coded: memoryview, header: FrameHeader, scan: Scan, blocks: np.ndarray) -> Habits:
@@ -75,6 +84,8 @@ def read_scan(coded: memoryview, header: FrameHeader, scan: Scan, blocks: np.nda
     is_break = reader.marks == _BREAK
     is_break_at_limit = reader.marks == _BREAK_AT_LIMIT
     held_limit = 0
+    # If the encoder always ended its runs at libjpeg's limit, that one number stands for all those
+    # breaks. Otherwise each of them is listed.
     if is_break_at_limit.any() and _PAST_LIMIT not in reader.marks:
         held_limit = _LIBJPEG_HELD_LIMIT
     else:
@@ -95,7 +106,11 @@ def _lookup_of(scan: Scan) -> np.ndarray:
 
 
 def _padding_of(reader: _Reader) -> bytes:
-    """Return the shortest `Habits.padding` that fills each interval's last byte as it was."""
+    """Return the shortest `Habits.padding` that fills each interval's last byte as it was.
+
+    It is empty if all padding is ones, as the standard asks. It is one byte if every interval's
+    padding is that byte's low bits, and otherwise it has a byte for each interval.
+    """
     if np.array_equal(reader.padding_bits, reader.padding_masks):
         return b""
     common_bits = np.bitwise_or.reduce(reader.padding_bits)
@@ -121,6 +136,7 @@ def _read_blocks(reader: _Reader, order: ScanOrder, blocks: np.ndarray) -> None:
                 _read_acs(reader, order, block, component, mcu)
         if (mcu + 1) % order.interval == 0 or mcu + 1 == order.mcu_count:
             _end_interval(reader, mcu // order.interval)
+        # The second test finds that bits from past the interval's end have been read.
         if state[_HAS_FAILED] or state[_BUFFERED] < state[_INVENTED]:
             return
 
@@ -136,7 +152,7 @@ def _refill(reader: _Reader) -> None:
         if position < len(data) and data[position] != 0xFF:
             byte = int(data[position])
             state[_POSITION] += 1
-        elif position + 1 < len(data) and data[position + 1] == 0:
+        elif position + 1 < len(data) and data[position + 1] == 0:  # 0xFF 0x00 stands for 0xFF.
             byte = 0xFF
             state[_POSITION] += 2
         else:
@@ -219,7 +235,10 @@ def _read_dc(reader: _Reader, order: ScanOrder, block: np.ndarray, component: in
 
 @part
 def _start_run(reader: _Reader, order: ScanOrder, size: int, mcu: int) -> None:
-    """Read the length of a run that starts in this block, and mark it if it is a break."""
+    """Read the length of a run that starts in this block, and mark it if it is a break.
+
+    The length is `2**size` plus a number of `size` bits, and counts this block.
+    """
     state = reader.state
     if state[_RUN_HAS_ROOM]:
         reader.marks[mcu] = _BREAK_AT_LIMIT if state[_HELD] > _LIBJPEG_HELD_LIMIT else _BREAK
@@ -232,7 +251,11 @@ def _start_run(reader: _Reader, order: ScanOrder, size: int, mcu: int) -> None:
 def _read_acs(
     reader: _Reader, order: ScanOrder, block: np.ndarray, component: int, mcu: int
 ) -> None:
-    """Read the high bits of a block's ACs."""
+    """Read the high bits of a block's ACs.
+
+    A symbol's high four bits count the zeros before a value, and its low four are the value's size
+    in bits. A size of 0 starts a run, unless the symbol stands for sixteen zeros.
+    """
     state = reader.state
     index = max(order.first, 1)
     while index <= order.last and not state[_RUN_LEFT]:
@@ -262,7 +285,11 @@ def _correct(reader: _Reader, order: ScanOrder, block: np.ndarray, index: int) -
 
 @part
 def _refine_acs(reader: _Reader, order: ScanOrder, block: np.ndarray, mcu: int) -> None:
-    """Read one more bit of a block's ACs. The scan has one component."""
+    """Read one more bit of a block's ACs. The scan has one component.
+
+    A symbol gives a coefficient that now becomes 1 or -1, and the number of coefficients before it
+    that stay zero. Each coefficient on the way that was not zero already takes a correction.
+    """
     state = reader.state
     if state[_RUN_LEFT] and state[_HELD] > _LIBJPEG_HELD_LIMIT:
         reader.marks[mcu] = _PAST_LIMIT

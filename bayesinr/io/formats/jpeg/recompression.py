@@ -4,6 +4,11 @@ A *frame* is one JPEG picture in the file: the main one, or a thumbnail, preview
 are cut out from the first to the last, and put back from the last to the first. Each step then
 undoes exactly one other, however the frames lie within each other. Only one frame's coefficients
 are in memory at a time. The caller passes in the codec, which this package does not know.
+
+To *cut out* a frame is to remove its *scans*, which are its Huffman-coded bytes, and to leave its
+headers. What is left of the file is the *remainder*. A frame's *cut* says how to write its scans
+again, and its *payload* is its coefficients as the codec coded them. The *layout* holds all three,
+with the cuts in its *index*. An *MCU* is the group of 8×8 blocks that a scan codes at one place.
 """
 
 from contextlib import suppress
@@ -29,7 +34,7 @@ _INDEX_BYTES = 8  # About what a further frame adds to the index.
 _ALL_FRAMES_LIMIT = 2  # All frames together may have this many times the limit on pixels.
 # The segments that may hold a thumbnail start with these.
 _THUMBNAIL_LABELS = (exif.PREFIX, b"JFXX\0", b"Photoshop 3.0\0")
-# An estimate codes one band of this many rows of MCUs in every so many bands.
+# A *band* is `_BAND_ROWS` rows of MCUs. An estimate codes one band in every `_BAND_PITCH`.
 _BAND_ROWS = 4
 _BAND_PITCH = 16
 
@@ -51,6 +56,8 @@ def recompress(file: bytes, max_pixels: int, encode: FrameEncoder) -> bytes:
     thumbnail_ordinal, orientation = _find_thumbnail(file)
     thumbnail_frame = 0
     start = 0
+    # An *ordinal* counts the places that look like the start of a JPEG, with the main frame as 0.
+    # A further frame that cannot be cut out, or that would save nothing, stays in the remainder.
     for ordinal in range(1, _MOST_STARTS_TRIED):
         start = remainder.find(segments.MAGIC, start + 1)
         if start < 0 or len(cuts) == MOST_JPEG_FRAMES:
@@ -60,7 +67,7 @@ def recompress(file: bytes, max_pixels: int, encode: FrameEncoder) -> bytes:
             inner = _code_frame(remainder, start, pixels_left, encode)
         except (FormatError, LimitError):
             continue
-        if ordinal == thumbnail_ordinal:  # It is taken even at a loss, so that it can be found.
+        if ordinal == thumbnail_ordinal:  # It is cut even at a loss, for `restore_thumbnail`.
             thumbnail_frame = len(cuts)
         elif len(inner.payload) + _INDEX_BYTES >= inner.cut.length:
             continue
@@ -75,7 +82,8 @@ def recompress(file: bytes, max_pixels: int, encode: FrameEncoder) -> bytes:
 def estimate_size(file: bytes, max_pixels: int, encode: FrameEncoder) -> float:
     """Return about how many bytes the main frame's coefficients take, from some bands of them.
 
-    It raises `FormatError` as `recompress` does.
+    The bands' coded size is scaled up by the frame's count of coefficients other than 0 over
+    theirs. It raises `FormatError` as `recompress` does.
     """
     cutting = cut_frame(file, 0, max_pixels)
     mcu_rows, _ = cutting.frame.header.mcu_grid
@@ -96,6 +104,7 @@ def restore(content: bytes, max_pixels: int, decode: FrameDecoder) -> bytes:
     for cut, payload in zip(layout.frames[::-1], layout.payloads[::-1], strict=True):
         header = cut.headers_in(file).header
         pixels += header.width * header.height
+        # This refuses frames that together have over `_ALL_FRAMES_LIMIT` times `max_pixels`.
         check_parts(1, -(-pixels // _ALL_FRAMES_LIMIT), max_pixels)
         file = _restore_frame(file, cut, payload, max_pixels, decode)
     return file
@@ -115,7 +124,7 @@ def restore_thumbnail(content: bytes, max_pixels: int, decode: FrameDecoder) -> 
 
 
 def _detail_in(components: list[Component]) -> int:
-    """Return a count that the coded size is about in proportion to: of all that is not zero."""
+    """Return the number of coefficients other than 0, plus 1 so that it can be a divisor."""
     return 1 + sum(int(np.count_nonzero(component.coefficients)) for component in components)
 
 
@@ -156,7 +165,11 @@ def _find_thumbnail(file: bytes) -> tuple[int, int]:
 def _thumbnail_place(
     remainder: bytes, cuts: list[CutFrame], number: int, orientation: int
 ) -> ThumbnailPlace | None:
-    """Return the place of the frame of this number, if it is a whole JPEG that holds no other."""
+    """Return the place of the frame of this number, if it is a whole JPEG that holds no other.
+
+    `restore_thumbnail` rebuilds that frame alone, so it must end with its end marker, define its
+    Huffman tables, and have no other frame cut out of it. The number 0 means that there is none.
+    """
     cut = cuts[number]
     if not number or cut.implied_tables:
         return None
