@@ -148,8 +148,16 @@ def _file_candidates(
         if scrubber:
             files.append(scrubber(data, kept))
         for file in dict.fromkeys(files):
-            may_fit_if_split = samples_may_fit and not recompressor_of(file)
+            recompressor = recompressor_of(file)
+            may_fit_if_split = samples_may_fit and not recompressor
             if not may_fit_if_split and not whole_may_fit(file, limit, limits.max_pixels, machine):
+                continue
+            # What lies unread among the coded samples cannot be scrubbed, and may be private.
+            if (
+                recompressor
+                and not keeps_all
+                and recompressor.has_stray_bytes(file, limits.max_pixels)
+            ):
                 continue
             reread = picture_in(file, limits, name)
             if not _look_alike(picture, reread):

@@ -30,8 +30,8 @@ class Thumbnail(NamedTuple):
 class Recompressor(NamedTuple):
     """How a file of a format is made smaller by coding its frames, so that it comes back the same.
 
-    Each function also takes the pixel limit and the codec. It raises `FormatError` for a file or a
-    content that it cannot take.
+    Each function that codes takes the pixel limit and the codec too. It raises `FormatError` for
+    a file or a content that it cannot take.
     """
 
     packing: Packing
@@ -39,6 +39,8 @@ class Recompressor(NamedTuple):
     estimate: Callable[[bytes, int, FrameEncoder], float]  # Of the length of what `encode` gives.
     decode: Callable[[bytes, int, FrameDecoder], bytes]
     thumbnail: Callable[[bytes, int, FrameDecoder], Thumbnail | None]
+    # This takes a file and the pixel limit, and says whether its coded picture hides other bytes.
+    has_stray_bytes: Callable[[bytes, int], bool]
 
     def layout(self, content: bytes, max_pixels: int, decode_frame: FrameDecoder) -> "Whole":
         """Return the layout of the file that `encode` gave this content for."""

@@ -119,3 +119,17 @@ def test_a_photo_that_cannot_win_is_not_coded_losslessly(tmp_path, monkeypatch, 
     monkeypatch.setattr(fallback, "open_source", lambda *arguments: opened.append(arguments))
     assert len(quick(source)) < source.stat().st_size / 3
     assert not opened
+
+
+@pytest.mark.parametrize("place", ["between scans", "before the end", "inside a scan"])
+def test_what_a_jpeg_holds_after_its_first_scan_never_leaks(tmp_path, place):
+    source = small_file(tmp_path, "jpg", progressive=True)
+    plain = source.read_bytes()
+    offset = plain.rindex(b"\xff\xda") if place == "between scans" else len(plain) - 2
+    comment = b"\xff\xfe" + (len(SECRET) + 4).to_bytes(2) + b"\xff\xd9" + SECRET
+    source.write_bytes(plain[:offset] + (SECRET if "inside" in place else comment) + plain[offset:])
+    data = quick(source, quality=95)
+    assert SECRET not in bayesinr.decompress_file(data)
+    if "inside" not in place:
+        assert len(data) <= len(quick(source, lossless=True))
+        assert [loss.kind for loss in picture_in(source.read_bytes()).losses] == ["unknown"]

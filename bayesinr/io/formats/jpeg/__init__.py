@@ -10,6 +10,7 @@ from bayesinr.bitstream.source import Packing
 from bayesinr.image.picture import Home
 from bayesinr.io.file_format import Feature, FileFormat, PillowReader, Writer
 from bayesinr.io.formats.jpeg import recompression
+from bayesinr.io.formats.jpeg.cutting import has_stray_bytes
 from bayesinr.io.formats.jpeg.jpeg_xl import restore_from_jpeg_xl
 from bayesinr.io.formats.jpeg.reading import read, read_miniature
 from bayesinr.io.formats.jpeg.segments import MAGIC
@@ -40,6 +41,7 @@ FORMAT = FileFormat(
         estimate=recompression.estimate_size,
         decode=recompression.restore,
         thumbnail=recompression.restore_thumbnail,
+        has_stray_bytes=has_stray_bytes,
     ),
     retired_packings=((Packing.JPEG_XL, restore_from_jpeg_xl),),
     scrub=scrub,

@@ -18,12 +18,13 @@ from bayesinr.io.formats.jpeg.segments import (
     HUFFMAN_BLOCK_FRAMES,
     START,
     Segment,
+    body_of,
     segments_of,
 )
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import DecodedPage, Miniature
 from bayesinr.io.pillow import opened_as, page_of_image
-from bayesinr.losses import trailing, unread
+from bayesinr.losses import Loss, LossKind, trailing, unread
 
 # A frame's header: the bits of a sample, the height, the width and the number of components. Three
 # bytes follow for each component, and the first is its identifier.
@@ -36,6 +37,7 @@ _COEFFICIENTS = 64  # Of a block.
 _BITS_LEFT_OUT = 0x0F  # In a scan header's last byte: the low bits that later scans must bring.
 _FILLERS = (b"", b"\x5a" * 256, b"\xa7" * 256)  # Unlike bytes to go on with after the data.
 _LEAST_PIXELS_REDUCED = 2**20  # A smaller miniature might pass for a map of labels.
+_LATE_SEGMENTS = Loss(LossKind.UNKNOWN, "the metadata that follows its first scan is not kept")
 _TRUNCATED = "the file is truncated"
 
 
@@ -77,7 +79,9 @@ def _read_page(
         applications.take(segment.marker, segment.content)
     applications.finish()
     losses = applications.losses + unread("JPEG segments", applications.unknown)
-    _, _, trailer = scans.whole.partition(END)
+    _, late_segments, trailer = body_of(scans.whole)
+    if late_segments:
+        losses.append(_LATE_SEGMENTS)
     has_video = b"ftyp" in trailer
     if has_video or EXTRA_PICTURES not in losses:  # Otherwise the trailer is those pictures.
         losses += trailing(trailer)

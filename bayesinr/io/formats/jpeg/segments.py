@@ -4,6 +4,7 @@ A segment is the byte 0xFF, a marker that gives its kind, a length, and its cont
 the first scan hold the metadata, the tables and the frame's header. The scans hold the picture.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -33,6 +34,7 @@ COMMENT = 0xFE
 _SEGMENT_START = struct.Struct(">BBH")
 _LENGTH_BYTES = 2  # The length counts itself.
 _NO_MARKERS = (0x00, 0xFF)  # After 0xFF, these are stuffing and fill.
+_MARKER_AFTER_SCAN = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # A restart marker is a scan's own.
 
 
 class Segment(NamedTuple):
@@ -66,6 +68,35 @@ def segments_of(data: bytes) -> Iterator[Segment]:
         end = length_start + int.from_bytes(data[length_start : length_start + _LENGTH_BYTES])
         yield Segment(marker, data[start:end])
         start = end
+
+
+class Body(NamedTuple):
+    """All of a JPEG from its first scan on."""
+
+    coded: bytes  # The scans, the tables between them, and any end marker.
+    late_segments: list[Segment]  # The application segments and comments that lay among them.
+    trailer: bytes  # What follows the end marker.
+
+
+def body_of(rest: bytes) -> Body:
+    """Take apart the bytes of a JPEG from its first scan's marker on."""
+    pieces = []
+    late_segments = []
+    piece_start = 0
+    position = 0
+    body_end = len(rest)
+    while match := _MARKER_AFTER_SCAN.search(rest, position):
+        if match[0] == END:
+            body_end = match.end()
+            break
+        marker = match[0][1]
+        position = match.end() + int.from_bytes(rest[match.end() : match.end() + _LENGTH_BYTES])
+        if marker >= JFIF:
+            pieces.append(rest[piece_start : match.start()])
+            late_segments.append(Segment(marker, rest[match.start() : position]))
+            piece_start = position
+    pieces.append(rest[piece_start:body_end])
+    return Body(b"".join(pieces), late_segments, rest[body_end:])
 
 
 def segment(marker: int, content: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """Writing a picture as a JPEG, and scrubbing one: giving it other metadata but the same scans."""
 
-import re
 from typing import Any
 
 from bayesinr.image import exif, iptc
@@ -16,11 +15,11 @@ from bayesinr.io.formats.jpeg.metadata import (
 from bayesinr.io.formats.jpeg.segments import (
     APP1,
     COMMENT,
-    END,
     JFIF,
     PHOTOSHOP,
     SEGMENT_BYTES,
     START,
+    body_of,
     segment,
     segments_of,
 )
@@ -33,7 +32,6 @@ _MOST_DPI = 2**16 - 1
 _DPI_FOR_ASPECT = 72  # Pillow writes the pixels' shape only as a resolution.
 _SQUARE_PIXELS = b"\0\0\1\0\1"  # JFIF's unit and densities, where there is no resolution.
 _NO_THUMBNAIL = bytes(2)  # Its width and height, which end JFIF's header.
-_METADATA_MARKER = re.compile(rb"\xff[\xe0-\xef\xfe]")
 
 
 def write(picture: Picture) -> Written:
@@ -75,9 +73,6 @@ def no_room_for(picture: Picture) -> Feature:
 def scrub(data: bytes, picture: Picture) -> bytes:
     """Return the file with its coded picture as it is, and with only `picture`'s metadata."""
     *headers, rest = segments_of(data)
-    scans, end, _ = rest.whole.partition(END)
-    if _METADATA_MARKER.search(scans):
-        raise ValueError("it has metadata between its scans")
     applications = ApplicationSegments()
     jfif = b""
     coding = []
@@ -92,7 +87,7 @@ def scrub(data: bytes, picture: Picture) -> bytes:
             coding.append(header.whole)
     orientation = orientation_in(applications.info.get("exif", b""))
     metadata = _metadata_segments(picture.metadata, orientation)
-    return b"".join([START, jfif, metadata, *coding, scans, end])
+    return b"".join([START, jfif, metadata, *coding, body_of(rest.whole).coded])
 
 
 def _comment_of(metadata: Metadata) -> bytes:
