@@ -17,12 +17,13 @@ def attribute_losses(entity: Entity, original: Entry, *, has_other_losses: bool)
     format, and the new extension is a part of that loss.
     """
     member = entity.step.member
+    # Files that were compressed one by one never claimed to stand for the folder around them.
     is_unrecorded_top = member.path == member.top and not member.record
     if entity.attributes is None or is_unrecorded_top:
         return []
     try:
         wanted = read_attributes(original.path, follows_link=original.kind != Kind.LINK)
-        compares_time = _has_time(entity, original)
+        compares_time = _time_counts(entity, original)
     except OSError as error:
         raise ImageError(f"cannot read {original.path}: {error.strerror}") from error
     differing = _differing_extended(entity.attributes, wanted)
@@ -43,8 +44,8 @@ def attribute_losses(entity: Entity, original: Entry, *, has_other_losses: bool)
     return losses
 
 
-def _has_time(entity: Entity, original: Entry) -> bool:
-    """Return whether the restore gives an entity a time that has to be its original's.
+def _time_counts(entity: Entity, original: Entry) -> bool:
+    """Return whether an entity has to come back with its original's time.
 
     A folder's time moves whenever an entry comes or goes, and each such entry has a verdict of its
     own. So that time counts only while the folder holds the names that were recorded.
@@ -52,7 +53,7 @@ def _has_time(entity: Entity, original: Entry) -> bool:
     record = entity.step.member.record
     if record and record.kind == Kind.FOLDER:
         return record.sha256 == sha256_of_names(os.listdir(original.path))
-    return entity.attributes is not None and entity.attributes.modified_ns is not None
+    return True
 
 
 def _differing_basics(restored: Attributes, wanted: Attributes, compares_time: bool) -> list[str]:

@@ -78,7 +78,8 @@ def verify(
             report.tell(verdict)
     if not quiet:
         for folder in contents.uncatalogued_tops():
-            warn(f"{folder} has no catalogue, so nothing shows a deleted file or a folder's time")
+            unchecked = "its own attributes and any deleted file go unchecked"
+            warn(f"{folder} has no catalogue, so {unchecked}")
         checked = counted(verifier.files_checked, "file")
         warn(f"{checked} checked, {counted(report.faults, 'fault')}")
     if report.faults:

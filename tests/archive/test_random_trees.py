@@ -96,7 +96,8 @@ def try_tree(seed, cli):
         meddle(rng, cli)
     if rng.random() < 0.3:
         cli(*PACK, *rng.choice([(), ("--force",)]))
-    if cli(*VERIFY).status:
+    verified = cli(*VERIFY)
+    if verified.status:
         return False
     before = snapshot("in")
     shutil.rmtree("in")
@@ -104,7 +105,11 @@ def try_tree(seed, cli):
         assert cli("verify", "-r", "out").status == 0, seed
     ran = cli("decompress", "-r", "out", "-o", "back", "--copy-others")
     assert ran.status == 0, (seed, ran.err)
-    assert snapshot("back") == before, seed
+    after = snapshot("back")
+    if not Path("out", CATALOGUE).exists():  # Then `verify` says that it did not judge the top.
+        assert "own attributes" in verified.err
+        del before[b"."], after[b"."]
+    assert after == before, seed
     return True
 
 

@@ -91,3 +91,9 @@ def test_an_own_prior_travels_with_its_files(cli):
     assert cli("compress", "-r", "in", "-o", "shipped", *FAST).status == 0
     assert not [*Path("shipped").rglob("*.safetensors")]
     assert "prior photo3" in cli("verify", "-r", "shipped").out
+
+
+def test_a_subfolders_time_is_lost_with_the_catalogue(cli):
+    small("in/x/a.png"), cli(*PACK), Path("out", CATALOGUE).unlink()
+    assert cli(*VERIFY, "--quiet").refused("out/x", "time", "--allow attributes")
+    assert comes_back(cli)
