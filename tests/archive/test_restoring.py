@@ -94,6 +94,6 @@ def test_an_own_prior_travels_with_its_files(cli):
 
 
 def test_a_subfolders_time_is_lost_with_the_catalogue(cli):
-    small("in/x/a.png"), cli(*PACK), Path("out", CATALOGUE).unlink()
+    save_small("in/x/a.png"), cli(*PACK), Path("out", CATALOGUE).unlink()
     assert cli(*VERIFY, "--quiet").refused("out/x", "time", "--allow attributes")
     assert comes_back(cli)
