@@ -1,5 +1,6 @@
 """What became of each file of a run. The archive yields these, and the command line prints them."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -35,3 +36,11 @@ class Outcome(NamedTuple, Generic[R]):
 def failure(source: Path, output: Path, error: BayesinrError) -> Outcome:
     """Return the outcome of an entry that failed."""
     return Outcome(source, output, Status.FAILED, error=error)
+
+
+def outcome_of(source: Path, output: Path, work: Callable[[], Outcome[R]]) -> Outcome[R]:
+    """Return the outcome of some work on an entry, which is a failure if the work raises."""
+    try:
+        return work()
+    except BayesinrError as error:
+        return failure(source, output, error)

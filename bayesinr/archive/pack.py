@@ -22,12 +22,12 @@ from bayesinr.archive.catalogue import CATALOGUE, Catalogue
 from bayesinr.archive.destination import STREAM, refuse_links_below
 from bayesinr.archive.fingerprints import Stamp, sha256_of, sha256_of_names, stamp_of
 from bayesinr.archive.manifest import DIGITS
-from bayesinr.archive.outcomes import Outcome, Status, failure
+from bayesinr.archive.outcomes import Outcome, Status, failure, outcome_of
 from bayesinr.archive.pack_plan import PackPlan, Task
 from bayesinr.archive.records import FOLDER_ITSELF, Record, Storage, StoredFile
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import head_of, prior_id, read_path, read_prior_id
-from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.reader import NO_PIXEL_LIMIT, unpack
 from bayesinr.encode.result import Encoded
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
 from bayesinr.io.reading import area_of, refusal_for
@@ -45,7 +45,6 @@ from bayesinr.runtime.files import (
 )
 from bayesinr.runtime.workers import Timed
 
-_ANY_SIZE = 2**62
 _CHANGED = "it changed during this run; run again"
 _NOT_STRIPPED = "--strip-metadata cannot strip this image, so it is not copied"
 
@@ -98,7 +97,7 @@ class Packer:
                     undecided.append(task)
             refused = yield from self._pack_images([*plan.tasks, *undecided], encode, progress)
             for task in (*plan.others, *refused):
-                yield _guarded(task, partial(self._pack_other, task))
+                yield outcome_of(task.source, task.output, partial(self._pack_other, task))
         finally:
             for catalogue in self._open_catalogues:
                 catalogue.close()
@@ -129,7 +128,7 @@ class Packer:
             if attributes.shared_mode < rival.shared_mode:  # It gives the group and others less.
                 chosen[task.output] = (task, attributes)
         for task, attributes in chosen.values():
-            yield _guarded(task, partial(self._pack_folder, task, attributes))
+            yield outcome_of(task.source, task.output, partial(self._pack_folder, task, attributes))
 
     def _pack_folder(self, task: Task, attributes: Attributes) -> Outcome[Encoded]:
         """Make one folder of the archive, and record the folder that it mirrors."""
@@ -196,7 +195,7 @@ class Packer:
     def _stored_by_earlier_release(self, path: Path, sha256: str) -> StoredFile:
         """Return the description of a compressed file that only a manifest lists."""
         compressed = read_path(path, is_lazy=True)
-        container = unpack(compressed, _ANY_SIZE)
+        container = unpack(compressed, NO_PIXEL_LIMIT)
         headers = [part.source or part.exact for part in container.parts()]
         losses: tuple[str, ...] = ()
         if not all(headers):
@@ -217,7 +216,9 @@ class Packer:
         with closing(encode(tasks, count_files)) as results:
             for task, stamp, result in zip(tasks, stamps, results, strict=True):
                 if not isinstance(result, BayesinrError):
-                    yield _guarded(task, partial(self._store_result, task, stamp, result))
+                    yield outcome_of(
+                        task.source, task.output, partial(self._store_result, task, stamp, result)
+                    )
                     continue
                 if self._plan.scan.takes_others and isinstance(result, ImageError | LimitError):
                     if self._options.strips_metadata:
@@ -417,14 +418,6 @@ class Packer:
                     (folder / earlier.stored.name).unlink(missing_ok=True)
 
 
-def _guarded(task: Task, work: Callable[[], Outcome[Encoded]]) -> Outcome[Encoded]:
-    """Return the outcome of some work on a task, which is a failure if the work raises."""
-    outcome = attempt(work)
-    if isinstance(outcome, BayesinrError):
-        return failure(task.source, task.output, outcome)
-    return outcome
-
-
 def _keep_as_private(stored: Path, source: Attributes) -> None:
     """Take from a file or folder of the archive any right that its source no longer gives."""
     with writing(stored):
@@ -440,7 +433,7 @@ def _may_hold_metadata(path: Path) -> bool:
     if is_undecodable_image or area_of(path) > 0:
         return True
     try:
-        unpack(read_path(path, is_lazy=True), _ANY_SIZE)
+        unpack(read_path(path, is_lazy=True), NO_PIXEL_LIMIT)
     except BayesinrError:
         return False
     return True
@@ -467,7 +460,7 @@ def _read_link(path: Path) -> str:
 
 def _storage_of(compressed: Blob) -> Storage:
     """Return whether a compressed file holds its source file or only a picture."""
-    return Storage.SOURCE if unpack(compressed, _ANY_SIZE).source else Storage.PICTURE
+    return Storage.SOURCE if unpack(compressed, NO_PIXEL_LIMIT).source else Storage.PICTURE
 
 
 def _loss_kinds(encoded: Encoded) -> tuple[str, ...]:

@@ -19,12 +19,11 @@ from bayesinr.archive.manifest import Manifest
 from bayesinr.archive.names import COMPRESSED_SUFFIX, Places, candidate_names, stem_of
 from bayesinr.archive.scan import Entry, Kind, Scan
 from bayesinr.bitstream.envelope import read_path
-from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.reader import NO_PIXEL_LIMIT, unpack
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.runtime.files import OWN_PREFIX, refuse_existing
 
 _COPY_SUFFIX = ".copy"  # A copy gets this where it cannot have its own name.
-_ANY_SIZE = 2**62
 
 
 class Task(NamedTuple):
@@ -110,7 +109,7 @@ class Layout:
         if not os.path.isfile(place):
             return False
         with suppress(BayesinrError):
-            header = unpack(read_path(place, is_lazy=True), _ANY_SIZE).source
+            header = unpack(read_path(place, is_lazy=True), NO_PIXEL_LIMIT).source
             return bool(header and not source.name.endswith(header.suffix))
         return False
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from bayesinr.archive.names import COMPRESSED_SUFFIX
 from bayesinr.bitstream.envelope import file_id, read_path
-from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.reader import NO_PIXEL_LIMIT, unpack
 from bayesinr.errors import BayesinrError
 from bayesinr.runtime.attributes import read_attributes
 from bayesinr.runtime.files import OWN_PREFIX, write_atomically
@@ -23,7 +23,6 @@ from bayesinr.runtime.files import OWN_PREFIX, write_atomically
 COPY_PREFIX = "replaced-"
 _DEPENDENTS = f"{OWN_PREFIX}dependents"  # A JSON list of folders, as paths from its own.
 _MOST_FOLDERS = 1000  # So that replacing one file in a home folder does not read all of it.
-_ANY_SIZE = 2**62
 
 
 class _Link(NamedTuple):
@@ -54,7 +53,7 @@ def _link_of(path: Path) -> _Link | None:
     with suppress(BayesinrError):
         if os.path.isfile(path):
             data = read_path(path, is_lazy=True)
-            container = unpack(data, _ANY_SIZE)
+            container = unpack(data, NO_PIXEL_LIMIT)
             if not container.source:
                 return _Link(file_id(data), container.reference)
     return None

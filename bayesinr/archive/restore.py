@@ -16,7 +16,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from bayesinr.archive.destination import STREAM
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.members import Member
-from bayesinr.archive.outcomes import Outcome, Status, failure
+from bayesinr.archive.outcomes import Outcome, Status, failure, outcome_of
 from bayesinr.archive.records import Record, Storage
 from bayesinr.archive.restore_plan import Step
 from bayesinr.archive.scan import Kind
@@ -110,7 +110,8 @@ class Restore(Generic[R]):
         links = {output: first for output, first in first_names.items() if first in done}
         yield from self._put_all(followers, links, within(progress, share, 1))
         for folder in reversed(folders):
-            yield _outcome_of(folder.step, attempt(partial(self.sink.close_folder, folder)))
+            close = partial(self.sink.close_folder, folder)
+            yield outcome_of(folder.step.member.path, folder.step.output, close)
 
     def _open_folder(self, step: Step) -> Entity:
         """Open a folder in the sink, and return it."""
@@ -142,8 +143,8 @@ class Restore(Generic[R]):
                     yield result.result._replace(seconds=result.seconds)
         for step in steps:
             if not step.member.is_compressed:
-                outcome = attempt(partial(self._put_other, step, links.get(step.output)))
-                yield _outcome_of(step, outcome)
+                put = partial(self._put_other, step, links.get(step.output))
+                yield outcome_of(step.member.path, step.output, put)
 
     def _read(self, member: Member) -> Blob:
         """Return the bytes of a compressed file."""
@@ -205,13 +206,6 @@ class Restore(Generic[R]):
             return attributes.for_derived_file()
         # The time of such a folder or link is that of the archive, and not of the original.
         return replace(attributes, modified_ns=None, extended=attributes.acls)
-
-
-def _outcome_of(step: Step, result: Outcome[R] | BayesinrError) -> Outcome[R]:
-    """Return an outcome as it is, and an error as the outcome of a step that failed."""
-    if isinstance(result, BayesinrError):
-        return failure(step.member.path, step.output, result)
-    return result
 
 
 def _refuse_missing(member: Member) -> None:

@@ -22,7 +22,7 @@ from bayesinr.limits import check_parts, check_size, streamed_limit
 from bayesinr.runtime.blobs import Blob, joined
 
 _FIRST_VERSION_WITH_TRAILING = 2
-_NO_LIMIT = 2**62
+NO_PIXEL_LIMIT = 2**62  # This serves a caller that reads only headers, and decodes nothing.
 _COLOURS = frozenset(Colour)
 _SECTIONS = frozenset(Section)
 
@@ -72,7 +72,7 @@ def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, int | None]:
 def claimed_area(data: Blob) -> int:
     """Return the number of pixels that a file says it has, or 0 if it cannot be parsed."""
     try:
-        return unpack(data, _NO_LIMIT).pixels
+        return unpack(data, NO_PIXEL_LIMIT).pixels
     except BayesinrError:
         return 0
 
