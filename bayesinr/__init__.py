@@ -1,8 +1,8 @@
 """An image compressor built on Bayesian implicit neural representations.
 
-The names in `__all__` are the public API. So are `open`, which a star import must not bring, and
-`bayesinr.zarr.BayesinrCodec`. All else is private. Importing this package does
-not import torch: each name is loaded when it is first used.
+The names in `__all__` are the public API. So are `open`, which a star import must not bring,
+`bayesinr.zarr.BayesinrCodec` and `bayesinr.numcodecs.BayesinrCompressor`. All else is private.
+Importing this package does not import torch: each name is loaded when it is first used.
 """
 
 from importlib import import_module
