@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from bayesinr.bitstream.envelope import FILE_ID_BYTES
+from bayesinr.bitstream.envelope import FILE_ID_BYTES, USUAL_VERSION
 from bayesinr.bitstream.fields import Cursor, amount, varint
 from bayesinr.bitstream.form import unpack_form
 from bayesinr.bitstream.lossy_tiles import LossyTiles
@@ -106,6 +106,8 @@ class Container:
     tiles: Tiles | None = None  # The exact samples of all the parts, if they are in tiles.
     lossy_tiles: LossyTiles | None = None  # This part's lossy tiles, in place of a payload.
     is_cut: bool = False  # Whether the payload may be only the start of what was written.
+    # For the writer: the oldest format version whose readers know all that is inside the payload.
+    payload_version: int = field(default=USUAL_VERSION, compare=False)
 
     def adding(self, sections: dict[Section, bytes]) -> "Container":
         """Return the container with these sections too. They replace any of the same kind."""

@@ -70,6 +70,7 @@ def _version_bits(container: Container) -> int:
     version = (
         envelope.VERSION if has_curve or container.holds_coefficients else envelope.USUAL_VERSION
     )
+    version = max(version, *(part.payload_version for part in container.parts()))
     return version << envelope.VERSION_SHIFT
 
 

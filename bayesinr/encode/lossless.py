@@ -16,6 +16,7 @@ import numpy as np
 
 from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.bitstream.container import Colour, Container, Exact, Section
+from bayesinr.bitstream.envelope import USUAL_VERSION, VERSION
 from bayesinr.bitstream.fields import framed
 from bayesinr.bitstream.form import pack_form
 from bayesinr.bitstream.tiles import Tiles
@@ -35,6 +36,7 @@ from bayesinr.image.metadata import with_kept_metadata
 from bayesinr.image.metrics import NO_ERRORS, hides_picture
 from bayesinr.image.picture import Picture
 from bayesinr.io.layout import Layout, Samples
+from bayesinr.io.raster.layout import RasterLayout
 from bayesinr.io.source import SourceFile
 from bayesinr.io.whole import Whole
 from bayesinr.limits import MAX_SIDE
@@ -203,12 +205,14 @@ def _file_header(source: SourceFile, layout: Layout, max_error: float) -> Contai
         sections[Section.FORM] = pack_form(source.split.form)
     fits_header = min(source.size) > 0 and max(source.size) <= MAX_SIDE
     width, height = source.size if fits_header else (1, 1)
+    has_fax = isinstance(layout, RasterLayout) and any(raster.is_fax for raster in layout.rasters)
     return Container(
         width=width,
         height=height,
         colour=Colour.GREY if source.is_grey else Colour.RGB,
         sections=sections,
         payload=framed(layout.pack()),
+        payload_version=VERSION if has_fax else USUAL_VERSION,
     )
 
 

@@ -1,7 +1,8 @@
 """Between a segment's samples and its bytes in the file, in two steps.
 
 The samples are predicted, packed and padded into *stored rows*, an array of (rows, `row_bytes`).
-Those are then compressed. imagecodecs has TIFF's predictors and compressions.
+Those are then compressed. imagecodecs has TIFF's predictors and compressions, but `fax.py` codes
+a fax. Both are imported only when they are needed.
 """
 
 import zlib
@@ -9,7 +10,13 @@ import zlib
 import numpy as np
 
 from bayesinr.io.bits import pack_rows, unpack_rows
-from bayesinr.io.raster.geometry import BYTE_DIFFERENCES, NO_PREDICTOR, Compression, Raster
+from bayesinr.io.raster.geometry import (
+    BYTE_DIFFERENCES,
+    NO_PREDICTOR,
+    Compression,
+    FaxStyle,
+    Raster,
+)
 
 _STRONGEST_LEVELS = {Compression.DEFLATE: 12, Compression.LZMA: 9, Compression.ZSTD: 19}
 _ALONG_A_ROW = 1  # The axis of (rows, columns, channels) that predictors work on.
@@ -87,8 +94,21 @@ def compressed(raster: Raster, stored_rows: np.ndarray, room: float) -> bytes:
     return data
 
 
+def fax_coded(raster: Raster, window: np.ndarray, length: int) -> bytes:
+    """Return the `length` bytes of a fax's segment that has these (rows, columns, 1) samples."""
+    from bayesinr.io.raster.fax import fax_bytes
+
+    return fax_bytes(window[..., 0], raster.compression, FaxStyle.of(raster.predictor), length)
+
+
 def decompressed(raster: Raster, data: bytes, row_count: int) -> np.ndarray:
     """Return the stored rows in `data`. Raises `ValueError` unless it has exactly this many."""
+    if raster.is_fax:
+        from bayesinr.io.raster.fax import fax_pixels
+
+        shape = row_count, raster.segment_width
+        pixels = fax_pixels(data, raster.compression, FaxStyle.of(raster.predictor), shape)
+        return pack_rows(pixels, raster.bits)
     most_bytes = row_count * raster.row_bytes + 1  # One more than is right shows any excess.
     if raster.compression == Compression.DEFLATE:
         data = zlib.decompressobj().decompress(data, most_bytes)

@@ -33,11 +33,49 @@ class Compression(IntEnum):
     """The compressions that can be undone, and done again."""
 
     NONE = 1
+    FAX_RUNS = 2
+    FAX_GROUP_3 = 3
+    FAX_GROUP_4 = 4
     LZW = 5
     DEFLATE = 8
     PACKBITS = 32773
     LZMA = 34925
     ZSTD = 50000
+
+
+FAX_COMPRESSIONS = (Compression.FAX_RUNS, Compression.FAX_GROUP_3, Compression.FAX_GROUP_4)
+# Bits of a TIFF's options for Group 3.
+T4_USES_ROW_ABOVE = 1
+T4_IS_ALIGNED = 4
+
+
+class FaxStyle(NamedTuple):
+    """The choices that a fax's coder made. A raster holds them in place of a predictor."""
+
+    is_lowest_bit_first: bool
+    has_end: bool  # Whether a segment ends with the codes that end a page.
+    is_aligned: bool  # In Group 3, whether each end of line also ends a byte.
+    # In Group 3, one row in so many is coded alone, and each other one against the row above. If
+    # this is 0, all are coded alone, and no bit says so.
+    period: int
+
+    @classmethod
+    def of(cls, number: int) -> "FaxStyle":
+        """Return the style that has this `number`."""
+        return cls(bool(number & 1), bool(number & 2), bool(number & 4), number >> 3)
+
+    @property
+    def number(self) -> int:
+        """Return the style as one number, with a bit for each flag and the period above those."""
+        return (
+            self.is_lowest_bit_first | self.has_end << 1 | self.is_aligned << 2 | self.period << 3
+        )
+
+    @property
+    def t4_options(self) -> int:
+        """Return the value that a TIFF's tag of options for Group 3 has for this style."""
+        options = T4_USES_ROW_ABOVE if self.period else 0
+        return options | T4_IS_ALIGNED if self.is_aligned else options
 
 
 class Segment(NamedTuple):
@@ -66,7 +104,7 @@ class Raster(NamedTuple):
     slices: int = 1  # Of a stack.
     is_big_endian: int = 1
     sample_format: int = UNSIGNED
-    predictor: int = NO_PREDICTOR
+    predictor: int = NO_PREDICTOR  # For a fax, the number of its `FaxStyle`.
     compression: int = Compression.NONE
     # If `lengths_position` is 0, the segments follow each other from the offset `position`.
     # Otherwise the two are the offsets of the TIFF entries that list their starts and lengths.
@@ -115,6 +153,9 @@ class Raster(NamedTuple):
     @property
     def _has_valid_samples(self) -> bool:
         """Return whether its depth, its sample format and its predictor go together."""
+        if self.is_fax:
+            is_bilevel = self.bits == self.channels == 1 and self.sample_format == UNSIGNED
+            return is_bilevel and FaxStyle.of(self.predictor).period <= self.segment_height
         if self.bits not in _WORD_BITS:
             is_plain = self.predictor == NO_PREDICTOR and self.sample_format == UNSIGNED
             return self.bits < 16 and is_plain
@@ -133,6 +174,11 @@ class Raster(NamedTuple):
     def is_compressed(self) -> bool:
         """Return whether its segments are compressed."""
         return self.compression != Compression.NONE
+
+    @property
+    def is_fax(self) -> bool:
+        """Return whether its segments are in one of the fax codings."""
+        return self.compression in FAX_COMPRESSIONS
 
     @property
     def row_samples(self) -> int:

@@ -1,8 +1,8 @@
 """Reading and writing a raster's segments (its strips or tiles) where they lie in a file.
 
-A raw segment is written back to its own place. A compressed one is compressed again with the same
-codec, into the room that the old segments took. Then only the *locators* change, which are the two
-TIFF entries that list the segments' offsets and lengths.
+A raw segment is written back to its own place, and so is a fax's. Any other is compressed again
+with the same codec, into the room that the old segments took. Then only the *locators* change,
+which are the two TIFF entries that list the segments' offsets and lengths.
 """
 
 import math
@@ -18,7 +18,13 @@ from bayesinr.errors import ImageError
 from bayesinr.image import ifd
 from bayesinr.image.ifd import Entry, Style
 from bayesinr.io.layout import Volume, blocks_of, ranges_in
-from bayesinr.io.raster.coding import compressed, decompressed, samples_in, stored_rows_of
+from bayesinr.io.raster.coding import (
+    compressed,
+    decompressed,
+    fax_coded,
+    samples_in,
+    stored_rows_of,
+)
 from bayesinr.io.raster.geometry import Raster, Segment
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, Spool
 from bayesinr.runtime.memory import require_memory
@@ -139,7 +145,8 @@ def _read_stored_rows(
     first = rows.start - segment.rows.start
     last = rows.stop - segment.rows.start
     if raster.is_compressed:
-        require_memory(2 * len(segment.rows) * raster.row_bytes)
+        held_row_bytes = raster.segment_width if raster.is_fax else raster.row_bytes
+        require_memory(2 * len(segment.rows) * held_row_bytes)
         return decompressed(raster, file[start:end], len(segment.rows))[first:last]
     data = file[start + first * raster.row_bytes : start + last * raster.row_bytes]
     return decompressed(raster, data, len(rows))
@@ -155,6 +162,12 @@ def write_raster(
     old_spans = spans_of(raster, file)
     bands = _Bands(raster, volume, first_slice)
     file_order = sorted(range(len(old_spans)), key=old_spans.__getitem__)
+    if raster.is_fax:
+        for number in file_order:
+            start, end = old_spans[number]
+            (window,) = bands.windows_of(raster.segment(number))
+            file.write(start, fax_coded(raster, window, end - start))
+        return
     if raster.is_compressed:
         _write_compressed(file, raster, bands, {n: old_spans[n] for n in file_order}, compact)
         return

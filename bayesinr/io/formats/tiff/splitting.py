@@ -14,6 +14,7 @@ from bayesinr.image.metadata import has_position
 from bayesinr.io.bits import packed_bytes
 from bayesinr.io.formats.tiff import codes
 from bayesinr.io.formats.tiff.directories import directory_spans
+from bayesinr.io.formats.tiff.fax_style import with_fax_style
 from bayesinr.io.formats.tiff.listing import Listing, listed
 from bayesinr.io.formats.tiff.page_kinds import (
     TiffPage,
@@ -27,7 +28,7 @@ from bayesinr.io.formats.tiff.reading import read_with
 from bayesinr.io.layout import Samples, Split
 from bayesinr.io.page import is_transposed
 from bayesinr.io.part import SlicePlace
-from bayesinr.io.raster.geometry import FLOATING, UNSIGNED, Compression, Raster
+from bayesinr.io.raster.geometry import FAX_COMPRESSIONS, FLOATING, UNSIGNED, Compression, Raster
 from bayesinr.io.raster.layout import RasterLayout
 from bayesinr.io.raster.segments import UNREADABLE, Span, check_raster, length_of, merged, spans_of
 from bayesinr.io.source import Keeping, SourceFile, header_of
@@ -158,7 +159,10 @@ def _rasters_in(listing: Listing) -> tuple[list[Raster], list[_VolumeKind], list
     for page in sorted(listing.all_pages, key=lambda page: id(page) not in main_counts):
         try:
             raster = _raster_of(listing, page, main_counts.get(id(page), 1))
-            check_raster(raster, listing.data)
+            if raster.is_fax:
+                raster = with_fax_style(raster, page, listing.data)
+            else:
+                check_raster(raster, listing.data)
         except (*UNREADABLE, KeyError):
             other_spans += segment_spans(page)
             continue
@@ -179,7 +183,8 @@ def _rasters_in(listing: Listing) -> tuple[list[Raster], list[_VolumeKind], list
 
 def _raster_of(listing: Listing, page: TiffPage, slice_count: int) -> Raster:
     """Return how a page's samples are stored. Raises `ValueError` or `KeyError` if as no raster."""
-    is_plain = page.fillorder == codes.HIGHEST_BIT_FIRST and page.imagedepth == 1
+    is_in_order = page.fillorder == codes.HIGHEST_BIT_FIRST or page.compression in FAX_COMPRESSIONS
+    is_plain = is_in_order and page.imagedepth == 1
     has_one_depth = isinstance(page.bitspersample, int)
     if not is_plain or page.is_subsampled or not has_one_depth:
         raise ValueError("its samples are not plain rows")
