@@ -10,30 +10,36 @@ A few positions at a time go through all of it, so that nothing leaves the first
 int16 every stage is rounded and clamped, so that all machines agree. In float32 none is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 
 from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import (
+    I32,
     LANES,
     AnyArray,
     Array,
+    Index,
     Int,
     Lanes,
     Variable,
     aligned_zeros,
+    current_builder,
     padded,
     scratch,
     steps,
     when,
 )
-from bayesinr.kernels.matmul import multiply
+from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
+from bayesinr.kernels.rounding import Rounded
 
 LIMIT = 2047  # The largest int16 activation. It leaves room for sums to be exact in float32.
 _POSITIONS_AT_ONCE = 32  # Their activations fit in the first-level cache, beside the weights.
+_INT16_IN_A_LINE = 32  # A line of the cache has 64 bytes.
 _SCALE, _BIAS, _OFFSET = range(3)  # The rows of a layer's `terms`.
 _NO_GATES = np.zeros((0, 0), np.uint16)
 _CENTRE_TAP = np.zeros(1, np.int64)
@@ -224,10 +230,26 @@ def _packed_layers(
     return sizes, weights, terms
 
 
+class _Group:
+    """`ROW_MULTIPLE` positions of a batch, whose code is unrolled so that their work overlaps.
+
+    Past the call's last position, a group repeats that one. It then stores the same result again.
+    """
+
+    def __init__(self, batch_start: Int, first_row: Int, position_count: Int) -> None:
+        """Work out each member's row in the batch's scratch arrays, and its number in the call."""
+        self.rows = [first_row + member for member in range(ROW_MULTIPLE)]
+        self.positions = [(batch_start + row).at_most(position_count - 1) for row in self.rows]
+
+    def __iter__(self) -> Iterator[tuple[Int, Int]]:
+        """Yield each member's row and position."""
+        return zip(self.rows, self.positions, strict=True)
+
+
 class _Batch:
     """The steps of the kernel `_run`, on the few positions that it holds at once.
 
-    Each method emits vector code. A `row` is a position's row in the batch's two scratch arrays.
+    Each method emits vector code for one group of those positions.
     """
 
     def __init__(self, parameters: _Parameters, element: Any, extra_channels: Int) -> None:
@@ -239,72 +261,122 @@ class _Batch:
         columns = self.channels + extra_channels + most_outputs
         self.activations = scratch(_POSITIONS_AT_ONCE, columns, element)
         self.sums = scratch(_POSITIONS_AT_ONCE, most_outputs)
-        for row in steps(
-            _POSITIONS_AT_ONCE
-        ):  # A short batch's spare rows must hold no slow denormals.
-            for column in steps(columns, LANES):
-                self.activations[row, column] = Lanes(0)
 
-    def gather(self, inputs: _Inputs, row: Int, position: Int) -> None:
-        """Set a row to the first layer's inputs: the filtered channels, and then the extra ones."""
-        place = inputs.places.integer(position)
+    def gather(self, inputs: _Inputs, group: _Group) -> None:
+        """Set the rows to the first layer's inputs: the filtered channels, then the extra ones."""
+        places = [inputs.places.integer(position) for position in group.positions]
         taps = self.mix.shape[0]
         with when(taps < 2):  # A lone tap has the weight 1.
             for column in steps(self.channels, LANES):
-                self.activations[row, column] = inputs.source[place, column]
+                for row, place in zip(group.rows, places, strict=True):
+                    _copy(inputs.source, (place, column), self.activations, (row, column))
         with when(taps > 1):
             for column in steps(self.channels, LANES):
-                total = Variable(Lanes(0).value)
-                for tap in steps(taps):
-                    value = inputs.source[place + inputs.near.integer(tap), column]
-                    total.value = value.times_plus(self.mix[tap, column], Lanes(total)).value
-                filtered = Lanes(total)
-                if self.activations.is_integer:
-                    filtered = filtered.round().clamp(-LIMIT, LIMIT)
-                self.activations[row, column] = filtered
+                self._filter(inputs, group, places, column)
         for column in steps(inputs.extra.shape[1], LANES):
-            self.activations[row, self.channels + column] = inputs.extra[position, column]
+            for row, position in group:
+                target = (row, self.channels + column)
+                _copy(inputs.extra, (position, column), self.activations, target)
 
-    def output(self, layer: Int, row: Int, column: Int) -> Lanes:
-        """Return sixteen of a layer's sums, times their scales and plus their biases."""
+    def prefetch(self, inputs: _Inputs, group: _Group) -> None:
+        """Start to fetch the next batch's rows of the source, while this batch is multiplied.
+
+        Only the last tap is fetched, since the others have been read before. So is the row after
+        it, which a checkerboard's positions would leave out.
+        """
+        source = inputs.source.flat()
+        last_position = inputs.places.shape[0] - 1
+        last_tap = inputs.near.integer(inputs.near.shape[0] - 1)
+        for column in steps(2 * self.channels, _INT16_IN_A_LINE):
+            for position in group.positions:
+                ahead = (position + _POSITIONS_AT_ONCE).at_most(last_position)
+                start = (inputs.places.integer(ahead) + last_tap) * inputs.source.shape[1]
+                _prefetch(source, (start + column).at_most(source.shape[0] - 1))
+
+    def _filter(self, inputs: _Inputs, group: _Group, places: list[Int], column: Int) -> None:
+        """Set sixteen columns of the rows to the filter's sums around their `places`."""
+        totals = [Variable(Lanes(0).value) for _ in places]
+        source = inputs.source.flat()
+        width = inputs.source.shape[1]
+        for tap in steps(self.mix.shape[0]):
+            weight = self.mix[tap, column]
+            offset = inputs.near.integer(tap) * width + column
+            for total, place in zip(totals, places, strict=True):
+                value = source[place * width + offset]
+                total.value = value.times_plus(weight, Lanes(total)).value
+        for row, total in zip(group.rows, totals, strict=True):
+            if self.activations.is_integer:
+                Rounded.of(Lanes(total)).store(self.activations, (row, column), -LIMIT, LIMIT)
+            else:
+                self.activations[row, column] = Lanes(total)
+
+    def _outputs(self, layer: Int, group: _Group, column: Int) -> list[Lanes]:
+        """Return sixteen of each row's sums, times the layer's scales and plus its biases."""
         scale = self.terms[layer, _SCALE, column]
         bias = self.terms[layer, _BIAS, column]
-        return self.sums[row, column].times_plus(scale, bias)
+        return [self.sums[row, column].times_plus(scale, bias) for row in group.rows]
 
-    def rectify(self, layer: Int, row: Int, position: Int, gates: Array) -> None:
-        """Set a row to the ReLU of a hidden layer's outputs, and record any gates."""
+    def rectify(self, layer: Int, group: _Group) -> None:
+        """Set the rows to the ReLU of a hidden layer's outputs."""
         for column in steps(self.sizes.integer(layer, 1), LANES):
-            value = self.output(layer, row, column)
-            if self.activations.is_integer:
-                value = value.round().clamp(0, LIMIT)
-                has_slope = value * (Lanes(LIMIT) - value) > 0
-            else:
-                value = (value > 0).choose(value, 0)
-                has_slope = value > 0
-            self.activations[row, column] = value
-            with when(gates.shape[0] > 0):
-                gates[position, column // LANES] = has_slope
+            for row, value in zip(group.rows, self._outputs(layer, group, column), strict=True):
+                if self.activations.is_integer:
+                    Rounded.of(value).store(self.activations, (row, column), 0, LIMIT)
+                else:
+                    self.activations[row, column] = (value > 0).choose(value, 0)
 
-    def replay(self, layer: Int, row: Int, position: Int, gates: Array) -> None:
-        """Set a row to those of a hidden layer's outputs whose gates are set, and 0 elsewhere."""
+    def record(self, layer: Int, group: _Group, gates: Array) -> None:
+        """Set the gates of the hidden units that `rectify` has left with a slope."""
         for column in steps(self.sizes.integer(layer, 1), LANES):
-            is_open = gates.mask(position, column // LANES)
-            self.activations[row, column] = is_open.choose(self.output(layer, row, column), 0)
+            for row, position in group:
+                value = self.activations[row, column]
+                if self.activations.is_integer:
+                    value *= Lanes(LIMIT) - value
+                gates[position, column // LANES] = value > 0
 
-    def deliver(self, outputs: _Outputs, row: Int, position: Int) -> None:
-        """Store the last layer's outputs for a position, plus its row of any `add_to`."""
-        place = outputs.at.integer(position)
+    def replay(self, layer: Int, group: _Group, gates: Array) -> None:
+        """Set the rows to those of a hidden layer's outputs whose gates are set, or else to 0."""
+        for column in steps(self.sizes.integer(layer, 1), LANES):
+            values = self._outputs(layer, group, column)
+            for (row, position), value in zip(group, values, strict=True):
+                is_open = gates.mask(position, column // LANES)
+                self.activations[row, column] = is_open.choose(value, 0)
+
+    def deliver(self, outputs: _Outputs, group: _Group, *, adds: bool) -> None:
+        """Store the last layer's outputs, plus their rows of `add_to` if it `adds`."""
+        places = [outputs.at.integer(position) for position in group.positions]
         for column in steps(self.sizes.integer(self.last_layer, 1), LANES):
-            value = self.output(self.last_layer, row, column)
+            results: list[Any] = self._outputs(self.last_layer, group, column)
             if outputs.into.is_integer:
-                value = value.round() + self.terms[self.last_layer, _OFFSET, column]
-            total = Variable(value.value)
-            with when(outputs.add_to.shape[0] > 0):
-                total.value = (value + outputs.add_to[place, column]).value
-            result = Lanes(total)
-            if outputs.into.is_integer:
-                result = result.clamp(-LIMIT, LIMIT)
-            outputs.into[place, column] = result
+                offset = self.terms[self.last_layer, _OFFSET, column]
+                results = [Rounded.of(result) + offset for result in results]
+            if adds:  # All are read before any is stored, so a repeated position is added once.
+                for member, place in enumerate(places):
+                    results[member] += outputs.add_to[place, column]
+            for result, place in zip(results, places, strict=True):
+                if outputs.into.is_integer:
+                    result.store(outputs.into, (place, column), -LIMIT, LIMIT)
+                else:
+                    outputs.into[place, column] = result
+
+
+def _copy(source: Array, source_index: Index, target: Array, target_index: Index) -> None:
+    """Emit a copy of sixteen elements. They are converted only if the arrays' types differ."""
+    if source.element == target.element:
+        vector = ir.VectorType(source.element, LANES)
+        target.write(target_index, source.read(source_index, vector, LANES), LANES)
+    else:
+        target[target_index] = source[source_index]
+
+
+def _prefetch(array: Array, index: Index) -> None:
+    """Emit a hint that the cache line of an element will soon be read."""
+    builder = current_builder()
+    pointer = array.pointer(index, ir.IntType(8))
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+    # The numbers say that it will be read, that every cache is to keep it, and that it is data.
+    builder.call(function, [pointer, I32(0), I32(3), I32(1)])
 
 
 @vector_kernel
@@ -316,8 +388,10 @@ def _run(
     positions = inputs.places.shape[0]
     for start in steps(positions, _POSITIONS_AT_ONCE):
         rows = (positions - start).at_most(_POSITIONS_AT_ONCE)
-        for row in steps(rows):
-            batch.gather(inputs, row, start + row)
+        group_rows = (rows + (ROW_MULTIPLE - 1)) & -ROW_MULTIPLE  # With the repeated positions.
+        for group in _groups(start, rows, positions):
+            batch.gather(inputs, group)
+            batch.prefetch(inputs, group)
         for layer in steps(parameters.sizes.shape[0]):
             layer_inputs = parameters.sizes.integer(layer, 0)
             layer_outputs = parameters.sizes.integer(layer, 1)
@@ -326,15 +400,28 @@ def _run(
                     for column in steps(layer_inputs, LANES):
                         outputs.keep[layer, start + row, column] = batch.activations[row, column]
             weights = parameters.weights.part(layer)
-            multiply(batch.activations, weights, batch.sums, rows, layer_inputs, layer_outputs)
+            multiply(
+                batch.activations, weights, batch.sums, group_rows, layer_inputs, layer_outputs
+            )
             with when(layer < batch.last_layer):
-                for row in steps(rows):
+                for group in _groups(start, rows, positions):
                     with when(replays > 0):
-                        batch.replay(layer, row, start + row, gates)
+                        batch.replay(layer, group, gates)
                     with when(replays < 1):
-                        batch.rectify(layer, row, start + row, gates)
-        for row in steps(rows):
-            batch.deliver(outputs, row, start + row)
+                        batch.rectify(layer, group)
+                        with when(gates.shape[0] > 0):
+                            batch.record(layer, group, gates)
+        for group in _groups(start, rows, positions):
+            with when(outputs.add_to.shape[0] > 0):
+                batch.deliver(outputs, group, adds=True)
+            with when(outputs.add_to.shape[0] < 1):
+                batch.deliver(outputs, group, adds=False)
+
+
+def _groups(start: Int, rows: Int, position_count: Int) -> Iterator[_Group]:
+    """Emit a loop over the groups of a batch, which has `rows` positions from `start`."""
+    for first_row in steps(rows, ROW_MULTIPLE):
+        yield _Group(start, first_row, position_count)
 
 
 @vector_kernel

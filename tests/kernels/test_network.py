@@ -22,6 +22,26 @@ def test_the_integer_network_rounds_ties_to_even_and_clamps(sites, channels, hid
     assert (network(source)[:, :7] == np.rint(between @ second.T / 4).clip(-2047, 2047)).all()
 
 
+@pytest.mark.parametrize("count", [1, 7, 8, 41])
+def test_a_block_adds_to_each_position_once_and_clamps_the_largest_sums(count):
+    rng = np.random.default_rng(count)
+    state = rng.integers(-2047, 2048, (2 * count + 1, 16)).astype(np.int16)
+    places = np.arange(1, 2 * count, 2, dtype=np.int32)
+    near = np.array([0, -1, 1])
+    mix = rng.integers(1, 9, (16, 3)) / 4
+    weight = rng.integers(-1, 2, (16, 16))
+    weight[:2] = [[500], [-500]]
+    state[:3] = 2047  # The first position's first two sums are then near 2**24.
+    offset = rng.integers(-99, 100, 16)
+
+    mixed = np.rint((state[places[:, None] + near] * mix.T).sum(1)).clip(-2047, 2047)
+    expected = state.copy()
+    expected[places] = (state[places] + mixed @ weight.T + offset).clip(-2047, 2047)
+    network = Network(mix, [Dense(weight, offset=offset)], np.int16)
+    network(state, places, near=near, add_to=state, at=places)
+    np.testing.assert_array_equal(state, expected)
+
+
 @pytest.mark.parametrize(
     "shape", [SirenShape(32, 16, 4), SirenShape(59, 24, 3, 43), SirenShape(6, 5, 2, dim_out=1)]
 )
