@@ -140,7 +140,7 @@ class LazyArray:
         row_axis = 1 if has_pages else 0
         with self._named_in_errors():
             if container.has_tiles:
-                example = self._decode(region=Rectangle(0, 0, 1, 1))
+                example = self._corner_of_each_page()
                 height, width = container.size
             else:
                 example = self._whole
@@ -148,6 +148,17 @@ class LazyArray:
         shape = *example.shape[:row_axis], height, width, *example.shape[row_axis + 2 :]
         roles = (SLICE if has_pages else "") + ROW + COLUMN + CHANNEL
         return Form(shape, example.dtype.str, roles[: len(shape)])
+
+    def _corner_of_each_page(self) -> np.ndarray:
+        """Return an array that has the shape and the type of one pixel of each page."""
+        corner = Rectangle(0, 0, 1, 1)
+        container = self._file.container
+        is_one_volume = container.tiles and len(container.tiles.shapes) == 1
+        colours = {page.colour for page in (container, *container.pages)}
+        if not container.pages or not is_one_volume or len(colours) > 1:
+            return self._decode(corner)
+        first = self._decode(corner, page=1)  # The other pages' corners lie in many other tiles.
+        return np.broadcast_to(first, (len(self._file.pages), *first.shape))
 
     @cached_property
     def _whole(self) -> np.ndarray:

@@ -35,7 +35,7 @@ from bayesinr.losses import LossKind
 from bayesinr.priors.store import PriorFile, shipped_priors, travelling_name
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
-from bayesinr.runtime.blobs import Blob, chunks_of
+from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.files import (
     make_folder,
     refuse_existing,
@@ -261,7 +261,7 @@ class Packer:
             return Outcome(task.source, task.output, Status.DONE_BEFORE)
         write_atomically(
             task.output,
-            lambda file: file.writelines(chunks_of(encoded.data)),
+            encoded.data,
             like=like,
             replace=self._force,
             may_stream=bool(self._plan.destination.file),

@@ -18,7 +18,6 @@ from bayesinr.archive.scan import Kind, entry_at
 from bayesinr.errors import FormatError, OutputError
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.runtime.attributes import apply_attributes, read_attributes
-from bayesinr.runtime.blobs import chunks_of
 from bayesinr.runtime.files import (
     make_folder,
     putting_in_place,
@@ -114,9 +113,10 @@ class Unpacker:
 
     def _write_file(self, entity: Entity) -> list[str]:
         """Write a file, and return the names of the attributes that the system refused."""
+        decoded = entity.decoded
         return write_atomically(
             entity.step.output,
-            partial(_write_content, entity),
+            decoded.restored.data if decoded else partial(_write_copy, entity),
             like=entity.attributes,
             replace=self._destination.force,
             may_stream=bool(self._destination.file),
@@ -143,11 +143,8 @@ class Unpacker:
             return apply_attributes(node, entity.attributes) if entity.attributes else []
 
 
-def _write_content(entity: Entity, file: BinaryIO) -> None:
-    """Write the bytes of a decoded or a copied file."""
-    if entity.decoded:
-        file.writelines(chunks_of(entity.decoded.restored.data))
-        return
+def _write_copy(entity: Entity, file: BinaryIO) -> None:
+    """Write the bytes of a file that the archive holds unchanged."""
     try:
         copy = entity.step.member.path.open("rb")
     except OSError as error:

@@ -12,6 +12,7 @@ import numpy as np
 from bayesinr.bitstream.source import Packing
 from bayesinr.decode.file import CompressedFile
 from bayesinr.decode.frames import Frames
+from bayesinr.decode.large_volumes import all_volumes
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import FormatError, ImageError, damaged
 from bayesinr.image.cropping import page_and_region
@@ -117,9 +118,9 @@ def _wanted_part(file: CompressedFile, options: DecodeOptions, threads: int) -> 
 
 
 def _decode_volumes(file: CompressedFile, threads: int) -> list[Volume]:
-    """Return all the source's samples, which stay on disk if they are large."""
+    """Return all the source's samples, of which large ones are never all in memory."""
     progress = within(file.options.progress, 0, _DECODING_SHARE)
-    return file.reader.read_all(threads, file.options.spool_folder, progress)
+    return all_volumes(file.reader, threads, file.options.spool_folder, progress)
 
 
 def _join(

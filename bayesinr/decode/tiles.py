@@ -5,10 +5,10 @@ along all four axes into *tiles*, which are coded apart and have a checksum each
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, product
-from pathlib import Path
-from typing import NamedTuple
+from itertools import accumulate, product, repeat
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,14 +17,15 @@ from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.decode.cache import ArrayCache
 from bayesinr.errors import FormatError, damaged
 from bayesinr.image.form import Shape4
-from bayesinr.io.layout import Shape, Volume
+from bayesinr.io.layout import Shape
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.progress import Progress, no_progress
-from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.memory import require_memory
 from bayesinr.runtime.workers import map_in_order
 
-_CACHE_BYTES = 2**28
+R = TypeVar("R")
+
+CACHE_BYTES = 2**28  # A reader keeps this many bytes of the tiles that it decoded last.
 _CACHE_TILES = 1024
 _DECODING_BYTES = 12  # The memory that decoding takes for each sample of a tile.
 _WORKING_RATIO = 12  # A thread works in this many times the bytes of its tile.
@@ -33,7 +34,7 @@ _WORKING_BYTES = 5 * 2**27  # All threads together work in at most this many byt
 Indices = Sequence[range | np.ndarray]  # For each axis of a volume, some indices in rising order.
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     """Where a tile lies, in the file and in its volume."""
 
     number: int  # Among all the file's tiles.
@@ -81,8 +82,8 @@ class TileReader:
             raise damaged("its tiles do not fit its samples")
         if len(tiles.data) > tiles.starts[-1] and not partial:
             raise damaged("it has bytes left over")
-        self._damaged: dict[int, _Tile] = {}
-        self._cache = ArrayCache(_CACHE_BYTES, _CACHE_TILES)
+        self._damaged: dict[int, Tile] = {}
+        self._cache = ArrayCache(CACHE_BYTES, _CACHE_TILES)
 
     def read(
         self, volume: int, indices: Indices, threads: int, progress: Progress = no_progress
@@ -91,30 +92,33 @@ class TileReader:
         slices, rows, columns, channels = map(len, indices)
         shape = Shape((slices, rows, columns, channels), self.shapes[volume].dtype)
         require_memory(shape.nbytes)
-        samples = np.empty(shape.size, shape.dtype)
         tiles = self.tiles_holding(volume, indices)
+        uncached = [tile for tile in tiles if self._cache.get(tile.number) is None]
+        self.check(uncached)
+        is_all = shape == self.shapes[volume]
+        if is_all and len(tiles) == 1:
+            samples = np.require(self._decode(tiles[0]), requirements=["C", "W"])
+            progress(1)
+            return samples
+
+        samples = np.empty(shape.size, shape.dtype)
         # After some slices or rows, the next are often asked for, and lie in the same tiles.
-        decode = self._decode if shape == self.shapes[volume] else self._decode_with_cache
-        for tile, tile_samples in self._decode_each(tiles, decode, threads, progress):
-            _copy_overlap(tile_samples, tile.box, samples, indices)
+        decode = self._decode if is_all else self._decode_with_cache
+
+        def fill_in(tile: Tile) -> None:
+            """Copy what a tile has of the samples to its place, which no other tile shares."""
+            copy_overlap(decode(tile), tile.box, samples, indices)
+
+        busy_threads = threads if is_all else min(threads, len(uncached))
+        for _ in self._each(fill_in, tiles, busy_threads, progress):
+            pass
         return samples
 
-    def read_all(self, threads: int, folder: Path | None, progress: Progress) -> list[Volume]:
-        """Return every volume: as arrays, or in a temporary file in `folder` if they are large."""
-        total_bytes = sum(shape.nbytes for shape in self.shapes)
-        tiles = [tile for volume in range(len(self.shapes)) for tile in self._tiles_of(volume)]
-        decoded_tiles = self._decode_each(tiles, self._decode, threads, progress)
-        if total_bytes <= HELD_BYTES:
-            arrays = [np.empty(shape.size, shape.dtype) for shape in self.shapes]
-            for tile, samples in decoded_tiles:
-                arrays[tile.volume][tile.box] = samples
-            return list(arrays)
-        spool = Spool(total_bytes, folder, total_bytes)
-        starts = [0]
-        for _, samples in decoded_tiles:
-            spool.write(starts[-1], samples.tobytes())
-            starts.append(starts[-1] + samples.nbytes)
-        return [_SpooledVolume(self, volume, spool, starts) for volume in range(len(self.shapes))]
+    def decode_each(
+        self, tiles: list[Tile], threads: int, progress: Progress
+    ) -> Iterator[tuple[Tile, np.ndarray]]:
+        """Yield each tile with its samples, in order. A few are decoded ahead of the caller."""
+        return zip(tiles, self._each(self._decode, tiles, threads, progress), strict=True)
 
     @property
     def losses(self) -> list[Loss]:
@@ -124,52 +128,43 @@ class TileReader:
         damage = self._describe_damage(list(self._damaged.values()))
         return [Loss(LossKind.SAMPLES, f"{damage}; those samples are 0")]
 
-    def tiles_holding(self, volume: int, indices: Indices) -> list[_Tile]:
+    def tiles_holding(self, volume: int, indices: Indices) -> list[Tile]:
         """Return the tiles of a volume that hold any of the samples at these indices."""
-        grid_indices = [
-            np.unique(np.asarray(axis_indices, int) // side).tolist()
-            for axis_indices, side in zip(indices, self._index.shapes[volume], strict=True)
-        ]
+        if not all(map(len, indices)):  # The other axes may be too long to list.
+            return []
+        grid_indices = map(_grid_indices, indices, self._index.shapes[volume])
         return [self._tile_at(volume, position) for position in product(*grid_indices)]
 
-    def _tiles_of(self, volume: int) -> list[_Tile]:
+    def tiles_of(self, volume: int) -> list[Tile]:
         """Return all the tiles of a volume, in the file's order."""
-        grid = self._grids[volume]
-        if not all(grid):  # An empty volume's other axes may be too long to list.
-            return []
-        return [self._tile_at(volume, position) for position in product(*map(range, grid))]
+        return self.tiles_holding(volume, [range(side) for side in self.shapes[volume].size])
 
-    def _tile_at(self, volume: int, position: tuple[int, ...]) -> _Tile:
+    def _tile_at(self, volume: int, position: tuple[int, ...]) -> Tile:
         """Return the tile at this position in a volume's grid of tiles."""
         number_in_volume = int(np.ravel_multi_index(position, self._grids[volume]))
         box = box_at(position, self.shapes[volume].size, self._index.shapes[volume])
-        return _Tile(self._first_numbers[volume] + number_in_volume, volume, box)
+        return Tile(self._first_numbers[volume] + number_in_volume, volume, box)
 
-    def _decode_each(
-        self,
-        tiles: list[_Tile],
-        decode: Callable[[_Tile], np.ndarray],
-        threads: int,
-        progress: Progress,
-    ) -> Iterator[tuple[_Tile, np.ndarray]]:
-        """Yield each tile with its samples, in order. Several are decoded at once."""
-        self._check(tiles)  # This comes before the work, so that one error names all the damage.
+    def _each(
+        self, work: Callable[[Tile], R], tiles: list[Tile], threads: int, progress: Progress
+    ) -> Iterator[R]:
+        """Yield `work(tile)` for each tile in order, from as many threads as memory allows."""
         threads = min(threads_for_tiles(threads, self._index.shapes, self.shapes), len(tiles))
-        for number, samples in enumerate(map_in_order(decode, tiles, threads)):
-            yield tiles[number], samples
-            progress((number + 1) / len(tiles))
+        for done, result in enumerate(map_in_order(work, tiles, threads), 1):
+            progress(done / len(tiles))
+            yield result
 
-    def _decode(self, tile: _Tile) -> np.ndarray:
+    def _decode(self, tile: Tile) -> np.ndarray:
         """Return a tile's samples, or zeros if it is damaged and that is allowed."""
         dtype = self.shapes[tile.volume].dtype
         require_memory(_DECODING_BYTES * math.prod(tile.shape))
         data = self._index.intact(tile.number)
         if data is None:
-            self._check([tile])
+            self.check([tile])
             return np.zeros(tile.shape, dtype)
         return self._decoder.decode(data, tile.shape, dtype, "tile")
 
-    def _decode_with_cache(self, tile: _Tile) -> np.ndarray:
+    def _decode_with_cache(self, tile: Tile) -> np.ndarray:
         """Return a tile's samples, and decode them only if they were not read lately."""
         samples = self._cache.get(tile.number)
         if samples is None:
@@ -177,8 +172,11 @@ class TileReader:
             self._cache.put(tile.number, samples)
         return samples
 
-    def _check(self, tiles: list[_Tile]) -> None:
-        """Raise an error if any of the tiles is damaged, or with `partial` only note which are."""
+    def check(self, tiles: list[Tile]) -> None:
+        """Raise an error if any of the tiles is damaged, or with `partial` only note which are.
+
+        Calling this before any is decoded makes one error name all the damage.
+        """
         damaged_tiles = [tile for tile in tiles if self._index.intact(tile.number) is None]
         if damaged_tiles and not self._partial:
             raise FormatError(
@@ -187,13 +185,13 @@ class TileReader:
             )
         self._damaged |= {tile.number: tile for tile in damaged_tiles}
 
-    def _describe_damage(self, tiles: list[_Tile]) -> str:
+    def _describe_damage(self, tiles: list[Tile]) -> str:
         """Return a sentence that counts these damaged tiles, and says where the first few lie."""
         count = f"{len(tiles):,} of its {len(self._index.lengths):,} tiles"
         verb = "is" if len(tiles) == 1 else "are"
         return f"{count} {verb} damaged or missing: tile {listing(map(self._describe, tiles), 4)}"
 
-    def _describe(self, tile: _Tile) -> str:
+    def _describe(self, tile: Tile) -> str:
         """Return a tile's number and where it lies, in the terms of the command line's options."""
         slices, rows, columns, channels = tile.box
         _, height, width, channel_count = tile.shape
@@ -208,42 +206,33 @@ class TileReader:
         return f"{tile.number + 1} ({' of '.join(words)})"
 
 
-class _SpooledVolume:
-    """A volume whose decoded tiles lie in a temporary file, one after another."""
-
-    def __init__(self, reader: TileReader, volume: int, spool: Spool, starts: list[int]) -> None:
-        """Describe one of the reader's volumes. `starts` has each tile's offset in `spool`."""
-        self.shape, self.dtype = reader.shapes[volume]
-        self._reader = reader
-        self._volume = volume
-        self._spool = spool
-        self._starts = starts
-
-    def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
-        """Return these slices and rows, with all their columns and channels."""
-        slice_count, row_count, column_count, channel_count = self.shape
-        slices = range(slice_count)[block[0]]
-        indices = slices, range(row_count)[block[1]], range(column_count), range(channel_count)
-        samples = np.empty([len(axis_indices) for axis_indices in indices], self.dtype)
-        for tile in self._reader.tiles_holding(self._volume, indices):
-            # Only the wanted slices of the tile are read.
-            first = max(tile.box[0].start, slices.start)
-            stop = min(tile.box[0].stop, slices.stop)
-            slice_bytes = math.prod(tile.shape[1:]) * self.dtype.itemsize
-            offset = self._starts[tile.number] + (first - tile.box[0].start) * slice_bytes
-            data = self._spool.read(offset, (stop - first) * slice_bytes)
-            piece = np.frombuffer(data, self.dtype).reshape(-1, *tile.shape[1:])
-            _copy_overlap(piece, (slice(first, stop), *tile.box[1:]), samples, indices)
-        return samples
-
-
-def _copy_overlap(piece: np.ndarray, box: Box, samples: np.ndarray, indices: Indices) -> None:
+def copy_overlap(piece: np.ndarray, box: Box, samples: np.ndarray, indices: Indices) -> None:
     """Copy what `piece`, which lies at `box` in a volume, has of the `samples` at `indices`."""
     destination = []
-    for axis, side in enumerate(box):
-        wanted = np.asarray(indices[axis])
-        first, stop = np.searchsorted(wanted, (side.start, side.stop))
+    scattered = {}  # By axis, the indices into the piece that are not side by side.
+    for axis, (side, axis_indices) in enumerate(zip(box, indices, strict=True)):
+        first = bisect_left(axis_indices, side.start)
+        stop = bisect_left(axis_indices, side.stop)
+        if first == stop:
+            return
         destination.append(slice(first, stop))
-        if stop - first < piece.shape[axis]:
-            piece = piece.take(wanted[first:stop] - side.start, axis)
+        lowest = axis_indices[first]
+        highest = axis_indices[stop - 1]
+        span = slice(lowest - side.start, highest + 1 - side.start)
+        piece = piece[(*repeat(slice(None), axis), span)]
+        if piece.shape[axis] > stop - first:
+            scattered[axis] = np.subtract(axis_indices[first:stop], lowest)
+    for axis, offsets in scattered.items():
+        piece = piece.take(offsets, axis)
     samples[tuple(destination)] = piece
+
+
+def _grid_indices(indices: range | np.ndarray, side: int) -> list[int]:
+    """Return the places along one axis of the tiles of this side that hold some rising indices."""
+    places = []
+    position = 0
+    while position < len(indices):
+        place = int(indices[position]) // side
+        places.append(place)
+        position = bisect_left(indices, (place + 1) * side, position)
+    return places

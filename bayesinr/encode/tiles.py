@@ -2,8 +2,7 @@
 
 A *volume* is an array of (slices, rows, columns, channels), which may lie on disk. It is cut along
 all four axes into *tiles*, so that a region can be decoded alone and memory stays bounded. A
-*plane* is one channel of one slice. A volume's *period* is the number of slices in turn that are
-the channels of one moment or depth.
+volume's *period* is the number of slices in turn that are the channels of one moment or depth.
 
 A *bound* is the most that coding may move a sample. It leaves alone a volume's `exact` channels,
 such as alpha, its `keys`, which are no-data values, and any channel of *labels*, whose numbers name
@@ -23,6 +22,7 @@ from bayesinr.bitstream.tiles import MOST_SAMPLES, Tiles, boxes_of, grid_of
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.decode.tiles import threads_for_tiles
 from bayesinr.encode.self_check import check_tile
+from bayesinr.encode.tile_shapes import tile_shape
 from bayesinr.image.form import Shape4
 from bayesinr.image.metrics import Errors, Tally
 from bayesinr.io.labels import with_labels_exact
@@ -32,15 +32,6 @@ from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.workers import map_in_order
 
-# The network starts each tile from the prior, and its edges have no neighbours. So smaller tiles
-# cost bytes, and larger ones make a region slower to read.
-_SIDE = 320
-_GREY_SIDE = 512  # For a volume of one plane.
-_SMALL_SIDE = 768  # For a picture of up to four such tiles, which is quick to read whole.
-_FLAT_PLANES = 4  # A volume of at most this many planes is one picture.
-_SHALLOW_PLANES = 16  # A deeper one of at most this many planes is a shallow stack.
-_MOST_CHANNELS = 32
-_TILE_BYTES = 2**24  # For a small volume. A large one's tiles have a quarter, to save memory.
 _INDEX_BYTES = 6  # About what a tile takes in the file's index.
 
 
@@ -85,7 +76,7 @@ def code_volumes(
         volumes = [with_labels_exact(volume) for volume in volumes]
     has_labels = exact_channels != [set(volume.exact) for volume in volumes]
 
-    tile_shapes = [tile_shape(shape_of(volume.values), volume.period) for volume in volumes]
+    tile_shapes = [tile_shape(volume) for volume in volumes]
     stream = _code_tiles(volumes, list(tile_shapes), bound, encoder, machine.threads, progress)
     spool = Spool(sum(shape_of(volume.values).nbytes for volume in volumes), machine.spool_folder)
     lengths = []
@@ -110,43 +101,6 @@ def code_volumes(
             needs_prior |= encoder.needs_prior(tile.data)
     tiles = Tiles(tile_shapes, lengths, checksums, spool.done())
     return CodedTiles(tiles, tally.errors(), needs_prior, has_labels)
-
-
-def tile_shape(shape: Shape, period: int) -> Shape4:
-    """Return the (slices, rows, columns, channels) of the tiles to cut a volume into."""
-    slices, height, width, channels = (max(length, 1) for length in shape.size)
-    planes = slices * channels
-    if planes <= _FLAT_PLANES and height * width <= 4 * _SMALL_SIDE**2:
-        side = _SMALL_SIDE
-    else:
-        side = _GREY_SIDE if planes == 1 else _SIDE
-
-    # A thin picture's tiles are longer, and so are a shallow stack's.
-    most_rows = max(side, side**2 // width)
-    most_columns = max(side, side**2 // height)
-    if _FLAT_PLANES < planes <= _SHALLOW_PLANES:
-        most_columns *= 2
-    tile_rows = _even_length(height, most_rows)
-    tile_columns = _even_length(width, most_columns)
-    tile_channels = _even_length(channels, _MOST_CHANNELS)
-
-    # A tile has as many slices as fit its bytes, while a whole row of tiles can still be held.
-    most_bytes = _TILE_BYTES // 4 if shape.nbytes > 2 * HELD_BYTES else _TILE_BYTES
-    most_samples = most_bytes // max(shape.dtype.itemsize, 2)
-    row_of_tiles_bytes = tile_rows * width * channels * shape.dtype.itemsize
-    most_slices = min(
-        most_samples // (tile_rows * tile_columns * tile_channels), HELD_BYTES // row_of_tiles_bytes
-    )
-    if period > most_slices:
-        period = 1
-    tile_periods = _even_length(-(-slices // period), max(most_slices // period, 1))
-    return min(period * tile_periods, slices), tile_rows, tile_columns, tile_channels
-
-
-def _even_length(length: int, most: int) -> int:
-    """Return the length of each of the fewest equal pieces that are at most `most` long."""
-    pieces = -(-length // most)
-    return -(-length // pieces)
 
 
 def _tile_count(shape: Shape, tile_size: Shape4) -> int:

@@ -7,12 +7,13 @@ code need not know which it has.
 import io
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -94,13 +95,18 @@ class Spool(LazyBytes):
     other user can read.
     """
 
-    def __init__(self, expected: int, folder: Path | None, length: int = 0) -> None:
+    def __init__(
+        self, expected: int, folder: Path | None, length: int = 0, *, is_output: bool = False
+    ) -> None:
         """Start with `length` zeros. `expected` is about the most bytes that it will hold.
 
         A temporary file goes in `folder`, or in the nearest folder above it that exists. Without a
-        `folder`, it goes in the system's temporary one.
+        `folder`, it goes in the system's temporary one. If it `is_output`, it is likely to be
+        saved as it is, and so goes to the disk while it is being written.
         """
         self.is_held = expected <= HELD_BYTES
+        self._is_output = is_output and not self.is_held
+        self._unsent_bytes = 0  # Those written since the system was last asked to send them on.
         self._length = length
         self._lock = threading.Lock()
         self._folder = folder
@@ -110,7 +116,7 @@ class Spool(LazyBytes):
             self._folder = next(path for path in (wanted, *wanted.parents) if os.path.isdir(path))
             with self._using_file():
                 require_disk(length, self._folder)
-                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                self._file = _nameless_file(self._folder)
             weakref.finalize(self, self._file.close)
 
     @contextmanager
@@ -132,13 +138,17 @@ class Spool(LazyBytes):
             self._file.seek(start)
             return self._file.read(count).ljust(count, b"\0")
 
-    def write(self, start: int, data: bytes) -> None:
+    def write(self, start: int, data: bytes | memoryview) -> None:
         """Put the data at `start`, and grow if it reaches past the end."""
         with self._using_file():
             self._file.seek(start)
-            self._file.write(data)
+            count = self._file.write(data)
             self._file.flush()
-            self._length = max(self._length, start + len(data))
+            self._length = max(self._length, start + count)
+            self._unsent_bytes += count
+            if self._is_output and self._unsent_bytes >= _CHUNK:
+                _start_writeback(self._file)
+                self._unsent_bytes = 0
 
     def append(self, data: bytes) -> None:
         """Put the data at the end."""
@@ -147,6 +157,39 @@ class Spool(LazyBytes):
     def done(self) -> Blob:
         """Return what was written: as plain bytes if it is in memory, and else as this spool."""
         return self[:] if self.is_held else self
+
+    def save_as(self, path: Path) -> bool:
+        """Give the temporary file this new name, and return false if it has to be copied instead.
+
+        Only Linux can, and only within one disk. The file is on the disk when this returns true,
+        and only its owner can read it.
+        """
+        if self.is_held or sys.platform != "linux":
+            return False
+        descriptor = self._file.fileno()
+        try:
+            # Python follows the link in /proc only if it gets a folder, which this path ignores.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+        except OSError:
+            return False
+        self._file.truncate(self._length)  # Zeros at its end may never have been written.
+        os.fsync(descriptor)
+        return True
+
+
+def _nameless_file(folder: Path) -> BinaryIO:
+    """Return a new private file in the folder. Unlike `tempfile`'s, Linux lets it take a name."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # Not every kind of disk has such files.
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600), "r+b")
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def _start_writeback(file: BinaryIO) -> None:
+    """Ask the system to start sending a file to the disk, so that the final sync has less to do."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def require_disk(size: int, folder: Path) -> None:
@@ -189,6 +232,14 @@ def joined(head: bytes, rest: Blob, skipped: int = 0) -> Blob:
 def chunks_of(data: Blob) -> Iterator[bytes]:
     """Yield a blob's bytes in order, a few megabytes at a time."""
     return (data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK))
+
+
+def write_blob(data: Blob, file: BinaryIO) -> None:
+    """Write a blob to an open file. The disk works on a large one while the rest is copied."""
+    for chunk in chunks_of(data):
+        file.write(chunk)
+        if len(data) > HELD_BYTES:
+            _start_writeback(file)
 
 
 class _Stream(io.RawIOBase):

@@ -13,11 +13,12 @@ from typing import BinaryIO
 
 from bayesinr.errors import OutputError
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
+from bayesinr.runtime.blobs import Blob, Spool, write_blob
 
 OWN_PREFIX = ".bayesinr-"  # The hidden files that this program leaves in a folder start so.
 _PARTIAL_SUFFIX = ".partial"
 
-Content = bytes | Callable[[BinaryIO], object]  # A file's bytes, or a function that writes them.
+Content = Blob | Callable[[BinaryIO], object]  # A file's bytes, or a function that writes them.
 
 
 def _exists_error(path: Path) -> OutputError:
@@ -67,7 +68,7 @@ def write_atomically(
     at `path` is replaced, and never written through. With `may_stream`, a pipe or a device at
     `path` is written to instead. Without `replace`, only one of two writers succeeds.
     """
-    fill = content if callable(content) else lambda file: file.write(content)
+    fill = content if callable(content) else lambda file: write_blob(content, file)
     with writing(path):
         if may_stream and path.exists() and not path.is_file() and not path.is_dir():
             with path.open("wb") as stream:
@@ -76,6 +77,8 @@ def write_atomically(
         attributes = _attributes_for(path, like)
         first_mode = 0o600 if attributes else 0o666
         with putting_in_place(path, replace=replace) as partial:
+            if attributes and isinstance(content, Spool) and content.save_as(partial):
+                return apply_attributes(partial, attributes)
             with open(
                 partial, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)
             ) as file:

@@ -18,7 +18,8 @@ from PIL import Image, ImageOps
 import bayesinr
 from bayesinr.bitstream import envelope, reader
 from bayesinr.codecs.exact.decode import ExactDecoder
-from bayesinr.decode import tiles as tile_reading
+from bayesinr.decode import large_volumes
+from bayesinr.encode import tile_shapes
 from bayesinr.encode import tiles as tile_coding
 from bayesinr.io import layout, opening
 from bayesinr.io.formats.tiff import splitting
@@ -38,7 +39,7 @@ def small_tiles(monkeypatch):
         "_SMALL_SIDE": 32,
         "_TILE_BYTES": 2**13,
     }.items():
-        monkeypatch.setattr(tile_coding, name, value)
+        monkeypatch.setattr(tile_shapes, name, value)
 
 
 @pytest.fixture
@@ -208,7 +209,8 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
         blobs,
         envelope,
         tile_coding,
-        tile_reading,
+        tile_shapes,
+        large_volumes,
         layout,
         opening,
         segments,
@@ -216,7 +218,7 @@ def test_a_large_stack_is_never_held_and_needs_no_pixel_limit(cli, monkeypatch, 
     ):
         monkeypatch.setattr(module, "HELD_BYTES", 2**19)
     for name, value in {"_SIDE": 128, "_TILE_BYTES": 2**19}.items():
-        monkeypatch.setattr(tile_coding, name, value)
+        monkeypatch.setattr(tile_shapes, name, value)
     monkeypatch.setattr(blobs, "_CHUNK", 2**16)
     monkeypatch.setattr("bayesinr.limits.MAX_PIXELS", 10**6)
     limit = "--max-pixels", 10**6

@@ -19,6 +19,7 @@ from bayesinr.io.raster.geometry import (
 )
 
 _STRONGEST_LEVELS = {Compression.DEFLATE: 12, Compression.LZMA: 9, Compression.ZSTD: 19}
+_QUICKEST_LEVELS = {Compression.DEFLATE: 0, Compression.LZMA: 0, Compression.ZSTD: 1}
 _ALONG_A_ROW = 1  # The axis of (rows, columns, channels) that predictors work on.
 
 
@@ -58,7 +59,7 @@ def _sorts_bytes(raster: Raster) -> bool:
 def _predicted(raster: Raster, words: np.ndarray) -> np.ndarray:
     """Return an array whose bytes are those that are stored for these unsigned words."""
     if raster.predictor == NO_PREDICTOR:
-        return words.astype(_stored_word(raster))
+        return words.astype(_stored_word(raster), copy=False)
     import imagecodecs
 
     if _sorts_bytes(raster):  # Its result has no byte order.
@@ -81,12 +82,18 @@ def _unpredicted(raster: Raster, stored_words: np.ndarray) -> np.ndarray:
     return imagecodecs.delta_decode(differences, axis=_ALONG_A_ROW)
 
 
-def compressed(raster: Raster, stored_rows: np.ndarray, room: float) -> bytes:
-    """Return a segment's bytes. If the usual effort gives more than `room`, it tries harder."""
+def compressed(raster: Raster, stored_rows: np.ndarray, room: int | None) -> bytes:
+    """Return a segment's bytes. If the usual effort gives more than `room`, it tries harder.
+
+    With no `room`, their size does not matter, and it takes the least effort.
+    """
     import imagecodecs
 
     compression = Compression(raster.compression)
     encode = getattr(imagecodecs, f"{compression.name.lower()}_encode")
+    if room is None:
+        level = {"level": _QUICKEST_LEVELS[compression]} if compression in _QUICKEST_LEVELS else {}
+        return bytes(encode(stored_rows, **level))
     data = bytes(encode(stored_rows))  # PackBits packs each row of an array alone, as TIFF asks.
     if len(data) > room and compression in _STRONGEST_LEVELS:
         harder = bytes(encode(stored_rows, level=_STRONGEST_LEVELS[compression]))
@@ -111,10 +118,20 @@ def decompressed(raster: Raster, data: bytes, row_count: int) -> np.ndarray:
         return pack_rows(pixels, raster.bits)
     most_bytes = row_count * raster.row_bytes + 1  # One more than is right shows any excess.
     if raster.compression == Compression.DEFLATE:
-        data = zlib.decompressobj().decompress(data, most_bytes)
+        data = _inflated(data, most_bytes)
     elif raster.is_compressed:
         import imagecodecs
 
         decode = getattr(imagecodecs, f"{Compression(raster.compression).name.lower()}_decode")
         data = decode(data, out=most_bytes)
     return np.frombuffer(data, np.uint8).reshape(row_count, raster.row_bytes)
+
+
+def _inflated(data: bytes, most_bytes: int) -> bytes:
+    """Return at most so many bytes of a zlib stream."""
+    import imagecodecs
+
+    try:
+        return bytes(imagecodecs.deflate_decode(data, out=most_bytes))
+    except RuntimeError:  # zlib is slower, but it also reads a stream that lacks its checksum.
+        return zlib.decompressobj().decompress(data, most_bytes)

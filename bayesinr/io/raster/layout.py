@@ -147,9 +147,10 @@ class RasterLayout:
 
     def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> Blob:
         """Return the file with these samples in its holes. A large one is spooled in `folder`."""
-        file = Spool(max(self.size, self._sample_bytes), folder, self.size)
+        is_output = compact and folder is not None
+        file = Spool(max(self.size, self._sample_bytes), folder, self.size, is_output=is_output)
         for offset, piece in Skeleton(self).pieces():
-            file.write(offset, bytes(piece))
+            file.write(offset, piece)
         try:
             for raster in self.rasters:
                 place = self.places[raster.position]

@@ -5,7 +5,6 @@ with the same codec, into the room that the old segments took. Then only the *lo
 which are the two TIFF entries that list the segments' offsets and lengths.
 """
 
-import math
 import struct
 import zlib
 from bisect import bisect_right
@@ -175,7 +174,7 @@ def write_raster(
         position, _ = old_spans[number]
         for window in bands.windows_of(raster.segment(number)):
             stored_rows = stored_rows_of(raster, window)
-            file.write(position, stored_rows.tobytes())
+            file.write(position, stored_rows.data)
             position += stored_rows.nbytes
 
 
@@ -230,7 +229,7 @@ def _write_compressed(
         (window,) = bands.windows_of(raster.segment(number))
         if old_start >= run_end:
             free, run_end = next(runs)
-        room = old_end - free if compact else math.inf
+        room = old_end - free if compact else None
         data = compressed(raster, stored_rows_of(raster, window), room)
         if free + len(data) <= run_end:
             starts[number] = free

@@ -84,24 +84,24 @@ class NpyLayout:
     def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> Blob:
         """Return the file with these samples. A large one is spooled in `folder`."""
         (volume,) = volumes
-        file = Spool(self._size, folder, self._size)
+        file = Spool(self._size, folder, self._size, is_output=compact and folder is not None)
         file.write(0, self._header)
         position = len(self._header)
         for piece in self._stored_pieces(volume):
             file.write(position, piece)
-            position += len(piece)
+            position += piece.nbytes
         return file.done()
 
-    def _stored_pieces(self, volume: Volume) -> Iterator[bytes]:
+    def _stored_pieces(self, volume: Volume) -> Iterator[memoryview]:
         """Yield the samples' bytes in the file's order, a block at a time where that can be."""
         dtype = _stored_type(self.form)
         if self._is_in_volume_order:
             for block in blocks_of(self.shapes[0]):
-                yield volume[block].astype(dtype).tobytes()
+                yield np.ascontiguousarray(volume[block], dtype).data
         else:
             require_memory(_COPIES_TO_TRANSPOSE * self._size)
             array = self.form._replace(dtype=dtype.str).array_of(volume[:, :])
-            yield array.tobytes("F" if self.is_fortran else "C")
+            yield array.ravel("F" if self.is_fortran else "C").data
 
     def describes(self, file: Blob) -> bool:
         """Return whether a file has this header, and nothing after its samples."""
@@ -134,7 +134,7 @@ class _RawVolume:
         samples = np.empty((len(slices), len(rows), width, channels), self.dtype)
         for plane, number in zip(samples, slices, strict=True):
             start = self._start + (number * height + rows.start) * row_bytes
-            plane.flat = np.frombuffer(self._file[start : start + plane.nbytes], self.dtype)
+            plane.ravel()[:] = np.frombuffer(self._file[start : start + plane.nbytes], self.dtype)
         return samples
 
 
