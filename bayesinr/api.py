@@ -119,6 +119,8 @@ def compress(
     kl_bits: float | None = None,
     lossless: bool = False,
     max_error: float | None = None,
+    max_noise: float | None = None,
+    noise: Sequence[float] | None = None,
     tune: TuneName = "psnr",
     focus: Focus | Sequence[Focus] | None = None,
     axes: str | None = None,
@@ -136,12 +138,16 @@ def compress(
 ) -> bytes:
     """Return an image's compressed file.
 
-    Give at most one target, from `quality` to `max_error`. With none, a measurement is lossless and
+    Give at most one target, from `quality` to `max_noise`. With none, a measurement is lossless and
     a photo gets quality 60. `bytes` and `bpp` are ceilings on the whole file, and `psnr` is a
     floor. A `TargetError` says what can be reached. `kl_bits` is the KL of a `bayes` or a `siren`
     prior's posteriors, and about the file's size. `max_error` bounds every sample's error, and
     `lossless` is a bound of 0. Under a bound, the file at a path is kept with all its tags, and
     `decompress_file` gives it back.
+
+    `max_noise` is a bound in deviations of the sensor's noise at each sample's own brightness. The
+    noise is estimated for each channel, unless `noise` gives it as (gain, offset, read). Its
+    variance is then `gain * (value - offset) + read**2`.
 
     An array of uint8 or uint16 that is (height, width) or (height, width, 1 to 4) is a picture. So
     is one with a `layout`: (height, width, bands) or (pages, ...). Any other array of integers or
@@ -172,6 +178,8 @@ def compress(
         kl_bits=kl_bits,
         lossless=lossless,
         max_error=max_error,
+        max_noise=max_noise,
+        noise=noise,
         tune=tune,
         focus=focus,
         keep_metadata=keep_metadata,
@@ -203,6 +211,8 @@ def compress_many(
     kl_bits: float | None = None,
     lossless: bool = False,
     max_error: float | None = None,
+    max_noise: float | None = None,
+    noise: Sequence[float] | None = None,
     tune: TuneName = "psnr",
     focus: Focus | Sequence[Focus] | None = None,
     axes: str | None = None,
@@ -234,6 +244,8 @@ def compress_many(
         kl_bits=kl_bits,
         lossless=lossless,
         max_error=max_error,
+        max_noise=max_noise,
+        noise=noise,
         tune=tune,
         focus=focus,
         keep_metadata=keep_metadata,

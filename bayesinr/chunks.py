@@ -28,6 +28,7 @@ from bayesinr.io.source import SourceFile
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile, read_prior, shipped_priors
 from bayesinr.runtime.devices import Machine
+from bayesinr.sensor import noise_of
 from bayesinr.settings import CPU, Effort, Target
 
 CODEC_NAME = "bayesinr"
@@ -36,13 +37,15 @@ _EMBEDDED = "base64:"  # In the settings, this starts a prior that is written ou
 
 @dataclass(frozen=True)
 class ChunkCoder:
-    """Compresses chunks without loss, or with no error above `max_error`.
+    """Compresses chunks without loss, or with no error above `max_error` or `max_noise`.
 
     Its fields are the codecs' settings, as the plain values that JSON can hold. Under a bound,
     samples go to a fixed grid, so errors do not add up when a chunk is written again.
     """
 
     max_error: float = 0
+    max_noise: float | None = None
+    noise: tuple[float, ...] | None = None  # The gain, the offset and the read noise.
     effort: str = Effort.DEFAULT.value
     prior: str | None = field(default=None, repr=False)  # A shipped one's name, or all of another.
 
@@ -56,8 +59,11 @@ class ChunkCoder:
             raise ConfigError(f"the {CODEC_NAME} codec takes {known}, not {min(unknown)}")
         unchecked = cls(**settings)
         Target(max_error=unchecked.max_error)  # It refuses all but a finite number from 0 up.
+        max_noise, noise = _noise_settings(unchecked)
         coder = cls(
             max_error=np.asarray(unchecked.max_error).item(),
+            max_noise=max_noise,
+            noise=noise,
             effort=str(Effort.of(unchecked.effort)),
             prior=None if unchecked.prior is None else _setting_of(unchecked.prior),
         )
@@ -73,12 +79,16 @@ class ChunkCoder:
     @property
     def settings(self) -> dict[str, Any]:
         """Return the settings as an array's metadata holds them."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        settings = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.noise:
+            settings["noise"] = list(self.noise)
+            del settings["max_error"]  # Its 0 would say that the store is lossless.
+        return settings
 
     @property
     def is_bounded(self) -> bool:
         """Return whether samples may move."""
-        return self.max_error > 0
+        return self.max_error > 0 or self.max_noise is not None
 
     @cached_property
     def without_bound(self) -> Self:
@@ -114,11 +124,29 @@ class ChunkCoder:
     def _request(self) -> Request:
         """Return the request that every chunk is compressed under."""
         return make_request(
-            max_error=self.max_error,
+            max_error=None if self.max_noise else self.max_error,
+            max_noise=self.max_noise,
+            noise=self.noise,
             effort=self.effort,
             prior=_prior_in(self.prior) if self.prior else None,
             uses_fixed_grid=True,
         )
+
+
+def _noise_settings(unchecked: ChunkCoder) -> tuple[float | None, tuple[float, ...] | None]:
+    """Return `max_noise` and `noise` as plain numbers, or raise a `ConfigError`."""
+    target = Target.of(
+        max_error=unchecked.max_error or None,
+        max_noise=unchecked.max_noise,
+        noise=noise_of(unchecked.noise),
+    )
+    if target.max_noise is None:
+        return None, None
+    if target.noise is None:
+        raise ConfigError(
+            "max_noise needs noise, as [gain, offset, read], so that all the chunks agree on it"
+        )
+    return float(target.max_noise), (target.noise.gain, target.noise.offset, target.noise.read)
 
 
 def _as_sample(value: float | None, dtype: np.dtype) -> float | None:

@@ -33,6 +33,8 @@ _SAVE_OPTIONS = (
     "kl_bits",
     "lossless",
     "max_error",
+    "max_noise",
+    "noise",
     "tune",
     "focus",
     "keep_metadata",

@@ -6,13 +6,14 @@ A wrong value raises a `ConfigError` that names its option. The limits on a file
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeGuard, cast
 
 from bayesinr.errors import ConfigError
 from bayesinr.limits import MAX_SIDE, check_size
+from bayesinr.sensor import Noise
 
 DEFAULT_QUALITY = 60
 DEFAULT_PRIOR = "photo"  # The shipped prior for lossy targets.
@@ -27,7 +28,7 @@ AUTO = "auto"
 CPU = "cpu"
 
 # The fields of a `Target` that say how good or how large a file is to be.
-_AMOUNTS = ("quality", "bytes", "bpp", "psnr", "kl_bits", "max_error")
+_AMOUNTS = ("quality", "bytes", "bpp", "psnr", "kl_bits", "max_error", "max_noise")
 
 Size = int | tuple[int, int]  # A width, which keeps the shape, or a width and a height.
 
@@ -88,9 +89,9 @@ def region_of(option: object) -> Rectangle | None:
         return None
     numbers = option
     if isinstance(option, str):
-        fields = option.split(",")
-        if all(re.fullmatch(r"\s*\d{1,18}\s*", field) for field in fields):
-            numbers = [int(field) for field in fields]
+        texts = option.split(",")
+        if all(re.fullmatch(r"\s*\d{1,18}\s*", text) for text in texts):
+            numbers = [int(text) for text in texts]
     if not _is_rectangle(numbers):
         raise ConfigError(
             f"region must be X,Y,W,H in whole pixels, such as 0,0,640,480, not {option!r}"
@@ -130,7 +131,7 @@ def check_device(name: str) -> str:
 class Target:
     """How good or how large a file is to be, and where in the picture its bytes should go.
 
-    The first six fields are the *amounts*, and at most one of them is set.
+    The first seven fields are the *amounts*, and at most one of them is set.
     """
 
     quality: float | None = None  # From 0 to 100.
@@ -139,6 +140,10 @@ class Target:
     psnr: float | None = None  # A floor, in dB.
     kl_bits: float | None = None  # The KL divergence of the posteriors from their prior.
     max_error: float | None = None  # A bound on every sample's error. With 0 it is lossless.
+    # The same bound, in deviations of the noise. An archive's catalogue holds a hash of a target's
+    # `repr`, so the two fields that earlier releases lacked stay out of that.
+    max_noise: float | None = field(default=None, repr=False)
+    noise: Noise | None = field(default=None, repr=False)  # If it is `None`, it is estimated.
     tune: str = Tune.PSNR
     focus: tuple[Region, ...] = ()
 
@@ -147,6 +152,9 @@ class Target:
         cls, *, lossless: bool = False, max_error: float | None = None, **others: Any
     ) -> "Target":
         """Return the target for a caller's options, in which `lossless` means a bound of 0."""
+        if others.get("max_noise") == 0:
+            lossless = True
+            others |= {"max_noise": None, "noise": None}
         if not lossless:
             return cls(max_error=max_error, **others)
         rivals = [name for name in _AMOUNTS if others.get(name) is not None]
@@ -161,7 +169,7 @@ class Target:
         amounts = self._amounts()
         if self.tune not in list(Tune):
             raise ConfigError(f"tune must be psnr or eye, not {self.tune!r}")
-        promises = amounts.keys() & {"psnr", "max_error"}
+        promises = amounts.keys() & {"psnr", "max_error", "max_noise"}
         if self.map_options and promises:
             name = "lossless" if self.max_error == 0 else min(promises)
             raise ConfigError(
@@ -172,6 +180,8 @@ class Target:
             raise ConfigError(f"give only one of {' and '.join(amounts)}")
         for name, value in amounts.items():
             _check_amount(name, value)
+        if self.noise and self.max_noise is None:
+            raise ConfigError("noise needs max_noise, which says how far a sample may move")
 
     def _amounts(self) -> dict[str, Any]:
         """Return the amounts that are set, by their names."""
@@ -184,6 +194,11 @@ class Target:
         A measurement is then coded losslessly, and any other picture at the default quality.
         """
         return not self._amounts()
+
+    @property
+    def has_bound(self) -> bool:
+        """Return whether it bounds every sample's error. A lossless target does so too."""
+        return self.max_error is not None or self.max_noise is not None
 
     @property
     def is_for_eye(self) -> bool:
@@ -217,9 +232,9 @@ def _check_amount(name: str, value: Any) -> None:
     """Refuse a value that is out of range for the amount of this name."""
     if name == "bytes" and not isinstance(value, Integral):
         raise ConfigError(f"bytes must be a whole number, not {value}")
-    if name == "max_error":
+    if name in ("max_error", "max_noise"):
         if not (isinstance(value, Real) and 0 <= float(value) < 1e300):
-            raise ConfigError(f"max_error must be a finite number from 0 up, not {value}")
+            raise ConfigError(f"{name} must be a finite number from 0 up, not {value}")
     elif name == "quality":
         if not 0 <= value <= 100:
             raise ConfigError(f"quality must be from 0 to 100, not {value}")

@@ -111,6 +111,7 @@ typedef struct {
 
     const char *codec;     /* It is "photo", "bayes" or "exact". */
     double max_error;      /* No sample of an exact file differs from its source by more. */
+    double max_noise;      /* Nor, unless this is 0, by more deviations of its noise than this. */
     char source[12];       /* This is the extension of the file that it can restore, or is empty. */
     bool has_reference;    /* It was coded against another file. */
     bool has_texture;      /* It has a texture, which this library does not draw. */

@@ -53,6 +53,7 @@ static void report_picture(const bayesinr_page *picture) {
 static void report_image(const bayesinr_image *image) {
     page_number("pages", image->pages_in_file);
     page_number("maxError", image->max_error);
+    page_number("maxNoise", image->max_noise);
     page_number("hasReference", image->has_reference);
     page_number("hasTexture", image->has_texture);
     page_number("hasLaterFrames", image->has_later_frames);

@@ -27,7 +27,7 @@ CODECS = [f"bayesinr.codecs.{kind}" for kind in KINDS]
 # earlier layers.
 LAYERS = [
     {"errors", "losses", "progress", "step_size"},
-    {"limits"},
+    {"limits", "sensor"},
     {"settings"},
     {"runtime"},
     {"kernels", "image", "curves"},
@@ -78,6 +78,8 @@ CODERS_THAT_ENCODE = {
     "bayesinr.codecs.exact.examples",
     "bayesinr.codecs.exact.extremes",
     "bayesinr.codecs.exact.mapping",
+    "bayesinr.codecs.exact.noise_levels",
+    "bayesinr.codecs.exact.noise_rounding",
     "bayesinr.codecs.exact.train",
 }
 

@@ -10,6 +10,8 @@ from bayesinr.archive.likeness import could_be_coded_from
 from bayesinr.archive.restore import Decoded
 from bayesinr.bitstream.container import Container
 from bayesinr.bitstream.envelope import version_of
+from bayesinr.bitstream.noise import NoiseRecord
+from bayesinr.encode.lossless import volumes_of_picture
 from bayesinr.encode.self_check import errors_between
 from bayesinr.errors import ImageError
 from bayesinr.image import annotations
@@ -30,6 +32,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.io.file_format import Feature
 from bayesinr.io.layout import Layout, Samples, shape_of
 from bayesinr.io.limits import Limits
+from bayesinr.io.noise import with_noise_bound
 from bayesinr.io.opening import source_bytes, split_of
 from bayesinr.io.reading import is_image, picture_in, read_picture
 from bayesinr.io.writing import fitted
@@ -50,6 +53,7 @@ class Match(NamedTuple):
     max_error: float
     is_lossless: bool
     losses: tuple[Loss, ...] = ()
+    deviations: float = 0  # The largest error in deviations of the noise that the file records.
 
 
 def match_decoded(decoded: Decoded, original: Path, is_vouched: bool, run: Runner) -> Match | None:
@@ -74,6 +78,7 @@ def _match_source_file(decoded: Decoded, original: Path, run: Runner) -> Match |
     restored = decoded.restored.data
     assert opened.container.source
     bound = opened.container.source.max_error
+    noise = opened.container.noise
     errors: Errors | None = NO_ERRORS
     if sha256_of(restored) != sha256_of(original):
         if not opened.layout.shapes:  # Only a file that is split may come back in other bytes.
@@ -81,16 +86,17 @@ def _match_source_file(decoded: Decoded, original: Path, run: Runner) -> Match |
         # Bytes that stay on disk cannot go to another process.
         runner = run if isinstance(restored, bytes) else directly
         content = source_bytes(original)
-        errors = runner(_sample_errors, opened.layout, restored, content, opened.options.max_pixels)
-    if errors is None or errors.largest > bound:
+        max_pixels = opened.options.max_pixels
+        errors = runner(_sample_errors, opened.layout, restored, content, noise, max_pixels)
+    if errors is None or errors.largest > bound or (noise and errors.deviations > noise.deviations):
         return None
     if not errors.largest:
         return Match(errors.psnr, 0, True)
-    return Match(errors.psnr, errors.largest, False, (_bounded_loss(errors),))
+    return Match(errors.psnr, errors.largest, False, (_bounded_loss(errors),), errors.deviations)
 
 
 def _sample_errors(
-    layout: Layout, restored: Blob, original: Blob, max_pixels: int
+    layout: Layout, restored: Blob, original: Blob, noise: NoiseRecord | None, max_pixels: int
 ) -> Errors | None:
     """Return the errors of a restored file's samples, or `None` if anything else differs.
 
@@ -104,11 +110,27 @@ def _sample_errors(
         if not errors.largest:
             return errors
         # Splitting the original again says which samples are alpha or no-data, and so do not count.
-        samples = split_of(original, max_pixels).samples
+        samples = _with_noise(split_of(original, max_pixels).samples, noise)
         if [shape_of(volume.values) for volume in samples] == layout.shapes:
             return errors_between(samples, volumes)
         return errors
     return None
+
+
+def _with_noise(volumes: list[Samples], noise: NoiseRecord | None) -> list[Samples]:
+    """Return an original's volumes with the noise that a file records of each, if it does."""
+    if noise is None:
+        return volumes
+    return [
+        with_noise_bound(volume, noise.bound_of(number)) for number, volume in enumerate(volumes)
+    ]
+
+
+def _deviations_between(original: Picture, decoded: Picture, container: Container) -> float:
+    """Return a picture's largest error, in deviations of the noise that its file records."""
+    originals = _with_noise(volumes_of_picture(original, container), container.noise)
+    volumes = [volume.values for volume in volumes_of_picture(decoded, container)]
+    return errors_between(originals, volumes).deviations
 
 
 def _match_scrubbed_file(
@@ -140,7 +162,10 @@ def _match_scrubbed_file(
 
 def _bounded_loss(errors: Errors) -> Loss:
     """Return the loss of a file whose samples have moved within a bound."""
-    return Loss(LossKind.BOUNDED, f"its samples have moved by up to {errors.largest:g}")
+    text = f"its samples have moved by up to {errors.largest:g}"
+    if errors.deviations:
+        text += f", and by up to {errors.deviations:.3g} deviations of the noise"
+    return Loss(LossKind.BOUNDED, text)
 
 
 def _match_picture(
@@ -164,6 +189,10 @@ def _match_picture(
         losses += _tags_lost(original_page, decoded_page)
     losses += metadata_lost(comparable, picture)
     errors = errors_of(comparable, picture)
+    if container.noise:
+        errors = errors._replace(deviations=_deviations_between(comparable, picture, container))
+        if errors.deviations > container.noise.deviations:
+            return None
     is_lossy = not all(part.exact for part in container.parts())
     if errors.largest and is_lossy:
         losses.insert(0, Loss(LossKind.LOSSY, f"it is lossy, at {errors.psnr:.2f} dB"))
@@ -172,7 +201,8 @@ def _match_picture(
     elif errors.largest:
         losses.insert(0, _bounded_loss(errors))
     is_lossless = not (is_lossy or losses) and original.is_as_stored
-    return Match(errors.psnr, errors.largest, is_lossless, tuple(dict.fromkeys(losses)))
+    distinct_losses = tuple(dict.fromkeys(losses))
+    return Match(errors.psnr, errors.largest, is_lossless, distinct_losses, errors.deviations)
 
 
 def _as_compress_saw_it(original: Picture, decoded: Picture) -> Picture | None:

@@ -467,5 +467,5 @@ def _loss_kinds(encoded: Encoded) -> tuple[str, ...]:
     """Return the kinds of loss that a compressed file has, in order of name."""
     kinds = {loss.kind for loss in encoded.losses}
     if encoded.psnr != float("inf"):
-        kinds.add(LossKind.LOSSY if encoded.target.max_error is None else LossKind.BOUNDED)
+        kinds.add(LossKind.BOUNDED if encoded.target.has_bound else LossKind.LOSSY)
     return tuple(sorted(map(str, kinds)))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from bayesinr.sensor import NoiseBound
+
 
 class Bound(NamedTuple):
     """How far an array's samples may move when they are coded, and which may not move at all."""
@@ -13,13 +15,24 @@ class Bound(NamedTuple):
     # Whether samples are rounded to a fixed grid, so that coding a decoded array again moves none.
     # A Zarr chunk is coded again whenever a part of it is written.
     uses_fixed_grid: bool = False
+    noise: NoiseBound | None = None  # A bound in deviations of the noise, in place of `error`.
+
+    @property
+    def is_lossless(self) -> bool:
+        """Return whether no sample may move."""
+        return not self.error and self.noise is None
 
     def of_channels(self, part: slice) -> "Bound":
         """Return the bound for a run of the array's channels, which are then numbered from 0."""
         exact = tuple(
             channel - part.start for channel in self.exact if part.start <= channel < part.stop
         )
-        return self._replace(exact=exact, keys=self.keys[part])
+        noise = self.noise.of_channels(part) if self.noise else None
+        return self._replace(exact=exact, keys=self.keys[part], noise=noise)
+
+    def from_slice(self, first: int) -> "Bound":
+        """Return the bound for the slices from `first` on, which are then numbered from 0."""
+        return self._replace(noise=self.noise.from_slice(first)) if self.noise else self
 
 
 LOSSLESS = Bound()

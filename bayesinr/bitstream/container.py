@@ -14,6 +14,7 @@ from bayesinr.bitstream.envelope import FILE_ID_BYTES, USUAL_VERSION
 from bayesinr.bitstream.fields import Cursor, amount, varint
 from bayesinr.bitstream.form import unpack_form
 from bayesinr.bitstream.lossy_tiles import LossyTiles
+from bayesinr.bitstream.noise import NoiseRecord
 from bayesinr.bitstream.source import Packing, SourceHeader
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.errors import FormatError, damaged
@@ -57,6 +58,7 @@ class Section(IntEnum):
     SCALE = 19  # The map from 16-bit samples to values of another type.
     REFERENCE = 20  # The id of the file that this one was coded against.
     CURVE = 21  # It says that linear samples were coded on the sRGB curve.
+    NOISE = 22  # The bound in deviations of the noise, and the model of that noise.
 
 
 # In a further page, one of these sections that is empty stands for that of the page before.
@@ -128,6 +130,12 @@ class Container:
         """Return the header of the whole source file that it holds, if it holds one."""
         content = self.sections.get(Section.SOURCE)
         return None if content is None else SourceHeader.unpack(content)
+
+    @property
+    def noise(self) -> NoiseRecord | None:
+        """Return the file's bound in deviations of the noise, if its samples moved within one."""
+        content = self.sections.get(Section.NOISE)
+        return None if content is None else NoiseRecord.unpack(content)
 
     @property
     def holds_coefficients(self) -> bool:

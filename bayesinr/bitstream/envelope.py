@@ -17,7 +17,7 @@ from bayesinr.errors import FormatError, damaged
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 
 MAGIC = b"\xb1\x9e"
-VERSION = 4  # The newest that is read. Only a curve or a JPEG's coefficients need it.
+VERSION = 4  # The newest that is read. Only a file that uses what it added carries it.
 USUAL_VERSION = 3
 ID_BYTES = 2  # A prior's id is this much of the start of its hash.
 FILE_ID_BYTES = 6

@@ -119,17 +119,27 @@ def _read_body(cursor: Cursor, counter: _PartCounter, within: Section | None) ->
     if not all(_is_band_of(container, band) for band in bands):
         raise damaged("one of its bands does not fit the picture")
     if Section.SOURCE in container.sections:
-        other_sections = container.sections.keys() - {Section.SOURCE, Section.FORM}
+        other_sections = container.sections.keys() - {Section.SOURCE, Section.FORM, Section.NOISE}
         if within is not None or bands or pages or other_sections:
             raise damaged("it holds a source file beside other sections")
         if container.holds_coefficients and Section.FORM in container.sections:
             raise damaged("it holds a source file beside other sections")
+    _check_noise(container, is_first=within is None)
     return replace(
         container,
         payload=payload,
         bands=tuple(bands),
         pages=_with_inherited_sections(container, pages),
     )
+
+
+def _check_noise(part: Container, *, is_first: bool) -> None:
+    """Raise `FormatError` if a part has a model of the noise, and is no bounded file's first."""
+    if part.noise is None:
+        return
+    header = part.source or part.exact
+    if not (is_first and header and header.max_error):
+        raise damaged("its model of the noise is impossible")
 
 
 def _read_header(cursor: Cursor, max_pixels: int) -> tuple[Container, bool]:

@@ -29,6 +29,7 @@ _TRAILING_SECTIONS = {
     Section.TAGS,
     Section.NO_DATA,
 }
+_NEW_SECTIONS = {Section.CURVE, Section.NOISE}  # Only the newest version has these.
 
 
 def file_of(container: Container, prior_hash: bytes) -> Blob:
@@ -66,10 +67,9 @@ def _tiles_of(container: Container) -> Tiles | None:
 
 def _version_bits(container: Container) -> int:
     """Return the oldest version that holds all a container's parts, shifted into the flags."""
-    has_curve = any(Section.CURVE in part.sections for part in container.parts())
-    version = (
-        envelope.VERSION if has_curve or container.holds_coefficients else envelope.USUAL_VERSION
-    )
+    has_new_section = any(_NEW_SECTIONS & part.sections.keys() for part in container.parts())
+    is_new = has_new_section or container.holds_coefficients
+    version = envelope.VERSION if is_new else envelope.USUAL_VERSION
     version = max(version, *(part.payload_version for part in container.parts()))
     return version << envelope.VERSION_SHIFT
 

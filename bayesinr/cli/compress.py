@@ -80,6 +80,19 @@ def compress(
             metavar="N", help="Keep every sample within N of its original value, and every tag."
         ),
     ] = None,
+    max_noise: Annotated[
+        float | None,
+        typer.Option(
+            metavar="K", help="Keep every sample within K deviations of its noise, and every tag."
+        ),
+    ] = None,
+    noise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="GAIN,OFFSET,READ",
+            help="The sensor's noise, for --max-noise. [default: estimated for each channel]",
+        ),
+    ] = None,
     tune: Annotated[
         Tune, typer.Option(help="Optimise for PSNR, or for visual quality.")
     ] = Tune.PSNR,
@@ -161,6 +174,8 @@ def compress(
             kl_bits=kl_bits,
             lossless=lossless,
             max_error=max_error,
+            max_noise=max_noise,
+            noise=noise,
             tune=tune,
             focus=focus,
             keep_metadata=keep_metadata,
@@ -340,13 +355,15 @@ def _summary(encoded: "Encoded", request: "Request") -> str:
     errors = encoded.errors
     if errors and errors.largest:
         words.append(f"RMS error {errors.rms:.3g} and largest {errors.largest:g}")
+    if errors and errors.deviations:
+        words.append(f"at most {errors.deviations:.3g} deviations of the noise")
     if encoded.has_labels:
         words[-1] += " (the bound does not move labels)"
     if encoded.reference_id:
         words.append("against its reference")
     if request.target.kl_bits is not None:
         words.append(f"KL {encoded.kl_bits:.0f} bits, coded in {encoded.posterior_bits}")
-    if request.target.is_default and encoded.target.max_error is not None:
+    if request.target.is_default and encoded.target.has_bound:
         reason = "for a measurement"
         if request.has_lossless_prior:
             reason = "with an exact prior" if request.has_exact_prior else "with a jpeg prior"
@@ -376,4 +393,6 @@ def _fields(encoded: "Encoded") -> dict[str, Any]:
     if encoded.errors:
         fields["rms_error"] = encoded.errors.rms
         fields["max_error"] = encoded.errors.largest
+    if encoded.errors and encoded.target.max_noise:
+        fields["max_noise"] = encoded.errors.deviations
     return fields

@@ -13,6 +13,7 @@ from bayesinr.bitstream.envelope import prior_id, version_of
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.bitstream.form import dtype_of
 from bayesinr.bitstream.lossy_tiles import LossyTiles
+from bayesinr.bitstream.noise import NoiseRecord
 from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import jpeg_pieces
 from bayesinr.bitstream.writer import section_sizes
@@ -21,6 +22,7 @@ from bayesinr.codecs.registry.descriptions import describe, describe_coefficient
 from bayesinr.codecs.registry.kinds import kind_of
 from bayesinr.priors.store import PriorFile
 from bayesinr.runtime.blobs import Blob
+from bayesinr.sensor import Noise
 
 if TYPE_CHECKING:
     from bayesinr.priors.prior import Prior
@@ -83,6 +85,7 @@ def file_facts(data: Blob, prior: PriorFile, max_pixels: int) -> Fields:
         "reference_id": container.reference.hex() if container.reference else None,
         "kind": kind,
         **payloads.settings,
+        **_noise_facts(container.noise),
         **_tile_facts(container),
         "bytes": len(data),
         "bpp": round(8 * len(data) / container.pixels, 4),
@@ -178,6 +181,24 @@ def _describe_source(container: Container, settings: Fields) -> list[Description
         Description(facts, {"remainder": len(remainder)}),
         *map(describe_coefficients, payloads),
     ]
+
+
+def _noise_facts(record: NoiseRecord | None) -> Fields:
+    """Return the bound in deviations, and the noise with one number for each channel in turn."""
+    if record is None:
+        return {}
+    models = [noise for bound in record.bounds for turn in bound.models for noise in turn]
+    fields: Fields = {
+        "max_noise": record.deviations,
+        "noise": "estimated" if record.is_estimated else "given",
+    }
+    names = Noise._fields if record.is_estimated else ("gain", "offset", "read")
+    for name in names:
+        numbers = [getattr(noise, name) for noise in models]
+        if record.is_estimated:  # The further digits of a float32 mean nothing.
+            numbers = [float(f"{number:.7g}") for number in numbers]
+        fields[f"noise_{name}"] = numbers
+    return fields
 
 
 def _first_lossy_tiles(container: Container) -> LossyTiles | None:

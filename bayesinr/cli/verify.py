@@ -137,6 +137,8 @@ class _Report:
         if verdict.match:
             fields["psnr"] = verdict.match.psnr
             fields["max_error"] = verdict.match.max_error
+            if verdict.match.deviations:
+                fields["max_noise"] = verdict.match.deviations
             fields["lossless"] = verdict.match.is_lossless
         if self.has_originals:
             fields["losses"] = [loss.text for loss in verdict.losses]
@@ -153,6 +155,9 @@ def _nearness(verdict: "Verdict") -> str:
         return "no original"
     if match.is_lossless:
         return "exact"
+    if match.deviations:
+        in_deviations = f"at most {match.deviations:.3g} deviations of the noise"
+        return f"{match.psnr:.2f} dB, largest error {match.max_error:g}, {in_deviations}"
     if math.isinf(match.psnr):
         return f"largest error {match.max_error}" if match.max_error else "same pixels"
     if any(loss.kind == LossKind.BOUNDED for loss in match.losses):

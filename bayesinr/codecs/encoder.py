@@ -136,7 +136,7 @@ class CoefficientEncoder(ABC):
 
 def refuse_error_bound(prior: Prior, target: Target) -> None:
     """Raise a `ConfigError` if the target bounds the error, which this prior cannot."""
-    if target.max_error is not None:
+    if target.has_bound:
         raise ConfigError(f"a {prior.kind} prior cannot bound the error; leave out the prior")
 
 

@@ -19,6 +19,7 @@ from bayesinr.bitstream.container import Colour, Container, Exact, Section
 from bayesinr.bitstream.envelope import USUAL_VERSION, VERSION
 from bayesinr.bitstream.fields import framed
 from bayesinr.bitstream.form import pack_form
+from bayesinr.bitstream.noise import NoiseRecord
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.encoders import sample_encoder
@@ -32,6 +33,7 @@ from bayesinr.encode.self_check import TRUSTED_PIXELS, check_failed, joins_again
 from bayesinr.encode.tiles import CodedTiles, code_volumes
 from bayesinr.encode.whole import smallest_whole
 from bayesinr.image import calibration
+from bayesinr.image.form import Form
 from bayesinr.image.metadata import with_kept_metadata
 from bayesinr.image.metrics import NO_ERRORS, hides_picture
 from bayesinr.image.picture import Picture
@@ -50,6 +52,13 @@ _UNUSED_BOUND = (
     "the bound is not used: samples that are packed in this way are kept whole, as they are; "
     "save them as a plain TIFF for a smaller file"
 )
+_NOISE_UNMEASURED = (
+    "it has no measurable noise, so every sample stays exact; --noise gives the sensor's own"
+)
+_SOME_NOISE_UNMEASURED = (
+    "some channels have no measurable noise, and stay exact; --noise gives the sensor's own"
+)
+_NOISE_TOO_SMALL = "every sample stays exact: so few deviations of its noise leave no room to round"
 
 
 def code_lossless(plan: LosslessPlan, machine: Machine, progress: Progress) -> Coded:
@@ -111,9 +120,11 @@ def _code_file(
     apart = None
     if joins_again(source, header):
         encoder = plan.request.sample_encoder
-        coded = code_volumes(source.split.samples, plan.bound, encoder, machine, progress)
+        volumes = _with_turns(source.split.samples, source.split.form)
+        coded = code_volumes(volumes, plan.bound, encoder, machine, progress)
         if coded.errors.largest:
-            header = _file_header(source, layout, plan.bound.error)
+            header = _file_header(source, layout, _recorded_error(plan.bound, coded))
+            header = header.adding(_noise_section(plan.bound, coded))
         apart = Coded(
             container=_with_tiles(header, coded.tiles),
             size=size,
@@ -121,6 +132,7 @@ def _code_file(
             uses_prior=coded.needs_prior and plan.request.has_exact_prior,
             is_lossless=not coded.errors.largest,
             has_labels=coded.has_labels,
+            notes=_noise_notes(coded),
         )
 
     # Deflate takes a while, and wins only on a small file or on one that is hard to predict.
@@ -135,6 +147,7 @@ def _code_file(
                 errors=NO_ERRORS,
                 is_lossless=True,
                 has_labels=has_labels,
+                notes=apart.notes if apart and apart.is_lossless else (),
             )
     if not apart:
         raise check_failed()
@@ -153,7 +166,7 @@ def _code_whole(source: SourceFile, plan: LosslessPlan, machine: Machine) -> Cod
         errors=NO_ERRORS,
         uses_prior=container.holds_coefficients and plan.request.prior.kind == JPEG_KIND,
         is_lossless=True,
-        notes=(_UNUSED_BOUND,) if plan.bound.error and source.is_measurement else (),
+        notes=(_UNUSED_BOUND,) if source.is_measurement and not plan.bound.is_lossless else (),
     )
 
 
@@ -165,7 +178,7 @@ def _code_picture(
     encoder = plan.request.sample_encoder
     container, coded = _code_pages(picture, plan.bound, encoder, machine, progress)
     losses = (*picture.losses, *metadata_losses(original, picture, plan.metadata))
-    may_have_moved = coded.errors.largest if coded.has_labels else plan.bound.error
+    may_have_moved = _recorded_error(plan.bound, coded)
     is_lossless = not may_have_moved and lacks_only_samples(original, picture, losses)
     return Coded(
         container=marked_lossless(container) if is_lossless else container,
@@ -176,6 +189,7 @@ def _code_picture(
         is_lossless=is_lossless,
         has_labels=coded.has_labels,
         losses=losses,
+        notes=_noise_notes(coded),
     )
 
 
@@ -184,6 +198,15 @@ def _code_pages(
 ) -> tuple[Container, CodedTiles]:
     """Return the container of all a picture's pages and bands, and the tiles that are in it."""
     header = assemble(picture, [_part_header(part, bound.error) for part in picture.parts()])
+    coded = code_volumes(volumes_of_picture(picture, header), bound, encoder, machine, progress)
+    max_error = _recorded_error(bound, coded)
+    if max_error != bound.error:
+        header = assemble(picture, [_part_header(part, max_error) for part in picture.parts()])
+    return _with_tiles(header.adding(_noise_section(bound, coded)), coded.tiles), coded
+
+
+def volumes_of_picture(picture: Picture, header: Container) -> list[Samples]:
+    """Return a picture's samples as the volumes in which a file with this header holds them."""
     page_headers = pages_of(header)
     pages = [picture, *picture.pages]
     period = picture.form.period if picture.form else 1
@@ -191,10 +214,45 @@ def _code_pages(
         _volume_of(pages[run.start : run.stop], page_headers[run.start][0], period)
         for _, run in volumes_of(page_headers)
     ]
-    coded = code_volumes(volumes, bound, encoder, machine, progress)
-    if coded.has_labels and not coded.errors.largest:  # The bound has moved nothing.
-        header = assemble(picture, [_part_header(part, 0) for part in picture.parts()])
-    return _with_tiles(header, coded.tiles), coded
+    return _with_turns(volumes, picture.form)
+
+
+def _with_turns(volumes: list[Samples], form: Form | None) -> list[Samples]:
+    """Return the volumes, and tell the first which slices are channels, if `form` describes it."""
+    if form is None or form.volume[0] != volumes[0].values.shape[0]:
+        return volumes
+    return [volumes[0]._replace(turns=form.turns), *volumes[1:]]
+
+
+def _recorded_error(bound: Bound, coded: CodedTiles) -> float:
+    """Return the largest error that the file states, in the samples' own unit.
+
+    A bound in units of noise names no such number, so the file states the largest that occurred.
+    """
+    if bound.noise or (coded.has_labels and not coded.errors.largest):
+        return coded.errors.largest
+    return bound.error
+
+
+def _noise_section(bound: Bound, coded: CodedTiles) -> dict[Section, bytes]:
+    """Return the section that records a bound in units of noise, if that has moved any sample."""
+    if not bound.noise or not coded.errors.largest:
+        return {}
+    if bound.noise.models:
+        record = NoiseRecord(is_estimated=False, bounds=(bound.noise,))
+    else:
+        record = NoiseRecord(is_estimated=True, bounds=coded.noise_bounds)
+    return {Section.NOISE: record.pack()}
+
+
+def _noise_notes(coded: CodedTiles) -> tuple[str, ...]:
+    """Return why a bound in units of noise has left samples exact, if that is a surprise."""
+    if coded.has_unmeasured_noise:
+        return (_SOME_NOISE_UNMEASURED,) if coded.errors.largest else (_NOISE_UNMEASURED,)
+    has_noise = any(not bound.noise_of(0, 0).is_zero for bound in coded.noise_bounds)
+    if has_noise and not coded.errors.largest and not coded.has_labels:
+        return (_NOISE_TOO_SMALL,)
+    return ()
 
 
 def _file_header(source: SourceFile, layout: Layout, max_error: float) -> Container:

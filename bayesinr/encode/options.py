@@ -4,6 +4,7 @@ The command line, the API, the Pillow plugin and the Zarr codec all come through
 """
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from bayesinr.codecs.loading import as_prior
@@ -13,6 +14,7 @@ from bayesinr.io.focus import regions_of
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.prior import Prior
 from bayesinr.priors.store import PriorFile
+from bayesinr.sensor import noise_of
 from bayesinr.settings import (
     DEFAULT_PRIOR,
     EXACT_PRIOR,
@@ -38,6 +40,8 @@ def make_request(
     kl_bits: float | None = None,
     lossless: bool = False,
     max_error: float | None = None,
+    max_noise: float | None = None,
+    noise: Sequence[float] | str | None = None,
     tune: str = Tune.PSNR,
     focus: Any = None,
     keep_metadata: bool = False,
@@ -67,6 +71,8 @@ def make_request(
             kl_bits=kl_bits,
             lossless=lossless,
             max_error=max_error,
+            max_noise=max_noise,
+            noise=noise_of(noise),
             tune=tune,
             focus=regions,
         )
@@ -91,7 +97,7 @@ def make_request(
 
 def _shipped_prior_for(target: Target) -> str:
     """Return the name of the shipped prior that serves a target when the user names none."""
-    if target.max_error is not None:
+    if target.has_bound:
         return EXACT_PRIOR
     if target.kl_bits is not None:
         return KL_PRIOR

@@ -104,9 +104,7 @@ def _or_without_folder_prior(
     if isinstance(outcome, BayesinrError):
         cause = f"it failed ({outcome})"
     elif (
-        outcome.target.max_error is None
-        and not outcome.uses_prior
-        and prior.kind not in LOSSLESS_KINDS
+        not outcome.target.has_bound and not outcome.uses_prior and prior.kind not in LOSSLESS_KINDS
     ):
         cause = LOSSLESS_COPY_WON
     else:

@@ -33,6 +33,7 @@ from bayesinr.image.focus import misfit_of
 from bayesinr.image.picture import Picture
 from bayesinr.io.source import SourceFile
 from bayesinr.runtime.memory import require_memory
+from bayesinr.sensor import NoiseBound
 from bayesinr.settings import Keep, Target
 
 
@@ -99,9 +100,9 @@ def make_plan(source: Source, request: Request) -> Plan:
         return _plan_lossless(source, request.for_file(is_lossy=False), target)
     picture = source.picture
     target = request.target_for(is_measurement=picture.is_measurement)
-    request = request.for_file(is_lossy=target.max_error is None)
+    request = request.for_file(is_lossy=not target.has_bound)
     _check_picture(picture, request, target)
-    if target.max_error is not None:
+    if target.has_bound:
         return _plan_lossless(source, request, target)
     return _plan_lossy(source, request, target)
 
@@ -110,6 +111,9 @@ def _plan_lossless(source: Source, request: Request, target: Target) -> Lossless
     """Return the plan for a target that bounds the error. It keeps all metadata, or else none."""
     error = float(target.max_error or 0)
     is_whole_number = error % 1 == 0 and error < 2**53
+    noise = None
+    if target.max_noise:
+        noise = NoiseBound(float(target.max_noise), ((target.noise,),) if target.noise else ())
     return LosslessPlan(
         source=source,
         request=request,
@@ -117,7 +121,9 @@ def _plan_lossless(source: Source, request: Request, target: Target) -> Lossless
         metadata=Keep.NONE if request.keep == Keep.NONE else Keep.ALL,
         # On a fixed grid of values, coding a decoded array again moves no sample.
         bound=Bound(
-            int(error) if is_whole_number else error, uses_fixed_grid=request.uses_fixed_grid
+            int(error) if is_whole_number else error,
+            uses_fixed_grid=request.uses_fixed_grid,
+            noise=noise,
         ),
         keeps_file=isinstance(source, SourceFile),
     )

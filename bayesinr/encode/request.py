@@ -60,7 +60,7 @@ class Request:
 
     def with_folder_prior(self, prior: Prior) -> "Request":
         """Return the request with a folder's prior, or raise a `ConfigError` if it cannot serve."""
-        if prior.kind not in LOSSLESS_KINDS and self.target.max_error is not None:
+        if prior.kind not in LOSSLESS_KINDS and self.target.has_bound:
             raise ConfigError(ONLY_EXACT_PRIORS)
         replace(self, prior=prior)  # Creating a request checks its prior against its options.
         if prior.kind == EXACT_KIND and self.effort == Effort.FAST:
@@ -127,7 +127,7 @@ class Request:
     def memory_for(self, *, is_measurement: bool) -> Memory:
         """Return the memory that coding an image takes, by its number of pixels."""
         target = self.target_for(is_measurement=is_measurement)
-        if target.max_error is not None:
+        if target.has_bound:
             return Memory(self.sample_encoder.bytes_per_pixel)
         encoder = lossy_encoder(self.prior)
         bytes_per_pixel = encoder.working_bytes_per_pixel(self.effort)
@@ -148,7 +148,7 @@ class Request:
             for region in self.target.focus
         ]
         reference_digest = self.reference.digest if self.reference else None
-        settings = (
+        settings: tuple[object, ...] = (
             replace(self.target, focus=(), tune=str(self.target.tune)),
             focus,
             self.prior.hash,
@@ -157,6 +157,8 @@ class Request:
             self.sample_encoder.is_fast,
             (self.key_interval, self.is_sequence, reference_digest),
         )
+        if self.target.max_noise is not None:
+            settings += (float(self.target.max_noise), self.target.noise)
         return repr(settings).encode()
 
     def _check_target(self) -> None:
@@ -165,7 +167,7 @@ class Request:
         if not self.has_lossless_prior:
             lossy_encoder(self.prior).check_target(target)
             return
-        if target.max_error is None and (target.map_options or not target.is_default):
+        if not target.has_bound and (target.map_options or not target.is_default):
             if self.prior.kind == JPEG_KIND:
                 purpose = "a jpeg prior, for --lossless"
             else:
@@ -185,7 +187,7 @@ class Request:
         if not self.is_sequence and not self.reference:
             return
         option = "sequence" if self.is_sequence else "reference"
-        if self.target.max_error is not None:
+        if self.target.has_bound:
             raise ConfigError(f"{option} is for lossy files; leave it out of an exact one")
         if not self.has_inter_prediction:
             raise ConfigError(

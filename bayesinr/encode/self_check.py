@@ -5,6 +5,7 @@ is coded. A lossy codec decodes its own payload to measure it. Whatever those tw
 checked by decoding the whole file. A *volume* is an array of (slices, rows, columns, channels).
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -69,7 +70,14 @@ def check_tile(
     decoded = decoder.decode(data, samples.shape, samples.dtype, "tile")
     tally = Tally()
     tally.add(start, samples, decoded, bound.exact, bound.keys)
-    if tally.largest > bound.error or (not bound.error and samples.tobytes() != decoded.tobytes()):
+    if bound.noise:
+        tally.add_deviations(samples, decoded, bound.noise)
+        is_within = tally.deviations <= bound.noise.deviations and math.isfinite(tally.largest)
+    elif bound.error:
+        is_within = tally.largest <= bound.error
+    else:
+        is_within = samples.tobytes() == decoded.tobytes()
+    if not is_within:
         raise check_failed()
     return tally
 
@@ -101,4 +109,6 @@ def errors_between(originals: list[Samples], volumes: list[Volume]) -> Errors:
             expected = original.values[block].astype(shape.dtype, copy=False)
             actual = volume[block].astype(shape.dtype, copy=False)
             tally.add((number, block[0].start), expected, actual, original.exact, original.keys)
+            if original.noise:
+                tally.add_deviations(expected, actual, original.noise.from_slice(block[0].start))
     return tally.errors()

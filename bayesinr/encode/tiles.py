@@ -27,10 +27,12 @@ from bayesinr.image.form import Shape4
 from bayesinr.image.metrics import Errors, Tally
 from bayesinr.io.labels import with_labels_exact
 from bayesinr.io.layout import Samples, Shape, blocks_of, shape_of
+from bayesinr.io.noise import lacks_noise, with_noise_bound
 from bayesinr.progress import Progress
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.workers import map_in_order
+from bayesinr.sensor import NoiseBound
 
 _INDEX_BYTES = 6  # About what a tile takes in the file's index.
 
@@ -42,6 +44,8 @@ class CodedTiles(NamedTuple):
     errors: Errors
     needs_prior: bool  # Whether decoding any tile needs the encoder's prior.
     has_labels: bool  # Whether the bound left any channel exact because it holds labels.
+    noise_bounds: tuple[NoiseBound, ...]  # Each volume's, under a bound in units of noise.
+    has_unmeasured_noise: bool  # Whether a channel stayed exact as it has no measurable noise.
 
 
 class _Tile(NamedTuple):
@@ -72,9 +76,15 @@ def code_volumes(
 ) -> CodedTiles:
     """Return the volumes as checked tiles within the bound. Large results are kept on disk."""
     exact_channels = [set(volume.exact) for volume in volumes]
-    if bound.error:
+    if not bound.is_lossless:
         volumes = [with_labels_exact(volume) for volume in volumes]
     has_labels = exact_channels != [set(volume.exact) for volume in volumes]
+    has_unmeasured_noise = False
+    if bound.noise:
+        with_noise = [with_noise_bound(volume, bound.noise) for volume in volumes]
+        has_unmeasured_noise = any(map(lacks_noise, volumes, with_noise))
+        volumes = with_noise
+    noise_bounds = tuple(volume.noise for volume in volumes if volume.noise)
 
     tile_shapes = [tile_shape(volume) for volume in volumes]
     stream = _code_tiles(volumes, list(tile_shapes), bound, encoder, machine.threads, progress)
@@ -100,7 +110,9 @@ def code_volumes(
             tally.merge(tile.tally)
             needs_prior |= encoder.needs_prior(tile.data)
     tiles = Tiles(tile_shapes, lengths, checksums, spool.done())
-    return CodedTiles(tiles, tally.errors(), needs_prior, has_labels)
+    return CodedTiles(
+        tiles, tally.errors(), needs_prior, has_labels, noise_bounds, has_unmeasured_noise
+    )
 
 
 def _tile_count(shape: Shape, tile_size: Shape4) -> int:
@@ -152,7 +164,7 @@ def _cut(number: int, volume: Samples, tile_size: Shape4, bound: Bound) -> Itera
                 volume=number,
                 first_slice=slices.start,
                 samples=block[box].astype(shape.dtype, "C"),
-                bound=volume_bound.of_channels(box[3]),
+                bound=volume_bound.of_channels(box[3]).from_slice(slices.start),
                 period=volume.period,
                 is_whole_volume=is_one_tile,
             )
@@ -174,4 +186,4 @@ def _code_untiled(
 
 def _bound_of(volume: Samples, bound: Bound) -> Bound:
     """Return the bound with the channels and the values of a volume that it must leave alone."""
-    return bound._replace(exact=volume.exact, keys=volume.keys)
+    return bound._replace(exact=volume.exact, keys=volume.keys, noise=volume.noise)

@@ -16,6 +16,7 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from bayesinr.errors import ConfigError
+from bayesinr.sensor import Turns
 
 if TYPE_CHECKING:
     import numpy as np
@@ -93,6 +94,16 @@ class Form(NamedTuple):
         is_named_channels = name in ("C", "S")
         may_be_colours = name in ("", "Q") and size <= _MOST_COLOURS
         return size if is_named_channels or may_be_colours else 1
+
+    @property
+    def turns(self) -> Turns:
+        """Return how its slices take turns as channels, wherever their axis lies."""
+        slice_axes = self.axes_of(SLICE)
+        for place, axis in enumerate(slice_axes, 1):
+            if self._name_of(axis).upper() in ("C", "S") and self.shape[axis] > 1:
+                run = math.prod(self.shape[inner] for inner in slice_axes[place:])
+                return Turns(self.shape[axis], run)
+        return Turns(self.period)
 
     @property
     def has_colours(self) -> bool:

@@ -13,6 +13,7 @@ from bayesinr.image.extremes import usual_range
 from bayesinr.image.picture import Picture, row_slices
 from bayesinr.image.scale import range_of
 from bayesinr.losses import Loss, LossKind
+from bayesinr.sensor import NoiseBound
 
 HIDDEN_COLOUR = Loss(LossKind.HIDDEN_COLOUR, "the colours under full transparency are not kept")
 
@@ -23,6 +24,7 @@ class Errors(NamedTuple):
     psnr: float  # In dB, with each band's errors against its own range.
     rms: float  # In sample values.
     largest: float  # In sample values. It counts rare extremes too.
+    deviations: float = 0  # The largest error in deviations of the noise, if that is known.
 
 
 NO_ERRORS = Errors(math.inf, 0, 0)
@@ -124,6 +126,7 @@ class Tally:
     def __init__(self) -> None:
         """Start with no samples."""
         self.largest: float = 0
+        self.deviations: float = 0  # The largest error in deviations of the noise.
         self._count = 0  # The number of samples that were free to move.
         # Only the slices that have errors, by their volume's number and their own.
         self._slices = dict[tuple[int, int], _SliceErrors]()
@@ -150,9 +153,20 @@ class Tally:
             else:
                 self._add_changed_slice((volume, number), before, after, may_move, keys)
 
+    def add_deviations(self, original: np.ndarray, decoded: np.ndarray, noise: NoiseBound) -> None:
+        """Count the errors of a block in deviations of the noise at each original sample."""
+        for number, channel in np.ndindex(len(original), original.shape[3]):
+            before = original[number, ..., channel]
+            errors = _absolute_differences(before, decoded[number, ..., channel])
+            with np.errstate(all="ignore"):
+                ratios = errors / noise.noise_of(number, channel).deviations(before)
+            # This passes over the NaN of a sample that has neither an error nor any noise.
+            self.deviations = float(np.fmax.reduce(ratios, axis=None, initial=self.deviations))
+
     def merge(self, other: "Tally") -> None:
         """Add all that another tally has counted."""
         self.largest = max(self.largest, other.largest)
+        self.deviations = max(self.deviations, other.deviations)
         self._count += other._count
         for place, errors in other._slices.items():
             self._accumulate(place, errors)
@@ -167,7 +181,7 @@ class Tally:
         is_finite = 0 < relative_squares < math.inf
         psnr = 10 * math.log10(count / relative_squares) if is_finite else math.inf
         value_squares = sum(errors.squares for errors in self._slices.values())
-        return Errors(psnr, math.sqrt(value_squares / count), self.largest)
+        return Errors(psnr, math.sqrt(value_squares / count), self.largest, self.deviations)
 
     def _add_changed_slice(
         self,

@@ -20,6 +20,7 @@ from bayesinr.image.form import Form, Shape4
 from bayesinr.limits import check_file_size
 from bayesinr.runtime.blobs import HELD_BYTES, Blob
 from bayesinr.runtime.memory import require_memory
+from bayesinr.sensor import NoiseBound, Turns
 
 _MOST_PIXELS_HELD = 2**30 - 2**20  # So that a varint holds the length of a file of that many.
 _FORMS_HELD = 3  # Bytes that are being restored are in memory up to this many times.
@@ -59,6 +60,9 @@ class Samples(NamedTuple):
     exact: tuple[int, ...] = ()  # The channels of alpha, of indices and the like.
     keys: tuple[float, ...] = ()  # For each channel, the value that means no-data or transparent.
     period: int = 1  # How many slices in turn are the channels of one moment or depth.
+    # The encoder adds these two, for a bound in units of noise.
+    turns: Turns | None = None
+    noise: NoiseBound | None = None
 
 
 class Layout(Protocol):

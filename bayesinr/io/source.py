@@ -28,7 +28,7 @@ class Keeping(Enum):
 
         A file that is given back has all its metadata, so stripping codes only the picture.
         """
-        if target.max_error is None and not target.is_default:
+        if not target.has_bound and not target.is_default:
             return cls.NONE
         if keep == Keep.NONE:
             return cls.ARRAYS

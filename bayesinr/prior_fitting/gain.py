@@ -90,7 +90,7 @@ def _sizes_and_psnrs(
     pictures: list[Picture], prior: Prior, target: Target, machine: Machine
 ) -> tuple[list[int], list[float]]:
     """Compress the pictures to a target, and return each file's bytes and its PSNR in dB."""
-    is_exact = target.max_error is not None
+    is_exact = target.has_bound
     effort = Effort.DEFAULT if is_exact else Effort.FAST  # At `fast`, exact files use no prior.
     request = Request.for_measuring(prior, target, effort)
     files = [or_raise(outcome).data for outcome in encode_together(pictures, request, machine)]

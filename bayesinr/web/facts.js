@@ -64,8 +64,9 @@ function textRows(texts) {
  * Says how faithful a file's samples are.
  * @param {Facts} facts
  */
-function codingInWords({ codec, maxError }) {
+function codingInWords({ codec, maxError, maxNoise }) {
   if (codec !== "exact") return `Lossy, with the ${codec} codec`;
+  if (maxNoise) return `Every sample is within ${maxNoise} × its noise's standard deviation`;
   return maxError ? `Every sample is within ${maxError} of its original` : "Exact samples";
 }
 

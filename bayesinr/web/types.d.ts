@@ -45,6 +45,8 @@ export interface Facts extends Layout {
   pages: number;
   codec: string;
   maxError: number;
+  /** This is the bound in deviations of the noise, or 0 if the file has none. */
+  maxNoise: number;
   /** This is the extension of the source file that can be restored, or is empty. */
   source: string;
   hasReference: number;

@@ -4,8 +4,10 @@
  *   had allocated.
  * - The image is not copied out. It stays in the decoder's pool until the next call frees that.
  * - Priors and cached planes live in other pools, and last until the decoder is freed. */
+#include <float.h>
 #include <stdlib.h>
 
+#include "bytes.h"
 #include "file.h"
 
 #define DEFAULT_MAX_PIXELS 250000000
@@ -126,6 +128,16 @@ void detach_from_file(Work *work, Bytes *view) {
     view->data = copy;
 }
 
+/* Gives the image any bound in deviations of the noise. The model of the noise follows in the
+ * section, and only a comparison with the original needs that. */
+static void read_max_noise(Work *work, const Part *first_part, bayesinr_image *image) {
+    if (!has_section(first_part, SECTION_NOISE)) return;
+    Bytes section = first_part->sections[SECTION_NOISE];
+    image->max_noise = read_amount(work, &section);
+    bool is_possible = image->max_noise > 0 && image->max_noise <= DBL_MAX && image->max_error > 0;
+    if (!is_possible) fail_damaged(work, "its model of the noise is impossible");
+}
+
 /* Decodes a file into the decoder's image. */
 void decode_image(Work *work, File *file) {
     Decoder *decoder = file->decoder;
@@ -135,6 +147,7 @@ void decode_image(Work *work, File *file) {
     } else {
         read_parts(work, file);
     }
+    read_max_noise(work, &file->container.parts[0], image);
     finish_form(image, decoder->options.page != 0);
     /* The other views are of inflated copies already. */
     detach_from_file(work, &image->gamma);

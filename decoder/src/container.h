@@ -49,6 +49,7 @@ typedef enum {
     SECTION_SCALE,     /* It gives the samples' type, and maps 16-bit samples to it. */
     SECTION_REFERENCE, /* It names the file that this one was coded against. */
     SECTION_CURVE,     /* The samples are linear light, and their levels lie on a curve. */
+    SECTION_NOISE,     /* The samples have moved by at most some deviations of their noise. */
     SECTION_COUNT
 } Section;
 

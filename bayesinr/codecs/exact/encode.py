@@ -171,7 +171,7 @@ def _channel_groups(channel_count: int, bound: Bound) -> list[slice]:
 
     def is_exempt(channel: int) -> bool:
         """Return whether the channel must be exact although the others have a bound."""
-        return bool(bound.error) and channel in bound.exact
+        return not bound.is_lossless and channel in bound.exact
 
     runs = [list(run) for _, run in groupby(range(channel_count), is_exempt)]
     return [slice(run[0], run[-1] + 1) for run in runs]

@@ -8,6 +8,8 @@ where another reaches further.
 A decoder knows nothing of this. Both quantisers end in tables and lists that the format has anyway.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bayesinr.codecs.exact.floats import Grid
@@ -86,14 +88,19 @@ def snapped_to_grid(
 
 
 def has_plane_clipped_apart(samples: np.ndarray) -> bool:
-    """Return whether a plane saturates at a value that is no extreme of the whole tile.
+    """Return whether a plane saturates at a value that is no extreme of the whole tile."""
+    return next(clipping_values(samples), None) is not None
+
+
+def clipping_values(samples: np.ndarray) -> Iterator[np.generic]:
+    """Yield each value at which a plane saturates, and that is no extreme of the whole tile.
 
     `samples` is (slices, rows, columns, channels), and a plane is one channel of one slice. Samples
     pile up at a value where they are clipped, and thin out towards any other extreme.
     """
     slices, rows, columns, channels = samples.shape
     if slices == channels == 1:
-        return False
+        return
     planes = np.moveaxis(samples, 3, 1).reshape(-1, rows * columns)
     for outermost in (np.fmin, np.fmax):  # These pass over NaN.
         extremes = outermost.reduce(planes, axis=1)
@@ -103,8 +110,7 @@ def has_plane_clipped_apart(samples: np.ndarray) -> bool:
             if piled < _LEAST_PILE or not len(others):
                 continue
             if piled >= _PILE_RATIO * np.count_nonzero(others == outermost.reduce(others)):
-                return True
-    return False
+                yield extremes[number]
 
 
 def snapped_by_plane(

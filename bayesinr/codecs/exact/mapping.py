@@ -19,7 +19,7 @@ import math
 
 import numpy as np
 
-from bayesinr.bitstream.bound import Bound
+from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.codecs.exact.extremes import (
     guarded_levels,
     has_plane_clipped_apart,
@@ -28,6 +28,7 @@ from bayesinr.codecs.exact.extremes import (
 )
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, find_grid, subsample
 from bayesinr.codecs.exact.layout import MOST_BITS
+from bayesinr.codecs.exact.noise_rounding import rounded_codes
 from bayesinr.codecs.exact.values import (
     Codes,
     Kind,
@@ -59,6 +60,8 @@ _EXCEPTION_RUN_BYTES = 2  # It costs about this much to enter a run of exception
 @np.errstate(all="ignore")
 def codes_of(samples: np.ndarray, bound: Bound) -> Codes:
     """Return the samples as codes, by the mapping that suits them, within the bound."""
+    if bound.noise:
+        return rounded_codes(samples, bound) or codes_of(samples, LOSSLESS)
     has_number = _find_ordinary(samples, bound)
     samples, numbers = _choose_mapping(samples, has_number, bound)
     return to_codes(samples, has_number, numbers)
