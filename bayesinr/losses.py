@@ -17,6 +17,7 @@ class LossKind(StrEnum):
 
     LOSSY = "lossy"
     BOUNDED = "bounded"
+    SIZE = "size"
     SAMPLES = "samples"
     FRAMES = "frames"
     PICTURES = "pictures"

@@ -3,11 +3,13 @@
 Each such *region* is a rectangle, or a grey mask of the picture's size whose white matters most.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from bayesinr.settings import Mask, Region
+from bayesinr.image.lanczos import resampled
+from bayesinr.settings import Mask, Rectangle, Region
 
 
 def misfit_of(regions: Sequence[Region], height: int, width: int) -> str | None:
@@ -24,6 +26,25 @@ def misfit_of(regions: Sequence[Region], height: int, width: int) -> str | None:
             rectangle = ",".join(map(str, region))
             return f"the focus {rectangle} lies outside its {width}x{height} pixels"
     return None
+
+
+def resized_regions(
+    regions: Sequence[Region], old: tuple[int, int], new: tuple[int, int]
+) -> tuple[Region, ...]:
+    """Return the regions of a picture of the (width, height) `old`, once it has the size `new`."""
+    across = new[0] / old[0]
+    down = new[1] / old[1]
+    resized = list[Region]()
+    for region in regions:
+        if isinstance(region, Mask):
+            resized.append(Mask(region.name, resampled(region.samples, *new)))
+            continue
+        left = math.floor(across * region.left)
+        top = math.floor(down * region.top)
+        right = math.ceil(across * (region.left + region.width))
+        bottom = math.ceil(down * (region.top + region.height))
+        resized.append(Rectangle(left, top, right - left, bottom - top))
+    return tuple(resized)
 
 
 def importance_of(regions: Sequence[Region], height: int, width: int) -> np.ndarray:

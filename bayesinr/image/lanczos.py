@@ -7,13 +7,10 @@ network is evaluated at the new size instead.
 import numpy as np
 from PIL import Image
 
+Box = tuple[float, float, float, float]
 
-def resampled(
-    samples: np.ndarray,
-    width: int,
-    height: int,
-    box: tuple[float, float, float, float] | None = None,
-) -> np.ndarray:
+
+def resampled(samples: np.ndarray, width: int, height: int, box: Box | None = None) -> np.ndarray:
     """Return unsigned (rows, columns) or (rows, columns, channels) at a new size, in their type.
 
     `box` is the (left, top, right, bottom) of the samples that the result covers, by default all.
@@ -23,6 +20,36 @@ def resampled(
     if samples.ndim == 3:
         channels = np.moveaxis(samples, 2, 0)
         return np.dstack([resampled(channel, width, height, box) for channel in channels])
-    plane = Image.fromarray(samples.astype(np.float32))
-    resized = np.asarray(plane.resize((width, height), Image.Resampling.LANCZOS, box))
-    return np.rint(resized).clip(0, np.iinfo(samples.dtype).max).astype(samples.dtype)
+    return _rounded(_resampled_plane(samples, width, height, box), samples.dtype)
+
+
+def resampled_by_alpha(
+    samples: np.ndarray, alpha: np.ndarray, width: int, height: int
+) -> np.ndarray:
+    """Return (rows, columns, channels) at a new size, with each pixel weighted by its alpha.
+
+    So a colour that cannot be seen does not bleed into one that can. Pixels that end up fully
+    transparent are resampled with no weights.
+    """
+    weights = alpha.astype(np.float32)
+    new_weights = _resampled_plane(weights, width, height)
+    is_visible = new_weights >= 0.5  # This rounds to an alpha above 0.
+    result = resampled(samples, width, height)
+    for channel in range(samples.shape[2]):
+        sums = _resampled_plane(weights * samples[..., channel], width, height)
+        means = sums[is_visible] / new_weights[is_visible]
+        result[is_visible, channel] = _rounded(means, samples.dtype)
+    return result
+
+
+def _resampled_plane(
+    plane: np.ndarray, width: int, height: int, box: Box | None = None
+) -> np.ndarray:
+    """Return (rows, columns) at a new size, in float32."""
+    image = Image.fromarray(plane.astype(np.float32, copy=False))
+    return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS, box))
+
+
+def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return the nearest values of an unsigned type."""
+    return np.rint(values).clip(0, np.iinfo(dtype).max).astype(dtype)

@@ -137,6 +137,11 @@ class Picture:
         return int(self.pixels.shape[0] * self.pixels.shape[1])
 
     @property
+    def size(self) -> tuple[int, int]:
+        """Return the (width, height) of its first part."""
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
     def values(self) -> np.ndarray:
         """Return its samples in the source's type, as (height, width, channels)."""
         if self.stored is not None:

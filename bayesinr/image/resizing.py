@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesinr.image import calibration, exif
-from bayesinr.image.lanczos import resampled
+from bayesinr.image.lanczos import resampled, resampled_by_alpha
 from bayesinr.image.picture import Home, Picture
 from bayesinr.image.regridding import GridChange, Size, regridded
 from bayesinr.losses import Loss, LossKind
@@ -29,8 +29,12 @@ def resized(part: Picture, old: Size, new: Size) -> Picture:
     width, height = new
     alpha_mask = part.alpha if _has_mask_as_alpha(part) else None
     has_gaps = part.no_data is not None or part.mask is not None or alpha_mask is not None
-    if has_gaps and part.pixels.shape[:2] != (height, width):
+    if part.size == new:
+        pixels = part.pixels
+    elif has_gaps:
         pixels = _resampled_around_gaps(replace(part, alpha=alpha_mask), new)
+    elif part.alpha is not None and part.alpha.min() < part.alpha.max():
+        pixels = resampled_by_alpha(part.pixels, part.alpha, width, height)
     else:
         pixels = resampled(part.pixels, width, height)
     alpha = None

@@ -23,6 +23,7 @@ from bayesinr.io.source import Keeping, SourceFile
 from bayesinr.io.whole import Recompressor, Unpacker
 from bayesinr.losses import Loss
 from bayesinr.runtime.blobs import Blob
+from bayesinr.settings import Size
 
 SIGNATURE_BYTES = 1024  # A signature is looked for in this many of a file's first bytes.
 
@@ -140,6 +141,8 @@ class FileFormat(NamedTuple):
     # Checks and describes a file whose samples are not needed, in less time and memory than `read`
     # takes. `None` has it read as usual.
     read_miniature: Callable[[bytes, Limits], Miniature | None] | None = None
+    # Reads a file at a smaller size, in less time than `read` takes. `None` has it read as usual.
+    read_shrunk: Callable[[bytes, Limits, Size], Miniature | None] | None = None
     # Counts the pixels of all bands and pages from the headers alone, where Pillow cannot.
     count_pixels: Callable[[Blob], int] | None = None
     pillow: PillowReader | None = None

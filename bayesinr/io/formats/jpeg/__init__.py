@@ -12,7 +12,7 @@ from bayesinr.io.file_format import Feature, FileFormat, PillowReader, Writer
 from bayesinr.io.formats.jpeg import recompression
 from bayesinr.io.formats.jpeg.cutting import has_stray_bytes
 from bayesinr.io.formats.jpeg.jpeg_xl import restore_from_jpeg_xl
-from bayesinr.io.formats.jpeg.reading import read, read_miniature
+from bayesinr.io.formats.jpeg.reading import read, read_miniature, read_shrunk
 from bayesinr.io.formats.jpeg.segments import MAGIC
 from bayesinr.io.formats.jpeg.writing import no_room_for, scrub, write
 from bayesinr.io.whole import Recompressor
@@ -27,6 +27,7 @@ FORMAT = FileFormat(
     piped_suffix=".jpg",
     read=read,
     read_miniature=read_miniature,
+    read_shrunk=read_shrunk,
     pillow=PillowReader(),
     writer=Writer(
         write,

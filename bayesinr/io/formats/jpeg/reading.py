@@ -8,9 +8,12 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from bayesinr.image.lanczos import resampled
+from bayesinr.image.shrinking import shrunk_size
 from bayesinr.io.formats.jpeg.metadata import EXTRA_PICTURES, ApplicationSegments, is_for_decoder
 from bayesinr.io.formats.jpeg.segments import (
     END,
@@ -22,9 +25,10 @@ from bayesinr.io.formats.jpeg.segments import (
     segments_of,
 )
 from bayesinr.io.limits import Limits
-from bayesinr.io.page import DecodedPage, Miniature
+from bayesinr.io.page import DecodedPage, Miniature, is_transposed, orientation_in
 from bayesinr.io.pillow import opened_as, page_of_image
 from bayesinr.losses import Loss, LossKind, trailing, unread
+from bayesinr.settings import Size
 
 # A frame's header: the bits of a sample, the height, the width and the number of components. Three
 # bytes follow for each component, and the first is its identifier.
@@ -37,6 +41,10 @@ _COEFFICIENTS = 64  # Of a block.
 _BITS_LEFT_OUT = 0x0F  # In a scan header's last byte: the low bits that later scans must bring.
 _FILLERS = (b"", b"\x5a" * 256, b"\xa7" * 256)  # Unlike bytes to go on with after the data.
 _LEAST_PIXELS_REDUCED = 2**20  # A smaller miniature might pass for a map of labels.
+_REDUCTIONS = (8, 4, 2)  # libjpeg can divide each side by these as it decodes.
+# Such a picture is a little blurred and aliased, which does not show if it is then resampled to
+# fewer pixels by at least this factor.
+_LEAST_OVERSAMPLING = 2
 _LATE_SEGMENTS = Loss(LossKind.UNKNOWN, "the metadata that follows its first scan is not kept")
 _TRUNCATED = "the file is truncated"
 
@@ -52,13 +60,52 @@ def read_miniature(data: bytes, limits: Limits) -> Miniature | None:
     The result is `None` for a file that is small, unusual or damaged, which only `read` can judge.
     """
     with suppress(OSError, ValueError, IndexError):
-        frames = [segment for segment in segments_of(data) if segment.marker in FRAMES]
-        if len(frames) != 1 or frames[0].marker not in HUFFMAN_BLOCK_FRAMES:
-            return None
-        bits, height, width, _ = _FRAME_HEADER.unpack_from(frames[0].content)
-        if bits == 8 and width * height >= _LEAST_PIXELS_REDUCED:
-            return Miniature(_read_page(data, limits, _decoded_small), width, height)
+        width, height = _reducible_size(data)
+        if width * height >= _LEAST_PIXELS_REDUCED:
+            page = _read_page(data, limits, partial(_decoded_small, _REDUCTIONS[0]))
+            return Miniature(page, width, height)
     return None
+
+
+def read_shrunk(data: bytes, limits: Limits, size: Size) -> Miniature | None:
+    """Return the picture at the size that `size` asks of it, from only its low frequencies.
+
+    The result is `None` if that size needs them all, or if the file is unusual or damaged.
+    """
+    with suppress(OSError, ValueError, IndexError, ZeroDivisionError):
+        width, height = _reducible_size(data)
+        exif_block = _applications_in(list(segments_of(data))[:-1]).info.get("exif", b"")
+        if is_transposed(orientation_in(exif_block)):
+            new_height, new_width = shrunk_size(size, height, width)
+        else:
+            new_width, new_height = shrunk_size(size, width, height)
+        most = min(width / new_width, height / new_height) / _LEAST_OVERSAMPLING
+        reduction = next((reduction for reduction in _REDUCTIONS if reduction <= most), None)
+        if reduction:
+            page = _read_page(data, limits, partial(_decoded_small, reduction))
+            # The last row and column may stand for fewer pixels than the others do.
+            box = 0, 0, width / reduction, height / reduction
+            page.pixels = resampled(page.pixels, new_width, new_height, box)
+            return Miniature(page, width, height)
+    return None
+
+
+def _reducible_size(data: bytes) -> tuple[int, int]:
+    """Return a JPEG's stored (width, height). Raises `ValueError` if Pillow cannot reduce it."""
+    (frame,) = (segment for segment in segments_of(data) if segment.marker in FRAMES)
+    if frame.marker not in HUFFMAN_BLOCK_FRAMES or frame.content[0] != 8:
+        raise ValueError("its samples are not in blocks of 8 bits")
+    _, height, width, _ = _FRAME_HEADER.unpack_from(frame.content)
+    return width, height
+
+
+def _applications_in(headers: list[Segment]) -> ApplicationSegments:
+    """Return what the segments before the first scan hold of metadata and of colour."""
+    applications = ApplicationSegments()
+    for segment in headers:
+        applications.take(segment.marker, segment.content)
+    applications.finish()
+    return applications
 
 
 def _read_page(
@@ -70,14 +117,12 @@ def _read_page(
     except (ValueError, IndexError) as error:
         raise OSError(_TRUNCATED) from error
     *headers, scans = segments
-    applications = ApplicationSegments()
     bits = 8
     for segment in headers:
         if segment.marker in FRAMES:
             bits, height, width, components = _FRAME_HEADER.unpack_from(segment.content)
             limits.check(width, height, is_measured=bits > 8 and components == 1)
-        applications.take(segment.marker, segment.content)
-    applications.finish()
+    applications = _applications_in(headers)
     losses = applications.losses + unread("JPEG segments", applications.unknown)
     _, late_segments, trailer = body_of(scans.whole)
     if late_segments:
@@ -103,10 +148,10 @@ def _file_of(headers: list[Segment], scans: bytes) -> bytes:
     return b"".join([START, *(segment.whole for segment in headers), scans])
 
 
-def _decoded_small(headers: list[Segment], scans: bytes, bits: int) -> DecodedPage:
-    """Return one sample for each block of a JPEG of 8 bits."""
+def _decoded_small(reduction: int, headers: list[Segment], scans: bytes, bits: int) -> DecodedPage:
+    """Return the samples of a JPEG of 8 bits, with each side divided by one of `_REDUCTIONS`."""
     image = opened_as("JPEG", _file_of(headers, scans))
-    image.draft(None, (1, 1))
+    image.draft(None, (max(image.width // reduction, 1), max(image.height // reduction, 1)))
     return page_of_image(image)
 
 
