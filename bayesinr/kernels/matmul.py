@@ -36,6 +36,7 @@ class _Operands(NamedTuple):
     inner: Int
     skipped: Int
     may_fuse: bool
+    tile_rows: int
 
 
 def multiply(
@@ -48,16 +49,18 @@ def multiply(
     *,
     skipped: Int | int = 0,
     may_fuse: bool = True,
+    most_tile_rows: int = ROW_MULTIPLE,
 ) -> None:
     """Emit `sums = left[:rows, :inner] @ right[skipped:][:inner, :columns]`, with float32 sums.
 
     The arrays need room for `rows` rounded up to `ROW_MULTIPLE`, and `columns` is a multiple of 16.
     The operands are both float32 or both int16. With int16, `inner` is even, and `right` has each
     two of its rows interleaved as one. Without `may_fuse`, each product and each sum is rounded,
-    in order, so that all machines agree.
+    in order, so that all machines agree. A lower `most_tile_rows` wastes less on a few rows.
     """
-    operands = _Operands(left, right, sums, inner, Int(skipped), may_fuse)
     lanes, tile_rows = _tile_shape()
+    tile_rows = min(tile_rows, most_tile_rows)
+    operands = _Operands(left, right, sums, inner, Int(skipped), may_fuse, tile_rows)
     widest = _TILE_VECTORS
     if lanes == 8 and (left.is_integer or not may_fuse):
         # A product that is not fused needs a register of its own. Of AVX2's sixteen, that would
@@ -90,7 +93,7 @@ def _tile_shape() -> tuple[int, int]:
 def _multiply_tile(operands: _Operands, first_row: Int, first_column: Int, vectors: int) -> None:
     """Emit the code that finds and stores one tile of the product, `vectors` vectors wide."""
     builder = current_builder()
-    lanes, tile_rows = _tile_shape()
+    lanes, _ = _tile_shape()
     is_integer = operands.left.is_integer
     float_vector = ir.VectorType(FLOAT, lanes)
     if is_integer:  # Two int16 travel together, in the room of one float32.
@@ -100,7 +103,7 @@ def _multiply_tile(operands: _Operands, first_row: Int, first_column: Int, vecto
         per_lane, lane_type = 1, FLOAT
         operand_type = float_vector
     zero = ir.Constant(ir.VectorType(lane_type, lanes), None)
-    totals = [[Variable(zero) for _ in range(vectors)] for _ in range(tile_rows)]
+    totals = [[Variable(zero) for _ in range(vectors)] for _ in range(operands.tile_rows)]
 
     for term in steps(operands.inner // per_lane):
         right_vectors = []
