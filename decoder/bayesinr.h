@@ -128,7 +128,8 @@ typedef struct {
     char source[12]; /* This is the original's extension, or is empty. */
 } bayesinr_jpeg;
 
-/* A decoder keeps priors and recent references between calls. Give each thread its own. */
+/* A decoder keeps priors, recent references, and the pages that were decoded along with a recent
+ * one, between calls. Give each thread its own. */
 typedef struct bayesinr_decoder bayesinr_decoder;
 
 /* Returns a new decoder, or NULL if there is no memory for one. */

@@ -30,6 +30,11 @@ export class Decoder {
   /** @type {Promise<unknown>} */
   #endOfQueue = Promise.resolve();
   #loadCode;
+  /**
+   * The worker holds the whole file of this key, which therefore is not read and sent again.
+   * @type {string | null}
+   */
+  #loadedKey = null;
 
   /** @param {() => Promise<DecoderCode>} loadCode */
   constructor(loadCode) {
@@ -73,11 +78,16 @@ export class Decoder {
    */
   async #renderNow(source, view) {
     /** @type {Request} */
-    const request = { key: source.key, data: await source.read(), view };
+    const request = { key: source.key, view };
     const searchedIds = new Set();
     while (true) {
+      if (source.key !== this.#loadedKey) request.data ??= await source.read();
+      this.#loadedKey = null; // After a failure, the worker may have lost the file.
       const reply = await this.#ask(request);
-      if (!("error" in reply)) return reply;
+      if (!("error" in reply)) {
+        if (!source.mayGrow) this.#loadedKey = source.key;
+        return reply;
+      }
       const missing = reply.missing;
       if (!missing || searchedIds.has(missing.id)) throw new DecodeError(reply.error, missing);
       searchedIds.add(missing.id);

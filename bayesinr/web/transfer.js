@@ -117,6 +117,7 @@ export class Transfer {
   async #decodeAndShow(isRough) {
     const source = {
       key: `${this.#number}`,
+      mayGrow: true,
       read: () => joinChunks(this.#chunks),
       find: (/** @type {Dependency} */ dependency) => this.#fetchCandidates(dependency),
     };

@@ -134,6 +134,8 @@ export interface Dependency {
 export interface Source {
   /** The key and the file's length together tell one file from another. */
   key: string;
+  /** Whether more of the file may have arrived by the next time that it is read. */
+  mayGrow?: boolean;
   read(): Promise<Uint8Array>;
   /** Returns the files that may be the dependency. */
   find(dependency: Dependency): Promise<Uint8Array[]>;
@@ -148,7 +150,8 @@ export interface DecoderCode {
 /** This is a message to the worker. */
 export interface Request {
   key: string;
-  data: Uint8Array;
+  /** It is left out if the file is that of the last request. */
+  data?: Uint8Array;
   view: View;
   /** Only a worker's first request has this. */
   module?: Uint8Array<ArrayBuffer>;

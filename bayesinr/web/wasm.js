@@ -39,6 +39,8 @@ export class WasmDecoder {
    * @type {number[]}
    */
   #temporaries = [];
+  /** This is where the compressed file lies, until another takes its place. */
+  #file = { address: 0, size: 0 };
 
   /**
    * Returns a decoder with a fresh instance of the module.
@@ -59,19 +61,32 @@ export class WasmDecoder {
     return /** @type {ArrayBuffer} */ (this.#exports.memory.buffer);
   }
 
+  /** Returns the length of the file that was last loaded. */
+  get fileSize() {
+    return this.#file.size;
+  }
+
   /**
-   * Decodes a page, or throws a Refusal. Its samples lie at `address` until the next decode.
-   * A file that holds a JPEG gives that instead.
+   * Copies a compressed file into the instance's memory, in place of the last one.
    * @param {Uint8Array} data
+   */
+  load(data) {
+    this.#exports.free(this.#file.address);
+    this.#file = { address: 0, size: 0 }; // The copy may fail.
+    this.#file = { address: this.#lastingCopy(data), size: data.length };
+  }
+
+  /**
+   * Decodes a page of the loaded file, or throws a Refusal. Its samples lie at `address` until the
+   * next decode. A file that holds a JPEG gives that instead.
    * @param {number} pageNumber It counts from 1.
    * @param {boolean} partial Whether a cut or damaged file is decoded as far as it can be.
    * @param {boolean} prefersThumbnail Whether a JPEG's own thumbnail will do in its place.
    * @returns {{facts: Facts, address: number} | Jpeg}
    */
-  decode(data, pageNumber, partial, prefersThumbnail) {
-    this.#call(() =>
-      this.#exports.decode(this.#copyIn(data), data.length, pageNumber, partial, prefersThumbnail),
-    );
+  decode(pageNumber, partial, prefersThumbnail) {
+    const { address, size } = this.#file;
+    this.#call(() => this.#exports.decode(address, size, pageNumber, partial, prefersThumbnail));
     this.candidates.clear();
     const bytes = this.#reportedBytes;
     const textOf = (/** @type {Uint8Array} */ encoded) => new TextDecoder().decode(encoded);
@@ -179,9 +194,18 @@ export class WasmDecoder {
    * @param {Uint8Array} data
    */
   #copyIn(data) {
+    const address = this.#lastingCopy(data);
+    this.#temporaries.push(address);
+    return address;
+  }
+
+  /**
+   * Copies bytes into the instance's memory, and returns their address, which the caller frees.
+   * @param {Uint8Array} data
+   */
+  #lastingCopy(data) {
     const address = this.#exports.malloc(data.length + 1); // A size of 0 might give no address.
     if (!address) throw new Error("out of memory");
-    this.#temporaries.push(address);
     this.#bytesAt(address, data.length).set(data);
     return address;
   }

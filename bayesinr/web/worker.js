@@ -1,5 +1,6 @@
 // The worker's entry point. It answers each request of decoder.js with an image or with an error.
-// The last decoded page is kept, so that another band or contrast needs no decoding.
+// The last decoded page is kept, so that another band or contrast needs no decoding. So is the last
+// file, and the C decoder keeps the pages that it had to decode along with those asked for.
 import { fitsDeepPng, furtherBandCount } from "./channels.js";
 import { renderJpeg } from "./jpeg.js";
 import { narrowToBytes, sampleReader } from "./samples.js";
@@ -35,10 +36,11 @@ let lastPage = null;
 function decodedPage(decoder, { key, data, view }) {
   const pageNumber = view.page ?? 1;
   const partial = view.partial ?? false;
-  const pageKey = `${key} ${data.length} ${pageNumber} ${partial}`;
+  if (data) decoder.load(data);
+  const pageKey = `${key} ${decoder.fileSize} ${pageNumber} ${partial}`;
   if (lastPage?.key !== pageKey) {
     lastPage = null; // Its samples are gone even if this decode fails.
-    const decoded = decoder.decode(data, pageNumber, partial, view.side !== undefined);
+    const decoded = decoder.decode(pageNumber, partial, view.side !== undefined);
     if ("bytes" in decoded) return decoded;
     lastPage = { key: pageKey, ...decoded, ranges: [] };
   }

@@ -3,7 +3,7 @@
  * - `run_on_file` is where every failure lands, by `longjmp`. It then frees all that the call
  *   had allocated.
  * - The image is not copied out. It stays in the decoder's pool until the next call frees that.
- * - Priors and cached planes live in other pools, and last until the decoder is freed. */
+ * - Priors and cached tiles live in other pools, and last until the decoder is freed. */
 #include <float.h>
 #include <stdlib.h>
 
@@ -26,7 +26,7 @@ bayesinr_decoder *bayesinr_new(void) {
 /* Frees a decoder, with its last image, its priors and its cache. It may be NULL. */
 void bayesinr_free(Decoder *decoder) {
     if (!decoder) return;
-    clear_plane_cache(&decoder->plane_cache);
+    clear_tile_cache(&decoder->tile_cache);
     free_pool(&decoder->work.pool);
     free_pool(&decoder->prior_memory);
     free(decoder);

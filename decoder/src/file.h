@@ -11,7 +11,7 @@
 #include "container.h"
 #include "jpeg.h"
 #include "photo.h"
-#include "plane_cache.h"
+#include "tile_cache.h"
 
 /* A prior that has been loaded. The decoder keeps a list of them until it is freed. */
 typedef struct Prior {
@@ -27,7 +27,7 @@ struct bayesinr_decoder {
     _Atomic int64_t bytes_left; /* This is the budget that `work` points to. */
     Pool prior_memory;
     Prior *priors;
-    PlaneCache plane_cache;
+    TileCache tile_cache;
     bayesinr_options options; /* Their defaults have been filled in. */
     bayesinr_image image;
     bayesinr_jpeg jpeg;
@@ -112,6 +112,10 @@ void apply_overrides(Work *work, const File *file, const Part *part, const Canva
 /* Decodes exact samples of a part's height and width, and returns them in new memory. */
 uint8_t *read_exact_picture(Work *work, const File *file, const Part *part, Bytes coded_samples,
                             int channels, Type type);
+
+/* Decodes some slices of the only volume of a file that has no index, and returns them as a new
+ * volume. `whole` gives its shape and type, and must not be empty. */
+Volume read_only_tile(Work *work, File *file, Bytes coded_samples, Volume whole, Span slices);
 
 /* Decodes some slices of a volume of exact tiles, whose shape and type `whole` gives. `*next_entry`
  * is the volume's first entry in the index, and is moved past its last, even if `slices` is empty.

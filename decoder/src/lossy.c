@@ -192,7 +192,7 @@ static const float *decode_link(Work *work, const Link *link, int tile,
         return NULL;
     }
     int64_t bytes = PLANE_BYTES_PER_PIXEL * box.height * box.width;
-    cache_planes(work, &link->file->decoder->plane_cache, tile_key(link, tile), planes, bytes, mark,
+    add_to_cache(work, &link->file->decoder->tile_cache, tile_key(link, tile), planes, bytes, mark,
                  cache_capacity(link));
     return planes;
 }
@@ -209,7 +209,7 @@ static bool decode_tile(Work *work, File *file, int part_number, int tile, Canva
     const float *planes = NULL;
     while (link->payload.referred != TO_NOTHING) {
         Link *reference = follow_reference(work, link);
-        planes = find_cached_planes(&file->decoder->plane_cache, tile_key(reference, tile));
+        planes = find_cached(&file->decoder->tile_cache, tile_key(reference, tile));
         if (planes) break;
         if (!read_tile_payload(work, reference, tile)) return false;
         link = reference;

@@ -88,13 +88,8 @@ Volume read_slices(Work *work, Source *source, int64_t volume_number, Volume who
     if (volume_number > 0) fail_damaged(work, IMPOSSIBLE_LAYOUT);
 
     count_pixels(work, file->decoder, whole.sides);
-    whole.samples = ALLOCATE(uint8_t, count * whole.type.bytes);
-    if (count > 0) {
-        const Exact *network = exact_network_for(work, file, source->coded_samples);
-        decode_exact(work, network, source->coded_samples, &whole);
-        int64_t slice_bytes = count / whole.sides[SLICES] * whole.type.bytes;
-        whole.samples += slices.first * slice_bytes;
-    }
+    if (count > 0) return read_only_tile(work, file, source->coded_samples, whole, slices);
+    whole.samples = ALLOCATE(uint8_t, 0);
     return whole;
 }
 

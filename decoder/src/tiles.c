@@ -3,10 +3,15 @@
  *
  * - Exact tiles do not overlap or depend on each other. So only those that hold a wanted slice are
  *   decoded, and threads decode them side by side.
+ * - A *slab* is all the tiles that hold the same slices. When one page is asked for, its whole slab
+ *   is decoded anyway, and so is cached for the next page.
  * - A tile that is cut or damaged leaves zeros, if the caller asked for a partial image. */
 #include "file.h"
 
 #define MISFIT_TILES "its tiles do not fit its samples"
+
+/* The cache holds at most this many bytes of slabs. The encoder's slabs are no larger. */
+#define MAX_CACHE_BYTES (1 << 28)
 
 /* What the threads share while they decode some slices of one volume. Its tiles are numbered from
  * 0, with the last axis changing fastest. */
@@ -29,6 +34,66 @@ uint8_t *read_exact_picture(Work *work, const File *file, const Part *part, Byte
     volume.samples = ALLOCATE(uint8_t, sample_count(&volume) * type.bytes);
     decode_exact(work, exact_network_for(work, file, coded_samples), coded_samples, &volume);
     return volume.samples;
+}
+
+/* Returns the bytes that a volume's samples take. */
+static int64_t bytes_of(const Volume *volume) {
+    return sample_count(volume) * volume->type.bytes;
+}
+
+/* Returns the key under which the slab that starts at this slice of a volume is cached. */
+static TileKey slab_key(const File *file, int64_t volume_number, int64_t first_slice) {
+    TileKey key = {.part = (int32_t)volume_number, .tile = (int32_t)first_slice};
+    memcpy(key.file_hash, file->hash, HASH_BYTES);
+    return key;
+}
+
+/* Returns how many bytes the cache may hold, which leaves most of the caller's limit for work. */
+static int64_t cache_capacity(const Decoder *decoder) {
+    return min64(MAX_CACHE_BYTES, (int64_t)decoder->options.max_bytes / 4);
+}
+
+/* Returns whether to keep a slab of which these slices are wanted. Its sides are not checked yet.
+ */
+static bool is_worth_caching(const Decoder *decoder, const Volume *slab, Span slices) {
+    double bytes = slab->type.bytes;
+    for (int axis = 0; axis < AXIS_COUNT; axis++)
+        bytes *= (double)slab->sides[axis];
+    bool is_one_of_several = slices.stop - slices.first == 1 && slab->sides[SLICES] > 1;
+    return is_one_of_several && !decoder->image.is_incomplete &&
+           bytes <= (double)cache_capacity(decoder);
+}
+
+/* Returns a copy of one slice of a slab that has these samples. A caller may change the copy. */
+static Volume copy_slice(Work *work, Volume slab, const uint8_t *samples, int64_t slice) {
+    Volume copy = slab;
+    copy.sides[SLICES] = 1;
+    copy.samples = ALLOCATE(uint8_t, bytes_of(&copy));
+    memcpy(copy.samples, samples + slice * bytes_of(&copy), (size_t)bytes_of(&copy));
+    return copy;
+}
+
+/* Decodes some slices of the only volume of a file that has no index, which is all one slab. */
+Volume read_only_tile(Work *work, File *file, Bytes coded_samples, Volume whole, Span slices) {
+    Decoder *decoder = file->decoder;
+    TileKey key = slab_key(file, 0, 0);
+    bool uses_cache = is_worth_caching(decoder, &whole, slices);
+    const uint8_t *cached = uses_cache ? find_cached(&decoder->tile_cache, key) : NULL;
+    if (cached) return copy_slice(work, whole, cached, slices.first);
+
+    const Exact *network = exact_network_for(work, file, coded_samples);
+    void *mark = mark_memory(work);
+    whole.samples = ALLOCATE(uint8_t, bytes_of(&whole));
+    void *scratch = mark_memory(work);
+    decode_exact(work, network, coded_samples, &whole);
+    release_since(work, scratch);
+    if (!uses_cache) {
+        whole.samples += slices.first * (bytes_of(&whole) / whole.sides[SLICES]);
+        return whole;
+    }
+    add_to_cache(work, &decoder->tile_cache, key, whole.samples, bytes_of(&whole), mark,
+                 cache_capacity(decoder));
+    return copy_slice(work, whole, whole.samples, slices.first);
 }
 
 /* Returns a tile's shape and type, and sets `corner` to where it starts in the whole volume. */
@@ -77,7 +142,7 @@ static void decode_tiles_task(Work *work, void *context, int64_t first, int64_t 
         int64_t corner[AXIS_COUNT];
         Volume tile = locate_tile(job, number, corner);
         if (sample_count(&tile) > MAX_TILE_SAMPLES) fail_damaged(work, MISFIT_TILES);
-        tile.samples = ALLOCATE(uint8_t, sample_count(&tile) * tile.type.bytes);
+        tile.samples = ALLOCATE(uint8_t, bytes_of(&tile));
         decode_exact(work, job->network, data, &tile);
         copy_tile(job, &tile, corner);
         release(work, tile.samples);
@@ -115,6 +180,14 @@ static void prepare_tiles(Work *work, File *file, TileJob *job, int64_t wanted_c
     }
 }
 
+/* Decodes this many tiles, from the job's first wanted one, into new memory for its output. */
+static void decode_wanted_tiles(Work *work, TileJob *job, int64_t count) {
+    job->output.samples = ALLOCATE(uint8_t, bytes_of(&job->output));
+    void *scratch = mark_memory(work);
+    run_in_parallel(work, count, 1, decode_tiles_task, job);
+    release_since(work, scratch);
+}
+
 /* Decodes some slices of one of the index's volumes, and returns them as a new volume. That has no
  * samples if `slices` is empty. Either way, `*next_entry` is moved past the volume's tiles. */
 Volume read_exact_tiles(Work *work, File *file, int64_t volume_number, Volume whole, Span slices,
@@ -133,7 +206,7 @@ Volume read_exact_tiles(Work *work, File *file, int64_t volume_number, Volume wh
     if (job.output.sides[SLICES] == 0) return job.output;
     count_pixels(work, file->decoder, job.output.sides);
 
-    /* A slab is all the tiles that hold the same slices. The wanted slabs follow each other. */
+    /* The wanted slabs follow each other. */
     int64_t tiles_per_slab = tile_count / job.tile_counts[SLICES];
     int64_t first_slab = slices.first / job.tile_sides[SLICES];
     int64_t stop_slab = ceil_div(slices.stop, job.tile_sides[SLICES]);
@@ -141,7 +214,25 @@ Volume read_exact_tiles(Work *work, File *file, int64_t volume_number, Volume wh
     job.first_wanted_tile = first_slab * tiles_per_slab;
 
     prepare_tiles(work, file, &job, wanted_count);
-    job.output.samples = ALLOCATE(uint8_t, sample_count(&job.output) * whole.type.bytes);
-    run_in_parallel(work, wanted_count, 1, decode_tiles_task, &job);
-    return job.output;
+    Decoder *decoder = file->decoder;
+    int64_t slab_start = first_slab * job.tile_sides[SLICES];
+    Volume slab = whole;
+    slab.sides[SLICES] = min64(job.tile_sides[SLICES], whole.sides[SLICES] - slab_start);
+    if (!is_worth_caching(decoder, &slab, slices)) {
+        decode_wanted_tiles(work, &job, wanted_count);
+        return job.output;
+    }
+
+    TileKey key = slab_key(file, volume_number, slab_start);
+    const uint8_t *samples = find_cached(&decoder->tile_cache, key);
+    if (!samples) {
+        void *mark = mark_memory(work);
+        job.first_wanted_slice = slab_start;
+        job.output = slab;
+        decode_wanted_tiles(work, &job, wanted_count);
+        samples = job.output.samples;
+        add_to_cache(work, &decoder->tile_cache, key, samples, bytes_of(&slab), mark,
+                     cache_capacity(decoder));
+    }
+    return copy_slice(work, slab, samples, slices.first - slab_start);
 }
