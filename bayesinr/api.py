@@ -121,6 +121,7 @@ def compress(
     max_error: float | None = None,
     max_noise: float | None = None,
     noise: Sequence[float] | None = None,
+    size: Size | None = None,
     tune: TuneName = "psnr",
     focus: Focus | Sequence[Focus] | None = None,
     axes: str | None = None,
@@ -158,6 +159,9 @@ def compress(
     `exact` for the rest. The current folder is not searched for one. A lossy file leaves out
     private metadata, unless `keep_metadata`. `strip_metadata` keeps none.
 
+    `size` is a width, which keeps the shape, or (width, height). A larger picture is first resized
+    to it. That is a loss, so it cannot go with a bound. A `focus` is in the original's pixels.
+
     `tune="eye"` spends the bytes on looks and not on PSNR. `focus` is what matters most: a
     rectangle (x, y, width, height), a grey mask of the picture's size, or a list of those.
 
@@ -180,6 +184,7 @@ def compress(
         max_error=max_error,
         max_noise=max_noise,
         noise=noise,
+        size=size,
         tune=tune,
         focus=focus,
         keep_metadata=keep_metadata,
@@ -213,6 +218,7 @@ def compress_many(
     max_error: float | None = None,
     max_noise: float | None = None,
     noise: Sequence[float] | None = None,
+    size: Size | None = None,
     tune: TuneName = "psnr",
     focus: Focus | Sequence[Focus] | None = None,
     axes: str | None = None,
@@ -246,6 +252,7 @@ def compress_many(
         max_error=max_error,
         max_noise=max_noise,
         noise=noise,
+        size=size,
         tune=tune,
         focus=focus,
         keep_metadata=keep_metadata,

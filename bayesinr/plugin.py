@@ -35,6 +35,7 @@ _SAVE_OPTIONS = (
     "max_error",
     "max_noise",
     "noise",
+    "size",
     "tune",
     "focus",
     "keep_metadata",

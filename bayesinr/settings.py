@@ -83,6 +83,22 @@ class Rectangle(NamedTuple):
     height: int
 
 
+def size_of(option: object) -> Size | None:
+    """Return the size that a width, or a width and a height, name, or `None` for `None`."""
+    if option is None:
+        return None
+    if _is_side(option):
+        return int(option)
+    if isinstance(option, tuple | list) and len(option) == 2 and all(map(_is_side, option)):
+        return int(option[0]), int(option[1])
+    raise ConfigError(f"size must be a width or (width, height), in pixels, not {option!r}")
+
+
+def _is_side(number: object) -> TypeGuard[int]:
+    """Return whether this is a whole number from 1 up."""
+    return isinstance(number, Integral) and int(number) > 0
+
+
 def region_of(option: object) -> Rectangle | None:
     """Return the rectangle that four numbers or the text `X,Y,W,H` name, or `None` for `None`."""
     if option is None:

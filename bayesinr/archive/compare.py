@@ -29,12 +29,14 @@ from bayesinr.image.metrics import (
     largest_error,
 )
 from bayesinr.image.picture import Picture
+from bayesinr.image.shrinking import size_that_shrinks
 from bayesinr.io.file_format import Feature
 from bayesinr.io.layout import Layout, Samples, shape_of
 from bayesinr.io.limits import Limits
 from bayesinr.io.noise import with_noise_bound
 from bayesinr.io.opening import source_bytes, split_of
 from bayesinr.io.reading import is_image, picture_in, read_picture
+from bayesinr.io.shrunk_reading import read_shrunk
 from bayesinr.io.writing import fitted
 from bayesinr.losses import Loss, LossKind
 from bayesinr.runtime.blobs import Blob
@@ -69,6 +71,10 @@ def match_decoded(decoded: Decoded, original: Path, is_vouched: bool, run: Runne
     original_picture = run(read_picture, original.absolute(), decoded.opened.options.max_pixels)
     if restored_picture is None:
         return _match_scrubbed_file(decoded, original_picture, is_vouched, run)
+    size = size_that_shrinks(original_picture, restored_picture)
+    if size:
+        max_pixels = decoded.opened.options.max_pixels
+        original_picture, _ = run(read_shrunk, original.absolute(), original.name, size, max_pixels)
     return _match_picture(decoded, restored_picture, original_picture, is_vouched)
 
 

@@ -212,6 +212,15 @@ class Container:
             return source.pixels
         return sum(part.width * part.height for part in self.parts())
 
+    def bpp_of(self, file_bytes: int) -> float | None:
+        """Return the bits per pixel of its file, or `None` if it holds a source with no pixels."""
+        source = self.source
+        form = self.form
+        # A source that is no picture and whose size is unknown is given as 1x1.
+        is_sizeless = source is not None and not source.is_drawable and self.pixels == 1
+        is_empty_array = form is not None and not form.pixels
+        return None if is_sizeless or is_empty_array else 8 * file_bytes / self.pixels
+
     @property
     def size(self) -> tuple[int, int]:
         """Return this part's (height, width)."""

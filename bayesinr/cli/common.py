@@ -6,6 +6,7 @@ tqdm is imported only where it is used, so that `--help` starts quickly.
 import json
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -17,9 +18,10 @@ import typer
 
 from bayesinr.errors import ConfigError, OutputError
 from bayesinr.kernels.notices import compiled
+from bayesinr.limits import check_size
 from bayesinr.progress import Progress
 from bayesinr.runtime.blobs import Blob, chunks_of
-from bayesinr.settings import check_device
+from bayesinr.settings import Size, check_device
 
 _BAR_FORMAT = "{desc} {percentage:3.0f}% |{bar:24}| {elapsed} gone"
 _BAR_SECONDS = 0.2  # The time between two drawings of the bar on a terminal.
@@ -96,6 +98,17 @@ def _writing(stream: TextIO) -> Iterator[None]:
             os.dup2(nowhere.fileno(), stream.fileno())
         if stream is sys.stdout:
             raise OutputError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def parse_size(text: str | None, max_pixels: int) -> Size | None:
+    """Return the width, or the width and the height, that `--size` gives."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"0*([1-9]\d{0,17})(?:[xX×]0*([1-9]\d{0,17}))?", text)
+    if not match:
+        raise typer.BadParameter(f"--size must be like 640 or 640x480, not {text!r}")
+    check_size(int(match[1]), int(match[2] or 1), max_pixels)
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
 
 
 def to_standard_output(data: Blob) -> None:

@@ -25,6 +25,7 @@ from bayesinr.cli.common import (
     MaxPixels,
     Quiet,
     Recursive,
+    parse_size,
     progress_bar,
     warn,
 )
@@ -32,7 +33,7 @@ from bayesinr.cli.report import Description, Report
 from bayesinr.curves import FILE_STAGE, Curves, check_log, write_log
 from bayesinr.errors import BayesinrError, OutputError
 from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
-from bayesinr.losses import listing
+from bayesinr.losses import LossKind, listing
 from bayesinr.priors.store import PriorFile, is_shipped, travelling_name
 from bayesinr.progress import Progress, within
 from bayesinr.settings import AUTO, DEFAULT_QUALITY, KEY_INTERVAL, Effort, Keep, Tune
@@ -58,7 +59,7 @@ def compress(
     quality: Annotated[
         float | None, typer.Option(metavar="0-100", help="Lossy, at this quality.")
     ] = None,
-    size: Annotated[
+    most_bytes: Annotated[
         int | None, typer.Option("--bytes", metavar="N", help="Lossy, in at most N bytes.")
     ] = None,
     bpp: Annotated[
@@ -91,6 +92,13 @@ def compress(
         typer.Option(
             metavar="GAIN,OFFSET,READ",
             help="The sensor's noise, for --max-noise. [default: estimated for each channel]",
+        ),
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="W|WxH",
+            help="First shrink a larger picture to this width, or width and height.",
         ),
     ] = None,
     tune: Annotated[
@@ -168,7 +176,7 @@ def compress(
     try:
         request = make_request(
             quality=quality,
-            bytes=size,
+            bytes=most_bytes,
             bpp=bpp,
             psnr=psnr,
             kl_bits=kl_bits,
@@ -176,6 +184,7 @@ def compress(
             max_error=max_error,
             max_noise=max_noise,
             noise=noise,
+            size=parse_size(size, max_pixels),
             tune=tune,
             focus=focus,
             keep_metadata=keep_metadata,
@@ -344,12 +353,17 @@ def _describe(encoded: "Encoded", request: "Request") -> Description:
 
 def _summary(encoded: "Encoded", request: "Request") -> str:
     """Return a line with a file's size, quality and prior, and any default that it got."""
-    size = len(encoded.data)
-    words = [f"{size} bytes", f"{8 * size / encoded.pixels:.3f} bpp"]
+    words = [f"{len(encoded.data)} bytes"]
+    is_shrunk = any(loss.kind == LossKind.SIZE for loss in encoded.losses)
+    if is_shrunk:
+        height, width = encoded.size
+        words.append(f"resized to {width}x{height}")
+    if encoded.bpp is not None:
+        words.append(f"{encoded.bpp:.3f} bpp")
     if encoded.is_lossless:
         words.append("exact, lossless")
     elif math.isinf(encoded.psnr):
-        words.append("same pixels")
+        words.append("no further change" if is_shrunk else "same pixels")
     else:
         words.append(f"{encoded.psnr:.2f} dB")
     errors = encoded.errors
@@ -382,7 +396,7 @@ def _fields(encoded: "Encoded") -> dict[str, Any]:
         "width": width,
         "height": height,
         "bytes": len(encoded.data),
-        "bpp": 8 * len(encoded.data) / encoded.pixels,
+        "bpp": encoded.bpp,
         "psnr": encoded.psnr,
         "lossless": encoded.is_lossless,
         "prior": encoded.prior_name,

@@ -1,7 +1,6 @@
 """`bayesinr decompress`."""
 
 import os
-import re
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,14 +17,15 @@ from bayesinr.cli.common import (
     Quiet,
     Recursive,
     References,
+    parse_size,
     progress_bar,
     warn,
 )
 from bayesinr.cli.report import Description, Report
 from bayesinr.errors import ConfigError, OutputError
-from bayesinr.limits import MAX_PIXELS, check_size
+from bayesinr.limits import MAX_PIXELS
 from bayesinr.priors.store import read_prior
-from bayesinr.settings import Size, region_of
+from bayesinr.settings import region_of
 
 if TYPE_CHECKING:
     from bayesinr.archive.restore import Decoded
@@ -84,7 +84,7 @@ def decompress(
     A lossless or bounded file comes back in its source's format. A lossy one becomes a PNG, or a
     TIFF if it has bands, pages or calibration, and an array becomes a .npy.
     """
-    new_size = _size(size, max_pixels)
+    new_size = parse_size(size, max_pixels)
     try:
         rectangle = region_of(region)
     except ConfigError as error:
@@ -160,13 +160,3 @@ def _format_suffix(name: str | None) -> str | None:
             f"--format must be png, tif, webp, jp2, ppm, pgm, bmp, jpg, avif or npy, not {name!r}"
         ) from error
     return suffix
-
-
-def _size(text: str | None, max_pixels: int) -> Size | None:
-    """Return the width, or the width and the height, that `--size` gives."""
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"0*([1-9]\d{0,17})(?:[xX×]0*([1-9]\d{0,17}))?", text)):
-        raise typer.BadParameter(f"--size must be like 640 or 640x480, not {text!r}")
-    check_size(int(match[1]), int(match[2] or 1), max_pixels)
-    return (int(match[1]), int(match[2])) if match[2] else int(match[1])

@@ -70,6 +70,7 @@ def file_facts(data: Blob, prior: PriorFile, max_pixels: int) -> Fields:
     container.check_tiles()
     payloads = _describe_payloads(container, prior, kind)
     sizes = _all_sizes(container, payloads.sizes)
+    bpp = container.bpp_of(len(data))
     return {
         "type": "image",
         "format_version": version_of(data),
@@ -88,7 +89,7 @@ def file_facts(data: Blob, prior: PriorFile, max_pixels: int) -> Fields:
         **_noise_facts(container.noise),
         **_tile_facts(container),
         "bytes": len(data),
-        "bpp": round(8 * len(data) / container.pixels, 4),
+        "bpp": None if bpp is None else round(bpp, 4),
         "header_bytes": len(data) - sum(sizes.values()),
         **{f"{name}_bytes": size for name, size in sizes.items()},
         **_budget_facts(payloads.posterior_bits),

@@ -67,6 +67,8 @@ def info(
     if json:
         say(as_json(fields))
         return
+    if fields.get("bpp") is None:
+        fields.pop("bpp", None)
     for name, value in fields.items():
         say(f"{name.replace('_', ' ')}: {value}")
 

@@ -22,8 +22,10 @@ from bayesinr.settings import (
     KL_PRIOR,
     Effort,
     Keep,
+    Size,
     Target,
     Tune,
+    size_of,
 )
 
 
@@ -42,6 +44,7 @@ def make_request(
     max_error: float | None = None,
     max_noise: float | None = None,
     noise: Sequence[float] | str | None = None,
+    size: Size | None = None,
     tune: str = Tune.PSNR,
     focus: Any = None,
     keep_metadata: bool = False,
@@ -85,6 +88,7 @@ def make_request(
         prior=as_prior(prior if isinstance(prior, Prior | PriorFile) else os.fspath(prior)),
         is_prior_named=is_prior_named,
         target=target,
+        size=size_of(size),
         effort=Effort.of(effort),
         keep=keep,
         max_pixels=max_pixels,

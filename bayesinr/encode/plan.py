@@ -16,7 +16,7 @@ fewer bytes, the plan says which ways are allowed.
   earlier compressed file. A *key picture* is predicted from neither.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from bayesinr.bitstream.bound import Bound
@@ -29,7 +29,7 @@ from bayesinr.encode.budget import affords_metadata
 from bayesinr.encode.request import Request
 from bayesinr.encode.source import Source, SourcePicture
 from bayesinr.errors import TargetError
-from bayesinr.image.focus import misfit_of
+from bayesinr.image.focus import misfit_of, resized_regions
 from bayesinr.image.picture import Picture
 from bayesinr.io.source import SourceFile
 from bayesinr.runtime.memory import require_memory
@@ -101,10 +101,22 @@ def make_plan(source: Source, request: Request) -> Plan:
     picture = source.picture
     target = request.target_for(is_measurement=picture.is_measurement)
     request = request.for_file(is_lossy=not target.has_bound)
+    if source.full_size:
+        target = _with_shrunk_focus(target, source.full_size, picture.size)
     _check_picture(picture, request, target)
-    if target.has_bound:
-        return _plan_lossless(source, request, target)
-    return _plan_lossy(source, request, target)
+    if not target.has_bound:
+        return _plan_lossy(source, request, target)
+    plan = _plan_lossless(source, request, target)
+    # A shrunk picture is no copy of its source, so it keeps only the metadata of a lossy file.
+    return replace(plan, metadata=request.keep) if source.full_size else plan
+
+
+def _with_shrunk_focus(target: Target, full_size: tuple[int, int], size: tuple[int, int]) -> Target:
+    """Return the target with its focus moved from a picture's full (width, height) to its new."""
+    fault = misfit_of(target.focus, *reversed(full_size))
+    if fault:
+        raise TargetError(fault)
+    return replace(target, focus=resized_regions(target.focus, full_size, size))
 
 
 def _plan_lossless(source: Source, request: Request, target: Target) -> LosslessPlan:

@@ -21,7 +21,7 @@ from bayesinr.io.limits import Limits, Memory
 from bayesinr.io.source import Keeping
 from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.priors.prior import Prior
-from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Mask, Target
+from bayesinr.settings import DEFAULT_PRIOR, KEY_INTERVAL, Effort, Keep, Mask, Size, Target
 
 ONLY_EXACT_PRIORS = "only an exact or a jpeg prior serves a lossless or bounded file"
 
@@ -34,6 +34,7 @@ class Request:
     is_prior_named: bool = False  # Whether the user chose the prior.
     folder_prior: Prior | None = None
     target: Target
+    size: Size | None = None  # A larger picture is first made this small.
     effort: Effort
     keep: Keep = Keep.DEFAULT  # How much metadata.
     max_pixels: int = MAX_PIXELS
@@ -159,11 +160,17 @@ class Request:
         )
         if self.target.max_noise is not None:
             settings += (float(self.target.max_noise), self.target.noise)
+        if self.size is not None:
+            settings += (("size", self.size),)
         return repr(settings).encode()
 
     def _check_target(self) -> None:
         """Raise a `ConfigError` if the prior cannot meet a target of this kind."""
         target = self.target
+        if self.size is not None and target.has_bound:
+            raise ConfigError(
+                "size changes every sample, so it cannot go with lossless, max_error or max_noise"
+            )
         if not self.has_lossless_prior:
             lossy_encoder(self.prior).check_target(target)
             return

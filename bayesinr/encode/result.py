@@ -32,7 +32,7 @@ class Encoded(NamedTuple):
     data: Blob
     target: Target  # The request's, or the default that this image got.
     size: tuple[int, int]  # (height, width)
-    pixels: int  # This counts the pixels of all bands and pages.
+    bpp: float | None  # Over the pixels of all bands and pages, if it has any.
     psnr: float  # In dB, of the picture that the file decodes to.
     errors: Errors | None  # They are reported for a 16-bit picture, and under a bound.
     is_lossless: bool  # Whether nothing at all was lost.
@@ -69,7 +69,7 @@ def result_of(data: Blob, errors: Errors | None, coded: Coded, plan: Plan) -> En
         data=data,
         target=plan.target,
         size=coded.size,
-        pixels=coded.container.pixels,
+        bpp=coded.container.bpp_of(len(data)),
         psnr=psnr,
         errors=errors if is_deep else coded.errors,
         is_lossless=coded.is_lossless,
@@ -148,7 +148,7 @@ def _position_note(plan: Plan) -> str | None:
     """Return a note if the file holds a GPS position although the user did not ask to keep it."""
     request = plan.request
     is_lossless_by_default = request.target.is_default and isinstance(plan, LosslessPlan)
-    if not is_lossless_by_default or request.keep != Keep.DEFAULT:
+    if not is_lossless_by_default or request.keep != Keep.DEFAULT or plan.metadata != Keep.ALL:
         return None
     source = plan.source
     if source.has_position if isinstance(source, SourceFile) else has_position(source.picture):

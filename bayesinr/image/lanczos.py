@@ -23,6 +23,22 @@ def resampled(samples: np.ndarray, width: int, height: int, box: Box | None = No
     return _rounded(_resampled_plane(samples, width, height, box), samples.dtype)
 
 
+def resampled_from_extent(
+    samples: np.ndarray, extent: tuple[float, float], width: int, height: int
+) -> np.ndarray:
+    """Return (rows, columns, channels) at a new size, if the picture ends within their last ones.
+
+    `extent` is the picture's width and height in samples. The last row and column count only by
+    the share of them that it covers, and the ones before them make up the rest.
+    """
+    samples = samples.copy()
+    for lines, length in zip((samples.swapaxes(0, 1), samples), extent, strict=True):
+        share = length % 1
+        if share:
+            lines[-1] = np.rint(share * lines[-1] + (1 - share) * lines[-2])
+    return resampled(samples, width, height, (0, 0, *extent))
+
+
 def resampled_by_alpha(
     samples: np.ndarray, alpha: np.ndarray, width: int, height: int
 ) -> np.ndarray:

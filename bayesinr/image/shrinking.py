@@ -22,6 +22,20 @@ def shrunk_size(size: Size, width: int, height: int) -> tuple[int, int]:
     return size_for(min(size, width), width, height, MAX_SIDE**2)
 
 
+def size_that_shrinks(original: Picture, smaller: Picture) -> Size | None:
+    """Return a size that gives the original's parts those of a smaller picture, if there is one."""
+    full_sizes = [part.size for part in original.parts()]
+    sizes = [part.size for part in smaller.parts()]
+    if sizes == full_sizes:
+        return None
+    widest = max(sizes)
+    candidates: list[Size] = [widest[0], widest]
+    for size in candidates:
+        if [shrunk_size(size, *full_size) for full_size in full_sizes] == sizes:
+            return size
+    return None
+
+
 def shrunk(picture: Picture, size: Size) -> Picture:
     """Return a picture with each page at the size that `size` asks of it, and with that loss."""
     return picture.each_page(lambda page: shrunk_page(page, page.size, size))

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesinr.image.lanczos import resampled
+from bayesinr.image.lanczos import resampled_from_extent
 from bayesinr.image.shrinking import shrunk_size
 from bayesinr.io.formats.jpeg.metadata import EXTRA_PICTURES, ApplicationSegments, is_for_decoder
 from bayesinr.io.formats.jpeg.segments import (
@@ -83,9 +83,8 @@ def read_shrunk(data: bytes, limits: Limits, size: Size) -> Miniature | None:
         reduction = next((reduction for reduction in _REDUCTIONS if reduction <= most), None)
         if reduction:
             page = _read_page(data, limits, partial(_decoded_small, reduction))
-            # The last row and column may stand for fewer pixels than the others do.
-            box = 0, 0, width / reduction, height / reduction
-            page.pixels = resampled(page.pixels, new_width, new_height, box)
+            extent = width / reduction, height / reduction
+            page.pixels = resampled_from_extent(page.pixels, extent, new_width, new_height)
             return Miniature(page, width, height)
     return None
 
