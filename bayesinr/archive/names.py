@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from bayesinr.bitstream.source import SUFFIX
+from bayesinr.bitstream.source import suffix_of
 from bayesinr.runtime.files import OWN_PREFIX
 
 T = TypeVar("T")
@@ -24,8 +24,7 @@ def stem_of(name: str) -> str:
 
     So `a.png` gives `a`, and `Dr. Smith chest CT` stays whole.
     """
-    path = Path(name)
-    return path.stem if SUFFIX.fullmatch(path.suffix) else name
+    return name.removesuffix(suffix_of(name))
 
 
 def candidate_names(stems: list[str], suffix: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from bayesinr.archive.fingerprints import Stamp, stamp_of
+from bayesinr.archive.names import stem_of
 from bayesinr.archive.scan import Entry, Kind, walk
 from bayesinr.errors import ImageError
 
@@ -29,7 +30,7 @@ class Originals:
         self._files_by_stem = defaultdict[Path, list[Path]](list)
         for name, entry in self.entries.items():
             if entry.kind == Kind.FILE:
-                for stem in {entry.path.stem, entry.path.name}:
+                for stem in {entry.path.stem, stem_of(entry.path.name), entry.path.name}:
                     self._files_by_stem[entry.inside / stem].append(name)
         self._holds_folder = cache(self._is_among_folders)
 

@@ -30,7 +30,7 @@ from bayesinr.bitstream.envelope import head_of, prior_id, read_path, read_prior
 from bayesinr.bitstream.reader import NO_PIXEL_LIMIT, unpack
 from bayesinr.encode.result import Encoded
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
-from bayesinr.io.reading import area_of, refusal_for
+from bayesinr.io.reading import area_of, refusal_for, why_only_kept
 from bayesinr.losses import LossKind
 from bayesinr.priors.store import PriorFile, shipped_priors, travelling_name
 from bayesinr.progress import Progress, within
@@ -430,7 +430,7 @@ def _keep_as_private(stored: Path, source: Attributes) -> None:
 def _may_hold_metadata(path: Path) -> bool:
     """Return whether a file is an image of any kind, or is one of our compressed files."""
     is_undecodable_image = refusal_for(path) is not None  # A camera's raw file is one.
-    if is_undecodable_image or area_of(path) > 0:
+    if is_undecodable_image or why_only_kept(path) or area_of(path) > 0:
         return True
     try:
         unpack(read_path(path, is_lazy=True), NO_PIXEL_LIMIT)

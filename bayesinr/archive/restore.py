@@ -21,11 +21,13 @@ from bayesinr.archive.records import Record, Storage
 from bayesinr.archive.restore_plan import Step
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import read_file, read_path
+from bayesinr.bitstream.source import suffix_of
 from bayesinr.decode.batch import DecodeTask, decode_all
 from bayesinr.decode.file import CompressedFile, open_file, open_with_any_prior
 from bayesinr.decode.image_file import Restored, restore
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import BayesinrError, FormatError, OutputError, attempt
+from bayesinr.io.registry import is_same_format
 from bayesinr.io.writing import format_for, format_of
 from bayesinr.priors.store import PriorFile
 from bayesinr.progress import Progress, within
@@ -267,8 +269,11 @@ def _suffix_for_named(step: Step, opened: CompressedFile) -> str | None:
             f"{step.output} does not end as --format {step.suffix[1:]} says; give only one"
         )
     source = opened.container.source
-    if source and not source.suffix and not format_of(suffix):
+    if source and is_same_format(suffix_of(step.output), source.suffix):
+        return suffix_of(step.output)
+    # A scanner names its files by numbers, whose last is no extension.
+    is_unnamed = source and (not source.suffix or source.suffix[1:].isdecimal())
+    if is_unnamed and not format_of(suffix):
         return step.suffix
-    if not (source and source.suffix.lower() == suffix.lower()):
-        format_for(step.output)  # An unknown extension gets an error with the output's name.
+    format_for(step.output)  # An unknown extension gets an error with the output's name.
     return suffix

@@ -19,6 +19,7 @@ from bayesinr.archive.records import Storage
 from bayesinr.archive.scan import Kind
 from bayesinr.bitstream.envelope import read_path
 from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.source import suffix_of
 from bayesinr.decode.image_file import usual_suffix
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import BayesinrError, OutputError
@@ -160,15 +161,15 @@ class _Namer:
         """
         path = member.path
         is_stem_shared = self._stem_counts[_shortest_stem(member)] > 1
-        has_suffix = bool(suffix) and Path(path.stem).suffix == suffix
+        has_suffix = bool(suffix) and suffix_of(path.stem) == suffix
         if is_stem_shared and has_suffix and path.suffix == COMPRESSED_SUFFIX:
             return [path.stem.removesuffix(suffix)]
         return [path.stem]
 
 
 def _shortest_stem(member: Member) -> Path:
-    """Return a member's path without its last two extensions, in one case."""
-    return member.inside / Path(member.path.stem).stem.casefold()
+    """Return a member's path without its own extension or its source's, in one case."""
+    return member.inside / stem_of(member.path.stem).casefold()
 
 
 def _grant(wishes: list[_Wish], destination: Destination, places: Places[Member]) -> list[Step]:

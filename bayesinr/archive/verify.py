@@ -22,11 +22,13 @@ from bayesinr.archive.destination import Destination
 from bayesinr.archive.differences import attribute_losses
 from bayesinr.archive.fingerprints import sha256_of
 from bayesinr.archive.members import Contents, Member
+from bayesinr.archive.names import stem_of
 from bayesinr.archive.originals import Originals
 from bayesinr.archive.outcomes import Outcome, Status
 from bayesinr.archive.restore import Decoded, Entity, Restore
 from bayesinr.archive.restore_plan import Step, plan_restore
 from bayesinr.archive.scan import Entry, Kind
+from bayesinr.bitstream.source import Packing
 from bayesinr.decode.file import CompressedFile
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.references import References
@@ -175,7 +177,8 @@ class Verifier:
         if member.kind != Kind.FILE:
             return False
         is_only_member = len(self._contents.members) == 1
-        return is_only_member or member.path.stem in (original.stem, original.name)
+        stems = original.stem, stem_of(original.name), original.name
+        return is_only_member or member.path.stem in stems
 
     def open_folder(self, folder: Entity) -> None:
         """Do nothing, since a folder is compared when it is closed."""
@@ -248,6 +251,9 @@ class Verifier:
             match = None
             if is_vouched is not False:
                 match = match_decoded(decoded, original, bool(is_vouched), run)
+            elif _holds_gzip(decoded.opened):  # The record has the hash of one stream of many.
+                match = match_decoded(decoded, original, False, run)
+                match = match if match and match.is_lossless else None
         if match is None:
             raise ImageError(f"it was not made from {original} as that is now")
         return match
@@ -336,6 +342,12 @@ def _has_same_content(entity: Entity, original: Entry) -> bool:
     # The restore has checked a recorded copy against this hash.
     stored = member.record.stored if member.record else None
     return sha256_of(original.path) == (stored.sha256 if stored else sha256_of(member.path))
+
+
+def _holds_gzip(opened: CompressedFile) -> bool:
+    """Return whether a file holds the content of a gzip file, and not its Deflate stream."""
+    source = opened.container.source
+    return source is not None and source.packing == Packing.GZIP
 
 
 def _prior_needed(opened: CompressedFile) -> str | None:

@@ -7,17 +7,19 @@ says how the source is packed, and enough about it to describe it without restor
 
 import re
 from enum import IntEnum
+from pathlib import PurePath
 from typing import NamedTuple
 
 from bayesinr.bitstream.fields import Cursor, amount, varints
 from bayesinr.errors import FormatError, damaged
 
-# A source's suffix becomes part of a path, so it has no separator and no second dot.
-SUFFIX = re.compile(r"(\.[A-Za-z0-9_]{1,10})?")
+# A source's suffix becomes part of a path, so it has no separator. Only one has a second dot.
+_DOUBLE_SUFFIX = ".nii.gz"
+_SUFFIX = re.compile(rf"(\.[A-Za-z0-9_]{{1,10}}|(?ai:{re.escape(_DOUBLE_SUFFIX)}))?")
 MOST_JPEG_FRAMES = 64  # The pictures in one JPEG file, with its thumbnails and previews.
 
 # The bits of the section's first byte.
-_PACKING_BITS = 0x07
+_PACKING_BITS = 0x07  # If all three are set, the next byte is added to them.
 _DRAWABLE = 0x08
 _DEEP = 0x10
 _ALPHA = 0x20
@@ -35,6 +37,8 @@ class Packing(IntEnum):
     RASTERS = 4  # The same for a file whose samples lie in strips or tiles.
     ARRAY = 5  # An array's samples.
     JPEG = 6  # A JPEG's coefficients, and what it takes to write the file from them.
+    GZIP = 7  # A gzip file whose content is packed as rasters.
+    CHUNKS = 8  # Rasters, of which some lie in chunks.
 
 
 class SourceHeader(NamedTuple):
@@ -51,9 +55,14 @@ class SourceHeader(NamedTuple):
     pages: int = 0  # The number of further pages.
     pixels: int = 0  # The pixels of all bands and pages, if there are further ones.
 
+    @property
+    def needs_version_4(self) -> bool:
+        """Return whether it has a packing or an extension that version 3 has not."""
+        return self.packing >= Packing.JPEG or self.suffix.lower() == _DOUBLE_SUFFIX
+
     def pack(self) -> bytes:
         """Return the section's bytes."""
-        flags = int(self.packing)
+        flags = min(int(self.packing), _PACKING_BITS)
         if self.is_drawable:
             flags |= _DRAWABLE
         if self.is_deep:
@@ -61,6 +70,8 @@ class SourceHeader(NamedTuple):
         if self.has_alpha:
             flags |= _ALPHA
         numbers = b""
+        if self.packing >= _PACKING_BITS:
+            numbers += bytes([self.packing - _PACKING_BITS])
         if self.pixels:
             flags |= _HAS_COUNTS
             numbers += varints(self.bands, self.pages, self.pixels)
@@ -75,7 +86,10 @@ class SourceHeader(NamedTuple):
         """Return the header in a section's bytes, or raise `FormatError` if there is none."""
         cursor = Cursor(content)
         (flags,) = cursor.take(1)
-        if flags & _PACKING_BITS not in list(Packing):
+        packing = flags & _PACKING_BITS
+        if packing == _PACKING_BITS:
+            packing += cursor.take(1)[0]
+        if packing not in list(Packing):
             raise FormatError("its source is packed in a newer way; upgrade bayesinr to read it")
         bands = pages = pixels = 0
         if flags & _HAS_COUNTS:
@@ -85,10 +99,10 @@ class SourceHeader(NamedTuple):
         max_error = cursor.amount() if flags & _HAS_BOUND else 0
         extension = cursor.rest().decode("latin-1")
         suffix = f".{extension}" if extension else ""
-        if not SUFFIX.fullmatch(suffix):
+        if not _SUFFIX.fullmatch(suffix):
             raise damaged("its source's extension is impossible")
         return cls(
-            Packing(flags & _PACKING_BITS),
+            Packing(packing),
             suffix,
             max_error,
             is_drawable=bool(flags & _DRAWABLE),
@@ -98,6 +112,15 @@ class SourceHeader(NamedTuple):
             pages=pages,
             pixels=pixels,
         )
+
+
+def suffix_of(name: PurePath | str) -> str:
+    """Return the extension of a name, with its dot, or nothing if a file cannot record it."""
+    path = PurePath(name)
+    double_suffix = PurePath(path.stem).suffix + path.suffix
+    if _SUFFIX.fullmatch(double_suffix):
+        return double_suffix
+    return path.suffix if _SUFFIX.fullmatch(path.suffix) else ""
 
 
 def jpeg_pieces(layout: bytes) -> tuple[bytes, list[bytes]]:

@@ -23,7 +23,7 @@ MOST_SAMPLES = 2**26  # The most samples that one tile may have.
 Box = tuple[slice, ...]  # The slices, rows, columns and channels that a tile covers.
 
 
-def grid_of(shape: Shape4, tile: Shape4) -> tuple[int, ...]:
+def grid_of(shape: tuple[int, ...], tile: tuple[int, ...]) -> tuple[int, ...]:
     """Return how many tiles of the shape `tile` lie along each axis of a volume."""
     return tuple(-(-size // side) for size, side in zip(shape, tile, strict=True))
 

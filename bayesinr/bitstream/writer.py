@@ -68,8 +68,8 @@ def _tiles_of(container: Container) -> Tiles | None:
 def _version_bits(container: Container) -> int:
     """Return the oldest version that holds all a container's parts, shifted into the flags."""
     has_new_section = any(_NEW_SECTIONS & part.sections.keys() for part in container.parts())
-    is_new = has_new_section or container.holds_coefficients
-    version = envelope.VERSION if is_new else envelope.USUAL_VERSION
+    has_new_source = container.source is not None and container.source.needs_version_4
+    version = envelope.VERSION if has_new_section or has_new_source else envelope.USUAL_VERSION
     version = max(version, *(part.payload_version for part in container.parts()))
     return version << envelope.VERSION_SHIFT
 

@@ -112,6 +112,10 @@ class SampleEncoder(ABC):
         """Return a quick guess at whether the samples can be coded losslessly in `limit` bytes."""
         return True
 
+    def encode_opaque(self, samples: np.ndarray) -> bytes:
+        """Return bytes that decode to these bytes of a file, which are no picture."""
+        return self.encode(samples)
+
     def encode_untiled(self, samples: np.ndarray, tiled_bytes: int) -> bytes | None:
         """Return the samples coded losslessly as one piece, if that beats their tiles' size."""
         return None

@@ -106,6 +106,7 @@ def source_array(file: CompressedFile, form: Form, threads: int) -> np.ndarray:
 
 def _wanted_part(file: CompressedFile, options: DecodeOptions, threads: int) -> Part:
     """Return what the options ask of the source, in the terms of the formats' readers."""
+    assert file.container.source
     return Part(
         region=options.region,
         page=options.page,
@@ -114,6 +115,8 @@ def _wanted_part(file: CompressedFile, options: DecodeOptions, threads: int) -> 
         max_pixels=options.max_pixels,
         threads=threads,
         progress=options.progress,
+        form=source_form(file),
+        page_count=file.container.source.pages + 1,
     )
 
 

@@ -63,9 +63,14 @@ _NOISE_TOO_SMALL = "every sample stays exact: so few deviations of its noise lea
 
 def code_lossless(plan: LosslessPlan, machine: Machine, progress: Progress) -> Coded:
     """Code a source's samples within the plan's bound. They are checked as they are coded."""
-    if isinstance(plan.source, SourceFile):
-        return _code_file(plan.source, plan, machine, progress)
-    return _code_picture(plan.source.picture, plan, machine, progress)
+    source = plan.source
+    if not isinstance(source, SourceFile):
+        return _code_picture(source.picture, plan, machine, progress)
+    notes = source.notes if plan.bound.is_lossless else source.notes + source.bound_notes
+    if source.stays_lossless:
+        plan = replace(plan, bound=LOSSLESS)
+    coded = _code_file(source, plan, machine, progress)
+    return replace(coded, notes=notes + coded.notes)
 
 
 def exact_part_within(

@@ -57,6 +57,7 @@ class _Tile(NamedTuple):
     bound: Bound
     period: int
     is_whole_volume: bool
+    is_opaque: bool
 
 
 class _CodedTile(NamedTuple):
@@ -134,7 +135,10 @@ def _code_tiles(
         """Code and check a tile. Only a volume's sole tile is worth the slowest methods."""
         # The encoder takes extra time where that may bring the tile below `rival` bytes.
         rival = math.inf if tile.is_whole_volume else 0
-        data = encoder.encode(tile.samples, tile.bound, period=tile.period, rival=rival)
+        if tile.is_opaque:
+            data = encoder.encode_opaque(tile.samples)
+        else:
+            data = encoder.encode(tile.samples, tile.bound, period=tile.period, rival=rival)
         start = tile.volume, tile.first_slice
         tally = check_tile(data, tile.samples, tile.bound, encoder.decoder(), start)
         return _CodedTile(tile.volume, data, tally)
@@ -167,6 +171,7 @@ def _cut(number: int, volume: Samples, tile_size: Shape4, bound: Bound) -> Itera
                 bound=volume_bound.of_channels(box[3]).from_slice(slices.start),
                 period=volume.period,
                 is_whole_volume=is_one_tile,
+                is_opaque=volume.is_opaque,
             )
 
 
@@ -185,5 +190,9 @@ def _code_untiled(
 
 
 def _bound_of(volume: Samples, bound: Bound) -> Bound:
-    """Return the bound with the channels and the values of a volume that it must leave alone."""
-    return bound._replace(exact=volume.exact, keys=volume.keys, noise=volume.noise)
+    """Return the bound with the channels and the values of a volume that it must leave alone.
+
+    Where readers multiply the values, the bound holds both before and after that.
+    """
+    error = bound.error / abs(volume.gain) if abs(volume.gain) > 1 else bound.error
+    return bound._replace(error=error, exact=volume.exact, keys=volume.keys, noise=volume.noise)

@@ -8,6 +8,7 @@ from PIL import Image, UnidentifiedImageError
 
 from bayesinr.errors import BayesinrError, ImageError, LimitError
 
+WAY_TO_KEEP = "--lossless keeps the file as it is, metadata and all"
 _KINDS_OF_NUMBER = {"f": "floating point", "c": "complex", "i": "signed"}
 
 

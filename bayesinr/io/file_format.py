@@ -96,6 +96,7 @@ class Splitter(NamedTuple, Generic[ItsLayout]):
     layout: type[ItsLayout]
     # Takes the file and the pixel limit. If it gives `None` or fails, the file is kept whole.
     split: Callable[[Blob, int], Split | None]
+    variants: tuple[type[ItsLayout], ...] = ()  # Subclasses of `layout` with packings of their own.
     # Opens a file without reading it as a picture, so that it may be larger than memory. It takes
     # the file, its extension, what is kept and the pixel limit. `None` has it read as usual.
     open_unread: Callable[[Blob, str, Keeping, int], SourceFile | None] | None = None
@@ -117,8 +118,6 @@ class Refusal(NamedTuple):
     cause: str
     is_measurement: bool = False
     is_for_missing_plugin: bool = False  # With the plugin installed, such a file is damaged.
-    # A source with this signature is refused even if it would open as a file of another format.
-    overruling_signature: bytes | None = None
 
     def error(self) -> Undrawn:
         """Return the error that gives this cause."""
@@ -132,7 +131,12 @@ class FileFormat(NamedTuple):
     suffixes: tuple[str, ...] = ()  # In lower case, with their dots. The usual one is first.
     suffixes_are_synonyms: bool = False  # Otherwise each may stand for a variant of the format.
     signature: bytes | None = None  # A regular expression that matches the start of its files.
+    # Takes the start of a file with the signature, where that alone does not tell the format.
+    confirms_signature: Callable[[bytes], bool] | None = None
     piped_suffix: str = ""  # What a file that came with no name is restored with.
+    is_known_by_suffix: bool = True  # It is false if files of other kinds have its extensions too.
+    # If set, a folder's files are skipped for this reason, unless they would be kept as files.
+    why_only_kept: str = ""
 
     # Reads a file's pages. It must check the limits before it decodes any pixels.
     read: Callable[[bytes, Limits], list[DecodedPage]] | None = None
@@ -160,6 +164,12 @@ class FileFormat(NamedTuple):
     def is_read(self) -> bool:
         """Return whether there is a reader for its files."""
         return bool(self.read or self.pillow)
+
+    def recognises(self, start: bytes) -> bool:
+        """Return whether a file with these first bytes is of this format."""
+        if not has_signature(start, self.signature):
+            return False
+        return not self.confirms_signature or self.confirms_signature(start)
 
 
 def has_signature(start: bytes, signature: bytes | None) -> bool:

@@ -48,9 +48,9 @@ def array_of_part(
     layout: Layout, samples: HeldSamples, form: Form, part: Part
 ) -> tuple[np.ndarray, Form]:
     """Return the part of the source's array as a volume, masked if it has masks, and its form."""
-    indices, part_form = ArrayPart.of(form, part)
-    volume = samples.read(0, indices, part.threads, part.progress)
-    return masks_of(layout, samples, part.max_pixels).applied(volume, indices), part_form
+    wanted = ArrayPart.of(form, part, samples.shapes)
+    masks = masks_of(layout, samples, part.max_pixels)
+    return masks.applied(wanted.read(samples, part), wanted.indices), wanted.form
 
 
 def masks_of(layout: Layout, samples: HeldSamples, max_pixels: int) -> StoredMasks:

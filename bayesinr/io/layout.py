@@ -60,6 +60,10 @@ class Samples(NamedTuple):
     exact: tuple[int, ...] = ()  # The channels of alpha, of indices and the like.
     keys: tuple[float, ...] = ()  # For each channel, the value that means no-data or transparent.
     period: int = 1  # How many slices in turn are the channels of one moment or depth.
+    # A header may tell readers to take each value for `gain * value + zero`.
+    gain: float = 1
+    zero: float = 0
+    is_opaque: bool = False  # Whether they are only bytes of a file, and not worth predicting.
     # The encoder adds these two, for a bound in units of noise.
     turns: Turns | None = None
     noise: NoiseBound | None = None

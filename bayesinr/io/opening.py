@@ -9,22 +9,21 @@ from functools import partial
 from pathlib import Path
 
 from bayesinr.bitstream.container import Container
-from bayesinr.bitstream.source import SUFFIX, Packing, SourceHeader
+from bayesinr.bitstream.source import Packing, SourceHeader, suffix_of
 from bayesinr.errors import ImageError, LimitError
 from bayesinr.image.metadata import has_position
 from bayesinr.image.picture import Picture
-from bayesinr.io.failures import Undrawn, explained
+from bayesinr.io.failures import WAY_TO_KEEP, Undrawn, explained
 from bayesinr.io.formats.npy.splitting import source_in_memory
 from bayesinr.io.inputs import Array
 from bayesinr.io.layout import Layout, Split
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import picture_of_pages
-from bayesinr.io.reading import file_bytes, is_image, picture_in, refusal_for
+from bayesinr.io.reading import file_bytes, is_image, picture_in, refusal_for, why_only_kept
 from bayesinr.io.registry import (
     all_formats,
     format_in,
     format_to_split,
-    overruling_refusal,
     recompressor_for,
     refusal_by_name,
 )
@@ -33,13 +32,11 @@ from bayesinr.io.whole import FrameDecoder, Whole
 from bayesinr.limits import check_file_size
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 
-_WAY_TO_KEEP = "--lossless keeps the file as it is, metadata and all"
-
 
 def is_source(path: Path, keeping: Keeping) -> bool:
     """Return whether `compress` takes this file from a folder."""
     if is_image(path):
-        return True
+        return keeping.takes(is_measurement=True) or not why_only_kept(path)
     refusal = refusal_for(path)
     return refusal is not None and keeping.takes(refusal.is_measurement)
 
@@ -47,7 +44,8 @@ def is_source(path: Path, keeping: Keeping) -> bool:
 def why_skipped(path: Path) -> str | None:
     """Return why a file that is no source is skipped, or `None` if it holds no picture at all."""
     refusal = refusal_for(path)
-    return f"{refusal.cause}; {_WAY_TO_KEEP}" if refusal else None
+    cause = refusal.cause if refusal else why_only_kept(path)
+    return f"{cause}; {WAY_TO_KEEP}" if cause else None
 
 
 def open_array(array: Array, keeping: Keeping, limits: Limits) -> Picture | SourceFile:
@@ -67,19 +65,16 @@ def open_source(
     """
     lazy_data = source_bytes(source)
     suffix = _suffix_to_restore(name, lazy_data)
-    refusal = overruling_refusal(lazy_data)
-    if not refusal and not refusal_by_name(name):
+    if not refusal_by_name(name):
         unread = _opened_unread(lazy_data, suffix, keeping, limits.max_pixels)
         if unread:
             return unread
     data = lazy_data if isinstance(lazy_data, bytes) else file_bytes(source, limits)
     try:
-        if refusal:
-            raise refusal.error()
         picture, size = _picture_and_size(data, name, keeping, limits)
     except Undrawn as error:
         if not keeping.takes(error.is_measurement):
-            raise ImageError(f"{error}; {_WAY_TO_KEEP}") from error
+            raise ImageError(f"{error}; {WAY_TO_KEEP}") from error
         header = SourceHeader(Packing.STORED, suffix)
         size = error.size
         is_measurement = error.is_measurement
@@ -108,7 +103,7 @@ def source_bytes(source: Path | bytes) -> Blob:
 
 def split_of(data: Blob, max_pixels: int) -> Split:
     """Return a file taken apart. Whatever else goes wrong in that, the file is kept whole."""
-    file_format = None if overruling_refusal(data) else format_to_split(data)
+    file_format = format_to_split(data)
     split = None
     if file_format and file_format.splitter:
         try:
@@ -130,8 +125,10 @@ def layout_of(
     if recompressor:
         return recompressor.layout(content, max_pixels, decode_frame)
     for entry in all_formats():
-        if entry.splitter and entry.splitter.layout.packing == packing:
-            return entry.splitter.layout.unpack(content, container.form, max_pixels)
+        layouts = (entry.splitter.layout, *entry.splitter.variants) if entry.splitter else ()
+        for layout in layouts:
+            if layout.packing == packing:
+                return layout.unpack(content, container.form, max_pixels)
         for retired_packing, unpack in entry.retired_packings:
             if retired_packing == packing:
                 return Whole(packing, content, max_pixels, partial(unpack, content, max_pixels))
@@ -159,8 +156,7 @@ def _suffix_to_restore(name: str, data: Blob) -> str:
     if not name:
         file_format = format_in(data)
         return file_format.piped_suffix if file_format else ""
-    suffix = Path(name).suffix
-    return suffix if SUFFIX.fullmatch(suffix) else ""
+    return suffix_of(name)
 
 
 def _opened_unread(data: Blob, suffix: str, keeping: Keeping, max_pixels: int) -> SourceFile | None:

@@ -9,9 +9,14 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bayesinr.errors import damaged
 from bayesinr.image.cropping import check_page, ranges_of
-from bayesinr.image.form import Form
+from bayesinr.image.form import ROLES, Form
+from bayesinr.image.picture import Picture
+from bayesinr.io.arrays import pages_of_array
 from bayesinr.io.layout import Shape
+from bayesinr.io.limits import Limits
+from bayesinr.io.page import picture_of_pages
 from bayesinr.progress import Progress, no_progress
 from bayesinr.settings import Rectangle
 
@@ -28,6 +33,8 @@ class Part(NamedTuple):
     max_pixels: int
     threads: int
     progress: Progress
+    form: Form | None = None  # That of the source's first volume, if it is an array.
+    page_count: int = 1  # Any pages past that array's are the slices of the further volumes.
 
     @property
     def is_all(self) -> bool:
@@ -56,22 +63,57 @@ class SlicePlace(NamedTuple):
 
 
 class ArrayPart(NamedTuple):
-    """A part of the array that a source's first volume is."""
+    """A part of an array that one of a source's volumes is."""
 
+    volume: int
     indices: Indices  # Of that volume.
     form: Form  # Of the part alone.
 
     @classmethod
-    def of(cls, form: Form, part: Part) -> "ArrayPart":
-        """Return where `part` lies in an array of this form. One outside it is an error."""
-        slices, height, width, channels = form.volume
-        rows, columns = ranges_of(part.region, width, height)
-        pages = range(slices)
+    def of(cls, form: Form, part: Part, shapes: list[Shape]) -> "ArrayPart":
+        """Return where `part` lies among volumes of these shapes. One outside them is an error.
+
+        `form` is that of the first volume, which is the only one unless a page is asked for.
+        """
+        volume = 0
+        pages = range(form.volume[0])
         if part.page is not None:
-            pages = range(check_page(part.page, slices), part.page)
+            number = check_page(part.page, max(len(pages), part.page_count))
+            if number >= len(pages):
+                volume, number = _place_of_slice(number, shapes)
+                form = _form_of_volume(shapes[volume])
+            pages = range(number, number + 1)
             form = form.of_one_slice()
+        _, height, width, channels = form.volume
+        rows, columns = ranges_of(part.region, width, height)
         form = form.resized(len(columns), len(rows)) or form
-        return cls((pages, rows, columns, range(channels)), form)
+        return cls(volume, (pages, rows, columns, range(channels)), form)
+
+    def read(self, samples: HeldSamples, part: Part) -> np.ndarray:
+        """Return its samples as (slices, rows, columns, channels)."""
+        return samples.read(self.volume, self.indices, part.threads, part.progress)
+
+    def picture(self, samples: HeldSamples, part: Part) -> Picture:
+        """Return its samples as a picture, with a page for each slice."""
+        volume = self.read(samples, part)
+        limits = Limits(part.max_pixels)
+        pages = pages_of_array(lambda: self.form.array_of(volume), self.form, limits)
+        return picture_of_pages(pages)
+
+
+def _place_of_slice(number: int, shapes: list[Shape]) -> SlicePlace:
+    """Return where a slice lies, by its number among those of all the volumes."""
+    for volume, shape in enumerate(shapes):
+        if number < shape.size[0]:
+            return SlicePlace(volume, number)
+        number -= shape.size[0]
+    raise damaged("it has fewer pages than it says")
+
+
+def _form_of_volume(shape: Shape) -> Form:
+    """Return the form of a volume that has none of its own. A lone channel gets no axis."""
+    size = shape.size if shape.size[3] > 1 else shape.size[:3]
+    return Form(size, shape.dtype.str, ROLES[: len(size)])
 
 
 # By the number of a slice of the picture: where its mask is held, or the mask itself if the file

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
+from bayesinr.bitstream.source import suffix_of
 from bayesinr.errors import ImageError
 from bayesinr.image.picture import Picture
 from bayesinr.io.failures import Undrawn, explained
@@ -144,7 +145,7 @@ def _check_large_file(path: Path, size: int, max_pixels: int) -> None:
 
 def has_image_suffix(name: Path | str) -> bool:
     """Return whether a name ends with the extension of a format that is read."""
-    file_format = format_with_suffix(Path(name).suffix)
+    file_format = format_with_suffix(suffix_of(name))
     return file_format is not None and file_format.is_read
 
 
@@ -153,7 +154,8 @@ def is_image(path: Path) -> bool:
 
     Its name is asked first, so that a damaged image still counts, and then its first bytes.
     """
-    if has_image_suffix(path):
+    named_format = format_with_suffix(path.suffix)
+    if named_format and named_format.is_read and named_format.is_known_by_suffix:
         return True
     start = _start_of(path)
     if not start or refusal_by_name(path):
@@ -176,6 +178,12 @@ def _pillow_accepts(name: str, start: bytes) -> bool:
 def refusal_for(path: Path) -> Refusal | None:
     """Return why a file that fails `is_image` is not read, or `None` if it holds no picture."""
     return refusal_by_name(path) or refusal_by_start(_start_of(path))
+
+
+def why_only_kept(path: Path) -> str:
+    """Return why a folder's file is either kept as a file or skipped, if its format says so."""
+    file_format = format_in(_start_of(path))
+    return file_format.why_only_kept if file_format else ""
 
 
 def area_of(path: Path, among: list[str] | None = None) -> int:

@@ -31,12 +31,14 @@ from bayesinr.io.formats import (
     unread,
     webp,
 )
+from bayesinr.io.formats.instruments import dicom, fits, hdf5, mrc, nifti
 from bayesinr.io.whole import Recompressor
 from bayesinr.runtime.blobs import Blob
 
 # A file is of the first format whose signature it has, and Pillow tries them in this order too.
 # Pillow knows more formats, but those run an outside program (EPS) or are not pictures.
 FORMATS: tuple[FileFormat, ...] = (
+    dicom.FORMAT,  # It may start as a TIFF does.
     png.FORMAT,
     tiff.FORMAT,
     webp.FORMAT,
@@ -48,6 +50,11 @@ FORMATS: tuple[FileFormat, ...] = (
     heif.AVIF_FORMAT,
     heif.FORMAT,
     npy.FORMAT,
+    nifti.FORMAT,
+    nifti.GZIP_FORMAT,
+    fits.FORMAT,
+    mrc.FORMAT,
+    hdf5.FORMAT,
     gif.FORMAT,
     ico.FORMAT,
     qoi.FORMAT,
@@ -58,8 +65,6 @@ FORMATS: tuple[FileFormat, ...] = (
     unread.CAMERA_RAW,
     unread.FLOATING_POINT,
     unread.JPEG_XL,
-    unread.DICOM,
-    unread.FITS,
 )
 
 
@@ -91,7 +96,7 @@ def is_same_format(suffix: str, other_suffix: str) -> bool:
 def format_in(data: Blob) -> FileFormat | None:
     """Return the format whose signature a file has. Some formats leave recognising to Pillow."""
     start = data[:SIGNATURE_BYTES]
-    return next((entry for entry in FORMATS if has_signature(start, entry.signature)), None)
+    return next((entry for entry in FORMATS if entry.recognises(start)), None)
 
 
 def format_to_split(data: Blob) -> FileFormat | None:
@@ -112,15 +117,6 @@ def refusal_by_name(name: Path | str) -> Refusal | None:
     """Return why a file is refused, if its extension is that of a format that is never read."""
     file_format = format_with_suffix(Path(name).suffix)
     return file_format.refusal if file_format and not file_format.is_read else None
-
-
-def overruling_refusal(data: Blob) -> Refusal | None:
-    """Return why a source is refused, if it is of an unread format that may pass for another."""
-    start = data[:SIGNATURE_BYTES]
-    for entry in FORMATS:
-        if entry.refusal and has_signature(start, entry.refusal.overruling_signature):
-            return entry.refusal
-    return None
 
 
 def scrubber_of(data: bytes) -> Callable[[bytes, Picture], bytes] | None:

@@ -49,6 +49,9 @@ class SourceFile(NamedTuple):
     is_measurement: bool
     split: Split
     has_position: bool = False  # Whether its metadata gives a GPS position.
+    notes: tuple[str, ...] = ()  # What the user should know of how it is kept.
+    bound_notes: tuple[str, ...] = ()  # These are told only if there is a bound.
+    stays_lossless: bool = False  # Whether no bound may move any of it. `bound_notes` says why.
 
 
 def header_of(picture: Picture, suffix: str) -> SourceHeader:

@@ -41,6 +41,8 @@ def format_of(suffix: str) -> str | None:
     file_format = format_with_suffix(suffix)
     if file_format and file_format.writer:
         return file_format.name
+    if file_format and file_format.splitter and not file_format.pillow:
+        return None  # Pillow knows the extensions of FITS and HDF5, but converts nothing to them.
     return Image.registered_extensions().get(suffix.lower())
 
 

@@ -50,6 +50,7 @@
  * form adds another flag if a viewer would change its values. */
 #define TYPE_BIG_ENDIAN 16
 #define TYPE_CODE_COUNT 32
+#define FORM_IS_TIFF 32
 #define FORM_NEEDS_DISPLAY 64
 #define MAX_FORM_CODE 127
 
@@ -57,7 +58,7 @@
 #define MISFIT_TILES "its tiles do not fit its picture"
 
 /* Fails because the file uses a value that this release does not know. */
-_Noreturn static void fail_newer(Work *work) {
+_Noreturn void fail_newer(Work *work) {
     fail(work, BAYESINR_UNSUPPORTED,
          "it is from a newer release, or is damaged; upgrade this decoder");
 }
@@ -454,6 +455,7 @@ Form read_form(Work *work, Bytes section) {
     int code = read_varint_up_to(work, &section, MAX_FORM_CODE);
     Form form = {.volume.sides = {1, 1, 1, 1}, .is_shown = !(code & FORM_NEEDS_DISPLAY)};
     form.volume.type = sample_type(work, code % TYPE_CODE_COUNT);
+    form.is_tiff = code & FORM_IS_TIFF;
     form.axes.is_big_endian = code & TYPE_BIG_ENDIAN;
     form.axes.axes = read_varint_up_to(work, &section, BAYESINR_MOST_AXES);
 

@@ -63,7 +63,8 @@ enum {
     PACKING_PNG,
     PACKING_RASTERS,
     PACKING_ARRAY,
-    PACKING_JPEG
+    PACKING_JPEG,
+    PACKING_EXTENDED /* The next byte of the section says which. */
 };
 
 /* A neutral picture is RGB whose three channels are equal, and is coded as grey. */
@@ -117,11 +118,15 @@ typedef struct {
     TileIndex index;
 } Container;
 
+/* Fails because the file uses something that only a newer decoder knows. */
+_Noreturn void fail_newer(Work *work);
+
 /* The array that a form section describes. */
 typedef struct {
     bayesinr_form axes;
     Volume volume; /* This is the array with the axes of each role merged. It has no samples. */
     bool is_shown; /* A viewer would show the stored values as they are. */
+    bool is_tiff;  /* The array was read from a TIFF. */
 } Form;
 
 /* Returns whether a part has a section, even an empty one. */

@@ -3,8 +3,8 @@
  *
  * - The source file is not restored. Its samples are decoded, and shown as a viewer would show
  *   them.
- * - Arrays and PNM files are finished here. PNG and TIFF have files of their own, which call back
- *   for their samples.
+ * - Arrays, instruments' files and PNM files are finished here. PNG and TIFF have files of their
+ *   own, which call back for their samples.
  * - A source that was kept as bytes is refused with a message that says so. A JPEG is refused too,
  *   since it is not drawn: source_jpeg.c restores it. */
 #include "source.h"
@@ -46,6 +46,10 @@ enum {
     FIELD_VOLUME,
     FIELD_COUNT
 };
+
+/* The extended packings. Each has one framed field, which only restoring needs, and then rasters.
+ */
+enum { EXTENDED_GZIP, EXTENDED_CHUNKS };
 
 /* TIFF's sample formats. */
 enum { FORMAT_UNSIGNED = 1, FORMAT_SIGNED, FORMAT_FLOAT };
@@ -304,7 +308,9 @@ static RasterLayout read_raster_layout(Work *work, Bytes input) {
 static void read_rasters(Work *work, Source *source, Bytes deflated_layout, const Form *form) {
     RasterLayout layout = read_raster_layout(work, inflate_field(work, deflated_layout));
     Bytes remainder = layout.remainder;
-    if (starts_with(remainder, "II", 2) || starts_with(remainder, "MM", 2)) {
+    /* A DICOM or an MRC file may start as a TIFF does, but its form says that it is none. */
+    bool starts_as_tiff = starts_with(remainder, "II", 2) || starts_with(remainder, "MM", 2);
+    if (starts_as_tiff && (!form || form->is_tiff)) {
         read_tiff(work, source, &layout, form);
     } else if (form) {
         read_array(work, source, form, layout.volumes[0]);
@@ -321,6 +327,9 @@ Source read_source_section(Work *work, File *file) {
     Bytes section = file->container.parts[0].sections[SECTION_SOURCE];
     Source source = {.file = file, .page_count = 1};
     source.flags = read_byte(work, &section);
+    if (packing_of(&file->container) == PACKING_EXTENDED) {
+        if (read_byte(work, &section) > EXTENDED_CHUNKS) fail_newer(work);
+    }
     if (source.flags & SOURCE_HAS_PARTS) {
         read_varint(work, &section); /* This counts the first page's further bands. */
         source.page_count += read_varint(work, &section);
@@ -360,6 +369,9 @@ void read_source(Work *work, File *file) {
         read_array(work, &source, &form, stored);
     } else if (packing == PACKING_RASTERS && (is_picture || form.is_shown)) {
         read_rasters(work, &source, layout, form.is_shown ? &form : NULL);
+    } else if (packing == PACKING_EXTENDED && form.is_shown) {
+        read_framed(work, &layout);
+        read_rasters(work, &source, layout, &form);
     } else if (packing == PACKING_PNG && is_picture) {
         read_png(work, &source, layout);
     } else if (holds_jpeg(work, file)) {

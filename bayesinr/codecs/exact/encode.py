@@ -88,6 +88,10 @@ class ExactEncoder(SampleEncoder):
         allowance = 5 if is_drawing else 1.6
         return (excerpt_bytes - 100) * scale < allowance * limit
 
+    def encode_opaque(self, samples: np.ndarray) -> bytes:
+        """Return the tile in quick Zstandard, since most such bytes are compressed already."""
+        return bytes([Method.ZSTD]) + pack_zstd(samples, 3)
+
     def encode_untiled(self, samples: np.ndarray, tiled_bytes: int) -> bytes | None:
         """Return several tiles as one if that is smaller, as it may be for a drawing or floats."""
         rows = stacked_rows(samples)

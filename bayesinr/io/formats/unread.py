@@ -3,7 +3,6 @@
 from bayesinr.io.file_format import FileFormat, Refusal
 
 CAMERA_RAW_REFUSAL = Refusal("it is a camera's raw file")
-_DICOM_OR_FITS = Refusal("DICOM and FITS are not read", is_measurement=True)
 
 # Many of these files are TIFFs by their signature, so their names count too.
 CAMERA_RAW = FileFormat(
@@ -27,13 +26,3 @@ JPEG_XL = FileFormat(
     signature=rb"\xff\x0a|\0\0\0\x0cJXL ",
     refusal=Refusal("JPEG XL is not read"),
 )
-
-# Its first 128 bytes are free, and may be a TIFF's start. Then the group of its first element,
-# which follows the mark, confirms that it is a DICOM.
-DICOM = FileFormat(
-    name="DICOM",
-    signature=rb".{128}DICM",
-    refusal=_DICOM_OR_FITS._replace(overruling_signature=rb".{128}DICM\x02\x00"),
-)
-
-FITS = FileFormat(name="FITS", signature=rb"SIMPLE  =", refusal=_DICOM_OR_FITS)

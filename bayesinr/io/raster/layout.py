@@ -35,7 +35,7 @@ from bayesinr.runtime.blobs import Blob, LazyBytes, Spool
 
 _MOST_RASTERS = 4 * MAX_PARTS  # With those of pyramids and thumbnails.
 _MOST_HOLES = 2**22
-_MOST_UNLISTED = 2**20  # Segments that no directory lists.
+MOST_UNLISTED = 2**20  # Segments that no directory lists.
 # The holes may take this many times the bytes of their samples, and this many more for a segment.
 _MOST_GROWTH = 9
 _SPARE_BYTES = 2**12
@@ -57,9 +57,7 @@ class RasterLayout:
     ) -> "RasterLayout":
         """Return the layout of a file that has these rasters."""
         holes = merged([span for raster in rasters for span in spans_of(raster, file)])
-        check_room(len(file) - length_of(holes), max_pixels)
-        remainder = b"".join(file[start:end] for start, end in _between(holes, len(file)))
-        return cls(rasters, holes, remainder, trailer_bytes)
+        return cls(rasters, holes, remainder_of(file, holes, max_pixels), trailer_bytes)
 
     @cached_property
     def groups(self) -> list[list[Raster]]:
@@ -119,9 +117,9 @@ class RasterLayout:
         cursor = Cursor(inflated(content, max_pixels))
         trailer_bytes = cursor.varint()
         hole_count = cursor.varint()
-        steps = _read_numbers(cursor, 2 * hole_count, 2 * _MOST_HOLES)
+        steps = read_numbers(cursor, 2 * hole_count, 2 * _MOST_HOLES)
         raster_count = cursor.varint()
-        fields = [_read_numbers(cursor, raster_count, _MOST_RASTERS) for _ in Raster._fields]
+        fields = [read_numbers(cursor, raster_count, _MOST_RASTERS) for _ in Raster._fields]
         rasters = [Raster(*values) for values in zip(*fields, strict=True)]
         layout = cls(rasters, _spans_from(list(accumulate(steps))), cursor.rest(), trailer_bytes)
         if not layout.is_valid():
@@ -139,7 +137,7 @@ class RasterLayout:
             all(map(_have_like_slices, self.groups))
             and len(self.places) == len(self.rasters)
             # Listing a segment takes bytes, so a small file cannot ask for endless work.
-            and segment_count <= len(self.remainder) + _MOST_UNLISTED
+            and segment_count <= len(self.remainder) + MOST_UNLISTED
             and self.size - len(self.remainder) <= most_hole_bytes
             and all(end <= self.size for _, end in self.holes[-1:])
             and self.trailer_bytes <= len(self.remainder)
@@ -153,13 +151,17 @@ class RasterLayout:
             file.write(offset, piece)
         try:
             for raster in self.rasters:
-                place = self.places[raster.position]
-                write_raster(file, raster, volumes[place.volume], place.number, compact)
+                self._write(file, raster, volumes, compact)
         except (ValueError, OverflowError, StopIteration, struct.error) as error:
             raise damaged("its source's samples do not fit their places") from error
         if len(file) > self.size:
             file.append(file[self.size - self.trailer_bytes : self.size])
         return file.done()
+
+    def _write(self, file: Spool, raster: Raster, volumes: list[Volume], compact: bool) -> None:
+        """Write one raster's samples into the file."""
+        place = self.places[raster.position]
+        write_raster(file, raster, volumes[place.volume], place.number, compact)
 
     def describes(self, file: Blob) -> bool:
         """Return whether a file has this length, and this remainder at the same offsets."""
@@ -179,7 +181,7 @@ class Skeleton(LazyBytes):
     def __init__(self, layout: RasterLayout) -> None:
         """Work out where each piece of the remainder lies, in the file and in the remainder."""
         self._remainder = layout.remainder
-        self._spans = _between(layout.holes, layout.size)
+        self._spans = spans_between(layout.holes, layout.size)
         self._edges = list(accumulate((end - start for start, end in self._spans), initial=0))
 
     def __len__(self) -> int:
@@ -207,6 +209,12 @@ class Skeleton(LazyBytes):
         return bytes(data)
 
 
+def remainder_of(file: Blob, holes: list[Span], max_pixels: int) -> bytes:
+    """Return a file without its holes, unless that is too large for the limit or for memory."""
+    check_room(len(file) - length_of(holes), max_pixels)
+    return b"".join(file[start:end] for start, end in spans_between(holes, len(file)))
+
+
 def _edges_of(spans: list[Span]) -> list[int]:
     """Return the start and the end of each span, in one flat list."""
     return [edge for span in spans for edge in span]
@@ -217,7 +225,7 @@ def _spans_from(edges: list[int]) -> list[Span]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _between(holes: list[Span], size: int) -> list[Span]:
+def spans_between(holes: list[Span], size: int) -> list[Span]:
     """Return the spans before, between and after the holes of a file of this length."""
     return _spans_from([0, *_edges_of(holes), size])
 
@@ -227,7 +235,7 @@ def _have_like_slices(rasters: list[Raster]) -> bool:
     return len({(raster.shape.size[1:], raster.dtype) for raster in rasters}) == 1
 
 
-def _read_numbers(cursor: Cursor, count: int, most: int) -> list[int]:
+def read_numbers(cursor: Cursor, count: int, most: int) -> list[int]:
     """Return the next `count` numbers. To ask for more than `most` shows that a file is damaged."""
     if count > most:
         raise damaged("its source has too many parts")

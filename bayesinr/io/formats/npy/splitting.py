@@ -15,7 +15,6 @@ from bayesinr.bitstream.source import Packing
 from bayesinr.errors import damaged
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture
-from bayesinr.io.arrays import pages_of_array
 from bayesinr.io.formats.npy.header import MAGIC, SUFFIX, Header, header_in, usual_header
 from bayesinr.io.layout import (
     Samples,
@@ -27,8 +26,6 @@ from bayesinr.io.layout import (
     inflated,
     ranges_in,
 )
-from bayesinr.io.limits import Limits
-from bayesinr.io.page import picture_of_pages
 from bayesinr.io.part import ArrayPart, HeldSamples, Part
 from bayesinr.io.source import Keeping, SourceFile, source_of_array
 from bayesinr.runtime.blobs import Blob, Spool
@@ -165,10 +162,7 @@ def source_in_memory(array: np.ndarray, form: Form, max_pixels: int) -> SourceFi
 
 def read_part(layout: NpyLayout, samples: HeldSamples, part: Part) -> Picture:
     """Return the picture of a part of a held array, or of all of it."""
-    indices, form = ArrayPart.of(layout.form, part)
-    volume = samples.read(0, indices, part.threads, part.progress)
-    pages = pages_of_array(lambda: form.array_of(volume), form, Limits(part.max_pixels))
-    return picture_of_pages(pages)
+    return ArrayPart.of(layout.form, part, samples.shapes).picture(samples, part)
 
 
 def _split_with(layout: NpyLayout, volume: Volume) -> Split:

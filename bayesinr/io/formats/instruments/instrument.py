@@ -1,0 +1,198 @@
+"""From a function that finds a file's arrays to a whole `FileFormat`.
+
+A file whose arrays cannot be found is never refused for that. It is kept as its bytes, and a note
+says whether its library is missing or the file may be damaged.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bayesinr.bitstream.source import SourceHeader
+from bayesinr.errors import BayesinrError, ImageError
+from bayesinr.image.picture import Picture
+from bayesinr.io.arrays import pages_of_array
+from bayesinr.io.failures import WAY_TO_KEEP
+from bayesinr.io.file_format import FileFormat, Splitter
+from bayesinr.io.formats.instruments.inventory import Inventory
+from bayesinr.io.formats.instruments.splitting import Parts, take_apart
+from bayesinr.io.gzip_files import gzip_header_of, start_of_content, unzipped
+from bayesinr.io.layout import Layout, Split
+from bayesinr.io.limits import Limits
+from bayesinr.io.page import DecodedPage
+from bayesinr.io.part import ArrayPart, HeldSamples, Part
+from bayesinr.io.raster.chunked import ChunkedLayout
+from bayesinr.io.raster.gzipped import GzipLayout, check_not_a_bomb
+from bayesinr.io.raster.layout import RasterLayout
+from bayesinr.io.source import Keeping, SourceFile, source_of_array
+from bayesinr.limits import MAX_METADATA_BYTES, check_file_size, check_parts, streamed_limit
+from bayesinr.losses import Loss, LossKind
+from bayesinr.runtime.blobs import Blob
+
+_INSTALL = "pip install 'bayesinr[lab]'"
+_FURTHER_ARRAYS = Loss(LossKind.PICTURES, "only its main array is kept")
+# Python has one list of warning filters, so only one thread at a time may change and restore it.
+_WARNING_FILTERS = threading.Lock()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instrument:
+    """A format whose arrays a library finds."""
+
+    name: str
+    library: str
+    # It imports the library, and may raise anything on a damaged file. It reads no sample.
+    find_arrays: Callable[[Blob], Inventory]
+    usual_saving: int  # In per cent of a file that is kept whole.
+    is_gzipped: bool = False  # Then `find_arrays` gets only the start of the content.
+    # Whether a file names a person. It is then kept with all its headers, or else not at all.
+    is_personal: bool = False
+
+    def file_format(
+        self,
+        suffixes: tuple[str, ...],
+        signature: bytes,
+        confirms_signature: Callable[[bytes], bool] | None = None,
+    ) -> FileFormat:
+        """Return the format of the files that have this signature, whatever their names are."""
+        splitter: Splitter = Splitter(
+            layout=GzipLayout if self.is_gzipped else RasterLayout,
+            split=self._split,
+            variants=(ChunkedLayout,),
+            open_unread=self._open_unread,
+            read_part=self._read_part,
+        )
+        return FileFormat(
+            name=self.name,
+            suffixes=suffixes,
+            suffixes_are_synonyms=True,
+            signature=signature,
+            confirms_signature=confirms_signature,
+            piped_suffix=suffixes[0],
+            is_known_by_suffix=False,
+            why_only_kept=self._why_only_kept,
+            read=self._read,
+            count_pixels=self._count_pixels,
+            splitter=splitter,
+        )
+
+    @property
+    def _why_only_kept(self) -> str:
+        """Return why a file is left alone by a run that would code only its picture."""
+        if self.is_personal:
+            return f"it is a {self.name} file, which is never made lossy or anonymous"
+        return f"its {self.name} headers would be lost"
+
+    @property
+    def _headers_lost(self) -> Loss:
+        """Return the loss of a picture that is taken out of such a file."""
+        text = f"its {self.name} headers are not kept, so it has the stored values and no scale"
+        if self.is_personal:
+            text += "; that does not make it anonymous, as a picture can show a name or a face"
+        return Loss(LossKind.CALIBRATION, text)
+
+    def _inventory_of(self, file: Blob) -> Inventory:
+        """Return a file's arrays. Nothing that the library warns of reaches the user."""
+        headers = start_of_content(file) if self.is_gzipped else file
+        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+            return self.find_arrays(headers)
+
+    def _count_pixels(self, file: Blob) -> int:
+        """Return the pixels of all a file's arrays."""
+        return sum(array.form.pixels for array in self._inventory_of(file).arrays)
+
+    def _parts_of(self, file: Blob, max_pixels: int) -> Parts:
+        """Return a file taken apart. It raises whatever the library does."""
+        inventory = self._inventory_of(file)
+        if not self.is_gzipped or not inventory.arrays:
+            return take_apart(file, inventory, max_pixels)
+        end = max(array.start + array.nbytes for array in inventory.arrays)
+        check_not_a_bomb(len(file), end, max_pixels)
+        parts = take_apart(unzipped(file, end + MAX_METADATA_BYTES), inventory, max_pixels)
+        if not isinstance(parts.split.layout, RasterLayout):
+            return take_apart(file, inventory._replace(arrays=()), max_pixels)
+        layout = GzipLayout(gzip_header_of(file), parts.split.layout)
+        return parts._replace(split=parts.split._replace(layout=layout))
+
+    def _parts_or_bytes(self, file: Blob, max_pixels: int) -> tuple[Parts, str]:
+        """Return a file taken apart, or else as its bytes and with a note that says why."""
+        check_file_size(len(file), streamed_limit(max_pixels))
+        try:
+            return self._parts_of(file, max_pixels), ""
+        except BayesinrError:
+            raise
+        except ImportError:
+            note = (
+                f"it is kept whole, since {self.library} is not installed; {_INSTALL} would make "
+                f"it about {self.usual_saving}% smaller, unless its samples are compressed already"
+            )
+        except Exception:  # These libraries raise nearly every type on a damaged file.
+            note = f"it is kept whole, since it may be damaged: {self.library} finds no samples"
+        return take_apart(file, Inventory(), max_pixels), note
+
+    def _split(self, file: Blob, max_pixels: int) -> Split:
+        """Return a file's samples and its layout."""
+        parts, _ = self._parts_or_bytes(file, max_pixels)
+        return parts.split
+
+    def _open_unread(
+        self, file: Blob, suffix: str, keeping: Keeping, max_pixels: int
+    ) -> SourceFile | None:
+        """Return a file as a source, from its headers alone, if measurements are kept."""
+        if not keeping.takes(is_measurement=True):
+            if self.is_personal:
+                raise ImageError(f"{self._why_only_kept}; {WAY_TO_KEEP}")
+            return None
+        parts, note = self._parts_or_bytes(file, max_pixels)
+        return _source_of(parts, suffix, max_pixels)._replace(
+            data=file if isinstance(file, bytes) else None,
+            notes=(note,) if note else (),
+            bound_notes=parts.bound_notes,
+            stays_lossless=all(volume.exact for volume in parts.split.samples),
+        )
+
+    def _read(self, data: bytes, limits: Limits) -> list[DecodedPage]:
+        """Return a page for each slice of a file's main array."""
+        try:
+            parts = self._parts_of(data, limits.max_pixels)
+        except ImportError as error:
+            raise ImageError(f"reading it needs {self.library}; {_INSTALL}") from error
+        form = parts.split.form
+        if not form:
+            raise ImageError(f"it has no picture of raw samples; {WAY_TO_KEEP}")
+        main = parts.split.samples[0]
+        pages = pages_of_array(lambda: form.array_of(main.values[:, :]), form, limits)
+        for page in pages:
+            page.no_data = main.keys[0] if len(main.keys) == 1 else None
+        pages[0].losses.append(self._headers_lost)
+        if len(parts.forms) > 1:
+            pages[0].losses.append(_FURTHER_ARRAYS)
+        return pages
+
+    def _read_part(self, layout: Layout, samples: HeldSamples, part: Part) -> Picture | None:
+        """Return the picture of a part of a held file. That needs no library."""
+        if not part.form:
+            return None
+        wanted = ArrayPart.of(part.form, part, samples.shapes)
+        picture = wanted.picture(samples, part).losing(self._headers_lost)
+        main_pages = part.form.volume[0]
+        if part.page is None and part.page_count > main_pages:
+            hint = f"its further ones are --page {main_pages + 1} to {part.page_count}"
+            return picture.losing(_FURTHER_ARRAYS._replace(text=f"{_FURTHER_ARRAYS.text}; {hint}"))
+        return picture
+
+
+def _source_of(parts: Parts, suffix: str, max_pixels: int) -> SourceFile:
+    """Return the source of a file that is taken apart. Its pages are those of all its stacks."""
+    split = parts.split
+    if not parts.forms:
+        header = SourceHeader(split.layout.packing, suffix)
+        return SourceFile(None, header, (1, 1), is_grey=False, is_measurement=True, split=split)
+    source = source_of_array(split, suffix, max_pixels)
+    if len(parts.forms) == 1:
+        return source
+    pixels = sum(form.pixels for form in parts.forms)
+    check_parts(1, pixels, streamed_limit(max_pixels))
+    further_pages = sum(form.volume[0] for form in parts.forms) - 1
+    return source._replace(header=source.header._replace(pages=further_pages, pixels=pixels))
