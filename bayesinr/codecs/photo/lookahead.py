@@ -29,6 +29,7 @@ from bayesinr.entropy.symbols import COLOUR_STRIDE, PARAMETERS
 from bayesinr.kernels.jit import kernel
 
 _GAPS_PER_POSITION = 4 * 3  # Four bands, each in three colours.
+_ROWS_AT_ONCE = 128  # This keeps the temporary arrays of a large picture small.
 _COLOUR_FEATURES = 4 + PARAMETERS  # The residual, the mean, their sizes, and the distribution.
 
 
@@ -52,17 +53,22 @@ class Lookahead:
         self.grid = level.grid
         self.networks = level.context.lookahead
         self.gaps = np.zeros((level.grid.size, _GAPS_PER_POSITION), np.int16)
-        grid_positions = level.grid.positions().reshape(level.grid)
         for number, band in enumerate(bands):
-            positions = grid_positions[: len(band), : band.shape[1]].ravel()
-            gaps = band.reshape(-1, 3) * np.float32(1 / level.canvas.step)
-            if number == LOW:
-                gaps -= level.planes[LOW].take(positions, 0)
-            if not level.canvas.map.is_flat:
-                gaps /= level.ratios(positions)
-            if number != LOW and level.reference_planes is not None:
-                gaps -= level.reference_planes[number].take(positions, 0)
-            _store_gaps(gaps, positions, 3 * number, SQUASHED, self.gaps)
+            for top in range(0, len(band), _ROWS_AT_ONCE):
+                self._start_gaps(level, number, band[top : top + _ROWS_AT_ONCE], top)
+
+    def _start_gaps(self, level: Level, number: int, rows: np.ndarray, top: int) -> None:
+        """Store the gaps of some rows of the band with this number, which begin at row `top`."""
+        row_starts = self.grid.origin + self.grid.pitch * np.arange(top, top + len(rows))
+        positions = np.add.outer(row_starts, np.arange(rows.shape[1]), dtype=np.int32).ravel()
+        gaps = rows.reshape(-1, 3) * np.float32(1 / level.canvas.step)
+        if number == LOW:
+            gaps -= level.planes[LOW].take(positions, 0)
+        if not level.canvas.map.is_flat:
+            gaps /= level.ratios(positions)
+        if number != LOW and level.reference_planes is not None:
+            gaps -= level.reference_planes[number].take(positions, 0)
+        _store_gaps(gaps, positions, 3 * number, SQUASHED, self.gaps)
 
     def features(self, location: RunLocation, coded: CodedRun) -> np.ndarray:
         """Return the network's inputs for a run: (positions, LOOKAHEAD_FEATURES) activations."""
