@@ -16,8 +16,8 @@ import typer
 import bayesinr
 from bayesinr.archive.scan import find_images
 from bayesinr.bitstream.reader import unpack
-from bayesinr.codecs.photo.encode import RECIPES, Recipe
 from bayesinr.codecs.photo.payload import PhotoPayload
+from bayesinr.codecs.photo.recipes import RECIPES, Recipe
 from bayesinr.decode.picture import decode
 from bayesinr.encode.pipeline import encode
 from bayesinr.encode.request import Request

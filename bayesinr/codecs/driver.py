@@ -49,6 +49,14 @@ def device_pixels(machine: Machine, effort: Effort) -> int:
     return _GATHERED_PIXELS if effort != Effort.FAST and machine.may_use_torch() else 0
 
 
+def require_fitting() -> None:
+    """Import torch, or raise an error if it is missing or the SIREN's source has been edited."""
+    need_torch()
+    from bayesinr.inr.probe import require_plain_source  # It imports torch.
+
+    require_plain_source()
+
+
 def _pixels(jobs: list[Job]) -> int:
     """Return the number of pixels in all the jobs' pictures."""
     return sum(job.picture.area for job in jobs)
@@ -157,11 +165,6 @@ def encode_jobs(
         """Code one job on this many threads, and return a list of its one result."""
         return [encode_batch([job], replace(machine.on_cpu(), threads=threads), progress)]
 
-    if improve:
-        need_torch()
-        from bayesinr.inr.probe import require_plain_source  # It imports torch.
-
-        require_plain_source()
     if not (improve and machine.may_use_torch()):
         for job in jobs:
             outcomes |= encode_batch([job], machine.on_cpu(), next_share(1))

@@ -51,6 +51,7 @@ class Job:
     step_index: float | None = None
     # A tile's part of the step map of the whole picture, in a form that only the codec reads.
     adaptive_quantisation: Any = None
+    whole_area: int | None = None  # For a tile, the pixels of the picture that it was cut from.
 
     def psnr(self, reconstruction: np.ndarray) -> float:
         """Return the PSNR in dB that the decoded file will have.

@@ -189,4 +189,5 @@ def _tile_job(job: Job, box: Box, overrides: Overrides) -> Job:
         container=Container(height=height, width=width, colour=job.container.colour),
         override=overrides.within(box).apply,
         log=None,
+        whole_area=whole.area,
     )

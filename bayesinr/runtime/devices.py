@@ -34,6 +34,8 @@ T = TypeVar("T")
 ENGINE = "BAYESINR_ENGINE"
 _MEMORY_SHARE = 0.4  # Of a device's free memory. A batch's needs are only estimated.
 _OLDEST_TORCH_FOR_MPS = "2.10"  # Older ones lack operations on an Apple GPU, or pool wrongly.
+# How the names in `/dev` start, for NVIDIA's cards, its Jetsons, AMD's ROCm, and a GPU under WSL.
+_GPU_DEVICE_FILES = ("nvidia", "nvhost", "nvgpu", "nvmap", "kfd", "dxg")
 _turns: defaultdict[torch.device, threading.RLock] = defaultdict(threading.RLock)  # One a GPU.
 
 
@@ -47,6 +49,27 @@ def need_torch() -> ModuleType:
             "--effort fast with a photo prior"
         ) from error
     return torch
+
+
+def require_torch_installed() -> None:
+    """Raise the error of `need_torch` if torch is missing, but do not import it if it is there."""
+    if not find_spec("torch"):
+        need_torch()
+
+
+def _lacks_gpu_driver() -> bool:
+    """Return whether the system shows that CUDA has no GPU, which saves importing torch to ask."""
+    if sys.platform != "linux":
+        return sys.platform == "darwin"
+    return not any(name.startswith(_GPU_DEVICE_FILES) for name in _device_files())
+
+
+def _device_files() -> list[str]:
+    """Return the names in `/dev`, or those of every GPU if it cannot be listed."""
+    try:
+        return os.listdir("/dev")
+    except OSError:
+        return list(_GPU_DEVICE_FILES)
 
 
 def _callers_gpu() -> int:
@@ -152,6 +175,8 @@ class Machine:
         if self.forces_torch or self.device not in (AUTO, CPU):
             return True
         if self.device == CPU or not find_spec("torch"):
+            return False
+        if "torch" not in sys.modules and _lacks_gpu_driver():
             return False
         return bool(need_torch().cuda.device_count())
 

@@ -4,7 +4,9 @@ Three things bound the memory: what the machine has free, this process's `ulimit
 *cgroups* that it is in, by which a container is limited. *Room* is the bytes left under one bound.
 """
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -90,3 +92,13 @@ def _room_in(folder: Path, names: _CgroupNames) -> int:
     statistics = dict(line.split() for line in lines)
     reclaimable = sum(int(statistics.get(key, 0)) for key in names.cache_keys)
     return limit - usage + reclaimable
+
+
+def release_freed_memory() -> None:
+    """Hand memory that has been freed back to the system, where the C library holds on to it.
+
+    glibc keeps each thread's freed blocks for that thread, so they add to a later stage's peak.
+    """
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+    if trim:
+        trim(ctypes.c_size_t(0))

@@ -10,7 +10,7 @@ from helpers import photo, psnr
 
 import bayesinr
 from bayesinr.codecs import driver
-from bayesinr.codecs.photo import posterior, refine
+from bayesinr.codecs.photo import device_refinement, posterior
 from bayesinr.runtime import devices
 from bayesinr.runtime.device_owner import DeviceOwner
 from bayesinr.runtime.devices import Machine
@@ -120,7 +120,7 @@ def test_the_memory_that_batches_plan_for_does_not_add_up_across_threads(monkeyp
 
     monkeypatch.setattr(Machine, "turn", gpu_turn)
     monkeypatch.setattr(driver, "batch_bytes", lambda device: room)
-    monkeypatch.setattr(refine.Refiner, "_on_device", refine_on_device)
+    monkeypatch.setattr(device_refinement.DeviceRefiner, "_on_device", refine_on_device)
     with ThreadPoolExecutor(3) as callers:
         calls = callers.map(
             lambda _: list(bayesinr.compress_many([photo(16, 16)] * 6, quality=50)), range(3)

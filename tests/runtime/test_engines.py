@@ -10,7 +10,7 @@ from fits import EXAMPLES, first_gradient, photo_trainer
 from helpers import CPU, QUICK_BAYES, QUICK_PHOTO, QUICK_SIREN, photo, psnr, save, save_several
 
 import bayesinr
-from bayesinr.codecs.photo import refine
+from bayesinr.codecs.photo import device_refinement
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.learning.examples import Example
 from bayesinr.codecs.photo.model.batch import Batch
@@ -49,9 +49,9 @@ def test_both_engines_give_files_of_one_size(prior, side, monkeypatch):
 
 @pytest.mark.slow
 def test_pictures_of_one_size_go_through_the_device_together(cli, torch_engine, monkeypatch):
-    batches, real = [], refine.step_on_device
+    batches, real = [], device_refinement.step_on_device
     monkeypatch.setattr(
-        refine, "step_on_device", lambda *x: batches.append(len(x[0].planes)) or real(*x)
+        device_refinement, "step_on_device", lambda *x: batches.append(len(x[0].planes)) or real(*x)
     )
     save_several("in", 3, 40, 48)
     save("in/other.png", photo(33, 20))
@@ -62,9 +62,9 @@ def test_pictures_of_one_size_go_through_the_device_together(cli, torch_engine, 
 
 def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):
     shapes = []
-    monkeypatch.setattr(refine, "batch_bytes", lambda _: 0)
+    monkeypatch.setattr(device_refinement, "batch_bytes", lambda _: 0)
     monkeypatch.setattr(
-        refine.Refiner,
+        device_refinement.DeviceRefiner,
         "_on_device",
         lambda _, parts, *_rest: shapes.append(parts[0].planes.shape[:2]),
     )
@@ -75,11 +75,11 @@ def test_a_picture_is_cut_to_the_devices_memory(torch_engine, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [{"bytes": 700}, {"psnr": 33}, {"quality": 50, "tune": "eye"}])
 def test_a_device_that_gives_nonsense_cannot_spoil_a_file(target, torch_engine, monkeypatch):
-    def nonsense(*arguments, real=refine.by_coefficients):
+    def nonsense(*arguments, real=device_refinement.by_coefficients):
         gradients, figures = real(*arguments)
         return [[1e9 * x / (x > 0) for x in bands] for bands in gradients], figures
 
-    monkeypatch.setattr(refine, "by_coefficients", nonsense)
+    monkeypatch.setattr(device_refinement, "by_coefficients", nonsense)
     pixels = photo(64, 64)
     data = bayesinr.compress(pixels, **target)
     assert len(data) <= target.get("bytes", 2000)
@@ -115,8 +115,8 @@ def test_no_step_waits_for_the_host():
     weights = {name: torch.tensor(x).to(META) for name, x in networks.tensors.items()}
     batch = Batch.of([Canvas(4, 3, True, 900)] * 2, META)
     siren = networks.siren.shape.layers(torch.zeros(2, networks.siren.shape.size, device=META))
-    pictures = refine.DeviceBatch(weights, networks.network, batch, siren, planes)
-    _, figures = refine.step_on_device(pictures, analyse(planes), planes.new_ones(()))
+    pictures = device_refinement.DeviceBatch(weights, networks.network, batch, siren, planes)
+    _, figures = device_refinement.step_on_device(pictures, analyse(planes), planes.new_ones(()))
     assert figures.nats.is_meta
 
 

@@ -16,7 +16,7 @@ from bayesinr.codecs.bayes.contents import SIREN_STATE_BITS
 from bayesinr.codecs.bayes.field_prior import field_prior_of, siren_prior_of
 from bayesinr.codecs.bayes.search.rate_control import ROUGH_STATE_BITS, PictureEncoder
 from bayesinr.codecs.bayes.search.recipes import RECIPES, Recipe
-from bayesinr.codecs.driver import encode_jobs
+from bayesinr.codecs.driver import encode_jobs, require_fitting
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.entropy.blocks import BLOCK_BITS
 from bayesinr.errors import TargetError
@@ -47,6 +47,8 @@ def encode(
         return PictureEncoder(job, prior, recipe, threads)
 
     improve = partial(_improve, prior, recipe) if recipe.fit_length else None
+    if improve:
+        require_fitting()
     # Most of the time goes to the trellis on the CPU, so a GPU hardly repays its start.
     return encode_jobs(jobs, start, improve, machine, progress, least_gpu_pixels=math.inf)
 

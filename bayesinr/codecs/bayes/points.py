@@ -64,12 +64,16 @@ def pixels_of(field: DecodedField, original: np.ndarray, most: int = MOST_POINTS
     _, height, width = original.shape
     area = height * width
     rng = np.random.default_rng(0)
-    pieces = []
+    input_pieces = []
+    target_pieces = []
     corners = itertools.product(range(0, height, _WINDOW_SIDE), range(0, width, _WINDOW_SIDE))
     for top, left in corners:
         rows = range(top, min(top + _WINDOW_SIDE, height))
         columns = range(left, min(left + _WINDOW_SIDE, width))
         window = Window(field, original, rows, columns)
         inputs, targets = window.points(random_subset(window.run_count, most / area, rng))
-        pieces.append((inputs.T, targets.T))
-    return Pixels.of(pieces, area, field.has_colour, _NATS_PER_SQUARED_ERROR)
+        input_pieces.append(inputs.T)
+        target_pieces.append(targets.T)
+    inputs = np.ascontiguousarray(np.concatenate(input_pieces))
+    targets = np.ascontiguousarray(np.concatenate(target_pieces))
+    return Pixels.of(inputs, targets, area, field.has_colour, _NATS_PER_SQUARED_ERROR)

@@ -1,104 +1,36 @@
 """The `photo` encoder, which turns each *job* (a picture and its target) into a payload.
 
-A *pass* quantises a picture's wavelet coefficients at one step, and writes the resulting *latents*.
-The `fast` effort takes only the passes that find the step. The others first *improve* the picture.
-They fit a posterior over the *SIREN*, the small network that corrects the decoded pixels. They also
-*refine* the quantiser's input, by moving it to where the whole decoder does best.
+`job_encoder.py` finds a job's quantiser step and writes its *latents*, the quantised wavelet
+coefficients. At efforts above `fast`, this module first *improves* the picture in two ways:
 
-- *Planes* are luma and two chromas: (height, width, 3), on the scale of 8-bit samples.
-- An *index* is the logarithm of a quantiser step. A *forecast* is a quick estimate of the size and
-  the PSNR at every index, and a pass's *margin* is how far it is on the right side of its target.
-- A *step map* varies the step over the picture, for `--tune eye` or `--focus`. Its *ceilings* limit
-  the noise that a decoder may add as texture.
-- A *reference* is an earlier picture that this one may be predicted from.
+- It fits a posterior over the *SIREN*, the small network that corrects the decoded pixels. That is
+  done on a sample of the pixels, so it takes about as long for a picture of any size.
+- It *refines* the quantiser's input, by moving it to where the whole decoder does best. That takes
+  time for each pixel, so on a CPU a large picture's refinement is *rationed*.
 """
 
-import math
-from dataclasses import dataclass, replace
-
-import numpy as np
-
-from bayesinr.codecs.description import Referred
-from bayesinr.codecs.driver import encode_jobs
-from bayesinr.codecs.job import Job, Payload, TooSmall
-from bayesinr.codecs.photo.adaptive_quantisation import (
-    AdaptiveQuantisation,
-    AnalysedTile,
-    choose_adaptive_quantisation,
-    forecast_under,
-)
-from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.context_model import run_context_model
-from bayesinr.codecs.photo.decode import coded_siren
-from bayesinr.codecs.photo.eye.grain import texture_gains
-from bayesinr.codecs.photo.gain_estimation import match_reference
-from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
-from bayesinr.codecs.photo.level import Level
-from bayesinr.codecs.photo.networks import networks_of
-from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.pyramid import analyse, level_sizes, low_gain
-from bayesinr.codecs.photo.quantiser import TrellisSearch
-from bayesinr.codecs.photo.rate_distortion import squared_error
-from bayesinr.codecs.photo.reference import Reference
-from bayesinr.codecs.photo.side_information import code_ceilings
-from bayesinr.codecs.photo.synthesis import reconstruct_pixels, reconstruct_planes
-from bayesinr.codecs.photo.writer import LatentWriter
-from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
+from bayesinr.codecs.driver import encode_jobs, require_fitting
+from bayesinr.codecs.job import Job, Payload
+from bayesinr.codecs.photo.job_encoder import JobEncoder
+from bayesinr.codecs.photo.recipes import RECIPES
+from bayesinr.codecs.photo.refine import Refined, Refiner
+from bayesinr.codecs.photo.refinement_budget import allot_steps, refine_allotted
 from bayesinr.errors import TargetError
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.correction.pixels import SMALLEST_AREA
-from bayesinr.inr.network.inference import Siren
 from bayesinr.priors.prior import Prior
 from bayesinr.progress import Progress, within
-from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.devices import Machine, need_torch, require_torch_installed
+from bayesinr.runtime.memory import release_freed_memory
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort
-from bayesinr.step_size import ERROR_WEIGHT, INDICES_PER_OCTAVE, step_of
 
-_SIZE_WINDOW = 0.025  # In log bytes: how far under a budget a file may end.
-_PSNR_WINDOW = 0.095  # In dB: how far over a PSNR.
-_LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
-_ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
-_IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
-_ROUGH_SHIFT = 0.4  # The share of that wider window which lies on the wrong side of the target.
-# A reference's *misfit* is about the share of its bits that the picture would still take with it.
-_SURE_MISFIT = 0.5  # A reference with less is used with no trial.
-_NAMING_BYTES = 8  # What a file's reference takes of its header.
 _POSTERIOR_WORK = 3  # A posterior takes about as long as this many steps of refinement.
 # Pixels times steps of refinement. With fewer, recording a step for an H100 takes longer than the
 # kernels take for all the steps.
 _LEAST_GPU_WORK = 1_200_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """How much work an effort puts into each stage."""
-
-    states: int  # The number of states in the quantiser's trellis.
-    posterior: int = 0  # The SIREN is fitted for this many times the config's steps.
-    refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
-
-    @property
-    def improves(self) -> bool:
-        """Return whether it fits a posterior or refines, either of which needs torch."""
-        return bool(self.posterior or any(self.refinements))
-
-
-RECIPES = {
-    Effort.FAST: Recipe(states=256),
-    Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 4)),
-    Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 32)),
-}
-
-
-@dataclass
-class _Pass:
-    """The result of a pass. Its PSNR is measured only when that is asked for."""
-
-    index: float
-    level: Level  # The finest level of the decoded pyramid, from which the pixels are made.
-    latents: bytes
-    psnr: float | None = None
+_RATIONED_REFINING_SHARE = 0.6  # Of the time that improving a large picture takes.
+_LEAST_MEAN_STEPS = 0.4  # However large a picture in tiles is, its pixels get so many steps.
 
 
 def encode(
@@ -106,9 +38,15 @@ def encode(
 ) -> list[Payload | TargetError]:
     """Return a payload for each job, or an error for one whose target is out of reach."""
     recipe = RECIPES[effort]
+    if recipe.improves:
+        # Torch takes memory that a large picture needs for its pass, so it is imported after that.
+        if all(recipe.is_rationed(job.whole_area or job.picture.area) for job in jobs):
+            require_torch_installed()
+        else:
+            require_fitting()
     return encode_jobs(
         jobs,
-        lambda job, threads: _Encoder(job, prior, recipe, threads),
+        lambda job, threads: JobEncoder(job, prior, recipe, threads),
         _improve if recipe.improves else None,
         machine,
         progress,
@@ -117,23 +55,39 @@ def encode(
 
 
 def _improve(
-    machine: Machine, encoders: list["_Encoder"], threads: Threads, progress: Progress
+    machine: Machine, encoders: list[JobEncoder], threads: Threads, progress: Progress
 ) -> None:
-    """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
-    # These import torch, which the fast effort does without.
-    from bayesinr.codecs.photo.posterior import Corrected, coded_posteriors
-    from bayesinr.codecs.photo.refine import Refined, Refiner
+    """Improve some pictures, of one size in either orientation, one target and one recipe."""
+    first = encoders[0]
+    for_eye = first.job.target.is_for_eye
+    refiner_type = Refiner
+    if machine.uses_torch():
+        from bayesinr.codecs.photo.device_refinement import DeviceRefiner
 
-    # The pictures of a batch have one size in either orientation, one target and one recipe.
-    recipe = encoders[0].recipe
-    networks = encoders[0].networks
-    job = encoders[0].job
-    before, after = recipe.refinements
-    for_eye = job.target.is_for_eye
-    work = before + _POSTERIOR_WORK * recipe.posterior + after
-    refiner = Refiner(
-        networks=networks, states=recipe.states, for_eye=for_eye, machine=machine, threads=threads
+        refiner_type = DeviceRefiner
+    refiner = refiner_type(
+        networks=first.networks,
+        states=first.recipe.states,
+        for_eye=for_eye,
+        machine=machine,
+        threads=threads,
     )
+    if for_eye:
+        threads.map(lambda encoder: encoder.reweigh(machine), encoders)
+    whole_area = first.job.whole_area or first.job.picture.area
+    if first.recipe.is_rationed(whole_area) and not machine.uses_torch():
+        (encoder,) = encoders  # A CPU takes one picture at a time.
+        _improve_rationed(encoder, refiner, whole_area, progress)
+    else:
+        _improve_fully(encoders, refiner, progress)
+
+
+def _improve_fully(encoders: list[JobEncoder], refiner: Refiner, progress: Progress) -> None:
+    """Refine the latents, fit the SIREN to them, and refine them again for that SIREN."""
+    recipe = encoders[0].recipe
+    threads = refiner.threads
+    before, after = recipe.refinements
+    work = before + _POSTERIOR_WORK * recipe.posterior + after
     originals = {encoder: planes_of(encoder.source) for encoder in encoders}
     quantiser_inputs = {encoder: planes.copy() for encoder, planes in originals.items()}
 
@@ -156,298 +110,58 @@ def _improve(
         refiner.refine(pictures, steps, progress)
         threads.map(lambda encoder: encoder.take_input(quantiser_inputs[encoder]), encoders)
 
-    def fit_posteriors(progress: Progress) -> None:
-        """Fit and code every picture's SIREN, and give it to its encoder."""
-        levels = threads.map(_Encoder.level, encoders)
-        pictures = [
-            Corrected(level, originals[encoder], encoder.threads, encoder.job.log)
-            for encoder, level in zip(encoders, levels, strict=True)
-        ]
-        settings = encoders[0].prior.config.posterior.lengthened(recipe.posterior)
-        posteriors = coded_posteriors(pictures, for_eye, settings, machine, threads, progress)
-        for encoder, coded in zip(encoders, posteriors, strict=True):
-            encoder.take_posterior(*coded)
-
-    if for_eye:
-        threads.map(lambda encoder: encoder.reweigh(originals[encoder], machine), encoders)
-    threads.map(_Encoder.keep_plain, encoders)
+    threads.map(JobEncoder.keep_plain, encoders)
     refine(range(before), within(progress, 0, before / work))
-    if recipe.posterior and job.picture.area >= SMALLEST_AREA:
-        fit_posteriors(within(progress, before / work, 1 - after / work))
+    _fit_posteriors(encoders, refiner, within(progress, before / work, 1 - after / work))
     refine(range(before, before + after), within(progress, 1 - after / work, 1))
-    threads.map(lambda encoder: encoder.judge_against_plain(machine), encoders)
+    threads.map(lambda encoder: encoder.judge_against_plain(refiner.machine), encoders)
 
 
-class _Encoder:
-    """The state of one picture's encoding. `index` is the step index that it is improved at."""
+def _improve_rationed(
+    encoder: JobEncoder, refiner: Refiner, whole_area: int, progress: Progress
+) -> None:
+    """Refine the windows of a large picture that gain most, and then fit the SIREN.
 
-    def __init__(self, job: Job, prior: Prior, recipe: Recipe, threads: Threads) -> None:
-        """Choose the step map, the reference and a first step."""
-        self.job = job
-        self.prior = prior
-        self.recipe = recipe
-        self.threads = threads
-        self.networks = networks_of(prior)
-        # Samples that will not be seen, as under zero alpha, get values that are cheap to code.
-        self.source = job.picture.with_hidden_filled()
-        self.siren_bytes = b""  # With none, the SIREN is the prior's mean.
-        self.kl_bits = 0.0
-        self._last: _Pass | None = None
-        self._plain: tuple[int, np.ndarray] | None = None  # Its size and samples, unimproved.
-        self.index: float = job.target.step_index if job.step_index is None else job.step_index
-        self.adaptive_quantisation = job.adaptive_quantisation or AdaptiveQuantisation()
-        self.forecast: Forecast | None = None  # There is one if a size or a PSNR must be met.
-        self.referred = Referred.NOTHING
-        self.reference: Reference | None = None
+    In this order the picture takes only one pass, whose latents both the SIREN and the file get.
+    A tile has its share of the work, by its share of the `whole_area`.
+    """
+    recipe = encoder.recipe
+    mean_steps = max(recipe.most_work / whole_area, _LEAST_MEAN_STEPS)
+    allotments = allot_steps(
+        encoder.pyramid,
+        encoder.canvas(encoder.index),
+        work=mean_steps * encoder.job.picture.area,
+        most_steps=sum(recipe.refinements),
+    )
+    encoder.forget_input()
+    target = planes_of(encoder.source)
+    refining = within(progress, 0, _RATIONED_REFINING_SHARE)
+    if not refine_allotted(refiner, target, allotments, encoder.siren, encoder.job.log, refining):
+        target = planes_of(encoder.source)
+    encoder.take_input(target)
+    del target  # The pass needs the memory.
+    release_freed_memory()
+    encoder.settle_latents()
+    release_freed_memory()
+    _fit_posteriors([encoder], refiner, within(progress, _RATIONED_REFINING_SHARE, 1))
 
-        planes = planes_of(self.source)
-        self.take_input(planes)
-        box = slice(0, job.container.height), slice(0, job.container.width)
-        # A tile's job comes with its piece of the whole picture's map.
-        if job.target.map_options and not job.adaptive_quantisation:
-            self.adaptive_quantisation, self.index = choose_adaptive_quantisation(
-                job,
-                [AnalysedTile(box, planes, self.pyramid)].copy,
-                self.index,
-                textured=self.networks.network.error_hidden > 0,
-            )
-        del planes  # The passes below need the memory.
-        self.index = max(self.index, self.first_index)
-        if job.payload_budget is not None or job.target.psnr:
-            self.forecast = forecast_under(self.adaptive_quantisation, [(box, self.pyramid)])
-            if job.step_index is None:
-                self.index = first_guess(self._goal(self.forecast), self.forecast, self.first_index)
-        if job.references:
-            self._choose_reference(planes_of(self.source), self.index)
-        if self.forecast and recipe.improves:
-            self.index = self._rough_step(self._goal(self.forecast), self.forecast)
 
-    @property
-    def first_index(self) -> int:
-        """Return the finest step index. A coefficient of full scale must stay below 2**23 steps."""
-        gain = low_gain(level_sizes(*self.job.container.size))
-        finest = math.ceil(INDICES_PER_OCTAVE * (math.log2(gain) - 10))
-        finest -= min(self.adaptive_quantisation.map.finest_indices, 0)
-        return max(finest, 0 if self.job.picture.used else _LOSSLESS_INDEX)
+def _fit_posteriors(encoders: list[JobEncoder], refiner: Refiner, progress: Progress) -> None:
+    """Fit and code every picture's SIREN on the refiner's machine, and give it to its encoder."""
+    first = encoders[0]
+    if not first.recipe.posterior or first.job.picture.area < SMALLEST_AREA:
+        return
+    need_torch()
+    from bayesinr.codecs.photo.posterior import Corrected, coded_posteriors
 
-    def reweigh(self, planes: np.ndarray, machine: Machine) -> None:
-        """Adjust the step map of `--tune eye` to the errors that a pass really leaves in `planes`.
-
-        The map stays as it is if it also serves other tiles or a focus, or if the picture predicts
-        another or is predicted.
-        """
-        from bayesinr.codecs.photo.eye.reweighting import reweighted_step_map
-
-        job = self.job
-        is_shared = (
-            job.adaptive_quantisation or job.target.focus or job.is_referred or self.reference
-        )
-        if is_shared or self.adaptive_quantisation.map.is_flat:
-            return
-        decoded = reconstruct_planes(self.level(), self.siren, self.threads)
-        self._last = None
-        step_map = reweighted_step_map(planes, decoded, self.canvas(self.index), machine)
-        if not step_map.is_flat:
-            self.adaptive_quantisation = self.adaptive_quantisation._replace(map=step_map)
-            self.index = max(self.index, self.first_index)
-
-    def _choose_reference(self, planes: np.ndarray, index: float) -> None:
-        """Take the likeliest reference, unless a pass at this step costs less with none."""
-        step = step_of(round(index))
-        colour = self.job.container.has_colour
-        matches = {
-            kind: match_reference(reference_planes, self.pyramid, step, colour=colour)
-            for kind, reference_planes in self.job.references.items()
-        }
-        kind = min(matches, key=lambda kind: matches[kind].misfit)
-        best = matches[kind]
-        self.referred = kind
-        self.reference = best.reference
-        if best.misfit <= _SURE_MISFIT or self.job.must_refer:
-            return
-        size_with = len(self._payload(index))
-        samples_with = self._decoded(index)
-        pass_with = self._last
-        self.referred = Referred.NOTHING
-        self.reference = None
-        self._last = None
-        saved_nats = math.log(256) * (len(self._payload(index)) - size_with - _NAMING_BYTES)
-        canvas = self.canvas(index)
-        error_without, error_with = (
-            squared_error(planes_of(replace(self.source, pixels=samples)) - planes, canvas)
-            for samples in (self._decoded(index), samples_with)
-        )
-        if saved_nats + ERROR_WEIGHT * (error_without - error_with) / canvas.step**2 > 0:
-            self.referred = kind
-            self.reference = best.reference
-            self._last = pass_with
-
-    def take_input(self, planes: np.ndarray) -> None:
-        """Give the quantiser these planes from now on."""
-        self._last = None
-        self.pyramid = analyse(planes)
-
-    def take_posterior(self, siren_bytes: bytes, kl_bits: float) -> None:
-        """Use this coded sample of the SIREN from now on."""
-        self.siren_bytes = siren_bytes
-        self.kl_bits = kl_bits
-        if self._last:
-            self._last.psnr = None
-
-    def forget_input(self) -> None:
-        """Free the quantiser's input and the last pass, until `take_input` is called."""
-        self._last = None
-        self.pyramid = []
-
-    @property
-    def siren(self) -> Siren:
-        """Return the SIREN as a decoder will have it."""
-        return coded_siren(self.networks, self.siren_bytes)
-
-    def level(self) -> Level:
-        """Return the finest level of a pass at the present step."""
-        return self._pass(self.index).level
-
-    def keep_plain(self) -> None:
-        """Note the unimproved result for `judge_against_plain`.
-
-        Where there is a size or a PSNR to meet, `finish` judges the result instead.
-        """
-        if not self.forecast:
-            self._plain = len(self._payload(self.index)), self._decoded(self.index)
-
-    def judge_against_plain(self, machine: Machine) -> None:
-        """Give up the improvements if rate and distortion together have become worse."""
-        from bayesinr.codecs.photo.refine import distortion_rise
-
-        if not self._plain:
-            return
-        size, before = self._plain
-        self._plain = None
-        added_nats = math.log(256) * (len(self._payload(self.index)) - size)
-        after = self._decoded(self.index)
-        eye = machine if self.job.target.is_for_eye else None
-        added_nats += distortion_rise(self.source, before, after, self.canvas(self.index), eye)
-        if added_nats > 0:
-            self._give_up_improvements()
-
-    def _give_up_improvements(self) -> None:
-        """Go back to the prior's SIREN, and to quantising the picture itself."""
-        self.siren_bytes = b""
-        self.kl_bits = 0.0
-        self.take_input(planes_of(self.source))
-
-    def finish(self) -> Payload | TargetError:
-        """Find the step that meets the target, and return the payload at that step."""
-        job = self.job
-        index = self.index
-        if self.forecast:
-            goal = self._goal(self.forecast)
-            index = find_step(goal, self.forecast, self.first_index, index)
-            # Improvements suit the step that they were made at, and may put a target out of reach.
-            is_far = self.index - index > INDICES_PER_OCTAVE
-            if self.recipe.improves and (is_far or goal.margin(index) < 0):
-                self._give_up_improvements()
-                index = find_step(goal, self.forecast, self.first_index, None)
-        payload = self._payload(index)
-        if job.payload_budget is not None and len(payload) > job.payload_budget:
-            if self.adaptive_quantisation.map.is_flat:
-                return TooSmall(len(payload))
-            # The step map takes bytes too, so the budget may yet be met without it.
-            self.adaptive_quantisation = AdaptiveQuantisation()
-            self._last = None
-            return self.finish()
-        psnr = self._psnr(index)
-        if psnr < (job.target.psnr or 0):
-            return job.too_fine(psnr)
-        ceilings = self.adaptive_quantisation.ceilings
-        if ceilings is not None:
-            gains = texture_gains(
-                self._pass(index).level, self.siren, self.source, ceilings, self.threads
-            )
-            payload = self._payload(index, gains)
-        planes = self._pass(index).level.exact_planes() if job.is_referred else None
-        return Payload(
-            payload, psnr, self.kl_bits, 8 * len(self.siren_bytes), self.referred, planes
-        )
-
-    def _rough_step(self, goal: Goal, forecast: Forecast) -> float:
-        """Return about the step index that will meet `goal` once the picture is improved."""
-        window = _ROUGH_WINDOWS * goal.window
-        shift = _ROUGH_SHIFT * window
-        if self.job.target.psnr:
-            shift += _IMPROVED_DB
-        rough = Goal(
-            lambda index: goal.margin(index) + shift, goal.forecast + shift, window, goal.sign
-        )
-        # A job may come with a step that a survey found, and then the search starts there.
-        start = self.index if self.job.step_index else self.job.step_index
-        return find_step(rough, forecast, self.first_index, start)
-
-    def _goal(self, forecast: Forecast) -> Goal:
-        """Return the PSNR or the size to meet, in the form that the step search takes."""
-        psnr = self.job.target.psnr
-        if psnr:
-            return Goal(
-                lambda index: self._psnr(index) - psnr, forecast.psnr - psnr, _PSNR_WINDOW, -1
-            )
-        log_budget = math.log(max(self.job.payload_budget or 0, 1))
-        return Goal(
-            lambda index: log_budget - math.log(len(self._payload(index))),
-            log_budget - forecast.log_bytes,
-            _SIZE_WINDOW,
-            1,
-        )
-
-    def canvas(self, index: float) -> Canvas:
-        """Return the picture's size, step, step map and reference, for a pass at this index."""
-        container = self.job.container
-        step_map = self.adaptive_quantisation.map
-        return Canvas(*container.size, container.has_colour, round(index), step_map, self.reference)
-
-    def _pass(self, index: float) -> _Pass:
-        """Return a pass at this step. Only the last is kept, since it holds most of the memory."""
-        if self._last is None or self._last.index != index:
-            self._last = None
-            canvas = self.canvas(index)
-            # A file's index is whole. Its fraction goes into the price of an error instead.
-            weight = ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
-            search = TrellisSearch(
-                self.pyramid, canvas, self.threads, states=self.recipe.states, error_weight=weight
-            )
-            writer = LatentWriter(search)
-            level = run_context_model(self.networks, canvas, writer, self.threads)
-            if self.adaptive_quantisation.ceilings is not None:
-                code_ceilings(writer.coder, canvas.map, self.adaptive_quantisation.ceilings)
-            self._last = _Pass(index, level, writer.coder.written())
-        return self._last
-
-    def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
-        """Return the payload of a pass at this step.
-
-        `gains` are the texture's strength at each level. Zeros hold their place until the end.
-        """
-        step_map, ceilings = self.adaptive_quantisation
-        payload = PhotoPayload(
-            step_index=round(index),
-            states=self.recipe.states,
-            blocks=self.siren_bytes,
-            latents=self._pass(index).latents,
-            has_map=not step_map.is_flat,
-            gains=() if ceilings is None else gains,
-            referred=self.referred,
-        )
-        return payload.pack()
-
-    def _decoded(self, index: float) -> np.ndarray:
-        """Return the samples that a decoder makes of a pass at this step."""
-        return reconstruct_pixels(
-            self._pass(index).level, self.siren, self.job.picture, self.threads
-        )
-
-    def _psnr(self, index: float) -> float:
-        """Return the PSNR in dB that a pass at this step decodes to."""
-        result = self._pass(index)
-        if result.psnr is None:
-            result.psnr = self.job.psnr(self._decoded(index))
-        return result.psnr
+    levels = refiner.threads.map(JobEncoder.level, encoders)
+    pictures = [
+        Corrected(level, encoder.source, encoder.threads, encoder.job.log)
+        for encoder, level in zip(encoders, levels, strict=True)
+    ]
+    settings = first.prior.config.posterior.lengthened(first.recipe.posterior)
+    posteriors = coded_posteriors(
+        pictures, refiner.for_eye, settings, refiner.machine, refiner.threads, progress
+    )
+    for encoder, coded in zip(encoders, posteriors, strict=True):
+        encoder.take_posterior(*coded)

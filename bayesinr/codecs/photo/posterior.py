@@ -10,25 +10,29 @@ picture that has less of a perceptual distortion, the `EyeObjective`.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from bayesinr.bitstream.lossy_tiles import Box
 from bayesinr.codecs.photo.decode import WEIGHT_STATE_BITS, coded_siren
 from bayesinr.codecs.photo.eye.objective import EyeObjective
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.points import pixels_of
-from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.synthesis import reconstruct_planes
+from bayesinr.codecs.photo.windows import parts_of, planes_in
 from bayesinr.curves import Point
 from bayesinr.entropy.blocks import BLOCK_BITS, Blocks
+from bayesinr.image.picture import Picture
 from bayesinr.inr.coders.blocks import BlockCoder
 from bayesinr.inr.coders.interface import Coder
 from bayesinr.inr.coders.trellis import TrellisCoder
 from bayesinr.inr.coding import Coded
 from bayesinr.inr.correction.encode import PictureLog, fit_corrections
 from bayesinr.inr.correction.pixels import Pixels
+from bayesinr.inr.fitting.gradient import threads_for
 from bayesinr.inr.fitting.points import Points
 from bayesinr.priors.config import PosteriorSettings
 from bayesinr.progress import Progress
@@ -44,7 +48,7 @@ class Corrected(NamedTuple):
     """A coded picture whose SIREN is to be fitted."""
 
     level: Level  # The finest level of the decoded pyramid, from which the SIREN's inputs come.
-    planes: np.ndarray  # The original.
+    source: Picture  # The original.
     threads: Threads
     log: list[Point] | None
 
@@ -64,7 +68,7 @@ class Corrected(NamedTuple):
         result = np.empty_like(decoded)
         for window, part in parts_of(self.level.canvas):
             result[window] = method(
-                EyeObjective(self.planes[window], part, machine), decoded[window]
+                EyeObjective(planes_in(self.source, window), part, machine), decoded[window]
             )
         return result
 
@@ -92,17 +96,19 @@ def coded_posteriors(
     networks = pictures[0].level.networks
     shares = networks.siren.kl_shares
     weight = _EYE_COUNT if for_eye else 1
-    wanted = [picture.planes for picture in pictures]
+    wanted: list[Callable[[Box], np.ndarray]]  # Each gives a window on the planes to come near.
+    wanted = [partial(planes_in, picture.source) for picture in pictures]
     if for_eye:
         before = threads.map(Corrected.reconstruction, pictures)
         pairs = zip(pictures, before, strict=True)
         wanted = [
-            picture.by_eye(EyeObjective.nearby, decoded, machine) for picture, decoded in pairs
+            picture.by_eye(EyeObjective.nearby, decoded, machine).__getitem__
+            for picture, decoded in pairs
         ]
     logs = []
     for picture in pictures:
         step = picture.level.canvas.step
-        mean_square_per_nat = step**2 / (ERROR_WEIGHT * weight * picture.planes.size)
+        mean_square_per_nat = step**2 / (ERROR_WEIGHT * weight * 3 * picture.source.area)
         logs.append(PictureLog(picture.log, mean_square_per_nat))
 
     def pixels_at(number: int) -> Pixels:
@@ -122,9 +128,10 @@ def coded_posteriors(
         """Return the coded posteriors."""
         points = Points.of(device, pixels, weight)
         pixels.clear()  # The points have taken their place.
-        return fit_corrections(
-            networks.siren, points, settings, coder_for=coder_for, logs=logs, progress=progress
-        )
+        with threads_for(networks.siren.shape, len(pictures) * settings.max_points):
+            return fit_corrections(
+                networks.siren, points, settings, coder_for=coder_for, logs=logs, progress=progress
+            )
 
     pixels = threads.map(pixels_at, range(len(pictures)))
     coded = machine.run_on_device(fit_on)

@@ -13,17 +13,18 @@ does to later coefficients. A *skipped* block has no coded coefficients.
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, DETAIL_BANDS, SKIP_ENERGY, SKIP_SIDE
+from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, DETAIL_BANDS, LOW, SKIP_ENERGY, SKIP_SIDE
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.lookahead import Lookahead
-from bayesinr.codecs.photo.pooling import block_sums
 from bayesinr.codecs.photo.runs import CHROMA_COLOURS, CodedRun, RunLocation
 from bayesinr.codecs.photo.side_information import AVERAGE_STEP
 from bayesinr.entropy import trellis
+from bayesinr.kernels.jit import kernel
 from bayesinr.kernels.lanes import LANES
+from bayesinr.runtime.memory import release_freed_memory
 from bayesinr.runtime.threads import Threads
 
-_LARGEST_SKIPPED = 99  # In steps. Far less rules out a skip, and far more would overflow float32.
+_LEAST_RELEASING_POSITIONS = 2**19  # A smaller level is quicker if it reuses the freed memory.
 
 
 class TrellisSearch:
@@ -66,14 +67,15 @@ class TrellisSearch:
         canvas = self.canvas
         bands = self.pyramid[level]
         _, across, down, _ = bands
-        energy = np.zeros((len(across), down.shape[1], 3), np.float32)
         details = canvas.map.with_ratios(level, bands)
+        energy = np.zeros((-(-len(across) // SKIP_SIDE), -(-down.shape[1] // SKIP_SIDE)))
         for number, (band, ratios) in zip(DETAIL_BANDS, details, strict=True):
-            if_skipped = canvas.reference.pyramid[level][number] if canvas.reference else 0
-            left_out = (band - if_skipped) * (1 / (canvas.step * ratios))
-            left_out.clip(-_LARGEST_SKIPPED, _LARGEST_SKIPPED, out=left_out)
-            energy[: len(band), : band.shape[1]] += np.square(np.square(left_out))
-        return (block_sums(energy, SKIP_SIDE).sum(2) < SKIP_ENERGY).astype(np.uint8)
+            left_out = band - canvas.reference.pyramid[level][number] if canvas.reference else band
+            if not canvas.map.is_flat:
+                left_out = left_out / ratios
+            samples = left_out.reshape(len(band), 3 * band.shape[1])
+            _add_fourth_powers(samples, 1 / canvas.step, energy)
+        return (energy < SKIP_ENERGY).astype(np.uint8)
 
     def code(self, location: RunLocation, coded: CodedRun) -> None:
         """Quantise a run, and fill in its targets, offsets and quantisers."""
@@ -111,3 +113,33 @@ class TrellisSearch:
         coefficients = band.reshape(-1, 3).take(location.band_indices, 0)
         coefficients *= 1 / self.canvas.step
         return coefficients if self.canvas.map.is_flat else coefficients / location.ratios
+
+
+class FinalSearch(TrellisSearch):
+    """A search that frees the parts of its pyramid that it has done with, to lower the peak memory.
+
+    The pyramid is of no use afterwards.
+    """
+
+    def begin(self, level: Level) -> None:
+        """Start a level, and free the coarser levels and this one's low band."""
+        super().begin(level)
+        del self.pyramid[level.index + 1 :]
+        self.pyramid[level.index][LOW] = np.empty((0, 0, 3), np.float32)
+        if level.grid.size >= _LEAST_RELEASING_POSITIONS:
+            release_freed_memory()
+
+
+@kernel
+def _add_fourth_powers(samples: np.ndarray, scale: float, energy: np.ndarray) -> None:
+    """Add the fourth power of each sample times `scale` to its block's `energy`.
+
+    `samples` is a band as (rows, 3 * columns), and `energy` is (rows, columns) of blocks.
+    """
+    block_samples = 3 * SKIP_SIDE
+    for y in range(len(samples)):
+        for block in range(energy.shape[1]):
+            total = 0.0
+            for sample in samples[y, block * block_samples : (block + 1) * block_samples]:
+                total += (sample * scale) ** 4
+            energy[y // SKIP_SIDE, block] += total

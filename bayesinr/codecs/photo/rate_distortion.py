@@ -17,6 +17,7 @@ from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.synthesis import reconstruct_planes
 from bayesinr.codecs.photo.writer import LatentWriter
 from bayesinr.inr.network.inference import Siren
+from bayesinr.runtime.devices import Machine
 from bayesinr.step_size import ERROR_WEIGHT
 
 
@@ -28,20 +29,44 @@ class RateDistortion(NamedTuple):
     mean_square_error: float  # For one sample.
 
 
+def code_and_decode(
+    networks: Networks, search: TrellisSearch, siren: Siren
+) -> tuple[float, np.ndarray]:
+    """Code the picture that `search` quantises, and return its size in nats and its planes."""
+    writer = LatentWriter(search)
+    level = run_context_model(networks, search.canvas, writer, search.threads)
+    rate_nats = math.log(256) * len(writer.coder.written())
+    return rate_nats, reconstruct_planes(level, siren, search.threads)
+
+
 def measure_rate_distortion(
     networks: Networks, search: TrellisSearch, siren: Siren, planes: np.ndarray
 ) -> RateDistortion:
     """Code the picture that `search` quantises, and measure its reconstruction against `planes`."""
     canvas = search.canvas
-    writer = LatentWriter(search)
-    level = run_context_model(networks, canvas, writer, search.threads)
-    error = reconstruct_planes(level, siren, search.threads) - planes
+    rate_nats, decoded = code_and_decode(networks, search, siren)
+    error = decoded - planes
     squares = _sum_of_squares(error[..., : canvas.colour_count])
     return RateDistortion(
-        rate_nats=math.log(256) * len(writer.coder.written()),
+        rate_nats=rate_nats,
         error_nats=ERROR_WEIGHT * squares / canvas.step**2,
         mean_square_error=squares / planes.size,
     )
+
+
+def distortion_rise(
+    original: np.ndarray, before: np.ndarray, after: np.ndarray, canvas: Canvas, eye: Machine | None
+) -> float:
+    """Return how many more nats the distortion costs for the planes `after` than for `before`.
+
+    The distortion is the squared error, or with a machine in `eye`, what `--tune eye` lowers.
+    """
+    rise = squared_error(after - original, canvas) - squared_error(before - original, canvas)
+    if eye:
+        from bayesinr.codecs.photo.eye.objective import EyeObjective  # It imports torch.
+
+        rise = EyeObjective(original, canvas, eye).rise(before, after, rise)
+    return ERROR_WEIGHT * rise / canvas.step**2
 
 
 def squared_error(error: np.ndarray, canvas: Canvas) -> float:

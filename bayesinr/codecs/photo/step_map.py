@@ -154,12 +154,5 @@ class StepMap:
         ratios = np.ones((1, 1, 1), np.float32) if self.is_flat else self.ratios(level, grid_size)
         return [(band, ratios[: len(band), : band.shape[1]]) for band in bands[1:]]
 
-    def window(self, top: int, left: int) -> "StepMap":
-        """Return the map of the picture from this pixel on, or as near to it as the cells allow."""
-        rows, columns = self.cells.shape
-        first_row = min(top >> self.cell_bits, rows - 1)
-        first_column = min(left >> self.cell_bits, columns - 1)
-        return StepMap(self.cell_bits, self.cells[first_row:, first_column:], self.weights)
-
 
 FLAT = StepMap()

@@ -286,7 +286,7 @@ class PhotoTrainer(Trainer):
             """Return the SIREN's points of a crop coded this far along the range of steps."""
             planes, canvas = Example.of(crop, step_index_at(share))
             level = run_context_model(networks, canvas, search_of(planes, canvas), Threads())
-            return pixels_of(level, planes, Threads())
+            return pixels_of(level, planes.__getitem__, Threads())
 
         return fitted_deviations(
             networks.siren,

@@ -5,7 +5,6 @@ two chromas. A *point* is a pixel that was picked for the fit, and stands for so
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,15 +22,12 @@ class Pixels(NamedTuple):
 
     @classmethod
     def of(
-        cls, pieces: Iterable[tuple[np.ndarray, np.ndarray]], area: int, colour: bool, nats: float
+        cls, inputs: np.ndarray, targets: np.ndarray, area: int, colour: bool, nats: float
     ) -> "Pixels":
-        """Return the points of a picture of `area` pixels, from pieces of inputs and targets.
+        """Return the points of a picture of `area` pixels, from their inputs and targets.
 
         `nats` is the cost of a squared error of 1 at one pixel. Without `colour`, only luma counts.
         """
-        input_pieces, target_pieces = zip(*pieces, strict=True)
-        inputs = np.ascontiguousarray(np.concatenate(input_pieces))
-        targets = np.ascontiguousarray(np.concatenate(target_pieces))
         planes_that_count = np.array([[1, 1, 1] if colour else [1, 0, 0]])
         return cls(inputs, targets, planes_that_count * (nats * area / len(inputs)))
 

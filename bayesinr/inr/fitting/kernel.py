@@ -18,7 +18,7 @@ import numpy as np
 
 from bayesinr.inr.network.inference import sine
 from bayesinr.inr.network.shape import SirenShape
-from bayesinr.kernels.jit import kernel, vector_kernel
+from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import (
     FLOAT,
     LANES,
@@ -85,11 +85,11 @@ def error_gradient_in_kernel(
     errors = np.zeros((len(weights), LANES), np.float32)
     gradient = np.empty_like(weights)
     if points[0].ndim == 2:  # All tiles share their inputs.
-        _gather(points[0], index, picked.inputs)
+        _gather(np.ascontiguousarray(points[0]), index, picked.inputs)
     for tile in range(len(weights)):
         for source, target in zip(points, picked, strict=True):
             if source.ndim == 3:
-                _gather(source[tile], index, target)
+                _gather(np.ascontiguousarray(source[tile]), index, target)
         _run(weights[tile], network, picked, errors[tile], gradient[tile])
     return errors.sum(1), gradient
 
@@ -115,13 +115,19 @@ def _layout(shape: SirenShape) -> tuple[tuple[int, ...], np.ndarray, np.ndarray]
     return matrices_shape, np.concatenate(places), np.array(sizes)
 
 
-@kernel
-def _gather(source: np.ndarray, index: np.ndarray, target: np.ndarray) -> None:
+@vector_kernel
+def _gather(source: Array, index: Array, target: Array) -> None:
     """Copy the rows in `index` to `target`. A source of one row stands for all points."""
-    for row in range(len(index)):
-        source_row = source[index[row] if len(source) > 1 else 0]
-        for column in range(len(source_row)):
-            target[row, column] = source_row[column]
+    source_rows, width = source.shape
+    for row in steps(index.shape[0]):
+        source_row = index.integer(row).at_most(source_rows - 1)
+        with when(width < LANES):
+            for column in steps(width):
+                target.write((row, column), source.read((source_row, column), FLOAT))
+        with when(width > LANES - 1):
+            for column in steps(width, LANES):
+                start = column.at_most(width - LANES)  # The last vector may overlap the one before.
+                target[row, start] = source[source_row, start]
 
 
 @vector_kernel

@@ -14,7 +14,7 @@ from bayesinr.bitstream import reader
 from bayesinr.codecs.photo import refine
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.payload import PhotoPayload
-from bayesinr.codecs.photo.refine import parts_of
+from bayesinr.codecs.photo.windows import parts_of
 
 
 @pytest.mark.slow

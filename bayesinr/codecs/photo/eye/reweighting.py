@@ -13,8 +13,8 @@ from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.eye.objective import METRIC_SHARE, EyeObjective
 from bayesinr.codecs.photo.pooling import block_means
 from bayesinr.codecs.photo.pyramid import analyse
-from bayesinr.codecs.photo.refine import parts_of
 from bayesinr.codecs.photo.step_map import WEIGHED_LEVELS, StepMap
+from bayesinr.codecs.photo.windows import parts_of
 from bayesinr.runtime.devices import Machine
 
 # This share of the cells' mean pull is added to each. A cell with next to no error says little, and

@@ -1,0 +1,33 @@
+"""How much work each effort puts into each stage of the `photo` encoder."""
+
+import math
+from dataclasses import dataclass
+
+from bayesinr.settings import Effort
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How much work an effort puts into each stage."""
+
+    states: int  # The number of states in the quantiser's trellis.
+    posterior: int = 0  # The SIREN is fitted for this many times the config's steps.
+    refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
+    # The most pixels times steps of refinement that a CPU takes on one picture.
+    most_work: float = math.inf
+
+    @property
+    def improves(self) -> bool:
+        """Return whether it fits a posterior or refines, and does not only find the step."""
+        return bool(self.posterior or any(self.refinements))
+
+    def is_rationed(self, area: int) -> bool:
+        """Return whether a picture of this many pixels is too large for all steps on a CPU."""
+        return area * sum(self.refinements) > self.most_work
+
+
+RECIPES = {
+    Effort.FAST: Recipe(states=256),
+    Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 4), most_work=6.3e6),
+    Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 32)),
+}
