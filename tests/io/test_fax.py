@@ -6,45 +6,14 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageDraw
+from faxes import CODINGS, FILL_ORDER, PHOTOMETRIC, ROWS_PER_STRIP, T4_OPTIONS, fax_of, page
+from helpers import PINNED
+from PIL import Image
 
 import bayesinr
 from bayesinr.bitstream.envelope import version_of
 from bayesinr.io.raster.fax import fax_bytes
 from bayesinr.io.raster.geometry import Compression, FaxStyle
-
-PHOTOMETRIC = 262
-FILL_ORDER = 266
-ROWS_PER_STRIP = 278
-T4_OPTIONS = 292
-CODINGS = {
-    "runs": ("tiff_ccitt", {}),
-    "group 3": ("group3", {}),
-    "group 3, aligned": ("group3", {T4_OPTIONS: 4}),
-    "group 3, by the row above": ("group3", {T4_OPTIONS: 1}),
-    "group 3, both": ("group3", {T4_OPTIONS: 5}),
-    "group 4": ("group4", {}),
-}
-
-
-def page(seed=0, size=(317, 150)):
-    """Return a page of text beside a black bar, with a width that is no multiple of 8."""
-    image = Image.new("1", size, 255)
-    draw = ImageDraw.Draw(image)
-    letters = np.random.default_rng(seed).choice(list("etaoin shrdlu "), (size[1] // 12, 60))
-    for number, line in enumerate(letters):
-        draw.text((8, 12 * number), "".join(line), fill=0)
-    draw.rectangle((0, 20, 3, 60), fill=0)
-    return image
-
-
-def fax_of(pages, coding="group 4", tags=None, **options):
-    compression, coding_tags = CODINGS[coding]
-    file = io.BytesIO()
-    first, *others = pages
-    options |= {"compression": compression, "tiffinfo": coding_tags | (tags or {})}
-    first.save(file, "TIFF", save_all=bool(others), append_images=others, **options)
-    return file.getvalue()
 
 
 def with_strip(fax, strip):
@@ -145,3 +114,28 @@ def test_restoring_calls_no_library(cli, monkeypatch):
     assert cli("decompress", "fax.bin", "-o", "again.tif").status == 0
     with open("again.tif", "rb") as restored:
         assert restored.read() == fax
+
+
+@pytest.mark.parametrize("name", ["group-3", "group-4"])
+def test_a_pinned_fax_restores_its_bytes(name):
+    path = PINNED / "fax" / f"{name}.bin"
+    assert bayesinr.decompress_file(path) == path.with_suffix(".tif").read_bytes()
+
+
+def test_tiles_and_a_page_of_grey_may_go_with_a_fax(cli):
+    pixels = ~np.asarray(page(size=(320, 160)))
+    style = FaxStyle(is_lowest_bit_first=False, has_end=True, is_aligned=False, period=0)
+    tiles = [
+        fax_bytes(tile, Compression.FAX_GROUP_4, style, 4000).rstrip(b"\0")
+        for tile in np.hsplit(pixels, 2)
+    ]
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as tiff:
+        layout = {"shape": pixels.shape, "dtype": bool, "tile": (160, 160), "metadata": None}
+        tiff.write(iter(tiles), **layout, compression="zlib", photometric="miniswhite")
+        tiff.write(np.asarray(page().convert("L")), metadata=None)
+    file.seek(0)
+    with tifffile.TiffFile(file, mode="r+") as tiff:
+        tiff.pages[0].tags["Compression"].overwrite(4)
+    assert np.array_equal(Image.open(file), ~pixels)
+    assert version_of(round_trip(cli, file.getvalue())) == 4
