@@ -30,6 +30,7 @@ from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.isolation import Runner
 from bayesinr.runtime.workers import Timed, Work, run_in_order
 
+_SURELY_LARGE_PIXELS = 2**25  # An image with more is worked on alone, whatever it has exactly.
 _LEAST_PIXELS = 32**2  # A smaller picture counts as this many, since each costs some memory.
 
 Result = Timed[Encoded] | BayesinrError
@@ -113,8 +114,11 @@ def _pixels_of(image: Input | BayesinrError, runner: Runner) -> int:
     if isinstance(image, Array):
         return image.form.pixels
     if isinstance(image, Path) and os.path.isfile(image):
+        guess = image.stat().st_size // 2
+        if guess > _SURELY_LARGE_PIXELS:  # Listing a long stack's pages would take a while.
+            return guess
         with suppress(BayesinrError):
-            return runner(area_of, image.absolute()) or image.stat().st_size // 2
+            return runner(area_of, image.absolute()) or guess
     return 0
 
 

@@ -73,10 +73,8 @@ def check_tile(
     if bound.noise:
         tally.add_deviations(samples, decoded, bound.noise)
         is_within = tally.deviations <= bound.noise.deviations and math.isfinite(tally.largest)
-    elif bound.error:
+    else:  # Any bit that differs counts as an error, even in a zero or a NaN.
         is_within = tally.largest <= bound.error
-    else:
-        is_within = samples.tobytes() == decoded.tobytes()
     if not is_within:
         raise check_failed()
     return tally

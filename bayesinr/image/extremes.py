@@ -6,7 +6,6 @@ rest, such as a hot pixel. It would stretch the range, so it is left out here an
 
 import numpy as np
 
-_SAMPLE_VALUES = 2**16
 _PIXELS_AT_ONCE = 2**18
 
 # One sample in this many may be left out at each end of the range, if it lies beyond the *fence*.
@@ -31,24 +30,24 @@ def usual_range(
     if pixels.dtype == np.uint8:
         return None
     counts = _histogram(pixels, alpha)
-    if no_data is not None:
+    if no_data is not None and no_data < len(counts):
         counts[no_data] = 0
     cumulative = counts.cumsum()
     if not cumulative[-1]:
         return 0, 0
-    values = _within_fence(np.flatnonzero(counts), cumulative, channels=pixels.shape[2])
+    values = _within_fence(np.flatnonzero(counts > 0), cumulative, channels=pixels.shape[2])
     return _range_between_gaps(values, cumulative)
 
 
 def _histogram(pixels: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
-    """Return how many visible samples have each of the 65,536 values."""
-    counts = np.zeros(_SAMPLE_VALUES, np.int64)
+    """Return how many visible samples have each value, from 0 to the greatest of any sample."""
+    counts = np.zeros(int(pixels.max(initial=0)) + 1, np.int64)
     rows = -(-_PIXELS_AT_ONCE // pixels.shape[1])
     for top in range(0, len(pixels), rows):
         samples = pixels[top : top + rows]
         if alpha is not None:
             samples = samples[alpha[top : top + rows] > 0]
-        counts += np.bincount(samples.ravel(), minlength=_SAMPLE_VALUES)
+        counts += np.bincount(samples.ravel(), minlength=len(counts))
     return counts
 
 

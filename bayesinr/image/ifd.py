@@ -9,6 +9,7 @@ import struct
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,10 +60,13 @@ _LAYOUTS = {
 }
 _NUMBER_BYTES = {kind: np.dtype(layout.dtype).itemsize for kind, layout in _LAYOUTS.items()}
 _VALUE_BYTES = {kind: _NUMBER_BYTES[kind] * _LAYOUTS[kind].numbers_per_value for kind in _LAYOUTS}
+_ENTRIES_AT_ONCE = 256
 _CODE_AND_TYPE_BYTES = 4
 _TIFF_VERSION = 42
 _BIGTIFF_VERSION = 43
 _LARGEST_LONG = 2**32 - 1
+
+_struct = cache(struct.Struct)  # A long stack's directories ask for the same few very often.
 
 
 class Style(NamedTuple):
@@ -74,25 +78,22 @@ class Style(NamedTuple):
     @classmethod
     def of(cls, data: Blob) -> "Style | None":
         """Return the style that a file's header declares, or `None` if it is no TIFF."""
-        for style in _STYLES:
-            if data[:4] == style.header(0)[:4]:
-                return style
-        return None
+        return _STYLE_OF_START.get(bytes(data[:4]))
 
     @property
     def word(self) -> struct.Struct:
         """Return the layout of an offset, or of an entry's count of values."""
-        return struct.Struct(self.order + ("Q" if self.is_big else "I"))
+        return _struct(self.order + ("Q" if self.is_big else "I"))
 
     @property
     def length(self) -> struct.Struct:
         """Return the layout of a directory's count of entries."""
-        return struct.Struct(self.order + ("Q" if self.is_big else "H"))
+        return _struct(self.order + ("Q" if self.is_big else "H"))
 
     @property
     def entry(self) -> struct.Struct:
         """Return the layout of an entry: its code, its type, its count and its word."""
-        return struct.Struct(self.order + ("HHQQ" if self.is_big else "HHII"))
+        return _struct(self.order + ("HHQQ" if self.is_big else "HHII"))
 
     def header(self, first: int) -> bytes:
         """Return the header of a file whose first directory lies at the offset `first`."""
@@ -105,6 +106,7 @@ class Style(NamedTuple):
 
 
 _STYLES = [Style(order, is_big) for order in "<>" for is_big in (False, True)]
+_STYLE_OF_START = {style.header(0)[:4]: style for style in _STYLES}
 
 
 @dataclass(frozen=True)
@@ -170,9 +172,15 @@ def number_at(data: Blob | bytearray, position: int, kind: struct.Struct) -> int
 
 def field_at(data: Blob | bytearray, position: int, style: Style) -> Field:
     """Return the field whose entry lies at this position of a file."""
-    code, kind, count, offset = style.entry.unpack(data[position : position + style.entry.size])
+    entry_layout = style.entry
+    numbers = entry_layout.unpack(data[position : position + entry_layout.size])
+    return _field_of(numbers, position, style.word.size)
+
+
+def _field_of(numbers: tuple[int, ...], position: int, word_bytes: int) -> Field:
+    """Return the field whose entry has these four numbers, and lies at this position."""
+    code, kind, count, offset = numbers
     size = count * _VALUE_BYTES.get(kind, 0)
-    word_bytes = style.word.size
     if size <= word_bytes:  # The values lie in the entry itself, after their count.
         offset = position + _CODE_AND_TYPE_BYTES + word_bytes
     return Field(code, kind, size, offset, position)
@@ -189,9 +197,15 @@ def fields(data: Blob | bytearray, directory: int, style: Style) -> Iterator[Fie
     if not 0 < directory <= len(data) - style.length.size:
         return
     end = min(link_of(data, directory, style), len(data))
-    entry_bytes = style.entry.size
-    for position in range(directory + style.length.size, end - entry_bytes + 1, entry_bytes):
-        yield field_at(data, position, style)
+    entry_layout = style.entry
+    word_bytes = style.word.size
+    positions = range(directory + style.length.size, end - entry_layout.size + 1, entry_layout.size)
+    # A file may be slow to slice, and a damaged directory may claim to be as long as the file.
+    for first in range(0, len(positions), _ENTRIES_AT_ONCE):
+        run = positions[first : first + _ENTRIES_AT_ONCE]
+        entries = entry_layout.iter_unpack(data[run.start : run[-1] + entry_layout.size])
+        for position, numbers in zip(run, entries, strict=True):
+            yield _field_of(numbers, position, word_bytes)
 
 
 def entry_of(data: Blob | bytearray, place: Field, style: Style) -> Entry | None:

@@ -146,10 +146,11 @@ class Tally:
         key, counts as infinite.
         """
         volume, first_slice = first
-        may_move = np.isin(np.arange(original.shape[3]), exact, invert=True)
+        may_move = np.array([channel not in exact for channel in range(original.shape[3])], bool)
+        movable_count = math.prod(original.shape[1:3]) * int(may_move.sum())  # In one slice.
         for number, (before, after) in enumerate(zip(original, decoded, strict=True), first_slice):
             if np.array_equal(_bit_patterns(before), _bit_patterns(after)):
-                self._count += before[..., may_move].size
+                self._count += movable_count
             else:
                 self._add_changed_slice((volume, number), before, after, may_move, keys)
 
@@ -192,17 +193,18 @@ class Tally:
         keys: tuple[float, ...],
     ) -> None:
         """Count (rows, columns, channels) whose bits differ. `may_move` has a flag a channel."""
-        with np.errstate(all="ignore"):
-            errors = _absolute_differences(original, decoded)
-            is_counted = may_move & np.isfinite(original)
-            if keys:
-                typed_keys = np.array(keys).astype(original.dtype)
-                is_counted &= (original != typed_keys) & (decoded != typed_keys)
-            squares = float(np.square(errors[is_counted], dtype=np.float64).sum())
-        largest = math.inf if errors[~is_counted].any() else errors.max().item()
+        errors = _absolute_differences(original, decoded)
+        largest = errors.max().item()
+        values = original.ravel()
+        if keys or original.dtype.kind == "f" or not may_move.all():
+            is_counted = _is_free_to_move(original, decoded, may_move, keys)
+            if errors[~is_counted].any():
+                largest = math.inf
+            errors = errors[is_counted]
+            values = original[is_counted]
         # Zeros of unlike signs differ too, by the least amount that there is.
         self.largest = max(self.largest, largest or math.ulp(0))
-        values = original[is_counted]
+        squares = _sum_of_squares(errors, largest)
         self._count += len(values)
         self._accumulate(place, _SliceErrors(squares, *_psnr_range(values)))
 
@@ -214,6 +216,26 @@ class Tally:
             min(before.low, errors.low),
             max(before.high, errors.high),
         )
+
+
+@np.errstate(all="ignore")
+def _is_free_to_move(
+    original: np.ndarray, decoded: np.ndarray, may_move: np.ndarray, keys: tuple[float, ...]
+) -> np.ndarray:
+    """Return which samples are finite, in a channel that may move, and no key before or after."""
+    is_free = may_move & np.isfinite(original)
+    if keys:
+        typed_keys = np.array(keys).astype(original.dtype)
+        is_free &= (original != typed_keys) & (decoded != typed_keys)
+    return is_free
+
+
+@np.errstate(all="ignore")
+def _sum_of_squares(errors: np.ndarray, largest: float) -> float:
+    """Return the sum of the squares of some absolute errors, of which none is over `largest`."""
+    if errors.dtype.kind == "u" and largest < 2**8:  # Narrow integers are several times as fast.
+        return float(np.square(errors, dtype=np.uint16, casting="unsafe").sum(dtype=np.uint64))
+    return float(np.square(errors, dtype=np.float64).sum())
 
 
 def _psnr_range(values: np.ndarray) -> tuple[float, float]:

@@ -74,13 +74,17 @@ def range_of(values: np.ndarray) -> tuple[float, float]:
     if not values.size:
         return 0, 0
     stride = (len(values) // _SORTED_VALUES) | 1  # An odd one does not keep to a few columns.
-    ordered = np.sort(values[::stride]).astype(np.float64)
+    ordered = np.sort(values[::stride])
     rare = 0
     if len(ordered) >= _FEWEST_FOR_EXTREMES:
         rare = max(int(_RARE_SHARE * len(ordered)), 1)
-    low = ordered[rare]
-    high = ordered[-1 - rare]
+    low = np.float64(ordered[rare])
+    high = np.float64(ordered[-1 - rare])
     reach = _FENCE * (high - low) if high > low else np.inf
+    least = float(values.min())
+    greatest = float(values.max())
+    if low - reach <= least and greatest <= high + reach:
+        return least, greatest
     near = values[(values >= low - reach) & (values <= high + reach)]
     return float(near.min()), float(near.max())
 

@@ -81,6 +81,14 @@ def check_raster(raster: Raster, file: Blob) -> None:
             _read_rows(raster, file, spans, slices.start, range(raster.height)[rows])
 
 
+def read_raster(raster: Raster, file: Blob) -> np.ndarray:
+    """Return all a raster's (slices, rows, columns, channels), or raise as `check_raster` does."""
+    spans = spans_of(raster, file)
+    rows = range(raster.height)
+    slices = [_read_rows(raster, file, spans, number, rows) for number in range(raster.slices)]
+    return slices[0][None] if len(slices) == 1 else np.stack(slices)
+
+
 class RasterVolume:
     """A volume that is read from a file as it is asked for. Like rasters give its slices."""
 

@@ -65,6 +65,7 @@ DNG_VERSION = 50706
 
 # Bits of NEW_SUBFILE_TYPE.
 IS_REDUCED = 1
+IS_PAGE = 2
 IS_MASK = 4
 
 # Values of PHOTOMETRIC, which says what the samples mean.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bayesinr.errors import LimitError
 from bayesinr.image import ifd
 from bayesinr.image.ifd import Style
+from bayesinr.io.formats.tiff import codes
 from bayesinr.limits import MAX_METADATA_BYTES, MAX_PARTS, check_parts, scaled_limit
 from bayesinr.runtime.blobs import Blob
 
@@ -17,22 +18,50 @@ def check_directories(data: Blob, style: Style, max_pixels: int) -> bool:
 
     Too many pages or tags are an error. tifffile would read all the tags before any limit applied.
     """
-    offset = ifd.first_directory(data, style)
-    seen = set[int]()
     room = len(data) + scaled_limit(MAX_METADATA_BYTES, max_pixels)
-    while offset and offset not in seen:
-        if offset + style.length.size > len(data):
+    entry_bytes = style.entry.size
+    file_bytes = len(data)
+    for offset in _chain_of_pages(data, style):
+        if offset + style.length.size > file_bytes:
             return False
-        seen.add(offset)
-        check_parts(len(seen), 0, 0)
         for field in ifd.fields(data, offset, style):
-            is_in_file = field.offset + field.size <= len(data)
-            room -= style.entry.size + (field.size if is_in_file else 0)
+            is_in_file = field.offset + field.size <= file_bytes
+            room -= entry_bytes + (field.size if is_in_file else 0)
         if room < 0:
             raise LimitError(f"its pages' tags are over the limit of {MAX_METADATA_BYTES:,} bytes")
+    return True
+
+
+def may_have_masks(data: Blob, style: Style) -> bool:
+    """Return false if no page is marked as other than a main one, and none has pages inside it.
+
+    This takes a small share of the time that listing the pages does. It is true if in doubt.
+    """
+    fields_left = len(data) // style.entry.size  # Only directories that overlap have more.
+    for offset in _chain_of_pages(data, style):
+        for field in ifd.fields(data, offset, style):
+            fields_left -= 1
+            if field.code == codes.SUB_PAGES or fields_left < 0:
+                return True
+            if field.code == codes.NEW_SUBFILE_TYPE:
+                entry = ifd.entry_of(data, field, style)
+                if not entry or entry.numbers not in ([0], [codes.IS_PAGE]):
+                    return True
+    return False
+
+
+def _chain_of_pages(data: Blob, style: Style) -> Iterator[int]:
+    """Yield the offset of each outer page's directory. The last may lie past the file's end."""
+    offset = ifd.first_directory(data, style)
+    seen = set[int]()
+    while offset and offset not in seen:
+        seen.add(offset)
+        check_parts(len(seen), 0, 0)
+        yield offset
+        if offset + style.length.size > len(data):
+            return
         link = ifd.link_of(data, offset, style)
         offset = ifd.number_at(data, link, style.word) if link + style.word.size <= len(data) else 0
-    return True
 
 
 def directory_spans(data: Blob, style: Style, offsets: list[int]) -> Iterator[tuple[int, int]]:

@@ -7,10 +7,12 @@ The held layout has all the file's bytes but its samples. So tifffile can list t
 import numpy as np
 
 from bayesinr.image.cropping import check_page, cropped, ranges_of
+from bayesinr.image.ifd import Style
 from bayesinr.image.picture import Picture
 from bayesinr.image.scale import needs_scale
 from bayesinr.io.failures import explained
 from bayesinr.io.formats.tiff import codes
+from bayesinr.io.formats.tiff.directories import may_have_masks
 from bayesinr.io.formats.tiff.listing import listed
 from bayesinr.io.formats.tiff.masks import mask_pages, read_mask
 from bayesinr.io.formats.tiff.page_kinds import extras_of, is_alpha, orientation_of, size_of
@@ -70,7 +72,11 @@ def _check_limits(boxes: list[tuple[range, range]], max_pixels: int) -> None:
 def find_masks(layout: RasterLayout, max_pixels: int) -> MaskPlaces:
     """Return where each slice's internal mask is held. One that is no raster is decoded now."""
     places: MaskPlaces = {}
-    with explained(), listed(Skeleton(layout), max_pixels) as listing:
+    skeleton = Skeleton(layout)
+    style = Style.of(skeleton[:4])
+    if style and not may_have_masks(skeleton, style):
+        return places
+    with explained(), listed(skeleton, max_pixels) as listing:
         masks = mask_pages(listing.all_pages)
         first_slice = 0
         for page, count in listing.counted_pages():

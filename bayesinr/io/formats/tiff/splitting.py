@@ -4,6 +4,7 @@ A page is a raster if its samples are plain rows, in a compression that can be u
 again. A page that is stored in any other way stays among the other bytes.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -25,19 +26,29 @@ from bayesinr.io.formats.tiff.page_kinds import (
     size_of,
 )
 from bayesinr.io.formats.tiff.reading import read_with
-from bayesinr.io.layout import Samples, Split
+from bayesinr.io.layout import Samples, Split, Volume
+from bayesinr.io.limits import Limits
 from bayesinr.io.page import is_transposed
 from bayesinr.io.part import SlicePlace
 from bayesinr.io.raster.geometry import FAX_COMPRESSIONS, FLOATING, UNSIGNED, Compression, Raster
 from bayesinr.io.raster.layout import RasterLayout
-from bayesinr.io.raster.segments import UNREADABLE, Span, check_raster, length_of, merged, spans_of
+from bayesinr.io.raster.segments import (
+    UNREADABLE,
+    Span,
+    check_raster,
+    length_of,
+    merged,
+    read_raster,
+    spans_of,
+)
 from bayesinr.io.source import Keeping, SourceFile, header_of
-from bayesinr.limits import check_parts, streamed_limit
+from bayesinr.limits import check_file_size, check_parts, streamed_limit
 from bayesinr.runtime.blobs import HELD_BYTES, Blob
 
 _INTENSITY_MODELS = (codes.WHITE_IS_ZERO, codes.BLACK_IS_ZERO, codes.RGB, codes.INKS)
 _SPLIT_COMPRESSIONS = (*Compression, codes.OLD_DEFLATE)
 _MOST_PIXELS_READ = 2**24  # A larger file that is to be kept is not read as a picture first.
+_TAGS_OF_POSITION = (ifd.GPS, ifd.EXIF, codes.XMP)  # A page's GPS position can only be in these.
 
 
 class _VolumeKind(NamedTuple):
@@ -52,6 +63,16 @@ class _VolumeKind(NamedTuple):
     bits: int
 
 
+class _Rasters(NamedTuple):
+    """What is found in going through a file's pages."""
+
+    rasters: list[Raster]  # The main pages' come first.
+    kinds: list[_VolumeKind]  # By the number of a volume.
+    other_spans: list[Span]  # Of all else that the file uses.
+    # By its position, the samples of each compressed raster that was small enough to keep.
+    decompressed: dict[int, np.ndarray]
+
+
 def split(file: Blob, max_pixels: int) -> Split | None:
     """Return the file taken apart, unless it has no raster or cannot be joined again."""
     with listed(file, max_pixels) as listing:
@@ -59,41 +80,70 @@ def split(file: Blob, max_pixels: int) -> Split | None:
 
 
 def open_unread(file: Blob, suffix: str, keeping: Keeping, max_pixels: int) -> SourceFile | None:
-    """Return a large file as a source, if it is kept and its main pages are rasters.
+    """Return a large file or a plain measurement as a source, if it is kept and is of rasters.
 
-    No page is held whole. What kind of picture it is shows from its tags and one made-up pixel.
+    It is not read as a picture, which for a small file would take longer than coding it does.
     """
     if not keeping.takes(is_measurement=True):
         return None
     with listed(file, max_pixels) as listing:
-        if listing.pixels <= _MOST_PIXELS_READ and len(file) <= HELD_BYTES:
+        if listing.pixels > _MOST_PIXELS_READ or len(file) > HELD_BYTES:
+            check_parts(1, listing.pixels, streamed_limit(max_pixels))
+            return _source_of(listing, suffix, keeping, max_pixels)
+        if not _is_plain_measurement(listing):
             return None
-        check_parts(1, listing.pixels, streamed_limit(max_pixels))
-        page = listing.main_pages[0]
-        if page.dtype is None or page.dtype.kind == "c" or page.photometric > codes.INKS:
-            return None
-        one_pixel = np.zeros((1, 1, page.samplesperpixel), page.dtype)
-        (stand_in,) = read_with(listing, lambda number: one_pixel, only=0)
-        picture = stand_in.picture()
-        is_measurement = picture.is_measurement or listing.is_measured
-        if not keeping.takes(is_measurement):
-            return None
-        parts = _split_listed(listing, max_pixels)
-        if not parts or not isinstance(parts.layout, RasterLayout):
-            return None
-        if not slice_places(listing, parts.layout):
-            return None
-        header = header_of(picture, suffix)
-        width, height = size_of(page)
-        return SourceFile(
-            data=None,
-            header=header._replace(pages=listing.slice_count - 1, pixels=listing.pixels),
-            size=(height, width) if is_transposed(stand_in.stored_orientation) else (width, height),
-            is_grey=picture.pixels.shape[2] == 1,
-            is_measurement=is_measurement,
-            split=parts,
-            has_position=has_position(picture),
-        )
+        width, height = size_of(listing.main_pages[0])
+        Limits(max_pixels).check(width, height, parts=listing.part_count, is_measured=True)
+        check_file_size(len(file), max_pixels)
+        source = None
+        with suppress(Exception):  # Reading an odd file as a picture will say what is wrong.
+            source = _source_of(listing, suffix, keeping, max_pixels)
+        return source._replace(data=bytes(file)) if source else None
+
+
+def _is_plain_measurement(listing: Listing) -> bool:
+    """Return whether it is one array of measurements, of which the first page's tags tell all."""
+    form = listing.form
+    if not listing.is_measured or not form or not form.is_shown:
+        return False
+    later_pages = listing.main_pages[1:]
+    return not any(code in page.tags for page in later_pages for code in _TAGS_OF_POSITION)
+
+
+def _source_of(
+    listing: Listing, suffix: str, keeping: Keeping, max_pixels: int
+) -> SourceFile | None:
+    """Return the file as a source without its bytes, if it is kept and its main pages are rasters.
+
+    What kind of picture it is shows from its tags and one made-up pixel.
+    """
+    page = listing.main_pages[0]
+    if page.dtype is None or page.dtype.kind == "c" or page.photometric > codes.INKS:
+        return None
+    one_pixel = np.zeros((1, 1, page.samplesperpixel), page.dtype)
+    (stand_in,) = read_with(listing, lambda number: one_pixel, only=0)
+    picture = stand_in.picture()
+    is_measurement = listing.is_measured or picture.is_measurement
+    if not keeping.takes(is_measurement):
+        return None
+    parts = _split_listed(listing, max_pixels)
+    if not parts or not isinstance(parts.layout, RasterLayout):
+        return None
+    if not slice_places(listing, parts.layout):
+        return None
+    header = header_of(picture, suffix)
+    if listing.part_count > 1 or listing.pixels > _MOST_PIXELS_READ:
+        header = header._replace(pages=listing.slice_count - 1, pixels=listing.pixels)
+    width, height = size_of(page)
+    return SourceFile(
+        data=None,
+        header=header,
+        size=(height, width) if is_transposed(stand_in.stored_orientation) else (width, height),
+        is_grey=picture.pixels.shape[2] == 1,
+        is_measurement=is_measurement,
+        split=parts,
+        has_position=has_position(picture),
+    )
 
 
 def place_of(
@@ -125,7 +175,7 @@ def _split_listed(listing: Listing, max_pixels: int) -> Split | None:
     if any(page.compression not in _SPLIT_COMPRESSIONS for page in listing.main_pages):
         return None
     data = listing.data
-    rasters, kinds, other_spans = _rasters_in(listing)
+    rasters, kinds, other_spans, decompressed = _rasters_in(listing)
     if not rasters:
         return None
     holes = [span for raster in rasters for span in spans_of(raster, data)]
@@ -137,7 +187,7 @@ def _split_listed(listing: Listing, max_pixels: int) -> Split | None:
     layout = RasterLayout.of(data, rasters, max_pixels, trailer_bytes=max(len(data) - used_end, 0))
     if not layout.is_valid():
         return None
-    volumes = zip(layout.read(data), kinds, strict=True)
+    volumes = zip(_volumes_of(layout, data, decompressed), kinds, strict=True)
     samples = [Samples(volume, kind.exact, kind.keys) for volume, kind in volumes]
     first_is_all = kinds[0].is_main and layout.shapes[0].size[0] == listing.slice_count
     form = listing.form if first_is_all and _has_numpy_type(listing.main_pages[0]) else None
@@ -146,21 +196,34 @@ def _split_listed(listing: Listing, max_pixels: int) -> Split | None:
     return Split(layout, samples, form)
 
 
-def _rasters_in(listing: Listing) -> tuple[list[Raster], list[_VolumeKind], list[Span]]:
-    """Return the rasters, the kind of each volume, and the spans of all else that the file uses.
+def _volumes_of(
+    layout: RasterLayout, data: Blob, decompressed: dict[int, np.ndarray]
+) -> list[Volume]:
+    """Return the file's volumes. One whose rasters are all `decompressed` is not read again."""
+    volumes = layout.read(data)
+    for number, group in enumerate(layout.groups):
+        if all(raster.position in decompressed for raster in group):
+            volumes[number] = np.concatenate([decompressed[raster.position] for raster in group])
+    return volumes
 
-    The main pages' rasters come first.
-    """
+
+def _rasters_in(listing: Listing) -> _Rasters:
+    """Return the pages that are rasters, each of which is checked by reading it."""
     main_counts = {id(page): count for page, count in listing.counted_pages()}
     offsets = [page.offset for page in listing.all_pages]
     other_spans = list(directory_spans(listing.data, listing.style, offsets))
     rasters = []
+    decompressed = dict[int, np.ndarray]()
+    room = HELD_BYTES // 2  # They are copied once more, into a volume.
     volume_of_kind = dict[_VolumeKind, int]()
     for page in sorted(listing.all_pages, key=lambda page: id(page) not in main_counts):
         try:
             raster = _raster_of(listing, page, main_counts.get(id(page), 1))
             if raster.is_fax:
                 raster = with_fax_style(raster, page, listing.data)
+            elif raster.is_compressed and raster.shape.nbytes <= room:
+                room -= raster.shape.nbytes
+                decompressed[raster.position] = read_raster(raster, listing.data)
             else:
                 check_raster(raster, listing.data)
         except (*UNREADABLE, KeyError):
@@ -178,7 +241,7 @@ def _rasters_in(listing: Listing) -> tuple[list[Raster], list[_VolumeKind], list
         )
         volume = volume_of_kind.setdefault(kind, len(volume_of_kind))
         rasters.append(raster._replace(volume=volume))
-    return rasters, list(volume_of_kind), other_spans
+    return _Rasters(rasters, list(volume_of_kind), other_spans, decompressed)
 
 
 def _raster_of(listing: Listing, page: TiffPage, slice_count: int) -> Raster:
