@@ -4,8 +4,10 @@ import math
 import os
 import stat
 import sys
+from functools import partial
 from pathlib import Path
 
+import instruments
 import numpy as np
 import pytest
 import tifffile
@@ -123,13 +125,31 @@ def test_one_slice_decodes_under_a_quarter_and_stepping_decodes_each_tile_once(
     assert sum(decoded) == SLAB_SLICES * STACK[0].size
 
 
-def test_the_page_option_decodes_one_slab(small_slabs, decoded, cli):
-    tifffile.imwrite("a.tif", STACK)
-    cli("compress", "a.tif", *FAST)
+SAVERS = {
+    "a.tif": tifffile.imwrite,
+    "a.npy": np.save,
+    "a.dcm": instruments.save_dicom,
+    "a.nii": instruments.save_nifti,
+    "a.nii.gz": instruments.save_nifti,
+    "a.fits": instruments.save_fits,
+    "a.mrc": instruments.save_mrc,
+    "a.h5": instruments.save_hdf5,
+    "chunks.h5": partial(instruments.save_hdf5, chunks=(20, 16, 16)),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_one_slice_or_page_of_any_file_decodes_one_slab(small_slabs, decoded, cli, name):
+    stack = STACK.astype(np.int16)
+    SAVERS[name](Path(name), stack)
+    assert cli("compress", name, "-o", "a.bin", *FAST).status == 0
     decoded.clear()
     assert cli("decompress", "a.bin", "--page", 31, "-o", "page.tif").status == 0
-    np.testing.assert_array_equal(tifffile.imread("page.tif"), STACK[30])
-    assert sum(decoded) == SLAB_SLICES * STACK[0].size
+    np.testing.assert_array_equal(tifffile.imread("page.tif"), stack[30])
+    assert sum(decoded) == SLAB_SLICES * stack[0].size
+    decoded.clear()
+    np.testing.assert_array_equal(bayesinr.open("a.bin")[30], stack[30])
+    assert sum(decoded) == SLAB_SLICES * stack[0].size
 
 
 def test_changing_a_slice_that_was_read_does_not_change_the_next_read(small_slabs):
