@@ -16,6 +16,7 @@ from bayesinr.bitstream.container import INHERITED_SECTIONS, Colour, Container, 
 from bayesinr.bitstream.envelope import UPGRADE_ADVICE
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.bitstream.lossy_tiles import split_index
+from bayesinr.bitstream.source import Packing
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.errors import BayesinrError, FormatError, damaged
 from bayesinr.limits import check_parts, check_size, streamed_limit
@@ -23,6 +24,7 @@ from bayesinr.runtime.blobs import Blob, joined
 
 _FIRST_VERSION_WITH_TRAILING = 2
 NO_PIXEL_LIMIT = 2**62  # This serves a caller that reads only headers, and decodes nothing.
+_FIRST_VERSION_WITH_JPEG = 4  # The packings after that one came with it.
 _COLOURS = frozenset(Colour)
 _SECTIONS = frozenset(Section)
 
@@ -33,11 +35,11 @@ def unpack(data: Blob, max_pixels: int) -> Container:
     envelope.prior_id(head)  # A short foreign file is refused as foreign, and not as cut.
     cursor = Cursor(envelope.unwrapped(head[: -envelope.CHECKSUM_BYTES]))
     if not envelope.is_tiled(head):
-        return _read_all_parts(cursor, max_pixels)
+        return _checked_version(_read_all_parts(cursor, max_pixels), head)
     cursor.take(1)  # The flags say no more than that it is a file of tiles.
     content = Cursor(cursor.framed())
     tiles = Tiles.unpack(content.framed(), joined(b"", data, len(head)))
-    container = _read_all_parts(content, streamed_limit(max_pixels))
+    container = _checked_version(_read_all_parts(content, streamed_limit(max_pixels)), head)
     if container.holds_coefficients:
         raise damaged("it has tiles beside a payload")
     if container.source or all(part.exact and not part.payload for part in container.parts()):
@@ -46,6 +48,14 @@ def unpack(data: Blob, max_pixels: int) -> Container:
     check_size(container.width, container.height, max_pixels)
     check_parts(1, container.pixels, max_pixels)
     return _with_lossy_tiles(container, tiles)
+
+
+def _checked_version(container: Container, head: bytes) -> Container:
+    """Return the container, or raise `FormatError` if its packing is newer than its version."""
+    has_new_packing = container.source is not None and container.source.packing >= Packing.JPEG
+    if has_new_packing and envelope.version_of(head) < _FIRST_VERSION_WITH_JPEG:
+        raise damaged("its packing is newer than its format version")
+    return container
 
 
 def unpack_start(data: bytes, max_pixels: int) -> tuple[Container, int | None]:

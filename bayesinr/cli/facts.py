@@ -15,7 +15,7 @@ from bayesinr.bitstream.form import dtype_of
 from bayesinr.bitstream.lossy_tiles import LossyTiles
 from bayesinr.bitstream.noise import NoiseRecord
 from bayesinr.bitstream.reader import unpack
-from bayesinr.bitstream.source import jpeg_pieces
+from bayesinr.bitstream.source import Packing, jpeg_pieces
 from bayesinr.bitstream.writer import section_sizes
 from bayesinr.codecs.description import Description
 from bayesinr.codecs.registry.descriptions import describe, describe_coefficients
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesinr.priors.prior import Prior
 
 Fields = dict[str, Any]
+_DEEP_COEFFICIENT_BITS = 12  # A JPEG in blocks has 8 bits a sample, or this many.
 _TYPE_NAMES = {"u": "uint", "i": "int", "f": "float"}  # By the letter of a type such as `<u2`.
 
 
@@ -76,7 +77,7 @@ def file_facts(data: Blob, prior: PriorFile, max_pixels: int) -> Fields:
         "format_version": version_of(data),
         "width": container.width,
         "height": container.height,
-        **_sample_facts(container),
+        **_sample_facts(container, max_pixels),
         "lossless": _is_lossless(container),
         "source": container.source.suffix if container.source else None,
         "srgb": container.srgb,
@@ -96,7 +97,7 @@ def file_facts(data: Blob, prior: PriorFile, max_pixels: int) -> Fields:
     }
 
 
-def _sample_facts(container: Container) -> Fields:
+def _sample_facts(container: Container, max_pixels: int) -> Fields:
     """Return the samples' colour, depth and layout. All are `None` if the file does not say."""
     source = container.source
     if source:
@@ -126,9 +127,26 @@ def _sample_facts(container: Container) -> Fields:
         fields["dtype"] = _type_name(form.dtype)
     elif scale:
         fields["depth"] = _bits_of(dtype_of(scale[0]))
+    elif source and is_deep:
+        fields["depth"] = _jpeg_depth(container, max_pixels) or fields["depth"]
     if source and not source.is_drawable and not form:
         return dict.fromkeys(fields)
     return fields
+
+
+def _jpeg_depth(container: Container, max_pixels: int) -> int | None:
+    """Return the bits of a sample if a deep source is a JPEG. This may import numpy."""
+    assert container.source
+    if container.holds_coefficients:
+        return _DEEP_COEFFICIENT_BITS
+    packing = container.source.packing
+    if packing not in (Packing.STORED, Packing.DEFLATED):
+        return None
+    from bayesinr.io.formats.jpeg.segments import precision_of
+    from bayesinr.io.whole import Whole
+
+    whole = Whole(packing, Cursor(container.payload).framed(), max_pixels)
+    return precision_of(whole.join([], compact=False))
 
 
 def _bits_of(dtype: str) -> int:

@@ -26,7 +26,7 @@ from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.references import ReferenceFile, References
 from bayesinr.decode.tiles import TileReader
 from bayesinr.decode.volumes import pages_of, volumes_of
-from bayesinr.errors import FormatError, PriorError, damaged, naming
+from bayesinr.errors import BayesinrError, FormatError, PriorError, damaged, naming
 from bayesinr.io.layout import Layout, Shape
 from bayesinr.io.opening import layout_of
 from bayesinr.limits import MAX_KEY_INTERVAL
@@ -163,7 +163,12 @@ def open_file(
             data = whole_head
         head = whole_head
     scope = options.references.scope if options.references else None
-    prior = find_prior(head, beside, named_prior, scope)
+    try:
+        prior = find_prior(head, beside, named_prior, scope)
+    except FormatError as error:
+        if options.partial or not _opens_in_part(data, named_prior, beside, options):
+            raise
+        raise FormatError(f"{error}, or draw what it holds with decompress --partial") from error
     container = unpack(data, options.max_pixels)
     _check_lossy_tiles(container, prior, options)
     _check_coefficients(container, prior)
@@ -213,6 +218,16 @@ def _open_reference(
     with naming(name):
         reference = open_with_any_prior(file.data, named_prior, beside, options)
     return replace(reference, name=name, path=file.path, named_prior=named_prior)
+
+
+def _opens_in_part(
+    data: Blob, named_prior: Prior | PriorFile | None, beside: Path | None, options: DecodeOptions
+) -> bool:
+    """Return whether a file whose checksum is wrong would open with the option `partial`."""
+    with suppress(BayesinrError):
+        open_file(data, named_prior, beside, options._replace(partial=True))
+        return True
+    return False
 
 
 def _open_start(

@@ -3,7 +3,8 @@
 A JPEG of low quality, a palette PNG or a stack of equal pages can cost less as it is than under a
 lossy target. The lossless file may hold no metadata that the lossy one would have left out, so a
 source that has some is *scrubbed* of it first. Nothing is coded unless a quick estimate says that
-it may win.
+it may win. A JPEG whose metadata is stripped under a bound is scrubbed in the same way, since its
+pixels would take more bytes than its coefficients.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from bayesinr.encode.container import file_size
 from bayesinr.encode.lossless import code_lossless
 from bayesinr.encode.options import make_request
 from bayesinr.encode.plan import LosslessPlan, LossyPlan, make_plan
+from bayesinr.encode.request import Request
 from bayesinr.encode.source import Source, SourcePicture
 from bayesinr.encode.whole import whole_may_fit
 from bayesinr.errors import BayesinrError, TargetError, or_raise
@@ -25,7 +27,7 @@ from bayesinr.image.metadata import metadata_lost, with_kept_metadata
 from bayesinr.image.picture import Picture
 from bayesinr.io.failures import explained
 from bayesinr.io.inputs import Array
-from bayesinr.io.opening import open_array, open_source
+from bayesinr.io.opening import open_array, open_source, source_bytes
 from bayesinr.io.reading import file_bytes, picture_in
 from bayesinr.io.registry import recompressor_of, scrubber_of
 from bayesinr.io.source import Keeping, SourceFile
@@ -74,6 +76,40 @@ def no_larger_than_lossless(
     return _smallest_lossless(plan, limit, machine) or or_raise(lossy)
 
 
+def scrubbed_and_recompressed(plan: LosslessPlan, machine: Machine) -> Coded | None:
+    """Return a stripped picture's own file, scrubbed, if its format has a recompressor."""
+    source = plan.source
+    if not isinstance(source, SourcePicture) or source.full_size or plan.metadata != Keep.NONE:
+        return None
+    if not isinstance(source.origin, Path | bytes):
+        return None
+    limits = plan.request.limits
+    kept = with_kept_metadata(source.picture, Keep.NONE)
+    candidate = None
+    with suppress(BayesinrError), explained():
+        if recompressor_of(source_bytes(source.origin)):
+            data = file_bytes(source.origin, limits)
+            scrubber = scrubber_of(data)
+            assert scrubber
+            candidate = _reopened(scrubber(data, kept), data, source, plan.request)
+    if not candidate:
+        return None
+    assert isinstance(candidate.source, SourceFile)
+    file_plan = replace(plan, source=candidate.source, keeps_file=True)
+    coded = code_lossless(file_plan, machine, no_progress)
+    return _with_losses(coded, candidate, source.picture, kept, Keep.NONE)
+
+
+def _with_losses(
+    coded: Coded, candidate: _Candidate, original: Picture, kept: Picture, keep: Keep
+) -> Coded:
+    """Return a candidate's result, with all that it lacks of the original among its losses."""
+    if not candidate.is_scrubbed:
+        return coded
+    losses = (*coded.losses, *candidate.losses, *metadata_losses(original, kept, keep))
+    return replace(coded, losses=losses, is_lossless=False)
+
+
 def _smallest_lossless(plan: LossyPlan, limit: int, machine: Machine) -> Coded | None:
     """Return the smallest lossless result with only the metadata to keep, if it fits `limit`."""
     original = plan.source.picture
@@ -84,11 +120,7 @@ def _smallest_lossless(plan: LossyPlan, limit: int, machine: Machine) -> Coded |
         size = file_size(coded.container)
         if size > limit:
             continue
-        if candidate.is_scrubbed:
-            scrubbed = metadata_losses(original, kept, plan.request.keep)
-            losses = (*coded.losses, *candidate.losses, *scrubbed)
-            coded = replace(coded, losses=losses, is_lossless=False)
-        smallest = coded
+        smallest = _with_losses(coded, candidate, original, kept, plan.request.keep)
         limit = size - 1
     return smallest
 
@@ -137,7 +169,6 @@ def _file_candidates(
 ) -> Iterator[_Candidate]:
     """Yield the original's file as it is, and scrubbed, where each is allowed and may fit."""
     picture = plan.source.picture
-    name = plan.source.name
     limits = plan.request.limits
     keeps_all = plan.request.keep == Keep.ALL
     # A file that cannot be scrubbed, or has changed since it was read, is no candidate.
@@ -152,19 +183,26 @@ def _file_candidates(
             may_fit_if_split = samples_may_fit and not recompressor
             if not may_fit_if_split and not whole_may_fit(file, limit, limits.max_pixels, machine):
                 continue
-            # What lies unread among the coded samples cannot be scrubbed, and may be private.
-            if (
-                recompressor
-                and not keeps_all
-                and recompressor.has_stray_bytes(file, limits.max_pixels)
-            ):
-                continue
-            reread = picture_in(file, limits, name)
-            if not _look_alike(picture, reread):
-                continue
-            source = open_source(file, name, Keeping.ALL, limits)
-            losses = tuple(loss for loss in picture.losses if loss not in reread.losses)
-            yield _Candidate(source, losses, is_scrubbed=file != data)
+            candidate = _reopened(file, data, plan.source, plan.request)
+            if candidate:
+                yield candidate
+
+
+def _reopened(
+    file: bytes, original: bytes, source: SourcePicture, request: Request
+) -> _Candidate | None:
+    """Return the original or a scrubbed copy as a file to keep, if it may stand for the picture."""
+    limits = request.limits
+    recompressor = None if request.keep == Keep.ALL else recompressor_of(file)
+    # What lies unread among the coded samples cannot be scrubbed, and may be private.
+    if recompressor and recompressor.has_stray_bytes(file, limits.max_pixels):
+        return None
+    reread = picture_in(file, limits, source.name)
+    if not _look_alike(source.picture, reread):
+        return None
+    losses = tuple(loss for loss in source.picture.losses if loss not in reread.losses)
+    opened = open_source(file, source.name, Keeping.ALL, limits)
+    return _Candidate(opened, losses, is_scrubbed=file != original)
 
 
 def _holds_only(kept: Picture, original: Picture) -> bool:

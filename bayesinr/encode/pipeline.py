@@ -6,7 +6,7 @@ from functools import partial
 from bayesinr.codecs.registry.kinds import LOSSLESS_KINDS
 from bayesinr.encode.coded import Coded
 from bayesinr.encode.container import write_file
-from bayesinr.encode.fallback import no_larger_than_lossless
+from bayesinr.encode.fallback import no_larger_than_lossless, scrubbed_and_recompressed
 from bayesinr.encode.jobs import Draft, draft_together
 from bayesinr.encode.lossless import code_lossless
 from bayesinr.encode.lossy import code_lossy
@@ -116,6 +116,6 @@ def _or_without_folder_prior(
 def _code(plan: Plan, machine: Machine, progress: Progress, draft: Draft | None) -> Coded:
     """Code a source as its plan says. A `draft` has the payloads that were coded in a batch."""
     if isinstance(plan, LosslessPlan):
-        return code_lossless(plan, machine, progress)
+        return scrubbed_and_recompressed(plan, machine) or code_lossless(plan, machine, progress)
     lossy = attempt(partial(code_lossy, plan, machine, progress, draft))
     return no_larger_than_lossless(lossy, plan, machine)

@@ -125,7 +125,7 @@ def scrubber_of(data: bytes) -> Callable[[bytes, Picture], bytes] | None:
     return file_format.scrub if file_format else None
 
 
-def recompressor_of(data: bytes) -> Recompressor | None:
+def recompressor_of(data: Blob) -> Recompressor | None:
     """Return the better way than Deflate to keep this file whole, if its format has one."""
     file_format = format_in(data)
     return file_format.recompressor if file_format else None

@@ -198,10 +198,7 @@ def find_prior(
     for prior in _priors_with_files_id(data, beside, named, scope):
         if envelope.is_intact(data, prior.hash):
             return prior
-    raise FormatError(
-        "the file is damaged or cut: its checksum is wrong; get another copy, or draw what "
-        "it holds with decompress --partial"
-    )
+    raise FormatError("the file is damaged or cut: its checksum is wrong; get another copy")
 
 
 def priors_named_by(

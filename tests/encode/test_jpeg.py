@@ -5,11 +5,12 @@ import json
 import shutil
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from helpers import FAST, PINNED, photo, quick, save
 from jpegs import ODD_JPEGS, jpeg_of, odd_jpeg, with_thumbnail
-from PIL import Image
+from PIL import Image, ImageOps
 
 import bayesinr
 from bayesinr.bitstream import envelope, reader, writer
@@ -148,3 +149,48 @@ def test_a_jpeg_prior_serves_no_lossy_target_and_no_other_payload():
         mismatched = writer.pack(reader.unpack(data, 10**6), bayesinr.load_prior(prior).hash)
         with pytest.raises(bayesinr.FormatError, match="prior's kind"):
             bayesinr.decompress(mismatched)
+
+
+def test_info_gives_a_deep_jpeg_its_own_depth(cli):
+    samples = photo().astype(np.uint16)[..., 0] * 4
+    predictive = bytes(imagecodecs.jpeg8_encode(samples, lossless=True, bitspersample=10))
+    for jpeg, depth in (jpeg_of(), 8), (odd_jpeg("12 bits"), 12), (predictive, 10):
+        data = compressed(jpeg)
+        assert (packing_of(data) == Packing.JPEG) == (jpeg is not predictive)
+        Path("a.bin").write_bytes(data)
+        assert json.loads(cli("info", "a.bin", "--json").out)["depth"] == depth
+
+
+def test_partial_is_suggested_only_for_a_file_that_it_opens():
+    good = compressed(jpeg_of())
+    for data in good[:-9], quick(photo(), lossless=True)[:-9]:
+        with pytest.raises(bayesinr.FormatError, match=r"get another copy$"):
+            bayesinr.decompress(data)
+    padded = good + bytes(9)
+    with pytest.raises(bayesinr.FormatError, match="--partial"):
+        bayesinr.decompress(padded)
+    assert bayesinr.decompress_file(padded, partial=True) == jpeg_of()
+
+
+@pytest.mark.parametrize("target", [{"lossless": True}, {"max_error": 2}], ids=str)
+def test_a_stripped_jpeg_keeps_its_coefficients_and_nothing_else(cli, target):
+    plain = jpeg_of(photo(128, 160), comment="a secret")
+    jpeg = with_thumbnail(plain, jpeg_of(photo(24, 32)), orientation=6) + b"a secret trailer"
+    with pytest.warns(bayesinr.LossWarning, match="follow its picture"):
+        data = compressed(jpeg, strip_metadata=True, **target)
+    assert packing_of(data) == Packing.JPEG
+    assert len(data) < 0.8 * len(plain)
+    restored = bayesinr.decompress_file(data)
+    assert b"secret" not in restored
+    assert restored.count(b"\xff\xd8") == 1
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg)))
+    assert np.array_equal(ImageOps.exif_transpose(Image.open(io.BytesIO(restored))), upright)
+    Path("in.bin").write_bytes(data)
+    assert cli("verify", "in.bin", "--against", "in.jpg", "--allow", "metadata,unknown").status == 0
+
+
+def test_a_stripped_jpeg_that_hides_bytes_among_its_scans_keeps_only_its_pixels():
+    jpeg = jpeg_of()[:-2] + b"a secret" + b"\xff\xd9"
+    data = compressed(jpeg, lossless=True, strip_metadata=True)
+    assert packing_of(data) is None
+    assert np.array_equal(bayesinr.decompress(data), Image.open(io.BytesIO(jpeg)))

@@ -7,6 +7,7 @@ the first scan hold the metadata, the tables and the frame's header. The scans h
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 START = b"\xff\xd8"
@@ -68,6 +69,17 @@ def segments_of(data: bytes) -> Iterator[Segment]:
         end = length_start + int.from_bytes(data[length_start : length_start + _LENGTH_BYTES])
         yield Segment(marker, data[start:end])
         start = end
+
+
+def precision_of(data: bytes) -> int | None:
+    """Return the bits of a sample by the frame's header, or `None` unless a file is a JPEG."""
+    if not data.startswith(MAGIC):
+        return None
+    with suppress(ValueError, IndexError):
+        for header in segments_of(data):
+            if header.marker in FRAMES:
+                return header.content[0]
+    return None
 
 
 class Body(NamedTuple):
