@@ -58,6 +58,9 @@ class Threads:
         """
         grains_per_thread = -(-count // (grain * self.count))
         size = grain * max(grains_per_thread, 1)
+        if size >= count:
+            work(slice(0, size))
+            return
         futures = [
             self._pool.submit(work, slice(start, start + size))
             for start in range(size, count, size)

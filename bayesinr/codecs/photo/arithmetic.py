@@ -9,6 +9,8 @@ One wrong probability would ruin the rest of a file, so all that steers the rang
 - Logarithms and exponentials are tables.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bayesinr.kernels.jit import kernel, part
@@ -21,6 +23,7 @@ LARGEST_COEFFICIENT = 2.0**24  # A damaged file's values are clamped to this, an
 SMALLEST_SCALE = 0.5
 LOG_SCALE_RANGE = (-4, 12)
 _SCALE_GRID = 64  # A scale is a multiple of one over this.
+_LAST_SQUASHED = 2**16 - 1  # A coefficient of more than this over GRID is squashed as that one is.
 _FINEST_POWER = 16  # A weight has at most this many binary places.
 _EXACT_SUMS = 2**24  # float32 holds every integer below this.
 
@@ -32,13 +35,14 @@ def unrounded_tables() -> dict[str, np.ndarray]:
     """
     log_scales = (np.arange(2 * LIMIT + 1) - LIMIT) / UNIT
     return {
-        "squash": UNIT * np.log1p(np.arange(2**16) / GRID),
+        "squash": UNIT * np.log1p(np.arange(_LAST_SQUASHED + 1) / GRID),
         "scale": _SCALE_GRID * (SMALLEST_SCALE + np.exp(log_scales.clip(*LOG_SCALE_RANGE))),
     }
 
 
 _ROUNDED = {name: np.rint(table) for name, table in unrounded_tables().items()}
-SQUASHED = _ROUNDED["squash"].astype(np.int16)  # Indexed by a coefficient's size times GRID.
+# Indexed by a coefficient times GRID, with 0 in the middle.
+SQUASHED = np.concatenate([-_ROUNDED["squash"][:0:-1], _ROUNDED["squash"]]).astype(np.int16)
 SCALES = _ROUNDED["scale"] / _SCALE_GRID  # Indexed by a log scale's activation plus LIMIT.
 
 
@@ -49,21 +53,43 @@ def activation(x: np.ndarray) -> np.ndarray:
 
 def squash(coefficients: np.ndarray) -> np.ndarray:
     """Return the activation that a network reads for each coefficient: sign(x) log(1 + |x|)."""
-    indices = np.minimum(np.abs(coefficients) * GRID, len(SQUASHED) - 1).astype(np.intp)
-    return np.copysign(SQUASHED.take(indices), coefficients)
-
-
-def round_to_grid(coefficients: np.ndarray) -> None:
-    """Round coefficients to multiples of `1 / GRID`, in place."""
-    coefficients *= GRID
-    np.rint(coefficients, out=coefficients)
-    coefficients *= 1 / GRID
+    indices = (coefficients * GRID).clip(-_LAST_SQUASHED, _LAST_SQUASHED).astype(np.intp)
+    return SQUASHED.take(indices + _LAST_SQUASHED)
 
 
 def snap_to_grid(coefficients: np.ndarray) -> None:
     """Round coefficients to multiples of `1 / GRID` and clamp them to their range, in place."""
-    round_to_grid(coefficients)
+    coefficients *= GRID
+    np.rint(coefficients, out=coefficients)
+    coefficients *= 1 / GRID
     coefficients.clip(-LARGEST_COEFFICIENT, LARGEST_COEFFICIENT, out=coefficients)
+
+
+@part
+def _clamp(x: Any, limit: Any) -> Any:
+    """Return the number from `-limit` to `limit` that is nearest to `x`, in the type of both."""
+    raised = x if x > -limit else -limit
+    return raised if raised < limit else limit
+
+
+@part
+def activation_one(x: Any) -> int:
+    """Return what `activation` does, for one number in a kernel."""
+    return int(np.rint(_clamp(x, np.float32(LIMIT))))
+
+
+@part
+def squash_one(x: np.float32, squashed: np.ndarray) -> int:
+    """Return what `squash` does, for one number in a kernel. `squashed` is the table `SQUASHED`."""
+    index = _clamp(x * np.float32(GRID), np.float32(_LAST_SQUASHED))
+    return int(squashed[np.uint64(np.int64(index) + _LAST_SQUASHED)])
+
+
+@part
+def snap_one(x: Any) -> np.float32:
+    """Return what `snap_to_grid` makes of one float32 or float64, in a kernel."""
+    rounded = np.rint(x * np.float32(GRID)) * np.float32(1 / GRID)
+    return np.float32(_clamp(rounded, np.float32(LARGEST_COEFFICIENT)))
 
 
 def quantise_rows(weight: np.ndarray, bias: np.ndarray) -> Dense:

@@ -22,40 +22,41 @@ from typing import TypeVar
 
 import numpy as np
 
-from bayesinr.codecs.photo import context_kernels, inter_prediction, skip_blocks
+from bayesinr.codecs.photo import entry, inter_prediction, skip_blocks
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.grid import Run
 from bayesinr.codecs.photo.latents import LatentSource
 from bayesinr.codecs.photo.layout import (
     ACROSS,
     DIAGONAL,
     LOW,
-    MAPPED_ENTRY_FEATURES,
     PASSES,
     SKIP_SIDE,
     SKIPPED_LEVELS,
-    WINDOW,
 )
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import Networks
-from bayesinr.codecs.photo.passes import RunCoder
+from bayesinr.codecs.photo.passes import RunCoder, code_side_by_side
 from bayesinr.codecs.photo.pooling import stretched_blocks
 from bayesinr.codecs.photo.pyramid import level_sizes
-from bayesinr.codecs.photo.step_map import INDICES_PER_SHIFT
-from bayesinr.kernels.lanes import padded
 from bayesinr.runtime.threads import Threads
 
 LevelType = TypeVar("LevelType", bound=Level)
 
 
 def run_context_model(
-    networks: Networks, canvas: Canvas, latents: LatentSource, threads: Threads, index: int = 0
+    networks: Networks,
+    canvas: Canvas,
+    latents: LatentSource,
+    threads: Threads,
+    index: int = 0,
+    *,
+    overlaps_runs: bool = False,
 ) -> Level:
     """Code the pyramid down to level `index`, by default the finest, and return that level.
 
-    No other level is held for longer than it is needed.
+    No other level is held for longer than it is needed. `coded_levels` explains `overlaps_runs`.
     """
-    levels = coded_levels(networks, canvas, latents, threads, Level)
+    levels = coded_levels(networks, canvas, latents, threads, Level, overlaps_runs=overlaps_runs)
     # A loop's variable would keep each level alive while the next one is coded. `filter` does not.
     return next(filter(lambda level: level.index == index, levels))
 
@@ -66,56 +67,41 @@ def coded_levels(
     latents: LatentSource,
     threads: Threads,
     level_type: type[LevelType],
+    *,
+    overlaps_runs: bool = False,
 ) -> Iterator[LevelType]:
-    """Code the pyramid from its coarsest level, and yield each level once it is finished."""
+    """Code the pyramid from its coarsest level, and yield each level once it is finished.
+
+    The threads share each run. If `latents` has no use for them, as a reader has none, it is faster
+    to set `overlaps_runs`. Each thread then takes whole runs, and records them in no fixed order.
+    """
     level_count = len(level_sizes(canvas.height, canvas.width)) - 1
-    low_band = latents.average()
     level = None
     for index in reversed(range(level_count)):
         parent = level
         level = level_type(networks, canvas, index)
+        low_band = level.grid.view(level.planes[LOW])
         if parent:
-            _inherit_state(level, parent, threads)
-            low_band = parent.whole_picture()
-        del parent  # This and the low band are freed before the level's memory peaks.
-        level.grid.view(level.planes[LOW])[:] = low_band
-        del low_band
+            parent.copy_picture(low_band)
+            inherited = entry.inherited_state(level, parent, threads)
+            del parent  # Each is freed before more of the new level takes any memory.
+            entry.inherit(level, inherited, threads)
+            del inherited
+        else:
+            low_band[:] = latents.average()
+        del low_band  # The planes cannot be resized under a view.
         enter_level(level, threads)
-        _code_detail_bands(level, latents, threads)
+        _code_detail_bands(level, latents, threads, overlaps_runs=overlaps_runs)
         level.drop_bends()
         if index:
             level.correct(threads)
-        level.inverse_transform()
+        level.inverse_transform(threads)
         yield level
-
-
-def _inherit_state(level: Level, parent: Level, threads: Threads) -> None:
-    """Set a level's state from the coarser level's, in which one position stands for 2x2."""
-    inherited = np.empty((parent.grid.size, level.entry.width), np.int16)
-    threads.share(
-        lambda part: level.context.inherit(parent.state[part], into=inherited[part]), len(inherited)
-    )
-    for y, x in np.ndindex(2, 2):
-        children = level.grid.view(level.state)[y::2, x::2]
-        children[:] = parent.grid.view(inherited, children.shape[:2])
 
 
 def enter_level(level: Level, threads: Threads) -> None:
     """Add what the low band and any reference show to a level's state, and store the bends."""
-    grid = level.grid
-    # This call also stores the bends in `level.planes`.
-    differences = level.squashed_differences(grid.view(level.planes[LOW]), level.planes)
-    inputs = _entry_inputs(level, differences)
-
-    def enter_run(run: Run) -> None:
-        """Add the entry network's output to the state at one run of positions."""
-        positions = run.positions
-        rows, _ = grid.coordinates(positions)
-        features = np.zeros((len(positions), padded(MAPPED_ENTRY_FEATURES)), np.int16)
-        context_kernels.entry_features(inputs, positions, rows, features)
-        level.entry(level.state, positions, extra=features, add_to=level.state, at=positions)
-
-    threads.map(enter_run, [*grid.runs(0), *grid.runs(1)])
+    entry.add_low_band(level, threads)
     if level.reference_planes is not None:
         inter_prediction.enter_level(level, threads)
     # The *openings* are networks that mix each state with its four neighbours' before coding. Each
@@ -125,41 +111,20 @@ def enter_level(level: Level, threads: Threads) -> None:
         level.apply_to_phase(opening, phase, threads)
 
 
-def _entry_inputs(level: Level, differences: np.ndarray) -> context_kernels.EntryInputs:
-    """Return what a level's entry features are made from.
-
-    `differences` are the low band's slopes and bends, *squashed* to a network's range by a signed
-    log(1 + |x|). The shifts tell the network how the step differs from the coarser level's, whose
-    state it has inherited, and between luma and chroma.
-    """
-    luma_shift, chroma_shift, _ = level.colour_shifts
-    coarser_luma_shift, coarser_chroma_shift, _ = level.canvas.map.colour_shifts(level.index + 1)
-    shift_differences = [
-        luma_shift - coarser_luma_shift,
-        chroma_shift - coarser_chroma_shift,
-        chroma_shift - luma_shift,
-    ]
-    return context_kernels.EntryInputs(
-        differences=differences,
-        window_offsets=level.grid.offsets(WINDOW),
-        low_band=level.planes[LOW],
-        colour_scale=level.colour_scale,
-        shifts=level.shifts,
-        luma_step_index=int(level.canvas.step_index) + INDICES_PER_SHIFT * int(luma_shift),
-        shift_differences=np.array(shift_differences, np.int64),
-    )
-
-
-def _code_detail_bands(level: Level, latents: LatentSource, threads: Threads) -> None:
+def _code_detail_bands(
+    level: Level, latents: LatentSource, threads: Threads, *, overlaps_runs: bool
+) -> None:
     """Code a level's skip flags, if it has any, and then run the six passes over the rest."""
     latents.begin(level)
     is_skipped = None
     if level.networks.network.skip_blocks and level.index < SKIPPED_LEVELS:
         is_skipped = _code_skipped_blocks(level, latents, threads)
     for pass_number, (band, phase, _) in enumerate(PASSES):
-        for whole_run in level.grid.runs(phase, level.band_sizes[band]):
-            run = whole_run if is_skipped is None else whole_run.without(is_skipped)
-            if len(run.positions):
+        runs = list(level.grid.runs(phase, level.band_sizes[band], is_skipped))
+        if overlaps_runs and 1 < threads.count < len(runs):
+            code_side_by_side(level, pass_number, runs, latents, threads)
+        else:
+            for run in runs:
                 RunCoder(level, pass_number, run).code(latents, threads)
 
 
@@ -171,8 +136,12 @@ def _code_skipped_blocks(level: Level, latents: LatentSource, threads: Threads) 
     """
     grid, state = level.grid, level.state
     sampled = skip_blocks.sampled_positions(grid)
-    flag_outputs = level.context.flag(state, sampled.ravel()).reshape(*sampled.shape, -1)
-    logits = skip_blocks.block_logits(flag_outputs)
+    places = sampled.ravel()
+    outputs = np.empty((len(places), level.context.flag.width), np.int16)
+    threads.share(
+        lambda part: level.context.flag(state, places[part], into=outputs[part]), len(places)
+    )
+    logits = skip_blocks.block_logits(outputs.reshape(*sampled.shape, -1))
     flags = latents.skipped(level.index, logits)
 
     is_skipped = np.zeros((grid.size, 1), bool)

@@ -18,7 +18,6 @@ import numpy as np
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.decoder import InterDecoder, Link, PixelMap
 from bayesinr.codecs.description import Referred
-from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import Networks, networks_of
 from bayesinr.codecs.photo.payload import PhotoPayload
@@ -75,7 +74,7 @@ class PhotoDecoder(InterDecoder):
         siren = coded_siren(networks, payload.blocks)
         reader = LatentReader(container, payload, self.link.reference)
         last_index = _coarsest_sufficient_level(container.size, size)
-        level = run_context_model(networks, reader.canvas, reader, threads, last_index)
+        level = reader.read(networks, threads, last_index)
         if last_index:
             return _thumbnail(level, like, size)
         if self.link.keep:
@@ -104,7 +103,7 @@ class PhotoDecoder(InterDecoder):
         networks = networks_of(self.prior)
         payload = _checked_payload(container, networks)
         reader = BitCountingReader(container, payload, self.link.reference)
-        run_context_model(networks, reader.canvas, reader, threads)
+        reader.read(networks, threads)
         size = container.size
         bits = np.full(size, 8 * len(payload.blocks) / np.prod(size), np.float32)
         for level, level_bits in enumerate(reader.bits):
@@ -185,7 +184,7 @@ def _finest_level(
     """Read all of a payload's latents, and return the finest level of its pyramid."""
     networks = networks_of(prior)
     reader = LatentReader(container, _checked_payload(container, networks), reference)
-    return run_context_model(networks, reader.canvas, reader, threads)
+    return reader.read(networks, threads)
 
 
 def _coarsest_sufficient_level(full_size: tuple[int, int], size: tuple[int, int]) -> int:
@@ -204,7 +203,7 @@ def _thumbnail(level: Level, like: Picture, size: tuple[int, int]) -> np.ndarray
     """Return a coarser level's picture as samples like those of `like`, resampled to `size`."""
     canvas = level.canvas
     rows, columns = level.size
-    planes = level.picture(range(rows + 1), range(columns + 1)).transpose(2, 0, 1)
+    planes = level.copy_picture(np.empty((rows + 1, columns + 1, 3), np.float32)).transpose(2, 0, 1)
     gain = low_gain(level_sizes(canvas.height, canvas.width)[: level.index])
     samples = painted(planes * (canvas.step / gain), like, canvas.colour)
     # A coarse sample lies at the first of the pixels that it stands for, not at their middle. So

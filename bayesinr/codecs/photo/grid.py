@@ -9,12 +9,15 @@ A phase is coded in *runs* of a bounded length, which bounds the memory that cod
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.kernels.jit import kernel
+
 RUN_LENGTH = 16384  # It is part of the format, since a run's luma is coded before its chroma.
+_ALL = slice(None)
+_NO_SKIPS = np.zeros(0, bool)
 
 
 class Run(NamedTuple):
@@ -22,11 +25,6 @@ class Run(NamedTuple):
 
     positions: np.ndarray  # Those inside the band come first, in order.
     band_indices: np.ndarray  # For each of those first ones, its index in the flattened band.
-
-    def without(self, is_skipped: np.ndarray) -> "Run":
-        """Return the run less its skipped positions. `is_skipped` covers the whole line."""
-        is_kept = ~is_skipped.take(self.positions)
-        return Run(self.positions[is_kept], self.band_indices[is_kept[: len(self.band_indices)]])
 
 
 class Grid(NamedTuple):
@@ -68,32 +66,69 @@ class Grid(NamedTuple):
         """Return what each (down, right) adds to a position."""
         return np.array([down * self.pitch + right for down, right in steps])
 
-    def positions(self) -> np.ndarray:
-        """Return every position inside the border, row by row, as a flat array."""
-        row_starts = self.origin + self.pitch * np.arange(self.rows, dtype=np.int32)
-        return (row_starts[:, None] + np.arange(self.columns, dtype=np.int32)).ravel()
+    def positions(self, rows: slice = _ALL, columns: slice = _ALL) -> np.ndarray:
+        """Return the positions in some rows and columns, by default all, as a flat array."""
+        row_numbers = np.arange(*rows.indices(self.rows), dtype=np.int32)
+        column_numbers = np.arange(*columns.indices(self.columns), dtype=np.int32)
+        return (self.origin + self.pitch * row_numbers[:, None] + column_numbers).ravel()
 
-    def coordinates(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows and the columns of some positions."""
-        rows = (positions - self.origin) // self.pitch
-        return rows, positions - self.origin - rows * self.pitch
+    def row_batches(self) -> list[slice]:
+        """Return slices that cover the rows, each with about as many positions as a run has."""
+        height = -(-RUN_LENGTH // self.columns)
+        return [slice(top, min(top + height, self.rows)) for top in range(0, self.rows, height)]
 
-    def runs(self, phase: int, band_size: tuple[int, int] | None = None) -> Iterator[Run]:
-        """Yield the runs of a phase in coding order, for a band that by default fills the grid."""
-        for start in range(phase, self.rows * self.pitch, 2 * RUN_LENGTH):
-            run = _run(self, start, band_size or (self.rows, self.columns))
-            if len(run.positions):
-                yield run
+    def runs(
+        self,
+        phase: int,
+        band_size: tuple[int, int] | None = None,
+        is_skipped: np.ndarray | None = None,
+    ) -> Iterator[Run]:
+        """Yield the runs of a phase in coding order, for a band that by default fills the grid.
+
+        They leave out the positions at which `is_skipped`, which covers the whole line. No run is
+        empty.
+        """
+        grid_size = (self.rows, self.columns)
+        band_size = band_size or grid_size
+        skips = _NO_SKIPS if is_skipped is None else is_skipped
+        end = self.rows * self.pitch
+        for start in range(phase, end, 2 * RUN_LENGTH):
+            span = _Span(self.origin, self.pitch, start, min(start + 2 * RUN_LENGTH, end), skips)
+            room = Run(*np.empty((2, (span.stop - start + 1) // 2), np.int32))
+            in_band = in_grid = _list_positions(span, band_size, (0, 0), room, 0)
+            if band_size != grid_size:
+                in_grid = _list_positions(span, grid_size, band_size, room, in_band)
+            if in_grid:
+                yield Run(room.positions[:in_grid], room.band_indices[:in_band])
 
 
-@lru_cache(maxsize=128)
-def _run(grid: Grid, start: int, band_size: tuple[int, int]) -> Run:
-    """Return the run that begins `start` positions after the grid's origin."""
-    band_rows, band_columns = band_size
-    stop = min(start + 2 * RUN_LENGTH, grid.rows * grid.pitch)
-    positions = grid.origin + np.arange(start, stop, 2, dtype=np.int32)
-    rows, columns = grid.coordinates(positions)
-    is_in_band = (rows < band_rows) & (columns < band_columns)
-    outside_band = positions[~is_in_band & (columns < grid.columns)]
-    band_indices = (rows * band_columns + columns)[is_in_band]
-    return Run(np.concatenate([positions[is_in_band], outside_band]), band_indices)
+class _Span(NamedTuple):
+    """The part of a grid's line that a run takes every other position of."""
+
+    origin: int
+    pitch: int
+    start: int  # Counted from the origin.
+    stop: int
+    is_skipped: np.ndarray  # For each position of the line. It is empty if none is skipped.
+
+
+@kernel
+def _list_positions(
+    span: _Span, size: tuple[int, int], left_out: tuple[int, int], run: Run, filled: int
+) -> int:
+    """Add a span's positions to a run that has `filled` of them, and return how many it then has.
+
+    Those that are added lie within `size` of the grid's top left corner, but not within `left_out`.
+    """
+    origin, pitch, start, stop, is_skipped = span
+    for row in range(start // pitch, min((stop - 1) // pitch + 1, size[0])):
+        row_start = row * pitch
+        first = max(start, row_start + (left_out[1] if row < left_out[0] else 0))
+        first += (first - start) & 1
+        for index in range(first, min(stop, row_start + size[1]), 2):
+            if len(is_skipped) and is_skipped[np.uint64(origin + index)]:
+                continue
+            run.positions[np.uint64(filled)] = origin + index
+            run.band_indices[np.uint64(filled)] = row * size[1] + index - row_start
+            filled += 1
+    return filled

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesinr.codecs.photo import context_kernels
 from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT, squash
+from bayesinr.codecs.photo.entry import squashed_differences
 from bayesinr.codecs.photo.layout import BEND_X, DETAIL_BANDS, LOW, PASSES, REFERENCE_FEATURES
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.runs import InterPrediction
@@ -34,9 +35,8 @@ def enter_level(level: Level, threads: Threads) -> None:
     """
     reference = level.reference_planes
     assert reference is not None
-    changes = level.squashed_differences(
-        level.grid.view(level.planes[LOW] - reference[LOW]), reference
-    ).reshape(-1, _CHANGE_FEATURES)
+    low_change = level.planes[LOW] - reference[LOW]
+    changes = squashed_differences(level, low_change, reference, slice(0, level.grid.rows))
     # That left the bends of the change in `reference`. Its own are the picture's less those.
     np.subtract(level.planes[BEND_X:], reference[BEND_X:], out=reference[BEND_X:])
     all_positions = level.grid.positions()
@@ -45,7 +45,8 @@ def enter_level(level: Level, threads: Threads) -> None:
         """Update the state at a part of the positions."""
         positions = all_positions[part]
         features = np.zeros((len(positions), padded(REFERENCE_FEATURES)), np.int16)
-        features[:, :_CHANGE_FEATURES] = changes.take(positions, 0)
+        by_kind = changes.take(positions, 0).swapaxes(1, 2)
+        features[:, :_CHANGE_FEATURES] = by_kind.reshape(-1, _CHANGE_FEATURES)
         details = np.hstack([reference[band].take(positions, 0) for band in DETAIL_BANDS])
         features[:, _CHANGE_FEATURES:_SIGNED_FEATURES] = squash(details)
         np.abs(features[:, :_SIGNED_FEATURES], out=features[:, _SIGNED_FEATURES:REFERENCE_FEATURES])

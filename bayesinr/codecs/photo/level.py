@@ -13,34 +13,33 @@ a step map may vary, and a *ratio* is a local step over the file's.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.photo.arithmetic import round_to_grid, snap_to_grid, squash
+from bayesinr.codecs.photo.arithmetic import snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.grid import Grid
 from bayesinr.codecs.photo.layout import (
-    BEND_X,
-    BEND_Y,
     CROSS,
     DETAIL_BANDS,
     LEVEL_KINDS,
     LOW,
     PASSES,
 )
+from bayesinr.codecs.photo.level_picture import Layout, copy_window, undo_level
 from bayesinr.codecs.photo.networks import Networks
-from bayesinr.codecs.photo.pyramid import band_sizes, interleave, level_sizes, low_gain, unlift
+from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes, low_gain
 from bayesinr.codecs.photo.runs import RunRecord
 from bayesinr.codecs.photo.skip_blocks import Skips
-from bayesinr.codecs.photo.step_map import ratio_of
-from bayesinr.kernels.lanes import LANES, aligned_zeros
+from bayesinr.codecs.photo.step_map import LocalRatios, ratio_at, ratio_of
+from bayesinr.kernels.jit import kernel
+from bayesinr.kernels.lanes import aligned_zeros
 from bayesinr.kernels.network import Network
 from bayesinr.runtime.threads import Threads
 
 CORRECTION_SCALE = 1 / 512  # The change, in local steps, for each unit of a correction's int16.
-_SQUASHED_ROWS = 256  # Squashing this many rows at a time keeps its temporary arrays small.
-_BEND_PLANES = {1: BEND_X, 3: BEND_Y}  # By their numbers among the four `differences`.
 
 
 class BlockRecord(NamedTuple):
@@ -86,6 +85,7 @@ class Level:
         self.size = sizes[index]  # Of the picture that this level splits into bands.
         self.band_sizes = band_sizes(*self.size)
         self.grid = Grid(*sizes[index + 1])
+        self._layout = Layout.of(self.size, self.grid)
         self.cross_offsets = self.grid.offsets([(0, 0), *CROSS])
         # The low band times this is about the picture's colour, on the scale of 8-bit samples.
         self.colour_scale = np.float32(canvas.step) * np.float32(1 / low_gain(sizes[: index + 1]))
@@ -95,6 +95,9 @@ class Level:
         self.colour_shifts = canvas.map.colour_shifts(index)
         if canvas.map.cells.any():
             self.grid.view(self.shifts)[..., 0] = canvas.map.shifts(index, self.grid)
+        self.local_ratios = LocalRatios.of(
+            self.shifts, self.colour_shifts, is_flat=canvas.map.is_flat
+        )
 
         self.state = aligned_zeros((self.grid.size, self.entry.width), np.int16)
         self.planes = np.zeros((6, self.grid.size, 3), np.float32)
@@ -152,26 +155,6 @@ class Level:
         plane_starts = self.grid.size * np.array([plane for plane, _, _ in taps])
         return plane_starts + self.grid.offsets((down, right) for _, down, right in taps)
 
-    def squashed_differences(self, low: np.ndarray, planes: np.ndarray) -> np.ndarray:
-        """Return a low band's four `differences` as activations, (positions, 4, 3 colours).
-
-        `low` is (rows, columns, 3). Its two bends are also stored in `planes`, in local steps.
-        """
-        squashed = np.zeros((self.grid.size, 4 * 3), np.int16)
-        squashed_grid = self.grid.view(squashed)
-        for colour in range(3):  # One at a time: this is where a large picture's memory peaks.
-            ratios = self.grid_ratios(colour)
-            for kind, difference in enumerate(differences(low[..., colour])):
-                if not self.canvas.map.is_flat:
-                    difference /= ratios
-                    round_to_grid(difference)
-                for top in range(0, len(difference), _SQUASHED_ROWS):
-                    rows = slice(top, top + _SQUASHED_ROWS)
-                    squashed_grid[rows, :, 3 * kind + colour] = squash(difference[rows])
-                if kind in _BEND_PLANES:
-                    self.grid.view(planes[_BEND_PLANES[kind]])[..., colour] = difference
-        return squashed.reshape(-1, 4, 3)
-
     def new_gates(self, network: Network, positions: np.ndarray) -> np.ndarray:
         """Return the array in which a network notes its active hidden units. Here it is empty."""
         return network.new_gates(0)
@@ -218,39 +201,35 @@ class Level:
 
     def correct(self, threads: Threads) -> None:
         """Move every decoded coefficient, the low band's too, to where the whole level suggests."""
-        corrections = np.zeros((self.grid.size, LANES), np.int16)
         for phase in (0, 1):
-            for positions, _ in self.apply_to_phase(self.context.closing[phase], phase, threads):
-                self.context.correct[phase](self.state, positions, into=corrections, at=positions)
-        colours = slice(self.canvas.colour_count)
-        for number, band in enumerate(self.bands(self.planes)):
-            change = corrections[:, 3 * number : 3 * number + 3] * np.float32(CORRECTION_SCALE)
-            if number == LOW:
-                self.scale_up(change[None])
-            band[..., colours] += self.grid.view(change, band.shape[:2])[..., colours]
+            records = self.apply_to_phase(self.context.closing[phase], phase, threads)
+            threads.map(partial(self._correct_run, self.context.correct[phase]), records)
 
-    def inverse_transform(self) -> None:
+    def _correct_run(self, network: Network, record: BlockRecord) -> None:
+        """Add a correction network's outputs to the four bands, at the positions of one run."""
+        corrections = network(self.state, record.positions)
+        _add_corrections(
+            corrections, record.positions, self.canvas.colour_count, self.local_ratios, self.planes
+        )
+
+    def inverse_transform(self, threads: Threads) -> None:
         """Turn the four bands into the finer picture, in place and in the file's steps.
 
         Each plane then holds one corner of every 2x2 of that picture's samples.
         """
-        self.scale_up(self.planes[1:])
-        unlift(self.bands(self.planes))
-        snap_to_grid(self.planes)
+        undo_level(self.planes, self._layout, self.local_ratios, threads)
+
+    def copy_picture(self, out: np.ndarray, top: int = 0, left: int = 0) -> np.ndarray:
+        """Fill `out`, (rows, columns, 3), with the finer picture from this pixel on, and return it.
+
+        The picture is in steps, and repeats past its edges. `inverse_transform` must have made it.
+        """
+        copy_window(self.planes, self._layout, top, left, out)
+        return out
 
     def whole_picture(self) -> np.ndarray:
         """Return the finer picture after `inverse_transform`, as (height, width, 3) in steps."""
-        return interleave(self.bands(self.planes), np.empty((*self.size, 3), np.float32))
-
-    def picture(self, rows: range, columns: range) -> np.ndarray:
-        """Return some rows and columns of `whole_picture`, which repeats past its edges."""
-        height, width = self.size
-        y = np.array(rows).clip(0, height - 1)
-        x = np.array(columns).clip(0, width - 1)
-        # The last bit of each coordinate picks the plane, and the other bits the position in it.
-        row_starts = (y & 1) * 2 * self.grid.size + (y >> 1) * self.grid.pitch
-        column_offsets = (x & 1) * self.grid.size + (x >> 1) + self.grid.origin
-        return self.planes.reshape(-1, 3).take(row_starts[:, None] + column_offsets, 0)
+        return self.copy_picture(np.empty((*self.size, 3), np.float32))
 
     def exact_planes(self) -> np.ndarray:
         """Return the picture that a later one may take as its reference. All machines agree on it.
@@ -262,3 +241,27 @@ class Level:
         if self.canvas.reference:
             self.canvas.reference.restore_unchanged(planes, self.canvas.step)
         return planes
+
+
+@kernel
+def _add_corrections(
+    corrections: np.ndarray,
+    positions: np.ndarray,
+    colour_count: int,
+    ratios: LocalRatios,
+    planes: np.ndarray,
+) -> None:
+    """Add each position's row of `corrections`, which has three colours for each of four bands.
+
+    A band that is smaller than the grid gets values past its edge too. Nothing reads those.
+    """
+    for i in range(len(positions)):
+        position = np.uint64(positions[i])
+        for colour in range(colour_count):
+            for band in range(4):
+                change = np.float32(corrections[i, 3 * band + colour]) * np.float32(
+                    CORRECTION_SCALE
+                )
+                if band == LOW:  # It is counted in the file's steps, and not in local ones.
+                    change *= ratio_at(ratios, positions[i], colour)
+                planes[band, position, colour] += change

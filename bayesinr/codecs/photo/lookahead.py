@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT
-from bayesinr.codecs.photo.context_kernels import squash_one
+from bayesinr.codecs.photo.arithmetic import SQUASHED, UNIT, squash_one
 from bayesinr.codecs.photo.layout import (
     GAP_TAPS,
     LOOKAHEAD_FEATURES,

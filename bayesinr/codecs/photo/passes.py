@@ -6,6 +6,8 @@ coefficient's mean mostly as a weighted sum of its *taps*, the values nearby tha
 Luma is predicted and coded first, so that chroma's prediction can follow it.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 
 from bayesinr.codecs.photo import context_kernels, inter_prediction
@@ -24,6 +26,26 @@ from bayesinr.codecs.photo.runs import (
 )
 from bayesinr.kernels.lanes import LANES, padded
 from bayesinr.runtime.threads import Threads
+from bayesinr.runtime.turns import Turns
+
+_AT_ONCE = nullcontext()
+
+
+def code_side_by_side(
+    level: Level, pass_number: int, runs: list[Run], latents: LatentSource, threads: Threads
+) -> None:
+    """Code a pass with a run on each thread. They take turns at `latents`, in the runs' order.
+
+    No run reads what another of its pass writes: its taps are in other bands or in the other phase,
+    and so are the neighbours whose states it reads.
+    """
+
+    def code_run(number: int) -> None:
+        """Code one run on this thread alone."""
+        RunCoder(level, pass_number, runs[number]).code(latents, Threads(), turns.of(number))
+
+    with Turns() as turns:
+        threads.map(code_run, range(len(runs)))
 
 
 class RunCoder:
@@ -49,8 +71,13 @@ class RunCoder:
         self.decoded_features = np.zeros((count, padded(ABSORBED_FEATURES)), np.int16)
         self.inter = None if level.reference_planes is None else InterPrediction.blank(count)
 
-    def code(self, latents: LatentSource, threads: Threads) -> None:
-        """Predict the run, get its coefficients from `latents`, and put them into the level."""
+    def code(
+        self, latents: LatentSource, threads: Threads, turn: AbstractContextManager[None] = _AT_ONCE
+    ) -> None:
+        """Predict the run, get its coefficients from `latents`, and put them into the level.
+
+        `latents` is called only inside the context `turn`.
+        """
         count = len(self.run.positions)
         coded_positions = self.run.positions[self.in_band]
         location = RunLocation(
@@ -62,10 +89,12 @@ class RunCoder:
             ratios=self.level.ratios(coded_positions),
         )
         threads.share(self._predict_luma, count)
-        latents.code(location, self.luma.rows(self.in_band))
-        if self.level.canvas.colour:
-            threads.share(self._predict_chroma, count)
-            latents.code(location._replace(colours=CHROMA_COLOURS), self.chroma.rows(self.in_band))
+        with turn:
+            latents.code(location, self.luma.rows(self.in_band))
+            if self.level.canvas.colour:
+                threads.share(self._predict_chroma, count)
+                chroma_location = location._replace(colours=CHROMA_COLOURS)
+                latents.code(chroma_location, self.chroma.rows(self.in_band))
         threads.share(self._absorb, count)
         self.level.record_run(
             RunRecord(

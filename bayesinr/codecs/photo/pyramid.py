@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 # The factors of the four lifting steps, which change the high and the low samples by turns.
-_LIFTS = (-1.586134342, -0.052980118, 0.882911075, 0.443506852)
-_GAIN = 1.149604398  # Scaling the two halves by this makes the transform nearly orthonormal.
+LIFTS = (-1.586134342, -0.052980118, 0.882911075, 0.443506852)
+GAIN = 1.149604398  # Scaling the two halves by this makes the transform nearly orthonormal.
 _ROOT_TWO = 1.4140625  # To seven binary places, so that a gain is exact in float32.
 _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))  # Where each band's samples lie in a 2x2 of pixels.
 # The bands that are lifted together, as (low, high, axis): along the columns, and then the rows.
@@ -69,11 +69,11 @@ def analyse(planes: Any) -> list[list[Any]]:
     for _ in range(level_count):
         bands = [_copy(corner) for corner in corners(planes)]
         for low, high in _halves(bands, _PAIRS):
-            for step, factor in enumerate(_LIFTS):
+            for step, factor in enumerate(LIFTS):
                 for changed, before, after in _neighbours(low, high, step):
                     _add_scaled(changed, before + after, factor)
-            low *= _GAIN
-            high *= 1 / _GAIN
+            low *= GAIN
+            high *= 1 / GAIN
         levels.append(bands)
         planes = bands[0]
     return levels
@@ -95,9 +95,9 @@ def synthesise(levels: list[list[np.ndarray]]) -> np.ndarray:
 def unlift(bands: Bands) -> None:
     """Undo one level, in place, so that its bands become the `corners` of the finer picture."""
     for low, high in _halves(bands, _PAIRS[::-1]):
-        low *= 1 / _GAIN
-        high *= _GAIN
-        for step, factor in reversed(list(enumerate(_LIFTS))):
+        low *= 1 / GAIN
+        high *= GAIN
+        for step, factor in reversed(list(enumerate(LIFTS))):
             for changed, before, after in _neighbours(low, high, step):
                 _add_scaled(changed, before + after, -factor)
 
@@ -105,12 +105,12 @@ def unlift(bands: Bands) -> None:
 def unlift_transposed(gradients: Bands) -> None:
     """Turn the gradient of `unlift`'s result into that of the bands that it took, in place."""
     for low, high in _halves(gradients, _PAIRS):
-        for step, factor in enumerate(_LIFTS):
+        for step, factor in enumerate(LIFTS):
             for changed, before, after in _neighbours(low, high, step):
                 _add_scaled(before, changed, -factor)
                 _add_scaled(after, changed, -factor)
-        low *= 1 / _GAIN
-        high *= _GAIN
+        low *= 1 / GAIN
+        high *= GAIN
 
 
 def update_lows(levels: list[list[Any]]) -> None:

@@ -8,7 +8,9 @@ import numpy as np
 from bayesinr.bitstream.container import Container
 from bayesinr.codecs.photo.arithmetic import snap_to_grid
 from bayesinr.codecs.photo.canvas import Canvas
+from bayesinr.codecs.photo.context_model import run_context_model
 from bayesinr.codecs.photo.level import Level
+from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import band_sizes, level_sizes
 from bayesinr.codecs.photo.reference import GAIN_UNIT, reference_of
@@ -18,6 +20,7 @@ from bayesinr.codecs.photo.skip_blocks import code_flags
 from bayesinr.codecs.photo.step_map import FLAT
 from bayesinr.entropy.indices import code_indices
 from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.runtime.threads import Threads
 
 
 class LatentReader:
@@ -41,6 +44,10 @@ class LatentReader:
             gain = code_gain(self.coder, GAIN_UNIT)
             with_gain = reference_of(reference, gain, colour=container.has_colour)
             self.canvas = self.canvas._replace(reference=with_gain)
+
+    def read(self, networks: Networks, threads: Threads, index: int = 0) -> Level:
+        """Read the pyramid down to level `index`, by default the finest, and return that level."""
+        return run_context_model(networks, self.canvas, self, threads, index, overlaps_runs=True)
 
     def average(self) -> np.ndarray:
         """Read the coarsest low band, (1, 1, 3), in quantiser steps."""

@@ -12,9 +12,11 @@ the map to a ratio is exact.
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.kernels.jit import part
 from bayesinr.step_size import INDICES_PER_OCTAVE
 
 SHIFTS_PER_OCTAVE = 32
@@ -52,6 +54,29 @@ _RATIOS = np.ldexp(_ROUNDED["ratio"][_FRACTIONS], _OCTAVES - _RATIO_BITS).astype
 def ratio_of(shifts: np.ndarray) -> np.ndarray:
     """Return the local step over the file's step, for each shift, in float32."""
     return _RATIOS.take(shifts + _MOST_SHIFT)
+
+
+class LocalRatios(NamedTuple):
+    """The ratios on one level's padded grid, as a kernel reads them with `ratio_at`."""
+
+    shifts: np.ndarray  # (positions, 1): those of the cells.
+    table_rows: np.ndarray  # For each colour, the table's row where a cell's shift is 0.
+    table: np.ndarray
+    is_flat: bool  # Whether every ratio is 1.
+
+    @classmethod
+    def of(cls, shifts: np.ndarray, colour_shifts: np.ndarray, *, is_flat: bool) -> "LocalRatios":
+        """Return the ratios whose logarithms are a position's shift plus a colour's."""
+        return cls(shifts, colour_shifts.astype(np.int64) + _MOST_SHIFT, _RATIOS, is_flat)
+
+
+@part
+def ratio_at(ratios: LocalRatios, position: int, colour: int) -> np.float32:
+    """Return one colour's ratio at one position."""
+    if ratios.is_flat:
+        return np.float32(1)
+    row = ratios.shifts[np.uint64(position), 0] + ratios.table_rows[colour]
+    return np.float32(ratios.table[np.uint64(row)])
 
 
 def cells_of(height: int, width: int, cell_bits: int) -> tuple[int, int]:

@@ -17,37 +17,31 @@ result. Nothing here steers the range coder, so it need not be the same to the b
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from bayesinr.codecs.photo.arithmetic import UNIT, activation
+from bayesinr.codecs.photo import synthesis_kernels
+from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.grid import Grid
-from bayesinr.codecs.photo.layout import (
-    CHANGE_SCALE,
-    FEATURES,
-    LEARNED_FEATURES,
-    NEIGHBOURS,
-    WINDOW,
-)
+from bayesinr.codecs.photo.layout import FEATURES, WINDOW
 from bayesinr.codecs.photo.level import Level
-from bayesinr.codecs.photo.pooling import box_sums
 from bayesinr.codecs.photo.step_map import ratio_of
+from bayesinr.codecs.photo.synthesis_kernels import (
+    BORDER,
+    PATCH_SIDE,
+    RATIO,
+    PixelInputs,
+)
 from bayesinr.image.picture import Picture
 from bayesinr.image.planes import paint
 from bayesinr.inr.network.inference import Siren
-from bayesinr.kernels.jit import vector_kernel
-from bayesinr.kernels.lanes import FLOAT, LANES, Array, Int, aligned_zeros, padded, steps
+from bayesinr.kernels.lanes import LANES, aligned_zeros, padded
 from bayesinr.runtime.threads import Threads
 
 TILE_POSITIONS = 128  # The most along a tile's side. It bounds the memory that a thread takes.
-BORDER = 2  # The filters read this many pixels beyond a tile's positions.
 COLOUR_UNIT = 128  # The SIREN reads a pixel's own colour as its 8-bit value over this.
-HEAD_CHANNELS = 3 + LEARNED_FEATURES  # The synthesis network's outputs for one pixel.
 _STRIP_PIXELS = 2048  # About this many in a strip, so that its features stay in the cache.
-_RATIO, _INVERSE_RATIO = 3, 4  # The planes that the features' kernel reads after the colours.
-_NEIGHBOURS = np.array(NEIGHBOURS)
 
 Window = tuple[range, range]  # The rows and the columns of the positions that a tile stands for.
 
@@ -68,16 +62,6 @@ class Strip(NamedTuple):
         return self.base + self.ratios * siren(self.features).reshape(self.base.shape)
 
 
-class _StripInputs(NamedTuple):
-    """What a tile's strips are made from. The kernel sees arrays as `Array`, floats as `Lanes`."""
-
-    planes: Any  # (5, rows, columns) with a border: three colours, the ratios and their inverses.
-    neighbours: Any  # A row of (colour, down, right) for each difference that is a feature.
-    head_outputs: Any  # (rows, columns, outputs), at the tile's positions.
-    head_scale: Any  # An output times this is a real number.
-    colour_scale: Any  # A pixel's colour, in steps, times this is a feature.
-
-
 class Tile:
     """The synthesis network's result for a window on the finest level."""
 
@@ -87,7 +71,8 @@ class Tile:
         If `taped`, `gates` keeps which hidden units were active, as a gradient needs.
         """
         self.level = level
-        reach = len(level.networks.blocks) + 1
+        networks = level.networks
+        reach = len(networks.blocks) + 1
         # The rows and columns of the positions that the network runs over.
         self.region = tuple(
             slice(max(span.start - reach, 0), min(span.stop + reach, length))
@@ -107,50 +92,99 @@ class Tile:
         self.positions = self.grid.positions()
         self.window_offsets = self.grid.offsets(WINDOW)
 
-        # The rough picture, over the region and a border.
-        self.planes = level.picture(
-            range(2 * rows.start - BORDER, 2 * rows.stop + BORDER),
-            range(2 * columns.start - BORDER, 2 * columns.stop + BORDER),
-        )
-        # Each of the region's pixels less its 3x3 mean, in local steps.
-        self.detail = self.planes[2:-2, 2:-2] - box_sums(self.planes[1:-1, 1:-1]) / 9
-        self.ratios = np.ones((1, 1, 1), np.float32)  # For each of those pixels, or one for all.
+        # Each block runs on one position less all round, and the last on the window alone.
+        margins = reversed(range(len(networks.blocks)))
+        self.block_positions = [self._positions_within(margin) for margin in margins]
+        self.head_positions = self._positions_within(0)
+        # Where those lie among `positions`.
+        numbers = np.arange(len(self.positions), dtype=np.int32).reshape(self.grid)
+        self.head_rows = numbers[self._within(0)].flatten()
+
+        self.ratios = np.ones(
+            (1, 1, 1), np.float32
+        )  # For each pixel of the region, or one for all.
         if level.canvas.map.cells.any():  # The step map varies the step from place to place.
             position_ratios = ratio_of(level.grid.view(level.shifts)[rows, columns])
             self.ratios = position_ratios.repeat(2, 0).repeat(2, 1)
-            self.detail /= self.ratios
+        self._planar = self._planar_picture()
+        # The rough picture over the region and a border, as (rows, columns, 3).
+        self.planes = self._planar[:3, :, : 2 * (self.grid.columns + BORDER)].transpose(1, 2, 0)
+        # Each of the region's pixels less its 3x3 mean, in local steps.
+        self.detail, patches = self._detail_and_patches()
 
-        networks = level.networks
-        gate_rows = len(self.positions) if taped else 0
-        self.gates = [block.new_gates(gate_rows) for block in networks.blocks]
-        self._activations = self._run_blocks()
+        self.gates = [
+            block.new_gates(len(positions) if taped else 0)
+            for block, positions in zip(networks.blocks, self.block_positions, strict=True)
+        ]
+        self._activations = self._run_blocks(patches)
         outputs = np.empty((len(self.positions), networks.head.width), np.float32)
-        networks.head(self._activations, self.positions, into=outputs)
-        # (rows, columns, outputs) of the region. Each channel has four outputs, one for a pixel.
+        networks.head(self._activations, self.head_positions, into=outputs, at=self.head_rows)
+        # (rows, columns, outputs) of the region, set only in the window. Each channel has four
+        # outputs, one for a pixel.
         self.head_outputs = outputs.reshape(*self.grid, -1)
 
-    def _detail_patches(self) -> np.ndarray:
-        """Return the compressed detail of the 4x4 pixels at each position, as (positions, 48)."""
-        compressed = np.zeros((2 * self.grid.rows + 2, 2 * self.grid.columns + 2, 3), np.float32)
-        np.divide(self.detail, np.sqrt(np.abs(self.detail) + 1), out=compressed[1:-1, 1:-1])
-        if self.level.networks.network.integer_synthesis:
-            compressed = activation(compressed * UNIT).astype(np.int16)
-        sample_rows = compressed.reshape(len(compressed), -1)  # Each has three samples for a pixel.
-        patches = sliding_window_view(sample_rows, (4, 4 * 3))[::2, :: 2 * 3]
-        return patches.copy().reshape(-1, 4 * 4 * 3)
+    def _within(self, margin: int) -> tuple[slice, ...]:
+        """Return the region's rows and columns that lie in the window, or in a margin round it."""
+        return tuple(
+            slice(max(first // 2 - margin, 0), (first + length + 1) // 2 + margin)
+            for first, length in zip((self.top, self.left), self.size, strict=True)
+        )
 
-    def _run_blocks(self) -> np.ndarray:
-        """Run the network up to its head, and return the activations on the tile's padded grid."""
-        level, networks, positions = self.level, self.level.networks, self.positions
+    def _positions_within(self, margin: int) -> np.ndarray:
+        """Return the positions in the window and in a margin round it, row by row."""
+        return self.positions.reshape(self.grid)[self._within(margin)].flatten()
+
+    def _planar_picture(self) -> np.ndarray:
+        """Return the region's rough picture and ratios, laid out as `synthesis_kernels` says."""
+        rows, columns = self.region
+        height = 2 * self.grid.rows
+        width = 2 * self.grid.columns
+        planar = np.empty((5, height + 2 * BORDER, width + 2 * BORDER + LANES), np.float32)
+        top = 2 * rows.start - BORDER
+        left = 2 * columns.start - BORDER
+        self.level.copy_picture(planar[:3].transpose(1, 2, 0), top, left)
+        planar[RATIO:] = 1
+        if self.ratios.size > 1:
+            ratios, inverse_ratios = planar[RATIO:, BORDER:-BORDER, BORDER : BORDER + width]
+            ratios[:] = self.ratios[..., 0]
+            np.reciprocal(ratios, out=inverse_ratios)
+        return planar
+
+    def _detail_and_patches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the detail, (rows, columns, 3), and its compressed 4x4 pixels at each position."""
+        height = 2 * self.grid.rows
+        width = 2 * self.grid.columns
+        dtype = self.level.networks.stem.weights.dtype
+        detail = np.empty((3, height, padded(width)), np.float32)
+        compressed = np.zeros((height + 2, 3 * (padded(width) + 2) + LANES), dtype)
+        synthesis_kernels.find_detail(self._planar, detail, compressed)
+        compressed[:, 3 * (width + 1) :] = 0  # The last vectors have run into the border.
+        patches = np.empty((len(self.positions) + 1, 3 * PATCH_SIDE**2), dtype)
+        synthesis_kernels.copy_patches(compressed, *self.grid, patches)
+        return detail[..., :width].transpose(1, 2, 0), patches[:-1]
+
+    def _run_blocks(self, patches: np.ndarray) -> np.ndarray:
+        """Run the network up to its head, and return the activations on the tile's padded grid.
+
+        They mean something only in the window.
+        """
+        level = self.level
+        networks = level.networks
         shape = (2, self.grid.size, networks.stem.width)
         activations, spare = aligned_zeros(shape, networks.stem.weights.dtype)
-        self.grid.view(spare)[:] = level.grid.view(level.state)[self.region]
-        if not networks.network.integer_synthesis:
+        if networks.network.integer_synthesis:
+            rows, columns = self.region
+            state = level.state
+            places = level.grid.positions(rows, columns)
+        else:
+            self.grid.view(spare)[:] = level.grid.view(level.state)[self.region]
             spare *= 1 / UNIT
-        networks.stem(
-            spare, positions, extra=self._detail_patches(), into=activations, at=positions
-        )
-        for block, gates in zip(networks.blocks, self.gates, strict=True):
+            state = spare
+            places = self.positions
+        networks.stem(state, places, extra=patches, into=activations, at=self.positions)
+        for block, positions, gates in zip(
+            networks.blocks, self.block_positions, self.gates, strict=True
+        ):
             block(
                 activations,
                 positions,
@@ -168,24 +202,21 @@ class Tile:
         """What the head reads, as real numbers: (positions of the padded grid, channels)."""
         return self._activations * np.float32(1 / self.level.networks.synthesis_unit)
 
-    def strips(self) -> Iterator[Strip]:
-        """Yield the tile's pixels from the top, with all that the SIREN reads at them."""
-        height, width = self.size
-        rows, columns, _ = self.planes.shape
-        # A vector may be read from any column, so each row has one to spare.
-        planar = np.ones((5, rows, columns + LANES), np.float32)
-        planar[:3, :, :columns] = self.planes.transpose(2, 0, 1)
-        ratios, inverse_ratios = planar[_RATIO:, BORDER:-BORDER, BORDER:]
-        ratios[:, : columns - 2 * BORDER] = self.ratios[..., 0]
-        np.reciprocal(ratios, out=inverse_ratios)
-        inputs = _StripInputs(
-            planes=planar,
-            neighbours=_NEIGHBOURS,
+    def _pixel_inputs(self) -> PixelInputs:
+        """Return what the kernels make the tile's pixels from."""
+        return PixelInputs(
+            planar=self._planar,
             head_outputs=self.head_outputs,
+            last_column=(self.left + self.size[1] - 1) // 2,
             head_scale=1 / self.level.networks.synthesis_unit,
             colour_scale=self.level.canvas.step / COLOUR_UNIT,
         )
 
+    def strips(self) -> Iterator[Strip]:
+        """Yield the tile's pixels from the top, with all that the SIREN reads at them."""
+        height, width = self.size
+        inputs = self._pixel_inputs()
+        ratios = self._planar[RATIO, BORDER:, BORDER:]
         padded_width = padded(width)
         # The height is made odd, since even strides collide in the cache.
         strip_height = max(_STRIP_PIXELS // padded_width, 1) | 1
@@ -193,7 +224,7 @@ class Tile:
             top = self.top + start
             row_count = min(strip_height, height - start)
             out = np.empty((3 + FEATURES, row_count, padded_width), np.float32)
-            _fill_strip(inputs, top, self.left, out)
+            synthesis_kernels.fill_strip(inputs, top, self.left, out)
             yield Strip(
                 rows=slice(start, start + strip_height),
                 base=out[:3],
@@ -203,8 +234,16 @@ class Tile:
 
     def reconstruct(self, siren: Siren) -> np.ndarray:
         """Return the tile's finished pixels: (3, rows, columns), on the scale of 8-bit samples."""
-        planes = np.concatenate([strip.reconstruct(siren) for strip in self.strips()], 1)
-        return planes[..., : self.size[1]] * self.level.canvas.step
+        height, width = self.size
+        planes = np.empty((3, height, padded(width)), np.float32)
+        synthesis_kernels.finish_pixels(
+            self._pixel_inputs(),
+            (self.top, self.left),
+            siren.packed,
+            self.level.canvas.step,
+            planes,
+        )
+        return planes[..., :width]
 
 
 def tile_windows(level: Level) -> list[Window]:
@@ -255,44 +294,3 @@ def reconstruct_planes(level: Level, siren: Siren, threads: Threads) -> np.ndarr
 
     threads.map(reconstruct_tile, tile_windows(level))
     return planes
-
-
-@vector_kernel
-def _fill_strip(inputs: _StripInputs, top: Int, left: Int, out: Array) -> None:
-    """Fill `out`, (3 + FEATURES, rows, columns), with a strip's base and then its features.
-
-    The strip starts `top` and `left` pixels into the region that the head's outputs cover.
-    """
-    planes, neighbours, head_outputs, head_scale, colour_scale = inputs
-    _, rows, columns = out.shape
-    for row in steps(rows):
-        # The head's outputs are spread from positions to pixels.
-        y = top + row
-        for column in steps(columns):
-            x = (left + column).at_most(2 * head_outputs.shape[1] - 1)
-            for channel in range(HEAD_CHANNELS):
-                source = (y >> 1, x >> 1, 2 * (y & 1) + (x & 1) + 4 * channel)
-                out.write((channel, row, column), head_outputs.read(source, FLOAT))
-        for channel_row in steps(HEAD_CHANNELS):
-            for x in steps(columns, LANES):
-                out[channel_row, row, x] *= head_scale
-
-        # The differences from the neighbours follow.
-        y = y + BORDER
-        first_x = left + BORDER
-        for number in steps(neighbours.shape[0]):
-            colour, down, right = (neighbours.integer(number, n) for n in range(3))
-            for x in steps(columns, LANES):
-                gap = planes[colour, y + down, first_x + x + right] - planes[colour, y, first_x + x]
-                gap *= planes[_INVERSE_RATIO, y, first_x + x]
-                # This keeps small differences, which may be ringing, and flattens edges.
-                softened = gap * gap.times_plus(gap * 0.25, 1).inverse_root()
-                out[HEAD_CHANNELS + number, row, x] = softened
-
-        # The head's first three channels become the base, and the pixel's colour comes last.
-        for colour in steps(3):
-            for x in steps(columns, LANES):
-                rough = planes[colour, y, first_x + x]
-                change_scale = planes[_RATIO, y, first_x + x] * CHANGE_SCALE
-                out[colour, row, x] = out[colour, row, x].times_plus(change_scale, rough)
-                out[colour + FEATURES, row, x] = rough * colour_scale

@@ -4,24 +4,47 @@ Inputs and outputs are (features, points). A *layer* is a matrix of (inputs + 1,
 bias as its last row. The hidden layers apply `sin(w0 * x)`, and the last is linear. The *skip* is
 an optional linear layer from the last few inputs straight to the outputs.
 
-The kernel keeps a *stack* of rows: the inputs, and under them each hidden layer's activations. A
-layer reads a run of those rows, so the skip and the last layer can be run as one.
+The kernel keeps a *stack* of rows: the inputs, and under them the hidden layers' activations, the
+last first. A layer reads a run of those rows, so the skip and the last layer can be run as one.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesinr.inr.network.shape import SirenShape
 from bayesinr.kernels.jit import vector_kernel
-from bayesinr.kernels.lanes import LANES, Array, Lanes, padded, scratch, steps, when
+from bayesinr.kernels.lanes import (
+    LANES,
+    AnyArray,
+    Array,
+    Int,
+    Lanes,
+    Variable,
+    padded,
+    scratch,
+    steps,
+    when,
+)
 from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
 
-_POINTS_AT_ONCE = 48  # The width of the stack, which is three vectors.
+POINTS_AT_ONCE = 48  # The width of the stack, which is three vectors.
+_COLUMNS = range(0, POINTS_AT_ONCE, LANES)
+_FEW_OUTPUTS = 3  # A last layer of no more is not padded to a whole tile of the matrix product.
 # The columns of a plan, which has a row for each layer: the first row of the stack that the layer
-# reads, how many it reads, and how many outputs it has.
-_FIRST_ROW, _INPUTS, _OUTPUTS = range(3)
+# reads, how many it reads, how many outputs it has, and the first row that a hidden layer fills.
+_FIRST_INPUT, _INPUTS, _OUTPUTS, _FIRST_OUTPUT = range(4)
+
+
+class PackedSiren(NamedTuple):
+    """A SIREN as a kernel reads it. The weights of the hidden layers are scaled to give turns."""
+
+    weights: AnyArray  # (layers, outputs, inputs), padded with zeros.
+    biases: AnyArray  # (layers, outputs)
+    plan: AnyArray
 
 
 def sine(turns: Lanes) -> Lanes:
@@ -39,39 +62,75 @@ def sine(turns: Lanes) -> Lanes:
     return polynomial * fraction
 
 
-@vector_kernel
-def _run(inputs: Array, weights: Array, biases: Array, plan: Array, outputs: Array) -> None:
-    """Fill `outputs` with the network's values. The points must be a multiple of `LANES`.
+class Stack:
+    """Emits the vector code that runs a SIREN on `POINTS_AT_ONCE` points.
 
-    `weights` is (layers, outputs, inputs) and `biases` is (layers, outputs), both padded with
-    zeros. Those of the hidden layers are scaled to give turns.
+    A kernel sets the first `rows` to the inputs, calls `run`, and then takes each `output`.
     """
-    feature_count, point_count = inputs.shape
-    layer_count, widest = biases.shape
-    stack = scratch(feature_count + layer_count * widest, _POINTS_AT_ONCE)
-    sums = scratch(widest, _POINTS_AT_ONCE)
-    columns = range(0, _POINTS_AT_ONCE, LANES)
-    for start in steps(point_count, _POINTS_AT_ONCE):
-        # Past the end of the points, the last vector is done again.
-        point_at = {column: (start + column).at_most(point_count - LANES) for column in columns}
-        for row in steps(feature_count):
-            for column in columns:
-                stack[row, column] = inputs[row, point_at[column]]
-        for layer in steps(layer_count):
-            first_row = plan.integer(layer, _FIRST_ROW)
-            input_count = plan.integer(layer, _INPUTS)
-            width = plan.integer(layer, _OUTPUTS)
+
+    def __init__(self, siren: PackedSiren, feature_count: Int) -> None:
+        """Make room on the kernel's stack for the inputs and the activations."""
+        self._siren = siren
+        layer_count, widest = siren.biases.shape
+        self._last_layer = layer_count - 1
+        self.rows = scratch(feature_count + self._last_layer * widest, POINTS_AT_ONCE)
+        self._sums = scratch(widest, POINTS_AT_ONCE)
+
+    def run(self) -> None:
+        """Run every layer on the inputs in `rows`."""
+        weights, biases, plan = self._siren
+        for layer in steps(self._last_layer + 1):
+            first_input, inputs, width, first_output = (plan.integer(layer, n) for n in range(4))
             matrix = weights.part(layer)
-            multiply(matrix, stack, sums, width, input_count, _POINTS_AT_ONCE, skipped=first_row)
-            with when(layer < layer_count - 1):
+            with when(width > _FEW_OUTPUTS):
+                multiply(
+                    matrix,
+                    self.rows,
+                    self._sums,
+                    width,
+                    inputs,
+                    POINTS_AT_ONCE,
+                    skipped=first_input,
+                )
+            with when(width < _FEW_OUTPUTS + 1):
+                self._multiply_few(matrix, first_input, inputs)
+            with when(layer < self._last_layer):
                 for row in steps(width):
-                    for column in columns:
-                        turns = sums[row, column] + biases.repeated(layer, row)
-                        stack[feature_count + layer * width + row, column] = sine(turns)
+                    for column in _COLUMNS:
+                        turns = self._sums[row, column] + biases.repeated(layer, row)
+                        self.rows[first_output + row, column] = sine(turns)
+
+    def _multiply_few(self, matrix: Array, first_input: Int, inputs: Int) -> None:
+        """Set the first `_FEW_OUTPUTS` rows of the sums to the matrix times some of the rows."""
+        places = list(product(range(_FEW_OUTPUTS), _COLUMNS))
+        totals = {place: Variable(Lanes(0).value) for place in places}
+        for term in steps(inputs):
+            for (row, column), total in totals.items():
+                value = self.rows[first_input + term, column]
+                total.value = value.times_plus(matrix.repeated(row, term), Lanes(total)).value
+        for place, total in totals.items():
+            self._sums[place] = Lanes(total)
+
+    def output(self, row: Int | int, column: Int | int) -> Lanes:
+        """Return one of the network's outputs, for the sixteen points from `column`."""
+        return self._sums[row, column] + self._siren.biases.repeated(self._last_layer, row)
+
+
+@vector_kernel
+def _run(siren: PackedSiren, inputs: Array, outputs: Array) -> None:
+    """Fill `outputs` with the network's values. The points must be a multiple of `LANES`."""
+    feature_count, point_count = inputs.shape
+    stack = Stack(siren, feature_count)
+    for start in steps(point_count, POINTS_AT_ONCE):
+        # Past the end of the points, the last vector is done again.
+        point_at = {column: (start + column).at_most(point_count - LANES) for column in _COLUMNS}
+        for row in steps(feature_count):
+            for column in _COLUMNS:
+                stack.rows[row, column] = inputs[row, point_at[column]]
+        stack.run()
         for row in steps(outputs.shape[0]):
-            for column in columns:
-                output = sums[row, column] + biases.repeated(layer_count - 1, row)
-                outputs[row, point_at[column]] = output
+            for column in _COLUMNS:
+                outputs[row, point_at[column]] = stack.output(row, column)
 
 
 class Siren:
@@ -86,29 +145,29 @@ class Siren:
         *hidden_layers, last_layer = layers
         feature_count = len(layers[0]) - 1
         width = layers[0].shape[1]
-        first_rows = [0, *(feature_count + index * width for index in range(len(hidden_layers)))]
+        hidden_rows = [feature_count + n * width for n in reversed(range(len(hidden_layers)))]
+        first_inputs = [0, *hidden_rows]
+        first_outputs = [*hidden_rows, 0]  # The last layer's outputs do not go on the stack.
         if skip is not None:
-            # The last layer now reads from the skip's first input to the end of the stack.
-            unread = np.zeros((first_rows[-1] - feature_count, last_layer.shape[1]), np.float32)
+            # The last layer now reads from the skip's first input, through its own.
             bias = last_layer[-1:] + skip[-1:]
-            last_layer = np.concatenate([skip[:-1], unread, last_layer[:-1], bias])
-            first_rows[-1] = feature_count - (len(skip) - 1)
+            last_layer = np.concatenate([skip[:-1], last_layer[:-1], bias])
+            first_inputs[-1] = feature_count - (len(skip) - 1)
         to_turns = w0 / (2 * math.pi)
         matrices = [*(layer * to_turns for layer in hidden_layers), last_layer]
 
-        self._plan = np.array(
-            [
-                (first_row, len(matrix) - 1, matrix.shape[1])
-                for first_row, matrix in zip(first_rows, matrices, strict=True)
-            ]
-        )
-        _, most_inputs, most_outputs = self._plan.max(0)
-        padded_shape = (len(layers), padded(most_outputs, ROW_MULTIPLE), most_inputs)
-        self._weights = np.zeros(padded_shape, np.float32)
-        self._biases = np.zeros(padded_shape[:2], np.float32)
+        plan = np.empty((len(layers), 4), np.int64)
+        plan[:, _FIRST_INPUT] = first_inputs
+        plan[:, _INPUTS] = [len(matrix) - 1 for matrix in matrices]
+        plan[:, _OUTPUTS] = [matrix.shape[1] for matrix in matrices]
+        plan[:, _FIRST_OUTPUT] = first_outputs
+        most_outputs = padded(plan[:, _OUTPUTS].max(), ROW_MULTIPLE)
+        weights = np.zeros((len(layers), most_outputs, plan[:, _INPUTS].max()), np.float32)
+        biases = np.zeros((len(layers), most_outputs), np.float32)
         for index, matrix in enumerate(matrices):
-            self._weights[index, : matrix.shape[1], : len(matrix) - 1] = matrix[:-1].T
-            self._biases[index, : matrix.shape[1]] = matrix[-1]
+            weights[index, : matrix.shape[1], : len(matrix) - 1] = matrix[:-1].T
+            biases[index, : matrix.shape[1]] = matrix[-1]
+        self.packed = PackedSiren(weights, biases, plan)
 
     @classmethod
     def of(cls, shape: SirenShape, weights: np.ndarray) -> "Siren":
@@ -123,9 +182,9 @@ class Siren:
         if point_count % LANES:
             whole_vectors = np.pad(inputs, ((0, 0), (0, -point_count % LANES)))
             return self(whole_vectors)[:, :point_count]
-        outputs = np.empty((self._plan[-1, _OUTPUTS], point_count), np.float32)
+        outputs = np.empty((self.packed.plan[-1, _OUTPUTS], point_count), np.float32)
         inputs = np.ascontiguousarray(inputs, np.float32)
-        _run(inputs, self._weights, self._biases, self._plan, outputs)
+        _run(self.packed, inputs, outputs)
         return outputs
 
 

@@ -16,14 +16,13 @@ from bayesinr.codecs.photo.layout import CHANGE_SCALE, LEARNED_FEATURES, NEIGHBO
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.pooling import box_sums
 from bayesinr.codecs.photo.synthesis import (
-    BORDER,
     COLOUR_UNIT,
-    HEAD_CHANNELS,
     Strip,
     Tile,
     Window,
     tile_windows,
 )
+from bayesinr.codecs.photo.synthesis_kernels import BORDER, HEAD_CHANNELS
 from bayesinr.inr.network.inference import Siren, SirenGradient
 from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
@@ -116,10 +115,12 @@ def through_network(tile: Tile, grad_head: np.ndarray) -> tuple[np.ndarray, np.n
     """
     networks, grid, positions = tile.level.networks, tile.grid, tile.positions
     grad_activations = aligned_zeros((grid.size, networks.stem.width), np.float32)
-    networks.head.back(grad_head.reshape(len(positions), -1), into=grad_activations, at=positions)
-    for block, gates in zip(reversed(networks.blocks), reversed(tile.gates), strict=True):
-        grad_mixed = block.back(grad_activations, positions, replay=gates)
-        block.unmix(grad_mixed, positions, tile.window_offsets, grad_activations)
+    grad_outputs = grad_head.reshape(len(positions), -1)
+    networks.head.back(grad_outputs, tile.head_rows, into=grad_activations, at=tile.head_positions)
+    taped_blocks = zip(networks.blocks, tile.block_positions, tile.gates, strict=True)
+    for block, block_positions, gates in reversed(list(taped_blocks)):
+        grad_mixed = block.back(grad_activations, block_positions, replay=gates)
+        block.unmix(grad_mixed, block_positions, tile.window_offsets, grad_activations)
         del grad_mixed  # The next block can then use its memory.
     grad_inputs = networks.stem.back(grad_activations, positions).reshape(*grid, -1)
     grad_state, grad_patches = np.split(grad_inputs, [networks.stem.width], 2)

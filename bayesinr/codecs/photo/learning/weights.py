@@ -128,8 +128,8 @@ def weight_gradients(
         gradient.backpropagate()
         if level.canvas.reference:
             level.context.refer.back(grad_state, level.grid.positions())
-        for places, _ in reversed([*level.grid.runs(0), *level.grid.runs(1)]):
-            level.entry.back(grad_state, places)
+        for rows in reversed(level.grid.row_batches()):
+            level.entry.back(grad_state, level.grid.positions(rows))
         if levels:
             grad_state = gradient.parent_state_gradient()
     by_name = networks.gradients()
