@@ -27,11 +27,23 @@ def test_the_schema_takes_the_example_and_what_the_codec_writes():
     (example,) = json.loads(re.search(r"```json(.*?)```", PAGE, re.S)[1])["codecs"]
     assert BayesinrCodec.from_dict(example).to_dict() == example
     with_prior = BayesinrCodec(max_error=0.5, effort="fast", prior="exact").to_dict()
-    for entry in (example, with_prior, {"name": "bayesinr"}):
+    with_noise = BayesinrCodec(max_noise=0.5, noise=(2, 100, 3)).to_dict()
+    for entry in (example, with_prior, with_noise, {"name": "bayesinr"}):
         jsonschema.validate(entry, SCHEMA)
 
 
-@pytest.mark.parametrize("settings", [{"max_error": -1}, {"effort": "x"}, {"level": 1}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_error": -1},
+        {"effort": "x"},
+        {"level": 1},
+        {"max_noise": 1},
+        {"noise": [2, 100, 3]},
+        {"max_noise": 1, "noise": [2, 100]},
+        {"max_noise": 1, "noise": [2, 100, 3], "max_error": 1},
+    ],
+)
 def test_the_schema_refuses_what_the_codec_does(settings):
     entry = {"name": "bayesinr", "configuration": settings}
     with pytest.raises(jsonschema.ValidationError):
