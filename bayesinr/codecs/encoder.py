@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.bitstream.coefficients import Component
+from bayesinr.bitstream.envelope import USUAL_VERSION
 from bayesinr.bitstream.lossy_tiles import Box, Tiling, tiling_of
 from bayesinr.codecs.decoder import SampleDecoder
 from bayesinr.codecs.job import Job, Payload
@@ -123,6 +124,10 @@ class SampleEncoder(ABC):
     def needs_prior(self, data: bytes) -> bool:
         """Return whether decoding these bytes, which `encode` returned, needs the prior."""
         return False
+
+    def format_version(self, data: bytes) -> int:
+        """Return the oldest format version whose readers can decode what `encode` returned."""
+        return USUAL_VERSION
 
 
 class CoefficientEncoder(ABC):

@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bayesinr.bitstream.container import Container, Section
+from bayesinr.bitstream.envelope import USUAL_VERSION
+from bayesinr.bitstream.fields import Cursor
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.codecs.registry.encoders import lossy_encoder
 from bayesinr.decode.overrides import Overrides
@@ -154,9 +156,18 @@ def _part_and_header(part: Picture, plan: LossyPlan, room: float) -> tuple[Pictu
         backgrounds = {}
 
     sections = no_data_of(part) | extremes | backgrounds
+    encoder = plan.request.sample_encoder
+    # The other masks have one channel, and so at most two colours, which every version reads.
+    exact_samples = []
+    if Section.NO_DATA in sections:
+        fields = Cursor(sections[Section.NO_DATA])
+        fields.varint()
+        exact_samples.append(fields.rest())
     if part.alpha is not None:
-        sections[Section.ALPHA] = plan.request.sample_encoder.encode(part.alpha[..., None])
-    return part, header_of(part).adding(sections)
+        sections[Section.ALPHA] = encoder.encode(part.alpha[..., None])
+        exact_samples.append(sections[Section.ALPHA])
+    version = max(map(encoder.format_version, exact_samples), default=USUAL_VERSION)
+    return part, replace(header_of(part).adding(sections), payload_version=version)
 
 
 def _size_of(sections: Sections) -> int:

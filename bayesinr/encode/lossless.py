@@ -20,7 +20,6 @@ from bayesinr.bitstream.envelope import USUAL_VERSION, VERSION
 from bayesinr.bitstream.fields import framed
 from bayesinr.bitstream.form import pack_form
 from bayesinr.bitstream.noise import NoiseRecord
-from bayesinr.bitstream.tiles import Tiles
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.codecs.registry.kinds import JPEG_KIND
@@ -95,7 +94,10 @@ def exact_part_within(
     if not encoder.might_fit(samples, limit):
         return None
     payload = encoder.encode(samples, rival=limit)
-    return replace(_part_header(part, 0), payload=payload) if len(payload) <= limit else None
+    if len(payload) > limit:
+        return None
+    version = encoder.format_version(payload)
+    return replace(_part_header(part, 0), payload=payload, payload_version=version)
 
 
 def might_fit_in_tiles(part: Picture, limit: int) -> bool:
@@ -131,7 +133,7 @@ def _code_file(
             header = _file_header(source, layout, _recorded_error(plan.bound, coded))
             header = header.adding(_noise_section(plan.bound, coded))
         apart = Coded(
-            container=_with_tiles(header, coded.tiles),
+            container=_with_tiles(header, coded),
             size=size,
             errors=coded.errors,
             uses_prior=coded.needs_prior and plan.request.has_exact_prior,
@@ -207,7 +209,7 @@ def _code_pages(
     max_error = _recorded_error(bound, coded)
     if max_error != bound.error:
         header = assemble(picture, [_part_header(part, max_error) for part in picture.parts()])
-    return _with_tiles(header.adding(_noise_section(bound, coded)), coded.tiles), coded
+    return _with_tiles(header.adding(_noise_section(bound, coded)), coded), coded
 
 
 def volumes_of_picture(picture: Picture, header: Container) -> list[Samples]:
@@ -285,8 +287,10 @@ def _part_header(part: Picture, max_error: float) -> Container:
     return header_of(part, is_exact=True).adding({Section.EXACT: exact.pack()})
 
 
-def _with_tiles(header: Container, tiles: Tiles) -> Container:
+def _with_tiles(header: Container, coded: CodedTiles) -> Container:
     """Return a container with its samples. One part in one tile needs no index or tile checksum."""
+    tiles = coded.tiles
+    header = replace(header, payload_version=max(header.payload_version, coded.format_version))
     is_one_tile = len(tiles.lengths) == len(tiles.shapes) == 1
     if is_one_tile and not header.bands and not header.pages:
         return replace(header, payload=header.payload + bytes(tiles.data))

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesinr.bitstream.bound import Bound
+from bayesinr.bitstream.envelope import USUAL_VERSION
 from bayesinr.bitstream.tiles import MOST_SAMPLES, Tiles, boxes_of, grid_of
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.decode.tiles import threads_for_tiles
@@ -43,6 +44,7 @@ class CodedTiles(NamedTuple):
     tiles: Tiles
     errors: Errors
     needs_prior: bool  # Whether decoding any tile needs the encoder's prior.
+    format_version: int  # The oldest whose readers can decode every tile.
     has_labels: bool  # Whether the bound left any channel exact because it holds labels.
     noise_bounds: tuple[NoiseBound, ...]  # Each volume's, under a bound in units of noise.
     has_unmeasured_noise: bool  # Whether a channel stayed exact as it has no measurable noise.
@@ -94,6 +96,7 @@ def code_volumes(
     checksums = []
     tally = Tally()
     needs_prior = False
+    version = USUAL_VERSION
     for number, group in groupby(stream, lambda tile: tile.volume):
         coded_tiles: Iterable[_CodedTile] = group
         shape = shape_of(volumes[number].values)
@@ -110,9 +113,10 @@ def code_volumes(
             checksums.append(zlib.crc32(tile.data))
             tally.merge(tile.tally)
             needs_prior |= encoder.needs_prior(tile.data)
+            version = max(version, encoder.format_version(tile.data))
     tiles = Tiles(tile_shapes, lengths, checksums, spool.done())
     return CodedTiles(
-        tiles, tally.errors(), needs_prior, has_labels, noise_bounds, has_unmeasured_noise
+        tiles, tally.errors(), needs_prior, version, has_labels, noise_bounds, has_unmeasured_noise
     )
 
 

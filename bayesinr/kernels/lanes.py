@@ -211,6 +211,11 @@ class Mask:
         return Lanes(current_builder().select(self.value, Lanes(yes).value, Lanes(no).value))
 
 
+def are_equal(first: Lanes, second: Lanes) -> Mask:
+    """Return which lanes of the two are equal."""
+    return Mask(current_builder().fcmp_ordered("==", first.value, second.value))
+
+
 Index = Int | int | tuple[Int | int, ...]
 
 
@@ -344,10 +349,10 @@ class Variable:
         current_builder().store(value, self._slot)
 
 
-def steps(stop: Int | int, step: int = 1, start: Int | int = 0) -> Iterator[Int]:
+def steps(stop: Int | int, step: Int | int = 1, start: Int | int = 0) -> Iterator[Int]:
     """Emit a loop over `range(start, stop, step)`, and yield its index once, to trace the body."""
     loop = _cgutils().for_range_slice(
-        current_builder(), Int(start).value, Int(stop).value, I64(step)
+        current_builder(), Int(start).value, Int(stop).value, Int(step).value
     )
     with loop as (index, _):
         yield Int(index)

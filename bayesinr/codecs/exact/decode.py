@@ -3,7 +3,7 @@
 A *tile* is an array of (rows, columns, channels) samples, which may have slices before those.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -75,13 +75,18 @@ class ExactDecoder(SampleDecoder):
         self, method: Method, body: bytes, like: np.ndarray, name: str
     ) -> np.ndarray:
         """Return the samples, with the type of `like`, of a tile that a predictor coded."""
-        from bayesinr.codecs.exact.prediction import unpack_predicted, unpack_version_2
+        from bayesinr.codecs.exact.lanes.decode import decode_lanes
+        from bayesinr.codecs.exact.linear_filter import read_linear, unpack_version_2
+        from bayesinr.codecs.exact.prediction import unpack_predicted
+        from bayesinr.codecs.exact.wavefront import read_learned
 
         if method == Method.VERSION_2:
             return unpack_version_2(body, stacked_rows(like), name)
         like_slices = like.reshape(-1, *like.shape[-3:])
+        if method == Method.LANES:
+            return unpack_predicted(body, like_slices, decode_lanes)
         if method == Method.LINEAR:
-            return unpack_predicted(body, like_slices, None)
+            return unpack_predicted(body, like_slices, read_linear)
         if min(like_slices.shape[1:3]) < LEAST_LEARNED_SIDE:
             raise damaged(f"its {name} does not fit the picture")
-        return unpack_predicted(body, like_slices, self.layers)
+        return unpack_predicted(body, like_slices, partial(read_learned, self.layers))

@@ -9,6 +9,7 @@ only where an *excerpt* of a few strips shows that they have a chance.
 import math
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from itertools import groupby
 
@@ -16,12 +17,13 @@ import numpy as np
 
 from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.bitstream.deflate import RAW, deflate
+from bayesinr.bitstream.envelope import USUAL_VERSION, VERSION
 from bayesinr.bitstream.fields import framed, varint
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.exact.byte_planes import pack_zstd
 from bayesinr.codecs.exact.decode import ExactDecoder
 from bayesinr.codecs.exact.differences import differenced
-from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, read_groups, stacked_rows
+from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, stacked_rows, uses_method
 from bayesinr.codecs.exact.two_colours import pack_two_colours
 from bayesinr.codecs.exact.webp import pack_webp, suits_webp
 from bayesinr.priors.prior import Prior
@@ -42,7 +44,7 @@ class ExactEncoder(SampleEncoder):
     bytes_per_pixel = 40
 
     def __init__(self, prior: Prior | None = None, *, is_fast: bool = False) -> None:
-        """Keep the settings. With `is_fast`, a linear filter takes the place of the network."""
+        """Keep the settings. With `is_fast`, fitted weights take the place of the network."""
         self.is_fast = is_fast
         self._decoder = ExactDecoder(prior)
 
@@ -105,20 +107,25 @@ class ExactEncoder(SampleEncoder):
 
     def needs_prior(self, data: bytes) -> bool:
         """Return whether the network coded the tile, or any group of its channels."""
-        if data[0] == Method.GROUPS:
-            return any(group_data[0] == Method.LEARNED for _, group_data in read_groups(data))
-        return data[0] == Method.LEARNED
+        return uses_method(data, Method.LEARNED)
+
+    def format_version(self, data: bytes) -> int:
+        """Return the newest version if the tile is in lanes, or any group of its channels is."""
+        return VERSION if uses_method(data, Method.LANES) else USUAL_VERSION
 
     def as_predicted(self, samples: np.ndarray, bound: Bound, period: int) -> bytes:
-        """Return the tile coded by the network, or by the linear filter if it is fast or thin."""
+        """Return the tile coded by the network, or in lanes if it is fast or thin."""
+        from bayesinr.codecs.exact.lanes.encode import encode_lanes
         from bayesinr.codecs.exact.mapping import codes_of
         from bayesinr.codecs.exact.prediction import pack_predicted
+        from bayesinr.codecs.exact.wavefront import write_learned
 
         slices = samples.reshape(-1, *samples.shape[-3:])
         codes = codes_of(slices, bound)
         if self.is_fast or min(slices.shape[1:3]) < LEAST_LEARNED_SIDE:
-            return bytes([Method.LINEAR]) + pack_predicted(codes, period, None)
-        return bytes([Method.LEARNED]) + pack_predicted(codes, period, self._decoder.layers)
+            return bytes([Method.LANES]) + pack_predicted(codes, period, encode_lanes)
+        write = partial(write_learned, self._decoder.layers)
+        return bytes([Method.LEARNED]) + pack_predicted(codes, period, write)
 
     def _as_groups(
         self, samples: np.ndarray, groups: list[slice], bound: Bound, period: int

@@ -131,3 +131,28 @@ class Stack(NamedTuple):
     bound: int = 0  # Coding may move a value by this much.
     period: int = 1  # So many slices in a row are the channels of one moment or depth.
     is_colour: bool = False  # Whether the first channels are red, green and blue.
+
+
+def green_first(channels: int) -> list[int]:
+    """Return the order in which channels are coded. The same order puts them back.
+
+    Green is the most like both red and blue, so it comes first to predict them.
+    """
+    return [1, 0, *range(2, channels)] if channels > 2 else list(range(channels))
+
+
+def reference_numbers(plane: int, cycle: int, has_channels: bool) -> list[int]:
+    """Return the earlier planes that a plane is predicted from, with the likest first.
+
+    Each `cycle` planes are the channels of one moment. Where those are a pixel's channels, the one
+    before is the likest. Otherwise it is the same channel at the moment before.
+    """
+    if cycle == 1 or plane < cycle:
+        distances = [1, 2, 3]
+    elif plane % cycle == 0:
+        distances = [cycle, 2 * cycle]
+    elif has_channels:
+        distances = [1, cycle, cycle + 1]
+    else:
+        distances = [cycle, 1, cycle + 1]
+    return [plane - distance for distance in distances if distance <= plane]

@@ -1,21 +1,24 @@
-"""Range coding samples by an adaptive linear filter, which is the `exact` codec's fast method.
+"""Reading samples by an adaptive linear filter, which was the fast method up to release 3.0.
 
 Each sample is predicted from ten coded neighbours in every channel, and from the pixel's earlier
 channels. The weights learn by normalised least mean squares. The prediction's error is counted in
 *steps* of `2 * bound + 1`, and that *index* is coded in adaptive binary contexts. They are chosen
 by the size of the errors nearby, and by how much the neighbours differ.
 
-The same code writes and reads. Predictions are in float64, with lone IEEE operations in a fixed
-order, so all machines agree. docs/format-exact.md defines every constant.
+Predictions are in float64, with lone IEEE operations in a fixed order, so all machines agree.
+docs/format-exact.md defines every constant.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.deflate import inflate
+from bayesinr.bitstream.fields import Cursor
 from bayesinr.codecs.exact.contexts import code_in_context, new_contexts
-from bayesinr.codecs.exact.layout import Stack
+from bayesinr.codecs.exact.layout import Stack, green_first
 from bayesinr.entropy.range_coder import RangeCoder, exp_golomb, plain_bits
+from bayesinr.errors import damaged
 from bayesinr.kernels.jit import kernel, part
 
 # The neighbours, as (down, right).
@@ -26,7 +29,6 @@ _ROWS = 3  # The taps reach two rows up, so three are held, and are used in turn
 _MARGIN = 4  # Those rows have so many more columns on each side.
 _MOST_CHANNELS = 4  # The work grows with their square, so more are coded as separate pictures.
 _SAMPLES_AT_ONCE = 2**16  # A damaged stream is noticed after this many.
-_MOST_DECISIONS = 16  # A sample takes no more room than so many of the least likely decisions.
 
 # There is a set of contexts for each channel, level of nearby errors, and level of texture.
 _ERROR_LEVELS = 64
@@ -60,20 +62,39 @@ class _History(NamedTuple):
     errors: np.ndarray  # They are the magnitudes of the predictions' errors, in quarters.
 
 
-def green_first(channels: int) -> list[int]:
-    """Return the order in which channels are coded. The same order puts them back.
+def unpack_version_2(data: bytes, like: np.ndarray, name: str) -> np.ndarray:
+    """Return samples like `like`, from the linear filter as version 2 of the format stored it.
 
-    Green is the most like both red and blue, so it comes first to predict them.
+    That held one (rows, columns, 1 to 4 channels) of 8 or 16 bits. Its only mapping was a bit for
+    each possible value, which says whether it occurs. `name` says in an error what the samples are.
     """
-    return [1, 0, *range(2, channels)] if channels > 2 else list(range(channels))
+    if like.dtype not in (np.uint8, np.uint16) or like.shape[2] > 4:
+        raise damaged(f"its {name} is impossible")
+    cursor = Cursor(data)
+    bound = cursor.varint()
+    table = cursor.take(cursor.varint())
+    values = np.arange(np.iinfo(like.dtype).max + 1, dtype=like.dtype)
+    if table:
+        occurs = np.unpackbits(np.frombuffer(inflate(table, len(values) // 8, name), np.uint8))
+        values = values[np.flatnonzero(occurs)]
+    if bound >= 2**16 or not len(values):
+        raise damaged(f"its {name} is impossible")
+    codes = np.zeros(like.shape, np.int32)
+    coder = RangeCoder(cursor.rest())
+    _read_picture(coder, codes, len(values) - 1, bound)
+    coder.expect_end()
+    return values[codes].take(green_first(like.shape[2]), 2)
 
 
-def code_slices(coder: RangeCoder, samples: np.ndarray, stack: Stack) -> None:
-    """Write (slices, rows, columns, channels) of int32, or read into them.
+def read_linear(stream: bytes, samples: np.ndarray, stack: Stack) -> None:
+    """Read a stream into (slices, rows, columns, channels) of int32, or raise a `FormatError`."""
+    coder = RangeCoder(stream)
+    _read_slices(coder, samples, stack)
+    coder.expect_end()
 
-    Either way they end as the decoder has them: each within the bound of what it was. Each slice
-    but the first is predicted from the one before too.
-    """
+
+def _read_slices(coder: RangeCoder, samples: np.ndarray, stack: Stack) -> None:
+    """Read into `samples`. Each slice but the first is predicted from the one before too."""
     if samples.shape[3] > _MOST_CHANNELS:
         pictures = [plane[..., None] for layer in samples for plane in np.moveaxis(layer, 2, 0)]
     else:
@@ -82,7 +103,7 @@ def code_slices(coder: RangeCoder, samples: np.ndarray, stack: Stack) -> None:
     order = green_first(channels)
 
     first = np.ascontiguousarray(pictures[0][..., order])
-    code_picture(coder, first, stack.top, stack.bound)
+    _read_picture(coder, first, stack.top, stack.bound)
     pictures[0][..., order] = first
     if len(pictures) == 1:
         return
@@ -90,13 +111,13 @@ def code_slices(coder: RangeCoder, samples: np.ndarray, stack: Stack) -> None:
     shared_filter = _new_filter(2 * channels, stack.top, stack.bound, known_channels=channels)
     for previous, picture in zip(pictures, pictures[1:], strict=False):
         both = np.ascontiguousarray(np.dstack([previous[..., order], picture[..., order]]))
-        _code_with_filter(coder, both, shared_filter)
+        _read_with_filter(coder, both, shared_filter)
         picture[..., order] = both[..., channels:]
 
 
-def code_picture(coder: RangeCoder, samples: np.ndarray, top: int, bound: int) -> None:
-    """Write (rows, columns, channels) of int32 from 0 to `top`, or read into them."""
-    _code_with_filter(coder, samples, _new_filter(samples.shape[2], top, bound, known_channels=0))
+def _read_picture(coder: RangeCoder, samples: np.ndarray, top: int, bound: int) -> None:
+    """Read into (rows, columns, channels) of int32, which run from 0 to `top`."""
+    _read_with_filter(coder, samples, _new_filter(samples.shape[2], top, bound, known_channels=0))
 
 
 def _new_filter(channels: int, top: int, bound: int, *, known_channels: int) -> _Filter:
@@ -110,20 +131,19 @@ def _new_filter(channels: int, top: int, bound: int, *, known_channels: int) -> 
     return _Filter(top, bound, known_channels, _TAPS, weights, inputs, contexts)
 
 
-def _code_with_filter(coder: RangeCoder, samples: np.ndarray, predictor: _Filter) -> None:
-    """Code (rows, columns, channels) in place, a few rows at a time, as the filter learns."""
+def _read_with_filter(coder: RangeCoder, samples: np.ndarray, predictor: _Filter) -> None:
+    """Read into (rows, columns, channels), a few rows at a time, as the filter learns."""
     height, width, channels = samples.shape
     history = _History(*np.zeros((2, _ROWS, width + 2 * _MARGIN, channels), np.int32))
     rows_at_once = -(-_SAMPLES_AT_ONCE // (width * channels))
     for first_row in range(0, height, rows_at_once):
         rows = samples[first_row : first_row + rows_at_once]
-        coder.reserve(_MOST_DECISIONS * rows.size)
-        _code_rows(coder.registers, coder.data, rows, first_row, predictor, history)
+        _read_rows(coder.registers, coder.data, rows, first_row, predictor, history)
         coder.check()
 
 
 @kernel
-def _code_rows(
+def _read_rows(
     registers: np.ndarray,
     data: np.ndarray,
     samples: np.ndarray,
@@ -131,7 +151,7 @@ def _code_rows(
     predictor: _Filter,
     history: _History,
 ) -> None:
-    """Code `samples` in place. They are a picture's rows from `first_row` on."""
+    """Read into `samples`. They are a picture's rows from `first_row` on."""
     top, bound, known_channels, taps, weights, inputs, contexts = predictor
     values, errors = history
     rows, width, channels = samples.shape
@@ -165,8 +185,7 @@ def _code_rows(
 
                     # A positive index lies on the same side of the centre as the guess does.
                     sign = -1 if guess < centre else 1
-                    index = (int(samples[row, column, channel]) - centre + bound) // step * sign
-                    index = _code_index(registers, data, context_set, low_bits, index)
+                    index = _read_index(registers, data, context_set, low_bits)
                     value = min(max(centre + index * sign * step, 0), top)
                     samples[row, column, channel] = value
                     errors[y, x, channel] = int(4 * abs(value - guess))
@@ -238,26 +257,23 @@ def _half_octaves(number: int) -> int:
 
 
 @part
-def _code_index(
-    registers: np.ndarray, data: np.ndarray, contexts: np.ndarray, low_bits: int, index: int
+def _read_index(
+    registers: np.ndarray, data: np.ndarray, contexts: np.ndarray, low_bits: int
 ) -> int:
-    """Write or read a signed index in one set of contexts, and return it.
+    """Read a signed index in one set of contexts, and return it.
 
     The magnitude less 1 has its `low_bits` coded plainly. The rest of it is coded in unary, and
-    by an Exp-Golomb code once the contexts run out.
+    by an Exp-Golomb code once the contexts run out. A reading coder ignores the value to write.
     """
-    if code_in_context(registers, data, contexts[_IS_ZERO], index == 0, _MOST_COUNT):
+    if code_in_context(registers, data, contexts[_IS_ZERO], False, _MOST_COUNT):
         return 0
-    is_negative = code_in_context(registers, data, contexts[_IS_NEGATIVE], index < 0, _MOST_COUNT)
-    excess = abs(index) - 1
-    high_to_write = excess >> low_bits
+    is_negative = code_in_context(registers, data, contexts[_IS_NEGATIVE], False, _MOST_COUNT)
     high = 0
     while high < _UNARY_CONTEXTS:
-        context = contexts[_FIRST_UNARY + high]
-        if not code_in_context(registers, data, context, high_to_write > high, _MOST_COUNT):
+        if not code_in_context(registers, data, contexts[_FIRST_UNARY + high], False, _MOST_COUNT):
             break
         high += 1
     if high == _UNARY_CONTEXTS:
-        high += exp_golomb(registers, data, high_to_write - _UNARY_CONTEXTS)
-    magnitude = 1 + (high << low_bits) + plain_bits(registers, data, excess, low_bits)
+        high += exp_golomb(registers, data, 0)
+    magnitude = 1 + (high << low_bits) + plain_bits(registers, data, 0, low_bits)
     return -magnitude if is_negative else magnitude

@@ -24,9 +24,10 @@ class Method(IntEnum):
     VERSION_2 = 5  # The predictor of the format's second version, which is now only read.
     TWO_COLOURS = 6
     ZSTD = 7
-    LINEAR = 8  # Prediction by a linear filter.
+    LINEAR = 8  # Prediction by an adaptive linear filter, which is now only read.
     LEARNED = 9  # Prediction by the prior's network.
     GROUPS = 10  # Runs of channels, each of which is a tile with a method of its own.
+    LANES = 11  # Prediction by fitted weights, in vector lanes.
 
 
 def stacked_rows(samples: np.ndarray) -> np.ndarray:
@@ -44,3 +45,10 @@ def read_groups(data: bytes) -> Iterator[tuple[int, bytes]]:
         if not channel_count or is_nested:
             raise damaged("its channels' groups are impossible")
         yield channel_count, group_data
+
+
+def uses_method(data: bytes, method: Method) -> bool:
+    """Return whether a method coded a tile, or any group of its channels."""
+    if data[0] == Method.GROUPS:
+        return any(group_data[0] == method for _, group_data in read_groups(data))
+    return data[0] == method

@@ -1,26 +1,23 @@
-"""The layout of the methods that predict each sample: by the network, or by a linear filter.
+"""The layout of the methods that predict each sample: by the network, in lanes, or by a filter.
 
-Both code *codes*, the small whole numbers that `values` turns samples of any type into. The bytes
-are a header, the mapping from codes back to samples, and one range-coded stream.
+All code *codes*, the small whole numbers that `values` turns samples of any type into. The bytes
+are a header, the mapping from codes back to samples, and then the method's own stream.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from bayesinr.bitstream.deflate import inflate
 from bayesinr.bitstream.fields import Cursor, framed, varints
 from bayesinr.codecs.exact.layout import MOST_BITS, Stack
-from bayesinr.codecs.exact.linear_filter import code_picture, code_slices, green_first
 from bayesinr.codecs.exact.values import Codes, samples_of
-from bayesinr.codecs.exact.wavefront import code_planes
-from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.errors import damaged
 
 _MOST_PERIOD = 16  # The header has four bits for it.
 
-# The network's weights, or `None` for the linear filter.
-Layers = Sequence[np.ndarray] | None
+# A method's own part. One returns the stream of some codes, and the other reads a stream into them.
+WriteCodes = Callable[[np.ndarray, Stack], bytes]
+ReadCodes = Callable[[bytes, np.ndarray, Stack], None]
 
 
 def stack_of(codes: np.ndarray, top: int, bound: int, period: int) -> Stack:
@@ -28,20 +25,19 @@ def stack_of(codes: np.ndarray, top: int, bound: int, period: int) -> Stack:
     return Stack(top, bound, period, is_colour=codes.shape[3] in (3, 4))
 
 
-def pack_predicted(codes: Codes, period: int, layers: Layers) -> bytes:
-    """Return the bytes for codes of (slices, rows, columns, channels), which are changed in place.
+def pack_predicted(codes: Codes, period: int, write: WriteCodes) -> bytes:
+    """Return the bytes for codes of (slices, rows, columns, channels), which may be changed.
 
     Each `period` slices are the channels of one moment or depth.
     """
     if period > _MOST_PERIOD:
         period = 1
-    coder = RangeCoder()
-    _code(coder, codes.array, stack_of(codes.array, codes.top, codes.error, period), layers)
+    stream = write(codes.array, stack_of(codes.array, codes.top, codes.error, period))
     header = varints(codes.top, codes.error * _MOST_PERIOD + period - 1)
-    return header + framed(codes.mapping) + coder.written()
+    return header + framed(codes.mapping) + stream
 
 
-def unpack_predicted(data: bytes, like: np.ndarray, layers: Layers) -> np.ndarray:
+def unpack_predicted(data: bytes, like: np.ndarray, read: ReadCodes) -> np.ndarray:
     """Return samples with the shape and type of `like`, from what `pack_predicted` made."""
     cursor = Cursor(data)
     top = cursor.varint()
@@ -50,39 +46,5 @@ def unpack_predicted(data: bytes, like: np.ndarray, layers: Layers) -> np.ndarra
         raise damaged("its samples' range is impossible")
     mapping = cursor.framed()
     codes = np.zeros(like.shape, np.int32)
-    coder = RangeCoder(cursor.rest())
-    _code(coder, codes, stack_of(codes, top, error, period_less_one + 1), layers)
-    coder.expect_end()
+    read(cursor.rest(), codes, stack_of(codes, top, error, period_less_one + 1))
     return samples_of(codes, mapping, like.dtype)
-
-
-def _code(coder: RangeCoder, codes: np.ndarray, stack: Stack, layers: Layers) -> None:
-    """Write the codes or read into them, by the network if it has layers, or else the filter."""
-    if layers is None:
-        code_slices(coder, codes, stack)
-    else:
-        code_planes(coder, codes, stack, layers)
-
-
-def unpack_version_2(data: bytes, like: np.ndarray, name: str) -> np.ndarray:
-    """Return samples like `like`, from the linear filter as version 2 of the format stored it.
-
-    That held one (rows, columns, 1 to 4 channels) of 8 or 16 bits. Its only mapping was a bit for
-    each possible value, which says whether it occurs. `name` says in an error what the samples are.
-    """
-    if like.dtype not in (np.uint8, np.uint16) or like.shape[2] > 4:
-        raise damaged(f"its {name} is impossible")
-    cursor = Cursor(data)
-    bound = cursor.varint()
-    table = cursor.take(cursor.varint())
-    values = np.arange(np.iinfo(like.dtype).max + 1, dtype=like.dtype)
-    if table:
-        occurs = np.unpackbits(np.frombuffer(inflate(table, len(values) // 8, name), np.uint8))
-        values = values[np.flatnonzero(occurs)]
-    if bound >= 2**16 or not len(values):
-        raise damaged(f"its {name} is impossible")
-    codes = np.zeros(like.shape, np.int32)
-    coder = RangeCoder(cursor.rest())
-    code_picture(coder, codes, len(values) - 1, bound)
-    coder.expect_end()
-    return values[codes].take(green_first(like.shape[2]), 2)

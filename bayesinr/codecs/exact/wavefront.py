@@ -32,6 +32,7 @@ from bayesinr.codecs.exact.layout import (
     STATISTICS,
     VALUE,
     Stack,
+    reference_numbers,
 )
 from bayesinr.codecs.exact.mixture import (
     Mixtures,
@@ -107,6 +108,22 @@ class _PlaneJob(NamedTuple):
     input_count: int  # The network has more inputs for each reference.
 
 
+def write_learned(layers: Sequence[np.ndarray], samples: np.ndarray, stack: Stack) -> bytes:
+    """Return the stream of some samples, which change as they do in `code_planes`."""
+    coder = RangeCoder()
+    code_planes(coder, samples, stack, layers)
+    return coder.written()
+
+
+def read_learned(
+    layers: Sequence[np.ndarray], stream: bytes, samples: np.ndarray, stack: Stack
+) -> None:
+    """Read the stream that `write_learned` made into `samples`, or raise a `FormatError`."""
+    coder = RangeCoder(stream)
+    code_planes(coder, samples, stack, layers)
+    coder.expect_end()
+
+
 def code_planes(
     coder: RangeCoder, samples: np.ndarray, stack: Stack, layers: Sequence[np.ndarray]
 ) -> None:
@@ -155,7 +172,7 @@ def _each_plane(
             counters = np.zeros(2, np.int64)
             models[model_key] = _Model(learner, counters, _PACE, activations, mixtures)
 
-        references = [planes[n] for n in _reference_numbers(number, cycle, channels > 1)]
+        references = [planes[n] for n in reference_numbers(number, cycle, channels > 1)]
         plane = Plane(height, width)
         # The first sample has no neighbours, so the margin around it holds a guess at it.
         first_guess = references[0].values[0, 0] if references else stack.top // 2
@@ -177,23 +194,6 @@ def _each_plane(
         planes[number] = plane
         planes.pop(number - max(2 * cycle, len(REFERENCES)), None)  # No later plane reads it.
         yield record
-
-
-def _reference_numbers(plane: int, cycle: int, has_channels: bool) -> list[int]:
-    """Return the earlier planes that a plane is predicted from, with the likest first.
-
-    Each `cycle` planes are the channels of one moment. Where those are a pixel's channels, the one
-    before is the likest. Otherwise it is the same channel at the moment before.
-    """
-    if cycle == 1 or plane < cycle:
-        distances = [1, 2, 3]
-    elif plane % cycle == 0:
-        distances = [cycle, 2 * cycle]
-    elif has_channels:
-        distances = [1, cycle, cycle + 1]
-    else:
-        distances = [cycle, 1, cycle + 1]
-    return [plane - distance for distance in distances if distance <= plane]
 
 
 def _plane_job(

@@ -35,7 +35,7 @@ def inter_encoder(prior: Prior) -> InterEncoder | None:
 def sample_encoder(prior: Prior | None = None, *, is_fast: bool = False) -> SampleEncoder:
     """Return the encoder of exact samples. It uses `prior` if that is exact, or the shipped one.
 
-    With `is_fast`, a linear filter predicts the samples in place of the prior's network.
+    With `is_fast`, fitted weights predict the samples in place of the prior's network.
     """
     from bayesinr.codecs.exact.encode import ExactEncoder
 

@@ -21,7 +21,7 @@ from bayesinr.codecs.exact.webp import pack_webp, suits_webp
 from bayesinr.entropy.range_coder import RangeCoder
 
 DTYPES = [np.dtype(x) for x in ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]]
-LEARNED, LINEAR = ExactEncoder(), ExactEncoder(is_fast=True)
+LEARNED, FAST = ExactEncoder(), ExactEncoder(is_fast=True)
 FIELD = deep(1, 96, 112).astype(float)[None]
 
 
@@ -68,7 +68,7 @@ def test_every_method_keeps_its_bound(samples, error, uses_fixed_grid, is_fast):
     made += [suits_webp(rows) and b"\4" + pack_webp(rows)]
     for data in filter(None, made):
         assert_within(back_of(data, samples), samples, 0)
-    data = (LINEAR if is_fast else LEARNED).as_predicted(samples, bound, 2)
+    data = (FAST if is_fast else LEARNED).as_predicted(samples, bound, 2)
     assert_within(back_of(data, samples), samples, error)
 
 
@@ -79,7 +79,7 @@ def test_a_stable_bound_holds_however_often_a_tile_is_written(samples, error, se
     rng, held = np.random.default_rng(seed), np.zeros_like(samples)
     for column in rng.permutation(samples.shape[2]):
         held[:, :, column] = samples[:, :, column]
-        held = back_of(LINEAR.encode(held, Bound(error, uses_fixed_grid=True)), held)
+        held = back_of(FAST.encode(held, Bound(error, uses_fixed_grid=True)), held)
     assert_within(held, samples, error)
 
 
@@ -113,7 +113,7 @@ def test_floats_that_cross_zero_beat_zstd_and_their_no_data_is_nearly_free(missi
     assert size_of(samples) < 0.55 * whole
 
 
-@pytest.mark.parametrize("encoder", [LEARNED, LINEAR])
+@pytest.mark.parametrize("encoder", [LEARNED, FAST])
 def test_a_slice_is_predicted_from_the_one_before(encoder):
     noise = np.random.default_rng(0).integers(0, 2, (6, 96, 96, 1))
     film = (photo(96, 96)[None, ..., 1:2] // 2 + noise).astype("u1")

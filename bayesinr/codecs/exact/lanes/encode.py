@@ -1,0 +1,253 @@
+"""Encoding by the fast method: fit the predictors, and then write each segment's stream.
+
+rANS writes in the reverse of the order in which it reads. So a segment's planes are first modelled
+as the decoder will model them, which records each *step* that a group of states will take. The
+steps are then taken from the last to the first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.bitstream.fields import framed, varint
+from bayesinr.codecs.exact.lanes.fit import fit_predictors
+from bayesinr.codecs.exact.lanes.planes import (
+    Front,
+    Planes,
+    fill_margins,
+    lay_out,
+    longest_wavefront,
+    new_front,
+    planes_of,
+    segments_of,
+    slot_size,
+    start_plane,
+    wavefront_at,
+    wavefront_count,
+)
+from bayesinr.codecs.exact.lanes.predictor import find_patterns, fold, predict, skip_copies, unfold
+from bayesinr.codecs.exact.lanes.rans import (
+    LEAST_STATE,
+    MOST_STATES,
+    WORD_BITS,
+    Group,
+    edge_pairs,
+    groups_of,
+    slots_of,
+    widths_from,
+)
+from bayesinr.codecs.exact.lanes.tables import (
+    PROBABILITY_BITS,
+    ROW,
+    Tables,
+    count_front,
+    new_tables,
+)
+from bayesinr.codecs.exact.lanes.tokens import IDLE, most_bits_of, range_of, tokens_of
+from bayesinr.codecs.exact.lanes.weights import (
+    HAS_COPIES,
+    Predictors,
+    any_has_copies,
+    pack_predictors,
+)
+from bayesinr.codecs.exact.layout import Stack
+from bayesinr.kernels.jit import kernel, vector_kernel, vector_part
+from bayesinr.kernels.lanes import (
+    LANES,
+    AnyArray,
+    Array,
+    Int,
+    Mask,
+    Variable,
+    aligned_zeros,
+    steps,
+    when,
+)
+from bayesinr.kernels.words import (
+    Words,
+    compress_reversed,
+    count_true,
+    first_lanes,
+    store_integer,
+    where,
+)
+
+_SAMPLES_A_STATE = 1024  # More states are faster, and each costs about three bytes.
+# A step's *kind* is its number of lanes, plus twice its first state, plus a flag.
+_SIZE_MASK = 2 * LANES - 1
+_IS_BITS = 4 * LANES
+_RECORDS, _KINDS, _WORDS = range(3)  # They are the places of `_Steps.ends`.
+_CERTAIN = 2**PROBABILITY_BITS << 16  # It is the pair of edges of the idle context's symbol.
+
+
+class _Steps(NamedTuple):
+    """The steps of one segment, and room for its stream."""
+
+    state_count: int
+    most_bits: int  # No token is followed by more bits.
+    # Each lane of a step has a uint32: a symbol's pair of edges, or some bits below their width.
+    records: AnyArray
+    kinds: AnyArray  # Each step has an int8.
+    words: AnyArray  # They are the stream, from its last word to its first.
+    ends: AnyArray  # They say how much of those three is in use.
+    states: AnyArray
+    scratch: AnyArray  # It is a vector of uint32, through which single lanes are read.
+    originals: AnyArray  # It is room for one plane's codes, laid out as a slot is.
+
+
+def encode_lanes(codes: np.ndarray, stack: Stack) -> bytes:
+    """Return the bytes of (slices, rows, columns, channels) of int32, each within the bound."""
+    planes = planes_of(codes, stack)
+    predictors = fit_predictors(planes)
+    has_copies = any_has_copies(predictors)
+    tables = new_tables(has_copies=has_copies)
+    front = new_front(planes)
+    segments = segments_of(planes)
+    coded = _new_steps(planes, len(segments[0]), has_copies=has_copies)
+
+    state_bits = coded.state_count.bit_length() - 1
+    fields = [varint(8 * (predictors.span - 1) + state_bits), framed(pack_predictors(predictors))]
+    for segment in segments:
+        coded.ends[:] = 0
+        coded.states[:] = LEAST_STATE
+        _model_planes(planes, predictors, tables, front, coded, (segment.start, segment.stop))
+        _take_steps(coded)
+        words = coded.words[: coded.ends[_WORDS]][::-1].astype("<u2")
+        states = coded.states[: coded.state_count].astype("<u4")
+        fields += [states.tobytes(), varint(len(words)), words.tobytes()]
+    return b"".join(fields)
+
+
+def _new_steps(planes: Planes, plane_count: int, *, has_copies: bool) -> _Steps:
+    """Return room for the steps of a segment of so many planes."""
+    samples = plane_count * planes.rows * planes.columns
+    # Planes with copies have few bytes, so the states' own bytes count for more.
+    most_states = LANES if has_copies else MOST_STATES
+    useful_states = min(samples // _SAMPLES_A_STATE, longest_wavefront(planes), most_states)
+    most_bits = most_bits_of(planes.top, planes.bound)
+    passes = 1 + has_copies + -(-most_bits // WORD_BITS)
+    states, scratch = aligned_zeros((2, MOST_STATES), np.uint32)
+    return _Steps(
+        state_count=2 ** max(useful_states.bit_length() - 1, 0),
+        most_bits=most_bits,
+        records=np.empty(passes * samples + LANES, np.uint32),
+        kinds=np.empty(passes * samples, np.int8),
+        words=np.empty(passes * samples + LANES, np.uint16),
+        ends=np.zeros(3, np.int64),
+        states=states,
+        scratch=scratch,
+        originals=np.zeros(slot_size(planes.rows, planes.columns), np.float32),
+    )
+
+
+@kernel
+def _model_planes(
+    planes: Planes,
+    predictors: Predictors,
+    tables: Tables,
+    front: Front,
+    coded: _Steps,
+    plane_range: tuple[int, int],
+) -> None:
+    """Record the steps of a segment's planes."""
+    first_plane, stop_plane = plane_range
+    samples_before = first_plane * planes.rows * planes.columns
+    for plane in range(first_plane, stop_plane):
+        lay_out(planes, plane, coded.originals)
+        start_plane(planes, plane)
+        has_copies = predictors.settings[predictors.numbers[plane], HAS_COPIES]
+        for number in range(wavefront_count(planes)):
+            wavefront = wavefront_at(planes, plane, number)
+            predict(planes, predictors, wavefront, front)
+            fold(planes, predictors, wavefront, front, coded.originals)
+            if has_copies:
+                find_patterns(planes, predictors, wavefront, front)
+                _record_symbols(coded, tables, front.patterns, front.copies, wavefront.length)
+                skip_copies(front, wavefront.length)
+            unfold(planes, predictors, wavefront, front)
+            fill_margins(planes, wavefront)
+            _split_folded(front, wavefront.length, coded.most_bits)
+            _record_symbols(coded, tables, front.contexts, front.tokens, wavefront.length)
+            _record_bits(coded, front, wavefront.length)
+            count_front(tables, front, wavefront, has_copies, samples_before)
+            samples_before += wavefront.length
+
+
+@vector_part
+def _split_folded(front: Front, length: Int, most_bits: Int) -> None:
+    """Set the front's tokens and widths, and leave in `folded` the bits that follow the tokens."""
+    for lane in steps(length, LANES):
+        folded = Words.read(front.folded, lane)
+        contexts = Words.read(front.contexts, lane)
+        tokens = tokens_of(folded, contexts)
+        starts, widths = range_of(tokens, contexts, most_bits)
+        tokens.write(front.tokens, lane)
+        widths.write(front.widths, lane)
+        (folded - starts).write(front.folded, lane)
+
+
+@vector_part
+def _record_symbols(
+    coded: _Steps, tables: Tables, contexts: Array, symbols: Array, length: Int
+) -> None:
+    """Record the first `length` symbols, each in its context."""
+    for group in groups_of(length, coded.state_count):
+        entries = Words.read(contexts, group.lane) * ROW + Words.read(symbols, group.lane)
+        entries = where(first_lanes(group.size), entries, IDLE)
+        with when(count_true(entries > IDLE) > 0):
+            entries.write(coded.scratch, 0)
+            _record(coded, group, edge_pairs(tables, map(coded.scratch.integer, range(LANES))), 0)
+
+
+@vector_part
+def _record_bits(coded: _Steps, front: Front, length: Int) -> None:
+    """Record the bits that follow the front's tokens, a word's worth at a time."""
+    for shift in steps(coded.most_bits, WORD_BITS):
+        for group in groups_of(length, coded.state_count):
+            widths = widths_from(front, group, shift)
+            with when(count_true(widths > 0) > 0):
+                bits = (Words.read(front.folded, group.lane) >> shift).low_bits(widths)
+                _record(coded, group, bits | (widths << 16), _IS_BITS)
+
+
+def _record(coded: _Steps, group: Group, records: Words, flag: int) -> None:
+    """Emit the code that appends a group's step."""
+    record_count = coded.ends.integer(_RECORDS)
+    step_count = coded.ends.integer(_KINDS)
+    records.write(coded.records, record_count)
+    store_integer(coded.kinds, step_count, group.size + group.first_state * 2 + flag)
+    store_integer(coded.ends, _RECORDS, record_count + group.size)
+    store_integer(coded.ends, _KINDS, step_count + 1)
+
+
+@vector_kernel
+def _take_steps(coded: _Steps) -> None:
+    """Take the recorded steps from the last to the first, which sets the states and the words."""
+    record = Variable(coded.ends.integer(_RECORDS).value)
+    word = Variable(Int(0).value)
+
+    def emptied(states: Words, is_full: Mask) -> Words:
+        """Return the states, after each that is full has written a word."""
+        compress_reversed(coded.words, Int(word), states, is_full)
+        word.value = (Int(word) + count_true(is_full)).value
+        return where(is_full, states >> WORD_BITS, states)
+
+    step_count = coded.ends.integer(_KINDS)
+    for taken in steps(step_count):
+        kind = coded.kinds.integer(step_count - 1 - taken)
+        size = kind & _SIZE_MASK
+        first_state = (kind >> 1) & LANES
+        record.value = (Int(record) - size).value
+        records = Words.read(coded.records, Int(record))
+        states = Words.read(coded.states, first_state)
+        with when(kind < _IS_BITS):
+            starts, frequencies = slots_of(where(first_lanes(size), records, _CERTAIN))
+            rest = emptied(states, (states >> (32 - PROBABILITY_BITS)) + 1 > frequencies)
+            gaps = Words(2**PROBABILITY_BITS) - frequencies
+            (rest + rest.divided_by(frequencies) * gaps + starts).write(coded.states, first_state)
+        with when(kind > _IS_BITS):
+            used_records = where(first_lanes(size), records, 0)
+            widths = used_records >> 16
+            rest = emptied(states, (states >> WORD_BITS) >> (Words(WORD_BITS) - widths) > 0)
+            ((rest << widths) | used_records.low_bits(16)).write(coded.states, first_state)
+    store_integer(coded.ends, _WORDS, Int(word))

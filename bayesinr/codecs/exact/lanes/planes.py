@@ -1,0 +1,233 @@
+"""Planes laid out by wavefronts, so that a vector's lanes are neighbouring rows.
+
+A *plane* is one channel of one slice. A *wavefront* is all its positions with one value of
+`x + 2 * y`, and none of them is predicted from another. A *slot* holds a plane's wavefronts in
+turn, each from its top row down. So any one neighbour of sixteen positions is a single load.
+
+Each wavefront has a margin at both ends that repeats its end, and a wavefront before the first or
+after the last is that nearest one. Those two rules give every neighbour outside the plane.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs.exact.layout import Stack, green_first, reference_numbers
+from bayesinr.kernels.jit import kernel, part
+from bayesinr.kernels.lanes import LANES, AnyArray, aligned_zeros, padded
+
+SLOPE = 2
+MARGIN = 3  # No neighbour lies more rows away than this.
+REACH = 6  # No neighbour lies more wavefronts away than this.
+MOST_REFERENCES = 3
+
+# A plane's *sources* are itself and then its references, which are earlier planes that help to
+# predict it. The first reference stands in for any that it lacks. `Planes.schedule` has:
+FIRST_CODES = 0  # Where each source's first code lies in the flat codes.
+SLOTS = FIRST_CODES + 1 + MOST_REFERENCES  # Where each source starts in `values` and `errors`.
+AVAILABLE_REFERENCES = SLOTS + 1 + MOST_REFERENCES
+
+# A *segment* is so many samples, rounded up to whole planes, and has a stream of its own. The
+# encoder holds a segment's symbols, since rANS writes them in reverse.
+_SEGMENT_SAMPLES = 2**18
+
+
+class Planes(NamedTuple):
+    """A tile's codes, and the few planes of it that are held in slots."""
+
+    codes: AnyArray  # They are the flat int32 of (slices, rows, columns, channels).
+    rows: int
+    columns: int
+    channels: int
+    cycle: int  # So many planes in turn are the channels of one moment or depth.
+    top: int  # The codes run from 0 to this.
+    bound: int  # Coding may move a code by this much.
+    schedule: AnyArray  # It has a row for each plane, in the order of coding.
+    origins: AnyArray  # Row `y` of wavefront `t` lies at `origins[REACH + t] + y` in a slot.
+    values: AnyArray  # They are the decoded codes, as float32.
+    errors: AnyArray  # They are the magnitudes of the predictions' errors.
+
+
+class Wavefront(NamedTuple):
+    """One wavefront of one plane."""
+
+    plane: int
+    number: int
+    first_row: int
+    length: int
+
+
+class Front(NamedTuple):
+    """What is known of each sample of the wavefront that is being coded, from its top row down.
+
+    The first three are float32, and the rest uint32. `predictor` and `tokens` explain the words.
+    """
+
+    activities: AnyArray
+    means: AnyArray
+    spreads: AnyArray
+    patterns: AnyArray  # They are the contexts of the copies.
+    copies: AnyArray
+    contexts: AnyArray  # They are the contexts of the tokens.
+    tokens: AnyArray
+    widths: AnyArray  # So many bits follow the token.
+    folded: AnyArray
+
+
+def planes_of(codes: np.ndarray, stack: Stack) -> Planes:
+    """Return the planes of some contiguous (slices, rows, columns, channels), with none held."""
+    slices, rows, columns, channels = codes.shape
+    if columns == 1:  # Every second wavefront of one column would be empty.
+        rows, columns = columns, rows
+    size = slot_size(rows, columns)
+    schedule, slot_count = _schedule(slices, rows * columns, channels, stack.period, size)
+    values, errors = np.zeros((2, slot_count * size), np.float32)
+    origins = np.empty(columns + SLOPE * (rows - 1) + 2 * REACH, np.int64)
+    _set_origins(rows, columns, origins)
+    return Planes(
+        codes=codes.reshape(-1),
+        rows=rows,
+        columns=columns,
+        channels=channels,
+        cycle=channels * stack.period,
+        top=stack.top,
+        bound=stack.bound,
+        schedule=schedule,
+        origins=origins,
+        values=values,
+        errors=errors,
+    )
+
+
+def slot_size(rows: int, columns: int) -> int:
+    """Return how many elements hold a plane, with its margins and room for a last vector."""
+    return rows * columns + 2 * MARGIN * (columns + SLOPE * (rows - 1)) + LANES
+
+
+def longest_wavefront(planes: Planes) -> int:
+    """Return the most samples that one wavefront has."""
+    return min(planes.rows, -(-planes.columns // SLOPE))
+
+
+def new_front(planes: Planes) -> Front:
+    """Return room for the longest wavefront, and for a vector that starts at its last sample."""
+    length = padded(longest_wavefront(planes)) + LANES
+    memory = aligned_zeros((len(Front._fields), length), np.uint32)
+    return Front(*memory[:3].view(np.float32), *memory[3:])
+
+
+def segments_of(planes: Planes) -> list[range]:
+    """Return the numbers of the planes in each segment."""
+    count = len(planes.schedule)
+    length = -(-_SEGMENT_SAMPLES // (planes.rows * planes.columns))
+    return [range(first, min(first + length, count)) for first in range(0, count, length)]
+
+
+@lru_cache(maxsize=4)
+def _schedule(
+    slices: int, pixels: int, channels: int, period: int, size: int
+) -> tuple[np.ndarray, int]:
+    """Return `Planes.schedule`, which must not be changed, and how many slots of `size` it uses."""
+    count = slices * channels
+    cycle = channels * period
+    order = green_first(channels) if channels <= 4 else range(channels)
+    first_codes = (np.arange(slices)[:, None] * pixels * channels + order).ravel()
+
+    # From the fourth cycle on, a plane's references lie as far back as they did a cycle before.
+    distinct = min(count, 4 * cycle)
+    distances = np.zeros((distinct, 1 + MOST_REFERENCES), np.int64)
+    available = np.zeros(distinct, np.int64)
+    for plane in range(1, distinct):
+        back = [plane - number for number in reference_numbers(plane, cycle, channels > 1)]
+        distances[plane, 1:] = back[0]
+        distances[plane, 1 : 1 + len(back)] = back
+        available[plane] = len(back)
+    slot_count = int(distances.max()) + 1
+
+    numbers = np.arange(count)
+    alike = np.minimum(numbers, 3 * cycle + numbers % cycle)
+    sources = numbers[:, None] - distances[alike]
+    columns = first_codes[sources], sources % slot_count * size, available[alike]
+    return np.column_stack(columns), slot_count
+
+
+@part
+def wavefront_count(planes: Planes) -> int:
+    """Return the number of wavefronts in a plane."""
+    return len(planes.origins) - 2 * REACH
+
+
+@part
+def rows_of(rows: int, columns: int, number: int) -> tuple[int, int]:
+    """Return the first row of a plane's wavefront of this number, and the row after its last."""
+    return max((number - columns) // SLOPE + 1, 0), min(number // SLOPE + 1, rows)
+
+
+@part
+def wavefront_at(planes: Planes, plane: int, number: int) -> Wavefront:
+    """Return a plane's wavefront of this number."""
+    first_row, stop_row = rows_of(planes.rows, planes.columns, number)
+    return Wavefront(plane, number, first_row, stop_row - first_row)
+
+
+@kernel
+def _set_origins(rows: int, columns: int, origins: np.ndarray) -> None:
+    """Fill in `Planes.origins` for planes of this size."""
+    start = MARGIN
+    for number in range(len(origins) - 2 * REACH):
+        first_row, stop_row = rows_of(rows, columns, number)
+        origins[REACH + number] = start - first_row
+        start += stop_row - first_row + 2 * MARGIN
+    for outside in range(REACH):
+        origins[outside] = origins[REACH]
+        origins[-1 - outside] = origins[-1 - REACH]
+
+
+@part
+def start_plane(planes: Planes, plane: int) -> None:
+    """Fill the first wavefront with a guess, since it stands for all the neighbours of its code."""
+    slot = planes.schedule[plane, SLOTS]
+    for index in range(slot, slot + 2 * MARGIN + 1):
+        planes.values[index] = planes.top // 2
+        planes.errors[index] = planes.top // 4
+
+
+# In the loops below, an unsigned index spares numba its test for one that counts from the end.
+
+
+@part
+def lay_out(planes: Planes, plane: int, slot: np.ndarray) -> None:
+    """Copy a plane's codes into an array that is laid out as a slot is."""
+    first_code = planes.schedule[plane, FIRST_CODES]
+    for y in range(planes.rows):
+        codes = planes.codes[first_code + y * planes.columns * planes.channels :]
+        origins = planes.origins[REACH + SLOPE * y :]
+        for x in range(planes.columns):
+            slot[np.uint64(origins[x] + y)] = codes[np.uint64(x * planes.channels)]
+
+
+@part
+def store_codes(planes: Planes, plane: int) -> None:
+    """Copy the values of a finished plane into the codes."""
+    first_code = planes.schedule[plane, FIRST_CODES]
+    slot = planes.values[planes.schedule[plane, SLOTS] :]
+    for y in range(planes.rows):
+        codes = planes.codes[first_code + y * planes.columns * planes.channels :]
+        origins = planes.origins[REACH + SLOPE * y :]
+        for x in range(planes.columns):
+            codes[np.uint64(x * planes.channels)] = np.int32(slot[np.uint64(origins[x] + y)])
+
+
+@part
+def fill_margins(planes: Planes, wavefront: Wavefront) -> None:
+    """Repeat the values and errors at both ends of a finished wavefront into its margins."""
+    origin = planes.schedule[wavefront.plane, SLOTS] + planes.origins[REACH + wavefront.number]
+    first = origin + wavefront.first_row
+    last = first + wavefront.length - 1
+    for held in (planes.values, planes.errors):
+        first_value = held[np.uint64(first)]
+        last_value = held[np.uint64(last)]
+        for distance in range(1, MARGIN + 1):
+            held[np.uint64(first - distance)] = first_value
+            held[np.uint64(last + distance)] = last_value

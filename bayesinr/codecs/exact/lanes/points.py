@@ -1,0 +1,144 @@
+"""Sampling a few positions of some planes, for the fast method's predictor to be fitted to.
+
+A sampled position is a *point*: a row of its inputs, and then the *target* that they should sum to.
+Points come in short runs along a row, since most of their cost is the wait for memory.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs.exact.lanes.planes import (
+    FIRST_CODES,
+    MARGIN,
+    SLOPE,
+    Planes,
+    rows_of,
+    wavefront_count,
+)
+from bayesinr.codecs.exact.lanes.weights import (
+    ABOVE_RIGHT,
+    ACTIVITY_PAIRS,
+    CORNER,
+    INPUTS,
+    INPUTS_BY_REFERENCES,
+    PLANE_TAPS,
+    REFERENCE_TAPS,
+)
+from bayesinr.codecs.exact.layout import ABOVE, HERE, LEFT
+from bayesinr.kernels.jit import kernel, part
+from bayesinr.kernels.lanes import AnyArray, padded
+
+TARGET = INPUTS
+WIDTH = padded(TARGET + 1)
+_RUN = 4
+
+# A point reads these *places*, as (source, down, right). Source 0 is the plane, and the others are
+# its references. The inputs come first, and then what they are measured from.
+_PLACE_LIST = [
+    *((0, *tap) for tap in PLANE_TAPS),
+    *((source, *tap) for source, taps in enumerate(REFERENCE_TAPS, 1) for tap in taps),
+    *((source, *HERE) for source in range(1 + len(REFERENCE_TAPS))),
+    (0, *LEFT),
+]
+_PLACES = np.array(_PLACE_LIST)
+_AT_HERE, _AT_LEFT, _AT_ABOVE, _AT_CORNER, _AT_ABOVE_RIGHT = (
+    _PLACE_LIST.index((0, *tap)) for tap in (HERE, LEFT, ABOVE, CORNER, ABOVE_RIGHT)
+)
+_AT_ACTIVITY = np.array([[_PLACE_LIST.index((0, *tap)) for tap in pair] for pair in ACTIVITY_PAIRS])
+
+
+class Points(NamedTuple):
+    """Room for the points of one predictor. All but `offsets` are float32."""
+
+    rows: AnyArray  # They are (points, `WIDTH`).
+    activities: AnyArray
+    misses: AnyArray  # They are the distances from each point's code to its nearest candidate.
+    offsets: AnyArray  # They say how far each place lies from its pixel, in the codes.
+    codes: AnyArray  # They are the code at each place of one point.
+
+
+class Pool(NamedTuple):
+    """The planes that use one predictor, which lie a cycle apart."""
+
+    first_plane: int
+    samples: int
+    references: int  # The predictor reads so many.
+
+
+def new_points(count: int) -> Points:
+    """Return room for so many points."""
+    return Points(
+        rows=np.zeros((count, WIDTH), np.float32),
+        activities=np.empty(count, np.float32),
+        misses=np.empty(count, np.float32),
+        offsets=np.empty(len(_PLACES), np.int64),
+        codes=np.empty(len(_PLACES), np.float32),
+    )
+
+
+@kernel
+def sample_points(planes: Planes, pool: Pool, count: int, points: Points) -> None:
+    """Set the first `count` points, from runs that are spread evenly over a pool's samples."""
+    plane_size = planes.rows * planes.columns
+    slack = pool.samples // count * _RUN - _RUN + 1
+    random = 1
+    for first_point in range(0, count, _RUN):
+        # A regular stride could fall in step with the columns, so each run is moved a little.
+        random = (random * 1103515245 + 12345) & 0x7FFFFFFF
+        first_sample = first_point * pool.samples // count + ((random * slack) >> 31)
+        nth, first_pixel = divmod(min(first_sample, pool.samples - 1), plane_size)
+        plane = pool.first_plane + nth * planes.cycle
+        for place in range(len(_PLACES)):
+            source, down, right = _PLACES[place]
+            distance = (down * planes.columns + right) * planes.channels
+            points.offsets[place] = planes.schedule[plane, FIRST_CODES + source] + distance
+        for point in range(first_point, min(first_point + _RUN, count)):
+            pixel = min(first_pixel + point - first_point, plane_size - 1)
+            y, x = divmod(pixel, planes.columns)
+            if MARGIN <= y < planes.rows - 1 and MARGIN <= x < planes.columns - 1:
+                for place in range(len(_PLACES)):
+                    index = np.uint64(points.offsets[place] + pixel * planes.channels)
+                    points.codes[place] = planes.codes[index]
+            else:
+                _read_at_edge(planes, plane, y, x, points.codes)
+            _set_point(points, point, pool.references)
+            if pixel == 0:  # All its neighbours are itself, which the coder cannot read.
+                points.activities[point] = 0
+
+
+@kernel
+def _read_at_edge(planes: Planes, plane: int, y: int, x: int, codes: np.ndarray) -> None:
+    """Read the places of a point near an edge, by the rules for neighbours outside the plane."""
+    for place in range(len(_PLACES)):
+        source, down, right = _PLACES[place]
+        number = min(max(x + right + SLOPE * (y + down), 0), wavefront_count(planes) - 1)
+        first_row, stop_row = rows_of(planes.rows, planes.columns, number)
+        row = min(max(y + down, first_row), stop_row - 1)
+        pixel = row * planes.columns + number - SLOPE * row
+        first_code = planes.schedule[plane, FIRST_CODES + source]
+        codes[place] = planes.codes[first_code + pixel * planes.channels]
+
+
+@part
+def _set_point(points: Points, point: int, references: int) -> None:
+    """Set a point's row, activity and miss, from the codes at its places."""
+    codes = points.codes
+    here = codes[_AT_HERE]
+    base = (codes[_AT_LEFT] + codes[_AT_ABOVE]) * np.float32(0.5)
+    row = points.rows[point]
+    for place in range(INPUTS_BY_REFERENCES[0]):
+        row[place] = codes[place] - base
+    for source in range(1, len(INPUTS_BY_REFERENCES)):
+        for place in range(INPUTS_BY_REFERENCES[source - 1], INPUTS_BY_REFERENCES[source]):
+            row[place] = codes[place] - codes[_AT_HERE + source]
+    row[TARGET] = here - base
+
+    activity = np.float32(0)
+    for pair in range(len(_AT_ACTIVITY)):
+        activity += abs(codes[_AT_ACTIVITY[pair, 0]] - codes[_AT_ACTIVITY[pair, 1]])
+    points.activities[point] = activity
+    miss = abs(here - codes[_AT_HERE + 1 if references else _AT_CORNER])
+    for place in (_AT_LEFT, _AT_ABOVE, _AT_ABOVE_RIGHT):
+        miss = min(miss, abs(here - codes[place]))
+    points.misses[point] = miss
