@@ -1,4 +1,4 @@
-"""PNG. Pillow and imagecodecs code its pixels. Its chunks are read and written here."""
+"""PNG. Pillow and imagecodecs read its pixels. Its chunks and its scanlines are made here."""
 
 import re
 

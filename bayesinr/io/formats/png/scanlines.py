@@ -4,14 +4,14 @@ Each row of pixels is one byte that names a filter, and then the row as that fil
 interlaced file has seven passes, each a small picture of some of the rows and columns.
 """
 
-import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from bayesinr.image.picture import row_slices
 from bayesinr.io.bits import pack_rows, packed_bytes
-from bayesinr.io.formats.png.chunks import CHANNELS, PALETTE, Header, chunks
+from bayesinr.io.formats.png.chunks import CHANNELS, PALETTE, Header, chunk
+from bayesinr.kernels.jit import kernel
 
 # Each pass's first row and first column, and its steps down and across.
 _ADAM7_PASSES = [
@@ -26,6 +26,7 @@ _ADAM7_PASSES = [
 _ONE_PASS = [(0, 0, 1, 1)]
 _NO_FILTER = 0
 _PAETH = 4
+_IDAT_BYTES = 2**20  # The most in one chunk.
 
 
 def scanlines_of(samples: np.ndarray, header: Header, compact: bool) -> Iterator[bytes]:
@@ -40,6 +41,21 @@ def scanlines_of(samples: np.ndarray, header: Header, compact: bool) -> Iterator
                 yield _paeth_scanlines(picture, rows)
             else:
                 yield _plain_scanlines(picture[rows], header.depth)
+
+
+def deflated_chunks(samples: np.ndarray, header: Header, level: int) -> list[bytes]:
+    """Return the `IDAT` chunks of (height, width, channels), at one of libdeflate's levels.
+
+    At level 0 the samples are neither filtered nor compressed.
+    """
+    import imagecodecs
+
+    scanlines = bytearray()
+    for some_lines in scanlines_of(samples, header, compact=level > 0):
+        scanlines += some_lines
+    stream = imagecodecs.deflate_encode(scanlines, level)
+    starts = range(0, len(stream), _IDAT_BYTES)
+    return [chunk(b"IDAT", bytes(stream[start : start + _IDAT_BYTES])) for start in starts]
 
 
 def scanline_bytes(header: Header) -> int:
@@ -59,30 +75,53 @@ def _passes_of(samples: np.ndarray, header: Header) -> Iterator[np.ndarray]:
 
 def _plain_scanlines(samples: np.ndarray, depth: int) -> bytes:
     """Return the scanlines of (rows, columns, channels), with no filter."""
-    flat_rows = samples.reshape(len(samples), -1)
-    if depth < 8:
-        lines = pack_rows(flat_rows, depth)
-    else:
-        lines = flat_rows.astype(flat_rows.dtype.newbyteorder(">"), "C").view(np.uint8)
+    lines = pack_rows(samples.reshape(len(samples), -1), depth) if depth < 8 else _bytes_of(samples)
     return np.insert(lines, 0, _NO_FILTER, axis=1).tobytes()
 
 
+def _bytes_of(samples: np.ndarray) -> np.ndarray:
+    """Return (rows, columns, channels) of whole bytes as a row of big-endian bytes for each row."""
+    flat_rows = samples.reshape(len(samples), -1)
+    return np.ascontiguousarray(flat_rows, flat_rows.dtype.newbyteorder(">")).view(np.uint8)
+
+
 def _paeth_scanlines(picture: np.ndarray, rows: slice) -> bytes:
-    """Return the scanlines of some rows of a pass, with the Paeth filter.
+    """Return the scanlines of some rows of a pass, with the Paeth filter."""
+    lines = _bytes_of(picture[rows])
+    if rows.start:
+        line_above = _bytes_of(picture[rows.start - 1 : rows.start])[0]
+    else:
+        line_above = np.zeros_like(lines[0])
+    filtered = np.empty((len(lines), 1 + lines.shape[1]), np.uint8)
+    _filter_paeth(lines, line_above, picture[0, 0].nbytes, filtered)
+    return filtered.tobytes()
 
-    imagecodecs offers PNG's filters only by writing a whole PNG. So the rows are written as one
-    with no compression, and its scanlines are taken out. They get a margin of the row above and a
-    column of zeros, which is what the filter predicts from. That margin is also needed because
-    libpng does not use this filter on a picture that is one pixel wide or high.
+
+@kernel
+def _filter_paeth(
+    lines: np.ndarray, line_above: np.ndarray, pixel_bytes: int, filtered: np.ndarray
+) -> None:
+    """Fill each row of `filtered` with the filter's number, and its line less the predictions.
+
+    A byte is predicted by the one to the left, above, or above the left: whichever is nearest to
+    the sum of the first two less the third.
     """
-    import imagecodecs
-
-    window = picture[max(rows.start - 1, 0) : rows.stop]
-    missing_rows = 0 if rows.start else 1
-    native = window.astype(window.dtype.newbyteorder("="), copy=False)
-    padded = np.pad(native, ((missing_rows, 0), (1, 0), (0, 0)))
-    file = imagecodecs.png_encode(padded, level=0, filter=imagecodecs.PNG.FILTER.PAETH)
-    stream = b"".join(item.content for item in chunks(bytes(file)) if item.name == b"IDAT")
-    lines = np.frombuffer(zlib.decompress(stream), np.uint8).reshape(len(padded), -1)
-    margin_bytes = 1 + padded[0, 0].nbytes  # The filter's number, and the column of zeros.
-    return np.insert(lines[1:, margin_bytes:], 0, _PAETH, axis=1).tobytes()
+    for row in range(len(lines)):
+        line = lines[row]
+        upper = lines[row - 1] if row else line_above
+        out = filtered[row]
+        out[0] = _PAETH
+        for i in range(pixel_bytes):
+            out[1 + i] = line[i] - upper[i]
+        for i in range(len(line) - pixel_bytes):
+            here = np.uint64(i + pixel_bytes)
+            left = np.int16(line[i])
+            above = np.int16(upper[here])
+            corner = np.int16(upper[i])
+            left_distance = abs(np.int16(above - corner))
+            above_distance = abs(np.int16(left - corner))
+            corner_distance = abs(np.int16(left + above - 2 * corner))
+            prediction = above if above_distance <= corner_distance else corner
+            if left_distance <= min(above_distance, corner_distance):
+                prediction = left
+            out[np.uint64(1 + i + pixel_bytes)] = line[here] - prediction

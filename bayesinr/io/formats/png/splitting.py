@@ -35,7 +35,7 @@ from bayesinr.io.formats.png.chunks import (
     chunks,
 )
 from bayesinr.io.formats.png.reading import read
-from bayesinr.io.formats.png.scanlines import scanline_bytes, scanlines_of
+from bayesinr.io.formats.png.scanlines import deflated_chunks, scanline_bytes
 from bayesinr.io.layout import Samples, Shape, Split, Volume, check_room, deflated, inflated
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import UPRIGHT, picture_of_pages
@@ -44,7 +44,6 @@ from bayesinr.io.pillow import opened_as
 from bayesinr.limits import check_size
 from bayesinr.runtime.blobs import Blob
 
-_IDAT_BYTES = 2**20  # The most in one chunk of a joined file.
 _DEFLATE_LEVEL = 6
 # A packed layout starts with flags: three bits for the log of the depth, three for the colour
 # type, and one for interlacing.
@@ -100,11 +99,7 @@ class PngLayout:
     def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> bytes:
         """Return the file with these samples. Unless it is `compact`, they are not compressed."""
         (samples,) = volumes[0][:, :]
-        compressor = zlib.compressobj(_DEFLATE_LEVEL if compact else 0)
-        scanlines = scanlines_of(samples, self.header, compact)
-        stream = b"".join([*map(compressor.compress, scanlines), compressor.flush()])
-        starts = range(0, len(stream), _IDAT_BYTES)
-        pixels = [chunk(b"IDAT", stream[start : start + _IDAT_BYTES]) for start in starts]
+        pixels = deflated_chunks(samples, self.header, _DEFLATE_LEVEL if compact else 0)
         return b"".join([self.header.file_start(), self.before, *pixels, self.after])
 
     def describes(self, file: Blob) -> bool:

@@ -5,13 +5,23 @@ import zlib
 
 from bayesinr.image import calibration, exif, iptc
 from bayesinr.image.picture import Home, Metadata, Picture, Resolution, Tag
-from bayesinr.io.arrays import samples_of
+from bayesinr.io.arrays import channels_of
 from bayesinr.io.file_format import Feature, Written
-from bayesinr.io.formats.png.chunks import HEADER_END, MAGIC, Header, chunk, chunks
+from bayesinr.io.formats.png.chunks import (
+    END,
+    GREY,
+    GREY_ALPHA,
+    MAGIC,
+    RGB,
+    RGB_ALPHA,
+    Header,
+    chunk,
+    chunks,
+)
 from bayesinr.io.formats.png.metadata import COLOUR_CHUNKS, XMP_KEY, AncillaryChunks
+from bayesinr.io.formats.png.scanlines import deflated_chunks
 from bayesinr.io.formats.resolution import METRES_AN_INCH, MOST_PER_METRE, fits_per_metre
 from bayesinr.io.page import orientation_in
-from bayesinr.io.pillow import saved_as
 
 # These hold the picture and say how to show it. No metadata is among them.
 _PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
@@ -20,14 +30,17 @@ _PERCEPTUAL_INTENT = b"\0"
 _UNCOMPRESSED_TEXT = b"\0\0"
 _MOST_KEY_BYTES = 79
 _ASPECT_UNITS = 1e4  # An aspect that is not in whole numbers has this for its smaller side.
-_DEFLATE_LEVEL = 6
+_DEFLATE_LEVEL = 1  # The higher ones would take a fifth as long as decoding a photo does.
+_COLOUR_TYPES = {1: GREY, 2: GREY_ALPHA, 3: RGB, 4: RGB_ALPHA}  # By the count of channels.
 
 NamedContent = tuple[bytes, bytes]  # A chunk's name and content. An empty one is not written.
 
 
 def write(picture: Picture) -> Written:
     """Return the picture as a PNG, with all its tags between the header and the pixels."""
-    data = _coded(picture)
+    samples = channels_of(picture)
+    height, width, channels = samples.shape
+    header = Header(width, height, 8 * samples.itemsize, _COLOUR_TYPES[channels], False)
     tags = [
         (b"cICP", picture.code_points),
         (b"iCCP", _PROFILE_START + zlib.compress(picture.profile) if picture.profile else b""),
@@ -39,7 +52,8 @@ def write(picture: Picture) -> Written:
         (b"pHYs", _physical_size(picture.resolution) if picture.resolution else b""),
         *_texts(picture.metadata),
     ]
-    return Written(b"".join([data[:HEADER_END], _packed(tags), data[HEADER_END:]]))
+    pixels = deflated_chunks(samples, header, _DEFLATE_LEVEL)
+    return Written(b"".join([header.file_start(), _packed(tags), *pixels, END]))
 
 
 def no_room_for(picture: Picture) -> Feature:
@@ -65,16 +79,6 @@ def scrub(data: bytes, picture: Picture) -> bytes:
     metadata = _packed([(b"eXIf", stored_exif), *_texts(picture.metadata)])
     header, *others = kept
     return b"".join([MAGIC, header, metadata, *others])
-
-
-def _coded(picture: Picture) -> bytes:
-    """Return a PNG of only the samples. Pillow writes 16 bits only if they are plain grey."""
-    samples = samples_of(picture)
-    if not picture.used or samples.ndim == 2:
-        return saved_as("PNG", samples, compress_type=zlib.Z_RLE)
-    import imagecodecs
-
-    return bytes(imagecodecs.png_encode(samples, _DEFLATE_LEVEL, strategy=zlib.Z_RLE))
 
 
 def _packed(contents: list[NamedContent]) -> bytes:
