@@ -9,33 +9,47 @@ import os
 import signal
 import sys
 from functools import cache
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from bayesinr import __version__
 from bayesinr.cli.common import warn
-from bayesinr.cli.compress import compress
-from bayesinr.cli.decompress import decompress
-from bayesinr.cli.evaluate import evaluate
-from bayesinr.cli.fit_prior import fit_prior
-from bayesinr.cli.forget import forget
-from bayesinr.cli.info import info
-from bayesinr.cli.verify import verify
-from bayesinr.cli.viewer import viewer
 from bayesinr.errors import BayesinrError, UsageError
 from bayesinr.kernels.notices import before_compiling
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (compress, decompress, verify, forget, fit_prior, info, viewer):
-    app.command()(command)
-app.command("eval")(evaluate)
+# Each command's module, which has a function of its own name.
+_COMMANDS = {
+    "compress": "compress",
+    "decompress": "decompress",
+    "verify": "verify",
+    "forget": "forget",
+    "fit-prior": "fit_prior",
+    "info": "info",
+    "viewer": "viewer",
+    "eval": "evaluate",
+}
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Return the program with the command that the arguments start with, or else with them all.
+
+    Importing and declaring the other commands would only slow its start.
+    """
+    app = typer.Typer(
+        callback=_options,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    names = arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS
+    for name in names:
+        module = import_module(f"bayesinr.cli.{_COMMANDS[name]}")
+        app.command(name)(getattr(module, _COMMANDS[name]))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -46,7 +60,6 @@ def _show_version(asked: bool) -> None:
 
 
 # This declares the options that come before a command. Its docstring heads the program's help.
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
@@ -82,7 +95,7 @@ def run(arguments: list[str] | None) -> None:
     if arguments is None:
         arguments = _own_arguments()
     try:
-        app(arguments, prog_name="bayesinr")
+        _app_for(arguments)(arguments, prog_name="bayesinr")
     except UsageError as error:
         warn(f"error: {error}")
         sys.exit(2)
@@ -104,6 +117,8 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     # OpenBLAS's idle threads would otherwise spin for a tenth of a second, on cores that we need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # pydantic would otherwise read every installed package's metadata, in search of its plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if sys.stderr.isatty():
         before_compiling.append(_note_compiling)
     try:

@@ -1,6 +1,6 @@
 """What the commands share: the declarations of common options, printing, and the progress bar.
 
-tqdm is imported only where it is used, so that `--help` starts quickly.
+tqdm is imported only where it is used, so that a run with no bar starts quickly.
 """
 
 import json
@@ -119,13 +119,16 @@ def to_standard_output(data: Blob) -> None:
 
 def say(text: str, *, err: bool = False) -> None:
     """Print one line above any progress bar, to standard output or with `err` to stderr."""
-    from tqdm import tqdm
-
     stream = sys.stderr if err else sys.stdout
     encoding = stream.encoding or "utf-8"
     line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
     with _writing(stream):
-        tqdm.write(line, file=stream)
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            tqdm.write(line, file=stream)
+        else:  # No bar is drawn.
+            stream.write(f"{line}\n")
 
 
 def warn(text: str) -> None:
@@ -186,23 +189,40 @@ def progress_bar(label: str, quiet: bool) -> Iterator[Progress]:
 
     A terminal gets a bar that is redrawn, and a log gets a line now and then.
     """
-    from tqdm import tqdm
-
+    if quiet:
+        yield lambda _done: None
+        return
     meter = _Meter(label)
-    is_terminal = sys.stderr.isatty()
-    interval = _BAR_SECONDS if is_terminal else _LOG_SECONDS
-    shown_at = meter.began
-    with tqdm(bar_format="{desc}", leave=False, disable=quiet or not is_terminal) as bar:
+    if not sys.stderr.isatty():
 
-        def show(done: float) -> None:
-            """Show the share that is done, unless one was shown a moment ago."""
-            nonlocal shown_at
-            if quiet or time.monotonic() < shown_at + interval:
-                return
-            shown_at = time.monotonic()
-            if is_terminal:
-                bar.set_description_str(meter.line(min(done, 1), ascii=bar.ascii))
-            elif 0 < done < 1:
+        def log(done: float) -> None:
+            """Print a line of progress, unless the work is at its start or its end."""
+            if 0 < done < 1:
                 warn(meter.line(done, ascii=" #"))
 
-        yield show
+        yield _now_and_then(log, _LOG_SECONDS)
+        return
+
+    from tqdm import tqdm
+
+    with tqdm(bar_format="{desc}", leave=False) as bar:
+
+        def draw(done: float) -> None:
+            """Draw the bar again."""
+            bar.set_description_str(meter.line(min(done, 1), ascii=bar.ascii))
+
+        yield _now_and_then(draw, _BAR_SECONDS)
+
+
+def _now_and_then(show: Progress, interval: float) -> Progress:
+    """Return a callback that passes a share on to `show`, once in every `interval` seconds."""
+    shown_at = time.monotonic()
+
+    def show_if_due(done: float) -> None:
+        """Show the share that is done, unless one was shown a moment ago."""
+        nonlocal shown_at
+        if time.monotonic() >= shown_at + interval:
+            shown_at = time.monotonic()
+            show(done)
+
+    return show_if_due

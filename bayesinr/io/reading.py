@@ -196,6 +196,9 @@ def area_of(path: Path, among: list[str] | None = None) -> int:
         file_format = format_in(file.read(SIGNATURE_BYTES))
         if file_format and file_format.count_pixels:
             return file_format.count_pixels(FileBytes(path))
+        pillow = file_format.pillow if file_format else None
+        if file_format and pillow and not (among or pillow.register_plugin):
+            among = [file_format.name]  # Pillow then loads all its plugins only if it has to.
         width, height = Image.open(file, formats=among or pillow_formats()).size
         return width * height
     return 0

@@ -129,7 +129,10 @@ def _link(code: bytes, words: list[Any]) -> _MachineCode:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    # An engine is made with a module. Compiling even an empty one takes longer than all the rest.
+    empty_module = binding.parse_assembly("")
+    engine = binding.create_mcjit_compiler(empty_module, machine)
+    engine.remove_module(empty_module)
     engine.add_object_file(binding.ObjectFileRef.from_data(object_file))
     engine.finalize_object()
     formats = [_WORD_FORMATS.get(np.dtype(type(word)).kind, "q") for word in words]

@@ -13,7 +13,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -55,7 +55,7 @@ class PriorFile:
     """The bytes of a file that may be a prior. They have not been checked."""
 
     name: str  # The shipped name or the path that it was asked for by.
-    data: bytes
+    data: bytes = field(hash=False)  # Hashing it as a cache's key would take milliseconds.
     shipped_as: str | None = None  # Its file's name without the suffix, if it is a shipped one.
 
     @cached_property
