@@ -4,8 +4,8 @@ A *peer* is the program or library that a user would otherwise pick for the same
 our seconds on a tiny input and on a large one, and each as a multiple of the peer's in the same
 run. Both sides may use every core. The inputs are made from the photos in the folder.
 
-It needs the `dev` extra, make, a C compiler, Chromium, gzip, and the programs of libavif and libjxl.
-On Debian: apt install chromium libavif-bin libjxl-tools
+It needs the `dev` extra, make, a C compiler, Chromium, gzip, and the programs of libavif and
+libjxl. On Debian: apt install chromium libavif-bin libjxl-tools
 """
 
 import compileall
