@@ -35,7 +35,7 @@ from bayesinr.losses import LossKind
 from bayesinr.priors.store import PriorFile, shipped_priors, travelling_name
 from bayesinr.progress import Progress, within
 from bayesinr.runtime.attributes import Attributes, apply_attributes, read_attributes
-from bayesinr.runtime.blobs import Blob
+from bayesinr.runtime.blobs import HELD_BYTES, Blob
 from bayesinr.runtime.files import (
     make_folder,
     refuse_existing,
@@ -43,6 +43,7 @@ from bayesinr.runtime.files import (
     write_atomically,
     writing,
 )
+from bayesinr.runtime.threads import Threads
 from bayesinr.runtime.workers import Timed
 
 _CHANGED = "it changed during this run; run again"
@@ -281,14 +282,17 @@ class Packer:
 
     def _record_of_result(self, task: Task, stamp: Stamp | None, encoded: Encoded) -> Record:
         """Return the record of a source that has just been compressed."""
+        contents: list[Blob | Path] = [task.source, encoded.data]
+        with Threads(2 if len(encoded.data) > HELD_BYTES else 1) as threads:
+            source_sha256, result_sha256 = threads.map(sha256_of, contents)
         stored = StoredFile(
             name=task.output.name,
             storage=_storage_of(encoded.data),
-            sha256=sha256_of(encoded.data),
+            sha256=result_sha256,
             options=self._options_hash,
             losses=_loss_kinds(encoded),
         )
-        return self._record_of(task, stamp, sha256_of(task.source), stored)
+        return self._record_of(task, stamp, source_sha256, stored)
 
     def _bring_prior(self, task: Task, needed_id: str | None) -> None:
         """Keep a copy of the user's own prior at the top of the archive, if it has this id."""

@@ -30,7 +30,7 @@ from bayesinr.encode.plan import LosslessPlan, LossyPlan
 from bayesinr.encode.sections import header_of
 from bayesinr.encode.self_check import TRUSTED_PIXELS, check_failed, joins_again
 from bayesinr.encode.tiles import CodedTiles, code_volumes
-from bayesinr.encode.whole import smallest_whole
+from bayesinr.encode.whole import may_beat_samples, smallest_whole
 from bayesinr.image import calibration
 from bayesinr.image.form import Form
 from bayesinr.image.metadata import with_kept_metadata
@@ -142,9 +142,8 @@ def _code_file(
             notes=_noise_notes(coded),
         )
 
-    # Deflate takes a while, and wins only on a small file or on one that is hard to predict.
     apart_bytes = file_size(apart.container) if apart else math.inf
-    if source.data is not None and len(source.data) < max(2 * apart_bytes, _SMALL_FILE_BYTES):
+    if source.data is not None and _is_worth_deflating(source.data, apart_bytes):
         whole = _file_header(source, Whole.of(source.data, TRUSTED_PIXELS), 0)
         if file_size(whole) <= apart_bytes:
             has_labels = apart is not None and apart.has_labels
@@ -159,6 +158,16 @@ def _code_file(
     if not apart:
         raise check_failed()
     return apart
+
+
+def _is_worth_deflating(file: bytes, apart_bytes: float) -> bool:
+    """Return whether a whole file may be no larger in Deflate than it is when coded apart.
+
+    Deflate takes a while, and wins only on a small file or on one that is hard to predict.
+    """
+    if len(file) < _SMALL_FILE_BYTES:
+        return True
+    return len(file) < 2 * apart_bytes and may_beat_samples(file, apart_bytes)
 
 
 def _code_whole(source: SourceFile, plan: LosslessPlan, machine: Machine) -> Coded:

@@ -21,9 +21,11 @@ from bayesinr.settings import Effort
 
 _PIECES = 16
 _PIECE_BYTES = 2**16
+_SMALL_PIECE_BYTES = 2**11
 _JPEG_PIECE_BYTES = 2**12  # What repeats in a JPEG's scan lies close by.
 # Each of these makes a file at most about so many times smaller than quick Deflate does.
 _DEFLATE_GAIN = 1.25
+_NOISY_DEFLATE_GAIN = 1.1  # This is for a file that Deflate does not even halve.
 _JPEG_GAIN = 3
 # A recompressed file takes at least this share of the size that is estimated for it.
 _LEAST_SHARE_OF_ESTIMATE = 0.8
@@ -54,6 +56,14 @@ def whole_may_fit(file: bytes, limit: int, max_pixels: int, machine: Machine) ->
         encode = partial(coefficient_encoder(is_fast=True).encode, threads=threads)
         return _LEAST_SHARE_OF_ESTIMATE * recompressor.estimate(file, max_pixels, encode) <= limit
     return False
+
+
+def may_beat_samples(file: bytes, limit: float) -> bool:
+    """Return a quick guess at whether a file deflates to the size of its coded samples.
+
+    The samples' coder has looked for repeats that lie far apart, so small pieces are enough here.
+    """
+    return _deflates_to(file, _NOISY_DEFLATE_GAIN * limit, _SMALL_PIECE_BYTES)
 
 
 def _recompressed(file: bytes, request: Request, machine: Machine) -> Whole | None:
