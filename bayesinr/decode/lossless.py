@@ -18,6 +18,7 @@ from bayesinr.image import calibration
 from bayesinr.image.cropping import ranges_of
 from bayesinr.image.picture import Picture, plain
 from bayesinr.priors.prior import Prior
+from bayesinr.runtime.memory import expect_large_buffers
 
 
 def samples_in_tiles(
@@ -42,6 +43,7 @@ def samples_in_payload(part: Container, blank: Picture, prior: Prior) -> np.ndar
     assert part.exact
     channels = (3 if part.has_colour else 1) + part.exact.with_alpha
     dtype = blank.scale.exceptions.dtype if blank.scale else blank.pixels.dtype
+    expect_large_buffers()
     return sample_decoder(prior).decode(part.payload, (*part.size, channels), dtype, "samples")
 
 

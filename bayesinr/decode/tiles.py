@@ -20,7 +20,7 @@ from bayesinr.image.form import Shape4
 from bayesinr.io.layout import Shape
 from bayesinr.losses import Loss, LossKind, listing
 from bayesinr.progress import Progress, no_progress
-from bayesinr.runtime.memory import require_memory
+from bayesinr.runtime.memory import expect_large_buffers, require_memory
 from bayesinr.runtime.workers import map_in_order
 
 R = TypeVar("R")
@@ -82,6 +82,7 @@ class TileReader:
             raise damaged("its tiles do not fit its samples")
         if len(tiles.data) > tiles.starts[-1] and not partial:
             raise damaged("it has bytes left over")
+        expect_large_buffers()
         self._damaged: dict[int, Tile] = {}
         self._cache = ArrayCache(CACHE_BYTES, _CACHE_TILES)
 

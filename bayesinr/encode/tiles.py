@@ -32,6 +32,7 @@ from bayesinr.io.noise import lacks_noise, with_noise_bound
 from bayesinr.progress import Progress
 from bayesinr.runtime.blobs import HELD_BYTES, Spool
 from bayesinr.runtime.devices import Machine
+from bayesinr.runtime.memory import expect_large_buffers
 from bayesinr.runtime.workers import map_in_order
 from bayesinr.sensor import NoiseBound
 
@@ -155,6 +156,7 @@ def _code_tiles(
         for number, volume in enumerate(volumes)
         for tile in _cut(number, volume, tile_shapes[number], bound)
     )
+    expect_large_buffers()
     for done, coded_tile in enumerate(map_in_order(code, tiles, threads), 1):
         progress(done / total)
         yield coded_tile

@@ -9,12 +9,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.errors import LimitError
 
 _NEVER_REFUSED_BYTES = 2**26  # Asking the system costs more than a small picture does.
+_LARGE_BUFFER_BYTES = 2**24
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")  # Each of its lines is `id:controller:path`.
 
@@ -92,6 +94,18 @@ def _room_in(folder: Path, names: _CgroupNames) -> int:
     statistics = dict(line.split() for line in lines)
     reclaimable = sum(int(statistics.get(key, 0)) for key in names.cache_keys)
     return limit - usage + reclaimable
+
+
+@cache
+def expect_large_buffers() -> None:
+    """Allocate and free one large buffer, so that the C library will reuse smaller ones.
+
+    glibc hands a freed block straight back to the system unless it has seen a larger one freed.
+    Every tile's arrays would then be paged in afresh, which is a tenth of the time at `fast`. The
+    buffer is never touched, and so takes no memory.
+    """
+    with suppress(MemoryError):
+        bytes(_LARGE_BUFFER_BYTES)
 
 
 def release_freed_memory() -> None:
