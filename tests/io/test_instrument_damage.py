@@ -15,6 +15,7 @@ from instruments import save_dicom, save_fits, save_hdf5, save_mrc, save_nifti, 
 
 import bayesinr
 from bayesinr.errors import FormatError
+from bayesinr.io.formats.instruments import calling
 from bayesinr.io.opening import split_of
 from bayesinr.io.raster.chunked import ChunkedLayout
 from bayesinr.io.raster.gzipped import GzipLayout
@@ -71,6 +72,15 @@ def test_a_file_with_random_damage_comes_back_or_is_refused(tmp_path, capfd, nam
         assert all("it may be damaged" in str(warning.message) for warning in warned)
         assert content_of(bayesinr.decompress_file(compressed)) == content_of(bytes(data))
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.slow
+def test_a_library_that_crashes_or_hangs_costs_only_its_file(monkeypatch, capfd):
+    monkeypatch.setattr(calling, "_LEAST_SECONDS", 0.2)
+    for code in (b"import os; os._exit(139)", b"while True: pass"):
+        with pytest.raises(ValueError, match="damaged"):
+            calling.call_in_child(exec, code)
+    assert calling.call_in_child(len, b"abc") == 3 and capfd.readouterr() == ("", "")
 
 
 def test_nothing_outside_an_hdf5_file_is_read(cli):

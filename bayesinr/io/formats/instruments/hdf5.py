@@ -8,12 +8,14 @@ may open another file. No sample is read through h5py, so it loads no filter.
 import math
 import re
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from bayesinr.bitstream.tiles import grid_of
 from bayesinr.image.form import CHANNEL, Form
+from bayesinr.io.formats.instruments.calling import call_in_child
 from bayesinr.io.formats.instruments.instrument import Instrument
 from bayesinr.io.formats.instruments.inventory import (
     HAS_CHECKSUM,
@@ -41,6 +43,12 @@ _COORDINATE_CLASSES = ("DIMENSION_SCALE", "PALETTE")
 
 
 def _find_arrays(file: Blob) -> Inventory:
+    """Return what `_list_datasets` finds in a child process, where a crash does no harm."""
+    import_module("h5py")  # If it is missing, that must not be taken for damage to the file.
+    return call_in_child(_list_datasets, file)
+
+
+def _list_datasets(file: Blob) -> Inventory:
     """Return the file's datasets of numbers that have at least two axes and are stored raw."""
     import h5py
 

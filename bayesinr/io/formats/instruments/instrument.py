@@ -4,8 +4,6 @@ A file whose arrays cannot be found is never refused for that. It is kept as its
 says whether its library is missing or the file may be damaged.
 """
 
-import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +13,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.io.arrays import pages_of_array
 from bayesinr.io.failures import WAY_TO_KEEP
 from bayesinr.io.file_format import FileFormat, Splitter
+from bayesinr.io.formats.instruments.calling import Finder, call_quietly
 from bayesinr.io.formats.instruments.inventory import Inventory
 from bayesinr.io.formats.instruments.splitting import Parts, take_apart
 from bayesinr.io.gzip_files import gzip_header_of, start_of_content, unzipped
@@ -32,8 +31,6 @@ from bayesinr.runtime.blobs import Blob
 
 _INSTALL = "pip install 'bayesinr[lab]'"
 _FURTHER_ARRAYS = Loss(LossKind.PICTURES, "only its main array is kept")
-# Python has one list of warning filters, so only one thread at a time may change and restore it.
-_WARNING_FILTERS = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +39,7 @@ class Instrument:
 
     name: str
     library: str
-    # It imports the library, and may raise anything on a damaged file. It reads no sample.
-    find_arrays: Callable[[Blob], Inventory]
+    find_arrays: Finder
     usual_saving: int  # In per cent of a file that is kept whole.
     is_gzipped: bool = False  # Then `find_arrays` gets only the start of the content.
     # Whether a file names a person. It is then kept with all its headers, or else not at all.
@@ -93,10 +89,8 @@ class Instrument:
         return Loss(LossKind.CALIBRATION, text)
 
     def _inventory_of(self, file: Blob) -> Inventory:
-        """Return a file's arrays. Nothing that the library warns of reaches the user."""
-        headers = start_of_content(file) if self.is_gzipped else file
-        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
-            return self.find_arrays(headers)
+        """Return a file's arrays."""
+        return call_quietly(self.find_arrays, start_of_content(file) if self.is_gzipped else file)
 
     def _count_pixels(self, file: Blob) -> int:
         """Return the pixels of all a file's arrays."""
