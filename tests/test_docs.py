@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import ROOT, deep, photo, save, save_several
+from instruments import save_dicom, save_nifti, scene
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,6 +28,11 @@ def test_examples_run(cli, page):
     save_several("photos", 2, 24, 24)
     stack = np.moveaxis(deep(6), 2, 0).reshape(3, 2, 40, 48)
     tifffile.imwrite("stack.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    if page.name == "labs.md":
+        Path("scanner").mkdir()
+        save_dicom("scanner/1.2.840.10008.77", scene((40, 48), "<i2"))
+        save_nifti("scanner/brain.nii.gz", scene((3, 40, 48), "<i2"))
+        Path("scanner/protocol.txt").write_text("T1")
     for language, code in examples(page):
         if language == "python":
             exec(code, {})

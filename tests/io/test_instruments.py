@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import pickle
 import shutil
 import sys
 import zlib
@@ -15,9 +16,10 @@ import pydicom
 import pytest
 import tifffile
 from astropy.io import fits
-from helpers import python
+from helpers import PINNED, python
 from instruments import (
     LIBRARIES,
+    datasets_in,
     load,
     save_dicom,
     save_fits,
@@ -30,9 +32,13 @@ from PIL import Image
 from pydicom import uid
 
 import bayesinr
+from bayesinr.archive.names import stem_of
 from bayesinr.bitstream.envelope import version_of
 from bayesinr.bitstream.reader import unpack
 from bayesinr.bitstream.source import Packing, suffix_of
+from bayesinr.io.limits import Limits
+from bayesinr.io.opening import open_source
+from bayesinr.io.source import Keeping
 from bayesinr.limits import MAX_PIXELS
 
 FAST = ("--effort", "fast")
@@ -307,6 +313,63 @@ def test_a_small_raw_array_does_not_pass_for_a_compressed_picture(cli):
     assert comes_back(cli, "a.h5") == ""
     assert packing_of("a.bin") == Packing.RASTERS
     assert cli("decompress", "a.bin", "-o", "b.npy").refused("cannot be converted")
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    """Make anything over 128 kB too large to hold, as 64 MB otherwise is."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("bayesinr.") and hasattr(module, "HELD_BYTES"):
+            monkeypatch.setattr(module, "HELD_BYTES", 2**17)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in SAVERS),
+        ("a.h5", {"chunks": (5, 50, 50), "fillvalue": 9}),
+        ("a.h5", {"compression": "gzip"}),
+    ],
+    ids=str,
+)
+def test_a_large_file_is_never_held(cli, little_memory, name, options):
+    array = scene((24, 120, 160), "<i2")
+    path = SAVERS[name](name, array, **options)
+    # In a batch, a child process opens the file and sends the source back.
+    source = pickle.loads(pickle.dumps(open_source(path, name, Keeping.ALL, Limits())))
+    assert source.data is None and len(source.split.layout.pack()) < 2**17
+    (volume,) = source.split.samples
+    assert volume.is_opaque or np.array_equal(volume.values[7:9, 3:5][..., 0], array[7:9, 3:5])
+    assert comes_back(cli, path) == ""
+    if not volume.is_opaque:
+        assert np.array_equal(bayesinr.open("a.bin")[::5], array[::5])
+
+
+def test_a_large_remainder_is_no_page_and_no_bound_moves_it(cli, little_memory):
+    array = scene(STACK, "<i2")
+    with h5py.File(save_hdf5("a.h5", array), "a") as file:
+        file["events"] = scene((2**17,), "<f4")
+    assert cli("compress", "a.h5", "--max-error", 2, *FAST).status == 0
+    assert cli("decompress", "a.bin", "--page", 4).refused("1 to 3")
+    assert cli("decompress", "a.bin").status == 0
+    assert np.abs(load("a.decoded.h5") - array).max() == 2
+    assert np.array_equal(datasets_in("a.decoded.h5")["events"], datasets_in("a.h5")["events"])
+
+
+def test_a_large_file_is_not_held_without_its_library_either(cli, little_memory, without_libraries):
+    source = save_nifti("a.nii.gz", scene((24, 120, 160), "<i2"))
+    without_libraries()
+    assert "kept whole" in comes_back(cli, source)
+    assert packing_of("a.bin") == Packing.RASTERS
+    assert Path("back.nii.gz").read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["gzip.nii.gz", "chunks.h5"])
+def test_a_pinned_file_restores_its_source(name):
+    source = PINNED / "instruments" / name
+    restored = bayesinr.decompress_file(source.with_name(stem_of(name) + ".bin"))
+    content = gzip.decompress(restored) if name.endswith(".gz") else restored
+    assert content == content_of(source)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """DICOM, whose pixel data pydicom finds. A file holds one picture, or many frames of one size."""
 
+import io
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -33,7 +34,10 @@ def _find_arrays(file: Blob) -> Inventory:
     # pydicom would inflate all of a deflated file, however large that turned out to be.
     if _transfer_syntax(stream_of(file)) == pydicom.uid.DeflatedExplicitVRLittleEndian:
         return _NO_ARRAYS
-    dataset = pydicom.dcmread(stream_of(file), defer_size=_MOST_VALUE_BYTES, force=True)
+    stream: Any = stream_of(file)
+    if isinstance(stream, io.BufferedReader):  # pydicom takes this for an open file with a name.
+        stream.raw.name = ""
+    dataset = pydicom.dcmread(stream, defer_size=_MOST_VALUE_BYTES, force=True)
     keyword = next((keyword for keyword in _PIXEL_KEYWORDS if keyword in dataset), None)
     array = _array_of(dataset, keyword) if keyword else None
     return _NO_ARRAYS._replace(arrays=[array] if array else [])
