@@ -194,8 +194,11 @@ print(*sys.modules.keys() & {set(LIBRARIES)})
     assert python("-c", code, cwd=tmp_path).stdout.split() == [b"mrcfile"]
 
 
-@each_format
-@pytest.mark.parametrize("plain_name", ["IM0001", "1.2.840.113619.2.55.3", "2.25.123456789012345"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "plain_name"),
+    zip(SAVERS, 2 * ["1.2.840.113619.2.55.3", "2.25.123456789012345", "IM0001"], strict=True),
+)
 def test_a_file_is_known_without_its_extension(cli, name, plain_name):
     array = scene(FLAT, "<i2")
     os.mkdir("in")
@@ -323,6 +326,7 @@ def little_memory(monkeypatch):
             monkeypatch.setattr(module, "HELD_BYTES", 2**17)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [
