@@ -104,12 +104,12 @@ def time_slices(name: str, path: Path, clock: Callable[[], float], repeats: int)
     whole = least_seconds(lambda: bayesinr.decompress_array(path))
     first = least_seconds(lambda: bayesinr.open(path)[WANTED_SLICE])
     following = least_seconds(lambda: opened[WANTED_SLICE + 1])
-    page = least_seconds(
-        lambda: bayesinr.decompress_file(path, page=WANTED_SLICE + 1, format="tif")
-    )
+    page = least_seconds(lambda: bayesinr.decompress_file(path, page=WANTED_SLICE + 1))
+    restored = least_seconds(lambda: bayesinr.decompress_file(path))
     print(
         f"{name}: the stack takes {whole:.3f} s, one slice {first / whole:.1%} of that, "
-        f"the next {1000 * following:.2f} ms, and one page as a TIFF {page / whole:.1%}"
+        f"the next {1000 * following:.2f} ms, "
+        f"and one page's file {page / restored:.1%} of the {restored:.3f} s for the whole file"
     )
 
 

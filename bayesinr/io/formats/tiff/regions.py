@@ -13,7 +13,7 @@ from bayesinr.image.scale import needs_scale
 from bayesinr.io.failures import explained
 from bayesinr.io.formats.tiff import codes
 from bayesinr.io.formats.tiff.directories import may_have_masks
-from bayesinr.io.formats.tiff.listing import listed
+from bayesinr.io.formats.tiff.listing import Listing, listed
 from bayesinr.io.formats.tiff.masks import mask_pages, read_mask
 from bayesinr.io.formats.tiff.page_kinds import extras_of, is_alpha, orientation_of, size_of
 from bayesinr.io.formats.tiff.reading import read_with
@@ -42,7 +42,7 @@ def read_part(layout: RasterLayout, samples: HeldSamples, part: Part) -> Picture
         sizes = [size_of(page) for page, count in listing.counted_pages() for _ in range(count)]
         boxes = {number: ranges_of(part.region, *sizes[number]) for number in numbers}
         _check_limits(list(boxes.values()), part.max_pixels)
-        masks = StoredMasks(find_masks(layout, part.max_pixels), samples)
+        masks = StoredMasks(_masks_in(listing, layout), samples)
         shapes = layout.shapes
 
         def samples_of(number: int) -> np.ndarray:
@@ -71,22 +71,27 @@ def _check_limits(boxes: list[tuple[range, range]], max_pixels: int) -> None:
 
 def find_masks(layout: RasterLayout, max_pixels: int) -> MaskPlaces:
     """Return where each slice's internal mask is held. One that is no raster is decoded now."""
-    places: MaskPlaces = {}
     skeleton = Skeleton(layout)
     style = Style.of(skeleton[:4])
     if style and not may_have_masks(skeleton, style):
-        return places
+        return {}
     with explained(), listed(skeleton, max_pixels) as listing:
-        masks = mask_pages(listing.all_pages)
-        first_slice = 0
-        for page, count in listing.counted_pages():
-            mask = masks.get(page.offset)
-            if mask is not None:
-                place = place_of(listing, layout, mask, 1)
-                if not place:
-                    require_memory(_COPIES_OF_MASK * mask.nbytes)
-                places[first_slice] = place or read_mask(mask)
-            first_slice += count
+        return _masks_in(listing, layout)
+
+
+def _masks_in(listing: Listing, layout: RasterLayout) -> MaskPlaces:
+    """Return what `find_masks` does, for a file whose pages are listed already."""
+    places: MaskPlaces = {}
+    masks = mask_pages(listing.all_pages)
+    first_slice = 0
+    for page, count in listing.counted_pages():
+        mask = masks.get(page.offset)
+        if mask is not None:
+            place = place_of(listing, layout, mask, 1)
+            if not place:
+                require_memory(_COPIES_OF_MASK * mask.nbytes)
+            places[first_slice] = place or read_mask(mask)
+        first_slice += count
     return places
 
 

@@ -4,7 +4,6 @@ tifffile is not used, since it cannot write EXIF's directories, or leave a maker
 """
 
 import json
-import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -175,6 +174,8 @@ def _add_mask(file: NewTiff, page: Picture) -> Directory:
 
 def _add_strips(file: NewTiff, samples: np.ndarray, bits: int, in_planes: bool) -> Directory:
     """Append (height, width, samples) as strips of this depth, and return the tags to read them."""
+    import imagecodecs
+
     height, width, count = samples.shape
     channels = 1 if in_planes else count
     is_packed = bits < 8 * samples.itemsize
@@ -196,7 +197,7 @@ def _add_strips(file: NewTiff, samples: np.ndarray, bits: int, in_planes: bool) 
         window = samples[segment.rows.start : segment.rows.stop, :, segment.channels]
         if is_packed:
             window = window.clip(max=2**bits - 1)
-        strip = zlib.compress(stored_rows_of(raster, window).data)
+        strip = imagecodecs.deflate_encode(stored_rows_of(raster, window))
         offsets.append(len(file.data))
         lengths.append(len(strip))
         file.data += strip
