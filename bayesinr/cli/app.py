@@ -19,6 +19,7 @@ from bayesinr.cli.common import warn
 from bayesinr.errors import BayesinrError, UsageError
 from bayesinr.kernels.notices import before_compiling
 
+_KEPT_BLOCK_BYTES = 16 * 2**20
 # Each command's module, which has a function of its own name.
 _COMMANDS = {
     "compress": "compress",
@@ -119,6 +120,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # pydantic would otherwise read every installed package's metadata, in search of its plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Once it has freed a large block, glibc keeps smaller ones for the next picture. It would
+    # otherwise hand them back, and fault their pages in again. This block's pages are not touched.
+    bytes(_KEPT_BLOCK_BYTES)
     if sys.stderr.isatty():
         before_compiling.append(_note_compiling)
     try:

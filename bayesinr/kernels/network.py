@@ -281,17 +281,20 @@ class _Batch:
     def prefetch(self, inputs: _Inputs, group: _Group) -> None:
         """Start to fetch the next batch's rows of the source, while this batch is multiplied.
 
-        Only the last tap is fetched, since the others have been read before. So is the row after
-        it, which a checkerboard's positions would leave out.
+        Only the last tap is fetched, since the others have been read before. The rows between the
+        group's are fetched too, unless they are many, as a checkerboard leaves out every other.
         """
         source = inputs.source.flat()
+        width = inputs.source.shape[1]
         last_position = inputs.places.shape[0] - 1
         last_tap = inputs.near.integer(inputs.near.shape[0] - 1)
-        for column in steps(2 * self.channels, _INT16_IN_A_LINE):
-            for position in group.positions:
-                ahead = (position + _POSITIONS_AT_ONCE).at_most(last_position)
-                start = (inputs.places.integer(ahead) + last_tap) * inputs.source.shape[1]
-                _prefetch(source, (start + column).at_most(source.shape[0] - 1))
+        first, last = (
+            inputs.places.integer((position + _POSITIONS_AT_ONCE).at_most(last_position)) + last_tap
+            for position in (group.positions[0], group.positions[-1])
+        )
+        stop = (last + 2).at_most(first + 2 * ROW_MULTIPLE).at_most(inputs.source.shape[0])
+        for element in steps(stop * width, _INT16_IN_A_LINE, first * width):
+            _prefetch(source, element)
 
     def _filter(self, inputs: _Inputs, group: _Group, places: list[Int], column: Int) -> None:
         """Set sixteen columns of the rows to the filter's sums around their `places`."""

@@ -80,16 +80,14 @@ def coded_levels(
     for index in reversed(range(level_count)):
         parent = level
         level = level_type(networks, canvas, index)
-        low_band = level.grid.view(level.planes[LOW])
         if parent:
-            parent.copy_picture(low_band)
+            entry.copy_low_band(level, parent, threads)
             inherited = entry.inherited_state(level, parent, threads)
             del parent  # Each is freed before more of the new level takes any memory.
             entry.inherit(level, inherited, threads)
             del inherited
         else:
-            low_band[:] = latents.average()
-        del low_band  # The planes cannot be resized under a view.
+            level.grid.view(level.planes[LOW])[:] = latents.average()
         enter_level(level, threads)
         _code_detail_bands(level, latents, threads, overlaps_runs=overlaps_runs)
         level.drop_bends()

@@ -74,6 +74,14 @@ class _Steps(NamedTuple):
     shift_differences: np.ndarray
 
 
+def copy_low_band(level: Level, parent: Level, threads: Threads) -> None:
+    """Set a level's low band to the coarser level's picture."""
+    low_band = level.grid.view(level.planes[LOW])
+    threads.map(
+        lambda rows: parent.copy_picture(low_band[rows], rows.start), level.grid.row_batches()
+    )
+
+
 def inherited_state(level: Level, parent: Level, threads: Threads) -> np.ndarray:
     """Return what each position of the coarser level hands down, on that level's padded grid."""
     inherited = np.empty((parent.grid.size, level.entry.width), np.int16)

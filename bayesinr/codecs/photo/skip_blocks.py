@@ -19,6 +19,7 @@ from bayesinr.entropy.symbols import TABLES, logit_row
 from bayesinr.kernels.jit import kernel
 
 SAMPLED_SIDE = SKIP_SIDE // 2  # A block has this many `sampled_positions` along each side.
+_EVEN = slice(0, None, 2)
 
 
 class Skips(NamedTuple):
@@ -35,18 +36,32 @@ def sampled_positions(grid: Grid) -> np.ndarray:
 
     The result is (rows, columns), with half as many of each as the grid has.
     """
-    return np.ascontiguousarray(grid.positions().reshape(grid)[::2, ::2])
+    return grid.positions(_EVEN, _EVEN).reshape(grid.parent)
 
 
 def sample_counts(sampled_shape: tuple[int, ...]) -> np.ndarray:
     """Return how many sampled positions each block has, as (rows, columns, 1)."""
-    return block_sums(np.ones((*sampled_shape[:2], 1), np.int32), SAMPLED_SIDE)
+    rows, columns = (
+        block_sums(np.ones((side, 1), np.int32), SAMPLED_SIDE) for side in sampled_shape[:2]
+    )
+    return (rows * columns.T)[..., None]
 
 
 def block_logits(outputs: np.ndarray) -> np.ndarray:
     """Return each block's three logits: the floored means of its sampled positions' `outputs`."""
-    sums = block_sums(outputs[..., :3].astype(np.int64), SAMPLED_SIDE)
-    return sums // sample_counts(outputs.shape)
+    counts = sample_counts(outputs.shape)
+    sums = np.zeros((*counts.shape[:2], 3), np.int64)
+    _add_by_block(outputs, sums)
+    return sums // counts
+
+
+@kernel
+def _add_by_block(outputs: np.ndarray, sums: np.ndarray) -> None:
+    """Add the first three outputs at each sampled position to its block's `sums`."""
+    for y in range(outputs.shape[0]):
+        for x in range(outputs.shape[1]):
+            for logit in range(3):
+                sums[y // SAMPLED_SIDE, x // SAMPLED_SIDE, logit] += outputs[y, x, logit]
 
 
 def code_flags(coder: RangeCoder, logits: np.ndarray, flags: np.ndarray) -> np.ndarray:

@@ -234,6 +234,10 @@ class Tile:
 
     def reconstruct(self, siren: Siren) -> np.ndarray:
         """Return the tile's finished pixels: (3, rows, columns), on the scale of 8-bit samples."""
+        return self.reconstruct_padded(siren)[..., : self.size[1]]
+
+    def reconstruct_padded(self, siren: Siren) -> np.ndarray:
+        """Return the finished pixels in a contiguous array, with rows padded to whole vectors."""
         height, width = self.size
         planes = np.empty((3, height, padded(width)), np.float32)
         synthesis_kernels.finish_pixels(
@@ -243,7 +247,7 @@ class Tile:
             self.level.canvas.step,
             planes,
         )
-        return planes[..., :width]
+        return planes
 
 
 def tile_windows(level: Level) -> list[Window]:
@@ -269,15 +273,24 @@ def reconstruct_pixels(
     `noise` gives (rows, columns) values to add to a tile's luma, on the scale of 8-bit samples.
     """
     pixels = np.empty((*level.size, like.pixels.shape[2]), like.pixels.dtype)
+    is_eight_bit = pixels.dtype == np.uint8 and not (like.used or like.has_curve)
+    is_plain_rgb = is_eight_bit and pixels.shape[2] == 3 and level.canvas.colour
 
     def reconstruct_tile(window: Window) -> None:
         """Fill in one tile's part of `pixels`."""
         tile = Tile(level, window)
+        padded_planes = tile.reconstruct_padded(siren)
+        rows, columns = tile.pixels
+        width = tile.size[1]
+        planes = padded_planes[..., :width]
         with np.errstate(all="ignore"):  # A damaged file may overflow.
-            planes = tile.reconstruct(siren)
             if noise:
                 planes[0] += noise(tile)
-            paint(pixels[tile.pixels], planes, like, level.canvas.colour)
+            if is_plain_rgb:
+                lines = pixels.reshape(len(pixels), -1)
+                synthesis_kernels.paint_rgb(padded_planes, rows.start, columns.start, width, lines)
+            else:
+                paint(pixels[tile.pixels], planes, like, level.canvas.colour)
 
     threads.map(reconstruct_tile, tile_windows(level))
     return pixels

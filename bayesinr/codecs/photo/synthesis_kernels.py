@@ -11,10 +11,13 @@ some features. A pixel's *base* is the rough picture plus that change.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from bayesinr.codecs.photo.arithmetic import UNIT
 from bayesinr.codecs.photo.layout import CHANGE_SCALE, FEATURES, LEARNED_FEATURES, NEIGHBOURS
+from bayesinr.image.planes import MID_GREY, OPPONENT
 from bayesinr.inr.network.inference import POINTS_AT_ONCE, PackedSiren, Stack
-from bayesinr.kernels.jit import vector_kernel
+from bayesinr.kernels.jit import kernel, vector_kernel
 from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, Lanes, scratch, steps
 from bayesinr.kernels.network import LIMIT
 from bayesinr.kernels.shuffles import gathered_pairs, interleaved
@@ -23,6 +26,8 @@ BORDER = 2  # The filters read this many pixels beyond a tile's positions.
 HEAD_CHANNELS = 3 + LEARNED_FEATURES  # The synthesis network's outputs for one pixel.
 RATIO, INVERSE_RATIO = 3, 4  # The planes after the colours.
 PATCH_SIDE = 4  # The network reads the detail of so many pixels each way around a position.
+_CHANNEL_WEIGHTS = np.array(OPPONENT, np.float32).T.copy()  # Those of the planes, for each channel.
+_MID_GREY = np.float32(MID_GREY)
 
 
 class PixelInputs(NamedTuple):
@@ -162,3 +167,24 @@ def finish_pixels(
             for colour in range(3):
                 in_steps = bases[colour, point] + ratio * stack.output(colour, point)
                 out[colour, row, column] = in_steps * step
+
+
+@kernel
+def paint_rgb(planes: np.ndarray, top: int, left: int, width: int, pixels: np.ndarray) -> None:
+    """Do what `image.planes.paint` does for plain 8-bit RGB, which most pictures are, but faster.
+
+    `planes` is (3, rows, at least `width`). `pixels` is the whole picture, (rows, 3 * columns), and
+    takes them from the pixel at `top` and `left` on.
+    """
+    for row in range(planes.shape[1]):
+        line = pixels[top + row, 3 * left :]
+        for column in range(width):
+            luma = planes[0, row, column]
+            red_blue = planes[1, row, column]
+            green = planes[2, row, column]
+            for channel in range(3):
+                weights = _CHANNEL_WEIGHTS[channel]
+                level = weights[0] * luma + weights[1] * red_blue + weights[2] * green + _MID_GREY
+                level = level if level > 0 else np.float32(0)  # A NaN becomes 0 too.
+                level = level if level < 255 else np.float32(255)
+                line[3 * column + channel] = np.int32(np.rint(level))

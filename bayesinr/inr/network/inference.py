@@ -10,7 +10,6 @@ last first. A layer reads a run of those rows, so the skip and the last layer ca
 
 import math
 from collections.abc import Sequence
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,6 @@ from bayesinr.kernels.lanes import (
     Array,
     Int,
     Lanes,
-    Variable,
     padded,
     scratch,
     steps,
@@ -81,35 +79,16 @@ class Stack:
         weights, biases, plan = self._siren
         for layer in steps(self._last_layer + 1):
             first_input, inputs, width, first_output = (plan.integer(layer, n) for n in range(4))
-            matrix = weights.part(layer)
+            operands = (weights.part(layer), self.rows, self._sums, width, inputs, POINTS_AT_ONCE)
             with when(width > _FEW_OUTPUTS):
-                multiply(
-                    matrix,
-                    self.rows,
-                    self._sums,
-                    width,
-                    inputs,
-                    POINTS_AT_ONCE,
-                    skipped=first_input,
-                )
+                multiply(*operands, skipped=first_input)
             with when(width < _FEW_OUTPUTS + 1):
-                self._multiply_few(matrix, first_input, inputs)
+                multiply(*operands, skipped=first_input, most_tile_rows=_FEW_OUTPUTS)
             with when(layer < self._last_layer):
                 for row in steps(width):
                     for column in _COLUMNS:
                         turns = self._sums[row, column] + biases.repeated(layer, row)
                         self.rows[first_output + row, column] = sine(turns)
-
-    def _multiply_few(self, matrix: Array, first_input: Int, inputs: Int) -> None:
-        """Set the first `_FEW_OUTPUTS` rows of the sums to the matrix times some of the rows."""
-        places = list(product(range(_FEW_OUTPUTS), _COLUMNS))
-        totals = {place: Variable(Lanes(0).value) for place in places}
-        for term in steps(inputs):
-            for (row, column), total in totals.items():
-                value = self.rows[first_input + term, column]
-                total.value = value.times_plus(matrix.repeated(row, term), Lanes(total)).value
-        for place, total in totals.items():
-            self._sums[place] = Lanes(total)
 
     def output(self, row: Int | int, column: Int | int) -> Lanes:
         """Return one of the network's outputs, for the sixteen points from `column`."""

@@ -18,10 +18,13 @@ from bayesinr.codecs.photo.payload import PhotoPayload
 from bayesinr.codecs.photo.pyramid import interleave, unlift
 from bayesinr.codecs.photo.reader import LatentReader
 from bayesinr.codecs.photo.step_map import FLAT, StepMap, cells_of
+from bayesinr.codecs.photo.synthesis_kernels import paint_rgb
 from bayesinr.decode.file import open_file
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.part import FilePart
 from bayesinr.errors import FormatError
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import paint
 from bayesinr.runtime.threads import Threads
 
 SIZES = [(1, 1), (1, 2), (2, 1), (1, 7), (6, 1), (2, 2), (3, 3), (4, 5), (5, 4), (37, 50), (50, 37)]
@@ -97,6 +100,18 @@ def test_runs_list_the_band_first_and_leave_out_skipped_positions(monkeypatch, b
                 outside.append(grid.origin + offset)
     runs = [(list(x), list(y)) for x, y in grid.runs(phase, band_size, is_skipped)]
     assert runs == [(inside + outside, indices) for inside, outside, indices in expected.values()]
+
+
+def test_plain_rgb_is_painted_as_any_picture_is():
+    planes = np.random.default_rng(0).normal(0, 120, (3, 40, 80)).astype(np.float32)
+    planes[:, 0, :3] = [np.nan, np.inf, -np.inf]
+    like = Picture(pixels=np.zeros((1, 1, 3), np.uint8))
+    expected = np.full((42, 75, 3), 7, np.uint8)
+    pixels = expected.copy()
+    with np.errstate(invalid="ignore"):
+        paint(expected[1:41, 3:72], planes[..., :69], like, colour=True)
+    paint_rgb(planes, 1, 3, 69, pixels.reshape(42, -1))
+    np.testing.assert_array_equal(pixels, expected)
 
 
 def test_runs_side_by_side_read_the_same_picture_and_stop_at_damage(monkeypatch):
