@@ -17,7 +17,8 @@ enum {
     METHOD_ZSTD,
     METHOD_LINEAR,
     METHOD_LEARNED,
-    METHOD_GROUPS
+    METHOD_GROUPS,
+    METHOD_LANES
 };
 
 /* WebP and the old linear filter hold at most RGBA. */
@@ -31,7 +32,7 @@ enum {
 /* Returns whether coded samples may use the network: by their own method, or in one of their
  * groups. */
 bool needs_network(Bytes data) {
-    return data.size > 0 && data.data[0] >= METHOD_LEARNED;
+    return data.size > 0 && (data.data[0] == METHOD_LEARNED || data.data[0] == METHOD_GROUPS);
 }
 
 /* Adds to a sample the one that lies `distance` before it, modulo their depth. */
@@ -144,7 +145,22 @@ static void decode_old_linear(Work *work, Bytes data, const Volume *volume) {
     }
 }
 
-/* Decodes methods 8 and 9: codes, by the linear filter or by the network, and their mapping. */
+/* Fills in the codes' values from the range-coded stream of method 8 or 9. */
+static void decode_range_coded(Work *work, const Exact *exact, Bytes data, int method,
+                               const Codes *codes) {
+    RangeDecoder coder = start_range_decoder(data, false);
+    if (method == METHOD_LEARNED) {
+        if (min64(codes->rows, codes->columns) < MIN_LEARNED_SIDE) {
+            fail_damaged(work, UNSUITABLE_METHOD);
+        }
+        decode_learned(work, exact, &coder, codes);
+    } else {
+        decode_linear(work, &coder, codes);
+    }
+    finish_range_decoder(work, &coder);
+}
+
+/* Decodes methods 8, 9 and 11: codes that were predicted, and their mapping. */
 static void decode_codes(Work *work, const Exact *exact, Bytes data, int method,
                          const Volume *volume) {
     Codes codes = new_codes(work, volume);
@@ -153,17 +169,11 @@ static void decode_codes(Work *work, const Exact *exact, Bytes data, int method,
     codes.max_error = error_and_period / MAX_PERIOD;
     codes.period = error_and_period % MAX_PERIOD + 1;
     Bytes mapping = read_framed(work, &data);
-
-    RangeDecoder coder = start_range_decoder(data, false);
-    if (method == METHOD_LEARNED) {
-        if (min64(codes.rows, codes.columns) < MIN_LEARNED_SIDE) {
-            fail_damaged(work, UNSUITABLE_METHOD);
-        }
-        decode_learned(work, exact, &coder, &codes);
+    if (method == METHOD_LANES) {
+        decode_lanes(work, data, &codes);
     } else {
-        decode_linear(work, &coder, &codes);
+        decode_range_coded(work, exact, data, method, &codes);
     }
-    finish_range_decoder(work, &coder);
     map_codes_to_samples(work, mapping, &codes, volume);
 }
 
@@ -215,7 +225,7 @@ void decode_exact(Work *work, const Exact *exact, Bytes data, const Volume *volu
         decode_two_colours(work, data, volume);
     } else if (method == METHOD_ZSTD) {
         decode_zstd_samples(work, data, volume);
-    } else if (method == METHOD_LINEAR || method == METHOD_LEARNED) {
+    } else if (method == METHOD_LINEAR || method == METHOD_LEARNED || method == METHOD_LANES) {
         decode_codes(work, exact, data, method, volume);
     } else if (method == METHOD_GROUPS) {
         decode_groups(work, exact, data, volume);

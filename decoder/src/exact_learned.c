@@ -326,26 +326,6 @@ static void decode_plane(Work *work, PlaneDecoder *decoder) {
     extend_edges(decoder->planes.current.values, decoder->planes.pitch, rows, columns);
 }
 
-/* Returns how many planes it takes to come back to the same channel. */
-static int64_t cycle_length(const Codes *codes) {
-    return codes->channels * codes->period;
-}
-
-/* How many planes before a plane each of its references lies, the most useful first. */
-typedef struct {
-    int count;
-    int64_t distances[MAX_REFERENCES];
-} References;
-
-/* Returns the references that a plane would have, if enough planes came before it. */
-static References preferred_references(const Codes *codes, int64_t plane) {
-    int64_t cycle = cycle_length(codes);
-    if (cycle == 1 || plane < cycle) return (References){3, {1, 2, 3}};
-    if (plane % cycle == 0) return (References){2, {cycle, 2 * cycle}};
-    if (codes->channels == 1) return (References){3, {cycle, 1, cycle + 1}};
-    return (References){3, {1, cycle, cycle + 1}};
-}
-
 /* The planes that may still be referred to. Each new one takes the place of the oldest. */
 typedef struct {
     float *memory;
@@ -371,13 +351,10 @@ static Plane plane_in_ring(const PlaneRing *ring, int64_t plane) {
 static Planes start_plane(const PlaneRing *ring, const Codes *codes, int64_t plane) {
     memset(plane_memory(ring, plane), 0, 2 * sizeof(float) * (size_t)ring->floats);
     Planes planes = {.current = plane_in_ring(ring, plane), .pitch = ring->pitch};
-    References references = preferred_references(codes, plane);
+    References references = references_of(codes, plane);
+    planes.reference_count = references.count;
     for (int n = 0; n < references.count; n++) {
-        if (references.distances[n] <= plane) {
-            planes.references[planes.reference_count] =
-                plane_in_ring(ring, plane - references.distances[n]);
-            planes.reference_count++;
-        }
+        planes.references[n] = plane_in_ring(ring, plane - references.distances[n]);
     }
 
     float guess =
@@ -399,8 +376,7 @@ void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const C
     int64_t plane_count = codes->slices * codes->channels;
     int64_t cycle = cycle_length(codes);
 
-    /* A reference lies at most two cycles back, or three planes if the cycle is 1. */
-    PlaneRing ring = {.capacity = min64(plane_count, 2 * cycle + 2),
+    PlaneRing ring = {.capacity = min64(plane_count, held_plane_count(codes)),
                       .pitch = (ptrdiff_t)codes->columns + 2 * MARGIN};
     ring.floats = (codes->rows + 2 * MARGIN) * ring.pitch;
     ring.memory = ALLOCATE(float, 2 * ring.capacity * ring.floats);

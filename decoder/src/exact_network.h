@@ -7,8 +7,7 @@
 
 #include "exact_parts.h"
 
-/* A plane is predicted from at most this many earlier planes, and then has the most inputs. */
-#define MAX_REFERENCES 3
+/* A plane that is predicted from MAX_REFERENCES earlier planes has the most inputs. */
 #define MAX_INPUTS 88
 #define OUTPUT_COUNT 16
 

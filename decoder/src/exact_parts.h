@@ -1,7 +1,7 @@
 /* What the files of the exact decoder share: docs/format-exact.md.
  *
- * The two methods that compress best do not decode samples, but *codes*: small whole numbers that
- * are predicted from their neighbours, by a linear filter or by a network. A mapping then turns the
+ * The methods that compress best do not decode samples, but *codes*: small whole numbers that
+ * are predicted from their neighbours, by linear weights or by a network. A mapping then turns the
  * codes into samples of any type. */
 #ifndef EXACT_PARTS_H
 #define EXACT_PARTS_H
@@ -11,6 +11,7 @@
 #include "range.h"
 
 #define MAX_CODE (1 << 22)
+#define MAX_REFERENCES 3
 
 #define UNSUITABLE_METHOD "its method does not suit its samples"
 
@@ -45,6 +46,44 @@ static inline int32_t *plane_start(const Codes *codes, int64_t plane) {
     return codes->values + slice * codes->rows * codes->columns * codes->channels + channel;
 }
 
+/* Returns how many planes it takes to come back to the same channel. */
+static inline int64_t cycle_length(const Codes *codes) {
+    return codes->channels * codes->period;
+}
+
+/* How many planes before a plane each of its references lies, the most useful first. */
+typedef struct {
+    int count;
+    int64_t distances[MAX_REFERENCES];
+} References;
+
+/* Returns the references that a plane would have, if enough planes came before it. */
+static inline References preferred_references(const Codes *codes, int64_t plane) {
+    int64_t cycle = cycle_length(codes);
+    if (cycle == 1 || plane < cycle) return (References){3, {1, 2, 3}};
+    if (plane % cycle == 0) return (References){2, {cycle, 2 * cycle}};
+    if (codes->channels == 1) return (References){3, {cycle, 1, cycle + 1}};
+    return (References){3, {1, cycle, cycle + 1}};
+}
+
+/* Returns the references that a plane has. The distances after their count are 0. */
+static inline References references_of(const Codes *codes, int64_t plane) {
+    References preferred = preferred_references(codes, plane);
+    References references = {0};
+    for (int n = 0; n < preferred.count; n++) {
+        if (preferred.distances[n] > plane) continue;
+        references.distances[references.count] = preferred.distances[n];
+        references.count++;
+    }
+    return references;
+}
+
+/* Returns how many planes are enough to hold one and all its references. Those lie at most two
+ * cycles back, or three planes if the cycle is 1. */
+static inline int64_t held_plane_count(const Codes *codes) {
+    return 2 * cycle_length(codes) + 2;
+}
+
 /* Decodes a volume that has only two different pixels (method 6). */
 void decode_two_colours(Work *work, Bytes data, const Volume *volume);
 
@@ -53,6 +92,9 @@ void decode_linear(Work *work, RangeDecoder *coder, const Codes *codes);
 
 /* Fills in the codes' values by the network (method 9). */
 void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const Codes *codes);
+
+/* Fills in the codes' values by fitted weights, from all of `data` (method 11). */
+void decode_lanes(Work *work, Bytes data, const Codes *codes);
 
 /* Fills in the volume's samples from their codes, as the bytes of `mapping` say. */
 void map_codes_to_samples(Work *work, Bytes mapping, const Codes *codes, const Volume *volume);

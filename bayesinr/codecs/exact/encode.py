@@ -34,6 +34,8 @@ _EXCERPT_PIXELS = 2**13  # An excerpt has at least about this many pixels.
 _EXCERPT_RATIO = 32  # It has at least one of every so many rows.
 _EXCERPT_STRIPS = 4  # Its rows are in this many strips.
 _SMALL_BYTES = 2**12  # Deflate is always tried on a tile up to this size.
+_TINY_BYTES = 2**10  # So it is at the fast effort.
+_DRAWING_RATIO = 2  # A drawing's excerpt suggests less than so many times its size in lanes.
 _FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
 _UNTILED_SHARE = 0.999  # Tiles are given up only for a file below this share of their size.
 
@@ -69,6 +71,8 @@ class ExactEncoder(SampleEncoder):
         two_colours = pack_two_colours(rows)
         if two_colours is None:
             best = self.as_predicted(samples, LOSSLESS if bound.exact else bound, period)
+            if self.is_fast:
+                return min([best, *_quickly_unpredicted(rows, len(best))], key=len)
         else:
             best = bytes([Method.TWO_COLOURS]) + two_colours
             is_tiny = len(best) < 20 + 2 * rows[0, 0].nbytes  # It is little more than its colours.
@@ -167,6 +171,30 @@ class ExactEncoder(SampleEncoder):
         is_close = len(quick_webp) < 1.3 * least_bytes and 0.8 * least_bytes < rival
         if is_close and 4 * least_bytes < rows.size and pixel_count <= _THOROUGH_PIXELS:
             yield bytes([Method.WEBP]) + pack_webp(rows, method=6, quality=100)
+
+
+def _quickly_unpredicted(rows: np.ndarray, best_bytes: int) -> Iterator[bytes]:
+    """Yield the tile by those other methods that are likely to come below `best_bytes`.
+
+    Each takes longer than lanes do, so a measurement or a photo must not get past its excerpt.
+    """
+    if rows.nbytes <= _TINY_BYTES:
+        yield as_deflate(rows)
+    if not find_spec("imagecodecs"):
+        return
+    excerpt = _excerpt(rows)
+    excerpt_ratio = len(pack_zstd(excerpt, 1)) * rows.size / excerpt.size / best_bytes
+    # A drawing repeats itself over greater distances than an excerpt shows.
+    is_drawing = excerpt_ratio < _DRAWING_RATIO and _is_flat(excerpt)
+    if excerpt_ratio > 1.05 and not is_drawing:
+        return
+    quick_zstd = bytes([Method.ZSTD]) + pack_zstd(rows, 3)
+    yield quick_zstd
+    if len(quick_zstd) < (1.3 if is_drawing else 1) * best_bytes:
+        yield bytes([Method.ZSTD]) + pack_zstd(rows, 9)
+    fits_webp = suits_webp(rows) and rows[..., 0].size <= _MOST_WEBP_PIXELS
+    if fits_webp and len(quick_zstd) < (1.5 if is_drawing else 0.9) * best_bytes:
+        yield bytes([Method.WEBP]) + pack_webp(rows)
 
 
 def as_deflate(rows: np.ndarray) -> bytes:

@@ -48,10 +48,12 @@ _ACTIVITY_FLOOR = 2
 _ERROR_FLOOR = 0.5
 _RIDGE = 0.004
 
-# Noise equals a neighbour by chance about as often as it lies next to one. Copies pay if they
-# exceed so many times those near misses, by this share of the points that are not flat.
-_CHANCE_RATIO = 3
-_COPY_SHARE = 0.6
+# Noise equals a neighbour by chance about as often as it lies next to one, and more often where it
+# is faint. Each row here is a test of the points whose activity is above so many steps. Copies pay
+# if they exceed so many times those near misses, by such a share of those points. The first test
+# finds labels, and the second a band of which only some rows or columns are repeats.
+_COPY_TESTS = np.array([(0, 3, 0.6), (12, 1.25, 0.15)])
+_LEAST_TESTED_SHARE = 0.25  # A test must have this share of the points that are not flat.
 
 
 class _Room(NamedTuple):
@@ -136,14 +138,22 @@ def _pool_of(planes: Planes, span: int, number: int) -> Pool:
 def _do_copies_pay(points: Points, count: int, step: int) -> bool:
     """Return whether the first `count` points equal a neighbour far more often than by chance."""
     uneven = 0
-    copies = 0
-    near_misses = 0
     for point in range(count):
-        is_uneven = points.activities[point] > 0
-        uneven += is_uneven
-        copies += is_uneven & (points.misses[point] == 0)
-        near_misses += is_uneven & (points.misses[point] > 0) & (points.misses[point] <= step)
-    return copies - _CHANCE_RATIO * near_misses >= _COPY_SHARE * uneven
+        uneven += points.activities[point] > 0
+    for least_steps, chance_ratio, share in _COPY_TESTS:
+        tested = 0
+        copies = 0
+        near_misses = 0
+        for point in range(count):
+            is_tested = points.activities[point] > least_steps * step
+            miss = points.misses[point]
+            tested += is_tested
+            copies += is_tested & (miss == 0)
+            near_misses += is_tested & (miss > 0) & (miss <= step)
+        is_enough = tested >= _LEAST_TESTED_SHARE * uneven
+        if is_enough and copies - chance_ratio * near_misses >= share * tested:
+            return True
+    return False
 
 
 @part

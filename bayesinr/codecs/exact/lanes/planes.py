@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesinr.codecs.exact.layout import Stack, green_first, reference_numbers
 from bayesinr.kernels.jit import kernel, part
-from bayesinr.kernels.lanes import LANES, AnyArray, aligned_zeros, padded
+from bayesinr.kernels.lanes import LANES, AnyArray, Int, aligned_zeros, padded
 
 SLOPE = 2
 MARGIN = 3  # No neighbour lies more rows away than this.
@@ -47,6 +47,9 @@ class Planes(NamedTuple):
     origins: AnyArray  # Row `y` of wavefront `t` lies at `origins[REACH + t] + y` in a slot.
     values: AnyArray  # They are the decoded codes, as float32.
     errors: AnyArray  # They are the magnitudes of the predictions' errors.
+    # For each row of the plane that is being coded, it is 1 once the row has differed from the one
+    # above, and likewise for each column and the one to its left. `change_starts` has their order.
+    changes: AnyArray
 
 
 class Wavefront(NamedTuple):
@@ -97,6 +100,7 @@ def planes_of(codes: np.ndarray, stack: Stack) -> Planes:
         origins=origins,
         values=values,
         errors=errors,
+        changes=np.empty(rows + LANES + 2 * (len(origins) // SLOPE + LANES), np.uint32),
     )
 
 
@@ -184,9 +188,23 @@ def _set_origins(rows: int, columns: int, origins: np.ndarray) -> None:
         origins[-1 - outside] = origins[-1 - REACH]
 
 
+def change_starts(planes: Planes, wavefront: Wavefront) -> tuple[Int, Int]:
+    """Emit where `changes` has the row of a wavefront's first sample, and where its column.
+
+    The rows come first. The even columns follow from right to left, and then the odd ones, so that
+    a wavefront's columns are neighbours too.
+    """
+    number = Int(wavefront.number)
+    half = planes.origins.shape[0] // SLOPE
+    first_column = (number & 1) * (half + LANES) + half - (number >> 1) + wavefront.first_row
+    return Int(wavefront.first_row), first_column + planes.rows + LANES
+
+
 @part
 def start_plane(planes: Planes, plane: int) -> None:
-    """Fill the first wavefront with a guess, since it stands for all the neighbours of its code."""
+    """Clear the changes, and put a guess in the first wavefront, which is its own neighbour."""
+    for index in range(len(planes.changes)):
+        planes.changes[index] = 0
     slot = planes.schedule[plane, SLOTS]
     for index in range(slot, slot + 2 * MARGIN + 1):
         planes.values[index] = planes.top // 2

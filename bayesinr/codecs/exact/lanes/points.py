@@ -19,7 +19,6 @@ from bayesinr.codecs.exact.lanes.planes import (
 from bayesinr.codecs.exact.lanes.weights import (
     ABOVE_RIGHT,
     ACTIVITY_PAIRS,
-    CORNER,
     INPUTS,
     INPUTS_BY_REFERENCES,
     PLANE_TAPS,
@@ -42,8 +41,8 @@ _PLACE_LIST = [
     (0, *LEFT),
 ]
 _PLACES = np.array(_PLACE_LIST)
-_AT_HERE, _AT_LEFT, _AT_ABOVE, _AT_CORNER, _AT_ABOVE_RIGHT = (
-    _PLACE_LIST.index((0, *tap)) for tap in (HERE, LEFT, ABOVE, CORNER, ABOVE_RIGHT)
+_AT_HERE, _AT_LEFT, _AT_ABOVE, _AT_ABOVE_RIGHT = (
+    _PLACE_LIST.index((0, *tap)) for tap in (HERE, LEFT, ABOVE, ABOVE_RIGHT)
 )
 _AT_ACTIVITY = np.array([[_PLACE_LIST.index((0, *tap)) for tap in pair] for pair in ACTIVITY_PAIRS])
 
@@ -53,7 +52,9 @@ class Points(NamedTuple):
 
     rows: AnyArray  # They are (points, `WIDTH`).
     activities: AnyArray
-    misses: AnyArray  # They are the distances from each point's code to its nearest candidate.
+    # They are the distances from each point's code to the nearest neighbour that it may copy. The
+    # reference is left out, since weights predict a repeated plane as well as copies do.
+    misses: AnyArray
     offsets: AnyArray  # They say how far each place lies from its pixel, in the codes.
     codes: AnyArray  # They are the code at each place of one point.
 
@@ -102,7 +103,7 @@ def sample_points(planes: Planes, pool: Pool, count: int, points: Points) -> Non
                     points.codes[place] = planes.codes[index]
             else:
                 _read_at_edge(planes, plane, y, x, points.codes)
-            _set_point(points, point, pool.references)
+            _set_point(points, point)
             if pixel == 0:  # All its neighbours are itself, which the coder cannot read.
                 points.activities[point] = 0
 
@@ -121,7 +122,7 @@ def _read_at_edge(planes: Planes, plane: int, y: int, x: int, codes: np.ndarray)
 
 
 @part
-def _set_point(points: Points, point: int, references: int) -> None:
+def _set_point(points: Points, point: int) -> None:
     """Set a point's row, activity and miss, from the codes at its places."""
     codes = points.codes
     here = codes[_AT_HERE]
@@ -138,7 +139,5 @@ def _set_point(points: Points, point: int, references: int) -> None:
     for pair in range(len(_AT_ACTIVITY)):
         activity += abs(codes[_AT_ACTIVITY[pair, 0]] - codes[_AT_ACTIVITY[pair, 1]])
     points.activities[point] = activity
-    miss = abs(here - codes[_AT_HERE + 1 if references else _AT_CORNER])
-    for place in (_AT_LEFT, _AT_ABOVE, _AT_ABOVE_RIGHT):
-        miss = min(miss, abs(here - codes[place]))
-    points.misses[point] = miss
+    miss = min(abs(here - codes[_AT_LEFT]), abs(here - codes[_AT_ABOVE]))
+    points.misses[point] = min(miss, abs(here - codes[_AT_ABOVE_RIGHT]))

@@ -6,8 +6,9 @@ the context. The error is counted in *steps* of `2 * bound + 1`, and is *folded*
 0 up: 0, +1, -1, +2 and so on, where + is the side of the rounded mean on which the mean lies.
 
 A predictor may also allow *copies*. A code is then first said to equal one of four *candidates*, or
-none. Its *pattern* says which neighbours equal each other, and is the context for that. Copies suit
-labels, drawings, and bands that were enlarged by repeating samples.
+none. Its *pattern* is the context for that. It says which neighbours equal each other, and whether
+the row or the column has so far repeated the one before. Copies suit labels, drawings, and bands
+that were enlarged by repeating samples.
 
 All arithmetic is float32, in lone IEEE operations and a fixed order, so all machines agree. The
 lanes past a wavefront's end work on whatever lies there, and nothing reads their results.
@@ -16,7 +17,7 @@ lanes past a wavefront's end work on whatever lies there, and nothing reads thei
 from functools import reduce
 from operator import add
 
-from bayesinr.codecs.exact.lanes.planes import REACH, SLOPE, SLOTS, Front, Planes, Wavefront
+from bayesinr.codecs.exact.lanes.planes import REACH, SLOPE, SLOTS, Front, Planes, Wavefront, change_starts
 from bayesinr.codecs.exact.lanes.tokens import (
     CANDIDATES,
     FINE_LEVELS,
@@ -55,7 +56,7 @@ from bayesinr.kernels.lanes import (
     steps,
     when,
 )
-from bayesinr.kernels.words import Words, where
+from bayesinr.kernels.words import Words, first_lanes, where
 
 # The spread is the errors at each ring of neighbours times its share, and a share of the activity.
 _ERROR_RINGS: list[tuple[list[Tap], float]] = [
@@ -179,6 +180,7 @@ def find_patterns(
     has_reference = Lanes.of(_setting(predictors, wavefront, REFERENCES)) > 0
     first_pairs = [*ACTIVITY_PAIRS, (LEFT, ABOVE)]
     further_pairs = [(CORNER, (-1, -2)), (CORNER, (-2, -1)), (ABOVE_RIGHT, (-2, 1))]
+    first_row, first_column = change_starts(planes, wavefront)
     for lane in steps(wavefront.length, LANES):
         first = [(plane.value(lane, a), plane.value(lane, b)) for a, b in first_pairs]
         further = [(plane.value(lane, a), plane.value(lane, b)) for a, b in further_pairs]
@@ -188,6 +190,9 @@ def find_patterns(
             (plane.value(lane, LEFT), reference.value(lane, LEFT)),
         ]
         last_bits = where(has_reference, _equalities(across) + 8, _equalities(further))
+        row_changed = Words.read(planes.changes, first_row + lane)
+        column_changed = Words.read(planes.changes, first_column + lane)
+        last_bits += (row_changed & column_changed) * 16
         pattern = _equalities(first) + (last_bits << len(first))
         (pattern + FIRST_COPY_CONTEXT).write(front.patterns, lane)
 
@@ -274,5 +279,16 @@ def _unfold_with(planes: Planes, wavefront: Wavefront, front: Front, candidates:
             is_copied = Words.read(front.copies, lane) < number + 1
             value = is_copied.choose(planes.values[candidate + lane], value)
             error = is_copied.choose(planes.errors[candidate + lane], error)
+        if candidates:
+            _note_changes(planes, wavefront, lane, value)
         planes.values[start + lane] = value
         planes.errors[start + lane] = error
+
+
+def _note_changes(planes: Planes, wavefront: Wavefront, lane: Int, values: Lanes) -> None:
+    """Emit the code that marks the rows and columns which sixteen new values make differ."""
+    plane = _Neighbours(planes, wavefront)
+    is_sample = where(first_lanes(Int(wavefront.length) - lane), 1, 0)
+    for first, tap in zip(change_starts(planes, wavefront), (ABOVE, LEFT), strict=True):
+        differs = where(are_equal(values, plane.value(lane, tap)), 0, is_sample)
+        (Words.read(planes.changes, first + lane) | differs).write(planes.changes, first + lane)

@@ -30,7 +30,7 @@ FRACTIONS = 4
 # The ranges double with each octave of levels after this, so the tokens keep a mean of 3 to 6.
 _FIRST_WIDE_LEVEL = 21
 FIRST_COPY_CONTEXT = FIRST_ERROR_CONTEXT + LEVELS * FRACTIONS
-CONTEXTS = FIRST_COPY_CONTEXT + 2**10
+CONTEXTS = FIRST_COPY_CONTEXT + 2**11
 
 
 def most_bits_of(top: int, bound: int) -> int:
