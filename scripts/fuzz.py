@@ -38,9 +38,9 @@ def main() -> None:
         # numba reads these when it is imported, so the fuzzers are imported afterwards.
         os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": kernel_cache}
         sys.path.append(str(TEST_SUPPORT))
-        from fuzzing import fuzz_coefficients, fuzz_file, fuzz_jpeg, fuzz_prior
+        from fuzzing import fuzz_coefficients, fuzz_file, fuzz_jpeg, fuzz_lanes, fuzz_prior
 
-        for fuzz in (fuzz_prior, fuzz_file, fuzz_jpeg, fuzz_coefficients):
+        for fuzz in (fuzz_prior, fuzz_file, fuzz_jpeg, fuzz_coefficients, fuzz_lanes):
             run_cases(fuzz, count)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.numpy
-from fuzzing import fuzz_coefficients, fuzz_file, fuzz_jpeg, fuzz_prior
+from fuzzing import fuzz_coefficients, fuzz_file, fuzz_jpeg, fuzz_lanes, fuzz_prior
 from helpers import PINNED, photo, quick
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -106,7 +106,7 @@ def test_a_damaged_tensor_is_named(change):
         as_prior(PriorFile("mine", prior_bytes(prior.config, prior.history, tensors)))
 
 
-@pytest.mark.parametrize("fuzz", [fuzz_file, fuzz_prior, fuzz_jpeg, fuzz_coefficients])
+@pytest.mark.parametrize("fuzz", [fuzz_file, fuzz_prior, fuzz_jpeg, fuzz_coefficients, fuzz_lanes])
 def test_nonsense_gives_a_result_or_one_of_our_errors(fuzz):
     outcomes = set()
 

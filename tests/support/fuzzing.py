@@ -11,14 +11,17 @@ import numpy as np
 import safetensors.numpy
 from helpers import PINNED, photo
 from jpegs import ODD_JPEGS, deflate_frame, inflate_frame, odd_jpeg
+from lane_tiles import smooth
 
 import bayesinr
 from bayesinr.bitstream import envelope, reader, writer
+from bayesinr.bitstream.bound import Bound
 from bayesinr.bitstream.container import Section
 from bayesinr.bitstream.deflate import deflate, inflate
 from bayesinr.bitstream.fields import Cursor, framed
 from bayesinr.bitstream.source import Packing, jpeg_pieces
 from bayesinr.bitstream.tiles import Tiles
+from bayesinr.codecs.exact.encode import ExactEncoder
 from bayesinr.codecs.loading import as_prior
 from bayesinr.decode.file import open_file
 from bayesinr.decode.image_file import restore
@@ -35,9 +38,8 @@ ODD_VALUES = [0, -1, 1, 3, 17, 10**9, 10**40, 1e-300, 0.5, float("nan"), "x", No
 
 @cache
 def _files():
-    paths = sorted(
-        [*PINNED.glob("small-*.bin"), *PINNED.glob("arrays/*.bin"), *PINNED.glob("jpeg/*.bin")]
-    )
+    patterns = "small-*.bin", "arrays/*.bin", "jpeg/*.bin", "lanes/*.bin"
+    paths = sorted(path for pattern in patterns for path in PINNED.glob(pattern))
     files = [path.read_bytes() for path in paths if path.stat().st_size < 10**4]
     return [(data, as_prior(find_prior(envelope.head_of(data), PINNED))) for data in files]
 
@@ -111,6 +113,40 @@ def fuzz_jpeg(random):
 def fuzz_coefficients(random):
     """Do what `fuzz_file` does, with only the files that hold a JPEG's coefficients."""
     return fuzz_file(random, [(data, prior) for data, prior in _files() if prior.kind == "jpeg"])
+
+
+def lanes_file(random, *, is_damaged):
+    """Return the file of one tile of any shape in lanes, whose checksum is right in any case."""
+    sides = [random.choice([1, 2, 3, 9, 17, 70]) for _ in range(2)]
+    shape = (random.choice([2, 3, 9]), *sides, random.choice([2, 3, 5]))
+    field = smooth(shape, random.choice([0, 0.01, 1]), random.randrange(99))
+    if random.random() < 0.4:
+        field = field.repeat(2, 1).repeat(3, 2)[:, : shape[1], : shape[2]]
+    samples = (field * random.choice([3, 300, 2**20])).astype(np.int32)
+    bound = Bound(random.choice([0, 0, 2]))
+    tile = ExactEncoder(is_fast=True).as_predicted(samples, bound, random.choice([1, 2, 16]))
+    if is_damaged:
+        start = random.choice([1, random.randrange(len(tile))])
+        noise = random.randbytes(random.choice([1, 4, len(tile) - start]))
+        overwritten = tile[:start] + noise + tile[start + len(noise) :]
+        tile = random.choice([overwritten, tile[:start] + _mutated(tile[start:], random)])
+    file = bayesinr.compress(np.zeros_like(samples), axes="TYXS", effort="fast")
+    whole = reader.unpack(file, 10**6)
+    if whole.tiles:
+        whole = replace(whole, tiles=Tiles([shape], [len(tile)], [zlib.crc32(tile)], tile))
+    else:
+        whole = replace(whole, payload=framed(Cursor(whole.payload).framed()) + tile)
+    return writer.file_of(replace(whole, payload_version=4), read_prior("exact").hash)
+
+
+def fuzz_lanes(random):
+    """Return whether a damaged tile in lanes decoded. Any other error than ours is raised."""
+    try:
+        bayesinr.decompress_array(lanes_file(random, is_damaged=True))
+    except bayesinr.FormatError as error:
+        assert "\n" not in str(error)
+        return False
+    return True
 
 
 def fuzz_file(random, files=None):

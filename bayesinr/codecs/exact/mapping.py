@@ -28,6 +28,7 @@ from bayesinr.codecs.exact.extremes import (
 )
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, find_grid, subsample
 from bayesinr.codecs.exact.layout import MOST_BITS
+from bayesinr.codecs.exact.lookup import histogram, looked_up
 from bayesinr.codecs.exact.noise_rounding import rounded_codes
 from bayesinr.codecs.exact.values import (
     Codes,
@@ -123,7 +124,7 @@ def _choose_mapping(
         cells = Cells.fitted_to(values)
         numbers, remainders = cells.split(values)
         return samples, Numbers(Kind.CELLS, numbers, cells.pack() + remainders)
-    numbers = values.astype(np.int32 if values.itemsize <= 2 else np.int64)
+    numbers = values if values.itemsize <= 2 else values.astype(np.int64)
     return samples, Numbers(Kind.ITSELF, numbers)
 
 
@@ -133,11 +134,11 @@ def _by_ranks(values: np.ndarray, grid: Grid | None, *, is_bounded: bool) -> Num
     `grid` is the one that would number them otherwise, if there is one.
     """
     keys = sort_keys(values)
-    histogram = None
+    counts_by_key = None
     if values.itemsize <= 2:  # Counting is far quicker than sorting.
-        histogram = np.bincount(keys)
-        table = np.flatnonzero(histogram).astype(keys.dtype)
-        counts = histogram[table]
+        counts_by_key = histogram(keys)
+        table = np.flatnonzero(counts_by_key).astype(keys.dtype)
+        counts = counts_by_key[table]
     else:
         table, counts = np.unique(keys, return_counts=True)
     if not 1 < len(table) < min(_MOST_RANKS, len(values) / 2):
@@ -149,10 +150,10 @@ def _by_ranks(values: np.ndarray, grid: Grid | None, *, is_bounded: bool) -> Num
         counts = np.bincount(np.searchsorted(table, run_keys), minlength=len(table))
     if not _do_ranks_pay(table, counts, values.dtype, grid):
         return None
-    if histogram is None:
+    if counts_by_key is None:
         ranks = np.searchsorted(table, keys)
     else:
-        ranks = ((histogram > 0).cumsum(dtype=np.int32) - 1)[keys]
+        ranks = looked_up((counts_by_key > 0).cumsum(dtype=np.int32) - 1, keys)
     return Numbers(Kind.RANKS, ranks, pack_table(table))
 
 

@@ -13,12 +13,17 @@ from bayesinr.codecs.exact.floats import bits_of
 from bayesinr.entropy.range_coder import RangeCoder
 
 _GLANCE_PIXELS = 64  # So many of the middle row rule out most pictures at once.
+_GRID_SIDE = 32
 
 
 def pack_two_colours(samples: np.ndarray) -> bytes | None:
     """Return the samples by this method, or `None` if they have more than two colours."""
     pixels = bits_of(samples)  # NaNs and signed zeros are told apart by their bits.
-    if len(np.unique(pixels[len(pixels) // 2, :_GLANCE_PIXELS], axis=0)) > 2:
+    # A middle row's middle is the likeliest place to have more, and then a sparse grid is.
+    rows, columns = pixels.shape[:2]
+    middle = pixels[rows // 2, max(columns - _GLANCE_PIXELS, 0) // 2 :][:_GLANCE_PIXELS]
+    grid = pixels[:: rows // _GRID_SIDE + 1, :: columns // _GRID_SIDE + 1]
+    if any(len(set(glance[..., 0].ravel().tolist())) > 2 for glance in (middle, grid)):
         return None
     first_colour = pixels[0, 0]
     is_second = (pixels != first_colour).any(2)

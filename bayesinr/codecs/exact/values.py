@@ -17,6 +17,7 @@ from bayesinr.bitstream.fields import Cursor, framed, varint
 from bayesinr.codecs.exact.byte_planes import pack_list, read_list
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of
 from bayesinr.codecs.exact.layout import MOST_BITS
+from bayesinr.codecs.exact.lookup import looked_up
 from bayesinr.codecs.exact.remainders import pack_remainders, read_remainders
 from bayesinr.errors import damaged
 
@@ -86,7 +87,7 @@ def to_codes(samples: np.ndarray, has_number: np.ndarray, numbers: Numbers) -> C
     has_exceptions = not has_number.all()
 
     mapping = _pack_header(numbers.kind, has_exceptions, low_bits, least)
-    codes = numbers.array - least
+    codes = np.subtract(numbers.array, least, dtype=np.promote_types(numbers.array.dtype, np.int32))
     if low_bits:  # The subtraction may have wrapped, which reading it as unsigned undoes.
         mapping += pack_remainders(bits_of(codes), np.full(len(codes), low_bits))
         codes = bits_of(codes) >> low_bits
@@ -131,7 +132,7 @@ def samples_of(codes: np.ndarray, mapping: bytes, dtype: np.dtype) -> np.ndarray
         numbers = numbers.astype(np.int64) << low_bits
     if low_bits:
         numbers += read_remainders(cursor, np.full(len(numbers), low_bits))
-    values = _values_of(flags & _KIND_MASK, numbers + least, cursor, dtype)
+    values = _values_of(flags & _KIND_MASK, numbers, least, cursor, dtype)
 
     if has_number is not None:
         exceptions = read_list(cursor, dtype, codes.size)
@@ -146,14 +147,22 @@ def samples_of(codes: np.ndarray, mapping: bytes, dtype: np.dtype) -> np.ndarray
     return values.reshape(codes.shape)
 
 
-def _values_of(kind: int, numbers: np.ndarray, cursor: Cursor, dtype: np.dtype) -> np.ndarray:
-    """Read the fields of this kind of mapping at the cursor, and return the numbers' values."""
+def _values_of(
+    kind: int, numbers: np.ndarray, least: int, cursor: Cursor, dtype: np.dtype
+) -> np.ndarray:
+    """Read this kind of mapping's fields at the cursor, and return the values of some numbers.
+
+    Those are counted from `least`.
+    """
     if kind == Kind.RANKS:
         gaps = read_list(cursor, np.dtype(f"u{dtype.itemsize}"), 2**MOST_BITS)
-        table = from_sort_keys(gaps.cumsum(dtype=gaps.dtype), dtype)
-        return table.take(numbers.clip(0, len(table) - 1))
+        return looked_up(from_sort_keys(gaps.cumsum(dtype=gaps.dtype), dtype), numbers, least)
     if kind == Kind.GRID:
-        return Grid.read(cursor, dtype).values(numbers)
+        return Grid.read(cursor, dtype).values(numbers + least)
     if kind == Kind.CELLS and dtype.kind == "f":
-        return Cells.read(cursor, dtype).join(numbers.astype(np.int64), cursor)
-    return numbers.astype(dtype)
+        return Cells.read(cursor, dtype).join((numbers + least).astype(np.int64), cursor)
+    if dtype.kind not in "iu":
+        return (numbers + least).astype(dtype)
+    samples = numbers.astype(dtype)  # Both this and the sum wrap, and narrow sums are quicker.
+    samples += np.array(least).astype(dtype)
+    return samples

@@ -40,6 +40,8 @@ _POOLED_SAMPLES = 2**17  # Small planes share a predictor, until it serves about
 _SAMPLES_A_POINT = 96
 _LEAST_POINTS = 1024
 _MOST_POINTS = 8192
+_SPARSE_SHARE = 0.3  # If fewer points are of use, up to `_MOST_SEARCH` times as many are looked at.
+_MOST_SEARCH = 16
 _SAMPLES_AN_INPUT = 32  # With fewer, a reference's weights cost more bytes than they save.
 _POINTS_FOR_TWO_SETS = 512
 _ROUNDS = 3
@@ -50,10 +52,9 @@ _RIDGE = 0.004
 
 # Noise equals a neighbour by chance about as often as it lies next to one, and more often where it
 # is faint. Each row here is a test of the points whose activity is above so many steps. Copies pay
-# if they exceed so many times those near misses, by such a share of those points. The first test
-# finds labels, and the second a band of which only some rows or columns are repeats.
-_COPY_TESTS = np.array([(0, 3, 0.6), (12, 1.25, 0.15)])
-_LEAST_TESTED_SHARE = 0.25  # A test must have this share of the points that are not flat.
+# if they exceed so many times those near misses, by such a share of all the points with activity.
+# The tests find labels, a band of which some rows or columns are repeats, and the rim of a mask.
+_COPY_TESTS = np.array([(0, 3, 0.6), (12, 1.25, 0.08), (100, 1.25, 0.025)])
 
 
 class _Room(NamedTuple):
@@ -96,12 +97,14 @@ def _fit_all(planes: Planes, predictors: Predictors, points: Points, room: _Room
     step = 2 * planes.bound + 1
     for number in range(len(predictors.settings)):
         pool = _pool_of(planes, predictors.span, number)
-        count = min(len(points.rows), pool.samples)
-        sample_points(planes, pool, count, points)
+        count = sample_points(planes, pool, min(len(points.rows), pool.samples), False, points)
         has_copies = _do_copies_pay(points, count, step)
-        for point in range(count):
-            if has_copies and points.misses[point] <= planes.bound:
-                points.activities[point] = 0  # No set has a point without activity.
+        kept = _leave_out_copies(points, count, planes.bound if has_copies else -1)
+        if kept < count * _SPARSE_SHARE and count < pool.samples:
+            # Most of the planes are flat or are repeats, so the rest are searched for more closely.
+            wanted = min(count * min(count // (kept + 1), _MOST_SEARCH), pool.samples)
+            count = sample_points(planes, pool, wanted, True, points)
+            _leave_out_copies(points, count, planes.bound if has_copies else -1)
         threshold = _threshold(points, count)
         predictors.settings[number, REFERENCES] = pool.references
         predictors.settings[number, HAS_COPIES] = has_copies
@@ -141,19 +144,30 @@ def _do_copies_pay(points: Points, count: int, step: int) -> bool:
     for point in range(count):
         uneven += points.activities[point] > 0
     for least_steps, chance_ratio, share in _COPY_TESTS:
-        tested = 0
         copies = 0
         near_misses = 0
         for point in range(count):
             is_tested = points.activities[point] > least_steps * step
             miss = points.misses[point]
-            tested += is_tested
             copies += is_tested & (miss == 0)
             near_misses += is_tested & (miss > 0) & (miss <= step)
-        is_enough = tested >= _LEAST_TESTED_SHARE * uneven
-        if is_enough and copies - chance_ratio * near_misses >= share * tested:
+        if copies - chance_ratio * near_misses >= share * uneven:
             return True
     return False
+
+
+@part
+def _leave_out_copies(points: Points, count: int, most_miss: int) -> int:
+    """Take the activity from points that miss by at most so much, and count those that have any.
+
+    No set of weights is fitted to a point without activity.
+    """
+    kept = 0
+    for point in range(count):
+        if points.misses[point] <= most_miss:
+            points.activities[point] = 0
+        kept += points.activities[point] > 0
+    return kept
 
 
 @part

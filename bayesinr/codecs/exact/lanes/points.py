@@ -79,23 +79,31 @@ def new_points(count: int) -> Points:
 
 
 @kernel
-def sample_points(planes: Planes, pool: Pool, count: int, points: Points) -> None:
-    """Set the first `count` points, from runs that are spread evenly over a pool's samples."""
+def sample_points(
+    planes: Planes, pool: Pool, wanted: int, skips_repeats: bool, points: Points
+) -> int:
+    """Set points from runs that are spread over a pool's samples, and return how many it has set.
+
+    That is `wanted`, unless the room runs out, or it skips the runs that start with a repeat.
+    """
     plane_size = planes.rows * planes.columns
-    slack = pool.samples // count * _RUN - _RUN + 1
+    slack = pool.samples // wanted * _RUN - _RUN + 1
     random = 1
-    for first_point in range(0, count, _RUN):
+    count = 0
+    for first_wanted in range(0, wanted, _RUN):
         # A regular stride could fall in step with the columns, so each run is moved a little.
         random = (random * 1103515245 + 12345) & 0x7FFFFFFF
-        first_sample = first_point * pool.samples // count + ((random * slack) >> 31)
+        first_sample = first_wanted * pool.samples // wanted + ((random * slack) >> 31)
         nth, first_pixel = divmod(min(first_sample, pool.samples - 1), plane_size)
         plane = pool.first_plane + nth * planes.cycle
+        if skips_repeats and _is_repeat(planes, plane, first_pixel):
+            continue
         for place in range(len(_PLACES)):
             source, down, right = _PLACES[place]
             distance = (down * planes.columns + right) * planes.channels
             points.offsets[place] = planes.schedule[plane, FIRST_CODES + source] + distance
-        for point in range(first_point, min(first_point + _RUN, count)):
-            pixel = min(first_pixel + point - first_point, plane_size - 1)
+        length = min(_RUN, plane_size - first_pixel, len(points.rows) - count)
+        for pixel in range(first_pixel, first_pixel + length):
             y, x = divmod(pixel, planes.columns)
             if MARGIN <= y < planes.rows - 1 and MARGIN <= x < planes.columns - 1:
                 for place in range(len(_PLACES)):
@@ -103,9 +111,21 @@ def sample_points(planes: Planes, pool: Pool, count: int, points: Points) -> Non
                     points.codes[place] = planes.codes[index]
             else:
                 _read_at_edge(planes, plane, y, x, points.codes)
-            _set_point(points, point)
+            _set_point(points, count)
             if pixel == 0:  # All its neighbours are itself, which the coder cannot read.
-                points.activities[point] = 0
+                points.activities[count] = 0
+            count += 1
+    return count
+
+
+@part
+def _is_repeat(planes: Planes, plane: int, pixel: int) -> bool:
+    """Return whether a code equals the one before it, or the one a row before it."""
+    first_code = planes.schedule[plane, FIRST_CODES]
+    here = planes.codes[first_code + pixel * planes.channels]
+    left = planes.codes[first_code + max(pixel - 1, 0) * planes.channels]
+    above = planes.codes[first_code + max(pixel - planes.columns, 0) * planes.channels]
+    return bool(here == left) | bool(here == above)
 
 
 @kernel

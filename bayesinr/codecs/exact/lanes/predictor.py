@@ -17,7 +17,15 @@ lanes past a wavefront's end work on whatever lies there, and nothing reads thei
 from functools import reduce
 from operator import add
 
-from bayesinr.codecs.exact.lanes.planes import REACH, SLOPE, SLOTS, Front, Planes, Wavefront, change_starts
+from bayesinr.codecs.exact.lanes.planes import (
+    REACH,
+    SLOPE,
+    SLOTS,
+    Front,
+    Planes,
+    Wavefront,
+    change_starts,
+)
 from bayesinr.codecs.exact.lanes.tokens import (
     CANDIDATES,
     FINE_LEVELS,
