@@ -19,21 +19,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.image.patches import Measurement
+from bayesinr.image.patches import SURE, Measurement
 from bayesinr.sensor import NO_NOISE, Noise
 
-_SURE = 3  # A difference of so many standard errors is no chance.
 _ROUNDING_VARIANCE = 1 / 12  # Rounding to integers adds this, which is not the sensor's noise.
-_MOST_TILT = 1.15  # A spectrum counts as flat up to this.
+_FLAT_TILT = 1.15  # A real camera's noise has up to this tilt.
+_TEXTURE_TILT = 1.7  # A texture that is blurred by half a pixel has a little more than this.
 _MOST_EXCESS = 1.2  # A real sensor's variance may lie this far above its line.
 _UNIFORM_KURTOSIS = -1.2
-_LEAST_KURTOSIS = -0.1
 _MOST_TEXTURE_SHARE = 0.3  # A measurement with more texture than this is not corrected but dropped.
+_SQUARE_MARGIN = 1.5  # So many times a parabola's square term is taken for texture.
+_MOST_SQUARE_SHARE = 0.5  # The same for texture that a parabola shows, which is known far better.
+_LEAST_FITTING_SHARE = 0.9  # A parabola must describe this share of the patches.
 _WIDE_RANGE = 8  # Variances that differ by this factor show well how they grow with the light.
 _MOST_UNEXPLAINED_SKEW = 0.5  # That is the skew of four photons.
 # Read noise dilutes the skew, and an amplifier adds to it. The gain that the skew implies is taken
 # to be within this factor of the true one.
 _SKEW_FACTOR = 2
+_LEAST_SKEW_RATIO = 0.8  # Photons give at least this share of the skew that their gain implies.
+_MOST_READ_CONTRAST = 0.05  # Read noise is seldom a larger share than this of the offset.
+_BACKGROUND_GAP = 10  # In deviations. Objects lie at least this far above an empty background.
+_LEAST_SLOPE = 0.01  # A variance is taken to grow by at least this share over the measured range.
 _DARK_DEVIATIONS = 5  # A value this near to where the variance ends may be truly dark.
 
 
@@ -65,13 +71,15 @@ def fit_noise(measurements: list[Measurement], *, is_integer: bool) -> Noise:
         for each in measurements
         if np.isfinite(each).all() and each.variance > 2 * rounding
     ]
-    flat = [each for each in measurements if _has_tilt(each, 1)]
-    if 2 * _patches_in(flat) < _patches_in(measurements):
+    if not measurements:
+        return NO_NOISE
+    white = _without_texture(_without_square(_rising(measurements)))
+    if 2 * _patches_in(white) < _patches_in(measurements):
         smoothed = [each._replace(variance=each.fine_variance - rounding) for each in measurements]
-        noise = _fit_trusted(_smoothed_photon_noise(smoothed), smoothed)
+        noise = _fit_trusted(_smoothed_photon_noise(_rising(smoothed)), smoothed)
         if not noise.is_zero:
             return noise
-    return _fit_trusted(_without_bounded_texture(flat), measurements)
+    return _fit_trusted(white, measurements)
 
 
 def _patches_in(measurements: list[Measurement]) -> int:
@@ -79,10 +87,53 @@ def _patches_in(measurements: list[Measurement]) -> int:
     return sum(each.patches for each in measurements)
 
 
-def _has_tilt(measurement: Measurement, tilt: float) -> bool:
-    """Return whether a measurement's spectrum has about this tilt."""
-    allowed = math.log(_MOST_TILT) + 2 * measurement.relative_error
-    return abs(math.log(max(measurement.tilt, 1) / tilt)) <= allowed
+def _pooled(values: list[float], errors: list[float]) -> tuple[float, float]:
+    """Return the weighted mean of some estimates of one thing, and its standard error."""
+    least_error = max(min(errors), np.finfo(float).tiny)
+    weights = (least_error / np.maximum(errors, least_error)) ** 2
+    return float(np.average(values, weights=weights)), least_error / math.sqrt(weights.sum())
+
+
+def _rising(measurements: list[Measurement]) -> list[Measurement]:
+    """Return the measurements without each whose variance is well above a brighter one's."""
+    kept = []
+    most = math.inf
+    for each in reversed(measurements):
+        if each.least_variance <= _MOST_EXCESS * most:
+            kept.append(each)
+        most = min(most, each.most_variance)
+    return kept[::-1]
+
+
+def _without_texture(measurements: list[Measurement]) -> list[Measurement]:
+    """Return the measurements less the share of texture that their spectrum or their tails show.
+
+    A share that is too faint to show at one brightness shows when those near it are pooled.
+    """
+    corrected = []
+    for each in measurements:
+        alike = [other for other in measurements if 0.5 < other.variance / each.variance < 2]
+        share = _texture_share(alike)
+        is_plainly_texture = each.tilt * math.exp(-SURE * each.relative_error) > _TEXTURE_TILT
+        if share < _MOST_TEXTURE_SHARE and not is_plainly_texture:
+            corrected.append(each._replace(variance=(1 - share) * each.variance))
+    return corrected
+
+
+def _texture_share(measurements: list[Measurement]) -> float:
+    """Return the share of these measurements' variance that seems to be texture."""
+    tilt, error = _pooled(
+        [math.log(each.tilt) for each in measurements],
+        [math.sqrt(2) * each.relative_error for each in measurements],
+    )
+    share = max(math.exp(tilt - error) - _FLAT_TILT, 0) / (_TEXTURE_TILT - _FLAT_TILT)
+    plain = [each for each in measurements if each.is_plain]
+    if plain:
+        kurtosis, error = _pooled(
+            [each.kurtosis for each in plain], [each.kurtosis_error for each in plain]
+        )
+        share = max(share, math.sqrt(max((kurtosis + SURE * error) / _UNIFORM_KURTOSIS, 0)))
+    return share
 
 
 def _smoothed_photon_noise(measurements: list[Measurement]) -> list[Measurement]:
@@ -92,37 +143,27 @@ def _smoothed_photon_noise(measurements: list[Measurement]) -> list[Measurement]
     brightness, and a variance that grows along a line over a wide range.
     """
     tilt = float(np.median([each.tilt for each in measurements]))
-    alike = _on_one_line([each for each in measurements if _has_tilt(each, tilt)])
-    is_most = 2 * _patches_in(alike) > _patches_in(measurements)
-    return alike if is_most and _has_wide_range(alike) and _has_middle(alike) else []
-
-
-def _without_bounded_texture(measurements: list[Measurement]) -> list[Measurement]:
-    """Return the measurements less any share that has lighter tails than noise can have."""
-    plausible = [
+    alike = [
         each
         for each in measurements
-        if each.is_clipped or each.kurtosis + _SURE * each.kurtosis_error > _LEAST_KURTOSIS
+        if abs(math.log(each.tilt / tilt)) <= math.log(_MOST_EXCESS) + 2 * each.relative_error
     ]
-    unclipped = [each for each in plausible if not each.is_clipped]
-    if not unclipped:
-        return plausible
-    # A texture too faint to show at one brightness shows in all of them together.
-    kurtosis = np.median([each.kurtosis for each in unclipped])
-    error = np.median([each.kurtosis_error for each in unclipped]) / math.sqrt(len(unclipped))
-    share = math.sqrt(max((kurtosis + _SURE * error) / _UNIFORM_KURTOSIS, 0))
-    if share > _MOST_TEXTURE_SHARE:
-        return []
-    return [each._replace(variance=(1 - share) * each.variance) for each in plausible]
+    alike = _on_one_line(_without_square(alike))
+    is_most = 2 * _patches_in(alike) > _patches_in(measurements)
+    is_line = is_most and _has_wide_range(alike) and _has_middle(alike)
+    return alike if is_line and tilt > _MOST_EXCESS else []
 
 
 def _fit_trusted(trusted: list[Measurement], everything: list[Measurement]) -> Noise:
     """Return the largest model that some of the darkest `trusted` allow, and `everything` too."""
     trusted = _without_square(_on_one_line(trusted))
-    if not trusted or _has_unexplained_skew(trusted):
+    if not trusted or _has_too_much_skew(trusted):
+        return NO_NOISE
+    # Over a narrow range a parabola looks like a line, and only the skew tells the two apart.
+    if _has_middle(trusted) and not _has_wide_range(trusted) and _has_too_little_skew(trusted):
         return NO_NOISE
     brightnesses = np.array([each.brightness for each in everything])
-    most_variances = [each.variance * (1 + _SURE * each.relative_error) for each in everything]
+    most_variances = [each.most_variance for each in everything]
     weights = [each.patches for each in everything]
     least_deviation = math.sqrt(min(most_variances)) / 16
 
@@ -155,9 +196,9 @@ def _on_one_line(measurements: list[Measurement]) -> list[Measurement]:
     """Return the measurements without each that lies well above the line of the darker ones."""
     kept = measurements[:2]
     for each in measurements[2:]:
-        expected = _fitted(kept, 1).variance_at(each.brightness, _SURE)
+        expected = _fitted(kept, 1).variance_at(each.brightness, SURE)
         most = _MOST_EXCESS * max(expected, kept[-1].variance)
-        if each.variance * (1 - _SURE * each.relative_error) <= most:
+        if each.least_variance <= most:
             kept.append(each)
     return kept
 
@@ -176,45 +217,98 @@ def _has_middle(measurements: list[Measurement]) -> bool:
 
 
 def _without_square(measurements: list[Measurement]) -> list[Measurement]:
-    """Return the measurements less any share that grows with the square of the light."""
+    """Return the measurements less any share that grows with the square of the light.
+
+    They are returned as they are if no parabola describes them.
+    """
     unclipped = [each for each in measurements if not each.is_clipped]
     if len(unclipped) < 4:
         return measurements
     parabola = _fitted(unclipped, 2)
-    if parabola.coefficient(2, -_SURE) <= 0:
+    fitting = [each for each in unclipped if _is_near(each, parabola.variance_at(each.brightness))]
+    is_parabola = _patches_in(fitting) >= _LEAST_FITTING_SHARE * _patches_in(unclipped)
+    # Over a wide range, to take a little of the noise for texture costs little.
+    is_wide = _has_wide_range(measurements)
+    if not is_parabola or parabola.coefficient(2, -1 if is_wide else -SURE) <= 0:
         return measurements
-    if not _has_wide_range(measurements):
-        return []
     # There is no light below the parabola's upper root, or below its vertex if it has none.
     dark = parabola.centre + parabola.scale * np.roots(parabola.coefficients[::-1]).real.max()
-    corrected = []
-    for each in measurements:
-        texture = parabola.coefficient(2) * max(each.brightness - dark, 0) ** 2
-        if texture < _MOST_TEXTURE_SHARE * each.variance:
-            corrected.append(each._replace(variance=each.variance - texture))
-    return corrected
+    factor = _SQUARE_MARGIN * parabola.coefficient(2)
+    shares = [factor * max(each.brightness - dark, 0) ** 2 / each.variance for each in measurements]
+    if shares[0] > _MOST_TEXTURE_SHARE or not is_wide:
+        return _background(measurements)
+    return [
+        each._replace(
+            variance=(1 - share) * each.variance, relative_error=each.relative_error / (1 - share)
+        )
+        for each, share in zip(measurements, shares, strict=True)
+        if share < _MOST_SQUARE_SHARE
+    ]
 
 
-def _has_unexplained_skew(measurements: list[Measurement]) -> bool:
+def _background(measurements: list[Measurement]) -> list[Measurement]:
+    """Return the darkest measurements if they have one level, far below all the others."""
+    level = [each for each in measurements if _is_one_level([measurements[0], each])]
+    far = measurements[0].brightness + _BACKGROUND_GAP * math.sqrt(measurements[0].variance)
+    is_apart = all(each.brightness > far for each in measurements[len(level) + 1 :])
+    return level if is_apart and 1 < len(level) < len(measurements) - 1 else []
+
+
+def _is_near(measurement: Measurement, variance: float) -> bool:
+    """Return whether a real sensor of this variance could give the measurement."""
+    least = measurement.least_variance / _MOST_EXCESS
+    return least <= variance <= measurement.most_variance * _MOST_EXCESS
+
+
+def _is_one_level(measurements: list[Measurement]) -> bool:
+    """Return whether the measurements' brightnesses differ by less than their noise."""
+    span = measurements[-1].brightness - measurements[0].brightness
+    return bool(span < math.sqrt(measurements[-1].variance))
+
+
+def _has_too_much_skew(measurements: list[Measurement]) -> bool:
     """Return whether the samples are skewed more than photons of the line's gain would be."""
-    gain = _fitted(measurements, 1).coefficient(1, -_SURE) if len(measurements) > 1 else 0
+    gain = 0 if _is_one_level(measurements) else _fitted(measurements, 1).coefficient(1, -SURE)
     skewed = [
         each
         for each in measurements
-        if not each.is_clipped
-        and each.gain - _SURE * each.gain_error
-        > max(_MOST_UNEXPLAINED_SKEW * math.sqrt(each.variance), _SKEW_FACTOR * gain)
+        if each.is_plain
+        and each.gain > max(_MOST_UNEXPLAINED_SKEW * math.sqrt(each.variance), _SKEW_FACTOR * gain)
     ]
     return 2 * _patches_in(skewed) > _patches_in(measurements)
 
 
+def _has_too_little_skew(measurements: list[Measurement]) -> bool:
+    """Return whether the variance grows with the light, and yet lacks the skew of photons."""
+    if _is_one_level(measurements):
+        return False
+    line = _fitted(measurements, 1)
+    darkest = measurements[0].brightness
+    plain = [each for each in measurements if each.is_plain and each.brightness > darkest]
+    if not plain or line.coefficient(1, -SURE) <= 0:
+        return False
+    # Photons must make all that the variance has grown by since the darkest measurement. They must
+    # also make much of that one, if it is too large for the read noise of a camera with an offset.
+    gain = line.coefficient(1)
+    contrast = math.sqrt(measurements[0].variance) / darkest if darkest > 0 else 0
+    least_share = 0.5 if _MOST_READ_CONTRAST < contrast < 1 / SURE else 0
+    least_gains = [
+        gain * max(gain * (each.brightness - darkest) / each.variance, least_share)
+        for each in plain
+    ]
+    ratio, error = _pooled(
+        [each.gain / least for each, least in zip(plain, least_gains, strict=True)],
+        [each.gain_error / least for each, least in zip(plain, least_gains, strict=True)],
+    )
+    return ratio + SURE * error < _LEAST_SKEW_RATIO
+
+
 def _gain_by_skew(measurements: list[Measurement]) -> float:
     """Return the largest gain that the skew of these measurements allows."""
-    gains = np.array([each.gain for each in measurements])
-    errors = np.array([each.gain_error for each in measurements])
-    weights = (errors.min() / errors) ** 2
-    error = errors.min() / math.sqrt(weights.sum())
-    return float(_SKEW_FACTOR * max(np.average(gains, weights=weights), 0) + _SURE * error)
+    gain, error = _pooled(
+        [each.gain for each in measurements], [each.gain_error for each in measurements]
+    )
+    return _SKEW_FACTOR * max(gain, 0) + SURE * error
 
 
 def _model_under(measurements: list[Measurement]) -> Noise:
@@ -225,21 +319,25 @@ def _model_under(measurements: list[Measurement]) -> Noise:
     """
     darkest = measurements[0]
     brightest = measurements[-1]
-    level = _fitted(measurements, 0)
-    deviation = math.sqrt(level.variance_at(level.centre))
-    line = _fitted(measurements, 1)
-    if brightest.brightness - darkest.brightness < deviation:
-        return _model_of_one_level(measurements, level)
-
+    if _is_one_level(measurements):
+        return _model_of_one_level(measurements)
     # Texture alone may be what raises the second of two levels, unless their skew agrees.
-    upper_half = [each for each in measurements if each.brightness >= line.centre]
-    if not _has_middle(measurements) and line.coefficient(1, -_SURE) > _gain_by_skew(upper_half):
+    is_skew_right = brightest.is_plain and not _has_too_little_skew(measurements)
+    if not (_has_middle(measurements) or is_skew_right):
         return NO_NOISE
-    top_variance = line.variance_at(brightest.brightness, -_SURE)
-    dark_variance = line.variance_at(darkest.brightness, -_SURE)
+
+    line = _fitted(measurements, 1)
+    top_variance = line.variance_at(brightest.brightness, -SURE)
+    dark_variance = line.variance_at(darkest.brightness, -SURE)
     if top_variance <= 0:
         return NO_NOISE
-    steepest = max(line.coefficient(1, _SURE), top_variance / (100 * deviation + line.scale))
+    steepest = max(line.coefficient(1, SURE), _LEAST_SLOPE * top_variance / line.scale)
+    plain = [each for each in measurements if each.is_plain]
+    if plain:  # The line is too flat if the bright patches were lit only in a corner.
+        skew_gain, error = _pooled(
+            [each.gain for each in plain], [each.gain_error for each in plain]
+        )
+        steepest = max(steepest, skew_gain - error)
     end = darkest.brightness - dark_variance / steepest
     if dark_variance <= 0:  # The chord must then start at a value that has some variance.
         span = brightest.brightness - darkest.brightness
@@ -249,9 +347,10 @@ def _model_under(measurements: list[Measurement]) -> Noise:
     return Noise(gain, end + read_variance / gain, math.sqrt(read_variance), brightest.brightness)
 
 
-def _model_of_one_level(measurements: list[Measurement], level: _Fit) -> Noise:
+def _model_of_one_level(measurements: list[Measurement]) -> Noise:
     """Return the model for a picture whose flat parts all have one brightness, such as a sky."""
-    variance = level.variance_at(level.centre, -_SURE)
+    level = _fitted(measurements, 0)
+    variance = level.variance_at(level.centre, -SURE)
     if variance <= 0:
         return NO_NOISE
     # The gain may be as large as the skew allows, or as it would be if 0 were dark.
@@ -262,7 +361,7 @@ def _model_of_one_level(measurements: list[Measurement], level: _Fit) -> Noise:
 
 def _read_variance(darkest: Measurement, line: _Fit) -> float:
     """Return the variance that surely is read noise, because it adds nothing to the dark's skew."""
-    gain = line.coefficient(1, -_SURE)
+    gain = line.coefficient(1, -SURE)
     if gain * _DARK_DEVIATIONS < math.sqrt(darkest.variance):
         return 0
     photon_share = _gain_by_skew([darkest]) / gain

@@ -16,13 +16,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+SURE = 3  # A difference of so many standard errors is no chance.
 SIDE = 8
 _AREA = SIDE * SIDE
 _FREQUENCIES = np.add.outer(np.arange(SIDE), np.arange(SIDE)).ravel()
 _IS_FINE = _FREQUENCIES >= SIDE - 1
 _IS_COARSE = ~_IS_FINE & (_FREQUENCIES > 1)  # A patch may slope, and still count as flat.
-_QUIET = 12  # So many of the 36 fine frequencies are the quietest, and so many the next.
+_IS_FINEST = _FREQUENCIES >= 11
+_IS_LESS_FINE = (_FREQUENCIES == 8) | (_FREQUENCIES == 9)
+_QUIET = 12  # So many of the 36 fine frequencies count as the quietest.
+_MOST_PLAIN_RATIO = (
+    1.5  # A patch with more variance, against its quietest frequencies', has detail.
+)
 _LEAST_PATCHES = 16  # Fewer say too little about a variance.
+_LEAST_PATCHES_IN_ALL = 128  # Fewer say too little about whether a variance is noise or texture.
 _BINS = 16  # The patches are cut into so many runs by brightness, and the brightest cut again.
 _PATCHES_A_BIN = 64  # A small picture has fewer bins, so that each has about this many.
 _MOST_HALVINGS = 5  # The flattest 1/32 of a bin's patches is the least that is tried.
@@ -36,14 +43,27 @@ class Measurement(NamedTuple):
     variance: float  # It is that of the quietest frequencies.
     relative_error: float
     fine_variance: float  # It is that of all the fine frequencies.
-    # The variance of the next quietest frequencies, over that of the quietest. It is 1 for noise
-    # that is independent from pixel to pixel, and more where the spectrum has reached no floor.
+    # The variance of less fine frequencies, over that of the finest. It is 1 for noise that is
+    # independent from pixel to pixel, and more where the spectrum has reached no floor.
     tilt: float
     gain: float  # Photons skew their noise, and this is the gain that the skew implies.
     gain_error: float
-    kurtosis: float  # It is the excess over a normal distribution's, or 0 if detail hides it.
+    kurtosis: float  # It is the excess over a normal distribution's.
     kurtosis_error: float
-    is_clipped: bool  # Whether the patches often reach the channel's least value.
+    # Whether the gain and the kurtosis describe the noise alone. They do not if the patches have
+    # coarser detail too, or if they often reach the channel's least value and may be clipped.
+    is_plain: bool
+    is_clipped: bool
+
+    @property
+    def least_variance(self) -> float:
+        """Return a variance that the true one is surely above."""
+        return self.variance * (1 - SURE * self.relative_error)
+
+    @property
+    def most_variance(self) -> float:
+        """Return a variance that the true one is surely below."""
+        return self.variance * (1 + SURE * self.relative_error)
 
 
 class _View(NamedTuple):
@@ -51,7 +71,10 @@ class _View(NamedTuple):
 
     brightness: np.ndarray
     coarse: np.ndarray  # The mean energy of the coarse frequencies.
-    fine: np.ndarray  # The energy of each fine frequency.
+    fine: np.ndarray  # That of the fine ones, and so on for the next three.
+    quiet: np.ndarray
+    finest: np.ndarray
+    less_fine: np.ndarray
     second: np.ndarray  # The mean square of the samples, less their slope.
     fourth: np.ndarray  # Their mean fourth power, over `second` squared.
     # The gain is the mean of `skew` over that of `spread`. See `_view_of`.
@@ -89,7 +112,7 @@ def measure(patches: np.ndarray, next_patches: np.ndarray | None) -> list[Measur
     """
     frames = [patches] if next_patches is None else [patches, next_patches]
     is_usable = np.logical_and.reduce([_are_usable(frame) for frame in frames])
-    if is_usable.sum() < _LEAST_PATCHES:
+    if is_usable.sum() < _LEAST_PATCHES_IN_ALL:
         return []
     frames = [frame[is_usable].reshape(-1, _AREA) for frame in frames]
     least = np.nanmin(patches)
@@ -102,7 +125,7 @@ def measure(patches: np.ndarray, next_patches: np.ndarray | None) -> list[Measur
     for members in _bins_of(views[-1].brightness):
         candidates = [each for view in views for each in _measure_flattest(view, members)]
         # Fewer patches are flatter, but they are chosen only if their variance is surely less.
-        best = min(candidates, key=lambda each: each.variance * (1 + 3 * each.relative_error))
+        best = min(candidates, key=lambda each: each.most_variance)
         measurements.append(best)
     return sorted(measurements)
 
@@ -134,7 +157,10 @@ def _view_of(noisy: np.ndarray, scene: np.ndarray, least: float) -> _View:
     return _View(
         brightness=brightness,
         coarse=energies[:, _IS_COARSE].mean(axis=1),
-        fine=_quietest_first(energies[:, _IS_FINE]),
+        fine=energies[:, _IS_FINE].mean(axis=1),
+        quiet=_quietest(energies[:, _IS_FINE]).mean(axis=1),
+        finest=energies[:, _IS_FINEST].mean(axis=1),
+        less_fine=energies[:, _IS_LESS_FINE].mean(axis=1),
         second=second,
         fourth=np.square(shares).mean(axis=1),
         skew=(squares * relief).mean(axis=1),
@@ -143,10 +169,10 @@ def _view_of(noisy: np.ndarray, scene: np.ndarray, least: float) -> _View:
     )
 
 
-def _quietest_first(energies: np.ndarray) -> np.ndarray:
-    """Return (patches, frequencies) energies with the frequencies in order of their usual share."""
+def _quietest(energies: np.ndarray) -> np.ndarray:
+    """Return those of (patches, frequencies) energies whose frequencies usually have the least."""
     totals = np.maximum(energies.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-    return energies[:, np.argsort((energies / totals).mean(axis=0))]
+    return energies[:, np.argsort((energies / totals).mean(axis=0))[:_QUIET]]
 
 
 def _bins_of(brightness: np.ndarray) -> list[np.ndarray]:
@@ -172,21 +198,21 @@ def _measure_flattest(view: _View, members: np.ndarray) -> list[Measurement]:
 def _measure(view: _View, bin_patches: int) -> Measurement:
     """Return the measurement of all the patches of a view."""
     count = len(view.brightness)
-    quiet = view.fine[:, :_QUIET].mean(axis=1)
-    variance = quiet.mean()
-    relative_error = max(quiet.std() / variance, math.sqrt(2 / _QUIET)) / math.sqrt(count)
+    variance = view.quiet.mean()
+    relative_error = max(view.quiet.std() / variance, math.sqrt(2 / _QUIET)) / math.sqrt(count)
     spread = view.spread.mean()
-    is_mostly_noise = view.second.mean() < 1.5 * variance
+    is_clipped = view.is_clipped.mean() > 0.5
     return Measurement(
         brightness=view.brightness.mean(),
         patches=bin_patches,
         variance=variance,
         relative_error=relative_error,
         fine_variance=view.fine.mean(),
-        tilt=view.fine[:, _QUIET : 2 * _QUIET].mean() / variance,
+        tilt=view.less_fine.mean() / view.finest.mean(),
         gain=view.skew.mean() / spread,
         gain_error=view.skew.std() / spread / math.sqrt(count),
-        kurtosis=view.fourth.mean() - _NORMAL_FOURTH if is_mostly_noise else 0.0,
+        kurtosis=view.fourth.mean() - _NORMAL_FOURTH,
         kurtosis_error=view.fourth.std() / math.sqrt(count),
-        is_clipped=bool(view.is_clipped.mean() > 0.5),
+        is_plain=bool(view.second.mean() < _MOST_PLAIN_RATIO * variance and not is_clipped),
+        is_clipped=bool(is_clipped),
     )

@@ -107,11 +107,14 @@ def _walk_from_zero(
         least_gap = _LEAST_FIXED_GAP * spacing.deviations * spacing.deviations * spacing.gain
     gap = _full_gap(0.0, spacing)
     distance = 0.0
-    if avoids_zero:
-        distance = spacing.unit if spacing.unit else max(_LEAST_FIXED_GAP * gap, least_gap)
-        gap = 0.0
     count = 0
-    for _ in range(len(distances)):
+    if avoids_zero:
+        # There are two levels close to 0, since the first may be a tile's least value.
+        distances[0] = spacing.unit if spacing.unit else max(_LEAST_FIXED_GAP * gap, least_gap)
+        distance = 2 * distances[0]
+        gap = 0.0
+        count = 1
+    for _ in range(len(distances) - 1):
         if distance <= near:
             count = 0
         distances[count] = distance
@@ -133,9 +136,11 @@ def _full_gap(level: float, spacing: Spacing) -> float:
     deviation = math.sqrt(spacing.gain * light + spacing.read * spacing.read)
     tolerance = spacing.deviations * deviation
     unit = spacing.unit
+    # Values that come in coarse steps, of a unit or of a photon, need narrower gaps.
+    widest = max(WIDEST_GAP * deviation - max(unit, spacing.gain), deviation)
     if not unit:
-        return spacing.share * _FLOAT_GAP_SHARE * 2 * tolerance
-    units = min(2 * np.floor(tolerance / unit) + 1, WIDEST_GAP * deviation / unit)
+        return spacing.share * min(_FLOAT_GAP_SHARE * 2 * tolerance, widest)
+    units = min(2 * np.floor(tolerance / unit) + 1, widest / unit)
     return float(unit * max(np.floor(spacing.share * units), 1.0))
 
 

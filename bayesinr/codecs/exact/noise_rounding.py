@@ -1,9 +1,12 @@
 """Rounding a tile's samples within some deviations of their noise, without shifting any mean.
 
 Each channel is rounded to its own *levels*, which `noise_levels` chooses. Most samples can reach
-only one level. A few can reach two, and those keep the books: each goes whichever way brings the
-sum of the errors at its brightness nearer to 0. A sample's *brightness* is taken from its
-neighbours, so that its own noise has no say in it.
+only one level. A few can reach two, and those keep the mean in place, in two ways:
+
+- They go up by the odds that cancel the shift of any smooth distribution of values.
+- A few photons give no smooth distribution. So the *books* sum the errors at each brightness, and
+  where a sum strays from 0, these samples go whichever way brings it back. A sample's *brightness*
+  is taken from its neighbours, so that its own noise has no say in it.
 
 As under any bound, NaN, infinities and *keys*, which are no-data values, never move, and no other
 sample takes a key. Nor does a *wall* move: the least or the greatest value, or one at which a plane
@@ -31,16 +34,21 @@ from bayesinr.codecs.exact.values import (
     sort_keys,
     to_codes,
 )
-from bayesinr.kernels.jit import kernel
+from bayesinr.kernels.jit import kernel, part
 from bayesinr.sensor import Noise
 
 # If the errors do not cancel, the gaps between levels are narrowed to these shares in turn. At the
 # last, every sample can reach two levels.
 _GAP_SHARES = (1.0, 0.8, 0.5)
+_COUNTING_READ = 0.35  # In electrons. With less read noise, each photon has a peak of its own.
+_COUNTING_SHARE = 0.7
 _LARGEST_VALUE = 2.0**52  # Beyond this, float64 does not hold every integer or its half.
 _SHORT_TABLE = 256  # A longer table must have fewer values than half the samples.
-_BRIGHTNESSES_A_LEVEL = 2
-_MOST_BIAS = 0.008  # In deviations. A mean error counts as bias only beyond this and chance.
+_REACH = 2  # A sample's brightness is the mean of the others up to so many pixels away.
+_WINDOW = 2 * _REACH + 1
+_BRIGHTNESSES_A_LEVEL = 4
+_STRAYING = 1.0  # A sum of errors is brought back once it is so many of its deviations from 0.
+_MOST_BIAS = 0.005  # In deviations. A mean error counts as bias only beyond this and chance.
 _CHANCE_DEVIATIONS = 4  # A sum of random errors is rarely past so many of its own deviations.
 # The columns of the books, which have a row for each brightness.
 _ERRORS, _SQUARED_ERRORS, _DEVIATIONS = range(3)
@@ -56,10 +64,11 @@ class _Channel(NamedTuple):
 class _Moves(NamedTuple):
     """Where each distinct value of a channel may go. With one choice, `down` and `up` are alike."""
 
-    values: np.ndarray  # They are float64, as are the next three.
+    values: np.ndarray  # They are float64, as are the next four.
     deviations: np.ndarray
     down: np.ndarray
     up: np.ndarray
+    odds: np.ndarray  # This share of the samples that have the value should go up.
     cells: np.ndarray  # So many levels lie at or below the value.
 
 
@@ -121,7 +130,7 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
 
     # A larger tolerance would be of no use, since the levels can lie no further apart.
     tolerance = min(bound.noise.deviations, WIDEST_GAP / 2)
-    for share in _GAP_SHARES[:1] if bound.uses_fixed_grid else _GAP_SHARES:
+    for share in (_fixed_share(noise),) if bound.uses_fixed_grid else _GAP_SHARES:
         if bound.uses_fixed_grid:
             spacing = Spacing.of(noise, tolerance, samples.dtype.kind != "f", share)
             levels = _fixed_levels_between(walls, spacing, keys)
@@ -129,10 +138,11 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
             spacing = Spacing.of(noise, tolerance, _unit_of(values[is_free]), share)
             runs = np.split(values[is_free], np.searchsorted(values[is_free], walls))
             levels = np.concatenate([levels_among(run, spacing) for run in runs])
-        moves = _moves_to(levels, values, is_free, walls, noise, tolerance)
+        moves = _moves_to(levels, values, is_free, walls, noise, spacing)
         choices = np.empty(samples.shape, np.int32)
         books = np.zeros((_BRIGHTNESSES_A_LEVEL * len(levels) + 1, 3))
-        _choose(original.ranks, moves, books, choices)
+        column_sums = np.empty(samples.shape[2] + 2 * _REACH, np.int64)
+        _choose(original.ranks, moves, books, column_sums, np.zeros(len(values)), choices)
         if not _is_biased(books):
             return _after_moving(original.table, moves, choices)
     return original
@@ -168,6 +178,16 @@ def _unit_of(values: np.ndarray) -> float:
     return float(np.gcd.reduce(np.diff(values).astype(np.int64)))
 
 
+def _fixed_share(noise: Noise) -> float:
+    """Return the one share of their width that a fixed grid's gaps can have.
+
+    The grid cannot follow the values of a sensor that tells single photons apart, and so it needs
+    more samples that can go either way.
+    """
+    tells_photons_apart = noise.read < _COUNTING_READ * noise.gain and noise.gain != 1
+    return _COUNTING_SHARE if tells_photons_apart else 1.0
+
+
 def _fixed_levels_between(walls: np.ndarray, spacing: Spacing, keys: np.ndarray) -> np.ndarray:
     """Return the fixed grid's levels between the outer walls, as the type of `keys` holds them."""
     avoids_zero = bool(keys.dtype.kind == "u" or (keys == 0).any())
@@ -182,12 +202,13 @@ def _moves_to(
     is_free: np.ndarray,
     walls: np.ndarray,
     noise: Noise,
-    tolerance: float,
+    spacing: Spacing,
 ) -> _Moves:
-    """Return the levels that each value can reach, within `tolerance` deviations and the walls.
+    """Return the levels that each value can reach, within its tolerance and the walls.
 
     A value stays if it is not free, is a level, or can reach none.
     """
+    tolerance = spacing.deviations
     deviations = noise.deviations(values)
     cells = np.searchsorted(levels, values, "right")
     padded_levels = np.concatenate([[-np.inf], levels, [np.inf]])
@@ -205,45 +226,97 @@ def _moves_to(
     can_go_up &= is_free & (below != values)
     down = np.where(can_go_down, below, np.where(can_go_up, above, values))
     up = np.where(can_go_up, above, down)
-    return _Moves(values, deviations, down, up, cells.astype(np.int32))
+    odds = _odds_of_going_up(values, levels, cells, spacing.unit)
+    return _Moves(values, deviations, down, up, odds, cells.astype(np.int32))
+
+
+def _odds_of_going_up(
+    values: np.ndarray, levels: np.ndarray, cells: np.ndarray, unit: float
+) -> np.ndarray:
+    """Return the share of each value's samples that should go to the level above it.
+
+    Rounding to the nearest level lowers a mean by 1/24 of the slope of the squared gap. The point
+    from which values go up therefore lies that far below the middle of its gap. A whole number
+    stands for the `unit` around it, and goes up by the share of that which is past the point.
+    """
+    if len(levels) < 2:
+        return np.zeros(len(values))
+    gaps = np.diff(levels)
+    squares = np.pad(np.square(gaps), 1)
+    points = levels[:-1] + gaps / 2 - (squares[2:] - squares[:-2]) / (2 * 24 * gaps)
+    past_point = values - points[(cells - 1).clip(0, len(points) - 1)]
+    odds = (past_point / unit + 0.5).clip(0, 1) if unit else past_point > 0
+    return np.nan_to_num(odds.astype(np.float64))
 
 
 @kernel
-def _choose(ranks: np.ndarray, moves: _Moves, books: np.ndarray, choices: np.ndarray) -> None:
+def _choose(
+    ranks: np.ndarray,
+    moves: _Moves,
+    books: np.ndarray,
+    column_sums: np.ndarray,
+    owed: np.ndarray,
+    choices: np.ndarray,
+) -> None:
     """Choose a move for each of the (slices, rows, columns) `ranks`, and enter it in the books.
 
-    `choices` gets twice the rank, plus 1 for a move up.
+    `choices` gets twice the rank, plus 1 for a move up. `column_sums` is room for a row and margins.
+    `owed` starts as zeros, and counts how far each value's moves up lag behind its odds.
     """
     slices, rows, columns = ranks.shape
-    cells = moves.cells
     for number in range(slices):
         plane = ranks[number]
         for y in range(rows):
-            # At an edge, the neighbour on the other side counts twice.
-            above = y - 1 if y else min(1, rows - 1)
-            below = y + 1 if y + 1 < rows else above
+            _sum_columns(plane, y, moves.cells, column_sums)
+            around = 0
+            for x in range(_WINDOW - 1):
+                around += column_sums[x]
             for x in range(columns):
                 rank = plane[y, x]
-                value = moves.values[rank]
-                if not np.isfinite(value):
-                    choices[number, y, x] = 2 * rank
-                    continue
-                left = x - 1 if x else min(1, columns - 1)
-                right = x + 1 if x + 1 < columns else left
-                around = cells[plane[y, left]] + cells[plane[y, right]]
-                for row in (above, below):
-                    around += cells[plane[row, left]] + cells[plane[row, right]]
-                    around += cells[plane[row, x]]
-                brightness = _BRIGHTNESSES_A_LEVEL * around // 8
+                around += column_sums[x + _WINDOW - 1]
+                neighbours = around - moves.cells[rank]
+                around -= column_sums[x]
+                brightness = _BRIGHTNESSES_A_LEVEL * neighbours // (_WINDOW * _WINDOW - 1)
 
+                value = moves.values[rank]
                 error_down = moves.down[rank] - value
                 error_up = moves.up[rank] - value
-                goes_up = 2 * books[brightness, _ERRORS] + error_down + error_up < 0
-                error = error_up if goes_up else error_down
+                errors = books[brightness, _ERRORS]
+                if errors * errors > _STRAYING**2 * books[brightness, _SQUARED_ERRORS]:
+                    goes_up = errors < 0
+                else:
+                    owed[rank] += moves.odds[rank]
+                    goes_up = owed[rank] > 0.5
+                    owed[rank] -= goes_up
                 choices[number, y, x] = 2 * rank + goes_up
-                books[brightness, _ERRORS] += error
-                books[brightness, _SQUARED_ERRORS] += error * error
-                books[brightness, _DEVIATIONS] += moves.deviations[rank]
+                if np.isfinite(value):
+                    error = error_up if goes_up else error_down
+                    books[brightness, _ERRORS] += error
+                    books[brightness, _SQUARED_ERRORS] += error * error
+                    books[brightness, _DEVIATIONS] += moves.deviations[rank]
+
+
+@part
+def _sum_columns(plane: np.ndarray, y: int, cells: np.ndarray, sums: np.ndarray) -> None:
+    """Write the sum of the cells in each column of the window around row `y`, with margins.
+
+    Past an edge, the plane is mirrored, so that a sample is seldom its own neighbour.
+    """
+    rows, columns = plane.shape
+    sums[:] = 0
+    for row in range(y - _REACH, y + _REACH + 1):
+        ranks = plane[_mirrored(row, rows)]
+        for x in range(columns):
+            sums[_REACH + x] += cells[ranks[x]]
+    for x in range(_REACH):
+        sums[x] = sums[_REACH + _mirrored(x - _REACH, columns)]
+        sums[_REACH + columns + x] = sums[_REACH + _mirrored(columns + x, columns)]
+
+
+@part
+def _mirrored(place: int, length: int) -> int:
+    """Return a place that may lie past either end of an axis, reflected into the axis."""
+    return max(length - 1 - abs(length - 1 - abs(place)), 0)
 
 
 def _is_biased(books: np.ndarray) -> bool:
