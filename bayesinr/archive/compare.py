@@ -127,9 +127,9 @@ def _with_noise(volumes: list[Samples], noise: NoiseRecord | None) -> list[Sampl
     """Return an original's volumes with the noise that a file records of each, if it does."""
     if noise is None:
         return volumes
-    return [
-        with_noise_bound(volume, noise.bound_of(number)) for number, volume in enumerate(volumes)
-    ]
+    if not noise.is_estimated:
+        return [with_noise_bound(volume, noise.bound_of(0)) for volume in volumes]
+    return [volume._replace(noise=noise.bound_of(number)) for number, volume in enumerate(volumes)]
 
 
 def _deviations_between(original: Picture, decoded: Picture, container: Container) -> float:

@@ -69,7 +69,7 @@ def fit_noise(measurements: list[Measurement], *, is_integer: bool) -> Noise:
     measurements = [
         each._replace(variance=each.variance - rounding)
         for each in measurements
-        if np.isfinite(each).all() and each.variance > 2 * rounding
+        if np.isfinite(each).all() and each.least_variance > 0 and each.variance > 2 * rounding
     ]
     if not measurements:
         return NO_NOISE
@@ -194,9 +194,11 @@ def _fitted(measurements: list[Measurement], degree: int) -> _Fit:
 
 def _on_one_line(measurements: list[Measurement]) -> list[Measurement]:
     """Return the measurements without each that lies well above the line of the darker ones."""
-    kept = measurements[:2]
-    for each in measurements[2:]:
-        expected = _fitted(kept, 1).variance_at(each.brightness, SURE)
+    kept = measurements[:1]
+    for each in measurements[1:]:
+        expected = math.inf
+        if not _is_one_level(kept):
+            expected = _fitted(kept, 1).variance_at(each.brightness, SURE)
         most = _MOST_EXCESS * max(expected, kept[-1].variance)
         if each.least_variance <= most:
             kept.append(each)
@@ -229,11 +231,11 @@ def _without_square(measurements: list[Measurement]) -> list[Measurement]:
     is_parabola = _patches_in(fitting) >= _LEAST_FITTING_SHARE * _patches_in(unclipped)
     # Over a wide range, to take a little of the noise for texture costs little.
     is_wide = _has_wide_range(measurements)
-    if not is_parabola or parabola.coefficient(2, -1 if is_wide else -SURE) <= 0:
+    if not is_parabola or parabola.coefficient(2, -2 if is_wide else -SURE) <= 0:
         return measurements
     # There is no light below the parabola's upper root, or below its vertex if it has none.
     dark = parabola.centre + parabola.scale * np.roots(parabola.coefficients[::-1]).real.max()
-    factor = _SQUARE_MARGIN * parabola.coefficient(2)
+    factor = _SQUARE_MARGIN * parabola.coefficient(2, -1)
     shares = [factor * max(each.brightness - dark, 0) ** 2 / each.variance for each in measurements]
     if shares[0] > _MOST_TEXTURE_SHARE or not is_wide:
         return _background(measurements)

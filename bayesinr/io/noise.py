@@ -25,10 +25,12 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Any first few of its multiples are spread ev
 def with_noise_bound(samples: Samples, bound: NoiseBound) -> Samples:
     """Return `samples` with the bound, and with their noise estimated if the bound has none.
 
-    A channel in which no noise can be measured is then among the exact ones.
+    A noise that the user gave is in the values that readers show, and is converted to the stored
+    ones. A channel in which no noise can be measured is then among the exact ones.
     """
     if bound.models:
-        return samples._replace(noise=bound)
+        noise = _as_stored(bound.noise_of(0, 0), samples)
+        return samples._replace(noise=bound._replace(models=((noise,),)))
     turns = samples.turns or Turns(samples.period)
     slices_by_turn = [list[int]() for _ in range(turns.channels)]
     for number in range(samples.values.shape[0]):
@@ -51,11 +53,25 @@ def lacks_noise(original: Samples, estimated: Samples) -> bool:
     )
 
 
+def _as_stored(noise: Noise, samples: Samples) -> Noise:
+    """Return the noise of the stored values, given that of the values which readers show."""
+    if _is_all_exact(samples):
+        return NO_NOISE
+    scale = abs(samples.gain)
+    if samples.gain < 0:  # The stored values fall with the light, which no model describes.
+        return Noise(0, 0, noise.read / scale)
+    return Noise(noise.gain / scale, (noise.offset - samples.zero) / scale, noise.read / scale)
+
+
+def _is_all_exact(samples: Samples) -> bool:
+    """Return whether no channel is free to move."""
+    return len(samples.exact) == samples.values.shape[3]
+
+
 def _estimate(samples: Samples, slices: list[int]) -> tuple[Noise, ...]:
     """Return the noise of each channel in the slices of one turn. An exact channel has none."""
     channels = range(max(samples.values.shape[3], 1))
-    is_all_exact = len(samples.exact) == len(channels)
-    blocks = [] if is_all_exact else list(_patch_blocks(samples.values, slices))
+    blocks = [] if _is_all_exact(samples) else list(_patch_blocks(samples.values, slices))
     if not blocks:
         return (NO_NOISE,) * len(channels)
     patches = np.concatenate(blocks, axis=1)

@@ -21,7 +21,10 @@ from bayesinr.sensor import Noise
 WIDEST_GAP = 2.0
 _FLOAT_GAP_SHARE = 0.98  # This leaves room for rounding a level to the samples' type.
 _SHORTFALL_SHARE = 1 / 3  # A gap that grows is left short by this share of its growth.
-_MOST_FIXED_LEVELS = 2**22  # Samples that lie more levels than this from 0 stay as they are.
+# On a fixed grid, samples stay as they are if they lie more levels than this from 0, or from the
+# sample that is nearest to 0.
+_MOST_LEVELS_FROM_ZERO = 2**22
+_MOST_FIXED_LEVELS = 2**16
 _LEAST_FIXED_GAP = 1 / 16  # In electrons. It carries fixed levels across values with no noise.
 
 
@@ -61,7 +64,7 @@ def fixed_levels(low: float, high: float, spacing: Spacing, *, avoids_zero: bool
     """
     sides = []
     for direction, near, far in ((-1.0, -high, -low), (1.0, low, high)):
-        distances = np.empty(_MOST_FIXED_LEVELS)  # Only the pages that are written take memory.
+        distances = np.empty(_MOST_FIXED_LEVELS)
         count = _walk_from_zero(direction, near, far, spacing, avoids_zero, distances)
         sides.append(direction * distances[:count] + 0.0)  # Adding 0.0 turns -0.0 into 0.0.
     return np.unique(np.concatenate(sides))
@@ -114,12 +117,12 @@ def _walk_from_zero(
         distance = 2 * distances[0]
         gap = 0.0
         count = 1
-    for _ in range(len(distances) - 1):
+    for _ in range(_MOST_LEVELS_FROM_ZERO):
         if distance <= near:
             count = 0
         distances[count] = distance
         count += 1
-        if distance >= far:
+        if distance >= far or count == len(distances):
             break
         full_gap = _full_gap(direction * distance, spacing)
         if direction < 0:  # The darker end of a gap has the smaller tolerance.

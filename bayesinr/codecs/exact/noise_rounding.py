@@ -42,6 +42,9 @@ from bayesinr.sensor import Noise
 _GAP_SHARES = (1.0, 0.8, 0.5)
 _COUNTING_READ = 0.35  # In electrons. With less read noise, each photon has a peak of its own.
 _COUNTING_SHARE = 0.7
+# A fixed grid may have no level next to a wall. The last level then takes samples from this share of
+# a gap beyond it, since rounding that stops there shifts no mean. Those further on stay.
+_LAST_REACH = 12**-0.5
 _LARGEST_VALUE = 2.0**52  # Beyond this, float64 does not hold every integer or its half.
 _SHORT_TABLE = 256  # A longer table must have fewer values than half the samples.
 _REACH = 2  # A sample's brightness is the mean of the others up to so many pixels away.
@@ -125,7 +128,7 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
     is_free &= ~np.isin(original.table, keys)
     if noise.is_zero or not is_free.any():
         return original
-    walls = _walls(samples, original.table[is_free], keys)
+    walls = np.unique(values[_wall_ranks(original.ranks, is_free)])
     is_free &= ~np.isin(values, walls)
 
     # A larger tolerance would be of no use, since the levels can lie no further apart.
@@ -161,11 +164,13 @@ def _ranked(samples: np.ndarray) -> _Channel:
     return _Channel(from_sort_keys(table, samples.dtype), ranks)
 
 
-def _walls(samples: np.ndarray, values: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return a channel's sorted walls, as float64. `values` are its sorted, ordinary ones."""
-    clipped = np.fromiter(clipping_values(samples[..., None]), samples.dtype)
-    clipped = clipped[np.isfinite(clipped) & ~np.isin(clipped, keys)]
-    return np.unique(np.concatenate([values[[0, -1]], clipped]).astype(np.float64))
+def _wall_ranks(ranks: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+    """Return the ranks of a channel's walls. `is_free` says which ranks are no NaN and no key."""
+    walls = np.flatnonzero(is_free)[[0, -1]].tolist()
+    if len(ranks) > 1:
+        free_ranks = np.where(is_free, np.arange(len(is_free), dtype=np.float32), np.nan)
+        walls += clipping_values(free_ranks[ranks][..., None])
+    return np.array(walls, np.int64)
 
 
 def _unit_of(values: np.ndarray) -> float:
@@ -189,10 +194,15 @@ def _fixed_share(noise: Noise) -> float:
 
 
 def _fixed_levels_between(walls: np.ndarray, spacing: Spacing, keys: np.ndarray) -> np.ndarray:
-    """Return the fixed grid's levels between the outer walls, as the type of `keys` holds them."""
+    """Return the fixed levels that are clear of the walls, as the type of `keys` holds them."""
     avoids_zero = bool(keys.dtype.kind == "u" or (keys == 0).any())
     levels = fixed_levels(float(walls[0]), float(walls[-1]), spacing, avoids_zero=avoids_zero)
-    typed_levels = np.unique(levels[(walls[0] < levels) & (levels < walls[-1])].astype(keys.dtype))
+    steps = np.diff(levels, prepend=-np.inf, append=np.inf)
+    reaches = _LAST_REACH * np.minimum(steps[:-1], steps[1:])
+    walls_below = np.searchsorted(walls, levels - reaches)
+    is_clear = walls_below == np.searchsorted(walls, levels + reaches, "right")
+    is_clear &= (walls[0] < levels) & (levels < walls[-1])
+    typed_levels = np.unique(levels[is_clear].astype(keys.dtype))
     return np.setdiff1d(typed_levels[~np.isin(typed_levels, keys)].astype(np.float64), walls)
 
 
@@ -208,45 +218,48 @@ def _moves_to(
 
     A value stays if it is not free, is a level, or can reach none.
     """
-    tolerance = spacing.deviations
     deviations = noise.deviations(values)
     cells = np.searchsorted(levels, values, "right")
-    padded_levels = np.concatenate([[-np.inf], levels, [np.inf]])
-    below = padded_levels[cells]
-    above = padded_levels[cells + 1]
+    padded = np.concatenate([[-np.inf, -np.inf], levels, [np.inf, np.inf]])
+    further_below, below, above, further_above = (padded[cells + step] for step in range(4))
     walls_below = np.searchsorted(walls, values)
-    can_go_down = ((values - below) / deviations <= tolerance) & (
-        np.searchsorted(walls, below) == walls_below
-    )
-    can_go_up = ((above - values) / deviations <= tolerance) & (
-        np.searchsorted(walls, above) == walls_below
-    )
+    is_open_below = np.searchsorted(walls, below) == walls_below
+    is_open_above = np.searchsorted(walls, above) == walls_below
+
+    can_go_down = is_free & is_open_below & ((values - below) / deviations <= spacing.deviations)
+    can_go_up = is_free & is_open_above & ((above - values) / deviations <= spacing.deviations)
+    can_go_down &= is_open_above | (values - below <= _LAST_REACH * (below - further_below))
+    can_go_up &= is_open_below | (above - values <= _LAST_REACH * (further_above - above))
     # A level that has no noise could be listed as an exception, as if nothing had moved to it.
-    can_go_down &= is_free & (noise.deviations(below) > 0)
-    can_go_up &= is_free & (below != values)
+    can_go_down &= noise.deviations(below) > 0
+    can_go_up &= below != values
     down = np.where(can_go_down, below, np.where(can_go_up, above, values))
     up = np.where(can_go_up, above, down)
-    odds = _odds_of_going_up(values, levels, cells, spacing.unit)
+    odds = _odds_of_going_up(values, levels, cells, spacing)
     return _Moves(values, deviations, down, up, odds, cells.astype(np.int32))
 
 
 def _odds_of_going_up(
-    values: np.ndarray, levels: np.ndarray, cells: np.ndarray, unit: float
+    values: np.ndarray, levels: np.ndarray, cells: np.ndarray, spacing: Spacing
 ) -> np.ndarray:
     """Return the share of each value's samples that should go to the level above it.
 
     Rounding to the nearest level lowers a mean by 1/24 of the slope of the squared gap. The point
-    from which values go up therefore lies that far below the middle of its gap. A whole number
-    stands for the `unit` around it, and goes up by the share of that which is past the point.
+    from which values go up therefore lies that far below the middle of its gap. The odds rise
+    around that point over one unit, or over all that a narrowed gap leaves free to go either way.
+    With gaps of half their width, each sample's expected error is then 0, whatever its value.
     """
     if len(levels) < 2:
         return np.zeros(len(values))
     gaps = np.diff(levels)
     squares = np.pad(np.square(gaps), 1)
-    points = levels[:-1] + gaps / 2 - (squares[2:] - squares[:-2]) / (2 * 24 * gaps)
-    past_point = values - points[(cells - 1).clip(0, len(points) - 1)]
-    odds = (past_point / unit + 0.5).clip(0, 1) if unit else past_point > 0
-    return np.nan_to_num(odds.astype(np.float64))
+    shifts = (squares[2:] - squares[:-2]) / (2 * 24 * gaps)
+    ramps = np.maximum(gaps * (1 - spacing.share) / spacing.share, spacing.unit)
+    points = levels[:-1] + gaps / 2 - shifts * (1 - np.square(ramps / gaps))
+    gap_numbers = (cells - 1).clip(0, len(gaps) - 1)
+    # Where the ramp has no width, dividing by it gives a step.
+    odds = (values - points[gap_numbers]) / ramps[gap_numbers] + 0.5
+    return np.nan_to_num(odds.clip(0, 1))
 
 
 @kernel
