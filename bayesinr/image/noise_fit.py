@@ -114,8 +114,8 @@ def _without_texture(measurements: list[Measurement]) -> list[Measurement]:
     for each in measurements:
         alike = [other for other in measurements if 0.5 < other.variance / each.variance < 2]
         share = _texture_share(alike)
-        is_plainly_texture = each.tilt * math.exp(-SURE * each.relative_error) > _TEXTURE_TILT
-        if share < _MOST_TEXTURE_SHARE and not is_plainly_texture:
+        least_tilt = each.tilt * math.exp(-SURE * each.relative_error)
+        if share < _MOST_TEXTURE_SHARE and least_tilt < _MOST_EXCESS * _FLAT_TILT:
             corrected.append(each._replace(variance=(1 - share) * each.variance))
     return corrected
 
@@ -142,6 +142,8 @@ def _smoothed_photon_noise(measurements: list[Measurement]) -> list[Measurement]
     Interpolation and slow amplifiers smooth noise. It is then known by having one tilt at every
     brightness, and a variance that grows along a line over a wide range.
     """
+    if not measurements:
+        return []
     tilt = float(np.median([each.tilt for each in measurements]))
     alike = [
         each
@@ -149,9 +151,11 @@ def _smoothed_photon_noise(measurements: list[Measurement]) -> list[Measurement]
         if abs(math.log(each.tilt / tilt)) <= math.log(_MOST_EXCESS) + 2 * each.relative_error
     ]
     alike = _on_one_line(_without_square(alike))
-    is_most = 2 * _patches_in(alike) > _patches_in(measurements)
-    is_line = is_most and _has_wide_range(alike) and _has_middle(alike)
-    return alike if is_line and tilt > _MOST_EXCESS else []
+    if 2 * _patches_in(alike) <= _patches_in(measurements) or not _has_middle(alike):
+        return []
+    line = _fitted(alike, 1)
+    is_wide = line.variance_at(alike[-1].brightness, -SURE) >= _WIDE_RANGE * alike[0].most_variance
+    return alike if is_wide and tilt > _MOST_EXCESS else []
 
 
 def _fit_trusted(trusted: list[Measurement], everything: list[Measurement]) -> Noise:
@@ -313,6 +317,18 @@ def _gain_by_skew(measurements: list[Measurement]) -> float:
     return _SKEW_FACTOR * max(gain, 0) + SURE * error
 
 
+def _most_gain(plain: list[Measurement]) -> float:
+    """Return the largest gain that some plain measurements allow by themselves, or 0 for none.
+
+    The others may make a line too flat: by texture in the dark, or by light in a patch's corner.
+    """
+    if not plain:
+        return 0
+    if _is_one_level(plain):
+        return _gain_by_skew(plain)
+    return min(_gain_by_skew(plain), _fitted(plain, 1).coefficient(1, SURE))
+
+
 def _model_under(measurements: list[Measurement]) -> Noise:
     """Return a model below all the lines that these measurements allow.
 
@@ -333,13 +349,11 @@ def _model_under(measurements: list[Measurement]) -> Noise:
     dark_variance = line.variance_at(darkest.brightness, -SURE)
     if top_variance <= 0:
         return NO_NOISE
-    steepest = max(line.coefficient(1, SURE), _LEAST_SLOPE * top_variance / line.scale)
-    plain = [each for each in measurements if each.is_plain]
-    if plain:  # The line is too flat if the bright patches were lit only in a corner.
-        skew_gain, error = _pooled(
-            [each.gain for each in plain], [each.gain_error for each in plain]
-        )
-        steepest = max(steepest, skew_gain - error)
+    steepest = max(
+        line.coefficient(1, SURE),
+        _most_gain([each for each in measurements if each.is_plain]),
+        _LEAST_SLOPE * top_variance / line.scale,
+    )
     end = darkest.brightness - dark_variance / steepest
     if dark_variance <= 0:  # The chord must then start at a value that has some variance.
         span = brightest.brightness - darkest.brightness

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import skimage.data
 from sensors import (
     AMPLIFIED,
     CCD,
@@ -43,7 +44,6 @@ def smooth_scenes():
         "steps": np.array([5.0, 50, 500, 3000])[4 * X // SIDE],
         "checkerboard": hills * (1 + 0.3 * (-1.0) ** (X + Y)),
         "texture of two pixels": (hills * (1 + 0.2 * grain(SIDE, 2))).clip(0),
-        "texture of one pixel": (hills * (1 + 0.2 * grain(SIDE, 1))).clip(0),
         "grain on one half": (8.0 * X + np.where(2 * Y < SIDE, 0, 100 * grain(SIDE))).clip(0),
         "film of grain": np.stack([(hills + 300 + 100 * grain(SIDE)).clip(0)] * 3),
         "film of grain on one level": np.stack([1000 + 200 * grain(SIDE)] * 3),
@@ -74,7 +74,7 @@ def hard_scenes():
         "exponential speckle": rng.exponential(300, (SIDE, SIDE)),
         "drifting film": np.stack([np.roll(fur, 2 * frame, 0) for frame in range(3)]),
     }
-    for blur in (0.5, 0.7):
+    for blur in (0.5, 0.7, 1):
         scenes[f"texture of {blur} pixels"] = hills * (1 + 0.2 * grain(SIDE, blur))
         scenes[f"added texture of {blur} pixels"] = hills + 300 + 60 * grain(SIDE, blur)
         scenes[f"texture of {blur} pixels on one level"] = 1000 + 100 * grain(SIDE, blur)
@@ -105,6 +105,13 @@ def test_texture_and_darkness_make_it_only_smaller(name):
     for noise in SENSORS:
         samples = record(hard_scenes()[name], noise)
         assert shares_of_truth(samples, noise).max(initial=0) <= 1.2, noise
+
+
+@pytest.mark.parametrize("name", ["grass", "gravel", "brick", "camera", "text"])
+def test_photographed_textures_are_not_taken_for_noise(name):
+    picture = getattr(skimage.data, name)()[:384, :384].astype(float)
+    for photons in (picture / 5, 4 * picture, 2000 * (picture / 255) ** 2.2):
+        assert shares_of_truth(record(photons, CCD), CCD).max() <= 1.2
 
 
 def test_floats_keep_their_read_noise():

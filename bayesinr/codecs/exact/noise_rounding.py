@@ -42,8 +42,8 @@ from bayesinr.sensor import Noise
 _GAP_SHARES = (1.0, 0.8, 0.5)
 _COUNTING_READ = 0.35  # In electrons. With less read noise, each photon has a peak of its own.
 _COUNTING_SHARE = 0.7
-# A fixed grid may have no level next to a wall. The last level then takes samples from this share of
-# a gap beyond it, since rounding that stops there shifts no mean. Those further on stay.
+# A fixed grid may have no level next to a wall. The last level then takes samples from this share
+# of a gap beyond it, since rounding that stops there shifts no mean. Those further on stay.
 _LAST_REACH = 12**-0.5
 _LARGEST_VALUE = 2.0**52  # Beyond this, float64 does not hold every integer or its half.
 _SHORT_TABLE = 256  # A longer table must have fewer values than half the samples.
@@ -273,7 +273,7 @@ def _choose(
 ) -> None:
     """Choose a move for each of the (slices, rows, columns) `ranks`, and enter it in the books.
 
-    `choices` gets twice the rank, plus 1 for a move up. `column_sums` is room for a row and margins.
+    `choices` gets twice the rank, plus 1 for a move up. `column_sums` is room for a padded row.
     `owed` starts as zeros, and counts how far each value's moves up lag behind its odds.
     """
     slices, rows, columns = ranks.shape
