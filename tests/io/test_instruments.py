@@ -197,7 +197,7 @@ print(*sys.modules.keys() & {set(LIBRARIES)})
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "plain_name"),
-    zip(SAVERS, 2 * ["1.2.840.113619.2.55.3", "2.25.123456789012345", "IM0001"], strict=True),
+    [*zip(SAVERS, 2 * ["1.2.840.113619.2.55.3", "2.25.123456789012345", "IM0001"], strict=True)],
 )
 def test_a_file_is_known_without_its_extension(cli, name, plain_name):
     array = scene(FLAT, "<i2")
@@ -226,6 +226,7 @@ def test_a_file_that_only_has_such_an_extension_is_one_more_file(cli):
     os.mkdir("in")
     Path("in/script.js.map").write_text("{}" * 400)
     Path("in/mill.nc").write_text("G0 X1")
+    Path("in/numbers").write_bytes(np.array([2, 4, 8, 2] * 99, "<i4").tobytes())
     Path("in/notes.gz").write_bytes(gzip.compress(bytes(2000)))
     assert cli("compress", "in", "-o", "out", "--copy-others").status == 0
     for path in Path("in").iterdir():

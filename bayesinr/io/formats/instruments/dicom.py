@@ -17,8 +17,10 @@ from bayesinr.runtime.blobs import Blob, stream_of
 # The first 128 bytes are free, and may be a TIFF's start. The group of the first element, which
 # follows the mark, then confirms that it is a DICOM.
 _WITH_PREAMBLE = rb".{128}DICM\x02\0|\0{128}DICM"
-# Old scanners start with an element: the length of group 2 or 8, the character set or the type.
-_WITHOUT_PREAMBLE = rb"[\x02\x08]\0\0\0(\x04\0\0\0|UL\x04\0)|\x08\0[\x05\x08]\0(CS.\0|.\0\0\0)"
+# Old scanners write no preamble. They start with the length of group 2 or 8 and then a further
+# element of that group, or else with the character set or the type of the image.
+_GROUP_LENGTH = rb"(?P<group>[\x02\x08]\0)\0\0(\x04\0\0\0|UL\x04\0).{4}(?P=group)[^\0]\0"
+_FIRST_TEXT = rb"\x08\0[\x05\x08]\0(CS.\0|.\0\0\0)(\\?ISO|GB|ORIGINAL|DERIVED)"
 _META_GROUP = 2
 _MOST_VALUE_BYTES = 2**8  # A longer value is skipped, and only its place is noted.
 _UNDEFINED_LENGTH = 2**32 - 1  # Compressed pixel data has this.
@@ -92,4 +94,4 @@ def _array_of(dataset: Any, keyword: str) -> StoredArray | None:
 
 FORMAT = Instrument(
     name="DICOM", library="pydicom", find_arrays=_find_arrays, usual_saving=60, is_personal=True
-).file_format((".dcm", ".dicom", ".ima"), _WITH_PREAMBLE + b"|" + _WITHOUT_PREAMBLE)
+).file_format((".dcm", ".dicom", ".ima"), b"|".join([_WITH_PREAMBLE, _GROUP_LENGTH, _FIRST_TEXT]))
