@@ -292,7 +292,7 @@ def _plan_files(
     from bayesinr.io.opening import is_source, why_skipped
     from bayesinr.io.source import Keeping
 
-    keeping = Keeping.of(request.target, request.keep)
+    keeping = Keeping.of(request.target, request.keep) if request.size is None else Keeping.NONE
     return plan_pack(
         images,
         destination,

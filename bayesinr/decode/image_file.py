@@ -11,7 +11,7 @@ from bayesinr.bitstream.container import NEEDS_TIFF, Container, Section
 from bayesinr.decode.file import CompressedFile
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_picture
-from bayesinr.decode.source import source_file
+from bayesinr.decode.source import check_drawable, source_file
 from bayesinr.errors import explaining_shortage
 from bayesinr.image.picture import Picture
 from bayesinr.io.formats.npy import header as npy
@@ -50,6 +50,8 @@ def restore(
             data = source_file(file, threads, run)
         return Restored(data, _source_size(container), tuple(file.losses))
 
+    if source:
+        check_drawable(source)
     format_name = format_for(Path(f"x{suffix}"))  # An unknown extension fails before the work.
     picture = decode_picture(file, threads, run, options._replace(as_stored=format_name == "TIFF"))
     data, writing_losses = image_file(picture, format_name)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesinr.bitstream.source import Packing
+from bayesinr.bitstream.source import Packing, SourceHeader
 from bayesinr.decode.file import CompressedFile
 from bayesinr.decode.frames import Frames
 from bayesinr.decode.large_volumes import all_volumes
@@ -38,6 +38,15 @@ def source_file(file: CompressedFile, threads: int, run: Runner) -> Blob:
     return _join(file, _decode_volumes(file, threads), threads, run, compact=True)
 
 
+def check_drawable(header: SourceHeader) -> None:
+    """Raise an error unless a source has a picture, and so can be converted."""
+    if not header.is_drawable:
+        raise ImageError(
+            f"it holds a {header.suffix or 'source'} file that cannot be converted; "
+            "restore it in its own format and size"
+        )
+
+
 def source_picture(
     file: CompressedFile, options: DecodeOptions, threads: int, run: Runner
 ) -> Picture:
@@ -48,11 +57,7 @@ def source_picture(
     header = file.container.source
     assert header
     layout = file.layout
-    if not header.is_drawable:
-        raise ImageError(
-            f"it holds a {header.suffix or 'source'} file that cannot be converted; "
-            "restore it in its own format and size"
-        )
+    check_drawable(header)
     wanted = _wanted_part(file, options, threads)
     picture = picture_of_part(layout, file.reader, wanted)
     if picture:

@@ -137,6 +137,7 @@ class FileFormat(NamedTuple):
     is_known_by_suffix: bool = True  # It is false if files of other kinds have its extensions too.
     # If set, a folder's files are skipped for this reason, unless they would be kept as files.
     why_only_kept: str = ""
+    is_always_kept: bool = False  # Then even a file that is named is refused for that reason.
 
     # Reads a file's pages. It must check the limits before it decodes any pixels.
     read: Callable[[bytes, Limits], list[DecodedPage]] | None = None

@@ -19,7 +19,14 @@ from bayesinr.io.inputs import Array
 from bayesinr.io.layout import Layout, Split
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import picture_of_pages
-from bayesinr.io.reading import file_bytes, is_image, picture_in, refusal_for, why_only_kept
+from bayesinr.io.reading import (
+    check_picture_may_be_coded,
+    file_bytes,
+    is_image,
+    picture_in,
+    refusal_for,
+    why_only_kept,
+)
 from bayesinr.io.registry import (
     all_formats,
     format_in,
@@ -69,6 +76,8 @@ def open_source(
         unread = _opened_unread(lazy_data, suffix, keeping, limits.max_pixels)
         if unread:
             return unread
+    if not keeping.takes(is_measurement=True):
+        check_picture_may_be_coded(lazy_data)
     data = lazy_data if isinstance(lazy_data, bytes) else file_bytes(source, limits)
     try:
         picture, size = _picture_and_size(data, name, keeping, limits)

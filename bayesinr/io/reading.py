@@ -13,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from bayesinr.bitstream.source import suffix_of
 from bayesinr.errors import ImageError
 from bayesinr.image.picture import Picture
-from bayesinr.io.failures import Undrawn, explained
+from bayesinr.io.failures import WAY_TO_KEEP, Undrawn, explained
 from bayesinr.io.file_format import SIGNATURE_BYTES, Refusal, has_signature
 from bayesinr.io.formats.jpeg.metadata import EXTRA_PICTURES
 from bayesinr.io.limits import Limits
@@ -30,7 +30,7 @@ from bayesinr.io.registry import (
 )
 from bayesinr.limits import MAX_PIXELS, check_file_size, check_parts
 from bayesinr.losses import Loss
-from bayesinr.runtime.blobs import HELD_BYTES, FileBytes
+from bayesinr.runtime.blobs import HELD_BYTES, Blob, FileBytes
 from bayesinr.runtime.memory import require_memory
 
 # These are no pictures, so a folder is not searched for them. One that is named can be kept whole.
@@ -184,6 +184,13 @@ def why_only_kept(path: Path) -> str:
     """Return why a folder's file is either kept as a file or skipped, if its format says so."""
     file_format = format_in(_start_of(path))
     return file_format.why_only_kept if file_format else ""
+
+
+def check_picture_may_be_coded(data: Blob) -> None:
+    """Refuse a file whose format is compressed only as a file that can be given back."""
+    file_format = format_in(data)
+    if file_format and file_format.is_always_kept:
+        raise ImageError(f"{file_format.why_only_kept}; {WAY_TO_KEEP}")
 
 
 def area_of(path: Path, among: list[str] | None = None) -> int:

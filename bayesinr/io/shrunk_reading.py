@@ -10,7 +10,7 @@ from bayesinr.image.picture import Picture
 from bayesinr.image.shrinking import shrunk, shrunk_page
 from bayesinr.io.failures import explained
 from bayesinr.io.limits import Limits
-from bayesinr.io.reading import file_bytes, picture_in
+from bayesinr.io.reading import check_picture_may_be_coded, file_bytes, picture_in
 from bayesinr.io.registry import format_in, refusal_by_name
 from bayesinr.settings import Size
 
@@ -31,6 +31,7 @@ def read_shrunk(source: Path | bytes, name: str, size: Size, max_pixels: int) ->
     """Return the picture in the image file of this name, at the size that `size` asks of it."""
     limits = Limits(max_pixels)
     data = file_bytes(source, limits)
+    check_picture_may_be_coded(data)
     file_format = format_in(data)
     if file_format and file_format.read_shrunk and not refusal_by_name(name):
         with explained():

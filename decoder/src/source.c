@@ -303,6 +303,42 @@ static RasterLayout read_raster_layout(Work *work, Bytes input) {
     return layout;
 }
 
+/* Fills the image with the page that was asked for, which is a slice of a volume after the first.
+ */
+static void read_further_page(Work *work, Source *source, const RasterLayout *layout) {
+    Decoder *decoder = source->file->decoder;
+    int64_t slice = choose_pages(work, decoder, source->page_count).first;
+    for (int number = 0; number < layout->volume_count; number++) {
+        Volume whole = layout->volumes[number];
+        if (slice < whole.sides[SLICES]) {
+            Volume volume = read_slices(work, source, number, whole, (Span){slice, slice + 1});
+            bayesinr_page *page = &decoder->image.pages[0];
+            *page = crop_to_page(work, volume, 0, whole.sides);
+            page->colours = page->channels == 3 || page->channels == 4 ? 3 : 1;
+            page->has_alpha = is_displayable(page->type) && page->channels == page->colours + 1;
+            return;
+        }
+        read_slices(work, source, number, whole, (Span){0, 0});
+        slice -= whole.sides[SLICES];
+    }
+    fail_damaged(work, IMPOSSIBLE_LAYOUT);
+}
+
+/* Fills the image from an instrument's file. Its first volume is the array of its form, and the
+ * slices of the others are further pages, which have to be asked for one at a time. */
+static void read_arrays(Work *work, Source *source, const RasterLayout *layout, const Form *form) {
+    Decoder *decoder = source->file->decoder;
+    bool has_further_pages = source->page_count > form->volume.sides[SLICES];
+    if (has_further_pages && decoder->options.page > form->volume.sides[SLICES]) {
+        read_further_page(work, source, layout);
+        return;
+    }
+    read_array(work, source, form, layout->volumes[0]);
+    if (has_further_pages && decoder->options.page > 0) {
+        decoder->image.pages_in_file = (int)min64(source->page_count, INT32_MAX);
+    }
+}
+
 /* Fills the image from a source that is packed as rasters, by the format that its remainder starts
  * with. `form` is NULL unless the stored samples are shown as they are. */
 static void read_rasters(Work *work, Source *source, Bytes deflated_layout, const Form *form) {
@@ -313,7 +349,7 @@ static void read_rasters(Work *work, Source *source, Bytes deflated_layout, cons
     if (starts_as_tiff && (!form || form->is_tiff)) {
         read_tiff(work, source, &layout, form);
     } else if (form) {
-        read_array(work, source, form, layout.volumes[0]);
+        read_arrays(work, source, &layout, form);
     } else if (is_pnm(remainder)) {
         read_pnm(work, source, remainder, layout.volumes[0]);
     } else {

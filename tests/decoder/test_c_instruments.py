@@ -44,3 +44,15 @@ def test_the_c_decoder_gives_the_array(cli, name, save, dtype, max_error):
     assert np.load("a.npy").dtype == dtype and np.array_equal(np.load("a.npy"), opened)
     assert np.array_equal(np.load("page.npy"), opened[1])
     assert left_out(open_file(Path("a.bin").read_bytes(), None, None, DecodeOptions())) is None
+
+
+def test_the_other_arrays_are_further_pages(cli):
+    quality = scene((2, 30, 30), ">i4")
+    weights = scene((20, 30), ">f4")
+    save_fits("a.fits", scene(STACK, ">i2"), weights, quality)
+    assert cli("compress", "a.fits").status == 0
+    decode = program_of(built("usual"))
+    for page, expected in ((5, quality[1]), (6, weights)):
+        assert decode("a.bin", f"{page}.npy", "--page", page).status == 0
+        assert np.array_equal(np.load(f"{page}.npy"), expected)
+    assert "1 to 6" in decode("a.bin", "7.npy", "--page", 7).err

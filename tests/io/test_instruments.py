@@ -317,6 +317,7 @@ def test_a_small_raw_array_does_not_pass_for_a_compressed_picture(cli):
     assert comes_back(cli, "a.h5") == ""
     assert packing_of("a.bin") == Packing.RASTERS
     assert cli("decompress", "a.bin", "-o", "b.npy").refused("cannot be converted")
+    assert cli("decompress", "a.bin", "--page", 1).refused("cannot be converted")
 
 
 @pytest.fixture
@@ -423,7 +424,7 @@ def test_a_gzip_keeps_its_headers_name_and_time(cli):
     assert Path("back.nii.gz").read_bytes()[:16] == Path("a.nii.gz").read_bytes()[:16]
 
 
-@pytest.mark.parametrize("option", [("--psnr", 40), ("--strip-metadata",)], ids=str)
+@pytest.mark.parametrize("option", [("--psnr", 40), ("--strip-metadata",), ("--size", 20)], ids=str)
 def test_a_dicom_is_never_passed_off_as_anonymous(cli, option):
     os.mkdir("in")
     source = save_dicom("in/a.dcm", scene(FLAT, "<u2"))

@@ -68,6 +68,7 @@ class Instrument:
             piped_suffix=suffixes[0],
             is_known_by_suffix=False,
             why_only_kept=self._why_only_kept,
+            is_always_kept=self.is_personal,
             read=self._read,
             count_pixels=self._count_pixels,
             splitter=splitter,
@@ -135,8 +136,6 @@ class Instrument:
     ) -> SourceFile | None:
         """Return a file as a source, from its headers alone, if measurements are kept."""
         if not keeping.takes(is_measurement=True):
-            if self.is_personal:
-                raise ImageError(f"{self._why_only_kept}; {WAY_TO_KEEP}")
             return None
         parts, note = self._parts_or_bytes(file, max_pixels)
         return _source_of(parts, suffix, max_pixels)._replace(
