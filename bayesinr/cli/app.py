@@ -3,11 +3,13 @@
 Each command is a module beside this one, and imports numpy or torch only once it needs them.
 """
 
+import atexit
 import gc
 import glob
 import os
 import signal
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Annotated
@@ -111,6 +113,15 @@ def _note_compiling() -> None:
     warn("Compiling for this machine. This takes a few seconds, and is done once.")
 
 
+def _exit_at_once(statuses: list[int]) -> None:
+    """End the process with the command's status, if it gave one, without freeing every object."""
+    if statuses:
+        with suppress(OSError, ValueError, AttributeError):  # Python's own exit then deals with it.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(statuses[0])
+
+
 def main() -> None:
     """Be the program: make the process-wide settings that a library must not, and run."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Tidy up as for Ctrl-C.
@@ -125,7 +136,13 @@ def main() -> None:
     bytes(_KEPT_BLOCK_BYTES)
     if sys.stderr.isatty():
         before_compiling.append(_note_compiling)
+    statuses: list[int] = []
+    atexit.register(_exit_at_once, statuses)  # The first to be registered is the last to run.
     try:
         run(None)
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            statuses.append(ending.code)
+        raise
     finally:
         gc.freeze()  # So that Python does not go over all those objects again as it exits.

@@ -64,7 +64,8 @@ def _butterflies(states: int) -> tuple[np.ndarray, ...]:
     A row has two states in rising order, and then where the first leads by parities 0 and 1.
     """
     sources = arrivals(states) >> 1
-    rows = np.unique(np.hstack([sources, transitions(states)[sources[:, 0]]]), axis=0)
+    by_arrival = np.hstack([sources, transitions(states)[sources[:, 0]]]).tolist()
+    rows = np.array(sorted(set(map(tuple, by_arrival))))  # `np.unique` would import `numpy.ma`.
     return tuple(rows[rows[:, 0] % 2 == quantiser].astype(np.int32) for quantiser in range(2))
 
 

@@ -124,7 +124,9 @@ def _is_plainly_continuous(regions: list[np.ndarray]) -> bool:
     if sum(sorted(grainy_counts)[-WINDOWS:]) < _LEAST_GRAINY_SHARE * judged_count:
         return False
     channels = np.concatenate(grainy_pixels).T
-    return any(len(np.unique(channel)) > _FEW_CLASSES for channel in channels)
+    # Every photo comes this way. Without the counts, `np.unique` would stop to import `numpy.ma`.
+    counts_by_channel = (np.unique(channel, return_counts=True)[1] for channel in channels)
+    return any(len(counts) > _FEW_CLASSES for counts in counts_by_channel)
 
 
 def _probe_grain(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

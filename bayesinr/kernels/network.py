@@ -222,8 +222,7 @@ def _packed_layers(
         outputs, inputs = layer.weight.shape
         matrix = np.zeros((most_outputs, most_inputs), dtype)
         matrix[:outputs, :inputs] = layer.weight
-        interleaved = matrix.reshape(most_outputs, -1, per_lane).swapaxes(0, 1)
-        weights[number] = interleaved.reshape(weights.shape[1:])
+        weights[number].view(np.uint32)[:] = matrix.view(np.uint32).T  # A lane's go together.
         terms[number, _SCALE, :outputs] = np.ravel(layer.scale)
         terms[number, _BIAS, :outputs] = np.ravel(layer.bias)
         terms[number, _OFFSET, :outputs] = np.ravel(layer.offset)

@@ -32,6 +32,6 @@ class Pixels(NamedTuple):
         return cls(inputs, targets, planes_that_count * (nats * area / len(inputs)))
 
 
-def random_subset(count: int, share: float, rng: np.random.Generator) -> np.ndarray:
+def random_subset(count: int, share: float, rng: "np.random.Generator") -> np.ndarray:
     """Return a random `share` of the numbers below `count`, rounded up, in rising order."""
     return np.sort(rng.permutation(count)[: math.ceil(count * share)])
