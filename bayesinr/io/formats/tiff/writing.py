@@ -197,7 +197,7 @@ def _add_strips(file: NewTiff, samples: np.ndarray, bits: int, in_planes: bool) 
         window = samples[segment.rows.start : segment.rows.stop, :, segment.channels]
         if is_packed:
             window = window.clip(max=2**bits - 1)
-        strip = imagecodecs.deflate_encode(stored_rows_of(raster, window))
+        strip = imagecodecs.deflate_encode(stored_rows_of(raster, window).tobytes())
         offsets.append(len(file.data))
         lengths.append(len(strip))
         file.data += strip
