@@ -40,7 +40,8 @@ _LEAST_SKEW_RATIO = 0.8  # Photons give at least this share of the skew that the
 _MOST_READ_CONTRAST = 0.05  # Read noise is seldom a larger share than this of the offset.
 _BACKGROUND_GAP = 10  # In deviations. Objects lie at least this far above an empty background.
 _LEAST_SLOPE = 0.01  # A variance is taken to grow by at least this share over the measured range.
-_DARK_DEVIATIONS = 5  # A value this near to where the variance ends may be truly dark.
+_DARK_DEVIATIONS = 5  # Noise alone takes a sample up to this far below its brightness.
+_DARK_ELECTRONS = 2  # Read noise takes the least value about this far below the dark level.
 
 
 class _Fit(NamedTuple):
@@ -63,8 +64,11 @@ class _Fit(NamedTuple):
         return float(self.coefficients[power] + errors * error) / self.scale**power
 
 
-def fit_noise(measurements: list[Measurement], *, is_integer: bool) -> Noise:
-    """Return the noise that a channel surely has, from its measurements, darkest first."""
+def fit_noise(measurements: list[Measurement], least: float, *, is_integer: bool) -> Noise:
+    """Return the noise that a channel surely has, from its measurements, darkest first.
+
+    `least` is the channel's least value.
+    """
     rounding = _ROUNDING_VARIANCE if is_integer else 0
     measurements = [
         each._replace(variance=each.variance - rounding)
@@ -76,10 +80,10 @@ def fit_noise(measurements: list[Measurement], *, is_integer: bool) -> Noise:
     white = _without_texture(_without_square(_rising(measurements)))
     if 2 * _patches_in(white) < _patches_in(measurements):
         smoothed = [each._replace(variance=each.fine_variance - rounding) for each in measurements]
-        noise = _fit_trusted(_smoothed_photon_noise(_rising(smoothed)), smoothed)
+        noise = _fit_trusted(_smoothed_photon_noise(_rising(smoothed)), smoothed, least)
         if not noise.is_zero:
             return noise
-    return _fit_trusted(white, measurements)
+    return _fit_trusted(white, measurements, least)
 
 
 def _patches_in(measurements: list[Measurement]) -> int:
@@ -158,7 +162,7 @@ def _smoothed_photon_noise(measurements: list[Measurement]) -> list[Measurement]
     return alike if is_wide and tilt > _MOST_EXCESS else []
 
 
-def _fit_trusted(trusted: list[Measurement], everything: list[Measurement]) -> Noise:
+def _fit_trusted(trusted: list[Measurement], everything: list[Measurement], least: float) -> Noise:
     """Return the largest model that some of the darkest `trusted` allow, and `everything` too."""
     trusted = _without_square(_on_one_line(trusted))
     if not trusted or _has_too_much_skew(trusted):
@@ -181,7 +185,25 @@ def _fit_trusted(trusted: list[Measurement], everything: list[Measurement]) -> N
         return float(np.log2(noise.deviations(brightnesses) + least_deviation) @ weights)
 
     models = [_model_under(trusted[:count]) for count in range(1, len(trusted) + 1)]
+    if least < trusted[0].brightness - _DARK_DEVIATIONS * math.sqrt(trusted[0].variance):
+        models = [_ending_above(least, noise) for noise in models]
     return max(map(under_everything, models), key=bits_saved)
+
+
+def _ending_above(least: float, noise: Noise) -> Noise:
+    """Return a model that claims no noise for a value far darker than any that was measured.
+
+    A small error in the line is a large share of the little noise that such a value has.
+    """
+    if noise.is_zero:
+        return noise
+    end = least + _DARK_ELECTRONS * noise.gain
+    if end <= noise.offset - noise.read**2 / noise.gain:
+        return noise
+    if end >= noise.ceiling:
+        return NO_NOISE
+    top_variance = noise.gain * (noise.ceiling - noise.offset) + noise.read**2
+    return Noise(top_variance / (noise.ceiling - end), end, 0, noise.ceiling)
 
 
 def _fitted(measurements: list[Measurement], degree: int) -> _Fit:

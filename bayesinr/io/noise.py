@@ -90,7 +90,7 @@ def _estimate_channel(patches: np.ndarray, samples: Samples, channel: int) -> No
     frames[is_missing] = np.nan
     measurements = measure(frames[0], frames[1] if len(frames) > 1 else None)
     is_integer = not np.nansum(frames % 1)
-    noise = fit_noise(measurements, is_integer=is_integer)
+    noise = fit_noise(measurements, float(np.fmin.reduce(frames, axis=None)), is_integer=is_integer)
     is_recordable = noise.is_possible and abs(noise.ceiling) < np.finfo(np.float32).max
     return as_recorded(noise) if is_recordable else NO_NOISE
 
