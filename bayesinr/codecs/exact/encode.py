@@ -104,7 +104,11 @@ class ExactEncoder(SampleEncoder):
         is_drawing = suits_webp(rows) and _is_flat(_excerpt(rows))
         if not is_drawing and rows.dtype.kind != "f":
             return None
-        best = min(self._unpredicted(rows, tiled_bytes, math.inf), key=len, default=None)
+        if self.is_fast:
+            candidates = _quickly_unpredicted(rows, tiled_bytes)
+        else:
+            candidates = self._unpredicted(rows, tiled_bytes, math.inf)
+        best = min(candidates, key=len, default=None)
         if best and len(best) < _UNTILED_SHARE * tiled_bytes:
             return best
         return None

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesinr.codecs.exact.floats import Grid
+from bayesinr.codecs.exact.lookup import Census, has_census
 
 # A plane is clipped if so many samples have its extreme, and so many times fewer the next value.
 _LEAST_PILE = 8
@@ -59,6 +60,17 @@ def snapped_to_grid(
     However often the result is quantised, among whatever other samples, it stays within `error` of
     the original.
     """
+    if has_census(samples) and len(set(keys)) <= 1:
+        census = Census.of(samples.ravel())
+        snapped = _snapped(census.values, census.counts, grid, error, keys[:1])
+        return census.spread(snapped).reshape(samples.shape)
+    return _snapped(samples, np.broadcast_to(1, samples.shape), grid, error, keys)
+
+
+def _snapped(
+    samples: np.ndarray, counts: np.ndarray, grid: Grid, error: float, keys: tuple[float, ...]
+) -> np.ndarray:
+    """Return what `snapped_to_grid` does, for samples that each stand for so many."""
     key_values = np.array(keys).astype(samples.dtype)
     is_free = np.isfinite(samples)
     if keys:
@@ -77,7 +89,7 @@ def snapped_to_grid(
         is_blocked |= snapped == key_values
     is_blocked &= is_free
     half_cells = 2 * indices[is_blocked] + (samples[is_blocked] > points[is_blocked])
-    snapped[is_blocked] = _group_medians(samples[is_blocked], half_cells)
+    snapped[is_blocked] = _group_medians(samples[is_blocked], counts[is_blocked], half_cells)
 
     # Rounding to the samples' type can break the bound, and one channel's median can be another's
     # key. Such samples stay as they are.
@@ -125,12 +137,13 @@ def snapped_by_plane(
     return snapped
 
 
-def _group_medians(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return, for each value, the median of the values in its group. It is one of them."""
+def _group_medians(values: np.ndarray, counts: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return, for each value, the median of its group, where each value occurs `counts` times."""
     medians = np.empty_like(values)
     for group in np.unique(groups):
-        members = np.sort(values[groups == group])
-        medians[groups == group] = members[len(members) // 2]
+        is_member = groups == group
+        members = np.sort(values[is_member].repeat(counts[is_member]))
+        medians[is_member] = members[len(members) // 2]
     return medians
 
 

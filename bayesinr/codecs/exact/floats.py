@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesinr.bitstream.fields import Cursor, varints
 from bayesinr.codecs.exact.byte_planes import little_endian
+from bayesinr.codecs.exact.lookup import looked_up
 from bayesinr.codecs.exact.remainders import pack_remainders, read_remainders
 from bayesinr.errors import damaged
 
@@ -184,6 +185,11 @@ class Cells(NamedTuple):
 
     def _starts_and_widths(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each number, the bits of its cell's start and its remainder's width."""
+        least = int(numbers.min(initial=0))
+        greatest = int(numbers.max(initial=0))
+        if greatest - least < len(numbers) // 2:  # Each number is then worked out only once.
+            starts, widths = self._starts_and_widths(np.arange(least, greatest + 1))
+            return looked_up(starts, numbers, -least), looked_up(widths, numbers, -least)
         cells = np.maximum(np.abs(numbers) - 1, 0)
         cells_below_floor = np.minimum(cells, 1 << self.kept).astype(np.float64)
         cells_above_floor = np.maximum(cells - (1 << self.kept), 0)
@@ -195,7 +201,7 @@ class Cells(NamedTuple):
         _, known_bits = np.frexp(cells_below_floor)
         widths = self._mantissa_bits + 1 - known_bits - self.zeros
         widths[cells == 0] = 8 * self.dtype.itemsize - 1 - self.zeros  # It has any exponent.
-        return starts, np.where(numbers == 0, 0, widths)
+        return starts, np.where(numbers == 0, 0, widths).astype(np.uint8)
 
 
 def _median_exponent(magnitudes: np.ndarray) -> int:

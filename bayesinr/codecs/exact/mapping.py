@@ -28,7 +28,7 @@ from bayesinr.codecs.exact.extremes import (
 )
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, find_grid, subsample
 from bayesinr.codecs.exact.layout import MOST_BITS
-from bayesinr.codecs.exact.lookup import histogram, looked_up
+from bayesinr.codecs.exact.lookup import Census, has_census
 from bayesinr.codecs.exact.noise_rounding import rounded_codes
 from bayesinr.codecs.exact.values import (
     Codes,
@@ -66,6 +66,11 @@ def codes_of(samples: np.ndarray, bound: Bound) -> Codes:
     has_number = _find_ordinary(samples, bound)
     samples, numbers = _choose_mapping(samples, has_number, bound)
     return to_codes(samples, has_number, numbers)
+
+
+def _where_numbered(array: np.ndarray, has_number: np.ndarray) -> np.ndarray:
+    """Return the flat elements that a flat mask has. It copies none if the mask has them all."""
+    return array.ravel() if has_number.all() else array.ravel()[has_number]
 
 
 def _find_ordinary(samples: np.ndarray, bound: Bound) -> np.ndarray:
@@ -107,7 +112,7 @@ def _choose_mapping(
 
     `has_number` is changed in place where the mapping has other exceptions.
     """
-    values = samples.ravel() if has_number.all() else samples.ravel()[has_number]
+    values = _where_numbered(samples, has_number)
     if not len(values):
         return samples, Numbers(Kind.ITSELF, np.zeros(0, np.int32))
     is_float = values.dtype.kind == "f"
@@ -133,28 +138,32 @@ def _by_ranks(values: np.ndarray, grid: Grid | None, *, is_bounded: bool) -> Num
 
     `grid` is the one that would number them otherwise, if there is one.
     """
-    keys = sort_keys(values)
-    counts_by_key = None
-    if values.itemsize <= 2:  # Counting is far quicker than sorting.
-        counts_by_key = histogram(keys)
-        table = np.flatnonzero(counts_by_key).astype(keys.dtype)
-        counts = counts_by_key[table]
+    # Ranks forgo a bound, which a run of padding far from the rest is not worth. So under one, a
+    # run of one value counts only once.
+    census = None
+    if has_census(values):  # Counting is far quicker than sorting.
+        census = Census.of(values, runs_count_once=is_bounded)
+        table = sort_keys(census.values)
+        counts = census.counts
     else:
+        keys = sort_keys(values)
         table, counts = np.unique(keys, return_counts=True)
     if not 1 < len(table) < min(_MOST_RANKS, len(values) / 2):
         return None
-    if is_bounded:
-        # Ranks forgo the bound, which a run of padding far from the rest is not worth. So a run of
-        # one value counts only once.
-        run_keys = keys[1:][keys[1:] != keys[:-1]]
-        counts = np.bincount(np.searchsorted(table, run_keys), minlength=len(table))
+    if is_bounded and not census:
+        run_keys, run_counts = np.unique(keys[1:][keys[1:] != keys[:-1]], return_counts=True)
+        counts = np.zeros_like(counts)
+        counts[np.searchsorted(table, run_keys)] = run_counts
     if not _do_ranks_pay(table, counts, values.dtype, grid):
         return None
-    if counts_by_key is None:
-        ranks = np.searchsorted(table, keys)
-    else:
-        ranks = looked_up((counts_by_key > 0).cumsum(dtype=np.int32) - 1, keys)
-    return Numbers(Kind.RANKS, ranks, pack_table(table))
+    return Numbers(Kind.RANKS, _ranks_in(table, values, census), pack_table(table))
+
+
+def _ranks_in(table: np.ndarray, values: np.ndarray, census: Census | None) -> np.ndarray:
+    """Return each value's place in the table of their sort keys. A census finds them sooner."""
+    if census:
+        return census.spread(np.arange(len(table), dtype=np.int32))
+    return np.searchsorted(table, sort_keys(values))
 
 
 def _do_ranks_pay(
@@ -169,9 +178,11 @@ def _do_ranks_pay(
         gaps = np.diff(table)
     else:
         gaps = np.diff(from_sort_keys(table, dtype).astype(np.float64))
-    gaps_around = np.stack([np.append(gaps[0], gaps), np.append(gaps, gaps[-1])]).astype(np.float64)
+    padded_gaps = np.concatenate([gaps[:1], gaps, gaps[-1:]], dtype=np.float64)
+    before = padded_gaps[:-1]
+    after = padded_gaps[1:]
     # A value far from the rest, or at a gap's edge, gains little.
-    spacing = np.minimum(gaps_around.mean(0), 2 * gaps_around.min(0))
+    spacing = np.minimum((before + after) / 2, 2 * np.minimum(before, after))
     unit = grid.spacing if grid else 1
     bits_saved = np.log2(np.maximum(spacing / unit, 0.25))
     entry_bits = _FLOAT_ENTRY_BITS if is_float else _INTEGER_ENTRY_BITS
@@ -181,9 +192,17 @@ def _do_ranks_pay(
 
 def _by_grid(samples: np.ndarray, has_number: np.ndarray, grid: Grid) -> Numbers:
     """Return the indices of the samples that are on a grid, and make the others exceptions."""
+    if has_census(samples):
+        census = Census.of(samples.ravel())
+        indices = grid.indices(census.values)
+        is_on_grid = grid.values(indices) == census.values
+        if not is_on_grid.all():
+            has_number &= census.spread(is_on_grid)
+        numbers = _where_numbered(census.spread(indices.astype(np.int32)), has_number)
+        return Numbers(Kind.GRID, numbers, grid.pack())
     indices = grid.indices(np.where(has_number.reshape(samples.shape), samples, grid.ends[0]))
     has_number &= (bits_of(grid.values(indices)) == bits_of(samples)).ravel()
-    return Numbers(Kind.GRID, indices.ravel()[has_number], grid.pack())
+    return Numbers(Kind.GRID, _where_numbered(indices, has_number), grid.pack())
 
 
 def _grid_for_bound(values: np.ndarray, bound: Bound, exact_grid: Grid | None) -> Grid | None:
@@ -230,6 +249,9 @@ def _by_guarded_levels(values: np.ndarray, bound: Bound) -> Numbers | None:
 
     Their table is such that no move changes the least or the greatest value, or makes another.
     """
+    census = Census.of(values) if has_census(values) else None
+    if census:
+        values = census.values
     least = values.min()
     greatest = values.max()
     inner = values[(values != least) & (values != greatest)]
@@ -240,6 +262,8 @@ def _by_guarded_levels(values: np.ndarray, bound: Bound) -> Numbers | None:
     if span + 4 * error > _MOST_GUARDED_LEVELS:
         return None
     numbers, table = guarded_levels(values, error)
+    if census:
+        numbers = census.spread(numbers)
     return Numbers(Kind.RANKS, numbers, pack_table(sort_keys(table)), error)
 
 
@@ -252,14 +276,15 @@ def _by_grid_or_table(snapped: np.ndarray, has_number: np.ndarray, grid: Grid) -
     by_grid = _by_grid(snapped, has_number, grid)
     is_listed = is_finite & ~has_number
     runs = np.count_nonzero(is_listed[1:] & ~is_listed[:-1])
-    keys = sort_keys(snapped.ravel()[is_finite])
-    table = np.unique(keys)
+    values = _where_numbered(snapped, is_finite)
+    census = Census.of(values) if has_census(values) else None
+    table = np.unique(sort_keys(census.values if census else values))
     fields = pack_table(table)
     is_cheaper = len(fields) <= len(by_grid.fields) + _EXCEPTION_RUN_BYTES * runs
     if not is_cheaper or len(table) >= _MOST_RANKS:
         return by_grid
     has_number[:] = is_finite
-    return Numbers(Kind.RANKS, np.searchsorted(table, keys), fields)
+    return Numbers(Kind.RANKS, _ranks_in(table, values, census), fields)
 
 
 def _was_enlarged(samples: np.ndarray, error: float) -> bool:
