@@ -8,6 +8,7 @@ as `docs/format.md` specifies.
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from bayesinr.bitstream.envelope import FILE_ID_BYTES, USUAL_VERSION
@@ -24,6 +25,10 @@ from bayesinr.losses import listing
 NEEDS_TIFF = 1  # As the first byte of the tags, it says that only a TIFF holds their calibration.
 SRGB_CURVE = b"\1"  # The only content that the curve's section may have.
 _WHOLE_ERRORS = 2**16  # A whole largest error below this needs no amount of its own.
+
+# These two sections are asked for many times, and parsing them so often would slow a small chunk.
+_source_header_in = lru_cache(maxsize=16)(SourceHeader.unpack)
+_form_in = lru_cache(maxsize=16)(unpack_form)
 
 
 class Colour(IntEnum):
@@ -129,7 +134,7 @@ class Container:
     def source(self) -> SourceHeader | None:
         """Return the header of the whole source file that it holds, if it holds one."""
         content = self.sections.get(Section.SOURCE)
-        return None if content is None else SourceHeader.unpack(content)
+        return None if content is None else _source_header_in(content)
 
     @property
     def noise(self) -> NoiseRecord | None:
@@ -147,7 +152,7 @@ class Container:
     def form(self) -> Form | None:
         """Return the shape and type of the array that it came from, if it records them."""
         content = self.sections.get(Section.FORM)
-        return None if content is None else unpack_form(content)
+        return None if content is None else _form_in(content)
 
     @property
     def reference(self) -> bytes | None:

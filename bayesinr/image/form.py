@@ -77,9 +77,10 @@ class Form(NamedTuple):
     @property
     def volume(self) -> Shape4:
         """Return the shape of the array's volume."""
-        slices, rows, columns, channels = (
-            math.prod(self.shape[axis] for axis in self.axes_of(role)) for role in ROLES
-        )
+        sizes = dict.fromkeys(ROLES, 1)
+        for role, length in zip(self.roles, self.shape, strict=True):
+            sizes[role] *= length
+        slices, rows, columns, channels = sizes.values()
         return slices, rows, columns, channels
 
     @property

@@ -7,7 +7,6 @@ the compressed files that need it. No tensor is loaded here, so numpy is not imp
 
 import glob
 import hashlib
-import itertools
 import json
 import os
 import re
@@ -94,6 +93,7 @@ def data_folder() -> Path:
     return user_data_path("bayesinr", appauthor=False)
 
 
+@cache
 def shipped_names() -> dict[str, str]:
     """Return the file stem that each shipped name means. `photo` means its newest: `photo3`."""
     return stems_by_name(_shipped_stems())
@@ -208,6 +208,13 @@ def priors_named_by(
     return list(_priors_with_files_id(data, beside, named))
 
 
+def _named_and_shipped(named: NamedPrior) -> Iterator[NamedPrior | PriorFile]:
+    """Yield a prior, the shipped ones, and last its earlier versions, which are sought on disk."""
+    yield named
+    yield from shipped_priors()
+    yield from _read_each(_replaced_versions(_path_of(named.name)))
+
+
 def _priors_with_files_id(
     data: bytes, beside: Path | None, named: NamedPrior | None, scope: Scope | None = None
 ) -> Iterator[NamedPrior | PriorFile]:
@@ -216,12 +223,7 @@ def _priors_with_files_id(
     If one is `named`, only the shipped priors and its own earlier versions are tried besides it.
     """
     wanted_id = envelope.prior_id(data)
-    candidates: Iterable[NamedPrior | PriorFile]
-    if named:
-        earlier = _read_each(_replaced_versions(_path_of(named.name)))
-        candidates = itertools.chain([named], shipped_priors(), earlier)
-    else:
-        candidates = known_priors(beside)
+    candidates = _named_and_shipped(named) if named else known_priors(beside)
     is_any_yielded = False
     beyond_scope = None
     for prior in candidates:

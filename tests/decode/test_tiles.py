@@ -87,7 +87,10 @@ def sources(folder):
 
 def test_a_region_decodes_only_its_own_tiles(tmp_path, decoded):
     for source in sources(tmp_path)[0]:
-        whole = bayesinr.decompress_array(data := quick(source, lossless=True))
+        # At `fast`, such tiny tiles of dithered indices lose to the PNG, which is then kept whole.
+        effort = "default" if "palette" in str(source) else "fast"
+        data = quick(source, lossless=True, effort=effort)
+        whole = bayesinr.decompress_array(data)
         is_stack, count = whole.shape[0] == 3, len(reader.unpack(data, 10**6).tiles.lengths)
         expected = (whole[1] if is_stack else whole)[40:50, 33:53]
         decoded.clear()
