@@ -65,7 +65,6 @@ typedef struct {
     int32_t *copies;
     int32_t *contexts;
     int32_t *tokens;
-    int32_t *widths;
     int32_t *folded;
 } Front;
 
@@ -155,7 +154,6 @@ INLINE void add_source(const Tile *tile, const Wavefront *wavefront, int source,
         float base = source ? here[n] : (left[n] + above[n]) * 0.5f;
         float calm_sum = 0;
         float active_sum = 0;
-#pragma GCC unroll 16
         for (int tap = 0; tap < tap_count; tap++) {
             float input = neighbours[tap][n] - base;
             calm_sum += calm_weights[tap] * input;
@@ -322,7 +320,7 @@ static void decode_wavefront(Work *work, Tile *tile, const Wavefront *wavefront)
         wavefront->number % COUNTED_STRIDE == 0) {
         count_symbols(reader->contexts, front->contexts, front->tokens, length);
     }
-    read_folded(work, reader, front->contexts, front->tokens, front->widths, front->folded, length);
+    read_folded(work, reader, front->contexts, front->tokens, front->folded, length);
     unfold(tile, length, front->values, front->errors);
     if (has_copies) take_copies(tile, wavefront);
     hold(values_at(tile, wavefront, 0, HERE), front->values, length);
@@ -417,7 +415,6 @@ static Front new_front(Work *work, int64_t length) {
         .copies = ALLOCATE(int32_t, length),
         .contexts = ALLOCATE(int32_t, length),
         .tokens = ALLOCATE(int32_t, length),
-        .widths = ALLOCATE(int32_t, length),
         .folded = ALLOCATE(int32_t, length),
     };
 }

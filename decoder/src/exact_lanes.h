@@ -52,9 +52,9 @@ void finish_segment(Work *work, const SymbolReader *reader);
 void read_symbols(SymbolReader *reader, const int32_t *contexts, int32_t *symbols, int count);
 
 /* Reads the bits that follow a wavefront's tokens, and sets its folded errors. It fails if the
- * stream has ended. `widths` is room for `count` numbers. */
+ * stream has ended. */
 void read_folded(Work *work, SymbolReader *reader, const int32_t *contexts, const int32_t *tokens,
-                 int32_t *widths, int32_t *folded, int count);
+                 int32_t *folded, int count);
 
 /* Counts a wavefront's symbols, each in its context, but for those that have NO_CONTEXT. */
 void count_symbols(Frequencies *all, const int32_t *contexts, const int32_t *symbols, int count);

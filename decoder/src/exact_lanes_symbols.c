@@ -14,6 +14,7 @@
 #define PLAIN_TOKENS 16 /* These stand for themselves, and the next for half an octave each. */
 #define ESCAPE_TOKEN (TOKEN_COUNT - 1)
 #define FIRST_WIDE_LEVEL 21
+#define FIRST_WIDE_CONTEXT ((FIRST_WIDE_LEVEL + 4) * FRACTION_COUNT) /* It has one low bit. */
 
 #define INCREMENT 256 /* A symbol adds this to its count. */
 #define TOKEN_PRIOR (96 * INCREMENT)
@@ -178,28 +179,34 @@ void read_symbols(SymbolReader *reader, const int32_t *contexts, int32_t *symbol
     reader->position = position;
 }
 
-/* Reads the bits that follow a wavefront's tokens, and sets its folded errors. It fails if the
- * stream has ended. `widths` is room for `count` numbers. */
-void read_folded(Work *work, SymbolReader *reader, const int32_t *contexts, const int32_t *tokens,
-                 int32_t *widths, int32_t *folded, int count) {
-    int max_bits = reader->max_bits;
-    int all_widths = 0;
-    for (int n = 0; n < count; n++) {
-        int low_bits = low_bits_of(contexts[n]);
-        int width = range_bits(tokens[n], low_bits);
-        bool is_escape = tokens[n] == ESCAPE_TOKEN;
-        widths[n] = is_escape || width > max_bits ? max_bits : width;
-        folded[n] = is_escape ? 0 : range_start(tokens[n], low_bits);
-        all_widths |= widths[n];
-    }
+/* Returns the width of the bits that follow a token in a context. */
+static inline int width_of(int token, int context, int max_bits) {
+    int width = range_bits(token, low_bits_of(context));
+    return token == ESCAPE_TOKEN || width > max_bits ? max_bits : width;
+}
 
-    /* A pass in which every width is 0 would change nothing. No width is above `all_widths`. */
+/* Reads the bits that follow a wavefront's tokens, and sets its folded errors. It fails if the
+ * stream has ended. */
+void read_folded(Work *work, SymbolReader *reader, const int32_t *contexts, const int32_t *tokens,
+                 int32_t *folded, int count) {
+    memcpy(folded, tokens, sizeof *tokens * (size_t)count);
     Bytes words = reader->words;
     size_t position = reader->position;
     int state_mask = reader->state_count - 1;
-    for (int shift = 0; shift < all_widths; shift += WORD_BITS) {
+    int max_bits = reader->max_bits;
+    int widest = 1;
+    for (int shift = 0; shift < widest; shift += WORD_BITS) {
         for (int n = 0; n < count; n++) {
-            int width = (int)clamp64(widths[n] - shift, 0, WORD_BITS);
+            int token = tokens[n];
+            /* Most tokens are their own folded errors. */
+            if ((token < PLAIN_TOKENS) & (contexts[n] < FIRST_WIDE_CONTEXT)) continue;
+            if (shift == 0) {
+                folded[n] =
+                    token == ESCAPE_TOKEN ? 0 : range_start(token, low_bits_of(contexts[n]));
+            }
+            int width = width_of(token, contexts[n], max_bits);
+            widest = width > widest ? width : widest;
+            width = (int)clamp64(width - shift, 0, WORD_BITS);
             uint32_t state = reader->states[n & state_mask];
             folded[n] += (int32_t)((state & ((UINT32_C(1) << width) - 1)) << shift);
             reader->states[n & state_mask] = refilled(state >> width, words, &position);

@@ -15,6 +15,8 @@ enum { MAPPING_ITSELF, MAPPING_RANKS, MAPPING_GRID, MAPPING_CELLS };
 #define MAPPING_SHIFT_UNIT 8
 #define MAX_SHIFT 63
 
+#define MISFIT_MAPPING "its mapping does not fit its samples"
+
 /* The layout of an IEEE 754 float. */
 typedef struct {
     int mantissa_bits; /* This leaves out the implicit leading 1. */
@@ -196,6 +198,42 @@ static uint64_t read_signed_integer(Work *work, Bytes *input) {
     return number;
 }
 
+/* Turns numbers into the bits of their samples, by the fields of this kind of mapping. */
+static void map_numbers(Work *work, Bytes *mapping, int kind, Type type, uint64_t *numbers,
+                        int64_t count) {
+    if (kind == MAPPING_RANKS) {
+        map_ranks(work, mapping, type, numbers, count);
+    } else if (kind == MAPPING_GRID) {
+        map_grid(work, mapping, type, numbers, count);
+    } else if (kind == MAPPING_CELLS) {
+        map_cells(work, mapping, type, numbers, count);
+    }
+}
+
+/* Fills in samples that depend on their codes alone, by mapping each code once. */
+static void map_by_table(Work *work, Bytes mapping, int kind, uint64_t lowest_number,
+                         const Codes *codes, const Volume *volume) {
+    const int32_t *values = codes->values;
+    int64_t size = sample_count(volume);
+    int32_t least = codes->max_code;
+    int32_t most = 0;
+    for (int64_t n = 0; n < size; n++) {
+        least = values[n] < least ? values[n] : least;
+        most = values[n] > most ? values[n] : most;
+    }
+    uint64_t *table = ALLOCATE(uint64_t, most + 1);
+    for (int32_t code = least; code <= most; code++) {
+        table[code] = lowest_number + (uint64_t)code;
+    }
+    map_numbers(work, &mapping, kind, volume->type, table + least, most - least + 1);
+    if (mapping.size) fail_damaged(work, MISFIT_MAPPING);
+    uint8_t *samples = volume->samples;
+    int bytes = volume->type.bytes;
+    for (int64_t n = 0; n < size; n++) {
+        set_sample(samples, bytes, n, table[values[n]]);
+    }
+}
+
 /* Fills in the volume's samples from their codes, as the bytes of `mapping` say. */
 void map_codes_to_samples(Work *work, Bytes mapping, const Codes *codes, const Volume *volume) {
     int header = read_varint_up_to(work, &mapping, MAPPING_SHIFT_UNIT * (MAX_SHIFT + 1) - 1);
@@ -203,12 +241,16 @@ void map_codes_to_samples(Work *work, Bytes mapping, const Codes *codes, const V
     bool has_exceptions = header & MAPPING_HAS_EXCEPTIONS;
     int shift = header / MAPPING_SHIFT_UNIT;
     uint64_t lowest_number = read_signed_integer(work, &mapping);
+    int64_t size = sample_count(volume);
+    if (!has_exceptions && shift == 0 && kind != MAPPING_CELLS && codes->max_code < size) {
+        map_by_table(work, mapping, kind, lowest_number, codes, volume);
+        return;
+    }
 
     /* If there are exceptions, the code 0 marks them. Each other code makes a number, with the low
      * bits that were too noisy to predict. */
     int32_t first_code = has_exceptions ? 1 : 0;
     const int32_t *values = codes->values;
-    int64_t size = sample_count(volume);
     uint64_t *numbers = ALLOCATE(uint64_t, size);
     int64_t count = 0;
     BitReader remainders = {.data = mapping};
@@ -219,21 +261,12 @@ void map_codes_to_samples(Work *work, Bytes mapping, const Codes *codes, const V
         count++;
     }
     skip_bits_read(work, &mapping, &remainders);
-
-    if (kind == MAPPING_RANKS) {
-        map_ranks(work, &mapping, volume->type, numbers, count);
-    } else if (kind == MAPPING_GRID) {
-        map_grid(work, &mapping, volume->type, numbers, count);
-    } else if (kind == MAPPING_CELLS) {
-        map_cells(work, &mapping, volume->type, numbers, count);
-    }
+    map_numbers(work, &mapping, kind, volume->type, numbers, count);
 
     int bytes = volume->type.bytes;
     SampleList exceptions = {0};
     if (has_exceptions) exceptions = read_list(work, &mapping, bytes, size);
-    if (mapping.size || count + exceptions.count != size) {
-        fail_damaged(work, "its mapping does not fit its samples");
-    }
+    if (mapping.size || count + exceptions.count != size) fail_damaged(work, MISFIT_MAPPING);
 
     int64_t next_exception = 0;
     for (int64_t n = 0; n < size; n++) {
