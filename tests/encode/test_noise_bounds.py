@@ -326,3 +326,28 @@ def test_a_zarr_store_records_the_noise_and_needs_it_given(tmp_path):
     ]:
         with pytest.raises(bayesinr.ConfigError, match=words):
             store_of("u2", 3, **settings)
+
+
+@pytest.mark.parametrize("noise", [(), ("--noise", "4,200,6")], ids=["estimated", "given"])
+def test_a_given_noise_is_in_the_values_that_a_scaled_file_shows(cli, noise):
+    fits = pytest.importorskip("astropy.io.fits")
+    picture = fits.PrimaryHDU((scan().astype(int) - 30000).astype(np.int16))
+    picture.header.update(BSCALE=2, BZERO=60000)
+    picture.writeto("a.fits")
+    np.testing.assert_equal(fits.getdata("a.fits"), 2.0 * scan())
+    assert cli("compress", "a.fits", "--max-noise", 1, *noise, *FAST).status == 0
+    assert cli("verify", "a.bin", "--against", "a.fits", "--allow", "bounded").status == 0
+    assert cli("decompress", "a.bin", "-o", "b.fits").status == 0
+    assert 0.7 < largest_in_deviations(scan(), fits.getdata("b.fits") / 2, CCD) <= 1
+
+
+def test_a_colour_png_of_8_bits_comes_back_as_a_png(cli):
+    camera = CCD._replace(gain=0.5, offset=10.0, read=2.0)
+    pixels = record(
+        np.dstack([smooth(160, 40, 600, seed) for seed in range(3)]), camera, "u1", 0, 255
+    )
+    assert cli("compress", save("a.png", pixels), "--max-noise", 1, *FAST).status == 0
+    assert cli("decompress", "a.bin").status == 0
+    decoded = np.asarray(Image.open("a.decoded.png"))
+    assert 0.7 < largest_in_deviations(pixels, decoded, camera) <= 1.1
+    np.testing.assert_equal(decoded == 255, pixels == 255)
