@@ -9,9 +9,13 @@ import numpy as np
 from bayesinr.image.labels import WINDOWS, busiest_windows, label_channels
 from bayesinr.io.layout import Samples, blocks_of, shape_of
 from bayesinr.runtime.blobs import HELD_BYTES
+from bayesinr.sensor import Turns
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Any first few of its multiples are spread evenly, modulo 1.
 _BLOCKS_HELD = 4  # Blocks are sized so that this many of them could be held.
+# More planes than this along a channel axis are spectral bands, and are judged together. One coarse
+# band often looks like labels, and would make all the others exact.
+_MOST_CHANNELS_APART = 8
 
 
 def with_labels_exact(samples: Samples) -> Samples:
@@ -36,17 +40,23 @@ def _windows_by_turn(samples: Samples) -> list[list[np.ndarray]]:
     """
     shape = shape_of(samples.values)
     period = samples.period
+    turns = samples.turns
+    if turns is None or turns.channels > _MOST_CHANNELS_APART:
+        turns = Turns(period)
     period_bytes = period * shape.nbytes // max(shape.size[0], 1)
     periods_a_block = max(HELD_BYTES // (_BLOCKS_HELD * max(period_bytes, 1)), 1)
     blocks = list(blocks_of(shape, depth=period * periods_a_block))
     windows_a_block = -(-WINDOWS // max(len(blocks), 1))
     spread_order = np.argsort((np.arange(len(blocks)) * _GOLDEN_RATIO + 0.5) % 1)
-    turns = [list[np.ndarray]() for _ in range(period)]
+    windows_by_turn = [list[np.ndarray]() for _ in range(turns.channels)]
     for number in spread_order:
         block = samples.values[blocks[number]]
-        for turn, windows in enumerate(turns):
+        first = blocks[number][0].start
+        slice_turns = np.array([turns.turn_of(first + place) for place in range(len(block))])
+        for turn, windows in enumerate(windows_by_turn):
             if len(windows) < WINDOWS:
-                windows += busiest_windows(block[turn::period], windows_a_block)
-        if all(len(windows) >= WINDOWS for windows in turns):
+                planes = block if turns.channels == 1 else block[slice_turns == turn]
+                windows += busiest_windows(planes, windows_a_block)
+        if all(len(windows) >= WINDOWS for windows in windows_by_turn):
             break
-    return turns
+    return windows_by_turn

@@ -351,3 +351,15 @@ def test_a_colour_png_of_8_bits_comes_back_as_a_png(cli):
     decoded = np.asarray(Image.open("a.decoded.png"))
     assert 0.7 < largest_in_deviations(pixels, decoded, camera) <= 1.1
     np.testing.assert_equal(decoded == 255, pixels == 255)
+
+
+@pytest.mark.parametrize("bound", [{"max_error": 3}, {"max_noise": 1, "noise": NOISE}])
+@pytest.mark.parametrize("axes", ["CYX", "CZYX", "ZCYX"])
+def test_labels_stay_exact_wherever_the_channel_axis_lies(axes, bound):
+    labels = np.kron(np.random.default_rng(0).integers(0, 3000, (16, 16)), np.ones((8, 8)))
+    channels = [scan(), labels.astype(np.uint16), scan(seed=1)]
+    if "Z" in axes:
+        channels = [np.stack([channel] * 2) for channel in channels]
+    stack = np.stack(channels, axes.index("C"))
+    decoded = round_trip(stack, axes=axes, **bound)
+    np.testing.assert_equal(decoded.take(1, axes.index("C")), channels[1])

@@ -238,3 +238,8 @@ def test_a_served_viewer_takes_every_name_in_a_dropped_folder(cli, page, server)
     drop(page, "scans")
     expect(page.locator("#gallery .name")).to_have_text(ODD_NAMES)
     expect(page.locator("#notice")).to_have_text("Added 3 pictures.")
+
+
+def test_a_bound_in_units_of_noise_is_among_the_facts(viewer):
+    page = viewer("--embed", PINNED / "arrays/noise-bound.bin")
+    expect(page.locator("#facts")).to_contain_text("within 1 × its noise's standard deviation")
