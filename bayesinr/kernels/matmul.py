@@ -120,11 +120,24 @@ def _multiply_tile(operands: _Operands, first_row: Int, first_column: Int, vecto
                     total.value = call_intrinsic("fmuladd", left, right, total.value)
                 else:
                     total.value = builder.fadd(total.value, builder.fmul(left, right))
+        last_block = builder.block
+    if vectors == _TILE_VECTORS and not is_integer:  # Such a tile leaves few registers free.
+        _keep_rolled(last_block)
 
     for row, row_totals in enumerate(totals):
         for vector, total in enumerate(row_totals):
             value = builder.sitofp(total.value, float_vector) if is_integer else total.value
             operands.sums.write((first_row + row, first_column + vector * lanes), value, lanes)
+
+
+def _keep_rolled(last_block: Any) -> None:
+    """Stop LLVM from unrolling the loop that this block ends, which would push sums to memory."""
+    module = last_block.module
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    # A loop's description starts with itself. The name only keeps it apart from other loops'.
+    description = module.add_metadata([module.get_unique_name("loop"), hint])
+    description.operands = (description, hint)
+    last_block.terminator.set_metadata("llvm.loop", description)
 
 
 def _pair_products(left: Any, right: Any, lanes: int) -> Any:

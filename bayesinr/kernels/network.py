@@ -39,7 +39,7 @@ from bayesinr.kernels.rounding import Rounded
 
 LIMIT = 2047  # The largest int16 activation. It leaves room for sums to be exact in float32.
 _POSITIONS_AT_ONCE = 32  # Their activations fit in the first-level cache, beside the weights.
-_INT16_IN_A_LINE = 32  # A line of the cache has 64 bytes.
+_LINE_BYTES = 64  # Of the cache.
 _SCALE, _BIAS, _OFFSET = range(3)  # The rows of a layer's `terms`.
 _NO_GATES = np.zeros((0, 0), np.uint16)
 _CENTRE_TAP = np.zeros(1, np.int64)
@@ -292,7 +292,8 @@ class _Batch:
             for position in (group.positions[0], group.positions[-1])
         )
         stop = (last + 2).at_most(first + 2 * ROW_MULTIPLE).at_most(inputs.source.shape[0])
-        for element in steps(stop * width, _INT16_IN_A_LINE, first * width):
+        element_bytes = 2 if source.is_integer else 4
+        for element in steps(stop * width, _LINE_BYTES // element_bytes, first * width):
             _prefetch(source, element)
 
     def _filter(self, inputs: _Inputs, group: _Group, places: list[Int], column: Int) -> None:
@@ -429,7 +430,13 @@ def _groups(start: Int, rows: Int, position_count: Int) -> Iterator[_Group]:
 @vector_kernel
 def _unmix(gradient: Array, places: Array, near: Array, mix: Array, target: Array) -> None:
     """Add each position's gradient, times each tap's weights, to `target` at that tap's place."""
+    width = target.shape[1]
     for position in steps(places.shape[0]):
+        # The last tap's row and the one before it are the first to reach new memory.
+        ahead = places.integer((position + _POSITIONS_AT_ONCE).at_most(places.shape[0] - 1))
+        newest = ahead + near.integer(near.shape[0] - 1)
+        for element in steps((newest + 1) * width, LANES, (newest - 1) * width):
+            _prefetch(target.flat(), element)
         for tap in steps(mix.shape[0]):
             place = places.integer(position) + near.integer(tap)
             for column in steps(mix.shape[1], LANES):
