@@ -16,7 +16,7 @@
 #define MAX_THRESHOLD (1 << 24)
 
 #define SEGMENT_CODES (1 << 18)
-/* After so many of a tile's codes, only every third wavefront of a plane without copies counts. */
+/* After so many of a tile's codes, only every third wavefront is counted. */
 #define ALL_COUNTED (1 << 16)
 #define COUNTED_STRIDE 3
 
@@ -310,14 +310,13 @@ static void decode_wavefront(Work *work, Tile *tile, const Wavefront *wavefront)
     if (has_copies) {
         set_patterns(tile, wavefront, front->patterns);
         read_symbols(reader, front->patterns, front->copies, length);
-        count_symbols(reader->contexts, front->patterns, front->copies, length);
         for (int n = 0; n < length; n++) {
             if (front->copies[n] < CANDIDATE_COUNT) front->contexts[n] = NO_CONTEXT;
         }
     }
     read_symbols(reader, front->contexts, front->tokens, length);
-    if (has_copies || tile->decoded_count < ALL_COUNTED ||
-        wavefront->number % COUNTED_STRIDE == 0) {
+    if (tile->decoded_count < ALL_COUNTED || wavefront->number % COUNTED_STRIDE == 0) {
+        if (has_copies) count_symbols(reader->contexts, front->patterns, front->copies, length);
         count_symbols(reader->contexts, front->contexts, front->tokens, length);
     }
     read_folded(work, reader, front->contexts, front->tokens, front->folded, length);

@@ -52,6 +52,7 @@ def cases():
         "channels": (channels.reshape(4, 3, 28, 33), {"axes": "TCYX"}),
         "bounded": (channels[:3, ..., 0], {"axes": "ZYX", "max_error": 6}),
         "labels": (labels((4, 50, 60), 9, np.uint16), {"axes": "ZYX"}),
+        "many-labels": (labels((250, 400), 45, np.uint8), {}),
         "enlarged": (enlarged(band, 3, 2), {}),
         "spikes": (spiky((2, 30, 35, 1))[..., 0], {"axes": "ZYX"}),
         "floats": (smooth((1, 30, 35, 1), 0.01)[0, ..., 0].astype(np.float32), {}),

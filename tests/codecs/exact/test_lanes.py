@@ -94,6 +94,13 @@ def test_enlarged_bands_are_no_larger_than_in_zstd(factors, noise):
     assert_beats_zstd(enlarged(band, *factors))
 
 
+@pytest.mark.parametrize("factor", [2, 3, 6])
+@pytest.mark.parametrize("photons", [0.5, 1, 5])
+def test_faint_enlarged_bands_are_no_larger_than_in_zstd(factor, photons):
+    band = np.random.default_rng(0).poisson(photons, (150, 150)).astype(np.uint16)
+    assert_beats_zstd(enlarged(band, factor, factor))
+
+
 def test_a_repeated_texture_is_left_to_a_general_compressor():
     texture = np.random.default_rng(0).integers(0, 4096, (40, 40, 1)).astype(np.uint16)
     assert len(FAST.encode(np.tile(texture, (8, 8, 1)))) < 3 * texture.nbytes

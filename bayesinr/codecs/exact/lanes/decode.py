@@ -12,14 +12,15 @@ import numpy as np
 
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.codecs.exact.lanes.planes import (
+    SLOTS,
     Front,
     Planes,
+    copy_plane,
     fill_margins,
     new_front,
     planes_of,
     segments_of,
     start_plane,
-    store_codes,
     wavefront_at,
     wavefront_count,
 )
@@ -157,7 +158,7 @@ def _decode_planes(
             fill_margins(planes, wavefront)
             count_front(tables, front, wavefront, has_copies, samples_before)
             samples_before += wavefront.length
-        store_codes(planes, plane)
+        copy_plane(planes, plane, planes.values[planes.schedule[plane, SLOTS] :], False)
     finished_states = 0
     for state in stream.states:
         finished_states += state == LEAST_STATE

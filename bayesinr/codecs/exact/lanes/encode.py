@@ -14,8 +14,8 @@ from bayesinr.codecs.exact.lanes.fit import fit_predictors
 from bayesinr.codecs.exact.lanes.planes import (
     Front,
     Planes,
+    copy_plane,
     fill_margins,
-    lay_out,
     longest_wavefront,
     new_front,
     planes_of,
@@ -46,6 +46,7 @@ from bayesinr.codecs.exact.lanes.tables import (
 from bayesinr.codecs.exact.lanes.tokens import IDLE, most_bits_of, range_of, tokens_of
 from bayesinr.codecs.exact.lanes.weights import (
     HAS_COPIES,
+    THRESHOLD,
     Predictors,
     any_has_copies,
     pack_predictors,
@@ -103,7 +104,7 @@ def encode_lanes(codes: np.ndarray, stack: Stack) -> bytes:
     tables = new_tables(has_copies=has_copies)
     front = new_front(planes)
     segments = segments_of(planes)
-    coded = _new_steps(planes, len(segments[0]), has_copies=has_copies)
+    coded = _new_steps(planes, predictors, len(segments[0]))
 
     state_bits = coded.state_count.bit_length() - 1
     fields = [varint(8 * (predictors.span - 1) + state_bits), framed(pack_predictors(predictors))]
@@ -118,11 +119,12 @@ def encode_lanes(codes: np.ndarray, stack: Stack) -> bytes:
     return b"".join(fields)
 
 
-def _new_steps(planes: Planes, plane_count: int, *, has_copies: bool) -> _Steps:
+def _new_steps(planes: Planes, predictors: Predictors, plane_count: int) -> _Steps:
     """Return room for the steps of a segment of so many planes."""
     samples = plane_count * planes.rows * planes.columns
-    # Planes with copies have few bytes, so the states' own bytes count for more.
-    most_states = LANES if has_copies else MOST_STATES
+    has_copies = any_has_copies(predictors)
+    # Planes that have too few errors for two sets of weights have few bytes, so each state counts.
+    most_states = MOST_STATES if predictors.settings[:, THRESHOLD].any() else LANES
     useful_states = min(samples // _SAMPLES_A_STATE, longest_wavefront(planes), most_states)
     most_bits = most_bits_of(planes.top, planes.bound)
     passes = 1 + has_copies + -(-most_bits // WORD_BITS)
@@ -153,7 +155,7 @@ def _model_planes(
     first_plane, stop_plane = plane_range
     samples_before = first_plane * planes.rows * planes.columns
     for plane in range(first_plane, stop_plane):
-        lay_out(planes, plane, coded.originals)
+        copy_plane(planes, plane, coded.originals, True)
         start_plane(planes, plane)
         has_copies = predictors.settings[predictors.numbers[plane], HAS_COPIES]
         for number in range(wavefront_count(planes)):

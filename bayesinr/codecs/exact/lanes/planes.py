@@ -31,6 +31,7 @@ AVAILABLE_REFERENCES = SLOTS + 1 + MOST_REFERENCES
 # A *segment* is so many samples, rounded up to whole planes, and has a stream of its own. The
 # encoder holds a segment's symbols, since rANS writes them in reverse.
 _SEGMENT_SAMPLES = 2**18
+_BAND_ROWS = 16
 
 
 class Planes(NamedTuple):
@@ -215,26 +216,36 @@ def start_plane(planes: Planes, plane: int) -> None:
 
 
 @part
-def lay_out(planes: Planes, plane: int, slot: np.ndarray) -> None:
-    """Copy a plane's codes into an array that is laid out as a slot is."""
-    first_code = planes.schedule[plane, FIRST_CODES]
-    for y in range(planes.rows):
-        codes = planes.codes[first_code + y * planes.columns * planes.channels :]
-        origins = planes.origins[REACH + SLOPE * y :]
-        for x in range(planes.columns):
-            slot[np.uint64(origins[x] + y)] = codes[np.uint64(x * planes.channels)]
+def copy_plane(planes: Planes, plane: int, slot: np.ndarray, is_to_slot: bool) -> None:
+    """Copy a plane's codes into an array that is laid out as a slot is, or else back from it.
+
+    It takes a few rows at a time, so that both sides stay in the cache.
+    """
+    stride = (planes.columns - SLOPE) * planes.channels
+    for first_row in range(0, planes.rows, _BAND_ROWS):
+        rows = min(planes.rows - first_row, _BAND_ROWS)
+        first_code = (
+            planes.schedule[plane, FIRST_CODES] + first_row * planes.columns * planes.channels
+        )
+        for number in range(planes.columns + SLOPE * (rows - 1)):
+            first, stop = rows_of(rows, planes.columns, number)
+            origin = planes.origins[np.uint64(REACH + SLOPE * first_row + number)] + first_row
+            code = first_code + number * planes.channels
+            if stop - first == _BAND_ROWS:  # This loop has a known length, and so is unrolled.
+                for row in range(_BAND_ROWS):
+                    _copy(planes.codes, code + row * stride, slot, origin + row, is_to_slot)
+            else:
+                for row in range(first, stop):
+                    _copy(planes.codes, code + row * stride, slot, origin + row, is_to_slot)
 
 
 @part
-def store_codes(planes: Planes, plane: int) -> None:
-    """Copy the values of a finished plane into the codes."""
-    first_code = planes.schedule[plane, FIRST_CODES]
-    slot = planes.values[planes.schedule[plane, SLOTS] :]
-    for y in range(planes.rows):
-        codes = planes.codes[first_code + y * planes.columns * planes.channels :]
-        origins = planes.origins[REACH + SLOPE * y :]
-        for x in range(planes.columns):
-            codes[np.uint64(x * planes.channels)] = np.int32(slot[np.uint64(origins[x] + y)])
+def _copy(codes: np.ndarray, code: int, slot: np.ndarray, held: int, is_to_slot: bool) -> None:
+    """Copy one element from the codes to a slot, or else back."""
+    if is_to_slot:
+        slot[np.uint64(held)] = codes[np.uint64(code)]
+    else:
+        codes[np.uint64(code)] = np.int32(slot[np.uint64(held)])
 
 
 @part

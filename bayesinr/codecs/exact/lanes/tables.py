@@ -126,12 +126,14 @@ def count_front(
     tables: Tables, front: Front, wavefront: Wavefront, has_copies: bool, samples_before: int
 ) -> None:
     """Count a coded wavefront's symbols, if it is one of those that are counted."""
-    if has_copies:  # A pattern may first occur anywhere, and has a weak prior, so all are counted.
+    if samples_before >= _ALL_COUNTED and wavefront.number % _COUNTED_STRIDE:
+        return
+    if has_copies:
         for lane in range(wavefront.length):
             _count(tables, front.patterns[lane], front.copies[lane])
             if front.copies[lane] == CANDIDATES:
                 _count(tables, front.contexts[lane], front.tokens[lane])
-    elif samples_before < _ALL_COUNTED or wavefront.number % _COUNTED_STRIDE == 0:
+    else:
         for lane in range(wavefront.length):
             _count(tables, front.contexts[lane], front.tokens[lane])
 
