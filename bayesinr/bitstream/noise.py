@@ -61,11 +61,6 @@ class NoiseRecord(NamedTuple):
         return cls(True, tuple(bounds))
 
 
-def as_recorded(noise: Noise) -> Noise:
-    """Return an estimate with its numbers rounded as the section holds them."""
-    return Noise(*_ESTIMATED.unpack(_ESTIMATED.pack(*noise)))
-
-
 def _read_volume(cursor: Cursor, deviations: float) -> NoiseBound:
     """Read one volume's estimates, and return its bound."""
     turns = cursor.varint()

@@ -1,7 +1,7 @@
 """Estimating the noise of each channel of a volume of any size, from patches spread all over it.
 
-`image/patches.py` measures the patches, and `image/noise_fit.py` fits a model to that. Where slices
-take turns as channels, each *turn* is estimated by itself.
+`image/noise/` measures the patches and fits a model to them. Where slices take turns as
+channels, each *turn* is estimated by itself.
 """
 
 import math
@@ -9,11 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesinr.bitstream.noise import as_recorded
-from bayesinr.image.noise_fit import fit_noise
-from bayesinr.image.patches import SIDE, measure
+from bayesinr.image.noise.fit import fit_noise
+from bayesinr.image.noise.patches import SIDE, measure
 from bayesinr.io.layout import Samples, Volume, shape_of
-from bayesinr.sensor import NO_NOISE, Noise, NoiseBound, Turns
+from bayesinr.sensor import LARGEST_PARAMETER, NO_NOISE, Noise, NoiseBound, Turns
 
 _MOST_PATCHES = 2**13  # For one channel. So many give its variances to about 2%.
 _LEAST_PATCHES = 2**9  # A channel gets so many however many channels there are.
@@ -84,15 +83,26 @@ def _estimate_channel(patches: np.ndarray, samples: Samples, channel: int) -> No
     if channel in samples.exact:
         return NO_NOISE
     frames = patches.astype(np.float64)
-    is_missing = ~np.isfinite(frames)
+    is_missing = ~(np.abs(frames) <= LARGEST_PARAMETER)  # A value past this is a fill value.
     if samples.keys:
         is_missing |= patches == np.array(samples.keys[channel]).astype(patches.dtype)
     frames[is_missing] = np.nan
     measurements = measure(frames[0], frames[1] if len(frames) > 1 else None)
     is_integer = not np.nansum(frames % 1)
     noise = fit_noise(measurements, float(np.fmin.reduce(frames, axis=None)), is_integer=is_integer)
-    is_recordable = noise.is_possible and abs(noise.ceiling) < np.finfo(np.float32).max
-    return as_recorded(noise) if is_recordable else NO_NOISE
+    return _in_float32(noise) if noise.is_possible else NO_NOISE
+
+
+def _in_float32(noise: Noise) -> Noise:
+    """Return an estimate as a file records it. Values far from 0 are rounded to claim less."""
+    gain, offset, read, ceiling = np.array(noise, np.float32)
+    if float(offset) < noise.offset:
+        offset = np.nextafter(offset, np.float32(np.inf))
+    if float(ceiling) > noise.ceiling:
+        ceiling = np.nextafter(ceiling, np.float32(-np.inf))
+    if ceiling <= offset:
+        return NO_NOISE
+    return Noise(float(gain), float(offset), float(read), float(ceiling))
 
 
 def _patch_blocks(volume: Volume, slices: list[int]) -> Iterator[np.ndarray]:

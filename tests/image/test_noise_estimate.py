@@ -114,6 +114,24 @@ def test_photographed_textures_are_not_taken_for_noise(name):
         assert shares_of_truth(record(photons, CCD), CCD).max() <= 1.2
 
 
+def test_odd_pictures_at_any_scale_give_a_possible_model():
+    rng = np.random.default_rng(5)
+    scenes = [*smooth_scenes().values(), *hard_scenes().values()]
+    for _ in range(60):
+        scene = scenes[rng.integers(len(scenes))][..., :104, :104]
+        samples = record(scene, SENSORS[rng.integers(len(SENSORS))], "f8")
+        samples = (samples - rng.choice([0, 300, -1e9])) * rng.choice([-1, 1])
+        samples *= 10.0 ** rng.choice([-300, -160, -80, -30, -3, 0, 0, 20, 150, 290])
+        assert estimate_of(samples).is_possible
+
+
+def test_an_offset_that_float32_cannot_hold_makes_it_no_larger():
+    for offset in (1e9 + 20, 1e9 + 40):
+        noise = CCD._replace(offset=offset)
+        shares = shares_of_truth(record(smooth(SIDE), noise, "f8"), noise)
+        assert 0.7 < shares.max() <= 1.1
+
+
 def test_floats_keep_their_read_noise():
     samples = record(smooth_scenes()["cells on black"], AMPLIFIED, "f4")
     assert 0.4 * AMPLIFIED.read < estimate_of(samples).read <= AMPLIFIED.read

@@ -133,10 +133,13 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
 
     # A larger tolerance would be of no use, since the levels can lie no further apart.
     tolerance = min(bound.noise.deviations, WIDEST_GAP / 2)
-    for share in (_fixed_share(noise),) if bound.uses_fixed_grid else _GAP_SHARES:
+    shares = (_fixed_share(noise),) if bound.uses_fixed_grid else _GAP_SHARES
+    for share in shares:
         if bound.uses_fixed_grid:
             spacing = Spacing.of(noise, tolerance, samples.dtype.kind != "f", share)
-            levels = _fixed_levels_between(walls, spacing, keys)
+            grid = _fixed_grid(walls, spacing, keys)
+            is_free &= ~np.isin(values, grid)  # So a sample that has moved never moves again.
+            levels = _clear_of(walls, grid)
         else:
             spacing = Spacing.of(noise, tolerance, _unit_of(values[is_free]), share)
             runs = np.split(values[is_free], np.searchsorted(values[is_free], walls))
@@ -193,17 +196,24 @@ def _fixed_share(noise: Noise) -> float:
     return _COUNTING_SHARE if tells_photons_apart else 1.0
 
 
-def _fixed_levels_between(walls: np.ndarray, spacing: Spacing, keys: np.ndarray) -> np.ndarray:
-    """Return the fixed levels that are clear of the walls, as the type of `keys` holds them."""
-    avoids_zero = bool(keys.dtype.kind == "u" or (keys == 0).any())
+def _fixed_grid(walls: np.ndarray, spacing: Spacing, keys: np.ndarray) -> np.ndarray:
+    """Return the fixed levels that span the walls and are no keys, as the keys' type holds them."""
+    dtype = keys.dtype
+    avoids_zero = bool(dtype.kind == "u" or (keys == 0).any())
     levels = fixed_levels(float(walls[0]), float(walls[-1]), spacing, avoids_zero=avoids_zero)
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    is_held = (float(limits.min) <= levels) & (levels < float(limits.max))
+    typed_levels = np.unique(levels[is_held].astype(dtype))
+    return typed_levels[~np.isin(typed_levels, keys)].astype(np.float64)
+
+
+def _clear_of(walls: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return the levels between the outer walls that have their `_LAST_REACH` free of any wall."""
     steps = np.diff(levels, prepend=-np.inf, append=np.inf)
     reaches = _LAST_REACH * np.minimum(steps[:-1], steps[1:])
     walls_below = np.searchsorted(walls, levels - reaches)
     is_clear = walls_below == np.searchsorted(walls, levels + reaches, "right")
-    is_clear &= (walls[0] < levels) & (levels < walls[-1])
-    typed_levels = np.unique(levels[is_clear].astype(keys.dtype))
-    return np.setdiff1d(typed_levels[~np.isin(typed_levels, keys)].astype(np.float64), walls)
+    return levels[is_clear & (walls[0] < levels) & (levels < walls[-1])]
 
 
 def _moves_to(

@@ -8,7 +8,7 @@ A scene can only add to what looks like noise. So each step looks where the scen
 - Among the fine frequencies, it takes the quietest, which a regular pattern has left alone.
 - In a film or a stack, it also tries the difference from the next frame, which has no fixed detail.
 
-`noise_fit` turns the measurements into a model.
+`fit` turns the measurements into a model.
 """
 
 import math
