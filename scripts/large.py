@@ -162,9 +162,10 @@ def stack(measured: Path, effort: str = "fast", megabytes: int = 2048, max_error
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stack.tif")
         compressed = path.with_suffix(".bin")
-        options = "--effort", effort, "--max-error", max_error, "--force"
+        options = "--effort", effort, "--max-error", max_error
         for stack_bytes in (scan.nbytes, megabytes * 2**20):  # The first compiles the kernels.
             write_large_stack(scan, path, stack_bytes)
+            compressed.unlink(missing_ok=True)  # Replacing a file would search for its dependents.
             compressing = run(*PROGRAM, "compress", path, *options)
         restoring = run(*PROGRAM, "decompress", compressed)
         if max_error:
