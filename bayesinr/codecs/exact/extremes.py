@@ -114,6 +114,8 @@ def clipping_values(samples: np.ndarray) -> Iterator[np.generic]:
     if slices == channels == 1:
         return
     planes = np.moveaxis(samples, 3, 1).reshape(-1, rows * columns)
+    if planes.dtype.kind == "f" and np.isinf(planes).any():  # One would hide its plane's extreme.
+        planes = np.where(np.isinf(planes), np.nan, planes)
     for outermost in (np.fmin, np.fmax):  # These pass over NaN.
         extremes = outermost.reduce(planes, axis=1)
         for number in np.flatnonzero(extremes != outermost.reduce(extremes)):

@@ -112,3 +112,12 @@ def test_each_channel_keeps_its_own_saturation(axes, dtype):
     for before, after in zip(channels, decoded, strict=True):
         np.testing.assert_array_equal(after == before.max(), before == before.max())
         assert after.max() == before.max() and 0 < np.abs(after.astype(float) - before).max() <= 20
+
+
+def test_an_infinity_does_not_hide_the_level_at_which_its_plane_saturates():
+    saturation = np.array([1500.3, 900.3], np.float32)[:, None, None]
+    samples = np.random.default_rng(0).uniform(0, 2000, (2, 32, 32)).astype(np.float32)
+    samples = np.minimum(samples, saturation)
+    samples[:, 0, 0] = np.inf
+    decoded = bayesinr.decompress_array(bayesinr.compress(samples, max_error=4, effort="fast"))
+    np.testing.assert_equal(decoded == saturation, samples == saturation)
