@@ -3,10 +3,15 @@
 It prints each case's time a photo, its peak memory, and its files' mean size and PSNR. The time is
 in seconds and in *units*. A unit is the time of one AVIF encode of such a photo on one thread, so
 figures in units can be compared between machines.
+
+`--only camera` times one picture of 12 megapixels, whose unit is an AVIF encode of that picture.
+It takes the folder's first photo if that is so large. Otherwise it makes a mosaic, for which the
+folder should hold crops of cameras' own JPEGs: scaled photos are sharper and less noisy.
 """
 
 import compileall
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -19,6 +24,7 @@ from statistics import mean, median
 from typing import Annotated, NamedTuple
 
 import typer
+from PIL import Image
 
 import bayesinr
 from bayesinr.archive.scan import find_images
@@ -34,17 +40,23 @@ for image in (Image.open(name).convert("RGB") for name in sys.argv[1:]):
     encode = lambda: image.save(io.BytesIO(), "AVIF", **settings)
     print(min(timeit.repeat(encode, number=1, repeat=3)))
 """
-# The second fills a picture of a given size with the photos.
+# The second fills a picture of a given size with the photos, one in each cell of a given size.
 MOSAIC = """
 import itertools, sys
 from PIL import Image
-output, width, height, *names = sys.argv[1:]
-whole, photos = Image.new("RGB", (int(width), int(height))), itertools.cycle(map(Image.open, names))
-for corner in itertools.product(range(0, whole.width, 512), range(0, whole.height, 512)):
-    whole.paste(next(photos), corner)
-whole.save(output, compress_level=1)
+output = sys.argv[1]
+names = sys.argv[6:]
+width, height, cell_width, cell_height = map(int, sys.argv[2:6])
+whole = Image.new("RGB", (width, height))
+corners = itertools.product(range(0, whole.width, cell_width), range(0, whole.height, cell_height))
+for corner, name in zip(corners, itertools.cycle(names)):
+    whole.paste(Image.open(name), corner)
+whole.save(output, compress_level=1, quality=95)
 """
+CAMERA_SIZE = (4000, 3000)
+CAMERA_CROPS = 16  # A camera's mosaic is made of about this many photos, from all over the folder.
 LARGE_SIZES = ((2000, 1500), (4000, 3000), (65535, 64), (8000, 6000))
+LARGE_CELL = (512, 512)
 FAST = ("--effort", "fast")
 QUALITY = ("--quality", 50)
 
@@ -54,6 +66,7 @@ class Group(StrEnum):
 
     BATCH = "batch"
     TARGETS = "targets"
+    CAMERA = "camera"
     SINGLE = "single"
     LARGE = "large"
     SLOW = "slow"
@@ -81,21 +94,45 @@ def run(*command: object, **environment: str) -> Ran:
     return Ran(time.perf_counter() - began, peak_bytes / 1e6, output.splitlines())
 
 
+def size_of(photo: Path) -> tuple[int, int]:
+    """Return a photo's width and height, from its header."""
+    with Image.open(photo) as image:
+        return image.size
+
+
+class Files(NamedTuple):
+    """The means over the files that a case wrote. Both are NaN if it wrote no compressed files."""
+
+    bytes: float
+    psnr: float
+
+
 class Bench:
     """Copies of some photos in a temporary folder, and the cases that are timed on them."""
 
-    def __init__(self, work: Path, photos: list[Path], prior: str, device: str) -> None:
-        """Copy the photos into the empty folder `work`, where all output will go too."""
+    def __init__(
+        self,
+        work: Path,
+        photos: list[Path],
+        prior: str,
+        device: str,
+        folder_photos: list[Path] | None = None,
+    ) -> None:
+        """Copy the photos into the empty folder `work`, where all output will go too.
+
+        `folder_photos` are those that the `camera` group may choose from.
+        """
         self.work = work
+        self.folder_photos = folder_photos or photos
         self.prior = prior
         self.device = device
         self.photo_folder = work / "in"
         self.photo_folder.mkdir()
         self.photos = [Path(shutil.copy(photo, self.photo_folder)) for photo in photos]
 
-    def unit(self) -> float:
-        """Measure and return the seconds of one unit."""
-        lines = run(sys.executable, "-c", UNIT, *self.photos).lines
+    def unit(self, photos: list[Path] | None = None) -> float:
+        """Measure and return the seconds of one unit, by default for the bench's own photos."""
+        lines = run(sys.executable, "-c", UNIT, *(photos or self.photos)).lines
         return mean(map(float, lines))
 
     def run_command(self, command: str, source: Path, *options: object, **environment: str) -> Ran:
@@ -111,20 +148,33 @@ class Bench:
         return self.work / "compress" / f"{source.stem}.bin"
 
     def case(
-        self, name: str, command: str, source: Path, *options: object, times: int = 1, **env: str
-    ) -> None:
-        """Run a command this many times, and print a row with the median of its times a photo."""
-        unit = self.unit()  # The machine's speed drifts, so each case measures the unit afresh.
-        runs = [self.run_command(command, source, *options, **env) for _ in range(times)]
-        files = [json.loads(line) for line in runs[0].lines]
-        seconds = median(ran.seconds for ran in runs) / len(files)
+        self,
+        name: str,
+        command: str,
+        source: Path,
+        *options: object,
+        times: int = 1,
+        unit: float | None = None,
+        environment: dict[str, str] | None = None,
+    ) -> Files:
+        """Run a command this many times, and print a row with the median of its times a photo.
+
+        The machine's speed drifts, so the unit is measured afresh unless one is passed.
+        """
+        unit = unit or self.unit()
+        runs = [
+            self.run_command(command, source, *options, **environment or {}) for _ in range(times)
+        ]
+        reports = [json.loads(line) for line in runs[0].lines]
+        seconds = median(ran.seconds for ran in runs) / len(reports)
         cells = [name, f"{seconds:.2f}", f"{seconds / unit:.2f}", f"{runs[0].megabytes:.0f}"]
-        for key, digits in (("bytes", 0), ("psnr", 2)):
-            if key in files[0]:
-                cells.append(f"{mean(file[key] for file in files):.{digits}f}")
-            else:
-                cells.append("")
+        files = Files(
+            *(mean(report.get(key, math.nan) for report in reports) for key in Files._fields)
+        )
+        for figure, digits in zip(files, (0, 2), strict=True):
+            cells.append("" if math.isnan(figure) else f"{figure:.{digits}f}")
         print(f"| {' | '.join(cells)} |", flush=True)
+        return files
 
     def batch(self) -> None:
         """Time all the photos in one process, at one quality."""
@@ -139,13 +189,43 @@ class Bench:
                 name = f"`{effort}`, `{option} {value}`"
                 self.case(name, "compress", self.photo_folder, "--effort", effort, option, value)
 
+    def camera(self) -> None:
+        """Time a camera's photo of 12 megapixels, and compare its size with that at `fast`."""
+        photo = self._camera_photo()
+        unit = self.unit([photo])
+        finer = self.case(
+            "Camera, `fast --quality 63`", "compress", photo, *FAST, "--quality", 63, unit=unit
+        )
+        fast = self.case("Camera, `fast`", "compress", photo, *FAST, unit=unit)
+        default = self.case("Camera, no option", "compress", photo, unit=unit)
+        self.case("Camera, `decompress`", "decompress", self.compressed(photo), times=3, unit=unit)
+        share_of_gap = (default.psnr - fast.psnr) / (finer.psnr - fast.psnr)
+        fast_bytes = fast.bytes * (finer.bytes / fast.bytes) ** share_of_gap
+        change = default.bytes / fast_bytes - 1
+        print(f"| Camera, no option, against `fast` at equal PSNR | | | | {change:+.1%} | |")
+        print(f"| Camera, the unit | {unit:.2f} | 1 | | | |")
+
+    def _camera_photo(self) -> Path:
+        """Return the first photo if it is as large as a camera's, or else a JPEG of a mosaic."""
+        sizes = {photo: size_of(photo) for photo in self.folder_photos}
+        first = self.folder_photos[0]
+        if math.prod(sizes[first]) >= math.prod(CAMERA_SIZE):
+            return first
+        alike = [photo for photo, size in sizes.items() if size == sizes[first]]
+        crops = alike[:: max(len(alike) // CAMERA_CROPS, 1)]
+        mosaic = self.work / "camera.jpg"
+        run(sys.executable, "-c", MOSAIC, mosaic, *CAMERA_SIZE, *sizes[first], *crops)
+        return mosaic
+
     def single(self) -> None:
         """Time one photo a process, and then a first run, which has to compile its kernels."""
         photo = self.photos[0]
         self.case("`fast`, one photo", "compress", photo, *FAST, *QUALITY, times=3)
         self.case("`decompress`, one photo", "decompress", self.compressed(photo), times=3)
         empty_cache = {"NUMBA_CACHE_DIR": str(self.work / "cache")}
-        self.case("`fast`, the first run", "compress", photo, *FAST, *QUALITY, **empty_cache)
+        self.case(
+            "`fast`, the first run", "compress", photo, *FAST, *QUALITY, environment=empty_cache
+        )
 
     def large(self) -> None:
         """Time mosaics of the photos, of up to 48 megapixels."""
@@ -153,7 +233,7 @@ class Bench:
         compressed = self.compressed(mosaic)
         for width, height in LARGE_SIZES:
             size = f"{width}×{height}"
-            run(sys.executable, "-c", MOSAIC, mosaic, width, height, *self.photos)
+            run(sys.executable, "-c", MOSAIC, mosaic, width, height, *LARGE_CELL, *self.photos)
             self.case(f"`fast`, {size}", "compress", mosaic, *FAST, *QUALITY)
             self.case(f"`decompress`, {size}", "decompress", compressed)
             self.case(f"`--size 256`, {size}", "decompress", compressed, "--size", 256)
@@ -174,7 +254,8 @@ def main(
     """Print a table of the time and the memory that each case takes."""
     compileall.compile_dir(Path(bayesinr.__file__).parent, quiet=1)  # An install has bytecode too.
     with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(Path(temporary), find_images([folder])[:photos], prior, device)
+        all_photos = find_images([folder])
+        bench = Bench(Path(temporary), all_photos[:photos], prior, device, all_photos)
         # These two runs fill the kernels' cache.
         bench.run_command("compress", bench.photos[0])
         bench.run_command("decompress", bench.compressed(bench.photos[0]))
