@@ -80,6 +80,14 @@ def first_guess(goal: Goal, forecast: Forecast, first_index: int, offset: float 
     return float(min(max(index, first_index), LAST_INDEX))
 
 
+def corrected_guess(
+    goal: Goal, forecast: Forecast, first_index: int, index: float, margin: float
+) -> float:
+    """Return `first_guess`, with the forecast moved to agree that `index` has this `margin`."""
+    expected_margin = float(np.interp(index, forecast.indices, goal.forecast))
+    return first_guess(goal, forecast, first_index, margin - expected_margin)
+
+
 def find_step(goal: Goal, forecast: Forecast, first_index: int, start: float | None) -> float:
     """Return the passing index with the least margin, or the safest index if none passes.
 
@@ -123,10 +131,9 @@ def _extrapolated(
 ) -> float:
     """Return the next index to try after `index`, while all passes lie on one side of the goal."""
     margin = margins[index]
-    expected_margin = float(np.interp(index, forecast.indices, goal.forecast))
-    corrected_guess = first_guess(goal, forecast, first_index, margin - expected_margin)
+    guess = corrected_guess(goal, forecast, first_index, index, margin)
     # The forecast may be far too steep, so the least move grows with each pass.
-    distance = max(abs(corrected_guess - index), 4.0 ** (len(margins) - 2))
+    distance = max(abs(guess - index), 4.0 ** (len(margins) - 2))
     direction = -goal.sign if margin >= 0 else goal.sign
     return index + distance * direction
 

@@ -91,6 +91,10 @@ def step_on_device(
 class DeviceRefiner(Refiner):
     """Refines pictures on the machine's torch device."""
 
+    def takes_tape(self, canvas: Canvas) -> bool:
+        """Return `False`, since the model in torch makes its own passes."""
+        return False
+
     def refine(self, pictures: list[Refined], steps: range, progress: Progress) -> None:
         """Move the pictures' targets, in place. Those of one shape go through together."""
         by_shape = defaultdict[tuple[int, ...], list[Refined]](list)

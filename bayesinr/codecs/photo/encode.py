@@ -9,6 +9,8 @@ coefficients. At efforts above `fast`, this module first *improves* the picture 
   time for each pixel, so on a CPU a large picture's refinement is *rationed*.
 """
 
+from dataclasses import replace
+
 from bayesinr.codecs.driver import encode_jobs, require_fitting
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.codecs.photo.job_encoder import JobEncoder
@@ -71,6 +73,7 @@ def _improve(
         for_eye=for_eye,
         machine=machine,
         threads=threads,
+        move_noise=0 if first.job.target.map_options else first.recipe.move_noise,
     )
     if for_eye:
         threads.map(lambda encoder: encoder.reweigh(machine), encoders)
@@ -90,6 +93,12 @@ def _improve_fully(encoders: list[JobEncoder], refiner: Refiner, progress: Progr
     work = before + _POSTERIOR_WORK * recipe.posterior + after
     originals = {encoder: planes_of(encoder.source) for encoder in encoders}
     quantiser_inputs = {encoder: planes.copy() for encoder, planes in originals.items()}
+    # The pass that the plain result and the posterior need can be the first step's too.
+    taped_levels = {
+        encoder: encoder.taped_pass()
+        for encoder in encoders
+        if after and refiner.takes_tape(encoder.canvas(encoder.index))
+    }
 
     def refine(steps: range, progress: Progress) -> None:
         """Refine every picture's input to the quantiser, and give it to its encoder."""
@@ -104,6 +113,7 @@ def _improve_fully(encoders: list[JobEncoder], refiner: Refiner, progress: Progr
                 canvas=encoder.canvas(encoder.index),
                 siren=encoder.siren,
                 log=encoder.job.log,
+                taped_levels=taped_levels.pop(encoder, None),
             )
             for encoder in encoders
         ]
@@ -127,11 +137,13 @@ def _improve_rationed(
     """
     recipe = encoder.recipe
     mean_steps = max(recipe.most_work / whole_area, _LEAST_MEAN_STEPS)
+    refiner = replace(refiner, ends_coarsely=not encoder.job.target.map_options)
+    encoder.aim_step()
     allotments = allot_steps(
         encoder.pyramid,
         encoder.canvas(encoder.index),
         work=mean_steps * encoder.job.picture.area,
-        most_steps=sum(recipe.refinements),
+        most_steps=sum(recipe.refinements) - int(refiner.ends_coarsely),
     )
     encoder.forget_input()
     target = planes_of(encoder.source)

@@ -39,7 +39,7 @@ class PhotoEncoder(InterEncoder):
 
     def working_bytes_per_pixel(self, effort: Effort) -> int:
         """Return the memory that each pixel takes, which is more if the latents are refined."""
-        return 65 if effort == Effort.FAST else 120
+        return {Effort.FAST: 65, Effort.DEFAULT: 75, Effort.MAX: 120}[effort]
 
     def batch_pixels(self, machine: Machine, effort: Effort) -> int:
         """Return how many pixels torch refines at once, or 0 if the kernels do that work."""

@@ -27,10 +27,11 @@ from bayesinr.codecs.photo.adaptive_quantisation import (
     forecast_under,
 )
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.context_model import run_context_model
+from bayesinr.codecs.photo.context_model import coded_levels, run_context_model
 from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.eye.grain import texture_gains
 from bayesinr.codecs.photo.gain_estimation import match_reference
+from bayesinr.codecs.photo.gradient.tape import TapedLevel
 from bayesinr.codecs.photo.layout import TEXTURED_LEVELS
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.networks import networks_of
@@ -44,7 +45,7 @@ from bayesinr.codecs.photo.side_information import code_ceilings
 from bayesinr.codecs.photo.synthesis import reconstruct_pixels, reconstruct_planes
 from bayesinr.codecs.photo.windows import parts_of, planes_in
 from bayesinr.codecs.photo.writer import LatentWriter
-from bayesinr.codecs.step_search import Forecast, Goal, find_step, first_guess
+from bayesinr.codecs.step_search import Forecast, Goal, corrected_guess, find_step, first_guess
 from bayesinr.errors import TargetError
 from bayesinr.image.planes import planes_of
 from bayesinr.inr.network.inference import Siren
@@ -58,6 +59,9 @@ _PSNR_WINDOW = 0.095  # In dB: how far over a PSNR.
 _LOSSLESS_INDEX = 192  # A finer step changes no 8-bit sample.
 _ROUGH_WINDOWS = 14  # How much wider the window is for the step that a picture is improved at.
 _IMPROVED_DB = 0.5  # What the posterior and refinement add at one step, on photos.
+# What improving still adds to a pass's margin once the step is aimed, in dB and in log bytes.
+_COMING_DB = 0.22
+_COMING_LOG_BYTES = 0.01
 _ROUGH_SHIFT = 0.4  # The share of that wider window which lies on the wrong side of the target.
 # A reference's *misfit* is about the share of its bits that the picture would still take with it.
 _SURE_MISFIT = 0.5  # A reference with less is used with no trial.
@@ -179,6 +183,21 @@ class JobEncoder:
             self.reference = best.reference
             self._last = pass_with
 
+    def aim_step(self) -> None:
+        """Correct the rough step by what its pass gave, without making another pass.
+
+        Refinement then suits nearly the final step, and the last search often needs only one pass.
+        """
+        if not self.forecast:
+            return
+        goal = self._goal(self.forecast)
+        margin = goal.margin(self.index)
+        margin += _COMING_DB if self.job.target.psnr else _COMING_LOG_BYTES
+        aimed = corrected_guess(goal, self.forecast, self.first_index, self.index, margin)
+        # The forecast's slope holds only nearby, and a nearly flat picture's hardly at all.
+        if abs(aimed - self.index) < INDICES_PER_OCTAVE / 2:
+            self.index = aimed
+
     def take_input(self, planes: np.ndarray) -> None:
         """Give the quantiser these planes from now on."""
         self._last = None
@@ -195,6 +214,19 @@ class JobEncoder:
         """Free the quantiser's input and the last pass, until `take_input` is called."""
         self._last = None
         self.pyramid = []
+
+    def taped_pass(self) -> list[TapedLevel]:
+        """Make the pass at the present step, and return its levels for a gradient to go through.
+
+        If there is such a pass already, the list is empty.
+        """
+        if self._last:
+            return []
+        writer = self._writer(self.index, TrellisSearch)
+        canvas = writer.search.canvas
+        levels = list(coded_levels(self.networks, canvas, writer, self.threads, TapedLevel))
+        self._last = _Pass(self.index, levels[-1], self._latents(writer))
+        return levels
 
     def settle_latents(self) -> None:
         """Make the pass at the present step, and free its input if no other pass can follow."""
@@ -317,18 +349,30 @@ class JobEncoder:
         """Return a pass at this step. Only the last is kept, since it holds most of the memory."""
         if self._last is None or self._last.index != index:
             self._last = None
-            canvas = self.canvas(index)
-            # A file's index is whole. Its fraction goes into the price of an error instead.
-            weight = ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
-            search = search_type(
-                self.pyramid, canvas, self.threads, states=self.recipe.states, error_weight=weight
-            )
-            writer = LatentWriter(search)
-            level = run_context_model(self.networks, canvas, writer, self.threads)
-            if self.adaptive_quantisation.ceilings is not None:
-                code_ceilings(writer.coder, canvas.map, self.adaptive_quantisation.ceilings)
-            self._last = _Pass(index, level, writer.coder.written())
+            writer = self._writer(index, search_type)
+            level = run_context_model(self.networks, writer.search.canvas, writer, self.threads)
+            self._last = _Pass(index, level, self._latents(writer))
         return self._last
+
+    def _writer(self, index: float, search_type: type[TrellisSearch]) -> LatentWriter:
+        """Return what quantises and writes the latents in a pass at this step."""
+        # A file's index is whole. Its fraction goes into the price of an error instead.
+        weight = ERROR_WEIGHT * 2 ** ((round(index) - index) / 50)
+        search = search_type(
+            self.pyramid,
+            self.canvas(index),
+            self.threads,
+            states=self.recipe.states,
+            error_weight=weight,
+        )
+        return LatentWriter(search)
+
+    def _latents(self, writer: LatentWriter) -> bytes:
+        """End a pass's stream with any ceilings, and return its bytes."""
+        step_map, ceilings = self.adaptive_quantisation
+        if ceilings is not None:
+            code_ceilings(writer.coder, step_map, ceilings)
+        return writer.coder.written()
 
     def _payload(self, index: float, gains: tuple[int, ...] = (0,) * TEXTURED_LEVELS) -> bytes:
         """Return the payload of a pass at this step.

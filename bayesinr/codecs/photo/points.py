@@ -14,6 +14,7 @@ from bayesinr.codecs.photo.layout import FEATURES
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.synthesis import Tile, Window, tile_windows
 from bayesinr.inr.correction.pixels import MOST_POINTS, Pixels, random_subset
+from bayesinr.kernels.jit import kernel
 from bayesinr.runtime.threads import Threads
 from bayesinr.step_size import ERROR_WEIGHT
 
@@ -51,10 +52,10 @@ def pixels_of(level: Level, planes_in: Callable[[Box], np.ndarray], threads: Thr
     def fill_points(number: int) -> None:
         """Fill in the inputs and the targets of the window with this number."""
         tile = Tile(level, windows[number])
-        rows, columns = tile.pixels
+        pixel_rows, pixel_columns = tile.pixels
         _, tile_width = tile.size
-        wanted = planes_in((rows, columns)) / level.canvas.step
-        rng = np.random.default_rng([rows.start, columns.start])
+        wanted = planes_in((pixel_rows, pixel_columns)) / level.canvas.step
+        rng = np.random.default_rng([pixel_rows.start, pixel_columns.start])
         is_chosen = np.zeros(tile.size, bool)
         is_chosen.flat[random_subset(is_chosen.size, share, rng)] = True
         start = starts[number]
@@ -63,7 +64,8 @@ def pixels_of(level: Level, planes_in: Callable[[Box], np.ndarray], threads: Thr
             points = slice(start, start + len(chosen))
             # The features' rows are padded, and the targets' are not.
             row_padding = strip.base.shape[2] - tile_width
-            inputs[points] = strip.features.T[chosen + chosen // tile_width * row_padding]
+            columns = chosen + chosen // tile_width * row_padding
+            _copy_columns(strip.features, columns, inputs[points])
             misses = wanted[strip.rows] - strip.base[..., :tile_width].transpose(1, 2, 0)
             misses /= strip.ratios[:, :tile_width, None]
             targets[points] = misses.reshape(-1, 3).take(chosen, 0)
@@ -71,6 +73,15 @@ def pixels_of(level: Level, planes_in: Callable[[Box], np.ndarray], threads: Thr
 
     threads.map(fill_points, range(len(windows)))
     return Pixels.of(inputs, targets, area, level.canvas.colour, ERROR_WEIGHT)
+
+
+@kernel
+def _copy_columns(source: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """Copy some columns of `source` to the rows of `out`."""
+    for row in range(len(columns)):
+        column = np.uint64(columns[row])
+        for number in range(len(source)):
+            out[row, number] = source[number, column]
 
 
 def _patches(level: Level) -> list[Window]:

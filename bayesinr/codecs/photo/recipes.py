@@ -13,6 +13,8 @@ class Recipe:
     states: int  # The number of states in the quantiser's trellis.
     posterior: int = 0  # The SIREN is fitted for this many times the config's steps.
     refinements: tuple[int, int] = (0, 0)  # Steps before the posterior, and after it.
+    # In steps. After so few steps, about this much of each coefficient's move is rounding's noise.
+    move_noise: float = 0
     # The most pixels times steps of refinement that a CPU takes on one picture.
     most_work: float = math.inf
 
@@ -28,6 +30,8 @@ class Recipe:
 
 RECIPES = {
     Effort.FAST: Recipe(states=256),
-    Effort.DEFAULT: Recipe(states=256, posterior=1, refinements=(0, 4), most_work=6.3e6),
+    Effort.DEFAULT: Recipe(
+        states=256, posterior=1, refinements=(0, 4), move_noise=0.03, most_work=5e6
+    ),
     Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 32)),
 }

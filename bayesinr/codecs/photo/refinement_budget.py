@@ -38,7 +38,7 @@ class Allotment(NamedTuple):
 
     window: Box
     canvas: Canvas  # The window's own.
-    steps: int
+    steps: int  # A coarse step at the end is not counted, since it takes little time.
 
 
 def rough_rates(pyramid: list[list[np.ndarray]], canvas: Canvas, level: int) -> np.ndarray:
@@ -106,7 +106,7 @@ def refine_allotted(
         is_first = number == 0
         original = target[window].copy()
         picture = Refined(target[window], original, canvas, siren, log if is_first else None)
-        lone_refiner.refine([picture], range(steps), no_progress)
+        lone_refiner.refine([picture], range(steps + int(refiner.ends_coarsely)), no_progress)
         return not is_first or _cost_rise(lone_refiner, picture) <= 0
 
     pixels_at_once = max(target[..., 0].size // _PARTS_IN_MEMORY, LARGEST_SIDE**2)

@@ -34,4 +34,6 @@ class Pixels(NamedTuple):
 
 def random_subset(count: int, share: float, rng: "np.random.Generator") -> np.ndarray:
     """Return a random `share` of the numbers below `count`, rounded up, in rising order."""
+    if share >= 1:
+        return np.arange(count)
     return np.sort(rng.permutation(count)[: math.ceil(count * share)])

@@ -30,11 +30,11 @@ from bayesinr.kernels.lanes import (
 from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
 
 POINTS_AT_ONCE = 48  # The width of the stack, which is three vectors.
-_COLUMNS = range(0, POINTS_AT_ONCE, LANES)
+COLUMNS = range(0, POINTS_AT_ONCE, LANES)
 _FEW_OUTPUTS = 3  # A last layer of no more is not padded to a whole tile of the matrix product.
 # The columns of a plan, which has a row for each layer: the first row of the stack that the layer
 # reads, how many it reads, how many outputs it has, and the first row that a hidden layer fills.
-_FIRST_INPUT, _INPUTS, _OUTPUTS, _FIRST_OUTPUT = range(4)
+FIRST_INPUT, INPUTS, OUTPUTS, FIRST_OUTPUT = range(4)
 
 
 class PackedSiren(NamedTuple):
@@ -74,8 +74,20 @@ class Stack:
         self.rows = scratch(feature_count + self._last_layer * widest, POINTS_AT_ONCE)
         self._sums = scratch(widest, POINTS_AT_ONCE)
 
-    def run(self) -> None:
-        """Run every layer on the inputs in `rows`."""
+    def load(self, inputs: Array, start: Int) -> dict[int, Int]:
+        """Copy the points from `start` on to `rows`, and return each vector's point by its column.
+
+        `inputs` is (features, points). Past the end of the points, the last vector is done again.
+        """
+        feature_count, point_count = inputs.shape
+        point_at = {column: (start + column).at_most(point_count - LANES) for column in COLUMNS}
+        for row in steps(feature_count):
+            for column in COLUMNS:
+                self.rows[row, column] = inputs[row, point_at[column]]
+        return point_at
+
+    def run(self, slopes: Array | None = None) -> None:
+        """Run every layer on the inputs in `rows`. Any `slopes`, like `rows`, takes the cosines."""
         weights, biases, plan = self._siren
         for layer in steps(self._last_layer + 1):
             first_input, inputs, width, first_output = (plan.integer(layer, n) for n in range(4))
@@ -86,9 +98,11 @@ class Stack:
                 multiply(*operands, skipped=first_input, most_tile_rows=_FEW_OUTPUTS)
             with when(layer < self._last_layer):
                 for row in steps(width):
-                    for column in _COLUMNS:
+                    for column in COLUMNS:
                         turns = self._sums[row, column] + biases.repeated(layer, row)
                         self.rows[first_output + row, column] = sine(turns)
+                        if slopes:
+                            slopes[first_output + row, column] = sine(turns + 0.25)
 
     def output(self, row: Int | int, column: Int | int) -> Lanes:
         """Return one of the network's outputs, for the sixteen points from `column`."""
@@ -101,14 +115,10 @@ def _run(siren: PackedSiren, inputs: Array, outputs: Array) -> None:
     feature_count, point_count = inputs.shape
     stack = Stack(siren, feature_count)
     for start in steps(point_count, POINTS_AT_ONCE):
-        # Past the end of the points, the last vector is done again.
-        point_at = {column: (start + column).at_most(point_count - LANES) for column in _COLUMNS}
-        for row in steps(feature_count):
-            for column in _COLUMNS:
-                stack.rows[row, column] = inputs[row, point_at[column]]
+        point_at = stack.load(inputs, start)
         stack.run()
         for row in steps(outputs.shape[0]):
-            for column in _COLUMNS:
+            for column in COLUMNS:
                 outputs[row, point_at[column]] = stack.output(row, column)
 
 
@@ -136,12 +146,12 @@ class Siren:
         matrices = [*(layer * to_turns for layer in hidden_layers), last_layer]
 
         plan = np.empty((len(layers), 4), np.int64)
-        plan[:, _FIRST_INPUT] = first_inputs
-        plan[:, _INPUTS] = [len(matrix) - 1 for matrix in matrices]
-        plan[:, _OUTPUTS] = [matrix.shape[1] for matrix in matrices]
-        plan[:, _FIRST_OUTPUT] = first_outputs
-        most_outputs = padded(plan[:, _OUTPUTS].max(), ROW_MULTIPLE)
-        weights = np.zeros((len(layers), most_outputs, plan[:, _INPUTS].max()), np.float32)
+        plan[:, FIRST_INPUT] = first_inputs
+        plan[:, INPUTS] = [len(matrix) - 1 for matrix in matrices]
+        plan[:, OUTPUTS] = [matrix.shape[1] for matrix in matrices]
+        plan[:, FIRST_OUTPUT] = first_outputs
+        most_outputs = padded(plan[:, OUTPUTS].max(), ROW_MULTIPLE)
+        weights = np.zeros((len(layers), most_outputs, plan[:, INPUTS].max()), np.float32)
         biases = np.zeros((len(layers), most_outputs), np.float32)
         for index, matrix in enumerate(matrices):
             weights[index, : matrix.shape[1], : len(matrix) - 1] = matrix[:-1].T
@@ -161,57 +171,7 @@ class Siren:
         if point_count % LANES:
             whole_vectors = np.pad(inputs, ((0, 0), (0, -point_count % LANES)))
             return self(whole_vectors)[:, :point_count]
-        outputs = np.empty((self.packed.plan[-1, _OUTPUTS], point_count), np.float32)
+        outputs = np.empty((self.packed.plan[-1, OUTPUTS], point_count), np.float32)
         inputs = np.ascontiguousarray(inputs, np.float32)
         _run(self.packed, inputs, outputs)
         return outputs
-
-
-class SirenGradient:
-    """The backward pass of a SIREN, from the gradient by its outputs to that by its inputs."""
-
-    def __init__(self, siren: Siren) -> None:
-        """Lay out each of the SIREN's layers by itself, both as it is and transposed."""
-        hidden_layers = [siren.w0 * layer for layer in siren.layers[:-1]]
-        self._forward = [_linear(layer) for layer in hidden_layers]
-        self._backward = [_transposed(layer) for layer in hidden_layers]
-        self._last_backward = _transposed(siren.layers[-1])
-        self._skip_backward = None if siren.skip is None else _transposed(siren.skip)
-
-    def __call__(self, inputs: np.ndarray, by_outputs: np.ndarray) -> np.ndarray:
-        """Return the gradient by the (features, points) `inputs`, given that by the outputs."""
-        layer_inputs = [inputs]
-        angles = []
-        for layer in self._forward:
-            angles.append(layer(layer_inputs[-1]))
-            layer_inputs.append(np.sin(angles[-1]))
-
-        last_index = len(angles)
-        self._reached(last_index, layer_inputs[-1], by_outputs)
-        gradient = self._last_backward(by_outputs)
-        for index in reversed(range(last_index)):
-            gradient *= np.cos(angles[index])
-            self._reached(index, layer_inputs[index], gradient)
-            gradient = self._backward[index](gradient)
-        if self._skip_backward:
-            by_skipped = self._skip_backward(by_outputs)
-            self._reached(last_index + 1, inputs[-len(by_skipped) :], by_outputs)
-            gradient[-len(by_skipped) :] += by_skipped
-        return gradient
-
-    def _reached(self, layer: int, inputs: np.ndarray, by_sums: np.ndarray) -> None:
-        """Do nothing. A subclass overrides this to add up the gradient by each layer's weights.
-
-        It is called with a layer's number, what that layer read, and the gradient by its angles or
-        by its outputs. The skip's number follows the last layer's.
-        """
-
-
-def _linear(layer: np.ndarray) -> Siren:
-    """Return a network that applies only this layer, with no sine."""
-    return Siren([layer], 1, None)
-
-
-def _transposed(layer: np.ndarray) -> Siren:
-    """Return a network that multiplies by the transpose of this layer's matrix, with no bias."""
-    return _linear(np.pad(layer[:-1].T, ((0, 1), (0, 0))))

@@ -11,11 +11,14 @@ import bayesinr
 from bayesinr.codecs.photo import encode, job_encoder, points, refine, refinement_budget
 from bayesinr.codecs.photo.canvas import Canvas
 from bayesinr.codecs.photo.context_model import run_context_model
+from bayesinr.codecs.photo.decode import coded_siren
 from bayesinr.codecs.photo.front_end import PhotoEncoder
 from bayesinr.codecs.photo.networks import networks_of
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.recipes import RECIPES
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
 from bayesinr.runtime import devices
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort
@@ -132,6 +135,9 @@ def test_the_points_of_patches_stand_for_the_whole_picture(size, monkeypatch):
 TORCH_AT_EACH_PASS = """
 import dataclasses, sys, bayesinr
 from bayesinr.codecs.photo import job_encoder, recipes
+from bayesinr.codecs.photo.decode import coded_siren
+from bayesinr.image.picture import Picture
+from bayesinr.image.planes import planes_of
 from bayesinr.runtime import devices
 recipes.RECIPES["default"] = dataclasses.replace(recipes.RECIPES["default"], most_work=1)
 devices._device_files = lambda: []
@@ -157,3 +163,24 @@ def test_torch_is_asked_for_a_gpu_wherever_linux_shows_one(files, lacks, monkeyp
     monkeypatch.setattr(devices.sys, "platform", "linux")
     monkeypatch.setattr(devices, "_device_files", lambda: files)
     assert devices._lacks_gpu_driver() == lacks
+
+
+def test_a_coarse_step_goes_roughly_the_way_of_a_whole_one():
+    planes = planes_of(Picture(pixels=photo(SIDE, SIDE)))
+    pyramid = analyse(planes)
+    canvas = Canvas(SIDE, SIDE, True, 1050)
+    search = TrellisSearch(pyramid, canvas, Threads(), states=32, error_weight=ERROR_WEIGHT)
+    networks = networks_of(bayesinr.load_prior("photo"))
+    whole = refine.unseen_gradient(search, planes, networks, coded_siren(networks))
+    coarse = refine.coarse_gradient(search, pyramid[0][0], networks)
+    assert not np.any(coarse[0])
+    for level in (1, 2, 3):
+        assert np.corrcoef(np.ravel(whole[level]), np.ravel(coarse[level]))[0, 1] > 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("rationed")
+@pytest.mark.parametrize("shape", [(2, 7000), (7000, 2), (129, 131)])
+def test_a_thin_or_odd_grey_picture_can_be_rationed(shape):
+    pixels = np.resize(photo(SIDE, SIDE)[..., 0], shape)
+    assert decoded_psnr(pixels, by_method(pixels, psnr=35, effort="default")) >= 35

@@ -26,7 +26,8 @@ from bayesinr.codecs.bayes.taps import (
     SOFT_SIGN_TAPS,
     SOFTNESS,
 )
-from bayesinr.inr.network.inference import Siren, SirenGradient
+from bayesinr.inr.network.backward import SirenGradient
+from bayesinr.inr.network.inference import Siren
 from bayesinr.kernels.jit import vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Lanes, steps
 from bayesinr.runtime.devices import batch_bytes

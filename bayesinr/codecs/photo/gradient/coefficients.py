@@ -65,10 +65,11 @@ class CoefficientGradient(LevelGradient):
         """Return the low band's gradient, (rows, columns, 3), after `coefficient_gradients`."""
         grid, level = self.grid, self.level
         grad_features = level.entry.back(self.grad_state, grid.positions()).reshape(*grid, -1)
+        grad_features = _planar(grad_features)
         # From here on, arrays are (3 colours, rows, columns), or a stack of those.
         ratios = np.stack([level.grid_ratios(colour) for colour in range(3)])
         grad_differences = self._difference_gradients(grad_features, ratios)
-        from_colour = _planar(grad_features, Entry.LOW) * (level.colour_scale / UNIT)
+        from_colour = grad_features[Entry.LOW.at] * (level.colour_scale / UNIT)
         grad_low = grid.view(self.grad_planes[LOW]).transpose(2, 0, 1) + from_colour
         for number, (axis, bend_plane) in enumerate([(2, BEND_X), (1, BEND_Y)]):
             grad_slope = grad_differences[_SLOPES][number]
@@ -80,7 +81,7 @@ class CoefficientGradient(LevelGradient):
     def _difference_gradients(self, grad_features: np.ndarray, ratios: np.ndarray) -> np.ndarray:
         """Return the gradient of the four differences in local steps, as (4, 3, rows, columns).
 
-        `grad_features` is that of the `Entry` features, (rows, columns, features). They are made of
+        `grad_features` is that of the `Entry` features, (features, rows, columns). They are made of
         the differences once those are *squashed*, to sign(x) log(1 + |x|).
         """
         grid = self.grid
@@ -91,27 +92,32 @@ class CoefficientGradient(LevelGradient):
         squashed_slopes = np.copysign(np.log(one_plus_sizes[_SLOPES]), values[_SLOPES])
 
         # Each position read luma's differences in a 3x3 window, and chroma's at its middle.
-        grad_luma = np.zeros((grid.rows + 2, grid.columns + 2, 4), np.float32)
+        grad_luma = np.zeros((4, grid.rows + 2, grid.columns + 2), np.float32)
         for number, (down, right) in enumerate(WINDOW):
-            shifted = grad_luma[1 + down :, 1 + right :][: grid.rows, : grid.columns]
-            shifted += grad_features[..., 4 * number : 4 * number + 4]
+            shifted = grad_luma[:, 1 + down :, 1 + right :][:, : grid.rows, : grid.columns]
+            shifted += grad_features[4 * number : 4 * number + 4]
         grad = np.empty_like(values)
-        grad[:, 0] = grad_luma[1:-1, 1:-1].transpose(2, 0, 1)
-        grad[:, 1:] = _planar(grad_features, Entry.CHROMA).reshape(4, 2, *grid)
+        grad[:, 0] = grad_luma[:, 1:-1, 1:-1]
+        grad[:, 1:] = grad_features[Entry.CHROMA.at].reshape(4, 2, *grid)
 
         # It also read the sizes of the bends, and the products of luma's slopes with each chroma's.
-        grad_sizes = _planar(grad_features, Entry.BENDS).reshape(2, 3, *grid)
+        grad_sizes = grad_features[Entry.BENDS.at].reshape(2, 3, *grid)
         grad[_BENDS] += np.sign(values[_BENDS]) * grad_sizes
-        grad_products = _planar(grad_features, Entry.TOGETHER)
+        grad_products = grad_features[Entry.TOGETHER.at]
         grad[_SLOPES, 0] += (squashed_slopes[:, 1:] * grad_products).sum(1) / 4
         grad[_SLOPES, 1:] += squashed_slopes[:, :1] * grad_products / 4
         grad /= one_plus_sizes  # The slope of squashing.
         return grad
 
 
-def _planar(features: np.ndarray, group: Entry) -> np.ndarray:
-    """Return one group of the (rows, columns, features) array, as (count, rows, columns)."""
-    return np.ascontiguousarray(features[..., group.at].transpose(2, 0, 1))
+def _planar(features: np.ndarray) -> np.ndarray:
+    """Return those `Entry` features that the low band decides, as (features, rows, columns)."""
+    rows, columns, _ = features.shape
+    count = Entry.LOW.at.stop
+    planar = np.empty((count, rows, columns), np.float32)
+    for row in range(rows):  # One row stays in the cache while it is transposed.
+        planar[:, row] = features[row, :, :count].T
+    return planar
 
 
 def _through_differences(

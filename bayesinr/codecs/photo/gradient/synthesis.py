@@ -23,8 +23,9 @@ from bayesinr.codecs.photo.synthesis import (
     tile_windows,
 )
 from bayesinr.codecs.photo.synthesis_kernels import BORDER, HEAD_CHANNELS
-from bayesinr.inr.network.inference import Siren, SirenGradient
-from bayesinr.kernels.jit import vector_kernel
+from bayesinr.inr.network.backward import SirenGradient
+from bayesinr.inr.network.inference import Siren
+from bayesinr.kernels.jit import kernel, vector_kernel
 from bayesinr.kernels.lanes import LANES, Array, Int, aligned_zeros, steps
 from bayesinr.runtime.threads import Threads
 from bayesinr.step_size import ERROR_WEIGHT
@@ -93,18 +94,16 @@ def through_siren(
         if grad_planar is not None:
             softened = strip.features.reshape(planar_shape)[_DIFFERENCES]
             grad_softened = grad_features[_DIFFERENCES]
-            grad_softened /= strip.ratios
+            if tile.ratios.size > 1:
+                grad_softened /= strip.ratios
             _through_differences(
                 softened, grad_softened, _NEIGHBOURS, top + BORDER, tile.left + BORDER, grad_planar
             )
             from_colour = grad_features[_COLOUR] * (tile.level.canvas.step / COLOUR_UNIT)
             grad_pixels = grad_output / strip.ratios + from_colour
             grad_planar[:, BORDER:, BORDER:][pixels] += grad_pixels[..., :width]
-    # The head has four outputs for each channel, one for each pixel of a position.
     grad_head = np.zeros(tile.head_outputs.shape, np.float32)
-    for y, x in np.ndindex(2, 2):
-        grad_corner = grad_channels[:, y::2, x::2].transpose(1, 2, 0)
-        grad_head[..., 2 * y + x : 4 * HEAD_CHANNELS : 4] = grad_corner
+    _gather_corners(grad_channels, grad_head)
     return grad_head
 
 
@@ -168,6 +167,20 @@ def _without_border(grad_picture: np.ndarray, size: tuple[int, int]) -> np.ndarr
         grad_picture[BORDER + length - 1] += grad_picture[BORDER + length :].sum(0)
         grad_picture = grad_picture[BORDER : BORDER + length].swapaxes(0, 1)
     return grad_picture
+
+
+@kernel
+def _gather_corners(channels: np.ndarray, head: np.ndarray) -> None:
+    """Copy (channels, rows, columns) of pixels to the head's four outputs for each channel."""
+    for row in range(head.shape[0]):
+        for channel in range(len(channels)):
+            upper = channels[channel, 2 * row]
+            lower = channels[channel, 2 * row + 1]
+            for column in range(head.shape[1]):
+                head[row, column, 4 * channel] = upper[2 * column]
+                head[row, column, 4 * channel + 1] = upper[2 * column + 1]
+                head[row, column, 4 * channel + 2] = lower[2 * column]
+                head[row, column, 4 * channel + 3] = lower[2 * column + 1]
 
 
 @vector_kernel

@@ -22,7 +22,8 @@ from bayesinr.codecs.photo.networks import Networks
 from bayesinr.codecs.photo.pyramid import analyse
 from bayesinr.codecs.photo.quantiser import TrellisSearch
 from bayesinr.codecs.photo.synthesis import Tile, tile_windows
-from bayesinr.inr.network.inference import Siren, SirenGradient
+from bayesinr.inr.network.backward import SirenGradient
+from bayesinr.inr.network.inference import Siren
 from bayesinr.kernels.backprop import LearningNetwork
 from bayesinr.kernels.lanes import aligned_zeros
 from bayesinr.kernels.network import Dense
