@@ -16,8 +16,10 @@ HEADERS = bayesinr.h $(wildcard src/*.h cli/*.h) Makefile
 LIBRARY = $(patsubst %.c,$(BUILD)/%.o,$(wildcard src/*.c))
 PROGRAM = $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c))
 
+# On x86 these files are also compiled for AVX2 and for AVX-512, and one is chosen at run time.
+WIDE = kernels exact_inputs exact_learned exact_mixture
 ifneq ($(filter x86_64% amd64%,$(MACHINE)),)
-LIBRARY += $(BUILD)/wide_kernels.o
+LIBRARY += $(WIDE:%=$(BUILD)/wide_%.o) $(WIDE:%=$(BUILD)/avx512_%.o)
 FLAGS += -DHAS_WIDE_KERNELS
 endif
 
@@ -40,8 +42,11 @@ endif
 $(BUILD)/fuzzer: fuzzer.c $(LIBRARY) $(BUILD)/cli/png.o $(BUILD)/cli/arrays.o
 	$(CC) -fsanitize=fuzzer $(FLAGS) $^ -lm -o $@
 
-$(BUILD)/wide_kernels.o: src/kernels.c $(HEADERS)
+$(BUILD)/wide_%.o: src/%.c $(HEADERS)
 	$(CC) $(FLAGS) -mavx2 -DWIDE_KERNELS -c $< -o $@
+
+$(BUILD)/avx512_%.o: src/%.c $(HEADERS)
+	$(CC) $(FLAGS) -mavx512vnni -mavx512bw -mavx512dq -mavx512vl -DWIDE_KERNELS=512 -c $< -o $@
 
 $(BUILD)/src/shipped.o: FLAGS += $(if $(PRIORS),-DPRIORS='"$(PRIORS)"')
 $(BUILD)/src/shipped.o: $(wildcard $(PRIORS)/*.safetensors)

@@ -1,4 +1,4 @@
-/* Describes the neighbourhood of one code to the exact codec's network: "Inputs" in
+/* Describes the neighbourhoods of some codes to the exact codec's network: "Inputs" in
  * docs/format-exact.md, which gives each formula and weight here.
  *
  * - The network sees no code itself. It sees *gaps* between neighbouring codes, and the *errors*
@@ -6,7 +6,9 @@
  *   serves every depth and contrast.
  * - The encoder must have had the same bits. Every operation is in float32, in the order written.
  * - In the current plane only earlier neighbours are known. In a reference plane all of them
- *   are. */
+ *   are.
+ * - Each lane of a vector is one code. The codes lie along a slant, so their neighbours are first
+ *   copied into *windows*. */
 #include "exact_network.h"
 
 #define MAX_INPUT 8
@@ -63,184 +65,231 @@ static const Offset REFERENCE_ERRORS[REFERENCE_ERROR_COUNT] = {HERE, LEFT, ABOVE
 static const int GAP_INPUTS_OF_REFERENCE[MAX_REFERENCES] = {16, 9, 4};
 static const int ERROR_INPUTS_OF_REFERENCE[MAX_REFERENCES] = {5, 1, 1};
 
-/* Returns the neighbour at an offset from `here`. */
-static inline float neighbour(const float *here, ptrdiff_t pitch, Offset offset) {
-    return here[offset.down * pitch + offset.right];
+/* The neighbours of a vector of codes, within MARGIN rows and columns of each. */
+#define WINDOW_SIDE (2 * MARGIN + 1)
+typedef struct {
+    float values[WINDOW_SIDE][WINDOW_SIDE][VECTOR_LANES];
+} Window;
+
+/* The windows of one plane's codes, and of its residuals. */
+typedef struct {
+    Window values;
+    Window residuals;
+} Windows;
+
+/* The scales of a vector of neighbourhoods, as a Run has them. */
+typedef struct {
+    FloatVector base;
+    FloatVector size;
+    FloatVector spread;
+} Scales;
+
+/* Returns the neighbours at an offset. */
+INLINE FloatVector neighbour(const Window *window, Offset offset) {
+    return load_floats(window->values[MARGIN + offset.down][MARGIN + offset.right]);
+}
+
+/* Returns the neighbours so many rows down and columns to the right. */
+INLINE FloatVector at(const Window *window, int8_t down, int8_t right) {
+    return neighbour(window, (Offset){down, right});
 }
 
 /* Returns the difference between a pair of neighbours. */
-static inline float gap(const float *here, ptrdiff_t pitch, const Offset pair[2]) {
-    return neighbour(here, pitch, pair[0]) - neighbour(here, pitch, pair[1]);
+INLINE FloatVector gap(const Window *window, const Offset pair[2]) {
+    return neighbour(window, pair[0]) - neighbour(window, pair[1]);
+}
+
+/* Copies into one lane of a window the neighbours of `here` that lie within `reach` columns, from
+ * `reach` rows above down to `last_row` below. */
+INLINE void fill_lane(Window *window, int lane, const float *here, ptrdiff_t pitch, int reach,
+                      int last_row) {
+    UNROLLED for (int down = -reach; down <= last_row; down++) {
+        UNROLLED for (int right = -reach; right <= reach; right++) {
+            window->values[MARGIN + down][MARGIN + right][lane] = here[down * pitch + right];
+        }
+    }
+}
+
+/* Fills the windows of the current plane and then of each reference, for the vector of a run's
+ * codes that starts at `first`. */
+static void fill_windows(const Planes *planes, const Run *run, int first, Windows *windows) {
+    ptrdiff_t pitch = planes->pitch;
+    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+        ptrdiff_t number = (ptrdiff_t)min64(first + lane, run->count - 1);
+        ptrdiff_t offset = (run->top + number) * pitch + run->left - MARGIN * number;
+        fill_lane(&windows->values, lane, planes->current.values + offset, pitch, MARGIN, 0);
+        fill_lane(&windows->residuals, lane, planes->current.residuals + offset, pitch, MARGIN, 0);
+        for (int n = 0; n < planes->reference_count; n++) {
+            Plane reference = planes->references[n];
+            fill_lane(&windows[1 + n].values, lane, reference.values + offset, pitch, 2, 2);
+            fill_lane(&windows[1 + n].residuals, lane, reference.residuals + offset, pitch, 1, 1);
+        }
+    }
 }
 
 /* Approximates half the logarithm of `x` by square roots, which every machine rounds alike. */
-static inline float rough_log(float x) {
-    return (sqrtf(sqrtf(sqrtf(x))) - 1) * 4;
+INLINE FloatVector rough_log(FloatVector x) {
+    return (root_of_lanes(root_of_lanes(root_of_lanes(x))) - 1) * 4;
 }
 
-/* Returns 1 if a difference between codes is zero, and otherwise 0. */
-static inline float is_zero(float x) {
-    return fabsf(x) < 0.5f;
+/* Returns 1 where a difference between codes is zero, and otherwise 0. */
+INLINE FloatVector is_zero(FloatVector x) {
+    return select_lanes(magnitude_of_lanes(x) < 0.5f, in_every_lane(1), in_every_lane(0));
 }
 
-/* Returns the larger of two floats. */
-static inline float larger(float a, float b) {
-    return a > b ? a : b;
+/* Returns a half where a number is odd, and minus a half where it is even. The number is `first` in
+ * the first lane, and goes up or down by an odd step with each. */
+INLINE FloatVector parity(int first) {
+    float halves[VECTOR_LANES];
+    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+        halves[lane] = (first + lane) & 1 ? 0.5f : -0.5f;
+    }
+    return load_floats(halves);
 }
 
 /* Returns the sum of some values' magnitudes, added in order. */
-static inline float sum_of_magnitudes(const float *values, int count) {
-    float sum = 0;
-    for (int n = 0; n < count; n++) {
-        sum += fabsf(values[n]);
+INLINE FloatVector sum_of_magnitudes(const FloatVector *values, int count) {
+    FloatVector sum = {0};
+    UNROLLED for (int n = 0; n < count; n++) {
+        sum += magnitude_of_lanes(values[n]);
     }
     return sum;
 }
 
-/* Writes the 37 inputs that come from the current plane, and sets the neighbourhood's base, size
- * and spread. `here` points to the code at (y, x). Returns where the next input goes. */
-static inline float *write_current_inputs(Plane here, ptrdiff_t pitch, int y, int x, float step,
-                                          Neighbourhood *neighbourhood, float *output) {
-    const float *values = here.values;
-    float gaps[GAP_COUNT];
-    for (int n = 0; n < GAP_COUNT; n++) {
-        gaps[n] = gap(values, pitch, GAPS[n]);
+/* Clamps and writes an input, and moves the cursor on to the next one's row. */
+INLINE void write_input(float **cursor, FloatVector input) {
+    store_floats(*cursor, clamp_lanes(input, -MAX_INPUT, MAX_INPUT));
+    *cursor += BATCH_CAPACITY;
+}
+
+/* Writes the 34 inputs that come from the current plane, and returns the neighbourhoods' scales. */
+INLINE Scales write_current_inputs(const Windows *windows, float step, float **cursor) {
+    const Window *values = &windows->values;
+    FloatVector gaps[GAP_COUNT];
+    UNROLLED for (int n = 0; n < GAP_COUNT; n++) {
+        gaps[n] = gap(values, GAPS[n]);
     }
-    float errors[ERROR_COUNT];
-    for (int n = 0; n < ERROR_COUNT; n++) {
-        errors[n] = neighbour(here.residuals, pitch, ERRORS[n]);
+    FloatVector errors[ERROR_COUNT];
+    UNROLLED for (int n = 0; n < ERROR_COUNT; n++) {
+        errors[n] = neighbour(&windows->residuals, ERRORS[n]);
     }
-    float near = sum_of_magnitudes(errors, NEAR_ERRORS);
-    float middle = sum_of_magnitudes(errors + NEAR_ERRORS, MIDDLE_ERRORS);
-    float far = sum_of_magnitudes(errors + NEAR_ERRORS + MIDDLE_ERRORS, FAR_ERRORS);
+    FloatVector near = sum_of_magnitudes(errors, NEAR_ERRORS);
+    FloatVector middle = sum_of_magnitudes(errors + NEAR_ERRORS, MIDDLE_ERRORS);
+    FloatVector far = sum_of_magnitudes(errors + NEAR_ERRORS + MIDDLE_ERRORS, FAR_ERRORS);
 
     /* A fraction of the step keeps the size and the spread above zero. */
     float min_spread = step * 0.125f;
-    float base = (values[-1] + values[-pitch]) * 0.5f;
-    float size = sum_of_magnitudes(gaps, SIZING_GAPS) * 0.125f + step * 0.5f;
-    float spread = near * 0.125f + middle * 0.09375f + far * 0.046875f + min_spread;
-    neighbourhood->base = base;
-    neighbourhood->size = size;
-    neighbourhood->spread = spread;
+    FloatVector base = (at(values, 0, -1) + at(values, -1, 0)) * 0.5f;
+    FloatVector size = sum_of_magnitudes(gaps, SIZING_GAPS) * 0.125f + step * 0.5f;
+    FloatVector spread = near * 0.125f + middle * 0.09375f + far * 0.046875f + min_spread;
 
-    float inverse_size = 1 / size;
-    float inverse_spread = 1 / spread;
+    FloatVector inverse_size = 1 / size;
+    FloatVector inverse_spread = 1 / spread;
     for (int n = 0; n < GAP_COUNT; n++) {
-        *output++ = gaps[n] * inverse_size;
+        write_input(cursor, gaps[n] * inverse_size);
     }
     for (int n = 0; n < NEAR_ERRORS + MIDDLE_ERRORS; n++) {
-        *output++ = errors[n] * inverse_spread;
+        write_input(cursor, errors[n] * inverse_spread);
     }
     for (int n = 0; n < TESTED_GAPS; n++) {
-        *output++ = is_zero(gaps[n]);
+        write_input(cursor, is_zero(gaps[n]));
     }
-    *output++ = is_zero(values[-pitch - 1] - values[-pitch]);
-    const float ratios[] = {
-        size * inverse_spread,
-        spread / step,
-        (near * 0.5f + min_spread) * inverse_spread,
-        (far * 0.125f + min_spread) * inverse_spread,
-        (base + step) * inverse_size * 0.125f,
-    };
-    for (size_t n = 0; n < sizeof ratios / sizeof *ratios; n++) {
-        *output++ = rough_log(ratios[n]);
-    }
-
-    /* The constant serves as a bias. The parities let the network learn a camera's mosaic. */
-    *output++ = 1;
-    *output++ = x % 2 ? 0.5f : -0.5f;
-    *output++ = y % 2 ? 0.5f : -0.5f;
-    return output;
+    write_input(cursor, is_zero(at(values, -1, -1) - at(values, -1, 0)));
+    write_input(cursor, rough_log(size * inverse_spread));
+    write_input(cursor, rough_log(spread / step));
+    write_input(cursor, rough_log((near * 0.5f + min_spread) * inverse_spread));
+    write_input(cursor, rough_log((far * 0.125f + min_spread) * inverse_spread));
+    write_input(cursor, rough_log((base + step) * inverse_size * 0.125f));
+    return (Scales){base, size, spread};
 }
 
-/* Writes the inputs that come from the first, second or third reference plane. `here` points to the
- * code at the same place in it. Returns where the next input goes. */
-static inline float *write_reference_inputs(Plane here, ptrdiff_t pitch, int reference, float step,
-                                            const Neighbourhood *current, float *output) {
-    const float *values = here.values;
-    float base = (values[-1] + values[-pitch]) * 0.5f;
-    float gaps[REFERENCE_GAP_COUNT];
-    gaps[0] = values[0] - base;
-    for (int n = 1; n < REFERENCE_GAP_COUNT; n++) {
-        gaps[n] = gap(values, pitch, LATER_REFERENCE_GAPS[n - 1]);
+/* Writes the inputs that come from the first, second or third reference plane. */
+INLINE void write_reference_inputs(const Windows *windows, int reference, float step,
+                                   const Scales *current, float **cursor) {
+    const Window *values = &windows->values;
+    FloatVector here = at(values, 0, 0);
+    FloatVector base = (at(values, 0, -1) + at(values, -1, 0)) * 0.5f;
+    FloatVector gaps[REFERENCE_GAP_COUNT];
+    gaps[0] = here - base;
+    UNROLLED for (int n = 1; n < REFERENCE_GAP_COUNT; n++) {
+        gaps[n] = gap(values, LATER_REFERENCE_GAPS[n - 1]);
     }
-    float errors[REFERENCE_ERROR_COUNT];
-    for (int n = 0; n < REFERENCE_ERROR_COUNT; n++) {
-        errors[n] = neighbour(here.residuals, pitch, REFERENCE_ERRORS[n]);
+    FloatVector errors[REFERENCE_ERROR_COUNT];
+    UNROLLED for (int n = 0; n < REFERENCE_ERROR_COUNT; n++) {
+        errors[n] = neighbour(&windows->residuals, REFERENCE_ERRORS[n]);
     }
-    float size = sum_of_magnitudes(gaps, REFERENCE_SIZING_GAPS) * 0.25f + step * 0.5f;
-    float spread = sum_of_magnitudes(errors, REFERENCE_ERROR_COUNT) * 0.1875f + step * 0.125f;
+    FloatVector size = sum_of_magnitudes(gaps, REFERENCE_SIZING_GAPS) * 0.25f + step * 0.5f;
+    FloatVector spread = sum_of_magnitudes(errors, REFERENCE_ERROR_COUNT) * 0.1875f + step * 0.125f;
 
     /* The current plane's scales are used, unless the reference is far rougher. */
-    float inverse_size = 1 / larger(current->size, size * 0.375f);
-    float inverse_spread = 1 / larger(current->spread, spread * 0.5f);
+    FloatVector inverse_size = 1 / larger_lanes(current->size, size * 0.375f);
+    FloatVector inverse_spread = 1 / larger_lanes(current->spread, spread * 0.5f);
     for (int n = 0; n < GAP_INPUTS_OF_REFERENCE[reference]; n++) {
-        *output++ = gaps[n] * inverse_size;
+        write_input(cursor, gaps[n] * inverse_size);
     }
     for (int n = 0; n < ERROR_INPUTS_OF_REFERENCE[reference]; n++) {
-        *output++ = errors[n] * inverse_spread;
+        write_input(cursor, errors[n] * inverse_spread);
     }
-    float base_difference = base - current->base;
-    *output++ = rough_log(size / current->size);
-    *output++ = rough_log(spread / current->spread);
-    *output++ = base_difference / (fabsf(base_difference) * 0.25f + current->size);
-    *output++ = is_zero(values[0] - values[-1]);
-    *output++ = is_zero(values[0] - values[-pitch]);
-    return output;
+    FloatVector base_difference = base - current->base;
+    write_input(cursor, rough_log(size / current->size));
+    write_input(cursor, rough_log(spread / current->spread));
+    write_input(cursor,
+                base_difference / (magnitude_of_lanes(base_difference) * 0.25f + current->size));
+    write_input(cursor, is_zero(here - at(values, 0, -1)));
+    write_input(cursor, is_zero(here - at(values, -1, 0)));
 }
 
-/* Writes the six values that the code at `offset` is most likely to equal exactly. Guesses from the
- * first two references replace the weaker ones from the current plane. */
-static inline void find_candidates(const Planes *planes, ptrdiff_t offset, float *candidates) {
-    ptrdiff_t pitch = planes->pitch;
-    const float *values = planes->current.values + offset;
-    float left = values[-1];
-    float above = values[-pitch];
+/* Writes the six values that each code is most likely to equal exactly. Guesses from the first two
+ * references replace the weaker ones from the current plane. */
+INLINE void find_candidates(const Windows *windows, int reference_count, FloatVector *candidates) {
+    const Window *values = &windows[0].values;
+    FloatVector left = at(values, 0, -1);
+    FloatVector above = at(values, -1, 0);
     candidates[0] = left;
     candidates[1] = above;
-    if (planes->reference_count >= 1) {
-        const float *reference = planes->references[0].values + offset;
-        candidates[2] = reference[0];
-        candidates[4] = reference[0] + left - reference[-1];
-        candidates[5] = reference[0] + above - reference[-pitch];
+    if (reference_count >= 1) {
+        const Window *reference = &windows[1].values;
+        candidates[2] = at(reference, 0, 0);
+        candidates[4] = at(reference, 0, 0) + left - at(reference, 0, -1);
+        candidates[5] = at(reference, 0, 0) + above - at(reference, -1, 0);
     } else {
-        candidates[2] = values[1 - pitch];
-        candidates[4] = values[-2];
-        candidates[5] = values[-2 * pitch];
+        candidates[2] = at(values, -1, 1);
+        candidates[4] = at(values, 0, -2);
+        candidates[5] = at(values, -2, 0);
     }
-    if (planes->reference_count >= 2) {
-        candidates[3] = planes->references[1].values[offset];
+    if (reference_count >= 2) {
+        candidates[3] = at(&windows[2].values, 0, 0);
     } else {
-        candidates[3] = left + above - values[-pitch - 1];
+        candidates[3] = left + above - at(values, -1, -1);
     }
 }
 
-/* Returns a plane's pointers, moved on by an offset. */
-static inline Plane plane_at(Plane plane, ptrdiff_t offset) {
-    return (Plane){plane.values + offset, plane.residuals + offset};
-}
-
-/* Writes the network's 37, 63, 78 or 88 inputs for the code at (y, x), as its plane has from 0 to 3
- * references. Returns the code's neighbourhood. */
-Neighbourhood gather_inputs(const Planes *planes, const Codes *codes, int y, int x, float *inputs) {
-    ptrdiff_t pitch = planes->pitch;
-    ptrdiff_t offset = y * pitch + x;
+/* Writes the network's 37, 63, 78 or 88 inputs for each of a run's codes, as its plane has from 0
+ * to 3 references. It also fills in what is known around each. */
+void gather_inputs(const Planes *planes, const Codes *codes, Run *run, float *inputs) {
     float step = (float)code_step(codes);
-    Neighbourhood neighbourhood;
-    float *end = write_current_inputs(plane_at(planes->current, offset), pitch, y, x, step,
-                                      &neighbourhood, inputs);
-    for (int n = 0; n < planes->reference_count; n++) {
-        end = write_reference_inputs(plane_at(planes->references[n], offset), pitch, n, step,
-                                     &neighbourhood, end);
-    }
-    for (int n = 0; n < end - inputs; n++) {
-        inputs[n] = clampf(inputs[n], -MAX_INPUT, MAX_INPUT);
-    }
+    for (int first = 0; first < run->padded_count; first += VECTOR_LANES) {
+        _Alignas(64) Windows windows[1 + MAX_REFERENCES];
+        fill_windows(planes, run, first, windows);
+        float *cursor = inputs + first;
+        Scales scales = write_current_inputs(windows, step, &cursor);
 
-    find_candidates(planes, offset, neighbourhood.candidates);
-    for (int n = 0; n < CANDIDATE_COUNT; n++) {
-        neighbourhood.candidates[n] =
-            clampf(neighbourhood.candidates[n], 0, (float)codes->max_code);
+        /* The constant serves as a bias. The parities let the network learn a camera's mosaic. */
+        write_input(&cursor, in_every_lane(1));
+        write_input(&cursor, parity(run->left + first));
+        write_input(&cursor, parity(run->top + first));
+        for (int n = 0; n < planes->reference_count; n++) {
+            write_reference_inputs(&windows[1 + n], n, step, &scales, &cursor);
+        }
+
+        store_floats(run->bases + first, scales.base);
+        store_floats(run->sizes + first, scales.size);
+        store_floats(run->spreads + first, scales.spread);
+        FloatVector candidates[CANDIDATE_COUNT];
+        find_candidates(windows, planes->reference_count, candidates);
+        for (int n = 0; n < CANDIDATE_COUNT; n++) {
+            store_floats(run->candidates[n] + first,
+                         clamp_lanes(candidates[n], 0, (float)codes->max_code));
+        }
     }
-    return neighbourhood;
 }

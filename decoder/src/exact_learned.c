@@ -6,7 +6,6 @@
  *   another's neighbour, so the network runs on many of them at once, as matrix products.
  * - Each channel of each slice is a *plane*, and is predicted from up to three earlier planes. */
 #include "exact_network.h"
-#include "kernels.h"
 
 #define LAYER_COUNT 3
 #define MIN_HIDDEN_UNITS 16
@@ -18,14 +17,6 @@
 
 /* If the planes repeat in a cycle of at most this many, each place in it has its own learner. */
 #define MAX_SEPARATE_LEARNERS 4
-
-/* The inputs reach this far. It is also how many columns each row of a wavefront lags the last. */
-#define MARGIN 3
-
-/* The network runs on at most this many codes at once, and learns once this many have gathered. So
- * a batch has fewer than twice as many, and the matrix kernel may round that up. */
-#define RUN_LENGTH 128
-#define BATCH_CAPACITY (2 * RUN_LENGTH + TILE_ROWS)
 
 /* A learner takes a step for each of its first batches, and then for every second one. */
 #define EAGER_BATCHES 64
@@ -62,7 +53,8 @@ typedef struct {
     int64_t steps;
 } Learner;
 
-/* The codes that have been decoded since the last step. Each has a row in these arrays. */
+/* The codes that have been decoded since the last step. Each has a column of the inputs, and a
+ * row in the other arrays. */
 typedef struct {
     const int *widths;                   /* These are the network's. */
     int input_count;                     /* The current plane uses this many of the inputs. */
@@ -79,27 +71,10 @@ typedef struct {
     Batch batch;
     Learner *learner;
     Planes planes;
+    Run *run;
+    Mixtures *mixtures;
     int32_t *output; /* This is the plane's first code, among all the codes' values. */
 } PlaneDecoder;
-
-/* Loads the networks of an `exact` prior. */
-const Exact *load_exact(Work *work, const PriorFile *prior) {
-    check_network_keys(work, prior, "first_hidden second_hidden ");
-    int first_hidden =
-        network_setting(work, prior, "first_hidden", 64, MIN_HIDDEN_UNITS, MAX_HIDDEN_UNITS);
-    int second_hidden =
-        network_setting(work, prior, "second_hidden", 32, MIN_HIDDEN_UNITS, MAX_HIDDEN_UNITS);
-    if (first_hidden != pad_to_16(first_hidden) || second_hidden != pad_to_16(second_hidden)) {
-        fail_damaged_prior(work, "a setting is out of range");
-    }
-    Exact *exact = ALLOCATE(Exact, 1);
-    *exact = (Exact){.widths = {MAX_INPUTS, first_hidden, second_hidden, OUTPUT_COUNT}};
-    for (int layer = 0; layer < LAYER_COUNT; layer++) {
-        int count = NETWORK_COUNT * exact->widths[layer] * exact->widths[layer + 1];
-        exact->weights[layer] = LOAD_FLOATS(count, "layers.%d", layer);
-    }
-    return exact;
-}
 
 /* Rounds a tiny number to zero. Subnormal numbers are slow, and some machines flush them. */
 static inline float flush_tiny(float x) {
@@ -134,9 +109,24 @@ static Batch new_batch(Work *work, const Exact *exact) {
     return batch;
 }
 
-/* Returns the lowest value that a hidden unit can have. */
-static inline float min_activation(int unit) {
-    return unit < FIRST_RECTIFIED_UNIT ? -MAX_ACTIVATION : 0;
+/* Returns the lowest values that the vector of hidden units from `first` on can have. */
+INLINE FloatVector min_activations(int first) {
+    static const float first_floors[16] = {-MAX_ACTIVATION, -MAX_ACTIVATION, -MAX_ACTIVATION,
+                                           -MAX_ACTIVATION};
+    _Static_assert(FIRST_RECTIFIED_UNIT == 4, "the table has one floor for each linear unit");
+    return first == 0 ? load_floats(first_floors) : in_every_lane(0);
+}
+
+/* How far apart a layer's inputs lie, from one code to the next and from one unit to the next. */
+typedef struct {
+    ptrdiff_t code;
+    ptrdiff_t unit;
+} Strides;
+
+/* Returns the strides of a layer's inputs. */
+static Strides input_strides(const Batch *batch, int layer) {
+    if (layer == 0) return (Strides){.code = 1, .unit = BATCH_CAPACITY};
+    return (Strides){.code = batch->widths[layer], .unit = 1};
 }
 
 /* Returns how many of a layer's inputs the current plane uses. */
@@ -144,20 +134,22 @@ static int used_inputs(const Batch *batch, int layer) {
     return layer == 0 ? batch->input_count : batch->widths[layer];
 }
 
-/* Runs the network on the `count` rows of inputs that follow the batch's filled rows. */
+/* Runs the network on the `count` codes that follow those in the batch. */
 static void run_forward(const Batch *batch, const Learner *learner, int count) {
     for (int layer = 0; layer < LAYER_COUNT; layer++) {
-        int input_width = batch->widths[layer];
+        Strides strides = input_strides(batch, layer);
         int width = batch->widths[layer + 1];
-        const float *inputs = batch->activations[layer] + batch->count * input_width;
+        const float *inputs = batch->activations[layer] + batch->count * strides.code;
         float *outputs = batch->activations[layer + 1] + batch->count * width;
-        kernels()->multiply(inputs, input_width, 1, pad_to_tile_rows(count),
+        kernels()->multiply(inputs, strides.code, strides.unit, pad_to_tile_rows(count),
                             used_inputs(batch, layer), learner->weights[layer], width, outputs);
         if (layer == LAYER_COUNT - 1) break;
         for (int row = 0; row < count; row++) {
             float *units = outputs + row * width;
-            for (int unit = 0; unit < width; unit++) {
-                units[unit] = clampf(units[unit], min_activation(unit), MAX_ACTIVATION);
+            for (int unit = 0; unit < width; unit += VECTOR_LANES) {
+                FloatVector floored =
+                    larger_lanes(load_floats(units + unit), min_activations(unit));
+                store_floats(units + unit, smaller_lanes(floored, in_every_lane(MAX_ACTIVATION)));
             }
             units[0] = 1;
         }
@@ -183,8 +175,13 @@ static void propagate_back(const Batch *batch, const Learner *learner, int layer
         const float *units = batch->activations[layer] + row * input_width;
         float *gradient = batch->gradients[layer - 1] + row * input_width;
         for (int unit = 0; unit < input_width; unit++) {
-            bool is_free = units[unit] > min_activation(unit) && units[unit] < MAX_ACTIVATION;
-            gradient[unit] = is_free ? snap_gradient(gradient[unit]) : 0;
+            gradient[unit] = snap_gradient(gradient[unit]);
+        }
+        for (int unit = 0; unit < input_width; unit += VECTOR_LANES) {
+            FloatVector values = load_floats(units + unit);
+            IntVector is_free = (values > min_activations(unit)) & (values < MAX_ACTIVATION);
+            store_floats(gradient + unit,
+                         select_lanes(is_free, load_floats(gradient + unit), in_every_lane(0)));
         }
         gradient[0] = 0;
     }
@@ -195,8 +192,9 @@ static void update_layer(const Batch *batch, Learner *learner, int layer, float 
     int inputs = used_inputs(batch, layer);
     int outputs = batch->widths[layer + 1];
     float *slopes = batch->scratch;
+    Strides strides = input_strides(batch, layer);
     /* The strides transpose the activations, so each sum runs over the batch. */
-    kernels()->multiply(batch->activations[layer], 1, batch->widths[layer],
+    kernels()->multiply(batch->activations[layer], strides.unit, strides.code,
                         pad_to_tile_rows(inputs), batch->count, batch->gradients[layer], outputs,
                         slopes);
 
@@ -261,25 +259,26 @@ static void decode_run(Work *work, PlaneDecoder *decoder, int wavefront, int top
     Learner *learner = decoder->learner;
     bool will_learn = learner->batches < EAGER_BATCHES || learner->batches % 2 == 1;
 
-    Neighbourhood neighbourhoods[RUN_LENGTH];
-    for (int n = 0; n < count; n++) {
-        int y = top + n;
-        float *inputs = batch->activations[0] + (batch->count + n) * MAX_INPUTS;
-        neighbourhoods[n] = gather_inputs(planes, codes, y, wavefront - MARGIN * y, inputs);
-    }
+    Run *run = decoder->run;
+    run->top = top;
+    run->left = wavefront - MARGIN * top;
+    run->count = count;
+    run->padded_count = (int)ceil_div(count, VECTOR_LANES) * VECTOR_LANES;
+    gather_inputs(planes, codes, run, batch->activations[0] + batch->count);
     run_forward(batch, learner, count);
+    int first_output = batch->count * OUTPUT_COUNT;
+    decode_from_mixtures(work, decoder->coder, codes,
+                         batch->activations[LAYER_COUNT] + first_output, decoder->mixtures, run);
+    if (will_learn) {
+        find_gradients(decoder->mixtures, run, batch->gradients[LAYER_COUNT - 1] + first_output);
+    }
 
     for (int n = 0; n < count; n++) {
         int y = top + n;
         int x = wavefront - MARGIN * y;
-        int row_start = (batch->count + n) * OUTPUT_COUNT;
-        const float *outputs = batch->activations[LAYER_COUNT] + row_start;
-        float *gradient = will_learn ? batch->gradients[LAYER_COUNT - 1] + row_start : NULL;
-        float *residual = planes->current.residuals + y * planes->pitch + x;
-        int code = decode_from_mixture(work, decoder->coder, codes, neighbourhoods[n], outputs,
-                                       residual, gradient);
-        store_value(planes, (int)codes->columns, y, x, (float)code);
-        decoder->output[(y * codes->columns + x) * codes->channels] = code;
+        planes->current.residuals[y * planes->pitch + x] = run->residuals[n];
+        store_value(planes, (int)codes->columns, y, x, (float)run->codes[n]);
+        decoder->output[(y * codes->columns + x) * codes->channels] = run->codes[n];
     }
 
     batch->count += count;
@@ -368,11 +367,14 @@ static Planes start_plane(const PlaneRing *ring, const Codes *codes, int64_t pla
 }
 
 /* Fills in the codes' values, plane by plane. */
-void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const Codes *codes) {
+void FOR_THIS_BUILD(decode_planes)(Work *work, const Exact *exact, RangeDecoder *coder,
+                                   const Codes *codes) {
     if (max64(codes->rows, codes->columns) > MAX_TILE_SAMPLES) {
         fail_damaged(work, UNSUITABLE_METHOD);
     }
     PlaneDecoder decoder = {.codes = codes, .coder = coder, .batch = new_batch(work, exact)};
+    decoder.run = ALLOCATE(Run, 1);
+    decoder.mixtures = new_mixtures(work);
     int64_t plane_count = codes->slices * codes->channels;
     int64_t cycle = cycle_length(codes);
 
@@ -392,3 +394,32 @@ void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const C
         decode_plane(work, &decoder);
     }
 }
+
+#ifndef WIDE_KERNELS
+
+/* Loads the networks of an `exact` prior. */
+const Exact *load_exact(Work *work, const PriorFile *prior) {
+    check_network_keys(work, prior, "first_hidden second_hidden ");
+    int first_hidden =
+        network_setting(work, prior, "first_hidden", 64, MIN_HIDDEN_UNITS, MAX_HIDDEN_UNITS);
+    int second_hidden =
+        network_setting(work, prior, "second_hidden", 32, MIN_HIDDEN_UNITS, MAX_HIDDEN_UNITS);
+    if (first_hidden != pad_to_16(first_hidden) || second_hidden != pad_to_16(second_hidden)) {
+        fail_damaged_prior(work, "a setting is out of range");
+    }
+    Exact *exact = ALLOCATE(Exact, 1);
+    *exact = (Exact){.widths = {MAX_INPUTS, first_hidden, second_hidden, OUTPUT_COUNT}};
+    for (int layer = 0; layer < LAYER_COUNT; layer++) {
+        int count = NETWORK_COUNT * exact->widths[layer] * exact->widths[layer + 1];
+        exact->weights[layer] = LOAD_FLOATS(count, "layers.%d", layer);
+    }
+    return exact;
+}
+
+/* Fills in the codes' values, with the widest build that the processor can run. */
+void decode_learned(Work *work, const Exact *exact, RangeDecoder *coder, const Codes *codes) {
+    DECLARE_WIDE_BUILDS(decode_planes);
+    (*WIDEST_BUILD(decode_planes))(work, exact, coder, codes);
+}
+
+#endif

@@ -1,13 +1,15 @@
-/* Decodes one code under the distribution that the network predicts for it, and finds the gradient
- * of its cost: "The mixture" and "Learning" in docs/format-exact.md.
+/* Decodes a run's codes under the distributions that the network predicts for them, and finds the
+ * gradients of their costs: "The mixture" and "Learning" in docs/format-exact.md.
  *
- * - The distribution is three logistics, and six point masses on values from the neighbourhood.
+ * - A distribution is three logistics, and six point masses on values from the neighbourhood.
  * - The encoder must have had the same bits. So each operation's order and its precision, float or
  *   double, are part of the format, and `exp` is a rough one made of products.
  * - What is decoded is an *index* among the codes that the bound on the error allows. With no
  *   error, that is the code itself.
  * - There may be millions of indices, so one is found by choosing among 16 bins, again and
- *   again. */
+ *   again.
+ * - Only the range decoding is serial. Every other step is a loop over the run, which vectorises.
+ */
 #include "exact_network.h"
 
 #define LOGISTIC_COUNT 3
@@ -31,7 +33,6 @@
  * of these. */
 #define WIDE_SCALE 2.5
 #define VERY_WIDE_SCALE 40
-#define BIN_BITS 4
 
 /* This is added to a code's probability before its gradient divides by that. */
 #define PROBABILITY_FLOOR 1e-7
@@ -39,249 +40,342 @@
 /* A residual is measured from the mean rounded down to a multiple of 1 over this. */
 #define RESIDUAL_GRID 256
 
-/* The distribution of one index. */
+/* The distributions of a run's indices. The run's neighbourhoods are then measured in indices too.
+ */
+struct Mixtures {
+    float outputs[OUTPUT_COUNT][RUN_LENGTH];       /* These are the network's, clamped. */
+    float powers[FIRST_OFFSET_OUTPUT][RUN_LENGTH]; /* Each is the exponential of an output. */
+    double means[RUN_LENGTH];                      /* These are in codes. */
+    int32_t centres[RUN_LENGTH];                   /* Each is the code nearest to the mean. */
+    int32_t middles[RUN_LENGTH];                   /* Each is that code's index. */
+    int32_t lasts[RUN_LENGTH];                     /* Indices run from 0 to this. */
+    float weights[COMPONENT_COUNT][RUN_LENGTH];
+    float inverse_scales[LOGISTIC_COUNT][RUN_LENGTH];
+    float offsets[LOGISTIC_COUNT]
+                 [RUN_LENGTH]; /* A logistic's centre lies so far from the middle. */
+
+    int32_t first_bin_widths[RUN_LENGTH];
+    int32_t first_edges[BIN_COUNT + 1][RUN_LENGTH];
+    int32_t first_counts[BIN_COUNT + 1][RUN_LENGTH];
+    int32_t indices[RUN_LENGTH];
+
+    /* For a weight's output, the term is its component's part of the probability. For any other, it
+     * is minus the derivative of the probability. */
+    double terms[OUTPUT_COUNT][RUN_LENGTH];
+    float gradients[OUTPUT_COUNT][RUN_LENGTH];
+};
+
+/* Sixteen bins that divide the indices from the first edge up to the last. */
 typedef struct {
-    int32_t middle; /* This is the index nearest to the mean. */
-    int32_t last;   /* Indices run from 0 to this. */
-    float weights[COMPONENT_COUNT];
-    float inverse_scales[LOGISTIC_COUNT];
-    float offsets[LOGISTIC_COUNT]; /* Each logistic's centre lies this far from `middle`. */
-    Neighbourhood neighbourhood;   /* It is measured in indices here. */
-} Mixture;
+    int32_t edges[BIN_COUNT + 1];
+    int32_t counts[BIN_COUNT + 1]; /* So many belong to the indices below each edge. They rise. */
+} Bins;
+
+/* Returns room for the distributions of one run at a time. */
+Mixtures *new_mixtures(Work *work) {
+    return ALLOCATE(Mixtures, 1);
+}
+
+/* Returns the integer from `low` to `high` that is nearest to `x`. */
+INLINE int32_t clamp32(int32_t x, int32_t low, int32_t high) {
+    x = x > low ? x : low;
+    return x < high ? x : high;
+}
 
 /* Approximates exp(x) as the 64th power of three terms of the series for exp(x / 64). */
-static inline float rough_expf(float x) {
+INLINE float rough_expf(float x) {
     x = x * (1.0f / 64);
     x = x * (x * 0.5f + 1) + 1;
-    for (int n = 0; n < 6; n++) {
+    UNROLLED for (int n = 0; n < 6; n++) {
         x *= x;
     }
     return x;
 }
 
 /* Approximates exp(x) in the same way, in double precision. */
-static inline double rough_exp(double x) {
+INLINE double rough_exp(double x) {
     x = x * (1.0 / 64);
     x = x * (x * 0.5 + 1) + 1;
-    for (int n = 0; n < 6; n++) {
+    UNROLLED for (int n = 0; n < 6; n++) {
         x *= x;
     }
     return x;
 }
 
-/* Writes, for each of 16 edges, how many counts belong to the indices below it. */
-static void count_below_edges(const Mixture *mixture, const int32_t *edges, uint32_t *counts) {
-    float masses[BIN_COUNT] = {0};
-    for (int j = 0; j < LOGISTIC_COUNT; j++) {
-        for (int n = 0; n < BIN_COUNT; n++) {
-            float distance = mixture->offsets[j] - ((float)(edges[n] - mixture->middle) - 0.5f);
-            float logit = clampf(distance * mixture->inverse_scales[j], -MAX_LOGIT, MAX_LOGIT);
-            masses[n] += mixture->weights[j] / (rough_expf(logit) + 1);
+/* Takes in the network's outputs, which are (codes, OUTPUT_COUNT), and finds their powers. */
+static void read_outputs(Mixtures *restrict mixtures, const Run *run, const float *outputs) {
+    for (int n = 0; n < run->padded_count; n++) {
+        const float *row = outputs + min64(n, run->count - 1) * OUTPUT_COUNT;
+        UNROLLED for (int k = 0; k < OUTPUT_COUNT; k++) {
+            mixtures->outputs[k][n] = row[k];
         }
     }
-    for (int k = 0; k < CANDIDATE_COUNT; k++) {
-        for (int n = 0; n < BIN_COUNT; n++) {
-            bool is_below = mixture->neighbourhood.candidates[k] < (float)edges[n];
-            masses[n] += is_below ? mixture->weights[LOGISTIC_COUNT + k] : 0;
+    for (int k = 0; k < OUTPUT_COUNT; k++) {
+        for (int n = 0; n < run->padded_count; n++) {
+            mixtures->outputs[k][n] = clampf(mixtures->outputs[k][n], -MAX_OUTPUT, MAX_OUTPUT);
         }
+    }
+    for (int k = 0; k < FIRST_OFFSET_OUTPUT; k++) {
+        for (int n = 0; n < run->padded_count; n++) {
+            mixtures->powers[k][n] = rough_expf(mixtures->outputs[k][n]);
+        }
+    }
+}
+
+/* Returns code n's base, moved by the shift that the network gives all its logistics. */
+INLINE double shifted_base(const Mixtures *mixtures, const Run *run, int n) {
+    return run->bases[n] + (double)run->sizes[n] * mixtures->outputs[SHIFT_OUTPUT][n];
+}
+
+/* Finds each code's mean, which is that of its logistics' centres by weight, and its centre. Until
+ * an error is allowed for, each index is its code. */
+static void find_means(Mixtures *restrict mixtures, const Run *run, int32_t max_code) {
+    for (int n = 0; n < run->padded_count; n++) {
+        double total = 0;
+        double weighted_offsets = 0;
+        UNROLLED for (int j = 0; j < LOGISTIC_COUNT; j++) {
+            double power = mixtures->powers[j][n];
+            total += power;
+            weighted_offsets += power * mixtures->outputs[FIRST_OFFSET_OUTPUT + j][n];
+        }
+        double mean = shifted_base(mixtures, run, n) + run->spreads[n] * weighted_offsets / total;
+        mixtures->means[n] = clampd(mean, 0, max_code);
+        mixtures->centres[n] = (int32_t)(mixtures->means[n] + 0.5);
+        mixtures->middles[n] = mixtures->centres[n];
+        mixtures->lasts[n] = max_code;
+    }
+}
+
+/* Allows for an error. Only every `step`th code from the centre can then be coded, so the middles,
+ * the last indices and the run's neighbourhoods are measured in those steps. */
+static void measure_in_steps(Mixtures *restrict mixtures, Run *restrict run, const Codes *codes) {
+    int32_t step = code_step(codes);
+    double inverse = 1.0 / step;
+    for (int n = 0; n < run->padded_count; n++) {
+        int32_t centre = mixtures->centres[n];
+        int32_t middle = (centre + codes->max_error) / step;
+        mixtures->middles[n] = middle;
+        mixtures->lasts[n] = middle + (codes->max_code - centre + codes->max_error) / step;
+        run->bases[n] = (float)(middle + ((double)run->bases[n] - centre) * inverse);
+        run->sizes[n] = (float)(run->sizes[n] * inverse);
+        run->spreads[n] = (float)(run->spreads[n] * inverse);
+        for (int k = 0; k < CANDIDATE_COUNT; k++) {
+            double steps = floor(((double)run->candidates[k][n] - centre) * inverse + 0.5);
+            run->candidates[k][n] = (float)(middle + steps);
+        }
+    }
+}
+
+/* Gives the mixtures their weights, scales and offsets. */
+static void set_components(Mixtures *restrict mixtures, const Run *run) {
+    for (int n = 0; n < run->padded_count; n++) {
+        double total = 0;
+        UNROLLED for (int k = 0; k < COMPONENT_COUNT; k++) {
+            total += mixtures->powers[k][n];
+        }
+        UNROLLED for (int k = 0; k < COMPONENT_COUNT; k++) {
+            mixtures->weights[k][n] = (float)(mixtures->powers[k][n] * (1 / total));
+        }
+
+        double spread = run->spreads[n];
+        double from_middle = shifted_base(mixtures, run, n) - mixtures->middles[n];
+        UNROLLED for (int j = 0; j < LOGISTIC_COUNT; j++) {
+            mixtures->inverse_scales[j][n] =
+                (float)(1 / (spread * mixtures->powers[FIRST_SCALE_OUTPUT + j][n]));
+            mixtures->offsets[j][n] =
+                (float)(from_middle + spread * mixtures->outputs[FIRST_OFFSET_OUTPUT + j][n]);
+        }
+    }
+}
+
+/* Returns how many counts belong to code n's indices below an edge. */
+INLINE int32_t count_below(const Mixtures *mixtures, const Run *run, int n, int32_t edge) {
+    float mass = 0;
+    float from_middle = (float)(edge - mixtures->middles[n]) - 0.5f;
+    UNROLLED for (int j = 0; j < LOGISTIC_COUNT; j++) {
+        float distance = mixtures->offsets[j][n] - from_middle;
+        float logit = clampf(distance * mixtures->inverse_scales[j][n], -MAX_LOGIT, MAX_LOGIT);
+        mass += mixtures->weights[j][n] / (rough_expf(logit) + 1);
+    }
+    UNROLLED for (int k = 0; k < CANDIDATE_COUNT; k++) {
+        float weight = mixtures->weights[LOGISTIC_COUNT + k][n];
+        mass += run->candidates[k][n] < (float)edge ? weight : 0;
     }
     /* The tails belong to the first index and the last. */
-    for (int n = 0; n < BIN_COUNT; n++) {
-        uint32_t count = (uint32_t)(int32_t)(clampf(masses[n], 0, 1) * TOTAL_COUNT);
-        count = edges[n] > mixture->last ? TOTAL_COUNT : count;
-        counts[n] = edges[n] <= 0 ? 0 : count;
+    int32_t count = (int32_t)(clampf(mass, 0, 1) * TOTAL_COUNT);
+    count = edge > mixtures->lasts[n] ? TOTAL_COUNT : count;
+    return edge <= 0 ? 0 : count;
+}
+
+/* Finds the width of each code's first bins, from how wide its logistics are. */
+static void find_first_bin_widths(Mixtures *restrict mixtures, const Run *run) {
+    for (int n = 0; n < run->padded_count; n++) {
+        double weight = 0;
+        double sharpness = 0;
+        UNROLLED for (int j = 0; j < LOGISTIC_COUNT; j++) {
+            weight += mixtures->weights[j][n];
+            sharpness += (double)mixtures->weights[j][n] * mixtures->inverse_scales[j][n];
+        }
+        double width = weight > WIDE_SCALE * sharpness ? BIN_COUNT : 1;
+        if (weight > VERY_WIDE_SCALE * sharpness) width *= BIN_COUNT;
+        mixtures->first_bin_widths[n] = (int32_t)width;
     }
 }
 
-/* Returns the log2 of the width of the first bins, from how wide the logistics are. */
-static int first_bin_shift(const Mixture *mixture) {
-    double weight = 0;
-    double sharpness = 0;
-    for (int j = 0; j < LOGISTIC_COUNT; j++) {
-        weight += mixture->weights[j];
-        sharpness += (double)mixture->weights[j] * mixture->inverse_scales[j];
+/* Finds each code's first bins. They are centred on its middle, and the outer two take the tails.
+ * Rounding could make the counts fall, so they are forced to rise. */
+static void find_first_bins(Mixtures *restrict mixtures, const Run *run) {
+    for (int n = 0; n < run->padded_count; n++) {
+        mixtures->first_edges[BIN_COUNT][n] = mixtures->lasts[n] + 1;
+        mixtures->first_counts[BIN_COUNT][n] = TOTAL_COUNT;
     }
-    int shift = 0;
-    if (weight > WIDE_SCALE * sharpness) shift += BIN_BITS;
-    if (weight > VERY_WIDE_SCALE * sharpness) shift += BIN_BITS;
-    return shift;
+    for (int bin = 1; bin < BIN_COUNT; bin++) {
+        for (int n = 0; n < run->padded_count; n++) {
+            int32_t width = mixtures->first_bin_widths[n];
+            int32_t edge = mixtures->middles[n] + (bin - BIN_COUNT / 2) * width - (width >> 1);
+            edge = clamp32(edge, 0, mixtures->lasts[n] + 1);
+            mixtures->first_edges[bin][n] = edge;
+            mixtures->first_counts[bin][n] =
+                clamp32(count_below(mixtures, run, n, edge), mixtures->first_counts[bin - 1][n],
+                        TOTAL_COUNT);
+        }
+    }
 }
 
-/* Decodes an index, by narrowing the indices from `low` up to `high` to one of 16 bins until only
- * one is left. The first bins are centred on the middle, and the two outer ones take the tails. */
-static int32_t decode_index(Work *work, RangeDecoder *coder, const Mixture *mixture) {
-    int32_t low = 0;
-    int32_t high = mixture->last + 1;
-    uint32_t count_below_low = 0;
-    uint32_t count_below_high = TOTAL_COUNT;
-    int shift = first_bin_shift(mixture);
-    int32_t first_edge = mixture->middle - ((BIN_COUNT / 2 - 1) << shift) - (1 << shift) / 2;
-    while (high - low > 1) {
-        int32_t edges[BIN_COUNT + 1];
-        for (int n = 1; n < BIN_COUNT; n++) {
-            edges[n] = (int32_t)clamp64(first_edge + ((n - 1) << shift), low, high);
-        }
-        edges[0] = low;
-        edges[BIN_COUNT] = high;
+/* Replaces code n's bins with sixteen that divide one of them. */
+static void divide_bin(const Mixtures *mixtures, const Run *run, int n, int chosen,
+                       Bins *restrict bins) {
+    int32_t low = bins->edges[chosen];
+    int32_t high = bins->edges[chosen + 1];
+    int32_t count_below_low = bins->counts[chosen];
+    int32_t count_below_high = bins->counts[chosen + 1];
+    int32_t width = 1;
+    while (high - low > BIN_COUNT * width) {
+        width *= 2;
+    }
+    /* GCC does not vectorise this loop once it has unrolled it. */
+#pragma GCC unroll 1
+    for (int bin = 0; bin < BIN_COUNT; bin++) {
+        bins->edges[bin] = clamp32(low + bin * width, low, high);
+        bins->counts[bin] = count_below(mixtures, run, n, bins->edges[bin]);
+    }
+    bins->edges[BIN_COUNT] = high;
+    bins->counts[0] = count_below_low;
+    bins->counts[BIN_COUNT] = count_below_high;
+    for (int bin = 1; bin < BIN_COUNT; bin++) {
+        bins->counts[bin] = clamp32(bins->counts[bin], bins->counts[bin - 1], count_below_high);
+    }
+}
 
-        /* Rounding could make the counts fall, so they are forced to rise. */
-        uint32_t counts[BIN_COUNT + 1];
-        count_below_edges(mixture, edges, counts);
-        counts[0] = count_below_low;
-        counts[BIN_COUNT] = count_below_high;
-        for (int n = 1; n < BIN_COUNT; n++) {
-            counts[n] = (uint32_t)clamp64(counts[n], counts[n - 1], count_below_high);
-        }
-
+/* Decodes code n's index, by choosing among its bins until the chosen one has only one index. */
+static int32_t decode_index(Work *work, RangeDecoder *coder, const Mixtures *mixtures,
+                            const Run *run, int n) {
+    if (mixtures->lasts[n] == 0) return 0;
+    Bins bins;
+    for (int bin = 0; bin <= BIN_COUNT; bin++) {
+        bins.edges[bin] = mixtures->first_edges[bin][n];
+        bins.counts[bin] = mixtures->first_counts[bin][n];
+    }
+    while (true) {
         /* Each bin gets one more count, so that none is impossible. */
         uint32_t cumulative[BIN_COUNT + 1];
-        for (uint32_t n = 0; n <= BIN_COUNT; n++) {
-            cumulative[n] = counts[n] - count_below_low + n;
+        for (int bin = 0; bin <= BIN_COUNT; bin++) {
+            cumulative[bin] = (uint32_t)(bins.counts[bin] - bins.counts[0] + bin);
         }
-        int bin = decode_symbol(coder, cumulative, BIN_COUNT);
-
-        low = edges[bin];
-        high = edges[bin + 1];
-        count_below_low = counts[bin];
-        count_below_high = counts[bin + 1];
-        if (low == high) fail_damaged(work, "its payload does not fit its header");
-        shift = 0;
-        while (high - low > BIN_COUNT << shift) {
-            shift++;
-        }
-        first_edge = low + (1 << shift);
+        int chosen = decode_symbol(coder, cumulative, BIN_COUNT);
+        int32_t index_count = bins.edges[chosen + 1] - bins.edges[chosen];
+        if (index_count == 1) return bins.edges[chosen];
+        if (index_count == 0) fail_damaged(work, "its payload does not fit its header");
+        divide_bin(mixtures, run, n, chosen, &bins);
     }
-    return low;
+}
+
+/* Decodes a run's codes, given the network's outputs for them, and finds their residuals. */
+void decode_from_mixtures(Work *work, RangeDecoder *coder, const Codes *codes, const float *outputs,
+                          Mixtures *mixtures, Run *run) {
+    read_outputs(mixtures, run, outputs);
+    find_means(mixtures, run, codes->max_code);
+    if (codes->max_error > 0) measure_in_steps(mixtures, run, codes);
+    set_components(mixtures, run);
+    find_first_bin_widths(mixtures, run);
+    find_first_bins(mixtures, run);
+
+    for (int n = 0; n < run->count; n++) {
+        mixtures->indices[n] = decode_index(work, coder, mixtures, run, n);
+        int64_t steps = mixtures->indices[n] - mixtures->middles[n];
+        int64_t code = mixtures->centres[n] + steps * code_step(codes);
+        run->codes[n] = (int32_t)clamp64(code, 0, codes->max_code);
+        /* The mean is not negative, so making it an integer rounds it down. */
+        double rounded_mean = (double)(int64_t)(RESIDUAL_GRID * mixtures->means[n]) / RESIDUAL_GRID;
+        run->residuals[n] = (float)(run->codes[n] - rounded_mean);
+    }
 }
 
 /* Returns the logistic function of `x`. */
-static double sigmoid(double x) {
+INLINE double sigmoid(double x) {
     return 1 / (rough_exp(clampd(-x, -MAX_LOGIT, MAX_LOGIT)) + 1);
 }
 
-/* Writes the gradient, by the network's outputs, of minus the log of the index's probability. */
-static void find_gradient(const Mixture *mixture, int32_t index, float *gradient) {
-    const Neighbourhood *neighbourhood = &mixture->neighbourhood;
-
-    /* For a weight's output, the term is its component's part of the probability. For any other, it
-     * is minus the derivative of the probability. */
-    double terms[OUTPUT_COUNT];
-    double total_slope = 0;
-    for (int j = 0; j < LOGISTIC_COUNT; j++) {
-        double weight = mixture->weights[j];
-        double distance = (double)(index - mixture->middle) - mixture->offsets[j];
-        double lower_logit = (distance - 0.5) * mixture->inverse_scales[j];
-        double upper_logit = (distance + 0.5) * mixture->inverse_scales[j];
-        double lower_mass = index > 0 ? sigmoid(lower_logit) : 0;
-        double upper_mass = index < mixture->last ? sigmoid(upper_logit) : 1;
+/* Finds the terms of logistic j's three outputs, and adds its slope to those of the shift. */
+INLINE void find_logistic_terms(Mixtures *restrict mixtures, const Run *run, int j) {
+    for (int n = 0; n < run->padded_count; n++) {
+        double index = mixtures->indices[n];
+        double weight = mixtures->weights[j][n];
+        double inverse_scale = mixtures->inverse_scales[j][n];
+        double distance = (index - mixtures->middles[n]) - mixtures->offsets[j][n];
+        double lower_logit = (distance - 0.5) * inverse_scale;
+        double upper_logit = (distance + 0.5) * inverse_scale;
+        double lower_mass = sigmoid(lower_logit);
+        double upper_mass = sigmoid(upper_logit);
+        if (index <= 0) lower_mass = 0;
+        if (index >= mixtures->lasts[n]) upper_mass = 1;
         double lower_density = weight * lower_mass * (1 - lower_mass);
         double upper_density = weight * upper_mass * (1 - upper_mass);
-        double slope = (upper_density - lower_density) * mixture->inverse_scales[j];
-        terms[j] = weight * (upper_mass - lower_mass);
-        terms[FIRST_SCALE_OUTPUT + j] = upper_logit * upper_density - lower_logit * lower_density;
-        terms[FIRST_OFFSET_OUTPUT + j] = slope * neighbourhood->spread;
-        total_slope += slope;
+        double slope = (upper_density - lower_density) * inverse_scale;
+        mixtures->terms[j][n] = weight * (upper_mass - lower_mass);
+        mixtures->terms[FIRST_SCALE_OUTPUT + j][n] =
+            upper_logit * upper_density - lower_logit * lower_density;
+        mixtures->terms[FIRST_OFFSET_OUTPUT + j][n] = slope * run->spreads[n];
+        mixtures->terms[SHIFT_OUTPUT][n] += slope;
+    }
+}
+
+/* Finds the terms of all the outputs. */
+static void find_terms(Mixtures *restrict mixtures, const Run *run) {
+    memset(mixtures->terms[SHIFT_OUTPUT], 0, sizeof mixtures->terms[SHIFT_OUTPUT]);
+    UNROLLED for (int j = 0; j < LOGISTIC_COUNT; j++) {
+        find_logistic_terms(mixtures, run, j);
+    }
+    for (int n = 0; n < run->padded_count; n++) {
+        mixtures->terms[SHIFT_OUTPUT][n] *= run->sizes[n];
     }
     for (int k = 0; k < CANDIDATE_COUNT; k++) {
-        bool is_hit = neighbourhood->candidates[k] == (float)index;
-        terms[LOGISTIC_COUNT + k] = is_hit ? mixture->weights[LOGISTIC_COUNT + k] : 0;
-    }
-    terms[SHIFT_OUTPUT] = total_slope * neighbourhood->size;
-
-    double probability = PROBABILITY_FLOOR;
-    for (int k = 0; k < COMPONENT_COUNT; k++) {
-        probability += terms[k];
-    }
-    double inverse = 1 / probability;
-    for (int k = 0; k < OUTPUT_COUNT; k++) {
-        terms[k] *= inverse;
-    }
-    for (int k = 0; k < COMPONENT_COUNT; k++) {
-        terms[k] = mixture->weights[k] - terms[k];
-    }
-    for (int k = 0; k < OUTPUT_COUNT; k++) {
-        gradient[k] = snap_gradient((float)terms[k]);
-    }
-}
-
-/* Gives the mixture its middle, its last index and its neighbourhood. If an error is allowed, only
- * every `step`th code from `centre` can be coded, and all are measured in those steps. */
-static void measure_in_indices(Mixture *mixture, const Codes *codes, int32_t centre,
-                               Neighbourhood neighbourhood) {
-    mixture->middle = centre;
-    mixture->last = codes->max_code;
-    if (codes->max_error > 0) {
-        int32_t step = code_step(codes);
-        double inverse = 1.0 / step;
-        mixture->middle = (centre + codes->max_error) / step;
-        mixture->last = mixture->middle + (codes->max_code - centre + codes->max_error) / step;
-        neighbourhood.base =
-            (float)(mixture->middle + ((double)neighbourhood.base - centre) * inverse);
-        neighbourhood.size = (float)(neighbourhood.size * inverse);
-        neighbourhood.spread = (float)(neighbourhood.spread * inverse);
-        for (int k = 0; k < CANDIDATE_COUNT; k++) {
-            double steps = floor(((double)neighbourhood.candidates[k] - centre) * inverse + 0.5);
-            neighbourhood.candidates[k] = (float)(mixture->middle + steps);
+        for (int n = 0; n < run->padded_count; n++) {
+            float weight = mixtures->weights[LOGISTIC_COUNT + k][n];
+            float term = run->candidates[k][n] == (float)mixtures->indices[n] ? weight : 0;
+            mixtures->terms[LOGISTIC_COUNT + k][n] = term;
         }
     }
-    mixture->neighbourhood = neighbourhood;
 }
 
-/* Gives the mixture its weights, scales and offsets. `powers` has the exponential of each output.
- */
-static void set_components(Mixture *mixture, const float *outputs, const float *powers) {
-    double total = 0;
-    for (int k = 0; k < COMPONENT_COUNT; k++) {
-        total += powers[k];
+/* Writes the gradients, by the network's outputs, of minus the log of each index's probability. */
+void find_gradients(Mixtures *restrict mixtures, const Run *run, float *restrict gradients) {
+    find_terms(mixtures, run);
+    for (int n = 0; n < run->padded_count; n++) {
+        double probability = PROBABILITY_FLOOR;
+        UNROLLED for (int k = 0; k < COMPONENT_COUNT; k++) {
+            probability += mixtures->terms[k][n];
+        }
+        double inverse = 1 / probability;
+        UNROLLED for (int k = 0; k < OUTPUT_COUNT; k++) {
+            double gradient = mixtures->terms[k][n] * inverse;
+            if (k < COMPONENT_COUNT) gradient = mixtures->weights[k][n] - gradient;
+            mixtures->gradients[k][n] = snap_gradient((float)gradient);
+        }
     }
-    for (int k = 0; k < COMPONENT_COUNT; k++) {
-        mixture->weights[k] = (float)(powers[k] * (1 / total));
+    for (int n = 0; n < run->count; n++) {
+        UNROLLED for (int k = 0; k < OUTPUT_COUNT; k++) {
+            gradients[n * OUTPUT_COUNT + k] = mixtures->gradients[k][n];
+        }
     }
-
-    const Neighbourhood *neighbourhood = &mixture->neighbourhood;
-    double spread = neighbourhood->spread;
-    double shifted_base = neighbourhood->base + (double)neighbourhood->size * outputs[SHIFT_OUTPUT];
-    for (int j = 0; j < LOGISTIC_COUNT; j++) {
-        mixture->inverse_scales[j] = (float)(1 / (spread * powers[FIRST_SCALE_OUTPUT + j]));
-        mixture->offsets[j] =
-            (float)(shifted_base - mixture->middle + spread * outputs[FIRST_OFFSET_OUTPUT + j]);
-    }
-}
-
-/* Returns the weighted mean of the logistics' centres, in codes. */
-static double logistic_mean(const Neighbourhood *neighbourhood, const float *outputs,
-                            const float *powers) {
-    double total = 0;
-    double weighted_offsets = 0;
-    for (int j = 0; j < LOGISTIC_COUNT; j++) {
-        total += powers[j];
-        weighted_offsets += (double)powers[j] * outputs[FIRST_OFFSET_OUTPUT + j];
-    }
-    double shifted_base = neighbourhood->base + (double)neighbourhood->size * outputs[SHIFT_OUTPUT];
-    return shifted_base + neighbourhood->spread * weighted_offsets / total;
-}
-
-/* Decodes one code, given the network's outputs for it, and writes its residual. Unless `gradient`
- * is NULL, it also writes the gradient of the code's cost by the outputs. */
-int decode_from_mixture(Work *work, RangeDecoder *coder, const Codes *codes,
-                        Neighbourhood neighbourhood, const float *raw_outputs, float *residual,
-                        float *gradient) {
-    float outputs[OUTPUT_COUNT];
-    float powers[OUTPUT_COUNT];
-    for (int n = 0; n < OUTPUT_COUNT; n++) {
-        outputs[n] = clampf(raw_outputs[n], -MAX_OUTPUT, MAX_OUTPUT);
-        powers[n] = rough_expf(outputs[n]);
-    }
-    double mean = clampd(logistic_mean(&neighbourhood, outputs, powers), 0, codes->max_code);
-    int32_t centre = (int32_t)(mean + 0.5);
-    Mixture mixture;
-    measure_in_indices(&mixture, codes, centre, neighbourhood);
-    set_components(&mixture, outputs, powers);
-
-    int32_t index = decode_index(work, coder, &mixture);
-    int64_t steps = index - mixture.middle;
-    int code = (int)clamp64(centre + steps * code_step(codes), 0, codes->max_code);
-    *residual = (float)(code - floor(RESIDUAL_GRID * mean) / RESIDUAL_GRID);
-    if (gradient) find_gradient(&mixture, index, gradient);
-    return code;
 }

@@ -1,101 +1,159 @@
 /* The loops that do nearly all the arithmetic: small networks at many places, matrix products, and
  * SIRENs. "Arithmetic" in docs/format-photo.md specifies the integer networks.
  *
- * - On x86 this file is compiled twice. With WIDE_KERNELS it uses AVX2, and only exports a table.
+ * - On x86 this file is also compiled for AVX2 and for AVX-512, and then only exports a table.
  * - Vectors run across a layer's outputs, and never along a sum. So each sum keeps its order, and
  *   every width of vector gives the same bits.
  * - The code for integer and float networks is written once. It is inlined with `is_integer` as a
  *   constant, so that each gets loops of its own with no branches. */
 #include "kernels.h"
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-#define LANES 8
-#elif defined(__SSE2__)
-#include <emmintrin.h>
-#elif defined(__wasm_simd128__)
-#include <wasm_simd128.h>
-#endif
-#ifndef LANES
-#define LANES 4
-#endif
+#include "vectors.h"
 
-/* A tile of sums is TILE_ROWS down and this many vectors across, so that it stays in registers. */
+/* A tile of sums stays in registers, so it is at most this many vectors across. A network's tile
+ * has this many rows, and any other has TILE_ROWS. AVX-512 has 32 registers, and the others 16. */
+#if VECTOR_LANES == 16
+#define TILE_VECTORS 3
+#define NETWORK_TILE_ROWS 8
+#else
 #define TILE_VECTORS 2
+#define NETWORK_TILE_ROWS 4
+#endif
 
-/* A network works on this many places at once, so that their activations stay in the cache. */
+/* A network works on this many places at once, so that their activations stay in the cache. Their
+ * rows lie a little more than a power of two apart, so that they fall in different sets of it. */
 #define PLACES_AT_ONCE 16
+#define INPUT_STRIDE (MAX_LAYER_WIDTH + 32)
 
-/* The depthwise filter works on this many channels at once, which is what they are padded to. */
-#define FILTER_LANES 16
+/* Every row is padded to a multiple of 16, so a loop over one takes this many vectors a turn. */
+#define ROW_STEP 16
+#define VECTORS_PER_STEP (ROW_STEP / VECTOR_LANES)
 
 /* `round_evenf` is right for any magnitude up to this. */
 #define MAX_ROUNDED (1 << 21)
 
-#define INLINE static inline __attribute__((always_inline))
-
-typedef float FloatVector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t IntVector __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
+/* With narrow vectors, unrolling the filter's taps would take more registers than there are. */
+#if VECTOR_LANES > 4
+#define UNROLLED_IF_WIDE UNROLLED
+#else
+#define UNROLLED_IF_WIDE _Pragma("GCC unroll 1")
+#endif
 
 /* A check of each load in a matrix product would take most of a fuzzer's time. So in its build the
  * operands are checked whole, once, and the product's loops are not. */
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 #include <sanitizer/asan_interface.h>
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined"), noinline))
+#define UNCHECKED_INLINE INLINE __attribute__((no_sanitize("address", "undefined")))
 #define CHECK_OPERAND(start, count)                                                    \
     if (__asan_region_is_poisoned((void *)(start), sizeof *(start) * (size_t)(count))) \
     __builtin_trap()
 #else
-#define UNCHECKED
+#define UNCHECKED __attribute__((noinline))
+#define UNCHECKED_INLINE INLINE
 #define CHECK_OPERAND(start, count)
 #endif
 
-/* Takes each lane as two int16, multiplies those of `a` by those of `b`, and adds the two products.
- */
-INLINE IntVector multiply_pairs(IntVector a, IntVector b) {
-#if defined(__AVX2__)
-    return (IntVector)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-#elif defined(__SSE2__)
-    return (IntVector)_mm_madd_epi16((__m128i)a, (__m128i)b);
-#elif defined(__wasm_simd128__)
-    return (IntVector)wasm_i32x4_dot_i16x8((v128_t)a, (v128_t)b);
-#else
-    IntVector low_a = ((a & 0xFFFF) ^ 0x8000) - 0x8000;
-    IntVector low_b = ((b & 0xFFFF) ^ 0x8000) - 0x8000;
-    return low_a * low_b + (a >> 16) * (b >> 16);
-#endif
+/* Writes an integer layer's weighted sums, as floats, for one tile of rows and `vectors` vectors of
+ * outputs. Each pointer is to the tile's first value. */
+UNCHECKED_INLINE void multiply_integer_tile(const int16_t *inputs, int input_count,
+                                            const int16_t *weights, int width, int vectors,
+                                            float *sums) {
+    IntVector totals[NETWORK_TILE_ROWS][TILE_VECTORS];
+    UNROLLED for (int row = 0; row < NETWORK_TILE_ROWS; row++) {
+        UNROLLED for (int n = 0; n < vectors; n++) {
+            totals[row][n] = (IntVector){0};
+        }
+    }
+    const int16_t *end = inputs + input_count;
+    do {
+        UNROLLED for (int row = 0; row < NETWORK_TILE_ROWS; row++) {
+            int32_t pair;
+            memcpy(&pair, inputs + row * INPUT_STRIDE, sizeof pair);
+            UNROLLED for (int n = 0; n < vectors; n++) {
+                totals[row][n] = add_pair_products(totals[row][n], (IntVector){0} + pair,
+                                                   ((const IntVector *)weights)[n]);
+            }
+        }
+        inputs += 2;
+        weights += 2 * width;
+    } while (inputs != end);
+    UNROLLED for (int row = 0; row < NETWORK_TILE_ROWS; row++) {
+        UNROLLED for (int n = 0; n < vectors; n++) {
+            store_floats(sums + row * width + n * VECTOR_LANES, to_floats(totals[row][n]));
+        }
+    }
+}
+
+/* Returns how many vectors across the tile is that starts at a column. With fewer than 16 lanes,
+ * every width is a whole number of tiles. */
+INLINE int vectors_in_tile(int column, int width) {
+    if (VECTOR_LANES < ROW_STEP) return TILE_VECTORS;
+    int remaining = (width - column) / VECTOR_LANES;
+    return remaining == TILE_VECTORS + 1 ? 2 : (int)min64(remaining, TILE_VECTORS);
 }
 
 /* Writes an integer layer's weighted sums, as floats, for some rows of inputs. Those lie
- * MAX_LAYER_WIDTH apart. */
-UNCHECKED static void multiply_integers(const int16_t *inputs, int rows, const Layer *layer,
-                                        float *sums) {
-    int width = layer->width;
-    CHECK_OPERAND(inputs, (pad_to_tile_rows(rows) - 1) * MAX_LAYER_WIDTH + layer->inputs);
-    CHECK_OPERAND((const int16_t *)layer->weights, (layer->inputs + 1) / 2 * 2 * pad_to_16(width));
-    CHECK_OPERAND(sums, pad_to_tile_rows(rows) * pad_to_16(width));
-    for (int column = 0; column < width; column += TILE_VECTORS * LANES) {
-        for (int top = 0; top < rows; top += TILE_ROWS) {
-            IntVector totals[TILE_ROWS][TILE_VECTORS] = {0};
-            const int16_t *weights = (const int16_t *)layer->weights + 2 * column;
-            for (int k = 0; k < layer->inputs; k += 2) {
-                for (int row = 0; row < TILE_ROWS; row++) {
-                    int32_t pair;
-                    memcpy(&pair, inputs + (top + row) * MAX_LAYER_WIDTH + k, sizeof pair);
-                    IntVector pair_in_every_lane = (IntVector){0} + pair;
-                    for (int n = 0; n < TILE_VECTORS; n++) {
-                        totals[row][n] +=
-                            multiply_pairs(pair_in_every_lane, ((const IntVector *)weights)[n]);
-                    }
-                }
-                weights += 2 * width;
+ * INPUT_STRIDE apart, and their number is a multiple of NETWORK_TILE_ROWS. */
+UNCHECKED static void multiply_integers(const int16_t *inputs, int rows, Layer layer, float *sums) {
+    int width = layer.width;
+    int count = layer.inputs;
+    CHECK_OPERAND(inputs, (rows - 1) * INPUT_STRIDE + count);
+    CHECK_OPERAND((const int16_t *)layer.weights, (count + 1) / 2 * 2 * pad_to_16(width));
+    CHECK_OPERAND(sums, rows * pad_to_16(width));
+    for (int column = 0; column < width;) {
+        int vectors = vectors_in_tile(column, width);
+        const int16_t *weights = (const int16_t *)layer.weights + 2 * column;
+        for (int top = 0; top < rows; top += NETWORK_TILE_ROWS) {
+            const int16_t *tile_inputs = inputs + top * INPUT_STRIDE;
+            float *tile_sums = sums + top * width + column;
+            /* Each call has a constant, and so gets a loop of its own. */
+            if (vectors == TILE_VECTORS) {
+                multiply_integer_tile(tile_inputs, count, weights, width, TILE_VECTORS, tile_sums);
+            } else if (vectors == 2) {
+                multiply_integer_tile(tile_inputs, count, weights, width, 2, tile_sums);
+            } else {
+                multiply_integer_tile(tile_inputs, count, weights, width, 1, tile_sums);
             }
-            for (int row = 0; row < TILE_ROWS; row++) {
-                FloatVector *output = (FloatVector *)(sums + (top + row) * width + column);
-                for (int n = 0; n < TILE_VECTORS; n++) {
-                    output[n] = __builtin_convertvector(totals[row][n], FloatVector);
-                }
+        }
+        column += vectors * VECTOR_LANES;
+    }
+}
+
+/* The operands of a product of floats. `left` is (rows, inner) by its two strides, and `right` is
+ * (inner, width). */
+typedef struct {
+    const float *left;
+    ptrdiff_t row_stride;
+    ptrdiff_t inner_stride;
+    int inner;
+    const float *right;
+    int width;
+} Factors;
+
+/* Writes the tile of a product that starts at a row and a column, and is `vectors` across. */
+UNCHECKED_INLINE void multiply_tile(Factors factors, int top, int column, int vectors,
+                                    float *product) {
+    FloatVector totals[TILE_ROWS][TILE_VECTORS];
+    UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
+        UNROLLED for (int n = 0; n < vectors; n++) {
+            totals[row][n] = (FloatVector){0};
+        }
+    }
+    const float *left = factors.left + top * factors.row_stride;
+    const float *right = factors.right + column;
+    for (int k = 0; k < factors.inner; k++) {
+        UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
+            float factor = left[row * factors.row_stride + k * factors.inner_stride];
+            UNROLLED for (int n = 0; n < vectors; n++) {
+                totals[row][n] += factor * ((const FloatVector *)(right + k * factors.width))[n];
             }
+        }
+    }
+    UNROLLED for (int row = 0; row < TILE_ROWS; row++) {
+        float *output = product + (top + row) * factors.width + column;
+        UNROLLED for (int n = 0; n < vectors; n++) {
+            store_floats(output + n * VECTOR_LANES, totals[row][n]);
         }
     }
 }
@@ -107,25 +165,19 @@ UNCHECKED static void multiply(const float *left, ptrdiff_t row_stride, ptrdiff_
     CHECK_OPERAND(left, (pad_to_tile_rows(rows) - 1) * row_stride + (inner - 1) * inner_stride + 1);
     CHECK_OPERAND(right, inner * pad_to_16(width));
     CHECK_OPERAND(product, pad_to_tile_rows(rows) * pad_to_16(width));
-    for (int column = 0; column < width; column += TILE_VECTORS * LANES) {
+    Factors factors = {left, row_stride, inner_stride, inner, right, width};
+    for (int column = 0; column < width;) {
+        int vectors = vectors_in_tile(column, width);
         for (int top = 0; top < rows; top += TILE_ROWS) {
-            FloatVector totals[TILE_ROWS][TILE_VECTORS] = {0};
-            for (int k = 0; k < inner; k++) {
-                const FloatVector *right_row = (const FloatVector *)(right + k * width + column);
-                for (int row = 0; row < TILE_ROWS; row++) {
-                    float factor = left[(top + row) * row_stride + k * inner_stride];
-                    for (int n = 0; n < TILE_VECTORS; n++) {
-                        totals[row][n] += factor * right_row[n];
-                    }
-                }
-            }
-            for (int row = 0; row < TILE_ROWS; row++) {
-                FloatVector *output = (FloatVector *)(product + (top + row) * width + column);
-                for (int n = 0; n < TILE_VECTORS; n++) {
-                    output[n] = totals[row][n];
-                }
+            if (vectors == TILE_VECTORS) {
+                multiply_tile(factors, top, column, TILE_VECTORS, product);
+            } else if (vectors == 2) {
+                multiply_tile(factors, top, column, 2, product);
+            } else {
+                multiply_tile(factors, top, column, 1, product);
             }
         }
+        column += vectors * VECTOR_LANES;
     }
 }
 
@@ -134,18 +186,31 @@ INLINE size_t activation_bytes(bool is_integer) {
     return is_integer ? sizeof(int16_t) : sizeof(float);
 }
 
-/* Returns one activation from an array of int16 or of floats. */
-INLINE float load(const void *array, ptrdiff_t index, bool is_integer) {
-    return is_integer ? ((const int16_t *)array)[index] : ((const float *)array)[index];
+/* Returns a vector of activations from an array of int16 or of floats. */
+INLINE FloatVector load(const void *array, ptrdiff_t index, bool is_integer) {
+    if (is_integer) return to_floats(load_shorts((const int16_t *)array + index));
+    return load_floats((const float *)array + index);
 }
 
-/* Stores one activation. An integer one is clamped, from `low` up to the limit, and rounded. */
-INLINE void store(void *array, ptrdiff_t index, float value, float low, bool is_integer) {
+/* Stores a vector of activations. Integer ones are clamped, from `low` up to the limit, and
+ * rounded.
+ */
+INLINE void store(void *array, ptrdiff_t index, FloatVector values, float low, bool is_integer) {
     if (is_integer) {
-        ((int16_t *)array)[index] =
-            (int16_t)(int32_t)round_evenf(clampf(value, low, ACTIVATION_LIMIT));
+        store_shorts((int16_t *)array + index,
+                     round_to_integers(clamp_lanes(values, low, ACTIVATION_LIMIT)));
     } else {
-        ((float *)array)[index] = value;
+        store_floats((float *)array + index, values);
+    }
+}
+
+/* Copies a padded row of activations. A call of `memcpy` costs more than so short a copy. */
+INLINE void copy_row(char *target, const char *source, int count, bool is_integer) {
+    size_t step_bytes = ROW_STEP * activation_bytes(is_integer);
+    for (int n = 0; n < count; n += ROW_STEP) {
+        memcpy(target, source, step_bytes);
+        target += step_bytes;
+        source += step_bytes;
     }
 }
 
@@ -154,134 +219,158 @@ INLINE ptrdiff_t place_of(const NetworkCall *call, int64_t entry) {
     return call->places ? call->places[entry] : (ptrdiff_t)entry;
 }
 
-/* Writes the channels that the network's depthwise filter gives at one place. */
+/* The places that a network is working on. Each has a row of inputs, and then one of sums. */
+typedef struct {
+    int count;
+    int64_t first_entry;
+    char *inputs; /* Its rows lie INPUT_STRIDE activations apart. */
+    float *sums;  /* Its rows are as wide as the layer. */
+} Batch;
+
+/* Returns a batch's row of inputs. */
+INLINE char *input_row(Batch batch, int row, bool is_integer) {
+    return batch.inputs + (size_t)row * INPUT_STRIDE * activation_bytes(is_integer);
+}
+
+/* Writes the channels that the network's depthwise filter gives at one place. An integer network's
+ * sums are exact either way, and integers take fewer instructions. */
 INLINE void apply_filter(const Network *network, const NetworkCall *call, ptrdiff_t place,
-                         void *restrict row, bool is_integer) {
-    for (int first = 0; first < network->channels; first += FILTER_LANES) {
-        float totals[FILTER_LANES] = {0};
-        for (int tap = 0; tap < network->tap_count; tap++) {
-            ptrdiff_t start = (place + call->tap_offsets[tap]) * network->channels + first;
-            const float *weights = network->filter + tap * network->channels + first;
-            /* GCC does not vectorise these loops once it has unrolled them. */
-#pragma GCC unroll 1
-            for (int n = 0; n < FILTER_LANES; n++) {
-                totals[n] += load(call->source, start + n, is_integer) * weights[n];
+                         int tap_count, void *restrict row, bool is_integer) {
+    ptrdiff_t channels = network->channels;
+    ptrdiff_t tap_starts[SQUARE_TAPS];
+    for (int tap = 0; tap < tap_count; tap++) {
+        tap_starts[tap] = (place + call->tap_offsets[tap]) * channels;
+    }
+    for (int first = 0; first < channels; first += ROW_STEP) {
+        FloatVector totals[VECTORS_PER_STEP] = {0};
+        IntVector integer_totals[VECTORS_PER_STEP] = {0};
+        UNROLLED_IF_WIDE for (int tap = 0; tap < tap_count; tap++) {
+            ptrdiff_t start = tap_starts[tap] + first;
+            const IntVector *weights =
+                (const IntVector *)((const int32_t *)network->filter + tap * channels + first);
+            UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
+                if (is_integer) {
+                    const int16_t *inputs = (const int16_t *)call->source + start;
+                    integer_totals[n] = add_pair_products(
+                        integer_totals[n], load_shorts(inputs + n * VECTOR_LANES), weights[n]);
+                } else {
+                    const float *inputs = (const float *)call->source + start;
+                    totals[n] += load_floats(inputs + n * VECTOR_LANES) * (FloatVector)weights[n];
+                }
             }
         }
-#pragma GCC unroll 1
-        for (int n = 0; n < FILTER_LANES; n++) {
-            store(row, first + n, totals[n], -ACTIVATION_LIMIT, is_integer);
+        UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
+            int channel = first + n * VECTOR_LANES;
+            if (is_integer) {
+                totals[n] =
+                    to_floats(integer_totals[n]) * load_floats(network->filter_scale + channel);
+            }
+            store(row, channel, totals[n], -ACTIVATION_LIMIT, is_integer);
         }
     }
 }
 
-/* Writes the first layer's inputs for one entry in the list: its channels, and then its extras. */
-INLINE void gather_row(const Network *network, const NetworkCall *call, int64_t entry,
-                       void *restrict row, bool is_integer) {
+/* Writes the first layer's inputs for each place of a batch: its channels, and then its extras. */
+INLINE void gather_inputs(const Network *network, const NetworkCall *call, Batch batch,
+                          bool is_integer) {
     size_t channel_bytes = activation_bytes(is_integer) * (size_t)network->channels;
     size_t extra_bytes = activation_bytes(is_integer) * (size_t)network->extras;
-    ptrdiff_t place = place_of(call, entry);
-    if (extra_bytes) {
-        memcpy((char *)row + channel_bytes,
-               (const char *)call->extras + extra_bytes * (size_t)entry, extra_bytes);
-    }
-    if (network->filter) {
-        apply_filter(network, call, place, row, is_integer);
-    } else if (channel_bytes) {
-        memcpy(row, (const char *)call->source + channel_bytes * (size_t)place, channel_bytes);
-    }
-}
-
-/* Turns a hidden layer's sums for one place into the next layer's inputs, through a ReLU. */
-INLINE void rectify_row(const Layer *layer, const float *restrict sums, void *restrict row,
-                        bool is_integer) {
-    const float *scale = layer->scale;
-    const float *bias = layer->bias;
-    int width = layer->width;
-    for (int n = 0; n < width; n++) {
-        float value = sums[n] * scale[n] + bias[n];
-        store(row, n, value > 0 ? value : 0, 0, is_integer);
-    }
-}
-
-/* Turns the last layer's sums for one entry into outputs, adds any offset and residual, and writes
- * them to the target. An integer network's outputs are rounded before anything is added. */
-INLINE void write_row(const Layer *layer, const NetworkCall *call, int64_t entry,
-                      float *restrict sums, bool is_integer) {
-    int width = layer->width;
-    const float *scale = layer->scale;
-    const float *bias = layer->bias;
-    const float *offset = call->offset;
-    const void *residual = call->residual;
-    void *target = call->target;
-    ptrdiff_t place = place_of(call, entry);
-    ptrdiff_t start = (call->writes_at_places ? place : (ptrdiff_t)entry) * width;
-
-    for (int n = 0; n < width; n++) {
-        sums[n] = sums[n] * scale[n] + bias[n];
-    }
-    if (is_integer && (residual || offset)) {
-        for (int n = 0; n < width; n++) {
-            sums[n] = round_evenf(clampf(sums[n], -MAX_ROUNDED, MAX_ROUNDED));
+    for (int row = 0; row < batch.count; row++) {
+        int64_t entry = batch.first_entry + row;
+        ptrdiff_t place = place_of(call, entry);
+        char *inputs = input_row(batch, row, is_integer);
+        if (network->filter && network->tap_count == CROSS_TAPS) {
+            apply_filter(network, call, place, CROSS_TAPS, inputs, is_integer);
+        } else if (network->filter) {
+            apply_filter(network, call, place, SQUARE_TAPS, inputs, is_integer);
+        } else if (channel_bytes) {
+            copy_row(inputs, (const char *)call->source + channel_bytes * (size_t)place,
+                     network->channels, is_integer);
         }
-    }
-    if (offset) {
-        for (int n = 0; n < width; n++) {
-            sums[n] += offset[n];
-        }
-    }
-    if (residual) {
-        for (int n = 0; n < width; n++) {
-            sums[n] += load(residual, place * width + n, is_integer);
-        }
-    }
-    if (call->writes_floats) {
-        memcpy((float *)target + start, sums, sizeof(float) * (size_t)width);
-    } else {
-        for (int n = 0; n < width; n++) {
-            store(target, start + n, sums[n], -ACTIVATION_LIMIT, is_integer);
+        if (extra_bytes) {
+            copy_row(inputs + channel_bytes,
+                     (const char *)call->extras + extra_bytes * (size_t)entry, network->extras,
+                     is_integer);
         }
     }
 }
 
-/* Runs a network of one type at `count` places, a few at a time. */
-INLINE void run_typed_network(const Network *network, const NetworkCall *call, int64_t count,
-                              bool is_integer) {
+/* Turns a hidden layer's sums into the next layer's inputs, through a ReLU. */
+INLINE void rectify(Layer layer, Batch batch, bool is_integer) {
+    for (int first = 0; first < layer.width; first += ROW_STEP) {
+        FloatVector scales[VECTORS_PER_STEP];
+        FloatVector biases[VECTORS_PER_STEP];
+        UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
+            scales[n] = load_floats(layer.scale + first + n * VECTOR_LANES);
+            biases[n] = load_floats(layer.bias + first + n * VECTOR_LANES);
+        }
+        for (int row = 0; row < batch.count; row++) {
+            const FloatVector *sums = (const FloatVector *)(batch.sums + row * layer.width + first);
+            UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
+                FloatVector values = sums[n] * scales[n] + biases[n];
+                if (!is_integer) values = larger_lanes(values, in_every_lane(0));
+                store(input_row(batch, row, is_integer), first + n * VECTOR_LANES, values, 0,
+                      is_integer);
+            }
+        }
+    }
+}
+
+/* Turns the last layer's sums into outputs, adds any offset and residual, and writes them to the
+ * target. An integer network's outputs are rounded before anything is added. */
+INLINE void write_outputs(Layer layer, const NetworkCall *call, Batch batch, bool is_integer) {
+    bool rounds_first = is_integer && (call->residual || call->offset);
+    for (int row = 0; row < batch.count; row++) {
+        int64_t entry = batch.first_entry + row;
+        ptrdiff_t place = place_of(call, entry);
+        ptrdiff_t start = (call->writes_at_places ? place : (ptrdiff_t)entry) * layer.width;
+        for (int n = 0; n < layer.width; n += VECTOR_LANES) {
+            FloatVector sums = load_floats(batch.sums + row * layer.width + n);
+            FloatVector outputs = sums * load_floats(layer.scale + n) + load_floats(layer.bias + n);
+            if (rounds_first)
+                outputs = round_lanes(clamp_lanes(outputs, -MAX_ROUNDED, MAX_ROUNDED));
+            if (call->offset) outputs += load_floats(call->offset + n);
+            if (call->residual)
+                outputs += load(call->residual, place * layer.width + n, is_integer);
+            if (call->writes_floats) {
+                store_floats((float *)call->target + start + n, outputs);
+            } else {
+                store(call->target, start + n, outputs, -ACTIVATION_LIMIT, is_integer);
+            }
+        }
+    }
+}
+
+/* Runs a network of one type at `count` places, a few at a time. It takes copies of its arguments,
+ * since the compiler must assume that storing a vector changes anything that a pointer leads to. */
+INLINE void run_typed_network(Network network, NetworkCall call, int64_t count, bool is_integer) {
     _Alignas(64) union {
-        int16_t integers[PLACES_AT_ONCE * MAX_LAYER_WIDTH];
-        float floats[PLACES_AT_ONCE * MAX_LAYER_WIDTH];
+        int16_t integers[PLACES_AT_ONCE * INPUT_STRIDE];
+        float floats[PLACES_AT_ONCE * INPUT_STRIDE];
     } inputs;
     _Alignas(64) float sums[PLACES_AT_ONCE * MAX_LAYER_WIDTH];
-    char *input_rows = (char *)&inputs;
-    size_t row_bytes = MAX_LAYER_WIDTH * activation_bytes(is_integer);
 
     for (int64_t first = 0; first < count; first += PLACES_AT_ONCE) {
-        int rows = (int)min64(count - first, PLACES_AT_ONCE);
-        int padded_rows = pad_to_tile_rows(rows);
-        for (int row = 0; row < rows; row++) {
-            gather_row(network, call, first + row, input_rows + (size_t)row * row_bytes,
-                       is_integer);
+        Batch batch = {(int)min64(count - first, PLACES_AT_ONCE), first, (char *)&inputs, sums};
+        gather_inputs(&network, &call, batch, is_integer);
+        int rows = (int)ceil_div(batch.count, NETWORK_TILE_ROWS) * NETWORK_TILE_ROWS;
+        for (int row = batch.count; row < rows; row++) {
+            memset(input_row(batch, row, is_integer), 0,
+                   MAX_LAYER_WIDTH * activation_bytes(is_integer));
         }
-        memset(input_rows + (size_t)rows * row_bytes, 0, (size_t)(padded_rows - rows) * row_bytes);
 
-        for (int number = 0; number < network->layer_count; number++) {
-            const Layer *layer = &network->layers[number];
-            int width = layer->width;
+        for (int number = 0; number < network.layer_count; number++) {
+            Layer layer = network.layers[number];
             if (is_integer) {
-                multiply_integers(inputs.integers, padded_rows, layer, sums);
+                multiply_integers(inputs.integers, rows, layer, sums);
             } else {
-                multiply(inputs.floats, MAX_LAYER_WIDTH, 1, padded_rows, layer->inputs,
-                         layer->weights, width, sums);
+                multiply(inputs.floats, INPUT_STRIDE, 1, rows, layer.inputs, layer.weights,
+                         layer.width, sums);
             }
-            if (number + 1 < network->layer_count) {
-                for (int row = 0; row < rows; row++) {
-                    rectify_row(layer, sums + row * width, input_rows + (size_t)row * row_bytes,
-                                is_integer);
-                }
+            if (number + 1 < network.layer_count) {
+                rectify(layer, batch, is_integer);
             } else {
-                for (int row = 0; row < rows; row++) {
-                    write_row(layer, call, first + row, sums + row * width, is_integer);
-                }
+                write_outputs(layer, &call, batch, is_integer);
             }
         }
     }
@@ -290,21 +379,21 @@ INLINE void run_typed_network(const Network *network, const NetworkCall *call, i
 /* Runs a network at `count` places. */
 static void run_network(const Network *network, const NetworkCall *call, int64_t count) {
     if (network->is_integer) {
-        run_typed_network(network, call, count, true);
+        run_typed_network(*network, *call, count, true);
     } else {
-        run_typed_network(network, call, count, false);
+        run_typed_network(*network, *call, count, false);
     }
 }
 
-/* Returns sin(2 pi turns). Unlike `sinf` it vectorises: it folds the angle to within a quarter of a
- * turn of zero, and sums Taylor's series up to the eleventh power. */
-INLINE float sine_of_turns(float turns) {
-    float fraction = turns - round_evenf(clampf(turns, -MAX_ROUNDED, MAX_ROUNDED));
-    fraction = fraction < 0.5f - fraction ? fraction : 0.5f - fraction;
-    fraction = fraction > -0.5f - fraction ? fraction : -0.5f - fraction;
-    float x = (float)(2 * M_PI) * fraction;
-    float square = x * x;
-    float series = -1.0f / 39916800;
+/* Returns sin(2 pi turns) in each lane. It folds the angle to within a quarter of a turn of zero,
+ * and sums Taylor's series up to the eleventh power. */
+INLINE FloatVector sine_of_turns(FloatVector turns) {
+    FloatVector fraction = turns - round_lanes(clamp_lanes(turns, -MAX_ROUNDED, MAX_ROUNDED));
+    fraction = smaller_lanes(fraction, 0.5f - fraction);
+    fraction = larger_lanes(fraction, -0.5f - fraction);
+    FloatVector x = (float)(2 * M_PI) * fraction;
+    FloatVector square = x * x;
+    FloatVector series = in_every_lane(-1.0f / 39916800);
     series = series * square + 1.0f / 362880;
     series = series * square - 1.0f / 5040;
     series = series * square + 1.0f / 120;
@@ -321,8 +410,9 @@ INLINE void run_siren_layer(const float *weights, const float *inputs, int input
     for (int unit = 0; unit < output_count; unit++) {
         float bias = weights[unit * stride + input_count];
         float *row = outputs + unit * SIREN_BATCH;
-        for (int n = 0; n < SIREN_BATCH; n++) {
-            row[n] = is_sine ? sine_of_turns(row[n] + bias) : row[n] + bias;
+        for (int n = 0; n < SIREN_BATCH; n += VECTOR_LANES) {
+            FloatVector sums = load_floats(row + n) + bias;
+            store_floats(row + n, is_sine ? sine_of_turns(sums) : sums);
         }
     }
 }
@@ -352,20 +442,24 @@ static const float *run_siren(const Siren *siren, float *workspace) {
     return outputs;
 }
 
-#ifdef WIDE_KERNELS
+/* Writes each neighbour's difference from its pixel, times a factor, softly limited to +-2. */
+static void soften_differences(const float *neighbours, const float *pixels, const float *factors,
+                               float *output) {
+    for (int n = 0; n < SIREN_BATCH; n += VECTOR_LANES) {
+        FloatVector difference =
+            (load_floats(neighbours + n) - load_floats(pixels + n)) * load_floats(factors + n);
+        store_floats(output + n, difference / root_of_lanes(1 + difference * difference * 0.25f));
+    }
+}
 
-const Kernels wide_kernels = {run_network, multiply, run_siren};
+const Kernels FOR_THIS_BUILD(kernel_table) = {run_network, multiply, run_siren, soften_differences};
 
-#else
+#ifndef WIDE_KERNELS
 
-/* Returns the kernels for AVX2 if they were built and the processor has it, or else these. */
+/* Returns the widest kernels that were built and that the processor can run. */
 const Kernels *kernels(void) {
-    static const Kernels baseline_kernels = {run_network, multiply, run_siren};
-#ifdef HAS_WIDE_KERNELS
-    extern const Kernels wide_kernels;
-    if (__builtin_cpu_supports("avx2")) return &wide_kernels;
-#endif
-    return &baseline_kernels;
+    DECLARE_WIDE_BUILDS(kernel_table);
+    return WIDEST_BUILD(kernel_table);
 }
 
 #endif

@@ -1,8 +1,8 @@
 /* The loops that do nearly all the arithmetic: small networks at many places, matrix products, and
  * SIRENs. "Arithmetic" in docs/format-photo.md specifies the integer networks.
  *
- * - On x86 they are compiled twice, once for AVX2, and `kernels()` picks at run time. Both give the
- *   same bits, because no sum changes its order.
+ * - On x86 they are also compiled for AVX2 and for AVX-512, and `kernels()` picks at run time. All
+ *   give the same bits, because no sum changes its order.
  * - An *integer* network has int16 weights and activations. Its sums are small enough to be exact
  *   in float32, so the kernels finish each layer in floats.
  * - Every row of activations is padded with zeros to a multiple of 16. */
@@ -18,6 +18,10 @@
 
 /* A layer has at most this many inputs, and this many outputs. */
 #define MAX_LAYER_WIDTH 512
+
+/* A depthwise filter reads a place and its four neighbours, or else 3 by 3 places. */
+#define CROSS_TAPS 5
+#define SQUARE_TAPS 9
 
 /* A matrix product works on this many rows at once, so its operands are padded to a multiple. */
 #define TILE_ROWS 4
@@ -44,8 +48,11 @@ typedef struct {
     bool is_integer; /* Then its arrays are int16, and every stage is rounded and clamped. */
     int channels;    /* It reads this many from the source, with their padding. It may be 0. */
     int extras;      /* It reads this many extra inputs, with their padding. It may be 0. */
-    int tap_count;
-    float *filter; /* It is (taps, channels), or NULL to take a place's channels as they are. */
+    int tap_count;   /* It is CROSS_TAPS or SQUARE_TAPS, if there is a filter. */
+    /* It is (taps, channels), or NULL to take a place's channels as they are. An integer weight is
+     * a pair of int16, of which the second is 0, and each channel's sum is then scaled. */
+    void *filter;
+    float *filter_scale;
     int layer_count;
     Layer layers[2];
 } Network;
@@ -90,6 +97,11 @@ typedef struct {
     /* Runs a SIREN. The workspace has `siren_workspace_size` floats, and starts with the features,
      * as (features, SIREN_BATCH). Returns the outputs, (3, SIREN_BATCH), which lie in it too. */
     const float *(*run_siren)(const Siren *siren, float *workspace);
+
+    /* Writes a row of a photo's SIREN's features: each of SIREN_BATCH neighbours' difference from
+     * its pixel, times its factor, and softly limited to +-2. */
+    void (*soften_differences)(const float *neighbours, const float *pixels, const float *factors,
+                               float *output);
 } Kernels;
 
 /* Rounds a count of rows up to what a matrix product works on. */

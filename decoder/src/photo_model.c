@@ -60,11 +60,12 @@ typedef struct {
     bool has_corrections;
 } TierShape;
 
-/* Returns whether a row's sums would be exact, if it were multiplied by `factor` and rounded. */
+/* Returns whether a row's sums would be exact, if it were multiplied by `factor` and rounded. Each
+ * weight must then be within the limit. */
 static bool sums_are_exact(const float *row, int count, float bias, float factor) {
-    float total = 0;
+    int32_t total = 0;
     for (int n = 0; n < count; n++) {
-        total += fabsf(round_evenf(row[n] * factor));
+        total += (int32_t)round_evenf(fabsf(row[n]) * factor);
     }
     return (double)total * ACTIVATION_LIMIT + fabs(round_even((double)bias * factor)) <
            MAX_EXACT_SUM;
@@ -76,7 +77,7 @@ static bool sums_are_exact(const float *row, int count, float bias, float factor
 static float quantise_row(float *row, int count, float *bias) {
     float largest = 0;
     for (int n = 0; n < count; n++) {
-        largest = fmaxf(largest, fabsf(row[n]));
+        if (fabsf(row[n]) > largest) largest = fabsf(row[n]);
     }
     for (float factor = MAX_WEIGHT_FACTOR; factor >= 1; factor /= 2) {
         bool weights_fit = largest * factor < ACTIVATION_LIMIT + 0.5f;
@@ -178,13 +179,21 @@ static Network load_block(const Loader *loader, const char *name, LayerShape sha
     float *filters =
         LOAD_FLOATS(shape.channels * tap_count, "%s.%s.%s", loader->prefix, name, filter_name);
     network.tap_count = tap_count;
-    network.filter = ALLOCATE(float, network.channels *tap_count);
+    network.filter = allocate(work, (uint64_t)(network.channels * tap_count), sizeof(float));
+    network.filter_scale = ALLOCATE(float, network.channels);
     for (int channel = 0; channel < shape.channels; channel++) {
         float *taps = filters + channel * tap_count;
         float no_bias = 0;
-        float scale = loader->is_integer ? quantise_row(taps, tap_count, &no_bias) : 1;
+        if (loader->is_integer) {
+            network.filter_scale[channel] = quantise_row(taps, tap_count, &no_bias);
+        }
         for (int tap = 0; tap < tap_count; tap++) {
-            network.filter[tap * network.channels + channel] = taps[tap] * scale;
+            int index = tap * network.channels + channel;
+            if (loader->is_integer) {
+                ((int16_t *)network.filter)[2 * index] = (int16_t)taps[tap];
+            } else {
+                ((float *)network.filter)[index] = taps[tap];
+            }
         }
     }
     release(work, filters);
@@ -404,13 +413,22 @@ static void fill_group_tables(Photo *photo, int scale_class) {
     }
 }
 
+/* Fills in the table of `squash`. It has under a thousand different values, so this finds where
+ * each ends, and takes no logarithm for an entry. No end lies near a whole number. */
+static void fill_squash_table(int16_t *squashed) {
+    int entry = 0;
+    for (int16_t value = 0; entry < SQUASH_ENTRIES; value++) {
+        double end = GRID_DIVISIONS * expm1((value + 0.5) / ACTIVATION_ONE);
+        for (; entry < end && entry < SQUASH_ENTRIES; entry++) {
+            squashed[entry] = value;
+        }
+    }
+}
+
 /* Fills in the tables of the format's arithmetic. Each entry is rounded so coarsely that every
  * machine's `exp` and `log` give the same. */
 static void fill_tables(Photo *photo) {
-    for (int n = 0; n < SQUASH_ENTRIES; n++) {
-        photo->squashed[n] =
-            (int16_t)round_even(ACTIVATION_ONE * log1p(n / (double)GRID_DIVISIONS));
-    }
+    fill_squash_table(photo->squashed);
     for (int n = -ACTIVATION_LIMIT; n <= ACTIVATION_LIMIT; n++) {
         double scale = MIN_SCALE + exp(clampd(n, MIN_LOG_SCALE, MAX_LOG_SCALE) / ACTIVATION_ONE);
         photo->scales[n + ACTIVATION_LIMIT] = round_even(SCALE_DIVISIONS * scale) / SCALE_DIVISIONS;

@@ -24,11 +24,6 @@
 #define FIRST_PHASE_TAPS 8
 #define MAX_TAPS 12
 
-/* A block of the context model filters a place and its four neighbours. One of the synthesis
- * filters 3 by 3. */
-#define CROSS_TAPS 5
-#define SQUARE_TAPS 9
-
 /* This many of the finest levels have their own embeddings and weights. Coarser ones share the
  * last. */
 #define LEVEL_KINDS 6
@@ -172,11 +167,18 @@ static inline float round_to_grid(double x) {
                    GRID_DIVISIONS);
 }
 
-/* Compresses a coefficient into an activation: log(1 + |x|), with the sign of `x`. */
+/* Compresses a coefficient into an activation: log(1 + |x|), with the sign of `x`. It has no
+ * branch, since signs are unpredictable. Floats that are not negative are in the order of their
+ * bits. */
 static inline int16_t squash(const Photo *photo, float x) {
-    int16_t magnitude =
-        photo->squashed[(int)clampf(fabsf(x) * GRID_DIVISIONS, 0, SQUASH_ENTRIES - 1)];
-    return x < 0 ? (int16_t)-magnitude : magnitude;
+    union {
+        float number;
+        int32_t bits;
+    } value = {x * GRID_DIVISIONS}, last_entry = {SQUASH_ENTRIES - 1};
+    int32_t sign = value.bits >> 31;
+    value.bits &= INT32_MAX;
+    value.bits = value.bits < last_entry.bits ? value.bits : last_entry.bits;
+    return (int16_t)((photo->squashed[(int)value.number] ^ sign) - sign);
 }
 
 /* Clamps and rounds a number to an integer activation. */

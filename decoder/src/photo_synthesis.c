@@ -197,7 +197,8 @@ static void run_block(const Strip *strip, int block, int y) {
 typedef struct {
     int y;
     int left;
-    float ratios[SIREN_BATCH];           /* These are of each pixel's step to the file's. */
+    float ratios[SIREN_BATCH]; /* These are of each pixel's step to the file's. */
+    float inverse_ratios[SIREN_BATCH];
     float changes[COLOURS][SIREN_BATCH]; /* These are the head's, in local steps. */
 } PixelBatch;
 
@@ -206,28 +207,31 @@ typedef struct {
 static void read_head_outputs(const Strip *strip, PixelBatch *batch, float *features) {
     const Level *level = strip->level;
     float unit = level->photo->head.is_integer ? 1.0f / ACTIVATION_ONE : 1;
-    for (int n = 0; n < SIREN_BATCH; n++) {
+    /* Both pixels of a place in this row have their outputs side by side. */
+    for (int n = 0; n < SIREN_BATCH; n += 2) {
         int x = batch->left + n;
         int64_t column = min64(x / 2, level->columns - 1);
         const float *outputs = strip->head_outputs + column * pad_to_16(SYNTHESIS_OUTPUTS) +
-                               band_of_pixel(batch->y, n);
+                               band_of_pixel(batch->y, 0);
         batch->ratios[n] = ratio_at_pixel(level, batch->y, x);
+        batch->ratios[n + 1] = batch->ratios[n];
         for (int colour = 0; colour < COLOURS; colour++) {
-            batch->changes[colour][n] = outputs[PIXELS_PER_PLACE * colour] * unit / CHANGE_DIVISOR;
+            memcpy(&batch->changes[colour][n], outputs + PIXELS_PER_PLACE * colour,
+                   2 * sizeof(float));
         }
         for (int feature = 0; feature < LEARNED_FEATURES; feature++) {
-            features[feature * SIREN_BATCH + n] =
-                outputs[PIXELS_PER_PLACE * (COLOURS + feature)] * unit;
+            memcpy(features + feature * SIREN_BATCH + n,
+                   outputs + PIXELS_PER_PLACE * (COLOURS + feature), 2 * sizeof(float));
         }
     }
-}
-
-/* Writes each neighbour's difference from its pixel, in local steps, softly limited to +-2. */
-static void write_soft_differences(const float *restrict neighbours, const float *restrict pixels,
-                                   const float *restrict ratios, float *restrict output) {
     for (int n = 0; n < SIREN_BATCH; n++) {
-        float difference = (neighbours[n] - pixels[n]) / ratios[n];
-        output[n] = difference / sqrtf(1 + difference * difference / 4);
+        batch->inverse_ratios[n] = 1 / batch->ratios[n];
+        for (int colour = 0; colour < COLOURS; colour++) {
+            batch->changes[colour][n] *= unit / CHANGE_DIVISOR;
+        }
+    }
+    for (int n = 0; n < LEARNED_FEATURES * SIREN_BATCH; n++) {
+        features[n] *= unit;
     }
 }
 
@@ -235,13 +239,14 @@ static void write_soft_differences(const float *restrict neighbours, const float
  * `first_colour` to `last_colour`. Returns where the next feature goes. */
 static float *write_neighbour_features(const Strip *strip, const PixelBatch *batch, int reach,
                                        int first_colour, int last_colour, float *output) {
+    const Kernels *fastest = kernels();
     for (int down = -reach; down <= reach; down++) {
         for (int right = -reach; right <= reach; right++) {
             if (down == 0 && right == 0) continue;
             for (int colour = first_colour; colour <= last_colour; colour++) {
                 const float *pixels = window_row(strip, colour, 0) + batch->left;
                 const float *neighbours = window_row(strip, colour, down) + batch->left + right;
-                write_soft_differences(neighbours, pixels, batch->ratios, output);
+                fastest->soften_differences(neighbours, pixels, batch->inverse_ratios, output);
                 output += SIREN_BATCH;
             }
         }

@@ -1,7 +1,8 @@
 /* Reads the settings and tensors in a prior's safetensors file: "A prior" in docs/format.md.
  *
  * - JSON is not parsed into a tree. An *item* is the text of one key or value, with its quotes or
- *   brackets, and an object is searched again for each key.
+ *   brackets, and an object is searched again for each key. Only the long list of tensors is
+ *   split into its members once.
  * - The search does not validate. Whatever is malformed simply reads as absent, and so fails later.
  * - The settings are JSON within a string of the header's own JSON, so they are unescaped first. */
 #include "prior.h"
@@ -93,6 +94,26 @@ static Bytes find_member(Bytes members, const char *key) {
     }
 }
 
+/* Splits an object's members, and returns how many there are. `list` may be NULL, to count them. */
+static size_t split_members(Bytes members, Member *list) {
+    for (size_t count = 0;; count++) {
+        Bytes name = next_item(&members);
+        if (name.size == 0) return count;
+        Bytes value = next_item(&members);
+        if (list) list[count] = (Member){contents(name), value};
+    }
+}
+
+/* Returns the item that a name has in a prior's header, or an empty one if it is absent. */
+static Bytes find_entry(const PriorFile *prior, const char *name) {
+    size_t length = strlen(name);
+    for (size_t n = 0; n < prior->entry_count; n++) {
+        Member entry = prior->entries[n];
+        if (entry.name.size == length && starts_with(entry.name, name, length)) return entry.value;
+    }
+    return (Bytes){0};
+}
+
 /* Returns the contents of the object, array or string that a key has among an object's members. */
 static Bytes member_contents(Bytes members, const char *key) {
     return contents(find_member(members, key));
@@ -145,9 +166,12 @@ PriorFile parse_prior_file(Work *work, Bytes file) {
     }
     uint64_t header_bytes = read_little_endian(work, &file, LENGTH_BYTES);
     Bytes json = read_bytes(work, &file, header_bytes);
-    PriorFile prior = {.header = contents(next_item(&json)), .data = file};
+    Bytes header = contents(next_item(&json));
+    PriorFile prior = {.entry_count = split_members(header, NULL), .data = file};
+    prior.entries = ALLOCATE(Member, prior.entry_count);
+    split_members(header, prior.entries);
 
-    Bytes metadata = member_contents(prior.header, "__metadata__");
+    Bytes metadata = contents(find_entry(&prior, "__metadata__"));
     Bytes description = contents(unescape(work, member_contents(metadata, "bayesinr")));
     if (parse_whole_number(work, find_member(description, "version")) > NEWEST_PRIOR_VERSION) {
         fail_newer(work);
@@ -207,7 +231,7 @@ static uint8_t *inflate_tensor(Work *work, const PriorFile *prior, const char *n
                                int value_bytes) {
     char key[MAX_NAME_BYTES + sizeof DEFLATED_SUFFIX];
     snprintf(key, sizeof key, "%s" DEFLATED_SUFFIX, name);
-    Bytes deflated = tensor_bytes(work, prior, find_member(prior->header, key), "U8");
+    Bytes deflated = tensor_bytes(work, prior, find_entry(prior, key), "U8");
     uint8_t *byte_planes = inflate_exactly(work, deflated, (uint64_t)(count * value_bytes));
     uint8_t *values = ALLOCATE(uint8_t, count * value_bytes);
     unshuffle(byte_planes, count, value_bytes, values);
@@ -217,9 +241,11 @@ static uint8_t *inflate_tensor(Work *work, const PriorFile *prior, const char *n
 
 /* Fails if any float is too large, or is not a number. */
 static void check_floats(Work *work, const float *values, int64_t count) {
+    int64_t sound_count = 0;
     for (int64_t n = 0; n < count; n++) {
-        if (!(fabsf(values[n]) <= MAX_FLOAT)) fail_damaged_prior(work, "a value is out of range");
+        sound_count += fabsf(values[n]) <= MAX_FLOAT;
     }
+    if (sound_count < count) fail_damaged_prior(work, "a value is out of range");
 }
 
 /* Returns a copy of a tensor, which is held plainly or deflated, and must have `count` values. */
@@ -233,7 +259,7 @@ void *load_tensor(Work *work, const PriorFile *prior, const char *type, int64_t 
     int value_bytes = atoi(type + 1) / 8; /* A type is a letter and a count of bits. */
 
     void *values;
-    Bytes entry = find_member(prior->header, name);
+    Bytes entry = find_entry(prior, name);
     if (entry.size) {
         Bytes stored = tensor_bytes(work, prior, entry, type);
         if (stored.size != (uint64_t)(count * value_bytes)) {

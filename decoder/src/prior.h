@@ -12,10 +12,17 @@
 /* The codec that a prior is for. */
 typedef enum { PHOTO, BAYES, EXACT, JPEG } Kind;
 
+/* A member of a JSON object. Its name is without its quotes. */
+typedef struct {
+    Bytes name;
+    Bytes value;
+} Member;
+
 /* Views of a prior's file. They only last while its model is being built. */
 typedef struct {
     Kind kind;
-    Bytes header;  /* These are the members of the JSON object that lists the tensors. */
+    Member *entries; /* These are the members of the JSON object that lists the tensors. */
+    size_t entry_count;
     Bytes network; /* These are the members of the JSON object of its network's settings. */
     Bytes data;    /* These are the bytes of all its tensors. */
 } PriorFile;

@@ -14,6 +14,7 @@ SANITIZED = "-O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 BUILDS = {
     "usual": [],
     "sanitized": [f"CFLAGS={SANITIZED}"],
+    "avx2": ["CFLAGS=-O1 -DNO_AVX512"],
     "portable": ["MACHINE=other", "CFLAGS=-O1 -U__SSE2__"],
 }
 
