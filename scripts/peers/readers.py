@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,19 +14,28 @@ from playwright.sync_api import Page, sync_playwright
 from timing import Case, process
 
 DECODER = Path(__file__).parents[2] / "decoder"
-# This sets `window.shown` to a promise that is kept when the viewer shows a picture.
-WATCH_VIEWER = """() => { window.shown = new Promise(done => {
-    const picture = document.getElementById("picture");
-    const isShown = () => picture.complete && picture.naturalWidth;
-    const frame = () => isShown() ? done() : requestAnimationFrame(frame);
-    requestAnimationFrame(frame);
-}); }"""
-KEEP_FILE = "async text => { window.file = await (await fetch('data:;base64,' + text)).blob(); }"
+KEEP_FILE = "text => { window.file = new Blob([Uint8Array.fromBase64(text)]); }"
+# This gives the kept file to the viewer, and waits for a frame with the whole picture on show.
+SHOW_KEPT_FILE = """async () => {
+    const transfer = new DataTransfer();
+    transfer.items.add(new File([window.file], "picture.bin"));
+    const chooser = document.getElementById("files");
+    const stage = document.getElementById("stage");
+    await new Promise(done => {
+        const observer = new MutationObserver(() => stage.ariaBusy === "false" && done());
+        observer.observe(stage, {attributeFilter: ["aria-busy"]});
+        chooser.files = transfer.files;
+        chooser.dispatchEvent(new Event("change"));
+    });
+    if (!document.getElementById("picture").naturalWidth) throw new Error("nothing is on show");
+    await new Promise(requestAnimationFrame);
+}"""
 # This has the browser decode the kept file by itself, and waits for a frame as the viewer does.
 DECODE_KEPT_FILE = """async () => {
     await createImageBitmap(window.file);
     await new Promise(requestAnimationFrame);
 }"""
+CHOOSING_SECONDS = 1.0  # A user takes at least this long to choose a file in a fresh viewer.
 
 
 class Files(NamedTuple):
@@ -86,16 +96,23 @@ def viewer_cases(inputs: Inputs) -> Iterator[Case]:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for job, files, peer in jobs:
             viewer_page = browser.new_page()
-            reopen = partial(viewer_page.goto, viewer.as_uri())  # It then holds no picture.
             plain_page = browser.new_page()
-            plain_page.evaluate(KEEP_FILE, base64.b64encode(files.theirs.read_bytes()).decode())
-            ours = partial(show_in_viewer, viewer_page, files.ours)
+            keep_file(plain_page, files.theirs)
+            reopen = partial(open_viewer, viewer_page, viewer, files.ours)
+            ours = partial(viewer_page.evaluate, SHOW_KEPT_FILE)
             theirs = partial(plain_page.evaluate, DECODE_KEPT_FILE)
             yield Case(job, ours, peer, theirs, reopen)
+            viewer_page.close()
+            plain_page.close()
 
 
-def show_in_viewer(page: Page, file: Path) -> None:
-    """Give a file to the viewer, and wait until it is on show."""
-    page.evaluate(WATCH_VIEWER)
-    page.locator("#files").set_input_files(file)
-    page.evaluate("shown")
+def keep_file(page: Page, file: Path) -> None:
+    """Give a page a file's bytes as `window.file`."""
+    page.evaluate(KEEP_FILE, base64.b64encode(file.read_bytes()).decode())
+
+
+def open_viewer(page: Page, viewer: Path, file: Path) -> None:
+    """Open the viewer afresh, so that it holds no picture, and wait as a user would."""
+    page.goto(viewer.as_uri())
+    keep_file(page, file)
+    time.sleep(CHOOSING_SECONDS)
