@@ -98,7 +98,8 @@ static void write_and_discard(const bayesinr_image *image) {
     if (!nowhere) nowhere = fopen("/dev/null", "wb");
     if (image->has_form) write_npy(nowhere, image);
     uint8_t checksum = 0;
-    if (is_picture(&image->pages[0])) write_png(touch_bytes, &checksum, image, &image->pages[0]);
+    if (is_picture(&image->pages[0]))
+        write_png(touch_bytes, &checksum, image, &image->pages[0], PNG_COMPRESSED);
 }
 
 /* Decodes an input's first file with a decoder, and writes out any image or JPEG. */

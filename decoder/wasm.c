@@ -22,6 +22,9 @@ IMPORT("number") void page_number(const char *name, double value);
 /* Hands the page some named bytes. One name may be given several pieces in turn. */
 IMPORT("bytes") void page_bytes(const char *name, const void *data, size_t size);
 
+/* Tells the page that the bytes named "preview" are now a whole PNG. */
+IMPORT("endPreview") void page_end_preview(void);
+
 /* The module has one decoder, which keeps its priors from one file to the next. */
 static Decoder *decoder;
 
@@ -76,6 +79,32 @@ static void report_jpeg(const bayesinr_jpeg *jpeg) {
     page_bytes("jpeg", jpeg->file.data, jpeg->file.size);
 }
 
+/* Hands the page the next piece of a PNG, under the name that `user` points to. This is a `Sink`.
+ */
+static void send_png_bytes(void *user, const void *data, size_t size) {
+    page_bytes(user, data, size);
+}
+
+/* Hands the page a PNG of a coarse picture, if it has 8 bits. This is a `PreviewSink`. */
+static void send_preview(Work *work, const Canvas *preview) {
+    if (preview->high > UINT8_MAX) return;
+    int count = preview->height * preview->width * preview->channels;
+    uint8_t *bytes = ALLOCATE(uint8_t, count);
+    for (int n = 0; n < count; n++) {
+        bytes[n] = (uint8_t)preview->samples[n];
+    }
+    const bayesinr_page picture = {.height = preview->height,
+                                   .width = preview->width,
+                                   .channels = preview->channels,
+                                   .colours = preview->channels,
+                                   .type = {.kind = 'u', .bytes = 1},
+                                   .samples = bytes};
+    if (!write_png(send_png_bytes, "preview", &decoder->image, &picture, PNG_STORED)) {
+        fail(work, BAYESINR_LIMIT, "out of memory");
+    }
+    page_end_preview();
+}
+
 /* Reports the JPEG that a file holds, or else its decoded picture. This is a `FileAction`. */
 static void report_file(Work *work, File *file) {
     if (holds_jpeg(work, file)) {
@@ -90,15 +119,24 @@ static void report_file(Work *work, File *file) {
 
 /* Decodes one of a file's pictures, counted from 1, and reports it. On failure the page throws. */
 EXPORT("decode")
-void decode_page(const uint8_t *data, size_t size, int number, bool partial,
-                 bool prefers_thumbnail) {
+void decode_page(const uint8_t *data, size_t size, int number, bool partial, bool prefers_thumbnail,
+                 bool wants_previews) {
     const bayesinr_options options = {.page = number,
                                       .partial = partial,
                                       .prefers_thumbnail = prefers_thumbnail,
                                       .find_prior = find_prior,
                                       .find_reference = find_reference};
     if (!decoder) decoder = bayesinr_new();
+    decoder->show_preview = wants_previews ? send_preview : NULL;
     run_on_file(decoder, (Bytes){data, size}, &options, report_file);
+}
+
+/* Builds the model in a prior's file before any file needs it. On failure the page throws. */
+EXPORT("preload")
+void preload(const uint8_t *data, size_t size) {
+    if (!decoder) decoder = bayesinr_new();
+    start_call(decoder, NULL);
+    preload_prior(&decoder->work, decoder, (Bytes){data, size});
 }
 
 /* Returns the `bayesinr_status` of the last failure. */
@@ -111,17 +149,11 @@ EXPORT("message") const char *failure_message(void) {
     return bayesinr_message(decoder);
 }
 
-/* Hands the page the next piece of a PNG. This is a `Sink`. */
-static void send_png_bytes(void *user, const void *data, size_t size) {
-    (void)user;
-    page_bytes("png", data, size);
-}
-
 /* Hands the page a PNG of some unsigned samples, and returns false if memory runs out. If they are
  * the last image's own, and not a rendering of it, the PNG has its colour space and metadata. */
 EXPORT("png")
 bool encode_png(void *samples, int height, int width, int channels, int colours, bool has_alpha,
-                int sample_bytes, bool is_last_image) {
+                int sample_bytes, bool is_last_image, bool is_compressed) {
     static const bayesinr_image no_metadata = {0};
     const bayesinr_page picture = {.height = height,
                                    .width = width,
@@ -130,6 +162,6 @@ bool encode_png(void *samples, int height, int width, int channels, int colours,
                                    .has_alpha = has_alpha,
                                    .type = {.kind = 'u', .bytes = sample_bytes},
                                    .samples = samples};
-    return write_png(send_png_bytes, NULL, is_last_image ? &decoder->image : &no_metadata,
-                     &picture);
+    return write_png(send_png_bytes, "png", is_last_image ? &decoder->image : &no_metadata,
+                     &picture, is_compressed ? PNG_COMPRESSED : PNG_STORED);
 }

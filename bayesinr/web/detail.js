@@ -152,10 +152,14 @@ export class Detail {
     this.#stage.setBusy(true);
     // The long warning stays, since the controls below it would jump under the pointer.
     this.#status.textContent = this.#view.partial ? DAMAGE_WARNING : "Decoding…";
+    const showPreview = (/** @type {Blob} */ image) => {
+      if (isWanted()) this.#stage.showPreview(image);
+    };
     let rendering = null;
     let failure = null;
     try {
-      rendering = await this.#decoder.renderWhatIsThere(picture, this.#view, isWanted);
+      const view = { ...this.#view, isTransient: true };
+      rendering = await this.#decoder.renderWhatIsThere(picture, view, { isWanted, showPreview });
     } catch (error) {
       failure = error;
     }

@@ -29,7 +29,9 @@ export function onClick(selector, action) {
  * @param {Element} holder
  */
 export function embeddedBytes(holder) {
-  const text = atob(holder.textContent ?? "");
+  const base64 = holder.textContent ?? "";
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64); // Older browsers lack this.
+  const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
   return bytes;

@@ -12,17 +12,17 @@ const THUMBNAIL_SIDE = 320; // It is in pixels, and twice a card's size for the 
 export class Gallery {
   /** @type {Card[]} */
   #cards = [];
-  #decoder;
+  #decoderFor;
   #onChoose;
   #waitForTurn;
 
   /**
-   * @param {Decoder} decoder
+   * @param {(picture: Picture) => Decoder} decoderFor It gives the decoder for a thumbnail.
    * @param {(picture: Picture) => void} onChoose It gets the picture whose card was chosen.
    * @param {() => Promise<void>} waitForTurn A thumbnail is decoded only once this has ended.
    */
-  constructor(decoder, onChoose, waitForTurn) {
-    this.#decoder = decoder;
+  constructor(decoderFor, onChoose, waitForTurn) {
+    this.#decoderFor = decoderFor;
     this.#onChoose = onChoose;
     this.#waitForTurn = waitForTurn;
   }
@@ -87,7 +87,8 @@ export class Gallery {
     await this.#waitForTurn();
     try {
       const view = { side: THUMBNAIL_SIDE };
-      const rendering = await this.#decoder.renderWhatIsThere(card.picture, view);
+      const decoder = this.#decoderFor(card.picture);
+      const rendering = await decoder.renderWhatIsThere(card.picture, view);
       showImage(image, rendering?.image ?? null);
       message.textContent = isIncomplete(rendering) ? "Cut or damaged" : "";
       card.hasFailed = false;

@@ -73,8 +73,9 @@ export class Library {
    * @param {Additions} additions
    */
   async #addOne({ path, contents }, additions) {
-    const head = await readBlob(contents.slice(0, HEAD_BYTES));
-    const checksum = hexOf(await readBlob(contents.slice(-CHECKSUM_BYTES)));
+    const ends = [contents.slice(0, HEAD_BYTES), contents.slice(-CHECKSUM_BYTES)];
+    const [head, tail] = await Promise.all(ends.map(readBlob));
+    const checksum = hexOf(tail);
     const date = contents instanceof File ? contents.lastModified : null;
     const key = JSON.stringify([path, contents.size, date, checksum]);
     const knownPicture = this.#pictures.get(key);

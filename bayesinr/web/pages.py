@@ -14,7 +14,8 @@ from graphlib import TopologicalSorter
 from importlib import resources
 from string import Template
 
-from bayesinr.priors.store import SUFFIX, PriorFile
+from bayesinr.priors.store import SUFFIX, PriorFile, read_prior
+from bayesinr.settings import DEFAULT_PRIOR, EXACT_PRIOR, JPEG_PRIOR
 
 _ASSETS = resources.files("bayesinr.web")
 _IMPORT_STATEMENT = re.compile(r'^import \{[^}]*\} from "\./([^"]+)";\n', re.MULTILINE)
@@ -33,8 +34,12 @@ def viewer_page(
         _data_element(_bundle("worker.js").encode(), {"id": "worker"}),
         _data_element(_decoder_module(), {"id": "module"}),
     ]
+    usual_hashes = {read_prior(name).hash for name in (DEFAULT_PRIOR, EXACT_PRIOR, JPEG_PRIOR)}
     for prior in priors:
-        data_elements.append(_data_element(prior.data, {"data-prior": prior.id}))
+        attributes = {"data-prior": prior.id}
+        if prior.hash in usual_hashes:
+            attributes["data-usual"] = ""  # The page loads it before any file needs it.
+        data_elements.append(_data_element(prior.data, attributes))
     for name, picture in pictures.items():
         data_elements.append(_data_element(picture, {"data-picture": "", "data-name": name}))
     for reference in references:

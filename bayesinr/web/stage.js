@@ -17,6 +17,7 @@ export class Stage {
    * @type {number | null}
    */
   #zoom = null;
+  #previewUrl = "";
 
   constructor() {
     onClick("#smaller", () => this.zoomOut());
@@ -58,6 +59,24 @@ export class Stage {
   }
 
   /**
+   * Fills the area with a rough picture until the next call of `show`, unless it has a picture.
+   * @param {Blob} file
+   */
+  showPreview(file) {
+    if (!this.#pictureWidth) this.#setBackground(file);
+  }
+
+  /**
+   * Puts a file behind the picture, or nothing for null. The last file's memory is freed.
+   * @param {Blob | null} file
+   */
+  #setBackground(file) {
+    URL.revokeObjectURL(this.#previewUrl);
+    this.#previewUrl = file ? URL.createObjectURL(file) : "";
+    this.#area.style.backgroundImage = file ? `url("${this.#previewUrl}")` : "";
+  }
+
+  /**
    * Shows a rendering at the present zoom, or nothing for null. It ends once that can be seen,
    * and tells whether the browser could show it.
    * @param {Rendering | null} rendering
@@ -68,9 +87,10 @@ export class Stage {
       this.#pictureWidth = ("jpeg" in rendering ? rendering.jpeg : rendering.facts).width;
     showImage(this.#image, rendering?.image ?? null);
     this.#applyZoom();
-    if (!rendering) return false;
     // Decoding is also refused if another picture takes this one's place meanwhile, or if it is vast.
-    await this.#image.decode().catch(() => {});
+    if (rendering) await this.#image.decode().catch(() => {});
+    this.#setBackground(null);
+    if (!rendering) return false;
     return this.#image.naturalWidth > 0;
   }
 

@@ -121,10 +121,10 @@ export class Transfer {
       read: () => joinChunks(this.#chunks),
       find: (/** @type {Dependency} */ dependency) => this.#fetchCandidates(dependency),
     };
-    const view = { page: this.#order.page, partial: isRough };
+    const view = { page: this.#order.page, partial: isRough, isTransient: true };
     const isWanted = () => !this.#order.signal.aborted;
     const decoder = decoders[this.#number % decoders.length];
-    const rendering = await decoder.render(source, view, isWanted);
+    const rendering = await decoder.render(source, view, { isWanted });
     if (rendering && isWanted()) await this.#order.show(rendering.image, isRough);
   }
 

@@ -12,7 +12,9 @@ export interface Exports {
     page: number,
     partial: boolean,
     prefersThumbnail: boolean,
+    wantsPreviews: boolean,
   ): void;
+  preload(prior: number, size: number): void;
   status(): number;
   message(): number;
   png(
@@ -24,6 +26,7 @@ export interface Exports {
     hasAlpha: number,
     sampleBytes: number,
     withMetadata: boolean,
+    isCompressed: boolean,
   ): boolean;
 }
 
@@ -102,6 +105,8 @@ export interface View {
   levels?: Levels;
   /** Samples that a 16-bit PNG can hold are not narrowed to 8 bits. */
   keepsDepth?: boolean;
+  /** The image will not be saved or kept for long, so it need not be compressed. */
+  isTransient?: boolean;
 }
 
 /** This is a view as a PNG, with the page and band that it really shows. */
@@ -147,20 +152,60 @@ export interface DecoderCode {
   module: Uint8Array<ArrayBuffer>;
 }
 
-/** This is a message to the worker. */
-export interface Request {
+/** These are some pieces of a file, such as its tiles, that several workers could share. */
+export interface Offer {
+  name: number;
+  count: number;
+  /** More workers than this would gain nothing, or would take too much memory. */
+  mostWorkers: number;
+}
+
+/** This is the part of one of the pieces' outputs that a worker wrote. */
+export interface Span {
+  output: number;
+  start: number;
+  bytes: Uint8Array<ArrayBuffer>;
+}
+
+/** This says what a worker does with a file's pieces. pieces.js describes the three steps. */
+export type PiecePlan =
+  | { step: "offer" }
+  | { step: "decode"; name: number; first: number; stop: number }
+  | { step: "finish"; name: number; spans: Span[] };
+
+/** This is what a caller may add to its request for a view. */
+export interface RenderOptions {
+  /** If this is false by the request's turn, nothing is decoded. */
+  isWanted?: () => boolean;
+  /** This gets smaller PNGs of a large photo while it is being decoded. */
+  showPreview?: (image: Blob) => void;
+}
+
+/** This asks the worker for a view of a file. */
+export interface ViewRequest {
   key: string;
   /** It is left out if the file is that of the last request. */
   data?: Uint8Array;
   view: View;
-  /** Only a worker's first request has this. */
-  module?: Uint8Array<ArrayBuffer>;
+  plan?: PiecePlan;
+  wantsPreviews?: boolean;
   /** These may be the dependency that the last reply found missing. */
   candidates?: { id: string; files: Uint8Array[] };
 }
 
-/** This is the worker's answer to a request. */
-export type Reply = Rendering | { error: string; missing?: Dependency | null };
+/** This is a message to the worker: a request for a view, or a prior to load before it is needed. */
+export type Request = (ViewRequest | { prior: Uint8Array }) & {
+  /** Only a worker's first request has this. */
+  module?: Uint8Array<ArrayBuffer>;
+};
+
+/** This is the worker's answer to a request. Previews may come before it. */
+export type Reply =
+  | Rendering
+  | { offer: Offer }
+  | { spans: Span[] }
+  | { isLoaded: true }
+  | { error: string; missing?: Dependency | null };
 
 /** This is a file that was embedded in the viewer, chosen or dropped. */
 export interface NamedFile {
@@ -194,6 +239,9 @@ export interface Additions {
 }
 
 declare global {
+  interface Uint8ArrayConstructor {
+    fromBase64?(text: string): Uint8Array<ArrayBuffer>;
+  }
   interface DataTransferItem {
     getAsFileSystemHandle?(): Promise<FileSystemHandle | null>;
   }

@@ -12,6 +12,8 @@ import { additionsMessage } from "./messages.js";
 
 /** @import { Listing, NamedFile } from "./types" */
 
+const MOST_WORKERS_FOR_A_PICTURE = 8;
+
 /** Returns the decoder that is embedded in the page. */
 async function embeddedDecoderCode() {
   const workerSource = embeddedBytes(element("#worker", HTMLElement));
@@ -22,14 +24,18 @@ async function embeddedDecoderCode() {
 }
 
 const library = new Library();
-// The open picture has a worker of its own, and thumbnails leave the cores to it while it opens.
+// The open picture has workers of its own, and thumbnails leave the cores to it while it opens.
+// Its thumbnail is made from the pixels that its worker holds, so it is decoded only once.
+const coreCount = Math.min(navigator.hardwareConcurrency || 1, MOST_WORKERS_FOR_A_PICTURE);
+const pictureDecoder = new Decoder(embeddedDecoderCode, coreCount);
+const thumbnailDecoder = new Decoder(embeddedDecoderCode);
 /** @type {Gallery} */
 const gallery = new Gallery(
-  new Decoder(embeddedDecoderCode),
+  (picture) => (pictureDecoder.holds(picture) ? pictureDecoder : thumbnailDecoder),
   (picture) => detail.open(picture),
   () => detail.opening,
 );
-const detail = new Detail(new Decoder(embeddedDecoderCode), gallery);
+const detail = new Detail(pictureDecoder, gallery);
 
 /**
  * Adds files to the viewer, and says what came of them. A lone picture is opened.
@@ -91,3 +97,8 @@ document.ondrop = async (event) => {
 
 await library.add(embeddedFiles("[data-reference]"));
 await addFiles(embeddedFiles("[data-picture]"));
+
+// The worker starts, and loads the usual priors, while the user is still choosing a picture.
+for (const holder of document.querySelectorAll("[data-usual]")) {
+  pictureDecoder.preload(() => embeddedBytes(holder));
+}

@@ -4,8 +4,9 @@
 // below. It refuses a file by calling `fail`, which throws through the C frames, so its stack
 // pointer has to be put back afterwards.
 import { hexOf } from "./hex.js";
+import { PieceExchange } from "./pieces.js";
 
-/** @import { Dependency, Exports, Facts, Jpeg, Layout } from "./types" */
+/** @import { Dependency, Exports, Facts, Jpeg, Layout, PiecePlan } from "./types" */
 
 /**
  * These are the statuses of decoder/bayesinr.h that mean that another file is needed.
@@ -15,6 +16,16 @@ const MISSING_KINDS = new Map([
   [3, "prior"],
   [4, "reference"],
 ]);
+const MOST_UNCOMPRESSED_BYTES = 2 ** 27; // A browser may have no room for a much larger blob.
+
+/**
+ * @typedef {object} DecodeOptions
+ * @property {number} pageNumber It counts from 1.
+ * @property {boolean} partial Whether a cut or damaged file is decoded as far as it can be.
+ * @property {boolean} prefersThumbnail Whether a JPEG's own thumbnail will do in its place.
+ * @property {PiecePlan} [plan]
+ * @property {(image: Blob) => void} [showPreview]
+ */
 
 /** The C decoder refused a file, and is still fit to decode another. */
 export class Refusal extends Error {
@@ -41,6 +52,9 @@ export class WasmDecoder {
   #temporaries = [];
   /** This is where the compressed file lies, until another takes its place. */
   #file = { address: 0, size: 0 };
+  #pieces = new PieceExchange(undefined, 0);
+  /** @type {DecodeOptions["showPreview"]} */
+  #showPreview;
 
   /**
    * Returns a decoder with a fresh instance of the module.
@@ -77,16 +91,27 @@ export class WasmDecoder {
   }
 
   /**
-   * Decodes a page of the loaded file, or throws a Refusal. Its samples lie at `address` until the
-   * next decode. A file that holds a JPEG gives that instead.
-   * @param {number} pageNumber It counts from 1.
-   * @param {boolean} partial Whether a cut or damaged file is decoded as far as it can be.
-   * @param {boolean} prefersThumbnail Whether a JPEG's own thumbnail will do in its place.
+   * Builds a prior's model, so that no file has to wait for it. The last page's samples are lost.
+   * @param {Uint8Array} prior
+   */
+  preload(prior) {
+    this.#call(() => this.#exports.preload(this.#copyIn(prior), prior.length));
+  }
+
+  /**
+   * Decodes a page of the loaded file. Its samples lie at `address` until the next decode. A file
+   * that holds a JPEG gives that instead. It throws a Refusal, or a Handover if the plan says so.
+   * @param {DecodeOptions} options
    * @returns {{facts: Facts, address: number} | Jpeg}
    */
-  decode(pageNumber, partial, prefersThumbnail) {
+  decode({ pageNumber, partial, prefersThumbnail, plan, showPreview }) {
     const { address, size } = this.#file;
-    this.#call(() => this.#exports.decode(address, size, pageNumber, partial, prefersThumbnail));
+    this.#pieces = new PieceExchange(plan, size);
+    this.#showPreview = showPreview;
+    const wantsPreviews = showPreview !== undefined;
+    this.#call(() =>
+      this.#exports.decode(address, size, pageNumber, partial, prefersThumbnail, wantsPreviews),
+    );
     this.candidates.clear();
     const bytes = this.#reportedBytes;
     const textOf = (/** @type {Uint8Array} */ encoded) => new TextDecoder().decode(encoded);
@@ -111,8 +136,12 @@ export class WasmDecoder {
    * @param {Uint8Array | number} samples They are bytes, or an address in the instance's memory.
    * @param {Layout} layout
    * @param {boolean} withMetadata Whether the PNG gets the last decoded file's colour space and tags.
+   * @param {boolean} isTransient Whether the PNG may be left uncompressed, which is far quicker.
    */
-  png(samples, { height, width, channels, colours, hasAlpha, sampleBytes }, withMetadata) {
+  png(samples, layout, withMetadata, isTransient) {
+    const { height, width, channels, colours, hasAlpha, sampleBytes } = layout;
+    const byteCount = height * width * channels * sampleBytes;
+    const isCompressed = !isTransient || byteCount > MOST_UNCOMPRESSED_BYTES;
     const isWritten = this.#call(() =>
       this.#exports.png(
         typeof samples === "number" ? samples : this.#copyIn(samples),
@@ -123,6 +152,7 @@ export class WasmDecoder {
         hasAlpha,
         sampleBytes,
         withMetadata,
+        isCompressed,
       ),
     );
     if (!isWritten) throw new Error("out of memory");
@@ -153,7 +183,7 @@ export class WasmDecoder {
     }
   }
 
-  /** Returns the functions that decoder/wasm.c imports. */
+  /** Returns the functions that the C code imports. */
   #imports() {
     return {
       fail: () => {
@@ -170,7 +200,38 @@ export class WasmDecoder {
         this.#reportedBytes[key] ??= [];
         this.#reportedBytes[key].push(this.#bytesAt(address, size).slice());
       },
+      endPreview: () => {
+        this.#showPreview?.(new Blob(this.#reportedBytes.preview, { type: "image/png" }));
+        this.#reportedBytes.preview = [];
+      },
+      choosePieces: this.#choosePieces.bind(this),
+      exchangeOutputs: this.#exchangeOutputs.bind(this),
     };
+  }
+
+  /**
+   * Writes the range of some pieces that this worker is to decode, as two numbers at an address.
+   * @param {number} name
+   * @param {number} count
+   * @param {number} seconds
+   * @param {number} outputBytes
+   * @param {number} resultAddress
+   */
+  #choosePieces(name, count, seconds, outputBytes, resultAddress) {
+    const range = this.#pieces.choose(name, count, seconds, outputBytes);
+    new Int32Array(this.memory, resultAddress >>> 0, 2).set(range);
+  }
+
+  /**
+   * Exchanges the outputs of some pieces with other workers. Each is listed as an address and a size.
+   * @param {number} listAddress
+   * @param {number} count
+   */
+  #exchangeOutputs(listAddress, count) {
+    const list = new Uint32Array(this.memory, listAddress >>> 0, 2 * count);
+    const outputAt = (/** @type {number} */ index) =>
+      this.#bytesAt(list[2 * index], list[2 * index + 1]);
+    this.#pieces.exchange(Array.from({ length: count }, (_, index) => outputAt(index)));
   }
 
   /**

@@ -241,7 +241,7 @@ static bool write_and_close(const Request *request, Result result, int descripto
     if (request->format == FORMAT_JPEG) {
         write_to_stream(stream, result.jpeg->file.data, result.jpeg->file.size);
     } else if (request->format == FORMAT_PNG) {
-        is_encoded = write_png(write_to_stream, stream, image, &image->pages[0]);
+        is_encoded = write_png(write_to_stream, stream, image, &image->pages[0], PNG_COMPRESSED);
     } else if (request->format == FORMAT_PAM) {
         write_pam(stream, &image->pages[0]);
     } else {

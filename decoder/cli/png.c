@@ -2,16 +2,22 @@
  * is the way in.
  *
  * - Every row has Paeth's filter. Its Deflate (RFC 1951) looks for no matches but runs of one byte,
- *   and relies on Huffman codes. That is quick, and suits photos.
+ *   and relies on Huffman codes. That is quick, and suits photos. A stored PNG has neither.
  * - The file is streamed. Each Deflate block is one IDAT chunk, and only one is held at a time. */
 #include "png.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "src/crc.h"
+
 #define SIGNATURE "\x89PNG\r\n\x1A\n"
 #define SIGNATURE_BYTES 8
+#define NO_FILTER 0
 #define PAETH_FILTER 4
+
+/* A pixel has at most four samples of two bytes. */
+#define MAX_PIXEL_BYTES 8
 
 /* The bits of a colour type. */
 #define HAS_COLOUR 2
@@ -29,7 +35,10 @@
 /* These are zlib's first two bytes, lowest first: Deflate with a window of 32 KiB. */
 #define ZLIB_HEADER 0x0178
 #define ADLER_MODULUS 65521
-#define CRC_POLYNOMIAL 0xEDB88320u
+
+/* Adler-32 is summed in this many lanes, for at most this many steps before it could overflow. */
+#define ADLER_LANES 32
+#define MAX_ADLER_STEPS 4096
 
 /* A stored block has a header of five bytes. */
 #define MAX_STORED_BYTES 65535
@@ -58,29 +67,36 @@ typedef struct {
     uint32_t sum_of_sums;
 } Adler;
 
+/* A plain byte, or a run that repeats the byte before it. */
+typedef struct {
+    uint16_t symbol;
+    /* So many bits follow its codeword. They give a run's exact length, and then its distance. */
+    uint8_t extra_bit_count;
+    uint8_t extra_bits;
+} Token;
+
+/* The end of a Deflate stream that is being written. */
+typedef struct {
+    uint8_t *next; /* The next whole byte goes here. */
+    uint64_t bits; /* These do not fill a byte yet. The first is the lowest. */
+    int bit_count;
+} BitWriter;
+
 /* A PNG that is being written. */
 typedef struct {
     Sink sink;
     void *user;
-    uint32_t crc_table[256];
-    Adler adler; /* This covers all the filtered bytes so far. */
+    PngPacking packing;
+    CrcTables crc_tables;
+    Adler adler; /* This covers all the filtered bytes in earlier blocks. */
 
     size_t pending_count; /* This many filtered bytes wait to be coded as the next block. */
     uint8_t pending[BLOCK_BYTES];
+    Token tokens[BLOCK_BYTES];
 
-    uint64_t bits; /* These are coded, but do not fill a byte yet. The first is the lowest. */
-    int bit_count;
-    size_t packed_count; /* This many coded bytes wait to be written as the next chunk. */
+    BitWriter stream; /* It writes into `packed`, which waits to be written as the next chunk. */
     uint8_t packed[MAX_PACKED_BYTES];
 } PngWriter;
-
-/* A plain byte, or a run that repeats the byte before it. */
-typedef struct {
-    int symbol;
-    int length;          /* It stands for this many bytes. */
-    int extra_bit_count; /* So many bits follow its codeword, to give a run's exact length. */
-    uint32_t extra_bits;
-} Token;
 
 static const bayesinr_bytes NO_BYTES = {0};
 
@@ -91,28 +107,41 @@ static void store_uint32(uint8_t *output, uint32_t number) {
     }
 }
 
-/* Adds one byte to an Adler-32. */
-static inline void add_to_adler(Adler *adler, uint8_t byte) {
-    adler->sum += byte;
-    if (adler->sum >= ADLER_MODULUS) adler->sum -= ADLER_MODULUS;
-    adler->sum_of_sums += adler->sum;
-    if (adler->sum_of_sums >= ADLER_MODULUS) adler->sum_of_sums -= ADLER_MODULUS;
+/* Adds some bytes to an Adler-32. They are dealt out to lanes, whose sums are independent. */
+static void add_to_adler(Adler *adler, bayesinr_bytes bytes) {
+    uint64_t sum = adler->sum;
+    uint64_t sum_of_sums = adler->sum_of_sums;
+    size_t done = 0;
+    while (bytes.size - done >= ADLER_LANES) {
+        uint32_t sums[ADLER_LANES] = {0};
+        uint32_t sums_of_sums[ADLER_LANES] = {0};
+        size_t steps = (bytes.size - done) / ADLER_LANES;
+        if (steps > MAX_ADLER_STEPS) steps = MAX_ADLER_STEPS;
+        for (size_t step = 0; step < steps; step++) {
+            for (size_t lane = 0; lane < ADLER_LANES; lane++) {
+                sums[lane] += bytes.data[done + lane];
+                sums_of_sums[lane] += sums[lane];
+            }
+            done += ADLER_LANES;
+        }
+        sum_of_sums += sum * steps * ADLER_LANES;
+        for (uint64_t lane = 0; lane < ADLER_LANES; lane++) {
+            sum_of_sums += (uint64_t)sums_of_sums[lane] * ADLER_LANES - lane * sums[lane];
+            sum += sums[lane];
+        }
+        sum %= ADLER_MODULUS;
+        sum_of_sums %= ADLER_MODULUS;
+    }
+    for (; done < bytes.size; done++) {
+        sum += bytes.data[done];
+        sum_of_sums += sum;
+    }
+    *adler = (Adler){(uint32_t)(sum % ADLER_MODULUS), (uint32_t)(sum_of_sums % ADLER_MODULUS)};
 }
 
 /* Stores an Adler-32 in four bytes. */
 static void store_adler(uint8_t *output, Adler adler) {
     store_uint32(output, adler.sum_of_sums << 16 | adler.sum);
-}
-
-/* Fills in the table that takes a CRC-32 on by one byte. */
-static void fill_crc_table(uint32_t table[256]) {
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t remainder = byte;
-        for (int bit = 0; bit < 8; bit++) {
-            remainder = (remainder >> 1) ^ (remainder & 1 ? CRC_POLYNOMIAL : 0);
-        }
-        table[byte] = remainder;
-    }
 }
 
 /* Writes a number in four bytes. */
@@ -125,33 +154,27 @@ static void write_uint32(const PngWriter *writer, uint32_t number) {
 /* Writes some bytes of a chunk, and returns its running CRC with them added. */
 static uint32_t write_with_crc(const PngWriter *writer, uint32_t crc, bayesinr_bytes bytes) {
     if (bytes.size) writer->sink(writer->user, bytes.data, bytes.size);
-    for (size_t n = 0; n < bytes.size; n++) {
-        crc = writer->crc_table[(crc ^ bytes.data[n]) & 255] ^ (crc >> 8);
-    }
-    return crc;
+    return extend_crc(&writer->crc_tables, crc, bytes);
 }
 
 /* Writes a chunk whose content is `prefix` and then `content`. */
 static void write_chunk(const PngWriter *writer, const char *name, bayesinr_bytes prefix,
                         bayesinr_bytes content) {
     write_uint32(writer, (uint32_t)(prefix.size + content.size));
-    uint32_t crc = write_with_crc(writer, UINT32_MAX, (bayesinr_bytes){(const uint8_t *)name, 4});
+    uint32_t crc = write_with_crc(writer, 0, (bayesinr_bytes){(const uint8_t *)name, 4});
     crc = write_with_crc(writer, crc, prefix);
     crc = write_with_crc(writer, crc, content);
-    write_uint32(writer, ~crc);
+    write_uint32(writer, crc);
 }
 
-/* Appends `count` bits to the Deflate stream, the lowest first. */
-static inline void put_bits(PngWriter *writer, uint32_t value, int count) {
-    uint64_t bits = writer->bits | (uint64_t)value << writer->bit_count;
-    int bit_count = writer->bit_count + count;
-    for (; bit_count >= 8; bit_count -= 8) {
-        writer->packed[writer->packed_count] = (uint8_t)bits;
-        writer->packed_count++;
-        bits >>= 8;
-    }
-    writer->bits = bits;
-    writer->bit_count = bit_count;
+/* Appends `count` bits to a stream, the lowest first. It may overwrite eight bytes past the end. */
+static inline void put_bits(BitWriter *stream, uint32_t value, int count) {
+    uint64_t bits = stream->bits | (uint64_t)value << stream->bit_count;
+    int bit_count = stream->bit_count + count;
+    memcpy(stream->next, &bits, sizeof bits);
+    stream->next += bit_count >> 3;
+    stream->bits = bits >> (bit_count & ~7);
+    stream->bit_count = bit_count & 7;
 }
 
 /* Writes each symbol's depth in Huffman's tree for these weights, and returns the greatest. A
@@ -221,128 +244,204 @@ static void assign_codewords(const uint8_t *lengths, uint32_t *codewords) {
     }
 }
 
-/* Returns the token that starts at a position among the pending bytes. */
-static inline Token token_at(const PngWriter *writer, size_t position) {
-    const uint8_t *bytes = writer->pending + position;
-    size_t run = 0;
-    if (position > 0) {
-        while (position + run < writer->pending_count && run < LONGEST_RUN &&
-               bytes[run] == bytes[-1]) {
-            run++;
-        }
-    }
-    if (run < SHORTEST_RUN) return (Token){.symbol = bytes[0], .length = 1};
-    if (run == LONGEST_RUN) return (Token){.symbol = SYMBOL_COUNT - 1, .length = LONGEST_RUN};
+/* Returns the token for a run of this length. Its distance is 1, whose codeword is a single 0. */
+static Token token_of_run(size_t length) {
+    if (length == LONGEST_RUN) return (Token){.symbol = SYMBOL_COUNT - 1, .extra_bit_count = 1};
 
     /* After the first eight symbols of length, each four have one more extra bit. */
-    Token token = {.length = (int)run};
-    uint32_t excess = (uint32_t)run - MIN_MATCH;
-    while (excess >> token.extra_bit_count >= 8) {
-        token.extra_bit_count++;
+    size_t excess = length - MIN_MATCH;
+    size_t bit_count = 0;
+    while (excess >> bit_count >= 8) {
+        bit_count++;
     }
-    token.extra_bits = excess % (1u << token.extra_bit_count);
-    token.symbol =
-        FIRST_LENGTH_SYMBOL + 4 * token.extra_bit_count + (int)(excess >> token.extra_bit_count);
-    return token;
+    return (Token){
+        .symbol = (uint16_t)(FIRST_LENGTH_SYMBOL + 4 * bit_count + (excess >> bit_count)),
+        .extra_bit_count = (uint8_t)(bit_count + 1),
+        .extra_bits = (uint8_t)(excess % (1u << bit_count))};
+}
+
+/* Turns the pending bytes into tokens, counts each symbol, and returns how many tokens there are.
+ */
+static size_t find_tokens(PngWriter *writer, uint32_t *counts) {
+    size_t token_count = 0;
+    size_t size = writer->pending_count;
+    for (size_t position = 0; position < size;) {
+        const uint8_t *bytes = writer->pending + position;
+        Token token = {.symbol = bytes[0]};
+        size_t length = 1;
+        if (position > 0 && size - position >= SHORTEST_RUN &&
+            memcmp(bytes - 1, bytes, SHORTEST_RUN) == 0) {
+            while (position + length < size && length < LONGEST_RUN && bytes[length] == bytes[0]) {
+                length++;
+            }
+            token = token_of_run(length);
+        }
+        writer->tokens[token_count] = token;
+        token_count++;
+        counts[token.symbol]++;
+        position += length;
+    }
+    return token_count;
 }
 
 /* Appends a block's header, which gives its code. The lengths are sent in the simplest way: through
  * a code in which each of the 16 takes four bits, and the three kinds of repeat are unused. */
-static void put_block_header(PngWriter *writer, const uint8_t *lengths, bool is_last) {
+static void put_block_header(BitWriter *stream, const uint8_t *lengths, bool is_last) {
     const int distance_symbols = 2;
     const int length_symbols = 19;
     const int repeat_symbols = 3;
-    put_bits(writer, is_last, 1);
-    put_bits(writer, DYNAMIC_BLOCK, 2);
-    put_bits(writer, SYMBOL_COUNT - FIRST_LENGTH_SYMBOL, 5);
-    put_bits(writer, distance_symbols - 1, 5);
-    put_bits(writer, length_symbols - 4, 4);
+    put_bits(stream, is_last, 1);
+    put_bits(stream, DYNAMIC_BLOCK, 2);
+    put_bits(stream, SYMBOL_COUNT - FIRST_LENGTH_SYMBOL, 5);
+    put_bits(stream, distance_symbols - 1, 5);
+    put_bits(stream, length_symbols - 4, 4);
     for (int n = 0; n < length_symbols; n++) {
-        put_bits(writer, n < repeat_symbols ? 0 : 4, 3);
+        put_bits(stream, n < repeat_symbols ? 0 : 4, 3);
     }
     for (int symbol = 0; symbol < SYMBOL_COUNT; symbol++) {
-        put_bits(writer, reverse_bits(lengths[symbol], 4), 4);
+        put_bits(stream, reverse_bits(lengths[symbol], 4), 4);
     }
     for (int n = 0; n < distance_symbols; n++) {
-        put_bits(writer, reverse_bits(1, 4), 4);
+        put_bits(stream, reverse_bits(1, 4), 4);
     }
 }
 
-/* Codes the pending bytes as one block, and writes that as a chunk. The last ends with the
- * checksum. */
-static void flush_block(PngWriter *writer, bool is_last) {
+/* Appends the pending bytes to the stream as a block with its own Huffman code. */
+static void put_coded_block(PngWriter *writer, bool is_last) {
     /* A code needs two symbols, even if the block has no bytes. */
     uint32_t counts[SYMBOL_COUNT] = {[0] = 1, [END_OF_BLOCK] = 1};
-    for (size_t position = 0; position < writer->pending_count;) {
-        Token token = token_at(writer, position);
-        counts[token.symbol]++;
-        position += (size_t)token.length;
-    }
+    size_t token_count = find_tokens(writer, counts);
     uint8_t lengths[SYMBOL_COUNT];
     find_code_lengths(counts, lengths);
     uint32_t codewords[SYMBOL_COUNT];
     assign_codewords(lengths, codewords);
 
-    put_block_header(writer, lengths, is_last);
-    for (size_t position = 0; position < writer->pending_count;) {
-        Token token = token_at(writer, position);
-        put_bits(writer, codewords[token.symbol], lengths[token.symbol]);
-        /* A run's distance is 1, whose codeword is a single 0 after the extra bits. */
-        if (token.symbol > END_OF_BLOCK) {
-            put_bits(writer, token.extra_bits, token.extra_bit_count + 1);
-        }
-        position += (size_t)token.length;
+    put_block_header(&writer->stream, lengths, is_last);
+    BitWriter stream = writer->stream; /* A copy can stay in registers. */
+    for (size_t n = 0; n < token_count; n++) {
+        Token token = writer->tokens[n];
+        int length = lengths[token.symbol];
+        put_bits(&stream, codewords[token.symbol] | (uint32_t)token.extra_bits << length,
+                 length + token.extra_bit_count);
     }
-    put_bits(writer, codewords[END_OF_BLOCK], lengths[END_OF_BLOCK]);
-    if (is_last) {
-        put_bits(writer, 0, (8 - writer->bit_count) % 8);
-        store_adler(writer->packed + writer->packed_count, writer->adler);
-        writer->packed_count += 4;
-    }
-    write_chunk(writer, "IDAT", NO_BYTES, (bayesinr_bytes){writer->packed, writer->packed_count});
-    writer->pending_count = 0;
-    writer->packed_count = 0;
+    put_bits(&stream, codewords[END_OF_BLOCK], lengths[END_OF_BLOCK]);
+    writer->stream = stream;
 }
 
-/* Appends one filtered byte to the picture's data. */
-static inline void put_filtered_byte(PngWriter *writer, uint8_t byte) {
-    if (writer->pending_count == BLOCK_BYTES) flush_block(writer, false);
-    writer->pending[writer->pending_count] = byte;
-    writer->pending_count++;
-    add_to_adler(&writer->adler, byte);
+/* Writes some bytes as a stored block, and returns where it ends. */
+static uint8_t *store_block(uint8_t *output, bayesinr_bytes bytes, bool is_last) {
+    size_t size = bytes.size;
+    const uint8_t header[STORED_HEADER_BYTES] = {is_last, (uint8_t)size, (uint8_t)(size >> 8),
+                                                 (uint8_t)~size, (uint8_t)(~size >> 8)};
+    memcpy(output, header, sizeof header);
+    memcpy(output + sizeof header, bytes.data, size);
+    return output + sizeof header + size;
+}
+
+/* Packs the pending bytes as one block, and writes that as a chunk. The last ends with the
+ * checksum. */
+static void flush_block(PngWriter *writer, bool is_last) {
+    BitWriter *stream = &writer->stream;
+    bayesinr_bytes pending = {writer->pending, writer->pending_count};
+    add_to_adler(&writer->adler, pending);
+    if (writer->packing == PNG_STORED) {
+        stream->next = store_block(stream->next, pending, is_last);
+    } else {
+        put_coded_block(writer, is_last);
+    }
+    if (is_last) {
+        put_bits(stream, 0, (8 - stream->bit_count) % 8);
+        store_adler(stream->next, writer->adler);
+        stream->next += 4;
+    }
+    bayesinr_bytes packed = {writer->packed, (size_t)(stream->next - writer->packed)};
+    write_chunk(writer, "IDAT", NO_BYTES, packed);
+    writer->pending_count = 0;
+    stream->next = writer->packed;
+}
+
+/* Appends filtered bytes to the picture's data. */
+static void put_filtered_bytes(PngWriter *writer, const uint8_t *bytes, size_t count) {
+    size_t capacity = writer->packing == PNG_STORED ? MAX_STORED_BYTES : BLOCK_BYTES;
+    while (count > 0) {
+        if (writer->pending_count == capacity) flush_block(writer, false);
+        size_t taken = capacity - writer->pending_count;
+        if (taken > count) taken = count;
+        memcpy(writer->pending + writer->pending_count, bytes, taken);
+        writer->pending_count += taken;
+        bytes += taken;
+        count -= taken;
+    }
+}
+
+/* Returns how far apart two numbers are. They are kept to 16 bits, of which a vector holds most. */
+static inline int16_t distance_between(int16_t a, int16_t b) {
+    int16_t difference = (int16_t)(a - b);
+    int16_t opposite = (int16_t)(b - a);
+    return difference > opposite ? difference : opposite;
 }
 
 /* Returns whichever of three neighbours is nearest to left + above - corner. */
-static inline int paeth_prediction(int left, int above, int corner) {
-    int left_distance = abs(above - corner);
-    int above_distance = abs(left - corner);
-    int corner_distance = abs(left + above - 2 * corner);
-    if (left_distance <= above_distance && left_distance <= corner_distance) return left;
-    return above_distance <= corner_distance ? above : corner;
+static inline int16_t paeth_prediction(int16_t left, int16_t above, int16_t corner) {
+    int16_t left_distance = distance_between(above, corner);
+    int16_t above_distance = distance_between(left, corner);
+    int16_t corner_distance = distance_between((int16_t)(left + above), (int16_t)(2 * corner));
+    int16_t other = above_distance <= corner_distance ? above : corner;
+    int16_t other_distance = above_distance <= corner_distance ? above_distance : corner_distance;
+    return left_distance <= other_distance ? left : other;
 }
 
-/* Filters and compresses a page's colours and alpha, and writes them as IDAT chunks. */
-static void write_samples(PngWriter *writer, const bayesinr_page *page) {
+/* Writes a row's bytes less Paeth's predictions. A pixel of zeros lies before both rows. */
+static void filter_row(const uint8_t *row, const uint8_t *above, ptrdiff_t row_bytes,
+                       ptrdiff_t pixel_bytes, uint8_t *restrict filtered) {
+    for (ptrdiff_t n = 0; n < row_bytes; n++) {
+        int16_t prediction =
+            paeth_prediction(row[n - pixel_bytes], above[n], above[n - pixel_bytes]);
+        filtered[n] = (uint8_t)(row[n] - prediction);
+    }
+}
+
+/* Copies a row's colours and alpha. PNG is big-endian, so a 16-bit sample's bytes change places. */
+static void gather_row(const bayesinr_page *page, ptrdiff_t y, uint8_t *restrict row) {
+    ptrdiff_t width = page->width;
     ptrdiff_t sample_bytes = page->type.bytes;
     ptrdiff_t pixel_bytes = page->channels * sample_bytes;
     ptrdiff_t written_bytes = (page->colours + page->has_alpha) * sample_bytes;
-    ptrdiff_t row_bytes = page->width * pixel_bytes;
-    put_bits(writer, ZLIB_HEADER, 16);
-    for (ptrdiff_t y = 0; y < page->height; y++) {
-        put_filtered_byte(writer, PAETH_FILTER);
-        for (ptrdiff_t x = 0; x < page->width; x++) {
-            const uint8_t *pixel = (const uint8_t *)page->samples + y * row_bytes + x * pixel_bytes;
-            for (ptrdiff_t n = 0; n < written_bytes; n++) {
-                /* PNG is big-endian, so the two bytes of a 16-bit sample change places. */
-                const uint8_t *byte = pixel + (n ^ (sample_bytes - 1));
-                int left = x > 0 ? byte[-pixel_bytes] : 0;
-                int above = y > 0 ? byte[-row_bytes] : 0;
-                int corner = x > 0 && y > 0 ? byte[-pixel_bytes - row_bytes] : 0;
-                put_filtered_byte(writer, (uint8_t)(*byte - paeth_prediction(left, above, corner)));
-            }
+    const uint8_t *pixels = (const uint8_t *)page->samples + y * width * pixel_bytes;
+    if (sample_bytes == 1 && written_bytes == pixel_bytes) {
+        memcpy(row, pixels, (size_t)(width * pixel_bytes));
+        return;
+    }
+    for (ptrdiff_t x = 0; x < width; x++) {
+        for (ptrdiff_t n = 0; n < written_bytes; n++) {
+            row[x * written_bytes + n] = pixels[x * pixel_bytes + (n ^ (sample_bytes - 1))];
         }
     }
+}
+
+/* Filters and packs a page's colours and alpha, and writes them as IDAT chunks. Returns false if
+ * memory runs out. */
+static bool write_samples(PngWriter *writer, const bayesinr_page *page) {
+    ptrdiff_t pixel_bytes = (page->colours + page->has_alpha) * page->type.bytes;
+    ptrdiff_t row_bytes = page->width * pixel_bytes;
+    ptrdiff_t pitch = MAX_PIXEL_BYTES + row_bytes;
+    uint8_t *rows =
+        calloc(3, (size_t)pitch); /* Two take turns, and the last is the filtered one. */
+    if (!rows) return false;
+    uint8_t *filtered = rows + 2 * pitch;
+    const uint8_t filter = writer->packing == PNG_STORED ? NO_FILTER : PAETH_FILTER;
+    put_bits(&writer->stream, ZLIB_HEADER, 16);
+    for (ptrdiff_t y = 0; y < page->height; y++) {
+        uint8_t *row = rows + y % 2 * pitch + MAX_PIXEL_BYTES;
+        const uint8_t *above = rows + (y + 1) % 2 * pitch + MAX_PIXEL_BYTES;
+        gather_row(page, y, row);
+        if (filter == PAETH_FILTER) filter_row(row, above, row_bytes, pixel_bytes, filtered);
+        put_filtered_bytes(writer, &filter, 1);
+        put_filtered_bytes(writer, filter == PAETH_FILTER ? filtered : row, (size_t)row_bytes);
+    }
     flush_block(writer, true);
+    free(rows);
+    return true;
 }
 
 /* Writes an ICC profile's chunk, in Deflate's stored blocks. Returns false if memory runs out. */
@@ -350,24 +449,18 @@ static bool write_profile(const PngWriter *writer, bayesinr_bytes profile) {
     size_t max_blocks = profile.size / MAX_STORED_BYTES + 1;
     uint8_t *stream = malloc(profile.size + STORED_HEADER_BYTES * max_blocks + 4);
     if (!stream) return false;
-    size_t stream_size = 0;
+    uint8_t *end = stream;
     for (size_t start = 0; start < profile.size; start += MAX_STORED_BYTES) {
         bool is_last = profile.size - start <= MAX_STORED_BYTES;
         size_t size = is_last ? profile.size - start : MAX_STORED_BYTES;
-        const uint8_t header[STORED_HEADER_BYTES] = {is_last, (uint8_t)size, (uint8_t)(size >> 8),
-                                                     (uint8_t)~size, (uint8_t)(~size >> 8)};
-        memcpy(stream + stream_size, header, sizeof header);
-        memcpy(stream + stream_size + sizeof header, profile.data + start, size);
-        stream_size += sizeof header + size;
+        end = store_block(end, (bayesinr_bytes){profile.data + start, size}, is_last);
     }
     Adler adler = {.sum = 1};
-    for (size_t n = 0; n < profile.size; n++) {
-        add_to_adler(&adler, profile.data[n]);
-    }
-    store_adler(stream + stream_size, adler);
+    add_to_adler(&adler, profile);
+    store_adler(end, adler);
 
     bayesinr_bytes prefix = {(const uint8_t *)PROFILE_PREFIX, sizeof PROFILE_PREFIX - 1};
-    write_chunk(writer, "iCCP", prefix, (bayesinr_bytes){stream, stream_size + 4});
+    write_chunk(writer, "iCCP", prefix, (bayesinr_bytes){stream, (size_t)(end - stream) + 4});
     free(stream);
     return true;
 }
@@ -426,17 +519,19 @@ static void write_header(const PngWriter *writer, const bayesinr_page *page) {
 
 /* Writes a page's colours and alpha as a PNG, with the image's colour space and metadata. Returns
  * false if memory runs out. */
-bool write_png(Sink sink, void *user, const bayesinr_image *image, const bayesinr_page *page) {
+bool write_png(Sink sink, void *user, const bayesinr_image *image, const bayesinr_page *page,
+               PngPacking packing) {
     PngWriter *writer = calloc(1, sizeof *writer);
     if (!writer) return false;
     writer->sink = sink;
     writer->user = user;
     writer->adler.sum = 1;
-    fill_crc_table(writer->crc_table);
+    writer->packing = packing;
+    writer->stream.next = writer->packed;
+    fill_crc_tables(&writer->crc_tables);
 
     write_header(writer, page);
-    bool is_complete = write_metadata(writer, image);
-    write_samples(writer, page);
+    bool is_complete = write_metadata(writer, image) && write_samples(writer, page);
     write_chunk(writer, "IEND", NO_BYTES, NO_BYTES);
     free(writer);
     return is_complete;

@@ -15,8 +15,13 @@ static inline bool is_picture(const bayesinr_page *page) {
     return page->type.kind == 'u' && page->type.bytes <= 2 && !is_empty;
 }
 
+/* A stored PNG is several times quicker to write and to read, which suits one that is only shown.
+ */
+typedef enum { PNG_COMPRESSED, PNG_STORED } PngPacking;
+
 /* Writes the colours and alpha of a page that `is_picture`, with the image's colour space and
  * metadata. Returns false if memory runs out. */
-bool write_png(Sink sink, void *user, const bayesinr_image *image, const bayesinr_page *page);
+bool write_png(Sink sink, void *user, const bayesinr_image *image, const bayesinr_page *page,
+               PngPacking packing);
 
 #endif

@@ -165,15 +165,20 @@ static bayesinr_options complete_options(const bayesinr_options *requested) {
     return options;
 }
 
-/* Frees the last result, opens a file, and runs an action on it. Returns how that ended. */
-bayesinr_status run_on_file(Decoder *decoder, Bytes data, const bayesinr_options *options,
-                            FileAction action) {
+/* Frees the last result, and gives the decoder these options and a fresh budget. */
+void start_call(Decoder *decoder, const bayesinr_options *options) {
     decoder->options = complete_options(options);
     free_pool(&decoder->work.pool);
     decoder->bytes_left = (int64_t)decoder->options.max_bytes;
     decoder->work = (Work){.bytes_left = &decoder->bytes_left, .threads = decoder->options.threads};
     decoder->image = (bayesinr_image){0};
     decoder->counted_pixels = 0;
+}
+
+/* Frees the last result, opens a file, and runs an action on it. Returns how that ended. */
+bayesinr_status run_on_file(Decoder *decoder, Bytes data, const bayesinr_options *options,
+                            FileAction action) {
+    start_call(decoder, options);
 #ifndef __wasm__
     if (setjmp(decoder->work.on_failure)) {
         free_pool(&decoder->work.pool);

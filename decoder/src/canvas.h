@@ -12,8 +12,13 @@
 #define MIDDLE_LEVEL 128
 #define MAX_LEVEL 255
 
+typedef struct Canvas Canvas;
+
+/* Takes a smaller picture that a codec came to on its way. Its samples last only for the call. */
+typedef void (*PreviewSink)(Work *work, const Canvas *preview);
+
 /* The samples of one lossy picture or tile, and how levels map to them. */
-typedef struct {
+struct Canvas {
     int height;
     int width;
     int channels;    /* It is 1 or 3. */
@@ -23,8 +28,9 @@ typedef struct {
     /* If the samples are linear light whose levels lie on the sRGB curve, this is the largest
      * sample of their depth. Otherwise it is 0. */
     int linear_peak;
-    uint16_t *samples; /* They are (height, width, channels). */
-} Canvas;
+    uint16_t *samples;        /* They are (height, width, channels). */
+    PreviewSink show_preview; /* It may be NULL. */
+};
 
 /* Returns the quantiser's step, in levels, for a payload's step index. It doubles every 128
  * indices. Its mantissa is rounded to 12 bits, so that all machines' `exp2` give the same result.

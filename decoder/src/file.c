@@ -61,6 +61,16 @@ static const Prior *load_prior(Work *work, Decoder *decoder, Bytes data, const u
     return prior;
 }
 
+/* Builds the model in a prior's file, unless the decoder has it, and keeps it for later files. */
+void preload_prior(Work *work, Decoder *decoder, Bytes data) {
+    uint8_t hash[HASH_BYTES];
+    sha256_of(data, hash);
+    for (const Prior *prior = decoder->priors; prior; prior = prior->next) {
+        if (memcmp(prior->hash, hash, HASH_BYTES) == 0) return;
+    }
+    load_prior(work, decoder, data, hash);
+}
+
 /* Returns whether the prior with this hash is the one sought, and notes if it has the id. */
 static bool try_candidate(PriorSearch *search, const uint8_t *hash) {
     if (memcmp(hash, search->id, BAYESINR_PRIOR_ID_BYTES) != 0) return false;

@@ -31,6 +31,7 @@ struct bayesinr_decoder {
     bayesinr_options options; /* Their defaults have been filled in. */
     bayesinr_image image;
     bayesinr_jpeg jpeg;
+    PreviewSink show_preview; /* Only a browser sets this. */
     double counted_pixels; /* The exact volumes, or a JPEG's frames, have had this many so far. */
 };
 typedef bayesinr_decoder Decoder;
@@ -56,6 +57,9 @@ typedef void (*FileAction)(Work *work, File *file);
 
 /* bayesinr.c */
 
+/* Frees the last result, and gives the decoder these options, which may be NULL. */
+void start_call(Decoder *decoder, const bayesinr_options *options);
+
 /* Frees the last result, opens a file, and runs an action on it. Returns how that ended. */
 bayesinr_status run_on_file(Decoder *decoder, Bytes data, const bayesinr_options *options,
                             FileAction action);
@@ -73,6 +77,9 @@ Span choose_pages(Work *work, Decoder *decoder, int64_t count);
 void count_pixels(Work *work, Decoder *decoder, const int64_t sides[AXIS_COUNT]);
 
 /* file.c */
+
+/* Builds the model in a prior's file, unless the decoder has it, and keeps it for later files. */
+void preload_prior(Work *work, Decoder *decoder, Bytes data);
 
 /* Finds a file's prior, and parses the file. If `partial` is set, it may be cut or damaged. */
 File *open_file(Work *work, Decoder *decoder, Bytes data, bool partial);

@@ -5,9 +5,7 @@
 #include "hashes.h"
 
 #include "bytes.h"
-
-/* This is the polynomial 04C11DB7, with its lowest bit first. */
-#define CRC_POLYNOMIAL 0xEDB88320u
+#include "crc.h"
 
 #define BLOCK_BYTES 64
 #define BLOCK_WORDS 16
@@ -23,24 +21,11 @@ typedef struct {
     uint32_t round_constants[ROUNDS];
 } Sha256;
 
-/* Returns the CRC-32 of the bytes whose CRC is `crc` and then this data. It takes four bits at a
- * time. */
+/* Returns the CRC-32 of the bytes whose CRC is `crc` and then this data. */
 uint32_t crc32_of(uint32_t crc, Bytes data) {
-    uint32_t table[16];
-    for (uint32_t n = 0; n < 16; n++) {
-        uint32_t remainder = n;
-        for (int bit = 0; bit < 4; bit++) {
-            remainder = (remainder >> 1) ^ (remainder & 1 ? CRC_POLYNOMIAL : 0);
-        }
-        table[n] = remainder;
-    }
-    crc = ~crc;
-    for (size_t n = 0; n < data.size; n++) {
-        crc ^= data.data[n];
-        crc = (crc >> 4) ^ table[crc & 15];
-        crc = (crc >> 4) ^ table[crc & 15];
-    }
-    return ~crc;
+    CrcTables tables;
+    fill_crc_tables(&tables);
+    return extend_crc(&tables, crc, data);
 }
 
 /* Rotates a word to the right, by 1 to 31 bits. */

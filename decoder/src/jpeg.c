@@ -7,8 +7,10 @@
 #include "bytes.h"
 #include "jpeg_parts.h"
 #include "kernels.h"
+#include "pieces.h"
 
 #define MAX_MESSAGE_BYTES 65536
+#define SECONDS_PER_BYTE 2e-6 /* A browser takes about this long over a byte of a stream. */
 #define MISFIT_STRIPS "its strips do not fit the picture"
 
 /* A lane is this many turns behind the one above. */
@@ -240,6 +242,22 @@ static const Jpeg *read_posterior(Work *work, const Jpeg *model, Bytes *payload)
     return apply_posterior(work, model, message, width);
 }
 
+/* Decodes all the strips, side by side. */
+static void decode_all_strips(Work *work, Strips *strips, int64_t strip_count) {
+    _Static_assert(MAX_COMPONENTS <= MAX_PIECE_OUTPUTS, "each component is an output");
+    Pieces pieces = {.count = strip_count};
+    for (int64_t strip = 0; strip < strip_count; strip++) {
+        pieces.seconds += SECONDS_PER_BYTE * (double)strips->streams[strip].size;
+    }
+    for (int n = 0; n < strips->component_count; n++) {
+        const Component *component = &strips->components[n];
+        size_t blocks = (size_t)component->rows * (size_t)component->columns;
+        pieces.outputs[n].data = component->coefficients;
+        pieces.outputs[n].size = blocks * POSITIONS * sizeof *component->coefficients;
+    }
+    decode_pieces(work, &pieces, decode_strips, strips);
+}
+
 /* Fills the components' coefficients, which must be zeros, from one frame's payload. */
 void decode_jpeg(Work *work, const Jpeg *model, Bytes payload, const Component *components,
                  int component_count) {
@@ -258,5 +276,5 @@ void decode_jpeg(Work *work, const Jpeg *model, Bytes payload, const Component *
         if (strips.streams[strip].size == 0) fail_damaged(work, MISFIT_STRIPS);
     }
     if (payload.size) fail_damaged(work, MISFIT_STRIPS);
-    run_in_parallel(work, strip_count, 1, decode_strips, &strips);
+    decode_all_strips(work, &strips, strip_count);
 }

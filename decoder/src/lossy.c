@@ -5,8 +5,10 @@
  * - A `photo` tile may be predicted from the same tile of the band or the page before, which may be
  *   predicted in turn, even from another file. That chain can be thousands long, so it is followed
  *   in a loop and not by recursion, back to a tile that is cached or stands alone.
- * - Tiles are blended one row of tiles at a time, so the sums never cover the whole picture. */
+ * - Tiles are blended one row of tiles at a time, so the sums never cover the whole picture. Where
+ *   two rows overlap is a *seam*. Those are finished last, so that the rows are independent. */
 #include "file.h"
+#include "pieces.h"
 
 /* The cache of planes may always hold this much, which is several frames of HD video. */
 #define MIN_CACHE_BYTES (64 << 20)
@@ -18,6 +20,9 @@
  * are multiplied, which gives 2^10. */
 #define FULL_WEIGHT (2 * TILE_OVERLAP)
 #define WEIGHT_BITS 10
+
+/* A browser takes about this many seconds over a pixel. */
+#define SECONDS_PER_PIXEL 1e-6
 
 #define NO_PART (-1)
 
@@ -252,46 +257,103 @@ static void add_tile_to_sums(const Canvas *canvas, Box box, const uint16_t *samp
     }
 }
 
-/* Writes the finished rows of a row of tiles to the canvas. The sums of the rows that the next
- * tiles overlap move to the top, and the rest are cleared. `box` is any tile in the row. */
-static void finish_row_of_tiles(const Canvas *canvas, Box box, bool is_last_row, uint32_t *sums) {
-    int64_t row_samples = (int64_t)canvas->width * canvas->channels;
-    int64_t carried = is_last_row ? 0 : TILE_OVERLAP * row_samples;
-    int64_t finished = box.height * row_samples - carried;
-    uint16_t *output = canvas->samples + box.top * row_samples;
-    for (int64_t n = 0; n < finished; n++) {
-        output[n] = (uint16_t)((sums[n] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS);
+/* A tiled part that is being decoded. */
+typedef struct {
+    File *file;
+    int part_number;
+    const Canvas *canvas;
+    int64_t seam_size; /* A seam has this many samples. */
+    /* For each row of tiles, these are its sums in the seam above it, and then in the one below. */
+    uint32_t *seams;
+    bool has_any_tile;
+} TiledPart;
+
+/* Rounds some weighted sums to samples. */
+static void round_sums(const uint32_t *sums, int64_t count, uint16_t *samples) {
+    for (int64_t n = 0; n < count; n++) {
+        samples[n] = (uint16_t)((sums[n] + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS);
     }
-    memmove(sums, sums + finished, sizeof *sums * (size_t)carried);
-    memset(sums + carried, 0, sizeof *sums * (size_t)finished);
 }
 
-/* Decodes all the tiles of a part, and blends them onto the canvas. A tile that has not arrived
- * adds nothing. Returns whether any had. */
-static bool decode_tiles(Work *work, File *file, int part_number, const Canvas *canvas) {
-    const Part *part = &file->container.parts[part_number];
-    const Tiling *tiling = &part->tiling;
+/* Sets aside the seams of a row of tiles, and writes the rest of it to the canvas. `box` is any
+ * tile in the row. */
+static void finish_row_of_tiles(const TiledPart *job, int row, Box box, const uint32_t *sums) {
+    const Canvas *canvas = job->canvas;
+    int64_t row_samples = (int64_t)canvas->width * canvas->channels;
+    int64_t first = box.top > 0 ? job->seam_size : 0;
+    int64_t size = box.height * row_samples;
+    int64_t stop = box.top + box.height < canvas->height ? size - job->seam_size : size;
+    uint32_t *seams = job->seams + 2 * row * job->seam_size;
+    memcpy(seams, sums, sizeof *sums * (size_t)first);
+    memcpy(seams + job->seam_size, sums + stop, sizeof *sums * (size_t)(size - stop));
+    round_sums(sums + first, stop - first, canvas->samples + box.top * row_samples + first);
+}
+
+/* Decodes and blends some rows of tiles. A tile that has not arrived adds nothing. This is a
+ * `Task`, whose context is a TiledPart. */
+static void decode_rows_of_tiles(Work *work, void *context, int64_t first, int64_t stop) {
+    TiledPart *job = context;
+    const Canvas *canvas = job->canvas;
+    const Part *part = &job->file->container.parts[job->part_number];
+    int tiles_across = part->tiling.tiles_across;
     Box largest = tile_box(part, 0);
     int64_t channels = canvas->channels;
-    uint32_t *sums = ALLOCATE(uint32_t, channels * largest.height * canvas->width);
     Canvas target = *canvas;
     target.samples = ALLOCATE(uint16_t, channels * largest.height * largest.width);
-
-    bool has_any_tile = false;
-    for (int row = 0; row < tiling->tiles_down; row++) {
-        int first_tile = row * tiling->tiles_across;
-        for (int tile = first_tile; tile < first_tile + tiling->tiles_across; tile++) {
-            if (decode_tile(work, file, part_number, tile, target)) {
+    for (int row = (int)first; row < stop; row++) {
+        uint32_t *sums = ALLOCATE(uint32_t, channels * largest.height * canvas->width);
+        for (int tile = row * tiles_across; tile < (row + 1) * tiles_across; tile++) {
+            if (decode_tile(work, job->file, job->part_number, tile, target)) {
                 add_tile_to_sums(canvas, tile_box(part, tile), target.samples, sums);
-                has_any_tile = true;
+                job->has_any_tile = true;
             }
         }
-        finish_row_of_tiles(canvas, tile_box(part, first_tile), row + 1 == tiling->tiles_down,
-                            sums);
+        finish_row_of_tiles(job, row, tile_box(part, row * tiles_across), sums);
+        release(work, sums);
     }
-    release(work, sums);
     release(work, target.samples);
-    return has_any_tile;
+}
+
+/* Adds the two sides of the seam above a row of tiles, and writes it to the canvas. */
+static void finish_seam(const TiledPart *job, int row, int top) {
+    const Canvas *canvas = job->canvas;
+    uint32_t *sums = job->seams + 2 * row * job->seam_size;
+    const uint32_t *from_above = sums - job->seam_size;
+    for (int64_t n = 0; n < job->seam_size; n++) {
+        sums[n] += from_above[n];
+    }
+    round_sums(sums, job->seam_size,
+               canvas->samples + (int64_t)top * canvas->width * canvas->channels);
+}
+
+/* Decodes all the tiles of a part, and blends them onto the canvas. Returns whether any had
+ * arrived.
+ */
+static bool decode_tiles(Work *work, File *file, int part_number, const Canvas *canvas) {
+    const Tiling *tiling = &file->container.parts[part_number].tiling;
+    bayesinr_image *image = &file->decoder->image;
+    size_t pixels = (size_t)canvas->height * (size_t)canvas->width;
+    TiledPart job = {.file = file, .part_number = part_number, .canvas = canvas};
+    job.seam_size = (int64_t)TILE_OVERLAP * canvas->width * canvas->channels;
+    int64_t seam_samples = 2 * tiling->tiles_down * job.seam_size;
+    job.seams = ALLOCATE(uint32_t, seam_samples);
+    const Pieces rows = {
+        .name = tiling->first_entry,
+        .count = tiling->tiles_down,
+        .seconds = SECONDS_PER_PIXEL * (double)pixels,
+        .uses_threads = true,
+        .outputs = {{canvas->samples, sizeof *canvas->samples * pixels * (size_t)canvas->channels},
+                    {job.seams, sizeof *job.seams * (size_t)seam_samples},
+                    {&job.has_any_tile, sizeof job.has_any_tile},
+                    {&image->has_texture, sizeof image->has_texture},
+                    {&image->is_incomplete, sizeof image->is_incomplete}},
+    };
+    decode_pieces(work, &rows, decode_rows_of_tiles, &job);
+    for (int row = 1; row < tiling->tiles_down; row++) {
+        finish_seam(&job, row, row * tiling->row_pitch);
+    }
+    release(work, job.seams);
+    return job.has_any_tile;
 }
 
 /* Decodes a lossy part onto a canvas of its size, with the codec that the file's prior is for. */
@@ -306,8 +368,10 @@ void decode_lossy(Work *work, File *file, int part_number, const Canvas *canvas)
         decode_bayes(work, file->prior->model, part->payload, canvas);
         return;
     }
+    Canvas untiled = *canvas;
+    if (part->band == 0) untiled.show_preview = file->decoder->show_preview;
     bool is_decoded = is_tiled ? decode_tiles(work, file, part_number, canvas)
-                               : decode_tile(work, file, part_number, 0, *canvas);
+                               : decode_tile(work, file, part_number, 0, untiled);
     if (!is_decoded) {
         fail(work, BAYESINR_DAMAGED, "too little of it has arrived to draw; wait for more");
     }

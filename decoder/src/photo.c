@@ -34,6 +34,11 @@
 /* The coarsest low band's code suits values of about this many levels. */
 #define TYPICAL_LEVEL 16
 
+/* A picture of at least this many pixels has previews, from this level down to level 1. Each comes
+ * after about a quarter of the time that the next does. */
+#define MIN_PREVIEWED_PIXELS (1 << 20)
+#define FIRST_PREVIEW_LEVEL 3
+
 /* Parses a payload's fields. Returns false if it is cut before its latents start. */
 bool read_photo_payload(Work *work, Bytes data, bool is_cut, PhotoPayload *payload) {
     /* The fields are read from a copy that zeros follow, so that a cut payload does not fail. */
@@ -172,6 +177,36 @@ static float *merge_bands(Work *work, const Level *level) {
     return picture;
 }
 
+/* Returns whether the canvas is to be shown the picture of the level with this index. */
+static bool wants_preview(const Canvas *canvas, int index) {
+    bool is_large = (int64_t)canvas->height * canvas->width >= MIN_PREVIEWED_PIXELS;
+    bool is_coarse = index >= 1 && index <= FIRST_PREVIEW_LEVEL;
+    return canvas->show_preview && canvas->samples && is_large && is_coarse;
+}
+
+/* Paints a coarse level's picture, which is `gain` times too strong, and shows it as a preview. */
+static void show_preview(Work *work, const Level *level, const float *picture, double gain,
+                         const Canvas *canvas) {
+    void *mark = mark_memory(work);
+    Canvas preview = *canvas;
+    preview.height = level->height;
+    preview.width = level->width;
+    preview.samples = ALLOCATE(uint16_t, (int64_t)level->height * level->width * canvas->channels);
+    float *planes = ALLOCATE(float, COLOURS * level->width);
+    float levels_per_unit = (float)(step_size(level->step_index) / gain);
+    for (int y = 0; y < level->height; y++) {
+        for (int x = 0; x < level->width; x++) {
+            for (int colour = 0; colour < COLOURS; colour++) {
+                planes[colour * level->width + x] = picture[colour] * levels_per_unit;
+            }
+            picture += COLOURS;
+        }
+        paint_row(&preview, y, 0, level->width, planes, level->width);
+    }
+    canvas->show_preview(work, &preview);
+    release_since(work, mark);
+}
+
 /* Decodes every level, and returns the finest one's picture in the file's steps. `level` starts
  * with only the fields that all levels share, and is left as the finest level. */
 static float *decode_pyramid(Work *work, Level *level, const float *reference,
@@ -198,6 +233,9 @@ static float *decode_pyramid(Work *work, Level *level, const float *reference,
         release(work, level->reference_planes);
         picture = merge_bands(work, level);
         release(work, level->planes);
+        if (wants_preview(canvas, index)) {
+            show_preview(work, level, picture, shape.gains[index - 1], canvas);
+        }
     }
     return picture;
 }

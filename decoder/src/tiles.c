@@ -7,11 +7,16 @@
  *   is decoded anyway, and so is cached for the next page.
  * - A tile that is cut or damaged leaves zeros, if the caller asked for a partial image. */
 #include "file.h"
+#include "pieces.h"
 
 #define MISFIT_TILES "its tiles do not fit its samples"
 
 /* The cache holds at most this many bytes of slabs. The encoder's slabs are no larger. */
 #define MAX_CACHE_BYTES (1 << 28)
+
+/* A browser takes about this many seconds over a sample, with the network and without. */
+#define SECONDS_WITH_NETWORK 1e-6
+#define SECONDS_WITHOUT_NETWORK 2e-8
 
 /* What the threads share while they decode some slices of one volume. Its tiles are numbered from
  * 0, with the last axis changing fastest. */
@@ -183,8 +188,13 @@ static void prepare_tiles(Work *work, File *file, TileJob *job, int64_t wanted_c
 /* Decodes this many tiles, from the job's first wanted one, into new memory for its output. */
 static void decode_wanted_tiles(Work *work, TileJob *job, int64_t count) {
     job->output.samples = ALLOCATE(uint8_t, bytes_of(&job->output));
+    double seconds_per_sample = job->network ? SECONDS_WITH_NETWORK : SECONDS_WITHOUT_NETWORK;
+    Pieces tiles = {.name = job->first_entry + job->first_wanted_tile,
+                    .count = count,
+                    .seconds = seconds_per_sample * (double)sample_count(&job->output),
+                    .outputs = {{job->output.samples, (size_t)bytes_of(&job->output)}}};
     void *scratch = mark_memory(work);
-    run_in_parallel(work, count, 1, decode_tiles_task, job);
+    decode_pieces(work, &tiles, decode_tiles_task, job);
     release_since(work, scratch);
 }
 
