@@ -197,6 +197,7 @@ def print_speeds(files: list[Path], chunk: int) -> None:
 
 def main(
     files: list[Path],
+    *,
     max_error: int = 0,
     effort: str = "default",
     prior: Path | None = None,
