@@ -37,6 +37,8 @@ _SMALL_BYTES = 2**12  # Deflate is always tried on a tile up to this size.
 _TINY_BYTES = 2**10  # So it is at the fast effort.
 _DRAWING_RATIO = 2  # A drawing's excerpt suggests less than so many times its size in lanes.
 _FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
+_RECURRING_SHARE = 0.45  # A film that repeats each third frame is below it. Lanes predict that.
+_HASH_FACTORS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(8, dtype=np.uint64)
 _UNTILED_SHARE = 0.999  # Tiles are given up only for a file below this share of their size.
 
 
@@ -190,7 +192,7 @@ def _quickly_unpredicted(rows: np.ndarray, best_bytes: int) -> Iterator[bytes]:
     excerpt_ratio = len(pack_zstd(excerpt, 1)) * rows.size / excerpt.size / best_bytes
     # A drawing repeats itself over greater distances than an excerpt shows.
     is_drawing = excerpt_ratio < _DRAWING_RATIO and _is_flat(excerpt)
-    if excerpt_ratio > 1.05 and not is_drawing:
+    if excerpt_ratio > 1.05 and not is_drawing and not _has_recurring_rows(rows):
         return
     quick_zstd = bytes([Method.ZSTD]) + pack_zstd(rows, 3)
     yield quick_zstd
@@ -243,6 +245,18 @@ def _is_flat(excerpt: np.ndarray) -> bool:
     repeats_above = (pixels == excerpt[:-1, 1:]).all(2)
     repeats = repeats_left | repeats_above
     return not repeats.size or repeats.mean() > _FLAT_SHARE
+
+
+def _has_recurring_rows(rows: np.ndarray) -> bool:
+    """Return whether the middle of most rows has occurred before, and not in the row just above."""
+    row_bytes = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
+    start = (row_bytes.shape[1] - 8 * len(_HASH_FACTORS)) // 2
+    if start < 0:
+        return False
+    middles = row_bytes[:, start : start + 8 * len(_HASH_FACTORS)].copy().view("<u8")
+    hashes = middles @ _HASH_FACTORS
+    new_hashes = np.sort(hashes[1:][hashes[1:] != hashes[:-1]])
+    return bool(np.count_nonzero(new_hashes[1:] == new_hashes[:-1]) > _RECURRING_SHARE * len(rows))
 
 
 def _webp_may_win(excerpt: np.ndarray, scale: float, best_bytes: int) -> bool:

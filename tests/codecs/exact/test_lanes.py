@@ -101,9 +101,10 @@ def test_faint_enlarged_bands_are_no_larger_than_in_zstd(factor, photons):
     assert_beats_zstd(enlarged(band, factor, factor))
 
 
-def test_a_repeated_texture_is_left_to_a_general_compressor():
-    texture = np.random.default_rng(0).integers(0, 4096, (40, 40, 1)).astype(np.uint16)
-    assert len(FAST.encode(np.tile(texture, (8, 8, 1)))) < 3 * texture.nbytes
+@pytest.mark.parametrize("repeats", [(8, 8, 1), (1, 8, 1), (8, 1, 1)])
+def test_a_repeated_texture_is_left_to_a_general_compressor(repeats):
+    texture = np.random.default_rng(0).integers(0, 4096, (150, 150, 1)).astype(np.uint16)
+    assert len(FAST.encode(np.tile(texture, repeats))) < 1.5 * texture.nbytes
 
 
 @pytest.mark.parametrize("name", cases())
