@@ -46,11 +46,6 @@ SQUASHED = np.concatenate([-_ROUNDED["squash"][:0:-1], _ROUNDED["squash"]]).asty
 SCALES = _ROUNDED["scale"] / _SCALE_GRID  # Indexed by a log scale's activation plus LIMIT.
 
 
-def activation(x: np.ndarray) -> np.ndarray:
-    """Return `x` rounded to whole numbers and clamped to an activation's range, in its own type."""
-    return np.rint(x).clip(-LIMIT, LIMIT)
-
-
 def squash(coefficients: np.ndarray) -> np.ndarray:
     """Return the activation that a network reads for each coefficient: sign(x) log(1 + |x|)."""
     indices = (coefficients * GRID).clip(-_LAST_SQUASHED, _LAST_SQUASHED).astype(np.intp)
@@ -74,7 +69,7 @@ def _clamp(x: Any, limit: Any) -> Any:
 
 @part
 def activation_one(x: Any) -> int:
-    """Return what `activation` does, for one number in a kernel."""
+    """Return one float rounded to a whole number and clamped to an activation's range."""
     return int(np.rint(_clamp(x, np.float32(LIMIT))))
 
 

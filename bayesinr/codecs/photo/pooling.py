@@ -35,9 +35,6 @@ def stretched_blocks(blocks: np.ndarray, side: int, size: tuple[int, ...]) -> np
 
 
 def box_sums(planes: np.ndarray) -> np.ndarray:
-    """Return the sum of every 3x3 window, so two rows and two columns fewer than `planes` has.
-
-    The order of the additions is part of the format.
-    """
+    """Return the sum of every 3x3 window: two rows and two columns fewer than `planes` has."""
     rows = planes[:-2] + planes[1:-1] + planes[2:]
     return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
