@@ -178,14 +178,13 @@ class Refiner:
                 picture.log.append(rate_point("refinement", *figures))
             if self.ends_coarsely and step == steps[-1] and len(pyramid) > 1:
                 gradients = coarse_gradient(search, original[0][LOW], self.networks)
-                _move(pyramid, gradients, canvas, _COARSE_PACE * pace_at(step))
+                pace = _COARSE_PACE * pace_at(step)
             else:
                 gradients = unseen_gradient(
                     search, wanted, self.networks, picture.siren, picture.taped_levels
                 )
-                _move(
-                    pyramid, gradients, canvas, _LONE_PACE if steps == range(1) else pace_at(step)
-                )
+                pace = _LONE_PACE if steps == range(1) else pace_at(step)
+            _move(pyramid, gradients, canvas, pace)
             update_lows(pyramid)
             progress((step + 1 - steps.start) / len(steps))
         _shorten_moves(pyramid, original, self.move_noise * canvas.step)

@@ -66,9 +66,10 @@ def allot_steps(
     areas = np.array([part.height * part.width for _, part in parts])
     rates = np.zeros(len(parts))
     for level in range(min(_RATED_LEVELS, len(pyramid))):
+        side = 2 << level  # The pixels along one position.
         level_rates = rough_rates(pyramid, canvas, level)
         for number, (window, _) in enumerate(parts):
-            positions = tuple(slice(s.start >> level + 1, s.stop >> level + 1) for s in window)
+            positions = tuple(slice(span.start // side, span.stop // side) for span in window)
             rates[number] += level_rates[positions].sum()
 
     # Each possible step has a row for its window, and a column for its number there.

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import by_method, decoded_psnr, photo, python, save
+from helpers import by_method, decoded_psnr, photo, psnr, python, save
+from PIL import Image
 
 import bayesinr
 from bayesinr.codecs.photo import encode, job_encoder, points, refine, refinement_budget
@@ -180,7 +181,24 @@ def test_a_coarse_step_goes_roughly_the_way_of_a_whole_one():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("rationed")
-@pytest.mark.parametrize("shape", [(2, 7000), (7000, 2), (129, 131)])
-def test_a_thin_or_odd_grey_picture_can_be_rationed(shape):
+@pytest.mark.parametrize("shape", [(2, 260), (260, 2), (129, 131)])
+def test_a_thin_or_odd_grey_picture_can_be_rationed(shape, monkeypatch):
+    recipe = replace(RECIPES[Effort.DEFAULT], most_work=2 * shape[0] * shape[1])
+    monkeypatch.setitem(RECIPES, Effort.DEFAULT, recipe)
     pixels = np.resize(photo(SIDE, SIDE)[..., 0], shape)
     assert decoded_psnr(pixels, by_method(pixels, psnr=35, effort="default")) >= 35
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("rationed")
+@pytest.mark.parametrize("options", [(), ("--focus", "20,20,60,60")])
+def test_rationed_frames_are_predicted_from_each_other(cli, options):
+    frames = [photo(SIDE, 2 * SIDE), photo(SIDE, 2 * SIDE)]
+    frames[1][32:96, 150:214] = photo(64, 64, 0, 0)
+    for number, frame in enumerate(frames):
+        save(f"in/{number}.png", frame)
+    arguments = ("--sequence", "--quality", 50, "--device", "cpu", "--json", *options)
+    first, second = cli("compress", "in", "-o", "out", *arguments).rows
+    assert second["bytes"] < 0.5 * first["bytes"]
+    assert cli("decompress", "out", "-o", "back").status == 0
+    assert psnr(frames[1], Image.open("back/1.png")) == pytest.approx(second["psnr"], abs=0.01)
