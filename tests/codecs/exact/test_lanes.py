@@ -28,6 +28,11 @@ def decoded(data, like, stack):
     return codes
 
 
+def entropy_bytes(codes):
+    shares = np.unique(codes, return_counts=True)[1] / codes.size
+    return -(shares * np.log2(shares)).sum() * codes.size / 8
+
+
 def size_of(samples):
     return len(bayesinr.compress(samples, lossless=True, effort="fast"))
 
@@ -53,9 +58,13 @@ def test_any_codes_come_back_within_their_bound():
 def test_noise_costs_within_three_percent_of_its_entropy(deviation):
     noise = np.random.default_rng(0).normal(5000, deviation, (1, 400, 400, 1))
     codes = noise.round().astype(np.int32)
-    shares = np.unique(codes, return_counts=True)[1] / codes.size
-    entropy_bytes = -(shares * np.log2(shares)).sum() * codes.size / 8
-    assert len(encode_lanes(codes, Stack(10_000))) < 1.03 * entropy_bytes
+    assert len(encode_lanes(codes, Stack(10_000))) < 1.03 * entropy_bytes(codes)
+
+
+@pytest.mark.parametrize("photons", [0.02, 0.1, 0.5])
+def test_sparse_counts_cost_within_five_percent_of_their_entropy(photons):
+    codes = np.random.default_rng(0).poisson(photons, (1, 500, 500, 1)).astype(np.int32)
+    assert len(encode_lanes(codes, Stack(int(codes.max())))) < 1.05 * entropy_bytes(codes)
 
 
 def test_a_photo_is_within_two_percent_of_jpeg_xl():

@@ -17,24 +17,22 @@ from bayesinr.codecs.exact.lanes.points import (
     WIDTH,
     Points,
     Pool,
+    do_copies_pay,
     new_points,
     sample_points,
 )
 from bayesinr.codecs.exact.lanes.weights import (
-    CORNER,
     HAS_COPIES,
     INPUTS,
     INPUTS_BY_REFERENCES,
     MOST_THRESHOLD,
     MOST_WEIGHT,
-    PLANE_TAPS,
     REFERENCES,
     THRESHOLD,
     WEIGHT_UNIT,
     Predictors,
     new_predictors,
 )
-from bayesinr.codecs.exact.layout import ABOVE
 from bayesinr.kernels.jit import kernel, part, vector_part
 from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, aligned_zeros, padded
 from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
@@ -52,17 +50,6 @@ _ROUNDS = 3
 _ACTIVITY_FLOOR = 2
 _ERROR_FLOOR = 0.5
 _RIDGE = 0.004
-
-# Noise equals a neighbour by chance about as often as it lies next to one, and more often where it
-# is faint. Each row here is a test of the points whose activity is above so many steps. Copies pay
-# if they exceed so many times those near misses, by such a share of all the points with activity.
-# The tests find labels, a band of which some rows or columns are repeats, and the rim of a mask.
-_COPY_TESTS = np.array([(0, 3, 0.6), (12, 1.25, 0.08), (100, 1.25, 0.025)])
-# They also pay if this share of the points lie beside a straight edge, and that share continue it.
-_LEAST_EDGE_SHARE = 0.15
-_CONTINUED_SHARE = 0.75
-_ABOVE_INPUT = PLANE_TAPS.index(ABOVE)
-_CORNER_INPUT = PLANE_TAPS.index(CORNER)
 
 
 class _Room(NamedTuple):
@@ -106,7 +93,7 @@ def _fit_all(planes: Planes, predictors: Predictors, points: Points, room: _Room
     for number in range(len(predictors.settings)):
         pool = _pool_of(planes, predictors.span, number)
         count = sample_points(planes, pool, min(len(points.rows), pool.samples), False, points)
-        has_copies = _do_copies_pay(points, count, step) or _do_edges_continue(points, count)
+        has_copies = do_copies_pay(points, count, planes.bound)
         kept = _leave_out_copies(points, count, planes.bound if has_copies else -1)
         if kept < count * _SPARSE_SHARE and count < pool.samples:
             # Most of the planes are flat or are repeats, so the rest are searched for more closely.
@@ -143,44 +130,6 @@ def _pool_of(planes: Planes, span: int, number: int) -> Pool:
     while references and INPUTS_BY_REFERENCES[references] * _SAMPLES_AN_INPUT > samples:
         references -= 1
     return Pool(first_plane, samples, references)
-
-
-@part
-def _do_copies_pay(points: Points, count: int, step: int) -> bool:
-    """Return whether the first `count` points equal a neighbour far more often than by chance."""
-    uneven = 0
-    for point in range(count):
-        uneven += points.activities[point] > 0
-    for least_steps, chance_ratio, share in _COPY_TESTS:
-        copies = 0
-        near_misses = 0
-        for point in range(count):
-            is_tested = points.activities[point] > least_steps * step
-            miss = points.misses[point]
-            copies += is_tested & (miss == 0)
-            near_misses += is_tested & (miss > 0) & (miss <= step)
-        if copies - chance_ratio * near_misses >= share * uneven:
-            return True
-    return False
-
-
-@part
-def _do_edges_continue(points: Points, count: int) -> bool:
-    """Return whether an edge beside a point nearly always runs straight on, as in an enlarged band.
-
-    This finds such a band even where it is so faint that its neighbours are often equal by chance.
-    """
-    edges = 0
-    continued = 0
-    for point in range(count):
-        row = points.rows[point]
-        above = row[_ABOVE_INPUT]
-        corner = row[_CORNER_INPUT]
-        left = -above  # All are measured from the mean of these two.
-        is_edge = (corner == above) != (corner == left)
-        edges += is_edge
-        continued += is_edge & (row[TARGET] == left + above - corner)
-    return edges > _LEAST_EDGE_SHARE * count and continued > _CONTINUED_SHARE * edges
 
 
 @part

@@ -19,6 +19,8 @@ from bayesinr.codecs.exact.lanes.planes import (
 from bayesinr.codecs.exact.lanes.weights import (
     ABOVE_RIGHT,
     ACTIVITY_PAIRS,
+    CORNER,
+    FAR_LEFT,
     INPUTS,
     INPUTS_BY_REFERENCES,
     PLANE_TAPS,
@@ -32,6 +34,16 @@ TARGET = INPUTS
 WIDTH = padded(TARGET + 1)
 _RUN = 4
 
+# In labels and enlarged bands, this share of the points with activity equal a neighbour. So they do
+# in faint noise, but there more than that share lie beside a *speck*, which equals no neighbour.
+_COPY_SHARE = 0.7
+_SPECK_SHARE = 0.025
+# Stronger noise equals a neighbour about as often as it lies next to one. Each row here is a test
+# of the points whose activity is above a limit. Their copies, less those by chance, must be such a
+# share of the points with activity. One finds a band with some repeated rows, and one a mask's rim.
+_JUMP_TESTS = np.array([(12, 0.08), (100, 0.025)])
+_CHANCE_RATIO = 1.25
+
 # A point reads these *places*, as (source, down, right). Source 0 is the plane, and the others are
 # its references. The inputs come first, and then what they are measured from.
 _PLACE_LIST = [
@@ -44,17 +56,21 @@ _PLACES = np.array(_PLACE_LIST)
 _AT_HERE, _AT_LEFT, _AT_ABOVE, _AT_ABOVE_RIGHT = (
     _PLACE_LIST.index((0, *tap)) for tap in (HERE, LEFT, ABOVE, ABOVE_RIGHT)
 )
+_AT_AROUND_LEFT = np.array(
+    [_PLACE_LIST.index((0, *tap)) for tap in (HERE, ABOVE, CORNER, FAR_LEFT)]
+)
 _AT_ACTIVITY = np.array([[_PLACE_LIST.index((0, *tap)) for tap in pair] for pair in ACTIVITY_PAIRS])
 
 
 class Points(NamedTuple):
-    """Room for the points of one predictor. All but `offsets` are float32."""
+    """Room for the points of one predictor."""
 
-    rows: AnyArray  # They are (points, `WIDTH`).
+    rows: AnyArray  # They are float32, as (points, `WIDTH`).
     activities: AnyArray
     # They are the distances from each point's code to the nearest neighbour that it may copy. The
     # reference is left out, since weights predict a repeated plane as well as copies do.
     misses: AnyArray
+    has_speck: AnyArray  # They say whether each point's left neighbour is a speck.
     offsets: AnyArray  # They say how far each place lies from its pixel, in the codes.
     codes: AnyArray  # They are the code at each place of one point.
 
@@ -73,6 +89,7 @@ def new_points(count: int) -> Points:
         rows=np.zeros((count, WIDTH), np.float32),
         activities=np.empty(count, np.float32),
         misses=np.empty(count, np.float32),
+        has_speck=np.empty(count, np.bool_),
         offsets=np.empty(len(_PLACES), np.int64),
         codes=np.empty(len(_PLACES), np.float32),
     )
@@ -143,7 +160,7 @@ def _read_at_edge(planes: Planes, plane: int, y: int, x: int, codes: np.ndarray)
 
 @part
 def _set_point(points: Points, point: int) -> None:
-    """Set a point's row, activity and miss, from the codes at its places."""
+    """Set all that is known of a point, from the codes at its places."""
     codes = points.codes
     here = codes[_AT_HERE]
     base = (codes[_AT_LEFT] + codes[_AT_ABOVE]) * np.float32(0.5)
@@ -161,3 +178,34 @@ def _set_point(points: Points, point: int) -> None:
     points.activities[point] = activity
     miss = min(abs(here - codes[_AT_LEFT]), abs(here - codes[_AT_ABOVE]))
     points.misses[point] = min(miss, abs(here - codes[_AT_ABOVE_RIGHT]))
+    equals = 0
+    for number in range(len(_AT_AROUND_LEFT)):
+        equals += codes[_AT_AROUND_LEFT[number]] == codes[_AT_LEFT]
+    points.has_speck[point] = equals == 0
+
+
+@kernel
+def do_copies_pay(points: Points, count: int, bound: int) -> bool:
+    """Return whether the first `count` points equal their neighbours by more than chance."""
+    uneven = 0
+    copies = 0
+    specks = 0
+    for point in range(count):
+        is_uneven = points.activities[point] > 0
+        uneven += is_uneven
+        copies += is_uneven & (points.misses[point] == 0)
+        specks += is_uneven & points.has_speck[point]
+    if copies >= _COPY_SHARE * uneven and specks <= _SPECK_SHARE * uneven:
+        return True
+    if bound:  # Any near neighbour is then copied, which would cost the noisy parts dearly.
+        return False
+    for least_activity, share in _JUMP_TESTS:
+        copies = 0
+        near_misses = 0
+        for point in range(count):
+            is_tested = points.activities[point] > least_activity
+            copies += is_tested & (points.misses[point] == 0)
+            near_misses += is_tested & (points.misses[point] == 1)
+        if copies - _CHANCE_RATIO * near_misses >= share * uneven:
+            return True
+    return False
