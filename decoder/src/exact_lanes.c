@@ -215,7 +215,11 @@ static void set_contexts(const Tile *tile, int length, float *restrict means,
         int32_t fraction = (int32_t)(fabsf(mean - centre_of(mean)) * per_step * 8);
         fraction = fraction < FRACTION_COUNT ? fraction : FRACTION_COUNT - 1;
         means[n] = mean;
-        contexts[n] = level * FRACTION_COUNT + (level < FINE_LEVELS ? fraction : 0);
+        int32_t quarters = (int32_t)(mean * 4);
+        int32_t coarse = FIRST_LEVEL + level * FRACTION_COUNT;
+        int32_t fine =
+            quarters < DARK_QUARTERS ? level * DARK_QUARTERS + quarters : coarse + fraction;
+        contexts[n] = level < FINE_LEVELS ? fine : coarse;
     }
 }
 

@@ -14,11 +14,14 @@
 #define CANDIDATE_COUNT 4 /* As a symbol, this says that a code copies no candidate. */
 #define MAX_STATES 32
 
-/* The contexts of tokens are numbered by level and fraction, and the patterns of copies follow. */
+/* The dark contexts come first, by level and quarter. The other contexts of tokens are numbered by
+ * level and fraction, and the patterns of copies follow. */
 #define LEVEL_COUNT 96
 #define FINE_LEVELS 22
 #define FRACTION_COUNT 4
-#define FIRST_PATTERN (LEVEL_COUNT * FRACTION_COUNT)
+#define DARK_QUARTERS 8
+#define FIRST_LEVEL (FINE_LEVELS * DARK_QUARTERS)
+#define FIRST_PATTERN (FIRST_LEVEL + LEVEL_COUNT * FRACTION_COUNT)
 #define PATTERN_COUNT 2048
 #define NO_CONTEXT (-1) /* A copy has this in place of its token's context. */
 

@@ -14,7 +14,8 @@
 #define PLAIN_TOKENS 16 /* These stand for themselves, and the next for half an octave each. */
 #define ESCAPE_TOKEN (TOKEN_COUNT - 1)
 #define FIRST_WIDE_LEVEL 21
-#define FIRST_WIDE_CONTEXT ((FIRST_WIDE_LEVEL + 4) * FRACTION_COUNT) /* It has one low bit. */
+/* This is the first context that has a low bit. */
+#define FIRST_WIDE_CONTEXT (FIRST_LEVEL + (FIRST_WIDE_LEVEL + 4) * FRACTION_COUNT)
 
 #define INCREMENT 256 /* A symbol adds this to its count. */
 #define TOKEN_PRIOR (96 * INCREMENT)
@@ -26,7 +27,7 @@
 
 /* Returns how many low bits of a folded error a context leaves out of its token. */
 static inline int low_bits_of(int context) {
-    int wide_levels = context / FRACTION_COUNT - FIRST_WIDE_LEVEL;
+    int wide_levels = (context - FIRST_LEVEL) / FRACTION_COUNT - FIRST_WIDE_LEVEL;
     return wide_levels > 0 ? wide_levels / 4 : 0;
 }
 
@@ -61,7 +62,9 @@ static void refresh(Frequencies *context, int symbol_count) {
 
 /* Sets the first counts of the context of this number, which follow Student's t distribution. */
 static void set_prior(Frequencies *context, int number) {
-    int level = number / FRACTION_COUNT;
+    bool is_dark = number < FIRST_LEVEL;
+    int level = is_dark ? number / DARK_QUARTERS : (number - FIRST_LEVEL) / FRACTION_COUNT;
+    int fraction = is_dark ? 1 : (number - FIRST_LEVEL) % FRACTION_COUNT;
     int low_bits = low_bits_of(number);
     double spread = (double)((4 + level % 4) << (level / 4)) / 64;
     double masses[ESCAPE_TOKEN];
@@ -70,7 +73,7 @@ static void set_prior(Frequencies *context, int number) {
         int32_t start = range_start(token, low_bits);
         double width = 1 << range_bits(token, low_bits);
         double shift = 0;
-        if (level < FINE_LEVELS && width == 1) shift = (3 - 2 * (number % FRACTION_COUNT)) / 16.0;
+        if (level < FINE_LEVELS && width == 1) shift = (3 - 2 * fraction) / 16.0;
         double distance = ((2.0 * start + width) / 4 + (start % 2 ? shift : -shift)) / spread;
         double fall = distance * distance + 7;
         double square = fall * fall;

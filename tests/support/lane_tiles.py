@@ -54,6 +54,7 @@ def cases():
         "labels": (labels((4, 50, 60), 9, np.uint16), {"axes": "ZYX"}),
         "many-labels": (labels((250, 400), 45, np.uint8), {}),
         "enlarged": (enlarged(band, 3, 2), {}),
+        "photons": (np.random.default_rng(0).poisson(0.7, (50, 60)).astype(np.uint16), {}),
         "spikes": (spiky((2, 30, 35, 1))[..., 0], {"axes": "ZYX"}),
         "floats": (smooth((1, 30, 35, 1), 0.01)[0, ..., 0].astype(np.float32), {}),
         "one-column": (channels[..., 0, :].reshape(-1, 1), {}),

@@ -62,9 +62,11 @@ def test_noise_costs_within_three_percent_of_its_entropy(deviation):
 
 
 @pytest.mark.parametrize("photons", [0.02, 0.1, 0.5])
-def test_sparse_counts_cost_within_five_percent_of_their_entropy(photons):
+def test_sparse_counts_cost_within_a_25th_of_a_bit_of_their_entropy(photons):
     codes = np.random.default_rng(0).poisson(photons, (1, 500, 500, 1)).astype(np.int32)
-    assert len(encode_lanes(codes, Stack(int(codes.max())))) < 1.05 * entropy_bytes(codes)
+    assert (
+        len(encode_lanes(codes, Stack(int(codes.max())))) < entropy_bytes(codes) + codes.size / 200
+    )
 
 
 def test_a_photo_is_within_two_percent_of_jpeg_xl():

@@ -28,8 +28,10 @@ from bayesinr.codecs.exact.lanes.planes import (
 )
 from bayesinr.codecs.exact.lanes.tokens import (
     CANDIDATES,
+    DARK_QUARTERS,
     FINE_LEVELS,
     FIRST_COPY_CONTEXT,
+    FIRST_DARK_CONTEXT,
     FIRST_ERROR_CONTEXT,
     FRACTIONS,
     IDLE,
@@ -173,9 +175,12 @@ def _choose_contexts(planes: Planes, wavefront: Wavefront, front: Front) -> None
         in_least_spreads = front.spreads[lane] * per_step * (1 / LEAST_SPREAD) + 1
         level = Words.logarithm(in_least_spreads, 2).at_most(LEVELS - 1)
         fraction = Words.truncated(abs(mean - mean.round()) * per_step * (2 * FRACTIONS))
-        fraction = where(level < FINE_LEVELS, fraction.at_most(FRACTIONS - 1), 0)
+        quarters = Words.truncated(mean * 4)
+        coarse = level * FRACTIONS + FIRST_ERROR_CONTEXT
+        dark = level * DARK_QUARTERS + quarters + FIRST_DARK_CONTEXT
+        fine = where(quarters < DARK_QUARTERS, dark, coarse + fraction.at_most(FRACTIONS - 1))
         front.means[lane] = mean
-        (level * FRACTIONS + fraction + FIRST_ERROR_CONTEXT).write(front.contexts, lane)
+        where(level < FINE_LEVELS, fine, coarse).write(front.contexts, lane)
 
 
 @vector_part

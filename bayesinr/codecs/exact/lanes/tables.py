@@ -14,8 +14,10 @@ from bayesinr.codecs.exact.lanes.planes import Front, Wavefront
 from bayesinr.codecs.exact.lanes.tokens import (
     CANDIDATES,
     CONTEXTS,
+    DARK_QUARTERS,
     FINE_LEVELS,
     FIRST_COPY_CONTEXT,
+    FIRST_DARK_CONTEXT,
     FIRST_ERROR_CONTEXT,
     FRACTIONS,
     IDLE,
@@ -63,6 +65,9 @@ def _prior_tables() -> Tables:
     counts = np.zeros((CONTEXTS, ROW), np.uint32)
     counts[IDLE, 0] = _INCREMENT
     counts[FIRST_ERROR_CONTEXT:FIRST_COPY_CONTEXT, : TOKENS - 1] = _prior_counts()
+    # A dark context starts as its level does with the second fraction.
+    fine_counts = counts[FIRST_ERROR_CONTEXT + 1 :: FRACTIONS][:FINE_LEVELS]
+    counts[FIRST_DARK_CONTEXT:FIRST_ERROR_CONTEXT] = fine_counts.repeat(DARK_QUARTERS, 0)
     counts[FIRST_COPY_CONTEXT:, : CANDIDATES + 1] = _COPY_PRIOR
     tables = Tables(np.zeros(counts.size, np.uint16), counts.ravel())
     _refresh_all(tables)

@@ -22,11 +22,15 @@ CANDIDATES = 4
 IDLE = 0
 # A context of tokens is a *level*, which is a quarter octave of the expected error, and a
 # *fraction*, which says how far the mean lies from a whole number. Only the fine levels have one.
-FIRST_ERROR_CONTEXT = 1
 LEAST_SPREAD = 1 / 16
 LEVELS = 96
 FINE_LEVELS = 22
 FRACTIONS = 4
+# Counts of a few photons are lopsided, as they cannot fall below 0. So where a fine level's mean is
+# *dark*, its context has the mean itself in place of the fraction, in so many quarters.
+DARK_QUARTERS = 8
+FIRST_DARK_CONTEXT = 1
+FIRST_ERROR_CONTEXT = FIRST_DARK_CONTEXT + FINE_LEVELS * DARK_QUARTERS
 # The ranges double with each octave of levels after this, so the tokens keep a mean of 3 to 6.
 _FIRST_WIDE_LEVEL = 21
 FIRST_COPY_CONTEXT = FIRST_ERROR_CONTEXT + LEVELS * FRACTIONS
