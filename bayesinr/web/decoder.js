@@ -1,6 +1,7 @@
 // The page's side of decoding. It sends requests to worker.js, one after another, so that the page
 // stays responsive, and it hands the worker any prior or reference that a file turns out to need.
 // A large file's tiles or strips are shared with further workers, as pieces.js describes.
+import { buffersOf } from "./pieces.js";
 
 /** @import { Dependency, DecoderCode, Offer, PiecePlan, Rendering, RenderOptions } from "./types" */
 /** @import { Reply, Request, Source, View, ViewRequest } from "./types" */
@@ -26,6 +27,18 @@ export class DecodeError extends Error {
  */
 export function isIncomplete(rendering) {
   return rendering !== null && "facts" in rendering && Boolean(rendering.facts.isIncomplete);
+}
+
+/**
+ * Returns the buffers that the worker takes over from a request, since the page has no more use
+ * for them.
+ * @param {Request} request
+ */
+function transferablesOf(request) {
+  if ("prior" in request) return [request.prior.buffer];
+  const buffers = request.plan?.step === "finish" ? buffersOf(request.plan.spans) : [];
+  if (request.data) buffers.push(request.data.buffer);
+  return buffers;
 }
 
 /** One worker, which is started by the first request. It takes one request at a time. */
@@ -56,7 +69,7 @@ class WorkerLink {
     const request = { key: source.key, view, plan, wantsPreviews: showPreview !== undefined };
     const searchedIds = new Set();
     while (true) {
-      if (source.key !== this.loadedKey) request.data ??= await source.read();
+      request.data = source.key === this.loadedKey ? undefined : await source.read();
       this.loadedKey = null; // After a failure, the worker may have lost the file.
       const reply = await this.ask(request, showPreview);
       if (!("error" in reply)) {
@@ -67,6 +80,7 @@ class WorkerLink {
       if (!missing || searchedIds.has(missing.id)) throw new DecodeError(reply.error, missing);
       searchedIds.add(missing.id);
       request.candidates = { id: missing.id, files: await source.find(missing) };
+      if (plan?.step === "finish") request.plan = undefined; // Its spans went with the request.
     }
   }
 
@@ -94,7 +108,7 @@ class WorkerLink {
         const cause = event.message ?? "its script could not be loaded";
         reject(new Error(`the decoder did not start: ${cause}`));
       };
-      worker.postMessage(request);
+      worker.postMessage(request, transferablesOf(request));
     });
   }
 
@@ -126,7 +140,7 @@ export class Decoder {
 
   /**
    * Has the worker load a prior that files are likely to need, unless a file has come by its turn.
-   * @param {() => Uint8Array} readPrior
+   * @param {() => Uint8Array<ArrayBuffer>} readPrior
    */
   preload(readPrior) {
     this.#enqueue(async () => {

@@ -7,6 +7,7 @@ import { hexOf } from "./hex.js";
 const MAGIC = [0xb1, 0x9e];
 const HEAD_BYTES = 9; // These tell a compressed file from a prior.
 const CHECKSUM_BYTES = 4;
+const MOST_HELD_BYTES = 2 ** 20;
 const MOST_PRIOR_BYTES = 64 * 2 ** 20;
 const MOST_FILE_BYTES = 2 ** 30;
 const HIDDEN_PATH = /(^|\/)\./;
@@ -18,6 +19,22 @@ const HIDDEN_PATH = /(^|\/)\./;
 async function readBlob(contents) {
   if (contents.size > MOST_FILE_BYTES) throw new Error("it is over 1 GiB");
   return new Uint8Array(await contents.arrayBuffer());
+}
+
+/**
+ * Returns a function that gives a copy of a file's bytes from `start` up to `end`, as `slice` does.
+ * A small file that came alone is read only once. It is about to be opened, and a further read
+ * would wait for the browser to draw the dialog.
+ * @param {Blob} contents
+ * @param {boolean} isAlone
+ * @returns {Promise<(start?: number, end?: number) => Promise<Uint8Array<ArrayBuffer>>>}
+ */
+async function readerOf(contents, isAlone) {
+  if (isAlone && contents.size <= MOST_HELD_BYTES) {
+    const bytes = await readBlob(contents);
+    return async (start, end) => bytes.slice(start, end);
+  }
+  return (start, end) => readBlob(contents.slice(start, end));
 }
 
 /**
@@ -62,7 +79,8 @@ export class Library {
     const additions = { pictures: [], repeats: [], priorCount: 0, others: [], unreadable: [] };
     const collator = new Intl.Collator("en", { numeric: true });
     for (const file of files.toSorted((a, b) => collator.compare(a.path, b.path))) {
-      await this.#addOne(file, additions).catch(() => additions.unreadable.push(file.path));
+      const adding = this.#addOne(file, files.length === 1, additions);
+      await adding.catch(() => additions.unreadable.push(file.path));
     }
     return additions;
   }
@@ -70,11 +88,12 @@ export class Library {
   /**
    * Takes in one file, and records in `additions` what it was.
    * @param {NamedFile} file
+   * @param {boolean} isAlone
    * @param {Additions} additions
    */
-  async #addOne({ path, contents }, additions) {
-    const ends = [contents.slice(0, HEAD_BYTES), contents.slice(-CHECKSUM_BYTES)];
-    const [head, tail] = await Promise.all(ends.map(readBlob));
+  async #addOne({ path, contents }, isAlone, additions) {
+    const read = await readerOf(contents, isAlone);
+    const [head, tail] = await Promise.all([read(0, HEAD_BYTES), read(-CHECKSUM_BYTES)]);
     const checksum = hexOf(tail);
     const date = contents instanceof File ? contents.lastModified : null;
     const key = JSON.stringify([path, contents.size, date, checksum]);
@@ -91,7 +110,7 @@ export class Library {
         path,
         contents,
         idStart: isInTiles(head) ? null : checksum,
-        read: () => readBlob(contents),
+        read,
         find: (dependency) => this.#candidatesFor(dependency),
       };
       this.#pictures.set(key, picture);

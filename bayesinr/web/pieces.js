@@ -10,6 +10,7 @@
 
 /** @import { Offer, PiecePlan, Span } from "./types" */
 
+const WORD_BYTES = 4;
 const LEAST_SHARED_SECONDS = 0.25; // Starting other workers takes about half of this.
 const MOST_SHARED_BYTES = 2 ** 30; // Each worker holds the file and all the outputs.
 
@@ -23,26 +24,61 @@ export class Handover extends Error {
 }
 
 /**
- * Returns a copy of an output without the zeros at its ends.
+ * Returns the buffers of some spans, which a message can take over with no copy.
+ * @param {Span[]} spans
+ */
+export function buffersOf(spans) {
+  return spans.map((span) => span.bytes.buffer);
+}
+
+/**
+ * Returns the whole words at the start of some bytes, which must begin on a word's boundary.
+ * @param {Uint8Array} bytes
+ */
+function wordsOf(bytes) {
+  if (bytes.length < WORD_BYTES) return new Int32Array(); // A lone flag may lie anywhere.
+  return new Int32Array(bytes.buffer, bytes.byteOffset, Math.floor(bytes.length / WORD_BYTES));
+}
+
+/**
+ * Returns a copy of an output without the words of zeros at its ends.
  * @param {Uint8Array} bytes
  * @param {number} output It is the output's number.
  * @returns {Span}
  */
 function writtenSpanOf(bytes, output) {
-  let start = 0;
-  let stop = bytes.length;
-  while (start < stop && bytes[start] === 0) start++;
-  while (start < stop && bytes[stop - 1] === 0) stop--;
-  return { output, start, bytes: bytes.slice(start, stop) };
+  const words = wordsOf(bytes);
+  let first = 0;
+  while (first < words.length && words[first] === 0) first++;
+  const start = WORD_BYTES * first;
+  const lastBytes = bytes.subarray(WORD_BYTES * words.length);
+  if (lastBytes.some(Boolean)) return { output, start, bytes: bytes.slice(start) };
+  let stop = words.length;
+  while (stop > first && words[stop - 1] === 0) stop--;
+  return { output, start, bytes: bytes.slice(start, WORD_BYTES * stop) };
 }
 
 /**
- * Adds a span to its output. Spans may overlap, but only one of them is not zero at any byte.
+ * Sets in one array all the bits that are set in another.
+ * @template {Uint8Array | Int32Array} T
+ * @param {T} target
+ * @param {T} source
+ */
+function addBits(target, source) {
+  for (let index = 0; index < source.length; index++) target[index] |= source[index];
+}
+
+/**
+ * Adds a span to its output. Spans may overlap, but no two have different values at a byte unless
+ * one of them is zero.
  * @param {Uint8Array} output
  * @param {Span} span
  */
 function mergeSpan(output, { start, bytes }) {
-  for (let index = 0; index < bytes.length; index++) output[start + index] |= bytes[index];
+  const target = output.subarray(start, start + bytes.length);
+  const words = wordsOf(bytes);
+  addBits(wordsOf(target), words);
+  addBits(target.subarray(words.byteLength), bytes.subarray(words.byteLength));
 }
 
 /** This carries out a plan during one call of the decoder. It applies to one set of pieces only. */

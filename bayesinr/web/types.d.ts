@@ -141,7 +141,8 @@ export interface Source {
   key: string;
   /** Whether more of the file may have arrived by the next time that it is read. */
   mayGrow?: boolean;
-  read(): Promise<Uint8Array>;
+  /** Returns a copy of the file's bytes, which is the caller's to keep. */
+  read(): Promise<Uint8Array<ArrayBuffer>>;
   /** Returns the files that may be the dependency. */
   find(dependency: Dependency): Promise<Uint8Array[]>;
 }
@@ -185,7 +186,7 @@ export interface RenderOptions {
 export interface ViewRequest {
   key: string;
   /** It is left out if the file is that of the last request. */
-  data?: Uint8Array;
+  data?: Uint8Array<ArrayBuffer>;
   view: View;
   plan?: PiecePlan;
   wantsPreviews?: boolean;
@@ -194,7 +195,7 @@ export interface ViewRequest {
 }
 
 /** This is a message to the worker: a request for a view, or a prior to load before it is needed. */
-export type Request = (ViewRequest | { prior: Uint8Array }) & {
+export type Request = (ViewRequest | { prior: Uint8Array<ArrayBuffer> }) & {
   /** Only a worker's first request has this. */
   module?: Uint8Array<ArrayBuffer>;
 };

@@ -3,7 +3,7 @@
 // file, and the C decoder keeps the pages that it had to decode along with those asked for.
 import { fitsDeepPng, furtherBandCount } from "./channels.js";
 import { renderJpeg } from "./jpeg.js";
-import { Handover } from "./pieces.js";
+import { buffersOf, Handover } from "./pieces.js";
 import { narrowToBytes, sampleReader } from "./samples.js";
 import { valueRangeOf } from "./value-range.js";
 import { Refusal, WasmDecoder } from "./wasm.js";
@@ -128,6 +128,6 @@ async function replyTo(request) {
 
 onmessage = async (event) => {
   const reply = await replyTo(event.data);
-  const transfer = "spans" in reply ? reply.spans.map((span) => span.bytes.buffer) : [];
+  const transfer = "spans" in reply ? buffersOf(reply.spans) : [];
   postMessage(reply, { transfer });
 };

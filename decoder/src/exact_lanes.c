@@ -2,8 +2,11 @@
  * the way in, and exact_lanes.h explains the words.
  *
  * Each step is a loop over one wavefront with no branch in it, so that the compiler makes it vector
- * code. Vectors run across the codes and never along a sum, so every width gives the same bits. */
+ * code. Vectors run across the codes and never along a sum, so every width gives the same bits.
+ * On x86 this file is also compiled for AVX2 and for AVX-512. */
 #include "exact_lanes.h"
+
+#include "vectors.h"
 
 #define SLOPE 2
 #define MARGIN 3 /* No neighbour lies more rows away than this. */
@@ -21,7 +24,6 @@
 #define COUNTED_STRIDE 3
 
 #define IMPOSSIBLE_PREDICTORS "its predictors are impossible"
-#define INLINE static inline __attribute__((always_inline))
 
 /* A neighbour's offset. */
 typedef struct {
@@ -460,7 +462,7 @@ static Tile new_tile(Work *work, const Codes *codes) {
 }
 
 /* Fills in the codes' values, segment by segment. */
-void decode_lanes(Work *work, Bytes data, const Codes *codes) {
+void FOR_THIS_BUILD(decode_wavefronts)(Work *work, Bytes data, const Codes *codes) {
     int64_t header = read_varint(work, &data);
     int64_t span = header / 8 + 1;
     int state_count = 1 << (header % 8);
@@ -496,3 +498,13 @@ void decode_lanes(Work *work, Bytes data, const Codes *codes) {
     }
     if (data.size) fail_damaged(work, "it has bytes left over");
 }
+
+#ifndef WIDE_KERNELS
+
+/* Fills in the codes' values, with the widest build that the processor can run. */
+void decode_lanes(Work *work, Bytes data, const Codes *codes) {
+    DECLARE_WIDE_BUILDS(decode_wavefronts);
+    (*WIDEST_BUILD(decode_wavefronts))(work, data, codes);
+}
+
+#endif

@@ -29,7 +29,7 @@ uint32_t crc32_of(uint32_t crc, Bytes data) {
 }
 
 /* Rotates a word to the right, by 1 to 31 bits. */
-static uint32_t rotate(uint32_t x, int bits) {
+static inline uint32_t rotate(uint32_t x, int bits) {
     return x >> bits | x << (32 - bits);
 }
 

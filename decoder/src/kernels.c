@@ -32,13 +32,6 @@
 /* `round_evenf` is right for any magnitude up to this. */
 #define MAX_ROUNDED (1 << 21)
 
-/* With narrow vectors, unrolling the filter's taps would take more registers than there are. */
-#if VECTOR_LANES > 4
-#define UNROLLED_IF_WIDE UNROLLED
-#else
-#define UNROLLED_IF_WIDE _Pragma("GCC unroll 1")
-#endif
-
 /* A check of each load in a matrix product would take most of a fuzzer's time. So in its build the
  * operands are checked whole, once, and the product's loops are not. */
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
@@ -232,41 +225,56 @@ INLINE char *input_row(Batch batch, int row, bool is_integer) {
     return batch.inputs + (size_t)row * INPUT_STRIDE * activation_bytes(is_integer);
 }
 
-/* Writes the channels that the network's depthwise filter gives at one place. An integer network's
- * sums are exact either way, and integers take fewer instructions. */
-INLINE void apply_filter(const Network *network, const NetworkCall *call, ptrdiff_t place,
-                         int tap_count, void *restrict row, bool is_integer) {
-    ptrdiff_t channels = network->channels;
-    ptrdiff_t tap_starts[SQUARE_TAPS];
-    for (int tap = 0; tap < tap_count; tap++) {
-        tap_starts[tap] = (place + call->tap_offsets[tap]) * channels;
-    }
+/* Writes the channels that an integer network's depthwise filter gives, from the rows of its taps.
+ * Their number is odd, so the last is paired with itself, under a weight of 0. */
+INLINE void filter_integers(const Network *network, const int16_t *source,
+                            const ptrdiff_t *tap_starts, int tap_count, int16_t *row) {
+    int channels = network->channels;
     for (int first = 0; first < channels; first += ROW_STEP) {
-        FloatVector totals[VECTORS_PER_STEP] = {0};
-        IntVector integer_totals[VECTORS_PER_STEP] = {0};
-        UNROLLED_IF_WIDE for (int tap = 0; tap < tap_count; tap++) {
-            ptrdiff_t start = tap_starts[tap] + first;
-            const IntVector *weights =
-                (const IntVector *)((const int32_t *)network->filter + tap * channels + first);
+        IntVector totals[VECTORS_PER_STEP] = {0};
+        UNROLLED for (int tap = 0; tap < tap_count; tap += 2) {
+            int partner = tap + 1 < tap_count ? tap + 1 : tap;
+            IntVector pairs[VECTORS_PER_STEP];
+            load_short_pairs(source + tap_starts[tap] + first, source + tap_starts[partner] + first,
+                             pairs);
+            const int16_t *weights = (const int16_t *)network->filter + tap * channels + 2 * first;
             UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
-                if (is_integer) {
-                    const int16_t *inputs = (const int16_t *)call->source + start;
-                    integer_totals[n] = add_pair_products(
-                        integer_totals[n], load_shorts(inputs + n * VECTOR_LANES), weights[n]);
-                } else {
-                    const float *inputs = (const float *)call->source + start;
-                    totals[n] += load_floats(inputs + n * VECTOR_LANES) * (FloatVector)weights[n];
-                }
+                totals[n] = add_pair_products(totals[n], pairs[n], ((const IntVector *)weights)[n]);
             }
         }
         UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
             int channel = first + n * VECTOR_LANES;
-            if (is_integer) {
-                totals[n] =
-                    to_floats(integer_totals[n]) * load_floats(network->filter_scale + channel);
-            }
-            store(row, channel, totals[n], -ACTIVATION_LIMIT, is_integer);
+            FloatVector scales = load_floats(network->filter_scale + channel);
+            store(row, channel, to_floats(totals[n]) * scales, -ACTIVATION_LIMIT, true);
         }
+    }
+}
+
+/* Writes the channels that a float network's depthwise filter gives, from the rows of its taps. */
+INLINE void filter_floats(const Network *network, const float *source, const ptrdiff_t *tap_starts,
+                          int tap_count, float *row) {
+    const float *weights = network->filter;
+    for (int channel = 0; channel < network->channels; channel += VECTOR_LANES) {
+        FloatVector total = {0};
+        for (int tap = 0; tap < tap_count; tap++) {
+            total += load_floats(source + tap_starts[tap] + channel) *
+                     load_floats(weights + tap * network->channels + channel);
+        }
+        store_floats(row + channel, total);
+    }
+}
+
+/* Writes the channels that the network's depthwise filter gives at one place. */
+INLINE void apply_filter(const Network *network, const NetworkCall *call, ptrdiff_t place,
+                         int tap_count, void *row, bool is_integer) {
+    ptrdiff_t tap_starts[SQUARE_TAPS];
+    UNROLLED for (int tap = 0; tap < tap_count; tap++) {
+        tap_starts[tap] = (place + call->tap_offsets[tap]) * network->channels;
+    }
+    if (is_integer) {
+        filter_integers(network, call->source, tap_starts, tap_count, row);
+    } else {
+        filter_floats(network, call->source, tap_starts, tap_count, row);
     }
 }
 
@@ -316,28 +324,57 @@ INLINE void rectify(Layer layer, Batch batch, bool is_integer) {
     }
 }
 
+/* What is done to the last layer's outputs. As constants, these leave a loop with no branches. */
+typedef struct {
+    bool is_integer;
+    bool adds_offset;
+    bool adds_residual;
+    bool writes_floats;
+} Finish;
+
 /* Turns the last layer's sums into outputs, adds any offset and residual, and writes them to the
  * target. An integer network's outputs are rounded before anything is added. */
-INLINE void write_outputs(Layer layer, const NetworkCall *call, Batch batch, bool is_integer) {
-    bool rounds_first = is_integer && (call->residual || call->offset);
+INLINE void finish_outputs(Layer layer, const NetworkCall *call, Batch batch, Finish finish) {
+    bool rounds_first = finish.is_integer && (finish.adds_residual || finish.adds_offset);
     for (int row = 0; row < batch.count; row++) {
         int64_t entry = batch.first_entry + row;
         ptrdiff_t place = place_of(call, entry);
         ptrdiff_t start = (call->writes_at_places ? place : (ptrdiff_t)entry) * layer.width;
-        for (int n = 0; n < layer.width; n += VECTOR_LANES) {
-            FloatVector sums = load_floats(batch.sums + row * layer.width + n);
-            FloatVector outputs = sums * load_floats(layer.scale + n) + load_floats(layer.bias + n);
-            if (rounds_first)
-                outputs = round_lanes(clamp_lanes(outputs, -MAX_ROUNDED, MAX_ROUNDED));
-            if (call->offset) outputs += load_floats(call->offset + n);
-            if (call->residual)
-                outputs += load(call->residual, place * layer.width + n, is_integer);
-            if (call->writes_floats) {
-                store_floats((float *)call->target + start + n, outputs);
-            } else {
-                store(call->target, start + n, outputs, -ACTIVATION_LIMIT, is_integer);
+        for (int first = 0; first < layer.width; first += ROW_STEP) {
+            FloatVector outputs[VECTORS_PER_STEP];
+            UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
+                int unit = first + n * VECTOR_LANES;
+                FloatVector sums = load_floats(batch.sums + row * layer.width + unit);
+                outputs[n] =
+                    sums * load_floats(layer.scale + unit) + load_floats(layer.bias + unit);
+                if (rounds_first) {
+                    outputs[n] = round_lanes(clamp_lanes(outputs[n], -MAX_ROUNDED, MAX_ROUNDED));
+                }
+                if (finish.adds_offset) outputs[n] += load_floats(call->offset + unit);
+                if (finish.adds_residual) {
+                    outputs[n] +=
+                        load(call->residual, place * layer.width + unit, finish.is_integer);
+                }
+            }
+            UNROLLED for (int n = 0; n < VECTORS_PER_STEP; n++) {
+                store(call->target, start + first + n * VECTOR_LANES, outputs[n], -ACTIVATION_LIMIT,
+                      finish.is_integer && !finish.writes_floats);
             }
         }
+    }
+}
+
+/* Writes a batch's outputs as the call asks. The two commonest ways have loops of their own. */
+INLINE void write_outputs(Layer layer, const NetworkCall *call, Batch batch, bool is_integer) {
+    bool is_common = is_integer && !call->offset && !call->writes_floats;
+    if (is_common && call->residual) {
+        finish_outputs(layer, call, batch, (Finish){.is_integer = true, .adds_residual = true});
+    } else if (is_common) {
+        finish_outputs(layer, call, batch, (Finish){.is_integer = true});
+    } else {
+        Finish finish = {is_integer, call->offset != NULL, call->residual != NULL,
+                         call->writes_floats};
+        finish_outputs(layer, call, batch, finish);
     }
 }
 

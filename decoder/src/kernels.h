@@ -49,8 +49,8 @@ typedef struct {
     int channels;    /* It reads this many from the source, with their padding. It may be 0. */
     int extras;      /* It reads this many extra inputs, with their padding. It may be 0. */
     int tap_count;   /* It is CROSS_TAPS or SQUARE_TAPS, if there is a filter. */
-    /* It is (taps, channels), or NULL to take a place's channels as they are. An integer weight is
-     * a pair of int16, of which the second is 0, and each channel's sum is then scaled. */
+    /* It is NULL to take a place's channels as they are. Floats are (taps, channels). Integers are
+     * ((taps + 1) / 2, channels, 2), as a layer's are, and each channel's sum is then scaled. */
     void *filter;
     float *filter_scale;
     int layer_count;

@@ -161,6 +161,13 @@ static void store_scaled_canvas(Work *work, const Canvas *canvas, Scale scale,
 /* Stores a canvas's samples, as they are, in the page from `first_channel` on. */
 static void store_canvas(Canvas canvas, bayesinr_page page, int first_channel) {
     int64_t pixels = pixel_count(&page);
+    if (page.type.bytes == 1 && page.channels == canvas.channels) {
+        uint8_t *samples = page.samples; /* This is the usual photo, whose loop vectorises. */
+        for (int64_t n = 0; n < pixels * canvas.channels; n++) {
+            samples[n] = (uint8_t)canvas.samples[n];
+        }
+        return;
+    }
     for (int channel = 0; channel < canvas.channels; channel++) {
         for (int64_t pixel = 0; pixel < pixels; pixel++) {
             uint16_t sample = canvas.samples[pixel * canvas.channels + channel];

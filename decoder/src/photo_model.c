@@ -188,11 +188,11 @@ static Network load_block(const Loader *loader, const char *name, LayerShape sha
             network.filter_scale[channel] = quantise_row(taps, tap_count, &no_bias);
         }
         for (int tap = 0; tap < tap_count; tap++) {
-            int index = tap * network.channels + channel;
             if (loader->is_integer) {
-                ((int16_t *)network.filter)[2 * index] = (int16_t)taps[tap];
+                ((int16_t *)network.filter)[(tap / 2 * network.channels + channel) * 2 + tap % 2] =
+                    (int16_t)taps[tap];
             } else {
-                ((float *)network.filter)[index] = taps[tap];
+                ((float *)network.filter)[tap * network.channels + channel] = taps[tap];
             }
         }
     }

@@ -68,7 +68,7 @@ static char *stage_row(const Strip *strip, int stage, int y) {
 }
 
 /* Returns the first pixel of one colour in the window's row that lies `down` from its middle. */
-static float *window_row(const Strip *strip, int colour, int down) {
+static inline float *window_row(const Strip *strip, int colour, int down) {
     int row = WINDOW_ROWS * colour + LUMA_REACH + down;
     return strip->window + row * strip->window_pitch + LUMA_REACH;
 }
@@ -98,7 +98,7 @@ static void fill_window(const Strip *strip, int y, int reach) {
 
 /* Returns the ratio of a pixel's step to the file's. A pixel beyond the right edge takes the last.
  */
-static float ratio_at_pixel(const Level *level, int y, int x) {
+static inline float ratio_at_pixel(const Level *level, int y, int x) {
     int place = place_at(level, y / 2, (int)min64(x / 2, level->columns - 1));
     return ratio_of_shift(level->photo, level->shifts[place]);
 }

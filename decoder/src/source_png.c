@@ -130,6 +130,8 @@ static void expand_pixels(Work *work, const Source *source, const Png *png, baye
     page->colours = source->file->container.parts[0].colour == COLOUR_GREY ? 1 : 3;
     page->has_alpha = source->flags & SOURCE_HAS_ALPHA;
     page->channels = page->colours + page->has_alpha;
+    bool is_shown_as_stored = page->channels == png->channels && png->colour_type != PNG_PALETTE;
+    if (is_shown_as_stored) return;
     allocate_samples(work, page);
 
     const bayesinr_page shown = *page;

@@ -129,6 +129,10 @@ static void copy_tile(const TileJob *job, const Volume *tile, const int64_t corn
             const uint8_t *input = tile->samples + tile_pixel * tile_pixel_bytes;
             uint8_t *output =
                 job->output.samples + output_pixel * output_pixel_bytes + corner[CHANNELS] * bytes;
+            if (tile_pixel_bytes == output_pixel_bytes) {
+                memcpy(output, input, (size_t)(tile->sides[COLUMNS] * tile_pixel_bytes));
+                continue;
+            }
             for (int64_t x = 0; x < tile->sides[COLUMNS]; x++) {
                 memcpy(output + x * output_pixel_bytes, input + x * tile_pixel_bytes,
                        (size_t)tile_pixel_bytes);

@@ -101,6 +101,33 @@ INLINE IntVector load_shorts(const int16_t *source) {
 #endif
 }
 
+/* Loads sixteen int16 from each of two addresses. Each lane of `pairs` gets one from the first in
+ * its low half, and one from the second in its high half. */
+INLINE void load_short_pairs(const int16_t *first, const int16_t *second,
+                             IntVector pairs[16 / VECTOR_LANES]) {
+#if VECTOR_LANES == 4 && defined(X86)
+    for (int half = 0; half < 2; half++) {
+        __m128i lows = _mm_loadu_si128((const void *)(first + 8 * half));
+        __m128i highs = _mm_loadu_si128((const void *)(second + 8 * half));
+        pairs[2 * half] = (IntVector)_mm_unpacklo_epi16(lows, highs);
+        pairs[2 * half + 1] = (IntVector)_mm_unpackhi_epi16(lows, highs);
+    }
+#elif defined(__wasm_simd128__)
+    for (int half = 0; half < 2; half++) {
+        v128_t lows = wasm_v128_load(first + 8 * half);
+        v128_t highs = wasm_v128_load(second + 8 * half);
+        pairs[2 * half] = (IntVector)wasm_i16x8_shuffle(lows, highs, 0, 8, 1, 9, 2, 10, 3, 11);
+        pairs[2 * half + 1] =
+            (IntVector)wasm_i16x8_shuffle(lows, highs, 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+#else
+    for (int n = 0; n < 16 / VECTOR_LANES; n++) {
+        IntVector lows = load_shorts(first + n * VECTOR_LANES) & 0xFFFF;
+        pairs[n] = lows | load_shorts(second + n * VECTOR_LANES) * 0x10000;
+    }
+#endif
+}
+
 /* Stores each lane as an int16, which it must fit. */
 INLINE void store_shorts(int16_t *target, IntVector x) {
 #if VECTOR_LANES == 16

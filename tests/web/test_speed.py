@@ -26,7 +26,7 @@ RECORD_MESSAGES = """
     Worker.prototype.postMessage = function (request) {
         requests.push({
             step: request.plan?.step ?? null,
-            hasFile: "data" in request,
+            hasFile: Boolean(request.data),
             hasPrior: "prior" in request,
             hasCandidates: "candidates" in request,
         });
