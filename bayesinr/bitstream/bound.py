@@ -11,6 +11,7 @@ class Bound(NamedTuple):
     error: float = 0  # The largest change of any sample, in the samples' own unit.
     exact: tuple[int, ...] = ()  # The channels that may not change: alpha, indices and the like.
     # For each channel, the value that means no-data or transparent. No sample may take or lose it.
+    # It is always one that the samples' type holds: a reader drops any other, as no sample has it.
     keys: tuple[float, ...] = ()
     # Whether samples are rounded to a fixed grid, so that coding a decoded array again moves none.
     # A Zarr chunk is coded again whenever a part of it is written.

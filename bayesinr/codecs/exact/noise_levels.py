@@ -6,6 +6,9 @@ sample one level within reach, and so they spread out as the noise grows with th
 Rounding to the nearest of unevenly spaced levels shifts a region's mean. So wherever the gap
 between levels changes, it is left a little short. The samples in its middle can then reach both
 levels, and `noise_rounding` sends those whichever way cancels the shift.
+
+There are two kinds of levels. `levels_among` picks them from a tile's own values. `fixed_levels`
+gives a *fixed grid*, which depends only on the noise, so that rounding twice moves nothing twice.
 """
 
 import math
@@ -21,10 +24,10 @@ from bayesinr.sensor import Noise
 WIDEST_GAP = 2.0
 _FLOAT_GAP_SHARE = 0.98  # This leaves room for rounding a level to the samples' type.
 _SHORTFALL_SHARE = 1 / 3  # A gap that grows is left short by this share of its growth.
-# On a fixed grid, samples stay as they are if they lie more levels than this from 0, or from the
-# sample that is nearest to 0.
+# A fixed grid is found by stepping from 0. It ends after so many steps, or once so many of its
+# levels lie among the samples. Samples beyond its end stay as they are.
 _MOST_LEVELS_FROM_ZERO = 2**22
-_MOST_FIXED_LEVELS = 2**16
+_MOST_FIXED_LEVELS = 2**16  # On each side of 0.
 _LEAST_FIXED_GAP = 1 / 16  # In electrons. It carries fixed levels across values with no noise.
 
 
@@ -103,10 +106,11 @@ def _walk_from_zero(
 ) -> int:
     """Write how far from 0 the fixed levels lie in one direction, and return how many there are.
 
-    Only the levels from the last before `near` to the first past `far` are written.
+    `direction` is 1 or -1, and the samples lie from `near` to `far` in it. Only the levels from the
+    last before `near` to the first past `far` are written.
     """
     least_gap = spacing.unit
-    if not least_gap:
+    if not least_gap:  # Floats have no unit. One photon adds `gain` to a value.
         least_gap = _LEAST_FIXED_GAP * spacing.deviations * spacing.deviations * spacing.gain
     gap = _full_gap(0.0, spacing)
     distance = 0.0
@@ -143,6 +147,7 @@ def _full_gap(level: float, spacing: Spacing) -> float:
     widest = max(WIDEST_GAP * deviation - max(unit, spacing.gain), deviation)
     if not unit:
         return spacing.share * min(_FLOAT_GAP_SHARE * 2 * tolerance, widest)
+    # Each of the two levels takes the whole units within a tolerance of it, on its side.
     units = min(2 * np.floor(tolerance / unit) + 1, widest / unit)
     return float(unit * max(np.floor(spacing.share * units), 1.0))
 

@@ -8,12 +8,17 @@ only one level. A few can reach two, and those keep the mean in place, in two wa
   where a sum strays from 0, these samples go whichever way brings it back. A sample's *brightness*
   is taken from its neighbours, so that its own noise has no say in it.
 
-As under any bound, NaN, infinities and *keys*, which are no-data values, never move, and no other
-sample takes a key. Nor does a *wall* move: the least or the greatest value, or one at which a plane
-saturates. No other sample reaches or passes a wall.
+As under any bound, NaN, infinities and the no-data value never move, and no other sample takes that
+value. Nor does a *wall* move: the least or the greatest value, or one at which a plane saturates.
+No other sample reaches or passes a wall. All the other samples are *free*.
 
-A decoder knows nothing of this. The levels become a table of ranks, which the format has anyway.
-The table holds the channels' levels one after another, so that each channel's ranks have no gaps.
+The levels usually follow the tile's own values. But a Zarr chunk is decoded and rounded again
+whenever a part of it is written, and errors would then add up. So its levels are a *fixed grid*,
+which depends only on the noise: a sample that has moved lies on that grid, and never moves again.
+
+A decoder knows nothing of this. It gets a table of values, and each sample's *rank* in that table,
+which the format has anyway. The table holds the channels' levels one after another, so that each
+channel's ranks have no gaps. A sample with no rank is an *exception*, and is stored by itself.
 """
 
 from itertools import product
@@ -41,15 +46,20 @@ from bayesinr.sensor import Noise
 # last, every sample can reach two levels.
 _GAP_SHARES = (1.0, 0.8, 0.5)
 _COUNTING_READ = 0.35  # In electrons. With less read noise, each photon has a peak of its own.
+# For such peaks a fixed grid's gaps are narrowed to this share. That lets 3/7 of the values in a
+# gap reach both its levels, which gives the books room to cancel each peak's error.
 _COUNTING_SHARE = 0.7
 # A fixed grid may have no level next to a wall. The last level then takes samples from this share
-# of a gap beyond it, since rounding that stops there shifts no mean. Those further on stay.
+# of a gap beyond it, and those further on stay. With `d` samples for each unit of value there, the
+# rounding that ends at this level pushes the sum towards it by `d * gap**2 / 24`, as is derived in
+# `_odds_of_going_up`. The samples within a reach pull it back by `d * reach**2 / 2`, and the two
+# cancel at `reach = gap / sqrt(12)`.
 _LAST_REACH = 12**-0.5
 _LARGEST_VALUE = 2.0**52  # Beyond this, float64 does not hold every integer or its half.
-_SHORT_TABLE = 256  # A longer table must have fewer values than half the samples.
+_SHORT_TABLE = 256  # A longer table pays only if it has fewer values than half the samples.
 _REACH = 2  # A sample's brightness is the mean of the others up to so many pixels away.
 _WINDOW = 2 * _REACH + 1
-_BRIGHTNESSES_A_LEVEL = 4
+_BRIGHTNESSES_A_LEVEL = 4  # The books have so many rows between one level and the next.
 _STRAYING = 1.0  # A sum of errors is brought back once it is so many of its deviations from 0.
 _MOST_BIAS = 0.005  # In deviations. A mean error counts as bias only beyond this and chance.
 _CHANCE_DEVIATIONS = 4  # A sum of random errors is rarely past so many of its own deviations.
@@ -75,12 +85,16 @@ class _Moves(NamedTuple):
     cells: np.ndarray  # So many levels lie at or below the value.
 
 
+@np.errstate(all="ignore")
 def rounded_codes(samples: np.ndarray, bound: Bound) -> Codes | None:
     """Return the codes of (slices, rows, columns, channels), within a bound in units of noise.
 
     The result is `None` if rounding leaves so many values that their table would gain nothing.
+    Dividing by a deviation of 0 is meant, here and below: its result is within no tolerance.
     """
     assert bound.noise
+    # A stack's slices may alternate between the channels of a microscope, each with its own noise.
+    # A slice's *turn* is the number of the channel that it shows.
     turns = np.array([bound.noise.turn_of(number) for number in range(len(samples))])
     numbers = np.empty(samples.shape, np.int32)
     has_number = np.ones(samples.shape, bool)
@@ -105,7 +119,7 @@ def rounded_codes(samples: np.ndarray, bound: Bound) -> Codes | None:
 
 
 def _belong_in_table(rounded: _Channel, noise: Noise) -> np.ndarray:
-    """Return which of a channel's values get a rank. The others never moved, and are listed.
+    """Return which of a channel's values get a rank. The others become exceptions.
 
     Those are NaN, infinities, and the floats that occur once where there is no noise to round by.
     """
@@ -124,8 +138,8 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
     original = _ranked(samples)
     values = original.table.astype(np.float64)
     is_free = np.abs(values) < _LARGEST_VALUE if samples.dtype.kind != "f" else np.isfinite(values)
-    keys = np.array(bound.keys).astype(samples.dtype)
-    is_free &= ~np.isin(original.table, keys)
+    no_data = np.array(bound.keys).astype(samples.dtype)
+    is_free &= ~np.isin(original.table, no_data)
     if noise.is_zero or not is_free.any():
         return original
     walls = np.unique(values[_wall_ranks(original.ranks, is_free)])
@@ -137,7 +151,7 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
     for share in shares:
         if bound.uses_fixed_grid:
             spacing = Spacing.of(noise, tolerance, samples.dtype.kind != "f", share)
-            grid = _fixed_grid(walls, spacing, keys)
+            grid = _fixed_grid(walls, spacing, no_data)
             is_free &= ~np.isin(values, grid)  # So a sample that has moved never moves again.
             levels = _clear_of(walls, grid)
         else:
@@ -156,19 +170,19 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
 
 def _ranked(samples: np.ndarray) -> _Channel:
     """Return the samples as they are, as ranks in a table of their distinct bit patterns."""
-    keys = sort_keys(samples)
+    ordered_bits = sort_keys(samples)  # These are unsigned integers that sort as the samples do.
     if samples.itemsize <= 2:  # Counting is far quicker than sorting.
-        occurs = np.bincount(keys.ravel()) > 0
-        table = np.flatnonzero(occurs).astype(keys.dtype)
-        ranks = (occurs.cumsum(dtype=np.int32) - 1)[keys]
+        occurs = np.bincount(ordered_bits.ravel()) > 0
+        table = np.flatnonzero(occurs).astype(ordered_bits.dtype)
+        ranks = (occurs.cumsum(dtype=np.int32) - 1)[ordered_bits]
     else:
-        table, ranks = np.unique(keys, return_inverse=True)
+        table, ranks = np.unique(ordered_bits, return_inverse=True)
     ranks = np.ascontiguousarray(ranks.reshape(samples.shape), np.int32)
     return _Channel(from_sort_keys(table, samples.dtype), ranks)
 
 
 def _wall_ranks(ranks: np.ndarray, is_free: np.ndarray) -> np.ndarray:
-    """Return the ranks of a channel's walls. `is_free` says which ranks are no NaN and no key."""
+    """Return the ranks of a channel's walls. `is_free` says which ranks are measurements."""
     walls = np.flatnonzero(is_free)[[0, -1]].tolist()
     if len(ranks) > 1:
         free_ranks = np.where(is_free, np.arange(len(is_free), dtype=np.float32), np.nan)
@@ -190,21 +204,26 @@ def _fixed_share(noise: Noise) -> float:
     """Return the one share of their width that a fixed grid's gaps can have.
 
     The grid cannot follow the values of a sensor that tells single photons apart, and so it needs
-    more samples that can go either way.
+    more samples that can go either way. With a gain of exactly 1, the peaks are the integers, for
+    which the odds are made, and so its gaps need no narrowing.
     """
     tells_photons_apart = noise.read < _COUNTING_READ * noise.gain and noise.gain != 1
     return _COUNTING_SHARE if tells_photons_apart else 1.0
 
 
-def _fixed_grid(walls: np.ndarray, spacing: Spacing, keys: np.ndarray) -> np.ndarray:
-    """Return the fixed levels that span the walls and are no keys, as the keys' type holds them."""
-    dtype = keys.dtype
-    avoids_zero = bool(dtype.kind == "u" or (keys == 0).any())
+def _fixed_grid(walls: np.ndarray, spacing: Spacing, no_data: np.ndarray) -> np.ndarray:
+    """Return the fixed levels that span the walls, as the samples' type holds them.
+
+    `no_data` has that type, and holds the no-data value if there is one, which is never a level.
+    """
+    dtype = no_data.dtype
+    # Unsigned samples are often clipped at 0, which is then a wall that no other sample may take.
+    avoids_zero = bool(dtype.kind == "u" or (no_data == 0).any())
     levels = fixed_levels(float(walls[0]), float(walls[-1]), spacing, avoids_zero=avoids_zero)
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     is_held = (float(limits.min) <= levels) & (levels < float(limits.max))
     typed_levels = np.unique(levels[is_held].astype(dtype))
-    return typed_levels[~np.isin(typed_levels, keys)].astype(np.float64)
+    return typed_levels[~np.isin(typed_levels, no_data)].astype(np.float64)
 
 
 def _clear_of(walls: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -233,6 +252,7 @@ def _moves_to(
     padded = np.concatenate([[-np.inf, -np.inf], levels, [np.inf, np.inf]])
     further_below, below, above, further_above = (padded[cells + step] for step in range(4))
     walls_below = np.searchsorted(walls, values)
+    # A side is open if no wall lies between the value and the level on that side.
     is_open_below = np.searchsorted(walls, below) == walls_below
     is_open_above = np.searchsorted(walls, above) == walls_below
 
@@ -240,7 +260,7 @@ def _moves_to(
     can_go_up = is_free & is_open_above & ((above - values) / deviations <= spacing.deviations)
     can_go_down &= is_open_above | (values - below <= _LAST_REACH * (below - further_below))
     can_go_up &= is_open_below | (above - values <= _LAST_REACH * (further_above - above))
-    # A level that has no noise could be listed as an exception, as if nothing had moved to it.
+    # No value goes to a level without noise, since `_belong_in_table` takes those for unrounded.
     can_go_down &= noise.deviations(below) > 0
     can_go_up &= below != values
     down = np.where(can_go_down, below, np.where(can_go_up, above, values))
@@ -254,10 +274,19 @@ def _odds_of_going_up(
 ) -> np.ndarray:
     """Return the share of each value's samples that should go to the level above it.
 
-    Rounding to the nearest level lowers a mean by 1/24 of the slope of the squared gap. The point
-    from which values go up therefore lies that far below the middle of its gap. The odds rise
-    around that point over one unit, or over all that a narrowed gap leaves free to go either way.
-    With gaps of half their width, each sample's expected error is then 0, whatever its value.
+    Take a smooth density of values `d(v)`, and levels that lie `gap(v)` apart.
+
+    1. In one gap, rounding to the nearest level gives errors that sum to `gap**3 * d' / 24`, since
+       the denser half outweighs the other. Over all gaps that is the integral of
+       `gap**2 * d' / 24`. By parts, it is the mean of `-(gap**2)' / 24` over the samples.
+    2. To lower the point from which values go up by a `shift` sends `d * shift` more samples up,
+       each by a whole gap. That raises the mean by `shift`. So `shift = (gap**2)' / 24` cancels
+       the error of step 1 for every `d`. The slope is taken from the gaps on both sides.
+    3. The odds rise evenly over a *ramp* around that point. It is one unit wide, or as wide as the
+       part of a narrowed gap that can reach both levels. A ramp leaves only the share
+       `1 - (ramp / gap)**2` of the error of step 1, and so needs only that share of the shift.
+
+    Gaps of half their full width are all ramp, and each sample's expected error is then 0.
     """
     if len(levels) < 2:
         return np.zeros(len(values))

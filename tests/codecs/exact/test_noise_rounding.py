@@ -16,6 +16,7 @@ from sensors import (
 
 from bayesinr.bitstream.bound import Bound
 from bayesinr.codecs.exact.mapping import codes_of
+from bayesinr.codecs.exact.noise_rounding import rounded_codes
 from bayesinr.codecs.exact.values import samples_of
 from bayesinr.sensor import Noise, NoiseBound
 
@@ -75,6 +76,18 @@ def test_a_noise_that_is_given_too_large_still_shifts_no_mean():
     samples[0, :2] = 0, 1000
     decoded = rounded(samples, Noise(0, 0, 80), 1)
     assert abs(decoded.mean() - samples.mean()) < 0.02 * samples.std()
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+def test_values_that_have_no_noise_stay_and_cause_no_warning(dtype, is_fixed):
+    samples = np.random.default_rng(0).integers(-20, 200, (1, 64, 64, 1)).astype(dtype)
+    bound = Bound(noise=NoiseBound(1, ((Noise(2, 0, 0),),)), uses_fixed_grid=is_fixed)
+    with np.errstate(all="raise"):
+        codes = rounded_codes(samples, bound)
+    decoded = samples_of(codes.array, codes.mapping, samples.dtype)
+    is_dark = samples <= 0
+    assert np.array_equal(decoded[is_dark], samples[is_dark]) and (decoded != samples).mean() > 0.5
 
 
 def test_values_on_a_lattice_stay_on_it():
