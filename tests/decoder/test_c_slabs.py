@@ -53,7 +53,8 @@ def stepper(tmp_path_factory):
     path = tmp_path_factory.mktemp("stepper") / "stepper"
     sources = [objects / "src" / f"{source.stem}.o" for source in DECODER.glob("src/*.c")]
     command = ["cc", *SANITIZED.split(), "-I", DECODER, "-x", "c", "-", "-x", "none", *sources]
-    command += [*objects.glob("*_kernels.o"), "-lm", "-pthread", "-o", path]
+    command += [*objects.glob("wide_*.o"), *objects.glob("avx512_*.o")]
+    command += ["-lm", "-pthread", "-o", path]
     if b"--wrap" not in subprocess.run(["ld", "--help"], capture_output=True, check=False).stdout:
         pytest.skip("needs a linker that wraps functions")
     subprocess.run([*command, "-Wl,--wrap=decode_exact"], input=STEPPER.encode(), check=True)
