@@ -53,6 +53,11 @@ class Job:
     adaptive_quantisation: Any = None
     whole_area: int | None = None  # For a tile, the pixels of the picture that it was cut from.
 
+    @property
+    def uncut_area(self) -> int:
+        """Return the pixels of the whole picture, of which this job may have only a tile."""
+        return self.whole_area or self.picture.area
+
     def psnr(self, reconstruction: np.ndarray) -> float:
         """Return the PSNR in dB that the decoded file will have.
 

@@ -10,11 +10,12 @@ coefficients. At efforts above `fast`, this module first *improves* the picture 
 """
 
 from dataclasses import replace
+from functools import partial
 
 from bayesinr.codecs.driver import encode_jobs, require_fitting
 from bayesinr.codecs.job import Job, Payload
 from bayesinr.codecs.photo.job_encoder import JobEncoder
-from bayesinr.codecs.photo.recipes import RECIPES
+from bayesinr.codecs.photo.recipes import RECIPES, Recipe
 from bayesinr.codecs.photo.refine import Refined, Refiner
 from bayesinr.codecs.photo.refinement_budget import allot_steps, refine_allotted
 from bayesinr.errors import TargetError
@@ -42,14 +43,14 @@ def encode(
     recipe = RECIPES[effort]
     if recipe.improves:
         # Torch takes memory that a large picture needs for its pass, so it is imported after that.
-        if all(recipe.is_rationed(job.whole_area or job.picture.area) for job in jobs):
+        if all(recipe.is_rationed(job.uncut_area) for job in jobs):
             require_torch_installed()
         else:
             require_fitting()
     return encode_jobs(
         jobs,
-        lambda job, threads: JobEncoder(job, prior, recipe, threads),
-        _improve if recipe.improves else None,
+        lambda job, threads: JobEncoder(job, prior, recipe.for_area(job.uncut_area), threads),
+        partial(_improve, recipe) if recipe.improves else None,
         machine,
         progress,
         least_gpu_pixels=_LEAST_GPU_WORK / max(sum(recipe.refinements), 1),
@@ -57,7 +58,11 @@ def encode(
 
 
 def _improve(
-    machine: Machine, encoders: list[JobEncoder], threads: Threads, progress: Progress
+    recipe: Recipe,
+    machine: Machine,
+    encoders: list[JobEncoder],
+    threads: Threads,
+    progress: Progress,
 ) -> None:
     """Improve some pictures, of one size in either orientation, one target and one recipe."""
     first = encoders[0]
@@ -69,18 +74,17 @@ def _improve(
         refiner_type = DeviceRefiner
     refiner = refiner_type(
         networks=first.networks,
-        states=first.recipe.states,
+        states=recipe.states,
         for_eye=for_eye,
         machine=machine,
         threads=threads,
-        move_noise=0 if first.job.target.map_options else first.recipe.move_noise,
+        move_noise=0 if first.job.target.map_options else recipe.move_noise,
     )
     if for_eye:
         threads.map(lambda encoder: encoder.reweigh(machine), encoders)
-    whole_area = first.job.whole_area or first.job.picture.area
-    if first.recipe.is_rationed(whole_area) and not machine.uses_torch():
+    if recipe.is_rationed(first.job.uncut_area) and not machine.uses_torch():
         (encoder,) = encoders  # A CPU takes one picture at a time.
-        _improve_rationed(encoder, refiner, whole_area, progress)
+        _improve_rationed(encoder, refiner, progress)
     else:
         _improve_fully(encoders, refiner, progress)
 
@@ -127,16 +131,14 @@ def _improve_fully(encoders: list[JobEncoder], refiner: Refiner, progress: Progr
     threads.map(lambda encoder: encoder.judge_against_plain(refiner.machine), encoders)
 
 
-def _improve_rationed(
-    encoder: JobEncoder, refiner: Refiner, whole_area: int, progress: Progress
-) -> None:
+def _improve_rationed(encoder: JobEncoder, refiner: Refiner, progress: Progress) -> None:
     """Refine the windows of a large picture that gain most, and then fit the SIREN.
 
     In this order the picture takes only one pass, whose latents both the SIREN and the file get.
-    A tile has its share of the work, by its share of the `whole_area`.
+    A tile has its share of the work, by its share of the whole picture.
     """
     recipe = encoder.recipe
-    mean_steps = max(recipe.most_work / whole_area, _LEAST_MEAN_STEPS)
+    mean_steps = max(recipe.most_work / encoder.job.uncut_area, _LEAST_MEAN_STEPS)
     refiner = replace(refiner, ends_coarsely=not encoder.job.target.map_options)
     encoder.aim_step()
     allotments = allot_steps(
@@ -150,9 +152,9 @@ def _improve_rationed(
     refining = within(progress, 0, _RATIONED_REFINING_SHARE)
     if not refine_allotted(refiner, target, allotments, encoder.siren, encoder.job.log, refining):
         target = planes_of(encoder.source)
+    release_freed_memory()
     encoder.take_input(target)
     del target  # The pass needs the memory.
-    release_freed_memory()
     encoder.settle_latents()
     release_freed_memory()
     _fit_posteriors([encoder], refiner, within(progress, _RATIONED_REFINING_SHARE, 1))

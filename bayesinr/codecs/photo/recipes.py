@@ -1,9 +1,11 @@
 """How much work each effort puts into each stage of the `photo` encoder."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bayesinr.settings import Effort
+
+_RATIONED_STATES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +29,18 @@ class Recipe:
         """Return whether a picture of this many pixels is too large for all steps on a CPU."""
         return area * sum(self.refinements) > self.most_work
 
+    def for_area(self, area: int) -> "Recipe":
+        """Return the recipe for the passes over a picture of this many pixels.
+
+        Where refinement is rationed, a larger trellis gains more for its time than more steps do.
+        """
+        return replace(self, states=_RATIONED_STATES) if self.is_rationed(area) else self
+
 
 RECIPES = {
     Effort.FAST: Recipe(states=256),
     Effort.DEFAULT: Recipe(
-        states=256, posterior=1, refinements=(0, 4), move_noise=0.03, most_work=5e6
+        states=256, posterior=1, refinements=(0, 4), move_noise=0.03, most_work=6.4e6
     ),
     Effort.MAX: Recipe(states=1024, posterior=3, refinements=(4, 32)),
 }

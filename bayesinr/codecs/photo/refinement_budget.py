@@ -1,6 +1,6 @@
 """Refining a large picture in a bounded time, by taking steps only in the windows where they pay.
 
-A step of refinement takes as long at every pixel, but it saves a share of the bits that are there,
+A step of refinement takes as long at every pixel, but it saves more where there are more bits,
 and each further step saves less. So the *work*, counted in pixels times steps, goes to the busy
 windows first. A clear sky gets none. `refine.py` explains the other terms.
 """
@@ -25,9 +25,10 @@ from bayesinr.runtime.threads import Threads
 from bayesinr.runtime.workers import map_in_order
 from bayesinr.step_size import ERROR_WEIGHT
 
-_SIDE = 512  # In pixels. Smaller windows follow the picture's detail better, but have more edges.
+_SIDE = 768  # In pixels. Smaller windows follow the picture's detail better, but have more edges.
 _RATED_LEVELS = 4  # Nearly all of refinement's gain is in this many of the finest levels.
-_GAIN_DECAY = 0.5  # Each step gains about this share of what the step before it did.
+_GAIN_DECAY = 0.3  # Each step gains about this share of what the step before it did.
+_GAIN_POWER = 0.6  # On cameras' photos, a step's gain grows as this power of a window's rate.
 # Windows that are refined side by side cover at most one part in this many of a large picture. They
 # then take no more memory than a pass over the whole of it does.
 _PARTS_IN_MEMORY = 4
@@ -73,7 +74,7 @@ def allot_steps(
             rates[number] += level_rates[positions].sum()
 
     # Each possible step has a row for its window, and a column for its number there.
-    gains_per_pixel = np.outer(rates / areas, _GAIN_DECAY ** np.arange(most_steps))
+    gains_per_pixel = np.outer((rates / areas) ** _GAIN_POWER, _GAIN_DECAY ** np.arange(most_steps))
     best_first = np.argsort(-gains_per_pixel, axis=None, kind="stable")
     owners = best_first[: np.count_nonzero(gains_per_pixel)] // most_steps
     afforded = owners[areas[owners].cumsum() <= work]

@@ -96,8 +96,11 @@ def test_a_rationed_refinement_that_does_harm_is_given_up(monkeypatch):
             target += np.random.default_rng(0).normal(0, 30, target.shape).astype(np.float32)
 
     pixels = photo(SIDE, 2 * SIDE)
+    refined = by_method(pixels, quality=60, effort="default")
+    monkeypatch.setattr(refine.Refiner, "refine", lambda *arguments: None)
+    plain = by_method(pixels, quality=60, effort="default")
     monkeypatch.setattr(refine.Refiner, "refine", harm)
-    assert by_method(pixels, quality=60, effort="default") == by_method(pixels, quality=60)
+    assert by_method(pixels, quality=60, effort="default") == plain != refined
 
 
 @pytest.mark.usefixtures("rationed")
