@@ -36,6 +36,7 @@ _EXCERPT_STRIPS = 4  # Its rows are in this many strips.
 _SMALL_BYTES = 2**12  # Deflate is always tried on a tile up to this size.
 _TINY_BYTES = 2**10  # So it is at the fast effort.
 _DRAWING_RATIO = 2  # A drawing's excerpt suggests less than so many times its size in lanes.
+_REPETITIVE_RATIO = 3  # Zstandard is so many times smaller than lanes on a very repetitive one.
 _FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
 _RECURRING_SHARE = 0.45  # A film that repeats each third frame is below it. Lanes predict that.
 _HASH_FACTORS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(8, dtype=np.uint64)
@@ -74,7 +75,7 @@ class ExactEncoder(SampleEncoder):
         if two_colours is None:
             best = self.as_predicted(samples, LOSSLESS if bound.exact else bound, period)
             if self.is_fast:
-                return min([best, *_quickly_unpredicted(rows, len(best))], key=len)
+                return min([best, *_quickly_unpredicted(rows, len(best), rival)], key=len)
         else:
             best = bytes([Method.TWO_COLOURS]) + two_colours
             is_tiny = len(best) < 20 + 2 * rows[0, 0].nbytes  # It is little more than its colours.
@@ -107,7 +108,7 @@ class ExactEncoder(SampleEncoder):
         if not is_drawing and rows.dtype.kind != "f":
             return None
         if self.is_fast:
-            candidates = _quickly_unpredicted(rows, tiled_bytes)
+            candidates = _quickly_unpredicted(rows, tiled_bytes, math.inf)
         else:
             candidates = self._unpredicted(rows, tiled_bytes, math.inf)
         best = min(candidates, key=len, default=None)
@@ -171,15 +172,23 @@ class ExactEncoder(SampleEncoder):
         is_repetitive = zstd_bytes < 1.3 * best_bytes
         if not is_repetitive and not (is_redundant and _webp_may_win(excerpt, scale, best_bytes)):
             return
-        quick_webp = bytes([Method.WEBP]) + pack_webp(rows)
-        yield quick_webp
-        least_bytes = min(len(quick_webp), best_bytes, zstd_bytes)
-        is_close = len(quick_webp) < 1.3 * least_bytes and 0.8 * least_bytes < rival
-        if is_close and 4 * least_bytes < rows.size and pixel_count <= _THOROUGH_PIXELS:
-            yield bytes([Method.WEBP]) + pack_webp(rows, method=6, quality=100)
+        yield from _in_webp(rows, min(best_bytes, zstd_bytes), rival)
 
 
-def _quickly_unpredicted(rows: np.ndarray, best_bytes: int) -> Iterator[bytes]:
+def _in_webp(rows: np.ndarray, best_bytes: float, rival: float) -> Iterator[bytes]:
+    """Yield the tile in WebP, and then at WebP's slowest effort if that may win.
+
+    It may if the first is close to `best_bytes`, and could come below `rival` bytes.
+    """
+    quick_webp = bytes([Method.WEBP]) + pack_webp(rows)
+    yield quick_webp
+    least_bytes = min(len(quick_webp), best_bytes)
+    is_close = len(quick_webp) < 1.3 * least_bytes and 0.8 * least_bytes < rival
+    if is_close and 4 * least_bytes < rows.size and rows[..., 0].size <= _THOROUGH_PIXELS:
+        yield bytes([Method.WEBP]) + pack_webp(rows, method=6, quality=100)
+
+
+def _quickly_unpredicted(rows: np.ndarray, best_bytes: int, rival: float) -> Iterator[bytes]:
     """Yield the tile by those other methods that are likely to come below `best_bytes`.
 
     Each takes longer than lanes do, so a measurement or a photo must not get past its excerpt.
@@ -200,7 +209,9 @@ def _quickly_unpredicted(rows: np.ndarray, best_bytes: int) -> Iterator[bytes]:
         yield bytes([Method.ZSTD]) + pack_zstd(rows, 9)
     fits_webp = suits_webp(rows) and rows[..., 0].size <= _MOST_WEBP_PIXELS
     if fits_webp and len(quick_zstd) < (1.5 if is_drawing else 0.9) * best_bytes:
-        yield bytes([Method.WEBP]) + pack_webp(rows)
+        # The slowest effort takes seconds, so here it is only for a very repetitive drawing.
+        is_repetitive = _REPETITIVE_RATIO * len(quick_zstd) < best_bytes
+        yield from _in_webp(rows, len(quick_zstd), rival if is_repetitive else 0)
 
 
 def as_deflate(rows: np.ndarray) -> bytes:
