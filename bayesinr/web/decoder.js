@@ -124,6 +124,7 @@ class WorkerLink {
 export class Decoder {
   #leader;
   #helpers;
+  #coreCount;
   #idleTimer = 0;
   /** @type {Promise<unknown>} */
   #endOfQueue = Promise.resolve();
@@ -131,11 +132,12 @@ export class Decoder {
 
   /**
    * @param {() => Promise<DecoderCode>} loadCode
-   * @param {number} workerCount It counts the helpers too. Each is started when it is first needed.
+   * @param {number} coreCount It may use so many. Each worker is started when it is first needed.
    */
-  constructor(loadCode, workerCount = 1) {
+  constructor(loadCode, coreCount = 1) {
+    this.#coreCount = coreCount;
     this.#leader = new WorkerLink(loadCode);
-    this.#helpers = Array.from({ length: workerCount - 1 }, () => new WorkerLink(loadCode));
+    this.#helpers = Array.from({ length: 2 * (coreCount - 1) }, () => new WorkerLink(loadCode));
   }
 
   /**
@@ -225,7 +227,9 @@ export class Decoder {
    */
   async #shareOut(source, view, { name, count, mostWorkers }) {
     clearTimeout(this.#idleTimer);
-    const links = [this.#leader, ...this.#helpers].slice(0, mostWorkers);
+    // A few pieces cannot be dealt out evenly, so each gets a worker, and those take turns on cores.
+    const workerCount = count < 2 * this.#coreCount ? count : this.#coreCount;
+    const links = [this.#leader, ...this.#helpers].slice(0, Math.min(workerCount, mostWorkers));
     // Rounding up gives any odd piece to the leader, which has no need to start.
     const boundary = (/** @type {number} */ index) => Math.ceil((count * index) / links.length);
     const requests = links.map((link, index) => {
