@@ -30,7 +30,7 @@ from bayesinr.bitstream.envelope import head_of, prior_id, read_path, read_prior
 from bayesinr.bitstream.reader import NO_PIXEL_LIMIT, unpack
 from bayesinr.encode.result import Encoded
 from bayesinr.errors import BayesinrError, ImageError, LimitError, OutputError, attempt
-from bayesinr.io.reading import area_of, refusal_for, why_only_kept
+from bayesinr.io.reading import area_of, refusal_for, why_only_kept, wraps_image
 from bayesinr.losses import LossKind
 from bayesinr.priors.store import PriorFile, shipped_priors, travelling_name
 from bayesinr.progress import Progress, within
@@ -48,6 +48,10 @@ from bayesinr.runtime.workers import Timed
 
 _CHANGED = "it changed during this run; run again"
 _NOT_STRIPPED = "--strip-metadata cannot strip this image, so it is not copied"
+_COPIES_NOT_STRIPPED = (
+    "warning: --strip-metadata does not change the files that are copied: they keep all that they "
+    "hold, and may name a person or a place"
+)
 
 # Compresses the sources of these tasks, and yields each one's result or error in order.
 Encoder = Callable[[list[Task], Progress], Generator[Timed[Encoded] | BayesinrError, None, None]]
@@ -97,6 +101,9 @@ class Packer:
                 else:
                     undecided.append(task)
             refused = yield from self._pack_images([*plan.tasks, *undecided], encode, progress)
+            has_copies = any(task.kind == Kind.FILE for task in plan.others)
+            if has_copies and self._options.strips_metadata:
+                self._note(_COPIES_NOT_STRIPPED)
             for task in (*plan.others, *refused):
                 yield outcome_of(task.source, task.output, partial(self._pack_other, task))
         finally:
@@ -432,9 +439,9 @@ def _keep_as_private(stored: Path, source: Attributes) -> None:
 
 
 def _may_hold_metadata(path: Path) -> bool:
-    """Return whether a file is an image of any kind, or is one of our compressed files."""
+    """Return whether a file is or wraps an image of any kind, or is one of our compressed files."""
     is_undecodable_image = refusal_for(path) is not None  # A camera's raw file is one.
-    if is_undecodable_image or why_only_kept(path) or area_of(path) > 0:
+    if is_undecodable_image or why_only_kept(path) or wraps_image(path) or area_of(path) > 0:
         return True
     try:
         unpack(read_path(path, is_lazy=True), NO_PIXEL_LIMIT)

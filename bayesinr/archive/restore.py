@@ -27,7 +27,7 @@ from bayesinr.decode.file import CompressedFile, open_file, open_with_any_prior
 from bayesinr.decode.image_file import Restored, restore
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.errors import BayesinrError, FormatError, OutputError, attempt
-from bayesinr.io.registry import is_same_format
+from bayesinr.io.registry import is_same_format, is_unzipped_format
 from bayesinr.io.writing import format_for, format_of
 from bayesinr.priors.store import PriorFile
 from bayesinr.progress import Progress, within
@@ -271,9 +271,13 @@ def _suffix_for_named(step: Step, opened: CompressedFile) -> str | None:
     source = opened.container.source
     if source and is_same_format(suffix_of(step.output), source.suffix):
         return suffix_of(step.output)
+    if source and is_unzipped_format(suffix, source.suffix):
+        return suffix
     # A scanner names its files by numbers, whose last is no extension.
     is_unnamed = source and (not source.suffix or source.suffix[1:].isdecimal())
     if is_unnamed and not format_of(suffix):
         return step.suffix
-    format_for(step.output)  # An unknown extension gets an error with the output's name.
+    # An unknown extension gets an error with the output's name.
+    is_restorable = source and not opened.options.is_derived
+    format_for(step.output, source.suffix if source and is_restorable else "")
     return suffix

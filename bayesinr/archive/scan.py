@@ -127,6 +127,7 @@ class Scan:
     unreadable: list[Entry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: int = 0
+    _first_refusal: str = ""  # The first image that was skipped in the current folder, and why.
 
     def add(self, sources: Iterable[Path]) -> None:
         """Search each folder, and take each other path as an image. No image is taken twice."""
@@ -144,6 +145,7 @@ class Scan:
         """Sort all that is under a folder into the lists, and refuse one that has nothing."""
         count_before = len(self.images) + len(self.unreadable)
         not_entered = []
+        self._first_refusal = ""
         for entry in walk(top, self._enters, follows_links=not self.takes_others):
             if entry.kind == Kind.UNREADABLE:
                 self.unreadable.append(entry)
@@ -160,6 +162,8 @@ class Scan:
         if not_entered:
             self.notes.append(subfolders_warning(top, not_entered))
         if len(self.images) + len(self.unreadable) == count_before and not self.takes_others:
+            if self._first_refusal:
+                raise ImageError(f"{top}: all its images are skipped, as is {self._first_refusal}")
             raise nothing_found(top, "image", self.recursive, bool(not_entered))
 
     def _enters(self, folder: Entry) -> bool:
@@ -178,6 +182,7 @@ class Scan:
             self.skipped += 1
             if not entry.is_hidden and (reason := self.why_skipped(entry.path)):
                 self.notes.append(f"{entry.path}: skipped: {reason}")
+                self._first_refusal = self._first_refusal or f"{entry.path}: {reason}"
 
     def _is_shown_image(self, entry: Entry) -> bool:
         """Return whether an entry is an image that is not hidden."""

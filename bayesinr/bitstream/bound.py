@@ -1,5 +1,6 @@
 """The bound on the errors of an array that the `exact` codec codes, with its exceptions."""
 
+import math
 from typing import NamedTuple
 
 from bayesinr.sensor import NoiseBound
@@ -17,6 +18,7 @@ class Bound(NamedTuple):
     # A Zarr chunk is coded again whenever a part of it is written.
     uses_fixed_grid: bool = False
     noise: NoiseBound | None = None  # A bound in deviations of the noise, in place of `error`.
+    saturation: float = math.inf  # No sample from this value up moves, and no other one reaches it.
 
     @property
     def is_lossless(self) -> bool:

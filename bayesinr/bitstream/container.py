@@ -16,6 +16,7 @@ from bayesinr.bitstream.fields import Cursor, amount, varint
 from bayesinr.bitstream.form import unpack_form
 from bayesinr.bitstream.lossy_tiles import LossyTiles
 from bayesinr.bitstream.noise import NoiseRecord
+from bayesinr.bitstream.rescaling import Rescaling, unpack_rescalings
 from bayesinr.bitstream.source import Packing, SourceHeader
 from bayesinr.bitstream.tiles import Tiles
 from bayesinr.errors import FormatError, damaged
@@ -64,6 +65,7 @@ class Section(IntEnum):
     REFERENCE = 20  # The id of the file that this one was coded against.
     CURVE = 21  # It says that linear samples were coded on the sRGB curve.
     NOISE = 22  # The bound in deviations of the noise, and the model of that noise.
+    RESCALING = 23  # How a source's headers scale its stored values.
 
 
 # In a further page, one of these sections that is empty stands for that of the page before.
@@ -141,6 +143,11 @@ class Container:
         """Return the file's bound in deviations of the noise, if its samples moved within one."""
         content = self.sections.get(Section.NOISE)
         return None if content is None else NoiseRecord.unpack(content)
+
+    @property
+    def rescalings(self) -> tuple[Rescaling, ...]:
+        """Return how its source's headers scale the first volumes. They scale no later one."""
+        return unpack_rescalings(self.sections.get(Section.RESCALING, b""))
 
     @property
     def holds_coefficients(self) -> bool:

@@ -24,6 +24,7 @@ from bayesinr.runtime.blobs import Blob, joined
 
 _FIRST_VERSION_WITH_TRAILING = 2
 NO_PIXEL_LIMIT = 2**62  # This serves a caller that reads only headers, and decodes nothing.
+_SECTIONS_OF_SOURCE = {Section.SOURCE, Section.FORM, Section.NOISE, Section.RESCALING}
 _FIRST_VERSION_WITH_JPEG = 4  # The packings after that one came with it.
 _COLOURS = frozenset(Colour)
 _SECTIONS = frozenset(Section)
@@ -129,7 +130,7 @@ def _read_body(cursor: Cursor, counter: _PartCounter, within: Section | None) ->
     if not all(_is_band_of(container, band) for band in bands):
         raise damaged("one of its bands does not fit the picture")
     if Section.SOURCE in container.sections:
-        other_sections = container.sections.keys() - {Section.SOURCE, Section.FORM, Section.NOISE}
+        other_sections = container.sections.keys() - _SECTIONS_OF_SOURCE
         if within is not None or bands or pages or other_sections:
             raise damaged("it holds a source file beside other sections")
         if container.holds_coefficients and Section.FORM in container.sections:

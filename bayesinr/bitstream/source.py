@@ -16,6 +16,8 @@ from bayesinr.errors import FormatError, damaged
 # A source's suffix becomes part of a path, so it has no separator. Only one has a second dot.
 _DOUBLE_SUFFIX = ".nii.gz"
 _SUFFIX = re.compile(rf"(\.[A-Za-z0-9_]{{1,10}}|(?ai:{re.escape(_DOUBLE_SUFFIX)}))?")
+# A scanner names a file by a UID, such as 2.25.1029384756, whose last number is no extension.
+_END_OF_UID = re.compile(r"\d\.\d+\.\d+$")
 MOST_JPEG_FRAMES = 64  # The pictures in one JPEG file, with its thumbnails and previews.
 
 # The bits of the section's first byte.
@@ -117,6 +119,8 @@ class SourceHeader(NamedTuple):
 def suffix_of(name: PurePath | str) -> str:
     """Return the extension of a name, with its dot, or nothing if a file cannot record it."""
     path = PurePath(name)
+    if _END_OF_UID.search(path.name):
+        return ""
     double_suffix = PurePath(path.stem).suffix + path.suffix
     if _SUFFIX.fullmatch(double_suffix):
         return double_suffix

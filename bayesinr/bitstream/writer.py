@@ -29,7 +29,8 @@ _TRAILING_SECTIONS = {
     Section.TAGS,
     Section.NO_DATA,
 }
-_NEW_SECTIONS = {Section.CURVE, Section.NOISE}  # Only the newest version has these.
+# Only the newest version has these.
+_NEW_SECTIONS = {Section.CURVE, Section.NOISE, Section.RESCALING}
 
 
 def file_of(container: Container, prior_hash: bytes) -> Blob:

@@ -13,8 +13,8 @@ from bayesinr.bitstream.envelope import prior_id, version_of
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.bitstream.form import dtype_of
 from bayesinr.bitstream.lossy_tiles import LossyTiles
-from bayesinr.bitstream.noise import NoiseRecord
 from bayesinr.bitstream.reader import unpack
+from bayesinr.bitstream.rescaling import rescaling_of
 from bayesinr.bitstream.source import Packing, jpeg_pieces
 from bayesinr.bitstream.writer import section_sizes
 from bayesinr.codecs.description import Description
@@ -87,7 +87,7 @@ def file_facts(data: Blob, prior: PriorFile, max_pixels: int) -> Fields:
         "reference_id": container.reference.hex() if container.reference else None,
         "kind": kind,
         **payloads.settings,
-        **_noise_facts(container.noise),
+        **_noise_facts(container),
         **_tile_facts(container),
         "bytes": len(data),
         "bpp": None if bpp is None else round(bpp, 4),
@@ -202,11 +202,20 @@ def _describe_source(container: Container, settings: Fields) -> list[Description
     ]
 
 
-def _noise_facts(record: NoiseRecord | None) -> Fields:
-    """Return the bound in deviations, and the noise with one number for each channel in turn."""
+def _noise_facts(container: Container) -> Fields:
+    """Return the bound in deviations, and the noise with one number for each channel in turn.
+
+    The numbers are in the values that the source's readers show, as `--noise` takes them.
+    """
+    record = container.noise
     if record is None:
         return {}
-    models = [noise for bound in record.bounds for turn in bound.models for noise in turn]
+    rescalings = container.rescalings if record.is_estimated else ()  # A given noise is as given.
+    models = []
+    for volume, bound in enumerate(record.bounds):
+        rescaling = rescaling_of(volume, rescalings)
+        for turn in bound.models:
+            models += [noise if noise.is_zero else rescaling.applied_to(noise) for noise in turn]
     fields: Fields = {
         "max_noise": record.deviations,
         "noise": "estimated" if record.is_estimated else "given",

@@ -4,19 +4,18 @@ A lossless or bounded file may hold its *source*, the very file that was compres
 back as it was, unless another format, a region, a page or a size is asked for.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 from bayesinr.bitstream.container import NEEDS_TIFF, Container, Section
 from bayesinr.decode.file import CompressedFile
 from bayesinr.decode.options import DecodeOptions
 from bayesinr.decode.picture import decode_picture
-from bayesinr.decode.source import check_drawable, source_file
-from bayesinr.errors import explaining_shortage
+from bayesinr.decode.source import check_drawable, source_file, unzipped_source
+from bayesinr.errors import OutputError, explaining_shortage
 from bayesinr.image.picture import Picture
 from bayesinr.io.formats.npy import header as npy
-from bayesinr.io.registry import is_same_format
-from bayesinr.io.writing import format_for, format_of, image_file
+from bayesinr.io.registry import format_with_suffix, is_same_format, is_unzipped_format
+from bayesinr.io.writing import format_of, image_file, written_suffixes
 from bayesinr.losses import Loss
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
@@ -49,10 +48,18 @@ def restore(
         with explaining_shortage():
             data = source_file(file, threads, run)
         return Restored(data, _source_size(container), tuple(file.losses))
+    if source and not options.is_derived and is_unzipped_format(suffix, source.suffix):
+        with explaining_shortage():
+            data = unzipped_source(file, threads, run)
+        return Restored(data, _source_size(container), tuple(file.losses))
 
     if source:
         check_drawable(source)
-    format_name = format_for(Path(f"x{suffix}"))  # An unknown extension fails before the work.
+    file_format = format_with_suffix(suffix)
+    if not file_format or not file_format.writer:  # This fails before the work.
+        wanted = "a region, a page or another size" if options.is_derived else "its picture"
+        raise OutputError(f"{wanted} cannot be written as {suffix}; write {written_suffixes()}")
+    format_name = file_format.name
     picture = decode_picture(file, threads, run, options._replace(as_stored=format_name == "TIFF"))
     data, writing_losses = image_file(picture, format_name)
     height, width = picture.pixels.shape[:2]

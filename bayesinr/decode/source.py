@@ -20,10 +20,12 @@ from bayesinr.image.display import upright
 from bayesinr.image.form import Form
 from bayesinr.image.picture import Picture, plain
 from bayesinr.io.failures import explained
+from bayesinr.io.gzip_files import DAMAGED, unzipped
 from bayesinr.io.held import array_of_part, picture_of_part, volumes_for_region
 from bayesinr.io.layout import Layout, Volume, check_room
 from bayesinr.io.limits import Limits
 from bayesinr.io.part import Part
+from bayesinr.io.raster.gzipped import GzipLayout
 from bayesinr.io.reading import pages_in, picture_in
 from bayesinr.io.registry import recompressor_for
 from bayesinr.progress import within
@@ -36,6 +38,18 @@ _DECODING_SHARE = 0.97  # Of the time. The rest goes to joining.
 def source_file(file: CompressedFile, threads: int, run: Runner) -> Blob:
     """Return the bytes of the source. `run` calls any image library, which may crash."""
     return _join(file, _decode_volumes(file, threads), threads, run, compact=True)
+
+
+def unzipped_source(file: CompressedFile, threads: int, run: Runner) -> Blob:
+    """Return the bytes that a source inflates to, which is a gzip file."""
+    layout = file.layout
+    if isinstance(layout, GzipLayout):
+        volumes = _decode_volumes(file, threads)
+        return _join_layout(layout.content, volumes, True, file.options.spool_folder)
+    try:
+        return unzipped(source_file(file, threads, run), most_bytes=file.options.max_pixels)
+    except DAMAGED as error:
+        raise ImageError("it holds a damaged gzip file; restore that under its own name") from error
 
 
 def check_drawable(header: SourceHeader) -> None:
@@ -122,6 +136,7 @@ def _wanted_part(file: CompressedFile, options: DecodeOptions, threads: int) -> 
         progress=options.progress,
         form=source_form(file),
         page_count=file.container.source.pages + 1,
+        rescalings=file.container.rescalings,
     )
 
 

@@ -20,6 +20,7 @@ from bayesinr.bitstream.envelope import USUAL_VERSION, VERSION
 from bayesinr.bitstream.fields import framed
 from bayesinr.bitstream.form import pack_form
 from bayesinr.bitstream.noise import NoiseRecord
+from bayesinr.bitstream.rescaling import Rescaling, pack_rescalings
 from bayesinr.codecs.encoder import SampleEncoder
 from bayesinr.codecs.registry.encoders import sample_encoder
 from bayesinr.codecs.registry.kinds import JPEG_KIND
@@ -277,16 +278,21 @@ def _file_header(source: SourceFile, layout: Layout, max_error: float) -> Contai
     sections = {Section.SOURCE: header.pack()}
     if source.split.form:
         sections[Section.FORM] = pack_form(source.split.form)
+    rescalings = [Rescaling(volume.gain, volume.zero) for volume in source.split.samples]
+    packed_rescalings = pack_rescalings(rescalings)
+    if packed_rescalings:
+        sections[Section.RESCALING] = packed_rescalings
     fits_header = min(source.size) > 0 and max(source.size) <= MAX_SIDE
     width, height = source.size if fits_header else (1, 1)
-    has_fax = isinstance(layout, RasterLayout) and any(raster.is_fax for raster in layout.rasters)
+    rasters = layout.rasters if isinstance(layout, RasterLayout) else []
+    has_new_raster = any(raster.needs_version_4 for raster in rasters)
     return Container(
         width=width,
         height=height,
         colour=Colour.GREY if source.is_grey else Colour.RGB,
         sections=sections,
         payload=framed(layout.pack()),
-        payload_version=VERSION if has_fax else USUAL_VERSION,
+        payload_version=VERSION if has_new_raster else USUAL_VERSION,
     )
 
 

@@ -201,4 +201,10 @@ def _bound_of(volume: Samples, bound: Bound) -> Bound:
     Where readers multiply the values, the bound holds both before and after that.
     """
     error = bound.error / abs(volume.gain) if abs(volume.gain) > 1 else bound.error
-    return bound._replace(error=error, exact=volume.exact, keys=volume.keys, noise=volume.noise)
+    return bound._replace(
+        error=error,
+        exact=volume.exact,
+        keys=volume.keys,
+        noise=volume.noise,
+        saturation=volume.saturation,
+    )

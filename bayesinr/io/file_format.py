@@ -133,6 +133,8 @@ class FileFormat(NamedTuple):
     signature: bytes | None = None  # A regular expression that matches the start of its files.
     # Takes the start of a file with the signature, where that alone does not tell the format.
     confirms_signature: Callable[[bytes], bool] | None = None
+    # Takes a whole file that lacks the signature at its start, where the format allows it later.
+    has_later_signature: Callable[[Blob], bool] | None = None
     piped_suffix: str = ""  # What a file that came with no name is restored with.
     is_known_by_suffix: bool = True  # It is false if files of other kinds have its extensions too.
     # If set, a folder's files are skipped for this reason, unless they would be kept as files.
@@ -166,10 +168,10 @@ class FileFormat(NamedTuple):
         """Return whether there is a reader for its files."""
         return bool(self.read or self.pillow)
 
-    def recognises(self, start: bytes) -> bool:
-        """Return whether a file with these first bytes is of this format."""
+    def recognises(self, start: bytes, file: Blob) -> bool:
+        """Return whether a file, which has these first bytes, is of this format."""
         if not has_signature(start, self.signature):
-            return False
+            return self.has_later_signature is not None and self.has_later_signature(file)
         return not self.confirms_signature or self.confirms_signature(start)
 
 

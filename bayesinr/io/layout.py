@@ -59,6 +59,7 @@ class Samples(NamedTuple):
     values: Volume
     exact: tuple[int, ...] = ()  # The channels of alpha, of indices and the like.
     keys: tuple[float, ...] = ()  # For each channel, the value that means no-data or transparent.
+    saturation: float = math.inf  # No sample from this value up moves, and no other one reaches it.
     period: int = 1  # How many slices in turn are the channels of one moment or depth.
     # A header may tell readers to take each value for `gain * value + zero`.
     gain: float = 1

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from bayesinr.bitstream.rescaling import Rescaling
 from bayesinr.errors import damaged
 from bayesinr.image.cropping import check_page, ranges_of
 from bayesinr.image.form import ROLES, Form
@@ -35,6 +36,7 @@ class Part(NamedTuple):
     progress: Progress
     form: Form | None = None  # That of the source's first volume, if it is an array.
     page_count: int = 1  # Any pages past that array's are the slices of the further volumes.
+    rescalings: tuple[Rescaling, ...] = ()  # How the source's headers scale its first volumes.
 
     @property
     def is_all(self) -> bool:

@@ -11,11 +11,13 @@ from pathlib import Path
 from PIL import Image, UnidentifiedImageError
 
 from bayesinr.bitstream.source import suffix_of
-from bayesinr.errors import ImageError
+from bayesinr.errors import FormatError, ImageError
 from bayesinr.image.picture import Picture
 from bayesinr.io.failures import WAY_TO_KEEP, Undrawn, explained
-from bayesinr.io.file_format import SIGNATURE_BYTES, Refusal, has_signature
+from bayesinr.io.file_format import SIGNATURE_BYTES, FileFormat, Refusal, has_signature
+from bayesinr.io.formats.instruments.dicom import shows_dicom
 from bayesinr.io.formats.jpeg.metadata import EXTRA_PICTURES
+from bayesinr.io.gzip_files import DAMAGED, MAGIC, start_of_content
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import UPRIGHT, DecodedPage, frames_lost, picture_of_pages
 from bayesinr.io.pillow import is_deep, page_of_image
@@ -135,7 +137,7 @@ def _check_large_file(path: Path, size: int, max_pixels: int) -> None:
     pixels = area_of(path)
     if not pixels and not refusal_for(path):
         start = _start_of(path)
-        file_format = format_in(start)
+        file_format = _format_of(path)
         has_reader = file_format is not None and file_format.read is not None
         if not has_reader and not has_signature(start, _PDF_OR_POSTSCRIPT):
             raise _why_unread(start)
@@ -160,7 +162,7 @@ def is_image(path: Path) -> bool:
     start = _start_of(path)
     if not start or refusal_by_name(path):
         return False
-    file_format = format_in(start)
+    file_format = _format_of(path)
     if file_format and file_format.count_pixels:
         return True
     risky = {entry.name for entry in all_formats() if entry.pillow and entry.pillow.may_crash}
@@ -182,8 +184,18 @@ def refusal_for(path: Path) -> Refusal | None:
 
 def why_only_kept(path: Path) -> str:
     """Return why a folder's file is either kept as a file or skipped, if its format says so."""
-    file_format = format_in(_start_of(path))
+    file_format = _format_of(path)
     return file_format.why_only_kept if file_format else ""
+
+
+def wraps_image(path: Path) -> bool:
+    """Return whether a file that is no image has one inside: in gzip, or a DICOM near its start."""
+    start = _start_of(path)
+    if start.startswith(MAGIC):
+        with suppress(*DAMAGED):
+            content = start_of_content(start)
+            return shows_dicom(content) or format_in(content) is not None
+    return shows_dicom(start)
 
 
 def check_picture_may_be_coded(data: Blob) -> None:
@@ -200,7 +212,7 @@ def area_of(path: Path, among: list[str] | None = None) -> int:
     """
     # Image readers raise nearly every type on a damaged file.
     with suppress(Exception), path.open("rb") as file:
-        file_format = format_in(file.read(SIGNATURE_BYTES))
+        file_format = _format_of(path)
         if file_format and file_format.count_pixels:
             return file_format.count_pixels(FileBytes(path))
         pillow = file_format.pillow if file_format else None
@@ -209,6 +221,14 @@ def area_of(path: Path, among: list[str] | None = None) -> int:
         width, height = Image.open(file, formats=among or pillow_formats()).size
         return width * height
     return 0
+
+
+def _format_of(path: Path) -> FileFormat | None:
+    """Return the format whose signature a file has, unless it has none or cannot be read."""
+    with suppress(OSError, FormatError):
+        if path.is_file():
+            return format_in(FileBytes(path))
+    return None
 
 
 def _start_of(path: Path) -> bytes:

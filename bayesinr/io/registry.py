@@ -93,10 +93,15 @@ def is_same_format(suffix: str, other_suffix: str) -> bool:
     return other_suffix.lower() in file_format.suffixes
 
 
+def is_unzipped_format(suffix: str, source_suffix: str) -> bool:
+    """Return whether an extension is that of a gzipped source's content, as `.nii` can be."""
+    return bool(suffix) and source_suffix.lower() == f"{suffix.lower()}.gz"
+
+
 def format_in(data: Blob) -> FileFormat | None:
     """Return the format whose signature a file has. Some formats leave recognising to Pillow."""
     start = data[:SIGNATURE_BYTES]
-    return next((entry for entry in FORMATS if entry.recognises(start)), None)
+    return next((entry for entry in FORMATS if entry.recognises(start, data)), None)
 
 
 def format_to_split(data: Blob) -> FileFormat | None:

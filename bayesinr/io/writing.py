@@ -46,19 +46,27 @@ def format_of(suffix: str) -> str | None:
     return Image.registered_extensions().get(suffix.lower())
 
 
-def format_for(path: Path) -> str:
-    """Return the name of the format to write `path` in. An extension without one is an error."""
+def format_for(path: Path, source_suffix: str = "") -> str:
+    """Return the name of the format to write `path` in. An extension without one is an error.
+
+    That error also offers any `source_suffix`, which is that of a file that can be restored.
+    """
     file_format = format_with_suffix(path.suffix)
     if file_format and file_format.writer:
         return file_format.name
+    restoring = f", or with {source_suffix} to restore its source" if source_suffix else ""
+    raise OutputError(
+        f"cannot tell a format from {path.name}; end it with {written_suffixes()}{restoring}"
+    )
+
+
+def written_suffixes() -> str:
+    """Return the extensions of the formats that a picture can be written in, for a message."""
     offered = list[str]()
     for entry in all_formats():
         if entry.writer:
             offered += entry.writer.offered_suffixes or entry.suffixes[:1]
-    raise OutputError(
-        f"cannot tell a format from {path.name}; "
-        f"end it with {', '.join(offered[:-1])} or {offered[-1]}"
-    )
+    return f"{', '.join(offered[:-1])} or {offered[-1]}"
 
 
 def image_file(picture: Picture, name: str = "PNG") -> tuple[bytes, list[Loss]]:

@@ -50,6 +50,7 @@ typedef enum {
     SECTION_REFERENCE, /* It names the file that this one was coded against. */
     SECTION_CURVE,     /* The samples are linear light, and their levels lie on a curve. */
     SECTION_NOISE,     /* The samples have moved by at most some deviations of their noise. */
+    SECTION_RESCALING, /* It says how the source's headers scale its stored values. */
     SECTION_COUNT
 } Section;
 

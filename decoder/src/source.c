@@ -53,6 +53,8 @@ enum { EXTENDED_GZIP, EXTENDED_CHUNKS };
 
 /* TIFF's sample formats. */
 enum { FORMAT_UNSIGNED = 1, FORMAT_SIGNED, FORMAT_FLOAT };
+/* The source has these with their top bit flipped, but the volumes hold their true values. */
+enum { FORMAT_FLIPPED_UNSIGNED = 9, FORMAT_FLIPPED_SIGNED };
 
 /* The binary PNM formats, by the digit that follows their "P". */
 enum { PNM_BITMAP = '4', PNM_GREY, PNM_COLOUR, PNM_PAM };
@@ -223,6 +225,8 @@ static Type raster_type(Work *work, const int64_t fields[FIELD_COUNT]) {
         [FORMAT_UNSIGNED] = 'u', [FORMAT_SIGNED] = 'i', [FORMAT_FLOAT] = 'f'};
     int64_t bits = fields[FIELD_BITS];
     int64_t format = fields[FIELD_SAMPLE_FORMAT];
+    if (format == FORMAT_FLIPPED_UNSIGNED) format = FORMAT_UNSIGNED;
+    if (format == FORMAT_FLIPPED_SIGNED) format = FORMAT_SIGNED;
     bool is_valid_depth = (bits >= 1 && bits <= 16) || bits == 32 || bits == 64;
     bool is_valid_format = format == FORMAT_UNSIGNED || format == FORMAT_SIGNED ||
                            (format == FORMAT_FLOAT && bits > 8);

@@ -30,6 +30,8 @@ def save_dicom_that_starts_as_a_tiff(path, array):
         ("a.nii", save_nifti, ">f4"),
         ("a.nii.gz", save_nifti, "<u2"),
         ("a.fits", lambda path, array: save_fits(path, array, fits.ImageHDU(array[0])), ">i2"),
+        ("a.fits", save_fits, ">u2"),
+        ("a.nii", lambda path, array: save_nifti(path, array, scl_slope=2, scl_inter=9), "<i2"),
         ("a.mrc", save_mrc, "<f4"),
         ("a.h5", lambda path, array: save_hdf5(path, array, chunks=(2, 16, 24)), ">u2"),
     ],

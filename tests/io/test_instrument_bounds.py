@@ -23,6 +23,7 @@ from instruments import (
 from bayesinr.bitstream.source import suffix_of
 from bayesinr.io.formats.instruments.inventory import names_a_measurement
 
+FLAT = 40, 56
 STACK = 3, 40, 56
 ERROR = 4
 BOUNDS = [("--max-error", ERROR), ("--max-noise", 1, "--noise", "0,0,3")]
@@ -244,3 +245,71 @@ def test_names_tell_measurements_from_their_companions():
     measured = ["SCI", "entry/data/data", "position_1/TimePoint 0/Data", "plate", "time_series", ""]
     others = ["DQ", "VAR_POISSON", "labels/0", "cellIDs_mask", "nav_lat", "grid/X", "D2IMARR"]
     assert all(map(names_a_measurement, measured)) and not any(map(names_a_measurement, others))
+
+
+@each_bound
+def test_a_companion_moves_only_if_it_is_plainly_the_same_measurement(cli, bound):
+    def chip(seed):
+        return scene(FLAT, ">f4", seed) + np.float32(2000)
+
+    arrays = {"SCI": chip(0), "SOUTH": chip(1), "FLATNESS": chip(2) / 2000, "SKY": chip(3) - 2000}
+    units = [fits.ImageHDU(array, name=name) for name, array in arrays.items()]
+    units.append(fits.ImageHDU(chip(4)[:30] / 3, name="SCI", ver=2))
+    restored, said = bounded(cli, save_fits("a.fits", None, *units), bound)
+    has_moved = [
+        largest_error(fits.getdata("a.fits", number), fits.getdata(restored, number)) > 0
+        for number in range(1, 6)
+    ]
+    assert has_moved == [True, True, False, False, True]
+    assert "moves only 'SCI', 'SOUTH'" in said and "'FLATNESS', 'SKY' exact" in said
+
+
+def test_unnamed_units_of_unlike_ranges_stay_exact(cli):
+    source = save_fits("a.fits", scene(FLAT, ">f4"), scene(FLAT, ">f4", 1) / np.float32(1000))
+    restored, said = bounded(cli, source)
+    assert restored.read_bytes() == source.read_bytes() and "'HDU 1' exact" in said
+
+
+def test_a_dataset_that_nothing_marks_stays_exact_beside_the_picture(cli):
+    with h5py.File(save_hdf5("a.h5", scene(STACK, "<f8")), "a") as file:
+        file["poses"] = scene((500, 3, 3), "<f8") / 20
+    before = datasets_in("a.h5")
+    after = datasets_in(bounded(cli, "a.h5")[0])
+    assert {name for name in before if largest_error(before[name], after[name])} == {"scan/counts"}
+
+
+@each_bound
+@pytest.mark.parametrize(("dtype", "level"), [("u2", 110), (">i2", 10), (">f4", 10.3)])
+def test_no_sample_moves_at_or_across_a_declared_saturation(cli, dtype, level, bound):
+    array = scene(STACK, dtype)
+    restored, _ = bounded(cli, save_fits("a.fits", array.copy(), SATURATE=level), bound)
+    after = load(restored)
+    is_saturated = array >= level
+    assert 0.05 < is_saturated.mean() < 0.5 and np.array_equal(after >= level, is_saturated)
+    assert np.array_equal(after[is_saturated], array[is_saturated])
+    assert (after != array).mean() > 0.3
+
+
+@pytest.mark.parametrize("place", ["root", "group", "dataset"])
+def test_a_checksum_anywhere_in_an_hdf5_file_keeps_it_lossless(cli, place):
+    source = save_hdf5("a.h5", scene(STACK, "<i2"))
+    with h5py.File(source, "a") as file:
+        holder = {"root": file.attrs, "group": file["scan"].attrs, "dataset": file["scan"]}[place]
+        holder["sha256"] = "00ff"
+    restored, said = bounded(cli, source)
+    assert restored.read_bytes() == source.read_bytes() and "checksum" in said
+
+
+def test_a_dataset_that_stays_bytes_is_named(cli):
+    with h5py.File(save_hdf5("a.h5", scene(STACK, "<i2")), "a") as file:
+        file.create_dataset("narrow", data=scene(FLAT, "<i2"), chunks=(2, 2))
+    assert "the bound is not used on 'narrow'" in bounded(cli, "a.h5")[1]
+
+
+@each_bound
+def test_a_blank_that_the_type_cannot_hold_stands_for_no_value(cli, bound):
+    array = scene(STACK, "u1")
+    plain = load(bounded(cli, save_hdf5("a.h5", array), bound)[0])
+    source = save_hdf5("a.h5", array, {"missing_value": 256 + 101})
+    Path("back.h5").unlink()
+    assert np.array_equal(load(bounded(cli, source, (*bound, "--force"))[0]), plain)

@@ -370,7 +370,7 @@ def test_a_large_file_is_not_held_without_its_library_either(cli, little_memory,
     assert Path("back.nii.gz").read_bytes() == source.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["gzip.nii.gz", "chunks.h5"])
+@pytest.mark.parametrize("name", ["gzip.nii.gz", "chunks.h5", "unsigned.fits"])
 def test_a_pinned_file_restores_its_source(name):
     source = PINNED / "instruments" / name
     restored = bayesinr.decompress_file(source.with_name(stem_of(name) + ".bin"))

@@ -127,12 +127,12 @@ class ExactEncoder(SampleEncoder):
     def as_predicted(self, samples: np.ndarray, bound: Bound, period: int) -> bytes:
         """Return the tile coded by the network, or in lanes if it is fast or thin."""
         from bayesinr.codecs.exact.lanes.encode import encode_lanes
-        from bayesinr.codecs.exact.mapping import codes_of
         from bayesinr.codecs.exact.prediction import pack_predicted
+        from bayesinr.codecs.exact.saturation import codes_keeping_saturation
         from bayesinr.codecs.exact.wavefront import write_learned
 
         slices = samples.reshape(-1, *samples.shape[-3:])
-        codes = codes_of(slices, bound)
+        codes = codes_keeping_saturation(slices, bound)
         if self.is_fast or min(slices.shape[1:3]) < LEAST_LEARNED_SIDE:
             return bytes([Method.LANES]) + pack_predicted(codes, period, encode_lanes)
         write = partial(write_learned, self._decoder.layers)

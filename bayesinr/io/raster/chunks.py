@@ -17,6 +17,7 @@ from bayesinr.io.raster.segments import Span
 from bayesinr.runtime.blobs import HELD_BYTES, Blob, Spool
 
 MOST_CHUNKS = 2**20
+ABSENT = 0  # The offset of a chunk that was never written. A file's header lies there.
 _SLICE_AXES = slice(None, -3)  # The last three axes are the rows, the columns and the channels.
 _PLANE_AXES = slice(-3, None)
 _LEAST_PLANE = 16  # A chunk with fewer samples of each slice would take too long to gather.
@@ -46,7 +47,7 @@ class Chunking(NamedTuple):
     shape: tuple[int, ...]  # One or more axes of slices, and then rows, columns and channels.
     chunk_shape: tuple[int, ...]
     fill: bytes  # One sample, as it is stored.
-    starts: list[int]  # The offset of each chunk, in C order, or 0 for one that is absent.
+    starts: list[int]  # The offset of each chunk, in C order, or `ABSENT`.
 
     @property
     def grid(self) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ def stored_rows_of(raster: Raster, window: np.ndarray) -> np.ndarray:
     if raster.bits % 8:
         rows = pack_rows(words.reshape(row_count, -1), raster.bits)
     else:
-        rows = _predicted(raster, words).reshape(row_count, -1).view(np.uint8)
+        rows = _predicted(raster, _flipped(raster, words)).reshape(row_count, -1).view(np.uint8)
     padding = raster.row_bytes - rows.shape[1]
     return np.pad(rows, ((0, 0), (0, padding))) if padding else rows
 
@@ -42,7 +42,14 @@ def samples_in(raster: Raster, stored_rows: np.ndarray) -> np.ndarray:
         return unpack_rows(stored_rows, raster.row_samples, raster.bits).reshape(shape)
     unpadded = np.ascontiguousarray(stored_rows[:, : raster.row_samples * raster.bits // 8])
     words = unpadded.view(_stored_word(raster)).reshape(shape)
-    return _unpredicted(raster, words).view(raster.dtype)
+    return _flipped(raster, _unpredicted(raster, words)).view(raster.dtype)
+
+
+def _flipped(raster: Raster, words: np.ndarray) -> np.ndarray:
+    """Return unsigned words with their top bit flipped, if the raster stores its samples so."""
+    if not raster.is_top_bit_flipped:
+        return words
+    return words ^ words.dtype.type(1 << (raster.bits - 1))
 
 
 def _stored_word(raster: Raster) -> np.dtype:

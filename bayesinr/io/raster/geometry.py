@@ -1,7 +1,7 @@
 """A raster: rows of samples in a file, as one run of bytes or as a TIFF page's strips or tiles.
 
 A strip or a tile is called a *segment*. The numbers for sample formats, predictors and compressions
-are TIFF's, whatever the file's format is.
+are TIFF's, whatever the file's format is. Only the flipped sample formats are our own.
 """
 
 from collections.abc import Iterator
@@ -17,8 +17,15 @@ from bayesinr.io.layout import Shape
 UNSIGNED = 1
 SIGNED = 2
 FLOATING = 3
-_KIND_OF_FORMAT = {UNSIGNED: "u", SIGNED: "i", FLOATING: "f"}  # As numpy's types have it.
-FORMAT_OF_KIND = {kind: number for number, kind in _KIND_OF_FORMAT.items()}
+# These integers are stored with their top bit flipped, as FITS stores the types that it lacks.
+FLIPPED_UNSIGNED = 9
+FLIPPED_SIGNED = 10
+# By the kind of a numpy type.
+FORMAT_OF_KIND = {"u": UNSIGNED, "i": SIGNED, "f": FLOATING}
+FLIPPED_FORMAT_OF_KIND = {"u": FLIPPED_UNSIGNED, "i": FLIPPED_SIGNED}
+_KIND_OF_FORMAT = {
+    number: kind for kind, number in [*FORMAT_OF_KIND.items(), *FLIPPED_FORMAT_OF_KIND.items()]
+}
 
 # Predictors.
 NO_PREDICTOR = 1
@@ -159,6 +166,8 @@ class Raster(NamedTuple):
         if self.bits not in _WORD_BITS:
             is_plain = self.predictor == NO_PREDICTOR and self.sample_format == UNSIGNED
             return self.bits < 16 and is_plain
+        if self.is_top_bit_flipped:  # No TIFF has such samples.
+            return self.predictor == NO_PREDICTOR and not self.lengths_position
         formats = (UNSIGNED, SIGNED, FLOATING) if self.bits > 8 else (UNSIGNED, SIGNED)
         predictors = NO_PREDICTOR, DIFFERENCES, BYTE_DIFFERENCES
         return self.sample_format in formats and self.predictor in predictors
@@ -179,6 +188,16 @@ class Raster(NamedTuple):
     def is_fax(self) -> bool:
         """Return whether its segments are in one of the fax codings."""
         return self.compression in FAX_COMPRESSIONS
+
+    @property
+    def is_top_bit_flipped(self) -> bool:
+        """Return whether the file stores each sample with its top bit flipped."""
+        return self.sample_format in (FLIPPED_UNSIGNED, FLIPPED_SIGNED)
+
+    @property
+    def needs_version_4(self) -> bool:
+        """Return whether it is of a kind that version 3 of the container has not."""
+        return self.is_fax or self.is_top_bit_flipped
 
     @property
     def row_samples(self) -> int:

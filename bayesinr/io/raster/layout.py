@@ -33,9 +33,11 @@ from bayesinr.io.raster.segments import (
 from bayesinr.limits import MAX_PARTS, check_file_size, streamed_limit
 from bayesinr.runtime.blobs import Blob, LazyBytes, Spool
 
-_MOST_RASTERS = 4 * MAX_PARTS  # With those of pyramids and thumbnails.
+MOST_RASTERS = 4 * MAX_PARTS  # With those of pyramids and thumbnails.
 _MOST_HOLES = 2**22
-MOST_UNLISTED = 2**20  # Segments that no directory lists.
+# A TIFF lists each strip or tile, which takes bytes. A layout may have so many segments besides,
+# such as the slices of a stack, which simply follow each other.
+MOST_UNLISTED = 2**20
 # The holes may take this many times the bytes of their samples, and this many more for a segment.
 _MOST_GROWTH = 9
 _SPARE_BYTES = 2**12
@@ -114,18 +116,27 @@ class RasterLayout:
     @classmethod
     def unpack(cls, content: bytes, form: Form | None, max_pixels: int) -> "RasterLayout":
         """Return the layout that `pack` gave `content` for, unless it is impossible or too big."""
+        layout = cls.unpack_unchecked(content, max_pixels)
+        layout.check(max_pixels)
+        return layout
+
+    @classmethod
+    def unpack_unchecked(cls, content: bytes, max_pixels: int) -> "RasterLayout":
+        """Return the fields that `pack` gave `content` for. They may not agree with each other."""
         cursor = Cursor(inflated(content, max_pixels))
         trailer_bytes = cursor.varint()
         hole_count = cursor.varint()
         steps = read_numbers(cursor, 2 * hole_count, 2 * _MOST_HOLES)
         raster_count = cursor.varint()
-        fields = [read_numbers(cursor, raster_count, _MOST_RASTERS) for _ in Raster._fields]
+        fields = [read_numbers(cursor, raster_count, MOST_RASTERS) for _ in Raster._fields]
         rasters = [Raster(*values) for values in zip(*fields, strict=True)]
-        layout = cls(rasters, _spans_from(list(accumulate(steps))), cursor.rest(), trailer_bytes)
-        if not layout.is_valid():
+        return cls(rasters, _spans_from(list(accumulate(steps))), cursor.rest(), trailer_bytes)
+
+    def check(self, max_pixels: int) -> None:
+        """Raise an error if a layout that was unpacked is impossible, or is over the limit."""
+        if not self.is_valid():
             raise damaged("its source's layout is impossible")
-        check_file_size(max(layout.size, layout._sample_bytes), streamed_limit(max_pixels))
-        return layout
+        check_file_size(max(self.size, self._sample_bytes), streamed_limit(max_pixels))
 
     def is_valid(self) -> bool:
         """Return whether its parts agree, and joining takes work in proportion to the samples."""
@@ -140,6 +151,7 @@ class RasterLayout:
             and segment_count <= len(self.remainder) + MOST_UNLISTED
             and self.size - len(self.remainder) <= most_hole_bytes
             and all(end <= self.size for _, end in self.holes[-1:])
+            and len(self.holes) <= _MOST_HOLES
             and self.trailer_bytes <= len(self.remainder)
         )
 

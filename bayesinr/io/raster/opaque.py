@@ -13,16 +13,17 @@ from bayesinr.runtime.blobs import HELD_BYTES
 _ROW_BYTES = 2**16
 
 
-def opaque_rasters(file_bytes: int, holes: list[Span], volume: int) -> list[Raster]:
+def opaque_rasters(file_bytes: int, holes: list[Span], volume: int, origin: int) -> list[Raster]:
     """Return rasters for the long runs between a file's holes, or none if those are few bytes.
 
-    They make the volume of this number. The file's start, which tells its format, is in none.
+    They make the volume of this number. The bytes that tell the file's format are in none. They
+    follow the offset `origin`, which is 0 unless the file starts with something else.
     """
     if file_bytes - length_of(holes) <= HELD_BYTES:
         return []
     rasters = []
     for gap_start, end in spans_between(holes, file_bytes):
-        start = max(gap_start, _ROW_BYTES)
+        start = max(gap_start, origin + _ROW_BYTES)
         row_count = (end - start) // _ROW_BYTES
         if row_count > 0:
             raster = Raster.of_run(start, _ROW_BYTES, height=1, channels=1, bits=8)

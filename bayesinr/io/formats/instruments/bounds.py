@@ -1,5 +1,6 @@
 """What a bound may move in an instrument's file, so that the file's headers stay true.
 
+A *bound* is `--max-error` or `--max-noise`, and a *blank* is a value that means padding or no data.
 The rules end in a volume's `Samples`, which every kind of bound obeys. They rest on what the codec
 promises anyway: a *key*, which is a declared no-data value, is neither moved nor taken, and no
 sample moves past the least or the greatest of the others.
@@ -10,10 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.io.formats.instruments.inventory import Meaning
+from bayesinr.io.formats.instruments.inventory import ANY_VALUE, Meaning
 from bayesinr.io.layout import Samples, Volume, blocks_of, shape_of
-
-_ANY_VALUE = Meaning().valid_range
 
 
 class _Census(NamedTuple):
@@ -30,15 +29,14 @@ def exact_samples(volume: Volume) -> Samples:
 
 
 def guarded_samples(volume: Volume, meaning: Meaning) -> Samples:
-    """Return a volume with what a bound must leave alone in it, which may be all of it.
+    """Return a volume of measurements with what a bound must leave alone, which may be all of it.
 
     Only a volume with several blanks or a valid range is read for that.
     """
-    is_scale_sound = meaning.scale != 0 and math.isfinite(meaning.scale + meaning.zero)
-    if not meaning.is_measured or not is_scale_sound:
+    if not meaning.has_sound_scale:
         return exact_samples(volume)
     blanks = _storable(meaning.blanks, volume.dtype)
-    if len(blanks) > 1 or meaning.valid_range != _ANY_VALUE:
+    if len(blanks) > 1 or meaning.valid_range != ANY_VALUE:
         census = _census_of(volume, blanks)
         low, high = meaning.valid_range
         # A blank that lies beyond all the samples is out of their reach.
@@ -47,10 +45,20 @@ def guarded_samples(volume: Volume, meaning: Meaning) -> Samples:
             for blank in blanks
             if blank in census.blanks or census.least <= blank <= census.greatest
         ]
+        # The codec keeps only one blank apart from the measurements.
         if len(blanks) > 1 or census.least < low or census.greatest > high:
             return exact_samples(volume)
     keys = tuple(blanks) * volume.shape[3]
-    return Samples(volume, keys=keys, gain=meaning.scale, zero=meaning.zero)
+    return Samples(volume, keys=keys, saturation=meaning.saturation)
+
+
+def is_within(volume: Volume, value_range: tuple[float, float]) -> bool:
+    """Return whether all a volume's integers lie in a range. It is read unless that is endless."""
+    if value_range == ANY_VALUE:
+        return True
+    low, high = value_range
+    blocks = (volume[block] for block in blocks_of(shape_of(volume)))
+    return all(low <= samples.min() and samples.max() <= high for samples in blocks)
 
 
 def _storable(values: tuple[float, ...], dtype: np.dtype) -> list[float]:

@@ -31,7 +31,7 @@ _WARNING_FILTERS = threading.Lock()
 
 
 def call_quietly(find_arrays: Finder, file: Blob) -> Inventory:
-    """Return a file's arrays. Nothing that the library warns of reaches the user."""
+    """Return a file's arrays, or raise what the library does. None of its warnings is shown."""
     with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
         return find_arrays(file)
 

@@ -4,6 +4,7 @@ Tables stay as bytes, and so do the compressed images that are stored as tables.
 """
 
 import math
+import re
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,7 @@ from bayesinr.io.formats.instruments.inventory import (
     HAS_CHECKSUM,
     Inventory,
     Meaning,
+    OpaqueArray,
     StoredArray,
     form_of,
     names_a_measurement,
@@ -22,6 +24,11 @@ from bayesinr.io.formats.instruments.inventory import (
 from bayesinr.runtime.blobs import Blob, stream_of
 
 _TYPE_OF_BITPIX = {8: "|u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+# FITS has no such types. It stores their samples as the type of the other sign, with the top bit
+# flipped, and says so by a scale of 1 and this zero.
+_FLIPPED_TYPES = {(8, -(2**7)): "|i1", (16, 2**15): ">u2", (32, 2**31): ">u4", (64, 2**63): ">u8"}
+# A chip with several amplifiers may have a level for each, such as SATURATA and SATURATB.
+_SATURATION_KEYWORD = re.compile(r"SATURAT(ION|.)?|SATLEV(EL)?|SATUR_LEVEL")
 
 
 def _find_arrays(file: Blob) -> Inventory:
@@ -29,7 +36,7 @@ def _find_arrays(file: Blob) -> Inventory:
     from astropy.io import fits
 
     arrays = []
-    packed_size = 0
+    opaque_arrays = []
     why_lossless = ""
     last_start = 0
     with fits.open(stream_of(file), memmap=False, disable_image_compression=True) as units:
@@ -39,38 +46,65 @@ def _find_arrays(file: Blob) -> Inventory:
                 raise ValueError("its units overlap")
             last_start = start
             if unit.header.get("ZIMAGE"):
-                packed_size = max(packed_size, _compressed_size(unit.header))
+                opaque_arrays.append(OpaqueArray(_name_of(unit, number), _compressed_size(unit)))
             is_image = type(unit) in (fits.PrimaryHDU, fits.ImageHDU)
-            array = _array_of(unit, number, start) if is_image else None
+            array = _array_of(unit, number, start, units[0].header) if is_image else None
             if array:
                 arrays.append(array)
                 if "CHECKSUM" in unit.header or "DATASUM" in unit.header:
                     why_lossless = HAS_CHECKSUM
-    return Inventory(arrays, packed_size, why_lossless)
+    return Inventory(arrays, opaque_arrays, why_lossless)
 
 
-def _array_of(unit: Any, number: int, start: int) -> StoredArray | None:
+def _array_of(unit: Any, number: int, start: int, primary_header: Any) -> StoredArray | None:
     """Return the image of a unit whose data lies at the offset `start`, unless it is empty."""
     header = unit.header
-    dtype = np.dtype(_TYPE_OF_BITPIX[header["BITPIX"]])
+    scale = float(header.get("BSCALE", 1))
+    zero = float(header.get("BZERO", 0))
+    flipped_type = _FLIPPED_TYPES.get((header["BITPIX"], header.get("BZERO"))) if scale == 1 else ""
+    dtype = np.dtype(flipped_type or _TYPE_OF_BITPIX[header["BITPIX"]])
     form = form_of(unit.shape, dtype, picture_roles(len(unit.shape)))
     if not form:
         return None
-    blank = header.get("BLANK")
+    blanks = [header["BLANK"]] if isinstance(header.get("BLANK"), Real) else []
+    if flipped_type:  # The samples then have the zero added already.
+        blanks = [blank + int(zero) for blank in blanks]
+        zero = 0
+    level = min(_saturation_levels(header) or _saturation_levels(primary_header), default=math.inf)
     meaning = Meaning(
-        is_measured=names_a_measurement(unit.name),
+        # Under a negative scale the saturated samples would be the least, which no bound guards.
+        is_measured=names_a_measurement(unit.name) and (scale > 0 or level == math.inf),
         unit=str(header.get("BUNIT", "")).strip().lower(),
-        scale=float(header.get("BSCALE", 1)),
-        zero=float(header.get("BZERO", 0)),
-        blanks=(header["BLANK"],) if isinstance(blank, Real) else (),
+        scale=scale,
+        zero=zero,
+        blanks=tuple(blanks),
+        saturation=(level - zero) / scale if scale > 0 else math.inf,
         states_extremes="DATAMIN" in header or "DATAMAX" in header,
     )
-    return StoredArray(unit.name or f"HDU {number}", form, start, meaning)
+    return StoredArray(
+        _name_of(unit, number),
+        form,
+        start,
+        meaning,
+        is_top_bit_flipped=bool(flipped_type),
+        is_named="EXTNAME" in header,
+    )
 
 
-def _compressed_size(header: Any) -> int:
-    """Return the number of samples of the compressed image that a table's header describes."""
-    return math.prod(header[f"ZNAXIS{axis + 1}"] for axis in range(header["ZNAXIS"]))
+def _name_of(unit: Any, number: int) -> str:
+    """Return what a message calls the unit of this number."""
+    return unit.name or f"HDU {number}"
+
+
+def _saturation_levels(header: Any) -> list[float]:
+    """Return the scaled values at which a header says that pixels saturate. 0 says nothing."""
+    levels = [header[keyword] for keyword in header if _SATURATION_KEYWORD.fullmatch(keyword)]
+    return [float(level) for level in levels if type(level) in (int, float) and level > 0]
+
+
+def _compressed_size(unit: Any) -> int:
+    """Return the number of samples of the compressed image that a table holds."""
+    return math.prod(unit.header[f"ZNAXIS{axis + 1}"] for axis in range(unit.header["ZNAXIS"]))
 
 
 FORMAT = Instrument(

@@ -21,25 +21,41 @@ from bayesinr.io.formats.instruments.inventory import (
     HAS_CHECKSUM,
     Inventory,
     Meaning,
+    OpaqueArray,
     StoredArray,
     StoredChunks,
     form_of,
     names_a_measurement,
     picture_roles,
 )
-from bayesinr.io.raster.chunks import MOST_CHUNKS
+from bayesinr.io.raster.chunks import ABSENT, MOST_CHUNKS
 from bayesinr.runtime.blobs import Blob, stream_of
 
-_SIGNATURE = rb"(.{512})?\x89HDF\r\n\x1a\n"  # It may follow a block that is the writer's own.
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+# The magic may follow a *user block*, which is the writer's own. Its length is this, or a greater
+# power of two.
+_LEAST_USER_BLOCK = 512
 _LEAST_AXES = 2  # A dataset with fewer is a list, and no picture.
 _FLETCHER_BYTES = 4  # The checksum that follows a chunk's samples.
 _CHECKSUM_ATTRIBUTE = re.compile(r"checksum|md5|sha-?\d|crc", re.IGNORECASE)
+# A dataset's name must be plainer, since "CRC" alone may be a cancer and not a checksum.
+_CHECKSUM_DATASET = re.compile(r"checksum|md5|sha-?\d|crc-?(16|32|64)", re.IGNORECASE)
 
 # The attributes of HDF5's own conventions, and of the CF conventions that NetCDF files follow.
 _BLANKS = ("_FillValue", "missing_value")
 _OF_LABELS = ("flag_values", "flag_masks", "flag_meanings", "PALETTE")
 _NAMING_COORDINATES = ("coordinates", "bounds", "climatology", "axes")
 _COORDINATE_CLASSES = ("DIMENSION_SCALE", "PALETTE")
+
+
+def _follows_user_block(file: Blob) -> bool:
+    """Return whether a file has the magic at any offset where a user block could end."""
+    offset = _LEAST_USER_BLOCK
+    while offset < len(file):
+        if file[offset : offset + len(_MAGIC)] == _MAGIC:
+            return True
+        offset *= 2
+    return False
 
 
 def _find_arrays(file: Blob) -> Inventory:
@@ -53,9 +69,10 @@ def _list_datasets(file: Blob) -> Inventory:
     import h5py
 
     arrays = []
-    packed_size = 0
-    why_lossless = ""
+    opaque_arrays = []
     with h5py.File(stream_of(file), "r") as root:
+        origin = root.userblock_size
+        why_lossless = HAS_CHECKSUM if _has_checksum_apart(root) else ""
         # Each is opened twice, since thousands of open datasets would take much memory.
         coordinates = set[str]()
         for _, dataset in _datasets_in(root):
@@ -69,25 +86,37 @@ def _list_datasets(file: Blob) -> Inventory:
             if array:
                 arrays.append(array)
             elif dataset.id.get_storage_size():
-                packed_size = max(packed_size, math.prod(form.shape))
+                opaque_arrays.append(OpaqueArray(path, math.prod(form.shape)))
             if _has_checksum(dataset):
                 why_lossless = HAS_CHECKSUM
-    return Inventory(arrays, packed_size, why_lossless)
+    return Inventory(arrays, opaque_arrays, why_lossless, origin)
+
+
+def _paths_in(root: Any, object_type: int) -> list[bytes]:
+    """Return the path of each group, or of each dataset, that hard links lead to from the root.
+
+    Of several paths to one object, the deepest is taken, since the others are mostly shortcuts.
+    """
+    import h5py
+
+    paths_by_address = dict[int, list[bytes]]()
+
+    def note_link(path: bytes, link: Any) -> None:
+        """Keep the path of a hard link under the address of its object."""
+        if link.type == h5py.h5l.TYPE_HARD:
+            paths_by_address.setdefault(link.u, []).append(path)
+
+    root.id.links.visit(note_link, info=True)
+    deepest = (max(paths, key=lambda path: path.count(b"/")) for paths in paths_by_address.values())
+    paths = [path for path in deepest if h5py.h5o.get_info(root.id, path).type == object_type]
+    return sorted(paths, key=lambda path: path.split(b"/"))
 
 
 def _datasets_in(root: Any) -> Iterator[tuple[str, Any]]:
     """Yield the path and the `h5py.Dataset` of each dataset whose samples lie in this file."""
     import h5py
 
-    paths = list[bytes]()
-
-    def note_dataset(path: bytes, info: Any) -> None:
-        """Keep the path of an object that hard links lead to, if it is a dataset."""
-        if info.type == h5py.h5o.TYPE_DATASET:
-            paths.append(path)
-
-    h5py.h5o.visit(root.id, note_dataset, info=True)
-    for path in paths:
+    for path in _paths_in(root, h5py.h5o.TYPE_DATASET):
         identifier = h5py.h5d.open(root.id, path)
         creation = identifier.get_create_plist()
         is_here = creation.get_layout() in (h5py.h5d.CONTIGUOUS, h5py.h5d.CHUNKED)
@@ -128,20 +157,20 @@ def _array_of(path: str, dataset: Any, form: Form, coordinates: set[str]) -> Sto
     chunks = _chunks_of(dataset, form)
     if not chunks:
         return None
-    if not all(chunks.starts):  # A reader gets the fill value there, whatever was coded.
+    if ABSENT in chunks.starts:  # A reader gets the fill value there, whatever was coded.
         fill = np.frombuffer(chunks.fill, form.dtype).item()
         meaning = meaning._replace(blanks=(*meaning.blanks, fill))
     return StoredArray(path, form, meaning=meaning, chunks=chunks)
 
 
 def _chunks_of(dataset: Any, form: Form) -> StoredChunks | None:
-    """Return a dataset's chunks, if they pass through no filter but a checksum."""
+    """Return a dataset's chunks, if they have no filter but a checksum, and can be coded."""
     import h5py
 
     grid = grid_of(dataset.shape, dataset.chunks)
     if set(_filters_of(dataset)) - {h5py.h5z.FILTER_FLETCHER32} or math.prod(grid) > MOST_CHUNKS:
         return None
-    starts = np.zeros(grid, np.int64)
+    starts = np.full(grid, ABSENT, np.int64)
     raw_bytes = math.prod(dataset.chunks) * dataset.dtype.itemsize
 
     def note_start(chunk: Any) -> None:
@@ -152,9 +181,14 @@ def _chunks_of(dataset: Any, form: Form) -> StoredChunks | None:
         starts[place] = chunk.byte_offset
 
     dataset.id.chunk_iter(note_start)
-    fill = np.array(np.real(_fill_of(dataset) or 0), form.dtype).tobytes()
-    parts_axis = form.shape[len(grid) :]  # The two parts of a complex number lie together.
-    return StoredChunks((*dataset.chunks, *parts_axis), starts.ravel().tolist(), fill)
+    chosen_fill = _fill_of(dataset)
+    fill = np.array(0 if chosen_fill is None else chosen_fill, dataset.dtype).tobytes()
+    # A complex number is two samples that lie together, and a chunking has one fill for both.
+    parts_axis = form.shape[len(grid) :]
+    sample_fill = fill[: np.dtype(form.dtype).itemsize]
+    if fill != sample_fill * math.prod(parts_axis) and (starts == ABSENT).any():
+        return None
+    return StoredChunks((*dataset.chunks, *parts_axis), starts.ravel().tolist(), sample_fill)
 
 
 def _meaning_of(path: str, dataset: Any, coordinates: set[str]) -> Meaning:
@@ -166,10 +200,16 @@ def _meaning_of(path: str, dataset: Any, coordinates: set[str]) -> Meaning:
         not coordinates.isdisjoint((path, f"/{path}", path.rpartition("/")[2]))
         or _text(dataset, "CLASS") in _COORDINATE_CLASSES
     )
-    is_number = dataset.id.get_type().get_class() in (h5py.h5t.INTEGER, h5py.h5t.FLOAT)
+    # An enumeration holds labels. A complex number counts as no measurement, since a bound on its
+    # two parts is none on its phase, which a small error can turn anywhere if it is near 0.
+    is_real = dataset.id.get_type().get_class() in (h5py.h5t.INTEGER, h5py.h5t.FLOAT)
     is_labelled = any(name in attributes for name in _OF_LABELS)
-    if is_coordinate or is_labelled or not is_number or not names_a_measurement(path):
-        return Meaning(is_measured=False)
+    # Some writers give a scale for each band. The largest magnifies an error most, so a bound that
+    # holds under it holds for every band. The least offset implies the least noise, likewise.
+    scale = max(_numbers(dataset, "scale_factor"), key=abs, default=1)
+    zero = min(_numbers(dataset, "add_offset"), default=0)
+    if is_coordinate or is_labelled or not is_real or not names_a_measurement(path):
+        return Meaning(is_measured=False, scale=scale, zero=zero)
 
     blanks = [number for name in _BLANKS for number in _numbers(dataset, name)]
     fill = _fill_of(dataset)
@@ -177,14 +217,17 @@ def _meaning_of(path: str, dataset: Any, coordinates: set[str]) -> Meaning:
         blanks.append(fill)
     lows = _numbers(dataset, "valid_range")[:1] + _numbers(dataset, "valid_min")
     highs = _numbers(dataset, "valid_range")[1:] + _numbers(dataset, "valid_max")
+    # NetCDF's readers take such signed samples for unsigned, so that -1 is the greatest and lies
+    # far from 0. Only the samples from 0 up mean what they seem to.
     if _text(dataset, "_Unsigned").lower() == "true":
         lows.append(0)
     return Meaning(
         unit=_text(dataset, "units"),
-        scale=max(_numbers(dataset, "scale_factor"), key=abs, default=1),
-        zero=max(_numbers(dataset, "add_offset"), key=abs, default=0),
+        scale=scale,
+        zero=zero,
         blanks=tuple(blank for blank in blanks if not math.isnan(blank)),
         valid_range=(max(lows, default=-math.inf), min(highs, default=math.inf)),
+        saturation=min(_numbers(dataset, "saturation_value"), default=math.inf),
         states_extremes="actual_range" in attributes,
     )
 
@@ -195,7 +238,25 @@ def _has_checksum(dataset: Any) -> bool:
 
     if h5py.h5z.FILTER_FLETCHER32 in _filters_of(dataset):
         return True
-    return any(_CHECKSUM_ATTRIBUTE.search(str(name)) for name in dataset.attrs)
+    return _has_checksum_attribute(dataset)
+
+
+def _has_checksum_apart(root: Any) -> bool:
+    """Return whether a group's attribute, or a dataset by its name, may be a checksum of others."""
+    import h5py
+
+    if _has_checksum_attribute(root):
+        return True
+    for path in _paths_in(root, h5py.h5o.TYPE_GROUP):
+        if _has_checksum_attribute(h5py.Group(h5py.h5g.open(root.id, path))):
+            return True
+    names = (path.rpartition(b"/")[2] for path in _paths_in(root, h5py.h5o.TYPE_DATASET))
+    return any(_CHECKSUM_DATASET.search(name.decode(errors="replace")) for name in names)
+
+
+def _has_checksum_attribute(holder: Any) -> bool:
+    """Return whether a dataset or a group has an attribute that is named as a checksum is."""
+    return any(_CHECKSUM_ATTRIBUTE.search(str(name)) for name in holder.attrs)
 
 
 def _filters_of(dataset: Any) -> list[int]:
@@ -235,4 +296,8 @@ def _text(dataset: Any, attribute: str) -> str:
 
 FORMAT = Instrument(
     name="HDF5", library="h5py", find_arrays=_find_arrays, usual_saving=40
-).file_format((".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".nxs"), _SIGNATURE)
+).file_format(
+    (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".nxs"),
+    re.escape(_MAGIC),
+    has_later_signature=_follows_user_block,
+)

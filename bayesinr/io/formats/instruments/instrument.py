@@ -1,12 +1,16 @@
 """From a function that finds a file's arrays to a whole `FileFormat`.
 
-A file whose arrays cannot be found is never refused for that. It is kept as its bytes, and a note
-says whether its library is missing or the file may be damaged.
+Such a file is compressed in one of two ways. Usually it is *kept*: the compressed file gives it
+back, with all its headers. Under a lossy target or `--strip-metadata`, only its picture is coded.
+
+A file that is kept is never refused because its arrays cannot be found. It is then kept *whole*, as
+its bytes, and a note says why.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bayesinr.bitstream.rescaling import UNSCALED, Rescaling, rescaling_of
 from bayesinr.bitstream.source import SourceHeader
 from bayesinr.errors import BayesinrError, ImageError
 from bayesinr.image.picture import Picture
@@ -14,9 +18,9 @@ from bayesinr.io.arrays import pages_of_array
 from bayesinr.io.failures import WAY_TO_KEEP
 from bayesinr.io.file_format import FileFormat, Splitter
 from bayesinr.io.formats.instruments.calling import Finder, call_quietly
-from bayesinr.io.formats.instruments.inventory import Inventory
+from bayesinr.io.formats.instruments.inventory import Inventory, Unsplit, damage
 from bayesinr.io.formats.instruments.splitting import Parts, take_apart
-from bayesinr.io.gzip_files import gzip_header_of, start_of_content, unzipped
+from bayesinr.io.gzip_files import DAMAGED, gzip_header_of, start_of_content, unzipped
 from bayesinr.io.layout import Layout, Split
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import DecodedPage
@@ -30,7 +34,12 @@ from bayesinr.losses import Loss, LossKind
 from bayesinr.runtime.blobs import Blob
 
 _INSTALL = "pip install 'bayesinr[lab]'"
-_FURTHER_ARRAYS = Loss(LossKind.PICTURES, "only its main array is kept")
+_OTHER_ARRAYS_LOST = Loss(LossKind.PICTURES, "only its main array is kept")
+_UNKNOWN_SIZE = (1, 1)  # A compressed file has this width and height if it has no picture.
+
+
+class _MissingLibrary(Unsplit):
+    """The library that finds a format's arrays is not installed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +59,12 @@ class Instrument:
         suffixes: tuple[str, ...],
         signature: bytes,
         confirms_signature: Callable[[bytes], bool] | None = None,
+        has_later_signature: Callable[[Blob], bool] | None = None,
     ) -> FileFormat:
-        """Return the format of the files that have this signature, whatever their names are."""
+        """Return the format of the files that have this signature, whatever their names are.
+
+        The arguments are the fields of `FileFormat` that have their names.
+        """
         splitter: Splitter = Splitter(
             layout=GzipLayout if self.is_gzipped else RasterLayout,
             split=self._split,
@@ -65,9 +78,10 @@ class Instrument:
             suffixes_are_synonyms=True,
             signature=signature,
             confirms_signature=confirms_signature,
+            has_later_signature=has_later_signature,
             piped_suffix=suffixes[0],
             is_known_by_suffix=False,
-            why_only_kept=self._why_only_kept,
+            why_only_kept=self._why_not_as_picture,
             is_always_kept=self.is_personal,
             read=self._read,
             count_pixels=self._count_pixels,
@@ -75,55 +89,72 @@ class Instrument:
         )
 
     @property
-    def _why_only_kept(self) -> str:
+    def _why_not_as_picture(self) -> str:
         """Return why a file is left alone by a run that would code only its picture."""
         if self.is_personal:
             return f"it is a {self.name} file, which is never made lossy or anonymous"
         return f"its {self.name} headers would be lost"
 
-    @property
-    def _headers_lost(self) -> Loss:
-        """Return the loss of a picture that is taken out of such a file."""
-        text = f"its {self.name} headers are not kept, so it has the stored values and no scale"
+    def _headers_lost(self, rescaling: Rescaling) -> Loss:
+        """Return the loss of a picture that is taken out of such a file, with its stored values."""
+        text = f"its {self.name} headers are not kept, so it has the stored values"
+        if rescaling != UNSCALED:
+            text += (
+                f"; multiply those by {rescaling.gain:.10g} and add {rescaling.zero:.10g} to get "
+                "the values that the headers mean"
+            )
         if self.is_personal:
-            text += "; that does not make it anonymous, as a picture can show a name or a face"
+            text += "; leaving the headers out does not make it anonymous, as a picture can show a "
+            text += "name or a face"
         return Loss(LossKind.CALIBRATION, text)
 
     def _inventory_of(self, file: Blob) -> Inventory:
-        """Return a file's arrays."""
-        return call_quietly(self.find_arrays, start_of_content(file) if self.is_gzipped else file)
+        """Return a file's arrays, or raise `Unsplit` if its library is missing or fails."""
+        try:
+            headers = start_of_content(file) if self.is_gzipped else file
+            return call_quietly(self.find_arrays, headers)
+        except (BayesinrError, MemoryError):
+            raise
+        except ImportError as error:
+            raise _MissingLibrary(f"{self.library} is not installed; {_INSTALL}") from error
+        except Exception as error:  # These libraries raise nearly every type on a damaged file.
+            raise damage(f"{self.library} finds no samples") from error
 
     def _count_pixels(self, file: Blob) -> int:
-        """Return the pixels of all a file's arrays."""
+        """Return the pixels of all a file's arrays, or raise `Unsplit`."""
         return sum(array.form.pixels for array in self._inventory_of(file).arrays)
 
     def _parts_of(self, file: Blob, max_pixels: int) -> Parts:
-        """Return a file taken apart. It raises whatever the library does."""
+        """Return a file taken apart, or raise `Unsplit`."""
         inventory = self._inventory_of(file)
         if not self.is_gzipped or not inventory.arrays:
             return take_apart(file, inventory, max_pixels)
         end = max(array.start + array.nbytes for array in inventory.arrays)
         check_not_a_bomb(len(file), end, max_pixels)
-        parts = take_apart(unzipped(file, end + MAX_METADATA_BYTES), inventory, max_pixels)
-        if not isinstance(parts.split.layout, RasterLayout):
-            return take_apart(file, inventory._replace(arrays=()), max_pixels)
-        layout = GzipLayout(gzip_header_of(file), parts.split.layout)
-        return parts._replace(split=parts.split._replace(layout=layout))
+        try:
+            content = unzipped(file, end + MAX_METADATA_BYTES)
+        except DAMAGED as error:
+            raise damage("its gzip stream is broken") from error
+        parts = take_apart(content, inventory, max_pixels)
+        if isinstance(parts.split.layout, RasterLayout):
+            layout = GzipLayout(gzip_header_of(file), parts.split.layout)
+            return parts._replace(split=parts.split._replace(layout=layout))
+        # No array could be coded, as when its rows are too long. So the content would be kept
+        # whole, and the gzip file itself is kept in its place.
+        return take_apart(file, inventory._replace(arrays=()), max_pixels)
 
     def _parts_or_bytes(self, file: Blob, max_pixels: int) -> tuple[Parts, str]:
         """Return a file taken apart, or else as its bytes and with a note that says why."""
         check_file_size(len(file), streamed_limit(max_pixels))
         try:
             return self._parts_of(file, max_pixels), ""
-        except BayesinrError:
-            raise
-        except ImportError:
+        except _MissingLibrary as error:
             note = (
-                f"it is kept whole, since {self.library} is not installed; {_INSTALL} would make "
-                f"it about {self.usual_saving}% smaller, unless its samples are compressed already"
+                f"it is kept whole, since {error} would make it about {self.usual_saving}% "
+                "smaller, unless its samples are compressed already"
             )
-        except Exception:  # These libraries raise nearly every type on a damaged file.
-            note = f"it is kept whole, since it may be damaged: {self.library} finds no samples"
+        except Unsplit as error:
+            note = f"it is kept whole, since {error}"
         return take_apart(file, Inventory(), max_pixels), note
 
     def _split(self, file: Blob, max_pixels: int) -> Split:
@@ -134,7 +165,7 @@ class Instrument:
     def _open_unread(
         self, file: Blob, suffix: str, keeping: Keeping, max_pixels: int
     ) -> SourceFile | None:
-        """Return a file as a source, from its headers alone, if measurements are kept."""
+        """Return a file that is to be kept, or `None` if this run codes only its picture."""
         if not keeping.takes(is_measurement=True):
             return None
         parts, note = self._parts_or_bytes(file, max_pixels)
@@ -146,21 +177,20 @@ class Instrument:
         )
 
     def _read(self, data: bytes, limits: Limits) -> list[DecodedPage]:
-        """Return a page for each slice of a file's main array."""
-        try:
-            parts = self._parts_of(data, limits.max_pixels)
-        except ImportError as error:
-            raise ImageError(f"reading it needs {self.library}; {_INSTALL}") from error
+        """Return a page for each slice of a file's main array, or raise an `ImageError`."""
+        parts = self._parts_of(data, limits.max_pixels)
         form = parts.split.form
         if not form:
-            raise ImageError(f"it has no picture of raw samples; {WAY_TO_KEEP}")
+            raise ImageError(f"its picture is not stored as plain samples; {WAY_TO_KEEP}")
         main = parts.split.samples[0]
         pages = pages_of_array(lambda: form.array_of(main.values[:, :]), form, limits)
+        # A volume has its no-data value once for each channel. A page can declare one only if it
+        # has a single channel.
         for page in pages:
             page.no_data = main.keys[0] if len(main.keys) == 1 else None
-        pages[0].losses.append(self._headers_lost)
+        pages[0].losses.append(self._headers_lost(Rescaling(main.gain, main.zero)))
         if len(parts.forms) > 1:
-            pages[0].losses.append(_FURTHER_ARRAYS)
+            pages[0].losses.append(_OTHER_ARRAYS_LOST)
         return pages
 
     def _read_part(self, layout: Layout, samples: HeldSamples, part: Part) -> Picture | None:
@@ -168,11 +198,13 @@ class Instrument:
         if not part.form:
             return None
         wanted = ArrayPart.of(part.form, part, samples.shapes)
-        picture = wanted.picture(samples, part).losing(self._headers_lost)
+        rescaling = rescaling_of(wanted.volume, part.rescalings)
+        picture = wanted.picture(samples, part).losing(self._headers_lost(rescaling))
         main_pages = part.form.volume[0]
         if part.page is None and part.page_count > main_pages:
-            hint = f"its further ones are --page {main_pages + 1} to {part.page_count}"
-            return picture.losing(_FURTHER_ARRAYS._replace(text=f"{_FURTHER_ARRAYS.text}; {hint}"))
+            hint = f"the others are --page {main_pages + 1} to {part.page_count}"
+            text = f"{_OTHER_ARRAYS_LOST.text}; {hint}"
+            return picture.losing(_OTHER_ARRAYS_LOST._replace(text=text))
         return picture
 
 
@@ -181,11 +213,19 @@ def _source_of(parts: Parts, suffix: str, max_pixels: int) -> SourceFile:
     split = parts.split
     if not parts.forms:
         header = SourceHeader(split.layout.packing, suffix)
-        return SourceFile(None, header, (1, 1), is_grey=False, is_measurement=True, split=split)
+        return SourceFile(
+            data=None,
+            header=header,
+            size=_UNKNOWN_SIZE,
+            is_grey=False,
+            is_measurement=True,
+            split=split,
+        )
     source = source_of_array(split, suffix, max_pixels)
     if len(parts.forms) == 1:
         return source
     pixels = sum(form.pixels for form in parts.forms)
-    check_parts(1, pixels, streamed_limit(max_pixels))
-    further_pages = sum(form.volume[0] for form in parts.forms) - 1
-    return source._replace(header=source.header._replace(pages=further_pages, pixels=pixels))
+    # A file that is kept is one part, however many pages it has, so only its pixels are limited.
+    check_parts(count=1, pixels=pixels, max_pixels=streamed_limit(max_pixels))
+    pages_after_first = sum(form.volume[0] for form in parts.forms) - 1
+    return source._replace(header=source.header._replace(pages=pages_after_first, pixels=pixels))

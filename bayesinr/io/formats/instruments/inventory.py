@@ -1,4 +1,7 @@
-"""What a format's library finds in an instrument's file: its arrays, and what they mean."""
+"""What a format's library finds in an instrument's file: its arrays, and what they mean.
+
+A *bound* is `--max-error` or `--max-noise`, which lets the samples of measurements move.
+"""
 
 import math
 import re
@@ -7,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.errors import ImageError
 from bayesinr.image.form import CHANNEL, COLUMN, DTYPES, MOST_AXES, ROW, SLICE, Form
 
 # An array is no measurement if one of these words is in its name, or in that of a group around it.
@@ -17,11 +21,23 @@ _LABEL_WORDS = re.compile(
 # These count only in its own name. They stand for coordinates, uncertainties and weights.
 _COMPANION_WORDS = re.compile(
     r"coords?|coordinates?|positions?|lat|latitude|lon|longitude|bnds|bounds|timestamps?"
-    r"|wavelengths?|loglam|wcsdvarr|imarr|transforms?|affine|matrix"
+    r"|wavelengths?|loglam|wcsdvarr|imarr|transforms?|affine|matrix|matrices"
+    r"|rotations?|quaternions?|area|stat"
     r"|err|errors?|uncert|uncertaint(y|ies)|i?var|variances?|sigma|rms|wht|weights?|con|ctx"
 )
 _AXIS_NAMES = ("x", "y", "z", "t", "time", "times", "wave")  # These count only as a whole name.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NUMBER = re.compile(r"\d+")
+ANY_VALUE = (-math.inf, math.inf)
+
+
+class Unsplit(ImageError):
+    """The reason why a file's arrays cannot be taken out of it. It can still be kept whole."""
+
+
+def damage(symptom: str) -> Unsplit:
+    """Return the error for a file that no sound writer would have made."""
+    return Unsplit(f"it may be damaged: {symptom}")
 
 
 class Meaning(NamedTuple):
@@ -33,15 +49,22 @@ class Meaning(NamedTuple):
     zero: float = 0
     blanks: tuple[float, ...] = ()  # The stored values that mean padding or no data.
     # A stored value outside this range is missing, or is not the number that it seems to be.
-    valid_range: tuple[float, float] = (-math.inf, math.inf)
+    valid_range: tuple[float, float] = ANY_VALUE
+    saturation: float = math.inf  # A stored value from this one up is that of a full pixel.
     states_extremes: bool = False  # Whether a header gives the least or the greatest value.
+
+    @property
+    def has_sound_scale(self) -> bool:
+        """Return whether its scale and its zero are finite, and tell any two values apart."""
+        return self.scale != 0 and math.isfinite(self.scale + self.zero)
 
 
 class StoredChunks(NamedTuple):
     """The blocks of one shape that an array is stored in, each with its samples in C order."""
 
     shape: tuple[int, ...]
-    starts: list[int]  # Each one's offset in the file, in C order, or 0 if it was never written.
+    # Each one's offset in the file, in C order. One that was never written has `chunks.ABSENT`.
+    starts: list[int]
     fill: bytes  # The stored sample that is read where nothing was written.
 
 
@@ -54,24 +77,43 @@ class StoredArray(NamedTuple):
     meaning: Meaning = Meaning()
     chunks: StoredChunks | None = None
     is_planar: bool = False  # Whether each slice stores its channels one after another.
+    is_top_bit_flipped: bool = False  # As FITS stores the types of the sign that it lacks.
+    is_named: bool = True  # Otherwise `name` was made up, and says nothing of what it holds.
+    # Whether its library gives these very samples. It may instead reorder or convert them.
+    is_as_read: bool = True
+    # Its library changes any sample outside this range, by masking bits that are not in use.
+    unmasked_range: tuple[float, float] = ANY_VALUE
 
     @property
-    def size(self) -> int:
+    def name_pattern(self) -> str:
+        """Return its name with `#` for each number, or an empty string if it is not named."""
+        return _NUMBER.sub("#", self.name) if self.is_named else ""
+
+    @property
+    def sample_count(self) -> int:
         """Return the number of its samples."""
         return math.prod(self.form.shape)
 
     @property
     def nbytes(self) -> int:
         """Return the bytes that its samples take."""
-        return self.size * np.dtype(self.form.dtype).itemsize
+        return self.sample_count * np.dtype(self.form.dtype).itemsize
+
+
+class OpaqueArray(NamedTuple):
+    """An array whose samples are not coded, as when they are compressed, and so stay bytes."""
+
+    name: str
+    sample_count: int
 
 
 class Inventory(NamedTuple):
     """The arrays of a file."""
 
     arrays: Sequence[StoredArray] = ()
-    packed_size: int = 0  # The samples of the largest picture that is not raw, and so stays bytes.
+    opaque_arrays: Sequence[OpaqueArray] = ()
     why_lossless: str = ""  # Why no sample of the file may move, if none may.
+    origin: int = 0  # The offset at which the format's own bytes start, after any of the writer's.
 
 
 HAS_CHECKSUM = "it holds a checksum of its samples"

@@ -34,8 +34,10 @@ def _find_arrays(file: Blob) -> Inventory:
     form = form_of(shape, dtype, picture_roles(len(shape)), "TZYX"[-len(shape) :])
     if not form or header.nsymbt < 0:
         raise ValueError("its header has a size that is impossible")
+    # A bound on each part of a complex number is none on its phase.
     meaning = Meaning(is_measured=dtype.kind != "c")
     if dtype.itemsize == 1 and header.nversion < _FIRST_SIGNED_VERSION:
+        # Only the bytes from 0 up then have one value, whichever sign a reader takes them for.
         meaning = meaning._replace(valid_range=(0, math.inf))
     return Inventory([StoredArray("map", form, header.nbytes + int(header.nsymbt), meaning)])
 
