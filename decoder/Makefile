@@ -17,7 +17,7 @@ LIBRARY = $(patsubst %.c,$(BUILD)/%.o,$(wildcard src/*.c))
 PROGRAM = $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c))
 
 # On x86 these files are also compiled for AVX2 and for AVX-512, and one is chosen at run time.
-WIDE = kernels exact_inputs exact_lanes exact_learned exact_mixture
+WIDE = kernels exact_inputs exact_lanes exact_learned exact_mixture jpeg_wavefront
 ifneq ($(filter x86_64% amd64%,$(MACHINE)),)
 LIBRARY += $(WIDE:%=$(BUILD)/wide_%.o) $(WIDE:%=$(BUILD)/avx512_%.o)
 FLAGS += -DHAS_WIDE_KERNELS

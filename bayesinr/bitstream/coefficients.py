@@ -1,6 +1,8 @@
 """A JPEG's quantised coefficients, as its parser and the `jpeg` codec hand them to each other.
 
-A frame's *unit* is its lowest slice that has whole rows of blocks in every component.
+A frame's *unit* is its lowest slice that has whole rows of blocks in every component. A
+*position* is a coefficient's place in a block's zigzag order, and its *frequency* is (vertical,
+horizontal), each from 0 to 7.
 """
 
 import math
@@ -8,6 +10,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+SIDE = 8
+POSITIONS = SIDE * SIDE
+
+
+def _zigzag_rank(frequency: tuple[int, int]) -> tuple[int, int]:
+    """Return a key that sorts frequencies into zigzag order."""
+    vertical, horizontal = frequency
+    diagonal = vertical + horizontal
+    return diagonal, vertical if diagonal % 2 else horizontal
+
+
+FREQUENCIES = np.array(sorted(np.ndindex(SIDE, SIDE), key=_zigzag_rank))  # (POSITIONS, 2)
+POSITION_OF = np.zeros((SIDE, SIDE), np.int64)
+POSITION_OF[FREQUENCIES[:, 0], FREQUENCIES[:, 1]] = np.arange(POSITIONS)
 
 
 class Component(NamedTuple):

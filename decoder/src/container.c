@@ -26,6 +26,7 @@
 #define VERSION_SHIFT 5
 
 #define NEWEST_VERSION 4
+#define FIRST_VERSION_WITH_JPEG 4 /* The packings after that one came with it. */
 #define FIRST_VERSION_WITH_TILES 3
 #define FIRST_VERSION_WITH_TRAILING_SECTIONS 2
 
@@ -397,6 +398,10 @@ Container read_container(Work *work, Bytes file, uint64_t max_pixels) {
     container.parts = ALLOCATE(Part, counts.part_count);
     add_parts(work, &container, flags, body, SECTION_COUNT, 0);
     group_into_pages(work, &container);
+    int version = file.data[FLAGS_OFFSET] >> VERSION_SHIFT;
+    if (packing_of(&container) >= PACKING_JPEG && version < FIRST_VERSION_WITH_JPEG) {
+        fail_damaged(work, "its packing is newer than its format version");
+    }
 
     /* Exact tiles are checked against the limit later, since only those that are asked for count.
      */

@@ -42,8 +42,8 @@ typedef struct {
     float *bias;
 } Layer;
 
-/* A small network: a depthwise filter over neighbouring places, and then one layer, or two with a
- * ReLU between them. The first layer reads the filtered channels, and then some extra inputs. */
+/* A small network: a depthwise filter over neighbouring places, and then up to three layers with
+ * ReLUs between them. The first layer reads the filtered channels, and then some extra inputs. */
 typedef struct {
     bool is_integer; /* Then its arrays are int16, and every stage is rounded and clamped. */
     int channels;    /* It reads this many from the source, with their padding. It may be 0. */
@@ -54,7 +54,7 @@ typedef struct {
     void *filter;
     float *filter_scale;
     int layer_count;
-    Layer layers[2];
+    Layer layers[3];
 } Network;
 
 /* The arrays for running a network at a list of places. A *place* is a row of `source`. Each

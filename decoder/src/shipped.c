@@ -15,7 +15,7 @@
     EACH(bayes2, "dc3b306a6ffe9b775f5eb3c503f7144d1c3c4038d12d8910dfcf6231cd8ec3b6") \
     EACH(bayes1, "823d6ebb5269c58237b0e7becb4134d0ad5d12764df390bcb29c4c3b4f1c5226") \
     EACH(exact1, "cf12753d03b7893258c1498578c323ac305067dfeb051b9d98f3be19b0540686") \
-    EACH(jpeg1, "0599f4775ddf975da5d2aeb17973b3fca4b0bad23460c584db6f19af420044c0")  \
+    EACH(jpeg1, "13b8f546377e18107fce75b19f1515b889711853ec14300de2bd9914b9258030")  \
     EACH(siren, "c3b2d4132d1145e98fb3aa1b35bcfef5096036dcd84a12692871e059810edf25")
 
 /* Assemblers differ in how they spell a C name, and the section for constants. */

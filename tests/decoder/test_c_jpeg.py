@@ -14,9 +14,10 @@ from jpegs import ODD_JPEGS, jpeg_of, odd_jpeg, with_thumbnail
 from PIL import Image, ImageOps
 
 import bayesinr
+from bayesinr.bitstream.envelope import version_of
 from bayesinr.bitstream.fields import Cursor, framed
 from bayesinr.bitstream.reader import unpack
-from bayesinr.bitstream.source import Packing, jpeg_pieces
+from bayesinr.bitstream.source import Packing, SourceHeader, jpeg_pieces
 from bayesinr.bitstream.writer import pack
 from bayesinr.codecs.jpeg import encode
 from bayesinr.codecs.jpeg.config import JpegNetwork, expected_tensors
@@ -117,7 +118,7 @@ def write_random_prior(path, network):
 
 
 def test_strips_and_a_posterior_under_a_prior_of_other_sizes(program, monkeypatch):
-    network = JpegNetwork(first_hidden=24, second_hidden=8, directions=3)
+    network = JpegNetwork(first_hidden=48, second_hidden=16, directions=3)
     write_random_prior("mine.safetensors", network)
     sample = Sample(message=np.random.default_rng(0).bytes(300), width=21)
     monkeypatch.setattr(encode, "_LEAST_BLOCKS", 1)
@@ -209,3 +210,14 @@ def test_bad_input_gets_one_line_and_leaves_nothing(program):
     assert program("in.bin", "out.jpg", "--page", 2).refused("no page 2")
     assert program("in.bin", "out.png", "--thumbnail").refused("--thumbnail", status=2)
     assert sorted(os.listdir()) == ["in.bin", "in.jpg"]
+
+
+def test_both_decoders_refuse_coefficients_in_an_older_version(program, monkeypatch):
+    container = unpack(compressed(jpeg_of()), MAX_PIXELS)
+    monkeypatch.setattr(SourceHeader, "needs_version_4", False)
+    data = pack(container, bayesinr.load_prior("jpeg").hash)
+    assert version_of(data) == 3
+    Path("in.bin").write_bytes(data)
+    assert program("in.bin", "out.jpg").refused("in.bin", "newer than its format version")
+    with pytest.raises(bayesinr.FormatError, match="newer than its format version"):
+        bayesinr.decompress_file(data)

@@ -1,6 +1,6 @@
 """Functions for vector code that give the same bits on every machine, as a library's would not."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import add
 
@@ -15,6 +15,23 @@ EXPONENTIAL_POWER = 2**_SQUARINGS
 def total(terms: Iterable[Lanes]) -> Lanes:
     """Return the sum of the terms, added in order."""
     return reduce(add, terms)
+
+
+def by_halves(values: Sequence[Lanes], combine: Callable[[Lanes, Lanes], Lanes] = add) -> Lanes:
+    """Return the sum of a power of two of values, by adding the second half to the first again."""
+    while len(values) > 1:
+        half = len(values) // 2
+        values = list(map(combine, values[:half], values[half:]))
+    return values[0]
+
+
+def transposed(rows: Sequence[Lanes]) -> list[Lanes]:
+    """Return the columns of a square of sixteen rows."""
+    result = list(rows)
+    for _ in range(LANES.bit_length() - 1):
+        pairs = [result[row].unzip(result[row + 1]) for row in range(0, LANES, 2)]
+        result = [even for even, _ in pairs] + [odd for _, odd in pairs]
+    return result
 
 
 def exponential(x: Lanes) -> Lanes:

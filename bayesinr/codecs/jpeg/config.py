@@ -3,14 +3,19 @@
 import numpy as np
 from pydantic import Field
 
+from bayesinr.bitstream.coefficients import POSITIONS, SIDE
 from bayesinr.codecs.jpeg.layout import (
+    BORDER,
+    BORDER_BLOCKS,
+    EXPERT_ENTRIES,
+    EXPERT_POSITIONS,
+    EXPERTS,
     INPUTS,
+    MOST_DIRECTIONS,
     NETWORKS,
     OUTPUTS,
-    POSITIONS,
-    SIDE,
-    TAIL_ENTRIES,
-    TERMS,
+    REGRESSIONS,
+    WEIGHT_LIMIT,
     WIDTH_MULTIPLE,
 )
 from bayesinr.priors.config import Config, FitSettings, Settings
@@ -18,16 +23,17 @@ from bayesinr.priors.prior import Expected, Tensors
 from bayesinr.settings import Target
 
 LAYERS = ("layers.0", "layers.1", "layers.2")  # The names of the network's tensors.
-WEIGHT_UNIT = 2048  # The layers are int16, and this stands for 1.
 TAP_LIMIT = 16  # With the other limits, it keeps every sum finite.
+EXPERT_FACTOR_LIMIT = 1024
+LEAST_EXPERT_ODDS = 2.0**-14
 
 
 class JpegNetwork(Settings):
     """The widths of the two hidden layers, and the size of the posterior."""
 
-    first_hidden: int = Field(default=48, ge=8, le=128, multiple_of=WIDTH_MULTIPLE)
-    second_hidden: int = Field(default=32, ge=8, le=128, multiple_of=WIDTH_MULTIPLE)
-    directions: int = Field(default=8, ge=1, le=32)
+    first_hidden: int = Field(default=80, ge=16, le=128, multiple_of=WIDTH_MULTIPLE)
+    second_hidden: int = Field(default=32, ge=16, le=128, multiple_of=WIDTH_MULTIPLE)
+    directions: int = Field(default=16, ge=1, le=MOST_DIRECTIONS)
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -38,11 +44,12 @@ class JpegNetwork(Settings):
 
 
 class JpegFit(FitSettings):
-    """How a prior is fitted: the samples in a step, and the rates from scratch and in tuning."""
+    """How a prior is fitted: its steps' samples and rates, and how often it sees real JPEGs."""
 
     samples: int = Field(default=16384, ge=128, le=2**20)
     learning_rate: float = Field(default=0.004, gt=0, le=0.1)
     tuning_learning_rate: float = Field(default=0.001, gt=0, le=0.1)
+    jpeg_share: float = Field(default=0.75, ge=0, le=1)
 
 
 class JpegConfig(Config):
@@ -60,18 +67,27 @@ def expected_tensors(network: JpegNetwork, stored: Tensors) -> dict[str, Expecte
     """Return the shape, the range and the type that each tensor must have."""
     each = (NETWORKS, POSITIONS)
     layers = {
-        name: Expected((*each, *shape), -(2**15), 2**15 - 1, np.int16)
+        name: Expected((*each, *shape), -WEIGHT_LIMIT, WEIGHT_LIMIT, np.int16)
         for name, shape in zip(LAYERS, network.shapes, strict=True)
     }
+    entries = (NETWORKS, EXPERT_ENTRIES, EXPERTS)
+    predictions = (NETWORKS, EXPERT_POSITIONS, EXPERTS)
+    border_shape = (NETWORKS, BORDER + 1, BORDER_BLOCKS * POSITIONS)
     posterior_shape = (*each, network.directions, OUTPUTS)
     return layers | {
         "taps": Expected((*each, 2, 2 * SIDE), -TAP_LIMIT, TAP_LIMIT),
         "blend": Expected((*each, 2), -TAP_LIMIT, TAP_LIMIT),
-        "inheritance": Expected((TERMS, 2), 0, 0.49),
-        "damping": Expected((TERMS,), 0.01),
+        "border": Expected(border_shape, -TAP_LIMIT, TAP_LIMIT),
+        "expert_taps": Expected(
+            (*entries, EXPERT_ENTRIES), -EXPERT_FACTOR_LIMIT, EXPERT_FACTOR_LIMIT
+        ),
+        "expert_gains": Expected(entries, 0, EXPERT_FACTOR_LIMIT),
+        "expert_odds": Expected(predictions, LEAST_EXPERT_ODDS, 1),
+        "expert_variances": Expected(predictions, 0, EXPERT_FACTOR_LIMIT),
+        "inheritance": Expected((REGRESSIONS, 2), 0, 0.49),
+        "damping": Expected((REGRESSIONS,), 0.01),
         "halving": Expected((SIDE, 2 * SIDE), -1, 1),
-        "tails": Expected((2, TAIL_ENTRIES), 0, 1),
-        "directions": Expected((*each, network.second_hidden + 1, network.directions)),
-        "prior_std": Expected.positive(*posterior_shape),
+        "directions": Expected((NETWORKS, network.second_hidden + 1, network.directions)),
+        "prior_std": Expected(posterior_shape, low=0),
         "kl_shares": Expected.shares(*posterior_shape),
     }

@@ -5,7 +5,7 @@ name says that they are in steps, the numbers are dequantised.
 
 - A coefficient's *edge prediction* is linear in the blocks above and to the left, and in this block
   so far. Its *innovation* is its value less that prediction.
-- Its *miss* is its distance from the mean that the network gave.
+- Its *residual* is its value less the mean that the network gave. Its *miss* is the size of that.
 - A *guide* is an earlier component's block at the same place, brought to this component's grid.
 """
 
@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.coefficients import FREQUENCIES, POSITIONS, SIDE
 from bayesinr.codecs.jpeg.arithmetic import shifted, total
 from bayesinr.codecs.jpeg.layout import (
     AROUND,
+    BORDER_BLOCKS,
     EARLIER,
-    FREQUENCIES,
     FURTHER,
+    HIGHER,
     LINES,
-    POSITIONS,
-    SIDE,
-    TERMS,
+    REGRESSIONS,
 )
 from bayesinr.codecs.jpeg.weights import Weights
 from bayesinr.kernels.jit import vector_part
@@ -43,18 +43,19 @@ GUIDES = 2  # The first component, and the one before this.
 # The planes of a record. The guides' values follow the block's own.
 VALUES = 0
 INNOVATIONS = VALUES + 1 + GUIDES
-MISSES = INNOVATIONS + 1
+RESIDUALS = INNOVATIONS + 1
+MISSES = RESIDUALS + 1
 NEAR_MISSES = MISSES + 1  # An average over the nearest few blocks.
 FAR_MISSES = MISSES + 2  # An average over many blocks.
 FAR_SURPRISES = MISSES + 3  # By how much the misses of many blocks were larger than foreseen.
 REMAINING = MISSES + 4  # The number of coefficients other than 0, from this position on.
 SUMMARY = MISSES + 5  # This plane's rows are not positions, but those below.
-_PLANES = SUMMARY + 1
-_PLANE_ROWS = POSITIONS + 1
+PLANES = SUMMARY + 1
+PLANE_ROWS = POSITIONS + 1
 
 AT_PRODUCTS = 0  # Each regression's sum of its regressor times the innovation.
-AT_SQUARES = TERMS  # Each regression's sum of its regressor's squares.
-ALL_MISSES = 2 * TERMS  # The sum of the block's misses, in steps.
+AT_SQUARES = REGRESSIONS  # Each regression's sum of its regressor's squares.
+ALL_MISSES = 2 * REGRESSIONS  # The sum of the block's misses, in steps.
 NEAR_COUNT = ALL_MISSES + 1  # The nearest few blocks' average number of coefficients other than 0.
 AT_GUIDE_SIZES = ALL_MISSES + 2  # Each guide's sum of its innovations' magnitudes.
 
@@ -75,10 +76,13 @@ class Geometry(NamedTuple):
     earlier: AnyArray
     further: AnyArray
     around: AnyArray
+    higher: AnyArray
     lines: AnyArray
 
 
-GEOMETRY = Geometry(*map(np.ascontiguousarray, (FREQUENCIES, EARLIER, FURTHER, AROUND, LINES)))
+GEOMETRY = Geometry(
+    *map(np.ascontiguousarray, (FREQUENCIES, EARLIER, FURTHER, AROUND, HIGHER, LINES))
+)
 
 
 class Context(NamedTuple):
@@ -89,6 +93,7 @@ class Context(NamedTuple):
     above: AnyArray  # The neighbours' records, with one that is missing replaced.
     left: AnyArray
     corners: AnyArray  # The sum of the misses to the upper left and to the upper right.
+    border_blocks: AnyArray  # The values of the four neighbours, one block after another.
     edges: AnyArray
     guide_blocks: AnyArray  # (GUIDES, 16, 16): up to two by two blocks, by their frequencies.
     guide_rows: AnyArray  # (16, 8): one of those, once its rows are resampled.
@@ -106,15 +111,16 @@ def new_context(table: np.ndarray, columns: int) -> Context:
 
     step_sizes = steps_of(table)
     return Context(
-        history=lanes(_HISTORY, _PLANES, _PLANE_ROWS),
-        line=np.zeros((columns, _PLANES, _PLANE_ROWS), np.float32),
-        above=lanes(_PLANES, _PLANE_ROWS),
-        left=lanes(_PLANES, _PLANE_ROWS),
+        history=lanes(_HISTORY, PLANES, PLANE_ROWS),
+        line=np.zeros((columns, PLANES, PLANE_ROWS), np.float32),
+        above=lanes(PLANES, PLANE_ROWS),
+        left=lanes(PLANES, PLANE_ROWS),
         corners=lanes(POSITIONS),
+        border_blocks=lanes(BORDER_BLOCKS * POSITIONS),
         edges=lanes(3),
         guide_blocks=lanes(GUIDES, 2 * SIDE, 2 * SIDE),
         guide_rows=lanes(2 * SIDE, SIDE),
-        guide_innovations=lanes(GUIDES, _PLANE_ROWS),
+        guide_innovations=lanes(GUIDES, PLANE_ROWS),
         steps=np.stack([step_sizes, 1 / step_sizes]),
         geometry=GEOMETRY,
     )
@@ -171,7 +177,7 @@ def start_blocks(context: Context, weights: Weights, turn: Int, first_column: In
         in_lane_before = record_of(context, turn - 2 + offset)[plane, row, 0]
         return shifted(in_lane_before, context.line.repeated(column, plane, row))
 
-    for plane in steps(_PLANES):
+    for plane in steps(PLANES):
         for row in steps(POSITIONS):
             above = has_above.choose(in_row_above(0, plane, row), 0)
             left = has_left.choose(record_of(context, turn - 1)[plane, row, 0], above)
@@ -179,13 +185,20 @@ def start_blocks(context: Context, weights: Weights, turn: Int, first_column: In
             context.left[plane, row, 0] = left
             record[plane, row, 0] = Lanes(0)
 
-    for position in steps(POSITIONS):
-        above = context.above[MISSES, position, 0]
-        upper_left = has_left.choose(in_row_above(-1, MISSES, position), above)
-        upper_right = has_right.choose(in_row_above(1, MISSES, position), above)
-        context.corners[position, 0] = has_above.choose(upper_left + upper_right, above + above)
+    def in_corners(plane: int, position: Int) -> tuple[Lanes, Lanes]:
+        """Return a number of the blocks to the upper left and to the upper right."""
+        above = context.above[plane, position, 0]
+        upper_left = has_left.choose(in_row_above(-1, plane, position), above)
+        upper_right = has_right.choose(in_row_above(1, plane, position), above)
+        return has_above.choose(upper_left, above), has_above.choose(upper_right, above)
 
-    for term in steps(TERMS):
+    for position in steps(POSITIONS):
+        context.corners[position, 0] = total(in_corners(MISSES, position))
+        beside = [block[VALUES, position, 0] for block in (context.above, context.left)]
+        for number, value in enumerate([*beside, *in_corners(VALUES, position)]):
+            context.border_blocks[position + number * POSITIONS, 0] = value
+
+    for term in steps(REGRESSIONS):
         for row in (term + AT_PRODUCTS, term + AT_SQUARES):
             inherited = context.above[SUMMARY, row, 0] * weights.inheritance.repeated(term, 0)
             inherited += context.left[SUMMARY, row, 0] * weights.inheritance.repeated(term, 1)
@@ -244,7 +257,7 @@ def finish_blocks(context: Context, turn: Int, last_column: Int) -> None:
     average(SUMMARY, NEAR_COUNT, record[REMAINING, 0, 0], _NEAR_RATE)
 
     with when(last_column > -1):
-        for plane in steps(_PLANES):
+        for plane in steps(PLANES):
             for row in steps(POSITIONS):
                 context.line.write(
                     (last_column, plane, row), record.read((plane, row, LANES - 1), FLOAT)

@@ -1,19 +1,19 @@
 """The `jpeg` encoder: from the coefficients of one frame to a payload.
 
-At the default effort, some *trial* strips are first coded under the prior alone, which also
-measures their gradient. A posterior is fitted to that, and the trial strips are coded again under a
+At the default effort, the code length of some *trial* strips is first measured under the prior
+alone, with its gradient. A posterior is fitted to that, and the trial strips are coded under a
 sample of it. The sample is kept only if they show that it saves more than it takes.
 """
 
+import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from bayesinr.bitstream.coefficients import Component, block_count
 from bayesinr.codecs.encoder import CoefficientEncoder
-from bayesinr.codecs.jpeg.gradient import quadratic_of, write_and_measure
+from bayesinr.codecs.jpeg.gradient import combined, measure
 from bayesinr.codecs.jpeg.payload import Payload, Sample
 from bayesinr.codecs.jpeg.posterior import coded_sample
+from bayesinr.codecs.jpeg.quadratic import quadratic_of
 from bayesinr.codecs.jpeg.strips import strips_of, usual_strip_units
 from bayesinr.codecs.jpeg.wavefront import write_strip
 from bayesinr.codecs.jpeg.weights import weights_of
@@ -51,27 +51,24 @@ class JpegEncoder(CoefficientEncoder):
         return dict(zip(strips, streams, strict=True))
 
     def _try_posterior(self, strips: Strips, threads: Threads) -> tuple[Sample | None, Streams]:
-        """Return a sample if one repays its bits, and the trial strips' streams to go with that."""
+        """Return a sample if one repays its bits, with the trial strips' streams under it."""
         tensors = self.prior.tensors
         networks = weights_of(tensors)
         directions = tensors["directions"]
-        stride = -(-len(strips) // _MOST_TRIALS)
-        trials = {number: strips[number] for number in range(stride // 2, len(strips), stride)}
-        measured = threads.map(
-            lambda strip: write_and_measure(strip, networks, directions), trials.values()
-        )
-        plain = {number: stream for number, (stream, _) in zip(trials, measured, strict=True)}
-        moments = np.sum([strip_moments for _, strip_moments in measured], 0)
+        count = min(len(strips), _MOST_TRIALS)
+        numbers = ((2 * trial + 1) * len(strips) // (2 * count) for trial in range(count))
+        trials = {number: strips[number] for number in numbers}
+        plain = combined(threads.map(lambda x: measure(x, networks, directions), trials.values()))
 
         # The gradient is as noisy as the trials make it, so the posterior is theirs alone.
-        sample = coded_sample(quadratic_of(moments, directions.shape[-1]), tensors)
+        sample = coded_sample(quadratic_of(plain.moments), tensors)
         if sample is None:
-            return None, plain
+            return None, {}
         # The quadratic model may overshoot. The same message at half the width goes half as far.
         for width in (sample.width, sample.width // 2):
             candidate = sample._replace(width=width)
             adapted = self._streams(trials, candidate, threads)
-            saved_bytes = sum(map(len, plain.values())) - sum(map(len, adapted.values()))
+            saved_bytes = plain.nats / math.log(256) - sum(map(len, adapted.values()))
             if saved_bytes > len(sample.message) + _SAMPLE_FIELD_BYTES:
                 return candidate, adapted
-        return None, plain
+        return None, {}

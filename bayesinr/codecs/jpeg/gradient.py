@@ -1,231 +1,170 @@
 """The gradient and the curvature of a strip's code length by the weights of the posterior.
 
 The posterior's weights move each group's last layer along a few *directions* in its hidden units. A
-*group* is one position of one network. For each sample, one vector holds its hidden units along
-those directions, and then the gradient of its nats by the outputs. The sums of that vector's
-products, its *moments*, hold the gradient by the weights and both factors of the curvature, as in
-K-FAC (Martens and Grosse, 2015). Those factors miss that large units come with large gradients, so
-the curvature along each weight is summed too, and they give only the correlations.
+*group* is one position of one network. Each sample has its hidden units along those directions, and
+the gradient of its nats by the outputs. The sums of their products are the *moments*, from which
+`quadratic` makes a model. A *triangle* is the lower half of a matrix, row after row.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bayesinr.bitstream.coefficients import Component
-from bayesinr.codecs.jpeg.arithmetic import exponential, total
-from bayesinr.codecs.jpeg.distribution import LEAST_MASS
-from bayesinr.codecs.jpeg.inputs import (
-    END_CHANCE,
-    HEAVY_INVERSE,
-    LIGHT_INVERSE,
-    LIGHT_SHARE,
-    MEAN,
-    ZERO_FACTOR,
-)
-from bayesinr.codecs.jpeg.layout import (
-    AT_HIDDEN,
-    AT_OUTPUTS,
-    AT_TERMS,
-    HAS_FLAG,
-    HAS_VALUE,
-    NETWORKS,
-    OUTPUTS,
-    POSITIONS,
-    TAIL_REACH,
-    TAIL_SHAPES,
-    TERMS,
-    VALUE,
-    WIDTH_MULTIPLE,
-)
-from bayesinr.codecs.jpeg.network import forecast_of
-from bayesinr.codecs.jpeg.wavefront import Wavefront, network_of
+from bayesinr.bitstream.coefficients import POSITIONS, Component
+from bayesinr.codecs.jpeg.layout import ACTIVATION_UNIT, MOST_DIRECTIONS, NETWORKS, OUTPUTS
+from bayesinr.codecs.jpeg.likelihood import add_products, set_gradients
+from bayesinr.codecs.jpeg.wavefront import Survey, Wavefront, network_of
 from bayesinr.codecs.jpeg.weights import Weights
-from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.kernels.jit import vector_kernel
-from bayesinr.kernels.lanes import LANES, Array, Int, Lanes, Variable, aligned_zeros, scratch, steps
+from bayesinr.kernels.lanes import (
+    LANES,
+    AnyArray,
+    Array,
+    Int,
+    aligned_zeros,
+    padded,
+    scratch,
+    steps,
+    when,
+)
+from bayesinr.kernels.matmul import multiply
 
-_STEEPEST = 20.0  # The largest log odds that a tail is given.
-_LARGEST_GRADIENT = 48.0  # So that no one sample can decide a step.
-# A change of weights also changes later samples' inputs, so the true curvature is greater.
-_CURVATURE_MARGIN = 1.8
-_SHRINKAGE = 0.35  # The correlations are only rough, so no direction is trusted to be flat.
-_SNAP = 64.0  # Adding this and taking it away rounds a gradient, so that no product is denormal.
+_SAMPLES_AT_ONCE = 64  # Their rows stay in the cache.
+_CORRELATED_SAMPLES = 128  # Only so many of a survey's samples of a group count for correlations.
 
-
-class Quadratic(NamedTuple):
-    """A model of the nats near the prior's weights. Each array starts (NETWORKS, POSITIONS)."""
-
-    gradient: np.ndarray  # (directions, OUTPUTS)
-    root_curvature: np.ndarray  # The same shape: the root of the curvature along each weight.
-    unit_correlations: np.ndarray  # (directions, directions)
-    output_correlations: np.ndarray  # (OUTPUTS, OUTPUTS)
-
-    def curved(self, weights: np.ndarray) -> np.ndarray:
-        """Return the curvature times some weights, in their shape."""
-        scaled = self.root_curvature * weights
-        product = self.unit_correlations @ scaled @ self.output_correlations
-        return np.asarray(self.root_curvature * product)
+Count = TypeVar("Count", int, Int)
 
 
-def write_and_measure(
-    strip: Sequence[Component], networks: Sequence[Weights], directions: np.ndarray
-) -> tuple[bytes, np.ndarray]:
-    """Return a strip's stream under these networks, and the moments of its samples.
+class Moments(NamedTuple):
+    """Sums over samples. Each array starts (NETWORKS, POSITIONS).
 
-    `directions` is (NETWORKS, POSITIONS, hidden units + 1, directions). The moments of several
-    strips may be added. Each group's are a lower triangle, and then each weight's curvature.
+    The last three give only correlations, and so are summed over only some of the samples.
     """
-    *_, rows, direction_count = directions.shape
-    size = direction_count + OUTPUTS
-    moments = np.zeros((NETWORKS, POSITIONS, size * (size + 1) // 2 + direction_count * OUTPUTS))
-    coder = RangeCoder()
+
+    gradient: AnyArray  # (directions, OUTPUTS): of the units times the gradients.
+    curvature: AnyArray  # The same shape: of the squares of those products.
+    unit_products: AnyArray  # (directions, directions)
+    output_products: AnyArray  # (OUTPUTS, OUTPUTS): of two gradients.
+    pair_products: AnyArray  # (triangle, OUTPUTS): of two units times a gradient's square.
+
+
+class Measurement(NamedTuple):
+    """The code length of some strips, and the moments of their samples."""
+
+    nats: float
+    moments: Moments
+
+
+def triangle_size(rows: Count) -> Count:
+    """Return the number of entries in the first rows of a triangle."""
+    size: Count = rows * (rows + 1) // 2
+    return size
+
+
+def measure(
+    strip: Sequence[Component], networks: Sequence[Weights], directions: np.ndarray
+) -> Measurement:
+    """Return a strip's code length under these networks, and its moments.
+
+    `directions` is (NETWORKS, hidden units + 1, directions). If there are more than a posterior may
+    have, the moments have no products of pairs.
+    """
+    _, rows, count = directions.shape
+    room = padded(count)
+    padded_directions = aligned_zeros((NETWORKS, rows, room), np.float32)
+    padded_directions[..., :count] = directions
+    pairs = triangle_size(count) if count <= MOST_DIRECTIONS else 0
+    shapes = (count, OUTPUTS), (count, OUTPUTS), (count, room), (OUTPUTS, OUTPUTS), (pairs, OUTPUTS)
+    sums = Moments(*(aligned_zeros((NETWORKS, POSITIONS, *shape), np.float32) for shape in shapes))
+    nats = 0.0
     for index in range(len(strip)):
         network = network_of(index)
-        sums = aligned_zeros((*moments.shape[1:], LANES), np.float32)
+        network_sums = Moments(*(array[network] for array in sums))
         wavefront = Wavefront(strip, index, networks)
-        for survey in wavefront.surveys(coder, range(AT_TERMS, AT_HIDDEN + rows - 1)):
-            _add_moments(survey.samples, survey.counts, directions[network], sums)
-        moments[network] += sums.sum(-1)
-    return coder.written(), moments
+        nats += _measure_component(wavefront, padded_directions[network], network_sums)
+    return Measurement(nats, sums._replace(unit_products=sums.unit_products[..., :count]))
 
 
-def products_of(moments: np.ndarray, direction_count: int) -> tuple[np.ndarray, ...]:
-    """Return the summed products of units with units, units with gradients, and two gradients."""
-    size = direction_count + OUTPUTS
-    rows, columns = np.tril_indices(size)
-    square = np.zeros((NETWORKS, POSITIONS, size, size), np.float32)
-    square[..., rows, columns] = moments[..., : len(rows)]
-    square[..., columns, rows] = moments[..., : len(rows)]
-    units = slice(direction_count)
-    outputs = slice(direction_count, size)
-    return square[..., units, units], square[..., units, outputs], square[..., outputs, outputs]
+def _measure_component(wavefront: Wavefront, directions: np.ndarray, sums: Moments) -> float:
+    """Add a component's moments to its network's `sums`, and return its nats."""
+    nats = 0.0
+    for survey in wavefront.output_surveys():
+        chances = np.ones(survey.outcomes.shape[:2], np.float32)
+        _add_moments(survey, directions, sums, chances)
+        nats -= float(np.log(chances).sum())
+    return nats
 
 
-def quadratic_of(moments: np.ndarray, direction_count: int) -> Quadratic:
-    """Return the model of the nats that some moments give."""
-    unit_products, gradient, output_products = products_of(moments, direction_count)
-    curvature = moments[..., -direction_count * OUTPUTS :].reshape(gradient.shape)
-    return Quadratic(
-        gradient=gradient.copy(),
-        root_curvature=np.sqrt(_CURVATURE_MARGIN * curvature, dtype=np.float32),
-        unit_correlations=_correlations(unit_products),
-        output_correlations=_correlations(output_products),
-    )
+def combined(measurements: Sequence[Measurement]) -> Measurement:
+    """Return the measurement of several strips together."""
+    by_field = zip(*(measurement.moments for measurement in measurements), strict=True)
+    nats = sum(measurement.nats for measurement in measurements)
+    return Measurement(nats, Moments(*map(sum, by_field)))
 
 
-def _correlations(products: np.ndarray) -> np.ndarray:
-    """Return matrices of summed products with their diagonals brought to 1, less a shrinkage."""
-    roots = np.sqrt(np.diagonal(products, axis1=-2, axis2=-1)) + 1e-6
-    correlations = products / (roots[..., :, None] * roots[..., None, :])
-    identity = np.eye(products.shape[-1], dtype=np.float32)
-    return np.asarray(correlations + (identity - correlations) * _SHRINKAGE)
+def _set_along(along: Array, units: Array, hidden: Array, directions: Array, count: Int) -> None:
+    """Emit the code that sets some samples' hidden units along the directions.
+
+    `hidden` has them as int16, and `units` is room for them as floats.
+    """
+    unit_count = hidden.shape[1]
+    for column in steps(unit_count, LANES):
+        for sample in steps((count + (LANES - 1)) & -LANES):
+            units[sample, column] = hidden[sample, column] * (1 / ACTIVATION_UNIT)
+    multiply(units, directions, along, count, unit_count, along.shape[1])
+    for column in steps(along.shape[1], LANES):
+        for sample in steps(count):
+            along[sample, column] += directions[unit_count, column]
 
 
-class _Tail(NamedTuple):
-    """One distribution's mass above an edge, and its derivatives."""
-
-    mass: Lanes
-    by_log_scale: Lanes
-    by_edge: Lanes
-
-
-def _tail(edge: Lanes, inverse_scale: Lanes, linear: float, cubic: float) -> _Tail:
-    """Return the tail beyond an edge, which is measured from the mean."""
-    scales = (edge * inverse_scale).clamp(-TAIL_REACH, TAIL_REACH)
-    bend = scales * scales * cubic
-    odds = exponential((scales * (bend + linear)).clamp(-_STEEPEST, _STEEPEST))
-    mass = Lanes(1) / (odds + 1)
-    density = mass * mass * odds * (bend * 3 + linear)
-    return _Tail(mass, density * scales, density * inverse_scale * -1)
+def _square(factors: Array, count: Int) -> None:
+    """Emit the code that squares the first rows of an array in place."""
+    for column in steps(factors.shape[1], LANES):
+        for sample in steps(count):
+            factors[sample, column] *= factors[sample, column]
 
 
-def _output_gradients(sample: dict[int, Lanes]) -> list[Lanes]:
-    """Return the gradient of a sample's nats by each output. `sample` holds its rows."""
-    terms = [sample[AT_TERMS + term] for term in range(TERMS)]
-    forecast = forecast_of([sample[AT_OUTPUTS + output] for output in range(OUTPUTS)], terms)
-    mean = forecast[MEAN]
-    light_share = forecast[LIGHT_SHARE]
-    heavy_share = Lanes(1) - light_share
-    zero_factor = forecast[ZERO_FACTOR]
-
-    # The edges are those of the value's bin, mirrored to lie above the mean, and those of 0's bin.
-    distance = abs(sample[VALUE] - mean)
-    edges = [distance - 0.5, distance + 0.5, Lanes(0.5) - mean, mean + 0.5]
-    toward_value = (sample[VALUE] > mean).choose(-1, 1)
-    edges_by_mean = [toward_value, toward_value, Lanes(-1), Lanes(1)]
-    light = [_tail(edge, forecast[LIGHT_INVERSE], *TAIL_SHAPES[0]) for edge in edges]
-    heavy = [_tail(edge, forecast[HEAVY_INVERSE], *TAIL_SHAPES[1]) for edge in edges]
-    near, far, positive, negative = (
-        one.mass * light_share + other.mass * heavy_share
-        for one, other in zip(light, heavy, strict=True)
-    )
-    zero_mass = (Lanes(1) - positive - negative).clamp(0, 1) * zero_factor
-    per_all = Lanes(1) / (zero_mass + positive + negative + LEAST_MASS)
-    floor = Lanes(LEAST_MASS) / ((distance + 1) * (distance + 1))
-    per_mass = Lanes(1) / (abs(near - far) + floor)
-    by_other = (Lanes(1) - zero_factor) * per_all
-    by_masses = [per_mass * -1, per_mass, by_other, by_other]
-
-    def through_edges(derivatives: list[Lanes]) -> Lanes:
-        """Return the gradient by something, from the derivative of each edge's mass by it."""
-        return total(outer * inner for outer, inner in zip(by_masses, derivatives, strict=True))
-
-    by_light_scale = through_edges([tail.by_log_scale for tail in light]) * light_share
-    by_heavy_scale = through_edges([tail.by_log_scale for tail in heavy]) * heavy_share
-    by_share = through_edges([heavy[n].mass - light[n].mass for n in range(len(edges))])
-    by_mean = through_edges(
-        [
-            (light[n].by_edge * light_share + heavy[n].by_edge * heavy_share) * edge_by_mean
-            for n, edge_by_mean in enumerate(edges_by_mean)
-        ]
-    )
-    has_value = sample[HAS_VALUE]
-    is_zero = (abs(sample[VALUE]) > 0).choose(0, 1)
-    return [
-        (by_light_scale + by_heavy_scale) * has_value,
-        by_heavy_scale * has_value,
-        by_share * light_share * heavy_share * has_value,
-        (zero_mass * per_all - is_zero) * has_value,
-        (Lanes(1) - forecast[END_CHANCE] - has_value) * sample[HAS_FLAG],
-        *(by_mean * has_value * term for term in terms),
-    ]
+def _set_pairs(pairs: Array, along: Array, direction_count: Int, count: Int) -> None:
+    """Emit the code that sets each sample's triangle of the products of two units."""
+    for row in steps(direction_count):
+        # What is written past the end of a triangle's row is then replaced by the next row.
+        for column in steps(row + 1, LANES):
+            for sample in steps(count):
+                products = along[sample, column] * along.repeated(sample, row)
+                pairs[sample, triangle_size(row) + column] = products
 
 
 @vector_kernel
-def _add_moments(samples: Array, counts: Array, directions: Array, sums: Array) -> None:
-    """Add a survey's moments to `sums`, which is (POSITIONS, moments, LANES)."""
-    unit_count = directions.shape[1] - 1
-    direction_count = directions.shape[2]
-    size = direction_count + OUTPUTS
-    vector = scratch(size, LANES)
+def _add_moments(survey: Survey, directions: Array, sums: Moments, chances: Array) -> None:
+    """Add a survey's moments to one network's `sums`, and set each sample's probability."""
+    width = directions.shape[1]
+    direction_count = sums.gradient.shape[1]
+    pair_count = sums.pair_products.shape[1]
+    pair_room = (pair_count + (2 * LANES - 1)) & -LANES
+    units = scratch(_SAMPLES_AT_ONCE, survey.hidden.shape[2])
+    along = scratch(_SAMPLES_AT_ONCE, width)
+    gradients = scratch(_SAMPLES_AT_ONCE, OUTPUTS)
+    pairs = scratch(_SAMPLES_AT_ONCE, pair_room)
+    room = scratch(width + OUTPUTS + pair_room, width + OUTPUTS)
     for position in steps(POSITIONS):
-        for first in steps(counts.integer(position), LANES):
-            rows = range(AT_TERMS, AT_HIDDEN)
-            sample = {row: samples[position, row - AT_TERMS, first] for row in rows}
-            is_used = (sample[HAS_VALUE] + sample[HAS_FLAG]).clamp(0, 1)
-            for output, gradient in enumerate(_output_gradients(sample)):
-                gradient = gradient.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
-                vector[direction_count + output, 0] = (gradient + _SNAP) - _SNAP
-            for direction in steps(direction_count):
-                along = Variable(directions.repeated(position, unit_count, direction).value)
-                for start in steps(unit_count, WIDTH_MULTIPLE):
-                    products = (
-                        samples[position, start + (AT_HIDDEN - AT_TERMS + unit), first]
-                        * directions.repeated(position, start + unit, direction)
-                        for unit in range(WIDTH_MULTIPLE)
-                    )
-                    along.value = (Lanes(along) + total(products)).value
-                vector[direction, 0] = Lanes(along) * is_used
-
-            for row in steps(size):
-                row_start: Int = row * (row + 1) // 2
-                entry = vector[row, 0]
-                for column in steps(row + 1):
-                    sums[position, row_start + column, 0] += entry * vector[column, 0]
-            for direction in steps(direction_count):
-                start = size * (size + 1) // 2 + direction * OUTPUTS
-                for output in range(OUTPUTS):
-                    by_weight = vector[direction, 0] * vector[direction_count + output, 0]
-                    sums[position, start + output, 0] += by_weight * by_weight
+        group = Moments(*(array.part(position) for array in sums))
+        sample_count = survey.counts.integer(position)
+        for first in steps(sample_count, _SAMPLES_AT_ONCE):
+            count = (sample_count - first).at_most(_SAMPLES_AT_ONCE)
+            hidden, outputs, outcomes = (
+                array.part(position).after(first, 0)
+                for array in (survey.hidden, survey.outputs, survey.outcomes)
+            )
+            set_gradients(gradients, chances.part(position).after(first), outputs, outcomes, count)
+            _set_along(along, units, hidden, directions, count)
+            add_products(group.gradient, along, gradients, direction_count, count, room)
+            with when(first < _CORRELATED_SAMPLES):
+                add_products(group.unit_products, along, along, direction_count, count, room)
+                add_products(group.output_products, gradients, gradients, Int(OUTPUTS), count, room)
+            _square(gradients, count)
+            with when(first < _CORRELATED_SAMPLES), when(pair_count > 0):
+                _set_pairs(pairs, along, direction_count, count)
+                add_products(group.pair_products, pairs, gradients, pair_count, count, room)
+            _square(along, count)
+            add_products(group.curvature, along, gradients, direction_count, count, room)

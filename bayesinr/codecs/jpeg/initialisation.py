@@ -4,30 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesinr.bitstream.coefficients import Component
+from bayesinr.bitstream.coefficients import FREQUENCIES, POSITIONS, SIDE, Component
 from bayesinr.codecs.jpeg.config import TAP_LIMIT
 from bayesinr.codecs.jpeg.context import steps_of
 from bayesinr.codecs.jpeg.layout import (
-    FREQUENCIES,
     LINES,
     NETWORKS,
-    POSITIONS,
-    SIDE,
-    TAIL_ENTRIES,
-    TAIL_REACH,
-    TAIL_RESOLUTION,
-    TAIL_SHAPES,
 )
 from bayesinr.codecs.jpeg.wavefront import network_of
 from bayesinr.priors.prior import Tensors
 
-_BLOCKS_PER_COMPONENT = 1000  # The taps are fitted to so many blocks of each example.
+_BLOCKS_PER_COMPONENT = 400  # The taps are fitted to so many blocks of each example.
 _RIDGE = 1e-4
-# For each term: the shares of its regression's sums that come from above and from the left, and
+# For each regression: the shares of its sums that come from above and from the left, and
 # its damping. Where a block's detail lies from top to bottom tends to go on to the right.
 _REGRESSIONS = (
     (0.35, 0.35, 4),  # The edge prediction.
     (0.35, 0.35, 8),  # The disagreement of its two sides.
+    (0.4, 0.4, 4),  # The experts' correction.
     (0.0, 0.25, 8),  # The six earlier positions.
     (0.25, 0.0, 8),
     (0.05, 0.05, 8),
@@ -41,7 +35,7 @@ _REGRESSIONS = (
 )
 
 
-def _dct_matrix(size: int) -> np.ndarray:
+def dct_matrix(size: int) -> np.ndarray:
     """Return the orthonormal DCT-II as (frequency, pixel)."""
     frequency, pixel = np.indices((size, size))
     matrix = np.sqrt(2 / size) * np.cos(np.pi * frequency * (pixel + 0.5) / size)
@@ -51,27 +45,42 @@ def _dct_matrix(size: int) -> np.ndarray:
 
 def fixed_tensors() -> Tensors:
     """Return the tensors that no data changes."""
-    dct = _dct_matrix(SIDE)
+    dct = dct_matrix(SIDE)
     pair_means = np.kron(np.eye(SIDE), [0.5, 0.5])
-    scales = np.arange(TAIL_ENTRIES) / TAIL_RESOLUTION - TAIL_REACH
-    log_odds = np.array([scales * (a + b * scales**2) for a, b in TAIL_SHAPES])
     tensors = {
         "halving": (dct @ pair_means @ np.kron(np.eye(2), dct.T)).round(7),
-        "tails": 1 / (1 + np.exp(log_odds.clip(-40, 40))),
         "inheritance": np.array(_REGRESSIONS)[:, :2],
         "damping": np.array(_REGRESSIONS)[:, 2],
     }
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 
 
-def _neighbourhoods(component: Component, rng: np.random.Generator) -> np.ndarray:
-    """Return random blocks, those above and those to the left, dequantised: (3, blocks, 64)."""
+def components_for(network: int, frames: Sequence[Sequence[Component]]) -> list[Component]:
+    """Return the frames' components that a network codes. A grey frame's serves both networks."""
+    return [
+        component
+        for frame in frames
+        for index, component in enumerate(frame)
+        if network_of(index) == network or len(frame) == 1
+    ]
+
+
+def neighbourhoods(component: Component, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return random blocks and their four neighbours, dequantised, as (5, count, POSITIONS).
+
+    The neighbours are those above, to the left, to the upper left and to the upper right. Blocks
+    that lack one are taken only from a component that has no others.
+    """
     coefficients = component.coefficients
-    rows = rng.integers(len(coefficients), size=_BLOCKS_PER_COMPONENT)
-    columns = rng.integers(coefficients.shape[1], size=_BLOCKS_PER_COMPONENT)
-    above = coefficients[np.maximum(rows - 1, 0), columns]
-    left = coefficients[rows, np.maximum(columns - 1, 0)]
-    return np.stack([coefficients[rows, columns], above, left]) * steps_of(component.table)
+    last_row = coefficients.shape[0] - 1
+    last_column = coefficients.shape[1] - 1
+    rows = 1 + rng.integers(max(last_row, 1), size=count)
+    columns = 1 + rng.integers(max(last_column - 1, 1), size=count)
+    blocks = [
+        coefficients[(rows + down).clip(0, last_row), (columns + across).clip(0, last_column)]
+        for down, across in ((0, 0), (-1, 0), (0, -1), (-1, -1), (-1, 1))
+    ]
+    return np.stack(blocks) * steps_of(component.table)
 
 
 def _robust_fit(regressors: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -102,13 +111,11 @@ def fitted_predictors(frames: Sequence[Sequence[Component]], rng: np.random.Gene
     taps = np.zeros((NETWORKS, POSITIONS, 2, 2 * SIDE))
     blend = np.full((NETWORKS, POSITIONS, 2), 0.5)
     for network in range(NETWORKS):
-        components = [
-            component
-            for frame in frames
-            for index, component in enumerate(frame)
-            if network_of(index) == network or len(frame) == 1
+        samples = [
+            neighbourhoods(component, _BLOCKS_PER_COMPONENT, rng)[:3]
+            for component in components_for(network, frames)
         ]
-        blocks, *neighbours = np.concatenate([_neighbourhoods(x, rng) for x in components], 1)
+        blocks, *neighbours = np.concatenate(samples, 1)
         for position in range(POSITIONS):
             predictions = []
             for side, neighbour in enumerate(neighbours):

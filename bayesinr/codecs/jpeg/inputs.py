@@ -10,17 +10,20 @@ every lane, and a last index of 0 stands for all the lanes from the first.
 - A block's *record* is what later blocks may read of it. Each of its *planes* has a dequantised
   number or a statistic for each position. `context` lists them.
 - A coefficient's *innovation* is its value less its *edge prediction*, which is linear in the
-  blocks above and to the left and in this block so far. Its *miss* is its distance from the
-  forecast's mean, and its *surprise* is how far that exceeds what the forecast's spread foresaw.
+  blocks above and to the left and in this block so far. Its *residual* is its value less the
+  forecast's mean, and its *miss* is the size of that. Its *surprise* is how far the miss exceeds
+  what the forecast's spread foresaw.
 - The *base* is the DC's rounded edge prediction, and the DC is coded as its difference from that.
 - A *guide* is an earlier component's block at the same place, such as the luma for a chroma block.
 - A *level* is a magnitude on a logarithmic scale.
-- A *sample* is all that the network read and wrote for one coefficient.
+- An *outcome* is a coefficient's terms and its value. `layout` lists its rows.
 
-The forecast's mean is a weighted sum of *terms*. The first two are the edge prediction, and the
-difference between the predictions from above and from the left. Each other term is a *regressor*,
-which is an innovation that is already known, times a *slope*. The slope comes from a running
-regression of the coded innovations on that regressor.
+The forecast's mean is a weighted sum of *terms*. The three *direct* ones are the edge prediction,
+the difference between the predictions from above and from the left, and what the experts add to the
+edge prediction. Each of the next ten is a *regressor*, which is an innovation that is already
+known, times a *slope*. The slope comes from a running regression of the coded innovations on that
+regressor. The other terms are *plain*: nearby residuals and innovations as they are. How much those
+tell differs between cameras, so they are mostly for the posterior to weigh.
 
 Most constant factors only bring an input to a size near 1. The priors were fitted with them, so
 they and the order of the inputs are part of the format.
@@ -30,6 +33,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesinr.bitstream.coefficients import POSITIONS, SIDE
 from bayesinr.codecs.jpeg.arithmetic import logarithm, total
 from bayesinr.codecs.jpeg.context import (
     ALL_MISSES,
@@ -44,6 +48,7 @@ from bayesinr.codecs.jpeg.context import (
     NEAR_COUNT,
     NEAR_MISSES,
     REMAINING,
+    RESIDUALS,
     SUMMARY,
     VALUES,
     Context,
@@ -51,19 +56,18 @@ from bayesinr.codecs.jpeg.context import (
     neighbours_mean,
     record_of,
 )
+from bayesinr.codecs.jpeg.experts import DEVIATION, DISAGREEMENT, PREDICTION, Experts
 from bayesinr.codecs.jpeg.layout import (
     AROUND,
-    AT_HIDDEN,
-    AT_INPUTS,
-    AT_TERMS,
+    DIRECT_TERMS,
     EARLIER,
-    EDGE_TERMS,
+    EXPERT_POSITIONS,
     FURTHER,
     HAS_VALUE,
     INPUTS,
     LUMA_INPUTS,
-    POSITIONS,
-    SIDE,
+    OUTCOME_SIZE,
+    REGRESSIONS,
     TERMS,
     VALUE,
 )
@@ -83,8 +87,11 @@ _LEANING = 8  # It is above 0 if the misses have been more like those to the lef
 _AT_LINE_RATIOS = 9  # The sums of the ratios in each column of frequencies, and then in each row.
 _RUNNING_ROWS = _AT_LINE_RATIOS + 2 * SIDE
 
-_AT_NEIGHBOUR_TERMS = EDGE_TERMS + EARLIER.shape[1]
-_AT_GUIDE_TERMS = TERMS - GUIDES
+_EXPERT_TERM = DIRECT_TERMS - 1
+_AT_NEIGHBOUR_TERMS = DIRECT_TERMS + EARLIER.shape[1]
+_AT_GUIDE_TERMS = REGRESSIONS - GUIDES
+_TWO_LOWER = 3  # `EARLIER` has the frequencies two lower from here, and those one lower from 0.
+_PLAIN_GAIN = 0.25  # The plain terms' true weights are small, and this makes their gates larger.
 _GUIDE_GAINS = (0.125, 0.5)  # They bring the guides to about the size of a chroma component.
 _SLOPE_LIMIT = 4.0
 
@@ -92,17 +99,16 @@ _SLOPE_LIMIT = 4.0
 class Work(NamedTuple):
     """The numbers for one position of sixteen blocks. The last axis of each is the lane."""
 
-    sample: AnyArray  # `layout` lists its rows.
-    first_hidden: AnyArray
-    regressors: AnyArray  # (TERMS,), in steps.
+    inputs: AnyArray
+    outcome: AnyArray
+    regressors: AnyArray  # (REGRESSIONS,), in steps.
     forecast: AnyArray
     running: AnyArray  # What has been seen in the block so far.
 
 
-def new_work(weights: Weights) -> Work:
-    """Return zeros for a network with these weights."""
-    _, first_units, second_units = weights.second_layer.shape
-    rows = (AT_HIDDEN + second_units, first_units - 1, TERMS, END_CHANCE + 1, _RUNNING_ROWS)
+def new_work() -> Work:
+    """Return zeros."""
+    rows = (INPUTS, OUTCOME_SIZE, REGRESSIONS, END_CHANCE + 1, _RUNNING_ROWS)
     return Work(*(aligned_zeros((count, LANES), np.float32) for count in rows))
 
 
@@ -157,26 +163,43 @@ class _Reader:
         """Return the mean magnitude of a plane at the four frequencies next to this one."""
         return total(abs(planes[plane, place, 0]) for place in self.around) * 0.25
 
-    def regressors(self, weights: Weights) -> list[Lanes]:
+    def regressors(self, weights: Weights, experts: Experts) -> list[Lanes]:
         """Return each term's regressor in steps, and set the forecast's base.
 
-        After the two edge terms come the innovations at six earlier positions of this block, and
-        then at this position in the block above, the block to the left, and each guide.
+        After the three direct terms come the innovations at six earlier positions of this block,
+        and then at this position in the block above, the block to the left, and each guide.
         """
         context = self.context
         position = self.position
         predicted, disagreement = edge_predictions(context, weights, self.record, VALUES, position)
+        has_experts = Lanes.of(position) < EXPERT_POSITIONS
+        correction = has_experts.choose(experts.mixture[PREDICTION, 0] - predicted, 0)
         predicted = predicted * self.per_step
         is_ac = Lanes.of(position) > 0
         base = is_ac.choose(0, predicted.clamp(-32768, 32767).round())
         self.work.forecast[BASE, 0] = base
 
-        sources = [disagreement]
+        sources = [disagreement, correction]
         sources += [self.record[INNOVATIONS, place, 0] for place in self.earlier]
         sources += [block[INNOVATIONS, position, 0] for block in (context.above, context.left)]
         for guide, gain in enumerate(_GUIDE_GAINS):
             sources.append(context.guide_innovations[guide, position, 0] * gain)
         return [predicted - base, *(source * self.per_step for source in sources)]
+
+    def plain_terms(self) -> list[Lanes]:
+        """Return the terms that have no slope, in steps. The last is a constant."""
+        context = self.context
+        position = self.position
+        sources = []
+        for side, block in enumerate((context.above, context.left)):
+            lower = self.earlier[side], self.earlier[_TWO_LOWER + side]
+            higher = [context.geometry.higher.integer(position, side, n) for n in range(2)]
+            sources += [self.record[RESIDUALS, place, 0] for place in lower]
+            sources += [block[RESIDUALS, place, 0] for place in (position, *higher)]
+            sources.append(block[INNOVATIONS, position, 0])
+        sources.append(context.guide_innovations[GUIDES - 1, position, 0])
+        gain = self.per_step * _PLAIN_GAIN
+        return [*(source * gain for source in sources), Lanes(_PLAIN_GAIN)]
 
     def block_inputs(self) -> list[Lanes]:
         """Return the inputs that come from the block itself."""
@@ -218,8 +241,8 @@ class _Reader:
                 self.level(self.work.running[_AT_RECENT_BESIDE + side, 0]),
                 # These are the neighbour's slopes on the frequencies one and two lower along the
                 # line. They tell whether its detail lies near the edge that the two blocks share.
-                _slope(block, weights, EDGE_TERMS + side) * 4,
-                _slope(block, weights, EDGE_TERMS + 3 + side) * 4,
+                _slope(block, weights, DIRECT_TERMS + side) * 4,
+                _slope(block, weights, DIRECT_TERMS + _TWO_LOWER + side) * 4,
             ]
         near_around = total(neighbours_mean(context, NEAR_MISSES, place) for place in self.around)
         return [
@@ -243,28 +266,43 @@ class _Reader:
         dc = is_ac.choose(self.record[VALUES, 0, 0], neighbours_mean(context, VALUES, 0))
         return [*step_levels, _brightness(dc)]
 
-    def guide_inputs(self, terms: list[Lanes]) -> list[Lanes]:
-        """Return the inputs that come from the guides."""
-        context = self.context
-        inputs = [
-            _level(abs(total(terms[_AT_GUIDE_TERMS:]))),
-            _brightness(self.record[VALUES + 1, 0, 0]),  # This is the first guide's DC.
+    def expert_inputs(self, experts: Experts, terms: list[Lanes], slope: Lanes) -> list[Lanes]:
+        """Return the inputs that come from the experts. `slope` is that of their term."""
+        correction = terms[_EXPERT_TERM]
+        return [
+            self.level(experts.mixture[DEVIATION, 0]),
+            self.level(experts.mixture[DISAGREEMENT, 0]),
+            _level(abs(correction)),
+            _level(abs(terms[0] + correction)),
+            slope * 2,
+            _agreement(correction, total(terms[DIRECT_TERMS:_AT_NEIGHBOUR_TERMS])),
         ]
-        for guide, gain in enumerate(_GUIDE_GAINS):
-            size = self.record[SUMMARY, AT_GUIDE_SIZES + guide, 0]
-            neighbours_size = neighbours_mean(context, SUMMARY, AT_GUIDE_SIZES + guide)
-            inputs += [
-                self.level(abs(context.guide_innovations[guide, self.position, 0]) * gain),
-                self.level(self.mean_around(context.guide_innovations, guide) * gain),
-                _level(size * (1 / 128)),
-                _level(neighbours_size * (1 / 128)),
-            ]
-        return inputs
+
+    def guide_inputs(self, guide: int, term: Lanes, slope: Lanes) -> list[Lanes]:
+        """Return the inputs that come from one guide, which has this term and this slope."""
+        context = self.context
+        gain = _GUIDE_GAINS[guide]
+        plane = VALUES + 1 + guide
+        return [
+            self.level(abs(context.guide_innovations[guide, self.position, 0]) * gain),
+            self.level(self.mean_around(context.guide_innovations, guide) * gain),
+            self.level(abs(self.record[plane, self.position, 0]) * gain),
+            _level(self.record[SUMMARY, AT_GUIDE_SIZES + guide, 0] * (1 / 128)),
+            _level(neighbours_mean(context, SUMMARY, AT_GUIDE_SIZES + guide) * (1 / 128)),
+            _brightness(self.record[plane, 0, 0]),
+            _level(abs(term)),
+            slope * 2,
+        ]
+
+
+def _agreement(one: Lanes, other: Lanes) -> Lanes:
+    """Return an input that is positive if two terms point the same way."""
+    return (one * other > 2.0**-20).choose(0.5, -0.5)
 
 
 def _term_inputs(terms: list[Lanes], slopes: list[Lanes]) -> list[Lanes]:
     """Return the inputs that say how large the mean's terms are, and how well they have done."""
-    in_block = slice(EDGE_TERMS, _AT_NEIGHBOUR_TERMS)
+    in_block = slice(DIRECT_TERMS, _AT_NEIGHBOUR_TERMS)
     from_neighbours = slice(_AT_NEIGHBOUR_TERMS, _AT_GUIDE_TERMS)
     return [
         _level(abs(terms[0])),
@@ -275,37 +313,48 @@ def _term_inputs(terms: list[Lanes], slopes: list[Lanes]) -> list[Lanes]:
         slopes[1] * 2,
         total(abs(slope) for slope in slopes[in_block]),
         *(slope * 2 for slope in slopes[from_neighbours]),
-        # This is positive if the block's own terms point the same way as the edge prediction.
-        (terms[0] * total(terms[in_block]) > 2.0**-20).choose(0.5, -0.5),
+        _agreement(terms[0], total(terms[in_block])),
     ]
 
 
 @vector_part
 def set_inputs(
-    context: Context, weights: Weights, work: Work, turn: Int, position: Int, input_count: Int
+    context: Context,
+    weights: Weights,
+    experts: Experts,
+    work: Work,
+    turn: Int,
+    position: Int,
+    input_count: Int,
 ) -> None:
-    """Set the regressors, the base, and the sample's terms and first `input_count` inputs."""
+    """Set the regressors, the base, the outcome's terms, and the first `input_count` inputs."""
     # A new block starts with nothing seen.
     with when(position < 1):
         for running_row in steps(_RUNNING_ROWS):
             work.running[running_row, 0] = Lanes(0)
 
     reader = _Reader(context, work, turn, position)
-    regressors = reader.regressors(weights)
-    slopes = [_slope(reader.record, weights, term) for term in range(TERMS)]
-    terms = regressors[:EDGE_TERMS]
-    terms += [regressors[term] * slopes[term] for term in range(EDGE_TERMS, TERMS)]
-    for term in range(TERMS):
-        work.regressors[term, 0] = regressors[term]
-        work.sample[AT_TERMS + term, 0] = terms[term]
+    regressors = reader.regressors(weights, experts)
+    slopes = [_slope(reader.record, weights, term) for term in range(REGRESSIONS)]
+    terms = regressors[:DIRECT_TERMS]
+    terms += [regressors[term] * slopes[term] for term in range(DIRECT_TERMS, REGRESSIONS)]
+    for row, value in enumerate(regressors):
+        work.regressors[row, 0] = value
+    for row, value in zip(range(TERMS), terms + reader.plain_terms(), strict=True):
+        work.outcome[row, 0] = value
 
     inputs = reader.block_inputs() + reader.neighbour_inputs(weights) + reader.picture_inputs()
     inputs += _term_inputs(terms, slopes)
+    inputs += reader.expert_inputs(experts, terms, slopes[_EXPERT_TERM])
     for row, value in zip(range(LUMA_INPUTS), inputs, strict=True):
-        work.sample[AT_INPUTS + row, 0] = value
+        work.inputs[row, 0] = value
     with when(input_count > LUMA_INPUTS):
-        for row, value in zip(range(LUMA_INPUTS, INPUTS), reader.guide_inputs(terms), strict=True):
-            work.sample[AT_INPUTS + row, 0] = value
+        inputs = []
+        for guide in range(GUIDES):
+            term = _AT_GUIDE_TERMS + guide
+            inputs += reader.guide_inputs(guide, terms[term], slopes[term])
+        for row, value in zip(range(LUMA_INPUTS, INPUTS), inputs, strict=True):
+            work.inputs[row, 0] = value
 
 
 @vector_part
@@ -314,16 +363,18 @@ def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
     record = record_of(context, turn)
     running = work.running
     step = context.steps.repeated(0, position)
-    has_value = work.sample[HAS_VALUE, 0] > 0
-    value = work.sample[VALUE, 0]
+    has_value = work.outcome[HAS_VALUE, 0] > 0
+    value = work.outcome[VALUE, 0]
     spread = work.forecast[SPREAD, 0]
     innovation = has_value.choose(value - work.regressors[0, 0], 0)
-    miss = has_value.choose(abs(value - work.forecast[MEAN, 0]), 0)
+    residual = has_value.choose(value - work.forecast[MEAN, 0], 0)
+    miss = abs(residual)
     surprise = has_value.choose(((miss + 0.25) / (spread * 0.75 + 0.25)).clamp(0, 4) - 1, 0)
     is_not_zero = abs(value) > 0
 
     record[VALUES, position, 0] = (value + work.forecast[BASE, 0]) * step
     record[INNOVATIONS, position, 0] = innovation * step
+    record[RESIDUALS, position, 0] = residual * step
     record[MISSES, position, 0] = miss * step
     record[FAR_SURPRISES, position, 0] = surprise
     record[REMAINING, position, 0] = is_not_zero.choose(1, 0)
@@ -331,7 +382,7 @@ def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
 
     # Large numbers get small weights, so that no one coefficient can decide a slope.
     variance = spread * spread + innovation * innovation * 0.25 + 0.125
-    for term in range(TERMS):
+    for term in range(REGRESSIONS):
         regressor = work.regressors[term, 0]
         weighted = has_value.choose(regressor / (variance + regressor * regressor * 0.25), 0)
         record[SUMMARY, AT_PRODUCTS + term, 0] += weighted * innovation

@@ -6,52 +6,55 @@ horizontal), each from 0 to 7. A *step* is the quantisation table's entry at a p
 
 import numpy as np
 
-SIDE = 8
-POSITIONS = SIDE * SIDE
+from bayesinr.bitstream.coefficients import FREQUENCIES, POSITION_OF, POSITIONS
+
 NOWHERE = POSITIONS  # It stands for a position that does not exist, and its row holds zeros.
 NETWORKS = 2  # One codes the first component, and the other codes the rest.
-WIDTH_MULTIPLE = 8  # It divides the width of every hidden layer.
+WIDTH_MULTIPLE = 16  # It divides the width of every layer.
 
-LUMA_INPUTS = 58  # The first component has no guides, so its network reads only these.
-INPUTS = 68
+LUMA_INPUTS = 64  # The first component has no guides, so its network reads only these.
+INPUTS = 80
+
+# The network is in integers. With these limits, no sum of 128 products overflows int32.
+WEIGHT_UNIT = 2048  # The weight that stands for 1.
+WEIGHT_LIMIT = 8191
+ACTIVATION_UNIT = 128  # The input or the hidden unit that stands for 1.
+ACTIVATION_LIMIT = 2047
+
+# The *experts* are linear predictors, of which each suits one kind of block. They read a list of
+# numbers: first the *border*, which describes the pixels next to the block, and then its values.
+EXPERTS = 16
+BORDER = 31
+BORDER_BLOCKS = 4  # The blocks above, to the left, to the upper left and to the upper right.
+EXPERT_POSITIONS = 36  # The experts predict so many of a block's first positions.
+EXPERT_ENTRIES = BORDER + EXPERT_POSITIONS
+EXPERT_LIMIT = 32768.0  # No number in their list is larger, so that every sum stays finite.
+EXPERT_SQUARINGS = 3  # An expert's weight falls with its squared misses to the power 2 ** this.
 
 # A coefficient's mean is the first of these terms plus a gated sum of them all.
-TERMS = 12
-EDGE_TERMS = 2  # These come from the blocks' edges. Each of the others is a regression's.
+TERMS = 27
+DIRECT_TERMS = 3  # Two come from the blocks' edges, and one from the experts.
+REGRESSIONS = 13  # The first terms each have a running regression, which scales all but those.
 
 # The network's outputs. The five before the gates are logarithms.
 LOG_SCALE, LOG_SCALE_RATIO, LOG_HEAVY_ODDS, LOG_ZERO_FACTOR, LOG_MORE_ODDS, AT_GATES = range(6)
 OUTPUTS = AT_GATES + TERMS
 OUTPUT_LIMIT = 10.0
 
-# The rows of a *sample*, which is all that the network read and wrote for one coefficient.
-AT_INPUTS = 0
-AT_TERMS = AT_INPUTS + INPUTS
-VALUE = AT_TERMS + TERMS  # The coefficient, less the base if it is the DC.
+MOST_DIRECTIONS = 32  # A posterior moves a last layer along at most so many.
+
+# A *sample* is all that the network read and wrote for one coefficient. Its *outcome* is the part
+# that gives its code length from the outputs: first the terms, and then these.
+VALUE = TERMS  # The coefficient, less the base if it is the DC.
 HAS_VALUE = VALUE + 1  # It is 1 if the coefficient was coded, and 0 if the block had ended.
 HAS_FLAG = VALUE + 2  # It is 1 if a flag said whether the block ends before this coefficient.
-AT_OUTPUTS = VALUE + 3
-AT_HIDDEN = AT_OUTPUTS + OUTPUTS  # The second hidden layer comes last, since its width varies.
+OUTCOME_SIZE = 32  # With padding.
 
-# The tables of the two distributions reach so many scales from the mean, with so many entries each.
-TAIL_REACH = 12
-TAIL_RESOLUTION = 32
-TAIL_ENTRIES = 2 * TAIL_REACH * TAIL_RESOLUTION + 2
+TAIL_REACH = 12  # The two distributions are flat from so many scales from the mean.
+STEEPEST = 20.0  # The largest log odds that a tail is given.
 # The mass above z scales is sigmoid(-z * (a + b * z**2)). These are (a, b) for the light
 # distribution, which is nearly normal, and for the heavy one, which is logistic.
 TAIL_SHAPES = ((1.5976, 0.0706), (1.7, 0.0))
-
-
-def _zigzag_rank(frequency: tuple[int, int]) -> tuple[int, int]:
-    """Return a key that sorts frequencies into zigzag order."""
-    vertical, horizontal = frequency
-    diagonal = vertical + horizontal
-    return diagonal, vertical if diagonal % 2 else horizontal
-
-
-FREQUENCIES = np.array(sorted(np.ndindex(SIDE, SIDE), key=_zigzag_rank))  # (POSITIONS, 2)
-POSITION_OF = np.zeros((SIDE, SIDE), np.int64)
-POSITION_OF[FREQUENCIES[:, 0], FREQUENCIES[:, 1]] = np.arange(POSITIONS)
 
 
 def _positions_at(offsets: list[tuple[int, int]]) -> np.ndarray:
@@ -77,5 +80,7 @@ def _earlier_positions() -> np.ndarray:
 EARLIER = _earlier_positions()
 FURTHER = _positions_at([(-2, -1), (-1, -2), (-2, 1), (1, -2)])  # These are all earlier too.
 AROUND = _positions_at([(-1, 0), (0, -1), (1, 0), (0, 1)])
+# The next two higher frequencies in each position's column, and the next two in its row.
+HIGHER = _positions_at([(1, 0), (2, 0), (0, 1), (0, 2)]).reshape(POSITIONS, 2, 2)
 # The eight positions in each position's column of frequencies, and the eight in its row.
 LINES = np.stack([POSITION_OF.T[FREQUENCIES[:, 1]], POSITION_OF[FREQUENCIES[:, 0]]], 1)

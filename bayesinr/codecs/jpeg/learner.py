@@ -12,21 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bayesinr.bitstream.coefficients import block_count
-from bayesinr.codecs.jpeg.config import LAYERS, WEIGHT_UNIT, JpegNetwork
+from bayesinr.bitstream.coefficients import POSITIONS, block_count
+from bayesinr.codecs.jpeg.backprop import Batch, add_gradients
+from bayesinr.codecs.jpeg.config import LAYERS, JpegNetwork
 from bayesinr.codecs.jpeg.layout import (
     AT_GATES,
-    AT_OUTPUTS,
-    EDGE_TERMS,
-    HAS_FLAG,
-    HAS_VALUE,
+    DIRECT_TERMS,
+    INPUTS,
     NETWORKS,
-    POSITIONS,
+    OUTCOME_SIZE,
+    REGRESSIONS,
+    WEIGHT_UNIT,
 )
 from bayesinr.codecs.jpeg.model import nats_of, outputs_of
 from bayesinr.codecs.jpeg.wavefront import Wavefront, network_of
-from bayesinr.codecs.jpeg.weights import Weights, weights_of
-from bayesinr.entropy.range_coder import RangeCoder
+from bayesinr.codecs.jpeg.weights import Weights, stored_layer, weights_of
 from bayesinr.priors.prior import Tensors
 from bayesinr.training.frames import Frame
 from bayesinr.training.ranks import Ranks
@@ -36,15 +36,15 @@ _GROUPS = NETWORKS * POSITIONS
 _GROUP_SAMPLES = 128  # A batch has runs of so many samples, each from one group.
 _BUFFER_SAMPLES = 2**16  # Each group's buffer holds so many.
 # Only about so many blocks of a frame are recorded, so that the buffers hold many pictures.
-_RECORDED_BLOCKS = 600
-_MOST_STRIDE = 13  # But at least one turn in so many is, since the others take as long.
+_RECORDED_BLOCKS = 1400
+_MOST_STRIDE = 7  # But at least one turn in so many is, since the others take as long.
 _USES_PER_SAMPLE = 12
 _REFILL_SAMPLES = 2**16  # Recording waits until so many samples are due.
 _DIFFERENCE_RATE = 0.25  # The groups' differences learn at this share of the rate.
 _DIFFERENCE_DECAY = 0.05
 _DECAY_SHARE = 0.7  # The learning rate falls to 0 over this last share of the run.
 _WARM_STEPS = 50
-_LARGEST_HALF = 6e4  # The buffers are float16.
+_LARGEST_HALF = 6e4  # The buffers hold outcomes as float16.
 
 
 def initial_layers(network: JpegNetwork, rng: np.random.Generator) -> Tensors:
@@ -54,16 +54,12 @@ def initial_layers(network: JpegNetwork, rng: np.random.Generator) -> Tensors:
         for rows, columns in network.shapes
     ]
     layers[-1] *= 0.05
-    layers[-1][..., -1, AT_GATES + EDGE_TERMS :] = 0.5  # The regressions start half trusted.
+    # The experts and the regressions start half trusted.
+    layers[-1][..., -1, AT_GATES + DIRECT_TERMS - 1 : AT_GATES + REGRESSIONS] = 0.5
     return {
-        name: _as_stored(layer.repeat(POSITIONS, 1))
+        name: stored_layer(layer.repeat(POSITIONS, 1))
         for name, layer in zip(LAYERS, layers, strict=True)
     }
-
-
-def _as_stored(layer: np.ndarray) -> np.ndarray:
-    """Return a layer's weights as a prior's int16."""
-    return np.rint(layer * WEIGHT_UNIT).clip(-(2**15), 2**15 - 1).astype(np.int16)
 
 
 class _Buffers:
@@ -71,7 +67,8 @@ class _Buffers:
 
     def __init__(self) -> None:
         """Start empty. Room that is never filled takes no memory."""
-        self.samples = torch.empty(_GROUPS, _BUFFER_SAMPLES, AT_OUTPUTS, dtype=torch.float16)
+        self.inputs = np.empty((_GROUPS, _BUFFER_SAMPLES, INPUTS), np.int16)
+        self.outcomes = np.empty((_GROUPS, _BUFFER_SAMPLES, OUTCOME_SIZE), np.float16)
         self.added = np.zeros(_GROUPS, np.int64)  # It counts those that were overwritten too.
 
     def record(self, frame: Frame, networks: Sequence[Weights], rng: np.random.Generator) -> int:
@@ -80,23 +77,24 @@ class _Buffers:
         stride = min(1 + block_count(frame) // _RECORDED_BLOCKS, _MOST_STRIDE)
         for index in range(len(frame)):
             phase = int(rng.integers(stride))
-            wavefront = Wavefront(frame, index, networks)
-            for survey in wavefront.surveys(RangeCoder(), range(AT_OUTPUTS), stride, phase):
-                for position in np.flatnonzero(survey.counts):
-                    samples = survey.samples[position, :, : survey.counts[position]]
-                    is_used = samples[HAS_VALUE] + samples[HAS_FLAG] > 0
-                    self._add(network_of(index) * POSITIONS + int(position), samples.T[is_used])
+            first_group = network_of(index) * POSITIONS
+            for survey in Wavefront(frame, index, networks).input_surveys(stride, phase):
+                outcomes = torch.from_numpy(survey.outcomes).clamp_(-_LARGEST_HALF, _LARGEST_HALF)
+                halves = outcomes.half().numpy()
+                for position, count in enumerate(survey.counts):
+                    inputs = survey.inputs[position, :count]
+                    self._add(first_group + position, inputs, halves[position, :count])
         return int(self.added.sum() - before)
 
-    def _add(self, group: int, samples: np.ndarray) -> None:
-        """Add samples of shape (count, rows) to one group."""
-        slots = (self.added[group] + np.arange(len(samples))) % _BUFFER_SAMPLES
-        halves = torch.from_numpy(samples).clamp_(-_LARGEST_HALF, _LARGEST_HALF).half()
-        self.samples[group].index_copy_(0, torch.from_numpy(slots), halves)
-        self.added[group] += len(samples)
+    def _add(self, group: int, inputs: np.ndarray, outcomes: np.ndarray) -> None:
+        """Add the inputs and the outcomes of some samples to one group."""
+        slots = (self.added[group] + np.arange(len(inputs))) % _BUFFER_SAMPLES
+        self.inputs[group, slots] = inputs
+        self.outcomes[group, slots] = outcomes
+        self.added[group] += len(inputs)
 
-    def batch(self, runs: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Return `runs` groups, each as often as it occurs in pictures, and samples of each."""
+    def batch(self, runs: int, rng: np.random.Generator) -> Batch:
+        """Return so many runs of samples, with each group as often as it occurs in pictures."""
         shares = self.added.cumsum() / self.added.sum()
         groups = np.searchsorted(shares, (np.arange(runs) + rng.random()) / runs, "right")
         # The older half was recorded with weights that are too unlike today's.
@@ -104,9 +102,10 @@ class _Buffers:
         recent = np.minimum((added + 1) // 2, _BUFFER_SAMPLES)
         ages = (rng.random((runs, _GROUP_SAMPLES)) * recent).astype(np.int64)
         slots = (added - 1 - ages) % _BUFFER_SAMPLES
-        rows = torch.from_numpy((groups[:, None] * _BUFFER_SAMPLES + slots).ravel())
-        samples = self.samples.flatten(0, 1).index_select(0, rows)
-        return torch.from_numpy(groups), samples.view(runs, _GROUP_SAMPLES, -1)
+        rows = groups[:, None] * _BUFFER_SAMPLES + slots
+        inputs = self.inputs.reshape(-1, INPUTS).take(rows, 0)
+        outcomes = self.outcomes.reshape(-1, OUTCOME_SIZE).take(rows, 0)
+        return Batch(groups, inputs, torch.from_numpy(outcomes).float().numpy())
 
 
 class Learner:
@@ -118,8 +117,14 @@ class Learner:
         next_frame: Callable[[], Frame],
         rng: np.random.Generator,
         ranks: Ranks,
+        *,
+        uses_torch: bool = False,
     ) -> None:
-        """Start from a prior's tensors. `next_frame` returns a random example on each call."""
+        """Start from a prior's tensors. `next_frame` returns a random example on each call.
+
+        On a CPU, a kernel finds the gradients unless `uses_torch` is set.
+        """
+        self._uses_torch = uses_torch or ranks.device.type != "cpu"
         self._start = tensors
         self._next_frame = next_frame
         self._rng = rng
@@ -129,8 +134,8 @@ class Learner:
         for name in LAYERS:
             layer = torch.from_numpy(tensors[name] / WEIGHT_UNIT).float().to(ranks.device)
             mean = layer.mean(1, keepdim=True)
-            self._shared.append([matrix.clone().requires_grad_() for matrix in mean[:, 0]])
-            self._differences.append((layer - mean).requires_grad_())
+            self._shared.append([matrix.clone() for matrix in mean[:, 0]])
+            self._differences.append(layer - mean)
         self._soap = Soap([matrix for layer in self._shared for matrix in layer], ranks)
         self._adam = torch.optim.AdamW(
             self._differences, betas=(0.9, 0.99), weight_decay=_DIFFERENCE_DECAY, fused=True
@@ -145,10 +150,9 @@ class Learner:
             for shared, difference in zip(self._shared, self._differences, strict=True)
         ]
 
-    @torch.no_grad()
     def tensors(self) -> Tensors:
         """Return a copy of the prior's tensors as they stand."""
-        layers = (_as_stored(layer.cpu().numpy()) for layer in self._layers())
+        layers = (stored_layer(layer.cpu().numpy()) for layer in self._layers())
         return self._start | dict(zip(LAYERS, layers, strict=True))
 
     def _refill(self) -> None:
@@ -157,7 +161,23 @@ class Learner:
         while self._samples_due > 0:
             self._samples_due -= self._buffers.record(self._next_frame(), networks, self._rng)
 
-    @torch.enable_grad()
+    def _gradients(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        """Return a batch's mean nats, and the gradient of its total by each layer."""
+        layers = self._layers()
+        if self._uses_torch:
+            groups, inputs, outcomes = (torch.from_numpy(x).to(self._ranks.device) for x in batch)
+            with torch.enable_grad():
+                chosen = [layer.requires_grad_().flatten(0, 1)[groups] for layer in layers]
+                nats = nats_of(outputs_of(inputs, chosen), outcomes)
+                return nats.detach().mean(), list(torch.autograd.grad(nats.sum(), layers))
+        gradients = [torch.zeros_like(layer) for layer in layers]
+        mean_nats = add_gradients(
+            batch,
+            [layer.flatten(0, 1).numpy() for layer in layers],
+            [gradient.flatten(0, 1).numpy() for gradient in gradients],
+        )
+        return torch.tensor(mean_nats), gradients
+
     def step(self, batch_size: int, rate: float, done: float) -> Tensor:
         """Take one step, and return the batch's mean nats. `done` is the share of the run gone."""
         self._samples_due += batch_size / _USES_PER_SAMPLE
@@ -166,24 +186,16 @@ class Learner:
         if self._soap.count == 0 or self._samples_due > _REFILL_SAMPLES:
             self._refill()
 
-        groups, samples = self._buffers.batch(batch_size // _GROUP_SAMPLES, self._rng)
-        groups = groups.to(self._ranks.device)
-        samples = samples.to(self._ranks.device)
-        layers = [layer.flatten(0, 1).index_select(0, groups) for layer in self._layers()]
-        nats = nats_of(outputs_of(samples, layers), samples).mean()
-        self._adam.zero_grad()
-        nats.backward(inputs=self._differences)
-
+        batch = self._buffers.batch(batch_size // _GROUP_SAMPLES, self._rng)
+        nats, gradients = self._gradients(batch)
         # A shared weight's gradient is the sum of the gradients of its differences.
-        shared_gradients = []
-        for difference in self._differences:
-            assert difference.grad is not None
-            shared_gradients.append(difference.grad.sum(1))
-            difference.grad = self._ranks.mean(difference.grad).nan_to_num_(0, 0, 0)
+        shared_gradients = [gradient.sum(1) for gradient in gradients]
+        for difference, gradient in zip(self._differences, gradients, strict=True):
+            difference.grad = self._ranks.mean(gradient).nan_to_num_(0, 0, 0)
         left = (1 - done) / _DECAY_SHARE
         self._soap.step(shared_gradients, rate, left)
         self._soap.between_steps()
         warmth = self._soap.count / _WARM_STEPS
         self._adam.param_groups[0]["lr"] = rate * _DIFFERENCE_RATE * min(1, warmth, left)
         self._adam.step()
-        return nats.detach()
+        return nats

@@ -1,7 +1,7 @@
 """The network and its distribution in torch, for fitting a prior. The kernels make its inputs.
 
-A *group* is one position of one network, and has its own weights. Samples come in batches of shape
-(groups, samples, rows), whose rows `layout` lists.
+A *group* is one position of one network, and has its own weights. Inputs and outcomes come in
+batches of shape (groups, samples, numbers). `layout` lists an outcome's numbers.
 """
 
 from collections.abc import Sequence
@@ -12,38 +12,40 @@ from torch import Tensor
 from bayesinr.codecs.jpeg.arithmetic import EXPONENTIAL_POWER
 from bayesinr.codecs.jpeg.distribution import LEAST_MASS
 from bayesinr.codecs.jpeg.layout import (
+    ACTIVATION_LIMIT,
+    ACTIVATION_UNIT,
     AT_GATES,
-    AT_INPUTS,
-    AT_TERMS,
     HAS_FLAG,
     HAS_VALUE,
     OUTPUT_LIMIT,
+    STEEPEST,
     TAIL_REACH,
     TAIL_SHAPES,
+    TERMS,
     VALUE,
 )
 
-_STEEPEST = 30.0  # Past this, a sigmoid's gradient would be denormal, which is slow.
 
+def outputs_of(inputs: Tensor, layers: Sequence[Tensor]) -> Tensor:
+    """Return the outputs as (groups, OUTPUTS, samples), for the kernels' int16 inputs.
 
-def outputs_of(samples: Tensor, layers: Sequence[Tensor]) -> Tensor:
-    """Return the outputs as (groups, OUTPUTS, samples). A layer is (groups, inputs + 1, units)."""
-    values = samples[..., AT_INPUTS:AT_TERMS].float()
+    A layer is (groups, inputs + 1, units). Unlike the kernels, this does not round hidden units.
+    """
+    values = inputs.float() / ACTIVATION_UNIT
     for layer in layers[:-1]:
         matrix, bias = layer.split([layer.shape[1] - 1, 1], 1)
-        values = torch.bmm(values, matrix).add_(bias).relu_()
+        sums = torch.bmm(values, matrix).add_(bias)
+        values = torch.nn.functional.hardtanh(sums, 0, ACTIVATION_LIMIT / ACTIVATION_UNIT)
     matrix, bias = layers[-1].mT.split([layers[-1].shape[1] - 1, 1], -1)
     values = torch.bmm(matrix, values.mT).add_(bias)
     return torch.nn.functional.hardtanh(values, -OUTPUT_LIMIT, OUTPUT_LIMIT)
 
 
-def nats_of(outputs: Tensor, samples: Tensor) -> Tensor:
+def nats_of(outputs: Tensor, outcomes: Tensor) -> Tensor:
     """Return the code length of each sample's flag and value, as (groups, samples)."""
-    columns = samples[..., AT_TERMS : HAS_FLAG + 1].mT.contiguous().float()
-    terms = columns[:, : VALUE - AT_TERMS]
-    value, has_value, has_flag = (
-        columns[:, row - AT_TERMS] for row in (VALUE, HAS_VALUE, HAS_FLAG)
-    )
+    columns = outcomes.mT.contiguous().float()
+    terms = columns[:, :TERMS]
+    value, has_value, has_flag = (columns[:, row] for row in (VALUE, HAS_VALUE, HAS_FLAG))
     logarithms, gates = outputs.split([AT_GATES, outputs.shape[1] - AT_GATES], 1)
     # The kernels' exponential is a power, and this is its logarithm.
     logarithms = EXPONENTIAL_POWER * torch.log1p(logarithms / EXPONENTIAL_POWER)
@@ -74,4 +76,4 @@ def _tail(scales: Tensor, linear: float, cubic: float) -> Tensor:
     if not cubic:
         return torch.sigmoid(scales * -linear)
     log_odds = scales * (-linear - cubic * scales.square())
-    return torch.sigmoid(torch.nn.functional.hardtanh(log_odds, -_STEEPEST, _STEEPEST))
+    return torch.sigmoid(torch.nn.functional.hardtanh(log_odds, -STEEPEST, STEEPEST))

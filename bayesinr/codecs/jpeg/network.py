@@ -1,10 +1,15 @@
-"""The network as vector code, with a block in each lane: from its inputs to a forecast.
+"""The network as vector code: from the inputs of sixteen blocks to their forecasts.
 
-The encoder and the decoder must get the same bits on any machine, so all is float32 in a fixed
-order, with nothing fused.
+The network is in integers, so that every machine gets the same bits. Its matrix products have a
+*slot*, which is a row, for each block that has not ended, and so spend no time on the others. The
+inputs are transposed on their way in from the lanes, and the outputs on their way back.
 """
 
-from bayesinr.codecs.jpeg.arithmetic import exponential
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesinr.codecs.jpeg.arithmetic import exponential, transposed
 from bayesinr.codecs.jpeg.inputs import (
     END_CHANCE,
     HEAVY_INVERSE,
@@ -16,11 +21,10 @@ from bayesinr.codecs.jpeg.inputs import (
     Work,
 )
 from bayesinr.codecs.jpeg.layout import (
+    ACTIVATION_LIMIT,
+    ACTIVATION_UNIT,
     AT_GATES,
-    AT_HIDDEN,
-    AT_INPUTS,
-    AT_OUTPUTS,
-    AT_TERMS,
+    INPUTS,
     LOG_HEAVY_ODDS,
     LOG_MORE_ODDS,
     LOG_SCALE,
@@ -29,37 +33,64 @@ from bayesinr.codecs.jpeg.layout import (
     OUTPUT_LIMIT,
     OUTPUTS,
     TERMS,
-    WIDTH_MULTIPLE,
+    WEIGHT_UNIT,
 )
-from bayesinr.codecs.jpeg.weights import Weights
+from bayesinr.codecs.jpeg.weights import Layer, Weights
 from bayesinr.kernels.jit import vector_part
-from bayesinr.kernels.lanes import Array, Int, Lanes, Variable, cpu_features, steps
+from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, Lanes, aligned_zeros, steps
+from bayesinr.kernels.matmul import multiply
+
+SPARE_SLOT = LANES  # The lanes that have no block share it, and no product reads it.
+_SLOTS_AT_ONCE = 4
 
 
-def _sums(
-    layer: Array, below: Array, below_count: Int, first: Int | int, count: int
-) -> list[Lanes]:
-    """Return the sums of `count` units of a layer from its `first`. They stay in registers."""
-    bias_row = layer.shape[0] - 1
-    sums = [Variable(layer.repeated(bias_row, first + unit).value) for unit in range(count)]
-    for row in steps(below_count):
-        value = below[row, 0]
-        for unit, running in enumerate(sums):
-            running.value = (Lanes(running) + value * layer.repeated(row, first + unit)).value
-    return [Lanes(running) for running in sums]
+class Activations(NamedTuple):
+    """The network's numbers at one position. All but `slots` have a row for each slot."""
+
+    slots: AnyArray  # The slot of each lane.
+    inputs: AnyArray  # These three are int16.
+    first_hidden: AnyArray
+    second_hidden: AnyArray
+    outputs: AnyArray
+    sums: AnyArray  # Those of the latest layer, without its bias.
 
 
-def _units_at_once() -> int:
-    """Return how many units' sums fit in the CPU's registers. It does not change any result."""
-    return WIDTH_MULTIPLE if "+avx512f" in cpu_features() else WIDTH_MULTIPLE // 2
+def new_activations(weights: Weights) -> Activations:
+    """Return zeros for a network with these weights."""
+    first_width, second_width, _ = (layer.biases.shape[1] for layer in weights.layers)
+    rows = SPARE_SLOT + 1
+    return Activations(
+        slots=np.zeros(LANES, np.int64),
+        inputs=aligned_zeros((rows, INPUTS), np.int16),
+        first_hidden=aligned_zeros((rows, first_width), np.int16),
+        second_hidden=aligned_zeros((rows, second_width), np.int16),
+        outputs=aligned_zeros((rows, OUTPUTS), np.float32),
+        sums=aligned_zeros((rows, max(first_width, second_width, OUTPUTS)), np.float32),
+    )
 
 
-def _set_hidden(units: Array, layer: Array, below: Array, below_count: Int) -> None:
-    """Emit the code that sets a hidden layer's units from the values of the layer below."""
-    count = _units_at_once()
-    for first in steps(layer.shape[1], count):
-        for unit, value in enumerate(_sums(layer, below, below_count, first, count)):
-            units[first + unit, 0] = (value > 0).choose(value, 0)
+def _run_layer(
+    layer: Layer,
+    position: Int,
+    below: Array,
+    below_count: Int,
+    above: Array,
+    sums: Array,
+    slots: Int,
+) -> None:
+    """Emit the code that sets a hidden layer or the outputs, from the first units of `below`."""
+    matrix = layer.matrices.part(position)
+    width = above.shape[1]
+    multiply(below, matrix, sums, slots, below_count, width, most_tile_rows=_SLOTS_AT_ONCE)
+    for first in steps(width, LANES):
+        biases = layer.biases[position, first]
+        for slot in steps(slots):
+            value = sums[slot, first] * (1 / WEIGHT_UNIT) + biases
+            if above.is_integer:
+                above[slot, first] = value.clamp(0, ACTIVATION_LIMIT).round()
+            else:
+                value = value * (1 / ACTIVATION_UNIT)
+                above[slot, first] = value.clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)
 
 
 def forecast_of(outputs: list[Lanes], terms: list[Lanes]) -> dict[int, Lanes]:
@@ -82,24 +113,33 @@ def forecast_of(outputs: list[Lanes], terms: list[Lanes]) -> dict[int, Lanes]:
 
 
 @vector_part
-def set_forecast(weights: Weights, work: Work, position: Int, input_count: Int) -> None:
-    """Run a position's network on the sample's first `input_count` inputs, and set the forecast."""
-    sample = work.sample
-    first = work.first_hidden
-    second = sample.after(AT_HIDDEN, 0)
-    second_layer = weights.second_layer.part(position)
-    output_layer = weights.output_layer.part(position)
-    _set_hidden(first, weights.first_layer.part(position), sample.after(AT_INPUTS, 0), input_count)
-    _set_hidden(second, second_layer, first, first.shape[0])
+def set_forecast(
+    weights: Weights,
+    work: Work,
+    activations: Activations,
+    position: Int,
+    input_count: Int,
+    slot_count: Int,
+) -> None:
+    """Run a position's network on the first `input_count` inputs, and set the forecast."""
+    slots = [activations.slots.integer(lane) for lane in range(LANES)]
+    for first in steps(input_count, LANES):
+        inputs = transposed([work.inputs[first + row, 0] for row in range(LANES)])
+        for slot, values in zip(slots, inputs, strict=True):
+            values = (values * ACTIVATION_UNIT).clamp(-ACTIVATION_LIMIT, ACTIVATION_LIMIT)
+            activations.inputs[slot, first] = values.round()
+
+    below = activations.inputs
+    below_count = input_count
+    results = activations.first_hidden, activations.second_hidden, activations.outputs
+    for layer, above in zip(weights.layers, results, strict=True):
+        _run_layer(layer, position, below, below_count, above, activations.sums, slot_count)
+        below = above
+        below_count = above.shape[1]
 
     outputs = []
-    most_at_once = _units_at_once() + 1
-    for start in range(0, OUTPUTS, most_at_once):
-        count = min(most_at_once, OUTPUTS - start)
-        sums = _sums(output_layer, second, second_layer.shape[1], start, count)
-        outputs += [value.clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT) for value in sums]
-    for row, output in enumerate(outputs):
-        sample[AT_OUTPUTS + row, 0] = output
-    terms = [sample[AT_TERMS + term, 0] for term in range(TERMS)]
+    for column in range(0, OUTPUTS, LANES):
+        outputs += transposed([activations.outputs[slot, column] for slot in slots])
+    terms = [work.outcome[term, 0] for term in range(TERMS)]
     for row, value in forecast_of(outputs, terms).items():
         work.forecast[row, 0] = value

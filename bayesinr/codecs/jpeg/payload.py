@@ -6,7 +6,7 @@ from bayesinr.bitstream.fields import Cursor, framed, varint
 from bayesinr.codecs.description import Description
 from bayesinr.errors import damaged
 
-STATE_BITS = 12  # The length of the state of the trellis that codes a sample.
+STATE_BITS = 10  # The length of the state of the trellis that codes a sample.
 MOST_MESSAGE_BYTES = 2**16
 
 

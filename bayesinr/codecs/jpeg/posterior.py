@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.codecs.jpeg.gradient import Quadratic
 from bayesinr.codecs.jpeg.payload import MOST_MESSAGE_BYTES, Sample
-from bayesinr.codecs.jpeg.weights import deviations_of, message_of
+from bayesinr.codecs.jpeg.quadratic import Quadratic
+from bayesinr.codecs.jpeg.weights import deviations_of, message_of, sent_weights
 from bayesinr.entropy.viterbi import Search
 from bayesinr.priors.prior import Tensors
 
-_WIDTHS = (6, 10, 16)  # The encoder tries the prior's deviations at so many sixteenths.
+_WIDTHS = (10, 18, 26)  # The encoder tries the prior's deviations at so many sixteenths.
 # The trellis finds the best sample and not a random one, so the last bits of the KL would buy less
 # than they cost. A message has this share of them.
-_KL_SHARE = 0.65
-_ITERATIONS = 12  # Of conjugate gradients, for each solution.
-_STAGES = 4  # The open weights are fitted again after each, to make up for the settled ones.
+_KL_SHARE = 0.8
+_ITERATIONS = 6  # Of conjugate gradients, for each solution.
+_STAGES = 3  # The open weights are fitted again after each, to make up for the settled ones.
 _LEAST_SAVING_NATS = 64  # A smaller one is not worth coding the frame again for.
 _TINY = 1e-20
 
@@ -94,12 +94,13 @@ def coded_sample(quadratic: Quadratic, tensors: Tensors) -> Sample | None:
     deviations = deviations_of(tensors, width)
     mean = posterior.mean
     variance = 1 / posterior.precision
-    std = np.sqrt(variance).ravel()
+    sent = sent_weights(tensors)
+    std = np.sqrt(variance.ravel()[sent])
     for stage in range(1, _STAGES + 1):
-        search.settle(mean.ravel(), std, stop=mean.size * stage // _STAGES)
+        search.settle(mean.ravel()[sent], std, stop=len(sent) * stage // _STAGES)
         if stage < _STAGES:
             settled = message.order[: search.settled]
-            mean.flat[settled] = message.whitened(search.stream)[settled]
-            variance.flat[settled] = 0
+            mean.flat[sent[settled]] = message.whitened(search.stream)[settled]
+            variance.flat[sent[settled]] = 0
             mean = _best_mean(quadratic, deviations, mean, variance)
     return Sample(width, np.packbits(search.stream).tobytes())

@@ -1,7 +1,7 @@
 """Fitting a `jpeg` prior to JPEGs, and to other pictures once they are saved as JPEGs.
 
-`initialisation` gives a new prior its linear predictors, `learner` fits the networks, and last of
-all `deviations` fits the prior over the weights that a posterior moves.
+`initialisation` gives a new prior its edge predictions, and `expert_learner` its experts. `learner`
+then fits the networks, and last of all `deviations` fits the prior over what a posterior moves.
 """
 
 import math
@@ -11,17 +11,20 @@ import numpy as np
 import torch
 
 from bayesinr.codecs.jpeg.deviations import fitted_deviations, initial_deviations
-from bayesinr.codecs.jpeg.initialisation import fitted_predictors, fixed_tensors
+from bayesinr.codecs.jpeg.expert_learner import ExpertLearner
+from bayesinr.codecs.jpeg.initialisation import components_for, fitted_predictors, fixed_tensors
+from bayesinr.codecs.jpeg.layout import NETWORKS
 from bayesinr.codecs.jpeg.learner import Learner, initial_layers
 from bayesinr.codecs.jpeg.wavefront import write_strip
 from bayesinr.codecs.jpeg.weights import weights_of
 from bayesinr.priors.prior import Tensors
-from bayesinr.training.frames import Frame, held_frames, random_frame
+from bayesinr.training.frames import Frame, RandomFrames, held_frames
 from bayesinr.training.trainer import Setup, Trainer
 
 _FINISHING_SHARE = 0.05
-_PREDICTOR_FRAMES = 64  # The linear predictors are fitted to at most so many frames,
-_DEVIATION_FRAMES = 128  # and the deviations to at most so many.
+_EXPERT_SHARE = 0.04  # A new prior's experts are fitted in this first share of the run.
+_PREDICTOR_FRAMES = 256  # The edge predictions and the experts see at most so many frames,
+_DEVIATION_FRAMES = 128  # and the deviations at most so many.
 
 
 class JpegTrainer(Trainer):
@@ -36,32 +39,53 @@ class JpegTrainer(Trainer):
         self.rate = fit.tuning_learning_rate if setup.tuning else fit.learning_rate
         self.finishing_share = 0 if setup.tuning else _FINISHING_SHARE
         self.held = held_frames(setup.held_sources, setup.pool.read)
-        tensors = dict(setup.start.tensors) if setup.start else self._initial_tensors()
-        self.learner = Learner(tensors, self._next_frame, setup.pool.rng, setup.ranks)
+        self.frames = RandomFrames(setup.pool, None if setup.tuning else fit.jpeg_share)
+        self.expert_learners: list[ExpertLearner] = []  # One for each network, until they are done.
+        self.learner: Learner | None = None  # It starts once they are.
+        self.first_tensors = dict(setup.start.tensors) if setup.start else self._start_afresh()
 
-    def _next_frame(self) -> Frame:
-        """Return a part of a random one of the pool's images."""
-        return random_frame(self.setup.pool)
-
-    def _initial_tensors(self) -> Tensors:
-        """Return the tensors of a new prior. They are the same in every one of the ranks."""
-        network = self.setup.config.network
-        rng = np.random.default_rng(self.setup.config.fit.seed)
+    def _start_afresh(self) -> Tensors:
+        """Start the experts' learners, and return the other tensors, alike in all ranks."""
+        setup = self.setup
+        network = setup.config.network
+        rng = np.random.default_rng(setup.config.fit.seed)
         layers = initial_layers(network, rng)
-        count = min(len(self.setup.pool.sources), _PREDICTOR_FRAMES)
-        predictors = fitted_predictors([self._next_frame() for _ in range(count)], rng)
-        ranks = self.setup.ranks
+        count = min(len(setup.pool.sources), _PREDICTOR_FRAMES)
+        frames = [self.frames.next() for _ in range(count)]
+        predictors = fitted_predictors(frames, rng)
+        ranks = setup.ranks
         for name, tensor in predictors.items():
             predictors[name] = ranks.mean(torch.from_numpy(tensor).to(ranks.device)).cpu().numpy()
+        for number in range(NETWORKS):
+            components = components_for(number, frames)
+            self.expert_learners.append(ExpertLearner(components, setup.pool.rng, ranks))
         return fixed_tensors() | predictors | layers | initial_deviations(network)
 
     def tensors(self) -> Tensors:
         """Return a copy of the prior as it stands."""
-        return self.learner.tensors()
+        if self.learner:
+            return self.learner.tensors()
+        experts = [learner.tensors() for learner in self.expert_learners]
+        names = experts[0] if experts else ()
+        return self.first_tensors | {name: np.stack([x[name] for x in experts]) for name in names}
 
     def step(self, done: float) -> None:
         """Take one step of the optimiser. `done` is the share of the run that has gone."""
-        nats = self.learner.step(self.setup.config.fit.samples, self.rate, done)
+        setup = self.setup
+        if self.expert_learners and done < _EXPERT_SHARE:
+            for expert_learner in self.expert_learners:
+                expert_learner.step(done / _EXPERT_SHARE)
+            return
+        if not self.learner:
+            self.learner = Learner(
+                self.tensors(),
+                self.frames.next,
+                setup.pool.rng,
+                setup.ranks,
+                uses_torch=setup.uses_torch,
+            )
+            self.expert_learners = []
+        nats = self.learner.step(setup.config.fit.samples, self.rate, done)
         if self.setup.log:
             no_error = nats.new_zeros(())
             no_psnr = nats.new_full((), math.nan)
@@ -83,7 +107,7 @@ class JpegTrainer(Trainer):
         def frames() -> Iterator[Frame]:
             """Yield one frame, and more while there is time."""
             for _ in range(min(len(self.setup.pool.sources), _DEVIATION_FRAMES)):
-                yield self._next_frame()
+                yield self.frames.next()
                 if not go_on():
                     return
 

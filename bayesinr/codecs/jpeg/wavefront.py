@@ -10,8 +10,8 @@ first position of all its blocks, then the second, and so on until every block h
 *flag* says once only zeros are left. A *band* is sixteen rows, one for each lane.
 
 A *guide* is an earlier component, whose block at the same place helps the forecast. A *sample* is
-all that the network read and wrote for one coefficient, as a column of numbers. One kernel both
-writes and reads. A writer may also *survey* the samples, which keeps them to fit weights to.
+all that the network read and wrote for one coefficient. One kernel writes, reads and *surveys*. A
+survey codes nothing, but keeps the samples, to fit weights to.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.bitstream.coefficients import Component
+from bayesinr.bitstream.coefficients import POSITIONS, SIDE, Component
+from bayesinr.codecs.jpeg.arithmetic import transposed
 from bayesinr.codecs.jpeg.context import (
     GUIDES,
     HAS_ABOVE,
     HAS_LEFT,
     HAS_RIGHT,
+    PLANE_ROWS,
+    PLANES,
     Context,
     finish_blocks,
     new_context,
@@ -32,27 +35,40 @@ from bayesinr.codecs.jpeg.context import (
     start_guide,
     steps_of,
 )
-from bayesinr.codecs.jpeg.distribution import MOST_DECISIONS, code_end, code_value
-from bayesinr.codecs.jpeg.inputs import BASE, Work, new_work, note_values, set_inputs
+from bayesinr.codecs.jpeg.distribution import (
+    MOST_DECISIONS,
+    Questions,
+    code_position,
+    look_up_position,
+    new_questions,
+)
+from bayesinr.codecs.jpeg.experts import (
+    Experts,
+    mix_experts,
+    new_experts,
+    note_experts,
+    start_experts,
+)
+from bayesinr.codecs.jpeg.inputs import Work, new_work, note_values, set_inputs
 from bayesinr.codecs.jpeg.layout import (
-    HAS_FLAG,
-    HAS_VALUE,
+    BORDER_BLOCKS,
+    EXPERT_ENTRIES,
+    EXPERTS,
     INPUTS,
     LUMA_INPUTS,
-    POSITIONS,
-    SIDE,
-    VALUE,
+    OUTCOME_SIZE,
+    OUTPUTS,
 )
-from bayesinr.codecs.jpeg.network import set_forecast
+from bayesinr.codecs.jpeg.network import SPARE_SLOT, Activations, new_activations, set_forecast
 from bayesinr.codecs.jpeg.weights import Weights
 from bayesinr.entropy.range_coder import RangeCoder, flag_fault
 from bayesinr.kernels.jit import kernel, part, vector_part
-from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, aligned_zeros, steps
+from bayesinr.kernels.lanes import LANES, AnyArray, Int, aligned_zeros, steps
 
 _LAG = 2  # The columns by which a lane is behind the one before.
-_TURNS_AT_ONCE = 31  # Odd, so that the rows of a survey do not share the cache's sets.
-# The rows of `_Blocks.places`. A block's end is the position from which it has only zeros.
-_ROW, _COLUMN, _END = range(3)
+_TURNS_AT_ONCE = 128
+_SURVEYED_TURNS = 30  # A survey has room for the samples of so many turns.
+_ROW, _COLUMN = range(2)  # The rows of `_Blocks.places`.
 
 
 class _Guide(NamedTuple):
@@ -75,7 +91,18 @@ class _Blocks(NamedTuple):
     guides: tuple[_Guide, ...]
     input_count: int
     period: int  # The turns that a lane spends on one row.
-    places: AnyArray  # (3, LANES). A lane that has no block, or has finished it, has the end -1.
+    places: AnyArray  # (2, LANES). A lane that has no block in this turn has the row -1.
+
+
+class _Model(NamedTuple):
+    """The weights, and all the state of the vector code."""
+
+    weights: Weights
+    context: Context
+    experts: Experts
+    work: Work
+    activations: Activations
+    questions: Questions
 
 
 class _Stream(NamedTuple):
@@ -87,16 +114,32 @@ class _Stream(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The samples of some turns. One with neither a value nor a flag is only padding."""
+    """The samples of some turns. Each of the first four arrays is (POSITIONS, room, numbers).
 
-    samples: AnyArray  # (POSITIONS, rows, room): some rows of each sample, from `first_row`.
+    One that is not wanted has no numbers. The inputs and the hidden units are the network's int16.
+    """
+
+    inputs: AnyArray
+    hidden: AnyArray  # The second hidden layer.
+    outputs: AnyArray
+    outcomes: AnyArray  # `layout` lists an outcome's numbers.
     counts: AnyArray  # (POSITIONS,): how much of the room is filled.
-    first_row: int
-    stride: int  # Only one turn in this many is kept.
+    stride: int  # Only one turn in this many is kept, or none if it is 0.
     phase: int  # A turn is kept if its number over the stride leaves this remainder.
 
 
-_NO_SURVEY = Survey(np.zeros((POSITIONS, 0, 0), np.float32), np.zeros(POSITIONS, np.int64), 0, 1, 0)
+def _new_survey(widths: tuple[int, int, int, int], stride: int, phase: int = 0) -> Survey:
+    """Return an empty survey, whose four arrays have so many numbers for each sample."""
+    room = _SURVEYED_TURNS * LANES + SPARE_SLOT + 1
+    types = np.int16, np.int16, np.float32, np.float32
+    inputs, hidden, outputs, outcomes = (
+        aligned_zeros((POSITIONS, room, width), dtype)
+        for width, dtype in zip(widths, types, strict=True)
+    )
+    return Survey(inputs, hidden, outputs, outcomes, np.zeros(POSITIONS, np.int64), stride, phase)
+
+
+_NO_SURVEY = _new_survey((0, 0, 0, 0), stride=0)
 
 
 def network_of(index: int) -> int:
@@ -118,9 +161,11 @@ class Wavefront:
         rows, columns = coefficients.shape[:2]
         # In a narrow picture the first lane must wait, to stay behind the last lane's row above it.
         period = max(columns, _LAG * LANES)
-        self._weights = networks[network_of(index)]
-        self._context = new_context(table, columns)
-        self._work = new_work(self._weights)
+        weights = networks[network_of(index)]
+        context = new_context(table, columns)
+        self._model = _Model(
+            weights, context, new_experts(), new_work(), new_activations(weights), new_questions()
+        )
         self._blocks = _Blocks(
             coefficients=coefficients,
             # The guides are the first component, and the one just before if that is another.
@@ -130,7 +175,7 @@ class Wavefront:
             ),
             input_count=INPUTS if index else LUMA_INPUTS,
             period=period,
-            places=np.zeros((3, LANES), np.int64),
+            places=np.zeros((2, LANES), np.int64),
         )
         last_band, last_lane = divmod(rows - 1, LANES)
         self._turns = last_band * period + last_lane * _LAG + columns
@@ -138,30 +183,33 @@ class Wavefront:
     def code(self, coder: RangeCoder) -> None:
         """Write the coefficients, or read them into the component, which must hold zeros."""
         for first_turn in range(0, self._turns, _TURNS_AT_ONCE):
-            self._run(coder, first_turn, _NO_SURVEY)
+            coder.reserve(_TURNS_AT_ONCE * LANES * POSITIONS * MOST_DECISIONS)
+            self._run(coder, first_turn, _TURNS_AT_ONCE, _NO_SURVEY)
+            coder.check()
 
-    def surveys(
-        self, coder: RangeCoder, rows: range, stride: int = 1, phase: int = 0
-    ) -> Iterator[Survey]:
-        """Write the coefficients, and yield these rows of the samples of one turn in `stride`.
+    def input_surveys(self, stride: int = 1, phase: int = 0) -> Iterator[Survey]:
+        """Yield the inputs and the outcomes of one turn in `stride`."""
+        return self._surveys(_new_survey((INPUTS, 0, 0, OUTCOME_SIZE), stride, phase))
 
-        Each survey overwrites the one before.
-        """
-        samples = aligned_zeros((POSITIONS, len(rows), _TURNS_AT_ONCE * LANES), np.float32)
-        survey = Survey(samples, np.zeros(POSITIONS, np.int64), rows.start, stride, phase)
-        for first_turn in range(0, self._turns, _TURNS_AT_ONCE * stride):
+    def output_surveys(self) -> Iterator[Survey]:
+        """Yield the last hidden units, the outputs and the outcomes of every turn."""
+        units = self._model.activations.second_hidden.shape[1]
+        return self._surveys(_new_survey((0, units, OUTPUTS, OUTCOME_SIZE), stride=1))
+
+    def _surveys(self, survey: Survey) -> Iterator[Survey]:
+        """Yield the survey each time that it has been filled anew, until the component ends."""
+        unused_coder = RangeCoder()
+        turn_count = _SURVEYED_TURNS * survey.stride
+        for first_turn in range(0, self._turns, turn_count):
             survey.counts[:] = 0
-            self._run(coder, first_turn, survey)
+            self._run(unused_coder, first_turn, turn_count, survey)
             yield survey
 
-    def _run(self, coder: RangeCoder, first_turn: int, survey: Survey) -> None:
-        """Take as many turns from `first_turn` as a survey has room for."""
-        turn_count = min(_TURNS_AT_ONCE * survey.stride, self._turns - first_turn)
-        coder.reserve(turn_count * LANES * POSITIONS * MOST_DECISIONS)
+    def _run(self, coder: RangeCoder, first_turn: int, turn_count: int, survey: Survey) -> None:
+        """Take so many turns from `first_turn`, or as many as are left."""
+        turns = first_turn, min(first_turn + turn_count, self._turns)
         stream = _Stream(coder.registers, coder.data, coder.reading)
-        model = self._context, self._weights, self._work
-        _take_turns(stream, (first_turn, first_turn + turn_count), self._blocks, model, survey)
-        coder.check()
+        _take_turns(stream, turns, self._blocks, self._model, survey)
 
 
 def code_strip(strip: Sequence[Component], networks: Sequence[Weights], coder: RangeCoder) -> None:
@@ -191,55 +239,114 @@ def _take_turns(
     stream: _Stream,
     turns: tuple[int, int],
     blocks: _Blocks,
-    model: tuple[Context, Weights, Work],
+    model: _Model,
     survey: Survey,
 ) -> None:
-    """Code the blocks of a range of turns."""
-    context, weights, work = model
+    """Code the blocks of a range of turns, or else survey them if the survey has a stride."""
+    weights, context, experts, work, activations, questions = model
     places = blocks.places
+    _assert_shapes(blocks, model)
     for turn in range(turns[0], turns[1]):
-        _place_lanes(blocks, context.edges, turn, stream.is_reading)
+        _place_lanes(blocks, context.edges, turn)
+        _load_blocks(blocks, questions, stream.is_reading)
         # What the last lane learns is kept by column, for the first lane to read in the next band.
-        last_column = places[_COLUMN, LANES - 1] if places[_END, LANES - 1] >= 0 else -1
+        last_column = places[_COLUMN, LANES - 1] if places[_ROW, LANES - 1] >= 0 else -1
         start_blocks(context, weights, turn, places[_COLUMN, 0])
+        start_experts(experts, weights, context)
         for index in range(GUIDES):
             guide = blocks.guides[index]
             if guide.rows:
                 _gather_guide(guide, places, context, index)
                 start_guide(context, weights, turn, index, guide.rows, guide.columns)
 
+        slot_count = _give_slots(questions.ends, activations.slots)
         for position in range(POSITIONS):
-            set_inputs(context, weights, work, turn, position, blocks.input_count)
-            set_forecast(weights, work, position, blocks.input_count)
-            coded_count = _code_position(stream, blocks, weights.tails, work, position)
-            if survey.samples.size and turn % survey.stride == survey.phase:
-                kept = survey.counts[position]
-                _keep_sample(work.sample, survey.first_row, survey.samples, position, kept)
-                survey.counts[position] += LANES
-            if not coded_count:
+            mix_experts(experts, weights, position)
+            set_inputs(context, weights, experts, work, turn, position, blocks.input_count)
+            set_forecast(weights, work, activations, position, blocks.input_count, slot_count)
+            if survey.stride:
+                look_up_position(questions, work, position)
+                if turn % survey.stride == survey.phase:
+                    _keep_samples(survey, work, activations, position, slot_count)
+                    survey.counts[position] += slot_count
+            else:
+                code_position(stream.registers, stream.data, questions, work, position)
+            slot_count = _give_slots(questions.ends, activations.slots)
+            if not slot_count:
                 break
             note_values(context, work, turn, position)
+            note_experts(experts, weights, context, turn, position)
         finish_blocks(context, turn, last_column)
+        if stream.is_reading:
+            _store_blocks(blocks, questions, stream.registers)
 
 
 @part
-def _place_lanes(blocks: _Blocks, edges: np.ndarray, turn: int, is_reading: bool) -> None:
-    """Set each lane's place and edges for a turn. A reader takes each block to have no end yet."""
+def _assert_shapes(blocks: _Blocks, model: _Model) -> None:
+    """Assert the shapes that never vary, which lets the compiler fold their strides."""
+    weights, context, experts, work, activations, questions = model
+    record = PLANES, PLANE_ROWS, LANES
+    assert context.history.shape[1:] == record and context.line.shape[1:] == record[:2]
+    assert context.above.shape == record and context.left.shape == record
+    assert context.guide_innovations.shape[1:] == record[1:]
+    assert context.corners.shape[1] == LANES and context.border_blocks.shape[1] == LANES
+    assert context.guide_blocks.shape[2:] == (2 * SIDE, LANES)
+    assert context.guide_rows.shape[1:] == (SIDE, LANES)
+    assert context.geometry.lines.shape[1:] == (2, SIDE) and weights.taps.shape[1:] == (2, 2 * SIDE)
+    assert weights.expert_taps.shape[1:] == (EXPERTS, EXPERT_ENTRIES)
+    assert weights.border.shape[1] == BORDER_BLOCKS * POSITIONS
+    assert experts.entries.shape[1] == LANES and experts.predictions.shape[1] == LANES
+    assert experts.energies.shape[1] == LANES and experts.mixture.shape[1] == LANES
+    assert work.inputs.shape[1] == LANES and work.outcome.shape[1] == LANES
+    assert work.regressors.shape[1] == LANES and work.running.shape[1] == LANES
+    assert work.forecast.shape[1] == LANES and blocks.places.shape[1] == LANES
+    assert activations.inputs.shape[1] == INPUTS and activations.outputs.shape[1] == OUTPUTS
+    assert questions.coefficients.shape[1] == LANES and questions.search.shape[1] == LANES
+    assert blocks.coefficients.shape[2] == POSITIONS
+
+
+@part
+def _place_lanes(blocks: _Blocks, edges: np.ndarray, turn: int) -> None:
+    """Set each lane's place and edges for a turn."""
     rows, columns, _ = blocks.coefficients.shape
     for lane in range(LANES):
         band, column = divmod(turn - _LAG * lane, blocks.period)
         row = band * LANES + lane
-        end = -1
-        if 0 <= row < rows and column < columns:
-            end = POSITIONS
-            while not is_reading and end > 1 and blocks.coefficients[row, column, end - 1] == 0:
-                end -= 1
-        blocks.places[_ROW, lane] = row
+        has_block = 0 <= row < rows and column < columns
+        blocks.places[_ROW, lane] = row if has_block else -1
         blocks.places[_COLUMN, lane] = column
-        blocks.places[_END, lane] = end
         edges[HAS_ABOVE, lane] = row > 0
         edges[HAS_LEFT, lane] = column > 0
         edges[HAS_RIGHT, lane] = column < columns - 1
+
+
+@part
+def _load_blocks(blocks: _Blocks, questions: Questions, is_reading: bool) -> None:
+    """Copy the lanes' blocks to the questions, with their ends. A reader knows neither."""
+    for lane in range(LANES):
+        end = -1
+        if blocks.places[_ROW, lane] >= 0:
+            block = blocks.coefficients[blocks.places[_ROW, lane], blocks.places[_COLUMN, lane]]
+            end = POSITIONS if is_reading else 1
+            for position in range(POSITIONS):
+                questions.coefficients[position, lane] = block[position]
+                end = max(end, position + 1 if block[position] else 0)
+        questions.ends[lane] = end
+
+
+@part
+def _store_blocks(blocks: _Blocks, questions: Questions, registers: np.ndarray) -> None:
+    """Copy the coefficients that were read to the lanes' blocks."""
+    overflows = False
+    for lane in range(LANES):
+        if blocks.places[_ROW, lane] >= 0:
+            block = blocks.coefficients[blocks.places[_ROW, lane], blocks.places[_COLUMN, lane]]
+            for position in range(POSITIONS):
+                coefficient = np.int32(questions.coefficients[position, lane])
+                block[position] = coefficient
+                overflows |= np.int16(coefficient) != coefficient
+    if overflows:  # Only a damaged stream does.
+        flag_fault(registers)
 
 
 @part
@@ -247,7 +354,7 @@ def _gather_guide(guide: _Guide, places: np.ndarray, context: Context, index: in
     """Copy the guide's blocks that lie under each lane's block to the context, dequantised."""
     frequencies = context.geometry.frequencies
     for lane in range(LANES):
-        if places[_END, lane] < 0:
+        if places[_ROW, lane] < 0:
             continue
         for down in range(guide.rows):
             for across in range(guide.columns):
@@ -262,43 +369,31 @@ def _gather_guide(guide: _Guide, places: np.ndarray, context: Context, index: in
 
 
 @part
-def _code_position(
-    stream: _Stream,
-    blocks: _Blocks,
-    tails: np.ndarray,
-    work: Work,
-    position: int,
-) -> int:
-    """Code one position of each block that has not ended, and return how many values that was."""
-    registers, data, is_reading = stream
-    places = blocks.places
-    sample = work.sample
-    coded_count = 0
+def _give_slots(ends: np.ndarray, slots: np.ndarray) -> int:
+    """Give the network's first slots to the blocks that have not ended, and return how many."""
+    count = 0
     for lane in range(LANES):
-        end = places[_END, lane]
-        # A block can end only after its DC, or after a value other than 0.
-        has_flag = end >= 0 and position > 0 and (position == 1 or sample[VALUE, lane] != 0)
-        if has_flag and code_end(registers, data, work.forecast, lane, position == end):
-            end = places[_END, lane] = -1
-        value = 0
-        if end >= 0:
-            coded_count += 1
-            block = blocks.coefficients[places[_ROW, lane], places[_COLUMN, lane]]
-            # A DC is coded as its difference from a predicted base. For an AC, the base is 0.
-            base = int(work.forecast[BASE, lane])
-            value = code_value(registers, data, tails, work.forecast, lane, block[position] - base)
-            if is_reading:
-                block[position] = value + base
-                if block[position] != value + base:  # Only a damaged stream overflows int16.
-                    flag_fault(registers)
-        sample[VALUE, lane] = value
-        sample[HAS_VALUE, lane] = end >= 0
-        sample[HAS_FLAG, lane] = has_flag
-    return coded_count
+        has_block = ends[lane] >= 0
+        slots[lane] = count if has_block else SPARE_SLOT
+        count += has_block
+    return count
 
 
 @vector_part
-def _keep_sample(sample: Array, first_row: Int, samples: Array, position: Int, kept: Int) -> None:
-    """Copy some rows of the lanes' sample to a survey, after the `kept` that it has already."""
-    for row in steps(samples.shape[1]):
-        samples[position, row, kept] = sample[first_row + row, 0]
+def _keep_samples(
+    survey: Survey, work: Work, activations: Activations, position: Int, slot_count: Int
+) -> None:
+    """Copy the samples of the network's first slots to a survey, after those that it has."""
+    kept = survey.counts.integer(position)
+    for source, target in (
+        (activations.inputs, survey.inputs),
+        (activations.second_hidden, survey.hidden),
+        (activations.outputs, survey.outputs),
+    ):
+        for first in steps(target.shape[2], LANES):
+            for slot in steps(slot_count):
+                target[position, kept + slot, first] = source[slot, first]
+    for column in range(0, OUTCOME_SIZE, LANES):
+        outcomes = transposed([work.outcome[column + row, 0] for row in range(LANES)])
+        for lane, outcome in enumerate(outcomes):
+            survey.outcomes[position, kept + activations.slots.integer(lane), column] = outcome

@@ -9,25 +9,40 @@ from helpers import photo, save
 from PIL import Image
 
 import bayesinr
-from bayesinr.bitstream.coefficients import Component
+from bayesinr.bitstream.coefficients import POSITIONS, Component
+from bayesinr.codecs.jpeg import posterior as posterior_module
+from bayesinr.codecs.jpeg import quadratic as quadratic_module
 from bayesinr.codecs.jpeg import strips
-from bayesinr.codecs.jpeg.config import LAYERS, WEIGHT_UNIT
-from bayesinr.codecs.jpeg.gradient import Quadratic, quadratic_of, write_and_measure
-from bayesinr.codecs.jpeg.layout import AT_OUTPUTS, NETWORKS, OUTPUTS, POSITIONS
+from bayesinr.codecs.jpeg.backprop import Batch, add_gradients
+from bayesinr.codecs.jpeg.config import LAYERS
+from bayesinr.codecs.jpeg.expert_learner import ExpertLearner
+from bayesinr.codecs.jpeg.gradient import Moments, measure
+from bayesinr.codecs.jpeg.layout import (
+    ACTIVATION_UNIT,
+    DIRECT_TERMS,
+    HAS_VALUE,
+    NETWORKS,
+    OUTPUTS,
+    VALUE,
+    WEIGHT_UNIT,
+)
+from bayesinr.codecs.jpeg.likelihood import _LARGEST_GRADIENT
 from bayesinr.codecs.jpeg.model import nats_of, outputs_of
 from bayesinr.codecs.jpeg.payload import Sample, read_payload
 from bayesinr.codecs.jpeg.posterior import fit_posterior
-from bayesinr.codecs.jpeg.wavefront import Wavefront, network_of
+from bayesinr.codecs.jpeg.quadratic import quadratic_of
+from bayesinr.codecs.jpeg.wavefront import Wavefront, network_of, write_strip
 from bayesinr.codecs.jpeg.weights import weights_of
 from bayesinr.codecs.loading import as_prior
 from bayesinr.codecs.registry.decoders import coefficient_decoder
 from bayesinr.codecs.registry.descriptions import describe_coefficients
 from bayesinr.codecs.registry.encoders import coefficient_encoder
-from bayesinr.entropy.range_coder import RangeCoder
 from bayesinr.errors import FormatError
 from bayesinr.io.formats.jpeg.cutting import components_of
 from bayesinr.priors.prior import prior_bytes
 from bayesinr.runtime.threads import Threads
+from bayesinr.training.frames import mirrored, transposed
+from bayesinr.training.ranks import Ranks
 
 
 def jpeg_of(pixels, **options):
@@ -122,45 +137,154 @@ def test_a_damaged_payload_is_refused():
             decoded(wrong, frame)
 
 
+def samples_of(frame, networks):
+    """Yield each group of a frame with the inputs and the outcomes of some of its samples."""
+    for index in range(len(frame)):
+        for survey in Wavefront(frame, index, networks).input_surveys():
+            for position, count in enumerate(survey.counts):
+                group = network_of(index) * POSITIONS + position
+                yield group, survey.inputs[position, :count], survey.outcomes[position, :count]
+
+
+def shipped_layers():
+    """Return the shipped prior's layers in torch, as (groups, inputs + 1, units)."""
+    tensors = as_prior("jpeg").tensors
+    layers = [torch.tensor(tensors[name] / WEIGHT_UNIT).float().flatten(0, 1) for name in LAYERS]
+    return [layer.requires_grad_() for layer in layers]
+
+
 def test_the_kernels_give_the_length_and_the_gradient_of_the_model_in_torch():
     tensors = as_prior("jpeg").tensors
     networks = weights_of(tensors)
-    layers = [torch.tensor(tensors[name] / WEIGHT_UNIT).float() for name in LAYERS]
-    layers[-1].requires_grad_()
+    layers = shipped_layers()
     frame = components_of(jpeg_of(photo(128, 256), quality=90))
-    nats = torch.zeros(())
-    for index in range(len(frame)):
-        for survey in Wavefront(frame, index, networks).surveys(RangeCoder(), range(AT_OUTPUTS)):
-            is_filled = np.arange(survey.samples.shape[2]) < survey.counts[:, None, None]
-            samples = torch.from_numpy(survey.samples * is_filled).mT
-            outputs = outputs_of(samples, [layer[network_of(index)] for layer in layers])
-            nats = nats + nats_of(outputs, samples).sum()
-    nats.backward()
+    nats = 0
+    by_last_layer = np.zeros(layers[-1].shape)
+    for group, inputs, outcomes in samples_of(frame, networks):
+        chosen = [layer[group, None].detach().requires_grad_() for layer in layers]
+        outputs = outputs_of(torch.tensor(inputs)[None], chosen)
+        group_nats = nats_of(outputs, torch.tensor(outcomes)[None]).sum()
+        nats += group_nats.item()
+        by_last_layer[group] += torch.autograd.grad(group_nats, chosen[-1])[0][0].numpy()
 
     directions = tensors["directions"]
-    stream, moments = write_and_measure(frame, networks, directions)
-    assert len(stream) == pytest.approx(nats.item() / np.log(256), rel=0.002)
-    expected = directions.swapaxes(-1, -2) @ layers[-1].grad.numpy()
-    gradient = quadratic_of(moments, directions.shape[-1]).gradient
-    assert np.linalg.norm(gradient - expected) < 0.1 * np.linalg.norm(expected)
+    measured = measure(frame, networks, directions)
+    assert measured.nats == pytest.approx(nats, rel=0.002)
+    assert len(write_strip(frame, networks)) == pytest.approx(nats / np.log(256), rel=0.002)
+    by_last_layer = by_last_layer.reshape(NETWORKS, POSITIONS, -1, OUTPUTS)
+    expected = directions.swapaxes(-1, -2)[:, None] @ by_last_layer
+    assert np.linalg.norm(measured.moments.gradient - expected) < 0.1 * np.linalg.norm(expected)
 
 
-def test_the_posterior_is_that_of_a_dense_solve():
+def test_the_kernel_that_fits_gives_the_gradient_of_every_layer_in_torch():
+    frame = components_of(jpeg_of(photo(128, 256), quality=90))
+    runs = [
+        (group, inputs[:32].copy(), outcomes[:32].copy())
+        for group, inputs, outcomes in samples_of(frame, weights_of(as_prior("jpeg").tensors))
+        if len(inputs) >= 32
+    ]
+    batch = Batch(*map(np.array, zip(*runs, strict=True)))
+    assert batch.groups.min() < POSITIONS <= batch.groups.max()
+    layers = shipped_layers()
+    outputs = outputs_of(torch.tensor(batch.inputs), [layer[batch.groups] for layer in layers])
+    nats = nats_of(outputs, torch.tensor(batch.outcomes))
+    nats.sum().backward()
+
+    gradients = [np.zeros(layer.shape, np.float32) for layer in layers]
+    mean_nats = add_gradients(batch, [layer.detach().numpy() for layer in layers], gradients)
+    assert mean_nats == pytest.approx(nats.mean().item(), rel=0.001)
+    for gradient, layer in zip(gradients, layers, strict=True):
+        assert np.linalg.norm(gradient - layer.grad.numpy()) < 0.05 * layer.grad.norm()
+
+
+def test_the_products_of_pairs_are_those_of_the_samples():
+    """So few samples are all used for correlations, and then the triangles' diagonals are exact."""
+    tensors = as_prior("jpeg").tensors
+    networks = weights_of(tensors)
+    frame = components_of(jpeg_of(photo(64, 64)[..., 1], quality=90))
+    directions = tensors["directions"]
+    moments = measure(frame, networks, directions).moments
+    rows, columns = np.tril_indices(directions.shape[-1])
+    diagonals = moments.pair_products[:, :, rows == columns]
+    np.testing.assert_allclose(diagonals, moments.curvature, rtol=1e-3, atol=1e-6)
+
+    (survey,) = Wavefront(frame, 0, networks).output_surveys()
+    along = survey.hidden[0, :64] / ACTIVATION_UNIT @ directions[0, :-1] + directions[0, -1]
+    np.testing.assert_allclose(moments.unit_products[0, 0], along.T @ along, rtol=1e-3, atol=1e-2)
+    outputs = torch.tensor(survey.outputs[0, :64].T[None], requires_grad=True)
+    nats_of(outputs, torch.tensor(survey.outcomes[0, :64][None])).sum().backward()
+    gradients = outputs.grad[0].T.clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
+    expected = (along[:, rows] * along[:, columns]).T @ gradients.square().numpy()
+    # The kernel's tails are approximate, which shows in the few sums that one outlier decides.
+    is_used = expected != 0
+    assert np.median(abs(moments.pair_products[0, 0][is_used] / expected[is_used] - 1)) < 0.05
+
+
+def test_the_posterior_is_that_of_a_dense_solve(monkeypatch):
+    monkeypatch.setattr(posterior_module, "_ITERATIONS", 12)
     rng = np.random.default_rng(0)
     shape = (NETWORKS, POSITIONS, 3, OUTPUTS)
-    units = np.corrcoef(rng.normal(size=(3, 20)))
-    outputs = np.corrcoef(rng.normal(size=(OUTPUTS, 100)))
-    quadratic = Quadratic(rng.normal(size=shape), rng.uniform(1, 9, shape), units, outputs)
-    deviations = rng.uniform(0.1, 1, shape)
+    units = np.array([np.corrcoef(rng.normal(size=(3, 20))) for _ in range(OUTPUTS)])
+    outputs = np.corrcoef(rng.normal(size=(OUTPUTS, 200)))
+    pairs = units[:, *np.tril_indices(3)].T
+    fields = rng.normal(size=shape), rng.uniform(1, 60, shape), np.eye(3), 5 * outputs, 7 * pairs
+    arrays = (np.broadcast_to(field, (*shape[:2], *field.shape[-2:])) for field in fields)
+    quadratic = quadratic_of(Moments(*(array.astype(np.float32, "C") for array in arrays)))
+    deviations = rng.uniform(0.1, 1, shape).astype(np.float32)
     posterior = fit_posterior(quadratic, deviations)
 
+    def shrunk(correlations):
+        identity = np.eye(correlations.shape[-1])
+        return correlations + (identity - correlations) * quadratic_module._SHRINKAGE
+
+    factors = np.linalg.cholesky(shrunk(units))
+    correlations = np.einsum("oik,op,pjk->iojp", factors, shrunk(outputs), factors)
     scale = (quadratic.root_curvature * deviations)[1, 5].ravel()
-    precision = np.eye(len(scale)) + np.outer(scale, scale) * np.kron(units, outputs)
+    precision = np.eye(len(scale)) + np.outer(scale, scale) * correlations.reshape(len(scale), -1)
     mean = np.linalg.solve(precision, -(quadratic.gradient * deviations)[1, 5].ravel())
     np.testing.assert_allclose(posterior.mean[1, 5].ravel(), mean, atol=1e-3)
     fitted = torch.distributions.Normal(*map(torch.tensor, (mean, np.diag(precision) ** -0.5)))
     kl_nats = torch.distributions.kl_divergence(fitted, torch.distributions.Normal(0, 1))
     np.testing.assert_allclose(posterior.kl_nats[1, 5].ravel(), kl_nats, atol=1e-3)
+
+
+def test_new_experts_learn_to_continue_stripes_at_any_angle():
+    def stripes(angle):
+        """Return the grey frame of a wave at this angle."""
+        rows, columns = np.indices((128, 256))
+        wave = np.sin(0.5 * (rows * np.sin(angle) + columns * np.cos(angle)))
+        return components_of(jpeg_of((128 + 90 * wave).astype(np.uint8), quality=90))
+
+    components = [stripes(angle)[0] for angle in (0.3, 1, 2, 2.7)]
+    learner = ExpertLearner(components, np.random.default_rng(0), Ranks(torch.device("cpu")))
+    for step in range(20):
+        learner.step(step / 20)
+    tensors = dict(as_prior("jpeg").tensors)
+    tensors |= {name: np.stack([part] * NETWORKS) for name, part in learner.tensors().items()}
+    samples = samples_of(components[1:2], weights_of(tensors))
+    outcomes = np.concatenate([outcomes.copy() for group, _, outcomes in samples if group < 10])
+    outcomes = outcomes[outcomes[:, HAS_VALUE] > 0]
+    edge_errors = outcomes[:, VALUE] - outcomes[:, 0]
+    expert_errors = edge_errors - outcomes[:, DIRECT_TERMS - 1]
+    assert np.median(abs(expert_errors)) < 0.25 * np.median(abs(edge_errors))
+
+
+def test_a_varied_frame_is_that_of_the_varied_picture():
+    pixels = photo(32, 48)[..., 1]
+
+    def dequantised(component):
+        return component.coefficients * component.table.astype(int)
+
+    def component_of(samples):
+        return components_of(jpeg_of(samples.copy(), quality=100))[0]
+
+    original = component_of(pixels)
+    for varied, samples in (
+        (mirrored(original, 0), pixels[::-1]),
+        (mirrored(original, 1), pixels[:, ::-1]),
+        (transposed(original), pixels.T),
+    ):
+        assert abs(dequantised(varied) - dequantised(component_of(samples))).max() <= 1
 
 
 def test_tuning_learns_a_collection(tmp_path):
@@ -187,7 +311,7 @@ def test_tuning_learns_a_collection(tmp_path):
 def test_a_prior_is_fitted_from_nothing_to_any_pictures(tmp_path):
     config = tmp_path / "small.toml"
     config.write_text(
-        'kind = "jpeg"\n[network]\nfirst_hidden = 16\nsecond_hidden = 8\ndirections = 2\n'
+        'kind = "jpeg"\n[network]\nfirst_hidden = 16\nsecond_hidden = 16\ndirections = 2\n'
         "[fit]\nsteps = 60\nsamples = 2048\nlearning_rate = 0.02\n"
     )
     pictures = [photo(128, 256, 60 * number, 50 * number) for number in range(4)]
