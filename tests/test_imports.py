@@ -83,6 +83,7 @@ CODERS_THAT_ENCODE = {
     "bayesinr.codecs.exact.mapping",
     "bayesinr.codecs.exact.noise_levels",
     "bayesinr.codecs.exact.noise_rounding",
+    "bayesinr.codecs.exact.saturation",
     "bayesinr.codecs.exact.train",
 }
 

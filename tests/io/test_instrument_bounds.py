@@ -131,6 +131,7 @@ def test_nan_and_infinity_stay(cli, name, save, bound):
         ("<i2", {"_FillValue": 3, "missing_value": 5}),
         ("<i2", {"valid_range": [-10, 10]}),
         ("<f4", {"valid_max": 10}),
+        ("<f4", {"units": "degrees_east"}),
         ("i1", {"_Unsigned": "true"}),
         ("<i2", {"flag_meanings": "cloud snow"}),
         ("<f4", {"CLASS": np.bytes_("DIMENSION_SCALE")}),
@@ -243,7 +244,16 @@ def test_a_nifti_of_labels_or_of_complex_numbers_stays_exact(cli, bound):
 
 def test_names_tell_measurements_from_their_companions():
     measured = ["SCI", "entry/data/data", "position_1/TimePoint 0/Data", "plate", "time_series", ""]
-    others = ["DQ", "VAR_POISSON", "labels/0", "cellIDs_mask", "nav_lat", "grid/X", "D2IMARR"]
+    others = [
+        "DQ",
+        "VAR_POISSON",
+        "labels/0",
+        "cellIDs_mask",
+        "nav_lat",
+        "XLONG",
+        "grid/X",
+        "D2IMARR",
+    ]
     assert all(map(names_a_measurement, measured)) and not any(map(names_a_measurement, others))
 
 
@@ -313,3 +323,12 @@ def test_a_blank_that_the_type_cannot_hold_stands_for_no_value(cli, bound):
     source = save_hdf5("a.h5", array, {"missing_value": 256 + 101})
     Path("back.h5").unlink()
     assert np.array_equal(load(bounded(cli, source, (*bound, "--force"))[0]), plain)
+
+
+@pytest.mark.parametrize(("name", "options"), [("t", {}), ("counts", {"compression": "gzip"})])
+def test_a_companion_does_not_move_in_place_of_a_picture_that_cannot(cli, name, options):
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset(name, data=scene(STACK, "<i2"), **options)
+        file["angles"] = scene(FLAT, "<f8")
+    restored, said = bounded(cli, "a.h5")
+    assert restored.read_bytes() == Path("a.h5").read_bytes() and "'angles'" in said

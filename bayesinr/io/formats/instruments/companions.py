@@ -31,6 +31,17 @@ class _Range(NamedTuple):
         return 0 < wider <= _MOST_WIDTH_RATIO * narrower and gap <= narrower
 
 
+def is_plainly_measured(main: Stack, most_samples: int) -> bool:
+    """Return whether the main stack may be trusted to be what the file is about.
+
+    `most_samples` is the size of the file's largest array or stack. If that is another one, the
+    main stack may be only its companion, unless it has a unit or a picture's usual name.
+    """
+    if not main.first.meaning.is_measured:
+        return False
+    return main.sample_count >= most_samples or main.has_usual_name or bool(main.first.meaning.unit)
+
+
 def is_same_measurement(stack: Stack, volume: Volume, main: Stack, main_volume: Volume) -> bool:
     """Return whether all a stack's arrays plainly hold what the main stack's first one does.
 

@@ -46,6 +46,7 @@ _BLANKS = ("_FillValue", "missing_value")
 _OF_LABELS = ("flag_values", "flag_masks", "flag_meanings", "PALETTE")
 _NAMING_COORDINATES = ("coordinates", "bounds", "climatology", "axes")
 _COORDINATE_CLASSES = ("DIMENSION_SCALE", "PALETTE")
+_COORDINATE_UNIT = re.compile(r"degrees?_?(north|east|N|E)|\w+ since .*")  # A place, or a date.
 
 
 def _follows_user_block(file: Blob) -> bool:
@@ -199,6 +200,7 @@ def _meaning_of(path: str, dataset: Any, coordinates: set[str]) -> Meaning:
     is_coordinate = (
         not coordinates.isdisjoint((path, f"/{path}", path.rpartition("/")[2]))
         or _text(dataset, "CLASS") in _COORDINATE_CLASSES
+        or bool(_COORDINATE_UNIT.fullmatch(_text(dataset, "units")))
     )
     # An enumeration holds labels. A complex number counts as no measurement, since a bound on its
     # two parts is none on its phase, which a small error can turn anywhere if it is near 0.

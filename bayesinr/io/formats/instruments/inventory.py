@@ -20,7 +20,8 @@ _LABEL_WORDS = re.compile(
 )
 # These count only in its own name. They stand for coordinates, uncertainties and weights.
 _COMPANION_WORDS = re.compile(
-    r"coords?|coordinates?|positions?|lat|latitude|lon|longitude|bnds|bounds|timestamps?"
+    r"coords?|coordinates?|positions?|x?lats?|latitudes?|x?lon[gs]?|longitudes?"
+    r"|bnds|bounds|timestamps?"
     r"|wavelengths?|loglam|wcsdvarr|imarr|transforms?|affine|matrix|matrices"
     r"|rotations?|quaternions?|area|stat"
     r"|err|errors?|uncert|uncertaint(y|ies)|i?var|variances?|sigma|rms|wht|weights?|con|ctx"

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from bayesinr.bitstream.source import Packing
 from bayesinr.image.form import Form
 from bayesinr.io.formats.instruments.bounds import exact_samples, guarded_samples, is_within
-from bayesinr.io.formats.instruments.companions import is_same_measurement
+from bayesinr.io.formats.instruments.companions import is_plainly_measured, is_same_measurement
 from bayesinr.io.formats.instruments.inventory import Inventory, OpaqueArray, Unsplit, damage
 from bayesinr.io.formats.instruments.stacks import Stack, stacks_of
 from bayesinr.io.layout import Samples, Split, Volume
@@ -47,7 +47,10 @@ def take_apart(file: Blob, inventory: Inventory, max_pixels: int) -> Parts:
         whole = Split(Whole(Packing.STORED, bytes(file), max_pixels), [])
         return Parts(whole, [], _bound_notes(inventory, [], [], opaque_arrays))
     volumes = layout.read(file)
-    samples = _samples_of(volumes, stacks, inventory)
+    sizes = [array.sample_count for array in opaque_arrays]
+    sizes += [stack.sample_count for stack in stacks]
+    has_measurement = bool(stacks) and is_plainly_measured(stacks[0], max(sizes))
+    samples = _samples_of(volumes, stacks, may_move=has_measurement and not inventory.why_lossless)
     has_picture = bool(stacks) and _is_picture(stacks[0], volumes[0], opaque_arrays)
     forms = [stack.form for stack in stacks] if has_picture else []
     split = Split(layout, samples, forms[0] if forms else None)
@@ -90,13 +93,13 @@ def _is_picture(main: Stack, volume: Volume, opaque_arrays: list[OpaqueArray]) -
     return main.first.is_as_read and is_within(volume, main.first.unmasked_range)
 
 
-def _samples_of(volumes: list[Volume], stacks: list[Stack], inventory: Inventory) -> list[Samples]:
+def _samples_of(volumes: list[Volume], stacks: list[Stack], *, may_move: bool) -> list[Samples]:
     """Return each volume with what a bound must leave alone. One past the stacks is opaque."""
     all_samples = []
     for volume, stack in zip(volumes, stacks, strict=False):
         meaning = stack.first.meaning
-        may_move = meaning.is_measured and not inventory.why_lossless
-        if may_move and is_same_measurement(stack, volume, stacks[0], volumes[0]):
+        is_candidate = may_move and meaning.is_measured
+        if is_candidate and is_same_measurement(stack, volume, stacks[0], volumes[0]):
             samples = guarded_samples(volume, meaning)
         else:
             samples = exact_samples(volume)

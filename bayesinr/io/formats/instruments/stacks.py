@@ -21,7 +21,6 @@ from bayesinr.runtime.blobs import HELD_BYTES, Blob
 _LEAST_FURTHER_BYTES = 2**10  # A smaller stack beside the main one costs less as plain bytes.
 _MOST_ROW_BYTES = HELD_BYTES // 4  # A row is the least that is read at once.
 _UNKNOWN_AXIS = "Q"
-# Among stacks of one size, one with such a name is the main one.
 _USUAL_MAIN_NAME = re.compile(r"(.*/)?(sci|primary|data|images?|raw|counts|flux)", re.IGNORECASE)
 
 
@@ -47,6 +46,11 @@ class Stack(NamedTuple):
             roles=SLICE + form.roles,
             axes=_UNKNOWN_AXIS + form.axes if form.axes else "",
         )
+
+    @property
+    def has_usual_name(self) -> bool:
+        """Return whether it is named as a file's picture usually is."""
+        return bool(_USUAL_MAIN_NAME.fullmatch(self.first.name))
 
     @property
     def sample_count(self) -> int:
@@ -126,9 +130,11 @@ def _like_arrays(inventory: Inventory) -> list[Stack]:
 
 
 def _rank(stack: Stack) -> tuple[bool, int, bool]:
-    """Return the key that sorts measurements before all else, and larger stacks before smaller."""
-    has_usual_name = bool(_USUAL_MAIN_NAME.fullmatch(stack.first.name))
-    return not stack.first.meaning.is_measured, -stack.sample_count, not has_usual_name
+    """Return the key that sorts measurements before all else, and larger stacks before smaller.
+
+    Among stacks of one size, one with a picture's usual name comes first.
+    """
+    return not stack.first.meaning.is_measured, -stack.sample_count, not stack.has_usual_name
 
 
 def _with_chunking(stack: Stack, file: Blob) -> Stack | None:
