@@ -122,7 +122,7 @@ static void gather_guide(const Coding *coding, const Component *guide, const Blo
     for (int part = 0; part < down * across; part++) {
         /* A lane that has no block reads the guide's first. */
         const int16_t *sources[VECTOR_LANES];
-        for (int lane = 0; lane < VECTOR_LANES; lane++) {
+        UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
             int64_t row = blocks->rows[lane] * down + part / across;
             int64_t number = row * guide->columns + blocks->columns[lane] * across + part % across;
             sources[lane] =
@@ -131,7 +131,7 @@ static void gather_guide(const Coding *coding, const Component *guide, const Blo
         FloatVector *corner = grid + (part / across * 2 * BLOCK_SIDE + part % across) * BLOCK_SIDE;
         for (int position = 0; position < POSITIONS; position++) {
             IntVector coefficients = {0};
-            for (int lane = 0; lane < VECTOR_LANES; lane++) {
+            UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
                 coefficients[lane] = sources[lane][position];
             }
             const int *frequencies = model->positions[position].frequencies;

@@ -60,7 +60,7 @@ typedef struct {
 /* Returns `(1 + x / 256)^256`, which is near `exp(x)`, and the same on every machine. */
 INLINE FloatVector exponential(FloatVector x) {
     FloatVector power = x * (1.0f / (1 << SQUARINGS)) + 1;
-    for (int n = 0; n < SQUARINGS; n++) {
+    UNROLLED for (int n = 0; n < SQUARINGS; n++) {
         power *= power;
     }
     return power;
@@ -70,14 +70,14 @@ INLINE FloatVector exponential(FloatVector x) {
 static Forecast forecast_of(const Blocks *blocks, const float *rows) {
     const float *lane_rows[VECTOR_LANES]; /* A lane that has no block reads the first. */
     int count = 0;
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         lane_rows[lane] = rows + (count & blocks->has_block[lane]) * OUTPUT_COUNT;
         count -= blocks->has_block[lane];
     }
     FloatVector outputs[OUTPUT_COUNT];
     for (int n = 0; n < OUTPUT_COUNT; n++) {
         FloatVector output = {0};
-        for (int lane = 0; lane < VECTOR_LANES; lane++) {
+        UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
             output[lane] = lane_rows[lane][n];
         }
         outputs[n] = clamp_lanes(output, -MAX_OUTPUT, MAX_OUTPUT);
@@ -131,7 +131,7 @@ INLINE void ask(Questions *questions, IntVector is_asked, FloatVector chance) {
 /* Reads the answers of the lanes that were asked, in order. Returns whether there were any. */
 static bool read_answers(RangeDecoder *coder, Questions *questions) {
     unsigned asked = 0;
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         asked |= questions->is_asked[lane] & (1 << lane);
     }
     RangeDecoder cursor = *coder; /* A copy can stay in registers. */

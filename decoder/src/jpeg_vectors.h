@@ -30,7 +30,7 @@ INLINE FloatVector shifted(FloatVector x, float first) {
 /* Returns 1 in the first lane, 2 in the second, 4 in the third, and so on. */
 INLINE IntVector lane_bits(void) {
     IntVector bits = {0};
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         bits[lane] = 1 << lane;
     }
     return bits;
@@ -39,7 +39,7 @@ INLINE IntVector lane_bits(void) {
 /* Returns how many lanes a mask has. */
 INLINE int count_of(IntVector mask) {
     int count = 0;
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         count -= mask[lane];
     }
     return count;

@@ -93,7 +93,7 @@ static void start_group(Wavefront *front, int number, int64_t turn) {
     IntVector has_above = {0};
     IntVector has_left = {0};
     IntVector has_right = {0};
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         int first_row = number * VECTOR_LANES + lane;
         int64_t progress = turn - LANE_DELAY * first_row;
         int row = LANE_COUNT * (int)(progress / front->period) + first_row;
@@ -136,7 +136,7 @@ static void write_input_rows(const Coding *coding, Group *group, int position, i
         pairs[n] =
             (as_activation(inputs[2 * n]) & 0xFFFF) | as_activation(inputs[2 * n + 1]) * 0x10000;
     }
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         if (!group->blocks.has_block[lane]) continue;
         for (int n = 0; n < count / 2; n++) {
             int32_t pair = pairs[n][lane];
@@ -233,7 +233,7 @@ static void finish_group(Group *group, RangeDecoder *coder) {
         overflows |= (coefficient < INT16_MIN) | (coefficient > INT16_MAX);
         coefficients[position] = __builtin_convertvector(coefficient, IntVector);
     }
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) {
         if (!group->targets[lane]) continue;
         if (overflows[lane]) coder->is_faulty = true;
         for (int position = 0; position < POSITIONS; position++) {
