@@ -59,12 +59,12 @@ class Samples(NamedTuple):
     values: Volume
     exact: tuple[int, ...] = ()  # The channels of alpha, of indices and the like.
     keys: tuple[float, ...] = ()  # For each channel, the value that means no-data or transparent.
-    saturation: float = math.inf  # No sample from this value up moves, and no other one reaches it.
     period: int = 1  # How many slices in turn are the channels of one moment or depth.
     # A header may tell readers to take each value for `gain * value + zero`.
     gain: float = 1
     zero: float = 0
     is_opaque: bool = False  # Whether they are only bytes of a file, and not worth predicting.
+    saturation: float = math.inf  # No sample from this value up moves, and no other one reaches it.
     # The encoder adds these two, for a bound in units of noise.
     turns: Turns | None = None
     noise: NoiseBound | None = None
