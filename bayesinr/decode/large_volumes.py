@@ -1,14 +1,15 @@
 """Decoded volumes that are too large to hold, for joining a source file from its samples.
 
 A *volume* is an array of (slices, rows, columns, channels), and a *slab* is all its tiles that hold
-the same slices. A join mostly reads a stack from its first slice to its last. So where a slab can
-be held, the stack is *streamed*: other threads decode the next tiles while the join writes this
-slab. Any other volume is decoded into a temporary file first.
+the same slices. To *join* a source file is to write it again from its samples and its other bytes.
+A join mostly reads a stack from its first slice to its last. So where a slab can be held, the stack
+is *streamed*: other threads decode the next tiles while the join writes this slab. Any other volume
+is first decoded into a *spool*, which is a temporary file unless it is small.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -51,10 +52,13 @@ def all_volumes(
     volumes: list[Volume] = [_SpooledVolume(reader, number, spool) for number in numbers]
     streamed_tiles = reader.tiles_of(largest)
     stream = reader.decode_each(streamed_tiles, threads, within(progress, spooled_share, 1))
-    spool_again = partial(_TileSpool, reader, streamed_tiles, threads, folder, no_progress)
-    volumes[largest] = _StreamedVolume(
-        reader.shapes[largest], stream, lambda: _SpooledVolume(reader, largest, spool_again())
-    )
+
+    def spool_largest() -> Volume:
+        """Decode the largest volume again, for a join that goes back to earlier slices."""
+        second_spool = _TileSpool(reader, streamed_tiles, threads, folder, no_progress)
+        return _SpooledVolume(reader, largest, second_spool)
+
+    volumes[largest] = _StreamedVolume(reader.shapes[largest], stream, spool_largest)
     return volumes
 
 
@@ -79,7 +83,7 @@ class _TileSpool:
         """Decode the tiles."""
         self._shapes = reader.shapes
         total_bytes = sum(tile.shape[0] * self._slice_bytes(tile) for tile in tiles)
-        self._spool = Spool(total_bytes, folder, total_bytes)
+        self._spool = Spool(expected=total_bytes, folder=folder, length=total_bytes)
         self._starts = dict[int, int]()  # By a tile's number.
         start = 0
         for tile, samples in reader.decode_each(tiles, threads, progress):
@@ -133,9 +137,9 @@ class _StreamedVolume:
         `spool_all` gives the same volume, and is called if a slab that has gone is asked for.
         """
         self.shape, self.dtype = shape
-        self._slabs = groupby(tiles, lambda decoded: decoded[0].box[0])
+        self._slabs = groupby(tiles, _slices_of)
         self._spool_all = spool_all
-        self._slab_slices = slice(0, 0)
+        self._slab_slices = slice(0, 0)  # The slab that is held. All slices before it have gone.
         self._slab: list[DecodedTile] = []
 
     @cached_property
@@ -150,7 +154,7 @@ class _StreamedVolume:
         if slices.start < self._slab_slices.start:
             return self._spooled[block]
         samples = np.empty([len(axis_indices) for axis_indices in indices], self.dtype)
-        while True:
+        while True:  # Each turn copies the held slab's part of the block, and takes the next slab.
             if slices.start < self._slab_slices.stop:
                 for tile, tile_samples in self._slab:
                     copy_overlap(tile_samples, tile.box, samples, indices)
@@ -159,6 +163,12 @@ class _StreamedVolume:
             self._slab.clear()  # This makes room for the next one.
             self._slab_slices, slab = next(self._slabs)
             self._slab.extend(slab)
+
+
+def _slices_of(decoded: DecodedTile) -> slice:
+    """Return the slices that a decoded tile holds, which all the tiles of a slab share."""
+    tile, _ = decoded
+    return tile.box[0]
 
 
 def _indices_of(block: tuple[slice, slice], shape: tuple[int, ...]) -> tuple[range, ...]:

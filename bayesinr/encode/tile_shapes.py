@@ -4,8 +4,9 @@ A *volume* is an array of (slices, rows, columns, channels), and a *plane* is on
 slice. A *frame* is the `period` slices in turn that are the channels of one moment or depth. A
 *slab* is all the tiles that hold the same slices, so reading one slice decodes one slab.
 
-Each tile starts from the prior, with no slice before it and no neighbours at its edges. So smaller
-tiles cost bytes, and larger ones make a region or a slice slower to read.
+Each tile is coded alone: its model has learned nothing from the others, and it has no slice before
+it and no neighbours at its edges. So smaller tiles cost bytes, and larger ones make a region or a
+slice slower to read.
 """
 
 import numpy as np
@@ -15,12 +16,12 @@ from bayesinr.image.form import Shape4
 from bayesinr.io.layout import Samples, Shape, shape_of
 from bayesinr.runtime.blobs import HELD_BYTES
 
-_SIDE = 320
+_SIDE = 320  # The most rows and columns of a usual tile.
 _GREY_SIDE = 512  # For a volume of one plane.
 _SMALL_SIDE = 768  # For a picture of up to four such tiles, which is quick to read whole.
 _FLAT_PLANES = 4  # A volume of at most this many planes is one picture.
 _SHALLOW_PLANES = 16  # A deeper slab of at most this many planes has tiles that are twice as wide.
-_MOST_CHANNELS = 32
+_MOST_CHANNELS = 32  # A tile has no more than these.
 _TILE_BYTES = 2**24  # For a small volume. A large one's tiles have a quarter, to save memory.
 
 _SLAB_FRAMES = 8  # A CT in slabs of this depth is about 1% larger than in one slab.
@@ -37,22 +38,21 @@ def tile_shape(volume: Samples) -> Shape4:
     shape = shape_of(volume.values)
     slices, height, width, channels = (max(length, 1) for length in shape.size)
     slab_slices = _slab_slices(volume)
-    if slices * channels <= _FLAT_PLANES and height * width <= 4 * _SMALL_SIDE**2:
-        side = _SMALL_SIDE
-    else:
-        side = _GREY_SIDE if slices * channels == 1 else _SIDE
+    side = _tile_side(slices * channels, height * width)
     most_bytes = _TILE_BYTES // 4 if shape.nbytes > 2 * HELD_BYTES else _TILE_BYTES
+    # A sample counts as at least two bytes, so 8-bit tiles have no more samples than 16-bit ones.
     most_samples = most_bytes // max(shape.dtype.itemsize, 2)
 
     # A thin picture's tiles are longer, and so are a shallow slab's if they have the room.
     most_rows = max(side, side**2 // width)
     most_columns = max(side, side**2 // height)
-    shallow_planes = min(_SHALLOW_PLANES, most_samples // (2 * side**2))
-    if slices * channels > _FLAT_PLANES and slab_slices * channels <= shallow_planes:
+    planes_in_wide_tile = most_samples // (2 * side**2)
+    is_shallow = slab_slices * channels <= min(_SHALLOW_PLANES, planes_in_wide_tile)
+    if slices * channels > _FLAT_PLANES and is_shallow:
         most_columns *= 2
-    tile_rows = _even_length(height, most_rows)
-    tile_columns = _even_length(width, most_columns)
-    tile_channels = _even_length(channels, _MOST_CHANNELS)
+    tile_rows = _piece_length(height, most_rows)
+    tile_columns = _piece_length(width, most_columns)
+    tile_channels = _piece_length(channels, _MOST_CHANNELS)
 
     # A tile has no more slices than fit its bytes, and a whole row of tiles can be held.
     row_of_tiles_bytes = tile_rows * width * channels * shape.dtype.itemsize
@@ -61,12 +61,21 @@ def tile_shape(volume: Samples) -> Shape4:
         most_samples // (tile_rows * tile_columns * tile_channels),
         HELD_BYTES // row_of_tiles_bytes,
     )
+    # A tile holds whole frames, unless not even one fits. Each slice then counts as a frame.
     period = volume.period if volume.period <= most_slices else 1
-    tile_frames = _even_length(-(-slices // period), max(most_slices // period, 1))
+    frames = -(-slices // period)
+    tile_frames = _piece_length(frames, max(most_slices // period, 1))
     return min(period * tile_frames, slices), tile_rows, tile_columns, tile_channels
 
 
-def _even_length(length: int, most: int) -> int:
+def _tile_side(planes: int, pixels: int) -> int:
+    """Return the side of a square tile, for a volume of so many planes of so many pixels each."""
+    if planes <= _FLAT_PLANES and pixels <= 4 * _SMALL_SIDE**2:
+        return _SMALL_SIDE
+    return _GREY_SIDE if planes == 1 else _SIDE
+
+
+def _piece_length(length: int, most: int) -> int:
     """Return the length of each of the fewest equal pieces that are at most `most` long."""
     pieces = -(-length // most)
     return -(-length // pieces)
@@ -107,6 +116,8 @@ def _is_still(volume: Samples, shape: Shape) -> bool:
         earlier = _strip(volume, earlier_slice, rows)
         later = _strip(volume, earlier_slice + volume.period, rows)
         change = later - earlier
+        # Alone, a sample is predicted from its left neighbour. After a frame, it is predicted from
+        # that neighbour, from the frame before, or from both, whichever takes the fewest bits.
         strip_bits = _bits_of(np.diff(later, axis=1))
         bits_alone += strip_bits
         bits_after += min(strip_bits, _bits_of(change), _bits_of(np.diff(change, axis=1)))

@@ -29,7 +29,8 @@ _VECTOR = ir.VectorType(I32, LANES)
 _FLOAT_VECTOR = ir.VectorType(FLOAT, LANES)
 _FLOAT_BIAS = 127
 _MANTISSA_BITS = 23
-# Eight uint16 are moved at a time. That is sixteen bytes, which most CPUs shuffle in one step.
+# `expand` and `compress_reversed` move half a vector of uint16 at a time. That is sixteen bytes,
+# which most CPUs shuffle in one step.
 _HALF = LANES // 2
 _BYTES = ir.VectorType(_I8, 2 * _HALF)
 
@@ -53,6 +54,7 @@ class Words:
             value = ir.Constant(_VECTOR, [value] * LANES)
         elif isinstance(value, Int):
             value = broadcast(current_builder().trunc(value.value, I32), LANES)
+        # `Words` and a `Variable` keep their LLVM vector in `value`. A bare vector lacks that.
         self.value: Any = getattr(value, "value", value)
 
     __add__ = _operator("add")
@@ -101,11 +103,14 @@ class Words:
 
     def divided_by(self, divisors: "Words") -> "Words":
         """Return the whole quotients, which must be below 2**17. No CPU divides whole vectors."""
-        # Three roundings move the product by less than the factor's shortfall takes from it, and
-        # all four together by less than 1. So the estimate is right, or is 1 too small.
+        # The estimate is rounded three times: as the dividend becomes a float, in the division and
+        # in the product. Each moves it by at most one part in 2**24, so the factor here keeps it
+        # below the true quotient. Below 2**17, all four effects come to less than 1. So once it is
+        # truncated, the estimate is right or is 1 too small, and the remainder tells which.
         dividends = Lanes(current_builder().uitofp(self.value, _FLOAT_VECTOR))
         estimates = Words.truncated(dividends * (Lanes(1 - 2**-21) / divisors.as_floats()))
-        return where(self - estimates * divisors < divisors, estimates, estimates + 1)
+        remainders = self - estimates * divisors
+        return where(remainders < divisors, estimates, estimates + 1)
 
     def __lt__(self, other: "Words | Int | int") -> Mask:
         """Return which lanes are the smaller."""
@@ -161,7 +166,8 @@ def count_at_most(array: Array, index: Int, count: int, limit: Any) -> Int:
 def expand(array: Array, index: Int, mask: Mask) -> Words:
     """Return the uint16 from `index` on, one in each true lane in turn. The others are arbitrary.
 
-    It reads up to sixteen elements, however few lanes are true.
+    A decoder hands its stream's next words to the states that need one in this way. It reads up to
+    sixteen elements, however few lanes are true.
     """
     builder = current_builder()
     halves = []
@@ -176,7 +182,8 @@ def expand(array: Array, index: Int, mask: Mask) -> Words:
 def compress_reversed(array: Array, index: Int, words: Words, mask: Mask) -> None:
     """Store the low 16 bits of the true lanes from `index` on, with the last such lane first.
 
-    It overwrites up to sixteen elements, however few lanes are true.
+    An encoder writes its stream backwards in this way, for `expand` to read once it is reversed. It
+    overwrites up to sixteen elements, however few lanes are true.
     """
     builder = current_builder()
     narrow = builder.trunc(words.value, ir.VectorType(I16, LANES))
@@ -209,20 +216,22 @@ def _expanding_orders() -> np.ndarray:
 
 def _compressing_orders() -> np.ndarray:
     """Return, for each mask of eight lanes, its true lanes from the last, and then the others."""
-    return np.argsort(_true_lanes(), axis=1, kind="stable")[:, ::-1]
+    false_then_true = np.argsort(_true_lanes(), axis=1, kind="stable")
+    return false_then_true[:, ::-1]
 
 
 def _shuffled(vector: Any, name: str, orders: np.ndarray, half_mask: Any) -> Any:
     """Return sixteen bytes as eight uint16, in the order that a table has for a mask.
 
-    LLVM recognises this pattern as a shuffle of bytes, where the CPU has one.
+    `orders` is (256 masks, 8), and has which uint16 of `vector` each lane of the result takes. It
+    becomes a constant of the compiled code, stored once under this `name`. LLVM recognises the loop
+    below as a shuffle of bytes, where the CPU has one.
     """
     builder = current_builder()
     name = f"orders.{name}"
     if name not in builder.module.globals:
-        content = bytearray(
-            (2 * orders[:, :, None].astype(int) + [0, 1]).astype(np.uint8).tobytes()
-        )
+        byte_orders = 2 * orders[:, :, None].astype(int) + [0, 1]  # Each uint16 is two bytes.
+        content = bytearray(byte_orders.astype(np.uint8).tobytes())
         table = ir.GlobalVariable(builder.module, ir.ArrayType(_I8, len(content)), name)
         table.initializer = ir.Constant(table.value_type, content)
         table.global_constant = True

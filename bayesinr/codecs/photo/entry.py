@@ -6,8 +6,10 @@ Each 2x2 of positions first *inherits* the coarser level's state. A network then
 sample and the *bend* of that slope, along the rows and then along the columns. A network reads them
 *squashed*, by a signed log(1 + |x|).
 
-A *shift* is the logarithm of a local quantiser step over the file's, in 32nds of an octave. Indices
-are cast to unsigned integers, which spares numba's check for a negative one.
+A *ratio* is a local quantiser step over the file's, and a *shift* is its logarithm in 32nds of an
+octave. An activation of `UNIT` stands for 1. A `position` is an index into the level's padded grid,
+as `Grid` explains, and a `place` is one into a padded grid of only the rows in hand. Indices are
+cast to unsigned integers, which spares numba's check for a negative one.
 """
 
 from typing import NamedTuple
@@ -45,7 +47,8 @@ _ODD_ROW = Entry.ODD_ROW.at.start
 _STEP_MAP = Entry.STEP_MAP.at.start
 _FINEST_STEP, _COARSEST_STEP = STEP_FEATURE_RANGE
 _ACTIVATION_PER_SHIFT = UNIT // SHIFTS_PER_OCTAVE  # So that a network reads an octave as 1.
-_SLOPE_X, _BEND_X, _SLOPE_Y, _BEND_Y = range(4)
+# These are the four differences, along the last axis of `squashed_differences`.
+_ROW_SLOPE, _ROW_BEND, _COLUMN_SLOPE, _COLUMN_BEND = range(4)
 
 
 class _Rows(NamedTuple):
@@ -55,8 +58,8 @@ class _Rows(NamedTuple):
     stop: int
     grid_rows: int
     columns: int
-    pitch: int
-    origin: int
+    pitch: int  # The distance from one row to the next, in positions.
+    origin: int  # The position of the grid's top left corner.
 
     @classmethod
     def of(cls, grid: Grid, rows: slice) -> "_Rows":
@@ -85,9 +88,12 @@ def copy_low_band(level: Level, parent: Level, threads: Threads) -> None:
 def inherited_state(level: Level, parent: Level, threads: Threads) -> np.ndarray:
     """Return what each position of the coarser level hands down, on that level's padded grid."""
     inherited = np.empty((parent.grid.size, level.entry.width), np.int16)
-    threads.share(
-        lambda part: level.context.inherit(parent.state[part], into=inherited[part]), len(inherited)
-    )
+
+    def hand_down(positions: slice) -> None:
+        """Run the inheriting network on some of the coarser level's positions."""
+        level.context.inherit(parent.state[positions], into=inherited[positions])
+
+    threads.share(hand_down, len(inherited))
     return inherited
 
 
@@ -116,6 +122,7 @@ def add_low_band(level: Level, threads: Threads) -> None:
             differences.view(np.int64), _Rows.of(grid, rows), features.view(np.int64)
         )
         _fill_other_features(differences, low_band, local_steps, _Rows.of(grid, rows), features)
+        # The network reads the state and the features at these positions, and adds to that state.
         level.entry(level.state, positions, extra=features, add_to=level.state, at=positions)
 
     threads.map(enter_rows, grid.row_batches())
@@ -132,7 +139,8 @@ def squashed_differences(
     """
     squashed = np.zeros((Grid(rows.stop - rows.start, level.grid.columns).size, 3, 4), np.int16)
     span = _Rows.of(level.grid, rows)
-    _squash_differences(low_band, level.local_ratios, span, SQUASHED, planes[BEND_X:], squashed)
+    bend_planes = planes[BEND_X:]
+    _squash_differences(low_band, level.local_ratios, span, SQUASHED, bend_planes, squashed)
     return squashed
 
 
@@ -179,7 +187,7 @@ def _squash_differences(
     low_band: np.ndarray,
     ratios: LocalRatios,
     rows: _Rows,
-    squashed: np.ndarray,
+    squash_table: np.ndarray,
     bends: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -202,11 +210,11 @@ def _squash_differences(
                     before = position - (up if axis else left)
                     slope = low_band[np.uint64(after), colour] - sample
                     bend = slope - (sample - low_band[np.uint64(before), colour])
-                    if not ratios.is_flat:
+                    if not ratios.is_flat:  # Otherwise every ratio is 1.
                         slope = _in_local_steps(slope, ratio)
                         bend = _in_local_steps(bend, ratio)
-                    out[place, colour, 2 * axis] = squash_one(slope, squashed)
-                    out[place, colour, 2 * axis + 1] = squash_one(bend, squashed)
+                    out[place, colour, 2 * axis] = squash_one(slope, squash_table)
+                    out[place, colour, 2 * axis + 1] = squash_one(bend, squash_table)
                     if not is_border:
                         bends[axis, np.uint64(position), colour] = bend
 
@@ -229,7 +237,7 @@ def _copy_luma_windows(words: np.ndarray, rows: _Rows, out: np.ndarray) -> None:
         for column in range(rows.columns):
             features = out[np.uint64(row * rows.columns + column)]
             _copy_luma_window(words, rows.origin + row * rows.pitch + column, rows.pitch, features)
-            features[-1] = 0
+            features[-1] = 0  # This word has all the padding, and a feature that is set later.
 
 
 @kernel
@@ -243,22 +251,26 @@ def _fill_other_features(
             place = np.uint64(rows.origin + row * rows.pitch + column)
             position = np.uint64(rows.origin + (rows.first + row) * rows.pitch + column)
             for colour in range(3):
-                out[i, _BENDS + colour] = abs(differences[place, colour, _BEND_X])
-                out[i, _BENDS + 3 + colour] = abs(differences[place, colour, _BEND_Y])
+                out[i, _BENDS + colour] = abs(differences[place, colour, _ROW_BEND])
+                out[i, _BENDS + 3 + colour] = abs(differences[place, colour, _COLUMN_BEND])
                 low = low_band[position, colour] * local_steps.colour_scale
                 out[i, _LOW + colour] = activation_one(low)
             for chroma in range(2):
                 colour = 1 + chroma
                 for kind in range(4):
                     out[i, _CHROMA + 2 * kind + chroma] = differences[place, colour, kind]
-                across = differences[place, 0, _SLOPE_X] * differences[place, colour, _SLOPE_X]
-                down = differences[place, 0, _SLOPE_Y] * differences[place, colour, _SLOPE_Y]
+                # A quarter of the dot product of luma's gradient and this chroma's says whether
+                # their edges go together. A product of activations has one `UNIT` too many.
+                across = differences[place, 0, _ROW_SLOPE] * differences[place, colour, _ROW_SLOPE]
+                luma_down = differences[place, 0, _COLUMN_SLOPE]
+                down = luma_down * differences[place, colour, _COLUMN_SLOPE]
                 out[i, _TOGETHER + chroma] = activation_one((across + down) / (4 * UNIT))
 
             # The ranges of the step and of a map keep all of these within an activation's.
             shift = local_steps.shifts[position, 0]
             coarseness = local_steps.luma_step_index + INDICES_PER_SHIFT * shift - MIDDLE_STEP
-            out[i, _COARSENESS] = np.rint(min(max(coarseness, _FINEST_STEP), _COARSEST_STEP) / 2)
+            coarseness = min(max(coarseness, _FINEST_STEP), _COARSEST_STEP)
+            out[i, _COARSENESS] = np.rint(coarseness / 2)  # So a network reads two octaves as 1.
             out[i, _ODD_ROW] = UNIT * ((rows.first + row) & 1)
             out[i, _STEP_MAP] = shift * _ACTIVATION_PER_SHIFT
             for number in range(3):

@@ -4,6 +4,10 @@ These kernels do to a level's padded grid what `pyramid.unlift` and `pyramid.int
 bands, and give the same bits. They go over the memory twice, where numpy would take some fifty
 turns, and threads can share them.
 
+*Lifting* computes a wavelet transform in four *steps*. A signal is split into a *low* half, of its
+even samples, and a *high* half. Each step adds to every sample of one half a multiple of its two
+neighbours in the other. Undoing that *merges* the halves.
+
 `planes` is (4 bands, positions, 3 colours). After `undo_level`, each plane holds one corner of
 every 2x2 of the picture's samples. The kernels that lift see all the planes as one flat array of
 `samples`, in which a neighbour along the row is three elements away.
@@ -33,8 +37,8 @@ class Layout(NamedTuple):
 
     height: int
     width: int
-    origin: int
-    pitch: int
+    origin: int  # The position of the grid's top left corner.
+    pitch: int  # The distance from one row to the next, in positions.
 
     @classmethod
     def of(cls, size: tuple[int, int], grid: Grid) -> "Layout":
@@ -45,7 +49,8 @@ class Layout(NamedTuple):
 def undo_level(planes: np.ndarray, layout: Layout, ratios: LocalRatios, threads: Threads) -> None:
     """Turn the bands into the picture's corners, in place, as multiples of the coefficients' grid.
 
-    The detail bands are first multiplied by their `ratios`.
+    The detail bands are first multiplied by their `ratios`, which are the local quantiser steps
+    over the file's.
     """
     samples = planes.reshape(-1)
     rows = (layout.height + 1) // 2
@@ -104,22 +109,26 @@ def _lift(samples: np.ndarray, starts: tuple[int, int, int], count: int, step: i
 
 @kernel
 def _merge_rows(samples: np.ndarray, layout: Layout, first_row: int, stop_row: int) -> None:
-    """Undo the lifting along some rows of the bands. Each signal repeats past its ends."""
-    plane = len(samples) // 4
+    """Undo the lifting along some rows of the bands. Each half repeats its end samples past them.
+
+    The low and high halves are planes 0 and 1 for the first `pair`, and 2 and 3 for the second.
+    """
+    plane_length = len(samples) // 4
     low_count = 3 * ((layout.width + 1) // 2)
     high_count = 3 * (layout.width // 2)
     for row in range(first_row, stop_row):
         # The last row of an odd height has only the first pair of bands.
         for pair in range(2 if row < layout.height // 2 else 1):
-            low = 2 * pair * plane + 3 * (layout.origin + row * layout.pitch)
-            high = low + plane
+            low = 2 * pair * plane_length + 3 * (layout.origin + row * layout.pitch)
+            high = low + plane_length
             last_low = low + low_count - 3
             last_high = high + high_count - 3
             _scale(samples, low, low_count, _LOW_GAIN)
             _scale(samples, high, high_count, _HIGH_GAIN)
             for step in range(4):
-                # Only an odd width has a low sample past the high ones, and only an even one has a
-                # high sample with no low one after it.
+                # An even step changes the low half: its first sample, those between two high ones,
+                # and then any past the high ones, which only an odd width has. An odd step changes
+                # the high half, whose last sample has no low one after it if the width is even.
                 if step % 2 == 0:
                     _lift(samples, (low, high, high), 3, step)
                     _lift(samples, (low + 3, high, high + 3), high_count - 3, step)
@@ -137,15 +146,19 @@ def _merge_columns(
 ) -> None:
     """Undo the lifting along some columns, and round their samples.
 
-    The four steps follow each other down the rows, each as closely as what it reads allows.
+    The low and high halves are planes 0 and 2 for the first `pair`, and 1 and 3 for the second.
+
+    It goes down the rows once, so that they stay in the cache. The row `front` is scaled, and the
+    four steps follow 0, 1, 1 and 2 rows behind it, which is as closely as what they read allows.
+    The row that is 2 behind is then final, and is rounded.
     """
-    plane = len(samples) // 4
+    plane_length = len(samples) // 4
     stride = 3 * layout.pitch
     row_counts = ((layout.height + 1) // 2, layout.height // 2)  # Of the low half and the high.
     for pair in range(2):
         count = 3 * (min(stop_column, (layout.width + 1 - pair) // 2) - first_column)
-        low = pair * plane + 3 * (layout.origin + first_column)
-        starts = (low, low + 2 * plane)
+        low = pair * plane_length + 3 * (layout.origin + first_column)
+        starts = (low, low + 2 * plane_length)
         for front in range(row_counts[0] + 2):
             for half in range(2):
                 if front < row_counts[half] and layout.height > 1:
@@ -176,7 +189,7 @@ def copy_window(planes: np.ndarray, layout: Layout, top: int, left: int, out: np
     for row in range(rows):
         y = min(max(top + row, 0), layout.height - 1)
         row_start = layout.origin + (y >> 1) * layout.pitch
-        for first in range(first_inside, first_inside + 2):
+        for first in range(first_inside, first_inside + 2):  # Each turn fills every other column.
             # The last bit of each coordinate picks the plane, and the others the position in it.
             corner = np.uint64(2 * (y & 1) + ((left + first) & 1))
             start = row_start + ((left + first) >> 1)

@@ -5,7 +5,11 @@ in quantiser steps, then each pixel's *ratio*, which is its local step over the 
 ratio's inverse. It has a border of `BORDER` pixels, and a spare vector at the end of each row.
 
 The network has a *position* for each 2x2 pixels. Its *head* gives each of those pixels a change and
-some features. A pixel's *base* is the rough picture plus that change.
+some features. A pixel's *base* is the rough picture plus that change. The SIREN is a small network
+of sines that the file holds. It reads a pixel's features, and adds a last correction to its base.
+
+The *rough* picture is what the wavelet bands alone give. The vector kernels are traced, as
+`kernels.lanes` explains, so `steps` is a loop of the compiled code.
 """
 
 from collections.abc import Iterator
@@ -26,7 +30,8 @@ BORDER = 2  # The filters read this many pixels beyond a tile's positions.
 HEAD_CHANNELS = 3 + LEARNED_FEATURES  # The synthesis network's outputs for one pixel.
 RATIO, INVERSE_RATIO = 3, 4  # The planes after the colours.
 PATCH_SIDE = 4  # The network reads the detail of so many pixels each way around a position.
-_CHANNEL_WEIGHTS = np.array(OPPONENT, np.float32).T.copy()  # Those of the planes, for each channel.
+# Red, green and blue each have a row, with the weights of luma and of the two chromas in it.
+_CHANNEL_WEIGHTS = np.array(OPPONENT, np.float32).T.copy()
 _MID_GREY = np.float32(MID_GREY)
 
 
@@ -54,7 +59,7 @@ def find_detail(planar: Array, detail: Array, compressed: Array) -> None:
             x = column + BORDER
             colours = []
             for colour in range(3):
-                left, middle, right = (
+                left, middle, right = (  # They are the sums of the window's three columns.
                     planar[colour, y - 1, at] + planar[colour, y, at] + planar[colour, y + 1, at]
                     for at in (x - 1, x, x + 1)
                 )
@@ -81,6 +86,7 @@ def copy_patches(compressed: Array, rows: Int, columns: Int, patches: Array) -> 
         for column in steps(columns):
             start = (row * columns + column) * patches.shape[1]
             for down in range(PATCH_SIDE):
+                # Positions lie two pixels apart, which is six samples along a row.
                 samples[start + 3 * PATCH_SIDE * down] = compressed[2 * row + down, 6 * column]
 
 
@@ -95,6 +101,7 @@ def _base_and_features(inputs: PixelInputs, y: Int, x: Int) -> Iterator[Lanes]:
 
     def head_channel(channel: int) -> Lanes:
         """Return one channel of the head's outputs, spread from positions to pixels."""
+        # A channel's four outputs are the upper pair of pixels, and then the lower pair.
         output = 2 * (y & 1) + 4 * channel
         pairs = gathered_pairs(head_outputs, [(column, output) for column in columns])
         return pairs * inputs.head_scale
@@ -112,7 +119,8 @@ def _base_and_features(inputs: PixelInputs, y: Int, x: Int) -> Iterator[Lanes]:
         yield head_channel(channel)
     for colour, down, right in NEIGHBOURS:
         gap = (pixels(colour, down, right) - rough[colour]) * inverse_ratio
-        # This keeps small differences, which may be ringing, and flattens edges.
+        # This is `gap / sqrt(1 + gap**2 / 4)`. It keeps small differences, which may be ringing,
+        # and flattens edges.
         yield gap * gap.times_plus(gap * 0.25, 1).inverse_root()
     for colour in range(3):
         yield rough[colour] * inputs.colour_scale
@@ -139,6 +147,7 @@ def finish_pixels(
 
     They start at the `corner`'s row and column of the region that the head's outputs cover. A few
     vectors at a time go through all of it, so that their features stay in the first-level cache.
+    The `stack` is the SIREN's layers with room for those vectors, and a *point* is a pixel in it.
     """
     top, left = corner
     _, rows, columns = out.shape

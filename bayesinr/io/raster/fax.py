@@ -1,11 +1,16 @@
 """Fax coding of bilevel segments, as ITU-T T.4 (Group 3) and T.6 (Group 4) specify it.
 
+- A *segment* is a strip or a tile of a TIFF page.
 - The standards leave a coder no choice but a few options, which are a `FaxStyle`. So a fax comes
-  back byte for byte, and a page that this coder would write in any other way is not split.
+  back byte for byte. A page that this coder would write in any other way is kept as its bytes, and
+  not as pixels.
 - Restoring a fax rests on this module and on no library, so what it writes must never change.
   imagecodecs only reads, and what it reads is coded again and compared.
 - A *white* pixel is a 0, whatever the page's photometric says. A *change* is a pixel whose colour
-  is not that of the pixel to its left. The standards call the changes a0, a1, a2, b1 and b2.
+  is not that of the pixel to its left.
+- The names a0, a1, a2, b1 and b2 are the standards'. A row is coded up to a0, and a1 and a2 are its
+  next two changes. In the row above, b1 is the first change after a0 to the colour of a1, and
+  b2 is the next.
 """
 
 from typing import NamedTuple
@@ -58,7 +63,10 @@ def _numbers_of(codes: str) -> list[int]:
 
 _RUN_CODES = np.array([_numbers_of(codes + _LONG_CODES) for codes in (_WHITE_CODES, _BLACK_CODES)])
 _VERTICAL_CODES = np.array(_numbers_of("0000010 000010 010 1 011 000011 0000011"))
-_MOST_SHIFT = 3  # Those codes are for a change from this far left of the row above's, to the right.
+_MOST_SHIFT = 3  # Those codes are for `a1 - b1` from -3 to 3.
+# A row's changes are followed by its width so many times. Then a1, a2, b1 and b2 always exist, even
+# where the first of these is to the wrong colour to be b1.
+_END_MARKS = 3
 _PASS, _HORIZONTAL, _END_OF_LINE = _numbers_of("0001 001 000000000001")
 _ROW_ALONE, _ROW_AGAINST_LAST = _numbers_of("1 0")
 _END_OF_LINE_BITS = 12
@@ -83,7 +91,7 @@ def fax_bytes(pixels: np.ndarray, compression: int, style: FaxStyle, length: int
     """
     output = _Output(np.zeros(length, np.uint8), np.zeros(1, np.int64), _RUN_CODES, _VERTICAL_CODES)
     pixels = np.array(pixels, np.uint8, order="C")
-    changes = np.empty((2, pixels.shape[1] + 3), np.int64)
+    changes = np.empty((2, pixels.shape[1] + _END_MARKS), np.int64)
     if compression == Compression.FAX_RUNS:
         _write_plain_runs(output, pixels, changes)
     elif compression == Compression.FAX_GROUP_3:
@@ -140,7 +148,11 @@ def _write_group_3(
     is_aligned: bool,
     has_end: bool,
 ) -> None:
-    """Write each row after an end of line. The last three arguments are those of a `FaxStyle`."""
+    """Write each row after an end of line. The last three arguments are those of a `FaxStyle`.
+
+    One row in each `period` is coded alone, and the others against the row above. If `period` is 0,
+    all are coded alone. The two rows of `changes` hold this row's and the last one's by turns.
+    """
     rows, width = pixels.shape
     for row in range(rows):
         is_alone = period == 0 or row % period == 0
@@ -180,7 +192,7 @@ def _start_line(output: _Output, period: int, is_aligned: bool, is_alone: bool) 
 
 @part
 def _find_changes(row: np.ndarray, changes: np.ndarray) -> None:
-    """Fill `changes` with the columns of a row's changes, and then three times with its width.
+    """Fill `changes` with the columns of a row's changes, and then with the end marks.
 
     A row starts from white, so the changes to black have even indices.
     """
@@ -191,7 +203,7 @@ def _find_changes(row: np.ndarray, changes: np.ndarray) -> None:
             changes[count] = column
             count += 1
             colour = 1 - colour
-    changes[count : count + 3] = len(row)
+    changes[count : count + _END_MARKS] = len(row)
 
 
 @part
@@ -214,10 +226,11 @@ def _write_row_against(output: _Output, changes: np.ndarray, above: np.ndarray, 
     while a0 < width:
         while above[index_above] <= a0:
             index_above += 1
-        same_colour = index_above + (index_above + index) % 2
+        # Colours alternate, so b1's index is the first from there that is odd or even as a1's is.
+        b1_index = index_above + (index_above + index) % 2
         a1 = changes[index]
-        b1 = above[same_colour]
-        b2 = above[same_colour + 1]
+        b1 = above[b1_index]
+        b2 = above[b1_index + 1]
         if b2 < a1:
             _write(output, _PASS)
             a0 = b2
@@ -239,6 +252,7 @@ def _write_run(output: _Output, length: int, colour: int) -> None:
     """Write a run's length as any multiples of 64, and then what is left."""
     while length >= _RUN_STEP:
         steps = min(length, _LONGEST_RUN) // _RUN_STEP
+        # The code of one step comes straight after those of the lengths 0 to 63.
         _write(output, output.run_codes[colour, _RUN_STEP - 1 + steps])
         length -= steps * _RUN_STEP
     _write(output, output.run_codes[colour, length])

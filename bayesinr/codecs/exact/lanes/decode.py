@@ -2,7 +2,7 @@
 
 Any bytes are safe to decode. Every symbol is one that its context has, and every value is clamped.
 The stream is padded by as much as one wavefront can read, and the decoder stops after a wavefront
-that has read past its end.
+that has read past its end. `rans` explains states, groups, passes, slots and entries.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesinr.bitstream.fields import Cursor
 from bayesinr.codecs.exact.lanes.planes import (
+    FROM_SLOT,
     SLOTS,
     Front,
     Planes,
@@ -29,6 +30,7 @@ from bayesinr.codecs.exact.lanes.rans import (
     LEAST_STATE,
     MOST_PASSES,
     MOST_STATES,
+    SPAN_FACTOR,
     WORD_BITS,
     Group,
     edge_pairs,
@@ -93,7 +95,7 @@ def decode_lanes(data: bytes, codes: np.ndarray, stack: Stack) -> None:
     """Read (slices, rows, columns, channels) of int32 into `codes`, or raise a `FormatError`."""
     cursor = Cursor(data)
     planes = planes_of(codes, stack)
-    span_less_one, state_bits = divmod(cursor.varint(), 8)
+    span_less_one, state_bits = divmod(cursor.varint(), SPAN_FACTOR)
     if 2**state_bits > MOST_STATES:
         raise damaged(_IMPOSSIBLE)
     predictors = unpack_predictors(cursor.framed(), planes, span_less_one + 1)
@@ -116,6 +118,7 @@ def _read_stream(cursor: Cursor, state_count: int, planes: Planes, front: Front)
     if states.min() < LEAST_STATE:
         raise damaged(_IMPOSSIBLE)
     word_count = cursor.varint()
+    # In each pass over the longest wavefront, every sample may read a word of two bytes.
     padding = bytes(2 * MOST_PASSES * len(front.tokens))
     return _Stream(
         state_count=state_count,
@@ -158,7 +161,9 @@ def _decode_planes(
             fill_margins(planes, wavefront)
             count_front(tables, front, wavefront, has_copies, samples_before)
             samples_before += wavefront.length
-        copy_plane(planes, plane, planes.values[planes.schedule[plane, SLOTS] :], False)
+        decoded = planes.values[planes.schedule[plane, SLOTS] :]
+        copy_plane(planes, plane, decoded, FROM_SLOT)
+    # The encoder started every state at `LEAST_STATE`, so a sound stream leads back to that.
     finished_states = 0
     for state in stream.states:
         finished_states += state == LEAST_STATE
@@ -194,7 +199,11 @@ def _read_symbols(
     """Read a symbol in each of the first `length` contexts."""
 
     def search(group: Group) -> Iterator[Int]:
-        """Store each lane's symbol, and yield its entry in the tables."""
+        """Store each lane's symbol, and yield its entry in the tables.
+
+        The scratch has where each lane's context starts in the tables, and then each lane's slot.
+        The symbol is the last one whose first edge is at most that slot.
+        """
         for lane in range(LANES):
             row = stream.scratch.integer(lane)
             slot = stream.scratch.read(LANES + lane, I16)
@@ -205,14 +214,15 @@ def _read_symbols(
     reading = _Pass(stream)
     for group in reading.groups(length):
         rows = where(first_lanes(group.size), Words.read(contexts, group.lane), IDLE) * ROW
-        Words(0).write(symbols, group.lane)
+        Words(0).write(symbols, group.lane)  # These stand if every lane is idle.
         with when(count_true(rows > IDLE) > 0):
             states = Words.read(stream.states, group.first_state)
             slots = states.low_bits(PROBABILITY_BITS)
             rows.write(stream.scratch, 0)
             slots.write(stream.scratch, LANES)
             starts, frequencies = slots_of(edge_pairs(tables, search(group)))
-            reading.refill(group, frequencies * (states >> PROBABILITY_BITS) + slots - starts)
+            new_states = frequencies * (states >> PROBABILITY_BITS) + slots - starts
+            reading.refill(group, new_states)
 
 
 @vector_part

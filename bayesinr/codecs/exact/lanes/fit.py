@@ -3,6 +3,10 @@
 An error costs about its logarithm in bits, so a large one matters less than its square says. Each
 point is therefore weighed by the inverse of its activity, and then also of its last round's error.
 
+`points` explains points and their targets. A *pool* is the planes that share a predictor. A
+predictor has two *sets* of weights, and a set's *members* are the points of the activities that it
+serves.
+
 The arithmetic is in lone IEEE operations and a fixed order, so every machine writes the same bytes.
 """
 
@@ -13,6 +17,8 @@ import numpy as np
 
 from bayesinr.codecs.exact.lanes.planes import AVAILABLE_REFERENCES, Planes
 from bayesinr.codecs.exact.lanes.points import (
+    KEEP_REPEATS,
+    SKIP_REPEATS,
     TARGET,
     WIDTH,
     Points,
@@ -38,18 +44,18 @@ from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, aligned_zeros, p
 from bayesinr.kernels.matmul import ROW_MULTIPLE, multiply
 
 _POOLED_SAMPLES = 2**17  # Small planes share a predictor, until it serves about so many samples.
-_SAMPLES_A_POINT = 96
+_SAMPLES_A_POINT = 96  # One of so many samples is a point, within the two limits below.
 _LEAST_POINTS = 1024
 _MOST_POINTS = 8192
 _SPARSE_SHARE = 0.3  # If fewer points are of use, up to `_MOST_SEARCH` times as many are looked at.
 _MOST_SEARCH = 16
 _SAMPLES_AN_INPUT = 32  # With fewer, a reference's weights cost more bytes than they save.
-_POINTS_FOR_TWO_SETS = 512
-_ROUNDS = 3
+_POINTS_FOR_TWO_SETS = 512  # With fewer points that have any activity, one set serves for all.
+_ROUNDS = 3  # A set is fitted so many times, each with the errors of the time before.
 # These are in steps of the coder. They keep flat or perfect points from outweighing all others.
 _ACTIVITY_FLOOR = 2
 _ERROR_FLOOR = 0.5
-_RIDGE = 0.004
+_RIDGE = 0.004  # The inputs are taken to have noise of this variance, which keeps weights small.
 
 
 class _Room(NamedTuple):
@@ -92,14 +98,16 @@ def _fit_all(planes: Planes, predictors: Predictors, points: Points, room: _Room
     step = 2 * planes.bound + 1
     for number in range(len(predictors.settings)):
         pool = _pool_of(planes, predictors.span, number)
-        count = sample_points(planes, pool, min(len(points.rows), pool.samples), False, points)
+        wanted = min(len(points.rows), pool.samples)
+        count = sample_points(planes, pool, wanted, KEEP_REPEATS, points)
         has_copies = do_copies_pay(points, count, planes.bound)
-        kept = _leave_out_copies(points, count, planes.bound if has_copies else -1)
+        most_miss = planes.bound if has_copies else -1  # No miss is negative, so -1 keeps them all.
+        kept = _leave_out_copies(points, count, most_miss)
         if kept < count * _SPARSE_SHARE and count < pool.samples:
             # Most of the planes are flat or are repeats, so the rest are searched for more closely.
             wanted = min(count * min(count // (kept + 1), _MOST_SEARCH), pool.samples)
-            count = sample_points(planes, pool, wanted, True, points)
-            _leave_out_copies(points, count, planes.bound if has_copies else -1)
+            count = sample_points(planes, pool, wanted, SKIP_REPEATS, points)
+            _leave_out_copies(points, count, most_miss)
         threshold = _threshold(points, count)
         predictors.settings[number, REFERENCES] = pool.references
         predictors.settings[number, HAS_COPIES] = has_copies
@@ -107,9 +115,11 @@ def _fit_all(planes: Planes, predictors: Predictors, points: Points, room: _Room
 
         inputs = INPUTS_BY_REFERENCES[pool.references]
         weights = predictors.weights[number]
-        _fit_set(room, _gather(points, count, threshold, np.inf, room), inputs, step, weights[1])
+        active_count = _gather(points, count, threshold, np.inf, room)
+        _fit_set(room, active_count, inputs, step, weights[1])
         if threshold:
-            _fit_set(room, _gather(points, count, 0, threshold, room), inputs, step, weights[0])
+            calm_count = _gather(points, count, 0, threshold, room)
+            _fit_set(room, calm_count, inputs, step, weights[0])
         else:
             for index in range(INPUTS):
                 weights[0, index] = weights[1, index]
@@ -117,7 +127,10 @@ def _fit_all(planes: Planes, predictors: Predictors, points: Points, room: _Room
 
 @part
 def _pool_of(planes: Planes, span: int, number: int) -> Pool:
-    """Return the planes that use the predictor of this number."""
+    """Return the planes that use the predictor of this number, as `new_predictors` numbers them.
+
+    The predictor reads as many of their references as they have the samples to pay for.
+    """
     first_plane = number
     plane_count = 1
     if number >= planes.cycle:
@@ -136,7 +149,8 @@ def _pool_of(planes: Planes, span: int, number: int) -> Pool:
 def _leave_out_copies(points: Points, count: int, most_miss: int) -> int:
     """Take the activity from points that miss by at most so much, and count those that have any.
 
-    No set of weights is fitted to a point without activity.
+    A *miss* is the distance to the nearest neighbour that can be copied, so those points will be
+    coded as copies. No set of weights is fitted to a point without activity.
     """
     kept = 0
     for point in range(count):
@@ -156,7 +170,7 @@ def _threshold(points: Points, count: int) -> int:
         total += math.sqrt(math.sqrt(points.activities[point]))
     if kept < _POINTS_FOR_TWO_SETS:
         return 0
-    mean = total / kept
+    mean = total / kept  # A mean of fourth roots is near the median, and needs no sorting.
     return min(int(mean * mean * mean * mean) + 1, MOST_THRESHOLD)
 
 
@@ -219,7 +233,7 @@ def _find_products(room: _Room, count: Int) -> None:
 def _solve(
     products: np.ndarray, ridge: float, inputs: int, factor: np.ndarray, weights: np.ndarray
 ) -> None:
-    """Set the weights to the least-squares solution in whole units, by Cholesky's method.
+    """Set the weights to the least-squares solution, by Cholesky's method, as a file holds them.
 
     They are rounded from the last to the first, and each makes up for the rounding so far.
     """
@@ -230,6 +244,7 @@ def _solve(
             pivot -= factor[column, earlier] * factor[column, earlier]
         factor[column, column] = math.sqrt(max(pivot, ridge))
         inverse = 1 / factor[column, column]
+        # The target is factored as one more row, which does the forward substitution.
         for index in range(column + 1, inputs + 1):
             row = np.uint64(index if index < inputs else TARGET)
             total = np.float64(products[row, column])

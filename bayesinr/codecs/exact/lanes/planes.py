@@ -17,21 +17,24 @@ from bayesinr.codecs.exact.layout import Stack, green_first, reference_numbers
 from bayesinr.kernels.jit import kernel, part
 from bayesinr.kernels.lanes import LANES, AnyArray, Int, aligned_zeros, padded
 
-SLOPE = 2
+SLOPE = 2  # From one row to the next, a wavefront moves so many columns to the left.
 MARGIN = 3  # No neighbour lies more rows away than this.
 REACH = 6  # No neighbour lies more wavefronts away than this.
 MOST_REFERENCES = 3
 
 # A plane's *sources* are itself and then its references, which are earlier planes that help to
-# predict it. The first reference stands in for any that it lacks. `Planes.schedule` has:
+# predict it. The first reference stands in for any that it lacks. A row of `Planes.schedule`
+# has three groups of columns, which start at these numbers:
 FIRST_CODES = 0  # Where each source's first code lies in the flat codes.
 SLOTS = FIRST_CODES + 1 + MOST_REFERENCES  # Where each source starts in `values` and `errors`.
-AVAILABLE_REFERENCES = SLOTS + 1 + MOST_REFERENCES
+AVAILABLE_REFERENCES = SLOTS + 1 + MOST_REFERENCES  # How many references it has, without stand-ins.
 
 # A *segment* is so many samples, rounded up to whole planes, and has a stream of its own. The
 # encoder holds a segment's symbols, since rANS writes them in reverse.
 _SEGMENT_SAMPLES = 2**18
-_BAND_ROWS = 16
+_BAND_ROWS = 16  # `copy_plane` takes so many rows at a time.
+TO_SLOT = True  # These are the two directions of `copy_plane`.
+FROM_SLOT = False
 
 
 class Planes(NamedTuple):
@@ -89,6 +92,8 @@ def planes_of(codes: np.ndarray, stack: Stack) -> Planes:
     values, errors = np.zeros((2, slot_count * size), np.float32)
     origins = np.empty(columns + SLOPE * (rows - 1) + 2 * REACH, np.int64)
     _set_origins(rows, columns, origins)
+    # The rows, the even columns and the odd columns each have their flags and a vector to spare.
+    change_count = rows + LANES + 2 * (len(origins) // SLOPE + LANES)
     return Planes(
         codes=codes.reshape(-1),
         rows=rows,
@@ -101,7 +106,7 @@ def planes_of(codes: np.ndarray, stack: Stack) -> Planes:
         origins=origins,
         values=values,
         errors=errors,
-        changes=np.empty(rows + LANES + 2 * (len(origins) // SLOPE + LANES), np.uint32),
+        changes=np.empty(change_count, np.uint32),
     )
 
 
@@ -119,7 +124,8 @@ def new_front(planes: Planes) -> Front:
     """Return room for the longest wavefront, and for a vector that starts at its last sample."""
     length = padded(longest_wavefront(planes)) + LANES
     memory = aligned_zeros((len(Front._fields), length), np.uint32)
-    return Front(*memory[:3].view(np.float32), *memory[3:])
+    activities, means, spreads = memory[:3].view(np.float32)
+    return Front(activities, means, spreads, *memory[3:])
 
 
 def segments_of(planes: Planes) -> list[range]:
@@ -131,30 +137,38 @@ def segments_of(planes: Planes) -> list[range]:
 
 @lru_cache(maxsize=4)
 def _schedule(
-    slices: int, pixels: int, channels: int, period: int, size: int
+    slices: int, pixels: int, channels: int, period: int, slot_length: int
 ) -> tuple[np.ndarray, int]:
-    """Return `Planes.schedule`, which must not be changed, and how many slots of `size` it uses."""
-    count = slices * channels
-    cycle = channels * period
-    order = green_first(channels) if channels <= 4 else range(channels)
-    first_codes = (np.arange(slices)[:, None] * pixels * channels + order).ravel()
+    """Return `Planes.schedule`, which must not be changed, and how many slots it uses.
 
-    # From the fourth cycle on, a plane's references lie as far back as they did a cycle before.
-    distinct = min(count, 4 * cycle)
-    distances = np.zeros((distinct, 1 + MOST_REFERENCES), np.int64)
-    available = np.zeros(distinct, np.int64)
-    for plane in range(1, distinct):
-        back = [plane - number for number in reference_numbers(plane, cycle, channels > 1)]
-        distances[plane, 1:] = back[0]
-        distances[plane, 1 : 1 + len(back)] = back
-        available[plane] = len(back)
+    The planes take the slots in rotation. There are just enough that no plane is overwritten while
+    a later one still refers to it.
+    """
+    plane_count = slices * channels
+    cycle = channels * period
+    may_be_rgb = channels <= 4
+    channel_order = green_first(channels) if may_be_rgb else range(channels)
+    first_codes = (np.arange(slices)[:, None] * pixels * channels + channel_order).ravel()
+
+    # From the fourth cycle on, a plane's references lie as far back as they did a cycle before. So
+    # only the first four cycles are listed. A row has how many planes back each source lies.
+    listed_count = min(plane_count, 4 * cycle)
+    distances = np.zeros((listed_count, 1 + MOST_REFERENCES), np.int64)
+    reference_counts = np.zeros(listed_count, np.int64)
+    for plane in range(1, listed_count):
+        references = reference_numbers(plane, cycle, has_channels=channels > 1)
+        reference_distances = [plane - reference for reference in references]
+        distances[plane, 1:] = reference_distances[0]  # The first stands in for any that it lacks.
+        distances[plane, 1 : 1 + len(references)] = reference_distances
+        reference_counts[plane] = len(references)
     slot_count = int(distances.max()) + 1
 
-    numbers = np.arange(count)
-    alike = np.minimum(numbers, 3 * cycle + numbers % cycle)
-    sources = numbers[:, None] - distances[alike]
-    columns = first_codes[sources], sources % slot_count * size, available[alike]
-    return np.column_stack(columns), slot_count
+    numbers = np.arange(plane_count)
+    listed_rows = np.minimum(numbers, 3 * cycle + numbers % cycle)
+    sources = numbers[:, None] - distances[listed_rows]
+    slot_starts = sources % slot_count * slot_length
+    schedule = np.column_stack([first_codes[sources], slot_starts, reference_counts[listed_rows]])
+    return schedule, slot_count
 
 
 @part
@@ -196,14 +210,20 @@ def change_starts(planes: Planes, wavefront: Wavefront) -> tuple[Int, Int]:
     a wavefront's columns are neighbours too.
     """
     number = Int(wavefront.number)
-    half = planes.origins.shape[0] // SLOPE
-    first_column = (number & 1) * (half + LANES) + half - (number >> 1) + wavefront.first_row
-    return Int(wavefront.first_row), first_column + planes.rows + LANES
+    half = planes.origins.shape[0] // SLOPE  # It is more than there are even columns, or odd ones.
+    # The first sample is in column `x = number - 2 * first_row`, whose flag is `x // 2` places
+    # before the end of its half. The half of the odd columns starts a vector after the other's end.
+    half_end = (number & 1) * (half + LANES) + half
+    column_flag = half_end - (number >> 1) + wavefront.first_row
+    return Int(wavefront.first_row), column_flag + planes.rows + LANES
 
 
 @part
 def start_plane(planes: Planes, plane: int) -> None:
-    """Clear the changes, and put a guess in the first wavefront, which is its own neighbour."""
+    """Clear the changes, and put a guess in the first wavefront, which is its own neighbour.
+
+    The guess is the middle code, and its error is the mean one for codes that are spread evenly.
+    """
     for index in range(len(planes.changes)):
         planes.changes[index] = 0
     slot = planes.schedule[plane, SLOTS]
@@ -221,12 +241,15 @@ def copy_plane(planes: Planes, plane: int, slot: np.ndarray, is_to_slot: bool) -
 
     It takes a few rows at a time, so that both sides stay in the cache.
     """
+    # In the codes, this leads from a sample to the next of its wavefront, down and to the left.
     stride = (planes.columns - SLOPE) * planes.channels
     for first_row in range(0, planes.rows, _BAND_ROWS):
         rows = min(planes.rows - first_row, _BAND_ROWS)
         first_code = (
             planes.schedule[plane, FIRST_CODES] + first_row * planes.columns * planes.channels
         )
+        # The band's wavefronts and rows are numbered as if it were a plane. `origin` and `code` are
+        # where a wavefront would meet the band's top row, in the slot and in the codes.
         for number in range(planes.columns + SLOPE * (rows - 1)):
             first, stop = rows_of(rows, planes.columns, number)
             origin = planes.origins[np.uint64(REACH + SLOPE * first_row + number)] + first_row
@@ -240,12 +263,14 @@ def copy_plane(planes: Planes, plane: int, slot: np.ndarray, is_to_slot: bool) -
 
 
 @part
-def _copy(codes: np.ndarray, code: int, slot: np.ndarray, held: int, is_to_slot: bool) -> None:
+def _copy(
+    codes: np.ndarray, code_index: int, slot: np.ndarray, slot_index: int, is_to_slot: bool
+) -> None:
     """Copy one element from the codes to a slot, or else back."""
     if is_to_slot:
-        slot[np.uint64(held)] = codes[np.uint64(code)]
+        slot[np.uint64(slot_index)] = codes[np.uint64(code_index)]
     else:
-        codes[np.uint64(code)] = np.int32(slot[np.uint64(held)])
+        codes[np.uint64(code_index)] = np.int32(slot[np.uint64(slot_index)])
 
 
 @part
@@ -254,9 +279,9 @@ def fill_margins(planes: Planes, wavefront: Wavefront) -> None:
     origin = planes.schedule[wavefront.plane, SLOTS] + planes.origins[REACH + wavefront.number]
     first = origin + wavefront.first_row
     last = first + wavefront.length - 1
-    for held in (planes.values, planes.errors):
-        first_value = held[np.uint64(first)]
-        last_value = held[np.uint64(last)]
+    for slots in (planes.values, planes.errors):
+        first_value = slots[np.uint64(first)]
+        last_value = slots[np.uint64(last)]
         for distance in range(1, MARGIN + 1):
-            held[np.uint64(first - distance)] = first_value
-            held[np.uint64(last + distance)] = last_value
+            slots[np.uint64(first - distance)] = first_value
+            slots[np.uint64(last + distance)] = last_value

@@ -32,17 +32,20 @@ from bayesinr.kernels.lanes import AnyArray, padded
 
 TARGET = INPUTS
 WIDTH = padded(TARGET + 1)
-_RUN = 4
+_RUN = 4  # So many points lie side by side.
+KEEP_REPEATS = False  # These are the two values of `sample_points`'s argument `skips_repeats`.
+SKIP_REPEATS = True
 
 # In labels and enlarged bands, this share of the points with activity equal a neighbour. So they do
 # in faint noise, but there more than that share lie beside a *speck*, which equals no neighbour.
 _COPY_SHARE = 0.7
 _SPECK_SHARE = 0.025
-# Stronger noise equals a neighbour about as often as it lies next to one. Each row here is a test
-# of the points whose activity is above a limit. Their copies, less those by chance, must be such a
-# share of the points with activity. One finds a band with some repeated rows, and one a mask's rim.
+# Stronger noise equals a neighbour about as often as it misses one by 1. Each row here is a test,
+# as (least activity, share). Among the points above that activity, the copies beyond chance must be
+# that share of all the points with activity. The first finds a band with some repeated rows, and
+# the second a mask's rim.
 _JUMP_TESTS = np.array([(12, 0.08), (100, 0.025)])
-_CHANCE_RATIO = 1.25
+_CHANCE_RATIO = 1.25  # So many copies are put down to chance for each point that misses by 1.
 
 # A point reads these *places*, as (source, down, right). Source 0 is the plane, and the others are
 # its references. The inputs come first, and then what they are measured from.
@@ -53,6 +56,7 @@ _PLACE_LIST = [
     (0, *LEFT),
 ]
 _PLACES = np.array(_PLACE_LIST)
+# The names that start with `_AT_` are indices into the places.
 _AT_HERE, _AT_LEFT, _AT_ABOVE, _AT_ABOVE_RIGHT = (
     _PLACE_LIST.index((0, *tap)) for tap in (HERE, LEFT, ABOVE, ABOVE_RIGHT)
 )
@@ -104,15 +108,17 @@ def sample_points(
     That is `wanted`, unless the room runs out, or it skips the runs that start with a repeat.
     """
     plane_size = planes.rows * planes.columns
+    # A run can start at so many samples, and still end before the next run's share of the pool.
     slack = pool.samples // wanted * _RUN - _RUN + 1
     random = 1
     count = 0
     for first_wanted in range(0, wanted, _RUN):
-        # A regular stride could fall in step with the columns, so each run is moved a little.
+        # A regular stride could fall in step with the columns, so each run is moved a little, by a
+        # linear congruential generator of 31 bits.
         random = (random * 1103515245 + 12345) & 0x7FFFFFFF
         first_sample = first_wanted * pool.samples // wanted + ((random * slack) >> 31)
-        nth, first_pixel = divmod(min(first_sample, pool.samples - 1), plane_size)
-        plane = pool.first_plane + nth * planes.cycle
+        plane_in_pool, first_pixel = divmod(min(first_sample, pool.samples - 1), plane_size)
+        plane = pool.first_plane + plane_in_pool * planes.cycle
         if skips_repeats and _is_repeat(planes, plane, first_pixel):
             continue
         for place in range(len(_PLACES)):
@@ -150,6 +156,7 @@ def _read_at_edge(planes: Planes, plane: int, y: int, x: int, codes: np.ndarray)
     """Read the places of a point near an edge, by the rules for neighbours outside the plane."""
     for place in range(len(_PLACES)):
         source, down, right = _PLACES[place]
+        # The place's wavefront is clamped to the plane's, and then its row to that wavefront's.
         number = min(max(x + right + SLOPE * (y + down), 0), wavefront_count(planes) - 1)
         first_row, stop_row = rows_of(planes.rows, planes.columns, number)
         row = min(max(y + down, first_row), stop_row - 1)
@@ -187,7 +194,7 @@ def _set_point(points: Points, point: int) -> None:
 @kernel
 def do_copies_pay(points: Points, count: int, bound: int) -> bool:
     """Return whether the first `count` points equal their neighbours by more than chance."""
-    uneven = 0
+    uneven = 0  # It counts the points that have any activity.
     copies = 0
     specks = 0
     for point in range(count):

@@ -1,14 +1,21 @@
 """Predicting a wavefront in vector lanes, and turning its codes into folded errors and back.
 
-A code's *mean* is a weighted sum of its neighbours, and of places in up to three earlier planes,
-which are its *references*. Its *spread* is the size that its error is expected to have, and chooses
-the context. The error is counted in *steps* of `2 * bound + 1`, and is *folded* into a number from
-0 up: 0, +1, -1, +2 and so on, where + is the side of the rounded mean on which the mean lies.
+A *code* is a sample as a whole number from 0 to `top`. Its *mean* is a weighted sum of its
+neighbours, and of places in up to three earlier planes, which are its *references*. Its *activity*
+is how much its nearest neighbours differ from each other, and picks one of two sets of weights. Its
+*spread* is the size that its error is expected to have, and chooses the context. The error is
+counted in *steps* of `2 * bound + 1`, and is *folded* into a number from 0 up: 0, +1, -1, +2 and so
+on, where + is the side of the rounded mean on which the mean lies.
 
 A predictor may also allow *copies*. A code is then first said to equal one of four *candidates*, or
-none. Its *pattern* is the context for that. It says which neighbours equal each other, and whether
-the row or the column has so far repeated the one before. Copies suit labels, drawings, and bands
-that were enlarged by repeating samples.
+none. They are its neighbours to the left, above and above right, and then the same place in the
+first reference, or the neighbour above left if there is no reference. Its *pattern* is the context
+for that choice. It says which neighbours equal each other, and whether the row or the column has so
+far repeated the one before. Copies suit labels, drawings, and bands that were enlarged by repeating
+samples.
+
+The functions here are traced, as `kernels.lanes` explains: they run once, and *emit* the compiled
+code. `steps` is that code's loop, and `when` is its branch. A *tap* is a neighbour's (down, right).
 
 All arithmetic is float32, in lone IEEE operations and a fixed order, so all machines agree. The
 lanes past a wavefront's end work on whatever lies there, and nothing reads their results.
@@ -37,6 +44,7 @@ from bayesinr.codecs.exact.lanes.tokens import (
     IDLE,
     LEAST_SPREAD,
     LEVELS,
+    NO_COPY,
 )
 from bayesinr.codecs.exact.lanes.weights import (
     ABOVE_RIGHT,
@@ -79,14 +87,22 @@ _ACTIVITY_SHARE = 1 / 128
 _PLANE_SHARE = 13 / 16
 _REFERENCE_SHARE = 1 / 8
 
+# A pattern's lowest six bits say which of these pairs of neighbours are equal.
+_NEAR_PAIRS: list[tuple[Tap, Tap]] = [*ACTIVITY_PAIRS, (LEFT, ABOVE)]
+# Its five *high bits* start with three for these pairs, or for three that involve the reference.
+_FAR_PAIRS: list[tuple[Tap, Tap]] = [(CORNER, (-1, -2)), (CORNER, (-2, -1)), (ABOVE_RIGHT, (-2, 1))]
+_HAS_REFERENCE_BIT = 8
+_BOTH_CHANGED_BIT = 16  # Neither the row nor the column has so far repeated the one before.
+
 
 class _Neighbours:
     """Emits the loads of the neighbours of a wavefront's samples, in one of its plane's sources."""
 
     def __init__(self, planes: Planes, wavefront: Wavefront, source: int = 0) -> None:
-        """Find where the nearby wavefronts start. Source 0 is the plane, and 1 a reference."""
+        """Find the nearby wavefronts' starts. Source 0 is the plane, and 1 to 3 its references."""
         self._planes = planes
         first = planes.schedule.integer(wavefront.plane, SLOTS + source) + wavefront.first_row
+        # Each is where the wavefront that is so many ahead holds this wavefront's first row.
         self._starts = {
             ahead: planes.origins.integer(wavefront.number + (REACH + ahead)) + first
             for ahead in range(-REACH, REACH + 1)
@@ -132,6 +148,7 @@ def predict(planes: Planes, predictors: Predictors, wavefront: Wavefront, front:
     for lane in steps(wavefront.length, LANES):
         distances = [abs(plane.value(lane, a) - plane.value(lane, b)) for a, b in ACTIVITY_PAIRS]
         activity = reduce(add, distances)
+        # The weights apply to differences, so they need not change with the picture's brightness.
         base = (plane.value(lane, LEFT) + plane.value(lane, ABOVE)) * 0.5
         inputs = [plane.value(lane, tap) - base for tap in PLANE_TAPS]
         mean = base + _weighted_sum(inputs, weights, 0, activity > threshold)
@@ -158,7 +175,10 @@ def predict(planes: Planes, predictors: Predictors, wavefront: Wavefront, front:
 
 
 def _weighted_sum(inputs: list[Lanes], weights: Array, first: int, is_active: Mask) -> Lanes:
-    """Return the sum of some inputs, which are numbered from `first`, times their weights."""
+    """Return the sum of some inputs, which are numbered from `first`, times their weights.
+
+    `weights` is flat, with two sets of `INPUTS`. The second is for the lanes where `is_active`.
+    """
     terms = []
     for number, difference in enumerate(inputs, first):
         weight = is_active.choose(weights.repeated(INPUTS + number), weights.repeated(number))
@@ -167,20 +187,27 @@ def _weighted_sum(inputs: list[Lanes], weights: Array, first: int, is_active: Ma
 
 
 def _choose_contexts(planes: Planes, wavefront: Wavefront, front: Front) -> None:
-    """Emit the code that clamps the front's means to the codes' range, and sets its contexts."""
+    """Emit the code that clamps the front's means to the codes' range, and sets its contexts.
+
+    A context has the spread's level. Where errors are small it also has the mean's distance from a
+    whole number, or the mean itself if that is near 0. `tokens` numbers the three kinds.
+    """
     top = Lanes.of(Int(planes.top))
     per_step = Lanes(1) / _step(planes)
     for lane in steps(wavefront.length, LANES):
         mean = front.means[lane].clamp(0, top)
+        # The 1 that is added puts a spread of 0 at level 0. An octave has 2**2 levels.
         in_least_spreads = front.spreads[lane] * per_step * (1 / LEAST_SPREAD) + 1
         level = Words.logarithm(in_least_spreads, 2).at_most(LEVELS - 1)
         fraction = Words.truncated(abs(mean - mean.round()) * per_step * (2 * FRACTIONS))
-        quarters = Words.truncated(mean * 4)
-        coarse = level * FRACTIONS + FIRST_ERROR_CONTEXT
-        dark = level * DARK_QUARTERS + quarters + FIRST_DARK_CONTEXT
-        fine = where(quarters < DARK_QUARTERS, dark, coarse + fraction.at_most(FRACTIONS - 1))
+        mean_in_quarters = Words.truncated(mean * 4)
+        level_context = level * FRACTIONS + FIRST_ERROR_CONTEXT
+        dark_context = level * DARK_QUARTERS + mean_in_quarters + FIRST_DARK_CONTEXT
+        is_dark = mean_in_quarters < DARK_QUARTERS
+        fraction_context = level_context + fraction.at_most(FRACTIONS - 1)
+        fine_context = where(is_dark, dark_context, fraction_context)
         front.means[lane] = mean
-        where(level < FINE_LEVELS, fine, coarse).write(front.contexts, lane)
+        where(level < FINE_LEVELS, fine_context, level_context).write(front.contexts, lane)
 
 
 @vector_part
@@ -191,22 +218,21 @@ def find_patterns(
     plane = _Neighbours(planes, wavefront)
     reference = _Neighbours(planes, wavefront, 1)
     has_reference = Lanes.of(_setting(predictors, wavefront, REFERENCES)) > 0
-    first_pairs = [*ACTIVITY_PAIRS, (LEFT, ABOVE)]
-    further_pairs = [(CORNER, (-1, -2)), (CORNER, (-2, -1)), (ABOVE_RIGHT, (-2, 1))]
-    first_row, first_column = change_starts(planes, wavefront)
+    row_flags_start, column_flags_start = change_starts(planes, wavefront)
     for lane in steps(wavefront.length, LANES):
-        first = [(plane.value(lane, a), plane.value(lane, b)) for a, b in first_pairs]
-        further = [(plane.value(lane, a), plane.value(lane, b)) for a, b in further_pairs]
-        across = [
+        near = [(plane.value(lane, a), plane.value(lane, b)) for a, b in _NEAR_PAIRS]
+        far = [(plane.value(lane, a), plane.value(lane, b)) for a, b in _FAR_PAIRS]
+        with_reference = [
             (reference.value(lane, HERE), reference.value(lane, LEFT)),
             (reference.value(lane, HERE), reference.value(lane, ABOVE)),
             (plane.value(lane, LEFT), reference.value(lane, LEFT)),
         ]
-        last_bits = where(has_reference, _equalities(across) + 8, _equalities(further))
-        row_changed = Words.read(planes.changes, first_row + lane)
-        column_changed = Words.read(planes.changes, first_column + lane)
-        last_bits += (row_changed & column_changed) * 16
-        pattern = _equalities(first) + (last_bits << len(first))
+        reference_bits = _equalities(with_reference) + _HAS_REFERENCE_BIT
+        high_bits = where(has_reference, reference_bits, _equalities(far))
+        row_changed = Words.read(planes.changes, row_flags_start + lane)
+        column_changed = Words.read(planes.changes, column_flags_start + lane)
+        high_bits += (row_changed & column_changed) * _BOTH_CHANGED_BIT
+        pattern = _equalities(near) + (high_bits << len(near))
         (pattern + FIRST_COPY_CONTEXT).write(front.patterns, lane)
 
 
@@ -237,33 +263,35 @@ def fold(
         code = originals[start + lane]
         mean = front.means[lane]
         centre = mean.round()
+        signed_error = (mean < centre).choose(centre - code, code - centre)
         # A step is odd, so the quotient is never near enough to a half to be rounded wrongly.
-        index = ((mean < centre).choose(centre - code, code - centre) / step).round()
-        folded = Words.truncated(abs(index) * 2) - where(index > 0, 1, 0)
+        error_in_steps = (signed_error / step).round()
+        folded = Words.truncated(abs(error_in_steps) * 2) - where(error_in_steps > 0, 1, 0)
         folded.write(front.folded, lane)
 
     with when(_setting(predictors, wavefront, HAS_COPIES) > 0):
         candidates = _candidate_starts(planes, predictors, wavefront)
         for lane in steps(wavefront.length, LANES):
-            copy = Words(CANDIDATES)
+            copy = Words(NO_COPY)
             for number in reversed(range(CANDIDATES)):  # So the first that is near enough wins.
                 distance = abs(originals[start + lane] - planes.values[candidates[number] + lane])
-                copy = where(distance < step * 0.5, number, copy)
+                is_within_bound = distance < step * 0.5
+                copy = where(is_within_bound, number, copy)
             copy.write(front.copies, lane)
-            where(copy < CANDIDATES, 0, Words.read(front.folded, lane)).write(front.folded, lane)
+            where(copy < NO_COPY, 0, Words.read(front.folded, lane)).write(front.folded, lane)
 
 
 @vector_part
 def skip_copies(front: Front, length: Int) -> None:
-    """Give the front's copies the idle context, since they have no error to code."""
+    """Give the front's copies the idle context, which takes no bits, as they have no error."""
     for lane in steps(length, LANES):
-        is_copy = Words.read(front.copies, lane) < CANDIDATES
+        is_copy = Words.read(front.copies, lane) < NO_COPY
         where(is_copy, IDLE, Words.read(front.contexts, lane)).write(front.contexts, lane)
 
 
 @vector_part
 def unfold(planes: Planes, predictors: Predictors, wavefront: Wavefront, front: Front) -> None:
-    """Hold the wavefront's values and errors, from the front's folded errors and any copies.
+    """Store the wavefront's values and errors, from the front's folded errors and any copies.
 
     Up to fifteen places after the wavefront are overwritten. They are its margin, or later ones.
     """
@@ -288,6 +316,7 @@ def _unfold_with(planes: Planes, wavefront: Wavefront, front: Front, candidates:
         value = (mean < centre).choose(centre - distance, centre + distance).clamp(0, top)
         error = abs(value - mean)
         # A copy says nothing of how well the weights predict, so it copies the error too.
+        # `is_copied` is also true for copies of earlier candidates, which later turns put right.
         for number, candidate in reversed(list(enumerate(candidates))):
             is_copied = Words.read(front.copies, lane) < number + 1
             value = is_copied.choose(planes.values[candidate + lane], value)

@@ -5,6 +5,9 @@ It is rANS (Duda, 2013), in several states that take their words from one stream
 *group* is as many samples as one vector of states codes at once. With the most states, two vectors
 take turns, so that one need not wait for the other.
 
+A symbol owns a range of the 2**15 *slots*, as wide as its frequency. Its two *edges* are the first
+slot and the one after its last, and its *entry* is the index of the first of them in the tables.
+
 A wavefront is coded in *passes* over its groups: one for any copies, one for the tokens, and one
 for each word's worth of the bits that follow those. The functions here emit vector code.
 """
@@ -21,6 +24,8 @@ WORD_BITS = 16
 LEAST_STATE = 2**WORD_BITS  # A state lies from this up to its square, and starts and ends as this.
 MOST_STATES = 2 * LANES
 MOST_PASSES = 4  # A sample takes at most one word in each.
+# A tile's first varint is its predictors' `span - 1` times this, plus log2 of its number of states.
+SPAN_FACTOR = 8
 
 
 class Group(NamedTuple):
@@ -28,24 +33,25 @@ class Group(NamedTuple):
 
     lane: Int  # It is the first one's number in the wavefront.
     size: Int
-    first_state: Int
+    first_state: Int  # It is 0, or `LANES` for the second vector of states.
 
 
 def groups_of(length: Int, state_count: int) -> Iterator[Group]:
     """Emit a loop over a wavefront's groups, and yield one to trace the body."""
-    most = Int(state_count).at_most(LANES)
-    for lane in steps(length, most):
-        yield Group(lane, (length - lane).at_most(most), lane & (state_count - 1))
+    full_size = Int(state_count).at_most(LANES)
+    for lane in steps(length, full_size):
+        size = (length - lane).at_most(full_size)
+        yield Group(lane, size, first_state=lane & (state_count - 1))
 
 
 def widths_from(front: Front, group: Group, shift: Int) -> Words:
-    """Return how many of a group's bits lie in the word that starts at bit `shift`."""
+    """Return how many of the bits after each token of a group lie in the word from bit `shift`."""
     widths = Words.read(front.widths, group.lane).at_least(shift) - shift
     return where(first_lanes(group.size), widths.at_most(WORD_BITS), 0)
 
 
 def edge_pairs(tables: Tables, entries: Iterator[Int]) -> Words:
-    """Return the edge at each of sixteen entries, with the next edge above it in the same lane."""
+    """Return the two edges of sixteen symbols: the first in the low 16 bits, and then the next."""
     return Words.of([tables.edges.read(entry, I32, 2) for entry in entries])
 
 

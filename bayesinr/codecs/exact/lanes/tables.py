@@ -2,7 +2,8 @@
 
 A context's *counts* start from a prior that both sides compute, so no table is sent. Both sides
 turn them into *edges*, the cumulative frequencies, at growing intervals. A context's edges fill one
-vector, so the decoder finds a symbol by one comparison.
+vector, so the decoder finds a symbol by one comparison. Its *countdown* is how many more symbols it
+counts before its edges are *refreshed* from its counts.
 """
 
 from functools import cache
@@ -22,6 +23,7 @@ from bayesinr.codecs.exact.lanes.tokens import (
     FRACTIONS,
     IDLE,
     LEVELS,
+    NO_COPY,
     TOKENS,
     token_edges,
 )
@@ -36,7 +38,7 @@ _INCREMENT = 256  # A symbol adds this to its count, so the prior can have fract
 _TOKEN_PRIOR = 96 * _INCREMENT  # It is the sum of a context's first counts.
 _COPY_PRIOR = _INCREMENT // 8  # It is each copy's first count.
 _MOST_TOTAL = 2048 * _INCREMENT  # Counts are halved beyond this, so that they follow the picture.
-_LONGEST_INTERVAL = 256
+_LONGEST_INTERVAL = 256  # A context is refreshed after at most so many symbols.
 # Counting takes as long as coding. So after a tile's first samples, only some wavefronts are
 # counted. Their stride is odd, so that they cross all the columns.
 _ALL_COUNTED = 2**16
@@ -80,15 +82,18 @@ def _prior_counts() -> np.ndarray:
     They are found in float64, by lone IEEE operations, so all machines agree.
     """
     levels, fractions = np.divmod(np.arange(LEVELS * FRACTIONS)[:, None], FRACTIONS)
+    # In steps. A level is an exponent and two bits of a mantissa, and level 0 is a sixteenth.
     spreads = ((4 + levels % 4) << (levels // 4)) / 64
     edges = token_edges(levels)
     starts = edges[:, :-1]
     widths = np.diff(edges)
     # An odd folded error lies on the mean's side of the rounded mean, and an even one on the other.
     shifts = np.where((levels < FINE_LEVELS) & (widths == 1), (3 - 2 * fractions) / 16, 0)
-    distances = ((2 * starts + widths) / 4 + np.where(starts % 2, shifts, -shifts)) / spreads
-    falls = distances * distances + 7
-    squares = falls * falls
+    middles = (2 * starts + widths) / 4  # In steps. Folding has doubled the errors.
+    distances = (middles + np.where(starts % 2, shifts, -shifts)) / spreads
+    # With 7 degrees of freedom, the density is proportional to `(distance**2 + 7) ** -4`.
+    bases = distances * distances + 7
+    squares = bases * bases
     masses = widths / (squares * squares)
     totals = masses.cumsum(1)[:, -1:]  # Unlike a sum, this adds them in order.
     return np.floor(masses / totals * _TOKEN_PRIOR).astype(np.uint32)
@@ -112,7 +117,7 @@ def _refresh(edges: np.ndarray, counts: np.ndarray, context: int) -> None:
     total = 0
     for symbol in range(TOKENS):
         total += row_counts[symbol]
-    # Each symbol has one slot, and its share of the others.
+    # Each symbol has one slot, and its share of the others. The scale has 32 bits after its point.
     scale = ((2**PROBABILITY_BITS - symbols) << 32) // total
     below = 0
     for symbol in range(symbols):
@@ -123,6 +128,7 @@ def _refresh(edges: np.ndarray, counts: np.ndarray, context: int) -> None:
     if total > _MOST_TOTAL:
         for symbol in range(TOKENS):
             row_counts[symbol] >>= 1
+    # The next refresh comes when the counts have grown by about a quarter.
     row_counts[_COUNTDOWN] = min(total // (4 * _INCREMENT) + 1, _LONGEST_INTERVAL)
 
 
@@ -136,7 +142,7 @@ def count_front(
     if has_copies:
         for lane in range(wavefront.length):
             _count(tables, front.patterns[lane], front.copies[lane])
-            if front.copies[lane] == CANDIDATES:
+            if front.copies[lane] == NO_COPY:
                 _count(tables, front.contexts[lane], front.tokens[lane])
     else:
         for lane in range(wavefront.length):

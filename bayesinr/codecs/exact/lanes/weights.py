@@ -14,6 +14,7 @@ from bayesinr.errors import damaged
 from bayesinr.kernels.jit import kernel, part
 from bayesinr.kernels.lanes import AnyArray
 
+# A *tap* is a neighbour's (down, right).
 CORNER = (-1, -1)
 ABOVE_RIGHT = (-1, 1)
 FAR_LEFT = (0, -2)
@@ -27,6 +28,7 @@ PLANE_TAPS: list[Tap] = [
 ]
 _TAPS: list[Tap] = [LEFT, ABOVE, CORNER, ABOVE_RIGHT, FAR_LEFT, FAR_ABOVE, (0, 1), (1, 0)]
 REFERENCE_TAPS = [_TAPS, _TAPS[:4], _TAPS[:3]]
+# Entry `n` is how many inputs a predictor has if it reads `n` references.
 INPUTS_BY_REFERENCES = np.cumsum([len(taps) for taps in (PLANE_TAPS, *REFERENCE_TAPS)])
 INPUTS = int(INPUTS_BY_REFERENCES[-1])
 
@@ -39,7 +41,7 @@ ACTIVITY_PAIRS: list[tuple[Tap, Tap]] = [
     (ABOVE, FAR_ABOVE),
 ]
 
-WEIGHT_UNIT = 256  # A weight is stored as so many times itself.
+WEIGHT_UNIT = 256  # A weight is stored as a whole number, which is the weight times this.
 MOST_WEIGHT = 2**13  # It is in that unit.
 
 # A row of `Predictors.settings` has these columns.
@@ -54,8 +56,8 @@ _IMPOSSIBLE = 2**40  # It stands for a varint that is cut or too long.
 class Predictors(NamedTuple):
     """A tile's predictors."""
 
-    # Each plane of the first cycle has a predictor to itself. After that, a channel keeps one for
-    # so many cycles.
+    # A *cycle* is the planes of one moment or depth. Each plane of the first cycle has a predictor
+    # to itself. After that, a channel keeps one for so many cycles.
     span: int
     numbers: AnyArray  # They are the number of each plane's predictor.
     settings: AnyArray  # It is int64, with a row for each predictor.
@@ -85,7 +87,8 @@ def pack_predictors(predictors: Predictors) -> bytes:
 
 def unpack_predictors(data: bytes, planes: Planes, span: int) -> Predictors:
     """Return the predictors that `pack_predictors` made into `data`, or raise a `FormatError`."""
-    # This refuses a few bytes that ask for room for millions of predictors.
+    # This refuses a few bytes that ask for room for millions of predictors. Each predictor takes at
+    # least a byte for each of the plane's own taps.
     plane_count = len(planes.schedule)
     least_count = max(plane_count // span, min(plane_count, planes.cycle))
     if len(data) < least_count * len(PLANE_TAPS):
@@ -98,7 +101,11 @@ def unpack_predictors(data: bytes, planes: Planes, span: int) -> Predictors:
 
 @kernel
 def _pack(predictors: Predictors, data: np.ndarray) -> int:
-    """Write the predictors to `data`, and return the number of bytes."""
+    """Write the predictors to `data`, and return the number of bytes.
+
+    Each is a varint of its settings, and then a varint for each weight of its one or two sets. The
+    weights 0, +1, -1, +2 and so on, as whole numbers, are *folded* into 0, 1, 2, 3 and so on.
+    """
     position = 0
     for number in range(len(predictors.settings)):
         settings = predictors.settings[number]
@@ -130,7 +137,7 @@ def _unpack(data: np.ndarray, predictors: Predictors) -> bool:
                 if folded > 2 * MOST_WEIGHT:
                     return False
                 units = (folded + 1) // 2 if folded % 2 else -(folded // 2)
-                # The first set is the second too, unless that follows.
+                # The first set is also stored as the second, which overwrites it if there is one.
                 predictors.weights[number, weight_set, index] = units / WEIGHT_UNIT
                 predictors.weights[number, 1, index] = units / WEIGHT_UNIT
     return position == len(data)
