@@ -160,9 +160,16 @@ class _StreamedVolume:
                     copy_overlap(tile_samples, tile.box, samples, indices)
             if slices.stop <= self._slab_slices.stop:
                 return samples
-            self._slab.clear()  # This makes room for the next one.
-            self._slab_slices, slab = next(self._slabs)
-            self._slab.extend(slab)
+            self._take_next_slab()
+
+    def _take_next_slab(self) -> None:
+        """Hold the next slab in place of this one."""
+        # A stream that fails cannot go on. So until the slab is whole, every slice counts as gone.
+        self._slab_slices = slice(self.shape[0], self.shape[0])
+        self._slab.clear()  # This makes room for the next one.
+        slab_slices, slab = next(self._slabs)
+        self._slab.extend(slab)
+        self._slab_slices = slab_slices
 
 
 def _slices_of(decoded: DecodedTile) -> slice:

@@ -178,6 +178,28 @@ def test_a_large_volume_is_read_in_any_order_and_in_order_is_decoded_once(
     assert sum(decoded) <= 2 * STACK.size
 
 
+@pytest.mark.parametrize("failing_tile", [2, 3, 5, 6])
+def test_a_large_volume_is_read_rightly_after_a_read_that_failed(
+    small_slabs, monkeypatch, failing_tile
+):
+    reader = open_file(quick(STACK), None, None, DecodeOptions()).reader
+    for module in (large_volumes, blobs):
+        monkeypatch.setattr(module, "HELD_BYTES", SLAB_SLICES * STACK[0].nbytes)
+    shares = []
+
+    def fail_once(share):
+        shares.append(share)
+        if len(shares) == failing_tile:
+            raise MemoryError
+
+    (volume,) = large_volumes.all_volumes(reader, 1, None, fail_once)
+    with pytest.raises(MemoryError):
+        volume[:, :]
+    for first in (SLAB_SLICES, 0, 2 * SLAB_SLICES):
+        block = np.s_[first : first + SLAB_SLICES, :]
+        np.testing.assert_array_equal(volume[block][..., 0], STACK[block])
+
+
 def test_a_large_tiff_with_thumbnails_is_restored_with_its_mode(small_slabs, monkeypatch, cli):
     with tifffile.TiffWriter("a.tif") as tiff:
         for page in STACK:
