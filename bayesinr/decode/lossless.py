@@ -63,11 +63,4 @@ def with_exact_samples(part: Container, blank: Picture, samples: np.ndarray) -> 
     no_data_values = calibration.no_data_values(calibration.as_entries(blank.calibration))
     mask = blank.mask if samples.shape[:2] == part.size else None
     scaled = plain(samples, None, next(iter(no_data_values), None), mask)
-    return replace(
-        blank,
-        pixels=scaled.pixels,
-        used=scaled.used,
-        no_data=scaled.no_data,
-        scale=scaled.scale,
-        stored=scaled.stored,
-    )
+    return blank.with_samples_of(scaled)

@@ -166,6 +166,17 @@ class Picture:
         pages = [change(replace(page, pages=())) for page in (self, *self.pages)]
         return joined(pages)
 
+    def with_samples_of(self, other: "Picture") -> "Picture":
+        """Return the picture with another's samples, and their range, scale and no-data value."""
+        return replace(
+            self,
+            pixels=other.pixels,
+            used=other.used,
+            no_data=other.no_data,
+            scale=other.scale,
+            stored=other.stored,
+        )
+
     def losing(self, *losses: Loss) -> "Picture":
         """Return the picture with these losses added to its list, each only once."""
         return replace(self, losses=tuple(dict.fromkeys((*self.losses, *losses))))

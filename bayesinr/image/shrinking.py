@@ -60,12 +60,4 @@ def _with_new_range(part: Picture) -> Picture:
     if part.scale and no_data is not None:
         missing_values = values[part.pixels == no_data]  # After resizing, these are all one value.
         no_data = missing_values[0].item() if len(missing_values) else None
-    as_read = plain(values, part.alpha, no_data, part.mask)
-    return replace(
-        part,
-        pixels=as_read.pixels,
-        used=as_read.used,
-        no_data=as_read.no_data,
-        scale=as_read.scale,
-        stored=as_read.stored,
-    )
+    return part.with_samples_of(plain(values, part.alpha, no_data, part.mask))
