@@ -1,8 +1,9 @@
 """Refining a large picture in a bounded time, by taking steps only in the windows where they pay.
 
-A step of refinement takes as long at every pixel, but it saves more where there are more bits,
-and each further step saves less. So the *work*, counted in pixels times steps, goes to the busy
-windows first. A clear sky gets none. `refine.py` explains the other terms.
+*Refinement* changes the picture that will be quantised, its *target*, so that it costs less. A step
+of it takes as long at every pixel, but it saves more where there are more bits, and each further
+step saves less. So the *work*, counted in pixels times steps, goes to the busy windows first. A
+clear sky gets none. `refine.py` explains the other terms.
 """
 
 from dataclasses import replace
@@ -45,8 +46,10 @@ class Allotment(NamedTuple):
 def rough_rates(pyramid: list[list[np.ndarray]], canvas: Canvas, level: int) -> np.ndarray:
     """Return a measure of the rate at each position of a level, as (rows, columns).
 
-    A coefficient counts as the logarithm of its size in local steps, less any reference's.
+    A coefficient counts as the logarithm of its size in local quantiser steps, or as 0 if it is
+    below one step. If an earlier picture predicts this one, its coefficient is first subtracted.
     """
+    # A band may lack the level's last row or column. These two have all its rows, and its columns.
     _, across, down, _ = pyramid[level]
     rates = np.zeros((len(across), down.shape[1], 3), np.float32)
     details = canvas.map.with_ratios(level, pyramid[level])
@@ -76,10 +79,11 @@ def allot_steps(
     # Each possible step has a row for its window, and a column for its number there.
     gains_per_pixel = np.outer((rates / areas) ** _GAIN_POWER, _GAIN_DECAY ** np.arange(most_steps))
     best_first = np.argsort(-gains_per_pixel, axis=None, kind="stable")
-    owners = best_first[: np.count_nonzero(gains_per_pixel)] // most_steps
-    afforded = owners[areas[owners].cumsum() <= work]
-    step_counts = np.bincount(afforded, minlength=len(parts))
-    busiest_first = dict.fromkeys(afforded.tolist())
+    gainful_steps = best_first[: np.count_nonzero(gains_per_pixel)]
+    step_windows = gainful_steps // most_steps  # The number of each step's window.
+    afforded_windows = step_windows[areas[step_windows].cumsum() <= work]
+    step_counts = np.bincount(afforded_windows, minlength=len(parts))
+    busiest_first = dict.fromkeys(afforded_windows.tolist())  # Each window once, in that order.
     allotments = []
     for number in busiest_first:
         window, part = parts[number]
@@ -99,6 +103,7 @@ def refine_allotted(
 
     `target` must start as the original. Each window has one thread. Only the first is logged, and
     it stands for all in the judgement, since coding the whole picture twice would take too long.
+    If the result is `False`, `target` is left partly refined, and the caller must discard it.
     """
     lone_refiner = replace(refiner, threads=Threads(), machine=replace(refiner.machine, threads=1))
 
@@ -111,6 +116,7 @@ def refine_allotted(
         lone_refiner.refine([picture], range(steps + int(refiner.ends_coarsely)), no_progress)
         return not is_first or _cost_rise(lone_refiner, picture) <= 0
 
+    # However small the picture is, the windows may take as much memory as one of the largest side.
     pixels_at_once = max(target[..., 0].size // _PARTS_IN_MEMORY, LARGEST_SIDE**2)
     thread_count = min(refiner.threads.count, pixels_at_once // _SIDE**2)
     total_steps = sum(allotment.steps for allotment in allotments)
