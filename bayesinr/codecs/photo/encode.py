@@ -152,7 +152,7 @@ def _improve_rationed(encoder: JobEncoder, refiner: Refiner, progress: Progress)
     refining = within(progress, 0, _RATIONED_REFINING_SHARE)
     if not refine_allotted(refiner, target, allotments, encoder.siren, encoder.job.log, refining):
         target = planes_of(encoder.source)
-    # Each of the next three stages comes near the peak of memory, and needs what the last freed.
+    # Each of the later stages comes near the peak of memory, and needs what the last freed.
     release_freed_memory()
     encoder.take_input(target)
     del target
@@ -160,6 +160,7 @@ def _improve_rationed(encoder: JobEncoder, refiner: Refiner, progress: Progress)
     encoder.settle_latents()
     release_freed_memory()
     _fit_posteriors([encoder], refiner, within(progress, _RATIONED_REFINING_SHARE, 1))
+    release_freed_memory()
 
 
 def _fit_posteriors(encoders: list[JobEncoder], refiner: Refiner, progress: Progress) -> None:

@@ -13,7 +13,14 @@ does to later coefficients. A *skipped* block has no coded coefficients.
 import numpy as np
 
 from bayesinr.codecs.photo.canvas import Canvas
-from bayesinr.codecs.photo.layout import CHROMA_WEIGHT, DETAIL_BANDS, LOW, SKIP_ENERGY, SKIP_SIDE
+from bayesinr.codecs.photo.layout import (
+    CHROMA_WEIGHT,
+    DETAIL_BANDS,
+    LOW,
+    PASSES,
+    SKIP_ENERGY,
+    SKIP_SIDE,
+)
 from bayesinr.codecs.photo.level import Level
 from bayesinr.codecs.photo.lookahead import Lookahead
 from bayesinr.codecs.photo.runs import CHROMA_COLOURS, CodedRun, RunLocation
@@ -24,6 +31,7 @@ from bayesinr.kernels.lanes import LANES
 from bayesinr.runtime.memory import release_freed_memory
 from bayesinr.runtime.threads import Threads
 
+_FREED = np.empty((0, 0, 3), np.float32)  # It takes the place of a band that is no longer needed.
 _LEAST_RELEASING_POSITIONS = 2**19  # A smaller level is quicker if it reuses the freed memory.
 
 
@@ -125,9 +133,16 @@ class FinalSearch(TrellisSearch):
         """Start a level, and free the coarser levels and this one's low band."""
         super().begin(level)
         del self.pyramid[level.index + 1 :]
-        self.pyramid[level.index][LOW] = np.empty((0, 0, 3), np.float32)
+        self.pyramid[level.index][LOW] = _FREED
         if level.grid.size >= _LEAST_RELEASING_POSITIONS:
             release_freed_memory()
+
+    def code(self, location: RunLocation, coded: CodedRun) -> None:
+        """Quantise a run, and free the bands that its level's earlier passes have finished."""
+        for band, _, _ in PASSES[: location.pass_number]:
+            if band != location.band:
+                self.pyramid[location.level][band] = _FREED
+        super().code(location, coded)
 
 
 @kernel
