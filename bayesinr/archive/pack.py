@@ -48,10 +48,6 @@ from bayesinr.runtime.workers import Timed
 
 _CHANGED = "it changed during this run; run again"
 _NOT_STRIPPED = "--strip-metadata cannot strip this image, so it is not copied"
-_COPIES_NOT_STRIPPED = (
-    "warning: --strip-metadata does not change the files that are copied: they keep all that they "
-    "hold, and may name a person or a place"
-)
 
 # Compresses the sources of these tasks, and yields each one's result or error in order.
 Encoder = Callable[[list[Task], Progress], Generator[Timed[Encoded] | BayesinrError, None, None]]
@@ -101,9 +97,6 @@ class Packer:
                 else:
                     undecided.append(task)
             refused = yield from self._pack_images([*plan.tasks, *undecided], encode, progress)
-            has_copies = any(task.kind == Kind.FILE for task in plan.others)
-            if has_copies and self._options.strips_metadata:
-                self._note(_COPIES_NOT_STRIPPED)
             for task in (*plan.others, *refused):
                 yield outcome_of(task.source, task.output, partial(self._pack_other, task))
         finally:

@@ -18,6 +18,10 @@ from bayesinr.runtime.blobs import Blob
 R = TypeVar("R")
 
 
+# No option changes a copy, so a run that strips metadata must not seem to have cleaned these.
+_COPIED = "copied unchanged (copies keep all that they hold, metadata too)"
+
+
 class Description(NamedTuple):
     """What a command has to say of a file that it made."""
 
@@ -112,7 +116,7 @@ class Report(Generic[R]):
             warn(f"in {counted(len(files), 'file')} ({listing(files, 3)}), {text}")
         if self.is_batch and not self.quiet:
             counts = {
-                "copied unchanged": self._counts[Status.COPIED],
+                _COPIED: self._counts[Status.COPIED],
                 "failed": len(self._failed),
                 "done before (--force redoes them)": len(self._done_before - self._failed),
                 f"skipped as not files to {self.verb}": skipped,

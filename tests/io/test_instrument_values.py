@@ -236,7 +236,7 @@ def test_stripping_metadata_copies_no_dicom_in_any_wrapping_and_warns_of_the_res
         Path(f"in/scan{number}").write_bytes(variant)
     Path("in/notes.txt").write_text("Jane Doe came at noon.")
     ran = cli("compress", "in", "-o", "out", "--strip-metadata", "--copy-others", "--lossless")
-    assert ran.status == 1 and "they keep all that they hold" in ran.err
+    assert ran.status == 1 and "copies keep all that they hold" in ran.err
     assert [path.name for path in Path("out").glob("[!.]*")] == ["notes.txt"]
 
 
