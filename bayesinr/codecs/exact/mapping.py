@@ -16,6 +16,7 @@ unsigned integer that has its value's order. An *extreme* is the least or the gr
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -23,12 +24,14 @@ from bayesinr.bitstream.bound import LOSSLESS, Bound
 from bayesinr.codecs.exact.extremes import (
     guarded_levels,
     has_plane_clipped_apart,
+    inner_values,
     snapped_by_plane,
     snapped_to_grid,
 )
 from bayesinr.codecs.exact.floats import Cells, Grid, bits_of, find_grid, subsample
 from bayesinr.codecs.exact.layout import MOST_BITS
 from bayesinr.codecs.exact.lookup import Census, has_census
+from bayesinr.codecs.exact.markers import markers_of
 from bayesinr.codecs.exact.noise_rounding import rounded_codes
 from bayesinr.codecs.exact.values import (
     Codes,
@@ -229,8 +232,11 @@ def _quantised(
     samples: np.ndarray, has_number: np.ndarray, grid: Grid, bound: Bound
 ) -> tuple[np.ndarray, Numbers]:
     """Return what `_choose_mapping` does, for samples that the bound lets move."""
+    markers = np.zeros(0, samples.dtype)
+    if bound.uses_fixed_grid:  # It is a Zarr chunk, whose no-data value may be unknown.
+        markers = markers_of(samples, partial(_are_on_grid, grid))
     if has_plane_clipped_apart(samples):
-        snapped = snapped_by_plane(samples, grid, bound.error, bound.keys)
+        snapped = snapped_by_plane(samples, grid, bound, markers)
         return snapped, _by_grid_or_table(snapped, has_number, grid)
     # Moving each sample towards its prediction gives smaller files than a fixed grid does.
     needs_grid = (
@@ -240,30 +246,31 @@ def _quantised(
         guarded = _by_guarded_levels(samples.ravel(), bound)
         if guarded:
             return samples, guarded
-    snapped = snapped_to_grid(samples, grid, bound.error, bound.keys)
+    snapped = snapped_to_grid(samples, grid, bound, markers)
     return snapped, _by_grid_or_table(snapped, has_number, grid)
+
+
+def _are_on_grid(grid: Grid, values: np.ndarray) -> np.ndarray:
+    """Return which finite values are points of a grid."""
+    return grid.values(grid.indices(values)) == values
 
 
 def _by_guarded_levels(values: np.ndarray, bound: Bound) -> Numbers | None:
     """Return numbers that the predictor may move, unless none can move or their table is long.
 
-    Their table is such that no move changes the least or the greatest value, or makes another.
+    Their table is such that no move changes an extreme or a flag, or makes another.
     """
     census = Census.of(values) if has_census(values) else None
-    if census:
-        values = census.values
-    least = values.min()
-    greatest = values.max()
-    inner = values[(values != least) & (values != greatest)]
+    distinct = census.values if census else np.unique(values)
+    inner = inner_values(distinct)
     if not len(inner):
         return None
-    span = int(inner.max()) - int(inner.min())
+    span = int(inner[-1]) - int(inner[0])
     error = min(int(bound.error), span)
     if span + 4 * error > _MOST_GUARDED_LEVELS:
         return None
-    numbers, table = guarded_levels(values, error)
-    if census:
-        numbers = census.spread(numbers)
+    codes, table = guarded_levels(distinct, inner, error)
+    numbers = census.spread(codes) if census else codes[np.searchsorted(distinct, values)]
     return Numbers(Kind.RANKS, numbers, pack_table(sort_keys(table)), error)
 
 

@@ -9,8 +9,9 @@ only one level. A few can reach two, and those keep the mean in place, in two wa
   is taken from its neighbours, so that its own noise has no say in it.
 
 As under any bound, NaN, infinities and the no-data value never move, and no other sample takes that
-value. Nor does a *wall* move: the least or the greatest value, or one at which a plane saturates.
-No other sample reaches or passes a wall. All the other samples are *free*.
+value. In a Zarr chunk, the same holds for the values that `markers` suspects. Nor does a *wall*
+move: the least or the greatest value, a detector's flag, or a value at which a plane saturates. No
+other sample reaches or passes a wall. All the other samples are *free*.
 
 The levels usually follow the tile's own values. But a Zarr chunk is decoded and rounded again
 whenever a part of it is written, and errors would then add up. So its levels are a *fixed grid*,
@@ -21,14 +22,16 @@ which the format has anyway. The table holds the channels' levels one after anot
 channel's ranks have no gaps. A sample with no rank is an *exception*, and is stored by itself.
 """
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesinr.bitstream.bound import Bound
-from bayesinr.codecs.exact.extremes import clipping_values
+from bayesinr.codecs.exact.extremes import clipping_values, inner_values
 from bayesinr.codecs.exact.layout import MOST_BITS
+from bayesinr.codecs.exact.markers import markers_of
 from bayesinr.codecs.exact.noise_levels import WIDEST_GAP, Spacing, fixed_levels, levels_among
 from bayesinr.codecs.exact.values import (
     Codes,
@@ -142,7 +145,7 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
     is_free &= ~np.isin(original.table, no_data)
     if noise.is_zero or not is_free.any():
         return original
-    walls = np.unique(values[_wall_ranks(original.ranks, is_free)])
+    walls = np.unique(values[_wall_ranks(original, is_free)])
     is_free &= ~np.isin(values, walls)
 
     # A larger tolerance would be of no use, since the levels can lie no further apart.
@@ -153,7 +156,9 @@ def _rounded(samples: np.ndarray, noise: Noise, bound: Bound) -> _Channel:
             spacing = Spacing.of(noise, tolerance, samples.dtype.kind != "f", share)
             grid = _fixed_grid(walls, spacing, no_data)
             is_free &= ~np.isin(values, grid)  # So a sample that has moved never moves again.
-            levels = _clear_of(walls, grid)
+            markers = markers_of(samples[..., None], partial(np.isin, test_elements=grid))
+            is_free &= ~np.isin(original.table, markers)
+            levels = np.setdiff1d(_clear_of(walls, grid), markers)
         else:
             spacing = Spacing.of(noise, tolerance, _unit_of(values[is_free]), share)
             runs = np.split(values[is_free], np.searchsorted(values[is_free], walls))
@@ -181,12 +186,13 @@ def _ranked(samples: np.ndarray) -> _Channel:
     return _Channel(from_sort_keys(table, samples.dtype), ranks)
 
 
-def _wall_ranks(ranks: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+def _wall_ranks(channel: _Channel, is_free: np.ndarray) -> np.ndarray:
     """Return the ranks of a channel's walls. `is_free` says which ranks are measurements."""
-    walls = np.flatnonzero(is_free)[[0, -1]].tolist()
-    if len(ranks) > 1:
+    is_inner = np.isin(channel.table, inner_values(channel.table[is_free]))
+    walls: list[int | np.generic] = list(np.flatnonzero(is_free & ~is_inner))
+    if len(channel.ranks) > 1:
         free_ranks = np.where(is_free, np.arange(len(is_free), dtype=np.float32), np.nan)
-        walls += clipping_values(free_ranks[ranks][..., None])
+        walls += clipping_values(free_ranks[channel.ranks][..., None])
     return np.array(walls, np.int64)
 
 
