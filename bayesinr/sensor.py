@@ -97,6 +97,12 @@ class NoiseBound(NamedTuple):
         return self._replace(first_slice=self.first_slice + first)
 
 
+def describe_deviations(deviations: float, *, is_estimated: bool) -> str:
+    """Return the words for an error in deviations, which say if the noise is only an estimate."""
+    noise = "the estimated noise" if is_estimated else "the noise"
+    return f"{deviations:.3g} deviations of {noise}"
+
+
 def noise_of(option: object) -> Noise | None:
     """Return the noise that three numbers or the text `GAIN,OFFSET,READ` give, or `None` for it."""
     if option is None:

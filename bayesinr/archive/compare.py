@@ -41,6 +41,7 @@ from bayesinr.io.writing import fitted
 from bayesinr.losses import Loss, LossKind
 from bayesinr.runtime.blobs import Blob
 from bayesinr.runtime.isolation import Runner, directly
+from bayesinr.sensor import describe_deviations
 
 _SAFE_DEFAULTS_VERSION = 3  # Before it, a measurement was lossy even if nobody had asked for that.
 _UNASKED = Loss(LossKind.SAMPLES, "it is a measurement, and an earlier release made its file lossy")
@@ -56,6 +57,7 @@ class Match(NamedTuple):
     is_lossless: bool
     losses: tuple[Loss, ...] = ()
     deviations: float = 0  # The largest error in deviations of the noise that the file records.
+    is_noise_estimated: bool = False  # Whether that noise was estimated, and not given by the user.
 
 
 def match_decoded(decoded: Decoded, original: Path, is_vouched: bool, run: Runner) -> Match | None:
@@ -98,7 +100,9 @@ def _match_source_file(decoded: Decoded, original: Path, run: Runner) -> Match |
         return None
     if not errors.largest:
         return Match(errors.psnr, 0, True)
-    return Match(errors.psnr, errors.largest, False, (_bounded_loss(errors),), errors.deviations)
+    is_estimated = bool(noise and noise.is_estimated)
+    losses = (_bounded_loss(errors, is_noise_estimated=is_estimated),)
+    return Match(errors.psnr, errors.largest, False, losses, errors.deviations, is_estimated)
 
 
 def _sample_errors(
@@ -166,11 +170,12 @@ def _match_scrubbed_file(
     return Match(NO_ERRORS.psnr, 0, False, tuple(losses)) if is_explained else None
 
 
-def _bounded_loss(errors: Errors) -> Loss:
+def _bounded_loss(errors: Errors, *, is_noise_estimated: bool) -> Loss:
     """Return the loss of a file whose samples have moved within a bound."""
     text = f"its samples have moved by up to {errors.largest:g}"
     if errors.deviations:
-        text += f", and by up to {errors.deviations:.3g} deviations of the noise"
+        in_deviations = describe_deviations(errors.deviations, is_estimated=is_noise_estimated)
+        text += f", and by up to {in_deviations}"
     return Loss(LossKind.BOUNDED, text)
 
 
@@ -199,16 +204,19 @@ def _match_picture(
         errors = errors._replace(deviations=_deviations_between(comparable, picture, container))
         if errors.deviations > container.noise.deviations:
             return None
+    is_estimated = bool(container.noise and container.noise.is_estimated)
     is_lossy = not all(part.exact for part in container.parts())
     if errors.largest and is_lossy:
         losses.insert(0, Loss(LossKind.LOSSY, f"it is lossy, at {errors.psnr:.2f} dB"))
         if original.is_measurement and is_old:
             losses.append(_UNASKED)
     elif errors.largest:
-        losses.insert(0, _bounded_loss(errors))
+        losses.insert(0, _bounded_loss(errors, is_noise_estimated=is_estimated))
     is_lossless = not (is_lossy or losses) and original.is_as_stored
     distinct_losses = tuple(dict.fromkeys(losses))
-    return Match(errors.psnr, errors.largest, is_lossless, distinct_losses, errors.deviations)
+    return Match(
+        errors.psnr, errors.largest, is_lossless, distinct_losses, errors.deviations, is_estimated
+    )
 
 
 def _as_compress_saw_it(original: Picture, decoded: Picture) -> Picture | None:

@@ -36,6 +36,7 @@ from bayesinr.limits import MAX_KEY_INTERVAL, MAX_PIXELS
 from bayesinr.losses import LossKind, listing
 from bayesinr.priors.store import PriorFile, is_shipped, travelling_name
 from bayesinr.progress import Progress, within
+from bayesinr.sensor import describe_deviations
 from bayesinr.settings import AUTO, DEFAULT_QUALITY, KEY_INTERVAL, Effort, Keep, Tune
 
 if TYPE_CHECKING:
@@ -370,7 +371,8 @@ def _summary(encoded: "Encoded", request: "Request") -> str:
     if errors and errors.largest:
         words.append(f"RMS error {errors.rms:.3g} and largest {errors.largest:g}")
     if errors and errors.deviations:
-        words.append(f"at most {errors.deviations:.3g} deviations of the noise")
+        is_estimated = encoded.target.noise is None
+        words.append(f"at most {describe_deviations(errors.deviations, is_estimated=is_estimated)}")
     if encoded.has_labels:
         words[-1] += " (the bound does not move labels)"
     if encoded.reference_id:
@@ -409,4 +411,5 @@ def _fields(encoded: "Encoded") -> dict[str, Any]:
         fields["max_error"] = encoded.errors.largest
     if encoded.errors and encoded.target.max_noise:
         fields["max_noise"] = encoded.errors.deviations
+        fields["noise"] = "estimated" if encoded.target.noise is None else "given"
     return fields

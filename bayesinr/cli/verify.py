@@ -22,6 +22,7 @@ from bayesinr.cli.common import (
 from bayesinr.limits import MAX_PIXELS
 from bayesinr.losses import LossKind
 from bayesinr.priors.store import read_prior
+from bayesinr.sensor import describe_deviations
 
 if TYPE_CHECKING:
     from bayesinr.archive.verify import Verdict
@@ -139,6 +140,7 @@ class _Report:
             fields["max_error"] = verdict.match.max_error
             if verdict.match.deviations:
                 fields["max_noise"] = verdict.match.deviations
+                fields["noise"] = "estimated" if verdict.match.is_noise_estimated else "given"
             fields["lossless"] = verdict.match.is_lossless
         if self.has_originals:
             fields["losses"] = [loss.text for loss in verdict.losses]
@@ -156,8 +158,8 @@ def _nearness(verdict: "Verdict") -> str:
     if match.is_lossless:
         return "exact"
     if match.deviations:
-        in_deviations = f"at most {match.deviations:.3g} deviations of the noise"
-        return f"{match.psnr:.2f} dB, largest error {match.max_error:g}, {in_deviations}"
+        in_deviations = describe_deviations(match.deviations, is_estimated=match.is_noise_estimated)
+        return f"{match.psnr:.2f} dB, largest error {match.max_error:g}, at most {in_deviations}"
     if math.isinf(match.psnr):
         return f"largest error {match.max_error}" if match.max_error else "same pixels"
     if any(loss.kind == LossKind.BOUNDED for loss in match.losses):

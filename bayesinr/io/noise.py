@@ -9,7 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesinr.image.noise.fit import fit_noise
+from bayesinr.image.flags import count_flags
+from bayesinr.image.noise.drift import MOST_DRIFT, drift_between
+from bayesinr.image.noise.fit import Channel, fit_noise
 from bayesinr.image.noise.patches import SIDE, measure
 from bayesinr.io.layout import Samples, Volume, shape_of
 from bayesinr.sensor import LARGEST_PARAMETER, NO_NOISE, Noise, NoiseBound, Turns
@@ -18,6 +20,7 @@ _MOST_PATCHES = 2**13  # For one channel. So many give its variances to about 2%
 _LEAST_PATCHES = 2**9  # A channel gets so many however many channels there are.
 _PATCHES_HELD = 2**16  # For all the channels together, which bounds the memory.
 _BANDS = 32  # The patches come from about so many bands of rows, or more if those are small.
+_DRIFT_COLUMNS = 512  # A band's drift is found from so many columns at most, in its middle.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Any first few of its multiples are spread evenly, modulo 1.
 
 
@@ -34,7 +37,7 @@ def with_noise_bound(samples: Samples, bound: NoiseBound) -> Samples:
     slices_by_turn = [list[int]() for _ in range(turns.channels)]
     for number in range(samples.values.shape[0]):
         slices_by_turn[turns.turn_of(number)].append(number)
-    models = tuple(_estimate(samples, slices) for slices in slices_by_turn)
+    models = tuple(_estimate(samples, slices, bound.deviations) for slices in slices_by_turn)
     by_channel = zip(*models, strict=True)
     exact = [
         channel for channel, noises in enumerate(by_channel) if all(each.is_zero for each in noises)
@@ -67,18 +70,23 @@ def _is_all_exact(samples: Samples) -> bool:
     return len(samples.exact) == samples.values.shape[3]
 
 
-def _estimate(samples: Samples, slices: list[int]) -> tuple[Noise, ...]:
+def _estimate(samples: Samples, slices: list[int], max_noise: float) -> tuple[Noise, ...]:
     """Return the noise of each channel in the slices of one turn. An exact channel has none."""
     channels = range(max(samples.values.shape[3], 1))
     blocks = [] if _is_all_exact(samples) else list(_patch_blocks(samples.values, slices))
     if not blocks:
         return (NO_NOISE,) * len(channels)
     patches = np.concatenate(blocks, axis=1)
-    return tuple(_estimate_channel(patches[..., channel], samples, channel) for channel in channels)
+    return tuple(
+        _estimate_channel(patches[..., channel], samples, channel, max_noise)
+        for channel in channels
+    )
 
 
 @np.errstate(all="ignore")
-def _estimate_channel(patches: np.ndarray, samples: Samples, channel: int) -> Noise:
+def _estimate_channel(
+    patches: np.ndarray, samples: Samples, channel: int, max_noise: float
+) -> Noise:
     """Return the noise of one channel's (frames, count, 8, 8) patches, of one or two frames."""
     if channel in samples.exact:
         return NO_NOISE
@@ -86,11 +94,21 @@ def _estimate_channel(patches: np.ndarray, samples: Samples, channel: int) -> No
     is_missing = ~(np.abs(frames) <= LARGEST_PARAMETER)  # A value past this is a fill value.
     if samples.keys:
         is_missing |= patches == np.array(samples.keys[channel]).astype(patches.dtype)
-    frames[is_missing] = np.nan
+    frames[is_missing | _are_flags(patches, ~is_missing)] = np.nan
     measurements = measure(frames[0], frames[1] if len(frames) > 1 else None)
     is_integer = not np.nansum(frames % 1)
-    noise = fit_noise(measurements, float(np.fmin.reduce(frames, axis=None)), is_integer=is_integer)
+    least = float(np.fmin.reduce(frames, axis=None))
+    noise = fit_noise(measurements, Channel(least, is_integer, max_noise))
     return _in_float32(noise) if noise.is_possible else NO_NOISE
+
+
+def _are_flags(patches: np.ndarray, is_present: np.ndarray) -> np.ndarray:
+    """Return which samples are a detector's flags, and so say nothing of its noise."""
+    values = np.unique(patches[is_present])
+    low_flags, high_flags = count_flags(values)
+    return np.isin(
+        patches, np.concatenate([values[:low_flags], values[len(values) - high_flags :]])
+    )
 
 
 def _in_float32(noise: Noise) -> Noise:
@@ -127,11 +145,60 @@ def _patch_blocks(volume: Volume, slices: list[int]) -> Iterator[np.ndarray]:
 
     for start, band in _spread_over(starts, bands, reads):
         band_rows = slice(SIDE * band * band_height, SIDE * min((band + 1) * band_height, down))
-        numbers = slices[start : start + frames]
-        block = np.concatenate([volume[number : number + 1, band_rows] for number in numbers])
-        block = block[:, :, : SIDE * across].reshape(frames, -1, SIDE, across, SIDE, channels)
-        patches = block[:, :, :, band % stride :: stride].swapaxes(2, 3).astype(shape.dtype)
-        yield patches.reshape(frames, -1, SIDE, SIDE, channels)
+        if frames == 1:
+            block = volume[slices[start] : slices[start] + 1, band_rows]
+        else:
+            pair = slices[start : start + frames]
+            # Only the first of a pair is also measured alone, and the last slice needs its turn.
+            if start == starts - 1 and band % 2:
+                pair.reverse()
+            block = _aligned_band(volume, pair, band_rows)
+        patches = _cut_into_patches(block)[:, :, band % stride :: stride].astype(shape.dtype)
+        if patches.size:
+            yield patches.reshape(frames, -1, SIDE, SIDE, channels)
+
+
+@np.errstate(all="ignore")
+def _aligned_band(volume: Volume, pair: list[int], band_rows: slice) -> np.ndarray:
+    """Return a band of one slice, and the same part of the scene in another, however it drifted.
+
+    The result is (2, rows, columns, channels). It lacks what only one of the slices shows, and is
+    empty if the drift cannot be undone.
+    """
+    top = max(band_rows.start - MOST_DRIFT, 0)
+    wider_rows = slice(top, min(band_rows.stop + MOST_DRIFT, volume.shape[1]))
+    block = np.concatenate([volume[number : number + 1, wider_rows] for number in pair])
+    _, rows, columns, _ = block.shape
+    left = max(columns - _DRIFT_COLUMNS, 0) // 2
+    middles = block[:, :, left : left + _DRIFT_COLUMNS].mean(axis=3, dtype=np.float64)
+    drift = drift_between(*_without_outliers(middles))
+    if drift is None:
+        return block[:, :0]
+    down, across = drift
+    first_row = max(band_rows.start - top, -down)
+    end_row = max(min(band_rows.stop - top, rows - down), first_row)
+    first = block[0, first_row:end_row, max(-across, 0) : columns - max(across, 0)]
+    second = block[1, first_row + down : end_row + down, max(across, 0) : columns + min(across, 0)]
+    return np.stack([first, second])
+
+
+def _without_outliers(frames: np.ndarray) -> np.ndarray:
+    """Return frames without their missing cells and hot pixels, which stand still in any drift."""
+    some = frames[:, ::3, ::3]
+    present = some[np.abs(some) <= LARGEST_PARAMETER]
+    if not len(present):
+        return np.zeros_like(frames)
+    low, middle, high = np.percentile(present, [1, 50, 99])
+    return np.where(np.abs(frames - middle) <= 2 * (high - low), frames - middle, 0)
+
+
+def _cut_into_patches(block: np.ndarray) -> np.ndarray:
+    """Return (frames, rows, columns, channels) as (frames, down, across, 8, 8, channels)."""
+    frames, rows, columns, channels = block.shape
+    down = rows // SIDE
+    across = columns // SIDE
+    whole_patches = block[:, : SIDE * down, : SIDE * across]
+    return whole_patches.reshape(frames, down, SIDE, across, SIDE, channels).swapaxes(2, 3)
 
 
 def _spread_over(moments: int, bands: int, count: int) -> list[tuple[int, int]]:

@@ -98,12 +98,15 @@ def test_the_file_records_it_and_is_never_called_lossless(cli, name, options, no
         ]
         assert result["max_noise"] == pytest.approx(largest_in_deviations(samples, decoded, CCD))
 
+    words = "deviations of the noise" if noise else "deviations of the estimated noise"
+    assert words in cli("compress", name, "-o", "b.bin", "--max-noise", 0.5, *noise, *FAST).out
     refusal = cli("verify", "a.bin", "--against", name)
-    assert refusal.status == 1 and "deviations of the noise (--allow bounded)" in refusal.err
+    assert refusal.status == 1 and f"{words} (--allow bounded)" in refusal.err
     verify = "verify", "a.bin", "--against", name, "--allow", "bounded"
     (verdict,) = cli(*verify, "--json").rows
     assert verdict["ok"] and 0.4 < verdict["max_noise"] == result["max_noise"] <= 0.5
-    assert "deviations of the noise" in cli(*verify).out
+    assert words in cli(*verify).out
+    assert result["noise"] == verdict["noise"] == facts["noise"]
     assert not (result["lossless"] or facts["lossless"] or verdict["lossless"])
 
 

@@ -1,10 +1,12 @@
 """The estimate of a simulated sensor's noise is near the truth, and errs on the small side."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 import skimage.data
+from scipy.ndimage import shift
 from sensors import (
     AMPLIFIED,
     CCD,
@@ -12,6 +14,7 @@ from sensors import (
     COUNTER,
     SCMOS,
     grain,
+    power_law,
     record,
     smooth,
     spots,
@@ -112,6 +115,61 @@ def test_photographed_textures_are_not_taken_for_noise(name):
     picture = getattr(skimage.data, name)()[:384, :384].astype(float)
     for photons in (picture / 5, 4 * picture, 2000 * (picture / 255) ** 2.2):
         assert shares_of_truth(record(photons, CCD), CCD).max() <= 1.2
+
+
+def drifting(scene, down, across):
+    """Return three frames of a scene that moves by so many pixels, or parts of one, in each."""
+    frames = [
+        shift(scene, (down * frame, across * frame), order=1, mode="mirror") for frame in range(3)
+    ]
+    return np.stack(frames).clip(0)
+
+
+@pytest.mark.parametrize("drift", [(2, 3), (0, -1), (-17, 9)])
+def test_a_drifting_film_is_measured_where_its_texture_went(drift):
+    texture = 1000 * np.random.default_rng(0).gamma(100, 0.01, (SIDE, SIDE))
+    for scene in (texture, smooth(SIDE) + 300 + 100 * grain(SIDE)):
+        shares = shares_of_truth(record(drifting(scene, *drift), CCD), CCD)
+        assert shares.max() <= 1.1 and np.median(shares) >= 0.75
+
+
+@pytest.mark.parametrize("drift", [(0.3, 0), (0.5, 0.5), (1.2, -2.6)])
+def test_a_drift_by_part_of_a_pixel_makes_it_only_smaller(drift):
+    for scene in (1000 + 200 * grain(SIDE), smooth(SIDE) * (1 + 0.3 * grain(SIDE))):
+        assert shares_of_truth(record(drifting(scene, *drift), CCD), CCD).max() <= 1.2
+
+
+def test_a_quiet_last_frame_is_not_given_the_noise_of_the_others():
+    film = record(np.full((4, SIDE, SIDE), 500.0), CCD)
+    film[3] = np.random.default_rng(0).normal(1100, 5, (SIDE, SIDE)).round()
+    assert estimate_of(film).deviations(film[3]).max() <= 1.2 * 5
+
+
+@pytest.mark.parametrize(("dtype", "flags"), [("i4", (-1, -2)), ("u4", (2**32 - 1, 2**32 - 2))])
+def test_a_detectors_flags_do_not_change_it(dtype, flags):
+    noise = COUNTER._replace(gain=1.0)
+    counts = record(smooth(SIDE, 20, 500), noise, dtype)
+    is_flag = np.random.default_rng(0).random(counts.shape) < 0.005
+    is_flag[100:117] = True
+    flagged = np.where(is_flag, np.array(flags, dtype)[X % 2], counts)
+    shares = estimate_of(flagged).deviations(counts) / true_deviations(counts, noise)
+    assert shares.max() <= 1.1 and np.median(shares) >= 0.75
+
+
+@pytest.mark.slow
+def test_it_errs_on_the_small_side_for_textures_of_many_spectra():
+    rng = np.random.default_rng(6)
+    bases = [smooth(SIDE), smooth(SIDE, 1000, 2000), np.full((SIDE, SIDE), 1000.0), 8.0 * X + 40]
+    textures = [grain(SIDE, blur) for blur in (0, 0.4, 0.5, 0.8, 1.5)]
+    textures += [power_law(SIDE, exponent) for exponent in (0.5, 1, 1.5)]
+    for base, texture, contrast in product(bases, textures, (0.1, 0.3)):
+        noise = SENSORS[rng.integers(len(SENSORS))]
+        for scene in (
+            base * (1 + contrast * texture),
+            base + contrast * base.mean() * (texture + 3),
+        ):
+            samples = record(scene.clip(0), noise, seed=rng.integers(1000))
+            assert shares_of_truth(samples, noise).max(initial=0) <= 1.2, (noise, contrast)
 
 
 def test_odd_pictures_at_any_scale_give_a_possible_model():

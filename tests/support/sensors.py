@@ -41,6 +41,13 @@ def grain(side, blur=0.0, seed=1):
     return (field - field.mean()) / field.std()
 
 
+def power_law(side, exponent, seed=1):
+    """Return a random texture of deviation 1, whose amplitude falls as a power of the frequency."""
+    frequencies = np.hypot(*np.meshgrid(*[np.fft.fftfreq(side)] * 2)) + 1 / side
+    field = np.fft.ifft2(np.fft.fft2(grain(side, seed=seed)) / frequencies**exponent).real
+    return field / field.std()
+
+
 def smooth(side, darkest=2.0, brightest=2000.0, seed=2):
     """Return a scene of broad hills, most of which is dim."""
     hills = grain(side, side / 16, seed)

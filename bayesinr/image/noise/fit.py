@@ -1,172 +1,152 @@
 """Fitting a model of a sensor's noise that errs on the small side.
 
-Only the measurements that `texture` trusts are fitted. The model lies below every line that those
-allow, at every value, also one that is darker or brighter than any that was measured.
+The model is a `Noise`. It gives a sample the variance
+
+    gain * (clip(value, offset, ceiling) - offset) + read**2
+
+One photon adds `gain` to a sample, `offset` is the value in the dark, `read` is the deviation in
+the dark, and `ceiling` is the brightest value that was measured. Photons arrive at random, and the
+variance of their count equals its mean. That is why the variance grows along a line.
+
+The input is a list of `Measurement`s, darkest first. Each is the variance of the finest detail in
+the flattest patches of one brightness. That detail is noise plus any *texture* of the scene, so a
+measurement can only be too large. A model that is too large would break the user's bound, while
+one that is too small only costs bytes. So every step leans one way:
+
+1. `texture` drops or lowers the measurements that show texture. The rest are *trusted*.
+2. `camera` refuses them all if no real camera would give them. The result is then `NO_NOISE`.
+3. `models` draws a line below the darkest of them, below the darkest two, and so on.
+4. Each line is lowered until no measurement at all is surely below it. The best of them wins.
+
+"Surely" means by three standard errors, throughout this package.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.image.noise.patches import SURE, Measurement
+from bayesinr.image.noise.camera import could_be_a_camera, has_too_much_read_noise, most_gain
+from bayesinr.image.noise.models import model_from_least, model_under, without_noise_near
+from bayesinr.image.noise.patches import Measurement
 from bayesinr.image.noise.texture import (
-    has_too_little_skew,
-    has_too_much_skew,
     on_one_line,
-    smoothed_photon_noise,
-    without_falls,
-    without_square,
-    without_texture,
+    smoothed_noise,
+    white_noise,
+    without_squared_growth,
 )
-from bayesinr.image.noise.trends import (
-    Curve,
-    fit_curve,
-    gain_by_skew,
-    has_middle,
-    has_wide_range,
-    is_one_level,
-    patches_in,
-)
+from bayesinr.image.noise.trends import patches_in
 from bayesinr.sensor import NO_NOISE, Noise
 
 _ROUNDING_VARIANCE = 1 / 12  # Rounding to integers adds this, which is not the sensor's noise.
+# Among many textured measurements, a few pass for noise by chance. More than this share do not.
+_LEAST_TRUSTED_SHARE = 0.15
 _LEAST_VARIANCE = 1e-60  # A file could not record the noise of less.
-_LEAST_SLOPE = 0.01  # A variance is taken to grow by at least this share over the measured range.
-_DARK_DEVIATIONS = 5  # Noise alone takes a sample up to this far below its brightness.
-_DARK_ELECTRONS = 2  # Read noise takes the least value about this far below the dark level.
+# A sample that stays exact is taken to cost four bits more than one of the quietest that move. So
+# a model with no noise at some brightness has a finite cost.
+_EXACT_DEVIATION_SHARE = 2.0**-4
+# Where the darkest patches have coarser detail too, only this share of their variance is taken for
+# noise. The noise is least there, so texture that is too faint to show is a large part of it.
+_DARK_NOISE_SHARE = 0.6
 
 
-def fit_noise(measurements: list[Measurement], least: float, *, is_integer: bool) -> Noise:
-    """Return the noise that a channel surely has, from its measurements, darkest first.
+class Channel(NamedTuple):
+    """What is known of a channel beside its measurements."""
 
-    `least` is the channel's least value.
+    least: float  # Its least value.
+    is_integer: bool  # Whether all its values are whole.
+    max_noise: float  # Its samples may move by so many deviations. This only chooses among models.
+
+
+def fit_noise(measurements: list[Measurement], channel: Channel) -> Noise:
+    """Return the noise that a channel surely has, from its measurements, darkest first."""
+    rounding = _ROUNDING_VARIANCE if channel.is_integer else 0
+    quietest = _without_rounding(measurements, rounding)
+    # Noise that is independent from pixel to pixel is *white*: it has one variance at all
+    # frequencies. Most cameras' noise is, so that is tried first.
+    white = white_noise(quietest)
+    if 2 * patches_in(white) < patches_in(quietest):
+        # Most of the picture is not white. Either it is textured, or its noise was smoothed, as by
+        # interpolation. The quietest frequencies would understate such noise, so all the fine ones
+        # are used. If they do not behave as noise either, the white part is all that is left.
+        all_fine = [each._replace(variance=each.fine_variance) for each in measurements]
+        all_fine = _without_rounding(all_fine, rounding)
+        noise = _fit_trusted(smoothed_noise(all_fine), all_fine, channel, dark_share=1)
+        if not noise.is_zero:
+            return noise
+    has_dark_detail = bool(white) and not (white[0].is_featureless or white[0].is_clipped)
+    dark_share = _DARK_NOISE_SHARE if has_dark_detail else 1
+    return _fit_trusted(white, quietest, channel, dark_share)
+
+
+def _without_rounding(measurements: list[Measurement], rounding: float) -> list[Measurement]:
+    """Return the measurements less the variance of rounding, and without those that say nothing.
+
+    Those have overflowed, or are mostly rounding. Every variance that is returned is above 0.
     """
-    rounding = _ROUNDING_VARIANCE if is_integer else 0
-    measurements = [
+    return [
         each._replace(variance=each.variance - rounding)
         for each in measurements
         if np.isfinite(each).all()
-        and each.tilt > 0
+        and each.tilt > 0  # Its logarithm is taken later.
         and each.least_variance > _LEAST_VARIANCE
         and each.variance > 2 * rounding
     ]
-    if not measurements:
-        return NO_NOISE
-    white = without_texture(without_square(without_falls(measurements)))
-    if 2 * patches_in(white) < patches_in(measurements):
-        smoothed = [each._replace(variance=each.fine_variance - rounding) for each in measurements]
-        noise = _fit_trusted(smoothed_photon_noise(without_falls(smoothed)), smoothed, least)
-        if not noise.is_zero:
-            return noise
-    return _fit_trusted(white, measurements, least)
 
 
-def _fit_trusted(trusted: list[Measurement], everything: list[Measurement], least: float) -> Noise:
-    """Return the largest model that some of the darkest `trusted` allow, and `everything` too."""
-    trusted = without_square(on_one_line(trusted))
-    if not trusted or has_too_much_skew(trusted):
-        return NO_NOISE
-    # Over a narrow range a parabola looks like a line, and only the skew tells the two apart.
-    if has_middle(trusted) and not has_wide_range(trusted) and has_too_little_skew(trusted):
-        return NO_NOISE
-    brightnesses = np.array([each.brightness for each in everything])
-    most_variances = [each.most_variance for each in everything]
-    weights = [each.patches for each in everything]
-    least_deviation = math.sqrt(min(most_variances)) / 16
+def _fit_trusted(
+    trusted: list[Measurement], everything: list[Measurement], channel: Channel, dark_share: float
+) -> Noise:
+    """Return the largest model that some of the darkest `trusted` allow, and `everything` too.
 
-    def under_everything(noise: Noise) -> Noise:
-        """Return the model, scaled down if any measurement is surely below it."""
-        excess = max((noise.deviations(brightnesses) ** 2 / most_variances).max(), 1)
-        return noise._replace(gain=noise.gain / excess, read=noise.read / math.sqrt(excess))
-
-    def bits_saved(noise: Noise) -> float:
-        """Return how many bits a model saves, give or take a constant."""
-        return float(np.log2(noise.deviations(brightnesses) + least_deviation) @ weights)
-
-    models = [_model_under(trusted[:count]) for count in range(1, len(trusted) + 1)]
-    if least < trusted[0].brightness - _DARK_DEVIATIONS * math.sqrt(trusted[0].variance):
-        models = [_ending_above(least, noise) for noise in models]
-    return max(map(under_everything, models), key=bits_saved)
-
-
-def _model_under(measurements: list[Measurement]) -> Noise:
-    """Return a model below all the lines that these measurements allow.
-
-    The least of those lines is a concave function, so it is above its own chord from where it
-    reaches 0 to the brightest measurement. Beyond that, the variance is only known not to fall.
+    `dark_share` is the share of the darkest variance that is taken for noise.
     """
-    darkest = measurements[0]
-    brightest = measurements[-1]
-    if is_one_level(measurements):
-        return _model_of_one_level(measurements)
-    # Texture alone may be what raises the second of two levels, unless their skew agrees.
-    is_skew_right = brightest.is_plain and not has_too_little_skew(measurements)
-    if not (has_middle(measurements) or is_skew_right):
+    # Dropping the outliers may reveal a parabola that they hid, so that is looked for once more.
+    trusted = without_squared_growth(on_one_line(trusted))
+    if patches_in(trusted) <= _LEAST_TRUSTED_SHARE * patches_in(everything):
         return NO_NOISE
-
-    line = fit_curve(measurements, 1)
-    top_variance = line.variance_at(brightest.brightness, -SURE)
-    dark_variance = line.variance_at(darkest.brightness, -SURE)
-    if top_variance <= 0:
+    if not could_be_a_camera(trusted, channel.least, is_integer=channel.is_integer):
         return NO_NOISE
-    steepest = max(
-        line.coefficient(1, SURE),
-        _most_gain([each for each in measurements if each.is_plain]),
-        _LEAST_SLOPE * top_variance / line.scale,
-    )
-    end = darkest.brightness - dark_variance / steepest
-    if dark_variance <= 0:  # The chord must then start at a value that has some variance.
-        span = brightest.brightness - darkest.brightness
-        end = darkest.brightness - dark_variance * span / (top_variance - dark_variance)
-    gain = top_variance / (brightest.brightness - end)
-    read_variance = min(_read_variance(darkest, line), max(dark_variance, 0), top_variance)
-    return Noise(gain, end + read_variance / gain, math.sqrt(read_variance), brightest.brightness)
+    if has_too_much_read_noise(trusted, channel.least):
+        return _lowered(model_from_least(trusted, channel.least), everything)
+    # Bright areas hold the most texture, so a line through only the darker ones may be better.
+    models = [model_under(trusted[:count], dark_share) for count in range(1, len(trusted) + 1)]
+    models = [without_noise_near(channel.least, trusted[0], noise) for noise in models]
+    limits = _limited_by_gain(everything, trusted[0], most_gain(trusted))
+    models = [_lowered(noise, limits) for noise in models]
+    return max(models, key=lambda noise: _bits_saved(noise, everything, channel))
 
 
-def _model_of_one_level(measurements: list[Measurement]) -> Noise:
-    """Return the model for a picture whose flat parts all have one brightness, such as a sky."""
-    level = fit_curve(measurements, 0)
-    variance = level.variance_at(level.centre, -SURE)
-    if variance <= 0:
-        return NO_NOISE
-    # The gain may be as large as the skew allows, or as it would be if 0 were dark.
-    light = max(level.centre, _DARK_DEVIATIONS * math.sqrt(variance))
-    gain = max(gain_by_skew(measurements), variance / light)
-    return Noise(gain, level.centre - variance / gain, 0, level.centre)
+def _limited_by_gain(
+    measurements: list[Measurement], darkest: Measurement, gain: float
+) -> list[Measurement]:
+    """Return the measurements, each cut to what this gain would make of the `darkest` one."""
+    limited = []
+    for each in measurements:
+        light = each.brightness - darkest.brightness
+        most = darkest.most_variance + gain * light if light > 0 else math.inf
+        limited.append(each._replace(variance=min(each.variance, most)))
+    return limited
 
 
-def _most_gain(plain: list[Measurement]) -> float:
-    """Return the largest gain that some plain measurements allow by themselves, or 0 for none.
+def _lowered(noise: Noise, measurements: list[Measurement]) -> Noise:
+    """Return the model, scaled down until no measurement is surely below it."""
+    brightnesses = np.array([each.brightness for each in measurements])
+    most_variances = [each.most_variance for each in measurements]
+    excess = max((noise.deviations(brightnesses) ** 2 / most_variances).max(), 1)
+    return noise._replace(gain=noise.gain / excess, read=noise.read / math.sqrt(excess))
 
-    The others may make a line too flat: by texture in the dark, or by light in a patch's corner.
+
+def _bits_saved(noise: Noise, measurements: list[Measurement], channel: Channel) -> float:
+    """Return how many bits a model saves, give or take a constant.
+
+    A deviation that is twice as large doubles the gaps between levels, which saves a bit a sample.
     """
-    if not plain:
-        return 0
-    if is_one_level(plain):
-        return gain_by_skew(plain)
-    return min(gain_by_skew(plain), fit_curve(plain, 1).coefficient(1, SURE))
-
-
-def _read_variance(darkest: Measurement, line: Curve) -> float:
-    """Return the variance that surely is read noise, because it adds nothing to the dark's skew."""
-    gain = line.coefficient(1, -SURE)
-    if gain * _DARK_DEVIATIONS < math.sqrt(darkest.variance):
-        return 0
-    photon_share = gain_by_skew([darkest]) / gain
-    return max(1 - photon_share, 0) * darkest.variance
-
-
-def _ending_above(least: float, noise: Noise) -> Noise:
-    """Return a model that claims no noise for a value far darker than any that was measured.
-
-    A small error in the line is a large share of the little noise that such a value has.
-    """
-    if noise.is_zero:
-        return noise
-    end = least + _DARK_ELECTRONS * noise.gain
-    if end <= noise.offset - noise.read**2 / noise.gain:
-        return noise
-    if end >= noise.ceiling:
-        return NO_NOISE
-    top_variance = noise.gain * (noise.ceiling - noise.offset) + noise.read**2
-    return Noise(top_variance / (noise.ceiling - end), end, 0, noise.ceiling)
+    deviations = noise.deviations(np.array([each.brightness for each in measurements]))
+    floor = _EXACT_DEVIATION_SHARE * math.sqrt(min(each.most_variance for each in measurements))
+    bits = np.log2(deviations + floor)
+    if channel.is_integer:
+        # Integers move by whole steps, which counts for half. A patch's samples lie on both sides
+        # of its brightness, so the other half is still the smooth figure.
+        bits = (bits + np.log2(2 * np.floor(channel.max_noise * deviations) + 1)) / 2
+    return float(bits @ [each.patches for each in measurements])

@@ -16,18 +16,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-SURE = 3  # A difference of so many standard errors is no chance.
+SURE_ERRORS = 3  # A difference of so many standard errors is no chance.
 SIDE = 8
 _AREA = SIDE * SIDE
+# Each of the 64 cosines has a frequency from 0 to 14: its half cycles down, plus those across.
 _FREQUENCIES = np.add.outer(np.arange(SIDE), np.arange(SIDE)).ravel()
 _IS_FINE = _FREQUENCIES >= SIDE - 1
 _IS_COARSE = ~_IS_FINE & (_FREQUENCIES > 1)  # A patch may slope, and still count as flat.
 _IS_FINEST = _FREQUENCIES >= 11
 _IS_LESS_FINE = (_FREQUENCIES == 8) | (_FREQUENCIES == 9)
 _QUIET = 12  # So many of the 36 fine frequencies count as the quietest.
-_MOST_PLAIN_RATIO = (
-    1.5  # A patch with more variance, against its quietest frequencies', has detail.
-)
+# A patch whose variance is more times that of its quietest frequencies has coarser detail too.
+_MOST_FEATURELESS_RATIO = 1.5
 _LEAST_PATCHES = 16  # Fewer say too little about a variance.
 _LEAST_PATCHES_IN_ALL = 128  # Fewer say too little about whether a variance is noise or texture.
 _BINS = 16  # The patches are cut into so many runs by brightness, and the brightest cut again.
@@ -38,32 +38,39 @@ _MOST_HALVINGS = 5  # The flattest 1/32 of a bin's patches is the least that is 
 class Measurement(NamedTuple):
     """What the flattest patches of one brightness show. Each `_error` is a standard error."""
 
-    brightness: float
+    brightness: float  # The mean value of the patches.
     patches: int  # The bin has so many, flat or not.
     variance: float  # It is that of the quietest frequencies.
-    relative_error: float
+    relative_error: float  # It is that of `variance`, as a share of it.
+    # How much the patches' variances differ beyond chance, as a deviation over their mean. Noise is
+    # alike in all patches of one brightness, and a scene's detail is not.
+    unevenness: float
     fine_variance: float  # It is that of all the fine frequencies.
     # The variance of less fine frequencies, over that of the finest. It is 1 for noise that is
     # independent from pixel to pixel, and more where the spectrum has reached no floor.
     tilt: float
-    gain: float  # Photons skew their noise, and this is the gain that the skew implies.
+    # The variance of the coarse frequencies over that of the fine, in all the bin's patches.
+    coarse_ratio: float
+    # The third cumulant over the variance. For `n` photons those are `gain**3 * n` and
+    # `gain**2 * n`, so this is the gain. Read noise adds only to the variance, and lowers it.
+    gain: float
     gain_error: float
     kurtosis: float  # It is the excess over a normal distribution's.
     kurtosis_error: float
     # Whether the gain and the kurtosis describe the noise alone. They do not if the patches have
     # coarser detail too, or if they often reach the channel's least value and may be clipped.
-    is_plain: bool
-    is_clipped: bool
+    is_featureless: bool
+    is_clipped: bool  # Whether most of the patches reach that least value.
 
     @property
     def least_variance(self) -> float:
         """Return a variance that the true one is surely above."""
-        return self.variance * (1 - SURE * self.relative_error)
+        return self.variance * (1 - SURE_ERRORS * self.relative_error)
 
     @property
     def most_variance(self) -> float:
         """Return a variance that the true one is surely below."""
-        return self.variance * (1 + SURE * self.relative_error)
+        return self.variance * (1 + SURE_ERRORS * self.relative_error)
 
 
 class _View(NamedTuple):
@@ -100,7 +107,7 @@ def _slope_remover() -> np.ndarray:
 
 _TRANSFORM = _cosine_transform()
 _WITHOUT_SLOPE = _slope_remover()
-_FREEDOM = _AREA - 3
+_FREEDOM = _AREA - 3  # A plane takes three degrees of freedom from a patch.
 # This is the mean of `_View.fourth` for normal noise.
 _NORMAL_FOURTH = 3 * _AREA * np.sum(np.diag(_WITHOUT_SLOPE) ** 2) / (_FREEDOM * (_FREEDOM + 2))
 
@@ -108,7 +115,8 @@ _NORMAL_FOURTH = 3 * _AREA * np.sum(np.diag(_WITHOUT_SLOPE) ** 2) / (_FREEDOM * 
 def measure(patches: np.ndarray, next_patches: np.ndarray | None) -> list[Measurement]:
     """Return the noise at each brightness of some (count, 8, 8) float64 patches, darkest first.
 
-    `next_patches` has the same places in the next frame, if there is one. A missing sample is NaN.
+    `next_patches` has the same parts of the scene in another frame, if there is one. A missing
+    sample is NaN.
     """
     frames = [patches] if next_patches is None else [patches, next_patches]
     is_usable = np.logical_and.reduce([_are_usable(frame) for frame in frames])
@@ -135,7 +143,7 @@ def _are_usable(patches: np.ndarray) -> np.ndarray:
     is_usable = np.isfinite(patches).all(axis=(1, 2))
     if is_usable.any():
         is_usable &= (patches < patches[is_usable].max()).all(axis=(1, 2))
-    for axis in (1, 2):
+    for axis in (1, 2):  # Padding shows as a row or a column of one value.
         is_usable &= np.ptp(patches, axis=axis).all(axis=1)
     return is_usable
 
@@ -188,17 +196,27 @@ def _measure_flattest(view: _View, members: np.ndarray) -> list[Measurement]:
     """Return measurements of all a bin's patches, of the flatter half, of a quarter, and so on."""
     by_flatness = members[np.argsort(view.coarse[members], kind="stable")]
     counts = [len(members) >> halvings for halvings in range(_MOST_HALVINGS + 1)]
+    coarse_ratio = view.coarse[members].mean() / view.fine[members].mean()
     return [
-        _measure(_View(*(field[by_flatness[:count]] for field in view)), len(members))
+        _measure(_View(*(field[by_flatness[:count]] for field in view)), len(members), coarse_ratio)
         for count in counts
         if count >= _LEAST_PATCHES
     ]
 
 
-def _measure(view: _View, bin_patches: int) -> Measurement:
-    """Return the measurement of all the patches of a view."""
+def _unevenness(variances: np.ndarray) -> float:
+    """Return how much patches' variances differ beyond chance, as a deviation over their mean."""
+    # For normal noise, this ratio is 2 / `_QUIET`, with a relative error of about sqrt(3 / count).
+    ratio = variances.var() / variances.mean() ** 2
+    by_chance = 2 / _QUIET * (1 + SURE_ERRORS * math.sqrt(3 / len(variances)))
+    return math.sqrt(max(ratio - by_chance, 0))
+
+
+def _measure(view: _View, bin_patches: int, coarse_ratio: float) -> Measurement:
+    """Return the measurement of all a view's patches. The other arguments are of their bin."""
     count = len(view.brightness)
     variance = view.quiet.mean()
+    # Normal noise has the second of these errors, and a few patches may scatter less by chance.
     relative_error = max(view.quiet.std() / variance, math.sqrt(2 / _QUIET)) / math.sqrt(count)
     spread = view.spread.mean()
     is_clipped = view.is_clipped.mean() > 0.5
@@ -206,13 +224,17 @@ def _measure(view: _View, bin_patches: int) -> Measurement:
         brightness=view.brightness.mean(),
         patches=bin_patches,
         variance=variance,
+        unevenness=_unevenness(view.quiet),
         relative_error=relative_error,
         fine_variance=view.fine.mean(),
         tilt=view.less_fine.mean() / view.finest.mean(),
+        coarse_ratio=coarse_ratio,
         gain=view.skew.mean() / spread,
         gain_error=view.skew.std() / spread / math.sqrt(count),
         kurtosis=view.fourth.mean() - _NORMAL_FOURTH,
         kurtosis_error=view.fourth.std() / math.sqrt(count),
-        is_plain=bool(view.second.mean() < _MOST_PLAIN_RATIO * variance and not is_clipped),
+        is_featureless=bool(
+            view.second.mean() < _MOST_FEATURELESS_RATIO * variance and not is_clipped
+        ),
         is_clipped=bool(is_clipped),
     )

@@ -5,21 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesinr.image.noise.patches import SURE, Measurement
+from bayesinr.image.noise.patches import SURE_ERRORS, Measurement
 
+FLAT_TILT = 1.15  # A real camera's noise has up to this tilt.
 WIDE_RANGE = 8  # Variances that differ by this factor show well how they grow with the light.
 # Read noise dilutes the skew, and an amplifier adds to it. The gain that the skew implies is taken
 # to be within this factor of the true one.
 SKEW_FACTOR = 2
+_CLEAR_DEVIATIONS = 6  # Levels that lie so many deviations apart share hardly any samples.
 
 
 class Curve(NamedTuple):
     """A polynomial in the brightness that gives the variance, and how well it is known."""
 
-    centre: float
-    scale: float  # The polynomial's variable is `(brightness - centre) / scale`.
+    # The polynomial's variable is `(brightness - centre) / scale`, which keeps the fit accurate.
+    centre: float  # The measurements' weighted mean brightness.
+    scale: float  # The span from the darkest measurement to the brightest.
     coefficients: np.ndarray  # The constant comes first.
-    covariance: np.ndarray
+    covariance: np.ndarray  # It is that of the coefficients.
 
     def variance_at(self, brightness: float, errors: float = 0) -> float:
         """Return the variance at a brightness, plus this many of its standard errors."""
@@ -52,6 +55,24 @@ def pooled(values: list[float], errors: list[float]) -> tuple[float, float]:
     return float(np.average(values, weights=weights)), least_error / math.sqrt(weights.sum())
 
 
+def pooled_gain(measurements: list[Measurement]) -> tuple[float, float]:
+    """Return the gain that the measurements' skew implies, and its standard error."""
+    return pooled([each.gain for each in measurements], [each.gain_error for each in measurements])
+
+
+def pooled_kurtosis(measurements: list[Measurement]) -> tuple[float, float]:
+    """Return the measurements' excess kurtosis, and its standard error."""
+    errors = [each.kurtosis_error for each in measurements]
+    return pooled([each.kurtosis for each in measurements], errors)
+
+
+def pooled_log_tilt(measurements: list[Measurement]) -> tuple[float, float]:
+    """Return the logarithm of the measurements' tilt, and its standard error."""
+    # A tilt is the ratio of two variances, each about as uncertain as the measurement's own.
+    errors = [math.sqrt(2) * each.relative_error for each in measurements]
+    return pooled([math.log(each.tilt) for each in measurements], errors)
+
+
 def patches_in(measurements: list[Measurement]) -> int:
     """Return the number of patches that these measurements stand for."""
     return sum(each.patches for each in measurements)
@@ -68,17 +89,18 @@ def has_wide_range(measurements: list[Measurement]) -> bool:
     return measurements[-1].variance >= WIDE_RANGE * measurements[0].variance
 
 
-def has_middle(measurements: list[Measurement]) -> bool:
+def has_middle_levels(measurements: list[Measurement]) -> bool:
     """Return whether several measurements lie between the ends, as it takes to confirm a line."""
-    darkest = measurements[0].brightness
-    span = measurements[-1].brightness - darkest
+    darkest = measurements[0]
+    span = measurements[-1].brightness - darkest.brightness
+    # Over a vast span, a level is clear of the darkest long before it is a tenth of the way up.
+    low = min(0.1 * span, _CLEAR_DEVIATIONS * math.sqrt(darkest.variance))
+    heights = [each.brightness - darkest.brightness for each in measurements]
     # One bin may lie between two levels only because it holds patches of both.
-    return sum(0.1 * span < each.brightness - darkest < 0.9 * span for each in measurements) > 1
+    return sum(low < height < 0.9 * span for height in heights) > 1
 
 
-def gain_by_skew(measurements: list[Measurement]) -> float:
+def most_gain_by_skew(measurements: list[Measurement]) -> float:
     """Return the largest gain that the skew of these measurements allows."""
-    gain, error = pooled(
-        [each.gain for each in measurements], [each.gain_error for each in measurements]
-    )
-    return SKEW_FACTOR * max(gain, 0) + SURE * error
+    gain, error = pooled_gain(measurements)
+    return SKEW_FACTOR * max(gain, 0) + SURE_ERRORS * error
