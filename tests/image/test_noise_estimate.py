@@ -139,6 +139,16 @@ def test_a_drift_by_part_of_a_pixel_makes_it_only_smaller(drift):
         assert shares_of_truth(record(drifting(scene, *drift), CCD), CCD).max() <= 1.2
 
 
+@pytest.mark.parametrize("is_quiet", [(X + Y) % 2 == 0, X % 2 == 0], ids=["mosaic", "columns"])
+def test_interleaved_pixels_of_two_gains_get_the_noise_of_the_quieter(is_quiet):
+    quiet_sensor = CCD._replace(gain=0.5, read=1.0)
+    scene = 8.0 * X + 1
+    samples = np.where(is_quiet, record(scene, quiet_sensor), record(scene, CCD))
+    quiet = samples[is_quiet]
+    shares = estimate_of(samples).deviations(quiet) / true_deviations(quiet, quiet_sensor)
+    assert shares.max() <= 1.2
+
+
 def test_a_quiet_last_frame_is_not_given_the_noise_of_the_others():
     film = record(np.full((4, SIDE, SIDE), 500.0), CCD)
     film[3] = np.random.default_rng(0).normal(1100, 5, (SIDE, SIDE)).round()

@@ -41,6 +41,7 @@ from bayesinr.sensor import NO_NOISE, Noise
 _ROUNDING_VARIANCE = 1 / 12  # Rounding to integers adds this, which is not the sensor's noise.
 # Among many textured measurements, a few pass for noise by chance. More than this share do not.
 _LEAST_TRUSTED_SHARE = 0.15
+_QUIET_SITE_SHARE = 0.7  # A site with more of its patches' variance stays within the margins.
 _LEAST_VARIANCE = 1e-60  # A file could not record the noise of less.
 # A sample that stays exact is taken to cost four bits more than one of the quietest that move. So
 # a model with no noise at some brightness has a finite cost.
@@ -107,14 +108,28 @@ def _fit_trusted(
         return NO_NOISE
     if not could_be_a_camera(trusted, channel.least, is_integer=channel.is_integer):
         return NO_NOISE
+    limits = everything + _quiet_sites(everything)
     if has_too_much_read_noise(trusted, channel.least):
-        return _lowered(model_from_least(trusted, channel.least), everything)
+        return _lowered(model_from_least(trusted, channel.least), limits)
     # Bright areas hold the most texture, so a line through only the darker ones may be better.
     models = [model_under(trusted[:count], dark_share) for count in range(1, len(trusted) + 1)]
     models = [without_noise_near(channel.least, trusted[0], noise) for noise in models]
-    limits = _limited_by_gain(everything, trusted[0], most_gain(trusted))
+    limits = _limited_by_gain(limits, trusted[0], most_gain(trusted))
     models = [_lowered(noise, limits) for noise in models]
     return max(models, key=lambda noise: _bits_saved(noise, everything, channel))
+
+
+def _quiet_sites(measurements: list[Measurement]) -> list[Measurement]:
+    """Return a measurement of each site in a mosaic that is far quieter than its patches are."""
+    sites = [
+        each._replace(brightness=each.site_brightness, variance=each.site_variance)
+        for each in measurements
+    ]
+    return [
+        site
+        for site, each in zip(sites, measurements, strict=True)
+        if 0 < site.most_variance < _QUIET_SITE_SHARE * each.variance
+    ]
 
 
 def _limited_by_gain(

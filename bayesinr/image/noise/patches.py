@@ -60,6 +60,10 @@ class Measurement(NamedTuple):
     # Whether the gain and the kurtosis describe the noise alone. They do not if the patches have
     # coarser detail too, or if they often reach the channel's least value and may be clipped.
     is_featureless: bool
+    # A *site* is one of the four places in a block of 2×2 pixels. A mosaic or an interleaved sensor
+    # may give each its own noise. These two describe the site with the least.
+    site_brightness: float
+    site_variance: float
     is_clipped: bool  # Whether most of the patches reach that least value.
 
     @property
@@ -88,6 +92,8 @@ class _View(NamedTuple):
     skew: np.ndarray
     spread: np.ndarray
     is_clipped: np.ndarray
+    site_brightnesses: np.ndarray  # These two have a column for each of the four sites.
+    site_variances: np.ndarray
 
 
 def _cosine_transform() -> np.ndarray:
@@ -162,6 +168,9 @@ def _view_of(noisy: np.ndarray, scene: np.ndarray, least: float) -> _View:
     squares = np.square(residuals)
     second = squares.mean(axis=1)
     shares = squares / np.maximum(second, np.finfo(float).tiny)[:, None]
+    by_site = (-1, SIDE // 2, 2, SIDE // 2, 2)
+    # Differences down and then across take away a slope, and double the deviation of noise.
+    site_noise = np.diff(np.diff(noisy.reshape(by_site), axis=1), axis=3) / 2
     return _View(
         brightness=brightness,
         coarse=energies[:, _IS_COARSE].mean(axis=1),
@@ -174,6 +183,8 @@ def _view_of(noisy: np.ndarray, scene: np.ndarray, least: float) -> _View:
         skew=(squares * relief).mean(axis=1),
         spread=np.square(relief).mean(axis=1),
         is_clipped=(scene == least).any(axis=1),
+        site_brightnesses=scene.reshape(by_site).mean(axis=(1, 3)).reshape(-1, 4),
+        site_variances=np.square(site_noise).mean(axis=(1, 3)).reshape(-1, 4),
     )
 
 
@@ -220,6 +231,8 @@ def _measure(view: _View, bin_patches: int, coarse_ratio: float) -> Measurement:
     relative_error = max(view.quiet.std() / variance, math.sqrt(2 / _QUIET)) / math.sqrt(count)
     spread = view.spread.mean()
     is_clipped = view.is_clipped.mean() > 0.5
+    site_variances = view.site_variances.mean(axis=0)
+    quietest_site = site_variances.argmin()
     return Measurement(
         brightness=view.brightness.mean(),
         patches=bin_patches,
@@ -236,5 +249,7 @@ def _measure(view: _View, bin_patches: int, coarse_ratio: float) -> Measurement:
         is_featureless=bool(
             view.second.mean() < _MOST_FEATURELESS_RATIO * variance and not is_clipped
         ),
+        site_brightness=view.site_brightnesses[:, quietest_site].mean(),
+        site_variance=site_variances[quietest_site],
         is_clipped=bool(is_clipped),
     )
