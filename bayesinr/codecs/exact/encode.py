@@ -4,6 +4,10 @@ A *tile* is an array of (rows, columns, channels) samples, which may have slices
 tiles are smallest when each sample is *predicted* from its neighbours. Drawings, which repeat
 themselves, and noise may be smaller in Deflate, Zstandard or lossless WebP. Those methods are tried
 only where an *excerpt* of a few strips shows that they have a chance.
+
+A bound permits errors, and does not ask for them. A tile with an exact structure may be smaller on
+a fixed grid, which keeps equal samples equal, or with no loss at all. Each of those ways is then a
+*trial*.
 """
 
 import math
@@ -24,7 +28,10 @@ from bayesinr.codecs.exact.byte_planes import pack_zstd
 from bayesinr.codecs.exact.decode import ExactDecoder
 from bayesinr.codecs.exact.differences import differenced
 from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, stacked_rows, uses_method
+from bayesinr.codecs.exact.prediction import pack_predicted
+from bayesinr.codecs.exact.structure import bound_may_spoil
 from bayesinr.codecs.exact.two_colours import pack_two_colours
+from bayesinr.codecs.exact.values import Codes
 from bayesinr.codecs.exact.webp import pack_webp, suits_webp
 from bayesinr.priors.prior import Prior
 
@@ -40,6 +47,8 @@ _REPETITIVE_RATIO = 3  # Zstandard is so many times smaller than lanes on a very
 _FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
 _RECURRING_SHARE = 0.45  # A film that repeats each third frame is below it. Lanes predict that.
 _HASH_FACTORS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(8, dtype=np.uint64)
+_GRID_SHARE = 0.98  # The network tries a fixed grid that is below this share of the size in lanes.
+_LOSSLESS_RATIO = 1.5  # It tries the exact samples up to so many times the best size in lanes.
 _UNTILED_SHARE = 0.999  # Tiles are given up only for a file below this share of their size.
 
 
@@ -73,14 +82,11 @@ class ExactEncoder(SampleEncoder):
         rows = stacked_rows(samples)
         two_colours = pack_two_colours(rows)
         if two_colours is None:
-            best = self.as_predicted(samples, LOSSLESS if bound.exact else bound, period)
-            if self.is_fast:
-                return min([best, *_quickly_unpredicted(rows, len(best), rival)], key=len)
-        else:
-            best = bytes([Method.TWO_COLOURS]) + two_colours
-            is_tiny = len(best) < 20 + 2 * rows[0, 0].nbytes  # It is little more than its colours.
-            if is_tiny:
-                return best
+            return self._of_many_colours(samples, LOSSLESS if bound.exact else bound, period, rival)
+        best = bytes([Method.TWO_COLOURS]) + two_colours
+        is_tiny = len(best) < 20 + 2 * rows[0, 0].nbytes  # It is little more than its colours.
+        if is_tiny:
+            return best
         return min([best, *self._unpredicted(rows, len(best), rival)], key=len)
 
     def might_fit(self, samples: np.ndarray, limit: int) -> bool:
@@ -126,17 +132,34 @@ class ExactEncoder(SampleEncoder):
 
     def as_predicted(self, samples: np.ndarray, bound: Bound, period: int) -> bytes:
         """Return the tile coded by the network, or in lanes if it is fast or thin."""
-        from bayesinr.codecs.exact.lanes.encode import encode_lanes
-        from bayesinr.codecs.exact.prediction import pack_predicted
-        from bayesinr.codecs.exact.saturation import codes_keeping_saturation
+        return self._pack_codes(_codes_of(samples, bound), period)
+
+    def _pack_codes(self, codes: Codes, period: int) -> bytes:
+        """Return what `as_predicted` does, for a tile's codes, which may be changed."""
         from bayesinr.codecs.exact.wavefront import write_learned
 
-        slices = samples.reshape(-1, *samples.shape[-3:])
-        codes = codes_keeping_saturation(slices, bound)
-        if self.is_fast or min(slices.shape[1:3]) < LEAST_LEARNED_SIDE:
-            return bytes([Method.LANES]) + pack_predicted(codes, period, encode_lanes)
+        if not self._uses_network(codes):
+            return _in_lanes(codes, period)
         write = partial(write_learned, self._decoder.layers)
         return bytes([Method.LEARNED]) + pack_predicted(codes, period, write)
+
+    def _uses_network(self, codes: Codes) -> bool:
+        """Return whether the network predicts these codes, where otherwise lanes would."""
+        return not self.is_fast and min(codes.array.shape[1:3]) >= LEAST_LEARNED_SIDE
+
+    def _of_many_colours(
+        self, samples: np.ndarray, bound: Bound, period: int, rival: float
+    ) -> bytes:
+        """Return what `encode` does, for over two colours, and channels that share a bound."""
+        rows = stacked_rows(samples)
+        trials = _trials(samples, bound, period)
+        if len(trials) > 1 and self._uses_network(trials[0]):
+            trials = _promising(trials, period)
+        predicted = [self._pack_codes(codes, period) for codes in trials]
+        # Any lossless trial is the last. Judging the other methods against it tries each of them
+        # that would be tried without a bound.
+        unpredicted = _quickly_unpredicted if self.is_fast else self._unpredicted
+        return min([*predicted, *unpredicted(rows, len(predicted[-1]), rival)], key=len)
 
     def _as_groups(
         self, samples: np.ndarray, groups: list[slice], bound: Bound, period: int
@@ -173,6 +196,57 @@ class ExactEncoder(SampleEncoder):
         if not is_repetitive and not (is_redundant and _webp_may_win(excerpt, scale, best_bytes)):
             return
         yield from _in_webp(rows, min(best_bytes, zstd_bytes), rival)
+
+
+def _trials(samples: np.ndarray, bound: Bound, period: int) -> list[Codes]:
+    """Return a tile's codes within the bound, and then any stricter ones that may be smaller."""
+    usual = _codes_of(samples, bound)
+    if bound.is_lossless:
+        return [usual]
+    may_spoil = bound_may_spoil(samples.reshape(usual.array.shape), bound.error, period)
+    if not may_spoil and not _has_recurring_rows(stacked_rows(samples)):
+        return [usual]
+    trials = [usual]
+    if usual.error:  # Otherwise the samples are rounded already, and the predictor moves none.
+        trials.append(_codes_of(samples, bound._replace(uses_fixed_grid=True)))
+    lossless = _codes_of(samples, LOSSLESS)
+    if not _are_alike(lossless, trials[-1]):
+        trials.append(lossless)
+    return trials
+
+
+def _codes_of(samples: np.ndarray, bound: Bound) -> Codes:
+    """Return a tile's codes within a bound, as (slices, rows, columns, channels)."""
+    from bayesinr.codecs.exact.saturation import codes_keeping_saturation
+
+    return codes_keeping_saturation(samples.reshape(-1, *samples.shape[-3:]), bound)
+
+
+def _are_alike(first: Codes, second: Codes) -> bool:
+    """Return whether two sets of codes would give the same bytes."""
+    has_same_fields = first.mapping == second.mapping and first.error == second.error
+    return has_same_fields and np.array_equal(first.array, second.array)
+
+
+def _promising(trials: list[Codes], period: int) -> list[Codes]:
+    """Return the trials that are worth the network's time, to judge by their sizes in lanes.
+
+    The first is the usual one, the last is lossless, and any between them is on a fixed grid.
+    """
+    sizes = [len(_in_lanes(codes._replace(array=codes.array.copy()), period)) for codes in trials]
+    promising = trials[:1]
+    if len(trials) > 2 and sizes[1] < _GRID_SHARE * sizes[0]:
+        promising.append(trials[1])
+    if sizes[-1] < _LOSSLESS_RATIO * min(sizes):
+        promising.append(trials[-1])
+    return promising
+
+
+def _in_lanes(codes: Codes, period: int) -> bytes:
+    """Return a tile's codes in lanes. The codes may be changed."""
+    from bayesinr.codecs.exact.lanes.encode import encode_lanes
+
+    return bytes([Method.LANES]) + pack_predicted(codes, period, encode_lanes)
 
 
 def _in_webp(rows: np.ndarray, best_bytes: float, rival: float) -> Iterator[bytes]:
