@@ -66,7 +66,7 @@ def _is_sparse(values: np.ndarray, step: float) -> bool:
     gaps = np.diff(np.sort(values))
     recurring_count = np.count_nonzero((gaps[:-1] == 0) & (gaps[1:] > 0))
     # Among values without gaps, one has a successor at least as often as it recurs.
-    if recurring_count < max(_LEAST_RECURRING, 2 * np.count_nonzero(gaps == 1)):
+    if recurring_count < _LEAST_RECURRING or recurring_count < 2 * np.count_nonzero(gaps == 1):
         return False
     gaps = gaps[gaps > 0]
     return float(gaps.min()) <= step < _STEPS_A_GAP * float(np.median(gaps))
