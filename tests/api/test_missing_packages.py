@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from helpers import PINNED, photo, python, save
 from jpegs import odd_jpeg
+from PIL import Image
+
+import bayesinr
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\n"
 
@@ -90,3 +93,18 @@ if not os.fork():
 sys.exit(os.wait()[1] != 0)
 """
     assert python("-c", code).returncode == 0
+
+
+@pytest.mark.slow
+def test_the_smallest_install_writes_and_reads_a_png_of_8_bits(tmp_path):
+    save(tmp_path / "a.png")
+    program = (
+        WITHOUT_TORCH
+        + "sys.modules['imagecodecs'] = sys.modules['tifffile'] = None\n"
+        + "from bayesinr.cli.app import main; main()"
+    )
+    for command in ("compress a.png --effort fast", "decompress a.bin -o b.png"):
+        ran = python("-c", program, *command.split(), cwd=tmp_path)
+        assert ran.returncode == 0, ran.stderr.decode()
+    with Image.open(tmp_path / "b.png") as written:
+        assert np.array_equal(written, bayesinr.decompress_array(tmp_path / "a.bin"))

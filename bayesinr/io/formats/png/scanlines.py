@@ -4,6 +4,7 @@ Each row of pixels is one byte that names a filter, and then the row as that fil
 interlaced file has seven passes, each a small picture of some of the rows and columns.
 """
 
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,16 +45,14 @@ def scanlines_of(samples: np.ndarray, header: Header, compact: bool) -> Iterator
 
 
 def deflated_chunks(samples: np.ndarray, header: Header, level: int) -> list[bytes]:
-    """Return the `IDAT` chunks of (height, width, channels), at one of libdeflate's levels.
+    """Return the `IDAT` chunks of (height, width, channels), at a Deflate level of 0 to 9.
 
     At level 0 the samples are neither filtered nor compressed.
     """
-    import imagecodecs
-
     scanlines = bytearray()
     for some_lines in scanlines_of(samples, header, compact=level > 0):
         scanlines += some_lines
-    stream = imagecodecs.deflate_encode(scanlines, level)
+    stream = _deflated(scanlines, level)
     starts = range(0, len(stream), _IDAT_BYTES)
     return [chunk(b"IDAT", bytes(stream[start : start + _IDAT_BYTES])) for start in starts]
 
@@ -63,6 +62,15 @@ def scanline_bytes(header: Header) -> int:
     size = header.height, header.width, CHANNELS[header.colour_type]
     passes = _passes_of(np.broadcast_to(0, size), header)
     return sum(len(rows) * (1 + packed_bytes(rows[0].size, header.depth)) for rows in passes)
+
+
+def _deflated(scanlines: bytearray, level: int) -> bytes | bytearray:
+    """Return a zlib stream, made by the quicker libdeflate if imagecodecs is installed."""
+    try:
+        import imagecodecs
+    except ImportError:  # The smallest install has no imagecodecs, and must still write a PNG.
+        return zlib.compress(scanlines, level)
+    return imagecodecs.deflate_encode(scanlines, level)
 
 
 def _passes_of(samples: np.ndarray, header: Header) -> Iterator[np.ndarray]:
