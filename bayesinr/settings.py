@@ -95,8 +95,8 @@ def size_of(option: object) -> Size | None:
 
 
 def _is_side(number: object) -> TypeGuard[int]:
-    """Return whether this is a whole number from 1 up."""
-    return isinstance(number, Integral) and int(number) > 0
+    """Return whether this is a whole number from 1 up. `True` does not count as one."""
+    return isinstance(number, Integral) and not isinstance(number, bool) and int(number) > 0
 
 
 def region_of(option: object) -> Rectangle | None:

@@ -198,7 +198,7 @@ def compress(
             is_logged=bool(log),
         )
     except OptionError as error:
-        raise typer.BadParameter(str(error)) from error
+        raise typer.BadParameter(error.with_flags()) from error
 
     destination = destination_of(images, output, force=force, copies_others=copy_others)
     folder_prior = None if request.is_prior_named else read_folder_prior(destination)
@@ -384,7 +384,7 @@ def _summary(encoded: "Encoded", request: "Request") -> str:
         if request.has_lossless_prior:
             reason = "with an exact prior" if request.has_exact_prior else "with a jpeg prior"
         words[-1] += f" (the default {reason})"
-    elif request.target.is_default and encoded.uses_prior:
+    elif encoded.target.is_default and encoded.uses_prior:
         words.append(f"quality {DEFAULT_QUALITY} (the default for a photo)")
     if encoded.prior_name:
         words.append(f"prior {encoded.prior_name}")

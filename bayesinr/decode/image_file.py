@@ -77,7 +77,9 @@ def usual_suffix(container: Container, options: DecodeOptions) -> str:
         needs_tiff = has_several_parts or format_of(source.suffix) == "TIFF"
     else:
         needs_tiff = container.sections.get(Section.TAGS, b"")[:1] == bytes([NEEDS_TIFF])
-    if form and not form.is_tiff:
+    # An array of booleans that was taken as a picture has neither a source nor a scale.
+    is_plain_picture = not source and Section.SCALE not in container.sections
+    if form and not form.is_tiff and not (is_plain_picture and form.dtype == "|b1"):
         return npy.SUFFIX
     is_beyond_png = container.bands or container.pages or Section.SCALE in container.sections
     return ".tif" if needs_tiff or is_beyond_png else ".png"

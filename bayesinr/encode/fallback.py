@@ -4,7 +4,8 @@ A JPEG of low quality, a palette PNG or a stack of equal pages can cost less as 
 lossy target. The lossless file may hold no metadata that the lossy one would have left out, so a
 source that has some is *scrubbed* of it first. Nothing is coded unless a quick estimate says that
 it may win. A JPEG whose metadata is stripped under a bound is scrubbed in the same way, since its
-pixels would take more bytes than its coefficients.
+pixels would take more bytes than its coefficients. A JPEG that was shrunk cannot give way to its
+lossless file, which has the full size, but is held to that file's bytes.
 """
 
 from collections.abc import Iterator
@@ -74,6 +75,33 @@ def no_larger_than_lossless(
     else:
         raise lossy
     return _smallest_lossless(plan, limit, machine) or or_raise(lossy)
+
+
+def plan_within_full_jpeg(lossy: Coded, plan: LossyPlan, machine: Machine) -> LossyPlan | None:
+    """Return a plan with the budget of a shrunk JPEG's lossless file, if `lossy` is larger.
+
+    A PSNR or a KL is a promise, and is kept whatever it costs.
+    """
+    source = plan.source
+    target = plan.request.target
+    if source.full_file is None or target.psnr is not None or target.kl_bits is not None:
+        return None
+    limits = plan.request.limits
+    limit = file_size(lossy.container) - 1
+    with suppress(BayesinrError), explained():
+        if not recompressor_of(source_bytes(source.full_file)):
+            return None
+        data = file_bytes(source.full_file, limits)
+        if not whole_may_fit(data, limit, limits.max_pixels, machine):
+            return None
+        whole = open_source(data, source.name, Keeping.ALL, limits)
+        budget = file_size(_code_candidate(whole, plan, machine).container)
+        if budget <= limit:
+            target = replace(target, quality=None, bpp=None, bytes=budget)
+            smaller_plan = make_plan(source, replace(plan.request, target=target))
+            assert isinstance(smaller_plan, LossyPlan)
+            return smaller_plan
+    return None
 
 
 def scrubbed_and_recompressed(plan: LosslessPlan, machine: Machine) -> Coded | None:

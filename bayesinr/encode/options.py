@@ -32,6 +32,29 @@ from bayesinr.settings import (
 class OptionError(ConfigError):
     """The options of the target or of metadata are out of range, or contradict each other."""
 
+    def with_flags(self) -> str:
+        """Return the message for a user of the command line."""
+        return str(self)
+
+
+class _SizeBesideBound(OptionError):
+    """A size is given together with an option that limits how far each sample may move."""
+
+    _MESSAGE = "{} changes every sample, so it cannot go with {}"
+
+    def __init__(self, keyword: str) -> None:
+        """Name that other option by its keyword in Python."""
+        super().__init__(keyword)
+        self._keyword = keyword
+
+    def __str__(self) -> str:
+        """Return the message with Python's keywords."""
+        return self._MESSAGE.format("size", self._keyword)
+
+    def with_flags(self) -> str:
+        """Return the message with the command line's flags."""
+        return self._MESSAGE.format("--size", "--" + self._keyword.replace("_", "-"))
+
 
 def make_request(
     *,
@@ -63,6 +86,10 @@ def make_request(
     With no `prior`, the request has the shipped one that suits its target. A reference is added
     afterwards, by `Request.with_reference`, since opening one needs the prior.
     """
+    if size is not None:
+        _refuse_bounds(
+            lossless=lossless or None, max_error=max_error, max_noise=max_noise, noise=noise
+        )
     regions = regions_of(focus, max_pixels)
     try:
         keep = Keep.of(keep_metadata=keep_metadata, strip_metadata=strip_metadata)
@@ -97,6 +124,13 @@ def make_request(
         key_interval=key_interval,
         is_sequence=sequence,
     )
+
+
+def _refuse_bounds(**bounds: object) -> None:
+    """Raise an error if any of these options, none of which can go with a size, is set."""
+    for keyword, value in bounds.items():
+        if value is not None:
+            raise _SizeBesideBound(keyword)
 
 
 def _shipped_prior_for(target: Target) -> str:

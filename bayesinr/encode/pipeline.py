@@ -1,16 +1,21 @@
 """The steps of `compress`: read the source, make a plan, code it, write the container, check it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from bayesinr.codecs.registry.kinds import LOSSLESS_KINDS
 from bayesinr.encode.coded import Coded
 from bayesinr.encode.container import write_file
-from bayesinr.encode.fallback import no_larger_than_lossless, scrubbed_and_recompressed
+from bayesinr.encode.fallback import (
+    no_larger_than_lossless,
+    plan_within_full_jpeg,
+    scrubbed_and_recompressed,
+)
 from bayesinr.encode.jobs import Draft, draft_together
 from bayesinr.encode.lossless import code_lossless
 from bayesinr.encode.lossy import code_lossy
-from bayesinr.encode.plan import LosslessPlan, Plan, make_plan
+from bayesinr.encode.plan import LosslessPlan, LossyPlan, Plan, make_plan
 from bayesinr.encode.request import Request
 from bayesinr.encode.result import LOSSLESS_COPY_WON, Encoded, result_of, unused_prior_note
 from bayesinr.encode.self_check import check_file
@@ -85,9 +90,31 @@ def _carry_out(
 ) -> Encoded:
     """Code a plan's source, write its file, and check it."""
     coded = _code(plan, machine, progress, draft)
+    if isinstance(plan, LossyPlan):
+        coded, plan = _no_larger_than_full_jpeg(coded, plan, machine)
     data = write_file(coded, plan.request.prior)
     errors = check_file(data, coded, plan.request, machine)
     return result_of(data, errors, coded, plan)
+
+
+def _no_larger_than_full_jpeg(
+    coded: Coded, plan: LossyPlan, machine: Machine
+) -> tuple[Coded, Plan]:
+    """Return a result and its plan. A shrunk JPEG is coded again if it outgrew its lossless file.
+
+    If that file's bytes are too few for any lossy one, the first result stands.
+    """
+    smaller_plan = plan_within_full_jpeg(coded, plan, machine)
+    if not smaller_plan:
+        return coded, plan
+    smaller = attempt(partial(_code, smaller_plan, machine, no_progress, None))
+    if isinstance(smaller, BayesinrError):
+        return coded, plan
+    note = (
+        f"it is held to {smaller_plan.budget} bytes, in which --lossless keeps the whole JPEG "
+        "at its full size"
+    )
+    return replace(smaller, notes=(*smaller.notes, note)), smaller_plan
 
 
 def _or_without_folder_prior(

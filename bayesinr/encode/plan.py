@@ -105,6 +105,8 @@ def make_plan(source: Source, request: Request) -> Plan:
         target = _with_shrunk_focus(target, source.full_size, picture.size)
     _check_picture(picture, request, target)
     if not target.has_bound:
+        if picture.shows_booleans:  # Lossy samples are shades of grey, and come back as those.
+            source = source._replace(picture=replace(picture, form=None))
         return _plan_lossy(source, request, target)
     plan = _plan_lossless(source, request, target)
     # A shrunk picture is no copy of its source, so it keeps only the metadata of a lossy file.

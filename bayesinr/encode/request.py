@@ -167,10 +167,6 @@ class Request:
     def _check_target(self) -> None:
         """Raise a `ConfigError` if the prior cannot meet a target of this kind."""
         target = self.target
-        if self.size is not None and target.has_bound:
-            raise ConfigError(
-                "size changes every sample, so it cannot go with lossless, max_error or max_noise"
-            )
         if not self.has_lossless_prior:
             lossy_encoder(self.prior).check_target(target)
             return

@@ -5,6 +5,7 @@ would not lead the user to expect, such as an option that had no effect.
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 from bayesinr.codecs.registry.kinds import JPEG_KIND, LOSSLESS_KINDS
@@ -60,6 +61,7 @@ def result_of(data: Blob, errors: Errors | None, coded: Coded, plan: Plan) -> En
         _step_map_note(plan),
         _prior_note(coded, plan),
         _position_note(plan),
+        _growth_note(len(data), plan),
     ]
     prior_name = None
     if coded.uses_prior:
@@ -142,6 +144,22 @@ def _prior_note(coded: Coded, plan: Plan) -> str | None:
 def unused_prior_note(prior: Prior, cause: str) -> str:
     """Return the note that a file does not use this prior, and why."""
     return f"the prior {prior.name} is not used: {cause}"
+
+
+def _growth_note(file_bytes: int, plan: Plan) -> str | None:
+    """Return a note if a shrunk picture takes more bytes than the file that it was read from."""
+    source = plan.source
+    if isinstance(source, SourceFile) or source.full_file is None:
+        return None
+    file = source.full_file
+    with suppress(OSError):  # The file may have gone since it was read.
+        source_bytes = len(file) if isinstance(file, bytes) else file.stat().st_size
+        if file_bytes > source_bytes:
+            return (
+                f"resized, it takes more than its source's {source_bytes} bytes; "
+                "leave out --size, or give --bytes"
+            )
+    return None
 
 
 def _position_note(plan: Plan) -> str | None:

@@ -29,6 +29,7 @@ class SourcePicture(NamedTuple):
     origin: Path | bytes | Array | None = None
     name: str = ""  # Of the file, whose extension helps to tell its format.
     full_size: tuple[int, int] | None = None  # Its (width, height) before, if it has been shrunk.
+    full_file: Path | bytes | None = None  # The file that it was read from, if it has been shrunk.
 
 
 Source = SourcePicture | SourceFile
@@ -52,7 +53,8 @@ def read_source(image: Input, request: Request, run: Runner = directly) -> Sourc
         picture, full_size = _read_at_size(image, name, request.size, request.max_pixels, run)
         if SHRUNK in picture.losses:
             # It has no origin, so that the file at its full size never takes its place.
-            return SourcePicture(picture, full_size=full_size)
+            full_file = image if isinstance(image, Path | bytes) else None
+            return SourcePicture(picture, name=name, full_size=full_size, full_file=full_file)
         if request.keeping.takes(picture.is_measurement) or not isinstance(image, Path | bytes):
             return _read_in_full(image, name, request, run)
         return SourcePicture(picture, image, name)

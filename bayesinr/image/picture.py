@@ -128,7 +128,7 @@ class Picture:
     pages: tuple["Picture", ...] = ()  # Further pages. They may have bands, but no pages.
     losses: tuple[Loss, ...] = ()  # What the source had and this picture lacks.
     is_as_stored: bool = True  # Whether no palette, scaling or turn lies between it and its source.
-    # Whether it is from an ImageJ, OME or GeoTIFF file, or from a grey TIFF.
+    # Whether it is from an ImageJ, OME or GeoTIFF file or a grey TIFF, or is a shrunk measurement.
     is_scientific: bool = False
 
     @property
@@ -186,12 +186,17 @@ class Picture:
         """Return whether it has one channel of 16 bits."""
         return bool(self.used) and self.pixels.shape[2] == 1
 
+    @property
+    def shows_booleans(self) -> bool:
+        """Return whether its samples of 0 and 255 stand for an array's `False` and `True`."""
+        return self.form is not None and self.form.dtype == "|b1" and not self.scale
+
     @cached_property
     def is_measurement(self) -> bool:
         """Return whether its numbers matter, and not only its looks."""
         if self.is_deep_grey or self.bands or self.pages or self.is_scientific or self.scale:
             return True
-        return is_label_map(self.pixels)
+        return self.shows_booleans or is_label_map(self.pixels)
 
     @property
     def visible(self) -> np.ndarray | None:

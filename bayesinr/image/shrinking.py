@@ -48,7 +48,11 @@ def shrunk_page(page: Picture, full_size: tuple[int, int], size: Size) -> Pictur
         return page
     first, *bands = (_with_new_range(resized(part, full_size, new_size)) for part in page.parts())
     band_losses = [loss for band in bands for loss in band.losses]
-    return replace(first, bands=tuple(bands), is_as_stored=False).losing(SHRUNK, *band_losses)
+    # A map of labels may be too small now to be told by its looks, but must still be exact.
+    was_measurement = page.size == full_size and page.is_measurement
+    is_scientific = page.is_scientific or was_measurement
+    first = replace(first, bands=tuple(bands), is_as_stored=False, is_scientific=is_scientific)
+    return first.losing(SHRUNK, *band_losses)
 
 
 def _with_new_range(part: Picture) -> Picture:

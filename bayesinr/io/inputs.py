@@ -1,6 +1,7 @@
 """What the Python API takes as an image: a path, a Pillow image or a numpy array."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from bayesinr.errors import ConfigError, ImageError, naming
-from bayesinr.image.form import Form
+from bayesinr.image.form import CHANNEL, COLUMN, ROW, SLICE, Form
 from bayesinr.image.picture import Picture, joined
 from bayesinr.io.arrays import pages_of_array
 from bayesinr.io.formats.npy.header import form_of
@@ -83,7 +84,13 @@ def _input_of_array(
     if volume is None or axes is not None or not has_picture_type or is_large_stack:
         names = _AXES_OF_LAYOUT[layout][: array.ndim] if layout else axes
         return Array(np.asarray(array), form_of(array.shape, array.dtype, names))
-    return _picture_of_volume(volume, max_pixels, has_bands=layout == "bands")
+    picture = _picture_of_volume(volume, max_pixels, has_bands=layout == "bands")
+    if array.dtype != bool:
+        return picture
+    # Booleans are shown as black and white, so only a form can tell that they were no bytes.
+    roles = (SLICE if layout == "pages" else "") + ROW + COLUMN + CHANNEL
+    axis_names = _AXES_OF_LAYOUT[layout][: array.ndim] if layout else ""
+    return replace(picture, form=Form(array.shape, "|b1", roles[: array.ndim], axis_names))
 
 
 def _as_volume(array: np.ndarray, layout: str | None) -> np.ndarray | None:

@@ -144,14 +144,17 @@ def test_python_and_pillow_warn_of_the_loss():
     assert list(bayesinr.compress_many([photo()], size=32, effort="fast")) == [file.getvalue()]
 
 
-@pytest.mark.parametrize("bound", [["--lossless"], ["--max-error", 2], ["--max-noise", 1]])
+@pytest.mark.parametrize(
+    "bound", [["--lossless"], ["--max-error", 0], ["--max-noise", 1], ["--noise", "1,0,2"]]
+)
 def test_it_is_refused_beside_a_bound(cli, bound):
     ran = cli("compress", save("a.png"), "--size", 32, *bound)
-    assert ran.status and ran.err.count("\n") == 1 and "size" in ran.err
+    assert ran.status == 2
+    assert f"--size changes every sample, so it cannot go with {bound[0]}" in ran.err
     assert not Path("a.bin").exists()
 
 
-@pytest.mark.parametrize("size", [0, -3, 2.5, "64", (8,), (8, 0), (1, 2, 3)])
+@pytest.mark.parametrize("size", [0, -3, 2.5, "64", (8,), (8, 0), (1, 2, 3), True, (8, True)])
 def test_a_wrong_size_is_refused(size):
     with pytest.raises(bayesinr.ConfigError, match="size must be"):
         quick(photo(), size=size)
@@ -181,3 +184,54 @@ def test_verify_tells_a_shrunk_file_of_another_picture(cli):
     save("b.png", photo(top=200))
     assert cli("verify", "a.bin", "--against", "a.png", "--allow", "lossy,size").status == 0
     assert cli("verify", "a.bin", "--against", "b.png", "--allow", "lossy,size").status == 1
+
+
+def test_python_names_its_own_keywords_beside_a_bound():
+    with pytest.raises(bayesinr.ConfigError, match=r"^size .* with max_error$"):
+        quick(photo(), size=8, max_error=2)
+
+
+def resized_both_ways(array, size):
+    """Return an array as `compress` resizes it, and as `decompress_array` does its exact file."""
+    early = bayesinr.decompress_array(quick(array, size=size))
+    late = bayesinr.decompress_array(quick(array, lossless=True), size=size)
+    return early, late
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i2", "i4", "f4", "f8"])
+def test_a_measurement_stays_within_its_range(dtype):
+    values = np.random.default_rng(0).integers(100, 400, (60, 80)).astype(dtype)
+    values[10:30, 20:50] = 4095
+    early, late = resized_both_ways(values, 33)
+    assert np.array_equal(early, late)
+    assert values.min() <= early.min() and 4094 < early.max() <= 4095
+    assert not np.isin(early, values).all()  # It is filtered, and not taken for labels.
+
+
+@pytest.mark.parametrize(("dtype", "pitch"), [("u1", 2), ("u2", 300), ("i4", 1000003), ("f4", 7)])
+@pytest.mark.parametrize("size", [12, 50])
+def test_a_map_of_labels_takes_only_its_own_labels(dtype, pitch, size):
+    classes = np.random.default_rng(0).permutation(96).reshape(8, 12) * pitch
+    labels = np.kron(classes, np.ones((9, 9), int)).astype(dtype)
+    early, late = resized_both_ways(labels, size)
+    assert np.array_equal(early, late)
+    assert np.array_equal(np.unique(early), np.unique(labels))
+
+
+def test_a_shrunk_jpeg_costs_no_more_than_its_lossless_file(cli):
+    save("a.jpg", photo(256, 256, 0, 0), quality=5)
+    whole = quick("a.jpg", lossless=True)
+    ran = cli("compress", "a.jpg", "--size", 240, "--effort", "fast")
+    assert f"held to {len(whole)} bytes" in ran.err and "quality" not in ran.out
+    assert Path("a.bin").stat().st_size <= len(whole)
+    assert bayesinr.decompress("a.bin").size == (240, 240)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        assert len(quick("a.jpg", size=240, psnr=42)) > len(whole)
+
+
+def test_a_result_larger_than_its_source_is_noted(cli):
+    source = save("a.png", np.tile(photo(16, 16), (12, 12, 1)))
+    for size, grows in ((181, True), (8, False)):
+        ran = cli("compress", source, "--size", size, "--effort", "fast", "-o", f"{size}.bin")
+        assert (Path(f"{size}.bin").stat().st_size > source.stat().st_size) == grows
+        assert ("more than its source's" in ran.err) == grows
