@@ -5,7 +5,6 @@ channels, each *turn* is estimated by itself.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,6 +20,7 @@ _LEAST_PATCHES = 2**9  # A channel gets so many however many channels there are.
 _PATCHES_HELD = 2**16  # For all the channels together, which bounds the memory.
 _BANDS = 32  # The patches come from about so many bands of rows, or more if those are small.
 _DRIFT_COLUMNS = 512  # A band's drift is found from so many columns at most, in its middle.
+_LEAST_ALIGNED_SHARE = 0.8  # A film is measured only if this share of its bands can be aligned.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Any first few of its multiples are spread evenly, modulo 1.
 
 
@@ -73,7 +73,7 @@ def _is_all_exact(samples: Samples) -> bool:
 def _estimate(samples: Samples, slices: list[int], max_noise: float) -> tuple[Noise, ...]:
     """Return the noise of each channel in the slices of one turn. An exact channel has none."""
     channels = range(max(samples.values.shape[3], 1))
-    blocks = [] if _is_all_exact(samples) else list(_patch_blocks(samples.values, slices))
+    blocks = [] if _is_all_exact(samples) else _patch_blocks(samples.values, slices)
     if not blocks:
         return (NO_NOISE,) * len(channels)
     patches = np.concatenate(blocks, axis=1)
@@ -123,17 +123,18 @@ def _in_float32(noise: Noise) -> Noise:
     return Noise(float(gain), float(offset), float(read), float(ceiling))
 
 
-def _patch_blocks(volume: Volume, slices: list[int]) -> Iterator[np.ndarray]:
-    """Yield patches as (frames, count, 8, 8, channels), from a few bands of these slices' rows.
+def _patch_blocks(volume: Volume, slices: list[int]) -> list[np.ndarray]:
+    """Return blocks of (frames, count, 8, 8, channels), from a few bands of these slices' rows.
 
-    There are two frames, one after the other, if there is more than one slice.
+    There are two frames, one after the other, if there is more than one slice. There are no blocks
+    if the scene often drifts in a way that cannot be undone.
     """
     shape = shape_of(volume)
     _, rows, columns, channels = shape.size
     down = rows // SIDE
     across = columns // SIDE
     if not shape.nbytes or not slices or not down or not across:
-        return
+        return []
     wanted = min(max(_PATCHES_HELD // channels, _LEAST_PATCHES), _MOST_PATCHES)
     band_height = min(math.ceil(wanted / (_BANDS * across)), down)  # In patches.
     bands = math.ceil(down / band_height)
@@ -143,7 +144,9 @@ def _patch_blocks(volume: Volume, slices: list[int]) -> Iterator[np.ndarray]:
     reads = min(max(_BANDS, wanted // band_patches), starts * bands)
     stride = math.ceil(reads * band_patches / (2 * wanted))
 
-    for start, band in _spread_over(starts, bands, reads):
+    places = _spread_over(starts, bands, reads)
+    blocks = []
+    for start, band in places:
         band_rows = slice(SIDE * band * band_height, SIDE * min((band + 1) * band_height, down))
         if frames == 1:
             block = volume[slices[start] : slices[start] + 1, band_rows]
@@ -154,8 +157,12 @@ def _patch_blocks(volume: Volume, slices: list[int]) -> Iterator[np.ndarray]:
                 pair.reverse()
             block = _aligned_band(volume, pair, band_rows)
         patches = _cut_into_patches(block)[:, :, band % stride :: stride].astype(shape.dtype)
-        if patches.size:
-            yield patches.reshape(frames, -1, SIDE, SIDE, channels)
+        if block.size:
+            blocks.append(
+                patches.reshape(frames, patches.shape[1] * patches.shape[2], SIDE, SIDE, channels)
+            )
+    # Such a drift is in the other bands too, where it was only too faint to show.
+    return blocks if len(blocks) >= _LEAST_ALIGNED_SHARE * len(places) else []
 
 
 @np.errstate(all="ignore")

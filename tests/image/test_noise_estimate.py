@@ -135,7 +135,8 @@ def test_a_drifting_film_is_measured_where_its_texture_went(drift):
 
 @pytest.mark.parametrize("drift", [(0.3, 0), (0.5, 0.5), (1.2, -2.6)])
 def test_a_drift_by_part_of_a_pixel_makes_it_only_smaller(drift):
-    for scene in (1000 + 200 * grain(SIDE), smooth(SIDE) * (1 + 0.3 * grain(SIDE))):
+    faint = smooth(SIDE) + 10 * (grain(SIDE) + 2)  # It outweighs the noise only in the dark.
+    for scene in (1000 + 200 * grain(SIDE), smooth(SIDE) * (1 + 0.3 * grain(SIDE)), faint):
         assert shares_of_truth(record(drifting(scene, *drift), CCD), CCD).max() <= 1.2
 
 

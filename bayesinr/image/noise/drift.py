@@ -12,10 +12,13 @@ import numpy as np
 MOST_DRIFT = 32  # In pixels a frame, along each axis.
 _LEAST_FREQUENCY = 0.1  # In cycles a pixel. Below it, a frame's own edges show along each axis.
 _LEAST_FINE_FREQUENCY = 0.44  # For both axes together. The noise is measured above it.
-_CHANCE_ERRORS = 5  # Noise alone reaches no correlation of so many standard errors, at any shift.
-_SURE_CORRELATION = 0.3
+_CHANCE_ERRORS = 6  # Noise alone reaches no correlation of so many standard errors, at any shift.
+_SURE_CORRELATION = 0.3  # So strong a correlation is no chance, whatever the spread.
+_WINDOW = 15  # The strength of detail is taken from a square of so many pixels a side.
 _FRACTIONS = np.linspace(-1, 1, 65)  # These parts of a pixel are tried around the best shift.
-_MOST_LEFT_OVER = 0.15  # A difference may hold this much texture, as a share of its noise.
+# A difference may hold this much texture, as a share of its noise. The share is small, since all of
+# that texture may lie in one part of the frame.
+_MOST_LEFT_OVER = 0.03
 
 
 def drift_between(first: np.ndarray, second: np.ndarray) -> tuple[int, int] | None:
@@ -25,6 +28,8 @@ def drift_between(first: np.ndarray, second: np.ndarray) -> tuple[int, int] | No
     detail. It is `None` if much of that has moved by a fraction of a pixel, so that no shift
     takes it out of their difference.
     """
+    first = _evened_detail(first)
+    second = _evened_detail(second)
     correlations = np.fft.irfft2(_cross_spectrum(first, second), first.shape, norm="forward")
     downs, acrosses = (_shifts_along(length) for length in first.shape)
     correlations = correlations[np.ix_(downs, acrosses)]
@@ -33,19 +38,36 @@ def drift_between(first: np.ndarray, second: np.ndarray) -> tuple[int, int] | No
     across = int(acrosses[column])
     # Nearly all shifts are wrong, so their spread is that of chance. A regular pattern agrees at
     # many shifts, but then far better than chance allows.
-    if correlations[row, column] <= min(_CHANCE_ERRORS * correlations.std(), _SURE_CORRELATION):
-        return 0, 0
+    by_chance = min(_CHANCE_ERRORS * correlations.std(), _SURE_CORRELATION)
 
     # The transform wraps around, so the parts that only one frame shows are cut off first.
     first = first[_overlap(-down, first.shape[0]), _overlap(-across, first.shape[1])]
     second = second[_overlap(down, second.shape[0]), _overlap(across, second.shape[1])]
     nearby = _correlations_nearby(first, second)
-    if nearby.max() < _MOST_LEFT_OVER:  # So little texture does no harm, wherever it moved.
+    if nearby.max() <= by_chance:
         return 0, 0
     at_whole_pixel = nearby[len(_FRACTIONS) // 2, len(_FRACTIONS) // 2]
     # What does not correlate is what the difference holds, and at the best fraction that is noise.
     is_undone = 1 - at_whole_pixel <= (1 + _MOST_LEFT_OVER) * (1 - nearby.max())
     return (down, across) if is_undone else None
+
+
+def _evened_detail(frame: np.ndarray) -> np.ndarray:
+    """Return a frame's fine detail, scaled to one strength everywhere.
+
+    Texture in the dark would otherwise be lost among the larger noise of bright areas.
+    """
+    detail = frame - _local_means(frame, 3)
+    energy = _local_means(np.square(detail), _WINDOW)
+    return np.divide(detail, np.sqrt(np.abs(energy)), np.zeros_like(detail), where=energy > 0)
+
+
+def _local_means(plane: np.ndarray, side: int) -> np.ndarray:
+    """Return the mean of a square with an odd `side` around each sample."""
+    for _ in range(2):  # Each turn averages down the columns, and transposes.
+        totals = np.pad(plane, ((side // 2 + 1, side // 2), (0, 0)), "edge").cumsum(axis=0)
+        plane = (totals[side:] - totals[:-side]).T / side
+    return plane
 
 
 def _cross_spectrum(first: np.ndarray, second: np.ndarray) -> np.ndarray:
