@@ -28,7 +28,6 @@ from bayesinr.codecs.exact.byte_planes import pack_zstd
 from bayesinr.codecs.exact.decode import ExactDecoder
 from bayesinr.codecs.exact.differences import differenced
 from bayesinr.codecs.exact.methods import LEAST_LEARNED_SIDE, Method, stacked_rows, uses_method
-from bayesinr.codecs.exact.prediction import pack_predicted
 from bayesinr.codecs.exact.structure import bound_may_spoil
 from bayesinr.codecs.exact.two_colours import pack_two_colours
 from bayesinr.codecs.exact.values import Codes
@@ -47,8 +46,6 @@ _REPETITIVE_RATIO = 3  # Zstandard is so many times smaller than lanes on a very
 _FLAT_SHARE = 0.7  # In a drawing, more than this share of the pixels repeat a neighbour.
 _RECURRING_SHARE = 0.45  # A film that repeats each third frame is below it. Lanes predict that.
 _HASH_FACTORS = np.uint64(0x9E3779B97F4A7C15) ** np.arange(8, dtype=np.uint64)
-_GRID_SHARE = 0.98  # The network tries a fixed grid that is below this share of the size in lanes.
-_LOSSLESS_RATIO = 1.5  # It tries the exact samples up to so many times the best size in lanes.
 _UNTILED_SHARE = 0.999  # Tiles are given up only for a file below this share of their size.
 
 
@@ -136,16 +133,14 @@ class ExactEncoder(SampleEncoder):
 
     def _pack_codes(self, codes: Codes, period: int) -> bytes:
         """Return what `as_predicted` does, for a tile's codes, which may be changed."""
+        from bayesinr.codecs.exact.lanes.encode import encode_lanes
+        from bayesinr.codecs.exact.prediction import pack_predicted
         from bayesinr.codecs.exact.wavefront import write_learned
 
-        if not self._uses_network(codes):
-            return _in_lanes(codes, period)
+        if self.is_fast or min(codes.array.shape[1:3]) < LEAST_LEARNED_SIDE:
+            return bytes([Method.LANES]) + pack_predicted(codes, period, encode_lanes)
         write = partial(write_learned, self._decoder.layers)
         return bytes([Method.LEARNED]) + pack_predicted(codes, period, write)
-
-    def _uses_network(self, codes: Codes) -> bool:
-        """Return whether the network predicts these codes, where otherwise lanes would."""
-        return not self.is_fast and min(codes.array.shape[1:3]) >= LEAST_LEARNED_SIDE
 
     def _of_many_colours(
         self, samples: np.ndarray, bound: Bound, period: int, rival: float
@@ -153,8 +148,6 @@ class ExactEncoder(SampleEncoder):
         """Return what `encode` does, for over two colours, and channels that share a bound."""
         rows = stacked_rows(samples)
         trials = _trials(samples, bound, period)
-        if len(trials) > 1 and self._uses_network(trials[0]):
-            trials = _promising(trials, period)
         predicted = [self._pack_codes(codes, period) for codes in trials]
         # Any lossless trial is the last. Judging the other methods against it tries each of them
         # that would be tried without a bound.
@@ -226,27 +219,6 @@ def _are_alike(first: Codes, second: Codes) -> bool:
     """Return whether two sets of codes would give the same bytes."""
     has_same_fields = first.mapping == second.mapping and first.error == second.error
     return has_same_fields and np.array_equal(first.array, second.array)
-
-
-def _promising(trials: list[Codes], period: int) -> list[Codes]:
-    """Return the trials that are worth the network's time, to judge by their sizes in lanes.
-
-    The first is the usual one, the last is lossless, and any between them is on a fixed grid.
-    """
-    sizes = [len(_in_lanes(codes._replace(array=codes.array.copy()), period)) for codes in trials]
-    promising = trials[:1]
-    if len(trials) > 2 and sizes[1] < _GRID_SHARE * sizes[0]:
-        promising.append(trials[1])
-    if sizes[-1] < _LOSSLESS_RATIO * min(sizes):
-        promising.append(trials[-1])
-    return promising
-
-
-def _in_lanes(codes: Codes, period: int) -> bytes:
-    """Return a tile's codes in lanes. The codes may be changed."""
-    from bayesinr.codecs.exact.lanes.encode import encode_lanes
-
-    return bytes([Method.LANES]) + pack_predicted(codes, period, encode_lanes)
 
 
 def _in_webp(rows: np.ndarray, best_bytes: float, rival: float) -> Iterator[bytes]:

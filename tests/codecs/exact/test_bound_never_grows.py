@@ -69,6 +69,12 @@ def test_no_bound_grows_a_learned_tile(name):
     assert_no_bound_grows(ExactEncoder(), structured_tiles(64)[name])
 
 
+@pytest.mark.slow
+def test_no_bound_grows_a_long_still_film():
+    film = np.stack([band(128, 128, 100)] * 32)[..., None]
+    assert_no_bound_grows(ExactEncoder(), film)
+
+
 @pytest.mark.parametrize("effort", ["fast", None])
 def test_repeated_rows_still_gain_from_a_bound(effort):
     samples = band(32, 128).repeat(4, axis=0)
