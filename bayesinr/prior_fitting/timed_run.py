@@ -153,7 +153,7 @@ class TimedRun:
             self.save()
 
     def _report_faults(self) -> None:
-        """Note a fit that diverged or fell short. Raise if it diverged before it gained at all."""
+        """Note a fit that diverged, gained nothing or fell short. Raise if it did the first two."""
         path = self._output.path
         if self._has_diverged and not self._has_gained:
             raise ConfigError(
@@ -161,6 +161,11 @@ class TimedRun:
             )
         if self._has_diverged:
             self._output.note(f"the fit diverged, so {path} is an earlier checkpoint")
+        elif not self._has_gained:
+            self._output.note(
+                f"{path} keeps the weights that the fit started from, since no checkpoint did "
+                "better on the images held aside; more images or more minutes may help"
+            )
         shortfall = self._trainer.shortfall()
         if shortfall:
             self._output.note(f"{path}: {shortfall}; --resume goes on with the fit")
