@@ -119,7 +119,7 @@ def _embedded_contents(
 
     Each file is checked, and a warning names any that the page will be unable to draw.
     """
-    from bayesinr.decode.c_decoder import left_out
+    from bayesinr.decode.c_decoder import left_out_of_browsers
     from bayesinr.decode.file import open_with_any_prior
     from bayesinr.decode.options import DecodeOptions
     from bayesinr.decode.references import References
@@ -141,7 +141,7 @@ def _embedded_contents(
             chain = open_with_any_prior(data, named_prior, member.path.parent, options).chain()
             opened = chain[0]
             opened.container.check_tiles()
-            undrawable = left_out(opened)
+            undrawable = left_out_of_browsers(opened)
         if undrawable:
             notes.append(f"{member.path}: the page can hand out, but not draw, {undrawable}")
         pictures[(member.inside / member.path.name).as_posix()] = bytes(data)

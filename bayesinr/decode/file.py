@@ -235,6 +235,11 @@ def _open_start(
 ) -> CompressedFile:
     """Open a file that was cut short, if its codec can decode the start of a payload."""
     container, percent = unpack_start(data, options.max_pixels)
+    if container.holds_coefficients:
+        raise FormatError(
+            "it is cut or damaged, and no part of a lossless JPEG can be restored without the "
+            "rest; get another copy"
+        )
     if container.exact or container.source or prior.kind in (EXACT_KIND, JPEG_KIND):
         raise FormatError(
             "it is cut or damaged, and only the whole of a lossless or bounded file of one tile "

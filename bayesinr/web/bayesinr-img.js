@@ -1,5 +1,5 @@
 // <bayesinr-img src alt> shows a compressed file on a web page. docs/browser.md describes it.
-import { UNSHOWN_JPEG } from "./jpeg.js";
+import { UNSHOWN_JPEG, withEndMarker } from "./jpeg.js";
 import { Transfer } from "./transfer.js";
 
 const PAGE_NUMBER = /^[1-9]\d{0,8}$/;
@@ -112,15 +112,16 @@ export class BayesinrImage extends HTMLElement {
    */
   async #show(file, isRough) {
     const earlierUrl = this.#image.src;
-    this.#image.src = URL.createObjectURL(file);
+    const isJpeg = file.type === "image/jpeg";
+    this.#image.src = URL.createObjectURL(isJpeg ? withEndMarker(file) : file);
     this.#hasPicture = true;
     try {
       await this.#image.decode();
     } catch (error) {
       const isBroken = this.#image.complete && this.#image.naturalWidth === 0;
-      if (!isBroken || file.type !== "image/jpeg") throw error;
+      if (!isBroken || !isJpeg) throw error;
       this.#hasPicture = false;
-      throw new Error(`${this.src}: ${UNSHOWN_JPEG}`, { cause: error });
+      throw new Error(UNSHOWN_JPEG, { cause: error });
     } finally {
       URL.revokeObjectURL(earlierUrl);
     }

@@ -8,6 +8,7 @@ export const UNSHOWN_JPEG = "it holds a JPEG that this browser cannot show";
 const MARKER_PREFIX = 0xff;
 const EXIF_MARKER = 0xe1;
 const SCAN_MARKER = 0xda;
+const END_MARKER = 0xd9;
 const EXIF_SIGNATURE = "Exif\0\0";
 const SEGMENT_HEADER_BYTES = 4; // A segment starts with the prefix, its marker and a length (2).
 
@@ -30,12 +31,23 @@ function exifOf(bytes) {
 }
 
 /**
+ * Returns a JPEG with an end marker after it, which does no harm if it has one already. A browser
+ * paints a JPEG that lacks one, but reports a failure to a script that asks to have it decoded.
+ * @param {Blob} file
+ */
+export function withEndMarker(file) {
+  return new Blob([file, Uint8Array.of(MARKER_PREFIX, END_MARKER)], { type: file.type });
+}
+
+/**
  * Returns an upright PNG of a JPEG, so that a gallery holds no whole photos in memory.
  * @param {Blob} file
  * @param {number} side The result has at most this many pixels a side.
  */
 async function shrinkJpeg(file, side) {
-  const bitmap = await createImageBitmap(file).catch(() => Promise.reject(new Error(UNSHOWN_JPEG)));
+  const bitmap = await createImageBitmap(withEndMarker(file)).catch(() =>
+    Promise.reject(new Error(UNSHOWN_JPEG)),
+  );
   const scale = Math.min(side / Math.max(bitmap.width, bitmap.height), 1);
   const width = Math.max(Math.round(scale * bitmap.width), 1);
   const height = Math.max(Math.round(scale * bitmap.height), 1);

@@ -66,6 +66,12 @@ _Noreturn void fail_left_out(Work *work, const Source *source, const char *reaso
          *extension ? "." : "source", extension, reason);
 }
 
+_Noreturn void fail_jpeg_xl(Work *work) {
+    fail(work, BAYESINR_UNSUPPORTED,
+         "it holds a JPEG that a release before 4.0 stored as JPEG XL; restore it with "
+         "`bayesinr decompress`, and compress it again");
+}
+
 /* Inflates a field that is a varint length and raw Deflate, or nothing at all. */
 Bytes inflate_field(Work *work, Bytes field) {
     if (field.size == 0) return field;
@@ -414,6 +420,8 @@ void read_source(Work *work, File *file) {
         read_rasters(work, &source, layout, &form);
     } else if (packing == PACKING_PNG && is_picture) {
         read_png(work, &source, layout);
+    } else if (packing == PACKING_JPEG_XL) {
+        fail_jpeg_xl(work);
     } else if (holds_jpeg(work, file)) {
         fail(work, BAYESINR_UNSUPPORTED,
              "it holds a JPEG, which this decoder restores as a .jpg and does not draw; "

@@ -60,6 +60,9 @@ typedef struct {
  */
 _Noreturn void fail_left_out(Work *work, const Source *source, const char *reason);
 
+/* Fails for a JPEG that an earlier release stored as JPEG XL, and says how to renew the file. */
+_Noreturn void fail_jpeg_xl(Work *work);
+
 /* Parses a file's source section, and gives the image its largest error and its extension. */
 Source read_source_section(Work *work, File *file);
 

@@ -201,10 +201,7 @@ bool holds_jpeg(Work *work, const File *file) {
 void restore_jpeg(Work *work, File *file) {
     Decoder *decoder = file->decoder;
     const Part *part = &file->container.parts[0];
-    if (packing_of(&file->container) == PACKING_JPEG_XL) {
-        Source source = read_source_section(work, file);
-        fail_left_out(work, &source, "as JPEG XL");
-    }
+    if (packing_of(&file->container) == PACKING_JPEG_XL) fail_jpeg_xl(work);
     if (!holds_jpeg(work, file)) fail(work, BAYESINR_NO_JPEG, "it holds no JPEG to restore");
     read_source_section(work, file);
     choose_pages(work, decoder, 1);

@@ -166,6 +166,8 @@ def test_partial_is_suggested_only_for_a_file_that_it_opens():
     for data in good[:-9], quick(photo(), lossless=True)[:-9]:
         with pytest.raises(bayesinr.FormatError, match=r"get another copy$"):
             bayesinr.decompress(data)
+    with pytest.raises(bayesinr.FormatError, match="no part of a lossless JPEG"):
+        bayesinr.decompress_file(good[:-9], partial=True)
     padded = good + bytes(9)
     with pytest.raises(bayesinr.FormatError, match="--partial"):
         bayesinr.decompress(padded)

@@ -54,19 +54,23 @@ def test_the_element_draws_a_photo_coarse_to_fine_as_it_arrives(site, server):
     assert np.abs(pixels_of(image) - bayesinr.decompress_array(data)).max() <= 1
 
 
-def test_the_element_shows_a_jpeg_or_says_that_the_browser_cannot(site):
-    for name, jpeg in (("usual", jpeg_of()), ("deep", odd_jpeg("12 bits"))):
+@pytest.mark.parametrize("kind", ["4:2:0", "no end"])
+def test_the_element_shows_a_jpeg_or_says_that_the_browser_cannot(site, kind):
+    Path("whole.jpg").write_bytes(jpeg_of())
+    for name, jpeg in (("usual", odd_jpeg(kind)), ("deep", odd_jpeg("12 bits"))):
         Path(f"{name}.jpg").write_bytes(jpeg)
         Path(f"{name}.bin").write_bytes(quick(f"{name}.jpg", lossless=True))
     elements = site(
         '<bayesinr-img src="usual.bin"></bayesinr-img><bayesinr-img src="deep.bin"></bayesinr-img>'
-        '<img id="original" src="usual.jpg">'
+        '<img id="original" src="whole.jpg">'
     )
     expect(elements.first).to_have_attribute("data-load", "1")
     original = pixels_of(elements.page.locator("#original"))
     assert np.array_equal(pixels_of(elements.first.locator("img")), original)
     expect(elements.last).to_have_attribute("data-error", "1")
-    expect(elements.last).to_contain_text("deep.bin: it holds a JPEG that this browser cannot show")
+    cause = "deep.bin: it holds a JPEG that this browser cannot show"
+    expect(elements.last).to_contain_text(cause)
+    assert elements.last.evaluate("element => element.error") == cause
 
 
 @pytest.mark.parametrize("doctype", ["<!doctype html>", ""])

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browsing import downloaded, drop, pixels_of, settled
-from helpers import photo, quick
+from helpers import PINNED, photo, quick
 from jpegs import jpeg_of, odd_jpeg, with_thumbnail
 from PIL import Image
 from playwright.sync_api import expect
@@ -46,6 +46,31 @@ def test_an_album_shows_jpegs_and_their_own_thumbnails(cli, viewer):
         original = downloaded(page, "Save the JPEG").path().read_bytes()
         assert original == bayesinr.decompress_file(data)
         page.get_by_label("Next picture").click()
+
+
+def test_a_jpeg_with_no_end_marker_has_a_thumbnail_and_is_saved_as_it_was(viewer):
+    data = write_compressed("unended.bin", odd_jpeg("no end"))
+    page = viewer()
+    drop(page, "unended.bin")
+    assert downloaded(page, "Save the JPEG").path().read_bytes() == odd_jpeg("no end")
+    page.keyboard.press("Escape")
+    thumbnail = page.locator("#gallery img:visible")
+    expect(thumbnail).to_have_count(1)
+    assert np.abs(pixels_of(thumbnail) - bayesinr.decompress_array(data)).max() <= 1
+
+
+def test_an_album_names_each_jpeg_that_it_cannot_draw_with_the_cause(cli, viewer):
+    Path("album").mkdir()
+    write_compressed("album/deep.bin", odd_jpeg("12 bits"))
+    write_compressed("album/arithmetic.bin", jpeg_of().replace(b"\xff\xc0", b"\xff\xc9", 1))
+    Path("album/old.bin").write_bytes((PINNED / "small-source-jpeg.bin").read_bytes())
+    arithmetic, deep, old = cli("viewer", "--embed", "album", "-o", "other.html").err.splitlines()
+    assert arithmetic.endswith("not draw, a JPEG with arithmetic coding")
+    assert deep.endswith("deep.bin: the page can hand out, but not draw, a JPEG of 12 bits")
+    assert old.endswith("as JPEG XL; decompress it, and compress it again")
+    message = viewer("--embed", "album").locator("#gallery .message").last
+    expect(message).to_contain_text("as JPEG XL")
+    expect(message).to_contain_text("compress it again")
 
 
 def test_a_jpeg_is_saved_under_its_name_and_a_photo_after_it_as_a_png(viewer):

@@ -19,6 +19,7 @@ SEGMENT_BYTES = 65_500  # The most content that a segment holds, less room for w
 FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 PROGRESSIVE_FRAME = 0xC2
 HUFFMAN_BLOCK_FRAMES = {0xC0, 0xC1, PROGRESSIVE_FRAME}  # The usual ones.
+_ARITHMETIC_FRAMES = {0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
 HUFFMAN_TABLES = 0xC4
 SCAN = 0xDA
 QUANTISATION_TABLES = 0xDB
@@ -71,15 +72,40 @@ def segments_of(data: bytes) -> Iterator[Segment]:
         start = end
 
 
-def precision_of(data: bytes) -> int | None:
-    """Return the bits of a sample by the frame's header, or `None` unless a file is a JPEG."""
+def _frame_header_of(data: bytes) -> Segment | None:
+    """Return the frame's header, or `None` unless a file is a JPEG that has one."""
     if not data.startswith(MAGIC):
         return None
     with suppress(ValueError, IndexError):
         for header in segments_of(data):
-            if header.marker in FRAMES:
-                return header.content[0]
+            if header.marker in FRAMES and header.content:
+                return header
     return None
+
+
+def precision_of(data: bytes) -> int | None:
+    """Return the bits of a sample by the frame's header, or `None` unless a file is a JPEG."""
+    frame = _frame_header_of(data)
+    return frame.content[0] if frame else None
+
+
+def rare_process_of(data: bytes) -> str | None:
+    """Return the name of a JPEG's way of coding, unless that is by blocks with Huffman codes."""
+    frame = _frame_header_of(data)
+    if not frame or frame.marker in HUFFMAN_BLOCK_FRAMES:
+        return None
+    if frame.marker in _ARITHMETIC_FRAMES:
+        return "arithmetic coding"
+    return "lossless or hierarchical coding"
+
+
+def rare_kind_of(data: bytes) -> str | None:
+    """Return a few words on what kind of JPEG this is, unless it is one that any program shows."""
+    process = rare_process_of(data)
+    if process:
+        return f"a JPEG with {process}"
+    bits = precision_of(data)
+    return None if bits in (None, 8) else f"a JPEG of {bits} bits"
 
 
 class Body(NamedTuple):
