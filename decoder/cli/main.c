@@ -312,12 +312,24 @@ static void note_omissions(const Request *request, const bayesinr_image *image) 
     }
 }
 
+/* Turns a page of booleans into black and white bytes, in place. Any other page is left alone. */
+static void show_booleans(bayesinr_page *page) {
+    if (page->type.kind != 'b') return;
+    page->type.kind = 'u';
+    uint8_t *samples = page->samples;
+    size_t count = (size_t)page->height * (size_t)page->width * (size_t)page->channels;
+    for (size_t n = 0; n < count; n++) {
+        samples[n] = samples[n] ? UINT8_MAX : 0;
+    }
+}
+
 /* Writes a decoded image, if the output's format can hold it, and returns the exit status. */
 static int save_image(const Request *request, const bayesinr_image *image) {
     if (request->format == FORMAT_NPY && !image->has_form) {
         return report_error("%s: its pages differ in shape or type; take one with --page",
                             request->input);
     }
+    if (request->format != FORMAT_NPY) show_booleans(&image->pages[0]);
     if (request->format != FORMAT_NPY && !is_picture(&image->pages[0])) {
         return report_error("%s: %s cannot hold its samples; write a .npy", request->input,
                             picture_format_name(request));
