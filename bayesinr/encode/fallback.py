@@ -33,7 +33,7 @@ from bayesinr.io.reading import file_bytes, picture_in
 from bayesinr.io.registry import recompressor_of, scrubber_of
 from bayesinr.io.source import Keeping, SourceFile
 from bayesinr.losses import Loss, LossKind
-from bayesinr.progress import no_progress
+from bayesinr.progress import Progress, no_progress
 from bayesinr.runtime.devices import Machine
 from bayesinr.settings import Keep
 
@@ -49,6 +49,7 @@ _SAMPLED_PARTS = 3  # The lossless size is estimated from at most this many of a
 # Measured data is tried even if its estimate is this many times the limit, since the estimate
 # cannot see what similar pages and unused low bits will save.
 _MEASUREMENT_GAIN = 2
+_STORED_AS_PIXELS = "stripped by storing its pixels, which is larger and does not restore a JPEG"
 
 
 class _Candidate(NamedTuple):
@@ -104,28 +105,39 @@ def plan_within_full_jpeg(lossy: Coded, plan: LossyPlan, machine: Machine) -> Lo
     return None
 
 
-def scrubbed_and_recompressed(plan: LosslessPlan, machine: Machine) -> Coded | None:
-    """Return a stripped picture's own file, scrubbed, if its format has a recompressor."""
+def code_within_bound(plan: LosslessPlan, machine: Machine, progress: Progress) -> Coded:
+    """Code a plan's source. A stripped picture keeps its coefficients, if it has any to keep."""
     source = plan.source
-    if not isinstance(source, SourcePicture) or source.full_size or plan.metadata != Keep.NONE:
-        return None
-    if not isinstance(source.origin, Path | bytes):
-        return None
-    limits = plan.request.limits
+    data = _file_to_scrub(plan)
+    recompressor = recompressor_of(data)
+    if not recompressor:
+        return code_lossless(plan, machine, progress)
+    assert isinstance(source, SourcePicture)
+    scrubber = scrubber_of(data)
+    assert scrubber
     kept = with_kept_metadata(source.picture, Keep.NONE)
     candidate = None
     with suppress(BayesinrError), explained():
-        if recompressor_of(source_bytes(source.origin)):
-            data = file_bytes(source.origin, limits)
-            scrubber = scrubber_of(data)
-            assert scrubber
-            candidate = _reopened(scrubber(data, kept), data, source, plan.request)
+        candidate = _reopened(scrubber(data, kept), data, source, plan.request)
     if not candidate:
-        return None
+        coded = code_lossless(plan, machine, progress)
+        note = f"{_STORED_AS_PIXELS}: {recompressor.why_unparsed(data)}"
+        return replace(coded, notes=(note, *coded.notes))
     assert isinstance(candidate.source, SourceFile)
     file_plan = replace(plan, source=candidate.source, keeps_file=True)
     coded = code_lossless(file_plan, machine, no_progress)
     return _with_losses(coded, candidate, source.picture, kept, Keep.NONE)
+
+
+def _file_to_scrub(plan: LosslessPlan) -> bytes:
+    """Return a stripped picture's own file if its format has a recompressor, or else nothing."""
+    source = plan.source
+    if not isinstance(source, SourcePicture) or source.full_size or plan.metadata != Keep.NONE:
+        return b""
+    with suppress(BayesinrError), explained():
+        if isinstance(source.origin, Path | bytes) and recompressor_of(source_bytes(source.origin)):
+            return file_bytes(source.origin, plan.request.limits)
+    return b""
 
 
 def _with_losses(
@@ -202,7 +214,9 @@ def _file_candidates(
     # A file that cannot be scrubbed, or has changed since it was read, is no candidate.
     with suppress(BayesinrError), explained():
         data = file_bytes(origin, limits)
-        files = [data] if keeps_all or _holds_only(kept, picture) else []
+        # A JPEG can hide much that its reader passes over, so only a scrubbed one is trusted.
+        is_clean = not recompressor_of(data) and _holds_only(kept, picture)
+        files = [data] if keeps_all or is_clean else []
         scrubber = None if keeps_all else scrubber_of(data)
         if scrubber:
             files.append(scrubber(data, kept))
@@ -222,9 +236,8 @@ def _reopened(
     """Return the original or a scrubbed copy as a file to keep, if it may stand for the picture."""
     limits = request.limits
     recompressor = None if request.keep == Keep.ALL else recompressor_of(file)
-    # What lies unread among the coded samples cannot be scrubbed, and may be private.
-    if recompressor and recompressor.has_stray_bytes(file, limits.max_pixels):
-        return None
+    if recompressor:  # What lies unread among its tables and scans may be private.
+        file = recompressor.rebuild(file, limits.max_pixels)
     reread = picture_in(file, limits, source.name)
     if not _look_alike(source.picture, reread):
         return None

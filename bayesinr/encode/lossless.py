@@ -174,8 +174,11 @@ def _is_worth_deflating(file: bytes, apart_bytes: float) -> bool:
 def _code_whole(source: SourceFile, plan: LosslessPlan, machine: Machine) -> Coded:
     """Code a source file that has no samples to split off, and so comes back byte for byte."""
     layout = source.split.layout
+    notes: tuple[str, ...] = ()
     if isinstance(layout, Whole):  # Otherwise it is an array that has no samples at all.
-        layout = smallest_whole(layout.content, plan.request, machine)
+        layout, notes = smallest_whole(layout.content, plan.request, machine)
+    if source.is_measurement and not plan.bound.is_lossless:
+        notes += (_UNUSED_BOUND,)
     container = _file_header(source, layout, 0)
     return Coded(
         container=container,
@@ -183,7 +186,7 @@ def _code_whole(source: SourceFile, plan: LosslessPlan, machine: Machine) -> Cod
         errors=NO_ERRORS,
         uses_prior=container.holds_coefficients and plan.request.prior.kind == JPEG_KIND,
         is_lossless=True,
-        notes=(_UNUSED_BOUND,) if source.is_measurement and not plan.bound.is_lossless else (),
+        notes=notes,
     )
 
 

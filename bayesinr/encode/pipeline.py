@@ -8,12 +8,11 @@ from bayesinr.codecs.registry.kinds import LOSSLESS_KINDS
 from bayesinr.encode.coded import Coded
 from bayesinr.encode.container import write_file
 from bayesinr.encode.fallback import (
+    code_within_bound,
     no_larger_than_lossless,
     plan_within_full_jpeg,
-    scrubbed_and_recompressed,
 )
 from bayesinr.encode.jobs import Draft, draft_together
-from bayesinr.encode.lossless import code_lossless
 from bayesinr.encode.lossy import code_lossy
 from bayesinr.encode.plan import LosslessPlan, LossyPlan, Plan, make_plan
 from bayesinr.encode.request import Request
@@ -143,6 +142,6 @@ def _or_without_folder_prior(
 def _code(plan: Plan, machine: Machine, progress: Progress, draft: Draft | None) -> Coded:
     """Code a source as its plan says. A `draft` has the payloads that were coded in a batch."""
     if isinstance(plan, LosslessPlan):
-        return scrubbed_and_recompressed(plan, machine) or code_lossless(plan, machine, progress)
+        return code_within_bound(plan, machine, progress)
     lossy = attempt(partial(code_lossy, plan, machine, progress, draft))
     return no_larger_than_lossless(lossy, plan, machine)

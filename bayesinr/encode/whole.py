@@ -14,7 +14,7 @@ from bayesinr.decode.frames import Frames
 from bayesinr.encode.request import Request
 from bayesinr.errors import FormatError
 from bayesinr.io.registry import recompressor_of
-from bayesinr.io.whole import Whole
+from bayesinr.io.whole import Recompressor, Whole
 from bayesinr.runtime.devices import Machine
 from bayesinr.runtime.threads import Threads
 from bayesinr.settings import Effort
@@ -29,18 +29,29 @@ _NOISY_DEFLATE_GAIN = 1.1  # This is for a file that Deflate does not even halve
 _JPEG_GAIN = 3
 # A recompressed file takes at least this share of the size that is estimated for it.
 _LEAST_SHARE_OF_ESTIMATE = 0.8
+_DEFLATE_WON = "kept whole: Deflate makes it smaller than coding its coefficients does"
 
 
-def smallest_whole(file: bytes, request: Request, machine: Machine) -> Whole:
-    """Return the file in the smallest of the forms that give it back byte for byte."""
-    recompressed = _recompressed(file, request, machine)
+def smallest_whole(
+    file: bytes, request: Request, machine: Machine
+) -> tuple[Whole, tuple[str, ...]]:
+    """Return the file in the smallest of the forms that give it back byte for byte, and any notes.
+
+    A note says why a file whose format has a recompressor is not recompressed.
+    """
+    recompressor = recompressor_of(file)
+    if not recompressor:
+        return Whole.of(file, request.max_pixels), ()
+    recompressed = _recompressed(file, recompressor, request, machine)
     if not recompressed:
-        return Whole.of(file, request.max_pixels)
+        note = f"kept whole, with little saving: {recompressor.why_unparsed(file)}"
+        return Whole.of(file, request.max_pixels), (note,)
     size = len(recompressed.content)
-    if not _deflates_to(file, _DEFLATE_GAIN * size, _JPEG_PIECE_BYTES):
-        return recompressed
-    plain = Whole.of(file, request.max_pixels)
-    return plain if len(plain.content) <= size else recompressed
+    if _deflates_to(file, _DEFLATE_GAIN * size, _JPEG_PIECE_BYTES):
+        plain = Whole.of(file, request.max_pixels)
+        if len(plain.content) <= size:
+            return plain, (_DEFLATE_WON,)
+    return recompressed, ()
 
 
 def whole_may_fit(file: bytes, limit: int, max_pixels: int, machine: Machine) -> bool:
@@ -66,11 +77,10 @@ def may_beat_samples(file: bytes, limit: float) -> bool:
     return _deflates_to(file, _NOISY_DEFLATE_GAIN * limit, _SMALL_PIECE_BYTES)
 
 
-def _recompressed(file: bytes, request: Request, machine: Machine) -> Whole | None:
+def _recompressed(
+    file: bytes, recompressor: Recompressor, request: Request, machine: Machine
+) -> Whole | None:
     """Return the file as its format recompresses it, if it comes back from that the same."""
-    recompressor = recompressor_of(file)
-    if not recompressor:
-        return None
     encoder = coefficient_encoder(request.prior, is_fast=request.effort == Effort.FAST)
     with suppress(FormatError):
         with Threads(machine.threads) as threads:

@@ -39,8 +39,10 @@ class Recompressor(NamedTuple):
     estimate: Callable[[bytes, int, FrameEncoder], float]  # Of the length of what `encode` gives.
     decode: Callable[[bytes, int, FrameDecoder], bytes]
     thumbnail: Callable[[bytes, int, FrameDecoder], Thumbnail | None]
-    # This takes a file and the pixel limit, and says whether its coded picture hides other bytes.
-    has_stray_bytes: Callable[[bytes, int], bool]
+    # This takes a scrubbed file and the pixel limit. It writes the coded picture anew from what it
+    # parses, so that no unread bytes remain.
+    rebuild: Callable[[bytes, int], bytes]
+    why_unparsed: Callable[[bytes], str]  # The cause, for a note, if one of these refuses a file.
 
     def layout(self, content: bytes, max_pixels: int, decode_frame: FrameDecoder) -> "Whole":
         """Return the layout of the file that `encode` gave this content for."""

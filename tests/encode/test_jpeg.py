@@ -189,10 +189,3 @@ def test_a_stripped_jpeg_keeps_its_coefficients_and_nothing_else(cli, target):
     assert np.array_equal(ImageOps.exif_transpose(Image.open(io.BytesIO(restored))), upright)
     Path("in.bin").write_bytes(data)
     assert cli("verify", "in.bin", "--against", "in.jpg", "--allow", "metadata,unknown").status == 0
-
-
-def test_a_stripped_jpeg_that_hides_bytes_among_its_scans_keeps_only_its_pixels():
-    jpeg = jpeg_of()[:-2] + b"a secret" + b"\xff\xd9"
-    data = compressed(jpeg, lossless=True, strip_metadata=True)
-    assert packing_of(data) is None
-    assert np.array_equal(bayesinr.decompress(data), Image.open(io.BytesIO(jpeg)))

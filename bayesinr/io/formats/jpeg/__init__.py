@@ -10,9 +10,9 @@ from bayesinr.bitstream.source import Packing
 from bayesinr.image.picture import Home
 from bayesinr.io.file_format import Feature, FileFormat, PillowReader, Writer
 from bayesinr.io.formats.jpeg import recompression
-from bayesinr.io.formats.jpeg.cutting import has_stray_bytes
 from bayesinr.io.formats.jpeg.jpeg_xl import restore_from_jpeg_xl
 from bayesinr.io.formats.jpeg.reading import read, read_miniature, read_shrunk
+from bayesinr.io.formats.jpeg.rebuilding import rebuild, why_unparsed
 from bayesinr.io.formats.jpeg.segments import MAGIC
 from bayesinr.io.formats.jpeg.writing import no_room_for, scrub, write
 from bayesinr.io.whole import Recompressor
@@ -42,7 +42,8 @@ FORMAT = FileFormat(
         estimate=recompression.estimate_size,
         decode=recompression.restore,
         thumbnail=recompression.restore_thumbnail,
-        has_stray_bytes=has_stray_bytes,
+        rebuild=rebuild,
+        why_unparsed=why_unparsed,
     ),
     retired_packings=((Packing.JPEG_XL, restore_from_jpeg_xl),),
     scrub=scrub,

@@ -17,7 +17,7 @@ from bayesinr.io.formats.jpeg.frames import COEFFICIENTS, Frame, next_marker, re
 from bayesinr.io.formats.jpeg.huffman_reader import read_scan
 from bayesinr.io.formats.jpeg.huffman_writer import write_scan
 from bayesinr.io.formats.jpeg.scans import Habits, components_in, empty_blocks
-from bayesinr.io.formats.jpeg.segments import HUFFMAN_BLOCK_FRAMES, HUFFMAN_TABLES, segments_of
+from bayesinr.io.formats.jpeg.segments import HUFFMAN_TABLES, segments_of
 from bayesinr.limits import MAX_PIXELS, check_size
 from bayesinr.runtime.memory import require_memory
 
@@ -26,7 +26,6 @@ from bayesinr.runtime.memory import require_memory
 _LEAST_SHARE_CUT = 0.8
 # Each block takes a bit at least, but for those that pad a frame to whole MCUs.
 _MOST_BLOCKS_PER_BYTE = 32
-_MOST_PADDING_BYTES = 3  # Some encoders end a scan on a whole word.
 _BLOCK_BYTES = 2 * COEFFICIENTS
 
 
@@ -109,24 +108,6 @@ def cut_frame(data: bytes, start: int, max_pixels: int) -> Cutting:
         position = scan.start + cut_scan.length
     remainder = b"".join([*pieces, view[position:]])
     return Cutting(remainder, frame, cut, components_in(blocks, frame))
-
-
-def has_stray_bytes(data: bytes, max_pixels: int) -> bool:
-    """Return whether a JPEG's scans may hold bytes that no decoder reads, and so anything at all.
-
-    Only Huffman-coded scans can be judged. Others are taken to hold none.
-    """
-    if not any(header.marker in HUFFMAN_BLOCK_FRAMES for header in segments_of(data)):
-        return False
-    try:
-        cutting = cut_frame(data, 0, max_pixels)
-    except FormatError:
-        return True
-    for scan, cut_scan in zip(cutting.frame.scans, cutting.cut.scans, strict=True):
-        left_over = data[scan.start + cut_scan.length : next_marker(data, scan.start)]
-        if len(left_over.strip(b"\0\xff")) > _MOST_PADDING_BYTES:
-            return True
-    return False
 
 
 def with_scans(remainder: bytes, frame: Frame, cut: CutFrame, blocks: np.ndarray) -> bytes:

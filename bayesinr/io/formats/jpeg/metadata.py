@@ -25,10 +25,13 @@ from bayesinr.losses import Loss, LossKind
 
 XMP_LABEL = b"http://ns.adobe.com/xap/1.0/\0"
 _EXTENDED_XMP_LABEL = b"http://ns.adobe.com/xmp/extension/\0"
-_PROFILE_LABEL = b"ICC_PROFILE\0"
+PROFILE_LABEL = b"ICC_PROFILE\0"
 _THUMBNAIL_LABEL = b"JFXX\0"
 _ANY_LABEL = re.compile(rb"[A-Za-z][\w -]{2,15}(?=\0)")
 _PIECE_NUMBER_BYTES = 2  # A piece of a profile starts with its number, and how many there are.
+_PROFILE_SIGNATURE = b"acsp"
+_PROFILE_SIGNATURE_START = 36
+_PROFILE_HEADER_BYTES = 128  # It starts with the whole profile's length, in four bytes.
 
 DENSITY_IN_JFIF = slice(7, 12)  # A unit, and the pixels in it across and down.
 _CENTIMETRE = 2  # That unit is 0 for none, and 1 for an inch.
@@ -37,6 +40,7 @@ _CENTIMETRES_AN_INCH = 2.54
 EXTRA_PICTURES = pictures_lost("such as a gain map, a depth map or a preview")
 _THERMAL_DATA = Loss(LossKind.UNKNOWN, "its thermal data is not kept")
 _EXTENDED_XMP = Loss(LossKind.UNKNOWN, "its extended XMP, which may hold a depth map, is not kept")
+_DAMAGED_PROFILE = Loss(LossKind.COLOUR, "the colour profile is dropped: it is damaged")
 
 
 def is_for_decoder(marker: int, content: bytes) -> bool:
@@ -56,7 +60,7 @@ def _is_jfif(marker: int, content: bytes) -> bool:
 
 def _is_profile(marker: int, content: bytes) -> bool:
     """Return whether a segment is a piece of a colour profile."""
-    return marker == APP2 and content.startswith(_PROFILE_LABEL)
+    return marker == APP2 and content.startswith(PROFILE_LABEL)
 
 
 class ApplicationSegments:
@@ -73,8 +77,17 @@ class ApplicationSegments:
 
     @property
     def profile(self) -> bytes:
-        """Return the colour profile, from its pieces in the order of their numbers."""
-        return b"".join(piece[_PIECE_NUMBER_BYTES:] for piece in sorted(self._profile_pieces))
+        """Return the colour profile, or nothing unless all its pieces are there and make one."""
+        pieces = sorted(self._profile_pieces)
+        numbers = [tuple(piece[:_PIECE_NUMBER_BYTES]) for piece in pieces]
+        if numbers != [(number + 1, len(pieces)) for number in range(len(pieces))]:
+            return b""
+        profile = b"".join(piece[_PIECE_NUMBER_BYTES:] for piece in pieces)
+        length = int.from_bytes(profile[:4])
+        has_signature = profile.startswith(_PROFILE_SIGNATURE, _PROFILE_SIGNATURE_START)
+        if not has_signature or not _PROFILE_HEADER_BYTES < length <= len(profile):
+            return b""
+        return profile[:length]
 
     def take(self, marker: int, content: bytes) -> None:
         """Read a segment, carry it, or note it as lost. One that codes the picture is ignored."""
@@ -82,7 +95,7 @@ class ApplicationSegments:
         if _is_jfif(marker, content):
             self._take_density(content)
         elif _is_profile(marker, content):
-            self._profile_pieces.append(content.removeprefix(_PROFILE_LABEL))
+            self._profile_pieces.append(content.removeprefix(PROFILE_LABEL))
         elif marker == APP1 and content.startswith(exif.PREFIX) and "exif" not in info:
             info["exif"] = content
         elif marker == APP1 and content.startswith(XMP_LABEL) and "xmp" not in info:
@@ -103,7 +116,9 @@ class ApplicationSegments:
             self.unknown.append(_name_of(marker, content))
 
     def finish(self) -> None:
-        """Read Photoshop's resources, once all are taken. One may run over several segments."""
+        """Judge the profile and read Photoshop's resources, which may run over several segments."""
+        if self._profile_pieces and not self.profile:
+            self.losses.append(_DAMAGED_PROFILE)
         for number, content in iptc.resources(b"".join(self._photoshop_pieces)):
             if number == iptc.RESOURCE:
                 self.info["iptc"] = content

@@ -8,12 +8,15 @@ from bayesinr.io.arrays import samples_of
 from bayesinr.io.file_format import Feature, Written
 from bayesinr.io.formats.jpeg.metadata import (
     DENSITY_IN_JFIF,
+    PROFILE_LABEL,
     XMP_LABEL,
     ApplicationSegments,
     is_for_decoder,
 )
 from bayesinr.io.formats.jpeg.segments import (
+    ADOBE,
     APP1,
+    APP2,
     COMMENT,
     JFIF,
     PHOTOSHOP,
@@ -32,6 +35,11 @@ _MOST_DPI = 2**16 - 1
 _DPI_FOR_ASPECT = 72  # Pillow writes the pixels' shape only as a resolution.
 _SQUARE_PIXELS = b"\0\0\1\0\1"  # JFIF's unit and densities, where there is no resolution.
 _NO_THUMBNAIL = bytes(2)  # Its width and height, which end JFIF's header.
+_VERSION_IN_JFIF = slice(5, 7)
+_ADOBE_START = b"Adobe\0\x64\0\0\0\0"  # Its label, its version of 100, and no flags.
+_TRANSFORM_IN_ADOBE = slice(11, 12)  # This says whether the colours are stored as YCbCr.
+_SPACE_IN_PROFILE = slice(16, 20)
+_PROFILE_PIECE_BYTES = 65_519  # All that a segment holds after the label and the piece's number.
 
 
 def write(picture: Picture) -> Written:
@@ -71,23 +79,45 @@ def no_room_for(picture: Picture) -> Feature:
 
 
 def scrub(data: bytes, picture: Picture) -> bytes:
-    """Return the file with its coded picture as it is, and with only `picture`'s metadata."""
+    """Return the file with its tables and scans as they are, and with only `picture`'s metadata.
+
+    No application segment is copied: each is written from the fields that were read of it.
+    """
     *headers, rest = segments_of(data)
     applications = ApplicationSegments()
     jfif = b""
+    adobe = b""
     coding = []
     for header in headers:
         content = header.content
+        applications.take(header.marker, content)
         if not is_for_decoder(header.marker, content):
-            applications.take(header.marker, content)
-        elif header.marker == JFIF:
+            continue
+        if header.marker == JFIF:
             density = content[DENSITY_IN_JFIF] if picture.resolution else _SQUARE_PIXELS
-            jfif = segment(JFIF, content[: DENSITY_IN_JFIF.start] + density + _NO_THUMBNAIL)
-        else:
+            version = content[_VERSION_IN_JFIF]
+            jfif = segment(JFIF, b"JFIF\0" + version + density + _NO_THUMBNAIL)
+        elif header.marker == ADOBE:
+            adobe = segment(ADOBE, _ADOBE_START + content[_TRANSFORM_IN_ADOBE])
+        elif header.marker < JFIF:
             coding.append(header.whole)
     orientation = orientation_in(applications.info.get("exif", b""))
     metadata = _metadata_segments(picture.metadata, orientation)
-    return b"".join([START, jfif, metadata, *coding, body_of(rest.whole).coded])
+    profile = _profile_segments(applications.profile, picture)
+    return b"".join([START, jfif, adobe, metadata, profile, *coding, body_of(rest.whole).coded])
+
+
+def _profile_segments(profile: bytes, picture: Picture) -> bytes:
+    """Return the segments of a file's colour profile, unless its picture makes no use of that."""
+    is_of_inks = profile[_SPACE_IN_PROFILE] == b"CMYK"  # The reader has applied such a one.
+    if not (picture.profile or picture.srgb or is_of_inks):
+        return b""
+    starts = range(0, len(profile), _PROFILE_PIECE_BYTES)
+    segments = []
+    for number, start in enumerate(starts, 1):
+        piece = profile[start : start + _PROFILE_PIECE_BYTES]
+        segments.append(segment(APP2, PROFILE_LABEL + bytes([number, len(starts)]) + piece))
+    return b"".join(segments)
 
 
 def _comment_of(metadata: Metadata) -> bytes:
