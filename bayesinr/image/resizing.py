@@ -33,11 +33,26 @@ def resized(part: Picture, old: Size, new: Size) -> Picture:
         return part
     width, height = new
     # Pixels that were decoded at another size are from a lossy file, and so are no labels.
-    if part.size == old and (part.shows_booleans or is_label_map(part.values)):
+    if part.size == old and _must_not_blend(part):
         part = _with_nearest_samples(part, new)
     else:
         part = _with_filtered_samples(part, new)
     return retagged(part, GridChange(old, new, scales=(width / old[0], height / old[1])))
+
+
+def _must_not_blend(part: Picture) -> bool:
+    """Return whether a part holds booleans or labels, between which there is no value.
+
+    Pure black and white is blended all the same. It is usually a scan of text, whose thin strokes
+    the nearest samples would break, and in a mask a grey still tells how much is covered.
+    """
+    if part.shows_booleans:
+        return True
+    values = part.values
+    if not is_label_map(values):
+        return False
+    is_black_and_white = values.dtype == np.uint8 and np.isin(values, (0, 255)).all()
+    return not is_black_and_white
 
 
 def _with_nearest_samples(part: Picture, new: Size) -> Picture:

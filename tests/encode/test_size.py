@@ -218,6 +218,13 @@ def test_a_map_of_labels_takes_only_its_own_labels(dtype, pitch, size):
     assert np.array_equal(np.unique(early), np.unique(labels))
 
 
+def test_thin_strokes_of_a_black_and_white_page_turn_grey_and_do_not_vanish():
+    page = np.full((64, 64), 255, np.uint8)
+    page[:, ::8] = 0
+    for resized in resized_both_ways(page, 16):
+        assert abs(resized.mean() - page.mean()) < 3
+
+
 def test_a_shrunk_jpeg_costs_no_more_than_its_lossless_file(cli):
     save("a.jpg", photo(256, 256, 0, 0), quality=5)
     whole = quick("a.jpg", lossless=True)
