@@ -13,7 +13,7 @@ from bayesinr.bitstream.envelope import version_of
 from bayesinr.bitstream.noise import NoiseRecord
 from bayesinr.encode.lossless import volumes_of_picture
 from bayesinr.encode.self_check import errors_between
-from bayesinr.errors import ImageError
+from bayesinr.errors import FormatError, ImageError
 from bayesinr.image import annotations
 from bayesinr.image.colour import in_srgb
 from bayesinr.image.display import shown
@@ -35,7 +35,8 @@ from bayesinr.io.layout import Layout, Samples, shape_of
 from bayesinr.io.limits import Limits
 from bayesinr.io.noise import with_noise_bound
 from bayesinr.io.opening import source_bytes, split_of
-from bayesinr.io.reading import is_image, picture_in, read_picture
+from bayesinr.io.reading import file_bytes, is_image, picture_in, read_picture
+from bayesinr.io.registry import recompressor_of, scrubber_of
 from bayesinr.io.shrunk_reading import read_shrunk
 from bayesinr.io.writing import fitted
 from bayesinr.losses import Loss, LossKind
@@ -72,7 +73,7 @@ def match_decoded(decoded: Decoded, original: Path, is_vouched: bool, run: Runne
         return None
     original_picture = run(read_picture, original.absolute(), decoded.opened.options.max_pixels)
     if restored_picture is None:
-        return _match_scrubbed_file(decoded, original_picture, is_vouched, run)
+        return _match_scrubbed_file(decoded, original, original_picture, is_vouched, run)
     size = size_that_shrinks(original_picture, restored_picture)
     if size:
         max_pixels = decoded.opened.options.max_pixels
@@ -144,7 +145,7 @@ def _deviations_between(original: Picture, decoded: Picture, container: Containe
 
 
 def _match_scrubbed_file(
-    decoded: Decoded, original: Picture, is_vouched: bool, run: Runner
+    decoded: Decoded, path: Path, original: Picture, is_vouched: bool, run: Runner
 ) -> Match | None:
     """Compare a source file that may have been stored without some of its original's metadata.
 
@@ -154,7 +155,9 @@ def _match_scrubbed_file(
     assert opened.container.source
     if not opened.container.source.is_drawable or opened.container.source.max_error:
         return None
-    picture = run(picture_in, bytes(decoded.restored.data), Limits(opened.options.max_pixels))
+    restored = bytes(decoded.restored.data)
+    limits = Limits(opened.options.max_pixels)
+    picture = run(picture_in, restored, limits)
     if not have_one_shape(original, picture) or errors_of(original, picture).largest:
         return None
     if any(map(alpha_error, original.parts(), picture.parts())):
@@ -164,10 +167,24 @@ def _match_scrubbed_file(
     losses += [loss for loss in original.losses if not (is_vouched and loss in picture.losses)]
     for original_page, decoded_page in _pages(original, picture):
         losses += _tags_lost(original_page, decoded_page)
-    if is_vouched:
-        return Match(NO_ERRORS.psnr, 0, False, tuple(losses) or (_SCRUBBED,))
-    is_explained = any(loss not in picture.losses for loss in losses)
-    return Match(NO_ERRORS.psnr, 0, False, tuple(losses)) if is_explained else None
+    is_explained = is_vouched or any(loss not in picture.losses for loss in losses)
+    if not is_explained and run(_rebuilt, path.absolute(), picture, limits) != restored:
+        return None
+    return Match(NO_ERRORS.psnr, 0, False, tuple(losses) or (_SCRUBBED,))
+
+
+def _rebuilt(original: Path, kept: Picture, limits: Limits) -> bytes | None:
+    """Return a JPEG as it is built anew with only `kept`'s metadata, or `None` for another file.
+
+    That may differ from the original even if the reader saw nothing in it to leave out.
+    """
+    data = file_bytes(original, limits)
+    recompressor = recompressor_of(data)
+    scrubber = scrubber_of(data)
+    if recompressor and scrubber:
+        with suppress(FormatError):
+            return recompressor.rebuild(scrubber(data, kept), limits.max_pixels)
+    return None
 
 
 def _bounded_loss(errors: Errors, *, is_noise_estimated: bool) -> Loss:

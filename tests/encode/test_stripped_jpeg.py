@@ -105,6 +105,15 @@ def test_a_jpeg_with_nothing_to_strip_keeps_its_bytes(mode, is_progressive, tmp_
     assert restored_after(jpeg, tmp_path, lossless=True, strip_metadata=True) == jpeg
 
 
+@pytest.mark.parametrize("place", ["in an unused quantisation table", "before the end"])
+def test_verify_knows_a_lone_file_whose_original_hid_only_unread_bytes(cli, place):
+    Path("in.jpg").write_bytes(HIDING[place])
+    data = bayesinr.compress("in.jpg", lossless=True, strip_metadata=True, effort="fast")
+    Path("in.bin").write_bytes(data)
+    assert cli("verify", "in.bin", "--against", "in.jpg", "--allow", "metadata").status == 0
+    assert cli("verify", "in.bin", "--against", "in.jpg").status != 0
+
+
 UNPARSED = {
     "arithmetic coding": with_process(PLAIN, 0xC9)[:-2] + SECRET + END,
     "scans are damaged": with_segment(with_wrong_restart(), 0xE2, b"ICC_PROFILE\0\2\5" + SECRET),
