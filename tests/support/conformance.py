@@ -13,7 +13,7 @@ FILES = sorted(set(PINNED.rglob("*.bin")) - set(JPEG_FILES))
 LEFT_OUT = {
     **dict.fromkeys(["small-siren", "small-siren-tiles", "small-siren-trellis", "whole"], "siren"),
     "small-source-deflated": ".pgm",
-    "small-source-jpeg": ".jpg",
+    "small-source-jpeg": "as JPEG XL",
     "small-source-stored": ".webp",
 }
 
