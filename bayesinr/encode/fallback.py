@@ -211,7 +211,8 @@ def _file_candidates(
     picture = plan.source.picture
     limits = plan.request.limits
     keeps_all = plan.request.keep == Keep.ALL
-    # A file that cannot be scrubbed, or has changed since it was read, is no candidate.
+    # A file that fails to be scrubbed is no candidate in either form, since it may hold what its
+    # reader passed over. Nor is a file that has changed since it was read.
     with suppress(BayesinrError), explained():
         data = file_bytes(origin, limits)
         # A JPEG can hide much that its reader passes over, so only a scrubbed one is trusted.

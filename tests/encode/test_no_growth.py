@@ -87,6 +87,19 @@ def test_a_tiff_of_jpegs_is_scrubbed(tmp_path):
     assert np.array_equal(tifffile.imread(io.BytesIO(restored)), tifffile.imread(source))
 
 
+@pytest.mark.parametrize("place", ["exif", "comment", "trailer"])
+@pytest.mark.parametrize("strips", [False, True])
+def test_a_tiff_that_wraps_a_whole_jpeg_does_not_leak_its_metadata(tmp_path, place, strips):
+    metadata = {"exif": {"exif": private_exif()}, "comment": {"comment": SECRET}}.get(place, {})
+    jpeg = small_file(tmp_path, "jpg", **metadata).read_bytes()
+    jpeg += SECRET if place == "trailer" else b""
+    source = tmp_path / "a.tif"
+    layout = {"shape": (96, 128, 3), "dtype": np.uint8, "rowsperstrip": 96, "metadata": None}
+    tifffile.imwrite(source, iter([jpeg]), compression="jpeg", **layout)
+    data = quick(source, quality=100, strip_metadata=strips)
+    assert SECRET in source.read_bytes() and SECRET not in bayesinr.decompress_file(data)
+
+
 def test_a_jpeg_is_kept_byte_for_byte_if_nothing_need_be_left_out(tmp_path):
     plain = small_file(tmp_path, "jpg")
     assert bayesinr.decompress_file(quick(plain, quality=90)) == plain.read_bytes()

@@ -35,6 +35,7 @@ COMMENT = 0xFE
 
 _SEGMENT_START = struct.Struct(">BBH")
 _LENGTH_BYTES = 2  # The length counts itself.
+_PLAIN_BYTES = {JFIF: 14, ADOBE: 12}  # The content of each, with no thumbnail or other addition.
 _NO_MARKERS = (0x00, 0xFF)  # After 0xFF, these are stuffing and fill.
 _MARKER_AFTER_SCAN = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # A restart marker is a scan's own.
 
@@ -135,6 +136,19 @@ def body_of(rest: bytes) -> Body:
             piece_start = position
     pieces.append(rest[piece_start:body_end])
     return Body(b"".join(pieces), late_segments, rest[body_end:])
+
+
+def holds_more_than_picture(data: bytes) -> bool:
+    """Return whether a JPEG has metadata, a comment or a trailer.
+
+    Plain JFIF and Adobe segments do not count, since they only say how to show the picture.
+    """
+    *headers, scans = segments_of(data)
+    body = body_of(scans.whole)
+    if body.late_segments or body.trailer.strip(b"\0"):
+        return True
+    applications = [header for header in headers if header.marker >= JFIF]
+    return any(len(header.content) != _PLAIN_BYTES.get(header.marker) for header in applications)
 
 
 def segment(marker: int, content: bytes) -> bytes:

@@ -3,9 +3,11 @@
 A new file is built of the main pages and their masks. Thumbnails and coarser levels are left out.
 """
 
+from bayesinr.errors import ImageError
 from bayesinr.image import calibration, exif, ifd
 from bayesinr.image.ifd import Directory, Entry, Style
 from bayesinr.image.picture import Picture
+from bayesinr.io.formats.jpeg.segments import holds_more_than_picture
 from bayesinr.io.formats.tiff import codes
 from bayesinr.io.formats.tiff.listing import listed
 from bayesinr.io.formats.tiff.page_kinds import TiffPage
@@ -54,10 +56,16 @@ def _metadata_entries(page: Picture) -> Directory:
 
 
 def _copy_samples(file: NewTiff, data: bytes, page: TiffPage) -> Directory:
-    """Append a page's strips or tiles to `file`, and return the tag that locates them."""
+    """Append a page's strips or tiles to `file`, and return the tag that locates them.
+
+    Raises `ImageError` if one is a JPEG with metadata of its own, which copying would keep.
+    """
     offsets = []
     for start, length in zip(page.dataoffsets, page.databytecounts, strict=True):
         offsets.append(len(file.data) if length else 0)
-        file.data += data[start : start + length]
+        coded = data[start : start + length]
+        if coded and page.compression == codes.JPEG and holds_more_than_picture(coded):
+            raise ImageError("a JPEG inside it holds more than its picture")
+        file.data += coded
     code = codes.TILE_OFFSETS if page.is_tiled else codes.STRIP_OFFSETS
     return {code: file.offsets_entry(offsets)}
