@@ -69,7 +69,10 @@ def _add_to_bias(by_layer: Array, by_above: Array) -> None:
 
 
 def _backward(by_below: Array, below: Array, layer: Array, by_above: Array, room: Array) -> None:
-    """Emit the code that sets the gradient by the sums of a hidden layer, which is `below`."""
+    """Emit the code that sets the gradient by the sums of a hidden layer, which is `below`.
+
+    `layer` is the one that reads it, and is transposed into `room`. A clamped unit has no gradient.
+    """
     samples, width = below.shape
     for row in steps(width, LANES):
         for column in steps(layer.shape[1], LANES):
@@ -103,6 +106,7 @@ def _add_gradients(
     last = len(layers) - 1
     for run in steps(groups.shape[0]):
         group = groups.integer(run)
+        # The first network's groups come first, and read only `LUMA_INPUTS`.
         input_count = group // POSITIONS * (INPUTS - LUMA_INPUTS) + LUMA_INPUTS
         counts = [input_count, *(hidden.shape[1] for hidden in units[1:])]
         for sample in steps(samples):

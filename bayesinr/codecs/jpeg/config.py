@@ -65,7 +65,7 @@ class JpegConfig(Config):
 
 def expected_tensors(network: JpegNetwork, stored: Tensors) -> dict[str, Expected]:
     """Return the shape, the range and the type that each tensor must have."""
-    each = (NETWORKS, POSITIONS)
+    each = (NETWORKS, POSITIONS)  # `weights.Weights` says what most of these tensors are for.
     layers = {
         name: Expected((*each, *shape), -WEIGHT_LIMIT, WEIGHT_LIMIT, np.int16)
         for name, shape in zip(LAYERS, network.shapes, strict=True)
@@ -84,6 +84,7 @@ def expected_tensors(network: JpegNetwork, stored: Tensors) -> dict[str, Expecte
         "expert_gains": Expected(entries, 0, EXPERT_FACTOR_LIMIT),
         "expert_odds": Expected(predictions, LEAST_EXPERT_ODDS, 1),
         "expert_variances": Expected(predictions, 0, EXPERT_FACTOR_LIMIT),
+        # The two shares add up to less than 1, so that the inherited sums stay finite.
         "inheritance": Expected((REGRESSIONS, 2), 0, 0.49),
         "damping": Expected((REGRESSIONS,), 0.01),
         "halving": Expected((SIDE, 2 * SIDE), -1, 1),

@@ -1,5 +1,9 @@
 """Fitting the prior over the last layer to many frames: its directions, deviations and shares.
 
+A picture's *posterior* moves the last layer along a few *directions* in its hidden units, by one
+weight for each direction and output. The prior has a standard *deviation* for each such weight, and
+a *share*, which says how much of a message's bits the weight takes.
+
 The directions are those of the hidden units along which the frames' gradients differ most. The
 deviations are then fitted by turns with the frames' posteriors, as the prior of a SIREN is. Most
 weights would hardly move, so they get no deviation, and no message spends time on them.
@@ -20,11 +24,11 @@ from bayesinr.codecs.jpeg.weights import Weights, weights_of
 from bayesinr.priors.prior import MAX_SHARE, Tensors
 from bayesinr.training.frames import Frame
 
-_ROUNDS = 8
+_ROUNDS = 8  # Each fits the frames' posteriors, and then the deviations.
 _FIRST_STD = 0.015
 _LEAST_STD = 0.0005
 _MOST_STD = 0.5
-_LARGEST_DIRECTION = 100
+_LARGEST_DIRECTION = 100  # No entry of a direction is larger.
 _RIDGE = 1e-3  # As a share of a matrix's mean eigenvalue.
 _SHARES_PER_NAT = 1000
 _SENT_WEIGHTS = 16_384  # More would save almost nothing, and the trellis takes time for each.
@@ -70,6 +74,8 @@ def _best_directions(
         products = (gradient @ gradient.swapaxes(-1, -2)).sum(1)
         # The root keeps a few odd frames from choosing all the directions.
         spread += products / (np.sqrt(products[:, -1:, -1:]) + 1e-9)
+    # The best directions have the most of that spread for each unit of the hidden units' variance.
+    # They are the strongest eigenvectors once the hidden units are whitened.
     whitening = _inverse_root(unit_products / np.maximum(unit_products[:, -1:, -1:], 1))
     _, vectors = np.linalg.eigh(whitening @ spread @ whitening)
     directions = np.zeros((NETWORKS, rows, count), np.float32)
@@ -87,7 +93,8 @@ def fitted_deviations(tensors: Tensors, frames: Iterable[Frame]) -> Tensors:
 
     deviations = np.full(tensors["prior_std"].shape, _FIRST_STD, np.float32)
     for _ in range(_ROUNDS):
-        # This is MacKay's update.
+        # This is MacKay's update: a variance becomes the sum of the posteriors' squared means, over
+        # the sum of how far each frame determines the weight, from 0 to 1.
         squares = np.full_like(deviations, _STEADYING)
         informed = np.full_like(deviations, _STEADYING)
         for quadratic in quadratics:

@@ -7,7 +7,7 @@ In each *round*, vector code puts a *question* to some lanes, and the range code
 *answers*. The rounds ask whether a block ends, whether its value is 0, whether that is negative,
 and then about its magnitude until every one is known. The vector code finds each answer from the
 block's coefficients, and a reader replaces it with what it reads. Every operation and its order is
-part of the format.
+part of the format. `inputs` lists the rows of a forecast, and `layout` those of an outcome.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,7 @@ MOST_DECISIONS = 40  # A flag, a zero, a sign, and at most 17 each to bound and 
 LEAST_MASS = 2.0**-22  # Each side of a decision gets this too, so that far tails have even odds.
 # A DC can lie this far from its base. The search stops past it, where no coefficient fits int16.
 _LARGEST_MAGNITUDE = 65535
-_WIDEST_START = 4096.0
+_WIDEST_START = 4096.0  # The search's first stride is at most about this.
 
 _ASKED, _ANSWERS = range(2)  # The entries of `Questions.masks`, which have a bit for each lane.
 # The rows of `Questions.search`. A magnitude is at least its low, and less than its high once that
@@ -91,7 +91,10 @@ class Tail(NamedTuple):
 
 
 def tail(edge: Lanes, inverse_scale: Lanes, linear: float, cubic: float) -> Tail:
-    """Return the tail beyond an edge, which is measured from the mean."""
+    """Return the tail beyond an edge, which is measured from the mean.
+
+    At z scales from the mean, its mass is `sigmoid(-z * (linear + cubic * z**2))`.
+    """
     scales = (edge * inverse_scale).clamp(-TAIL_REACH, TAIL_REACH)
     bend = scales * scales * cubic
     odds = exponential((scales * (bend + linear)).clamp(-STEEPEST, STEEPEST))
@@ -133,6 +136,7 @@ def _known_value(questions: Questions, work: Work, position: Int) -> Lanes:
 def _ask_ends(questions: Questions, work: Work, position: Int) -> None:
     """Ask whether each block ends here. It can only after its DC, or after a value other than 0."""
     place = Lanes.of(position)
+    # This is 0 at the DC and 1 just after it. From then on, it is the last value's magnitude.
     may_end = (place < 2).choose(place, abs(work.outcome[VALUE, 0]))
     has_flag = (questions.ends[0] > -1).choose(may_end, 0) > 0
     work.outcome[HAS_FLAG, 0] = has_flag.choose(1, 0)
@@ -167,6 +171,7 @@ def _ask_zeros(questions: Questions, work: Work, position: Int) -> None:
 def _ask_signs(questions: Questions, work: Work, position: Int) -> None:
     """Ask whether each value other than 0 is negative."""
     search = questions.search
+    # The least that a magnitude can be is 1, unless it was just said to be 0 or there is no value.
     low = questions.masks.mask(_ANSWERS).choose(0, work.outcome[HAS_VALUE, 0])
     search[_LOW, 0] = low
     chance = _chance(search[_NEGATIVE_MASS, 0], search[_POSITIVE_MASS, 0])
@@ -186,6 +191,7 @@ def _ask_split(questions: Questions, work: Work, position: Int) -> None:
     mass = _mass_beyond(work, split - 0.5 - work.forecast[MEAN, 0] * search[_SIGN, 0])
     search[_SPLIT, 0] = split
     search[_SPLIT_MASS, 0] = mass
+    # A magnitude is known once its high is one more than its low.
     is_open = (low > _LARGEST_MAGNITUDE).choose(0, abs(high - low - 1)) > 0
     chance = _chance(mass - search[_HIGH_MASS, 0], search[_LOW_MASS, 0] - mass)
     _ask(questions, is_open, chance, abs(_known_value(questions, work, position)) > split - 1)
@@ -198,9 +204,11 @@ def _start_search(questions: Questions, work: Work, position: Int) -> None:
     is_negative = questions.masks.mask(_ANSWERS)
     sign = is_negative.choose(-1, 1)
     mean = work.forecast[MEAN, 0] * sign
+    # The first stride is about the magnitude that is expected on this side of 0.
     expected = (mean > 0).choose(mean, 0) + work.forecast[SPREAD, 0] * 0.5
     search[_SIGN, 0] = sign
-    search[_HIGH, 0] = Lanes(1) - search[_LOW, 0]  # A value of 0 is known already.
+    # A value of 0 gets a high of 1, and so is known. Any other gets 0, which means no high yet.
+    search[_HIGH, 0] = Lanes(1) - search[_LOW, 0]
     search[_STRIDE, 0] = (expected - 0.5).clamp(0, _WIDEST_START).round() + 1
     search[_LOW_MASS, 0] = is_negative.choose(search[_NEGATIVE_MASS, 0], search[_POSITIVE_MASS, 0])
     search[_HIGH_MASS, 0] = Lanes(0)
@@ -213,6 +221,7 @@ def _continue_search(questions: Questions, work: Work, position: Int) -> None:
     search = questions.search
     was_asked = questions.masks.mask(_ASKED)
     reaches = questions.masks.mask(_ANSWERS)
+    # The split and its mass replace the low's if the magnitude reaches it, and else the high's.
     for low, high, split in (_LOW, _HIGH, _SPLIT), (_LOW_MASS, _HIGH_MASS, _SPLIT_MASS):
         lowered = was_asked.choose(search[split, 0], search[high, 0])
         search[high, 0] = reaches.choose(search[high, 0], lowered)
@@ -243,7 +252,7 @@ def _code_answers(registers: np.ndarray, data: np.ndarray, questions: Questions)
     known_answers = np.int64(questions.masks[_ANSWERS])
     answers = np.int64(0)
     while asked:
-        bit = asked & -asked
+        bit = asked & -asked  # This is the lowest bit that is set.
         asked -= bit
         lane = _LANE_OF_REMAINDER[np.uint32(bit) % np.uint32(_BIT_MODULUS)]
         probability = questions.probabilities[lane]

@@ -7,6 +7,7 @@ sample of it. The sample is kept only if they show that it saves more than it ta
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from bayesinr.bitstream.coefficients import Component, block_count
 from bayesinr.codecs.encoder import CoefficientEncoder
@@ -17,10 +18,14 @@ from bayesinr.codecs.jpeg.quadratic import quadratic_of
 from bayesinr.codecs.jpeg.strips import strips_of, usual_strip_units
 from bayesinr.codecs.jpeg.wavefront import write_strip
 from bayesinr.codecs.jpeg.weights import weights_of
+from bayesinr.runtime.memory import release_freed_memory
 from bayesinr.runtime.threads import Threads
 
 _MOST_TRIALS = 6  # More strips than this tell the posterior little that is new.
 _LEAST_BLOCKS = 1024  # A smaller frame cannot repay a posterior.
+# After a frame of so many blocks, the threads' freed memory is handed back, so that it does not add
+# to the peak while the file is checked. Smaller frames are far from any limit, and reuse it.
+_LEAST_RELEASING_BLOCKS = 2**19
 _SAMPLE_FIELD_BYTES = 3  # Its width, and at most two more bytes of its length.
 
 Strips = dict[int, list[Component]]  # Some strips, by their numbers.
@@ -40,6 +45,8 @@ class JpegEncoder(CoefficientEncoder):
             sample, streams = self._try_posterior(strips, threads)
         others = {number: strip for number, strip in strips.items() if number not in streams}
         streams |= self._streams(others, sample, threads)
+        if block_count(components) >= _LEAST_RELEASING_BLOCKS:
+            release_freed_memory()
         return Payload(sample, strip_units, [streams[number] for number in strips]).to_bytes()
 
     def _streams(self, strips: Strips, sample: Sample | None, threads: Threads) -> Streams:
@@ -56,19 +63,21 @@ class JpegEncoder(CoefficientEncoder):
         networks = weights_of(tensors)
         directions = tensors["directions"]
         count = min(len(strips), _MOST_TRIALS)
+        # The trials are the middle strips of so many equal parts of the frame.
         numbers = ((2 * trial + 1) * len(strips) // (2 * count) for trial in range(count))
         trials = {number: strips[number] for number in numbers}
-        plain = combined(threads.map(lambda x: measure(x, networks, directions), trials.values()))
+        measure_strip = partial(measure, networks=networks, directions=directions)
+        under_prior = combined(threads.map(measure_strip, trials.values()))
 
-        # The gradient is as noisy as the trials make it, so the posterior is theirs alone.
-        sample = coded_sample(quadratic_of(plain.moments), tensors)
+        # The moments are not scaled up to the whole frame, since that would scale their noise too.
+        sample = coded_sample(quadratic_of(under_prior.moments), tensors)
         if sample is None:
             return None, {}
         # The quadratic model may overshoot. The same message at half the width goes half as far.
         for width in (sample.width, sample.width // 2):
             candidate = sample._replace(width=width)
             adapted = self._streams(trials, candidate, threads)
-            saved_bytes = plain.nats / math.log(256) - sum(map(len, adapted.values()))
+            saved_bytes = under_prior.nats / math.log(256) - sum(map(len, adapted.values()))
             if saved_bytes > len(sample.message) + _SAMPLE_FIELD_BYTES:
                 return candidate, adapted
         return None, {}

@@ -28,14 +28,14 @@ from bayesinr.codecs.jpeg.layout import (
 from bayesinr.priors.prior import Tensors
 from bayesinr.training.ranks import Ranks
 
-_BLOCKS_PER_COMPONENT = 2000
-_BORDER_DEPTH = 3  # The border is found from the pixels within this distance of the block.
+_BLOCKS_PER_COMPONENT = 2000  # So many are taken at random from each example's component.
+_BORDER_DEPTH = 4  # The border is found from the pixels within this distance of the block.
 _FADING = 0.4  # Each further pixel counts for this share of the one before.
 _CORNERS = ((-SIDE, 0), (0, -SIDE), (-SIDE, -SIDE), (-SIDE, SIDE))  # Of the neighbours, in pixels.
-_NOISE = (
-    0.3  # The deviation of a value's rounding, which keeps the covariances from being singular.
-)
+# This is the deviation of a value's rounding. Adding it keeps the covariances from being singular.
+_NOISE = 0.3
 _ROUNDS = 14
+_RANDOM_ROUNDS = 3  # So many first rounds find the blocks' scales, and split them at random.
 _ROUND_BLOCKS = 20_000  # Each round of clustering takes so many blocks at random.
 _POOLED_BLOCKS = 3  # Each cluster has so many blocks' worth of the covariance of them all.
 _FIRST_ENERGY = 4.0  # In squared values. The kernels start at 1, so their gains are smaller.
@@ -44,7 +44,7 @@ _LEARNING_RATE = 0.015
 _CHANGE_SCALE = 0.3  # The whitenings learn at this share of the rate.
 _DECAY_SHARE = 0.7  # The learning rate falls to 0 over this last share of the steps.
 _FREEDOM = 6  # The loss is that of Student's distribution with so many degrees of freedom.
-_POWER = 2**EXPERT_SQUARINGS
+_POWER = 2**EXPERT_SQUARINGS  # An expert's weight falls with its energy to this power.
 
 
 class _Parameters(NamedTuple):
@@ -56,7 +56,12 @@ class _Parameters(NamedTuple):
 
 
 def _border_of(neighbours: np.ndarray) -> np.ndarray:
-    """Return the tensor `border` that suits these values of neighbours, (blocks, 4 * POSITIONS)."""
+    """Return the tensor `border` that suits these values of neighbours, (blocks, 4 * POSITIONS).
+
+    Its rows give the principal components of the pixels near a block, less the mean of those that
+    adjoin it. One more row gives the DC of a flat block of that mean. Each `to_x` below is a matrix
+    that takes the neighbours' values to x.
+    """
     dct = dct_matrix(SIDE)
     basis = dct[FREQUENCIES[:, 0], :, None] * dct[FREQUENCIES[:, 1], None, :]
     to_pixels = np.kron(np.eye(BORDER_BLOCKS), basis.reshape(POSITIONS, -1).T)
@@ -65,7 +70,7 @@ def _border_of(neighbours: np.ndarray) -> np.ndarray:
     # Pixels beyond a corner fade more slowly along the row, since slanting edges come from there.
     depths = distances.max(1) + distances.min(1) / 2
     to_dc = to_pixels[depths == 1].mean(0) * SIDE
-    is_near = depths <= _BORDER_DEPTH + 1
+    is_near = depths <= _BORDER_DEPTH
     to_near = (to_pixels[is_near] - to_dc / SIDE) * _FADING ** (depths[is_near, None] - 1)
 
     pixels = neighbours @ to_near.T.astype(np.float32)
@@ -90,8 +95,8 @@ def _clustered(entries: Tensor, rng: np.random.Generator) -> Tensor:
         blocks = entries[rng.integers(len(entries), size=count)]
         blocks += torch.from_numpy(rng.standard_normal(blocks.shape, np.float32)) * _NOISE
         sizes = torch.stack([(blocks @ whitening.T).norm(dim=1) for whitening in whitenings])
-        size, clusters = sizes.min(0)
-        if number < 3:  # The first rounds find the blocks' scales, and split them at random.
+        size, clusters = sizes.min(0)  # A block joins the expert that misses it least.
+        if number < _RANDOM_ROUNDS:
             clusters = torch.from_numpy(rng.integers(EXPERTS, size=count))
         # A flat block takes few bits whatever is predicted, and so counts for less.
         weights = (size / size.median() / 1.5).clamp(max=1).sqrt()
@@ -135,6 +140,8 @@ class ExpertLearner:
         self._first_whitenings = _clustered(all_entries, rng).to(device)
         ranks.align([self._first_whitenings])
 
+        # The odds and the variances start near those of the mixture of Gaussians. `counts` has the
+        # number of entries that are known at each position.
         log_gains = self._first_whitenings.diagonal(dim1=1, dim2=2).log().T
         counts = torch.arange(BORDER, EXPERT_ENTRIES, device=device)[:, None]
         self._parameters = _Parameters(
@@ -165,7 +172,7 @@ class ExpertLearner:
         residual = weighted.sum(1)
         disagreement = ((weighted * residuals).sum(1) - residual.square()).clamp(min=0)
         variance = (self._parameters.log_variances.exp()[:, None] @ (shares * energies))[:, 0]
-        rounding = steps.square() / 9
+        rounding = steps.square() / 9  # About the variance that quantisation adds.
         # A value that is nearly always rounded to 0 takes few bits, and so counts for little.
         importance = (variance / (variance + rounding)).detach()
         variance = variance + disagreement + rounding
@@ -188,6 +195,7 @@ class ExpertLearner:
         """Return this network's part of the experts' tensors, as they stand."""
         whitenings = self._whitenings()
         gains = whitenings.diagonal(dim1=0, dim2=2).T
+        # A miss is an entry less its prediction, so the taps are the negated rest of its row.
         taps = (-whitenings / gains[..., None]).transpose(0, 1).tril(-1).transpose(0, 1)
         log_odds = self._parameters.log_odds
         odds = (log_odds - log_odds.amax(1, keepdim=True)).exp()

@@ -67,7 +67,10 @@ def _note_entry(experts: Experts, weights: Weights, entry: Int, value: Lanes) ->
 
 @vector_part
 def start_experts(experts: Experts, weights: Weights, context: Context) -> None:
-    """Find the blocks' borders, and the experts' energies on them."""
+    """Find the blocks' borders, and the experts' energies on them.
+
+    The matrix `weights.border` has one row more than the border, which gives the border's DC.
+    """
     blocks = context.border_blocks
     rows = weights.border.shape[0]
     multiply(weights.border, blocks, experts.entries, rows, blocks.shape[0], LANES, may_fuse=False)

@@ -1,9 +1,12 @@
 """The gradient and the curvature of a strip's code length by the weights of the posterior.
 
 The posterior's weights move each group's last layer along a few *directions* in its hidden units. A
-*group* is one position of one network. Each sample has its hidden units along those directions, and
-the gradient of its nats by the outputs. The sums of their products are the *moments*, from which
-`quadratic` makes a model. A *triangle* is the lower half of a matrix, row after row.
+*group* is one network at one zigzag position, and a *sample* is what it read and wrote for one
+coefficient. A sample's *projections* are its hidden units along the directions, and its *gradients*
+are those of its code length in nats by the outputs. The sums of their products are the *moments*,
+from which `quadratic` makes a model. A *triangle* is the lower half of a matrix, row after row.
+
+The functions that *emit* code are vector code, which `kernels/lanes.py` explains.
 """
 
 from collections.abc import Sequence
@@ -42,11 +45,11 @@ class Moments(NamedTuple):
     The last three give only correlations, and so are summed over only some of the samples.
     """
 
-    gradient: AnyArray  # (directions, OUTPUTS): of the units times the gradients.
+    gradient: AnyArray  # (directions, OUTPUTS): of the projections times the gradients.
     curvature: AnyArray  # The same shape: of the squares of those products.
-    unit_products: AnyArray  # (directions, directions)
+    unit_products: AnyArray  # (directions, directions): of two projections.
     output_products: AnyArray  # (OUTPUTS, OUTPUTS): of two gradients.
-    pair_products: AnyArray  # (triangle, OUTPUTS): of two units times a gradient's square.
+    pair_products: AnyArray  # (triangle, OUTPUTS): of two projections times a squared gradient.
 
 
 class Measurement(NamedTuple):
@@ -67,16 +70,27 @@ def measure(
 ) -> Measurement:
     """Return a strip's code length under these networks, and its moments.
 
-    `directions` is (NETWORKS, hidden units + 1, directions). If there are more than a posterior may
-    have, the moments have no products of pairs.
+    `directions` is (NETWORKS, hidden units + 1, directions), and its last row is for the bias. To
+    choose a prior's directions, `deviations` passes one for every row. If that is more than a
+    posterior may have, the moments have no products of pairs.
     """
     _, rows, count = directions.shape
-    room = padded(count)
-    padded_directions = aligned_zeros((NETWORKS, rows, room), np.float32)
+    padded_count = padded(count)
+    padded_directions = aligned_zeros((NETWORKS, rows, padded_count), np.float32)
     padded_directions[..., :count] = directions
     pairs = triangle_size(count) if count <= MOST_DIRECTIONS else 0
-    shapes = (count, OUTPUTS), (count, OUTPUTS), (count, room), (OUTPUTS, OUTPUTS), (pairs, OUTPUTS)
-    sums = Moments(*(aligned_zeros((NETWORKS, POSITIONS, *shape), np.float32) for shape in shapes))
+
+    def zeros(*shape: int) -> np.ndarray:
+        """Return zeros of this shape for each group."""
+        return aligned_zeros((NETWORKS, POSITIONS, *shape), np.float32)
+
+    sums = Moments(
+        gradient=zeros(count, OUTPUTS),
+        curvature=zeros(count, OUTPUTS),
+        unit_products=zeros(count, padded_count),
+        output_products=zeros(OUTPUTS, OUTPUTS),
+        pair_products=zeros(pairs, OUTPUTS),
+    )
     nats = 0.0
     for index in range(len(strip)):
         network = network_of(index)
@@ -90,6 +104,7 @@ def _measure_component(wavefront: Wavefront, directions: np.ndarray, sums: Momen
     """Add a component's moments to its network's `sums`, and return its nats."""
     nats = 0.0
     for survey in wavefront.output_surveys():
+        # Room that holds no sample keeps a probability of 1, which adds no nats.
         chances = np.ones(survey.outcomes.shape[:2], np.float32)
         _add_moments(survey, directions, sums, chances)
         nats -= float(np.log(chances).sum())
@@ -103,19 +118,24 @@ def combined(measurements: Sequence[Measurement]) -> Measurement:
     return Measurement(nats, Moments(*map(sum, by_field)))
 
 
-def _set_along(along: Array, units: Array, hidden: Array, directions: Array, count: Int) -> None:
-    """Emit the code that sets some samples' hidden units along the directions.
+def _whole_vectors(count: Int) -> Int:
+    """Return a count rounded up to a multiple of the number of lanes."""
+    return (count + (LANES - 1)) & -LANES
 
-    `hidden` has them as int16, and `units` is room for them as floats.
+
+def _project(along: Array, units: Array, hidden: Array, directions: Array, count: Int) -> None:
+    """Emit the code that sets `along` to the projections of `count` samples.
+
+    `hidden` has their hidden units as int16, and `units` is room for those as floats.
     """
     unit_count = hidden.shape[1]
     for column in steps(unit_count, LANES):
-        for sample in steps((count + (LANES - 1)) & -LANES):
+        for sample in steps(_whole_vectors(count)):  # `multiply` reads rows past the count.
             units[sample, column] = hidden[sample, column] * (1 / ACTIVATION_UNIT)
     multiply(units, directions, along, count, unit_count, along.shape[1])
     for column in steps(along.shape[1], LANES):
         for sample in steps(count):
-            along[sample, column] += directions[unit_count, column]
+            along[sample, column] += directions[unit_count, column]  # The bias is a unit of 1.
 
 
 def _square(factors: Array, count: Int) -> None:
@@ -126,7 +146,7 @@ def _square(factors: Array, count: Int) -> None:
 
 
 def _set_pairs(pairs: Array, along: Array, direction_count: Int, count: Int) -> None:
-    """Emit the code that sets each sample's triangle of the products of two units."""
+    """Emit the code that sets each sample's triangle of the products of two projections."""
     for row in steps(direction_count):
         # What is written past the end of a triangle's row is then replaced by the next row.
         for column in steps(row + 1, LANES):
@@ -141,11 +161,12 @@ def _add_moments(survey: Survey, directions: Array, sums: Moments, chances: Arra
     width = directions.shape[1]
     direction_count = sums.gradient.shape[1]
     pair_count = sums.pair_products.shape[1]
-    pair_room = (pair_count + (2 * LANES - 1)) & -LANES
+    pair_room = _whole_vectors(pair_count + LANES)  # `_set_pairs` writes a vector past the end.
     units = scratch(_SAMPLES_AT_ONCE, survey.hidden.shape[2])
     along = scratch(_SAMPLES_AT_ONCE, width)
     gradients = scratch(_SAMPLES_AT_ONCE, OUTPUTS)
     pairs = scratch(_SAMPLES_AT_ONCE, pair_room)
+    # Each product of matrices below is put here before it is added to its sums.
     room = scratch(width + OUTPUTS + pair_room, width + OUTPUTS)
     for position in steps(POSITIONS):
         group = Moments(*(array.part(position) for array in sums))
@@ -157,12 +178,12 @@ def _add_moments(survey: Survey, directions: Array, sums: Moments, chances: Arra
                 for array in (survey.hidden, survey.outputs, survey.outcomes)
             )
             set_gradients(gradients, chances.part(position).after(first), outputs, outcomes, count)
-            _set_along(along, units, hidden, directions, count)
+            _project(along, units, hidden, directions, count)
             add_products(group.gradient, along, gradients, direction_count, count, room)
             with when(first < _CORRELATED_SAMPLES):
                 add_products(group.unit_products, along, along, direction_count, count, room)
                 add_products(group.output_products, gradients, gradients, Int(OUTPUTS), count, room)
-            _square(gradients, count)
+            _square(gradients, count)  # The remaining sums are of their squares.
             with when(first < _CORRELATED_SAMPLES), when(pair_count > 0):
                 _set_pairs(pairs, along, direction_count, count)
                 add_products(group.pair_products, pairs, gradients, pair_count, count, room)

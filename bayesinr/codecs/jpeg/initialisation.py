@@ -1,4 +1,8 @@
-"""The tensors of a new prior that are found without gradients: by formula or by least squares."""
+"""The tensors of a new prior that are found without gradients: by formula or by least squares.
+
+A *line* is a column or a row of a block's frequencies. *Taps* predict a coefficient from its line
+in this block and in the block above or to the left, and the *blend* weighs those two predictions.
+"""
 
 from collections.abc import Sequence
 
@@ -7,20 +11,18 @@ import numpy as np
 from bayesinr.bitstream.coefficients import FREQUENCIES, POSITIONS, SIDE, Component
 from bayesinr.codecs.jpeg.config import TAP_LIMIT
 from bayesinr.codecs.jpeg.context import steps_of
-from bayesinr.codecs.jpeg.layout import (
-    LINES,
-    NETWORKS,
-)
+from bayesinr.codecs.jpeg.layout import LINES, NETWORKS
 from bayesinr.codecs.jpeg.wavefront import network_of
 from bayesinr.priors.prior import Tensors
 
 _BLOCKS_PER_COMPONENT = 400  # The taps are fitted to so many blocks of each example.
-_RIDGE = 1e-4
-# For each regression: the shares of its sums that come from above and from the left, and
-# its damping. Where a block's detail lies from top to bottom tends to go on to the right.
+_RIDGE = 1e-4  # For each row of a fit.
+# For each regression: the shares of its sums that come from above and from the left, and its
+# damping. A slope between vertical frequencies tells at what height a block's detail lies. The
+# block to the left tends to have its detail at the same height, and so gives the larger share.
 _REGRESSIONS = (
     (0.35, 0.35, 4),  # The edge prediction.
-    (0.35, 0.35, 8),  # The disagreement of its two sides.
+    (0.35, 0.35, 8),  # The difference between its two sides.
     (0.4, 0.4, 4),  # The experts' correction.
     (0.0, 0.25, 8),  # The six earlier positions.
     (0.25, 0.0, 8),
@@ -46,6 +48,7 @@ def dct_matrix(size: int) -> np.ndarray:
 def fixed_tensors() -> Tensors:
     """Return the tensors that no data changes."""
     dct = dct_matrix(SIDE)
+    # `halving` takes two blocks' frequencies to their pixels, to the means of pairs, and back.
     pair_means = np.kron(np.eye(SIDE), [0.5, 0.5])
     tensors = {
         "halving": (dct @ pair_means @ np.kron(np.eye(2), dct.T)).round(7),
@@ -88,7 +91,7 @@ def _robust_fit(regressors: np.ndarray, target: np.ndarray) -> np.ndarray:
     regressors = regressors.astype(float)
     size = np.abs(regressors).mean(1) + 1
     weights = np.zeros(regressors.shape[1])
-    for _ in range(3):
+    for _ in range(3):  # Each pass divides a row by its size plus its error in the pass before.
         weighted = regressors / ((size + np.abs(target - regressors @ weights)) ** 2)[:, None]
         ridge = _RIDGE * len(target) * np.eye(len(weights))
         weights = np.linalg.solve(weighted.T @ regressors + ridge, weighted.T @ target)
@@ -124,8 +127,10 @@ def fitted_predictors(frames: Sequence[Sequence[Component]], rng: np.random.Gene
                 line = np.column_stack([neighbour[:, places], blocks[:, places]])
                 if places[0] == 0:
                     # The fit sees only the DCs' difference, so that brightness cannot matter.
-                    level = line[:, :1] * (np.arange(2 * SIDE) % SIDE == 0)
-                    side_taps = _fitted_taps(line - level, frequency)
+                    is_dc = np.arange(2 * SIDE) % SIDE == 0
+                    neighbour_dc = np.where(is_dc, line[:, :1], 0)
+                    side_taps = _fitted_taps(line - neighbour_dc, frequency)
+                    # The neighbour's DC gets the tap that puts back what was taken away.
                     side_taps[0] = -side_taps[SIDE] if position else 1
                 else:
                     side_taps = _fitted_taps(line, frequency)

@@ -12,18 +12,21 @@ every lane, and a last index of 0 stands for all the lanes from the first.
 - A coefficient's *innovation* is its value less its *edge prediction*, which is linear in the
   blocks above and to the left and in this block so far. Its *residual* is its value less the
   forecast's mean, and its *miss* is the size of that. Its *surprise* is how far the miss exceeds
-  what the forecast's spread foresaw.
+  what the forecast's *spread* foresaw, which is the average scale of its two distributions.
+- The *experts* are a mixture of linear predictors. They give a prediction, its expected deviation,
+  and how much they disagree.
 - The *base* is the DC's rounded edge prediction, and the DC is coded as its difference from that.
 - A *guide* is an earlier component's block at the same place, such as the luma for a chroma block.
 - A *level* is a magnitude on a logarithmic scale.
 - An *outcome* is a coefficient's terms and its value. `layout` lists its rows.
 
-The forecast's mean is a weighted sum of *terms*. The three *direct* ones are the edge prediction,
-the difference between the predictions from above and from the left, and what the experts add to the
-edge prediction. Each of the next ten is a *regressor*, which is an innovation that is already
-known, times a *slope*. The slope comes from a running regression of the coded innovations on that
-regressor. The other terms are *plain*: nearby residuals and innovations as they are. How much those
-tell differs between cameras, so they are mostly for the posterior to weigh.
+The forecast's mean is a sum of *terms*, each weighted by an output of the network, its *gate*. The
+three *direct* ones are the edge prediction, the difference between the predictions from above and
+from the left, and what the experts add to the edge prediction. Each of the next ten is a
+*regressor*, which is an innovation that is already known, times a *slope*. The slope comes from a
+running regression of the coded innovations on that regressor. The other terms are *plain*: nearby
+residuals and innovations as they are. How much those tell differs between cameras, so they are
+mostly weighed by the *posterior*, which adapts the network's last layer to one picture.
 
 Most constant factors only bring an input to a size near 1. The priors were fitted with them, so
 they and the order of the inputs are part of the format.
@@ -38,6 +41,7 @@ from bayesinr.codecs.jpeg.arithmetic import logarithm, total
 from bayesinr.codecs.jpeg.context import (
     ALL_MISSES,
     AT_GUIDE_SIZES,
+    AT_GUIDE_VALUES,
     AT_PRODUCTS,
     AT_SQUARES,
     FAR_MISSES,
@@ -47,8 +51,10 @@ from bayesinr.codecs.jpeg.context import (
     MISSES,
     NEAR_COUNT,
     NEAR_MISSES,
+    PER_STEP,
     REMAINING,
     RESIDUALS,
+    STEP,
     SUMMARY,
     VALUES,
     Context,
@@ -81,19 +87,24 @@ from bayesinr.kernels.lanes import LANES, AnyArray, Array, Int, Lanes, aligned_z
 BASE, MEAN, SPREAD, LIGHT_INVERSE, HEAVY_INVERSE, LIGHT_SHARE, ZERO_FACTOR, END_CHANCE = range(8)
 
 # The rows of `Work.running`. A *ratio* is a miss over the near blocks' average at its position.
-_RECENT_MISS, _RECENT_RATIO, _SLOW_RATIO, _RECENT_SURPRISE, _ZERO_RUN, _COUNT = range(6)
+_RECENT_MISS, _RECENT_RATIO, _SLOW_RATIO, _RECENT_SURPRISE = range(4)  # These are moving averages.
+_ZERO_RUN = 4  # The number of zeros since the last other value.
+_NONZERO_COUNT = 5
 _AT_RECENT_BESIDE = 6  # The recent misses of the block above, and those of the block to the left.
 _LEANING = 8  # It is above 0 if the misses have been more like those to the left than those above.
 _AT_LINE_RATIOS = 9  # The sums of the ratios in each column of frequencies, and then in each row.
 _RUNNING_ROWS = _AT_LINE_RATIOS + 2 * SIDE
 
-_EXPERT_TERM = DIRECT_TERMS - 1
+_EDGE_TERM, _DIFFERENCE_TERM, _EXPERT_TERM = range(DIRECT_TERMS)
 _AT_NEIGHBOUR_TERMS = DIRECT_TERMS + EARLIER.shape[1]
 _AT_GUIDE_TERMS = REGRESSIONS - GUIDES
-_TWO_LOWER = 3  # `EARLIER` has the frequencies two lower from here, and those one lower from 0.
+# A *side* is 0 for above and 1 for the left. In `EARLIER`, the entry `side` is the frequency that
+# is one lower in that direction, and the entry `_TWO_LOWER + side` is the one that is two lower.
+_TWO_LOWER = 3
 _PLAIN_GAIN = 0.25  # The plain terms' true weights are small, and this makes their gates larger.
 _GUIDE_GAINS = (0.125, 0.5)  # They bring the guides to about the size of a chroma component.
 _SLOPE_LIMIT = 4.0
+_LEAST_AGREEMENT = 2.0**-20  # Two terms whose product is smaller do not count as agreeing.
 
 
 class Work(NamedTuple):
@@ -148,7 +159,7 @@ class _Reader:
         self.work = work
         self.position = position
         self.record = record_of(context, turn)
-        self.per_step: Lanes = context.steps.repeated(1, position)
+        self.per_step: Lanes = context.steps.repeated(PER_STEP, position)
         # These are positions of nearby frequencies. `earlier` and the more distant `further` are
         # coded before this one. `around` has the four adjacent ones, for blocks that are complete.
         self.earlier = [geometry.earlier.integer(position, n) for n in range(EARLIER.shape[1])]
@@ -171,7 +182,7 @@ class _Reader:
         """
         context = self.context
         position = self.position
-        predicted, disagreement = edge_predictions(context, weights, self.record, VALUES, position)
+        predicted, difference = edge_predictions(context, weights, self.record, VALUES, position)
         has_experts = Lanes.of(position) < EXPERT_POSITIONS
         correction = has_experts.choose(experts.mixture[PREDICTION, 0] - predicted, 0)
         predicted = predicted * self.per_step
@@ -179,7 +190,7 @@ class _Reader:
         base = is_ac.choose(0, predicted.clamp(-32768, 32767).round())
         self.work.forecast[BASE, 0] = base
 
-        sources = [disagreement, correction]
+        sources = [difference, correction]
         sources += [self.record[INNOVATIONS, place, 0] for place in self.earlier]
         sources += [block[INNOVATIONS, position, 0] for block in (context.above, context.left)]
         for guide, gain in enumerate(_GUIDE_GAINS):
@@ -192,11 +203,14 @@ class _Reader:
         position = self.position
         sources = []
         for side, block in enumerate((context.above, context.left)):
+            # In this side's direction, the two frequencies below this one are taken from this
+            # block, and this one and the two above it from the neighbour.
             lower = self.earlier[side], self.earlier[_TWO_LOWER + side]
             higher = [context.geometry.higher.integer(position, side, n) for n in range(2)]
             sources += [self.record[RESIDUALS, place, 0] for place in lower]
             sources += [block[RESIDUALS, place, 0] for place in (position, *higher)]
             sources.append(block[INNOVATIONS, position, 0])
+        # Only the second guide has a plain term. It is Cb while Cr is being coded.
         sources.append(context.guide_innovations[GUIDES - 1, position, 0])
         gain = self.per_step * _PLAIN_GAIN
         return [*(source * gain for source in sources), Lanes(_PLAIN_GAIN)]
@@ -217,7 +231,7 @@ class _Reader:
             *(_level(running[row, 0] * 0.25) for row in _line_rows(self.context, self.position)),
             running[_RECENT_SURPRISE, 0] * 2,
             _level(running[_ZERO_RUN, 0]),
-            _level(running[_COUNT, 0] * 0.125),
+            _level(running[_NONZERO_COUNT, 0] * 0.125),
             self.level(total(self.record[MISSES, place, 0] for place in self.further) * 0.25),
             _level(self.record[SUMMARY, ALL_MISSES, 0] * (1 / 32)),
             running[_LEANING, 0] * 4,
@@ -260,7 +274,7 @@ class _Reader:
         context = self.context
         # The steps at the DC and at a middle frequency stand for the whole table.
         positions = (self.position, 0, POSITIONS // 2)
-        step_levels = [logarithm(context.steps.repeated(0, place)) - 1 for place in positions]
+        step_levels = [logarithm(context.steps.repeated(STEP, place)) - 1 for place in positions]
         is_ac = Lanes.of(self.position) > 0
         # While the block's DC is being coded, its neighbours' DCs give the brightness.
         dc = is_ac.choose(self.record[VALUES, 0, 0], neighbours_mean(context, VALUES, 0))
@@ -273,7 +287,7 @@ class _Reader:
             self.level(experts.mixture[DEVIATION, 0]),
             self.level(experts.mixture[DISAGREEMENT, 0]),
             _level(abs(correction)),
-            _level(abs(terms[0] + correction)),
+            _level(abs(terms[_EDGE_TERM] + correction)),
             slope * 2,
             _agreement(correction, total(terms[DIRECT_TERMS:_AT_NEIGHBOUR_TERMS])),
         ]
@@ -282,7 +296,7 @@ class _Reader:
         """Return the inputs that come from one guide, which has this term and this slope."""
         context = self.context
         gain = _GUIDE_GAINS[guide]
-        plane = VALUES + 1 + guide
+        plane = AT_GUIDE_VALUES + guide
         return [
             self.level(abs(context.guide_innovations[guide, self.position, 0]) * gain),
             self.level(self.mean_around(context.guide_innovations, guide) * gain),
@@ -297,7 +311,7 @@ class _Reader:
 
 def _agreement(one: Lanes, other: Lanes) -> Lanes:
     """Return an input that is positive if two terms point the same way."""
-    return (one * other > 2.0**-20).choose(0.5, -0.5)
+    return (one * other > _LEAST_AGREEMENT).choose(0.5, -0.5)
 
 
 def _term_inputs(terms: list[Lanes], slopes: list[Lanes]) -> list[Lanes]:
@@ -305,15 +319,15 @@ def _term_inputs(terms: list[Lanes], slopes: list[Lanes]) -> list[Lanes]:
     in_block = slice(DIRECT_TERMS, _AT_NEIGHBOUR_TERMS)
     from_neighbours = slice(_AT_NEIGHBOUR_TERMS, _AT_GUIDE_TERMS)
     return [
-        _level(abs(terms[0])),
-        _level(abs(terms[1])),
+        _level(abs(terms[_EDGE_TERM])),
+        _level(abs(terms[_DIFFERENCE_TERM])),
         _level(abs(total(terms[in_block]))),
         _level(abs(total(terms[from_neighbours]))),
-        slopes[0] * 2,
-        slopes[1] * 2,
+        slopes[_EDGE_TERM] * 2,
+        slopes[_DIFFERENCE_TERM] * 2,
         total(abs(slope) for slope in slopes[in_block]),
         *(slope * 2 for slope in slopes[from_neighbours]),
-        _agreement(terms[0], total(terms[in_block])),
+        _agreement(terms[_EDGE_TERM], total(terms[in_block])),
     ]
 
 
@@ -362,25 +376,29 @@ def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
     """Add the coefficients that were just coded to the records. A block that has ended adds 0."""
     record = record_of(context, turn)
     running = work.running
-    step = context.steps.repeated(0, position)
+    step = context.steps.repeated(STEP, position)
     has_value = work.outcome[HAS_VALUE, 0] > 0
     value = work.outcome[VALUE, 0]
     spread = work.forecast[SPREAD, 0]
-    innovation = has_value.choose(value - work.regressors[0, 0], 0)
+    innovation = has_value.choose(value - work.regressors[_EDGE_TERM, 0], 0)
     residual = has_value.choose(value - work.forecast[MEAN, 0], 0)
     miss = abs(residual)
-    surprise = has_value.choose(((miss + 0.25) / (spread * 0.75 + 0.25)).clamp(0, 4) - 1, 0)
+    # A miss is about 0.75 spreads on average, so the surprise is about 0 on average.
+    miss_over_foreseen = (miss + 0.25) / (spread * 0.75 + 0.25)
+    surprise = has_value.choose(miss_over_foreseen.clamp(0, 4) - 1, 0)
     is_not_zero = abs(value) > 0
 
     record[VALUES, position, 0] = (value + work.forecast[BASE, 0]) * step
     record[INNOVATIONS, position, 0] = innovation * step
     record[RESIDUALS, position, 0] = residual * step
     record[MISSES, position, 0] = miss * step
+    # `finish_blocks` later makes these two an average over blocks and a count.
     record[FAR_SURPRISES, position, 0] = surprise
     record[REMAINING, position, 0] = is_not_zero.choose(1, 0)
     record[SUMMARY, ALL_MISSES, 0] += miss
 
-    # Large numbers get small weights, so that no one coefficient can decide a slope.
+    # The regressions are weighted by the inverse of a variance. It grows with the innovation and
+    # with the regressor, so that no one coefficient can decide a slope.
     variance = spread * spread + innovation * innovation * 0.25 + 0.125
     for term in range(REGRESSIONS):
         regressor = work.regressors[term, 0]
@@ -388,7 +406,7 @@ def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
         record[SUMMARY, AT_PRODUCTS + term, 0] += weighted * innovation
         record[SUMMARY, AT_SQUARES + term, 0] += weighted * regressor
 
-    per_step = context.steps.repeated(1, position)
+    per_step = context.steps.repeated(PER_STEP, position)
     usual_miss = neighbours_mean(context, NEAR_MISSES, position) * per_step
     above_miss = context.above[MISSES, position, 0]
     left_miss = context.left[MISSES, position, 0]
@@ -409,4 +427,4 @@ def note_values(context: Context, work: Work, turn: Int, position: Int) -> None:
     for line_row in _line_rows(context, position):
         running[line_row, 0] += ratio
     running[_ZERO_RUN, 0] = is_not_zero.choose(0, running[_ZERO_RUN, 0] + 1)
-    running[_COUNT, 0] += is_not_zero.choose(1, 0)
+    running[_NONZERO_COUNT, 0] += is_not_zero.choose(1, 0)

@@ -22,21 +22,26 @@ ACTIVATION_UNIT = 128  # The input or the hidden unit that stands for 1.
 ACTIVATION_LIMIT = 2047
 
 # The *experts* are linear predictors, of which each suits one kind of block. They read a list of
-# numbers: first the *border*, which describes the pixels next to the block, and then its values.
+# *entries*: first the *border*, which describes the pixels next to the block, and then its values.
 EXPERTS = 16
-BORDER = 31
+BORDER = 31  # The number of entries in the border.
 BORDER_BLOCKS = 4  # The blocks above, to the left, to the upper left and to the upper right.
 EXPERT_POSITIONS = 36  # The experts predict so many of a block's first positions.
 EXPERT_ENTRIES = BORDER + EXPERT_POSITIONS
 EXPERT_LIMIT = 32768.0  # No number in their list is larger, so that every sum stays finite.
 EXPERT_SQUARINGS = 3  # An expert's weight falls with its squared misses to the power 2 ** this.
 
-# A coefficient's mean is the first of these terms plus a gated sum of them all.
+# A coefficient's mean is the first of so many *terms*, plus each of them times its *gate*, which is
+# an output of the network. `inputs` says what the terms are.
 TERMS = 27
 DIRECT_TERMS = 3  # Two come from the blocks' edges, and one from the experts.
-REGRESSIONS = 13  # The first terms each have a running regression, which scales all but those.
+# So many of the first terms have a running regression. Its slope multiplies the term, unless the
+# term is a direct one: then the slope is only an input of the network.
+REGRESSIONS = 13
 
-# The network's outputs. The five before the gates are logarithms.
+# The network's outputs. A value's distribution mixes a *light*-tailed and a *heavy*-tailed one. The
+# five outputs before the gates are the logarithms of the light scale, of the heavy scale over that,
+# of the odds of the heavy one, of a factor on the mass at 0, and of the odds that a block goes on.
 LOG_SCALE, LOG_SCALE_RATIO, LOG_HEAVY_ODDS, LOG_ZERO_FACTOR, LOG_MORE_ODDS, AT_GATES = range(6)
 OUTPUTS = AT_GATES + TERMS
 OUTPUT_LIMIT = 10.0

@@ -1,8 +1,13 @@
 """Learning the networks' weights from frames, a step at a time.
 
-A sample's inputs include the network's own misses, so the coder's kernel records them with the
-weights as they stand. They then wait in a buffer, so that each step mixes many pictures. A *group*
-is one position of one network. Its weights are its network's shared ones, plus a difference.
+A *frame* is one JPEG picture, and a *sample* is the network's inputs for one of its coefficients,
+with the *outcome* that scores the forecast. The inputs include the network's own earlier errors, so
+the coder's kernel records them with the weights as they stand. They then wait in a buffer, so that
+each step mixes many pictures.
+
+A *group* is one network at one zigzag position. Its weights are its network's shared ones, which
+the optimiser SOAP fits, plus a *difference*, which AdamW fits. The *ranks* are the processes that
+fit one prior together, and they average their gradients.
 """
 
 import math
@@ -37,13 +42,15 @@ _GROUP_SAMPLES = 128  # A batch has runs of so many samples, each from one group
 _BUFFER_SAMPLES = 2**16  # Each group's buffer holds so many.
 # Only about so many blocks of a frame are recorded, so that the buffers hold many pictures.
 _RECORDED_BLOCKS = 1400
-_MOST_STRIDE = 7  # But at least one turn in so many is, since the others take as long.
-_USES_PER_SAMPLE = 12
+# But at least one block in so many is, since the kernel must also run on those that it leaves out.
+_MOST_STRIDE = 7
+_USES_PER_SAMPLE = 12  # One new sample falls *due* for every so many that the steps use.
 _REFILL_SAMPLES = 2**16  # Recording waits until so many samples are due.
+_FIRST_BATCHES = 16  # So many batches' worth of samples are recorded before the first step.
 _DIFFERENCE_RATE = 0.25  # The groups' differences learn at this share of the rate.
-_DIFFERENCE_DECAY = 0.05
+_DIFFERENCE_DECAY = 0.05  # This weight decay keeps a group with few samples near the shared ones.
 _DECAY_SHARE = 0.7  # The learning rate falls to 0 over this last share of the run.
-_WARM_STEPS = 50
+_WARM_STEPS = 50  # The differences' learning rate rises from 0 over so many steps.
 _LARGEST_HALF = 6e4  # The buffers hold outcomes as float16.
 
 
@@ -53,9 +60,11 @@ def initial_layers(network: JpegNetwork, rng: np.random.Generator) -> Tensors:
         rng.normal(size=(NETWORKS, 1, rows, columns)) / math.sqrt(rows)
         for rows, columns in network.shapes
     ]
-    layers[-1] *= 0.05
-    # The experts and the regressions start half trusted.
-    layers[-1][..., -1, AT_GATES + DIRECT_TERMS - 1 : AT_GATES + REGRESSIONS] = 0.5
+    layers[-1] *= 0.05  # The outputs start near 0, so that the first forecasts are moderate.
+    # A *gate* is the output that weighs one term of the mean. The term of the experts, which is the
+    # last direct one, and those of the regressions start half trusted.
+    output_biases = layers[-1][..., -1, :]
+    output_biases[..., AT_GATES + DIRECT_TERMS - 1 : AT_GATES + REGRESSIONS] = 0.5
     return {
         name: stored_layer(layer.repeat(POSITIONS, 1))
         for name, layer in zip(LAYERS, layers, strict=True)
@@ -95,9 +104,11 @@ class _Buffers:
 
     def batch(self, runs: int, rng: np.random.Generator) -> Batch:
         """Return so many runs of samples, with each group as often as it occurs in pictures."""
-        shares = self.added.cumsum() / self.added.sum()
-        groups = np.searchsorted(shares, (np.arange(runs) + rng.random()) / runs, "right")
-        # The older half was recorded with weights that are too unlike today's.
+        # This is systematic sampling: evenly spaced points fall in the groups' shares of 0 to 1.
+        share_ends = self.added.cumsum() / self.added.sum()
+        points = (np.arange(runs) + rng.random()) / runs
+        groups = np.searchsorted(share_ends, points, "right")
+        # The older half was recorded with weights that are too unlike the present ones.
         added = self.added[groups, None]
         recent = np.minimum((added + 1) // 2, _BUFFER_SAMPLES)
         ages = (rng.random((runs, _GROUP_SAMPLES)) * recent).astype(np.int64)
@@ -130,7 +141,7 @@ class Learner:
         self._rng = rng
         self._ranks = ranks
         self._shared: list[list[Tensor]] = []  # By layer, and then by network.
-        self._differences: list[Tensor] = []
+        self._differences: list[Tensor] = []  # By layer.
         for name in LAYERS:
             layer = torch.from_numpy(tensors[name] / WEIGHT_UNIT).float().to(ranks.device)
             mean = layer.mean(1, keepdim=True)
@@ -181,21 +192,24 @@ class Learner:
     def step(self, batch_size: int, rate: float, done: float) -> Tensor:
         """Take one step, and return the batch's mean nats. `done` is the share of the run gone."""
         self._samples_due += batch_size / _USES_PER_SAMPLE
-        if self._soap.count == 0:
-            self._samples_due = 16 * batch_size
-        if self._soap.count == 0 or self._samples_due > _REFILL_SAMPLES:
+        is_first_step = self._soap.count == 0
+        if is_first_step:
+            self._samples_due = _FIRST_BATCHES * batch_size
+        if is_first_step or self._samples_due > _REFILL_SAMPLES:
             self._refill()
 
         batch = self._buffers.batch(batch_size // _GROUP_SAMPLES, self._rng)
         nats, gradients = self._gradients(batch)
         # A shared weight's gradient is the sum of the gradients of its differences.
         shared_gradients = [gradient.sum(1) for gradient in gradients]
+        # SOAP itself averages its gradients over the ranks, and drops any that are not finite.
         for difference, gradient in zip(self._differences, gradients, strict=True):
             difference.grad = self._ranks.mean(gradient).nan_to_num_(0, 0, 0)
-        left = (1 - done) / _DECAY_SHARE
-        self._soap.step(shared_gradients, rate, left)
+        # The rate is multiplied by the least of 1 and these two factors.
+        decay = (1 - done) / _DECAY_SHARE
+        self._soap.step(shared_gradients, rate, decay)
         self._soap.between_steps()
-        warmth = self._soap.count / _WARM_STEPS
-        self._adam.param_groups[0]["lr"] = rate * _DIFFERENCE_RATE * min(1, warmth, left)
+        warm_up = self._soap.count / _WARM_STEPS
+        self._adam.param_groups[0]["lr"] = rate * _DIFFERENCE_RATE * min(1, warm_up, decay)
         self._adam.step()
         return nats

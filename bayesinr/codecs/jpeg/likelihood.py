@@ -1,7 +1,9 @@
 """The probability of samples and its gradient by the network's outputs, as vector code.
 
 This is the distribution that `distribution` codes with and that `model` has in torch. It serves
-only to fit weights, so machines need not agree on its last bits.
+only to fit weights, so machines need not agree on its last bits. A *sample* is the network's
+outputs for one coefficient, with the outcome that `layout` lists. A name `by_x` is a derivative
+by `x`, and `per_x` is the inverse of `x`.
 """
 
 from bayesinr.codecs.jpeg.arithmetic import total, transposed
@@ -52,10 +54,12 @@ def _likelihood(outputs: list[Lanes], outcome: list[Lanes]) -> tuple[Lanes, list
         one.mass * light_share + other.mass * heavy_share
         for one, other in zip(light, heavy, strict=True)
     )
+    # A value's probability is its bin's mass over all the mass, in which 0's bin has been scaled.
     zero_mass = (Lanes(1) - positive - negative).clamp(0, 1) * zero_factor
     per_all = Lanes(1) / (zero_mass + positive + negative + LEAST_MASS)
     floor = Lanes(LEAST_MASS) / ((distance + 1) * (distance + 1))
     per_mass = Lanes(1) / (abs(near - far) + floor)
+    # These are the derivatives of the nats by the mass beyond each of the four edges.
     by_other = (Lanes(1) - zero_factor) * per_all
     by_masses = [per_mass * -1, per_mass, by_other, by_other]
 
@@ -78,7 +82,8 @@ def _likelihood(outputs: list[Lanes], outcome: list[Lanes]) -> tuple[Lanes, list
     end_chance = forecast[END_CHANCE]
     value_chance = is_not_zero.choose(1, zero_factor) * per_all / per_mass
     flag_chance = (outcome[HAS_FLAG] > 0).choose(abs(has_value - end_chance), 1)
-    return (has_value > 0).choose(value_chance, 1) * flag_chance, [
+    chance = (has_value > 0).choose(value_chance, 1) * flag_chance
+    by_outputs = [  # They are in the order of the outputs, with the gates last.
         (by_light_scale + by_heavy_scale) * has_value,
         by_heavy_scale * has_value,
         by_share * light_share * heavy_share * has_value,
@@ -86,6 +91,7 @@ def _likelihood(outputs: list[Lanes], outcome: list[Lanes]) -> tuple[Lanes, list
         (Lanes(1) - end_chance - has_value) * outcome[HAS_FLAG],
         *(by_mean * has_value * term for term in terms),
     ]
+    return chance, by_outputs
 
 
 def _columns(samples: Array, first: Int, count: int) -> list[Lanes]:
@@ -113,6 +119,7 @@ def set_gradients(
         chances[first], by_outputs = _likelihood(output_columns, outcome)
         for row, output in enumerate(output_columns):
             gradient = by_outputs[row].clamp(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
+            # An output that was clamped to its limit has no gradient.
             by_outputs[row] = (abs(output) < OUTPUT_LIMIT).choose((gradient + _SNAP) - _SNAP, 0)
         for column in range(0, OUTPUTS, LANES):
             for lane, values in enumerate(transposed(by_outputs[column : column + LANES])):

@@ -66,6 +66,7 @@ def nats_of(outputs: Tensor, outcomes: Tensor) -> Tensor:
     floor = LEAST_MASS / (1 + distance).square()
     value_nats = torch.log(all_mass) - torch.log(mass.clamp(min=0) + floor)
 
+    # The flag costs -log(sigmoid(x)), where x is the log odds of what it said.
     flag_nats = torch.nn.functional.softplus(log_more_odds * (1 - 2 * has_value))
     return has_value * value_nats + has_flag * flag_nats
 

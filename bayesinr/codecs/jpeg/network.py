@@ -75,16 +75,20 @@ def _run_layer(
     below: Array,
     below_count: Int,
     above: Array,
+    *,
     sums: Array,
-    slots: Int,
+    slot_count: Int,
 ) -> None:
-    """Emit the code that sets a hidden layer or the outputs, from the first units of `below`."""
+    """Emit the code that sets `above` from the first `below_count` units of `below`.
+
+    `above` is a hidden layer if it holds integers, and otherwise the outputs. `sums` is room.
+    """
     matrix = layer.matrices.part(position)
     width = above.shape[1]
-    multiply(below, matrix, sums, slots, below_count, width, most_tile_rows=_SLOTS_AT_ONCE)
+    multiply(below, matrix, sums, slot_count, below_count, width, most_tile_rows=_SLOTS_AT_ONCE)
     for first in steps(width, LANES):
         biases = layer.biases[position, first]
-        for slot in steps(slots):
+        for slot in steps(slot_count):
             value = sums[slot, first] * (1 / WEIGHT_UNIT) + biases
             if above.is_integer:
                 above[slot, first] = value.clamp(0, ACTIVATION_LIMIT).round()
@@ -132,8 +136,9 @@ def set_forecast(
     below = activations.inputs
     below_count = input_count
     results = activations.first_hidden, activations.second_hidden, activations.outputs
+    sums = activations.sums
     for layer, above in zip(weights.layers, results, strict=True):
-        _run_layer(layer, position, below, below_count, above, activations.sums, slot_count)
+        _run_layer(layer, position, below, below_count, above, sums=sums, slot_count=slot_count)
         below = above
         below_count = above.shape[1]
 

@@ -1,8 +1,14 @@
 """Fitting a Gaussian posterior over the last layer to one frame, and coding a sample of it.
 
+A *frame* is one JPEG picture. The weights here are changes to the last layer of the networks that
+forecast its coefficients, and the prior over them is a Gaussian about 0. *Relative entropy coding*
+sends a sample of the posterior as a *message*, whose length is about the KL divergence from the
+prior. A search through a trellis finds that message. Lengths are in nats, of which a bit is ln 2.
+
 The code length is taken to be quadratic in the weights, so the best factorised posterior has a
-closed form: its mean solves a linear system, and its precisions are that system's diagonal. Weights
-are *whitened* here, which is to measure them in the prior's deviations.
+closed form: its mean solves a linear system, and its precisions are that system's diagonal. Each
+*group*, which is one network at one zigzag position, has a system of its own in an array's last two
+axes. Weights are *whitened* here, which is to measure them in the prior's standard deviations.
 """
 
 import math
@@ -16,14 +22,16 @@ from bayesinr.codecs.jpeg.weights import deviations_of, message_of, sent_weights
 from bayesinr.entropy.viterbi import Search
 from bayesinr.priors.prior import Tensors
 
-_WIDTHS = (10, 18, 26)  # The encoder tries the prior's deviations at so many sixteenths.
+_WIDTHS = (10, 18, 26)  # A *width* scales the prior's deviations, in sixteenths. These are tried.
 # The trellis finds the best sample and not a random one, so the last bits of the KL would buy less
 # than they cost. A message has this share of them.
 _KL_SHARE = 0.8
 _ITERATIONS = 6  # Of conjugate gradients, for each solution.
-_STAGES = 3  # The open weights are fitted again after each, to make up for the settled ones.
+# The message is found in so many stages, of which each *settles* the values of some weights. The
+# rest are then fitted again, to make up for how far those landed from their means.
+_STAGES = 3
 _LEAST_SAVING_NATS = 64  # A smaller one is not worth coding the frame again for.
-_TINY = 1e-20
+_TINY = 1e-20  # It keeps a group that has nothing to solve from dividing by 0.
 
 
 class Posterior(NamedTuple):
@@ -40,10 +48,13 @@ class Posterior(NamedTuple):
 
 
 def fit_posterior(quadratic: Quadratic, deviations: np.ndarray) -> Posterior:
-    """Return the posterior with the least expected nats plus KL, under a prior so wide."""
+    """Return the posterior with the least expected nats plus KL, for the prior's `deviations`."""
     precision = 1 + (quadratic.root_curvature * deviations) ** 2
     mean = _best_mean(quadratic, deviations, np.zeros_like(deviations), 1 / precision)
-    saving = -(mean * deviations * quadratic.gradient + np.log(precision)).sum(dtype=float) / 2
+    # At its minimum, a quadratic has fallen by half of what its gradient alone promises. The
+    # sample's noise and the KL of its variance together cost half the logarithm of the precision.
+    linear_change = mean * deviations * quadratic.gradient
+    saving = -(linear_change + np.log(precision)).sum(dtype=float) / 2
     return Posterior(mean, precision, float(saving))
 
 
@@ -66,15 +77,16 @@ def _best_mean(
     mean = start.copy()
     residual = -deviations * quadratic.gradient - curved(mean)
     direction = variance * residual
-    size = dot(residual, direction)
+    squared_norm = dot(residual, direction)  # That of the residual, weighted by the variance.
     for _ in range(_ITERATIONS):
-        change = curved(direction)
-        length = size / (dot(direction, change) + _TINY)
-        mean += length * direction
-        residual -= length * change
-        earlier_size = size
-        size = dot(residual, variance * residual)
-        direction = variance * residual + size / (earlier_size + _TINY) * direction
+        curved_direction = curved(direction)
+        step_size = squared_norm / (dot(direction, curved_direction) + _TINY)
+        mean += step_size * direction
+        residual -= step_size * curved_direction
+        last_squared_norm = squared_norm
+        squared_norm = dot(residual, variance * residual)
+        momentum = squared_norm / (last_squared_norm + _TINY)
+        direction = variance * residual + momentum * direction
     return mean
 
 
@@ -85,7 +97,7 @@ def coded_sample(quadratic: Quadratic, tensors: Tensors) -> Sample | None:
     }
     width = max(posteriors, key=lambda candidate: posteriors[candidate].saving)
     posterior = posteriors[width]
-    if not posterior.saving > _LEAST_SAVING_NATS:
+    if not posterior.saving > _LEAST_SAVING_NATS:  # Written so, it refuses a NaN too.
         return None
 
     kl_bytes = math.ceil(_KL_SHARE * posterior.kl_nats.sum(dtype=float) / math.log(256))
@@ -94,13 +106,14 @@ def coded_sample(quadratic: Quadratic, tensors: Tensors) -> Sample | None:
     deviations = deviations_of(tensors, width)
     mean = posterior.mean
     variance = 1 / posterior.precision
-    sent = sent_weights(tensors)
+    sent = sent_weights(tensors)  # The flat indices of the weights that a message has.
     std = np.sqrt(variance.ravel()[sent])
     for stage in range(1, _STAGES + 1):
         search.settle(mean.ravel()[sent], std, stop=len(sent) * stage // _STAGES)
         if stage < _STAGES:
+            # The search takes the weights in a shuffled order. These are indices into `sent`.
             settled = message.order[: search.settled]
             mean.flat[sent[settled]] = message.whitened(search.stream)[settled]
-            variance.flat[sent[settled]] = 0
+            variance.flat[sent[settled]] = 0  # This holds them still in the next fit.
             mean = _best_mean(quadratic, deviations, mean, variance)
     return Sample(width, np.packbits(search.stream).tobytes())

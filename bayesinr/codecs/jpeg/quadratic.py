@@ -20,7 +20,7 @@ from bayesinr.kernels.matmul import multiply
 # A change of weights also changes later samples' inputs, so the true curvature is greater.
 _CURVATURE_MARGIN = 1.3
 _SHRINKAGE = 0.1  # The correlations are only rough, so no direction is trusted to be flat.
-_LEAST_ROOT = 1e-6
+_LEAST_ROOT = 1e-6  # It keeps a weight that no sample informs from dividing by 0.
 
 
 class Quadratic(NamedTuple):
@@ -57,7 +57,11 @@ def quadratic_of(moments: Moments) -> Quadratic:
 
 @vector_kernel
 def _factorise(factors: Array, products: Array, size: Int) -> None:
-    """Set the Cholesky factors of the shrunk correlations that triangles of products give."""
+    """Set the Cholesky factors of the shrunk correlations that triangles of products give.
+
+    Each lane has one output's matrix, which is `size` square. A product becomes a correlation when
+    it is divided by the roots of its two diagonal entries. `per_roots` holds their inverses.
+    """
     per_roots = scratch(size, LANES)
     for network in steps(products.shape[0]):
         for position in steps(products.shape[1]):
@@ -66,18 +70,17 @@ def _factorise(factors: Array, products: Array, size: Int) -> None:
             for first in steps(OUTPUTS, LANES):
                 for row in steps(size):
                     start = triangle_size(row)
-                    per_roots[row, 0] = Lanes(1) / (
-                        triangle[start + row, first].root() + _LEAST_ROOT
-                    )
+                    root = triangle[start + row, first].root()
+                    per_roots[row, 0] = Lanes(1) / (root + _LEAST_ROOT)
+                    # This is the diagonal's 1, less the squares of the row's other entries.
                     left_over = Variable(Lanes(1).value)
                     for column in steps(row):
                         column_start = triangle_size(column)
                         scale = per_roots[row, 0] * per_roots[column, 0] * (1 - _SHRINKAGE)
                         entry = Variable((triangle[start + column, first] * scale).value)
                         for inner in steps(column):
-                            known = (
-                                factor[start + inner, first] * factor[column_start + inner, first]
-                            )
+                            known = factor[start + inner, first]
+                            known *= factor[column_start + inner, first]
                             entry.value = (Lanes(entry) - known).value
                         value = Lanes(entry) / factor[column_start + column, first]
                         factor[start + column, first] = value
@@ -87,11 +90,15 @@ def _factorise(factors: Array, products: Array, size: Int) -> None:
 
 @vector_kernel
 def _correlate(weights: Array, factors: Array, output_correlations: Array) -> None:
-    """Multiply each group's weights, in place, by the matrix of all their correlations."""
+    """Multiply each group's weights, in place, by the matrix of all their correlations.
+
+    That takes three products: by the transpose of each output's factor, by the correlations among
+    the outputs, and by each output's factor.
+    """
     size = weights.shape[2]
     whitened = scratch(MOST_DIRECTIONS, OUTPUTS)
     mixed = scratch(MOST_DIRECTIONS, OUTPUTS)
-    halves = range(0, OUTPUTS, LANES)
+    halves = range(0, OUTPUTS, LANES)  # The outputs fill two vectors.
     for row in steps(MOST_DIRECTIONS):
         for first in halves:
             whitened[row, first] = Lanes(0)

@@ -1,6 +1,7 @@
 """Cutting a frame into strips, which are coded apart, and so side by side.
 
-A strip has all the components of some units, which are usually rows of MCUs.
+A strip has all the components of some *units*. A unit is usually one row of MCUs, which are the
+groups of 8×8 blocks that cover the same pixels in every component.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,10 @@ _STRIP_BLOCKS = 2**16  # A strip has about so many blocks. Each new one costs ab
 
 
 def usual_strip_units(components: Sequence[Component]) -> int:
-    """Return the height in units that an encoder gives its strips. It keeps every lane at work."""
+    """Return the height in units that an encoder gives its strips.
+
+    Sixteen rows of blocks are coded side by side, so it is rounded up to a multiple of that.
+    """
     strip_count = -(-block_count(components) // _STRIP_BLOCKS)
     return LANES * -(-unit_count(components) // (strip_count * LANES))
 

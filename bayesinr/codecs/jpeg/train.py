@@ -21,7 +21,7 @@ from bayesinr.priors.prior import Tensors
 from bayesinr.training.frames import Frame, RandomFrames, held_frames
 from bayesinr.training.trainer import Setup, Trainer
 
-_FINISHING_SHARE = 0.05
+_FINISHING_SHARE = 0.05  # A new prior's deviations are fitted in this last share of the run.
 _EXPERT_SHARE = 0.04  # A new prior's experts are fitted in this first share of the run.
 _PREDICTOR_FRAMES = 256  # The edge predictions and the experts see at most so many frames,
 _DEVIATION_FRAMES = 128  # and the deviations at most so many.
@@ -65,9 +65,11 @@ class JpegTrainer(Trainer):
         """Return a copy of the prior as it stands."""
         if self.learner:
             return self.learner.tensors()
-        experts = [learner.tensors() for learner in self.expert_learners]
-        names = experts[0] if experts else ()
-        return self.first_tensors | {name: np.stack([x[name] for x in experts]) for name in names}
+        if not self.expert_learners:
+            return dict(self.first_tensors)
+        by_network = [learner.tensors() for learner in self.expert_learners]
+        experts = {name: np.stack([part[name] for part in by_network]) for name in by_network[0]}
+        return self.first_tensors | experts
 
     def step(self, done: float) -> None:
         """Take one step of the optimiser. `done` is the share of the run that has gone."""
@@ -87,9 +89,10 @@ class JpegTrainer(Trainer):
             self.expert_learners = []
         nats = self.learner.step(setup.config.fit.samples, self.rate, done)
         if self.setup.log:
+            # The log also takes the nats of an error and its mean square, which this codec lacks.
             no_error = nats.new_zeros(())
-            no_psnr = nats.new_full((), math.nan)
-            self.setup.log.note("jpeg", torch.stack([nats, no_error, no_psnr])[None])
+            no_mean_square = nats.new_full((), math.nan)
+            self.setup.log.note("jpeg", torch.stack([nats, no_error, no_mean_square])[None])
 
     def held_cost(self) -> float | None:
         """Return the bytes that the held-aside frames take with no posterior, if there are any."""

@@ -4,14 +4,22 @@ A *component* is one channel of a JPEG, as 8×8 blocks of DCT coefficients, and 
 rows of blocks that are coded as one stream. A *position* is a coefficient's place in zigzag order.
 A small network forecasts each coefficient, for sixteen blocks at once, one in each vector *lane*.
 
-Each lane takes every sixteenth row of blocks, and keeps two columns behind the lane before it. So
-the blocks of one *turn* have their left and their three upper neighbours coded. A turn codes the
-first position of all its blocks, then the second, and so on until every block has *ended*, which a
-*flag* says once only zeros are left. A *band* is sixteen rows, one for each lane.
+A *turn* codes one block in each lane. Each lane takes every sixteenth row of blocks, and keeps two
+columns behind the lane before it, so that a block's left and three upper neighbours come in earlier
+turns. A *band* is sixteen rows, one for each lane. A turn codes the first position of all its
+blocks, then the second, and so on. A block's *end* is the position from which it has only zeros. A
+coded *flag* says that it has *ended* there, and the turn is over once every block has.
+
+At each position, the *experts*, which are linear predictors, predict the value. The network reads
+that and the *context*, which is what is known of the blocks around, and forecasts a distribution.
+The value is then coded under it, as the answers to yes-or-no *questions*. The network runs only for
+blocks that have not ended, and each of those gets a *slot*, which is a row of its matrices.
 
 A *guide* is an earlier component, whose block at the same place helps the forecast. A *sample* is
-all that the network read and wrote for one coefficient. One kernel writes, reads and *surveys*. A
-survey codes nothing, but keeps the samples, to fit weights to.
+all that the network read and wrote for one coefficient, and its *outcome* is the part that scores a
+forecast: the value, and the terms of the mean. One kernel writes, reads and *surveys*. A survey
+codes nothing, but keeps the samples, to fit weights to. A *part* is a function that only kernels
+call, and a *vector part* is one that works on all the lanes at once.
 """
 
 from collections.abc import Iterator, Sequence
@@ -65,8 +73,10 @@ from bayesinr.entropy.range_coder import RangeCoder, flag_fault
 from bayesinr.kernels.jit import kernel, part, vector_part
 from bayesinr.kernels.lanes import LANES, AnyArray, Int, aligned_zeros, steps
 
-_LAG = 2  # The columns by which a lane is behind the one before.
-_TURNS_AT_ONCE = 128
+_LAG = 2  # A lane is so many columns behind the one before, so that the upper right block is coded.
+# A kernel cannot allocate, so a writer first reserves room for the worst that so many turns could
+# take. That is 16 MB for each thread, and all of it is in memory once the C library reuses it.
+_TURNS_AT_ONCE = 64
 _SURVEYED_TURNS = 30  # A survey has room for the samples of so many turns.
 _ROW, _COLUMN = range(2)  # The rows of `_Blocks.places`.
 
@@ -89,8 +99,8 @@ class _Blocks(NamedTuple):
 
     coefficients: AnyArray
     guides: tuple[_Guide, ...]
-    input_count: int
-    period: int  # The turns that a lane spends on one row.
+    input_count: int  # How many of the inputs its network reads.
+    period: int  # The turns that a lane spends on one row, with those in which it waits.
     places: AnyArray  # (2, LANES). A lane that has no block in this turn has the row -1.
 
 
@@ -125,11 +135,12 @@ class Survey(NamedTuple):
     outcomes: AnyArray  # `layout` lists an outcome's numbers.
     counts: AnyArray  # (POSITIONS,): how much of the room is filled.
     stride: int  # Only one turn in this many is kept, or none if it is 0.
-    phase: int  # A turn is kept if its number over the stride leaves this remainder.
+    phase: int  # A turn is kept if `turn % stride` is this.
 
 
 def _new_survey(widths: tuple[int, int, int, int], stride: int, phase: int = 0) -> Survey:
     """Return an empty survey, whose four arrays have so many numbers for each sample."""
+    # Lanes without a block write their outcomes to the spare slot, which lies past the samples.
     room = _SURVEYED_TURNS * LANES + SPARE_SLOT + 1
     types = np.int16, np.int16, np.float32, np.float32
     inputs, hidden, outputs, outcomes = (
@@ -139,7 +150,7 @@ def _new_survey(widths: tuple[int, int, int, int], stride: int, phase: int = 0) 
     return Survey(inputs, hidden, outputs, outcomes, np.zeros(POSITIONS, np.int64), stride, phase)
 
 
-_NO_SURVEY = _new_survey((0, 0, 0, 0), stride=0)
+_NO_SURVEY = _new_survey((0, 0, 0, 0), stride=0)  # With this one, the kernel codes.
 
 
 def network_of(index: int) -> int:
@@ -177,6 +188,7 @@ class Wavefront:
             period=period,
             places=np.zeros((2, LANES), np.int64),
         )
+        # The pass is over once the last row, which starts later than all the others, is done.
         last_band, last_lane = divmod(rows - 1, LANES)
         self._turns = last_band * period + last_lane * _LAG + columns
 
@@ -197,7 +209,10 @@ class Wavefront:
         return self._surveys(_new_survey((0, units, OUTPUTS, OUTCOME_SIZE), stride=1))
 
     def _surveys(self, survey: Survey) -> Iterator[Survey]:
-        """Yield the survey each time that it has been filled anew, until the component ends."""
+        """Yield the survey each time that it has been filled anew, until the component ends.
+
+        The same arrays are filled each time, so the caller must copy what it wants to keep.
+        """
         unused_coder = RangeCoder()
         turn_count = _SURVEYED_TURNS * survey.stride
         for first_turn in range(0, self._turns, turn_count):
@@ -229,7 +244,8 @@ def _guide(source: Component, coefficients: np.ndarray, *, is_earlier: bool) -> 
     """Return a component as a guide. It is unused unless its grid is the same or twice as fine."""
     rows, spare_rows = divmod(source.coefficients.shape[0], coefficients.shape[0])
     columns, spare_columns = divmod(source.coefficients.shape[1], coefficients.shape[1])
-    if not is_earlier or spare_rows or spare_columns or max(rows, columns) > 2:
+    is_whole_multiple = not spare_rows and not spare_columns  # A coarser grid is not.
+    if not is_earlier or not is_whole_multiple or max(rows, columns) > 2:
         rows = columns = 0
     return _Guide(source.coefficients, steps_of(source.table), rows, columns)
 
@@ -273,7 +289,7 @@ def _take_turns(
                 code_position(stream.registers, stream.data, questions, work, position)
             slot_count = _give_slots(questions.ends, activations.slots)
             if not slot_count:
-                break
+                break  # Every block ended before this position, so there is no value to note.
             note_values(context, work, turn, position)
             note_experts(experts, weights, context, turn, position)
         finish_blocks(context, turn, last_column)
@@ -286,7 +302,7 @@ def _assert_shapes(blocks: _Blocks, model: _Model) -> None:
     """Assert the shapes that never vary, which lets the compiler fold their strides."""
     weights, context, experts, work, activations, questions = model
     record = PLANES, PLANE_ROWS, LANES
-    assert context.history.shape[1:] == record and context.line.shape[1:] == record[:2]
+    assert context.history.shape[1:] == record and context.last_row.shape[1:] == record[:2]
     assert context.above.shape == record and context.left.shape == record
     assert context.guide_innovations.shape[1:] == record[1:]
     assert context.corners.shape[1] == LANES and context.border_blocks.shape[1] == LANES
@@ -322,7 +338,11 @@ def _place_lanes(blocks: _Blocks, edges: np.ndarray, turn: int) -> None:
 
 @part
 def _load_blocks(blocks: _Blocks, questions: Questions, is_reading: bool) -> None:
-    """Copy the lanes' blocks to the questions, with their ends. A reader knows neither."""
+    """Copy the lanes' blocks to the questions, with their ends.
+
+    A lane that has no block gets the end -1, as a block does once it has ended. A writer's ends are
+    at least 1, since the DC is always coded. A reader has only zeros yet, and ends of POSITIONS.
+    """
     for lane in range(LANES):
         end = -1
         if blocks.places[_ROW, lane] >= 0:
@@ -393,6 +413,7 @@ def _keep_samples(
         for first in steps(target.shape[2], LANES):
             for slot in steps(slot_count):
                 target[position, kept + slot, first] = source[slot, first]
+    # The outcomes are held by lane, so they are transposed, and each goes to its lane's slot.
     for column in range(0, OUTCOME_SIZE, LANES):
         outcomes = transposed([work.outcome[column + row, 0] for row in range(LANES)])
         for lane, outcome in enumerate(outcomes):

@@ -12,7 +12,8 @@ from bayesinr.entropy.message import Message
 from bayesinr.kernels.lanes import AnyArray, aligned_zeros
 from bayesinr.priors.prior import Tensors
 
-# A message's values are rounded to multiples of 1 / this, so that libraries' last bits cannot tell.
+# A message's values are rounded to multiples of 1 / this, so that they do not depend on the last
+# bits of a library's functions.
 _VALUE_UNIT = 256
 
 
@@ -24,7 +25,10 @@ class Layer(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """All that codes one component. Every array but the layers' matrices is float32."""
+    """All that codes one component. Every array but the layers' matrices is float32.
+
+    `context` explains the edge predictions and the regressions, and `experts` the experts.
+    """
 
     layers: tuple[Layer, ...]
     # (POSITIONS, 2, 16): the predictions from above and from the left. Each has eight taps for a
@@ -46,7 +50,7 @@ def weights_of(tensors: Tensors, sample: Sample | None = None) -> list[Weights]:
     layers = [tensors[name] for name in LAYERS]
     if sample is not None:
         layers[-1] = moved_layer(layers[-1], tensors["directions"], coordinates_of(tensors, sample))
-    taps = tensors["taps"].copy()
+    taps = tensors["taps"].copy()  # Its last eight taps are those of the block's own line.
     # A guide's block is known whole, so the taps for what is not yet coded must be 0.
     taps[..., SIDE:] *= np.arange(SIDE) < FREQUENCIES[..., None]
     resampling = np.stack([np.eye(SIDE, 2 * SIDE, dtype=np.float32), tensors["halving"]])
@@ -83,7 +87,7 @@ def stored_layer(layer: np.ndarray) -> np.ndarray:
 
 
 def deviations_of(tensors: Tensors, width: int) -> np.ndarray:
-    """Return the prior's deviation of each of the posterior's weights, at a sample's `width`."""
+    """Return the prior's deviation of each of the posterior's weights, times `width` sixteenths."""
     return tensors["prior_std"] * np.float32(width / 16)
 
 
