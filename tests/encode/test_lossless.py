@@ -3,6 +3,7 @@
 import io
 import struct
 from pathlib import Path
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
@@ -72,6 +73,12 @@ def test_any_tiff_comes_back_within_its_bound(tmp_path_factory, data):
     (path := tmp_path_factory.mktemp("tiff") / "a.tif").write_bytes(original)
     bound = pick(0, 2)
     restored = trip(path, Packing.RASTERS, max_error=bound)
+    if bound and largest_error(original, restored) == 0:
+        # Pages that repeat may be kept exact, but only where using the bound costs more.
+        with patch("bayesinr.codecs.exact.encode.bound_may_spoil", return_value=False):
+            moved = quick(path, max_error=bound)
+        assert len(quick(path, max_error=bound)) <= len(moved)
+        restored = bayesinr.decompress_file(moved)
     assert largest_error(original, restored) == bound
     assert restored.endswith(b"tail") and (codec or bound or restored == original)
 

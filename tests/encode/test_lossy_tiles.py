@@ -106,9 +106,9 @@ def test_a_region_decodes_only_its_tiles(monkeypatch):
     data, walks = quick(PICTURE), []
     whole = bayesinr.decompress_array(data)
     monkeypatch.setattr(
-        decode,
-        "run_context_model",
-        lambda *x, real=decode.run_context_model: walks.append(1) or real(*x),
+        decode.PhotoDecoder,
+        "decode",
+        lambda *x, real=decode.PhotoDecoder.decode: walks.append(1) or real(*x),
     )
     for region, count in (((5, 5, 100, 100), 1), ((130, 150, 4, 4), 2), ((120, 120, 30, 30), 4)):
         left, top, width, height = region
