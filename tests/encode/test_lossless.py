@@ -2,6 +2,7 @@
 
 import io
 import struct
+import zlib
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,6 +42,19 @@ def test_the_shared_files_come_back_whole(shared, folder):
     for path in (shared / "inputs" / folder).glob("[!xR]*.*"):
         if path.suffix != ".json":
             assert largest_error(path.read_bytes(), trip(path)) == 0, path.name
+
+
+def test_a_png_that_zlib_wrote_as_we_would_comes_back_with_its_very_bytes(tmp_path):
+    indices = photo(96, 112)[..., 0] // 16
+    lines = np.insert(indices, 0, 0, axis=1).tobytes()  # Each has the filter 0.
+    header = struct.pack(">IIBBBBB", 112, 96, 8, 3, 0, 0, 0)
+    parts = [(b"IHDR", header), (b"PLTE", bytes(range(48))), (b"IDAT", zlib.compress(lines))]
+    original = b"\x89PNG\r\n\x1a\n"
+    for name, content in [*parts, (b"IEND", b"")]:
+        checksum = struct.pack(">I", zlib.crc32(name + content))
+        original += struct.pack(">I", len(content)) + name + content + checksum
+    (tmp_path / "a.png").write_bytes(original)
+    assert trip(tmp_path / "a.png", Packing.PNG) == original
 
 
 def test_a_cameras_jpegs_shrink_by_a_tenth(shared):

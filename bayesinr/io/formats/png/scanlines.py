@@ -52,7 +52,23 @@ def deflated_chunks(samples: np.ndarray, header: Header, level: int) -> list[byt
     scanlines = bytearray()
     for some_lines in scanlines_of(samples, header, compact=level > 0):
         scanlines += some_lines
-    stream = _deflated(scanlines, level)
+    return _chunks_of(_deflated(scanlines, level))
+
+
+def zlib_chunks(samples: np.ndarray, header: Header, level: int) -> list[bytes]:
+    """Return the chunks as `deflated_chunks` does, but always compressed by zlib, which is slower.
+
+    Most PNGs were written by zlib, so a restored one then often has the very bytes of its source.
+    """
+    compressor = zlib.compressobj(level)
+    scanlines = scanlines_of(samples, header, compact=level > 0)
+    pieces = [compressor.compress(some_lines) for some_lines in scanlines]
+    pieces.append(compressor.flush())
+    return _chunks_of(b"".join(pieces))
+
+
+def _chunks_of(stream: bytes | bytearray) -> list[bytes]:
+    """Return the `IDAT` chunks that hold a zlib stream."""
     starts = range(0, len(stream), _IDAT_BYTES)
     return [chunk(b"IDAT", bytes(stream[start : start + _IDAT_BYTES])) for start in starts]
 

@@ -35,7 +35,7 @@ from bayesinr.io.formats.png.chunks import (
     chunks,
 )
 from bayesinr.io.formats.png.reading import read
-from bayesinr.io.formats.png.scanlines import deflated_chunks, scanline_bytes
+from bayesinr.io.formats.png.scanlines import scanline_bytes, zlib_chunks
 from bayesinr.io.layout import Samples, Shape, Split, Volume, check_room, deflated, inflated
 from bayesinr.io.limits import Limits
 from bayesinr.io.page import UPRIGHT, picture_of_pages
@@ -99,7 +99,7 @@ class PngLayout:
     def join(self, volumes: list[Volume], *, compact: bool, folder: Path | None = None) -> bytes:
         """Return the file with these samples. Unless it is `compact`, they are not compressed."""
         (samples,) = volumes[0][:, :]
-        pixels = deflated_chunks(samples, self.header, _DEFLATE_LEVEL if compact else 0)
+        pixels = zlib_chunks(samples, self.header, _DEFLATE_LEVEL if compact else 0)
         return b"".join([self.header.file_start(), self.before, *pixels, self.after])
 
     def describes(self, file: Blob) -> bool:
