@@ -44,27 +44,29 @@ def scanlines_of(samples: np.ndarray, header: Header, compact: bool) -> Iterator
                 yield _plain_scanlines(picture[rows], header.depth)
 
 
-def deflated_chunks(samples: np.ndarray, header: Header, level: int) -> list[bytes]:
-    """Return the `IDAT` chunks of (height, width, channels), at a Deflate level of 0 to 9.
-
-    At level 0 the samples are neither filtered nor compressed.
-    """
-    scanlines = bytearray()
-    for some_lines in scanlines_of(samples, header, compact=level > 0):
-        scanlines += some_lines
-    return _chunks_of(_deflated(scanlines, level))
-
-
 def zlib_chunks(samples: np.ndarray, header: Header, level: int) -> list[bytes]:
-    """Return the chunks as `deflated_chunks` does, but always compressed by zlib, which is slower.
+    """Return the `IDAT` chunks of (height, width, channels), at a zlib level of 0 to 9.
 
-    Most PNGs were written by zlib, so a restored one then often has the very bytes of its source.
+    At level 0 the samples are neither filtered nor compressed. Most PNGs were written by zlib, so a
+    restored one often has the very bytes of its source.
     """
     compressor = zlib.compressobj(level)
     scanlines = scanlines_of(samples, header, compact=level > 0)
     pieces = [compressor.compress(some_lines) for some_lines in scanlines]
     pieces.append(compressor.flush())
     return _chunks_of(b"".join(pieces))
+
+
+def deflated_chunks(samples: np.ndarray, header: Header, level: int) -> list[bytes]:
+    """Return such chunks from the quicker libdeflate, if imagecodecs is installed."""
+    try:
+        import imagecodecs
+    except ImportError:  # The smallest install has no imagecodecs, and must still write a PNG.
+        return zlib_chunks(samples, header, level)
+    scanlines = bytearray()
+    for some_lines in scanlines_of(samples, header, compact=level > 0):
+        scanlines += some_lines
+    return _chunks_of(imagecodecs.deflate_encode(scanlines, level))
 
 
 def _chunks_of(stream: bytes | bytearray) -> list[bytes]:
@@ -78,15 +80,6 @@ def scanline_bytes(header: Header) -> int:
     size = header.height, header.width, CHANNELS[header.colour_type]
     passes = _passes_of(np.broadcast_to(0, size), header)
     return sum(len(rows) * (1 + packed_bytes(rows[0].size, header.depth)) for rows in passes)
-
-
-def _deflated(scanlines: bytearray, level: int) -> bytes | bytearray:
-    """Return a zlib stream, made by the quicker libdeflate if imagecodecs is installed."""
-    try:
-        import imagecodecs
-    except ImportError:  # The smallest install has no imagecodecs, and must still write a PNG.
-        return zlib.compress(scanlines, level)
-    return imagecodecs.deflate_encode(scanlines, level)
 
 
 def _passes_of(samples: np.ndarray, header: Header) -> Iterator[np.ndarray]:
